@@ -1,0 +1,40 @@
+"""BMP, GIF and WebP, which hold at most 8 bits a channel, through Pillow."""
+
+from collections.abc import Callable
+from typing import IO, Any
+
+import numpy as np
+from PIL import ImageSequence
+
+from chunkstore.images.decoder import Decoder, exif_orientation
+from chunkstore.schema import Array
+
+
+def frames_of(image: Any, mode: str) -> Array:
+    frames = []
+    for frame in ImageSequence.Iterator(image):
+        if mode == "P" and frame.mode not in ("P", "L", "1"):
+            raise ValueError("its frames have palettes of their own, so it cannot be a mask")
+        frames.append(np.array(frame if mode == "P" else frame.convert(mode)))
+    pixels = np.stack(frames) if len(frames) > 1 else frames[0]
+    return pixels.astype(np.uint8, copy=False)
+
+
+class PillowDecoder(Decoder):
+    def __init__(self, plugin: Callable[[IO[bytes]], Any], file: IO[bytes], indices: bool) -> None:
+        super().__init__(file, indices)
+        # `Image.open` would apply Pillow's own limit on size, which is global and far below ours.
+        self._image = image = plugin(file)
+        frames = getattr(image, "n_frames", 1)
+        if indices and image.mode in ("P", "L", "1"):
+            self._mode = "P"
+        elif image.has_transparency_data:
+            self._mode = "RGBA"
+        else:  # The later frames of an animation may have colours.
+            self._mode = "L" if image.mode in ("L", "1") and frames == 1 and image.format != "GIF" else "RGB"
+        self.set_shape(image.height, image.width, len(self._mode), frames)
+        if image.info.get("exif"):
+            self.orientation = exif_orientation(image.info["exif"])
+
+    def pixels(self) -> Array:
+        return frames_of(self._image, self._mode)

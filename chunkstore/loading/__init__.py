@@ -1,0 +1,1 @@
+"""Streaming batches: order, prefetching threads, and the hand-off to frameworks."""

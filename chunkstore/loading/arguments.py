@@ -1,0 +1,76 @@
+"""Checking a loader's arguments. What torch's DataLoader refuses is refused here too, as a ValueError."""
+
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from chunkstore.collation import Ragged, check_policy
+from chunkstore.errors import UsageError
+from chunkstore.schema import Array
+
+
+def integer(name: str, value: Any, least: int | None) -> int:
+    if not isinstance(value, Integral) or isinstance(value, bool) or (least is not None and value < least):
+        raise UsageError(f"{name} must be an integer{'' if least is None else f' of at least {least}'}, not {value!r}")
+    return int(value)
+
+
+def _refuse_with(name: str, **others: object) -> None:
+    if given := [other for other, is_given in others.items() if is_given]:
+        raise UsageError(f"{name} is mutually exclusive with {' and '.join(given)}")
+
+
+def check_order(batch_size: Any, shuffle: Any, drop_last: Any, weights: Any, sampler: Any, batch_sampler: Any) -> None:
+    if shuffle not in (True, False, None, "block"):
+        raise UsageError(f'shuffle must be True, False or "block", not {shuffle!r}')
+    if drop_last not in (True, False):
+        raise UsageError(f"drop_last must be True or False, not {drop_last!r}")
+    has_weights = weights is not None
+    if batch_sampler is not None:
+        others = {"batch_size": batch_size != 1, "sampler": sampler is not None, "weights": has_weights}
+        _refuse_with("batch_sampler", shuffle=shuffle, drop_last=drop_last, **others)
+    if sampler is not None:
+        _refuse_with("sampler", shuffle=shuffle, weights=has_weights)
+    if shuffle == "block":
+        _refuse_with('shuffle="block"', weights=has_weights)
+    if batch_size is None:
+        _refuse_with("batch_size=None, which gives single samples,", drop_last=drop_last)
+    else:
+        integer("batch_size", batch_size, 1)
+
+
+def check_workers(num_workers: Any, prefetch_factor: Any, timeout: Any, persistent_workers: bool) -> None:
+    if num_workers is not None:
+        integer("num_workers", num_workers, 0)
+    if prefetch_factor is not None:
+        integer("prefetch_factor", prefetch_factor, 1)
+    if not isinstance(timeout, Real) or not float(timeout) >= 0:
+        raise UsageError(f"timeout must be a number of seconds, or 0 to wait for ever, not {timeout!r}")
+    if num_workers == 0:
+        prefetches = prefetch_factor not in (2, None)
+        _refuse_with(
+            "num_workers=0", prefetch_factor=prefetches, timeout=timeout, persistent_workers=persistent_workers
+        )
+
+
+def check_batches(ragged: Ragged, collate_fn: Any, as_tuple: bool, fields: Any, batched: bool) -> None:
+    check_policy(ragged)
+    if collate_fn is not None or not batched:
+        _refuse_with("collate_fn" if batched else "batch_size=None", ragged=ragged != "error")
+    if as_tuple and fields is None:
+        raise UsageError('as_tuple needs the order of the fields, as in fields=["image", "label"]')
+
+
+def checked_weights(weights: Any, length: int) -> Array:
+    """The running total of the weights, which ends at 1."""
+    try:
+        values = np.asarray(weights, np.float64)
+    except (TypeError, ValueError):
+        raise UsageError("weights must be numbers") from None
+    if values.shape != (length,):
+        raise UsageError(f"weights needs one number for each of the {length} samples, and has shape {values.shape}")
+    if not (np.isfinite(values) & (values >= 0)).all() or not values.any():
+        raise UsageError("weights must be finite and not negative, and not all zero")
+    totals = np.cumsum(values / values.max())
+    return np.asarray(totals / totals[-1])

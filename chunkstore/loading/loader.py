@@ -1,0 +1,285 @@
+"""The loader: what to read, in which order, on how many threads."""
+
+import hashlib
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from chunkstore import dataset as datasets
+from chunkstore.collation import Ragged
+from chunkstore.columns import EncodedColumn
+from chunkstore.dataset import Dataset
+from chunkstore.errors import DataError, UsageError
+from chunkstore.loading import arguments, order, ranks
+from chunkstore.loading.batches import BatchMaker, Recipe
+from chunkstore.loading.blocks import BlockReader, Blocks, warn_if_sorted_by_class
+from chunkstore.loading.epoch import Epoch, Job
+from chunkstore.loading.frameworks import HandOff, hand_off, imported
+from chunkstore.loading.progress import Progress
+from chunkstore.loading.tf_data import tf_dataset
+from chunkstore.loading.workers import Workers
+from chunkstore.opening import FieldChoice
+from chunkstore.permutation import derive_key
+from chunkstore.sample import Pipeline, Transform
+from chunkstore.schema import Array, Indices
+from chunkstore.storage.store import PathLike
+
+JOB_BYTES = 2 * 1024 * 1024  # A hand-over between threads costs as much as a tiny batch, so those go several at once.
+MAX_JOB_SAMPLES = 8192
+MAX_DEFAULT_WORKERS = 16  # Beyond this, threads mostly wait for the interpreter's lock.
+
+
+class Loader:
+    """Streams batches from a `Dataset`, or from the store at a path.
+
+    Arguments shared with torch's `DataLoader` mean what they mean there, except that workers are threads:
+    `num_workers=None` picks a number, and 0 works in the calling thread. docs/loading.md describes the rest.
+
+    >>> loader = chunkstore.Loader("cells.h5", batch_size=8, shuffle=True)
+    >>> for batch in loader:
+    ...     images, labels = batch["image"], batch["label"]
+    >>> len(loader), images.shape, images.dtype
+    (3, (8, 64, 64), dtype('uint16'))
+    """
+
+    def __init__(
+        self,
+        dataset_or_path: Dataset | PathLike,
+        batch_size: int | None = 1,
+        shuffle: bool | str | None = False,
+        *,
+        seed: int = 0,
+        drop_last: bool = False,
+        fields: FieldChoice | None = None,
+        preload: bool = False,
+        transforms: Iterable[Transform] = (),
+        ragged: Ragged = "error",
+        collate_fn: Callable[[Any], Any] | None = None,
+        as_tuple: bool = False,
+        to: str = "numpy",
+        device: Any = None,
+        weights: Sequence[float] | Array | None = None,
+        sampler: Iterable[int] | None = None,
+        batch_sampler: Iterable[Iterable[int]] | None = None,
+        rank: int | None = None,
+        world_size: int | str | None = None,
+        even_batches: bool = True,
+        num_workers: int | None = None,
+        prefetch_factor: int | None = 2,
+        pin_memory: bool = False,
+        timeout: float = 0,
+        worker_init_fn: Callable[[int], object] | None = None,
+        persistent_workers: bool = False,
+        verify: bool = False,
+    ) -> None:
+        arguments.check_order(batch_size, shuffle, drop_last, weights, sampler, batch_sampler)
+        arguments.check_workers(num_workers, prefetch_factor, timeout, persistent_workers)
+        arguments.check_batches(ragged, collate_fn, as_tuple, fields, batch_size is not None)
+        self._has_sampler = sampler is not None or batch_sampler is not None
+        self._rank, self._world_size = ranks.resolve(rank, world_size, self._has_sampler)
+        framework = hand_off(to, device, pin_memory)
+
+        if not isinstance(dataset_or_path, Dataset):
+            self._dataset = datasets.open(dataset_or_path, fields=fields, preload=preload)
+        elif fields is not None or preload:
+            self._dataset = dataset_or_path._selected(fields, preload)
+        else:
+            self._dataset = dataset_or_path
+        table = self._dataset._table
+        if verify and self._dataset._origin.manifest is None:
+            raise UsageError(f"{table.name} was written by another tool, and has no checksums for verify to check")
+
+        pipeline = Pipeline(self._dataset._pipeline.transforms + Pipeline(transforms or ()).transforms)
+        tuple_of = list(table.columns) if as_tuple else None
+        self._recipe = Recipe(pipeline, ragged, collate_fn, tuple_of, batch_size is not None, verify, framework)
+        self._batch_size = None if batch_size is None or batch_sampler is not None else int(batch_size)
+        self._drop_last, self._even_batches = drop_last, even_batches
+        self._sampler, self._batch_sampler = sampler, batch_sampler
+        self._shuffle = bool(shuffle)
+        self._weights = None if weights is None else arguments.checked_weights(weights, len(self._dataset))
+        self._blocks = Blocks(table, self._dataset._subset) if shuffle == "block" else None
+        if self._blocks:
+            warn_if_sorted_by_class(table)
+        self._progress = Progress(arguments.integer("seed", seed, None), len(self._dataset), self._world_size)
+
+        self._worker_count = min(table.thread_count, MAX_DEFAULT_WORKERS) if num_workers is None else int(num_workers)
+        self._ahead = self._worker_count * (prefetch_factor or 2)
+        self._timeout, self._worker_init_fn, self._persistent = timeout, worker_init_fn, persistent_workers
+        self._kept_workers: Workers | None = None
+
+    @property
+    def dataset(self) -> Dataset:
+        return self._dataset
+
+    @property
+    def batch_size(self) -> int | None:
+        """On this rank. None with a `batch_sampler`."""
+        return self._batch_size
+
+    def __len__(self) -> int:
+        """The batches that this rank gets in a whole epoch."""
+        if not self._has_sampler:
+            return self._share(0).batch_count
+        sampler = self._batch_sampler if self._sampler is None else self._sampler
+        if not isinstance(sampler, Sized):
+            raise TypeError("the sampler has no length")  # What `list(loader)` expects of a thing without one.
+        return self._share(0, len(sampler)).batch_count
+
+    def set_epoch(self, epoch: int) -> None:
+        """Choose the epoch that the next iteration gives. A position just restored in that epoch is kept."""
+        self._progress.set_epoch(arguments.integer("epoch", epoch, 0))
+
+    def state_dict(self) -> dict[str, Any]:
+        """The place after the last batch handed over, as a little JSON. It is the same on every rank.
+
+        >>> loader = chunkstore.Loader("cells.h5", batch_size=8, shuffle=True)
+        >>> first = next(iter(loader))
+        >>> restored = chunkstore.Loader("cells.h5", batch_size=8, shuffle=True)
+        >>> restored.load_state_dict(loader.state_dict())
+        >>> sum(1 for batch in restored)
+        2
+        """
+        return self._progress.state(self._fingerprint)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Make the next iteration carry on from a saved state, with its seed. Nothing is read to get there."""
+        self._progress.restore(state, self._fingerprint, by_block=self._blocks is not None)
+
+    @cached_property
+    def _fingerprint(self) -> dict[str, str]:
+        if self._has_sampler:
+            raise UsageError(
+                "a sampler keeps its own order, which the loader cannot save; use shuffle, weights or subset"
+            )
+        blocks = self._blocks
+        mode = f"block {blocks.block_length} {blocks.window_blocks}" if blocks else "exact" if self._shuffle else "none"
+        return {
+            "store": self._dataset._identity,
+            "subset": _digest(self._dataset._subset),
+            "weights": _digest(self._weights),
+            "shuffle": "none" if self._weights is not None else mode,
+        }
+
+    def __iter__(self) -> Iterator[Any]:
+        return self._epoch(self._recipe)
+
+    def _epoch(self, recipe: Recipe) -> Epoch:
+        progress = self._progress
+        number = progress.begin()
+        maker, share = self._maker(recipe), self._share(progress.start)
+        last = share.batch_count
+
+        def report(batches: int, is_exhausted: bool) -> None:
+            progress.advance(number, share.position_after(batches), batches == last, is_exhausted)
+
+        jobs = (
+            self._sampled_jobs(maker) if self._has_sampler else self._jobs(maker, share, self._batches_per_job(share))
+        )
+        return Epoch(
+            jobs,
+            maker.abandoned,
+            recipe.hand_off,
+            report,
+            workers=self._workers(),
+            owns_workers=not self._persistent,
+            ahead=self._ahead,
+            timeout=self._timeout,
+        )
+
+    def _maker(self, recipe: Recipe) -> BatchMaker:
+        table = self._dataset._table
+        key = derive_key(
+            "transforms", self._progress.seed, self._progress.epoch, self._rank if self._has_sampler else 0
+        )
+        return BatchMaker(
+            recipe, BlockReader(table, self._blocks) if self._blocks and not table.in_memory else table, key
+        )
+
+    def _workers(self) -> Workers | None:
+        if self._kept_workers is not None and self._kept_workers.usable:
+            return self._kept_workers
+        workers = Workers(self._worker_count, self._worker_init_fn) if self._worker_count else None
+        self._kept_workers = workers if self._persistent else None
+        return workers
+
+    def _share(self, start: int, length: int | None = None) -> order.Share:
+        length = len(self._dataset) if length is None else length
+        rank = 0 if self._has_sampler else self._rank
+        return order.Share(
+            length, start, self._batch_size or 1, rank, self._world_size, self._drop_last, self._even_batches
+        )
+
+    def _order(self) -> order.Order:
+        seed, epoch = self._progress.seed, self._progress.epoch
+        if self._weights is not None:
+            return order.weighted(self._weights, seed, epoch)
+        if self._blocks:
+            return self._blocks.order(self._world_size, seed, epoch)
+        return order.shuffled(len(self._dataset), seed, epoch) if self._shuffle else order.in_sequence
+
+    def _batches_per_job(self, share: order.Share) -> int:
+        table = self._dataset._table
+        waits = table.is_remote and not table.in_memory and not self._blocks
+        if (
+            waits
+            or not self._recipe.works_on_columns
+            or any(isinstance(c, EncodedColumn) for c in table.columns.values())
+        ):
+            return 1
+        samples = min(MAX_JOB_SAMPLES, JOB_BYTES * table.length // max(1, table.nbytes))
+        return max(1, min(samples // share.batch_size, share.batch_count // max(1, self._worker_count)))
+
+    def _jobs(self, maker: BatchMaker, share: order.Share, per_job: int) -> Iterator[Job]:
+        make = partial(_make_batches, maker, share, self._order(), self._dataset._subset, per_job)
+        return (partial(make, first) for first in range(0, share.batch_count, per_job))
+
+    def _sampled_jobs(self, maker: BatchMaker) -> Iterator[Job]:
+        position = 0
+        for chosen in self._sampled_batches():
+            indices = self._dataset._in_store(self._dataset._checked(chosen))
+            if not len(indices):
+                raise DataError("the batch_sampler gave an empty batch")
+            yield partial(maker.make, indices, np.arange(position, position + len(indices)), len(indices))
+            position += len(indices)
+
+    def _sampled_batches(self) -> Iterator[list[int]]:
+        if self._batch_sampler is not None:
+            yield from map(list, self._batch_sampler)
+            return
+        indices, size = iter(self._sampler if self._sampler is not None else ()), self._batch_size or 1
+        while len(batch := list(itertools.islice(indices, size))) >= (size if self._drop_last else 1):
+            yield batch
+
+    def as_tf_dataset(self) -> Any:
+        """A `tf.data.Dataset` of this loader's batches, with the signature worked out. Each pass is an epoch.
+
+        Text arrives as `tf.string`, and so does JSON, serialised.
+        """
+        recipe = self._recipe
+        if recipe.collate_fn is not None or not recipe.batched or not len(self._dataset):
+            raise UsageError("as_tf_dataset needs at least one sample, a batch_size, and no collate_fn")
+        plain = replace(recipe, tuple_of=None, hand_off=HandOff(None, False))
+        first: Indices = np.zeros(1, np.int64)
+        example, layout = BatchMaker(plain, self._dataset._table, 0).collated(self._dataset._in_store(first), first)
+        json_fields = {name for name, field in self._dataset.fields.items() if str(field.dtype) == "json"}
+        size = self._batch_size if self._drop_last else None
+        dataset = tf_dataset(partial(self._epoch, plain), example, layout, json_fields, recipe.tuple_of, size)
+        if self._has_sampler or self._progress.start:  # Passes may differ in length.
+            return dataset
+        return dataset.apply(imported("tensorflow").data.experimental.assert_cardinality(len(self)))
+
+
+def _make_batches(
+    maker: BatchMaker, share: order.Share, in_order: order.Order, subset: Indices | None, count: int, first: int
+) -> list[Any]:
+    positions = share.positions(first, count)
+    indices = in_order(positions % share.length)
+    return maker.make(indices if subset is None else subset[indices], positions, share.batch_size)
+
+
+def _digest(values: Array | None) -> str:
+    return "none" if values is None else hashlib.sha256(values.tobytes()).hexdigest()[:32]

@@ -1,0 +1,98 @@
+"""Which sample stands at each position of an epoch. Pure arithmetic: nothing here reads a store."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from chunkstore.permutation import Permutation, derive_key, random_bits
+from chunkstore.schema import Array, Indices
+from chunkstore.storage.cache import Cache
+
+Order = Callable[[Indices], Indices]  # From positions in the epoch to indices into the dataset.
+
+
+def in_sequence(positions: Indices) -> Indices:
+    return positions
+
+
+def shuffled(length: int, seed: int, epoch: int) -> Order:
+    return Permutation(length, derive_key("shuffle", seed, epoch))
+
+
+def weighted(cumulative_weights: Array, seed: int, epoch: int) -> Order:
+    """Draws with replacement. The last cumulative weight is 1."""
+    key = derive_key("weights", seed, epoch)
+
+    def order(positions: Indices) -> Indices:
+        return np.searchsorted(cumulative_weights, (random_bits(key, positions) >> np.uint64(11)) / 2**53, side="right")
+
+    return order
+
+
+class BlockOrder:
+    """Blocks are shuffled and laid end to end. Each rank takes one stretch of that, and mixes it a window at a time."""
+
+    def __init__(
+        self, sizes: Indices, members: Indices | None, window: int, world_size: int, seed: int, epoch: int
+    ) -> None:
+        """`members` lists the dataset's samples block by block, if they are not in that order already."""
+        blocks = Permutation(len(sizes), derive_key("blocks", seed, epoch))(np.arange(len(sizes)))
+        self._ends = np.cumsum(sizes[blocks])
+        self._shifts = np.cumsum(sizes)[blocks] - self._ends
+        self._members, self._window, self._world_size = members, window, world_size
+        self._length, self._key = int(sizes.sum()), derive_key("windows", seed, epoch)
+        self._mixers: Cache[tuple[int, int], Permutation] = Cache(4)
+
+    def __call__(self, positions: Indices) -> Indices:
+        steps, ranks = np.divmod(positions, self._world_size)
+        windows, within = np.divmod(steps, self._window)
+        places = np.empty_like(positions)
+        share, extra = divmod(self._length, self._world_size)
+        for both in np.unique(windows * self._world_size + ranks).tolist():
+            window, rank = divmod(both, self._world_size)
+            chosen = (ranks == rank) & (windows == window)
+            first = window * self._window
+            mixer = self._mixer(rank, window, min(self._window, share + (rank < extra) - first))
+            places[chosen] = rank * share + min(rank, extra) + first + mixer(within[chosen])
+        places += self._shifts[np.searchsorted(self._ends, places, side="right")]
+        return places if self._members is None else self._members[places]
+
+    def _mixer(self, rank: int, window: int, size: int) -> Permutation:
+        return self._mixers.load((rank, window), lambda: Permutation(size, derive_key(self._key, rank, window)))
+
+
+@dataclass(frozen=True)
+class Share:
+    """One rank's part of an epoch: ranks take turns along its positions, from `start` on."""
+
+    length: int
+    start: int
+    batch_size: int
+    rank: int
+    world_size: int
+    drop_last: bool
+    even_batches: bool
+
+    @property
+    def sample_count(self) -> int:
+        left = self.length - self.start
+        if not self.even_batches:
+            count = len(range(self.rank, left, self.world_size))
+        else:
+            count = left // self.world_size if self.drop_last else -(-left // self.world_size)
+        return count - count % self.batch_size if self.drop_last else count
+
+    @property
+    def batch_count(self) -> int:
+        return -(-self.sample_count // self.batch_size)
+
+    def positions(self, first_batch: int, batches: int) -> Indices:
+        """Positions past the end of the epoch are padding, and stand for those at its beginning."""
+        steps = np.arange(
+            first_batch * self.batch_size, min((first_batch + batches) * self.batch_size, self.sample_count)
+        )
+        return steps * self.world_size + (self.start + self.rank)
+
+    def position_after(self, batches: int) -> int:
+        return min(self.length, self.start + batches * self.batch_size * self.world_size)

@@ -1,0 +1,111 @@
+"""Threads that have one owner, and a stop that is safe to repeat."""
+
+import os
+import queue
+import threading
+import time
+import weakref
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+STOP_WAIT_SECONDS = 5.0  # A thread ends after its present sample. One that is stuck in a transform is left behind.
+
+_Jobs = queue.SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None]
+
+
+class Workers:
+    """Stops when it is dropped, and at exit. Unlike the standard pool, a stuck thread cannot keep Python from exiting."""
+
+    def __init__(self, count: int, initialise: Callable[[int], object] | None) -> None:
+        self._jobs: _Jobs = queue.SimpleQueue()
+        self._pid = os.getpid()
+        stopping = threading.Event()
+        started = threading.Barrier(count)
+        failures: list[BaseException] = []
+        threads = [
+            threading.Thread(
+                target=_work,
+                args=(number, self._jobs, stopping, initialise, started, failures),
+                name=f"chunkstore-worker-{number}",
+                daemon=True,
+            )
+            for number in range(count)
+        ]
+        self._wait = [STOP_WAIT_SECONDS]
+        self._stop = weakref.finalize(self, _stop, threads, self._jobs, stopping, started, self._wait, self._pid)
+        for thread in threads:
+            thread.start()
+
+    @property
+    def usable(self) -> bool:
+        return self._stop.alive and self._pid == os.getpid()  # Threads do not survive a fork.
+
+    def submit(self, job: Callable[[], T]) -> Future[T]:
+        future: Future[T] = Future()
+        self._jobs.put((future, job))
+        return future
+
+    def stop(self, wait: float = STOP_WAIT_SECONDS) -> None:
+        self._wait[0] = wait
+        self._stop()
+
+
+def _work(
+    number: int,
+    jobs: _Jobs,
+    stopping: threading.Event,
+    initialise: Callable[[int], object] | None,
+    started: threading.Barrier,
+    failures: list[BaseException],
+) -> None:
+    if initialise is not None:
+        try:
+            initialise(number)
+        except BaseException as error:
+            error.add_note(f"raised by worker_init_fn({number})")
+            failures.append(error)
+        try:
+            started.wait()  # So that a failure in any thread reaches the caller, however short the epoch.
+        except threading.BrokenBarrierError:
+            pass
+    while (item := jobs.get()) is not None:
+        _run(*item, stopping, failures)
+        del item  # Or an idle thread would keep the last batch, and its store, alive.
+
+
+def _run(future: Future[Any], job: Callable[[], Any], stopping: threading.Event, failures: list[BaseException]) -> None:
+    if stopping.is_set():
+        future.cancel()
+    if not future.set_running_or_notify_cancel():
+        return
+    try:
+        if failures:
+            raise failures[0]
+        future.set_result(job())
+    except BaseException as error:
+        future.set_exception(error)
+
+
+def _stop(
+    threads: list[threading.Thread],
+    jobs: _Jobs,
+    stopping: threading.Event,
+    started: threading.Barrier,
+    wait: list[float],
+    pid: int,
+) -> None:
+    if pid != os.getpid():
+        return
+    stopping.set()
+    for _ in threads:
+        jobs.put(None)
+    # Garbage collection can run this in a worker, which may hold a lock that the others need.
+    if threading.current_thread() not in threads:
+        started.abort()
+        deadline = time.monotonic() + wait[0]
+        for thread in threads:
+            if thread.is_alive():
+                thread.join(max(0.0, deadline - time.monotonic()))

@@ -1,0 +1,130 @@
+"""A sample that knows what its values are, and running transforms over it."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from chunkstore.errors import ChunkstoreError, DataError, UsageError
+from chunkstore.schema import PICTURE_ROLES, Field, default_axes, default_role
+
+Transform = Callable[[dict[str, Any], np.random.Generator], Mapping[str, Any]]
+
+
+class Layout(NamedTuple):
+    """What transforms and batching need to know of a value. Unlike a `Field`, it is cheap to make for each sample."""
+
+    shape: tuple[int | None, ...] | None  # None along an axis that may vary; None altogether for text and JSON.
+    role: str | None = None
+    axes: str | None = None
+    is_class_index: bool = False
+
+    @classmethod
+    def of_field(cls, field: Field) -> "Layout":
+        is_class_index = field.classes is not None and field.role not in PICTURE_ROLES
+        return cls(None if isinstance(field.dtype, str) else field.shape, field.role, field.axes, is_class_index)
+
+    @classmethod
+    def of_value(cls, name: str, value: Any, before: "Layout | None" = None) -> "Layout":
+        """For a value that a user's function made or reshaped: nothing says that the next will have this shape."""
+        shape = getattr(value, "shape", () if isinstance(value, int | float | complex) else None)
+        if shape is None:
+            return cls(None)
+        role = before.role if before else default_role(name) if shape else None
+        axes = before.axes if before else None
+        if role in PICTURE_ROLES and not _could_have(axes, shape):
+            axes = default_axes(shape)
+        return cls(
+            (None,) * len(shape),
+            role,
+            axes if axes and len(axes) == len(shape) else None,
+            bool(before and before.is_class_index),
+        )
+
+
+def _could_have(axes: str | None, shape: Sequence[int]) -> bool:
+    """A function that moved the channels to the front must not leave a picture that is still taken for YXC."""
+    return axes is not None and len(axes) == len(shape) and not (axes == "YXC" and shape[0] <= 4 < shape[2])
+
+
+class Sample(dict[str, Any]):
+    """The layout is shared between samples, so it is replaced and never changed."""
+
+    def __init__(self, values: Mapping[str, Any] | Iterable[tuple[str, Any]], layout: Mapping[str, Layout]) -> None:
+        super().__init__(values)
+        self.layout = layout
+
+    @classmethod
+    def of(cls, values: Mapping[str, Any]) -> "Sample":
+        """A copy, with a layout for every value."""
+        known = values.layout if isinstance(values, Sample) else {}
+        return cls(values, {name: known.get(name) or Layout.of_value(name, value) for name, value in values.items()})
+
+    def copy(self) -> "Sample":
+        return Sample(self, self.layout)
+
+
+class BuiltIn:
+    """A transform of ours, which keeps the layout true."""
+
+    _crops_first = False  # It takes pictures that are not read yet.
+    _takes_batches = False  # It is not random, and gives the same result on stacked samples.
+
+    def _apply(self, sample: Sample, rng: Any) -> None:
+        raise NotImplementedError
+
+    def __call__(self, sample: Mapping[str, Any], rng: np.random.Generator) -> dict[str, Any]:
+        result = Sample.of(sample)
+        self._apply(result, rng)
+        return result
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(f'{name[1:]}={value}' for name, value in vars(self).items())})"
+
+
+class Pipeline:
+    def __init__(self, transforms: Iterable[Transform] | Transform) -> None:
+        self.transforms = tuple(transforms) if isinstance(transforms, Iterable) else (transforms,)
+        for transform in self.transforms:
+            if not callable(transform) or isinstance(transform, type):
+                raise UsageError(f"a transform is called as f(sample, rng), and {transform!r} cannot be")
+        self.crops_first = any(isinstance(each, BuiltIn) and each._crops_first for each in self.transforms[:1])
+        self.takes_batches = all(isinstance(each, BuiltIn) and each._takes_batches for each in self.transforms)
+
+    def __call__(self, sample: Sample, rng: Any, index: int) -> Sample:
+        for transform in self.transforms:
+            try:
+                if isinstance(transform, BuiltIn):
+                    transform._apply(sample, rng)
+                else:
+                    sample = _call_function(transform, sample, rng)
+            except Exception as error:
+                raise _naming(error, f"{getattr(transform, '__name__', transform)} failed on sample {index}") from error
+        return sample
+
+
+def _call_function(function: Transform, sample: Sample, rng: Any) -> Sample:
+    shapes = {name: getattr(value, "shape", None) for name, value in sample.items()}
+    result = function(sample, rng)
+    if not isinstance(result, Mapping):
+        raise UsageError(f"it must return the sample, not {type(result).__name__}")
+    # A function that calls built-in transforms returns their layout.
+    known = result.layout if isinstance(result, Sample) else sample.layout
+    layout = {}
+    for name, value in result.items():
+        same = name in shapes and shapes[name] == getattr(value, "shape", None)
+        keeps = name in known and (same or known[name] is not sample.layout.get(name))
+        layout[name] = known[name] if keeps else Layout.of_value(name, value, known.get(name))
+    return Sample(result, layout)
+
+
+def _naming(error: Exception, where: str) -> Exception:
+    """As in torch, a function's own error keeps its type, so that the caller's `except` still catches it."""
+    if isinstance(error, ChunkstoreError):
+        return type(error)(f"{where}: {error}")
+    message = f"{where}: {type(error).__name__}: {error}"
+    try:
+        both: Exception = type(type(error).__name__, (type(error), ChunkstoreError), {})(message)
+    except Exception:
+        return DataError(message)
+    return DataError(message) if isinstance(error, StopIteration) or where not in str(both) else both

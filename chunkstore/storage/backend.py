@@ -1,0 +1,110 @@
+"""What HDF5 and Zarr each provide: arrays to read, and a sink for chunks."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from chunkstore.errors import DamageError, StoreError
+from chunkstore.schema import Shape, shape_text
+from chunkstore.storage.chunks import Chunks
+from chunkstore.storage.grid import Grid
+from chunkstore.storage.manifest import ArrayRecord, Manifest
+
+UNCHUNKED_READ_BYTES = 64 * 1024  # How much of an array without chunks is read at a time.
+LIBRARY_READ_BYTES = 16 * 1024 * 1024  # Up to this size, one library call reads all the tiles of a row.
+
+
+@dataclass(frozen=True)
+class Node:
+    """A group or an array, as its metadata describes it."""
+
+    path: str
+    attributes: dict[str, Any] = field(default_factory=dict)
+    shape: Shape | None = None  # None for a group or a broken link.
+    dtype: np.dtype[Any] | None = None
+    is_text: bool = False
+    chunks: Shape | None = None
+    shards: Shape | None = None
+    codec: str = "none"
+    slow_reason: str | None = None  # Why it is read through the library.
+    fault: str | None = None  # Why it cannot be read at all.
+
+
+class Backend(ABC):
+    """An open store. The `Chunks` that it gives go on working after it is closed."""
+
+    kind: str
+    manifest_text: Any  # None in another tool's store.
+
+    @abstractmethod
+    def tree(self) -> list[Node]:
+        """Every group and array."""
+
+    @abstractmethod
+    def node(self, path: str) -> Node | None: ...
+
+    @abstractmethod
+    def stored_bytes(self, path: str) -> int | None: ...
+
+    @abstractmethod
+    def own_chunks(self, records: Sequence[ArrayRecord], manifest: Manifest) -> list[Chunks]: ...
+
+    @abstractmethod
+    def foreign_chunks(self, node: Node) -> Chunks: ...
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+
+class Sink(ABC):
+    """A store being written. Nothing shows until `commit`."""
+
+    @abstractmethod
+    def create(self, record: ArrayRecord) -> None: ...
+
+    @abstractmethod
+    def encode(self, record: ArrayRecord, chunk: Any) -> Any:
+        """The stored form of a chunk. Safe to call from several threads."""
+
+    @abstractmethod
+    def put(self, record: ArrayRecord, first: int, stored: Sequence[Any]) -> None:
+        """Store consecutive chunks, which bring the array to the record's shape. The first may replace the last."""
+
+    def adopt(self, record: ArrayRecord) -> None:
+        """Take in chunks that other processes stored, which bring the array to the record's shape."""
+        raise StoreError("only a Zarr store can have several writers")
+
+    @abstractmethod
+    def commit(self, manifest: Manifest) -> None: ...
+
+    @abstractmethod
+    def close(self) -> None:
+        """Drop whatever is not committed."""
+
+
+def check_holds(node: Node | None, record: ArrayRecord) -> Node:
+    """Rows beyond the manifest's length are an unfinished append's, and are ignored."""
+    grid = record.grid
+    if node is None or node.shape is None or node.dtype is None:
+        raise DamageError(f"array {record.path} is missing")
+    if node.dtype.newbyteorder("=") != grid.dtype or node.shape[1:] != grid.shape[1:] or node.shape < grid.shape[:1]:
+        raise DamageError(
+            f"array {record.path} is {node.dtype} {shape_text(node.shape)}, "
+            f"but was written as {grid.dtype} {shape_text(grid.shape)}"
+        )
+    return node
+
+
+def foreign_grid(node: Node) -> Grid:
+    assert node.shape is not None and node.dtype is not None
+    dtype = np.dtype(object) if node.is_text else np.dtype(node.dtype.name)
+    row = tuple(max(1, size) for size in node.shape[1:])
+    row_bytes = math.prod(row) * dtype.itemsize
+    chunks = node.chunks or (max(1, UNCHUNKED_READ_BYTES // row_bytes), *row)
+    if node.slow_reason and chunks[0] * row_bytes <= LIBRARY_READ_BYTES:
+        chunks = (chunks[0], *row)
+    return Grid(node.shape, chunks, dtype)

@@ -1,0 +1,154 @@
+"""The two ways to get a chunk: from its bytes, or through the backend's library."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from chunkstore.errors import ChunkstoreError, DamageError
+from chunkstore.schema import Array, Indices
+from chunkstore.storage.codecs import Codec
+from chunkstore.storage.grid import Grid, Region
+from chunkstore.storage.sources import Source
+
+MAX_COPIED_TWICE_BYTES = 4096  # Up to this row size, a second copy costs less than a call for each row.
+
+
+def as_bytes(array: Array) -> Array:
+    """A flat view of a C-contiguous array's bytes."""
+    return array.reshape(-1).view(np.uint8)
+
+
+def groups(keys: Indices) -> Iterator[tuple[int, Indices]]:
+    """Each distinct key, with the positions at which it stands."""
+    order = np.argsort(keys, kind="stable")
+    ordered = keys[order]
+    starts = [0, *(np.flatnonzero(ordered[1:] != ordered[:-1]) + 1).tolist()] if len(keys) else []
+    for key, start, stop in zip(ordered[starts].tolist(), starts, [*starts[1:], len(keys)], strict=False):
+        yield key, order[start:stop]
+
+
+class Located(NamedTuple):
+    """Some of the chunks that were asked for, all in one file."""
+
+    source: Source | None  # None for chunks that were never written.
+    positions: Indices
+    offsets: Indices
+    sizes: Indices
+    skipped_steps: Indices | None = None
+
+
+class ChunkIndex(ABC):
+    """Knows where each chunk's bytes are."""
+
+    is_remote = False
+    pads_chunks = True  # Whether the last chunk is stored at full size.
+
+    @abstractmethod
+    def locate(self, ids: Indices, use: Callable[[Located], None]) -> None:
+        """Call `use` for each file, possibly from several threads at once."""
+
+
+class Chunks(ABC):
+    grid: Grid
+
+    @abstractmethod
+    def decode(self, ids: Indices, target: Callable[[int], Array], done: Callable[[int, Array], None]) -> None:
+        """For each position in `ids`, fill `target(position)` with the chunk and pass it to `done`."""
+
+
+class DirectChunks(Chunks):
+    def __init__(self, grid: Grid, index: ChunkIndex, codec: Codec, fill: Any = None) -> None:
+        """Without a `fill`, every chunk must be there."""
+        self.grid, self.index, self.codec, self._fill = grid, index, codec, fill
+
+    def _fill_value(self) -> Any:
+        if self._fill is None:
+            raise DamageError("a chunk is missing")
+        return self._fill
+
+    def decode(self, ids: Indices, target: Callable[[int], Array], done: Callable[[int, Array], None]) -> None:
+        def use(found: Located) -> None:
+            positions = found.positions.tolist()
+            stored = (
+                [None] * len(positions) if found.source is None else found.source.read_many(found.offsets, found.sizes)
+            )
+            skipped = [0] * len(positions) if found.skipped_steps is None else found.skipped_steps.tolist()
+            for position, data, skipped_steps in zip(positions, stored, skipped, strict=True):
+                chunk = target(position)
+                if data is None:
+                    chunk[...] = self._fill_value()
+                else:
+                    self.codec.decode(data, as_bytes(chunk), skipped_steps)
+                done(position, chunk)
+
+        self.index.locate(ids, use)
+
+    def gather(self, ids: Indices, starts: Indices, size: int) -> Array:
+        """`size` bytes of each raw chunk from its start, as the rows of an array of values."""
+        dtype = self.grid.dtype
+        whole: list[Array] = []
+        out = np.empty((len(ids), size), np.uint8)  # Untouched, and so free, when one file has every range.
+
+        def use(found: Located) -> None:
+            source, positions = found.source, found.positions
+            if source is None:
+                out.view(self.codec.stored_dtype)[positions] = self._fill_value()
+            elif len(positions) == len(ids):
+                whole.append(source.gather(found.offsets + starts, size))
+            elif size <= MAX_COPIED_TWICE_BYTES:
+                out[positions] = source.gather(found.offsets + starts[positions], size)
+            else:
+                sizes = np.full(len(positions), size)
+                source.read_into(found.offsets + starts[positions], sizes, out.reshape(-1), positions * size)
+
+        self.index.locate(ids, use)
+        return self._made_native((whole[0] if whole else out).view(dtype))
+
+    def copy(self, ids: Indices, starts: Indices, sizes: Indices, out: Array, targets: Indices) -> None:
+        """Copy ranges of raw chunks so that they fill `out`. Starts, sizes and targets are in bytes."""
+
+        def use(found: Located) -> None:
+            positions = found.positions
+            if found.source is not None:
+                ranges = _merged(found.offsets + starts[positions], sizes[positions], targets[positions])
+                found.source.read_into(ranges[0], ranges[1], as_bytes(out), ranges[2])
+                return
+            for target, size in zip(targets[positions].tolist(), sizes[positions].tolist(), strict=True):
+                as_bytes(out)[target : target + size].view(self.codec.stored_dtype)[:] = self._fill_value()
+
+        self.index.locate(ids, use)
+        self._made_native(out)
+
+    def _made_native(self, values: Array) -> Array:
+        return values if self.codec.stored_dtype.isnative else values.byteswap(inplace=True)
+
+
+def _merged(offsets: Indices, sizes: Indices, targets: Indices) -> tuple[Indices, Indices, Indices]:
+    """Ranges that follow one another both in the file and in the output become one."""
+    apart = (offsets[1:] != offsets[:-1] + sizes[:-1]) | (targets[1:] != targets[:-1] + sizes[:-1])
+    first = np.flatnonzero(np.concatenate([[True], apart]))
+    return offsets[first], np.add.reduceat(sizes, first), targets[first]
+
+
+class LibraryChunks(Chunks):
+    """The plain path: h5py or zarr-python slices the array."""
+
+    def __init__(self, grid: Grid, read: Callable[[Region], Array]) -> None:
+        self.grid, self._read = grid, read
+
+    def decode(self, ids: Indices, target: Callable[[int], Array], done: Callable[[int, Array], None]) -> None:
+        for position, chunk_id in enumerate(ids.tolist()):
+            edges = zip(self.grid.corner(chunk_id), self.grid.chunks, self.grid.shape, strict=True)
+            try:
+                values = self._read(tuple(slice(start, min(start + size, end)) for start, size, end in edges))
+            except ChunkstoreError:
+                raise
+            except Exception as error:  # Each codec plug-in has errors of its own.
+                raise DamageError(f"a chunk cannot be read ({error})") from error
+            chunk = target(position)
+            if values.size != chunk.size:
+                chunk[...] = 0
+            chunk.reshape(self.grid.chunks)[tuple(map(slice, values.shape))] = values
+            done(position, chunk)

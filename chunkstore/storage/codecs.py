@@ -1,0 +1,118 @@
+"""Compressing and decompressing one chunk.
+
+imagecodecs is imported on first use, so that describing a store does not pay for it.
+"""
+
+import functools
+import struct
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from chunkstore.errors import DamageError
+from chunkstore.schema import Array
+
+COMPRESSIONS = ("none", "gzip", "zstd", "lz4")
+# On 12-bit camera frames, higher levels gain a few percent in size, and cost half the speed or more.
+LEVELS = {"gzip": 4, "zstd": 1, "lz4": 3}
+
+
+@functools.cache
+def _library() -> Any:
+    import imagecodecs
+
+    return imagecodecs
+
+
+def crc32(data: Any, start: int = 0) -> int:
+    return int(_library().deflate_crc32(data, start))
+
+
+def crc32c(data: Any) -> int:
+    import google_crc32c
+
+    return int(google_crc32c.value(bytes(data)))
+
+
+def encode(chunk: Array, itemsize: int, compression: str, *, hdf5: bool) -> Any:
+    """The stored form of a chunk's bytes."""
+    if compression == "none":
+        return chunk
+    level = LEVELS[compression]
+    if compression != "gzip":
+        return _library().blosc_encode(chunk, level, compressor=compression, shuffle=1, typesize=itemsize, numthreads=1)
+    if hdf5:
+        return _library().deflate_encode(chunk.reshape(-1, itemsize).T.ravel(), level)
+    return _library().gzip_encode(chunk, level)  # Zarr 3 has no standard shuffle codec.
+
+
+def _blosc(data: Any, out: Array) -> Any:
+    # Blosc trusts its header, and would read past a buffer that is shorter than the header says.
+    if len(data) < 16 or struct.unpack_from("<I4xI", data, 4) != (len(out), len(data)):
+        raise ValueError("its Blosc header does not match its size")
+    return _library().blosc_decode(data, numthreads=1, out=out)
+
+
+_DECOMPRESSORS: dict[str, Callable[[Any, Array], Any]] = {
+    "deflate": lambda data, out: _library().deflate_decode(data, out=out),
+    "gzip": lambda data, out: _library().gzip_decode(data, out=out),
+    "zstd": lambda data, out: _library().zstd_decode(data, out=out),
+    "blosc": _blosc,
+}
+_CHECKSUMS: dict[str, Callable[[Any], int]] = {
+    "fletcher32": lambda data: int(_library().h5checksum_fletcher32(data)),
+    "crc32c": crc32c,
+}
+
+
+def _unshuffle(planes: Array, out: Array) -> None:
+    if len(planes) == 2:  # Two vectorised passes beat a strided copy.
+        words = out.view("<u2")
+        np.left_shift(planes[1], 8, out=words, dtype=np.uint16)
+        words |= planes[0]
+        return
+    for position, plane in enumerate(planes):
+        out[position :: len(planes)] = plane
+
+
+@dataclass(frozen=True)
+class Codec:
+    """The steps that made a chunk's stored bytes, in the order in which they were applied."""
+
+    steps: tuple[str, ...]
+    stored_dtype: np.dtype[Any]
+
+    @property
+    def is_supported(self) -> bool:
+        """The allow-list: a shuffle, a compressor and a checksum, each optional, in that order."""
+        steps = list(self.steps)
+        for kind in (("shuffle",), _DECOMPRESSORS, _CHECKSUMS):
+            if steps and steps[0] in kind:
+                del steps[0]
+        return not steps
+
+    def decode(self, data: Any, out: Array, skipped: int = 0) -> None:
+        """Fill the bytes `out` with native-endian values. Bit i of `skipped` says that step i was left out."""
+        steps = [step for bit, step in enumerate(self.steps) if not skipped >> bit & 1] if skipped else self.steps
+        if steps and steps[-1] in _CHECKSUMS:
+            data, stored = data[:-4], data[-4:]
+            if _CHECKSUMS[steps[-1]](data) != int.from_bytes(stored, "little"):
+                raise DamageError(f"a chunk fails its {steps[-1]} checksum")
+            steps = steps[:-1]
+        shuffled = "shuffle" in steps and self.stored_dtype.itemsize > 1
+        target = np.empty_like(out) if shuffled else out
+        if steps and steps[-1] in _DECOMPRESSORS:
+            try:
+                size = len(_DECOMPRESSORS[steps[-1]](data, target))
+            except (RuntimeError, ValueError) as error:
+                raise DamageError(f"a chunk does not decompress ({error})") from None
+        elif (size := len(data)) == len(out):
+            target[:] = np.frombuffer(data, np.uint8)
+        if size != len(out):
+            raise DamageError(f"a chunk holds {size} bytes instead of {len(out)}")
+        if shuffled:
+            _unshuffle(target.reshape(self.stored_dtype.itemsize, -1), out)
+        if not self.stored_dtype.isnative:
+            out.view(self.stored_dtype).byteswap(inplace=True)

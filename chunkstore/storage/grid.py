@@ -1,0 +1,106 @@
+"""How an array is cut into chunks."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from chunkstore.schema import Shape
+
+MAX_CHUNK_BYTES = 1024 * 1024
+TILE_BYTES = 128 * 1024  # Large enough to amortise a codec call, small enough that a crop reads little extra.
+SMALL_CHUNK_BYTES = 16 * 1024  # A shuffled read of one small sample decodes this much.
+PIXEL_RUN_BYTES = 64 * 1024  # Ragged pictures are read many chunks at a time, so theirs can be larger.
+MAX_CHUNK_ROWS = 1024  # Keeps a small store of many scalar fields small.
+SHARD_BYTES = 256 * 1024 * 1024
+
+Region = tuple[slice, ...]
+
+
+@dataclass(frozen=True)
+class Grid:
+    """An array and its chunks, which are numbered in C order. A row is one step along the first axis."""
+
+    shape: Shape
+    chunks: Shape
+    dtype: np.dtype[Any]
+
+    @cached_property
+    def counts(self) -> Shape:
+        """Chunks along each axis."""
+        return tuple(-(-size // chunk) for size, chunk in zip(self.shape, self.chunks, strict=True))
+
+    @cached_property
+    def tiles(self) -> int:
+        """Chunks that one row is spread over."""
+        return math.prod(self.counts[1:])
+
+    @property
+    def count(self) -> int:
+        return self.counts[0] * self.tiles
+
+    @cached_property
+    def row_bytes(self) -> int:
+        return math.prod(self.shape[1:]) * self.dtype.itemsize
+
+    @cached_property
+    def chunk_bytes(self) -> int:
+        return math.prod(self.chunks) * self.dtype.itemsize
+
+    @cached_property
+    def holds_whole_rows(self) -> bool:
+        return self.chunks[1:] == self.shape[1:]
+
+    @property
+    def full_count(self) -> int:
+        """Chunks that further rows cannot change."""
+        return self.shape[0] // self.chunks[0] * self.tiles
+
+    @property
+    def whole_row(self) -> Region:
+        return tuple(slice(0, size) for size in self.shape[1:])
+
+    def corner(self, chunk: int) -> Shape:
+        corner = []
+        for count, size in zip(self.counts[:0:-1], self.chunks[:0:-1], strict=True):
+            chunk, step = divmod(chunk, count)
+            corner.append(step * size)
+        return (chunk * self.chunks[0], *reversed(corner))
+
+    def overlaps(self, region: Region) -> Iterator[tuple[int, Region, Region]]:
+        """For each tile that a region of a row touches: its number, and their overlap in the tile and in the region."""
+        by_axis = []
+        for axis, (part, size) in enumerate(zip(region, self.chunks[1:], strict=True), start=1):
+            stride = math.prod(self.counts[axis + 1 :])
+            steps = []
+            for step in range(part.start // size, -(-part.stop // size)):
+                low, high = max(part.start, step * size), min(part.stop, (step + 1) * size)
+                in_tile = slice(low - step * size, high - step * size)
+                steps.append((step * stride, in_tile, slice(low - part.start, high - part.start)))
+            by_axis.append(steps)
+        for combination in itertools.product(*by_axis):
+            numbers, inside, outside = zip(*combination, strict=True) if combination else ((), (), ())
+            yield sum(numbers), inside, outside
+
+
+def row_chunks(row_shape: Shape, itemsize: int) -> Shape:
+    """The chunk shape for rows that are read one by one: several small rows, one row, or a tile of a large one."""
+    row_bytes = math.prod(row_shape) * itemsize
+    if row_bytes <= MAX_CHUNK_BYTES:
+        return (max(1, min(SMALL_CHUNK_BYTES // row_bytes, MAX_CHUNK_ROWS)), *row_shape)
+    tile = list(row_shape)
+    while math.prod(tile) * itemsize > TILE_BYTES:
+        longest = tile.index(max(tile))
+        tile[longest] = -(-tile[longest] // 2)  # Halving leaves the least padding at the edges.
+    return (1, *tile)
+
+
+def shard_shape(grid: Grid) -> Shape:
+    """A shard is a run of whole rows. Its index takes 16 bytes a chunk, so small chunks make smaller shards."""
+    chunks = min(SHARD_BYTES // grid.chunk_bytes, grid.chunk_bytes // 4)
+    counts = (max(1, chunks // grid.tiles), *grid.counts[1:])
+    return tuple(count * size for count, size in zip(counts, grid.chunks, strict=True))

@@ -1,0 +1,144 @@
+"""Opening an HDF5 file for reading."""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import h5py
+import numpy as np
+
+from chunkstore.errors import DamageError
+from chunkstore.schema import Array
+from chunkstore.storage import journal
+from chunkstore.storage.backend import Backend, Node, check_holds, foreign_grid
+from chunkstore.storage.chunks import ChunkIndex, Chunks, DirectChunks, LibraryChunks
+from chunkstore.storage.grid import Grid, Region
+from chunkstore.storage.hdf5_index import ContiguousIndex, ListedIndex, WalkedIndex, page_count
+from chunkstore.storage.hdf5_nodes import H5PY_ERRORS, codec_of, describe, walk
+from chunkstore.storage.manifest import ATTRIBUTE, ArrayRecord, Manifest
+from chunkstore.storage.sources import LocalFile, LocalPlace, Place, Source, SourceFile
+
+
+def is_hdf5(source: Source) -> bool:
+    offset = 0
+    while offset + len(journal.SIGNATURE) <= source.size:
+        if source.read(offset, len(journal.SIGNATURE)) == journal.SIGNATURE:
+            return True
+        offset = max(512, offset * 2)  # A user block, such as MATLAB's, has one of these sizes.
+    return False
+
+
+class Hdf5Backend(Backend):
+    kind = "hdf5"
+
+    def __init__(self, place: Place, source: Source, undo: journal.Pages) -> None:
+        self._source, self._is_remote = source, place.is_remote
+        self._reopen: Callable[[], Any] = lambda: h5py.File(SourceFile(source, undo), "r")
+        self._stream = SourceFile(source, undo)
+        with self._translated():
+            self._file = h5py.File(self._stream, "r")
+            self.manifest_text = self._file.attrs.get(ATTRIBUTE)
+            if self.manifest_text is None and isinstance(place, LocalPlace):
+                # Links to other files, and virtual sources, resolve only from a path.
+                self._file.close()
+                self._reopen = lambda: h5py.File(place.path, "r")
+                self._file = self._reopen()
+
+    @contextlib.contextmanager
+    def _translated(self) -> Iterator[None]:
+        try:
+            yield
+        except H5PY_ERRORS as error:
+            state = "is cut short, so no field or sample can be read" if "truncated" in str(error) else "is damaged"
+            raise DamageError(f"{self._source.name} {state}: {error}") from None
+
+    def close(self) -> None:
+        self._file.close()
+
+    def tree(self) -> list[Node]:
+        with self._translated():
+            return list(walk(self._file, self._is_remote))
+
+    def node(self, path: str) -> Node | None:
+        with self._translated():
+            return describe(self._file, path, self._is_remote)
+
+    def stored_bytes(self, path: str) -> int | None:
+        with self._translated():
+            return int(self._file[path].id.get_storage_size())
+
+    def own_chunks(self, records: Sequence[ArrayRecord], manifest: Manifest) -> list[Chunks]:
+        with self._translated():
+            return [self._own(record, manifest.addresses.get(record.path, [])) for record in records]
+
+    def _own(self, record: ArrayRecord, pages: list[int]) -> Chunks:
+        node, grid = check_holds(self.node(record.path), record), record.grid
+        if node.slow_reason or node.chunks != grid.chunks:
+            return self._through_library(node, grid)
+        dataset = self._file[record.path]
+        index = self._listed(dataset, grid, pages) or WalkedIndex(self._source, dataset, grid, self._is_remote)
+        return DirectChunks(grid, index, codec_of(dataset))
+
+    def _listed(self, dataset: Any, grid: Grid, pages: list[int]) -> ChunkIndex | None:
+        """The store's own list of chunks, unless it disagrees with where HDF5 finds the first and the last."""
+        index = ListedIndex(self._source, pages, grid.count, self._is_remote)
+        if not grid.count:
+            return index
+        if len(pages) != page_count(grid.count):
+            return None
+        # Over a network each look costs several round trips, and a tool that moves any chunk moves the last.
+        for chunk in sorted({grid.count - 1} if self._is_remote else {0, grid.count - 1}):
+            try:
+                listed = tuple(index.read_entries(np.array([chunk]))[0].tolist())
+                skipped_steps, stored = dataset.id.read_direct_chunk(grid.corner(chunk))
+            except (DamageError, *H5PY_ERRORS):
+                return None
+            if skipped_steps or listed != self._stream.last_read:
+                return None
+        if grid.count > grid.full_count and codec_of(dataset).steps:
+            index.keep_last(stored)
+        return index
+
+    def foreign_chunks(self, node: Node) -> Chunks:
+        grid = foreign_grid(node)
+        with self._translated():
+            dataset = self._file[node.path]
+            if node.slow_reason or not dataset.id.get_storage_size():
+                return self._through_library(node, grid)
+            index: ChunkIndex
+            if node.chunks:
+                index = WalkedIndex(self._source, dataset, grid, self._is_remote)
+            else:
+                index = ContiguousIndex(self._source, dataset.id.get_offset(), grid, self._is_remote)
+            return DirectChunks(grid, index, codec_of(dataset), dataset.fillvalue)
+
+    def _through_library(self, node: Node, grid: Grid) -> Chunks:
+        import hdf5plugin  # noqa: F401  Importing it registers its filters with HDF5.
+
+        reopen = self._reopen
+        # h5py over a Python file object gives wrong data after a fork, so each process has its own.
+        datasets = {os.getpid(): reopen()[node.path]}
+
+        def read(region: Region) -> Array:
+            if os.getpid() not in datasets:
+                datasets[os.getpid()] = reopen()[node.path]
+            dataset = datasets[os.getpid()]
+            return np.asarray((dataset.asstr("utf-8", "surrogateescape") if node.is_text else dataset)[region])
+
+        return LibraryChunks(grid, read)
+
+
+@contextlib.contextmanager
+def opened(place: Place, source: Source) -> Iterator[Backend | None]:
+    """None if the file is not HDF5. No commit can happen while the block runs."""
+    with journal.locked(source, shared=True) if isinstance(source, LocalFile) else contextlib.nullcontext():
+        if isinstance(source, LocalFile):
+            source.size = os.fstat(source.fd).st_size
+        small_reads = source.for_small_reads()
+        undo = journal.undo_log(small_reads)
+        if not undo and not is_hdf5(small_reads):
+            yield None
+            return
+        with contextlib.closing(Hdf5Backend(place, source, undo)) as backend:
+            yield backend

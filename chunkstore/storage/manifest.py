@@ -1,0 +1,216 @@
+"""The JSON document that says what a store holds. docs/format.md specifies it."""
+
+import hashlib
+import json
+import zlib
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import numpy as np
+
+from chunkstore.errors import DamageError, StoreError
+from chunkstore.schema import MAX_SAMPLE_BYTES, Field, Shape, is_numeric, varies
+from chunkstore.storage.codecs import COMPRESSIONS
+from chunkstore.storage.grid import MAX_CHUNK_BYTES, Grid
+
+ATTRIBUTE = "chunkstore"
+VERSION = 1
+CRC_CHUNK_ROWS = 1024
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class ArrayRecord:
+    path: str
+    grid: Grid
+    compression: str
+    crc_path: str | None = None  # None for an array of CRCs, which has none itself.
+    tail_crc: int = 0  # Of the rows in the last, part-filled chunk.
+    chained_crc: int = 0  # Of the array of CRCs.
+
+    def crc_record(self) -> "ArrayRecord | None":
+        if self.crc_path is None:
+            return None
+        return ArrayRecord(self.crc_path, Grid((self.grid.full_count,), (CRC_CHUNK_ROWS,), np.dtype("uint32")), "none")
+
+
+@dataclass(frozen=True)
+class Decoding:
+    """How an image file's bytes become an array."""
+
+    upright: bool = True  # Apply the orientation tag.
+    indices: bool = False  # Keep stored numbers, as a mask must, instead of the colours that they stand for.
+    mode: str | None = None
+
+
+@dataclass(frozen=True)
+class FieldRecord:
+    field: Field
+    path: str
+    arrays: tuple[ArrayRecord, ...]  # The one array of a fixed field; or data, offsets and shapes.
+    encoded: Decoding | None = None
+    shape_range: tuple[Shape, Shape] | None = None  # The least and the greatest size along each axis.
+
+
+@dataclass(frozen=True)
+class Manifest:
+    length: int
+    compression: str
+    fields: dict[str, FieldRecord]
+    complete: bool = False
+    earlier: tuple[str, ...] = ()  # Digests from before the latest appends.
+    skipped: tuple[tuple[str, str], ...] = ()  # Source files that were left out, and why.
+    progress: dict[str, Any] | None = None  # What a conversion needs to resume.
+    # By array path. HDF5: where the pages of its chunk list start. Zarr: the committed size of its last shard.
+    addresses: dict[str, list[int]] = field(default_factory=dict)
+
+    @property
+    def arrays(self) -> list[ArrayRecord]:
+        """Every array, those of CRCs included."""
+        data = [array for record in self.fields.values() for array in record.arrays]
+        return data + [crcs for array in data if (crcs := array.crc_record())]
+
+    @property
+    def digest(self) -> str:
+        content = [
+            [name, str(record.field.dtype), record.field.classes]
+            + [[array.grid.shape, array.chained_crc, array.tail_crc] for array in record.arrays]
+            for name, record in self.fields.items()
+        ]
+        return hashlib.sha256(_canonical(content)).hexdigest()[:32]
+
+
+def is_ragged(field: Field, encoded: Decoding | None) -> bool:
+    return isinstance(field.dtype, str) or varies(field) or encoded is not None
+
+
+def _canonical(value: object) -> bytes:
+    return json.dumps(value, sort_keys=True, separators=(",", ":")).encode()
+
+
+def dump(manifest: Manifest) -> str:
+    document = {
+        "version": VERSION,
+        "length": manifest.length,
+        "digest": manifest.digest,
+        "complete": manifest.complete,
+        "compression": manifest.compression,
+        "fields": [_dump_field(name, record) for name, record in manifest.fields.items()],
+        "earlier": manifest.earlier,
+        "skipped": [{"path": path, "reason": reason} for path, reason in manifest.skipped],
+        "progress": manifest.progress,
+        "addresses": manifest.addresses,
+    }
+    return json.dumps(document | {"crc": zlib.crc32(_canonical(document))})
+
+
+def _dump_field(name: str, record: FieldRecord) -> dict[str, Any]:
+    return {
+        "name": name,
+        "path": record.path,
+        **vars(record.field),
+        "dtype": str(record.field.dtype),
+        "encoded": record.encoded and vars(record.encoded),
+        "shape_range": record.shape_range,
+        "arrays": [
+            {
+                "path": array.path,
+                "dtype": str(array.grid.dtype),
+                "shape": array.grid.shape,
+                "chunks": array.grid.chunks,
+                "compression": array.compression,
+                "crc_path": array.crc_path,
+                "tail_crc": array.tail_crc,
+                "chained_crc": array.chained_crc,
+            }
+            for array in record.arrays
+        ],
+    }
+
+
+def parse(text: Any, store_name: str) -> Manifest:
+    try:
+        document = json.loads(text)
+        version = _typed(document["version"], int)
+        if version > VERSION:
+            raise StoreError(
+                f"{store_name} has format version {version}, and this chunkstore reads up to version {VERSION}; "
+                "upgrade chunkstore-loader"
+            )
+        _require(document.pop("crc") == zlib.crc32(_canonical(document)), "it fails its checksum")
+        length = _count(document["length"])
+        return Manifest(
+            length,
+            _compression(document["compression"]),
+            {_typed(entry["name"], str): _parse_field(entry, length) for entry in document["fields"]},
+            _typed(document["complete"], bool),
+            tuple(_typed(digest, str) for digest in document["earlier"]),
+            tuple((_typed(entry["path"], str), _typed(entry["reason"], str)) for entry in document["skipped"]),
+            None if document["progress"] is None else _typed(document["progress"], dict),
+            {path: list(map(_count, places)) for path, places in _typed(document["addresses"], dict).items()},
+        )
+    except (ValueError, TypeError, LookupError, SyntaxError, RecursionError) as error:
+        raise DamageError(f"the manifest of {store_name} is damaged: {error}") from None
+
+
+def _parse_field(entry: Any, length: int) -> FieldRecord:
+    field = Field(_typed(entry["dtype"], str), entry["shape"], entry["role"], entry["axes"], entry["classes"])
+    encoded = None if entry["encoded"] is None else Decoding(**entry["encoded"])
+    _require(encoded is None or encoded.mode in (None, "RGB", "L"), "it names an unknown colour mode")
+    arrays = tuple(_parse_array(array) for array in entry["arrays"])
+    found = [(array.grid.dtype, array.grid.shape) for array in arrays]
+    if is_ragged(field, encoded):
+        as_bytes = encoded is not None or isinstance(field.dtype, str)
+        expected: list[Any] = [
+            (np.uint8 if as_bytes else field.dtype, found[0][1][:1]),
+            (np.int64, (length + 1,)),
+            (np.int64, (length, 1 if as_bytes else len(field.shape))),
+        ]
+    else:
+        expected = [(field.dtype, (length, *field.shape))]
+    _require(found == expected, "a field does not match its arrays")
+    shape_range = None
+    if entry["shape_range"] is not None:
+        least, greatest = (tuple(map(_count, shape)) for shape in entry["shape_range"])
+        _require(len(least) == len(greatest) == len(field.shape), "a field does not match its range of shapes")
+        shape_range = (least, greatest)
+    return FieldRecord(field, _path(entry["path"]), arrays, encoded, shape_range)
+
+
+def _parse_array(entry: Any) -> ArrayRecord:
+    shape, chunks = tuple(map(_count, entry["shape"])), tuple(map(_count, entry["chunks"]))
+    grid = Grid(shape, chunks, np.dtype(_typed(entry["dtype"], str)))
+    _require(is_numeric(grid.dtype) and len(shape) == len(chunks) > 0, "an array has no usable type or shape")
+    _require(0 < grid.chunk_bytes <= MAX_CHUNK_BYTES and 0 < grid.row_bytes <= MAX_SAMPLE_BYTES, "a size is absurd")
+    crcs = (_count(entry[key], 2**32) for key in ("tail_crc", "chained_crc"))
+    return ArrayRecord(_path(entry["path"]), grid, _compression(entry["compression"]), _path(entry["crc_path"]), *crcs)
+
+
+def _require(condition: bool, fault: str) -> None:
+    if not condition:
+        raise ValueError(fault)
+
+
+def _typed(value: Any, kind: type[T]) -> T:
+    if not isinstance(value, kind):
+        raise TypeError(f"a {type(value).__name__} stands where a {kind.__name__} belongs")
+    return value
+
+
+def _count(value: Any, limit: int = 2**62) -> int:
+    _require(type(value) is int and 0 <= value < limit, "a count is out of range")
+    return int(value)
+
+
+def _compression(value: Any) -> str:
+    _require(value in COMPRESSIONS, "it names an unknown compression")
+    return str(value)
+
+
+def _path(value: Any) -> str:
+    path = _typed(value, str)
+    parts = path.split("/")
+    inside = len(parts) > 1 and not parts[0] and not {"", ".", ".."} & set(parts[1:]) and "\\" not in path
+    _require(inside and path.isprintable(), "a path leads out of the store")
+    return path

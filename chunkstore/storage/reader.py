@@ -1,0 +1,204 @@
+"""Reading rows, regions and runs of an array, a whole batch at a time."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from chunkstore.errors import DamageError
+from chunkstore.schema import Array, Indices
+from chunkstore.storage.cache import Cache
+from chunkstore.storage.chunks import Chunks, DirectChunks, as_bytes, groups
+from chunkstore.storage.codecs import crc32
+from chunkstore.storage.grid import Grid, Region
+from chunkstore.storage.manifest import ArrayRecord
+
+NARROW_ROW_BYTES = 256  # Over a network, rows this small are not worth a request each.
+
+ChunkCache = Cache[tuple[object, int], Array]
+
+
+class ArrayReader(ABC):
+    """Every result is a new array. `check` asks that raw data be checked against its CRCs, as the rest always is."""
+
+    grid: Grid
+
+    @abstractmethod
+    def rows(self, indices: Indices, check: bool = False) -> Array: ...
+
+    @abstractmethod
+    def region(self, index: int, region: Region, check: bool = False) -> Array:
+        """Part of one row. Each slice has a start and a stop within the row, and no step."""
+
+    @abstractmethod
+    def runs(self, starts: Indices, stops: Indices, check: bool = False) -> Array:
+        """Ranges of a one-dimensional array, end to end."""
+
+
+class MemoryReader(ArrayReader):
+    """Rows from `first` on, held in RAM."""
+
+    def __init__(self, grid: Grid, values: Array, first: int) -> None:
+        self.grid, self._values, self._first = grid, values, first
+
+    def rows(self, indices: Indices, check: bool = False) -> Array:
+        return self._values.take(indices - self._first, axis=0)
+
+    def region(self, index: int, region: Region, check: bool = False) -> Array:
+        return np.array(self._values[(index - self._first, *region)])
+
+    def runs(self, starts: Indices, stops: Indices, check: bool = False) -> Array:
+        bounds = zip((starts - self._first).tolist(), (stops - self._first).tolist(), strict=True)
+        return np.concatenate([self._values[:0], *(self._values[start:stop] for start, stop in bounds)])
+
+
+class Checksums:
+    """The CRCs of an array's chunks."""
+
+    def __init__(self, record: ArrayRecord, crcs: ArrayReader) -> None:
+        self.record, self.crcs = record, crcs
+
+    def expected(self, ids: Indices) -> list[int]:
+        full = ids < self.record.grid.full_count
+        crcs = np.full(len(ids), self.record.tail_crc)
+        crcs[full] = self.crcs.rows(ids[full])
+        return list(crcs.tolist())
+
+    def check(self, chunk_id: int, chunk: Array, expected: int) -> None:
+        grid = self.record.grid
+        committed = chunk if chunk_id < grid.full_count else chunk[: grid.shape[0] % grid.chunks[0]]
+        if crc32(as_bytes(committed)) != expected:
+            raise DamageError(f"chunk {chunk_id} of {self.record.path} fails its checksum")
+
+
+class ChunkReader(ArrayReader):
+    """Reads from a store's chunks."""
+
+    def __init__(self, chunks: Chunks, cache: ChunkCache, checksums: Checksums | None = None) -> None:
+        self.grid, self.chunks, self.checksums = chunks.grid, chunks, checksums
+        self._cache, self._identity = cache, object()
+        self._raw = None
+        if isinstance(chunks, DirectChunks) and not chunks.codec.steps and self.grid.holds_whole_rows:
+            narrow = chunks.index.is_remote and self.grid.row_bytes <= NARROW_ROW_BYTES and chunks.index.pads_chunks
+            self._raw = None if narrow else chunks
+
+    def _unchecked(self, check: bool) -> DirectChunks | None:
+        """The chunks, if any range of their bytes can be copied straight from the file."""
+        return None if check and self.checksums else self._raw
+
+    def rows(self, indices: Indices, check: bool = False) -> Array:
+        grid = self.grid
+        shape = (len(indices), *grid.shape[1:])
+        if not len(indices) or not grid.row_bytes:
+            return np.empty(shape, grid.dtype)
+        if raw := self._unchecked(check):
+            ids, within = np.divmod(indices, grid.chunks[0])
+            return raw.gather(ids, within * grid.row_bytes, grid.row_bytes).reshape(shape)
+        out = np.empty(shape, grid.dtype)
+        if grid.chunks[0] == 1 and grid.holds_whole_rows:
+            self.decode(indices, lambda position: out[position : position + 1])
+        else:
+            self._assemble(indices, grid.whole_row, out)
+        return out
+
+    def region(self, index: int, region: Region, check: bool = False) -> Array:
+        grid = self.grid
+        if raw := self._unchecked(check):
+            band, line = region[0], grid.row_bytes // grid.shape[1]
+            chunk, within = divmod(index, grid.chunks[0])
+            start = within * grid.row_bytes + band.start * line
+            lines = raw.gather(np.array([chunk]), np.array([start]), (band.stop - band.start) * line)
+            return np.ascontiguousarray(lines.reshape(-1, *grid.shape[2:])[(slice(None), *region[1:])])
+        out = np.empty((1, *(part.stop - part.start for part in region)), grid.dtype)
+        self._assemble(np.array([index]), region, out)
+        return out.reshape(out.shape[1:])
+
+    def runs(self, starts: Indices, stops: Indices, check: bool = False) -> Array:
+        out = np.empty(int((stops - starts).sum()), self.grid.dtype)
+        if not len(out):
+            return out
+        ids, within, sizes = _pieces(starts, stops, self.grid.chunks[0])
+        targets = np.cumsum(sizes) - sizes
+        if raw := self._unchecked(check):
+            raw.copy(ids, within * out.itemsize, sizes * out.itemsize, out, targets * out.itemsize)
+            return out
+        whole = sizes == self.grid.chunks[0]
+        whole_targets = targets[whole].tolist()
+        self.decode(ids[whole], lambda position: out[whole_targets[position] :][: self.grid.chunks[0]])
+        parts: dict[int, list[list[int]]] = {}
+        for chunk_id, *piece in np.stack([ids, within, sizes, targets], axis=1)[~whole].tolist():
+            parts.setdefault(chunk_id, []).append(piece)
+        pieces = list(parts.values())
+
+        def use(position: int, chunk: Array) -> None:
+            for start, size, target in pieces[position]:
+                out[target : target + size] = chunk[start : start + size]
+
+        self._visit(list(parts), use)
+        return out
+
+    def _assemble(self, indices: Indices, region: Region, out: Array) -> None:
+        bands, within = np.divmod(indices, self.grid.chunks[0])
+        overlaps = list(self.grid.overlaps(region))
+        ids, copies = [], []
+        for band, positions in groups(bands):
+            # Plain integers index faster than arrays of one.
+            target, row = (
+                (positions[0], within[positions[0]]) if len(positions) == 1 else (positions, within[positions])
+            )
+            for tile, in_tile, in_region in overlaps:
+                ids.append(band * self.grid.tiles + tile)
+                copies.append(((target, *in_region), (row, *in_tile)))
+
+        def use(position: int, chunk: Array) -> None:
+            out[copies[position][0]] = chunk[copies[position][1]]
+
+        self._visit(ids, use)
+
+    def _visit(self, ids: list[int], use: Callable[[int, Array], None]) -> None:
+        """Hand each decoded chunk to `use`. Chunks that hold several rows are kept, since other batches need them."""
+        shared = self.grid.chunks[0] > 1
+        missing = []
+        for position, chunk_id in enumerate(ids):
+            if shared and (chunk := self._cache.get((self._identity, chunk_id))) is not None:
+                use(position, chunk)
+            else:
+                missing.append(position)
+
+        def keep(position: int, chunk: Array) -> None:
+            if shared:
+                self._cache.put((self._identity, ids[missing[position]]), chunk)
+            use(missing[position], chunk)
+
+        self.decode(np.array(ids, np.int64)[missing], done=keep)
+
+    def decode(
+        self,
+        ids: Indices,
+        target: Callable[[int], Array] | None = None,
+        done: Callable[[int, Array], None] | None = None,
+    ) -> None:
+        """Decode and check chunks, each into its `target` or a new array. The callbacks take a position in `ids`."""
+        if not len(ids):
+            return
+        checksums, numbers = self.checksums, ids.tolist()
+        expected = checksums.expected(ids) if checksums else []
+
+        def finish(position: int, chunk: Array) -> None:
+            if checksums:
+                checksums.check(numbers[position], chunk, expected[position])
+            if done:
+                done(position, chunk)
+
+        self.chunks.decode(ids, target or (lambda position: np.empty(self.grid.chunks, self.grid.dtype)), finish)
+
+
+def _pieces(starts: Indices, stops: Indices, chunk: int) -> tuple[Any, Any, Any]:
+    """Runs cut at chunk boundaries: each piece's chunk, its start within that chunk, and its length."""
+    first = starts // chunk
+    counts = np.where(stops > starts, (stops - 1) // chunk - first + 1, 0)
+    run = np.repeat(np.arange(len(starts)), counts)
+    ids = first[run] + np.arange(len(run)) - (np.cumsum(counts) - counts)[run]
+    low, high = np.maximum(starts[run], ids * chunk), np.minimum(stops[run], (ids + 1) * chunk)
+    return ids, low - ids * chunk, high - low

@@ -1,0 +1,119 @@
+"""The columns of a store, read together."""
+
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any, TypeVar
+
+import numpy as np
+
+from chunkstore.columns import Column, Unread
+from chunkstore.errors import DamageError, StoreError, byte_size, listing
+from chunkstore.sample import Layout, Sample
+from chunkstore.schema import PICTURE_ROLES, Field, Indices
+from chunkstore.storage import system
+from chunkstore.storage.appender import Mapper
+
+T = TypeVar("T")
+
+MAX_SUSPECTS = 4096  # Of a read that fails, at most this many samples are tried alone.
+NETWORK_THREADS = 16  # Threads that wait on a network need no core.
+
+
+@dataclass(frozen=True)
+class Table:
+    """Indices are those of the store. Every failure to read names the field and the samples."""
+
+    name: str
+    length: int
+    columns: Mapping[str, Column]
+    identity: str  # Changes when the content does.
+    is_remote: bool
+    in_memory: bool = False
+
+    @cached_property
+    def fields(self) -> dict[str, Field]:
+        return {name: column.field for name, column in self.columns.items()}
+
+    @cached_property
+    def layout(self) -> dict[str, Layout]:
+        return {name: Layout.of_field(field) for name, field in self.fields.items()}
+
+    @property
+    def nbytes(self) -> int:
+        return sum(column.nbytes for column in self.columns.values())
+
+    @property
+    def thread_count(self) -> int:
+        return max(system.core_count(), NETWORK_THREADS if self.is_remote and not self.in_memory else 1)
+
+    def read(self, indices: Indices, check: bool = False) -> dict[str, Any]:
+        return {
+            name: self._named(name, indices, partial(column.read, check=check)) for name, column in self.columns.items()
+        }
+
+    def samples(self, indices: Indices, check: bool = False, *, pictures_unread: bool = False) -> list[Sample]:
+        columns = []
+        for name, column in self.columns.items():
+            lazily = pictures_unread and column.field.role in PICTURE_ROLES
+            values = self._named(name, indices, partial(column.unread if lazily else column.read, check=check))
+            if lazily and len(values) and isinstance(values[0], Unread):
+                values = [
+                    self._naming(name, index, value) for index, value in zip(indices.tolist(), values, strict=True)
+                ]
+            columns.append(values)
+        return [Sample(zip(self.columns, row, strict=True), self.layout) for row in zip(*columns, strict=True)]
+
+    def _naming(self, name: str, index: int, value: Unread) -> Unread:
+        return Unread(value.shape, lambda region: self._named(name, [index], lambda _: value[region]))
+
+    def _named(self, name: str, indices: Any, read: Callable[[Indices], T]) -> T:
+        try:
+            return read(indices)
+        except DamageError as error:
+            suspects = np.unique(indices)
+            damaged = [index for index in suspects[:MAX_SUSPECTS].tolist() if _fails(read, index)] or suspects.tolist()
+            raise DamageError(f"{self.name}: field {name!r} is damaged at {sample_names(damaged)}: {error}") from None
+        except (StoreError, OSError) as error:
+            where = sample_names(np.unique(indices).tolist())
+            raise StoreError(f"{self.name}: field {name!r} cannot be read at {where}: {error}") from None
+
+    def loaded(self, start: int, stop: int, check: bool, mapper: Mapper = map) -> "Table":
+        """The same table, with a run of samples in RAM."""
+        columns = {}
+        for name, column in self.columns.items():
+            try:
+                columns[name] = column.loaded(start, stop, check, mapper)
+            except (StoreError, OSError) as error:
+                step = max(1, min(MAX_SUSPECTS, (1 << 24) * self.length // max(1, column.nbytes)))
+                for low in range(start, stop, step) if isinstance(error, DamageError) else ():
+                    self._named(name, np.arange(low, min(low + step, stop)), partial(column.read, check=True))
+                raise StoreError(
+                    f"{self.name}: field {name!r} cannot be read at samples {start} to {stop - 1}: {error}"
+                ) from None
+        return replace(self, columns=columns, in_memory=True)
+
+    def preloaded(self) -> "Table":
+        if self.in_memory:
+            return self
+        available = system.available_memory()
+        if available is not None and self.nbytes > available:
+            raise StoreError(
+                f"{self.name} needs {byte_size(self.nbytes)} of memory to preload, and {byte_size(available)} is free; "
+                "read it lazily, or choose fewer fields"
+            )
+        with ThreadPoolExecutor(self.thread_count, "chunkstore-preload") as pool:
+            return self.loaded(0, self.length, True, pool.map)
+
+
+def _fails(read: Callable[[Indices], object], index: int) -> bool:
+    try:
+        read(np.array([index]))
+    except DamageError:
+        return True
+    return False
+
+
+def sample_names(indices: list[int]) -> str:
+    return f"sample{'s' * (len(indices) != 1)} {listing(indices, 8)}"

@@ -129,7 +129,8 @@ class Builder:
             return None
         if self._mode == "x":
             raise StoreError(
-                f'{self.name} already exists; use --overwrite (mode="w") to replace it or --append (mode="a") to add to it'
+                f"{self.name} already exists; "
+                'use --overwrite (mode="w") to replace it or --append (mode="a") to add to it'
             )
         if self._mode == "w":
             self.destination.check_replaceable()
@@ -148,6 +149,13 @@ class Builder:
                 return store.manifest if store.manifest and store.manifest.progress else None
         except StoreError:
             return None  # It was killed before its first commit.
+
+    def discard_interrupted(self) -> None:
+        with self._writing():
+            self.destination.remove_partial()
+
+    def keep_if_interrupted(self) -> None:
+        self._resources.removes_partial = False
 
     def start(self, fields: Mapping[str, Field], encoded: Mapping[str, Decoding], progress: Any = None) -> None:
         """Begin a new store, in place of any unfinished one."""
@@ -226,7 +234,7 @@ class Builder:
             columns = {**columns, **{name: self._renumbered(name, columns[name]) for name in self._class_maps}}
         with self._writing():
             for name, values in columns.items():
-                self._unflushed += self.fields[name].add(values, pictures and pictures.get(name) or None)
+                self._unflushed += self.fields[name].add(values, (pictures and pictures.get(name)) or None)
             self.length += count
             if self._unflushed >= FLUSH_BYTES:
                 self._flush(with_tail=False)
@@ -256,7 +264,7 @@ class Builder:
             assert self._resources.sink is not None
             self._resources.sink.commit(manifest)
             if progress and self.length:
-                self._resources.removes_partial = False
+                self.keep_if_interrupted()
 
     def finish(self, progress: Any = None) -> None:
         self.commit(progress, complete=True)

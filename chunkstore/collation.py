@@ -91,5 +91,5 @@ def _padded(name: str, arrays: list[Array], is_class_index: bool) -> tuple[Array
         dtype = np.dtype(np.int64)  # To hold -1.
     padded = np.full((len(arrays), *shapes.max(axis=0)), -1 if is_class_index else 0, dtype)
     for position, array in enumerate(arrays):
-        padded[(position, *map(slice, array.shape))] = array
+        padded[position][tuple(map(slice, array.shape))] = array
     return padded, shapes

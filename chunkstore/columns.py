@@ -160,7 +160,9 @@ class RaggedColumn(_RunColumn):
             starts = np.add.outer(starts, np.arange(part.start, part.stop) * math.prod(shape[outer + 1 :])).ravel()
         sizes = [part.stop - part.start for part in region[: axis + 1]]
         bands = self.data.runs(starts, starts + sizes[-1] * math.prod(shape[axis + 1 :]), check)
-        return np.ascontiguousarray(bands.reshape(*sizes, *shape[axis + 1 :])[(..., *region[axis + 1 :])])
+        return np.ascontiguousarray(
+            bands.reshape(*sizes, *shape[axis + 1 :])[(slice(None),) * len(sizes) + region[axis + 1 :]]
+        )
 
 
 @dataclass(frozen=True)
@@ -179,6 +181,11 @@ class TextColumn(_RunColumn):
 class EncodedColumn(_RunColumn):
     decoding: Decoding
 
+    def files(self, indices: Indices) -> list[Array]:
+        """Always checked, since a decoder may make a plausible picture of damaged bytes."""
+        flat, bounds = self._runs(*self._bounds(indices, True), True)
+        return [flat[start:stop] for start, stop in bounds]
+
     def read(self, indices: Indices, check: bool) -> Any:
         pictures = [picture[tuple(slice(0, size) for size in picture.shape)] for picture in self.unread(indices, check)]
         if varies(self.field):
@@ -192,11 +199,9 @@ class EncodedColumn(_RunColumn):
     def unread(self, indices: Indices, check: bool) -> Any:
         from chunkstore.images import Picture  # Only a store that has encoded images pays for the decoders.
 
-        flat, bounds = self._runs(*self._bounds(indices, True), True)
+        files = self.files(indices)
         try:
-            pictures = [
-                Picture.of_bytes(flat[start:stop].tobytes(), self.decoding, self.field.dtype) for start, stop in bounds
-            ]
+            pictures = [Picture.of_bytes(file.tobytes(), self.decoding, self.field.dtype) for file in files]
         except DataError as error:
             raise DamageError(str(error)) from None
         return [Unread(picture.shape, picture.region) for picture in pictures]

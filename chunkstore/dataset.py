@@ -232,7 +232,8 @@ class Dataset:
     def _title(self) -> str:
         part = "" if self._subset is None else f" of {self._stored_length:,}"
         transforms = f", {len(self._pipeline.transforms)} transforms" * bool(self._pipeline.transforms)
-        return f"{printable(self._origin.address.name)}: {len(self):,}{part} samples{', preloaded' * self._preloaded}{transforms}"
+        name = printable(self._origin.address.name)
+        return f"{name}: {len(self):,}{part} samples{', preloaded' * self._preloaded}{transforms}"
 
     def __repr__(self) -> str:
         described = (

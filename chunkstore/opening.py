@@ -112,7 +112,7 @@ def _foreign_table(store: Store, sources: Mapping[str, str]) -> Table:
         )
     columns: dict[str, Column] = {}
     for name, node in nodes.items():
-        assert node.shape is not None
+        assert node.shape is not None and node.dtype is not None
         field = Field("text") if node.is_text else Field(node.dtype, node.shape[1:])
         columns[name] = FixedColumn(with_defaults(name, field), store.foreign_reader(node))
     # Reading the data to identify it would cost an epoch, so its description stands in.
@@ -129,19 +129,22 @@ def _foreign_node(store: Store, source: str) -> Node:
     if node is None or (node.shape is None and not node.fault):
         arrays = [each for each in store.backend.tree() if each.shape]
         raise UsageError(f"{store.name} has no array {source!r}; it has:\n{_array_lines(arrays)}")
-    fault = node.fault
-    if not fault:
-        assert node.shape is not None and node.dtype is not None
-        size = math.prod(node.shape[1:]) * node.dtype.itemsize
-        if not node.shape or 0 in node.shape[1:]:
-            fault = f"its shape is {shape_text(node.shape)}, so it holds no samples"
-        elif not (len(node.shape) == 1 if node.is_text else is_numeric(node.dtype)):
-            fault = f"it holds {node.dtype}, and a field holds numbers or one text a sample"
-        elif size > MAX_SAMPLE_BYTES:
-            fault = f"one sample takes {byte_size(size)}, and the limit is {byte_size(MAX_SAMPLE_BYTES)}"
-    if fault:
+    if fault := why_unreadable(node):
         raise StoreError(f"{node.path} in {store.name} cannot be read: {fault}; choose other arrays with fields")
     return node
+
+
+def why_unreadable(node: Node) -> str | None:
+    """Why an array of another tool's store cannot be a field."""
+    if node.fault or node.shape is None or node.dtype is None:
+        return node.fault or "it is a group"
+    if not node.shape or 0 in node.shape[1:]:
+        return f"its shape is {shape_text(node.shape)}, so it holds no samples"
+    if not (len(node.shape) == 1 if node.is_text else is_numeric(node.dtype)):
+        return f"it holds {node.dtype}, and a field holds numbers or one text a sample"
+    if (size := math.prod(node.shape[1:]) * node.dtype.itemsize) > MAX_SAMPLE_BYTES:
+        return f"one sample takes {byte_size(size)}, and the limit is {byte_size(MAX_SAMPLE_BYTES)}"
+    return None
 
 
 def with_overrides(table: Table, roles: Mapping[str, str] | None, axes: Mapping[str, str] | None) -> Table:

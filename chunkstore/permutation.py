@@ -21,12 +21,13 @@ def derive_key(*parts: int | str) -> int:
 
 def random_bits(key: int, counters: Indices | NDArray[np.uint64]) -> NDArray[np.uint64]:
     """SplitMix64's output at each counter. Different counters never give the same bits."""
-    bits = counters.view(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    bits: NDArray[np.uint64] = counters.view(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
     bits += np.uint64(key)
     for shift, multiplier in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         bits ^= bits >> np.uint64(shift)
         bits *= np.uint64(multiplier)
-    return bits ^ (bits >> np.uint64(31))
+    bits ^= bits >> np.uint64(31)
+    return bits
 
 
 class Permutation:
@@ -55,4 +56,4 @@ class Permutation:
         for key in self._keys:
             left, right = right, left ^ (random_bits(key, right) >> np.uint64(64 - left_bits))
             left_bits, right_bits = right_bits, left_bits
-        return (left << np.uint64(right_bits)) | right
+        return np.asarray((left << np.uint64(right_bits)) | right)

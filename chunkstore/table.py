@@ -1,6 +1,6 @@
 """The columns of a store, read together."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -47,6 +47,9 @@ class Table:
     @property
     def thread_count(self) -> int:
         return max(system.core_count(), NETWORK_THREADS if self.is_remote and not self.in_memory else 1)
+
+    def of(self, names: Iterable[str]) -> "Table":
+        return replace(self, columns={name: self.columns[name] for name in names})
 
     def read(self, indices: Indices, check: bool = False) -> dict[str, Any]:
         return {

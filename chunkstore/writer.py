@@ -84,7 +84,7 @@ class Writer:
         self._add({name: [value] for name, value in sample.items()}, 1)
 
     def extend(self, batch: Mapping[str, Any] | Iterable[Mapping[str, Any]]) -> None:
-        """Add several samples: an array or list for each field, as `dataset[10:20]` gives; or an iterable of samples."""
+        """Add an iterable of samples, or a batch with an array or list for each field, as `dataset[10:20]` gives."""
         self._check_open()
         if not isinstance(batch, Mapping):
             for sample in batch:

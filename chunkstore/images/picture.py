@@ -127,14 +127,14 @@ class Picture:
         axes = self._decoder.axes or ""
         if self._turn:
             y, x = axes.index("Y"), axes.index("X")
-            pixels = np.flip(pixels, [y] * self._turn[0] + [x] * self._turn[1])
+            pixels = np.flip(pixels, (y,) * self._turn[0] + (x,) * self._turn[1])
             pixels = pixels.swapaxes(y, x) if self._turn[2] else pixels
         if self._mode:
-            pixels = _in_mode(pixels if axes.endswith("C") else pixels[..., None], self._mode)
+            pixels = in_mode(pixels if axes.endswith("C") else pixels[..., None], self._mode)
         return cast(pixels, self.dtype, round_floats=True)
 
 
-def _in_mode(pixels: Array, mode: str) -> Array:
+def in_mode(pixels: Array, mode: str) -> Array:
     if pixels.shape[-1] < 3:
         return pixels[..., 0] if mode == "L" else np.repeat(pixels[..., :1], 3, axis=-1)
     if mode == "RGB":

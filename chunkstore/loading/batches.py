@@ -88,7 +88,8 @@ class BatchMaker:
         return collate(columns, layout, indices, self._recipe.ragged), layout
 
     def _from_columns(self, columns: dict[str, Any], indices: Indices) -> tuple[dict[str, Any], Mapping[str, Layout]]:
-        pipeline, layout = self._recipe.pipeline, self._source.layout
+        pipeline = self._recipe.pipeline
+        layout: Mapping[str, Layout] = self._source.layout
         if pipeline.transforms:
             columns, layout = _transformed(pipeline, Sample(columns, layout), indices)
         return collate(columns, layout, indices, self._recipe.ragged), layout

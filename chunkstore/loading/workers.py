@@ -1,5 +1,6 @@
 """Threads that have one owner, and a stop that is safe to repeat."""
 
+import contextlib
 import os
 import queue
 import threading
@@ -17,7 +18,7 @@ _Jobs = queue.SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None]
 
 
 class Workers:
-    """Stops when it is dropped, and at exit. Unlike the standard pool, a stuck thread cannot keep Python from exiting."""
+    """Stops when dropped, and at exit. Unlike in the standard pool, a stuck thread cannot keep Python running."""
 
     def __init__(self, count: int, initialise: Callable[[int], object] | None) -> None:
         self._jobs: _Jobs = queue.SimpleQueue()
@@ -67,10 +68,8 @@ def _work(
         except BaseException as error:
             error.add_note(f"raised by worker_init_fn({number})")
             failures.append(error)
-        try:
+        with contextlib.suppress(threading.BrokenBarrierError):
             started.wait()  # So that a failure in any thread reaches the caller, however short the epoch.
-        except threading.BrokenBarrierError:
-            pass
     while (item := jobs.get()) is not None:
         _run(*item, stopping, failures)
         del item  # Or an idle thread would keep the last batch, and its store, alive.

@@ -70,13 +70,13 @@ class ArrayAppender:
         if self._crcs:
             self._crcs.flush(mapper, with_tail=with_tail)
 
-    def adopt(self, rows: int, crcs: list[int], tail_crc: int) -> None:
+    def adopt(self, rows: int, crcs: Array, tail_crc: int) -> None:
         """Account for chunks that other processes stored, which bring the array to `rows`."""
         self._grow(rows, crcs, tail_crc)
         self._full_rows = rows
         self._sink.adopt(self.record)
 
-    def _grow(self, rows: int, crcs: list[int], tail_crc: int) -> None:
+    def _grow(self, rows: int, crcs: Array | list[int], tail_crc: int) -> None:
         record, new_crcs = self.record, np.array(crcs, "<u4").tobytes()
         grid = replace(record.grid, shape=(rows, *record.grid.shape[1:]))
         self.record = replace(record, grid=grid, tail_crc=tail_crc, chained_crc=crc32(new_crcs, record.chained_crc))

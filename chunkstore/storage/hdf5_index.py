@@ -34,7 +34,7 @@ class ListedIndex(ChunkIndex):
         self._last: MemorySource | None = None
 
     def keep_last(self, stored: bytes) -> None:
-        """An append moves a part-filled compressed chunk and reuses its space, so hold on to the one that was opened."""
+        """An append moves a part-filled compressed chunk and reuses its space, so keep the one that was opened."""
         self._last = MemorySource(self._source.name, stored)
 
     def read_entries(self, ids: Indices) -> Indices:

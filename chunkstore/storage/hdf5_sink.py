@@ -55,7 +55,11 @@ class Hdf5Sink(Sink):
         elif record.compression != "none":
             import hdf5plugin
 
-            filters = hdf5plugin.Blosc(record.compression, codecs.LEVELS[record.compression], hdf5plugin.Blosc.SHUFFLE)
+            filters = hdf5plugin.Blosc(
+                "zstd" if record.compression == "zstd" else "lz4",
+                codecs.LEVELS[record.compression],
+                hdf5plugin.Blosc.SHUFFLE,
+            )
         with self._writing() as file:
             file.create_dataset(
                 record.path, grid.shape, grid.dtype, chunks=grid.chunks, maxshape=(None, *grid.shape[1:]), **filters

@@ -46,7 +46,7 @@ class MemoryReader(ArrayReader):
         return self._values.take(indices - self._first, axis=0)
 
     def region(self, index: int, region: Region, check: bool = False) -> Array:
-        return np.array(self._values[(index - self._first, *region)])
+        return np.array(self._values[index - self._first][region])
 
     def runs(self, starts: Indices, stops: Indices, check: bool = False) -> Array:
         bounds = zip((starts - self._first).tolist(), (stops - self._first).tolist(), strict=True)
@@ -172,6 +172,16 @@ class ChunkReader(ArrayReader):
             use(missing[position], chunk)
 
         self.decode(np.array(ids, np.int64)[missing], done=keep)
+
+    def check_chunks(self, ids: Indices) -> None:
+        """Read chunks afresh, and raise if any is damaged."""
+        if self._raw and not self._raw.index.pads_chunks:
+            rows = self.grid.chunks[0]
+            self.rows(
+                np.concatenate([np.arange(chunk * rows, min((chunk + 1) * rows, self.grid.shape[0])) for chunk in ids])
+            )
+        else:
+            self.decode(ids)
 
     def decode(
         self,

@@ -3,7 +3,7 @@
 import contextlib
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from chunkstore.storage.backend import Backend, Node
 from chunkstore.storage.cache import Cache
 from chunkstore.storage.manifest import ArrayRecord, Manifest
 from chunkstore.storage.reader import Checksums, ChunkCache, ChunkReader
+from chunkstore.storage.remote import RemotePlace, shown_address
 from chunkstore.storage.sources import LocalPlace, Place
 
 PARTIAL = ".partial"
@@ -26,9 +27,10 @@ PathLike = str | os.PathLike[str]
 class Address:
     """Enough to open a store again, in any process."""
 
-    name: str  # As the user gave it.
+    name: str  # As the user gave it, but without credentials.
     path: Path | None  # None for a store on a network.
-    storage_options: Mapping[str, Any] | None = None
+    url: str = field(default="", repr=False)
+    storage_options: Mapping[str, Any] | None = field(default=None, repr=False)
     cache_dir: Path | None = None
 
     @classmethod
@@ -39,9 +41,8 @@ class Address:
             raise UsageError(f"a store is named by a path, not by a {type(path).__name__}")
         name = os.fspath(path)
         if "://" in name:
-            return cls(
-                name, None, storage_options, None if cache_dir is None else Path(cache_dir).expanduser().absolute()
-            )
+            cache = None if cache_dir is None else Path(cache_dir).expanduser().absolute()
+            return cls(shown_address(name), None, name, storage_options, cache)
         if storage_options or cache_dir is not None:
             raise UsageError(f"storage_options and cache_dir are for stores on a network, and {name} is a local path")
         return cls(name, Path(name).expanduser().resolve())
@@ -56,6 +57,7 @@ class Store:
 
     def __init__(self, place: Place, backend: Backend) -> None:
         self.name, self.is_remote, self.backend = place.name, place.is_remote, backend
+        self.is_partial = place.name.rstrip("/\\").endswith(PARTIAL)
         text = backend.manifest_text
         self.manifest: Manifest | None = None if text is None else manifests.parse(text, self.name)
         self._cache: ChunkCache = Cache(
@@ -92,9 +94,7 @@ def open_store(address: Address, *, unfinished: bool = False) -> Iterator[Store]
     try:
         with _backend(place) as backend:
             store = Store(place, backend)
-            if not unfinished and (
-                place.name.rstrip("/").endswith(PARTIAL) or (store.manifest and not store.manifest.complete)
-            ):
+            if not unfinished and (store.is_partial or (store.manifest and not store.manifest.complete)):
                 raise StoreError(f"{store.name} is unfinished; run the command that began it again to finish it")
             yield store
     except OSError as error:
@@ -103,9 +103,7 @@ def open_store(address: Address, *, unfinished: bool = False) -> Iterator[Store]
 
 def _place(address: Address) -> Place:
     if address.path is None:
-        from chunkstore.storage.remote import RemotePlace
-
-        return RemotePlace(address.name, address.storage_options or {}, address.cache_dir)
+        return RemotePlace(address.url, address.storage_options or {}, address.cache_dir)
     try:
         if address.path.exists():
             return LocalPlace(address.path, address.name)

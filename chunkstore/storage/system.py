@@ -12,6 +12,7 @@ from typing import Any
 
 if sys.platform == "win32":
     import msvcrt
+    import time
 
     BINARY = os.O_BINARY
     _seeking = threading.Lock()
@@ -40,6 +41,10 @@ if sys.platform == "win32":
             except OSError:
                 return False
         return True
+
+    def lock(fd: int) -> None:
+        while not try_lock(fd):
+            time.sleep(0.001)
 
     def unlock(fd: int) -> None:
         with contextlib.suppress(OSError):
@@ -73,6 +78,9 @@ else:
         except OSError:
             pass  # Some cluster file systems have no locks, and must still be usable.
         return True
+
+    def lock(fd: int) -> None:
+        fcntl.flock(fd, fcntl.LOCK_EX)
 
     def unlock(fd: int) -> None:
         with contextlib.suppress(OSError):

@@ -1,6 +1,7 @@
 """Writing chunks into a Zarr store: whole shards first, then the arrays' shapes, then the manifest."""
 
 import contextlib
+import itertools
 import json
 import os
 import shutil
@@ -12,7 +13,9 @@ from typing import Any
 import numpy as np
 
 from chunkstore.errors import DamageError, StoreError
+from chunkstore.schema import Array
 from chunkstore.storage import codecs, system
+from chunkstore.storage.appender import cut
 from chunkstore.storage.backend import Sink
 from chunkstore.storage.grid import Grid, shard_shape
 from chunkstore.storage.manifest import ATTRIBUTE, ArrayRecord, Manifest, dump
@@ -20,6 +23,7 @@ from chunkstore.storage.shards import ABSENT, Sharding, pack_index, read_committ
 from chunkstore.storage.sources import LocalFile
 
 STAGED = ".staged"
+WRITE_BYTES = 8 * 1024 * 1024
 COPIED_SHARD_BYTES = 2 * 1024 * 1024  # A smaller shard is copied to be extended, which drops its dead bytes.
 
 
@@ -44,7 +48,7 @@ def _opened(path: Path, flags: int) -> Iterator[int]:
         os.close(fd)
 
 
-def _replace_file(path: Path, data: bytes) -> None:
+def replace_file(path: Path, data: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
         with _opened(_staged(path), os.O_WRONLY | os.O_CREAT | os.O_TRUNC) as fd:
@@ -102,6 +106,21 @@ class ShardWriter:
             self._target.unlink(missing_ok=True)
 
 
+def write_whole_shard(path: Path, record: ArrayRecord, sharding: Sharding, rows: Array) -> tuple[list[int], int]:
+    """Returns the CRCs of the full chunks, and of the rows after them."""
+    grid, crcs, shard = record.grid, list[int](), ShardWriter(path, sharding)
+    chunks = cut(rows, grid)
+    while some := list(itertools.islice(chunks, max(1, WRITE_BYTES // grid.chunk_bytes))):
+        shard.put(len(crcs), [_encode(record, chunk) for chunk in some])
+        crcs += map(codecs.crc32, some)
+    shard.commit()
+    return crcs[: grid.full_count], codecs.crc32(rows[len(rows) - len(rows) % grid.chunks[0] :].tobytes())
+
+
+def _encode(record: ArrayRecord, chunk: Array) -> Any:
+    return codecs.encode(chunk, record.grid.dtype.itemsize, record.compression, hdf5=False)
+
+
 class ZarrSink(Sink):
     def __init__(self, root: Path, committed: Manifest | None) -> None:
         self._root = root
@@ -121,7 +140,7 @@ class ZarrSink(Sink):
 
         files: dict[str, Any] = {}
         zarr.create_group(files, zarr_format=3)
-        _replace_file(folder / "zarr.json", files["zarr.json"].to_bytes())
+        replace_file(folder / "zarr.json", files["zarr.json"].to_bytes())
 
     def create(self, record: ArrayRecord) -> None:
         import zarr
@@ -132,9 +151,9 @@ class ZarrSink(Sink):
         if compression == "gzip":
             compressor = GzipCodec(level=codecs.LEVELS["gzip"])
         elif compression != "none":
-            options = {"cname": compression, "clevel": codecs.LEVELS[compression], "shuffle": "shuffle", "blocksize": 0}
-            compressor = BloscCodec.from_dict(
-                {"name": "blosc", "configuration": options | {"typesize": grid.dtype.itemsize}}
+            name: Any = compression
+            compressor = BloscCodec(
+                typesize=grid.dtype.itemsize, cname=name, clevel=codecs.LEVELS[name], shuffle="shuffle"
             )
         # zarr-python makes the document, and is kept from the disk because it never syncs.
         files: dict[str, Any] = {}
@@ -151,7 +170,7 @@ class ZarrSink(Sink):
         for parent in reversed(Path(record.path[1:]).parents):
             if not (self._root / parent / "zarr.json").exists():
                 self._create_group(self._root / parent)
-        _replace_file(self._root / record.path[1:] / "zarr.json", files["zarr.json"].to_bytes())
+        replace_file(self._root / record.path[1:] / "zarr.json", files["zarr.json"].to_bytes())
         self._grids[record.path] = grid
 
     def _set_shape(self, record: ArrayRecord) -> None:
@@ -160,7 +179,7 @@ class ZarrSink(Sink):
         if tuple(document["chunk_grid"]["configuration"]["chunk_shape"]) != shard_shape(record.grid):
             raise StoreError(f"{self._root} was rewritten by another tool; convert it to a new store to add to it")
         if tuple(document["shape"]) != record.grid.shape:
-            _replace_file(path, json.dumps(document | {"shape": record.grid.shape}, indent=2).encode())
+            replace_file(path, json.dumps(document | {"shape": record.grid.shape}, indent=2).encode())
 
     def _trim(self, record: ArrayRecord) -> None:
         """Remove what an unfinished append left."""
@@ -186,7 +205,7 @@ class ZarrSink(Sink):
         return next(iter(self._ends.get(path, [])), None)
 
     def encode(self, record: ArrayRecord, chunk: Any) -> Any:
-        return codecs.encode(chunk, record.grid.dtype.itemsize, record.compression, hdf5=False)
+        return _encode(record, chunk)
 
     def put(self, record: ArrayRecord, first: int, stored: Sequence[Any]) -> None:
         sharding, shards = sharding_of(record.grid), self._shards.setdefault(record.path, {})
@@ -203,6 +222,8 @@ class ZarrSink(Sink):
     def adopt(self, record: ArrayRecord) -> None:
         last = shard_path(self._root, record, (record.grid.count - 1) // sharding_of(record.grid).count)
         self._ends[record.path] = [last.stat().st_size]
+        for folder, _, _ in os.walk(self._root / record.path[1:]):
+            system.sync_folder(Path(folder))
 
     def commit(self, manifest: Manifest) -> None:
         self._committing = True
@@ -222,7 +243,7 @@ class ZarrSink(Sink):
         document = json.loads((self._root / "zarr.json").read_bytes())
         document.setdefault("attributes", {})[ATTRIBUTE] = dump(replace(manifest, addresses=self._ends))
         document.pop("consolidated_metadata", None)  # It would hold the old shapes.
-        _replace_file(self._root / "zarr.json", json.dumps(document, indent=2).encode())
+        replace_file(self._root / "zarr.json", json.dumps(document, indent=2).encode())
         self._committing = False
 
     def close(self) -> None:

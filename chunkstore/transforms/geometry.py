@@ -22,7 +22,8 @@ def _sizes(size: Size, most: int) -> tuple[int, ...]:
     sizes = tuple(size) if isinstance(size, Sequence | np.ndarray) else (size,)
     if not 1 <= len(sizes) <= most or not all(isinstance(each, Integral) and each > 0 for each in sizes):
         raise UsageError(
-            f"size must be a positive integer or (height, width){' or (depth, height, width)' * (most > 2)}, not {size!r}"
+            f"size must be a positive integer or (height, width){' or (depth, height, width)' * (most > 2)}, "
+            f"not {size!r}"
         )
     return tuple(map(int, sizes))
 

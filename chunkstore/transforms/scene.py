@@ -32,8 +32,10 @@ def pictures_of(sample: Sample) -> dict[str, str]:
             f'none of {listing(map(repr, sample), 12)} is an image; say which with open(..., roles={{NAME: "image"}})'
         )
     for name in others:
-        size = tuple(_extent(sample, image, pictures[image])[axis] for axis in "YX")
-        if size in itertools.pairwise(sample[name].shape[-len(sample.layout[name].shape or ()) :]):
+        extent = _extent(sample, image, pictures[image])
+        if (extent["Y"], extent["X"]) in itertools.pairwise(
+            sample[name].shape[-len(sample.layout[name].shape or ()) :]
+        ):
             raise DataError(
                 f"field {name!r} is the size of the image but has no role; "
                 f'pass open(..., roles={{"{name}": "mask"}}), or "image", or "other" to leave it alone'

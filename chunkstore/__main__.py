@@ -1,0 +1,3 @@
+from chunkstore.cli import main
+
+main()

@@ -1,0 +1,5 @@
+"""The command line. Other packages add commands through the entry point group `chunkstore.commands`."""
+
+from chunkstore.cli.app import main
+
+__all__ = ["main"]

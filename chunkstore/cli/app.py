@@ -1,0 +1,43 @@
+"""Gathering the commands, and turning errors into one message and an exit status."""
+
+import io
+import logging
+import sys
+from importlib.metadata import entry_points
+
+import typer
+
+from chunkstore.cli import commands
+from chunkstore.errors import ChunkstoreError, UsageError
+from chunkstore.printing import printable
+
+FAULT, WRONG_USAGE = 1, 2
+
+
+def _app() -> typer.Typer:
+    app = typer.Typer(
+        help="Convert image datasets to plain HDF5 or Zarr, bit for bit, and look at what is stored.",
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    for plugin in entry_points(group="chunkstore.commands"):
+        app.command(plugin.name)(plugin.load())
+    for command in (commands.inspect, commands.preview, commands.verify):
+        app.command()(command)
+    return app
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")  # A file's name may not exist in the terminal's encoding.
+    logging.getLogger("tifffile").addHandler(logging.NullHandler())  # Whatever matters is raised as an error of ours.
+    try:
+        _app()(prog_name="chunkstore")
+    except (ChunkstoreError, OSError, MemoryError) as error:
+        # Our own further lines are indented. Any other line break comes from a file's name or a label.
+        lines = (str(error) or "out of memory").split("\n  ")
+        print("error:", "\n  ".join(map(printable, lines)), file=sys.stderr)
+        sys.exit(WRONG_USAGE if isinstance(error, UsageError) else FAULT)

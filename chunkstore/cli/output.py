@@ -1,0 +1,36 @@
+"""Printing. Results go to standard output, and everything else to standard error."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+from chunkstore.printing import printable
+
+UNLIMITED_WIDTH = 10_000
+
+
+def console(stderr: bool = False) -> Console:
+    """Takes nothing that it prints for markup, and folds no line that goes to a file."""
+    made = Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
+    if not made.is_terminal:
+        made.width = UNLIMITED_WIDTH
+    return made
+
+
+def error_console() -> Console:
+    return console(stderr=True)
+
+
+def line(text: str) -> None:
+    print(printable(text))
+
+
+@contextlib.contextmanager
+def progress(name: str, total: int) -> Iterator[Callable[[int], None]]:
+    shown = error_console()
+    columns = TextColumn(name), BarColumn(), TaskProgressColumn(), TimeRemainingColumn()
+    with Progress(*columns, console=shown, transient=True, disable=not shown.is_terminal) as bar:
+        yield partial(bar.advance, bar.add_task(name, total=total))

@@ -1,0 +1,134 @@
+"""A store's description, laid out for people."""
+
+import json
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from rich.table import Table
+from rich.text import Text
+
+from chunkstore.cli import output
+from chunkstore.errors import byte_size, listing
+from chunkstore.printing import printable
+from chunkstore.schema import shape_text
+
+SHOWN_ITEMS = 20
+ATTRIBUTE_CHARACTERS = 100
+
+Description = Mapping[str, Any]
+
+
+def show(store: Description) -> None:
+    backend = {"hdf5": "HDF5", "zarr": "Zarr"}[store["backend"]]
+    samples = "" if store["length"] is None else f", {store['length']:,} samples"
+    output.line(f"{store['path']}: {backend}{samples}, {_size(store['stored_bytes'])} on disk")
+    if not store["complete"]:
+        planned = f" of {store['planned_length']:,}" if store.get("planned_length") else ""
+        output.line(
+            f"Unfinished: {store['length'] or 0:,}{planned} samples are written. Run the same command again to carry "
+            "on."
+        )
+    if "arrays" in store:
+        _show_tree(store)
+    else:
+        _show_fields(store)
+    _show_statistics(store.get("arrays", store["fields"]))
+
+
+def _size(count: int | None) -> str:
+    return "an unknown size" if count is None else byte_size(count)
+
+
+def _table(header: Iterable[str], rows: Iterable[Iterable[str]]) -> None:
+    table = Table(box=None, pad_edge=False)
+    for name in header:
+        table.add_column(name, overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(printable(cell)) for cell in row))
+    console = output.console()
+    console.print()
+    console.print(table, soft_wrap=False)
+
+
+def _shape(field: Description) -> str:
+    if not field["min_shape"]:
+        return shape_text(field["shape"])
+    bounds = zip(field["min_shape"], field["max_shape"], strict=True)
+    return shape_text([low if low == high else f"{low}..{high}" for low, high in bounds])
+
+
+def _show_fields(store: Description) -> None:
+    rows = [
+        (
+            name,
+            field["dtype"],
+            _shape(field),
+            " ".join(filter(None, [field["role"], field["axes"]])),
+            shape_text(field["chunks"]) if field["chunks"] else "none",
+            "encoded" if field["encoded"] else field["codec"],
+            _size(field["stored_bytes"]),
+        )
+        for name, field in store["fields"].items()
+    ]
+    _table(["field", "dtype", "shape", "role", "chunks", "codec", "on disk"], rows)
+    for name, field in store["fields"].items():
+        if field["classes"] is not None:
+            print()
+            numbered = listing((f"{index}={each}" for index, each in enumerate(field["classes"])), SHOWN_ITEMS)
+            output.line(f"{len(field['classes']):,} classes of {name}: {numbered}")
+    if skipped := store["skipped"]:
+        print()
+        output.line(f"Skipped {len(skipped):,}{' (--json lists them all)' * (len(skipped) > SHOWN_ITEMS)}:")
+        for each in skipped[:SHOWN_ITEMS]:
+            output.line(f"  {each['path']}: {each['reason']}")
+
+
+def _show_tree(store: Description) -> None:
+    print()
+    nodes = store["groups"] | store["arrays"] | {path: {} for path in store["broken_links"]}
+    for path in sorted(nodes, key=lambda path: path.rstrip("/").split("/")):
+        node, indent, name = nodes[path], "  " * path.rstrip("/").count("/"), path.rpartition("/")[2]
+        if path in store["broken_links"]:
+            output.line(f"{indent}{name}  ! {store['broken_links'][path]}")
+        else:
+            output.line(
+                f"{indent}{name or '/'}  {_array_line(node)}" if path in store["arrays"] else f"{indent}{name}/"
+            )
+        for advice in node.get("advice", ()):
+            output.line(f"{indent}  ! {advice}")
+        for key, value in node.get("attributes", {}).items():
+            text = json.dumps(value, ensure_ascii=False)
+            output.line(f"{indent}  @{key} = {text[:ATTRIBUTE_CHARACTERS]}{'...' * (len(text) > ATTRIBUTE_CHARACTERS)}")
+
+
+def _array_line(array: Description) -> str:
+    parts = [f"{array['dtype']} {shape_text(array['shape'])}"]
+    if array["shape"]:
+        parts += [f"{kind} {shape_text(array[kind])}" for kind in ("chunks", "shards") if array[kind]] or ["no chunks"]
+        parts += [array["codec"]] * (array["codec"] != "none") + [f"{_size(array['stored_bytes'])} on disk"]
+        if array["codec"] != "none" and array["compression_ratio"]:
+            parts.append(f"ratio {array['compression_ratio']}")
+    return ", ".join(parts)
+
+
+def _show_statistics(fields: Description) -> None:
+    found = {name: field["stats"] for name, field in fields.items() if "stats" in field}
+    rows = []
+    for name, stats in found.items():
+        channels = list(zip(stats["min"], stats["max"], stats["mean"], stats["std"], strict=True))
+        for number, values in enumerate(channels):
+            numbers = [
+                "" if value is None else f"{value:.6g}" if isinstance(value, float) else str(value) for value in values
+            ]
+            counts = [
+                ("" if stats[key] is None or number else str(stats[key]))
+                for key in ("bits_used", "nan_count", "inf_count")
+            ]
+            rows.append([f"{name}[{number}]" if len(channels) > 1 else name, *numbers, *counts])
+    if rows:
+        _table(["field", "min", "max", "mean", "std", "bits used", "NaN", "infinite"], rows)
+    for name, stats in found.items():
+        if stats["class_counts"] is not None:
+            print()
+            counted = (f"{key}: {count}" for key, count in stats["class_counts"].items())
+            output.line(f"Counts of {name}: {listing(counted, 5 * SHOWN_ITEMS)}")

@@ -1,0 +1,1 @@
+"""Looking at a store: its description, statistics, damage and pictures."""

@@ -1,0 +1,153 @@
+"""What a store holds, from its metadata alone, as plain JSON values."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from chunkstore.errors import byte_size
+from chunkstore.opening import ROOT_ARRAY_NAME, why_unreadable
+from chunkstore.schema import is_numeric
+from chunkstore.storage.backend import Node
+from chunkstore.storage.grid import MAX_CHUNK_BYTES
+from chunkstore.storage.manifest import VERSION, FieldRecord, Manifest
+from chunkstore.storage.store import Address, PathLike, Store, open_store
+
+MAX_ATTRIBUTE_ITEMS = 64
+WASTEFUL_CHUNK_BYTES = 64 * 1024  # Decoding less than this for one sample costs about what the call does.
+
+
+def describe(path: PathLike) -> dict[str, Any]:
+    address = Address.of(path)
+    if address.path is not None and not address.path.exists() and Path(str(address.partial().path)).exists():
+        address = address.partial()
+    with open_store(address, unfinished=True) as store:
+        described = _foreign(store) if store.manifest is None else _own(store, store.manifest)
+        return {"path": store.name, "backend": store.backend.kind, **described}
+
+
+def _total(sizes: list[int | None]) -> int | None:
+    return None if None in sizes else sum(size or 0 for size in sizes)
+
+
+def _own(store: Store, manifest: Manifest) -> dict[str, Any]:
+    store.readers([array for record in manifest.fields.values() for array in record.arrays])  # Finds missing arrays.
+    fields = {name: _own_field(store, record) for name, record in manifest.fields.items()}
+    progress = manifest.progress or {}
+    return {
+        "format_version": VERSION,
+        "length": manifest.length,
+        "complete": manifest.complete and not store.is_partial,
+        "planned_length": progress.get("total") if not manifest.complete or store.is_partial else None,
+        "compression": manifest.compression,
+        "digest": manifest.digest,
+        "stored_bytes": _total([field["stored_bytes"] for field in fields.values()]),
+        "fields": fields,
+        "skipped": [{"path": path, "reason": reason} for path, reason in manifest.skipped],
+    }
+
+
+def _own_field(store: Store, record: FieldRecord) -> dict[str, Any]:
+    field, data = record.field, record.arrays[0]
+    node = store.backend.node(data.path)
+    assert node is not None
+    return {
+        "dtype": str(field.dtype),
+        "shape": list(field.shape),
+        "min_shape": record.shape_range and list(record.shape_range[0]),
+        "max_shape": record.shape_range and list(record.shape_range[1]),
+        "role": field.role,
+        "axes": field.axes,
+        "classes": None if field.classes is None else list(field.classes),
+        "encoded": record.encoded is not None,
+        "path": record.path,
+        "chunks": node.chunks and list(node.chunks),
+        "shards": node.shards and list(node.shards),
+        "codec": data.compression,
+        "decoded_bytes": sum(array.grid.shape[0] * array.grid.row_bytes for array in record.arrays),
+        "stored_bytes": _total([store.backend.stored_bytes(array.path) for array in record.arrays]),
+    }
+
+
+def _foreign(store: Store) -> dict[str, Any]:
+    nodes = store.backend.tree()
+    arrays = {node.path: _array(store, node) for node in nodes if node.shape is not None}
+    with_samples = {path: array for path, array in arrays.items() if array["shape"]}
+    lengths = {array["shape"][0] for array in with_samples.values()}
+    opens = len(lengths) == 1 and not any(node.fault for node in nodes)
+    return {
+        "length": lengths.pop() if opens else None,
+        "complete": not store.is_partial,
+        "stored_bytes": _total([array["stored_bytes"] for array in arrays.values()]),
+        "fields": {
+            path.strip("/") or ROOT_ARRAY_NAME: {
+                "dtype": array["dtype"],
+                "shape": array["shape"][1:],
+                "classes": None,
+                "path": path,
+            }
+            for path, array in (with_samples.items() if opens else ())
+        },
+        "arrays": arrays,
+        "groups": {
+            node.path: {"attributes": plain(node.attributes)} for node in nodes if node.shape is None and not node.fault
+        },
+        "broken_links": {node.path: node.fault for node in nodes if node.shape is None and node.fault},
+    }
+
+
+def _array(store: Store, node: Node) -> dict[str, Any]:
+    assert node.shape is not None and node.dtype is not None
+    decoded, stored = math.prod(node.shape) * node.dtype.itemsize, store.backend.stored_bytes(node.path)
+    return {
+        "dtype": "text" if node.is_text else node.dtype.name if is_numeric(node.dtype) else str(node.dtype),
+        "shape": list(node.shape),
+        "chunks": node.chunks and list(node.chunks),
+        "shards": node.shards and list(node.shards),
+        "codec": node.codec,
+        "decoded_bytes": decoded,
+        "stored_bytes": stored,
+        "compression_ratio": round(decoded / stored, 2) if stored and not node.is_text else None,
+        "attributes": plain(node.attributes),
+        "readable": why_unreadable(node) is None,
+        "direct": not (node.slow_reason or node.fault),
+        "advice": _advice(node),
+    }
+
+
+def _advice(node: Node) -> list[str]:
+    if node.fault:
+        return [f"cannot be read: {node.fault}"]
+    if not node.shape or node.dtype is None or not is_numeric(node.dtype):
+        return []
+    advice = []
+    if node.slow_reason:
+        advice.append(
+            f"takes the slow path, since {node.slow_reason}; `chunkstore convert` rewrites it into a fast store"
+        )
+    if node.chunks and (rows := min(node.chunks[0], node.shape[0])) > 1:
+        band = rows * math.prod(node.shape[1:]) * node.dtype.itemsize
+        is_sliced = node.codec == "none" and node.chunks[1:] == node.shape[1:] and not node.slow_reason
+        if band > (WASTEFUL_CHUNK_BYTES if len(node.shape) > 1 else MAX_CHUNK_BYTES) and not is_sliced:
+            advice.append(
+                f"is badly chunked for shuffling: reading one sample decodes {rows:,} ({byte_size(band)}); "
+                'load it with shuffle="block", or rewrite it with `chunkstore convert`'
+            )
+    return advice
+
+
+def plain(value: Any) -> Any:
+    """An attribute or a statistic as strict JSON."""
+    if isinstance(value, np.ndarray) and value.size > MAX_ATTRIBUTE_ITEMS:
+        return f"{value.dtype} array of shape {value.shape}"
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    is_json = value is None or isinstance(value, str | int) or (isinstance(value, float) and math.isfinite(value))
+    return value if is_json else str(value)

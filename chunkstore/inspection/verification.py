@@ -1,0 +1,121 @@
+"""Checking every chunk of a store."""
+
+import bisect
+import itertools
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from chunkstore.errors import DamageError
+from chunkstore.jobs import in_order
+from chunkstore.schema import is_numeric
+from chunkstore.storage import system
+from chunkstore.storage.reader import ChunkReader
+from chunkstore.storage.store import Address, PathLike, open_store
+from chunkstore.table import NETWORK_THREADS
+
+JOB_BYTES = 8 * 1024 * 1024
+
+
+@dataclass(frozen=True)
+class Damage:
+    field: str
+    samples: range | None  # None where they cannot be told.
+    reason: str
+
+
+@dataclass(frozen=True)
+class _Target:
+    field: str
+    reader: ChunkReader
+    offsets: ChunkReader | None = None  # For the data of a ragged field.
+    is_offsets: bool = False
+
+
+class Verification:
+    def __init__(self, path: PathLike) -> None:
+        self._targets: list[_Target] = []
+        self._unreadable: list[Damage] = []
+        with open_store(Address.of(path)) as store:
+            self.has_checksums = store.manifest is not None
+            self._threads = max(system.core_count(), NETWORK_THREADS * store.is_remote)
+            for name, record in store.manifest.fields.items() if store.manifest else ():
+                try:
+                    data, *index = store.readers(record.arrays).values()
+                except DamageError as error:
+                    self._unreadable.append(
+                        Damage(name, range(store.manifest.length if store.manifest else 0), str(error))
+                    )
+                    continue
+                self._targets.append(_Target(name, data, index[0] if index else None))
+                self._targets += [_Target(name, reader, is_offsets=reader is index[0]) for reader in index]
+            for node in () if store.manifest else store.backend.tree():
+                if node.fault:
+                    self._unreadable.append(Damage(node.path, None, node.fault))
+                elif node.shape and all(node.shape) and node.dtype is not None and is_numeric(node.dtype):
+                    self._targets.append(_Target(node.path, store.foreign_reader(node)))
+        self.total_bytes = sum(target.reader.grid.count * target.reader.grid.chunk_bytes for target in self._targets)
+
+    def run(self, advance: Callable[[int], None]) -> list[Damage]:
+        found = list(self._unreadable)
+        with ThreadPoolExecutor(self._threads, "chunkstore-verify") as pool:
+            for checked, damages in in_order(pool, self._jobs(), 2 * self._threads):
+                found += damages
+                advance(checked)
+        return _merged(found)
+
+    def _jobs(self) -> Iterator[Callable[[], tuple[int, list[Damage]]]]:
+        for target in self._targets:
+            grid = target.reader.grid
+            step = max(1, JOB_BYTES // grid.chunk_bytes)
+            for start in range(0, grid.count, step):
+                yield partial(_check, target, range(start, min(start + step, grid.count)))
+
+
+def _check(target: _Target, chunks: range) -> tuple[int, list[Damage]]:
+    size = len(chunks) * target.reader.grid.chunk_bytes
+    try:
+        target.reader.check_chunks(np.array(chunks))
+    except DamageError as error:
+        if len(chunks) == 1:
+            return size, [Damage(target.field, _samples(target, chunks[0]), str(error))]
+        halves = chunks[: len(chunks) // 2], chunks[len(chunks) // 2 :]
+        return size, [damage for half in halves for damage in _check(target, half)[1]]
+    return size, []
+
+
+def _samples(target: _Target, chunk: int) -> range | None:
+    grid = target.reader.grid
+    start = grid.corner(chunk)[0]
+    stop = min(start + grid.chunks[0], grid.shape[0])
+    if target.is_offsets:  # Each offset ends one sample and begins the next.
+        return range(max(0, start - 1), min(stop, grid.shape[0] - 1))
+    if (offsets := target.offsets) is None:
+        return range(start, stop)
+
+    def offset(sample: int) -> int:
+        return int(offsets.rows(np.array([sample]), check=True)[0])
+
+    try:
+        samples = range(offsets.grid.shape[0])
+        return range(bisect.bisect_right(samples, start, key=offset) - 1, bisect.bisect_left(samples, stop, key=offset))
+    except DamageError:
+        return None
+
+
+def _merged(damages: list[Damage]) -> list[Damage]:
+    """One entry for each run of damaged samples in a field."""
+    merged: list[Damage] = []
+    for _, group in itertools.groupby(damages, key=lambda damage: damage.field):
+        runs: list[Damage] = []
+        for damage in sorted(group, key=lambda damage: damage.samples.start if damage.samples else -1):
+            last = runs[-1].samples if runs else None
+            if last and damage.samples and damage.samples.start <= last.stop:
+                runs[-1] = replace(runs[-1], samples=range(last.start, max(last.stop, damage.samples.stop)))
+            elif damage.samples or not runs:
+                runs.append(damage)
+        merged += runs
+    return merged

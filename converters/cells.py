@@ -1,0 +1,116 @@
+"""Working out what a column of table cells holds."""
+
+import json
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from chunkstore.errors import DataError
+from converters.documents import check_nesting
+
+
+class Cell(str):
+    """Text from a table, which may turn out to be a number."""
+
+    __slots__ = ()
+
+
+class CommaSeparatedCell(Cell):
+    """Here a comma within a number was quoted, and could as well separate the items of a list."""
+
+    __slots__ = ()
+
+
+_MISSING = frozenset({"na", "n/a", "#n/a", "nan", "null", "none", "-", "\u2013", "\u2014"})
+_BOOLEANS = {"true": True, "false": False}
+_GROUPERS = "'\u2019\u00a0\u202f"  # Apostrophes and unbreakable spaces. A plain space may as well separate a list.
+_SIGN = "[-+−]?"
+
+
+def _number(point: str, group: str) -> re.Pattern[str]:
+    """Leading zeros make an identifier, not a number."""
+    whole = rf"(?:0|[1-9]\d*|[1-9]\d{{0,2}}(?:{group}\d{{3}})+)"
+    return re.compile(rf"{_SIGN}(?:(?:{whole}(?:{point}\d*)?|{point}\d+)(?:e[-+]?\d{{1,3}})?|inf)", re.I | re.A)
+
+
+_WITH_POINT = _number(r"\.", f"[,{_GROUPERS}]")
+_WITH_COMMA = _number(",", f"[.{_GROUPERS}]")
+_PLAIN_DIGITS = {
+    point: str.maketrans(f"{point}−", ".-", _GROUPERS + other) for point, other in ((".", ","), (",", "."))
+}
+
+
+def parse_cells(
+    name: str, values: Sequence[Any], wanted: np.dtype[Any] | str | None, has_decimal_commas: bool
+) -> list[Any]:
+    """The values with their cells as booleans, numbers or JSON if every cell is one, and otherwise as text."""
+    cells = {value for value in values if isinstance(value, Cell)}
+    parsed = {} if str(wanted) == "text" else _parsed(name, cells, wanted, has_decimal_commas)
+    return [parsed.get(value, str(value)) if isinstance(value, Cell) else value for value in values]
+
+
+def shows_decimal_commas(values: Sequence[Any]) -> bool:
+    cells = {value for value in values if type(value) is Cell and value.lower() not in _MISSING}
+    return all(map(_WITH_COMMA.fullmatch, cells)) and not all(map(_WITH_POINT.fullmatch, cells))
+
+
+def _parsed(
+    name: str, cells: set[Cell], wanted: np.dtype[Any] | str | None, has_decimal_commas: bool
+) -> dict[str, Any]:
+    missing: dict[str, Any] = {cell: None for cell in cells if cell.lower() in _MISSING}
+    cells = cells - missing.keys()
+    if not cells:
+        return {}
+    if all(cell.lower() in _BOOLEANS for cell in cells):
+        return missing | {cell: _BOOLEANS[cell.lower()] for cell in cells}
+    if all(cell[0] in "[{" for cell in cells):
+        try:
+            parsed: dict[str, Any] = {cell: json.loads(cell) for cell in cells}
+        except (ValueError, RecursionError):
+            return {}
+        check_nesting([list(parsed.values())], f"column {name!r}")
+        return missing | parsed
+    if any(len(cell) > 400 for cell in cells):  # Beyond every float.
+        return {}
+    point = _decimal_mark(name, cells, wanted, has_decimal_commas)
+    return {} if point is None else missing | {cell: _to_number(cell, point) for cell in cells}
+
+
+def _decimal_mark(
+    name: str, cells: set[Cell], wanted: np.dtype[Any] | str | None, has_decimal_commas: bool
+) -> str | None:
+    """None if the cells are not all numbers."""
+    fits = [mark for mark, pattern in ((".", _WITH_POINT), (",", _WITH_COMMA)) if all(map(pattern.fullmatch, cells))]
+    if not fits:
+        marks = {
+            "." if _WITH_POINT.fullmatch(cell) else "," if _WITH_COMMA.fullmatch(cell) else None: cell
+            for cell in sorted(cells)
+        }
+        if None in marks:
+            return None
+        raise DataError(
+            f"column {name!r} has both {marks['.']!r} and {marks[',']!r}; use one decimal mark, "
+            f"or pass --dtype '{name}=text'"
+        )
+    doubtful = [cell for cell in cells if "," in cell or ("." in cell and has_decimal_commas)]
+    quoted = any(isinstance(cell, CommaSeparatedCell) for cell in doubtful)
+    if not doubtful or fits == ["."] or (fits == [","] and not quoted):
+        return fits[0]
+    mark = "," if "," in doubtful[0] else "."
+    if mark == "," and has_decimal_commas and not quoted:
+        return ","
+    if isinstance(wanted, np.dtype) and (wanted.kind == "f" or len(fits) == 2):
+        return mark if wanted.kind == "f" else ",.".replace(mark, "")
+    thousands = f", --dtype '{name}=int64' if it separates thousands" * (len(fits) == 2)
+    raise DataError(
+        f"column {name!r} has {min(doubtful)!r}, which is ambiguous; "
+        f"pass --dtype '{name}=float64' if the {mark!r} is a "
+        f"decimal mark{thousands}, or --dtype '{name}=text' to keep it as it is"
+    )
+
+
+def _to_number(cell: str, point: str) -> int | float:
+    text = cell.translate(_PLAIN_DIGITS[point])
+    return int(text) if text.lstrip("+-").isdecimal() else float(text)

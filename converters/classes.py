@@ -1,0 +1,80 @@
+"""The names of a class index, and where they come from."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from chunkstore.errors import DataError, listing
+from chunkstore.storage.destination import SUFFIXES
+from chunkstore.storage.store import Address, PathLike, open_store
+from converters.documents import read_json, read_text
+from converters.folders import suffix_of
+
+CLASS_KEYS = ("label", "class", "category")
+
+
+@dataclass(frozen=True)
+class Classes:
+    names: tuple[str, ...]
+    indices: dict[str, int]  # By what a label or folder may say.
+    by_position: bool = True  # Whether a label that is a number is an index already.
+
+    @classmethod
+    def of(cls, names: Iterable[str]) -> "Classes":
+        ordered = tuple(names)
+        return cls(ordered, {name: index for index, name in enumerate(ordered)})
+
+    @classmethod
+    def by_key(cls, pairs: Sequence[tuple[str, str]]) -> "Classes":
+        named = cls.of(name for _, name in pairs)
+        return cls(named.names, named.indices | {key: index for index, (key, _) in enumerate(pairs)}, by_position=False)
+
+    def index(self, value: str | int, field: str) -> int:
+        if type(value) is int and self.by_position and str(value) not in self.indices:
+            if 0 <= value < len(self.names):
+                return value
+        elif str(value) in self.indices:
+            return self.indices[str(value)]
+        raise DataError(
+            f"{field!r} has the class {value!r}, which is not among the {len(self.names)} given ({listing(self.names)})"
+        )
+
+
+def read_classes(source: PathLike | Sequence[str], encoding: str | None) -> dict[str | None, Classes]:
+    """By field for a store; otherwise one list, under None."""
+    if not isinstance(source, str | os.PathLike):
+        return {None: _listed(list(source), "classes")}
+    path = Path(source).expanduser()
+    if "://" in str(source) or path.is_dir() or suffix_of(path.name) in SUFFIXES:
+        with open_store(Address.of(source)) as store:
+            records = store.manifest.fields if store.manifest else {}
+        found: dict[str | None, Classes] = {
+            name: Classes.of(r.field.classes) for name, r in records.items() if r.field.classes
+        }
+        if not found:
+            raise DataError(f"--classes {source} has no field with classes")
+        return found
+    if suffix_of(path.name) != ".json":
+        return {None: _listed([line.strip() for line in read_text(path, encoding).splitlines() if line.strip()], path)}
+    document = read_json(path, encoding)
+    if isinstance(document, dict) and document and all(isinstance(name, str) for name in document.values()):
+        return {None: Classes.by_key(sorted(document.items()))}
+    # torchvision's class_to_idx.
+    if isinstance(document, dict) and set(map(repr, document.values())) == set(map(repr, range(len(document)))):
+        document = sorted(document, key=document.__getitem__)
+    return {None: _listed(document, path)}
+
+
+def _listed(names: object, source: object) -> Classes:
+    if (
+        not isinstance(names, list)
+        or not names
+        or not all(isinstance(name, str) or type(name) is int for name in names)
+    ):
+        raise DataError(f"{source} must hold class names: one a line, a JSON list, or a JSON map from folder to name")
+    name, count = Counter(map(str, names)).most_common(1)[0]
+    if count > 1:
+        raise DataError(f"{source} lists the class {name!r} twice")
+    return Classes.of(map(str, names))

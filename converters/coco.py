@@ -1,0 +1,89 @@
+"""COCO annotation files."""
+
+from pathlib import Path
+from typing import Any
+
+from chunkstore.errors import DataError, listing
+from converters.documents import check_nesting
+from converters.listing import Listing, Record
+from converters.matching import Matcher
+from converters.records import Named, match_images
+from converters.report import Report
+
+_SECTIONS = ("images", "annotations", "categories")
+
+
+def is_coco(document: Any) -> bool:
+    if not isinstance(document, dict) or not isinstance(images := document.get("images"), list):
+        return False
+    has_ids = bool(images) and isinstance(images[0], dict) and {"id", "file_name"} <= images[0].keys()
+    return has_ids and ("annotations" in document or "categories" in document)
+
+
+def add_coco(document: Any, path: Path, matcher: Matcher, into: Listing, report: Report) -> None:
+    images, annotations, categories = (_section(document, name, path) for name in _SECTIONS)
+    known = into.categories = into.categories or {}
+    for number, category in enumerate(categories, start=1):
+        key, name = category.get("id"), category.get("name")
+        if type(key) is not int or not isinstance(name, str):
+            raise DataError(f"{path}, category {number}, needs an integer id and a name")
+        if known.setdefault(key, name) != name:
+            raise DataError(f"{path}: category id {key} is both {known[key]!r} and {name!r}")
+    objects: dict[Any, list[Record]] = {}
+    for number, image in enumerate(images, start=1):
+        if not isinstance(key := image.get("id"), int | str):
+            raise DataError(f"{path}, image {number}, has no id")
+        if key in objects:
+            raise DataError(f"{path}: image id {key!r} is repeated, so its annotations could belong to either image")
+        objects[key] = []
+    for number, annotation in enumerate(annotations, start=1):
+        where = f"{path}, annotation {annotation.get('id', f'number {number}')}"
+        if not isinstance(key := annotation.pop("image_id", None), int | str) or key not in objects:
+            into.reject(f"image id {key}", f"its image id, {key!r}, is not among the images", where)
+        else:
+            objects[key].append(_object(annotation, known, where))
+    named = [
+        Named(image.pop("file_name", None), {"image_id": image.pop("id"), **image}, f"image {number}")
+        for number, image in enumerate(images, start=1)
+    ]
+    seen = set()
+    for file, each in match_images(named, path, matcher, into, report):
+        if file in seen:
+            raise DataError(f"{path}, {each.where}: {each.name!r} is listed twice, under different ids")
+        seen.add(file)
+        into.add(file, each.record, objects[each.record["image_id"]])
+    others = [repr(key) for key in document if key not in _SECTIONS]
+    others += [
+        f"the categories' {key!r}"
+        for key in dict.fromkeys(k for c in categories for k in c)
+        if key not in ("id", "name")
+    ]
+    if others:
+        report.note(f"{path}: {listing(others)} describe no one image, and are left out")
+
+
+def _section(document: Any, name: str, path: Path) -> list[Record]:
+    records = document.get(name) or []
+    if not isinstance(records, list) or not all(isinstance(record, dict) for record in records):
+        raise DataError(f"{path}: {name!r} must be a list of records")
+    check_nesting(records, path)
+    return records
+
+
+def _object(annotation: Record, categories: dict[int, str], where: str) -> Record:
+    record: Record = {}
+    if (box := annotation.pop("bbox", None)) not in (None, []):
+        if not isinstance(box, list) or len(box) != 4 or not all(type(value) in (int, float) for value in box):
+            raise DataError(f"{where}: its bbox is {box!r:.60}, and not x, y, width, height")
+        record["boxes"] = box
+    if "category_id" in annotation:
+        if type(key := annotation["category_id"]) is not int or key not in categories:
+            raise DataError(f"{where}: its category id, {key!r}, is not among the categories")
+        record["labels"] = str(key)
+    if "id" in annotation:
+        record["annotation_id"] = annotation.pop("id")
+    if clash := record.keys() & annotation.keys():
+        raise DataError(
+            f"{where}: its key {min(clash)!r} is also the name of a field made from COCO's own; rename it in the file"
+        )
+    return record | annotation

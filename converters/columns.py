@@ -1,0 +1,149 @@
+"""The type of a column of labels, taken from all of its values. `None` is a missing value."""
+
+import itertools
+import json
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from chunkstore.casting import as_numbers, cast
+from chunkstore.errors import DataError
+from chunkstore.schema import MAX_DIMENSIONS, Array, Field, Shape, varies
+from converters.classes import Classes
+
+
+@dataclass(frozen=True)
+class Column:
+    """`values` is one array where the shape is fixed, and otherwise a list."""
+
+    field: Field
+    values: Any
+
+    def take(self, rows: Sequence[int]) -> Any:
+        return self.values[list(rows)] if isinstance(self.values, np.ndarray) else [self.values[row] for row in rows]
+
+
+def as_json(values: Sequence[Any]) -> Column:
+    return Column(Field("json"), list(values))
+
+
+def as_text(values: Sequence[Any]) -> Column:
+    return Column(Field("text"), [v if isinstance(v, str) else "" if v is None else json.dumps(v) for v in values])
+
+
+def typed(values: Sequence[Any]) -> Column:
+    kinds = set(map(type, values)) - {type(None)}
+    if kinds == {str}:
+        return as_text(values)
+    return (as_array(values) if kinds and not kinds & {str, dict} else None) or as_json(values)
+
+
+def _flattened(value: Any) -> tuple[Shape, list[Any]] | None:
+    """A nested list's shape and leaves, or None if it is not rectangular."""
+    shape, leaves = [], [value]
+    while leaves and isinstance(leaves[0], list):
+        size = len(leaves[0])
+        if not all(isinstance(each, list) and len(each) == size for each in leaves):
+            return None
+        shape.append(size)
+        leaves = list(itertools.chain.from_iterable(leaves))
+    return tuple(shape), leaves
+
+
+def _common_shape(shapes: set[Shape]) -> tuple[int | None, ...] | None:
+    full = shapes - {(0,)} or shapes  # A bare [] says nothing of inner sizes.
+    if len({len(shape) for shape in full}) > 1 or ((0,) in shapes and () in full):
+        return None
+    common = [sizes[0] if len(set(sizes)) == 1 and sizes[0] else None for sizes in zip(*full, strict=True)]
+    if (0,) in shapes:
+        common[0] = None
+    return tuple(common) if len(common) < MAX_DIMENSIONS else None
+
+
+def as_array(values: Sequence[Any], classes: Classes | None = None, name: str = "") -> Column | None:
+    """Numbers, or rectangular lists of them; with `classes`, the indices of such labels. None for anything else."""
+    shapes: list[Shape | None] = []
+    leaves: list[Any] = []
+    for value in values:
+        if isinstance(value, list):
+            if (flat := _flattened(value)) is None:
+                return None
+            shapes.append(flat[0])
+            leaves += flat[1]
+        elif value is None:
+            shapes.append(None)
+        else:
+            shapes.append(())
+            leaves.append(value)
+    shape = _common_shape({each for each in shapes if each is not None})
+    numbers = _numbers(leaves) if classes is None else _indices(leaves, classes, name)
+    if shape is None or numbers is None:
+        return None
+    field = Field(numbers.dtype, shape, classes=classes.names if classes else None)
+    if not varies(field):
+        rows = blank(field, len(values))
+        rows[[each is not None for each in shapes]] = numbers.reshape(-1, *(size or 0 for size in shape))
+        return Column(field, rows)
+    empty = tuple(size or 0 for size in shape)
+    sized = [empty if each is None or len(each) != len(shape) else each for each in shapes]
+    bounds = itertools.pairwise([0, *itertools.accumulate(map(math.prod, sized))])
+    return Column(field, [numbers[start:stop].reshape(each) for (start, stop), each in zip(bounds, sized, strict=True)])
+
+
+def _numbers(leaves: list[Any]) -> Array | None:
+    kinds = set(map(type, leaves))
+    try:
+        if kinds in ({bool}, {int}):
+            return np.array(leaves, bool if kinds == {bool} else np.int64)
+        return as_numbers(leaves) if kinds in ({float}, {int, float}) else None
+    except (OverflowError, DataError):
+        return None  # JSON keeps it exactly.
+
+
+def _indices(leaves: list[Any], classes: Classes, name: str) -> Array | None:
+    if not set(map(type, leaves)) <= {str, int, bool, float}:
+        return None
+    return np.array([classes.index(leaf, name) for leaf in leaves], np.int64)
+
+
+def class_values(values: Sequence[Any]) -> set[Any] | None:
+    """The labels in a column of labels or lists of them. None if it holds anything else."""
+    leaves = [leaf for value in values if value is not None for leaf in (value if isinstance(value, list) else [value])]
+    return set(leaves) if all(isinstance(leaf, str | int | float) for leaf in leaves) else None
+
+
+def blank(field: Field, count: int) -> Any:
+    """Missing values: NaN in floats, -1 in class indices, and otherwise zero or empty."""
+    if isinstance(field.dtype, str):
+        return ["" if field.dtype == "text" else None] * count
+    fill = -1 if field.classes is not None else np.nan if field.dtype.kind == "f" else 0
+    rows = cast(np.array(fill), field.dtype) * np.ones((count, *(size or 0 for size in field.shape)), field.dtype)
+    return list(rows) if varies(field) else rows
+
+
+def converted(column: Column, dtype: np.dtype[Any], present: Array | None = None) -> Column:
+    """Floats may be rounded to narrower floats. No other value may change."""
+    field, values = (
+        replace(column.field, dtype=dtype, classes=column.field.classes if dtype.kind in "iu" else None),
+        column.values,
+    )
+    if not isinstance(values, np.ndarray):
+        return Column(field, [cast(value, dtype, round_floats=True) for value in values])
+    if present is None or present.all():
+        return Column(field, cast(values, dtype, round_floats=True))
+    rows = blank(field, len(values))
+    rows[present] = cast(values[present], dtype, round_floats=True)
+    return Column(field, rows)
+
+
+def grouped(column: Column, raw: Sequence[Any], counts: Sequence[int]) -> Column:
+    """From a column of objects to one of samples, each with its count of objects."""
+    bounds = list(itertools.pairwise([0, *itertools.accumulate(counts)]))
+    if not isinstance(column.values, np.ndarray):
+        values = column.values if str(column.field.dtype) == "json" else raw
+        return as_json([list(values[start:stop]) for start, stop in bounds])
+    field = replace(column.field, shape=(None, *column.field.shape))
+    return Column(field, [column.values[start:stop] for start, stop in bounds])

@@ -1,0 +1,107 @@
+"""Reading label files as text and JSON."""
+
+import json
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from chunkstore.errors import DataError
+from chunkstore.schema import MAX_NESTING
+from converters.folders import suffix_of
+
+JSON_LINES_SUFFIXES = (".jsonl", ".ndjson")
+
+
+class _RepeatedKeyError(Exception):
+    pass
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """JSON parsers keep the last of two equal keys, which would lose a label."""
+    values = dict(pairs)
+    if len(values) < len(pairs):
+        raise _RepeatedKeyError(Counter(key for key, _ in pairs).most_common(1)[0][0])
+    return values
+
+
+def _bytes(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise DataError(f"{path} cannot be read: {error.strerror}") from None
+
+
+def _not_in(path: Path, encoding: str | None) -> DataError:
+    return DataError(
+        f"{path} is not {encoding or 'UTF-8'} text; name its encoding, as in --encoding cp1252 or --encoding utf-16"
+    )
+
+
+def read_text(path: Path, encoding: str | None) -> str:
+    try:
+        text = _bytes(path).decode(encoding or "utf-8-sig").removeprefix("\ufeff")
+    except UnicodeError:
+        raise _not_in(path, encoding) from None
+    if "\0" in text:
+        raise _not_in(path, encoding)
+    return text
+
+
+def read_json(path: Path, encoding: str | None) -> Any:
+    """JSON Lines, whatever the file is called, give a list."""
+    if suffix_of(path.name) in JSON_LINES_SUFFIXES:
+        return _parse_lines(read_text(path, encoding), path)
+    try:
+        return _parse(read_text(path, encoding) if encoding else _bytes(path), str(path))
+    except UnicodeError:
+        raise _not_in(path, encoding) from None
+    except json.JSONDecodeError as error:
+        if error.msg == "Extra data" and "\n" not in error.doc[: error.pos].strip():
+            return _parse_lines(error.doc, path)
+        raise DataError(
+            f"{path} is not valid JSON: {error.msg}, at line {error.lineno}, column {error.colno}"
+        ) from None
+
+
+def _parse_lines(text: str, path: Path) -> list[Any]:
+    values = []
+    # Not `splitlines`, which also breaks at characters that a JSON string may hold.
+    for number, line in enumerate(text.replace("\r\n", "\n").replace("\r", "\n").split("\n"), start=1):
+        try:
+            if line.strip():
+                values.append(_parse(line, f"{path}, line {number},"))
+        except json.JSONDecodeError as error:
+            raise DataError(
+                f"{path} is not valid JSON Lines: {error.msg}, at line {number}, column {error.colno}"
+            ) from None
+    return values
+
+
+def _parse(text: str | bytes, where: str) -> Any:
+    try:
+        return json.loads(text, object_pairs_hook=_object)
+    except _RepeatedKeyError as error:
+        raise DataError(
+            f"{where} has the key {error.args[0]!r} twice in one object; "
+            "for several labels an image, write a list of records and pass --group-rows"
+        ) from None
+    except RecursionError:
+        raise DataError(f"{where} is nested more than {MAX_NESTING} deep, which is the limit") from None
+    except (json.JSONDecodeError, UnicodeError):
+        raise
+    except ValueError:
+        raise DataError(f"{where} holds an integer of thousands of digits") from None
+
+
+def check_nesting(labels: list[Any], where: object) -> None:
+    """`labels` are records, whose values may be nested up to the limit."""
+    level = labels
+    for _ in range(MAX_NESTING + 1):
+        level = [
+            item
+            for each in level
+            for item in (each.values() if isinstance(each, dict) else each)
+            if isinstance(item, dict | list)
+        ]
+    if level:
+        raise DataError(f"{where} has labels nested more than {MAX_NESTING} deep, which is the limit")

@@ -1,0 +1,201 @@
+"""From records to typed columns, one for each key."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from chunkstore.errors import DataError, UsageError, listing
+from chunkstore.schema import Field, default_role
+from converters import columns
+from converters.cells import Cell, parse_cells, shows_decimal_commas
+from converters.classes import CLASS_KEYS, Classes, read_classes
+from converters.columns import Column
+from converters.listing import Listing, Record
+from converters.naming import Naming
+from converters.options import Options
+from converters.report import Report, counted
+
+SCATTERED_KEYS = 64  # An object whose keys number more than this, and seldom recur, is a lookup table.
+
+# COCO's per-object fields, for when no object shows their type.
+_COCO_FIELDS = {
+    "boxes": Field("float64", (4,)),
+    "labels": Field("int64"),
+    "category_id": Field("int64"),
+    "area": Field("float64"),
+    "iscrowd": Field("int64"),
+    "annotation_id": Field("int64"),
+    "segmentation": Field("json"),
+}
+_COCO_DTYPES = {name: _COCO_FIELDS[name].dtype for name in ("boxes", "area", "segmentation")}
+
+
+class _Raw(NamedTuple):
+    name: str
+    key: str  # The name before --rename.
+    values: list[Any]
+    wanted: np.dtype[Any] | str | None
+
+
+class LabelColumns:
+    def __init__(self, options: Options, naming: Naming, stored: Mapping[str, Field], report: Report) -> None:
+        """`stored` has the fields of the store that is being appended to."""
+        self._naming, self._stored, self._report = naming, stored, report
+        self._given = {} if options.classes is None else read_classes(options.classes, options.encoding)
+        self._given_was_used = False
+        self._has_decimal_commas = False
+        self.columns: dict[str, Column] = {}
+
+    def add_listing(self, samples: Listing) -> None:
+        is_coco = samples.categories is not None
+        objects = [each for group in samples.objects for each in group]
+        of_samples = list(self._flatten(samples.records, "", "", {}))
+        of_objects = list(self._flatten(objects, "", "", _COCO_DTYPES if is_coco else {}))
+        if is_coco and not objects:
+            names = {key: self._naming.final(key) for key in _COCO_FIELDS}
+            of_objects = [_Raw(name, key, [], self._naming.dtype(name, key)) for key, name in names.items() if name]
+        candidates = [raw.name for raw in of_samples + of_objects if self._may_be_class(raw, is_coco)]
+        for raw in of_samples:
+            self._add(raw, self._column(raw, self._given_classes(raw.name, candidates)), None)
+        for raw in of_objects:
+            classes = self._given_classes(raw.name, candidates)
+            if samples.categories is not None and raw.key == "labels":
+                classes = _coco_classes(samples.categories, classes, raw)
+            if raw.values:
+                column = self._column(raw, classes)
+            else:
+                field = replace(_COCO_FIELDS[raw.key], classes=classes.names if classes else None)
+                column = self._cast(raw, Column(field, columns.blank(field, 0)))
+            self._add(raw, column, [len(group) for group in samples.objects])
+        if self._given and not self._given_was_used:
+            raise UsageError("--classes finds no field of classes; name one with --categorical")
+
+    def _flatten(
+        self, records: Sequence[Any], prefix: str, key_prefix: str, dtypes: Mapping[str, Any]
+    ) -> Iterator[_Raw]:
+        names = {key: self._naming.final(key_prefix + key) for key in dict.fromkeys(k for r in records if r for k in r)}
+        kept = {key: name for key, name in names.items() if name is not None}
+        self._naming.check_count(len(kept))
+        by_key = {key: [record.get(key) if record else None for record in records] for key in kept}
+        with_cells = {key for key, values in by_key.items() if any(isinstance(value, Cell) for value in values)}
+        self._has_decimal_commas |= any(shows_decimal_commas(by_key[key]) for key in with_cells)
+        for key, renamed in kept.items():
+            name = prefix + key if renamed == key_prefix + key else renamed
+            wanted = self._naming.dtype(name, key_prefix + key)
+            if wanted is None:
+                stored = self._stored.get(name)
+                wanted = (
+                    stored.dtype if stored and isinstance(stored.dtype, str) and key not in dtypes else dtypes.get(key)
+                )
+            values = by_key.pop(key)
+            if key in with_cells:
+                values = parse_cells(name, values, wanted, self._has_decimal_commas)
+            if wanted is None and _is_record(values):
+                yield from self._flatten(values, f"{name}.", f"{key_prefix}{key}.", {})
+            else:
+                yield _Raw(self._naming.claim(name), key_prefix + key, values, wanted)
+
+    def _may_be_class(self, raw: _Raw, is_coco: bool) -> bool:
+        return (
+            self._naming.is_categorical(raw.name, raw.key) or _has_class_name(raw) or (is_coco and raw.key == "labels")
+        )
+
+    def _given_classes(self, name: str, candidates: list[str]) -> Classes | None:
+        classes = self._given.get(name)
+        if (
+            classes is None
+            and len(self._given) == 1
+            and name in candidates
+            and not self._given.keys() & set(candidates)
+        ):
+            chosen = [each for each in candidates if each.lower() in ("label", "labels")] or candidates
+            if len(chosen) > 1:
+                raise UsageError(
+                    f"--classes could be for {listing(map(repr, chosen))}; --rename the one that it is for to label"
+                )
+            classes = next(iter(self._given.values())) if name == chosen[0] else None
+        self._given_was_used |= classes is not None
+        return classes
+
+    def _column(self, raw: _Raw, classes: Classes | None) -> Column:
+        is_asked = classes is not None or self._naming.is_categorical(raw.name, raw.key)
+        if isinstance(raw.wanted, str) and not is_asked:
+            return (columns.as_text if raw.wanted == "text" else columns.as_json)(raw.values)
+        stored = self._stored.get(raw.name)
+        known = set(stored.classes) if stored and stored.classes is not None else None
+        if classes is None and (is_asked or _has_class_name(raw) or known is not None):
+            labels = columns.class_values(raw.values) or set()
+            names = set(map(str, labels))
+            if labels and (is_asked or all(isinstance(label, str) for label in labels) or names <= (known or set())):
+                classes = Classes.of(sorted(names))
+        column = classes and columns.as_array(raw.values, classes, raw.name)
+        if is_asked and not column:
+            raise DataError(
+                f"{raw.name!r} cannot become class indices: its values are not all labels, or all lists of labels"
+            )
+        return self._cast(raw, column or columns.typed(raw.values))
+
+    def _cast(self, raw: _Raw, column: Column) -> Column:
+        if not isinstance(raw.wanted, np.dtype):
+            return column
+        try:
+            if isinstance(column.field.dtype, str):
+                column = _forced(raw.values, raw.wanted)
+            return columns.converted(column, raw.wanted, np.array([value is not None for value in raw.values], bool))
+        except DataError as error:
+            raise DataError(f"{raw.name!r} cannot be stored as {raw.wanted}: {error}") from None
+
+    def _add(self, raw: _Raw, column: Column, counts: list[int] | None) -> None:
+        is_json = str(column.field.dtype) == "json" or (
+            counts is not None and not isinstance(column.values, np.ndarray)
+        )
+        made = {raw.name: column}
+        if not is_json and (missing := sum(value is None for value in raw.values)):  # JSON has null for this.
+            name = f"{raw.name}.valid"
+            self._report.note(f"{raw.name!r} has {counted(missing, 'missing value')}, marked in {name!r}")
+            made[self._naming.claim(name)] = Column(
+                Field("bool"), np.array([value is not None for value in raw.values])
+            )
+        for name, each in made.items():
+            each = each if counts is None else columns.grouped(each, raw.values, counts)
+            self.columns[name] = Column(replace(each.field, role=_role(name, raw.key, each.field)), each.values)
+
+
+def _role(name: str, key: str, field: Field) -> str | None:
+    """A label is never a picture, whatever it is called, and holds boxes only if it has their shape."""
+    if "boxes" in (name, key) and field.shape[-1:] == (4,) and str(field.dtype) != "bool":
+        return "boxes"
+    return "other" if default_role(name) and field.shape else None
+
+
+def _has_class_name(raw: _Raw) -> bool:
+    return any(name.rpartition(".")[2].lower() in CLASS_KEYS for name in (raw.name, raw.key))
+
+
+def _is_record(values: Sequence[Record | None]) -> bool:
+    if not all(value is None or isinstance(value, dict) for value in values):
+        return False
+    uses = Counter(key for value in values if value for key in value)
+    is_scattered = len(uses) > SCATTERED_KEYS and 10 * uses.total() < len(uses) * len(values)
+    return bool(uses) and not is_scattered and not any(key.lstrip("-").isdecimal() for key in uses)
+
+
+def _forced(values: Sequence[Any], dtype: np.dtype[Any]) -> Column:
+    """A column that would have been text or JSON, as the numbers that --dtype asks for."""
+    present = [value for value in values if value is not None]
+    if dtype == np.uint64 and all(type(value) is int and 0 <= value < 2**64 for value in present):
+        return Column(Field(dtype), np.array([value or 0 for value in values], dtype))
+    if not present:
+        return Column(Field(dtype), columns.blank(Field(dtype), len(values)))
+    odd = next((value for value in present if type(value) not in (int, float) or abs(value) > 2**53), present[0])
+    raise DataError(f"it holds {odd!r:.60}")
+
+
+def _coco_classes(categories: Mapping[int, str], given: Classes | None, raw: _Raw) -> Classes:
+    if given is None:
+        return Classes.by_key([(str(key), name) for key, name in sorted(categories.items())])
+    indices = {key: given.index(categories[int(key)], raw.name) for key in set(raw.values) - {None}}
+    return Classes(given.names, indices, by_position=False)

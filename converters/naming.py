@@ -1,0 +1,73 @@
+"""The options that name fields: --drop, --rename, --dtype and --categorical."""
+
+from typing import Any
+
+import numpy as np
+
+from chunkstore.errors import DataError, UsageError, listing
+from chunkstore.schema import MAX_FIELDS
+from converters.options import Options
+
+
+class Naming:
+    """Remembers which options found their field, so that none is ignored."""
+
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self._used: set[tuple[str, str]] = set()
+        self._seen: dict[str, None] = {}
+        self.taken: dict[str, None] = {}
+
+    def _applies(self, option: str, *names: str) -> str | None:
+        name = next((name for name in names if name in getattr(self._options, option)), None)
+        if name is not None:
+            self._used.add((option, name))
+        return name
+
+    def final(self, name: str, *, is_label: bool = True) -> str | None:
+        """The name after --rename, or None after --drop.
+
+        Each option applies to the first thing that has the name, and labels are asked first. So when a label's key is
+        also the name of a field such as `image`, it is the label that moves.
+        """
+        self._seen[name] = None
+        if (
+            (is_label or ("drop", name) not in self._used)
+            and ("rename", name) not in self._used
+            and self._applies("drop", name)
+        ):
+            return None
+        if not {("rename", name), ("drop", name)} & self._used and self._applies("rename", name):
+            return self._options.rename[name]
+        return name
+
+    def claim(self, name: str) -> str:
+        if name in self.taken:
+            raise DataError(
+                f"two fields would be called {name!r}; give the label another name with --rename '{name}=NEW', "
+                "or --drop it"
+            )
+        self.taken[name] = None
+        self.check_count(0)
+        return name
+
+    def check_count(self, coming: int) -> None:
+        if len(self.taken) + coming > MAX_FIELDS:
+            raise DataError(
+                f"the labels make more than {MAX_FIELDS:,} fields, which is the limit; "
+                "leave some out with --drop KEY, or keep a nested key whole with --dtype KEY=json"
+            )
+
+    def dtype(self, *names: str) -> np.dtype[Any] | str | None:
+        name = self._applies("dtype", *names)
+        return None if name is None else self._options.dtype[name]
+
+    def is_categorical(self, *names: str) -> bool:
+        return self._applies("categorical", *names) is not None
+
+    def check_all_used(self) -> None:
+        for option in ("drop", "rename", "dtype", "categorical"):
+            for name in getattr(self._options, option):
+                if (option, name) not in self._used:
+                    known = listing(map(repr, self._seen | self.taken), 20)
+                    raise UsageError(f"--{option} {name} finds nothing to apply to; the fields are {known}")

@@ -1,0 +1,104 @@
+"""File-name patterns, which gather several files into one sample."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from chunkstore.errors import DataError, UsageError, listing
+from converters.folders import Folder
+from converters.listing import Listing
+from converters.options import Options
+from converters.report import Report, counted
+
+Captures = tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class FileSet:
+    captures: dict[str, str]
+    files: dict[str, tuple[str, ...]]  # By field; several for a stack.
+
+
+class _Pattern:
+    def __init__(self, field: str, text: str, stack: Mapping[str, Sequence[str]]) -> None:
+        self.field, self.text = field, text
+        self.names: list[str] = []
+        parts = []
+        for token in re.split(r"(\{[^{}]*\}|\*+)", text.replace("\\", "/").removeprefix("./")):
+            if re.fullmatch(r"\{[^{}]+\}", token):
+                if token[1:-1] in self.names:
+                    parts.append(rf"(?:\{self.names.index(token[1:-1]) + 1})")
+                else:
+                    self.names.append(token[1:-1])
+                    parts.append("([^/]+?)")
+            elif "{" in token or "}" in token:
+                raise UsageError(f"pattern {text!r} has a brace that is not part of a {{name}}")
+            else:
+                parts.append("[^/]*?" if token.startswith("*") else re.escape(token))
+        self._expression = re.compile("".join(parts))
+        stacked = [name for name in self.names if name in stack]
+        if len(stacked) > 1:
+            raise UsageError(f"pattern {text!r} can be stacked along one capture, not {listing(stacked)}")
+        self.stacked = stacked[0] if stacked else None
+        self.layers = tuple(stack[self.stacked]) if self.stacked else ("",)
+        self.keys = [name for name in self.names if name != self.stacked]
+
+    def find(self, folder: Folder) -> dict[Captures, dict[str, str]]:
+        """The matching files, by their captures and then by their layer."""
+        found: dict[Captures, dict[str, str]] = {}
+        for path in folder.images:
+            if not (match := self._expression.fullmatch(path)):
+                continue
+            captures = dict(zip(self.names, match.groups(), strict=True))
+            if (layer := captures.get(self.stacked or "", "")) in self.layers:
+                layers = found.setdefault(tuple(captures[key] for key in self.keys), {})
+                if layers.setdefault(layer, path) != path:
+                    raise DataError(
+                        f"{folder.root / layers[layer]} and {folder.root / path} both match {self.text!r} with the "
+                        "same "
+                        "captures; capture what differs with a {name}"
+                    )
+        if not found:
+            values = f" with {self.stacked} among {listing(self.layers)}" if self.stacked else ""
+            raise DataError(f"no file under {folder.root} matches {self.text!r}{values}; one is {folder.images[0]!r}")
+        return found
+
+
+def gather_sets(folder: Folder, options: Options, into: Listing, report: Report) -> dict[str, FileSet]:
+    """The complete sets of files, by the path of their first, in order."""
+    patterns = [_Pattern(field, text, options.stack) for field, text in (options.image | options.mask).items()]
+    first = patterns[0]
+    if unused := options.stack.keys() - {pattern.stacked for pattern in patterns}:
+        raise UsageError(f"--stack {min(unused)} needs {{{min(unused)}}} in a pattern")
+    for pattern in patterns:
+        if extra := set(pattern.keys) - set(first.keys):
+            raise UsageError(
+                f"pattern {pattern.text!r} captures {{{min(extra)}}}, which {first.text!r} does not; use * or --stack"
+            )
+    found = [pattern.find(folder) for pattern in patterns]
+    sets, claimed = {}, set[str]()
+    for values, own in found[0].items():
+        captures = dict(zip(first.keys, values, strict=True))
+        files, lacking = {}, []
+        for pattern, by_captures in zip(patterns, found, strict=True):
+            layers = by_captures.get(tuple(captures[key] for key in pattern.keys), {})
+            claimed.update(layers.values())
+            files[pattern.field] = tuple(layers.get(layer, "") for layer in pattern.layers)
+            lacking += [
+                f"{pattern.field} with {pattern.stacked} {layer}" if layer else pattern.field
+                for layer in pattern.layers
+                if layer not in layers
+            ]
+        if lacking:
+            path, described = min(own.values()), ", ".join(f"{key} {value}" for key, value in captures.items())
+            into.reject(path, f"its set ({described}) has no {listing(lacking)}", str(folder.root / path))
+        else:
+            sets[files[first.field][0]] = FileSet(captures, files)
+    matched = {path for by_captures in found for layers in by_captures.values() for path in layers.values()}
+    for path in sorted(matched - claimed):
+        into.reject(path, f"no {first.field} has the same captures", str(folder.root / path))
+    if others := [path for path in folder.images if path not in matched]:
+        report.note(
+            f"{folder.root}: left out {counted(len(others), 'image')} that no pattern takes, such as {others[0]}"
+        )
+    return dict(sorted(sets.items(), key=lambda item: item[0].split("/")))

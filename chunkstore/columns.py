@@ -189,7 +189,7 @@ class EncodedColumn(_RunColumn):
     def read(self, indices: Indices, check: bool) -> Any:
         pictures = [picture[tuple(slice(0, size) for size in picture.shape)] for picture in self.unread(indices, check)]
         if varies(self.field):
-            return pictures
+            return list(map(np.ascontiguousarray, pictures))
         return (
             np.stack(pictures)
             if pictures

@@ -35,7 +35,14 @@ class Permutation:
 
     def __init__(self, size: int, key: int) -> None:
         self._size = size
-        self._table = np.argsort(random_bits(key, np.arange(size))) if size <= SORTED_LIMIT else None
+        self._table = None
+        if (
+            size <= SORTED_LIMIT
+        ):  # Each number under 48 random bits, since sorting is several times faster than argsort.
+            numbers = np.arange(size)
+            self._table = np.sort(random_bits(key, numbers).view(np.int64) & -SORTED_LIMIT | numbers) & (
+                SORTED_LIMIT - 1
+            )
         self._keys = [derive_key(key, number) for number in range(ROUNDS)]
 
     def __call__(self, positions: Indices) -> Indices:

@@ -73,7 +73,8 @@ class JpegDecoder(Decoder):
         data, height = self.data(), count + CONTEXT_ROWS
         if self._in_one_pass and height < self.shape[0] and self._bits == 8:
             # Told of a smaller height, the decoder stops early.
-            data = data[: self._height_offset] + height.to_bytes(2, "big") + data[self._height_offset + 2 :]
+            view = memoryview(data)
+            data = b"".join([view[: self._height_offset], height.to_bytes(2, "big"), view[self._height_offset + 2 :]])
         try:
             return self._decode(data, strict=False)
         except ValueError:

@@ -118,10 +118,10 @@ class Picture:
         return np.ascontiguousarray(self._finished(pixels))
 
     def region(self, region: Region) -> Array:
-        """Part of a file that has been decoded before, and so is known to be sound."""
+        """Part of a file that has been decoded before, and so is known to be sound. It may not be contiguous."""
         with _decoding():
             pixels = self._decoder.pixels() if self._turn else self._decoder.top_rows(region[0].stop)
-        return np.ascontiguousarray(self._finished(pixels)[region])
+        return self._finished(pixels)[region]
 
     def _finished(self, pixels: Array) -> Array:
         axes = self._decoder.axes or ""

@@ -27,7 +27,7 @@ def resize(pixels: Array, axes: str, size: tuple[int, int], filter: str) -> Arra
     """Resize along Y and X. Channels are independent, so a fourth one is never taken for opacity."""
     y, x = axes.index("Y"), axes.index("X")
     if (pixels.shape[y], pixels.shape[x]) == size:
-        return pixels
+        return np.ascontiguousarray(pixels)
     if filter == "nearest" or pixels.dtype == bool:
         return pixels.take(_nearest(pixels.shape[y], size[0]), y).take(_nearest(pixels.shape[x], size[1]), x)
     if pixels.dtype not in _NATIVE:
@@ -55,7 +55,9 @@ def _native(pixels: Array, size: tuple[int, int], filter: str) -> Array:
     channels = pixels.shape[2] if pixels.ndim == 3 else 1
     kind = PixelType[_NATIVE[pixels.dtype] + f"x{channels}" * (channels > 1)]
     target = ImageData(size[1], size[0], kind)
-    Resizer().resize(ImageData(pixels.shape[1], pixels.shape[0], kind, pixels.tobytes()), target, _options(filter))
+    # As whole lines, which a memoryview copies in one pass even when they are cut from a wider image.
+    source = pixels.reshape(len(pixels), -1).data.tobytes()
+    Resizer().resize(ImageData(pixels.shape[1], pixels.shape[0], kind, source), target, _options(filter))
     return np.frombuffer(bytearray(target.get_buffer()), pixels.dtype).reshape(*size, *pixels.shape[2:])
 
 

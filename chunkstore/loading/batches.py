@@ -97,12 +97,18 @@ class BatchMaker:
     def _samples(self, indices: Indices, positions: Indices) -> Iterator[Sample]:
         pipeline = self._recipe.pipeline
         samples = self._source.samples(indices, self._recipe.verify, pictures_unread=pipeline.crops_first)
-        samples.reverse()
-        for index, position in zip(indices.tolist(), positions.tolist(), strict=True):
+        # Each position has a stream of its own, whichever thread comes to it and whenever. They are made together
+        # since a decoder that ran in between would push this code out of the processor's cache.
+        rngs = [
+            None
+            if pipeline.takes_batches
+            else np.random.Generator(np.random.Philox(key=self._rng_key << 64 | position))
+            for position in positions.tolist()
+        ]
+        samples.reverse()  # So that each is let go once it is transformed.
+        for index, rng in zip(indices.tolist(), rngs, strict=True):
             if self.abandoned.is_set():
                 raise AbandonedError
-            # Each position has a stream of its own, whichever thread comes to it and whenever.
-            rng = None if pipeline.takes_batches else np.random.default_rng([self._rng_key, position])
             yield pipeline(samples.pop(), rng, index)
 
     def _shaped(self, values: dict[str, Any]) -> Any:

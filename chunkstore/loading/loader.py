@@ -28,7 +28,7 @@ from chunkstore.sample import Pipeline, Transform
 from chunkstore.schema import Array, Indices
 from chunkstore.storage.store import PathLike
 
-JOB_BYTES = 2 * 1024 * 1024  # A hand-over between threads costs as much as a tiny batch, so those go several at once.
+JOB_BYTES = 4 * 1024 * 1024  # A hand-over between threads costs as much as a tiny batch, so those go several at once.
 MAX_JOB_SAMPLES = 8192
 MAX_DEFAULT_WORKERS = 16  # Beyond this, threads mostly wait for the interpreter's lock.
 
@@ -106,7 +106,9 @@ class Loader:
             warn_if_sorted_by_class(table)
         self._progress = Progress(arguments.integer("seed", seed, None), len(self._dataset), self._world_size)
 
-        self._worker_count = min(table.thread_count, MAX_DEFAULT_WORKERS) if num_workers is None else int(num_workers)
+        # One more than the cores, to fill the gaps in which a thread waits for the interpreter's lock.
+        default_workers = min(table.thread_count + 1, MAX_DEFAULT_WORKERS)
+        self._worker_count = default_workers if num_workers is None else int(num_workers)
         self._ahead = self._worker_count * (prefetch_factor or 2)
         self._timeout, self._worker_init_fn, self._persistent = timeout, worker_init_fn, persistent_workers
         self._kept_workers: Workers | None = None

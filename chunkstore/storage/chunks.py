@@ -10,9 +10,10 @@ from chunkstore.errors import ChunkstoreError, DamageError
 from chunkstore.schema import Array, Indices
 from chunkstore.storage.codecs import Codec
 from chunkstore.storage.grid import Grid, Region
+from chunkstore.storage.mapped import MappedRanges, gather
 from chunkstore.storage.sources import Source
 
-MAX_COPIED_TWICE_BYTES = 4096  # Up to this row size, a second copy costs less than a call for each row.
+Target = Callable[[int], Array] | None
 
 
 def as_bytes(array: Array) -> Array:
@@ -52,31 +53,36 @@ class ChunkIndex(ABC):
 
 class Chunks(ABC):
     grid: Grid
+    lends_chunks = False  # Whether a chunk with no target is a view of the file, which must not be kept.
 
     @abstractmethod
-    def decode(self, ids: Indices, target: Callable[[int], Array], done: Callable[[int, Array], None]) -> None:
-        """For each position in `ids`, fill `target(position)` with the chunk and pass it to `done`."""
+    def decode(self, ids: Indices, target: Target, done: Callable[[int, Array], None]) -> None:
+        """For each position in `ids`, fill `target(position)`, or a new array, with the chunk and pass it to `done`."""
 
 
 class DirectChunks(Chunks):
     def __init__(self, grid: Grid, index: ChunkIndex, codec: Codec, fill: Any = None) -> None:
         """Without a `fill`, every chunk must be there."""
         self.grid, self.index, self.codec, self._fill = grid, index, codec, fill
+        self.lends_chunks = not (codec.steps or index.is_remote) and codec.stored_dtype.isnative
 
     def _fill_value(self) -> Any:
         if self._fill is None:
             raise DamageError("a chunk is missing")
         return self._fill
 
-    def decode(self, ids: Indices, target: Callable[[int], Array], done: Callable[[int, Array], None]) -> None:
+    def decode(self, ids: Indices, target: Target, done: Callable[[int, Array], None]) -> None:
+        grid = self.grid
+
         def use(found: Located) -> None:
-            positions = found.positions.tolist()
-            stored = (
-                [None] * len(positions) if found.source is None else found.source.read_many(found.offsets, found.sizes)
-            )
+            source, positions = found.source, found.positions.tolist()
+            stored = [None] * len(positions) if source is None else source.read_many(found.offsets, found.sizes)
             skipped = [0] * len(positions) if found.skipped_steps is None else found.skipped_steps.tolist()
             for position, data, skipped_steps in zip(positions, stored, skipped, strict=True):
-                chunk = target(position)
+                if target is None and self.lends_chunks and data is not None and len(data) == grid.chunk_bytes:
+                    done(position, np.ndarray(grid.chunks, grid.dtype, data))
+                    continue
+                chunk = target(position) if target else np.empty(grid.chunks, grid.dtype)
                 if data is None:
                     chunk[...] = self._fill_value()
                 else:
@@ -87,24 +93,26 @@ class DirectChunks(Chunks):
 
     def gather(self, ids: Indices, starts: Indices, size: int) -> Array:
         """`size` bytes of each raw chunk from its start, as the rows of an array of values."""
-        dtype = self.grid.dtype
-        whole: list[Array] = []
-        out = np.empty((len(ids), size), np.uint8)  # Untouched, and so free, when one file has every range.
+        in_memory: list[MappedRanges] = []
+        out = np.empty((len(ids), size), np.uint8)  # Untouched, and so free, when every range is mapped.
 
         def use(found: Located) -> None:
             source, positions = found.source, found.positions
             if source is None:
                 out.view(self.codec.stored_dtype)[positions] = self._fill_value()
-            elif len(positions) == len(ids):
-                whole.append(source.gather(found.offsets + starts, size))
-            elif size <= MAX_COPIED_TWICE_BYTES:
-                out[positions] = source.gather(found.offsets + starts[positions], size)
+                return
+            offsets = found.offsets + starts[positions]
+            if (file := source.mapped(offsets, size)) is not None:
+                in_memory.append(MappedRanges(file, offsets, positions))
             else:
-                sizes = np.full(len(positions), size)
-                source.read_into(found.offsets + starts[positions], sizes, out.reshape(-1), positions * size)
+                source.read_into(offsets, np.full(len(offsets), size), out.reshape(-1), positions * size)
 
         self.index.locate(ids, use)
-        return self._made_native((whole[0] if whole else out).view(dtype))
+        if sum(len(part.offsets) for part in in_memory) == len(ids):
+            return self._made_native(gather(in_memory, size).view(self.grid.dtype))
+        for part in in_memory:
+            out[part.positions] = gather([MappedRanges(part.file, part.offsets)], size)
+        return self._made_native(out.view(self.grid.dtype))
 
     def copy(self, ids: Indices, starts: Indices, sizes: Indices, out: Array, targets: Indices) -> None:
         """Copy ranges of raw chunks so that they fill `out`. Starts, sizes and targets are in bytes."""
@@ -138,7 +146,7 @@ class LibraryChunks(Chunks):
     def __init__(self, grid: Grid, read: Callable[[Region], Array]) -> None:
         self.grid, self._read = grid, read
 
-    def decode(self, ids: Indices, target: Callable[[int], Array], done: Callable[[int, Array], None]) -> None:
+    def decode(self, ids: Indices, target: Target, done: Callable[[int, Array], None]) -> None:
         for position, chunk_id in enumerate(ids.tolist()):
             edges = zip(self.grid.corner(chunk_id), self.grid.chunks, self.grid.shape, strict=True)
             try:
@@ -147,7 +155,7 @@ class LibraryChunks(Chunks):
                 raise
             except Exception as error:  # Each codec plug-in has errors of its own.
                 raise DamageError(f"a chunk cannot be read ({error})") from error
-            chunk = target(position)
+            chunk = target(position) if target else np.empty(self.grid.chunks, self.grid.dtype)
             if values.size != chunk.size:
                 chunk[...] = 0
             chunk.reshape(self.grid.chunks)[tuple(map(slice, values.shape))] = values

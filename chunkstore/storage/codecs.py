@@ -42,7 +42,9 @@ def encode(chunk: Array, itemsize: int, compression: str, *, hdf5: bool) -> Any:
         return chunk
     level = LEVELS[compression]
     if compression != "gzip":
-        return _library().blosc_encode(chunk, level, compressor=compression, shuffle=1, typesize=itemsize, numthreads=1)
+        # One block for the whole chunk decodes a quarter faster than Blosc's own choice, and is no larger.
+        options = {"compressor": compression, "shuffle": 1, "typesize": itemsize, "blocksize": len(chunk)}
+        return _library().blosc_encode(chunk, level, numthreads=1, **options)
     if hdf5:
         return _library().deflate_encode(chunk.reshape(-1, itemsize).T.ravel(), level)
     return _library().gzip_encode(chunk, level)  # Zarr 3 has no standard shuffle codec.

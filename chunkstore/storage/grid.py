@@ -55,7 +55,7 @@ class Grid:
     def holds_whole_rows(self) -> bool:
         return self.chunks[1:] == self.shape[1:]
 
-    @property
+    @cached_property
     def full_count(self) -> int:
         """Chunks that further rows cannot change."""
         return self.shape[0] // self.chunks[0] * self.tiles

@@ -9,7 +9,7 @@ import numpy as np
 from chunkstore.errors import DamageError
 from chunkstore.schema import Array, Indices
 from chunkstore.storage.cache import Cache
-from chunkstore.storage.chunks import Chunks, DirectChunks, as_bytes, groups
+from chunkstore.storage.chunks import Chunks, DirectChunks, Target, groups
 from chunkstore.storage.codecs import crc32
 from chunkstore.storage.grid import Grid, Region
 from chunkstore.storage.manifest import ArrayRecord
@@ -68,7 +68,7 @@ class Checksums:
     def check(self, chunk_id: int, chunk: Array, expected: int) -> None:
         grid = self.record.grid
         committed = chunk if chunk_id < grid.full_count else chunk[: grid.shape[0] % grid.chunks[0]]
-        if crc32(as_bytes(committed)) != expected:
+        if crc32(committed.data.cast("B")) != expected:
             raise DamageError(f"chunk {chunk_id} of {self.record.path} fails its checksum")
 
 
@@ -123,7 +123,7 @@ class ChunkReader(ArrayReader):
         if raw := self._unchecked(check):
             raw.copy(ids, within * out.itemsize, sizes * out.itemsize, out, targets * out.itemsize)
             return out
-        whole = sizes == self.grid.chunks[0]
+        whole = (sizes == self.grid.chunks[0]) & (not self.chunks.lends_chunks)  # These decode straight into place.
         whole_targets = targets[whole].tolist()
         self.decode(ids[whole], lambda position: out[whole_targets[position] :][: self.grid.chunks[0]])
         parts: dict[int, list[list[int]]] = {}
@@ -158,7 +158,7 @@ class ChunkReader(ArrayReader):
 
     def _visit(self, ids: list[int], use: Callable[[int, Array], None]) -> None:
         """Hand each decoded chunk to `use`. Chunks that hold several rows are kept, since other batches need them."""
-        shared = self.grid.chunks[0] > 1
+        shared = self.grid.chunks[0] > 1 and not self.chunks.lends_chunks
         missing = []
         for position, chunk_id in enumerate(ids):
             if shared and (chunk := self._cache.get((self._identity, chunk_id))) is not None:
@@ -186,7 +186,7 @@ class ChunkReader(ArrayReader):
     def decode(
         self,
         ids: Indices,
-        target: Callable[[int], Array] | None = None,
+        target: Target = None,
         done: Callable[[int, Array], None] | None = None,
     ) -> None:
         """Decode and check chunks, each into its `target` or a new array. The callbacks take a position in `ids`."""
@@ -201,7 +201,7 @@ class ChunkReader(ArrayReader):
             if done:
                 done(position, chunk)
 
-        self.chunks.decode(ids, target or (lambda position: np.empty(self.grid.chunks, self.grid.dtype)), finish)
+        self.chunks.decode(ids, target, finish)
 
 
 def _pieces(starts: Indices, stops: Indices, chunk: int) -> tuple[Any, Any, Any]:

@@ -1,5 +1,6 @@
 """Files as ranges of bytes, and the places that hold them."""
 
+import contextlib
 import io
 import mmap
 import os
@@ -15,10 +16,11 @@ import numpy as np
 from chunkstore.errors import DamageError, StoreError
 from chunkstore.schema import Array, Indices
 from chunkstore.storage import system
+from chunkstore.storage.mapped import MappedRanges, gather
 
 T = TypeVar("T")
 
-MIN_MAPPED_RANGES = 8  # Fewer ranges than this do not repay mapping a file.
+MIN_MAPPED_RANGES = 32  # A file that is closed again after fewer ranges than this does not repay mapping.
 TINY_RANGE_BYTES = 128  # Up to this size, indexing each byte costs less than a call for each range.
 
 
@@ -42,9 +44,15 @@ class Source(ABC):
 
     def gather(self, offsets: Indices, size: int) -> Array:
         """Ranges of one size, as the rows of a new array of bytes."""
+        if (file := self.mapped(offsets, size)) is not None:
+            return gather([MappedRanges(file, offsets)], size)
         out = np.empty((len(offsets), size), np.uint8)
         self.read_into(offsets, np.full(len(offsets), size), out.reshape(-1), np.arange(len(offsets)) * size)
         return out
+
+    def mapped(self, offsets: Indices, sizes: Indices | int) -> Array | None:
+        """The whole file in memory, if it holds these ranges and is best read that way."""
+        return None
 
     def for_small_reads(self) -> "Source":
         """The same bytes, from a source that suits many tiny reads."""
@@ -72,6 +80,7 @@ class LocalFile(Source):
         weakref.finalize(self, os.close, fd).atexit = False
         self.size = os.fstat(fd).st_size
         self._map: Array | None = None
+        self._ranges_read = 0
 
     def read(self, offset: int, size: int) -> bytes:
         # A damaged index can ask for anything, so look at the file before allocating.
@@ -84,38 +93,41 @@ class LocalFile(Source):
             raise self.cut_short(offset + size)
         return data + self.read(offset + len(data), size - len(data))
 
+    def read_many(self, offsets: Indices, sizes: Indices) -> Iterable[Any]:
+        if (mapped := self.mapped(offsets, sizes)) is None:
+            return super().read_many(offsets, sizes)
+        view = mapped.data
+        return [view[start:stop] for start, stop in zip(offsets.tolist(), (offsets + sizes).tolist(), strict=True)]
+
     def read_into(self, offsets: Indices, sizes: Indices, out: Array, starts: Indices) -> None:
-        total = int(sizes.sum())
-        if len(offsets) >= MIN_MAPPED_RANGES and total <= TINY_RANGE_BYTES * len(offsets):
-            mapped = self._mapped(offsets + sizes, 0) if offsets.min() >= 0 else None
-            if mapped is not None:
-                within = np.arange(total) - np.repeat(np.cumsum(sizes) - sizes, sizes)
-                out[np.repeat(starts, sizes) + within] = mapped[np.repeat(offsets, sizes) + within]
-                return
-        view = out.data
+        mapped, total = self.mapped(offsets, sizes), int(sizes.sum())
+        if mapped is not None and total <= TINY_RANGE_BYTES * len(offsets):
+            within = np.arange(total) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+            out[np.repeat(starts, sizes) + within] = mapped[np.repeat(offsets, sizes) + within]
+            return
         for offset, size, start in zip(offsets.tolist(), sizes.tolist(), starts.tolist(), strict=True):
-            if not 0 <= offset < 2**62 or system.read_into(self.fd, view[start : start + size], offset) < size:
+            if mapped is not None:
+                out[start : start + size] = mapped[offset : offset + size]
+            elif not 0 <= offset < 2**62 or system.read_into(self.fd, out.data[start : start + size], offset) < size:
                 raise self.cut_short(offset + size)
 
-    def gather(self, offsets: Indices, size: int) -> Array:
-        mapped = self._mapped(offsets, size) if len(offsets) >= MIN_MAPPED_RANGES else None
-        if mapped is None:
-            return super().gather(offsets, size)
-        # Every byte starts a row of this view, so one call, outside the GIL, copies all the ranges.
-        windows: Array = np.ndarray((len(mapped) - size + 1, size), np.uint8, mapped, strides=(1, 1))
-        return windows[offsets]
-
-    def _mapped(self, offsets: Indices, size: int) -> Array | None:
-        """The file in memory, if it still holds the ranges: touching a page that was cut off kills the process."""
-        end = int(offsets.view(np.uint64).max()) + size
-        if end > os.fstat(self.fd).st_size:
+    def mapped(self, offsets: Indices, sizes: Indices | int) -> Array | None:
+        self._ranges_read += len(offsets)
+        if len(offsets) < (2 if self._map is None else 1):
             return None
-        if self._map is None or end > len(self._map):
-            try:
+        stops = offsets + sizes
+        end = int(stops.max())
+        # Touching a page that was cut off kills the process, whereas a call reports it.
+        if offsets.min() < 0 or (stops < offsets).any() or end > os.fstat(self.fd).st_size:
+            return None
+        if not (system.is_cached(self.fd, int(offsets[0])) and system.is_cached(self.fd, int(stops[-1]) - 1)):
+            # A cold page would be waited for alone. Asked for together, they keep the disk's queue full.
+            for start, stop in zip(offsets.tolist(), stops.tolist(), strict=True):
+                system.prefetch(self.fd, start, stop - start)
+        if (self._map is None or end > len(self._map)) and self._ranges_read >= MIN_MAPPED_RANGES:
+            with contextlib.suppress(OSError, ValueError):  # Not every file system can map.
                 self._map = np.frombuffer(mmap.mmap(self.fd, 0, access=mmap.ACCESS_READ), np.uint8)
-            except OSError:
-                return None  # Not every file system can map.
-        return self._map
+        return self._map if self._map is not None and end <= len(self._map) else None
 
 
 class SourceFile(io.RawIOBase):

@@ -109,6 +109,23 @@ def write_at(fd: int, data: Any, offset: int) -> None:
         view, offset = view[count:], offset + count
 
 
+def is_cached(fd: int, offset: int) -> bool:
+    """Whether a byte can be read without waiting for the disk. True where the system cannot say."""
+    if sys.platform == "linux":
+        try:
+            os.preadv(fd, [bytearray(1)], offset, os.RWF_NOWAIT)
+        except BlockingIOError:
+            return False
+        except (OSError, AttributeError, NotImplementedError):
+            pass
+    return True
+
+
+def prefetch(fd: int, offset: int, size: int) -> None:
+    if sys.platform == "linux" and size:
+        os.posix_fadvise(fd, offset, size, os.POSIX_FADV_WILLNEED)
+
+
 def sync_folder(path: Path) -> None:
     """Make the renames in a folder survive a power cut."""
     fd = open_folder(path)

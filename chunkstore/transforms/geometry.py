@@ -109,7 +109,7 @@ class RandomResizedCrop(BuiltIn):
 
     def _apply(self, sample: Sample, rng: np.random.Generator) -> None:
         scene = Scene(sample)
-        scene.crop(_random_window(scene.extent["Y"], scene.extent["X"], rng))
+        scene.crop(_random_window(scene.extent["Y"], scene.extent["X"], rng), then_resized=True)
         scene.resize(self._size)
 
 

@@ -1,7 +1,7 @@
 """The values of a sample that share one set of coordinates, and moving them together."""
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 
 import numpy as np
 
@@ -65,17 +65,16 @@ class Scene:
             if sample[name].shape[-1:] != (4,):
                 raise DataError(f"field {name!r} is {shape_text(sample[name].shape)}, but a box is x, y, width, height")
 
-    def _set_extent(self, sizes: Mapping[str, int], is_fixed: bool) -> None:
-        self.extent.update(sizes)
+    def _record_extent(self, changed: Container[str], is_fixed: bool) -> None:
         layout = dict(self._sample.layout)
         for name, axes in self._pictures.items():
             old = dict(zip(axes, layout[name].shape or (), strict=True))
             known = is_fixed or None not in (old["Y"], old["X"])
-            shape = tuple((sizes[axis] if known else None) if axis in sizes else old[axis] for axis in axes)
+            shape = tuple((self.extent[axis] if known else None) if axis in changed else old[axis] for axis in axes)
             layout[name] = layout[name]._replace(shape=shape)
         self._sample.layout = layout
 
-    def crop(self, window: Window) -> None:
+    def crop(self, window: Window, *, then_resized: bool = False) -> None:
         """Whatever part of the window lies outside the picture is filled with zeros."""
         sample = self._sample
         for name, axes in self._pictures.items():
@@ -84,12 +83,15 @@ class Scene:
                 start, length = window.get(axis, (0, size))
                 region.append(slice(max(start, 0), min(start + length, size)))
                 padding.append((max(-start, 0), max(start + length - size, 0)))
-            part = np.ascontiguousarray(sample[name][tuple(region)])
-            sample[name] = np.pad(part, padding) if any(map(any, padding)) else part
-        self._set_extent({axis: length for axis, (_, length) in window.items()}, is_fixed=True)
-        corner, size = np.array([window["X"], window["Y"]]).T
+            part = sample[name][tuple(region)]
+            if any(map(any, padding)):
+                part = np.pad(part, padding)
+            sample[name] = part if then_resized else np.ascontiguousarray(part)
+        self.extent.update({axis: length for axis, (_, length) in window.items()})
+        if not then_resized:
+            self._record_extent(window, is_fixed=True)
         for name in self._boxes:
-            boxes = sample[name]
+            boxes, (corner, size) = sample[name], np.array([window["X"], window["Y"]]).T
             low = boxes[..., :2].astype(float) - corner
             high = low + boxes[..., 2:]
             clipped_low, clipped_high = np.clip(low, 0, size), np.clip(high, 0, size)
@@ -110,7 +112,8 @@ class Scene:
             sample[name] = resize(np.asarray(sample[name]), axes, new, filter)
         for name in self._boxes:
             sample[name] = scaled_boxes(sample[name], old, new)
-        self._set_extent({"Y": new[0], "X": new[1]}, is_fixed=not isinstance(size, int))
+        self.extent.update(Y=new[0], X=new[1])
+        self._record_extent("YX", is_fixed=not isinstance(size, int))
 
     def flip(self, axis: str) -> None:
         sample = self._sample

@@ -1,0 +1,113 @@
+"""The sets that are measured, made from public data, and the files that hold them. Files are made once."""
+
+import gzip
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import h5py
+import numpy as np
+import tifffile
+from PIL import Image
+
+import chunkstore
+import converters
+from chunkstore.schema import Array
+
+COUNTS = {"mnist": 60_000, "crops": 10_000, "camera": 1_500, "jpegs": 3_000, "large": 24}
+
+
+@dataclass(frozen=True)
+class Data:
+    source: Path  # The folder that holds mnist/, coco/ and camera12/.
+    folder: Path
+    name: str
+    scale: float = 1.0
+
+    def __len__(self) -> int:
+        return max(2, int(COUNTS[self.name] * self.scale))
+
+    @property
+    def labels(self) -> Array:
+        if self.name != "mnist":
+            return np.arange(len(self)) % 10
+        return _idx(self.source / "mnist/train-labels-idx1-ubyte.gz", 8)[: len(self)].astype(np.int64)
+
+    def made(self, suffix: str, make: Callable[[Path], object]) -> Path:
+        path = self.folder / f"{self.name}-{len(self)}{suffix}"
+        done = path.with_name(f".{path.name}.done")
+        if not done.exists():
+            remove(path)
+            make(path)
+            done.touch()
+        return path
+
+    def images(self) -> Array:
+        return np.asarray(np.load(self.made(".npy", lambda path: np.save(path, self._make_images())), mmap_mode="r"))
+
+    def _make_images(self) -> Array:
+        if self.name == "mnist":
+            return _idx(self.source / "mnist/train-images-idx3-ubyte.gz", 16).reshape(-1, 28, 28)[: len(self)]
+        rng = np.random.default_rng(0)
+
+        def crop(image: Array, size: int) -> Array:
+            top, left = (rng.integers(side - size + 1) for side in image.shape[:2])
+            return image[top : top + size, left : left + size]
+
+        if self.name == "crops":
+            photographs = [np.asarray(Image.open(path)) for path in self._photographs()]
+            return np.stack([crop(photographs[number % len(photographs)], 128) for number in range(len(self))])
+        frames = [tifffile.imread(path) for path in sorted((self.source / "camera12").glob("*.tif"))]
+
+        def tile(size: int) -> Array:
+            return crop(frames[rng.integers(len(frames))], size)
+
+        if self.name == "camera":
+            return np.stack([np.stack([tile(256) for _ in range(3)], axis=-1) for _ in range(len(self))])
+        return np.stack([np.block([[tile(512) for _ in range(8)] for _ in range(8)]) for _ in range(len(self))])
+
+    def _photographs(self) -> list[Path]:
+        return sorted((self.source / "coco/images").glob("*.jpg"))
+
+    def jpeg_folder(self) -> Path:
+        """Class folders of copies of the photographs."""
+
+        def make(folder: Path) -> None:
+            photographs = self._photographs()
+            for number, label in enumerate(self.labels):
+                (folder / str(label)).mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(photographs[number % len(photographs)], folder / str(label) / f"{number}.jpg")
+
+        return self.made("-files", make)
+
+    def jpegs(self) -> list[tuple[Path, int]]:
+        return [(path, int(path.parent.name)) for path in sorted(self.jpeg_folder().glob("*/*.jpg"))]
+
+    def store(self, suffix: str, compression: str = "none") -> Path:
+        def make(path: Path) -> None:
+            if self.name == "jpegs":
+                converters.convert(self.jpeg_folder(), path, keep_encoded=True)
+                return
+            with chunkstore.Writer(path, compression=compression) as writer:
+                writer.extend({"image": self.images(), "label": self.labels})
+
+        return self.made(f"-{compression}{suffix}", make)
+
+    def plain_hdf5(self, chunks: bool | None = None, compression: str | None = None) -> Path:
+        """As h5py writes it: contiguous, which suits shuffled reads best, or with its automatic chunks."""
+
+        def make(path: Path) -> None:
+            with h5py.File(path, "w") as file:
+                file.create_dataset("image", data=self.images(), chunks=chunks, compression=compression)
+                file["label"] = self.labels
+
+        return self.made(f"-h5py-{chunks}-{compression}.h5", make)
+
+
+def _idx(path: Path, header_bytes: int) -> Array:
+    return np.frombuffer(gzip.decompress(path.read_bytes()), np.uint8, offset=header_bytes)
+
+
+def remove(path: Path) -> None:
+    shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)

@@ -1,0 +1,46 @@
+PYTHON ?= python3
+ARGS ?=
+
+.PHONY: demo test test-frameworks test-wheel lint bench
+.PRECIOUS: .venv-%/ready
+
+demo: .venv-demo/ready
+	rm -rf build/demo
+	.venv-demo/bin/python examples/make_cells.py build/demo/cells
+	.venv-demo/bin/chunkstore convert build/demo/cells build/demo/cells.h5 --compression zstd
+	.venv-demo/bin/chunkstore inspect build/demo/cells.h5 --stats
+	.venv-demo/bin/python examples/stream.py build/demo/cells.h5
+
+test: .venv-test/ready
+	.venv-test/bin/python -m pytest $(ARGS)
+
+# TensorFlow, JAX and Paddle, each in a process of its own, since their native libraries can clash.
+test-frameworks: .venv-frameworks/ready
+	for name in tensorflow jax paddle; do \
+		.venv-frameworks/bin/python -c "import $$name" && \
+		.venv-frameworks/bin/python -m pytest tests/test_frameworks.py tests/test_examples.py -k $$name $(ARGS) || exit; \
+	done
+	.venv-frameworks/bin/python -m pytest tests/test_format.py tests/test_writer.py tests/test_compatibility.py $(ARGS)
+
+test-wheel: .venv-test/ready
+	bash .ci/check-wheel .venv-test/bin/python
+
+lint: .venv-test/ready
+	.venv-test/bin/ruff check .
+	.venv-test/bin/ruff format --check .
+	.venv-test/bin/mypy
+
+bench: .venv-bench/peers
+	.venv-bench/bin/python -m benchmarks $(ARGS)
+
+# A peer that does not install is reported as missing. FFCV needs OpenCV's and TurboJPEG's headers.
+.venv-bench/peers: .venv-bench/ready
+	-.venv-bench/bin/pip install --quiet --no-deps --no-build-isolation ffcv
+	-.venv-bench/bin/pip install --quiet --no-deps litdata
+	-.venv-bench/bin/pip install --quiet nvidia-dali-cuda120
+	touch $@
+
+.venv-%/ready: requirements/%.txt pyproject.toml
+	$(PYTHON) -m venv .venv-$*
+	.venv-$*/bin/python -m pip install --quiet --requirement $<
+	touch $@

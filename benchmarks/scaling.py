@@ -1,0 +1,114 @@
+"""python -m benchmarks.scaling: how memory and time grow with the size of the data."""
+
+import json
+import multiprocessing
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+import chunkstore
+import converters
+from benchmarks.command_line import parser_for, work_folder
+from benchmarks.data import Data, remove
+
+MB = 1e6
+
+
+def _anonymous_bytes() -> int:
+    return int(Path("/proc/self/status").read_text().split("RssAnon:")[1].split()[0]) * 1024
+
+
+def _watched(work: Callable[[], object]) -> tuple[float, int]:
+    peak, done = [0], threading.Event()
+
+    def watch() -> None:
+        while not done.wait(0.005):
+            peak[0] = max(peak[0], _anonymous_bytes())
+
+    watcher = threading.Thread(target=watch)
+    watcher.start()
+    started = time.perf_counter()
+    try:
+        work()
+        return time.perf_counter() - started, max(peak[0], _anonymous_bytes())
+    finally:
+        done.set()
+        watcher.join()
+
+
+def _in_new_process(work: Callable[[], object]) -> tuple[float, int]:
+    """Seconds, and the peak of the whole process's anonymous memory."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(_watched, work).result()
+
+
+def _epochs(path: Path) -> None:
+    loader = chunkstore.Loader(path, 256, shuffle=True)
+    for _ in range(2):
+        for _ in loader:
+            pass
+
+
+def _first_batch(path: Path) -> None:
+    next(iter(chunkstore.Loader(path, 256, shuffle=True)))
+
+
+def _repeated(data: Data, count: int, path: Path, compression: str = "none") -> Path:
+    images, labels = data.images(), data.labels
+    with chunkstore.Writer(path, mode="w", compression=compression) as writer:
+        for start in range(0, count, len(images)):
+            writer.extend({"image": images[: count - start], "label": labels[: count - start]})
+    return path
+
+
+def _small_files(data: Data, count: int, folder: Path) -> None:
+    images, labels, records = data.images(), data.labels.tolist(), []
+    for number in range(count):
+        path = folder / f"{number // 1000:03}/{number:06}.png"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(images[number % len(images)]).save(path)
+        records.append({"file": str(path.relative_to(folder)), "label": labels[number % len(labels)]})
+    (folder / "labels.json").write_text(json.dumps(records))
+
+
+def main() -> None:
+    arguments = parser_for("benchmarks.scaling", __doc__).parse_args()
+    with work_folder(arguments) as work:
+        mnist, crops = (Data(arguments.data, work, name, arguments.scale) for name in ("mnist", "crops"))
+        print("| Measure | Samples | HDF5 | Zarr |\n| --- | ---: | ---: | ---: |")
+
+        def row(title: str, count: int, measure: Callable[[int, Path], str]) -> None:
+            cells, count = [], int(count * arguments.scale)
+            for path in (work / "scaling.h5", work / "scaling.zarr"):
+                cells.append(measure(count, path))
+                remove(path)
+            print(f"| {title} | {count:,} | {' | '.join(cells)} |", flush=True)
+
+        def memory(count: int, path: Path) -> str:
+            return f"{_in_new_process(partial(_epochs, _repeated(crops, count, path)))[1] / MB:.0f} MB"
+
+        def start(count: int, path: Path) -> str:
+            work = partial(_first_batch, _repeated(mnist, count, path))
+            return f"{np.median([_in_new_process(work)[0] for _ in range(3)]):.2f} s"
+
+        def conversion(count: int, path: Path) -> str:
+            folder = mnist.made(f"-{count}-files", partial(_small_files, mnist, count))
+            seconds, peak = _in_new_process(partial(converters.convert, folder, path))
+            return f"{seconds:.1f} s, {peak / MB:.0f} MB"
+
+        for count in (10_000, 100_000):
+            row("Memory while loading 128×128×3", count, memory)
+        for count in (100_000, 1_000_000):
+            row("First batch of 28×28, from opening", count, start)
+        for count in (20_000, 200_000):
+            row("Converting small PNG files", count, conversion)
+
+
+if __name__ == "__main__":
+    main()

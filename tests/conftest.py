@@ -1,0 +1,97 @@
+import gc
+import os
+import runpy
+import shutil
+import sys
+import threading
+import time
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from chunkstore.cli import main
+from converters import convert
+
+ROOT = Path(__file__).parents[1]
+SHARED = ROOT.parent / "shared" / "data"
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--exhaustive", action="store_true", help="every kill point, and minutes of fuzzing")
+    parser.addoption("--require-all", action="store_true", help="fail, instead of skipping, without data or programs")
+
+
+@pytest.fixture(scope="session")
+def exhaustive(request):
+    return request.config.getoption("--exhaustive")
+
+
+@pytest.fixture(scope="session")
+def lacking(request):
+    return pytest.fail if request.config.getoption("--require-all") else pytest.skip
+
+
+@pytest.fixture(scope="session")
+def shared(lacking):
+    if not SHARED.is_dir():
+        lacking("the public test data is not in ../shared/data")
+    return SHARED
+
+
+@pytest.fixture(scope="session")
+def program(lacking):
+    return lambda name: shutil.which(name) or lacking(f"the program {name} is not installed")
+
+
+@pytest.fixture(params=[".h5", ".zarr"])
+def store_path(request, tmp_path):
+    return tmp_path / f"store{request.param}"
+
+
+@pytest.fixture
+def source(tmp_path):
+    (tmp_path / "source").mkdir()
+    return tmp_path / "source"
+
+
+@pytest.fixture
+def cli(capsys, monkeypatch):
+    """Runs the command line in this process."""
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["chunkstore", *map(str, arguments)])
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as exit:
+            main()
+        out, err = capsys.readouterr()
+        return SimpleNamespace(status=exit.value.code or 0, out=out, err=err)
+
+    return run
+
+
+@pytest.fixture(autouse=True)
+def no_leaked_threads(monkeypatch):
+    for name in ("RANK", "WORLD_SIZE"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+    yield
+    deadline = time.monotonic() + 5
+    while leaked := [thread.name for thread in threading.enumerate() if thread.name.startswith("chunkstore")]:
+        assert time.monotonic() < deadline, f"threads were left running: {leaked}"
+        gc.collect()
+        time.sleep(0.01)
+
+
+@pytest.fixture
+def cells(tmp_path, monkeypatch):
+    """Works in a folder that holds the example's `cells/` and its store, `cells.h5`."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "argv", ["make_cells.py", "cells"])
+    runpy.run_path(str(ROOT / "examples/make_cells.py"))
+    convert("cells", "cells.h5")
+    return tmp_path / "cells.h5"

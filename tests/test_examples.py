@@ -1,0 +1,82 @@
+"""The examples, and the benchmark's harness, run."""
+
+import importlib.util
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from samples import read_all
+
+ROOT = Path(__file__).parents[1]
+
+
+def run(example, *arguments, needs=None):
+    if needs and not importlib.util.find_spec(needs):
+        pytest.skip(f"{needs} is not installed")
+    result = subprocess.run([sys.executable, ROOT / "examples" / example, *arguments], capture_output=True, text=True, timeout=300)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+def test_the_demo_streams_uint16(cells):
+    assert run("stream.py", cells).count("images (8, 64, 64) uint16") == 3
+
+
+def test_a_few_batches_of_mnist_teach_a_model(shared, cells):
+    output = run("mnist_torch.py", shared / "mnist", "40", needs="torch")
+    assert "(128, 1, 28, 28)" in output and float(output.split()[-1]) > 0.8
+
+
+def test_microscopy_crops(shared, cells):
+    assert run("microscopy_crops.py", shared / "cells").count("(2, 3, 256, 256) uint16 (2, 256, 256)") == 2
+
+
+def test_coco_boxes(shared, cells):
+    output = run("coco_boxes.py", shared / "coco")
+    assert output.count("(8, 320, 320, 3)") == 3 and "person" in output
+
+
+def test_tensorflow_fits_a_model_on_uint16(cells):
+    output = run("tensorflow_uint16.py", cells, needs="tensorflow")
+    assert "dtype=tf.uint16" in output and output.count("3/3 -") == 3
+
+
+def test_paddle_trains_on_the_true_values(cells):
+    brightest = max(sample["image"].max() for sample in read_all(cells))
+    assert f"brightest {brightest}" in run("paddle_static.py", cells, needs="paddle")
+
+
+def test_distributed_training_resumes_to_the_same_losses(cells):
+    pytest.importorskip("torch")
+
+    def train(steps):
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            settings = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free.getsockname()[1]), "WORLD_SIZE": "2"}
+        settings["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
+        command = [sys.executable, ROOT / "examples/distributed_checkpoint.py", cells, str(steps)]
+        ranks = [subprocess.Popen(command, env=os.environ | settings | {"RANK": rank}, stdout=subprocess.PIPE, text=True) for rank in "01"]
+        try:
+            return [line for rank in ranks for line in rank.communicate(timeout=120)[0].splitlines() if line.startswith("step")]
+        finally:
+            for rank in ranks:
+                rank.kill()
+
+    unbroken = train(8)
+    Path("checkpoint.pt").unlink()
+    assert len(unbroken) == 8 and train(4) + train(8) == unbroken
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the benchmark needs Linux")
+def test_the_benchmark_runs_and_reports_missing_peers(shared, tmp_path):
+    def benchmark(module, *arguments):
+        command = [sys.executable, "-m", module, "--data", shared, "--work", tmp_path, "--scale", "0.004", *arguments]
+        return subprocess.run(command, cwd=ROOT, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+    quick = ["--repeats", "1", "--seconds", "0"]
+    assert benchmark("benchmarks", *quick, "--only", "chunkstore,alone,numpy,sequential").count("| chunkstore HDF5 |") == 11
+    if not importlib.util.find_spec("ffcv"):
+        assert "| FFCV |  | missing" in benchmark("benchmarks", *quick, "--only", "Zarr,h5py,FFCV", "mnist")
+    assert "First batch" in benchmark("benchmarks.scaling")

@@ -1,0 +1,131 @@
+"""No value changes on its way into a framework. Each test skips where its framework is absent."""
+
+import numpy as np
+import pytest
+from samples import assert_same, ids_of, numbered, write, write_every_kind
+
+import chunkstore
+from chunkstore import ChunkstoreError, Loader
+from chunkstore.loading.batches import BatchMaker
+from chunkstore.transforms import Cast, RandomFlip
+
+EDGES = {
+    "bool": [True, False],
+    "uint8": [0, 255],
+    "uint16": [1, 1000, 16256, 65535],
+    "uint32": [0, 2**32 - 1],
+    "uint64": [0, 2**64 - 1],
+    "int64": [-(2**63), 2**63 - 1],
+    "float16": [0.5, 65504],
+    "float64": [0.1, 1e300],
+}
+
+
+def batch_of(tmp_path, dtype, values, **options):
+    path = write(tmp_path / "store.h5", {"x": np.array(values, dtype)}, mode="w")
+    return next(iter(Loader(path, len(values), **options)))["x"]
+
+
+@pytest.mark.parametrize("framework", ["torch", "tensorflow"])
+@pytest.mark.parametrize("dtype", EDGES)
+def test_every_dtype_arrives_unchanged(tmp_path, framework, dtype):
+    pytest.importorskip(framework)
+    assert_same(batch_of(tmp_path, dtype, EDGES[dtype], to=framework, device="cpu").numpy(), np.array(EDGES[dtype], dtype))
+
+
+def test_torch_gets_the_very_memory_that_was_read(store_path, monkeypatch):
+    pytest.importorskip("torch")
+    addresses, finish = [], BatchMaker._finish
+    monkeypatch.setattr(BatchMaker, "_finish", lambda self, batch: addresses.append(batch["image"].ctypes.data) or finish(self, batch))
+    (batch,) = Loader(numbered(store_path, 4), 4, to="torch")
+    assert [batch["image"].data_ptr()] == addresses
+
+
+def test_torch_takes_lists_text_and_awkward_arrays(store_path):
+    torch = pytest.importorskip("torch")
+
+    def awkward(sample, rng):
+        return sample | {"image": sample["image"].astype(">u2")[::-1]}
+
+    batch = next(iter(Loader(write_every_kind(store_path, range(4)), 4, to="torch", ragged="list", transforms=[RandomFlip(), awkward])))
+    assert [image.dtype for image in batch["image"]] == [torch.uint16] * 4
+    assert batch["name"][1] == "é猫" and batch["notes"][1]["tags"] == [None, True, 0.5]
+
+
+def test_torch_moves_batches_to_the_device(tmp_path):
+    torch = pytest.importorskip("torch")
+    assert batch_of(tmp_path, "uint8", [1], to="torch", device="meta").device.type == "meta"
+    if not torch.cuda.is_available():
+        with pytest.raises(ChunkstoreError, match="cannot use device"):
+            batch_of(tmp_path, "uint8", [1], to="torch", device="cuda")
+
+
+def test_torch_batches_reach_a_gpu_intact(tmp_path):
+    torch = pytest.importorskip("torch")
+    if not torch.cuda.is_available():
+        pytest.skip("there is no GPU")
+    path = numbered(tmp_path / "store.h5", 5000)
+    assert next(iter(Loader(path, 8, to="torch", pin_memory=True)))["image"].is_pinned()
+    batches = list(Loader(path, 8, to="torch", device="cuda"))
+    assert batches[0]["image"].is_cuda and ids_of(batches) == list(range(5000))
+
+
+@pytest.mark.parametrize("dtype", ["uint16", "uint32", "uint64"])
+def test_tf_data_gets_unsigned_types_as_they_are(tmp_path, dtype):
+    tf = pytest.importorskip("tensorflow")
+    values = np.array(EDGES[dtype], dtype)
+    dataset = Loader(write(tmp_path / "store.h5", {"x": values}), 4).as_tf_dataset()
+    assert dataset.element_spec == {"x": tf.TensorSpec([None], dtype)}
+    assert_same(next(iter(dataset))["x"].numpy(), values)
+
+
+def test_tf_data_takes_padding_text_and_json_and_moves_on_an_epoch_a_pass(store_path):
+    tf = pytest.importorskip("tensorflow")
+    write_every_kind(store_path, range(12))
+    dataset, plain = (Loader(store_path, 4, True, ragged="pad", drop_last=True) for _ in range(2))
+    dataset = dataset.as_tf_dataset()
+    assert dataset.element_spec["image"] == tf.TensorSpec([4, None, None, 3], tf.uint16) and len(dataset) == 3
+    for _ in range(2):
+        for found, expected in zip(dataset, plain, strict=True):
+            assert_same(found["image"].numpy(), expected["image"])
+            assert [name.decode() for name in found["name"].numpy()] == expected["name"]
+    with pytest.raises(ChunkstoreError, match='ragged="pad"'):
+        Loader(store_path, 4, ragged="list").as_tf_dataset()
+
+
+def test_jax_never_wraps_a_64_bit_id(tmp_path):
+    jax = pytest.importorskip("jax")
+    for dtype, values in (("uint16", EDGES["uint16"]), ("int64", [-5, 2**31 - 1]), ("float64", [0.5, 2.0**100])):
+        batch = batch_of(tmp_path, dtype, values, to="jax", device="cpu")
+        assert isinstance(batch, jax.Array) and batch.tolist() == values
+    for dtype, values in (("int64", [900100204805]), ("uint64", [2**32]), ("float64", [0.1])):
+        with pytest.raises(ChunkstoreError, match=r"JAX would change field 'x'.*jax_enable_x64"):
+            batch_of(tmp_path, dtype, values, to="jax")
+        with jax.enable_x64():
+            assert batch_of(tmp_path, dtype, values, to="jax").tolist() == values
+
+
+def test_paddle_computes_with_the_stored_numbers(tmp_path):
+    pytest.importorskip("paddle")
+    for dtype in ("uint8", "uint16", "uint32"):
+        assert batch_of(tmp_path, dtype, EDGES[dtype], to="paddle").astype("float64").numpy().tolist() == EDGES[dtype]
+    assert batch_of(tmp_path, "uint64", [2**63 - 1], to="paddle", device="cpu").numpy().tolist() == [2**63 - 1]
+    with pytest.raises(ChunkstoreError, match="Paddle would change field 'x'"):
+        batch_of(tmp_path, "uint64", [2**63], to="paddle")
+
+
+@pytest.mark.parametrize("num_workers", [0, 2])
+def test_a_dataset_feeds_paddles_own_loader_in_static_mode(store_path, num_workers):
+    paddle = pytest.importorskip("paddle")
+    values = np.array([EDGES["uint16"]] * 4, np.uint16)
+    dataset = chunkstore.open(write(store_path, {"x": values})).with_transforms([Cast({"x": "int32"})])
+    paddle.enable_static()
+    try:
+        with paddle.static.program_guard(paddle.static.Program()):
+            x = paddle.static.data("x", [None, 4], "int32")
+            result = x.astype("float32") + 1
+            loader = paddle.io.DataLoader(dataset, [x], paddle.CPUPlace(), False, batch_size=2, num_workers=num_workers)
+            found = [paddle.static.Executor(paddle.CPUPlace()).run(feed=feed, fetch_list=[result])[0] for feed in loader]
+    finally:
+        paddle.disable_static()
+    assert np.concatenate(found).tolist() == [[2, 1001, 16257, 65536]] * 4

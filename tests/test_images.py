@@ -1,0 +1,270 @@
+"""Image files become exactly what an independent decoder gives."""
+
+import shutil
+import struct
+import zlib
+
+import imagecodecs
+import numpy as np
+import png
+import pytest
+import tifffile
+from PIL import Image, ImageOps
+from samples import assert_same, read_all, save_png
+
+import chunkstore
+from chunkstore import ChunkstoreError
+from converters import convert
+
+RNG = np.random.default_rng(0)
+PHOTO = np.asarray(Image.fromarray(RNG.integers(0, 255, (6, 8, 3), np.uint8)).resize((64, 48), Image.Resampling.BICUBIC))
+
+
+def converted(file, tmp_path, **options):
+    """The file's pixels when it is converted on its own, which are the same whether or not it is kept encoded."""
+    folder = tmp_path / "alone"
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir()
+    shutil.copyfile(file, folder / file.name)
+    results = []
+    for keep_encoded in (False, True):
+        convert(folder, tmp_path / "alone.h5", overwrite=True, keep_encoded=keep_encoded, **options)
+        results.append(read_all(tmp_path / "alone.h5")[0])
+    assert_same(*results)
+    return results[0]["mask" if "mask" in options else "image"]
+
+
+def as_mask(file, tmp_path):
+    return converted(file, tmp_path, image=f"image={file.name}", mask=f"mask={file.name}")
+
+
+def by_pypng(file):
+    width, height, rows, info = png.Reader(bytes=file.read_bytes()).read()
+    stored = np.array([list(row) for row in rows], np.uint16 if info["bitdepth"] == 16 else np.uint8).reshape(height, width, -1)
+    if not info["greyscale"] and info["planes"] == 1:
+        return np.array(info["palette"], np.uint8)[stored[..., 0]], stored
+    top = np.iinfo(stored.dtype).max
+    pixels = stored * (top // (2 ** info["bitdepth"] - 1))
+    if "transparent" in info:
+        opaque = (stored != info["transparent"]).any(axis=-1, keepdims=True)
+        pixels = np.concatenate([pixels, opaque.astype(stored.dtype) * top], axis=-1)
+    return pixels, stored
+
+
+def without_lone_channel(pixels):
+    return pixels[..., 0] if pixels.shape[-1] == 1 else pixels
+
+
+def test_all_of_pngsuite_as_images_and_as_masks(shared, tmp_path, capfd):
+    files = sorted((shared / "pngsuite").glob("*.png"))
+    assert len(files) == 161
+    for file in files:
+        pixels, stored = map(without_lone_channel, by_pypng(file))
+        assert_same(converted(file, tmp_path), pixels)
+        if file.name.startswith(("bas", "t")):
+            assert_same(as_mask(file, tmp_path), stored)
+    assert not capfd.readouterr().err
+
+
+def test_all_the_tiff_variants(shared, tmp_path):
+    files = sorted((shared / "tiff").glob("*.tif"))
+    assert len(files) == 27
+    for file in files:
+        if file.stem in ("shapes_multi_color", "shapes_multi_size"):
+            with pytest.raises(ChunkstoreError, match=f"{file.name}.*pages cannot form one array"):
+                converted(file, tmp_path)
+            continue
+        with tifffile.TiffFile(file) as tiff:
+            expected, page = tiff.asarray(), tiff.pages.first
+            if page.photometric == tifffile.PHOTOMETRIC.PALETTE:
+                expected = np.moveaxis(page.colormap[:, expected], 0, -1)
+        if "planar" in file.stem:
+            expected = np.moveaxis(expected, 0, -1)
+        if file.stem == "poppies":
+            assert_same(converted(file, tmp_path, no_exif=True), expected)
+            expected = np.rot90(expected, -1)
+        assert_same(converted(file, tmp_path), expected)
+
+
+def test_all_the_exif_orientations(shared, tmp_path):
+    files = sorted((shared / "exif").glob("*.jpg"))
+    assert len(files) == 18
+    for file in files:
+        assert_same(converted(file, tmp_path), np.asarray(ImageOps.exif_transpose(Image.open(file))))
+    assert_same(converted(files[6], tmp_path, no_exif=True), np.asarray(Image.open(files[6])))
+
+
+def test_stacks_keep_their_axes(shared, tmp_path):
+    for name, axes in (("nuclei/img3d.tif", "ZYX"), ("tiff/4D-series.ome.tif", "TZYX"), ("tiff/shapes_tiled_multi.tif", "ZYXC")):
+        assert_same(converted(shared / name, tmp_path), tifffile.imread(shared / name))
+        assert chunkstore.open(tmp_path / "alone.h5").fields["image"].axes == axes
+
+
+@pytest.mark.parametrize("shape", [(2, 2), (2, 2, 2), (2, 2, 3), (2, 2, 4)])
+def test_16_bit_png_is_stored_bit_for_bit(source, store_path, shape):
+    pixels = np.resize(np.uint16([0, 255, 256, 65535, 4660]), shape)
+    save_png(source / "a.png", pixels)
+    convert(source, store_path)
+    assert_same(read_all(store_path)[0]["image"], pixels)
+
+
+@pytest.mark.parametrize("suffix", ["png", "gif", "bmp", "tif"])
+def test_a_palette_gives_colours_in_an_image_and_indices_in_a_mask(tmp_path, suffix):
+    indices, palette = np.uint8([[0, 1], [2, 255]]), RNG.integers(0, 255, (256, 3), np.uint8)
+    image = Image.fromarray(indices)
+    image.putpalette(palette.tobytes())
+    image.save(tmp_path / f"a.{suffix}", optimize=False)
+    assert_same(as_mask(tmp_path / f"a.{suffix}", tmp_path), indices)
+    colours = converted(tmp_path / f"a.{suffix}", tmp_path)
+    assert np.array_equal(colours >> 8 if suffix == "tif" else colours, palette[indices])
+
+
+@pytest.mark.parametrize(("suffix", "mode"), [("bmp", "RGB"), ("bmp", "L"), ("webp", "RGB"), ("webp", "RGBA"), ("jpg", "L")])
+def test_other_formats_match_imagecodecs(tmp_path, suffix, mode):
+    file = tmp_path / f"a.{suffix}"
+    Image.fromarray(np.dstack([PHOTO, PHOTO[..., 0]])).convert(mode).save(file)
+    assert_same(converted(file, tmp_path), imagecodecs.imread(file, codec={"jpg": "jpeg8"}.get(suffix, suffix)))
+
+
+@pytest.mark.parametrize("suffix", ["gif", "webp", "png"])
+def test_no_frame_of_an_animation_is_dropped(tmp_path, suffix):
+    frames = np.stack([np.full((8, 8, 3), (50 * number, 9, 200), np.uint8) for number in range(3)])
+    first, *rest = map(Image.fromarray, frames)
+    first.save(tmp_path / f"a.{suffix}", save_all=True, append_images=rest, lossless=True)
+    assert_same(np.ascontiguousarray(converted(tmp_path / f"a.{suffix}", tmp_path)[..., :3]), frames)
+    assert chunkstore.open(tmp_path / "alone.h5").fields["image"].axes == "TYXC"
+
+
+@pytest.mark.parametrize("dtype", [">u2", "int64", "float16", "bool"])
+def test_npy_files_keep_their_values(tmp_path, dtype):
+    np.save(tmp_path / "a.npy", np.asfortranarray(PHOTO.astype(dtype)))
+    assert_same(converted(tmp_path / "a.npy", tmp_path), PHOTO.astype(np.dtype(dtype).name))
+
+
+def test_nothing_is_ever_unpickled(source, store_path):
+    class Payload:
+        def __reduce__(self):
+            return open, (str(source / "opened"), "w")
+
+    np.save(source / "a.npy", np.array([Payload()]), allow_pickle=True)
+    with pytest.raises(ChunkstoreError, match=r"a\.npy.*pickled"):
+        convert(source, store_path)
+    assert not (source / "opened").exists()
+
+
+def test_12_bit_jpeg_is_uint16(tmp_path):
+    (tmp_path / "a.jpg").write_bytes(imagecodecs.jpeg8_encode(PHOTO.astype(np.uint16) * 16, 98, bitspersample=12, subsampling="444"))
+    pixels = converted(tmp_path / "a.jpg", tmp_path)
+    assert pixels.dtype == np.uint16 and np.abs(pixels - PHOTO * 16.0).mean() < 16
+
+
+def test_grey_and_cmyk_jpegs_among_rgb_become_rgb_with_notes(source, store_path, caplog):
+    inks = Image.fromarray(np.dstack([PHOTO, PHOTO[..., 1] // 2])).tobytes()
+    images = [Image.frombytes("CMYK", (64, 48), inks), Image.fromarray(PHOTO[..., 0]), Image.fromarray(PHOTO)]
+    for number, image in enumerate(images):
+        image.save(source / f"{number}.jpg")
+    images[0].save(source / "3.tif")
+    for keep_encoded in (False, True):
+        convert(source, store_path, keep_encoded=keep_encoded, overwrite=True)
+        for sample in read_all(store_path):
+            assert np.abs(sample["image"] - np.asarray(Image.open(source / sample["path"]).convert("RGB"), int)).max() <= 1
+    assert "CMYK" in caplog.text and "grey among RGB" in caplog.text
+
+
+@pytest.mark.parametrize("marker", [b"\xff\xdb", b"\xff\xda", b"\xff\xd9"])
+@pytest.mark.parametrize("progressive", [False, True])
+def test_padding_between_jpeg_markers_is_harmless(tmp_path, marker, progressive):
+    Image.fromarray(PHOTO).save(tmp_path / "clean.jpg", progressive=progressive)
+    before, _, after = (tmp_path / "clean.jpg").read_bytes().rpartition(marker)
+    (tmp_path / "a.jpg").write_bytes(before + bytes(40) + marker + after + b"trailer")
+    assert_same(converted(tmp_path / "a.jpg", tmp_path), np.asarray(Image.open(tmp_path / "clean.jpg")))
+
+
+def test_a_file_is_known_by_its_content(tmp_path):
+    Image.fromarray(PHOTO).save(tmp_path / "a.jpg", "PNG")
+    assert_same(converted(tmp_path / "a.jpg", tmp_path), PHOTO)
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png", "tif", "bmp", "webp", "gif", "npy"])
+@pytest.mark.parametrize("kept", [0, 0.02, 0.6, 0.9])
+def test_a_cut_file_is_refused_by_name(source, tmp_path, cli, suffix, kept):
+    file = source / f"cut.{suffix}"
+    np.save(file, PHOTO) if suffix == "npy" else Image.fromarray(PHOTO).save(file)
+    file.write_bytes(file.read_bytes()[: int(file.stat().st_size * kept)])
+    result = cli("convert", source, tmp_path / "store.h5", "--keep-encoded")
+    assert result.status == 1 and file.name in result.err and len(result.err.splitlines()) == 1
+    assert [path.name for path in tmp_path.iterdir()] == ["source"]
+
+
+def test_tiff_pages_are_all_kept_or_the_file_is_refused(tmp_path):
+    pages = RNG.integers(0, 4096, (5, 16, 16), np.uint16)
+    with tifffile.TiffWriter(tmp_path / "a.tif") as tiff:
+        for page in pages:
+            tiff.write(page)
+    assert_same(converted(tmp_path / "a.tif", tmp_path), pages)
+    with tifffile.TiffFile(tmp_path / "a.tif") as tiff:
+        cut = tiff.pages[3].offset
+    (tmp_path / "a.tif").write_bytes((tmp_path / "a.tif").read_bytes()[:cut])
+    with pytest.raises(ChunkstoreError, match="cut short after page 3"):
+        converted(tmp_path / "a.tif", tmp_path)
+
+
+def test_a_hyperstacks_channels_go_last(tmp_path):
+    stack = RNG.integers(0, 4096, (3, 2, 16, 17), np.uint16)
+    tifffile.imwrite(tmp_path / "a.tif", stack, imagej=True, metadata={"axes": "ZCYX"})
+    assert_same(converted(tmp_path / "a.tif", tmp_path), stack.transpose(0, 2, 3, 1))
+
+
+def test_an_image_over_the_limit_is_refused_from_its_header(source, store_path):
+    header = b"IHDR" + struct.pack(">IIBBBBB", 40_000, 40_000, 16, 0, 0, 0, 0)
+    (source / "huge.png").write_bytes(png.signature + struct.pack(">I17sII4s", 13, header, zlib.crc32(header), 0, b"IDAT"))
+    with pytest.raises(ChunkstoreError, match=r"huge\.png.*3\.0 GiB.*limit.*2\.0 GiB"):
+        convert(source, store_path)
+
+
+@pytest.mark.parametrize(
+    ("second", "message", "option", "expected"),
+    [
+        (np.uint16([[300]]), r"a\.png is uint8 but .*b\.png is uint16.*--dtype image=uint16", {"dtype": "image=uint16"}, [[[7]], [[300]]]),
+        (np.uint8([[[1, 2, 3, 4]]]), r"a\.png has no alpha but .*b\.png has alpha.*--mode RGB", {"mode": "RGB"}, [[[[7, 7, 7]]], [[[1, 2, 3]]]]),
+    ],
+)
+def test_mixed_images_are_an_error_that_names_the_way_out(source, store_path, second, message, option, expected):
+    save_png(source / "a.png", np.uint8([[7]]))
+    save_png(source / "b.png", second)
+    with pytest.raises(ChunkstoreError, match=message):
+        convert(source, store_path)
+    convert(source, store_path, **option)
+    assert chunkstore.open(store_path)[:]["image"].tolist() == expected
+
+
+def test_a_volume_among_flat_images_is_an_error(source, store_path):
+    np.save(source / "a.npy", np.zeros((8, 8)))
+    np.save(source / "b.npy", np.zeros((8, 8, 8)))
+    with pytest.raises(ChunkstoreError, match=r"a\.npy is \(8, 8\).*b\.npy is \(8, 8, 8\)"):
+        convert(source, store_path)
+
+
+def test_a_dtype_never_rescales_or_wraps(source, store_path):
+    save_png(source / "a.png", np.uint16([[255, 256]]))
+    with pytest.raises(ChunkstoreError, match=r"a\.png: 256 does not fit uint8"):
+        convert(source, store_path, dtype={"image": "uint8"})
+
+
+def test_a_mode_keeps_the_bit_depth(tmp_path):
+    save_png(tmp_path / "a.png", PHOTO)
+    assert_same(converted(tmp_path / "a.png", tmp_path, mode="L"), np.asarray(Image.fromarray(PHOTO).convert("L")))
+    save_png(tmp_path / "a.png", np.uint16([[1000, 65535]]))
+    assert_same(converted(tmp_path / "a.png", tmp_path, mode="RGB"), np.uint16([[[1000] * 3, [65535] * 3]]))
+
+
+@pytest.mark.parametrize("filter", ["lanczos", "bicubic", "bilinear", "nearest"])
+@pytest.mark.parametrize("dtype", ["uint16", "int32"])
+def test_each_filter_matches_pillows(source, store_path, filter, dtype):
+    pixels = RNG.integers(20_000, 40_000, (50, 70)).astype(dtype)
+    tifffile.imwrite(source / "a.tif", pixels)
+    convert(source, store_path, resize=20, filter=filter)
+    expected = np.asarray(Image.fromarray(pixels.astype("float32")).resize((28, 20), Image.Resampling[filter.upper()]))
+    (sample,) = read_all(store_path)
+    assert sample["image"].dtype == dtype and np.abs(sample["image"] - expected).max() <= 1.5
+    assert sample["original_size"].tolist() == [50, 70]

@@ -18,9 +18,7 @@ QUIET_PEERS = ("LITDATA_DISABLE_VERSION_CHECK", "HF_HUB_OFFLINE", "HF_DATASETS_D
 
 def main() -> None:
     parser = parser_for("benchmarks", __doc__)
-    parser.add_argument(
-        "rows", nargs="*", help="mnist, raw, zstd, gzip, jpeg, crop, cold, convert, foreign, remote, remote-block"
-    )
+    parser.add_argument("rows", nargs="*", help="mnist, raw, zstd, gzip, jpeg, crop, cold, convert, foreign, remote")
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=1.0, help="the least time that one repeat takes")
     parser.add_argument("--only", help="run only the contenders with one of these words, separated by commas")

@@ -14,6 +14,8 @@ from typing import Any
 
 Run = Callable[[], int]  # Does the work once, and returns the number of samples.
 
+LONG_RUN_SECONDS = 3  # A first run this long is not distorted by warming up, so it serves to pick a worker count.
+
 
 @dataclass(frozen=True)
 class Contender:
@@ -21,6 +23,7 @@ class Contender:
     prepare: Callable[..., Run]  # Takes a worker count, if any are listed.
     worker_counts: Sequence[int] = ()
     cold: Callable[[], Path] | None = None  # What to drop from the page cache before each run.
+    compiles: bool = False
 
 
 @dataclass
@@ -59,8 +62,10 @@ def _serve(contender: Contender, seconds: float, connection: Connection) -> None
         best: tuple[float, Any, Any] = (0.0, None, None)
         for workers in contender.worker_counts or [None]:
             run = contender.prepare() if workers is None else contender.prepare(workers)
-            run()  # Warms the page cache, and compiles what needs it.
-            rate = _rate(contender, run, seconds / 2) if len(contender.worker_counts) > 1 else 1.0
+            started = time.perf_counter()
+            rate = run() / (elapsed := time.perf_counter() - started)  # Warms the caches, and compiles what needs it.
+            if len(contender.worker_counts) > 1 and (elapsed < LONG_RUN_SECONDS or contender.compiles):
+                rate = _rate(contender, run, seconds / 2)
             best = max(best, (rate, workers, run), key=lambda each: each[0])
     except ImportError as error:
         connection.send(Result(missing=str(error)))

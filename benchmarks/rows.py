@@ -74,7 +74,9 @@ def rows(source: Path, folder: Path, scale: float, url: str) -> Iterator[Row]:
 
     def others(data: Data, batch_size: int, counts: list[int]) -> list[Contender]:
         return [
-            Contender("FFCV", partial(peers.ffcv, data, batch_size), sorted({1, cores})),  # Its limit.
+            Contender(
+                "FFCV", partial(peers.ffcv, data, batch_size), sorted({1, cores}), compiles=True
+            ),  # Cores at most.
             Contender("LitData", partial(peers.litdata, data, batch_size, None), counts),
             Contender("Hugging Face", partial(peers.hugging_face, data, batch_size), counts),
         ]
@@ -167,8 +169,6 @@ def rows(source: Path, folder: Path, scale: float, url: str) -> Iterator[Row]:
         ),
         Contender("TensorStore", partial(peers.tensorstore, urls["chunkstore Zarr"], few, 64), [2, 8]),
     ]
-    for key, shuffle in (("remote", True), ("remote-block", "block")):
-        mine = [Contender(name, partial(_ours, address, 64, shuffle)) for name, address in urls.items()]
-        yield Row(
-            key, f"128×128×3 over HTTP at 30 ms, {'full' if shuffle is True else shuffle} shuffle", mine + network
-        )
+    mine = [Contender(name, partial(_ours, address, 64, "block")) for name, address in urls.items()]
+    mine += [Contender(f"full shuffle, {name.split()[1]}", partial(_ours, url, 64)) for name, url in urls.items()]
+    yield Row("remote", "128×128×3 over HTTP at 30 ms, block shuffle", mine + network)

@@ -20,9 +20,13 @@ most_batches = int(sys.argv[2]) if len(sys.argv) > 2 else None
 def digits(part: str, shuffle: bool) -> chunkstore.Loader:
     store = Path(f"mnist-{part}.h5")
     if not store.exists():
-        converters.convert(Path(sys.argv[1], f"{part}-images-idx3-ubyte.gz"), store, labels=f"{part}-labels-idx1-ubyte.gz")
+        converters.convert(
+            Path(sys.argv[1], f"{part}-images-idx3-ubyte.gz"), store, labels=f"{part}-labels-idx1-ubyte.gz"
+        )
     transforms = [Normalize(0.1307, 0.3081, scale=1 / 255), ChannelsFirst()]
-    return chunkstore.Loader(store, 128, shuffle, fields=["image", "label"], as_tuple=True, transforms=transforms, to="torch")
+    return chunkstore.Loader(
+        store, 128, shuffle, fields=["image", "label"], as_tuple=True, transforms=transforms, to="torch"
+    )
 
 
 torch.manual_seed(0)

@@ -23,5 +23,7 @@ brightest = image.max()
 
 executor = paddle.static.Executor(paddle.CPUPlace())
 executor.run(paddle.static.default_startup_program())
-for feed in paddle.io.DataLoader(dataset, [image, label], paddle.CPUPlace(), return_list=False, batch_size=8, shuffle=True):
+for feed in paddle.io.DataLoader(
+    dataset, [image, label], paddle.CPUPlace(), return_list=False, batch_size=8, shuffle=True
+):
     print("loss {:.3f}, brightest {:.0f}".format(*executor.run(feed=feed, fetch_list=[loss, brightest])))

@@ -28,7 +28,9 @@ def every_kind(number):
     """Plain arithmetic, so that it never changes with numpy's generators."""
     height, width = 20 + number % 7, 30 + number % 5
     return {
-        "image": ((np.arange(height * width * 3) ** 2 + number * 977) % 65536).astype("uint16").reshape(height, width, 3),
+        "image": ((np.arange(height * width * 3) ** 2 + number * 977) % 65536)
+        .astype("uint16")
+        .reshape(height, width, 3),
         "fixed": np.arange(35, dtype="float32").reshape(5, 7) / 4 + number,
         "label": np.int64(number % 3),
         "boxes": np.arange(number % 3 * 4, dtype="float64").reshape(-1, 4) + number,
@@ -50,7 +52,9 @@ def write_every_kind(path, numbers, **options):
 def numbered(path, count, **options):
     """Each sample's id is its index, and fills its image."""
     ids = np.arange(count)
-    return write(path, {"id": ids, "image": np.broadcast_to(ids[:, None, None], (count, 6, 8)).astype("uint16")}, **options)
+    return write(
+        path, {"id": ids, "image": np.broadcast_to(ids[:, None, None], (count, 6, 8)).astype("uint16")}, **options
+    )
 
 
 def ids_of(batches):
@@ -110,7 +114,9 @@ def files_of(path):
 def save_png(path, pixels):
     path.parent.mkdir(parents=True, exist_ok=True)
     channels = 1 if pixels.ndim == 2 else pixels.shape[2]
-    writer = png.Writer(*pixels.shape[1::-1], greyscale=channels < 3, alpha=channels in (2, 4), bitdepth=8 * pixels.itemsize)
+    writer = png.Writer(
+        *pixels.shape[1::-1], greyscale=channels < 3, alpha=channels in (2, 4), bitdepth=8 * pixels.itemsize
+    )
     with path.open("wb") as file:
         writer.write(file, pixels.reshape(len(pixels), -1).tolist())
 

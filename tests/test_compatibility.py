@@ -5,7 +5,7 @@ The files in `fixtures/` were written once, by the first release of format versi
 
 import inspect
 import json
-import zipfile
+import tarfile
 from pathlib import Path
 
 import numpy as np
@@ -24,8 +24,8 @@ FIXTURES = Path(__file__).parent / "fixtures"
 
 @pytest.fixture
 def version_1(tmp_path):
-    with zipfile.ZipFile(FIXTURES / "version-1.zip") as archive:
-        archive.extractall(tmp_path)
+    with tarfile.open(FIXTURES / "version-1.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
     return tmp_path
 
 
@@ -42,14 +42,26 @@ def test_version_1_stores_open_whole_and_can_be_added_to(version_1, cli, compres
 
 @pytest.mark.parametrize("suffix", [".h5", ".zarr"])
 def test_version_1_encoded_and_tiled_images_open(version_1, suffix):
-    assert_same([sample["image"] for sample in read_all(version_1 / f"encoded{suffix}")], [every_kind(n)["image"] for n in range(2)])
-    assert_same(read_all(version_1 / f"tiled{suffix}")[0]["image"], np.add.outer(np.arange(801) // 50, np.arange(703) // 50).astype("uint16"))
+    assert_same(
+        [sample["image"] for sample in read_all(version_1 / f"encoded{suffix}")],
+        [every_kind(n)["image"] for n in range(2)],
+    )
+    assert_same(
+        read_all(version_1 / f"tiled{suffix}")[0]["image"],
+        np.add.outer(np.arange(801) // 50, np.arange(703) // 50).astype("uint16"),
+    )
 
 
 @pytest.mark.parametrize("suffix", [".h5", ".zarr"])
 def test_saved_loader_states_carry_on_where_they_stopped(version_1, suffix):
     for saved in json.loads((FIXTURES / "loader-states.json").read_bytes()):
-        loader = Loader(version_1 / f"zstd{suffix}", 4, saved["shuffle"], fields=["fixed"], transforms=[lambda s, rng: s | {"draw": rng.random()}])
+        loader = Loader(
+            version_1 / f"zstd{suffix}",
+            4,
+            saved["shuffle"],
+            fields=["fixed"],
+            transforms=[lambda s, rng: s | {"draw": rng.random()}],
+        )
         loader.load_state_dict(saved["state"])
         assert [[batch["fixed"][:, 0, 0].tolist(), batch["draw"].tolist()] for batch in loader] == saved["rest"]
 
@@ -57,7 +69,9 @@ def test_saved_loader_states_carry_on_where_they_stopped(version_1, suffix):
 def described(name, value):
     if not callable(value):
         return [name]
-    parameters = [each.replace(annotation=inspect.Parameter.empty) for each in inspect.signature(value).parameters.values()]
+    parameters = [
+        each.replace(annotation=inspect.Parameter.empty) for each in inspect.signature(value).parameters.values()
+    ]
     return [f"{name}{inspect.Signature([each for each in parameters if each.name != 'self'])}"]
 
 
@@ -74,7 +88,9 @@ def public_surface():
                         lines += described(f"{module.__name__}.{name}.{member}", getattr(value, member, None))
     lines.append(f"converters.convert options: {' '.join(Arguments.__annotations__)}")
     for name, command in typer.main.get_command(_app()).commands.items():
-        lines.append(f"chunkstore {name} {' '.join(option for parameter in command.params for option in parameter.opts)}")
+        lines.append(
+            f"chunkstore {name} {' '.join(option for parameter in command.params for option in parameter.opts)}"
+        )
     return lines
 
 

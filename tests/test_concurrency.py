@@ -11,7 +11,14 @@ import h5py
 import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule, run_state_machine_as_test
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
 from samples import COMPRESSIONS, assert_same, every_kind, numbered, plain_samples, read_all, write_every_kind
 
 import chunkstore
@@ -34,7 +41,9 @@ def test_a_second_writer_is_refused(store_path, mode):
 def test_readers_see_whole_versions_while_appends_go_on(store_path, compression):
     write_every_kind(store_path, range(10), compression=compression)
     untouched = chunkstore.open(store_path)
-    appends = threading.Thread(target=lambda: [write_every_kind(store_path, range(n, n + 10), mode="a") for n in range(10, 150, 10)])
+    appends = threading.Thread(
+        target=lambda: [write_every_kind(store_path, range(n, n + 10), mode="a") for n in range(10, 150, 10)]
+    )
     appends.start()
     while appends.is_alive():
         found = read_all(store_path)
@@ -141,4 +150,6 @@ def test_a_store_behaves_as_a_list(suffix, monkeypatch, exhaustive):
     monkeypatch.setattr(grid, "SHARD_BYTES", 256 * 1024)
     monkeypatch.setattr(zarr_sink, "COPIED_SHARD_BYTES", 50_000)
     monkeypatch.setattr("chunkstore.builder.FLUSH_BYTES", 100_000)
-    run_state_machine_as_test(lambda: StoreMachine(suffix), settings=settings(max_examples=100 if exhaustive else 6, stateful_step_count=10))
+    run_state_machine_as_test(
+        lambda: StoreMachine(suffix), settings=settings(max_examples=100 if exhaustive else 6, stateful_step_count=10)
+    )

@@ -9,7 +9,17 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from PIL import Image
-from samples import assert_same, column, files_of, image_numbers, read_all, save_images, save_json, save_png, write_every_kind
+from samples import (
+    assert_same,
+    column,
+    files_of,
+    image_numbers,
+    read_all,
+    save_images,
+    save_json,
+    save_png,
+    write_every_kind,
+)
 
 import chunkstore
 from chunkstore import ChunkstoreError
@@ -18,11 +28,18 @@ from converters import convert
 
 def test_a_bad_file_is_named_or_skipped_and_recorded(source, store_path, cli):
     for number in range(3):
-        Image.fromarray(np.random.default_rng(number).integers(0, 255, (64, 64, 3), np.uint8)).save(source / f"{number}.jpg")
+        Image.fromarray(np.random.default_rng(number).integers(0, 255, (64, 64, 3), np.uint8)).save(
+            source / f"{number}.jpg"
+        )
     (source / "1.jpg").write_bytes((source / "1.jpg").read_bytes()[:1500])
     save_json(source / "labels.json", {"0.jpg": 10, "1.jpg": 11, "2.jpg": 12})
     result = cli("convert", source, store_path)
-    assert result.status == 1 and "1.jpg" in result.err and "--skip-bad" in result.err and os.listdir(store_path.parent) == ["source"]
+    assert (
+        result.status == 1
+        and "1.jpg" in result.err
+        and "--skip-bad" in result.err
+        and os.listdir(store_path.parent) == ["source"]
+    )
     save_json(source / "labels.json", {"0.jpg": 10, "1.jpg": 11, "2.jpg": 12, "3.jpg": 13})
     assert "Skipped 2" in cli("convert", source, store_path, "--skip-bad").out
     assert column(store_path, "label") == [10, 12]
@@ -130,7 +147,11 @@ def test_users_text_is_printed_as_text(source, store_path, cli):
     shown = "[bold red]:smile:[/x]\\x1b[2J\\x07\\u202e"
     save_images(source, ["a.png", "b.png", hostile.replace("/", "") + ".png"])
     save_json(source / "labels.json", {"a.png": {"label": hostile, hostile: 1}, "b.png": {"label": "x"}, hostile: {}})
-    results = [cli("convert", source, store_path), cli("convert", source, store_path, "--skip-bad"), cli("inspect", store_path, "--stats")]
+    results = [
+        cli("convert", source, store_path),
+        cli("convert", source, store_path, "--skip-bad"),
+        cli("inspect", store_path, "--stats"),
+    ]
     for result in results:
         assert shown in result.out + result.err and not set("\x1b\x07\u202e") & set(result.out + result.err)
     assert shown in results[1].err
@@ -146,7 +167,15 @@ def test_a_store_converts_to_another_backend_and_codec(store_path, tmp_path, suf
 
 def test_options_apply_when_a_store_is_the_source(store_path, tmp_path):
     old = read_all(write_every_kind(store_path, range(3)))[2]
-    convert(store_path, tmp_path / "new.h5", resize=(11, 64), mode="L", drop="notes", rename="name=title", dtype="label=int8")
+    convert(
+        store_path,
+        tmp_path / "new.h5",
+        resize=(11, 64),
+        mode="L",
+        drop="notes",
+        rename="name=title",
+        dtype="label=int8",
+    )
     new = read_all(tmp_path / "new.h5")[2]
     assert list(new) == ["image", "fixed", "label", "boxes", "title", "original_size"] and new["label"].dtype == "int8"
     assert new["image"].shape == (11, 64) and np.allclose(new["boxes"], old["boxes"] * [2, 0.5, 2, 0.5])

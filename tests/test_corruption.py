@@ -39,7 +39,9 @@ def stored_ranges(path, array):
     count = np.prod(stored.shards) // np.prod(stored.chunks)
     files = sorted(each for each in (path / array / "c").rglob("*") if each.is_file())
     indexes = [np.frombuffer(file.read_bytes()[-16 * count - 4 : -4], "<i8").reshape(-1, 2).tolist() for file in files]
-    return [(file, offset, size) for file, index in zip(files, indexes, strict=True) for offset, size in index if size > 0]
+    return [
+        (file, offset, size) for file, index in zip(files, indexes, strict=True) for offset, size in index if size > 0
+    ]
 
 
 def flip(file, offset, bit=0):
@@ -82,7 +84,12 @@ def test_no_flipped_bit_is_read_as_data(source, store_path, exhaustive, codec):
 def test_verify_lists_exactly_the_damaged_samples(store_path, cli, compression):
     rng = np.random.default_rng(0)
     fields = {"image": chunkstore.Field("uint8", (128, 128)), "trace": chunkstore.Field("uint8", (None,))}
-    write(store_path, {"image": rng.integers(0, 99, (20, 128, 128)), "trace": list(rng.integers(0, 99, (20, 10_000)))}, fields, compression=compression)
+    write(
+        store_path,
+        {"image": rng.integers(0, 99, (20, 128, 128)), "trace": list(rng.integers(0, 99, (20, 10_000)))},
+        fields,
+        compression=compression,
+    )
     assert cli("verify", store_path).status == 0
     for array, chunk in (("image", 3), ("image", 4), ("image", 17), ("trace/data", 1)):
         file, start, size = stored_ranges(store_path, array)[chunk]
@@ -100,7 +107,9 @@ def test_verify_lists_exactly_the_damaged_samples(store_path, cli, compression):
     assert len(seen) == 3
 
 
-@pytest.mark.parametrize("damage", [os.unlink, lambda path: os.truncate(path, 0), lambda path: os.truncate(path, path.stat().st_size - 1)])
+@pytest.mark.parametrize(
+    "damage", [os.unlink, lambda path: os.truncate(path, 0), lambda path: os.truncate(path, path.stat().st_size - 1)]
+)
 def test_a_missing_or_short_shard_is_never_zeros(tmp_path, monkeypatch, cli, damage):
     monkeypatch.setattr(grid, "SHARD_BYTES", 64 * 1024)
     path = write(tmp_path / "store.zarr", {"image": np.ones((12, 128, 128), np.uint8)})
@@ -147,7 +156,12 @@ def fuzz(strategy, parse, exhaustive):
 
 
 JSON = st.recursive(
-    st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=6) | st.sampled_from(["uint8", "text", "/a", "/../a", "O", "(2,)i4"]),
+    st.none()
+    | st.booleans()
+    | st.integers()
+    | st.floats()
+    | st.text(max_size=6)
+    | st.sampled_from(["uint8", "text", "/a", "/../a", "O", "(2,)i4"]),
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=3), inner, max_size=2),
     max_leaves=4,
 )
@@ -172,7 +186,9 @@ def test_fuzzed_manifests_raise_only_our_errors(tmp_path, exhaustive):
         document["crc"] = zlib.crc32(json.dumps(document, sort_keys=True, separators=(",", ":")).encode())
         assert manifest.parse(json.dumps(document), "store").digest
 
-    fuzz(st.lists(st.tuples(st.sampled_from(places(json.loads(text))), JSON), min_size=1, max_size=2), parse, exhaustive)
+    fuzz(
+        st.lists(st.tuples(st.sampled_from(places(json.loads(text))), JSON), min_size=1, max_size=2), parse, exhaustive
+    )
     fuzz(st.binary() | st.text() | JSON | JSON.map(json.dumps), lambda case: manifest.parse(case, "store"), exhaustive)
 
 
@@ -194,10 +210,20 @@ def test_fuzzed_commit_logs_raise_only_our_errors(exhaustive):
     def parse(case):
         entries, junk, size = case
         log = b"".join(struct.pack("<QI", offset, length % 2**32) + data for offset, length, data in entries) + junk
-        source = MemorySource("file", bytes(64) + log + struct.pack("<QI8s", size or len(log), zlib.crc32(log), b"CHUNKLOG"))
+        source = MemorySource(
+            "file", bytes(64) + log + struct.pack("<QI8s", size or len(log), zlib.crc32(log), b"CHUNKLOG")
+        )
         assert all(offset + len(data) <= 64 for offset, data in journal.undo_log(source))
 
-    fuzz(st.tuples(st.lists(st.tuples(NUMBERS, NUMBERS, st.binary(max_size=8)), max_size=3), st.binary(max_size=3), st.none() | NUMBERS), parse, exhaustive)
+    fuzz(
+        st.tuples(
+            st.lists(st.tuples(NUMBERS, NUMBERS, st.binary(max_size=8)), max_size=3),
+            st.binary(max_size=3),
+            st.none() | NUMBERS,
+        ),
+        parse,
+        exhaustive,
+    )
 
 
 def test_fuzzed_idx_files_raise_only_our_errors(tmp_path, exhaustive):
@@ -209,4 +235,8 @@ def test_fuzzed_idx_files_raise_only_our_errors(tmp_path, exhaustive):
         assert read_idx(tmp_path / "idx").shape == tuple(shape)
 
     shapes = st.lists(st.integers(0, 3) | st.just(2**32 - 1), max_size=40)
-    fuzz(st.tuples(st.integers(7, 15), shapes, st.binary(max_size=12), st.booleans(), st.integers(0, 9)), parse, exhaustive)
+    fuzz(
+        st.tuples(st.integers(7, 15), shapes, st.binary(max_size=12), st.booleans(), st.integers(0, 9)),
+        parse,
+        exhaustive,
+    )

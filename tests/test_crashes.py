@@ -34,7 +34,10 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def make_source(folder, count, first=0, side=90):
     folder.mkdir(exist_ok=True)
     for number in range(first, first + count):
-        np.save(folder / f"{number:04}.npy", np.random.default_rng(number).integers(1, 4096, (side + number % 2, side), np.uint16))
+        np.save(
+            folder / f"{number:04}.npy",
+            np.random.default_rng(number).integers(1, 4096, (side + number % 2, side), np.uint16),
+        )
     save_json(folder / "labels.json", {f"{number:04}.npy": number + 1 for number in range(first, first + count)})
     return folder
 
@@ -92,7 +95,11 @@ def dying_at(point, work):
 
 
 def kill_points(exhaustive, stride):
-    return itertools.count() if exhaustive else itertools.accumulate(map(random.Random(0).randint, itertools.repeat(1), itertools.repeat(stride)))
+    return (
+        itertools.count()
+        if exhaustive
+        else itertools.accumulate(map(random.Random(0).randint, itertools.repeat(1), itertools.repeat(stride)))
+    )
 
 
 def partial_of(path):
@@ -108,12 +115,18 @@ def reset(path, original=None):
 
 def assert_no_wrong_row(path, *versions):
     """Plain h5py and zarr may refuse the store, but whatever rows they show are those of one version of it."""
-    for array, rows in (("label", lambda sample: [sample["label"]]), ("image/data", lambda sample: sample["image"].ravel())):
+    for array, rows in (
+        ("label", lambda sample: [sample["label"]]),
+        ("image/data", lambda sample: sample["image"].ravel()),
+    ):
         try:
             found = plainly(path)[array][...]
         except (OSError, KeyError, ValueError):
             continue
-        assert any(np.array_equal(found, np.concatenate([rows(each) for each in version])[: len(found)]) for version in versions)
+        assert any(
+            np.array_equal(found, np.concatenate([rows(each) for each in version])[: len(found)])
+            for version in versions
+        )
 
 
 def assert_only_the_store_is_left(path):
@@ -122,7 +135,9 @@ def assert_only_the_store_is_left(path):
 
 
 @pytest.mark.parametrize("compression", ["none", "zstd"])
-def test_a_conversion_killed_at_any_write_resumes_to_the_same_data(source, store_path, small_steps, exhaustive, compression):
+def test_a_conversion_killed_at_any_write_resumes_to_the_same_data(
+    source, store_path, small_steps, exhaustive, compression
+):
     expected = expected_from(make_source(source, 11))
     resumed = 0
     for point in kill_points(exhaustive, 24):
@@ -144,7 +159,9 @@ def test_a_conversion_killed_at_any_write_resumes_to_the_same_data(source, store
 
 @pytest.mark.parametrize("compression", ["none", "zstd"])
 @pytest.mark.parametrize("option", ["append", "overwrite"])
-def test_a_change_killed_at_any_write_is_all_or_nothing(tmp_path, store_path, small_steps, exhaustive, compression, option):
+def test_a_change_killed_at_any_write_is_all_or_nothing(
+    tmp_path, store_path, small_steps, exhaustive, compression, option
+):
     first, second = make_source(tmp_path / "first", 5), make_source(tmp_path / "second", 7, first=5)
     convert(first, original := tmp_path / f"original{store_path.suffix}", compression=compression)
     old, new = expected_from(first), expected_from(first, second) if option == "append" else expected_from(second)
@@ -169,7 +186,9 @@ def test_a_change_killed_at_any_write_is_all_or_nothing(tmp_path, store_path, sm
 
 
 @pytest.mark.parametrize("append", [False, True])
-def test_writes_that_fail_are_an_error_and_lose_nothing(tmp_path, store_path, small_steps, monkeypatch, exhaustive, append):
+def test_writes_that_fail_are_an_error_and_lose_nothing(
+    tmp_path, store_path, small_steps, monkeypatch, exhaustive, append
+):
     monkeypatch.setattr(grid, "SHARD_BYTES", 2**28)
     first, second = make_source(tmp_path / "first", 5), make_source(tmp_path / "second", 30, first=5)
     convert(first, original := tmp_path / f"original{store_path.suffix}")
@@ -208,7 +227,11 @@ main()
 @contextlib.contextmanager
 def converting(source, store_path):
     command = [sys.executable, "-c", SLOW_CONVERSION, "convert", source, store_path, "--compression", "lz4"]
-    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
+    options = {
+        "stdout": subprocess.PIPE,
+        "stderr": subprocess.PIPE,
+        "preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    }
     with subprocess.Popen(command, **options) as process:
         try:
             process.stdout.readline()
@@ -256,11 +279,15 @@ def stopped(source, store_path, small_steps):
 
 
 @pytest.mark.parametrize("repair", [True, False])
-def test_repairing_or_skipping_a_later_file_resumes_without_decoding_again(source, store_path, stopped, monkeypatch, repair):
+def test_repairing_or_skipping_a_later_file_resumes_without_decoding_again(
+    source, store_path, stopped, monkeypatch, repair
+):
     if repair:
         (source / "0009.npy").write_bytes(stopped)
     decoded, load = [], pictures.PictureRecipe.load
-    monkeypatch.setattr(pictures.PictureRecipe, "load", lambda self, files, shape: decoded.append(files) or load(self, files, shape))
+    monkeypatch.setattr(
+        pictures.PictureRecipe, "load", lambda self, files, shape: decoded.append(files) or load(self, files, shape)
+    )
     convert(source, store_path, skip_bad=not repair, workers=1)
     (source / "0009.npy").write_bytes(stopped)
     assert len(decoded) == 4

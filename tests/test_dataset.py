@@ -16,7 +16,9 @@ def dataset(request, store_path):
         yield dataset
 
 
-@pytest.mark.parametrize("key", [[2, 0, 2], np.array([-1, 3], "int8"), slice(10, 20), slice(None, None, -7), np.arange(20) % 9 == 0])
+@pytest.mark.parametrize(
+    "key", [[2, 0, 2], np.array([-1, 3], "int8"), slice(10, 20), slice(None, None, -7), np.arange(20) % 9 == 0]
+)
 def test_several_samples_come_in_the_order_asked(dataset, key):
     samples = [every_kind(number) for number in np.arange(20)[key].tolist()]
     expected = {name: [sample[name] for sample in samples] for name in samples[0]}
@@ -83,9 +85,12 @@ def test_a_closed_dataset_and_its_subsets_say_so(store_path):
 
 
 def test_a_pickle_is_small_and_keeps_what_was_opened(store_path):
-    subset = chunkstore.open(numbered(store_path, 3000, compression="zstd"), fields={"id": "id"}, preload=True).subset([2999, 5])
+    subset = chunkstore.open(numbered(store_path, 3000, compression="zstd"), fields={"id": "id"}, preload=True).subset(
+        [2999, 5]
+    )
     whole = pickle.dumps(chunkstore.open(store_path))
-    assert len(pickled := pickle.dumps(subset)) < 5000
+    pickled = pickle.dumps(subset)
+    assert len(pickled) < 5000
     numbered(store_path, 5, mode="a")
     assert pickle.loads(pickled)[:]["id"].tolist() == [2999, 5]
     assert pickle.loads(whole)[:]["id"].tolist() == list(range(3000))
@@ -107,7 +112,9 @@ def test_torchs_own_loader_gives_the_same_samples_with_workers(store_path, start
 
 def test_forked_workers_draw_different_random_numbers(tmp_path):
     torch = pytest.importorskip("torch")
-    dataset = chunkstore.open(numbered(tmp_path / "store.h5", 8)).with_transforms([lambda s, rng: {"draw": rng.random()}])
+    dataset = chunkstore.open(numbered(tmp_path / "store.h5", 8)).with_transforms(
+        [lambda s, rng: {"draw": rng.random()}]
+    )
     loader = torch.utils.data.DataLoader(dataset, 2, num_workers=2, multiprocessing_context="fork")
     assert len({draw for _ in range(2) for batch in loader for draw in batch["draw"].tolist()}) == 16
 
@@ -133,7 +140,9 @@ def test_a_stratified_split_gives_each_class_its_share(tmp_path):
 @pytest.mark.parametrize("stratify", [None, "label"])
 def test_a_grouped_split_keeps_each_patient_on_one_side(tmp_path, stratify):
     patients = np.random.default_rng(0).integers(60, size=1000)
-    dataset = chunkstore.open(write(tmp_path / "store.h5", {"patient": [f"p{n}" for n in patients], "label": patients % 3 // 2}))
+    dataset = chunkstore.open(
+        write(tmp_path / "store.h5", {"patient": [f"p{n}" for n in patients], "label": patients % 3 // 2})
+    )
     train, validation = dataset.split([0.8, 0.2], group="patient", stratify=stratify)
     assert not set(train[:]["patient"]) & set(validation[:]["patient"])
     assert len(train) + len(validation) == 1000 and 170 < len(validation) < 230
@@ -148,7 +157,10 @@ def test_the_repr_and_notebook_table_escape_users_text(tmp_path):
     assert "&lt;script&gt;" in dataset._repr_html_() and "<b>" not in dataset._repr_html_()
 
 
-@pytest.mark.parametrize(("content", "message"), [(None, "does not exist"), (b"", "not an HDF5 or Zarr"), (b"x" * 999, "not an HDF5 or Zarr")])
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [(None, "does not exist"), (b"", "not an HDF5 or Zarr"), (b"x" * 999, "not an HDF5 or Zarr")],
+)
 def test_what_is_no_store_is_named(store_path, content, message):
     if content is not None:
         store_path.write_bytes(content)

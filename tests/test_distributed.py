@@ -20,8 +20,15 @@ distributed = pytest.importorskip("distributed")
 
 @pytest.fixture(scope="module")
 def client():
-    options = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": {"dashboard": False, "dashboard_address": "127.0.0.1:0"}}
-    with distributed.LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster, distributed.Client(cluster, set_as_default=False) as client:
+    options = {
+        "host": "127.0.0.1",
+        "dashboard_address": None,
+        "scheduler_kwargs": {"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+    }
+    with (
+        distributed.LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
+        distributed.Client(cluster, set_as_default=False) as client,
+    ):
         yield client
 
 
@@ -33,7 +40,10 @@ def small_shards(monkeypatch):
 def make_source(folder, count=40, shape=lambda number: (90 + number % 3, 100)):
     for number in range(count):
         np.save(folder / f"{number:03}.npy", np.random.default_rng(number).integers(0, 4096, shape(number), np.uint16))
-    save_json(folder / "labels.json", {f"{number:03}.npy": {"label": "abc"[number % 3], "tags": [number] * (number % 3)} for number in range(count)})
+    save_json(
+        folder / "labels.json",
+        {f"{number:03}.npy": {"label": "abc"[number % 3], "tags": [number] * (number % 3)} for number in range(count)},
+    )
     return folder
 
 
@@ -46,8 +56,13 @@ def assert_equals_local(source, path, cli, **options):
     assert sorted(os.listdir(path)) == sorted(os.listdir(local))
 
 
-@pytest.mark.parametrize("options", [{}, {"resize": (64, 64), "compression": "zstd", "shuffle": 1}, {"keep_encoded": True}, {"resize": (800, 700)}])
-def test_the_result_equals_a_local_conversions_and_no_pixel_passes_the_driver(client, source, tmp_path, cli, monkeypatch, options):
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"resize": (64, 64), "compression": "zstd", "shuffle": 1}, {"keep_encoded": True}, {"resize": (800, 700)}],
+)
+def test_the_result_equals_a_local_conversions_and_no_pixel_passes_the_driver(
+    client, source, tmp_path, cli, monkeypatch, options
+):
     make_source(source)
     with monkeypatch.context() as patch:
         patch.setattr(pictures.Picture, "pixels", None)
@@ -66,7 +81,9 @@ def test_the_command_line_takes_a_scheduler_and_skips_bad_files(client, source, 
 
 def test_masks_and_stacks_are_written_by_workers_too(client, source, tmp_path, cli):
     for name in (f"{sample}_{part}" for sample in range(9) for part in "abm"):
-        save_png(source / f"{name}.png", np.random.default_rng(list(name.encode())).integers(0, 255, (150, 150), np.uint8))
+        save_png(
+            source / f"{name}.png", np.random.default_rng(list(name.encode())).integers(0, 255, (150, 150), np.uint8)
+        )
     options = {"image": "image={n}_{c}.png", "stack": "c=a,b", "mask": "mask={n}_m.png"}
     convert(source, tmp_path / "out.zarr", executor=client.get_executor(), **options)
     assert_equals_local(source, tmp_path / "out.zarr", cli, **options)
@@ -100,7 +117,9 @@ def test_a_stopped_conversion_resumes_without_redoing_its_shards(source, tmp_pat
             convert(source, tmp_path / "out.zarr", executor=executor)
         (source / "035.npy").write_bytes(content)
         decoded, load = [], pictures.PictureRecipe.load
-        monkeypatch.setattr(pictures.PictureRecipe, "load", lambda self, files, shape: decoded.append(files) or load(self, files, shape))
+        monkeypatch.setattr(
+            pictures.PictureRecipe, "load", lambda self, files, shape: decoded.append(files) or load(self, files, shape)
+        )
         convert(source, tmp_path / "out.zarr", executor=executor)
     assert 0 < len(decoded) < 15
     assert_equals_local(source, tmp_path / "out.zarr", cli)

@@ -42,7 +42,9 @@ def assert_reads_as(path, array, expected, direct=None):
     if expected.ndim == 3:
         with chunkstore.open(path, fields={"image": array}) as dataset:
             top, left = (round((size - 1) / 2) for size in expected.shape[1:])
-            assert_same(dataset.with_transforms([CenterCrop(1)])[-1]["image"], expected[-1, top : top + 1, left : left + 1])
+            assert_same(
+                dataset.with_transforms([CenterCrop(1)])[-1]["image"], expected[-1, top : top + 1, left : left + 1]
+            )
 
 
 def test_every_numeric_array_of_the_public_hdf5_files(shared):
@@ -51,7 +53,9 @@ def test_every_numeric_array_of_the_public_hdf5_files(shared):
     for path in files:
         with h5py.File(path) as file:
             arrays = []
-            file.visititems(lambda name, item, arrays=arrays: arrays.append(item) if isinstance(item, h5py.Dataset) else None)
+            file.visititems(
+                lambda name, item, arrays=arrays: arrays.append(item) if isinstance(item, h5py.Dataset) else None
+            )
             for array in arrays:
                 if array.shape and array.size and array.dtype.kind in "biufc" and not array.is_virtual:
                     assert_reads_as(path, array.name, array[...])
@@ -60,7 +64,9 @@ def test_every_numeric_array_of_the_public_hdf5_files(shared):
 
 
 def test_every_array_of_the_public_zarr_stores(shared):
-    documents = [path for path in (shared / "zarr").rglob("zarr.json") if json.loads(path.read_bytes())["node_type"] == "array"]
+    documents = [
+        path for path in (shared / "zarr").rglob("zarr.json") if json.loads(path.read_bytes())["node_type"] == "array"
+    ]
     assert len(documents) == 7
     for document in documents:
         assert_reads_as(document.parent, "/", zarr.open(document.parent, mode="r")[...])
@@ -72,7 +78,10 @@ def test_arrays_are_chosen_by_path_or_listed(shared):
     path = next((shared / "hdf5/tomopy").glob("*.h5"))
     dataset = chunkstore.open(path, fields={"image": "/exchange/data", "angle": "/exchange/theta"})
     assert len(dataset) == 181 and dataset.fields["image"].role == "image" and is_direct(dataset)
-    with pytest.raises(ChunkstoreError, match=r'(?s)fields=\{"image": "/exchange/data"\}.*/exchange/data  \(181, 2, 640\).*data_dark  \(10,'):
+    with pytest.raises(
+        ChunkstoreError,
+        match=r'(?s)fields=\{"image": "/exchange/data"\}.*/exchange/data  \(181, 2, 640\).*data_dark  \(10,',
+    ):
         chunkstore.open(path)
     with pytest.raises(ChunkstoreError, match="do not share a first axis"):
         chunkstore.open(path, fields=["/exchange/data", "/exchange/data_dark"])
@@ -90,7 +99,11 @@ def arrays(draw):
     shape = draw(st.lists(st.integers(1, 9), min_size=1, max_size=4))
     dtype = np.dtype(draw(st.sampled_from(["?", "u1", "<u2", ">u2", ">i4", "<i8", "<f2", ">f4", "<f8", ">c8"])))
     top = draw(st.sampled_from([2, 100, 2**16]))
-    values = np.random.default_rng(draw(st.integers(0, 9))).integers(top, size=shape).astype("float32" if dtype.kind == "f" else "int64")
+    values = (
+        np.random.default_rng(draw(st.integers(0, 9)))
+        .integers(top, size=shape)
+        .astype("float32" if dtype.kind == "f" else "int64")
+    )
     chunks = tuple(draw(st.integers(1, size)) for size in shape)
     written = tuple(slice(draw(st.just(size) | st.integers(0, size))) for size in shape)
     with np.errstate(all="ignore"):
@@ -111,14 +124,22 @@ HDF5_FILTERS = [
 
 
 @settings(max_examples=200)
-@given(arrays(), st.sampled_from([None, *HDF5_FILTERS]), st.sampled_from([0, 512]), st.sampled_from(["earliest", "latest"]), st.sets(st.integers(0, 3)))
+@given(
+    arrays(),
+    st.sampled_from([None, *HDF5_FILTERS]),
+    st.sampled_from([0, 512]),
+    st.sampled_from(["earliest", "latest"]),
+    st.sets(st.integers(0, 3)),
+)
 def test_any_hdf5_layout_reads_as_h5py_does(tmp_path_factory, case, filters, user_block, libver, unlimited):
     values, chunks, written = case
     path = tmp_path_factory.mktemp("hdf5") / "any.bin"
     limits = tuple(None if axis in unlimited else size for axis, size in enumerate(values.shape))
     options = {"chunks": chunks, "maxshape": limits, **filters[0]} if filters else {}
     with h5py.File(path, "w", userblock_size=user_block, libver=libver) as file:
-        file.create_dataset("a/b c", values.shape, values.dtype, fillvalue=values.dtype.type(1), **options)[written] = values[written]
+        file.create_dataset("a/b c", values.shape, values.dtype, fillvalue=values.dtype.type(1), **options)[written] = (
+            values[written]
+        )
     with h5py.File(path) as file:
         expected = file["a/b c"][...]
     is_plain = values[written].size and (not filters or limits.count(None) != 1 or limits[0] is None)
@@ -130,10 +151,20 @@ ZARR_CODECS = [
     ({"compressors": zarr.codecs.ZstdCodec(checksum=True)}, True),
     ({"compressors": [zarr.codecs.GzipCodec(), zarr.codecs.Crc32cCodec()]}, True),
     ({"compressors": zarr.codecs.BloscCodec(), "serializer": zarr.codecs.BytesCodec(endian="big")}, True),
-    ({"compressors": None, "serializer": zarr.codecs.BytesCodec(endian="big"), "chunk_key_encoding": {"name": "v2", "separator": "."}}, True),
+    (
+        {
+            "compressors": None,
+            "serializer": zarr.codecs.BytesCodec(endian="big"),
+            "chunk_key_encoding": {"name": "v2", "separator": "."},
+        },
+        True,
+    ),
     ({"compressors": [zarr.codecs.GzipCodec(), zarr.codecs.ZstdCodec()]}, False),
     ({"zarr_format": 2, "compressors": None}, True),
-    ({"zarr_format": 2, "compressors": numcodecs.Blosc(), "chunk_key_encoding": {"name": "v2", "separator": "/"}}, True),
+    (
+        {"zarr_format": 2, "compressors": numcodecs.Blosc(), "chunk_key_encoding": {"name": "v2", "separator": "/"}},
+        True,
+    ),
     ({"zarr_format": 2, "compressors": numcodecs.Zlib()}, True),
     ({"zarr_format": 2, "compressors": numcodecs.BZ2()}, False),
     ({"zarr_format": 2, "order": "F"}, False),
@@ -141,7 +172,12 @@ ZARR_CODECS = [
 
 
 @settings(max_examples=100)
-@given(arrays(), st.sampled_from(ZARR_CODECS), st.sampled_from([None, "start", "end"]), st.lists(st.integers(1, 3), min_size=4, max_size=4))
+@given(
+    arrays(),
+    st.sampled_from(ZARR_CODECS),
+    st.sampled_from([None, "start", "end"]),
+    st.lists(st.integers(1, 3), min_size=4, max_size=4),
+)
 def test_any_zarr_layout_reads_as_zarr_python_does(tmp_path_factory, case, codecs, index_location, multiples):
     (values, chunks, written), (options, direct) = case, codecs
     chunks = tuple(max(chunk, size // 3) for chunk, size in zip(chunks, values.shape, strict=True))
@@ -149,7 +185,9 @@ def test_any_zarr_layout_reads_as_zarr_python_does(tmp_path_factory, case, codec
     if index_location and "zarr_format" not in options:
         shape = tuple(chunk * multiple for chunk, multiple in zip(chunks, multiples, strict=False))
         options = options | {"shards": {"shape": shape, "index_location": index_location}}
-    array = zarr.create_array(path, shape=values.shape, dtype=values.dtype, chunks=chunks, fill_value=values.dtype.type(1), **options)
+    array = zarr.create_array(
+        path, shape=values.shape, dtype=values.dtype, chunks=chunks, fill_value=values.dtype.type(1), **options
+    )
     if values[written].size:
         array[written] = values[written]
     assert_reads_as(path, "/", zarr.open(path, mode="r")[...], direct)
@@ -184,7 +222,10 @@ def test_hdf5s_traps_go_through_the_library(tmp_path):
 @pytest.fixture(params=["hdf5", "zarr2", "zarr3"])
 def plain_store(request, tmp_path):
     """A store whose arrays share a first axis, with chunks that span many samples."""
-    images, names = np.random.default_rng(0).integers(0, 99, (640, 16, 16), np.uint16), [f"é{number}" for number in range(640)]
+    images, names = (
+        np.random.default_rng(0).integers(0, 99, (640, 16, 16), np.uint16),
+        [f"é{number}" for number in range(640)],
+    )
     if request.param == "hdf5":
         with h5py.File(tmp_path / "plain", "w") as file:
             file.create_dataset("image", data=images, chunks=(40, 4, 8), compression="gzip")
@@ -194,7 +235,9 @@ def plain_store(request, tmp_path):
         group.create_array("image", data=images, chunks=(40, 4, 8))
         group.create_array("label", data=np.arange(640) % 3)
         group.create_array("meta/name", shape=(640,), dtype=str)[:] = names
-    return tmp_path / "plain", [{"image": image, "label": np.int64(n % 3), "meta/name": names[n]} for n, image in enumerate(images)]
+    return tmp_path / "plain", [
+        {"image": image, "label": np.int64(n % 3), "meta/name": names[n]} for n, image in enumerate(images)
+    ]
 
 
 def test_a_store_whose_arrays_agree_just_opens_pickles_and_forks(plain_store):
@@ -230,7 +273,9 @@ def test_rewriting_takes_the_named_image_and_the_arrays_of_its_length(shared, st
     path = next((shared / "hdf5/tomopy").glob("*.h5"))
     convert(path, store_path, image="image=/exchange/data", rename={"exchange/theta": "angle"})
     with h5py.File(path) as file:
-        assert_same(chunkstore.open(store_path)[:], {"image": file["exchange/data"][...], "angle": file["exchange/theta"][...]})
+        assert_same(
+            chunkstore.open(store_path)[:], {"image": file["exchange/data"][...], "angle": file["exchange/theta"][...]}
+        )
 
 
 def test_another_tools_store_is_never_written_to(plain_store, tmp_path):

@@ -30,7 +30,8 @@ def test_plain_libraries_and_chunkstore_read_every_kind_of_field(store_path, com
 def test_every_dtype_is_kept_bit_for_bit(store_path, compression):
     rng = np.random.default_rng(0)
     arrays = {
-        np.dtype(code).name: rng.integers(0, 2 if code == "?" else 256, (9, 3, 16), np.uint8).view(code) for code in DTYPES
+        np.dtype(code).name: rng.integers(0, 2 if code == "?" else 256, (9, 3, 16), np.uint8).view(code)
+        for code in DTYPES
     }
     write(store_path, arrays, compression=compression)
     assert_same(chunkstore.open(store_path)[:], arrays)
@@ -64,7 +65,9 @@ def test_tensorstore_reads_the_zarr_arrays(tmp_path, compression):
 def test_h5dump_reads_without_plugins(tmp_path, program, compression):
     path = write_every_kind(tmp_path / "store.h5", range(40), compression=compression)
     subprocess.run([program("h5dump"), path], check=True, capture_output=True)
-    subprocess.run([program("h5dump"), "-d", "/fixed", "-b", "LE", "-o", tmp_path / "raw", path], check=True, capture_output=True)
+    subprocess.run(
+        [program("h5dump"), "-d", "/fixed", "-b", "LE", "-o", tmp_path / "raw", path], check=True, capture_output=True
+    )
     assert (tmp_path / "raw").read_bytes() == b"".join(every_kind(number)["fixed"].tobytes() for number in range(40))
 
 
@@ -80,14 +83,38 @@ def test_checksums_are_crc32_of_each_chunks_decoded_bytes(store_path):
 
 
 def test_both_backends_and_every_codec_give_one_digest(tmp_path):
-    paths = [write_every_kind(tmp_path / f"{codec}{suffix}", range(9), compression=codec) for codec in ("none", "lz4") for suffix in (".h5", ".zarr")]
+    paths = [
+        write_every_kind(tmp_path / f"{codec}{suffix}", range(9), compression=codec)
+        for codec in ("none", "lz4")
+        for suffix in (".h5", ".zarr")
+    ]
     paths.append(write_every_kind(tmp_path / "other.h5", range(1, 10)))
     digests = [json.loads(plainly(path).attrs["chunkstore"])["digest"] for path in paths]
     assert len(set(digests[:4])) == 1 and digests[4] != digests[0]
 
 
 def test_any_text_may_name_a_field(store_path):
-    names = ["a/b", "a\\b", "", ".", "..", "A", "a", "é", "e\u0301", "zarr.json", "_chunkstore", "__x", "nul", "x" * 400, "x" * 401, "a\0\n", "%2F", "\udc80", "end."]
+    names = [
+        "a/b",
+        "a\\b",
+        "",
+        ".",
+        "..",
+        "A",
+        "a",
+        "é",
+        "e\u0301",
+        "zarr.json",
+        "_chunkstore",
+        "__x",
+        "nul",
+        "x" * 400,
+        "x" * 401,
+        "a\0\n",
+        "%2F",
+        "\udc80",
+        "end.",
+    ]
     sample = {name: np.int64(number) for number, name in enumerate(names)}
     write(store_path, [sample])
     assert_same(read_all(store_path), [sample])
@@ -101,7 +128,9 @@ def set_manifest(path, change):
     root.attrs["chunkstore"] = json.dumps(json.loads(root.attrs["chunkstore"]) | change)
 
 
-@pytest.mark.parametrize(("change", "message"), [({"version": 2}, "format version 2.*upgrade"), ({"length": 2}, "manifest.*checksum")])
+@pytest.mark.parametrize(
+    ("change", "message"), [({"version": 2}, "format version 2.*upgrade"), ({"length": 2}, "manifest.*checksum")]
+)
 def test_a_newer_or_altered_manifest_is_refused(store_path, change, message):
     set_manifest(write_every_kind(store_path, range(3)), change)
     with pytest.raises(ChunkstoreError, match=message):
@@ -135,7 +164,9 @@ def test_opening_hdf5_uses_its_chunk_list_instead_of_walking_the_index(tmp_path,
     assert_same(read_all(path)[49], every_kind(49))
 
 
-@pytest.mark.parametrize("options", [[], ["-f", "GZIP=1"], ["-f", "NONE"], ["-l", "CONTI"], ["-l", "fixed:CHUNK=3x2x2"]])
+@pytest.mark.parametrize(
+    "options", [[], ["-f", "GZIP=1"], ["-f", "NONE"], ["-l", "CONTI"], ["-l", "fixed:CHUNK=3x2x2"]]
+)
 def test_a_repacked_file_still_reads_and_verifies(tmp_path, program, cli, options):
     path = write_every_kind(tmp_path / "store.h5", range(150), compression="gzip")
     subprocess.run([program("h5repack"), *options, path, tmp_path / "repacked.h5"], check=True)
@@ -164,5 +195,7 @@ def test_an_empty_store_keeps_its_fields(store_path):
 
 def test_importing_loads_no_framework_or_image_codec():
     code = "import sys, chunkstore, converters; print(*sys.modules)"
-    loaded = set(subprocess.run([sys.executable, "-c", code], check=True, capture_output=True, text=True).stdout.split())
+    loaded = set(
+        subprocess.run([sys.executable, "-c", code], check=True, capture_output=True, text=True).stdout.split()
+    )
     assert not loaded & {"torch", "tensorflow", "jax", "paddle", "PIL", "imagecodecs", "tifffile", "zarr", "h5py"}

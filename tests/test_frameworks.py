@@ -30,13 +30,17 @@ def batch_of(tmp_path, dtype, values, **options):
 @pytest.mark.parametrize("dtype", EDGES)
 def test_every_dtype_arrives_unchanged(tmp_path, framework, dtype):
     pytest.importorskip(framework)
-    assert_same(batch_of(tmp_path, dtype, EDGES[dtype], to=framework, device="cpu").numpy(), np.array(EDGES[dtype], dtype))
+    assert_same(
+        batch_of(tmp_path, dtype, EDGES[dtype], to=framework, device="cpu").numpy(), np.array(EDGES[dtype], dtype)
+    )
 
 
 def test_torch_gets_the_very_memory_that_was_read(store_path, monkeypatch):
     pytest.importorskip("torch")
     addresses, finish = [], BatchMaker._finish
-    monkeypatch.setattr(BatchMaker, "_finish", lambda self, batch: addresses.append(batch["image"].ctypes.data) or finish(self, batch))
+    monkeypatch.setattr(
+        BatchMaker, "_finish", lambda self, batch: addresses.append(batch["image"].ctypes.data) or finish(self, batch)
+    )
     (batch,) = Loader(numbered(store_path, 4), 4, to="torch")
     assert [batch["image"].data_ptr()] == addresses
 
@@ -47,7 +51,13 @@ def test_torch_takes_lists_text_and_awkward_arrays(store_path):
     def awkward(sample, rng):
         return sample | {"image": sample["image"].astype(">u2")[::-1]}
 
-    batch = next(iter(Loader(write_every_kind(store_path, range(4)), 4, to="torch", ragged="list", transforms=[RandomFlip(), awkward])))
+    batch = next(
+        iter(
+            Loader(
+                write_every_kind(store_path, range(4)), 4, to="torch", ragged="list", transforms=[RandomFlip(), awkward]
+            )
+        )
+    )
     assert [image.dtype for image in batch["image"]] == [torch.uint16] * 4
     assert batch["name"][1] == "é猫" and batch["notes"][1]["tags"] == [None, True, 0.5]
 
@@ -125,7 +135,9 @@ def test_a_dataset_feeds_paddles_own_loader_in_static_mode(store_path, num_worke
             x = paddle.static.data("x", [None, 4], "int32")
             result = x.astype("float32") + 1
             loader = paddle.io.DataLoader(dataset, [x], paddle.CPUPlace(), False, batch_size=2, num_workers=num_workers)
-            found = [paddle.static.Executor(paddle.CPUPlace()).run(feed=feed, fetch_list=[result])[0] for feed in loader]
+            found = [
+                paddle.static.Executor(paddle.CPUPlace()).run(feed=feed, fetch_list=[result])[0] for feed in loader
+            ]
     finally:
         paddle.disable_static()
     assert np.concatenate(found).tolist() == [[2, 1001, 16257, 65536]] * 4

@@ -17,7 +17,9 @@ from chunkstore import ChunkstoreError
 from converters import convert
 
 RNG = np.random.default_rng(0)
-PHOTO = np.asarray(Image.fromarray(RNG.integers(0, 255, (6, 8, 3), np.uint8)).resize((64, 48), Image.Resampling.BICUBIC))
+PHOTO = np.asarray(
+    Image.fromarray(RNG.integers(0, 255, (6, 8, 3), np.uint8)).resize((64, 48), Image.Resampling.BICUBIC)
+)
 
 
 def converted(file, tmp_path, **options):
@@ -40,7 +42,9 @@ def as_mask(file, tmp_path):
 
 def by_pypng(file):
     width, height, rows, info = png.Reader(bytes=file.read_bytes()).read()
-    stored = np.array([list(row) for row in rows], np.uint16 if info["bitdepth"] == 16 else np.uint8).reshape(height, width, -1)
+    stored = np.array([list(row) for row in rows], np.uint16 if info["bitdepth"] == 16 else np.uint8).reshape(
+        height, width, -1
+    )
     if not info["greyscale"] and info["planes"] == 1:
         return np.array(info["palette"], np.uint8)[stored[..., 0]], stored
     top = np.iinfo(stored.dtype).max
@@ -95,7 +99,11 @@ def test_all_the_exif_orientations(shared, tmp_path):
 
 
 def test_stacks_keep_their_axes(shared, tmp_path):
-    for name, axes in (("nuclei/img3d.tif", "ZYX"), ("tiff/4D-series.ome.tif", "TZYX"), ("tiff/shapes_tiled_multi.tif", "ZYXC")):
+    for name, axes in (
+        ("nuclei/img3d.tif", "ZYX"),
+        ("tiff/4D-series.ome.tif", "TZYX"),
+        ("tiff/shapes_tiled_multi.tif", "ZYXC"),
+    ):
         assert_same(converted(shared / name, tmp_path), tifffile.imread(shared / name))
         assert chunkstore.open(tmp_path / "alone.h5").fields["image"].axes == axes
 
@@ -119,7 +127,9 @@ def test_a_palette_gives_colours_in_an_image_and_indices_in_a_mask(tmp_path, suf
     assert np.array_equal(colours >> 8 if suffix == "tif" else colours, palette[indices])
 
 
-@pytest.mark.parametrize(("suffix", "mode"), [("bmp", "RGB"), ("bmp", "L"), ("webp", "RGB"), ("webp", "RGBA"), ("jpg", "L")])
+@pytest.mark.parametrize(
+    ("suffix", "mode"), [("bmp", "RGB"), ("bmp", "L"), ("webp", "RGB"), ("webp", "RGBA"), ("jpg", "L")]
+)
 def test_other_formats_match_imagecodecs(tmp_path, suffix, mode):
     file = tmp_path / f"a.{suffix}"
     Image.fromarray(np.dstack([PHOTO, PHOTO[..., 0]])).convert(mode).save(file)
@@ -153,7 +163,9 @@ def test_nothing_is_ever_unpickled(source, store_path):
 
 
 def test_12_bit_jpeg_is_uint16(tmp_path):
-    (tmp_path / "a.jpg").write_bytes(imagecodecs.jpeg8_encode(PHOTO.astype(np.uint16) * 16, 98, bitspersample=12, subsampling="444"))
+    (tmp_path / "a.jpg").write_bytes(
+        imagecodecs.jpeg8_encode(PHOTO.astype(np.uint16) * 16, 98, bitspersample=12, subsampling="444")
+    )
     pixels = converted(tmp_path / "a.jpg", tmp_path)
     assert pixels.dtype == np.uint16 and np.abs(pixels - PHOTO * 16.0).mean() < 16
 
@@ -167,7 +179,9 @@ def test_grey_and_cmyk_jpegs_among_rgb_become_rgb_with_notes(source, store_path,
     for keep_encoded in (False, True):
         convert(source, store_path, keep_encoded=keep_encoded, overwrite=True)
         for sample in read_all(store_path):
-            assert np.abs(sample["image"] - np.asarray(Image.open(source / sample["path"]).convert("RGB"), int)).max() <= 1
+            assert (
+                np.abs(sample["image"] - np.asarray(Image.open(source / sample["path"]).convert("RGB"), int)).max() <= 1
+            )
     assert "CMYK" in caplog.text and "grey among RGB" in caplog.text
 
 
@@ -217,7 +231,9 @@ def test_a_hyperstacks_channels_go_last(tmp_path):
 
 def test_an_image_over_the_limit_is_refused_from_its_header(source, store_path):
     header = b"IHDR" + struct.pack(">IIBBBBB", 40_000, 40_000, 16, 0, 0, 0, 0)
-    (source / "huge.png").write_bytes(png.signature + struct.pack(">I17sII4s", 13, header, zlib.crc32(header), 0, b"IDAT"))
+    (source / "huge.png").write_bytes(
+        png.signature + struct.pack(">I17sII4s", 13, header, zlib.crc32(header), 0, b"IDAT")
+    )
     with pytest.raises(ChunkstoreError, match=r"huge\.png.*3\.0 GiB.*limit.*2\.0 GiB"):
         convert(source, store_path)
 
@@ -225,8 +241,18 @@ def test_an_image_over_the_limit_is_refused_from_its_header(source, store_path):
 @pytest.mark.parametrize(
     ("second", "message", "option", "expected"),
     [
-        (np.uint16([[300]]), r"a\.png is uint8 but .*b\.png is uint16.*--dtype image=uint16", {"dtype": "image=uint16"}, [[[7]], [[300]]]),
-        (np.uint8([[[1, 2, 3, 4]]]), r"a\.png has no alpha but .*b\.png has alpha.*--mode RGB", {"mode": "RGB"}, [[[[7, 7, 7]]], [[[1, 2, 3]]]]),
+        (
+            np.uint16([[300]]),
+            r"a\.png is uint8 but .*b\.png is uint16.*--dtype image=uint16",
+            {"dtype": "image=uint16"},
+            [[[7]], [[300]]],
+        ),
+        (
+            np.uint8([[[1, 2, 3, 4]]]),
+            r"a\.png has no alpha but .*b\.png has alpha.*--mode RGB",
+            {"mode": "RGB"},
+            [[[[7, 7, 7]]], [[[1, 2, 3]]]],
+        ),
     ],
 )
 def test_mixed_images_are_an_error_that_names_the_way_out(source, store_path, second, message, option, expected):

@@ -22,10 +22,22 @@ def test_every_field_is_described(store_path, cli):
     store = described(cli, store_path)
     assert (store["backend"], store["length"]) == ("zarr" if store_path.is_dir() else "hdf5", 40)
     image = store["fields"]["image"]
-    assert [image[key] for key in ("dtype", "shape", "min_shape", "max_shape", "codec")] == ["uint16", [None, None, 3], [20, 30, 3], [26, 34, 3], "zstd"]
-    assert store["fields"]["label"]["classes"] == ["cat", "dog", "猫"] and store["fields"]["fixed"]["chunks"] == [117, 5, 7]
+    assert [image[key] for key in ("dtype", "shape", "min_shape", "max_shape", "codec")] == [
+        "uint16",
+        [None, None, 3],
+        [20, 30, 3],
+        [26, 34, 3],
+        "zstd",
+    ]
+    assert store["fields"]["label"]["classes"] == ["cat", "dog", "猫"] and store["fields"]["fixed"]["chunks"] == [
+        117,
+        5,
+        7,
+    ]
     if store_path.is_dir():
-        assert image["stored_bytes"] == sum(each.stat().st_size for each in store_path.glob("image/*/c/**/*") if each.is_file())
+        assert image["stored_bytes"] == sum(
+            each.stat().st_size for each in store_path.glob("image/*/c/**/*") if each.is_file()
+        )
     else:
         with h5py.File(store_path) as file:
             assert image["stored_bytes"] == sum(each.id.get_storage_size() for each in file["image"].values())
@@ -36,12 +48,24 @@ def test_every_field_is_described(store_path, cli):
 def test_inspect_loads_no_image_codec_or_framework(store_path):
     write_every_kind(store_path, range(3), compression="zstd")
     code = "import atexit, sys; atexit.register(lambda: print(*sys.modules)); from chunkstore.cli import main; main()"
-    loaded = subprocess.run([sys.executable, "-c", code, "inspect", store_path], check=True, capture_output=True, text=True).stdout.split()
-    assert "typer" in loaded and not set(loaded) & {"imagecodecs", "PIL", "tifffile", "simplejpeg", "cykooz_resizer", "torch"}
+    loaded = subprocess.run(
+        [sys.executable, "-c", code, "inspect", store_path], check=True, capture_output=True, text=True
+    ).stdout.split()
+    assert "typer" in loaded and not set(loaded) & {
+        "imagecodecs",
+        "PIL",
+        "tifffile",
+        "simplejpeg",
+        "cykooz_resizer",
+        "torch",
+    }
 
 
 def test_every_public_file_can_be_described_without_reading_its_data(shared, cli):
-    for path in [*(each for each in (shared / "hdf5").rglob("*") if each.is_file() and h5py.is_hdf5(each)), shared / "zarr/ome-6001240.zarr"]:
+    for path in [
+        *(each for each in (shared / "hdf5").rglob("*") if each.is_file() and h5py.is_hdf5(each)),
+        shared / "zarr/ome-6001240.zarr",
+    ]:
         assert cli("inspect", path).status == 0 and described(cli, path)["arrays"]
     master = next((shared / "hdf5/nexus").glob("*.nxs"))
     array = described(cli, master, "--stats")["arrays"]["/entry/data/data"]
@@ -113,6 +137,10 @@ def test_a_volume_is_shown_by_its_middle_slice(store_path, tmp_path, cli):
 
 
 def test_another_tools_file_can_be_previewed_and_verified(shared, tmp_path, cli):
-    for path in (next((shared / "hdf5/ebsd").glob("*.h5")), shared / "zarr/ome-6001240.zarr", next((shared / "hdf5/tomopy").glob("*.h5"))):
+    for path in (
+        next((shared / "hdf5/ebsd").glob("*.h5")),
+        shared / "zarr/ome-6001240.zarr",
+        next((shared / "hdf5/tomopy").glob("*.h5")),
+    ):
         assert np.ptp(first_cell(cli, path, tmp_path / "grid.png")) > 50
         assert cli("verify", path).status == 0

@@ -80,7 +80,9 @@ def test_missing_differs_from_zero_even_when_the_value_comes_last(stored):
 
 
 def test_each_type_has_its_stand_in_for_a_missing_value(stored, caplog):
-    found = stored([{"x": 0.5, "Label": "cat", "name": "a", "point": [1.5, 2], "deep": {"er": {"n": 3}}}, {"deep": None}])
+    found = stored(
+        [{"x": 0.5, "Label": "cat", "name": "a", "point": [1.5, 2], "deep": {"er": {"n": 3}}}, {"deep": None}]
+    )
     assert {name: values[1] for name, (_, values) in found.items() if not name.endswith(".valid")} == {
         "x": NAN, "Label": -1, "name": "", "point": [NAN, NAN], "deep.er.n": 0,
     }  # fmt: skip
@@ -89,7 +91,10 @@ def test_each_type_has_its_stand_in_for_a_missing_value(stored, caplog):
 
 
 def test_classes_come_from_text_under_the_usual_names_or_on_request(stored):
-    records = [{"CATEGORY": "b", "class": ["x", "y"], "site": 10, "label": 5}, {"CATEGORY": "B", "class": ["y"], "site": 9, "label": 3}]
+    records = [
+        {"CATEGORY": "b", "class": ["x", "y"], "site": 10, "label": 5},
+        {"CATEGORY": "B", "class": ["y"], "site": 9, "label": 3},
+    ]
     assert stored(records, categorical="site") == {
         "CATEGORY": (Field("int64", classes=["B", "b"]), [1, 0]),
         "class": (Field("int64", (None,), classes=["x", "y"]), [[0, 1], [1]]),
@@ -101,7 +106,11 @@ def test_classes_come_from_text_under_the_usual_names_or_on_request(stored):
 
 def test_fields_can_be_dropped_renamed_and_typed(stored):
     records = [{"a": {"b": 1, "c": 2}, "junk": 1, "x": 0.1, "id": 7, "image": "mine", "whole": {"k": 1}}]
-    options = {"drop": ["junk", "a.c"], "rename": {"a.b": "b", "image": "caption"}, "dtype": ["b=uint8", "x=float32", "id=text", "whole=json"]}
+    options = {
+        "drop": ["junk", "a.c"],
+        "rename": {"a.b": "b", "image": "caption"},
+        "dtype": ["b=uint8", "x=float32", "id=text", "whole=json"],
+    }
     assert stored(records, **options) == {
         "b": (Field("uint8"), [1]),
         "x": (Field("float32"), [float(np.float32(0.1))]),
@@ -250,7 +259,10 @@ def test_grouped_rows_become_ragged_columns(stored):
 
 
 def test_appended_labels_take_the_stores_types(stored):
-    stored([{"x": 0.5, "n": 1, "any": {"0": 1}, "list": [1], "site": 9}, {"x": 1.5, "any": 2, "list": [1, 2], "site": 10}], categorical="site")
+    stored(
+        [{"x": 0.5, "n": 1, "any": {"0": 1}, "list": [1], "site": 9}, {"x": 1.5, "any": 2, "list": [1, 2], "site": 10}],
+        categorical="site",
+    )
     found = stored([{"x": 2, "any": {"a": 1}, "list": [], "site": 9}], append=True)
     found = stored([{"x": 3, "n": 7, "any": 5, "list": [4], "site": 10}], append=True)
     assert {name: values[2:] for name, (_, values) in found.items()} == {
@@ -259,10 +271,27 @@ def test_appended_labels_take_the_stores_types(stored):
 
 
 KEYS = st.sampled_from(["a", "b", "0", "é/"])
-LEAVES = [st.booleans(), st.integers(-(2**65), 2**65), st.integers(-9, 9), st.floats(allow_nan=False), st.text(max_size=3)]
-ANY_JSON = st.recursive(st.one_of(st.none(), *LEAVES), lambda inner: st.lists(inner, max_size=3) | st.dictionaries(KEYS, inner, max_size=3), max_leaves=6)
+LEAVES = [
+    st.booleans(),
+    st.integers(-(2**65), 2**65),
+    st.integers(-9, 9),
+    st.floats(allow_nan=False),
+    st.text(max_size=3),
+]
+ANY_JSON = st.recursive(
+    st.one_of(st.none(), *LEAVES),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(KEYS, inner, max_size=3),
+    max_leaves=6,
+)
 NUMBERS = st.integers(-(2**54), 2**54) | st.floats(allow_nan=False)
-KINDS = [ANY_JSON, *LEAVES, NUMBERS, st.lists(NUMBERS, max_size=3), st.lists(st.lists(st.integers(0, 9), max_size=2), max_size=2), st.dictionaries(KEYS, ANY_JSON)]
+KINDS = [
+    ANY_JSON,
+    *LEAVES,
+    NUMBERS,
+    st.lists(NUMBERS, max_size=3),
+    st.lists(st.lists(st.integers(0, 9), max_size=2), max_size=2),
+    st.dictionaries(KEYS, ANY_JSON),
+]
 
 
 def rebuilt(found, name, row):
@@ -291,4 +320,7 @@ def test_a_json_field_is_read_back_parsed(source, store_path):
     save_images(source, ["a.png"])
     save_json(source / "labels.json", {"a.png": {"shapes": [{"text": "\ud800 é", "points": [[1, 2.5]]}]}})
     convert(source, store_path)
-    assert column(store_path, "shapes") == [[{"text": "\ud800 é", "points": [[1, 2.5]]}]] and len(read_all(store_path)) == 1
+    assert (
+        column(store_path, "shapes") == [[{"text": "\ud800 é", "points": [[1, 2.5]]}]]
+        and len(read_all(store_path)) == 1
+    )

@@ -31,20 +31,31 @@ DOCUMENTS = {
 
 
 @pytest.mark.parametrize("name", DOCUMENTS)
-@pytest.mark.parametrize("saved", [str, lambda text: "\ufeff\r\n" + text.replace("\n", "\r\n\r\n") + "\r\n \r\n"], ids=["clean", "windows"])
+@pytest.mark.parametrize(
+    "saved", [str, lambda text: "\ufeff\r\n" + text.replace("\n", "\r\n\r\n") + "\r\n \r\n"], ids=["clean", "windows"]
+)
 def test_every_layout_gives_the_same_store(source, store_path, name, saved, caplog):
     save_images(source, ["a.png", "b.png", "unlabelled.png"])
     (source / name).write_bytes(saved(DOCUMENTS[name]).encode())
     convert(source, store_path)
     assert list(chunkstore.open(store_path).fields) == ["image", "label", "path"]
-    assert (image_numbers(store_path), column(store_path, "label"), column(store_path, "path")) == ([1, 0], [1, 0], ["b.png", "a.png"])
+    assert (image_numbers(store_path), column(store_path, "label"), column(store_path, "path")) == (
+        [1, 0],
+        [1, 0],
+        ["b.png", "a.png"],
+    )
     assert "left out 1 image with no label" in caplog.text
 
 
 def test_class_folders_ignore_hidden_files(source, store_path):
-    save_images(source, ["cat/a.png", "cat/._a.png", "cat/.DS_Store", ".ipynb_checkpoints/a.png", "cat/B.PNG", "__MACOSX/cat/a.png"])
+    save_images(
+        source,
+        ["cat/a.png", "cat/._a.png", "cat/.DS_Store", ".ipynb_checkpoints/a.png", "cat/B.PNG", "__MACOSX/cat/a.png"],
+    )
     convert(source, store_path)
-    assert column(store_path, "path") == ["cat/B.PNG", "cat/a.png"] and chunkstore.open(store_path).fields["label"].classes == ("cat",)
+    assert column(store_path, "path") == ["cat/B.PNG", "cat/a.png"] and chunkstore.open(store_path).fields[
+        "label"
+    ].classes == ("cat",)
 
 
 def test_classes_are_sorted_as_text_and_shown(source, store_path, cli, caplog):
@@ -65,7 +76,9 @@ def test_images_beside_class_folders_are_counted_or_taken(source, store_path, ca
 
 @pytest.mark.parametrize("given", ["store", "classes.txt", "classes.json", "class_to_idx.json", "list"])
 def test_validation_takes_its_class_indices_from_training(source, store_path, tmp_path, given):
-    save_images(source, ["train/a/0.png", "train/b/0.png", "train/c/0.png", "val/a/0.png", "val/c/0.png", "odd/z/0.png"])
+    save_images(
+        source, ["train/a/0.png", "train/b/0.png", "train/c/0.png", "val/a/0.png", "val/c/0.png", "odd/z/0.png"]
+    )
     convert(source / "train", store_path)
     (tmp_path / "classes.txt").write_bytes(b"\xef\xbb\xbfa\r\nb \r\n\r\nc\r\n")
     save_json(tmp_path / "classes.json", ["a", "b", "c"])
@@ -95,9 +108,15 @@ def test_validation_takes_its_class_indices_from_training(source, store_path, tm
 def test_each_file_gets_its_own_label(source, tmp_path, files, names, label_file):
     save_images(source, files)
     records = [{"id": name, "n": number + 100} for number, name in enumerate(names)]
-    (source / label_file).write_text(json.dumps(records) if "json" in label_file else "id,n\n" + "".join("{id},{n}\n".format(**r) for r in records))
+    (source / label_file).write_text(
+        json.dumps(records) if "json" in label_file else "id,n\n" + "".join("{id},{n}\n".format(**r) for r in records)
+    )
     convert(source, tmp_path / "store.h5")
-    assert [image_numbers(tmp_path / "store.h5"), column(tmp_path / "store.h5", "n"), column(tmp_path / "store.h5", "path")] == [[0, 1], [100, 101], files]
+    assert [
+        image_numbers(tmp_path / "store.h5"),
+        column(tmp_path / "store.h5", "n"),
+        column(tmp_path / "store.h5", "path"),
+    ] == [[0, 1], [100, 101], files]
 
 
 @pytest.mark.parametrize(
@@ -126,7 +145,9 @@ def test_accents_match_across_unicode_forms_and_print_in_any_locale(source, stor
     save_images(source, [unicodedata.normalize("NFD", "猫/é.png")])
     save_json(source / "labels.json", {"猫/é.png": "café"})
     for command in (["convert", source, store_path], ["inspect", store_path]):
-        result = subprocess.run(["chunkstore", *command], env=os.environ | {"LC_ALL": "C"}, capture_output=True, check=True)
+        result = subprocess.run(
+            ["chunkstore", *command], env=os.environ | {"LC_ALL": "C"}, capture_output=True, check=True
+        )
         assert "café".encode() in result.stdout
 
 
@@ -138,9 +159,16 @@ def test_a_file_name_that_is_not_utf8_survives(source, store_path, cli):
 
 def test_a_small_number_is_not_taken_for_the_name_of_an_image(source, store_path):
     save_images(source, ["0.png", "1.png"])
-    save_json(source / "data.json", [{"label": 1, "img": "0.png", "copy": "0.png"}, {"label": 0, "img": "1.png", "copy": "1.png"}])
+    save_json(
+        source / "data.json",
+        [{"label": 1, "img": "0.png", "copy": "0.png"}, {"label": 0, "img": "1.png", "copy": "1.png"}],
+    )
     convert(source, store_path)
-    assert (image_numbers(store_path), column(store_path, "label"), column(store_path, "copy")) == ([0, 1], [1, 0], ["0.png", "1.png"])
+    assert (image_numbers(store_path), column(store_path, "label"), column(store_path, "copy")) == (
+        [0, 1],
+        [1, 0],
+        ["0.png", "1.png"],
+    )
 
 
 def test_keys_that_name_different_images_need_a_choice(source, store_path):
@@ -154,7 +182,9 @@ def test_keys_that_name_different_images_need_a_choice(source, store_path):
 
 def test_the_choice_of_label_file(source, store_path, tmp_path, monkeypatch):
     save_images(source, ["a.png"])
-    for value, path in enumerate([source / "one.json", source / "two.json", tmp_path / "two.json", tmp_path / "three.json"]):
+    for value, path in enumerate(
+        [source / "one.json", source / "two.json", tmp_path / "two.json", tmp_path / "three.json"]
+    ):
         save_json(path, {"a.png": value})
     with pytest.raises(ChunkstoreError, match=r"one\.json, two\.json.*--labels"):
         convert(source, store_path)
@@ -201,15 +231,40 @@ def test_cocos_awkward_corners_are_all_recoverable(source, store_path):
     save_images(source, ["a.png", "b.png"])
     rle = {"counts": [1, 2], "size": [4, 6]}
     annotations = [
-        {"id": 2**33, "image_id": 2**35, "category_id": 2**40, "bbox": [0, 1, 2, 3], "area": 6, "iscrowd": 1, "segmentation": rle, "score": 1},
-        {"id": 1, "image_id": 2**35, "category_id": 0, "bbox": [1, 1, 1, 1], "area": 1, "iscrowd": 0, "segmentation": [[0, 0, 1, 1]]},
+        {
+            "id": 2**33,
+            "image_id": 2**35,
+            "category_id": 2**40,
+            "bbox": [0, 1, 2, 3],
+            "area": 6,
+            "iscrowd": 1,
+            "segmentation": rle,
+            "score": 1,
+        },
+        {
+            "id": 1,
+            "image_id": 2**35,
+            "category_id": 0,
+            "bbox": [1, 1, 1, 1],
+            "area": 1,
+            "iscrowd": 0,
+            "segmentation": [[0, 0, 1, 1]],
+        },
     ]
-    save_json(source / "c.json", coco([{"id": 1, "file_name": "a.png"}, {"id": 2**35, "file_name": "b.png"}], annotations))
+    save_json(
+        source / "c.json", coco([{"id": 1, "file_name": "a.png"}, {"id": 2**35, "file_name": "b.png"}], annotations)
+    )
     convert(source, store_path)
     empty, full = read_all(store_path)
     assert chunkstore.open(store_path).fields["labels"].classes == ("zero", "ninety", "far")
     assert_same([empty["boxes"], full["boxes"]], [np.zeros((0, 4)), np.array([[0.0, 1, 2, 3], [1, 1, 1, 1]])])
-    assert [full[name].tolist() for name in ("image_id", "labels", "category_id", "annotation_id", "score.valid")] == [2**35, [2, 0], [2**40, 0], [2**33, 1], [True, False]]
+    assert [full[name].tolist() for name in ("image_id", "labels", "category_id", "annotation_id", "score.valid")] == [
+        2**35,
+        [2, 0],
+        [2**40, 0],
+        [2**33, 1],
+        [True, False],
+    ]
     assert (empty["segmentation"], full["segmentation"]) == ([], [rle, [[0, 0, 1, 1]]])
 
 
@@ -231,7 +286,10 @@ def test_coco_without_annotations_still_has_its_fields(source, store_path):
 )
 def test_a_coco_file_that_contradicts_itself_is_refused(source, store_path, images, annotation, message):
     save_images(source, ["0.png", "1.png"])
-    save_json(source / "c.json", coco([{"id": key, "file_name": f"{n}.png"} for n, key in enumerate(images)], [{"id": 5, **annotation}]))
+    save_json(
+        source / "c.json",
+        coco([{"id": key, "file_name": f"{n}.png"} for n, key in enumerate(images)], [{"id": 5, **annotation}]),
+    )
     with pytest.raises(ChunkstoreError, match=message):
         convert(source, store_path)
 

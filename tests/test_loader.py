@@ -43,7 +43,9 @@ def test_batches_equal_those_of_torchs_loader(dataset, options):
     assert (len(ours), ours.batch_size, ours.dataset) == (len(theirs), theirs.batch_size, dataset)
     for _ in range(2):
         for found, expected in zip(ours, theirs, strict=True):
-            assert {name: type(value) for name, value in found.items()} == {name: type(value) for name, value in expected.items()}
+            assert {name: type(value) for name, value in found.items()} == {
+                name: type(value) for name, value in expected.items()
+            }
             assert_same(*({name: np.asarray(value) for name, value in batch.items()} for batch in (found, expected)))
 
 
@@ -100,7 +102,9 @@ def test_our_own_arguments_are_checked(dataset, options, message):
 
 def test_torchs_samplers_work_and_are_asked_anew_each_epoch(dataset):
     torch = pytest.importorskip("torch")
-    ours, theirs = (torch.utils.data.RandomSampler(dataset, generator=torch.Generator().manual_seed(1)) for _ in range(2))
+    ours, theirs = (
+        torch.utils.data.RandomSampler(dataset, generator=torch.Generator().manual_seed(1)) for _ in range(2)
+    )
     loader = Loader(dataset, 4, sampler=ours)
     assert [ids_of(loader), ids_of(loader)] == [list(theirs), list(theirs)]
     assert ids_of(list(Loader(dataset, 4, sampler=iter([2, 1])))) == [2, 1]
@@ -118,7 +122,10 @@ def test_batches_that_are_kept_never_change(store_path, compression, options):
 
 
 def test_tuples_have_exactly_the_fields_asked_for(dataset):
-    assert_same(list(next(iter(Loader(dataset, 3, fields=["image", "id"], as_tuple=True)))), [dataset[:3]["image"], np.arange(3)])
+    assert_same(
+        list(next(iter(Loader(dataset, 3, fields=["image", "id"], as_tuple=True)))),
+        [dataset[:3]["image"], np.arange(3)],
+    )
 
 
 def test_transform_randomness_depends_on_seed_epoch_and_position_alone(dataset):
@@ -134,7 +141,14 @@ def test_transform_randomness_depends_on_seed_epoch_and_position_alone(dataset):
 def test_different_sizes_are_an_error_that_shows_the_ways_out(ragged):
     with pytest.raises(ChunkstoreError) as error:
         list(Loader(ragged.subset([3, 5]), 2))
-    for part in ("'image'", "sample 3 is (23, 33, 3)", "sample 5 is (25, 30, 3)", "Resize", 'ragged="pad"', 'ragged="list"'):
+    for part in (
+        "'image'",
+        "sample 3 is (23, 33, 3)",
+        "sample 5 is (25, 30, 3)",
+        "Resize",
+        'ragged="pad"',
+        'ragged="list"',
+    ):
         assert part in str(error.value)
 
 
@@ -152,7 +166,11 @@ def test_a_resized_image_is_stacked_while_boxes_stay_ragged(ragged):
 
 
 def test_padding_is_zero_or_minus_one_and_comes_with_the_true_shapes(store_path):
-    fields = {"points": Field("uint16", (None, 2)), "labels": Field("uint8", (None,), classes=["a", "b"]), "tags": Field("int8", (None,))}
+    fields = {
+        "points": Field("uint16", (None, 2)),
+        "labels": Field("uint8", (None,), classes=["a", "b"]),
+        "tags": Field("int8", (None,)),
+    }
     write(store_path, {"points": [[[1, 2]], []], "labels": [[0], [1, 0]], "tags": [[1], [2]]}, fields)
     (batch,) = Loader(store_path, 2, ragged={"points": "pad", "labels": "pad", "tags": "list"})
     assert batch["points"].tolist() == [[[1, 2]], [[0, 0]]] and batch["points.shape"].tolist() == [[1, 2], [0, 2]]

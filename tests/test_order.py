@@ -51,7 +51,9 @@ def is_uniform(counts):
 
 @pytest.mark.parametrize("length", [2, 3, 5])
 def test_every_order_of_a_few_samples_is_equally_likely(length):
-    counts = Counter(tuple(order.shuffled(length, seed, epoch)(np.arange(length))) for seed in range(60) for epoch in range(100))
+    counts = Counter(
+        tuple(order.shuffled(length, seed, epoch)(np.arange(length))) for seed in range(60) for epoch in range(100)
+    )
     assert len(counts) == math.factorial(length) and is_uniform(list(counts.values()))
 
 
@@ -90,7 +92,14 @@ def test_a_peek_on_one_rank_does_not_part_it_from_the_others(dataset):
 
 
 @settings(max_examples=60)
-@given(st.integers(0, 40), st.integers(1, 7), st.integers(1, 5), st.sampled_from([False, True, "block"]), st.booleans(), st.booleans())
+@given(
+    st.integers(0, 40),
+    st.integers(1, 7),
+    st.integers(1, 5),
+    st.sampled_from([False, True, "block"]),
+    st.booleans(),
+    st.booleans(),
+)
 def test_ranks_share_an_epoch(dataset, length, batch_size, world_size, shuffle, drop_last, even):
     subset = dataset.subset(range(0, length * 400, 400))
     options = {"drop_last": drop_last, "even_batches": even, "world_size": world_size, "num_workers": 0}
@@ -103,7 +112,9 @@ def test_ranks_share_an_epoch(dataset, length, batch_size, world_size, shuffle, 
         assert len(seen) == len(set(seen)) > length - batch_size * world_size
         assert all(len(batch["id"]) == batch_size for each in batches for batch in each)
     else:
-        assert set(seen) == set(subset.indices.tolist()) and len(seen) == (-(-length // world_size) * world_size if even else length)
+        assert set(seen) == set(subset.indices.tolist()) and len(seen) == (
+            -(-length // world_size) * world_size if even else length
+        )
 
 
 @pytest.mark.parametrize("drop_last", [False, True])

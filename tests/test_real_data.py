@@ -25,9 +25,13 @@ CELLS = [
 def test_12_bit_camera_frames_equal_tifffiles(shared, store_path, tmp_path, cli, compression):
     files = sorted((shared / "camera12").glob("*.tif"))
     save_json(tmp_path / "labels.json", {file.name: "worm" if "Orane" in file.name else "speckle" for file in files})
-    result = cli("convert", shared / "camera12", store_path, "--labels", tmp_path / "labels.json", "--compression", compression)
+    result = cli(
+        "convert", shared / "camera12", store_path, "--labels", tmp_path / "labels.json", "--compression", compression
+    )
     assert result.status == 0 and "Wrote 5 samples" in result.out
-    expected = [{"image": tifffile.imread(file), "label": np.int64("Orane" in file.name), "path": file.name} for file in files]
+    expected = [
+        {"image": tifffile.imread(file), "label": np.int64("Orane" in file.name), "path": file.name} for file in files
+    ]
     assert_same(read_all(store_path), expected)
     assert_same(plain_samples(store_path), expected)
 
@@ -38,10 +42,14 @@ def test_several_folders_each_with_its_data_json(shared, tmp_path, cli):
         folder.mkdir()
         for index in range(150):
             (folder / f"{index}.jpg").symlink_to(photographs[(index + number) % 27])
-        save_json(folder / "data.json", [{"img_path": f"{index}.jpg", "state": [number, index, -0.5]} for index in range(150)])
+        save_json(
+            folder / "data.json", [{"img_path": f"{index}.jpg", "state": [number, index, -0.5]} for index in range(150)]
+        )
     options = ["--mode", "RGB", "--resize", "128x128", "--filter", "lanczos"]
     assert cli("convert", tmp_path / "set1", tmp_path / "set2", tmp_path / "car.h5", *options).status == 0
-    lazy, preloaded = (list(Loader(tmp_path / "car.h5", 256, shuffle=True, preload=preload)) for preload in (False, True))
+    lazy, preloaded = (
+        list(Loader(tmp_path / "car.h5", 256, shuffle=True, preload=preload)) for preload in (False, True)
+    )
     assert_same(preloaded, lazy)
     assert [batch["image"].shape for batch in lazy] == [(256, 128, 128, 3), (44, 128, 128, 3)]
     small = [np.asarray(Image.open(file).resize((128, 128), Image.Resampling.LANCZOS), float) for file in photographs]
@@ -64,7 +72,10 @@ def test_coco_keeps_every_image_and_annotation(shared, store_path, resize):
         scale = [200 / image["width"], 100 / image["height"]] * 2 if resize else 1
         assert np.allclose(sample["boxes"], np.reshape([each["bbox"] for each in objects], (-1, 4)) * scale, rtol=1e-12)
         assert [classes[label] for label in sample["labels"]] == [names[each["category_id"]] for each in objects]
-        for field, key in (("annotation_id", "id"), *((key, key) for key in ("category_id", "area", "iscrowd", "segmentation"))):
+        for field, key in (
+            ("annotation_id", "id"),
+            *((key, key) for key in ("category_id", "area", "iscrowd", "segmentation")),
+        ):
             assert list(sample[field]) == [each[key] for each in objects]
         if not resize:
             assert_same(sample["image"], np.asarray(Image.open(shared / "coco" / sample["path"])))
@@ -80,20 +91,33 @@ def test_decoding_that_grows_the_data_names_keep_encoded(shared, tmp_path, cli):
 def test_cell_painting_channels_are_stacked_with_their_masks(shared, store_path, cli):
     assert cli("convert", shared / "cells", store_path, *CELLS).status == 0
     samples = read_all(store_path)
-    assert [(sample["well"], sample["site"]) for sample in samples] == [("B7", "3"), ("D6", "2"), ("D7", "1"), ("F7", "2"), ("H12", "1")]
+    assert [(sample["well"], sample["site"]) for sample in samples] == [
+        ("B7", "3"),
+        ("D6", "2"),
+        ("D7", "1"),
+        ("F7", "2"),
+        ("H12", "1"),
+    ]
     for sample in samples:
         channels = sorted((shared / "cells/Plate_2_images").glob(f"{sample['well']}_*"))
         assert_same(sample["image"], np.dstack([tifffile.imread(file) for file in channels]))
-        assert_same(sample["mask"], tifffile.imread(*(shared / "cells/Plate_2_masks").glob(f"{sample['well']}_*Nuclei*")))
+        assert_same(
+            sample["mask"], tifffile.imread(*(shared / "cells/Plate_2_masks").glob(f"{sample['well']}_*Nuclei*"))
+        )
         assert sample["image"].shape == (904, 1224, 3) and sample["path"] == f"Plate_2_images/{channels[0].name}"
 
 
-@pytest.mark.parametrize(("removed", "named"), [("*D6*GFP*", "well D6, site 2.*channel GFP"), ("*F7*Nuclei*", "well F7.*no mask")])
+@pytest.mark.parametrize(
+    ("removed", "named"), [("*D6*GFP*", "well D6, site 2.*channel GFP"), ("*F7*Nuclei*", "well F7.*no mask")]
+)
 def test_an_incomplete_set_of_channels_is_named(shared, store_path, tmp_path, cli, removed, named):
     shutil.copytree(shared / "cells", tmp_path / "cells", ignore=shutil.ignore_patterns(removed))
     result = cli("convert", tmp_path / "cells", store_path, *CELLS)
     assert result.status == 1 and re.search(named, result.err)
-    assert cli("convert", tmp_path / "cells", store_path, *CELLS, "--skip-bad").status == 0 and len(read_all(store_path)) == 4
+    assert (
+        cli("convert", tmp_path / "cells", store_path, *CELLS, "--skip-bad").status == 0
+        and len(read_all(store_path)) == 4
+    )
 
 
 @pytest.mark.parametrize("gzipped", [True, False])
@@ -106,9 +130,24 @@ def test_mnist_has_its_published_counts_and_statistics(shared, store_path, tmp_p
         files = [tmp_path / file.stem for file in files]
     convert(files[0], store_path, labels=files[1].name)
     everything = chunkstore.open(store_path)[:]
-    assert list(everything) == ["image", "label"] and everything["image"].tobytes() == pixels and everything["label"].dtype == "int64"
+    assert (
+        list(everything) == ["image", "label"]
+        and everything["image"].tobytes() == pixels
+        and everything["label"].dtype == "int64"
+    )
     fields = json.loads(cli("inspect", store_path, "--stats", "--json").out)["fields"]
-    assert list(fields["label"]["stats"]["class_counts"].values()) == [5923, 6742, 5958, 6131, 5842, 5421, 5918, 6265, 5851, 5949]
+    assert list(fields["label"]["stats"]["class_counts"].values()) == [
+        5923,
+        6742,
+        5958,
+        6131,
+        5842,
+        5421,
+        5918,
+        6265,
+        5851,
+        5949,
+    ]
     assert [round(fields["image"]["stats"][key][0] / 255, 4) for key in ("mean", "std")] == [0.1307, 0.3081]
 
 
@@ -127,9 +166,12 @@ def assert_nothing_lost(sample, record, path_key=None, prefix=""):
 
 def test_labelme_files_beside_their_images(shared, store_path):
     convert(shared / "labels/labelme", store_path)
-    assert len(samples := read_all(store_path)) == 2
+    samples = read_all(store_path)
+    assert len(samples) == 2
     for sample in samples:
-        assert_nothing_lost(sample, json.loads((shared / "labels/labelme" / sample["path"]).with_suffix(".json").read_bytes()))
+        assert_nothing_lost(
+            sample, json.loads((shared / "labels/labelme" / sample["path"]).with_suffix(".json").read_bytes())
+        )
 
 
 @pytest.mark.parametrize(
@@ -140,7 +182,7 @@ def test_labelme_files_beside_their_images(shared, store_path):
         ("via2/via_region_data.json", "filename"),
         ("label-studio/rectangles.json", "data.image"),
         ("label-studio/polygons.json", "data.image"),
-        ("label-studio/rotated_rectangles.json", "data.image"),
+        ("label-studio/rotated_rectangles.json", "file_upload"),
         ("records/test_int_labels.json", "image_id"),
     ],
 )
@@ -163,8 +205,13 @@ def test_a_via_table_is_grouped_by_image(shared, store_path):
     convert(shared / "labels/via1", store_path, labels="unit_test_annotation1.csv", group_rows=True)
     sample = read_all(store_path)[0]
     assert sample["path"] == "test_pattern_qbist.jpg" and sample["region_id"].tolist() == list(range(8))
-    assert sample["region_attributes.name"][0] == 'ellipse "red"' and sample["file_attributes.caption"][0] == "+-08374*&$£*"
-    assert sample["region_shape_attributes.cx"][0] == 252 and sample["region_shape_attributes.cx.valid"][:2].tolist() == [True, False]
+    assert (
+        sample["region_attributes.name"][0] == 'ellipse "red"'
+        and sample["file_attributes.caption"][0] == "+-08374*&$£*"
+    )
+    assert sample["region_shape_attributes.cx"][0] == 252 and sample["region_shape_attributes.cx.valid"][
+        :2
+    ].tolist() == [True, False]
 
 
 def test_a_kaggle_style_table(shared, source, tmp_path):
@@ -181,4 +228,8 @@ def test_a_map_from_folder_to_flower_names_the_classes(shared, source, store_pat
     convert(source, store_path, classes=shared / "labels/class-map/cat_to_name.json")
     classes = chunkstore.open(store_path).fields["label"].classes
     assert len(classes) == 102
-    assert [classes[label] for label in column(store_path, "label")] == ["pink primrose", "blackberry lily", "fire lily"]
+    assert [classes[label] for label in column(store_path, "label")] == [
+        "pink primrose",
+        "blackberry lily",
+        "fire lily",
+    ]

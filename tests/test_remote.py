@@ -152,11 +152,16 @@ def test_a_store_that_changes_under_a_reader_is_an_error(server, store_path, mon
             dataset[index]
 
 
-def test_torchs_forked_workers_read_a_remote_store(server, store_path):
+def test_torchs_workers_read_a_remote_store_if_spawned_and_say_so_if_forked(server, store_path):
     torch = pytest.importorskip("torch")
     dataset = chunkstore.open(url_of(server, numbered(store_path, 20)))
-    dataset[0]
-    assert ids_of(torch.utils.data.DataLoader(dataset, 4, num_workers=2, timeout=60, multiprocessing_context="fork")) == list(range(20))
+    spawned, forked = (
+        torch.utils.data.DataLoader(dataset, 4, num_workers=1, timeout=60, multiprocessing_context=method)
+        for method in ("spawn", "fork")
+    )
+    assert ids_of(spawned) == list(range(20))
+    with pytest.raises(ChunkstoreError, match="spawn"):
+        list(forked)
 
 
 @pytest.mark.parametrize("fault", ["503", "dropped", "short"])
@@ -200,19 +205,35 @@ def s3(program, tmp_path_factory):
     (root / "data").mkdir()
     with socket.create_server(("127.0.0.1", 0)) as first, socket.create_server(("127.0.0.1", 0)) as second:
         address, console = (f"127.0.0.1:{each.getsockname()[1]}" for each in (first, second))
-    settings = {"MINIO_UPDATE": "off", "MINIO_BROWSER": "off", "MINIO_ROOT_USER": KEY, "MINIO_ROOT_PASSWORD": SECRET, "HOME": str(root.parent)}
+    settings = {
+        "MINIO_UPDATE": "off",
+        "MINIO_BROWSER": "off",
+        "MINIO_ROOT_USER": KEY,
+        "MINIO_ROOT_PASSWORD": SECRET,
+        "HOME": str(root.parent),
+    }
     command = [program("minio"), "server", "--address", address, "--console-address", console, root]
-    with subprocess.Popen(command, env=os.environ | settings, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+    with subprocess.Popen(
+        command, env=os.environ | settings, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    ) as process:
         try:
             deadline = time.monotonic() + 60
             while True:
                 try:
-                    urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"http://{address}/minio/health/cluster").close()
+                    urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
+                        f"http://{address}/minio/health/cluster"
+                    ).close()
                     break
                 except OSError:
                     assert time.monotonic() < deadline and process.poll() is None
                     time.sleep(0.1)
-            yield {"endpoint": f"http://{address}", "access_key_id": KEY, "secret_access_key": SECRET, "region": "us-east-1", "client_options": {"allow_http": True}}
+            yield {
+                "endpoint": f"http://{address}",
+                "access_key_id": KEY,
+                "secret_access_key": SECRET,
+                "region": "us-east-1",
+                "client_options": {"allow_http": True},
+            }
         finally:
             process.kill()
 

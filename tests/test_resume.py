@@ -46,7 +46,10 @@ def test_resuming_from_every_step_repeats_samples_and_augmentations(dataset, mod
         unbroken.append(next(run))
         states.append(loader.state_dict())
     for step, state in enumerate(states):
-        assert list(itertools.islice(steps(restored(make(num_workers=step % 3), state)), len(unbroken) - step)) == unbroken[step:]
+        assert (
+            list(itertools.islice(steps(restored(make(num_workers=step % 3), state)), len(unbroken) - step))
+            == unbroken[step:]
+        )
 
 
 def test_a_restored_loader_can_be_saved_again(dataset):
@@ -83,7 +86,9 @@ def test_another_world_size_loses_no_sample_and_repeats_only_padding(dataset, wo
     seen = [index for loader in before for index in ids_of(itertools.islice(loader, 2))]
     assert before[0].state_dict() == before[1].state_dict()
     for rank in range(world_size):
-        seen += ids_of(restored(Loader(dataset, batch_size, True, rank=rank, world_size=world_size), before[0].state_dict()))
+        seen += ids_of(
+            restored(Loader(dataset, batch_size, True, rank=rank, world_size=world_size), before[0].state_dict())
+        )
     assert set(seen) == set(dataset.indices.tolist()) and len(seen) == 23 + -11 % world_size
 
 
@@ -91,7 +96,9 @@ def test_restoring_reads_nothing_that_came_before(dataset, monkeypatch):
     loader = Loader(dataset, 4, True, num_workers=0)
     before = ids_of(itertools.islice(loader, 4))
     read, original = [], Table.read
-    monkeypatch.setattr(Table, "read", lambda self, indices, check: read.extend(indices) or original(self, indices, check))
+    monkeypatch.setattr(
+        Table, "read", lambda self, indices, check: read.extend(indices) or original(self, indices, check)
+    )
     assert sorted(ids_of(restored(Loader(dataset, 4, True), loader.state_dict()))) == sorted(read)
     assert len(read) == 7 and not set(read) & set(before)
 
@@ -108,7 +115,11 @@ def test_a_state_from_other_data_is_refused(dataset, tmp_path):
     for part, loader in others.items():
         with pytest.raises(ChunkstoreError, match=f"another {part}"):
             loader.load_state_dict(state)
-    for change, message in (({"version": 2}, "upgrade"), ({"position": 24}, "does not exist"), ({"epoch": "1"}, "not a state")):
+    for change, message in (
+        ({"version": 2}, "upgrade"),
+        ({"position": 24}, "does not exist"),
+        ({"epoch": "1"}, "not a state"),
+    ):
         with pytest.raises(ChunkstoreError, match=message):
             Loader(dataset, 4, True).load_state_dict(state | change)
 

@@ -22,7 +22,9 @@ def workers():
 
 
 @pytest.mark.parametrize("num_workers", [0, 3])
-@pytest.mark.parametrize("kind", [ZeroDivisionError, KeyError, StopIteration, lambda _: UnicodeDecodeError("utf-8", b"", 0, 0, "")])
+@pytest.mark.parametrize(
+    "kind", [ZeroDivisionError, KeyError, StopIteration, lambda _: UnicodeDecodeError("utf-8", b"", 0, 0, "")]
+)
 def test_an_error_reaches_the_caller_in_its_place_and_names_the_sample(path, num_workers, kind):
     def fail(sample, rng):
         if sample["id"] == 17:

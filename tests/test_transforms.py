@@ -7,7 +7,16 @@ import chunkstore
 import converters
 from chunkstore import ChunkstoreError, Field, Loader
 from chunkstore.storage.codecs import Codec
-from chunkstore.transforms import Cast, CenterCrop, ChannelsFirst, Normalize, RandomCrop, RandomFlip, RandomResizedCrop, Resize
+from chunkstore.transforms import (
+    Cast,
+    CenterCrop,
+    ChannelsFirst,
+    Normalize,
+    RandomCrop,
+    RandomFlip,
+    RandomResizedCrop,
+    Resize,
+)
 
 
 def rng(seed=0):
@@ -26,7 +35,15 @@ def bounds(marked):
     return [columns.min(), rows.min(), np.ptp(columns) + 1, np.ptp(rows) + 1]
 
 
-GEOMETRY = [Resize((30, 160)), Resize(45), CenterCrop(40), CenterCrop((70, 91)), RandomCrop((50, 60)), RandomResizedCrop(64), RandomFlip(vertical=True)]
+GEOMETRY = [
+    Resize((30, 160)),
+    Resize(45),
+    CenterCrop(40),
+    CenterCrop((70, 91)),
+    RandomCrop((50, 60)),
+    RandomResizedCrop(64),
+    RandomFlip(vertical=True),
+]
 
 
 @pytest.mark.parametrize("transform", GEOMETRY, ids=repr)
@@ -42,12 +59,18 @@ def test_image_mask_and_boxes_move_together_in_their_dtypes(transform, dtype):
         assert moved.get("boxes.visible", [True])[0] == moved["mask"].any()
 
 
-@pytest.mark.parametrize(("dtype", "top"), [("uint8", 255), ("uint16", 65535), ("int16", 30000), ("int32", 10**6), ("float32", 1), ("float64", 1)])
+@pytest.mark.parametrize(
+    ("dtype", "top"),
+    [("uint8", 255), ("uint16", 65535), ("int16", 30000), ("int32", 10**6), ("float32", 1), ("float64", 1)],
+)
 @pytest.mark.parametrize("size", [(20, 31), (90, 100)])
 @pytest.mark.parametrize("channels", [1, 4, 6])
 def test_resizing_matches_pillow(dtype, top, size, channels):
     image = (rng().random((47, 53, channels)) * top).astype(dtype)
-    planes = [Image.fromarray(image[..., c].astype("float32")).resize(size[::-1], Image.Resampling.BILINEAR) for c in range(channels)]
+    planes = [
+        Image.fromarray(image[..., c].astype("float32")).resize(size[::-1], Image.Resampling.BILINEAR)
+        for c in range(channels)
+    ]
     dataset_sample = {"image": image[..., 0]} if channels == 1 else {"image": image}
     if channels > 4:
         from chunkstore.images.resize import resize
@@ -76,7 +99,11 @@ def test_sizes_mean_what_they_mean_in_torchvision():
 def test_random_crops_and_flips_reach_every_outcome():
     image, generator = np.arange(12).reshape(3, 4), rng()
     assert {int(RandomCrop(2)({"image": image}, generator)["image"][0, 0]) for _ in range(200)} == {0, 1, 2, 4, 5, 6}
-    for options, corners in (({}, {0, 3}), ({"vertical": True}, {0, 3, 8, 11}), ({"horizontal": False, "vertical": True}, {0, 8})):
+    for options, corners in (
+        ({}, {0, 3}),
+        ({"vertical": True}, {0, 3, 8, 11}),
+        ({"horizontal": False, "vertical": True}, {0, 8}),
+    ):
         assert {int(RandomFlip(**options)({"image": image}, generator)["image"][0, 0]) for _ in range(50)} == corners
 
 
@@ -94,7 +121,9 @@ def test_normalize_channels_first_and_cast_match_numpy_for_batches_and_samples(s
     normalize, cast = Normalize(mean, std, scale=1 / 65535), Cast({"mask": "int32", "label": "uint8"})
     for transforms in ([normalize, ChannelsFirst(), cast], [cast, ChannelsFirst(), normalize]):
         for batch in (next(iter(Loader(dataset, 6, transforms=transforms))), dataset.with_transforms(transforms)[:]):
-            assert_same(batch, {"image": expected, "mask": images[..., 0].astype("int32"), "label": np.arange(6, dtype="uint8")})
+            assert_same(
+                batch, {"image": expected, "mask": images[..., 0].astype("int32"), "label": np.arange(6, dtype="uint8")}
+            )
             assert batch["image"].flags.c_contiguous
     with pytest.raises(ChunkstoreError, match=r"sample 0: field 'image': \d+ does not fit uint8"):
         list(Loader(dataset, 6, transforms=[Cast({"image": "uint8"})]))
@@ -104,7 +133,9 @@ def test_normalize_channels_first_and_cast_match_numpy_for_batches_and_samples(s
 
 def test_geometry_follows_the_axes_after_channels_first():
     image = rng().integers(0, 255, (6, 8, 3), np.uint8)
-    assert_same(CenterCrop(4)(ChannelsFirst()({"image": image}, rng()), rng())["image"], image[1:5, 2:6].transpose(2, 0, 1))
+    assert_same(
+        CenterCrop(4)(ChannelsFirst()({"image": image}, rng()), rng())["image"], image[1:5, 2:6].transpose(2, 0, 1)
+    )
 
 
 @pytest.mark.parametrize("shape", [(20, 300, 310), (None, None, None)])
@@ -136,7 +167,9 @@ def test_a_crop_that_comes_first_gives_what_a_later_one_does(store_path, shape, 
             assert_same(list(Loader(store_path, 3, transforms=[crop], **more)), expected)
 
 
-@pytest.mark.parametrize("saving", [{"subsampling": 2}, {"subsampling": 0}, {"progressive": True}, {"restart_marker_rows": 1}])
+@pytest.mark.parametrize(
+    "saving", [{"subsampling": 2}, {"subsampling": 0}, {"progressive": True}, {"restart_marker_rows": 1}]
+)
 def test_a_crop_of_an_encoded_jpeg_has_the_pixels_of_the_whole(source, tmp_path, saving):
     Image.fromarray(rng().integers(0, 255, (150, 170, 3), np.uint8)).save(source / "a.jpg", **saving)
     converters.convert(source, tmp_path / "store.h5", keep_encoded=True)
@@ -146,16 +179,22 @@ def test_a_crop_of_an_encoded_jpeg_has_the_pixels_of_the_whole(source, tmp_path,
 
 @pytest.mark.parametrize("shape", [(2048, 2048), (None, None)])
 def test_a_crop_that_comes_first_decodes_only_its_chunks(store_path, monkeypatch, shape):
-    write(store_path, [{"image": np.ones((2048, 2048), np.uint16)}], {"image": Field("uint16", shape)}, compression="zstd")
+    write(
+        store_path, [{"image": np.ones((2048, 2048), np.uint16)}], {"image": Field("uint16", shape)}, compression="zstd"
+    )
     decoded, decode = [], Codec.decode
-    monkeypatch.setattr(Codec, "decode", lambda self, data, out, skipped: decoded.append(len(out)) or decode(self, data, out, skipped))
+    monkeypatch.setattr(
+        Codec, "decode", lambda self, data, out, skipped: decoded.append(len(out)) or decode(self, data, out, skipped)
+    )
     list(Loader(store_path, transforms=[RandomCrop(64)]))
     assert 0 < sum(decoded) < 2048 * 2048 * 2 / 12
 
 
 def test_a_function_may_call_built_in_transforms(store_path):
     write(store_path, [{"photo": np.ones((8, 9), np.uint8)}] * 2, {"photo": Field("uint8", (None, None), role="image")})
-    (batch,) = Loader(store_path, 2, ragged="list", transforms=[lambda sample, rng: CenterCrop(4)(sample, rng), ChannelsFirst()])
+    (batch,) = Loader(
+        store_path, 2, ragged="list", transforms=[lambda sample, rng: CenterCrop(4)(sample, rng), ChannelsFirst()]
+    )
     assert batch["photo"].shape == (2, 1, 4, 4)
 
 
@@ -174,7 +213,17 @@ def test_a_transform_refuses_what_it_would_get_wrong(tmp_path, sample, message):
         list(Loader(write(tmp_path / "store.h5", [sample]), transforms=[RandomCrop(4)]))
 
 
-@pytest.mark.parametrize("make", [lambda: Resize(0), lambda: Resize((1, 2, 3)), lambda: RandomCrop(2.5), lambda: RandomFlip(0.5), lambda: Normalize(0, 0), lambda: Cast("uint8")])
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: Resize(0),
+        lambda: Resize((1, 2, 3)),
+        lambda: RandomCrop(2.5),
+        lambda: RandomFlip(0.5),
+        lambda: Normalize(0, 0),
+        lambda: Cast("uint8"),
+    ],
+)
 def test_wrong_arguments_are_refused(make):
     with pytest.raises(ChunkstoreError):
         make()

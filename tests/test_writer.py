@@ -15,7 +15,10 @@ from chunkstore.casting import cast
 
 
 def test_the_first_sample_fixes_the_fields(store_path):
-    write(store_path, [{"image": np.ones((2, 3, 3), ">u2"), "label": 3, "score": 0.5, "ok": True, "name": "x", "more": {"a": [1]}}])
+    write(
+        store_path,
+        [{"image": np.ones((2, 3, 3), ">u2"), "label": 3, "score": 0.5, "ok": True, "name": "x", "more": {"a": [1]}}],
+    )
     assert chunkstore.open(store_path).fields == {
         "image": Field("uint16", (2, 3, 3), "image", "YXC"),
         "label": Field("int64"),
@@ -95,7 +98,11 @@ def test_a_cast_succeeds_exactly_when_the_value_survives(value, dtype):
 def test_a_refused_sample_leaves_the_writer_usable(store_path):
     with Writer(store_path) as writer:
         writer.append({"a": 1, "b": np.uint8(1)})
-        for bad, message in (({"a": 2, "b": 256}, "'b' of sample 1"), ({"a": 2}, "lacks 'b'"), ({"a": 2, "b": 2, "c": 2}, "has 'c'")):
+        for bad, message in (
+            ({"a": 2, "b": 256}, "'b' of sample 1"),
+            ({"a": 2}, "lacks 'b'"),
+            ({"a": 2, "b": 2, "c": 2}, "has 'c'"),
+        ):
             with pytest.raises(ChunkstoreError, match=message):
                 writer.append(bad)
         with pytest.raises(ChunkstoreError, match="'b' of sample 2"):

@@ -36,10 +36,10 @@ class Blocks:
         else:
             self._members = np.argsort(subset, kind="stable")
             self._sizes = np.unique(subset // self.block_length, return_counts=True)[1]
+        self.window = self.window_blocks * max(1, -(-int(self._sizes.sum()) // max(1, len(self._sizes))))  # In samples.
 
     def order(self, world_size: int, seed: int, epoch: int) -> BlockOrder:
-        per_block = -(-int(self._sizes.sum()) // max(1, len(self._sizes)))
-        return BlockOrder(self._sizes, self._members, max(1, self.window_blocks * per_block), world_size, seed, epoch)
+        return BlockOrder(self._sizes, self._members, self.window, world_size, seed, epoch)
 
 
 class BlockReader:

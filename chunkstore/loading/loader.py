@@ -233,6 +233,8 @@ class Loader:
         ):
             return 1
         samples = min(MAX_JOB_SAMPLES, JOB_BYTES * table.length // max(1, table.nbytes))
+        if self._blocks:  # Or threads would be several windows apart, and push out each other's blocks.
+            samples = min(samples, self._blocks.window // max(1, self._ahead))
         return max(1, min(samples // share.batch_size, share.batch_count // max(1, self._worker_count)))
 
     def _jobs(self, maker: BatchMaker, share: order.Share, per_job: int) -> Iterator[Job]:

@@ -15,8 +15,8 @@ from chunkstore.errors import DamageError
 from chunkstore.schema import Array
 
 COMPRESSIONS = ("none", "gzip", "zstd", "lz4")
-# On 12-bit camera frames, higher levels gain a few percent in size, and cost half the speed or more.
-LEVELS = {"gzip": 4, "zstd": 1, "lz4": 3}
+# The levels that decode 12-bit camera frames fastest. Higher ones gain a tenth in size at most.
+LEVELS = {"gzip": 6, "zstd": 1, "lz4": 3}
 
 
 @functools.cache

@@ -34,8 +34,10 @@ class Hdf5Backend(Backend):
 
     def __init__(self, place: Place, source: Source, undo: journal.Pages) -> None:
         self._source, self._is_remote = source, place.is_remote
-        self._reopen: Callable[[], Any] = lambda: h5py.File(SourceFile(source, undo), "r")
-        self._stream = SourceFile(source, undo)
+        # An interrupted commit changes no committed chunk's data, only what says where the chunks are.
+        self._metadata = metadata = journal.RolledBack(source, undo) if undo else source.for_small_reads()
+        self._reopen: Callable[[], Any] = lambda: h5py.File(SourceFile(metadata), "r")
+        self._stream = SourceFile(metadata)
         with self._translated():
             self._file = h5py.File(self._stream, "r")
             self.manifest_text = self._file.attrs.get(ATTRIBUTE)
@@ -82,7 +84,7 @@ class Hdf5Backend(Backend):
 
     def _listed(self, dataset: Any, grid: Grid, pages: list[int]) -> ChunkIndex | None:
         """The store's own list of chunks, unless it disagrees with where HDF5 finds the first and the last."""
-        index = ListedIndex(self._source, pages, grid.count, self._is_remote)
+        index = ListedIndex(self._source, self._metadata, pages, grid.count, self._is_remote)
         if not grid.count:
             return index
         if len(pages) != page_count(grid.count):
@@ -111,7 +113,8 @@ class Hdf5Backend(Backend):
                 index = WalkedIndex(self._source, dataset, grid, self._is_remote)
             else:
                 index = ContiguousIndex(self._source, dataset.id.get_offset(), grid, self._is_remote)
-            return DirectChunks(grid, index, codec_of(dataset), dataset.fillvalue)
+            has_fill = dataset.id.get_create_plist().fill_value_defined() != h5py.h5d.FILL_VALUE_UNDEFINED
+            return DirectChunks(grid, index, codec_of(dataset), dataset.fillvalue if has_fill else 0)
 
     def _through_library(self, node: Node, grid: Grid) -> Chunks:
         import hdf5plugin  # noqa: F401  Importing it registers its filters with HDF5.

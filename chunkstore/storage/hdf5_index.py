@@ -26,9 +26,9 @@ def page_count(entries: int) -> int:
 class ListedIndex(ChunkIndex):
     """Reads the list that chunkstore wrote beside the dataset."""
 
-    def __init__(self, source: Source, pages: list[int], count: int, is_remote: bool) -> None:
+    def __init__(self, source: Source, metadata: Source, pages: list[int], count: int, is_remote: bool) -> None:
         self._source, self._count, self.is_remote = source, count, is_remote
-        self._entry_source = source.for_small_reads()
+        self._entry_source = metadata
         self._pages = np.array(pages, np.int64)
         self._whole: Indices | None = None
         self._last: MemorySource | None = None

@@ -55,6 +55,21 @@ def undo_log(source: Source) -> Pages:
     return pages
 
 
+class RolledBack(Source):
+    """A file as it was at its last commit, for a reader, which must not change it."""
+
+    def __init__(self, source: Source, undo: Pages) -> None:
+        self.name, self.size, self._source, self._undo = source.name, source.size, source, undo
+
+    def read(self, offset: int, size: int) -> bytes:
+        data = bytearray(self._source.read(offset, size))
+        for start, page in self._undo:
+            low, high = max(offset, start), min(offset + size, start + len(page))
+            if low < high:
+                data[low - offset : high - offset] = page[low - start : high - start]
+        return bytes(data)
+
+
 @contextlib.contextmanager
 def locked(file: LocalFile, *, shared: bool, wait: float = LOCK_WAIT_SECONDS) -> Iterator[None]:
     """Hold the lock that the HDF5 library also takes."""

@@ -1,6 +1,7 @@
 """Stores on a network, through obstore."""
 
 import contextlib
+import functools
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -47,6 +48,16 @@ def _secrets(options: Mapping[str, Any]) -> Iterator[str]:
             yield value
 
 
+@functools.cache
+def _first_process() -> int:
+    """The process in which obstore started its threads. They do not survive a fork, and it never starts others."""
+    return os.getpid()
+
+
+def _version(meta: Mapping[str, Any]) -> tuple[int, object]:
+    return meta["size"], meta["e_tag"] or meta["last_modified"]
+
+
 class RemotePlace(Place):
     is_remote = True
 
@@ -64,22 +75,30 @@ class RemotePlace(Place):
         ambient = {name: value for name, value in os.environ.items() if name.startswith(("AWS_", "AZURE_", "GOOGLE_"))}
         hidden = [*_secrets(options), *_secrets(ambient), parts.password or "", parts.query]
         self._hidden = sorted((each for each in hidden if len(each) > 3), key=len, reverse=True)
-        self._stores: dict[int, Any] = {}
+        self._root: object = None  # The version of a Zarr store's root document.
         self.disk = None if cache_dir is None else DiskCache(cache_dir)
         self.pages: Cache[tuple[str, int], bytes] = Cache(METADATA_CACHE_BYTES, len)
 
     @property
     def _store(self) -> Any:
-        if os.getpid() not in self._stores:  # Connections must not be shared with a forked child.
-            try:
-                import obstore.store
-            except ImportError:
-                raise UsageError(
-                    f"{self.name} needs obstore; install chunkstore-loader with its remote extra"
-                ) from None
-            with self._translated():
-                self._stores[os.getpid()] = obstore.store.from_url(self._base, **self._options)
-        return self._stores[os.getpid()]
+        if _first_process() != os.getpid():
+            raise StoreError(
+                "obstore hangs in a process that was forked after it was used; give torch's DataLoader "
+                'multiprocessing_context="spawn", or use chunkstore.Loader, whose workers are threads'
+            )
+        return self._connection
+
+    @functools.cached_property
+    def _connection(self) -> Any:
+        try:
+            import obstore.store
+        except ImportError:
+            raise UsageError(f"{self.name} needs obstore; install chunkstore-loader with its remote extra") from None
+        with self._translated():
+            return obstore.store.from_url(self._base, **self._options)
+
+    def changed(self) -> StoreError:
+        return StoreError(f"{self.name} has changed since it was opened; open it again")
 
     def explain(self, error: Exception) -> StoreError:
         # What follows the first paragraph is obstore's debugging dump.
@@ -96,12 +115,7 @@ class RemotePlace(Place):
         except (FileNotFoundError, UsageError, StoreError):
             raise
         except Exception as error:
-            changed = type(error).__name__ == "PreconditionError"
-            ours = (
-                StoreError(f"{self.name} has changed since it was opened; open it again")
-                if changed
-                else self.explain(error)
-            )
+            ours = self.changed() if type(error).__name__ == "PreconditionError" else self.explain(error)
         raise ours from None
 
     def _path(self, key: str) -> str:
@@ -113,16 +127,22 @@ class RemotePlace(Place):
         try:
             with self._translated():
                 found = self._store.head(self._path(key))
+                # A file that is opened late must still belong to the store that was opened.
+                if self._root and _version(self._store.head(self._path("zarr.json"))) != self._root:
+                    raise self.changed()
         except FileNotFoundError:
             return None
-        return RemoteFile(self, key, found["size"], found["e_tag"], found["last_modified"])
+        return RemoteFile(self, key, found)
 
     def whole_file(self, key: str) -> Source | None:
         if self.disk is not None and not key.endswith(("zarr.json", ".zarray", ".zgroup")):
             return self.file(key)  # Its version decides whether the cached copy still holds.
         try:
             with self._translated():
-                return MemorySource(f"{self.name}/{key}", bytes(self._store.get(self._path(key)).bytes()))
+                result = self._store.get(self._path(key))
+                if key == "zarr.json":
+                    self._root = _version(result.meta)
+                return MemorySource(f"{self.name}/{key}", bytes(result.bytes()))
         except FileNotFoundError:
             return None
 
@@ -161,19 +181,18 @@ class RemotePlace(Place):
 class RemoteFile(Source):
     """Every request names the version that was opened, so that an index is never used with other bytes."""
 
-    def __init__(self, place: RemotePlace, key: str, size: int, e_tag: str | None, modified: Any) -> None:
-        self.name, self.size = "/".join(filter(None, [place.name, key])), size
-        self._place, self._key, self._version = place, key, (size, e_tag, modified)
+    def __init__(self, place: RemotePlace, key: str, meta: Mapping[str, Any]) -> None:
+        self.name, self.size, e_tag = "/".join(filter(None, [place.name, key])), meta["size"], meta["e_tag"]
+        self._place, self._key, self._version = place, key, _version(meta)
         self._conditions = {"if_match": e_tag} if e_tag and not e_tag.startswith("W/") else {}
         self.identity = repr((self.name, self._version))
-        if place.disk is not None and not e_tag and not modified.timestamp():
+        if place.disk is not None and not e_tag and not meta["last_modified"].timestamp():
             raise StoreError(f"{self.name} has neither an ETag nor a date, so cache_dir could not tell when it changes")
 
     def _download(self, start: int, stop: int) -> memoryview:
         data, meta = self._place.get(self._key, start, stop, self._conditions)
-        size, e_tag, modified = self._version
-        if meta["size"] != size or (meta["e_tag"] != e_tag if e_tag else meta["last_modified"] != modified):
-            raise StoreError(f"{self._place.name} has changed since it was opened; open it again")
+        if _version(meta) != self._version:
+            raise self._place.changed()
         if len(data) != stop - start:
             raise StoreError(f"{self.name} sent {len(data):,} bytes for a range of {stop - start:,}")
         return data

@@ -133,9 +133,8 @@ class LocalFile(Source):
 class SourceFile(io.RawIOBase):
     """A source as the read-only file object that h5py takes."""
 
-    def __init__(self, source: Source, patches: Sequence[tuple[int, bytes]] = ()) -> None:
-        self._source = source.for_small_reads()
-        self._patches = patches
+    def __init__(self, source: Source) -> None:
+        self._source = source
         self._position = 0
         self.last_read = (0, 0)
 
@@ -147,10 +146,6 @@ class SourceFile(io.RawIOBase):
         view, start = memoryview(buffer).cast("B"), self._position
         size = max(0, min(len(view), self._source.size - start))
         view[:size] = self._source.read(start, size) if size else b""
-        for offset, patch in self._patches:
-            low, high = max(start, offset), min(start + size, offset + len(patch))
-            if low < high:
-                view[low - start : high - start] = patch[low - offset : high - offset]
         self.last_read = (start, size)
         self._position += size
         return size

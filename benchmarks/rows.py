@@ -155,7 +155,7 @@ def rows(source: Path, folder: Path, scale: float, url: str) -> Iterator[Row]:
         ],
     )
 
-    few = Data(source, folder, "crops", scale / 5)
+    few = Data(source, folder, "crops", scale * 0.4)
     urls = {
         name: partial(lambda suffix: f"{url}/{few.store(suffix).name}", suffix) for name, suffix in BACKENDS.items()
     }

@@ -191,6 +191,7 @@ def _job_rows(plan: Plan, start: int) -> Iterator[range]:
 
 
 def _write(plan: Plan, builder: Builder, progress: _Progress, threads: Executor, workers: int, report: Report) -> None:
+    system.keep_freed_memory()
     report.stage("Converting", len(plan), progress.done)
     largest_job = max(JOB_BYTES, int(plan.work_bytes.max(initial=0)) * plan.row_multiple)
     ahead = max(1, min(2 * workers + 2, IN_FLIGHT_BYTES // largest_job))

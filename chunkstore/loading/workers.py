@@ -10,11 +10,10 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
-import numpy as np
+from chunkstore.storage import system
 
 T = TypeVar("T")
 
-LARGE_BLOCK_BYTES = 31 * 1024 * 1024  # Just under the largest that glibc learns from.
 STOP_WAIT_SECONDS = 5.0  # A thread ends after its present sample. One that is stuck in a transform is left behind.
 
 _Jobs = queue.SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None]
@@ -26,9 +25,7 @@ class Workers:
     def __init__(self, count: int, initialise: Callable[[int], object] | None) -> None:
         self._jobs: _Jobs = queue.SimpleQueue()
         self._pid = os.getpid()
-        # glibc gives freed memory back to the system until it has seen a large block freed, and then every batch
-        # would fault its pages in afresh. This block is never touched, so it costs nothing.
-        np.empty(LARGE_BLOCK_BYTES, np.uint8)
+        system.keep_freed_memory()
         stopping = threading.Event()
         started = threading.Barrier(count)
         failures: list[BaseException] = []

@@ -17,10 +17,9 @@ from chunkstore.schema import MAX_FIELDS, MAX_SAMPLE_BYTES, Array, Field, Indice
 from chunkstore.storage import system
 from chunkstore.storage.appender import ArrayAppender
 from chunkstore.storage.backend import Sink
-from chunkstore.storage.chunks import DirectChunks, as_bytes
+from chunkstore.storage.chunks import as_bytes
 from chunkstore.storage.codecs import COMPRESSIONS
 from chunkstore.storage.destination import Destination
-from chunkstore.storage.hdf5_index import WalkedIndex
 from chunkstore.storage.layout import lay_out
 from chunkstore.storage.manifest import Decoding, FieldRecord, Manifest
 from chunkstore.storage.reader import ArrayReader
@@ -200,7 +199,7 @@ class Builder:
                 readers = store.readers([array for record in records.values() for array in record.arrays])
             tails = {}
             for path, reader in readers.items():
-                if not isinstance(reader.chunks, DirectChunks) or isinstance(reader.chunks.index, WalkedIndex):
+                if not reader.chunks.is_as_written:
                     raise StoreError(
                         f"{self.name} was rewritten by another tool; convert it to a new store to add to it"
                     )

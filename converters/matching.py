@@ -78,6 +78,10 @@ class Matcher:
         self._stems = _Spelling(files, lambda path: posixpath.splitext(path)[0])
         self._loose_stems = _Spelling(files, lambda path: _folded(posixpath.splitext(path)[0]))
 
+    @cached_property
+    def _folded_stems(self) -> set[str]:
+        return {_folded(posixpath.splitext(posixpath.basename(file.path))[0]) for file in self.files}
+
     def find(self, name: object) -> Match:
         if type(name) is int:
             name = str(name)
@@ -87,6 +91,10 @@ class Matcher:
             return Match(self._exact.whole[name])
         tidy = "/".join(part for part in name.strip().replace("\\", "/").split("/") if part not in ("", "."))
         folded = _folded(tidy)
+        last = posixpath.basename(folded)
+        # Most values that are tried are plain labels, which must not cost an index for each spelling.
+        if last not in self._folded_stems and posixpath.splitext(last)[0] not in self._folded_stems:
+            return Match([])
         attempts = ((self._exact, tidy), (self._loose, folded), (self._stems, tidy), (self._loose_stems, folded))
         for spelling, spelled in attempts:
             files, ignored = spelling.find(spelled)

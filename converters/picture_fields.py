@@ -9,7 +9,7 @@ import numpy as np
 from chunkstore.errors import DataError
 from chunkstore.schema import Field, shape_text
 from converters.pictures import Files, Header, PictureRecipe
-from converters.report import Report, counted
+from converters.report import Report
 
 
 def _as_rgb(header: Header) -> Header:
@@ -71,7 +71,7 @@ def unify(
     )
     for note, count in notes.items():
         example = next((file for header, file in examples.items() if note in header.notes), None)
-        report.note(f"{counted(count, 'image')}{f', such as {example},' if example else ''}: these {note}")
+        report.note(f"some images ({count:,}{f', such as {example}' if example else ''}) {note}")
     first = next(iter(examples))
     shapes = [recipe.stored_shape(header) for header in examples]
     shape = [sizes[0] if len(set(sizes)) == 1 else None for sizes in zip(*shapes, strict=True)]

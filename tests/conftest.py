@@ -97,3 +97,19 @@ def cells(tmp_path, monkeypatch):
     runpy.run_path(str(ROOT / "examples/make_cells.py"))
     convert("cells", "cells.h5")
     return tmp_path / "cells.h5"
+
+
+@pytest.fixture(scope="module")
+def client():
+    """A Dask cluster of two worker processes."""
+    distributed = pytest.importorskip("distributed")
+    options = {
+        "host": "127.0.0.1",
+        "dashboard_address": None,
+        "scheduler_kwargs": {"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+    }
+    with (
+        distributed.LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
+        distributed.Client(cluster, set_as_default=False) as client,
+    ):
+        yield client

@@ -15,22 +15,6 @@ from chunkstore import ChunkstoreError
 from chunkstore.storage import grid
 from converters import convert, pictures
 
-distributed = pytest.importorskip("distributed")
-
-
-@pytest.fixture(scope="module")
-def client():
-    options = {
-        "host": "127.0.0.1",
-        "dashboard_address": None,
-        "scheduler_kwargs": {"dashboard": False, "dashboard_address": "127.0.0.1:0"},
-    }
-    with (
-        distributed.LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
-        distributed.Client(cluster, set_as_default=False) as client,
-    ):
-        yield client
-
 
 @pytest.fixture(autouse=True)
 def small_shards(monkeypatch):

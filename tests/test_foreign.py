@@ -284,3 +284,9 @@ def test_another_tools_store_is_never_written_to(plain_store, tmp_path):
     with pytest.raises(ChunkstoreError, match="not written by chunkstore"):
         chunkstore.Writer(path, mode="a")
     assert files_of(path) == before
+
+
+def test_a_pickled_zarr_array_is_never_loaded(tmp_path):
+    zarr.create_array(tmp_path / "a.zarr", data=np.arange(4), zarr_format=2, compressors=numcodecs.Pickle())
+    with pytest.raises(ChunkstoreError, match="pickled"):
+        convert(tmp_path / "a.zarr", tmp_path / "new.h5")

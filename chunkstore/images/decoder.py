@@ -1,6 +1,5 @@
 """What each image format provides."""
 
-import warnings
 from abc import ABC, abstractmethod
 from typing import IO, Any
 
@@ -19,7 +18,7 @@ class Decoder(ABC):
     axes: str | None
     has_alpha = False
     orientation = 1
-    notes: tuple[str, ...] = ()  # What users should be told, each as the end of the sentence "These images ...".
+    notes: tuple[str, ...] = ()  # What users should be told, each as the end of the sentence "Some images ...".
 
     def __init__(self, file: IO[bytes], indices: bool) -> None:
         """With `indices`, stored numbers are kept, instead of the colours that they stand for."""
@@ -47,9 +46,8 @@ def exif_orientation(block: bytes) -> int:
 
     exif = Image.Exif()
     try:
-        with warnings.catch_warnings(action="ignore"):
-            exif.load(block)
-            value = exif.get(ORIENTATION_TAG)
+        exif.load(block)
+        value = exif.get(ORIENTATION_TAG)
     except Exception:  # Viewers show an image whose metadata is broken as it is stored.
         return 1
     return value if isinstance(value, int) else 1

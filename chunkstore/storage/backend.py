@@ -91,6 +91,8 @@ def check_holds(node: Node | None, record: ArrayRecord) -> Node:
     grid = record.grid
     if node is None or node.shape is None or node.dtype is None:
         raise DamageError(f"array {record.path} is missing")
+    if node.fault:
+        raise DamageError(f"array {record.path} cannot be read: {node.fault}")
     if node.dtype.newbyteorder("=") != grid.dtype or node.shape[1:] != grid.shape[1:] or node.shape < grid.shape[:1]:
         raise DamageError(
             f"array {record.path} is {node.dtype} {shape_text(node.shape)}, "

@@ -44,6 +44,7 @@ class ChunkIndex(ABC):
     """Knows where each chunk's bytes are."""
 
     is_remote = False
+    is_as_written = False  # Whether the chunks are laid out as chunkstore left them, so that it can add more.
     pads_chunks = True  # Whether the last chunk is stored at full size.
 
     @abstractmethod
@@ -53,6 +54,7 @@ class ChunkIndex(ABC):
 
 class Chunks(ABC):
     grid: Grid
+    is_as_written = False
     lends_chunks = False  # Whether a chunk with no target is a view of the file, which must not be kept.
 
     @abstractmethod
@@ -64,6 +66,7 @@ class DirectChunks(Chunks):
     def __init__(self, grid: Grid, index: ChunkIndex, codec: Codec, fill: Any = None) -> None:
         """Without a `fill`, every chunk must be there."""
         self.grid, self.index, self.codec, self._fill = grid, index, codec, fill
+        self.is_as_written = index.is_as_written
         self.lends_chunks = not (codec.steps or index.is_remote) and codec.stored_dtype.isnative
 
     def _fill_value(self) -> Any:

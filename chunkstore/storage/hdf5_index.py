@@ -26,6 +26,8 @@ def page_count(entries: int) -> int:
 class ListedIndex(ChunkIndex):
     """Reads the list that chunkstore wrote beside the dataset."""
 
+    is_as_written = True
+
     def __init__(self, source: Source, metadata: Source, pages: list[int], count: int, is_remote: bool) -> None:
         self._source, self._count, self.is_remote = source, count, is_remote
         self._entry_source = metadata

@@ -113,3 +113,4 @@ class Hdf5Sink(Sink):
             # A rollback that fails leaves its log, from which readers and the next writer recover.
             with contextlib.suppress(OSError, StoreError):
                 self._journal.roll_back()
+        del self._journal  # Closes the file, which Windows could not rename otherwise.

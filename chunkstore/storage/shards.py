@@ -95,6 +95,7 @@ class ShardIndex(ChunkIndex):
         """`last_shard_end` is given for chunkstore's own arrays, in which no shard may be missing."""
         self._place, self._grid, self._key, self._cache, self.is_remote = place, grid, key, cache, place.is_remote
         self.sharding, self._last_shard_end = sharding, last_shard_end
+        self.is_as_written = last_shard_end is not None
         self._shard_counts = tuple(-(-total // part) for total, part in zip(grid.counts, sharding.counts, strict=True))
         self._shard_count = math.prod(self._shard_counts)
 

@@ -36,7 +36,9 @@ def parse(path: str, document: dict[str, Any], dtype: np.dtype[Any], is_text: bo
         reason = "it holds text" if is_text else "its type is not a plain number"
     elif not array.codec.is_supported:
         reason = f"it uses {array.node.codec}"
-    return replace(array, node=replace(array.node, slow_reason=reason))
+    codecs = str([document.get(key) for key in ("codecs", "filters", "compressor")])
+    fault = "it is pickled, and unpickling could run any code" if "pickle" in codecs.lower() else None
+    return replace(array, node=replace(array.node, slow_reason=reason, fault=fault))
 
 
 def _parse_v2(node: Node, document: dict[str, Any]) -> ZarrArray:

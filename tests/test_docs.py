@@ -1,0 +1,78 @@
+"""The code in the docs and docstrings runs."""
+
+import contextlib
+import doctest
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from samples import save_images, save_json
+
+import chunkstore
+import converters
+from benchmarks.server import FileServer
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PUBLIC_DATA = {"coco": "coco", "plate": "cells", "mnist": "mnist", "labelme": "labels/labelme", "via1": "labels/via1"}
+
+
+def blocks_of(page):
+    return re.findall(r"^```(python|sh)\n(.*?)^```", page.read_text("utf-8"), re.S | re.M)
+
+
+def lay_out_sources(shared):
+    save_images(Path("pets"), [f"{part}/{name}/{n}.png" for part in ("train", "val") for name in ("cat", "dog") for n in range(3)])
+    for name, path in PUBLIC_DATA.items():
+        Path(name).symlink_to(shared / path)
+    Path("tooth.h5").symlink_to(next((shared / "hdf5/tomopy").glob("*.h5")))
+    for folder in (Path("set1"), Path("set2")):
+        folder.mkdir()
+        shutil.copyfile(next((shared / "coco/images").iterdir()), folder / "0.jpg")
+        save_json(folder / "data.json", [{"img_path": "0.jpg", "state": [0.0, 0.25, -0.5]}])
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks_of(page)], ids=lambda page: page.name)
+def test_every_block_of_a_page_runs(page, cells, cli, request):
+    with contextlib.ExitStack() as stack:
+        addresses, names = {}, {}
+        if page.name == "scaling.md":
+            addresses["https://data.example"] = stack.enter_context(FileServer(cells.parent).running()).url
+            addresses["tcp://scheduler:8786"] = request.getfixturevalue("client").scheduler.address
+        elif page.name not in ("README.md", "loading.md"):
+            lay_out_sources(request.getfixturevalue("shared"))
+        for language, code in blocks_of(page):
+            for written, local in addresses.items():
+                code = code.replace(written, local)
+            if language == "python":
+                exec(code, names)
+                continue
+            for line in code.replace("\\\n", "").splitlines():
+                program, *arguments = shlex.split(line)
+                result = cli(*arguments)
+                assert (program, result.status) == ("chunkstore", 0), result.err
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        target = page.parent / path if path else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
+PUBLIC = [getattr(module, name) for module in (chunkstore, chunkstore.transforms, converters) for name in module.__all__]
+
+
+@pytest.mark.parametrize("value", filter(callable, PUBLIC), ids=lambda value: value.__name__)
+def test_every_public_name_has_an_example_that_runs(value, cells):
+    names = {"chunkstore": chunkstore, "converters": converters, "np": np, "rng": np.random.default_rng(0)}
+    runner = doctest.DocTestRunner()
+    for example in doctest.DocTestFinder().find(value, globs=names):
+        runner.run(example)
+    assert runner.tries and not runner.failures

@@ -46,11 +46,14 @@ def draw_chart(rows: Mapping[str, Mapping[str, Result]], path: Path) -> None:
     for number, (title, results) in enumerate(rows.items(), start=1):
         rates = {name: result.median for name, result in results.items() if not result.missing}
         axes = figure.add_subplot(-(-len(rows) // 2), 2, number)
-        colours = ["#d9480f" if name in BACKENDS else "#f4a582" if name == "preloaded" else "#868e96" for name in rates]
+        colours = [
+            "#d9480f" if name in BACKENDS else "#f4a582" if name.startswith(("preloaded", "full")) else "#868e96"
+            for name in rates
+        ]
         axes.bar_label(
             axes.barh(list(rates), list(rates.values()), color=colours), list(map(_figure, rates.values())), padding=3
         )
-        axes.set_title(title, loc="left", fontweight="bold", fontsize=10)
+        axes.set_title(title, loc="left", fontweight="bold", fontsize=9)
         axes.set(xticks=[], xlim=(0, 1.2 * max(rates.values())))
         axes.invert_yaxis()
         axes.spines[["top", "right", "bottom"]].set_visible(False)

@@ -128,17 +128,15 @@ class FilePlan(Plan):
 
     def _scan(self, name: str, column: PictureColumn, spread: Spread) -> None:
         options, count = self._options, len(self._files)
-        # Workers on other machines are told where each sample goes, so which are bad must be known beforehand.
-        is_remote = options.scheduler is not None or options.executor is not None
         self._report.stage(f"Reading headers ({name})" if len(self.pictures) > 1 else "Reading headers", count)
 
         def job(start: int) -> Callable[[], list[Scan]]:
             files = [self.files_of(column, row) for row in range(start, min(start + FILES_PER_SCAN, count))]
+            if not options.is_distributed:
+                return partial(scan_all, column.recipe, files, False)
+            # Workers on other machines are told where each sample goes, so which are bad must be known beforehand.
             return partial(
-                scan_all,
-                column.recipe,
-                [list(map(os.path.abspath, each)) for each in files] if is_remote else files,
-                is_remote and options.skip_bad,
+                scan_all, column.recipe, [list(map(os.path.abspath, each)) for each in files], options.skip_bad
             )
 
         distinct: dict[Header, Header] = {}  # Most headers are equal, and can be one object.

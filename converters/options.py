@@ -96,6 +96,10 @@ class Options:
         options._check()
         return options
 
+    @property
+    def is_distributed(self) -> bool:
+        return self.scheduler is not None or self.executor is not None
+
     def is_given(self, name: str) -> bool:
         value = getattr(self, name)
         return value is not None and value is not False and value not in ((), {})

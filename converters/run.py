@@ -4,13 +4,11 @@ import contextlib
 import os
 import shutil
 import time
-import zlib
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -29,6 +27,7 @@ from converters.file_plan import FilePlan
 from converters.idx import is_idx
 from converters.options import Options
 from converters.plan import Plan
+from converters.progress import Progress
 from converters.report import Report
 
 COMMIT_SECONDS = 5.0  # The most work that a crash loses, beside what is in flight.
@@ -47,8 +46,7 @@ class Outcome:
 
 
 def run(sources: Sequence[PathLike], dest: PathLike, options: Options, report: Report) -> Outcome:
-    is_distributed = options.scheduler is not None or options.executor is not None
-    if backend_for(dest) != "zarr" and is_distributed:
+    if backend_for(dest) != "zarr" and options.is_distributed:
         raise UsageError(
             "an HDF5 file has one writer, so a distributed conversion needs a .zarr destination; "
             "afterwards, `chunkstore convert out.zarr out.h5` makes the HDF5 file"
@@ -59,11 +57,11 @@ def run(sources: Sequence[PathLike], dest: PathLike, options: Options, report: R
     with contextlib.ExitStack() as stack:
         stack.callback(builder.close)
         threads = stack.enter_context(ThreadPoolExecutor(workers, "chunkstore-convert"))
-        remote = stack.enter_context(distributed.connected(options)) if is_distributed else None
+        remote = stack.enter_context(distributed.connected(options)) if options.is_distributed else None
         plan = _plan(sources, options, builder, remote or threads, REMOTE_JOBS_AHEAD if remote else 2 * workers, report)
         before = (builder.existing.length, len(builder.existing.skipped)) if builder.existing else (0, 0)
-        progress = _Progress(plan, builder.compression)
-        _begin(builder, plan, progress, options, remote is not None, report)
+        progress = Progress(plan, builder.compression, options)
+        _begin(builder, plan, progress, options, report)
         if remote is not None and isinstance(plan, FilePlan):
             distributed.write(plan, builder, remote, REMOTE_JOBS_AHEAD, report)
             progress.advance(len(plan))
@@ -113,44 +111,17 @@ def _plan(
     return ArrayPlan(arrays, options, builder.existing)
 
 
-class _Progress:
-    """How far a conversion is, and what tells whether the same one is being run again."""
-
-    def __init__(self, plan: Plan, compression: str) -> None:
-        self._plan, self.key = plan, plan.key(compression)
-        self.done = self._stamp = 0
-
-    def advance(self, done: int) -> None:
-        # Only the files that are written count, so that a later one can still be repaired.
-        self._stamp = zlib.crc32(self._plan.stamps[self.done : done].tobytes(), self._stamp)
-        self.done = done
-
-    def record(self) -> dict[str, Any]:
-        return {"plan": self.key, "done": self.done, "total": len(self._plan), "files": self._stamp}
-
-
-def _begin(
-    builder: Builder, plan: Plan, progress: _Progress, options: Options, is_distributed: bool, report: Report
-) -> None:
-    interrupted = builder.interrupted()
-    if interrupted is not None and interrupted.progress is not None:
-        trial, saved = _Progress(plan, builder.compression), interrupted.progress
-        if saved.get("plan") == progress.key and isinstance(saved.get("done"), int):
-            trial.advance(saved["done"])
-        if trial.record() == saved and not (is_distributed and 0 < trial.done < len(plan)):
-            progress.advance(trial.done)
+def _begin(builder: Builder, plan: Plan, progress: Progress, options: Options, report: Report) -> None:
+    if (interrupted := builder.interrupted()) and interrupted.progress:
+        obstacle = progress.restore(interrupted.progress)
+        if obstacle is None:
             _check_space(plan, builder, progress.done, distributed.staged_bytes(builder.destination.partial))
             builder.resume(interrupted)
             report.note(f"resuming the unfinished conversion, after {progress.done:,} of {len(plan):,} samples")
             return
         if not options.overwrite:
-            what = (
-                "the sources or options have" if saved.get("plan") != progress.key else "files that it has stored have"
-            )
-            what = "the use of --scheduler has" if trial.record() == saved else what
             raise StoreError(
-                f"a conversion to {builder.name} is unfinished, but {what} changed since; "
-                "pass --overwrite to start afresh"
+                f"a conversion to {builder.name} is unfinished, but {obstacle}; pass --overwrite to start afresh"
             )
         builder.discard_interrupted()
     _check_space(plan, builder, 0, 0)
@@ -190,7 +161,7 @@ def _job_rows(plan: Plan, start: int) -> Iterator[range]:
         start = stop
 
 
-def _write(plan: Plan, builder: Builder, progress: _Progress, threads: Executor, workers: int, report: Report) -> None:
+def _write(plan: Plan, builder: Builder, progress: Progress, threads: Executor, workers: int, report: Report) -> None:
     system.keep_freed_memory()
     report.stage("Converting", len(plan), progress.done)
     largest_job = max(JOB_BYTES, int(plan.work_bytes.max(initial=0)) * plan.row_multiple)

@@ -311,3 +311,10 @@ def test_changed_sources_or_options_need_overwrite(source, store_path, stopped, 
         chunkstore.Writer(store_path)
     convert(source, store_path, overwrite=True, **options)
     assert_same(read_all(store_path), expected)
+
+
+def test_overwrite_starts_afresh_unless_the_stopped_command_had_it_too(source, store_path, stopped, caplog):
+    for resumes in (False, True):
+        with pytest.raises(ChunkstoreError, match="0009"):
+            convert(source, store_path, overwrite=True)
+        assert ("resuming" in caplog.text) == resumes

@@ -25,7 +25,10 @@ def blocks_of(page):
 
 
 def lay_out_sources(shared):
-    save_images(Path("pets"), [f"{part}/{name}/{n}.png" for part in ("train", "val") for name in ("cat", "dog") for n in range(3)])
+    save_images(
+        Path("pets"),
+        [f"{part}/{name}/{n}.png" for part in ("train", "val") for name in ("cat", "dog") for n in range(3)],
+    )
     for name, path in PUBLIC_DATA.items():
         Path(name).symlink_to(shared / path)
     Path("tooth.h5").symlink_to(next((shared / "hdf5/tomopy").glob("*.h5")))
@@ -66,7 +69,9 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
 
 
-PUBLIC = [getattr(module, name) for module in (chunkstore, chunkstore.transforms, converters) for name in module.__all__]
+PUBLIC = [
+    getattr(module, name) for module in (chunkstore, chunkstore.transforms, converters) for name in module.__all__
+]
 
 
 @pytest.mark.parametrize("value", filter(callable, PUBLIC), ids=lambda value: value.__name__)

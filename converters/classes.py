@@ -1,6 +1,7 @@
 """The names of a class index, and where they come from."""
 
 import os
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -15,6 +16,11 @@ from converters.folders import suffix_of
 CLASS_KEYS = ("label", "class", "category")
 
 
+def class_name(label: object) -> str:
+    """Spellings that look the same are one class."""
+    return unicodedata.normalize("NFC", str(label)).strip()
+
+
 @dataclass(frozen=True)
 class Classes:
     names: tuple[str, ...]
@@ -24,19 +30,23 @@ class Classes:
     @classmethod
     def of(cls, names: Iterable[str]) -> "Classes":
         ordered = tuple(names)
-        return cls(ordered, {name: index for index, name in enumerate(ordered)})
+        return cls(ordered, {class_name(name): index for index, name in enumerate(ordered)})
 
     @classmethod
     def by_key(cls, pairs: Sequence[tuple[str, str]]) -> "Classes":
         named = cls.of(name for _, name in pairs)
-        return cls(named.names, named.indices | {key: index for index, (key, _) in enumerate(pairs)}, by_position=False)
+        return cls(
+            named.names,
+            named.indices | {class_name(key): index for index, (key, _) in enumerate(pairs)},
+            by_position=False,
+        )
 
     def index(self, value: str | int, field: str) -> int:
         if type(value) is int and self.by_position and str(value) not in self.indices:
             if 0 <= value < len(self.names):
                 return value
-        elif str(value) in self.indices:
-            return self.indices[str(value)]
+        elif (name := class_name(value)) in self.indices:
+            return self.indices[name]
         raise DataError(
             f"{field!r} has the class {value!r}, which is not among the {len(self.names)} given ({listing(self.names)})"
         )
@@ -74,7 +84,7 @@ def _listed(names: object, source: object) -> Classes:
         or not all(isinstance(name, str) or type(name) is int for name in names)
     ):
         raise DataError(f"{source} must hold class names: one a line, a JSON list, or a JSON map from folder to name")
-    name, count = Counter(map(str, names)).most_common(1)[0]
+    name, count = Counter(map(class_name, names)).most_common(1)[0]
     if count > 1:
         raise DataError(f"{source} lists the class {name!r} twice")
     return Classes.of(map(str, names))

@@ -50,7 +50,9 @@ def read_text(path: Path, encoding: str | None) -> str:
 def read_json(path: Path, encoding: str | None) -> Any:
     """JSON Lines, whatever the file is called, give a list."""
     if suffix_of(path.name) in JSON_LINES_SUFFIXES:
-        return _parse_lines(read_text(path, encoding), path)
+        text = read_text(path, encoding)
+        if not text.lstrip().startswith("["):  # Or it is a plain list, whatever it is called.
+            return _parse_lines(text, path)
     try:
         return _parse(read_text(path, encoding) if encoding else _bytes(path), str(path))
     except UnicodeError:

@@ -1,5 +1,6 @@
 """From records to typed columns, one for each key."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -11,7 +12,7 @@ from chunkstore.errors import DataError, UsageError, listing
 from chunkstore.schema import Field, default_role
 from converters import columns
 from converters.cells import Cell, parse_cells, shows_decimal_commas
-from converters.classes import CLASS_KEYS, Classes, read_classes
+from converters.classes import CLASS_KEYS, Classes, class_name, read_classes
 from converters.columns import Column
 from converters.listing import Listing, Record
 from converters.naming import Naming
@@ -19,6 +20,8 @@ from converters.options import Options
 from converters.report import Report, counted
 
 SCATTERED_KEYS = 64  # An object whose keys number more than this, and seldom recur, is a lookup table.
+
+_NUMBER = re.compile(r"[-+]?[\d.,]+(e[-+]?\d+)?", re.I)
 
 # COCO's per-object fields, for when no object shows their type.
 _COCO_FIELDS = {
@@ -128,15 +131,30 @@ class LabelColumns:
         known = set(stored.classes) if stored and stored.classes is not None else None
         if classes is None and (is_asked or _has_class_name(raw) or known is not None):
             labels = columns.class_values(raw.values) or set()
-            names = set(map(str, labels))
-            if labels and (is_asked or all(isinstance(label, str) for label in labels) or names <= (known or set())):
+            names = set(map(class_name, labels)) - {""}
+            if names and (is_asked or all(isinstance(label, str) for label in labels) or names <= (known or set())):
                 classes = Classes.of(sorted(names))
+                self._note_similar(raw.name, classes.names)
+        if classes:  # As in a table, a blank label is a missing one.
+            raw.values[:] = [None if isinstance(value, str) and not value.strip() else value for value in raw.values]
         column = classes and columns.as_array(raw.values, classes, raw.name)
         if is_asked and not column:
             raise DataError(
                 f"{raw.name!r} cannot become class indices: its values are not all labels, or all lists of labels"
             )
-        return self._cast(raw, column or columns.typed(raw.values))
+        column = self._cast(raw, column or columns.typed(raw.values))
+        if isinstance(column.field.dtype, str) and (odd := _odd_among_numbers(raw.values)) is not None:
+            self._report.note(
+                f"{raw.name!r} is mostly numbers, but is kept as {column.field.dtype} because of {odd!r:.60}"
+            )
+        return column
+
+    def _note_similar(self, name: str, classes: Sequence[str]) -> None:
+        uses = Counter(each.casefold() for each in classes)
+        if similar := [repr(each) for each in classes if uses[each.casefold()] > 1]:
+            self._report.note(
+                f"{name!r} has classes that differ only in letter case, and stay apart: {listing(similar, 6)}"
+            )
 
     def _cast(self, raw: _Raw, column: Column) -> Column:
         if not isinstance(raw.wanted, np.dtype):
@@ -169,6 +187,12 @@ def _role(name: str, key: str, field: Field) -> str | None:
     if "boxes" in (name, key) and field.shape[-1:] == (4,) and str(field.dtype) != "bool":
         return "boxes"
     return "other" if default_role(name) and field.shape else None
+
+
+def _odd_among_numbers(values: Sequence[Any]) -> str | None:
+    texts = [value for value in values if isinstance(value, str) and not _NUMBER.fullmatch(value)]
+    numbers = sum(isinstance(value, int | float | str) for value in values) - len(texts)
+    return texts[0] if 0 < len(texts) < numbers else None
 
 
 def _has_class_name(raw: _Raw) -> bool:

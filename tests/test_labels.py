@@ -324,3 +324,14 @@ def test_a_json_field_is_read_back_parsed(source, store_path):
         column(store_path, "shapes") == [[{"text": "\ud800 é", "points": [[1, 2.5]]}]]
         and len(read_all(store_path)) == 1
     )
+
+
+def test_class_names_that_look_the_same_are_one_class(stored, caplog):
+    found = stored([{"label": name} for name in ("caf\u00e9", "cafe\u0301", " caf\u00e9 ", "", "Caf\u00e9")])
+    assert found["label"] == (Field("int64", classes=["Caf\u00e9", "caf\u00e9"]), [1, 1, 1, -1, 0])
+    assert found["label.valid"][1] == [True, True, True, False, True] and "differ only in letter case" in caplog.text
+
+
+def test_a_stray_cell_among_numbers_is_pointed_out(stored, caplog):
+    assert stored("file,n\n0.png,1.5\n1.png,#DIV/0!\n2.png,2")["n"][1] == ["1.5", "#DIV/0!", "2"]
+    assert "kept as text because of '#DIV/0!'" in caplog.text

@@ -18,6 +18,7 @@ RECORDS = [{"file": "b.png", "label": "dog"}, {"file": "a.png", "label": "cat"}]
 DOCUMENTS = {
     "records.json": json.dumps(RECORDS),
     "lines.jsonl": "\n".join(map(json.dumps, RECORDS)),
+    "list.jsonl": json.dumps(RECORDS, indent=1),
     "lines.json": "\n".join(map(json.dumps, RECORDS)),
     "under_a_key.json": json.dumps({"version": 1, "classes": ["cat", "dog"], "samples": RECORDS}),
     "map.json": json.dumps({"b.png": "dog", "a.png": "cat"}),

@@ -182,6 +182,7 @@ def test_fuzzed_manifests_raise_only_our_errors(tmp_path, exhaustive):
                 for key in parents:
                     inner = inner[key]
                 inner[last] = value
+        document = json.loads(json.dumps(document))  # A change may have given an object a number as a key.
         del document["crc"]  # With a true checksum, so that the rest of the parser is reached.
         document["crc"] = zlib.crc32(json.dumps(document, sort_keys=True, separators=(",", ":")).encode())
         assert manifest.parse(json.dumps(document), "store").digest

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from chunkstore.casting import cast
-from chunkstore.errors import DataError, StoreError, UsageError, byte_size, listing
+from chunkstore.errors import DataError, StoreError, UsageError, byte_size, listing, rewritten
 from chunkstore.schema import MAX_FIELDS, MAX_SAMPLE_BYTES, Array, Field, Indices, Shape, with_defaults
 from chunkstore.storage import system
 from chunkstore.storage.appender import ArrayAppender
@@ -200,9 +200,7 @@ class Builder:
             tails = {}
             for path, reader in readers.items():
                 if not reader.chunks.is_as_written:
-                    raise StoreError(
-                        f"{self.name} was rewritten by another tool; convert it to a new store to add to it"
-                    )
+                    raise rewritten(self.name)
                 assert reader.checksums is not None
                 tails[path] = _tail(reader)
                 tails[str(reader.checksums.record.crc_path)] = _tail(reader.checksums.crcs)

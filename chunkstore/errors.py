@@ -38,6 +38,10 @@ class WaitError(ChunkstoreError, RuntimeError):
     """A batch did not arrive within the loader's timeout."""
 
 
+def rewritten(store: object) -> StoreError:
+    return StoreError(f"{store} was rewritten by another tool; convert it to a new store to add to it")
+
+
 def listing(items: Iterable[object], most: int = 5) -> str:
     """The first few items, and a count of the rest."""
     names = [str(item) for item in items]

@@ -25,7 +25,7 @@ class _ShownReport(Report):
             MofNCompleteColumn(),
             TimeRemainingColumn(),
         )
-        console = output.error_console()
+        console = output.console(stderr=True)
         self.bar = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
         self._logged = time.monotonic()
 

@@ -20,17 +20,13 @@ def console(stderr: bool = False) -> Console:
     return made
 
 
-def error_console() -> Console:
-    return console(stderr=True)
-
-
 def line(text: str) -> None:
     print(printable(text))
 
 
 @contextlib.contextmanager
 def progress(name: str, total: int) -> Iterator[Callable[[int], None]]:
-    shown = error_console()
+    shown = console(stderr=True)
     columns = TextColumn(name), BarColumn(), TaskProgressColumn(), TimeRemainingColumn()
     with Progress(*columns, console=shown, transient=True, disable=not shown.is_terminal) as bar:
         yield partial(bar.advance, bar.add_task(name, total=total))

@@ -15,7 +15,7 @@ import zlib
 from collections.abc import Iterator
 from typing import Any
 
-from chunkstore.errors import DamageError, StoreError
+from chunkstore.errors import DamageError, StoreError, rewritten
 from chunkstore.storage import system
 from chunkstore.storage.sources import LocalFile, Source
 
@@ -180,7 +180,7 @@ class JournaledFile(io.RawIOBase):
             return
         superblock = self._file.read(0, _END_ADDRESS.size)
         if not superblock.startswith((SIGNATURE + b"\2", SIGNATURE + b"\3")):
-            raise StoreError(f"{self._file.name} was rewritten by another tool; convert it to a new store to add to it")
+            raise rewritten(self._file.name)
         self._cut_at(min(self._file.size, _END_ADDRESS.unpack(superblock)[0]))
 
     def _apply(self, pages: Pages) -> None:

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from chunkstore.errors import DamageError, StoreError
+from chunkstore.errors import DamageError, rewritten
 from chunkstore.schema import Array
 from chunkstore.storage import codecs, system
 from chunkstore.storage.appender import cut
@@ -177,7 +177,7 @@ class ZarrSink(Sink):
         path = self._root / record.path[1:] / "zarr.json"
         document = json.loads(path.read_bytes())
         if tuple(document["chunk_grid"]["configuration"]["chunk_shape"]) != shard_shape(record.grid):
-            raise StoreError(f"{self._root} was rewritten by another tool; convert it to a new store to add to it")
+            raise rewritten(self._root)
         if tuple(document["shape"]) != record.grid.shape:
             replace_file(path, json.dumps(document | {"shape": record.grid.shape}, indent=2).encode())
 

@@ -1,5 +1,7 @@
 """Image files become exactly what an independent decoder gives."""
 
+import ast
+import gc
 import shutil
 import struct
 import zlib
@@ -14,6 +16,7 @@ from samples import assert_same, read_all, save_png
 
 import chunkstore
 from chunkstore import ChunkstoreError
+from chunkstore.images.npy import NpyDecoder
 from converters import convert
 
 RNG = np.random.default_rng(0)
@@ -149,6 +152,59 @@ def test_no_frame_of_an_animation_is_dropped(tmp_path, suffix):
 def test_npy_files_keep_their_values(tmp_path, dtype):
     np.save(tmp_path / "a.npy", np.asfortranarray(PHOTO.astype(dtype)))
     assert_same(converted(tmp_path / "a.npy", tmp_path), PHOTO.astype(np.dtype(dtype).name))
+
+
+@pytest.mark.parametrize("version", [(1, 0), (2, 0), (3, 0)])
+def test_npy_files_of_every_version(tmp_path, version):
+    with (tmp_path / "a.npy").open("wb") as file:
+        np.lib.format.write_array(file, PHOTO, version)
+    assert_same(converted(tmp_path / "a.npy", tmp_path), PHOTO)
+
+
+@pytest.mark.filterwarnings("ignore:.*Python 2")
+@pytest.mark.parametrize(
+    "header",
+    [
+        b"{'descr': '<u2', 'fortran_order': False, 'shape': (2L, 3L), }",
+        b'{"shape":(2,3,),"fortran_order":True,"descr":">u2"}',
+        b"{ 'descr' : 'uint16' , 'fortran_order' : False , 'shape' : ( 6, ) }",
+    ],
+)
+def test_npy_headers_as_other_tools_write_them(tmp_path, header):
+    (tmp_path / "a.npy").write_bytes(b"\x93NUMPY\1\0" + struct.pack("<H", len(header)) + header + bytes(range(12)))
+    assert_same(converted(tmp_path / "a.npy", tmp_path), np.load(tmp_path / "a.npy").astype(np.uint16))
+
+
+def test_npy_files_are_read_while_other_code_uses_the_parser(source):
+    """A collection lets another thread in at any point. Here it stands for that thread."""
+
+    def parse(phase, details):
+        ast.parse("1")
+
+    np.save(source / "a.npy", PHOTO)
+    thresholds = gc.get_threshold()
+    gc.set_threshold(1)
+    gc.callbacks.append(parse)
+    try:
+        with (source / "a.npy").open("rb") as file:
+            pixels = NpyDecoder(file, indices=False).pixels()
+    finally:
+        gc.callbacks.remove(parse)
+        gc.set_threshold(*thresholds)
+    assert_same(pixels, PHOTO)
+
+
+@pytest.mark.parametrize("fault", [SystemError, MemoryError, ImportError])
+def test_a_sound_file_is_not_skipped_for_a_fault_of_the_program(source, tmp_path, monkeypatch, fault):
+    def fail(self):
+        raise fault("not the file's fault")
+
+    np.save(source / "a.npy", PHOTO)
+    Image.fromarray(PHOTO).save(source / "b.png")
+    monkeypatch.setattr(NpyDecoder, "pixels", fail)
+    with pytest.raises(fault):
+        convert(source, tmp_path / "store.h5", skip_bad=True)
+    assert not (tmp_path / "store.h5").exists()
 
 
 def test_nothing_is_ever_unpickled(source, store_path):

@@ -1,5 +1,10 @@
-"""numpy's own format."""
+"""numpy's own format.
 
+numpy reads the header with Python's parser, which in Python 3.11 fails at random when two threads are in it.
+"""
+
+import math
+import re
 from typing import IO
 
 import numpy as np
@@ -7,19 +12,30 @@ import numpy as np
 from chunkstore.images.decoder import Decoder
 from chunkstore.schema import Array, default_axes, is_numeric
 
+MAX_HEADER_BYTES = 10_000  # As in numpy.
+
 
 class NpyDecoder(Decoder):
     def __init__(self, file: IO[bytes], indices: bool) -> None:
         super().__init__(file, indices)
-        is_first_version = np.lib.format.read_magic(file) == (1, 0)
-        read_header = np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0
-        self.shape, _, dtype = read_header(file)
-        if not is_numeric(dtype):
-            raise ValueError(
-                f"it holds {'pickled objects, which are never loaded' if dtype.hasobject else dtype}, not numbers"
-            )
-        self.dtype, self.axes = np.dtype(dtype.name), default_axes(self.shape)
+        size = int.from_bytes(file.read(2 if np.lib.format.read_magic(file) == (1, 0) else 4), "little")
+        self._start = file.tell() + size
+        header = re.sub(r"""[\s'"]""", "", file.read(min(size, MAX_HEADER_BYTES)).decode("latin-1"))
+        dtype = re.search(r"descr:([<>|=]?[a-zA-Z?]\w*(?:\[\w+])?)[,}]", header)
+        order = re.search(r"fortran_order:(True|False)[,}]", header)
+        shape = re.search(r"shape:\(((?:\d+L?,)*(?:\d+L?)?)\)", header)
+        if not (dtype and order and shape):
+            raise ValueError("it holds records, not numbers" if "descr:[" in header else "its header is damaged")
+        self._stored, self._is_fortran = np.dtype(dtype[1]), order[1] == "True"
+        if not is_numeric(self._stored):
+            held = "pickled objects, which are never loaded" if self._stored.hasobject else self._stored
+            raise ValueError(f"it holds {held}, not numbers")
+        self.shape = tuple(map(int, re.findall(r"\d+", shape[1])))
+        self.dtype, self.axes = np.dtype(self._stored.name), default_axes(self.shape)
 
     def pixels(self) -> Array:
-        self.file.seek(0)
-        return np.lib.format.read_array(self.file, allow_pickle=False)
+        values = np.empty(math.prod(self.shape), self._stored)
+        self.file.seek(self._start)
+        if self.file.readinto(values.view(np.uint8)) < values.nbytes:  # type: ignore[attr-defined]
+            raise ValueError("it is cut short")
+        return values.reshape(self.shape, order="F" if self._is_fortran else "C")

@@ -61,8 +61,8 @@ def _decoder(file: IO[bytes], indices: bool) -> Decoder:
 def _decoding() -> Iterator[None]:
     try:
         yield
-    except (DataError, MemoryError):
-        raise
+    except (DataError, MemoryError, SystemError, ImportError):
+        raise  # The last three are no fault of the file, which --skip-bad would leave out.
     except Exception as error:  # Six libraries, each with errors of its own for a damaged file.
         raise DataError(f"it cannot be decoded: {error or type(error).__name__}") from error
 

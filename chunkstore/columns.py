@@ -181,10 +181,9 @@ class TextColumn(_RunColumn):
 class EncodedColumn(_RunColumn):
     decoding: Decoding
 
-    def files(self, indices: Indices) -> list[Array]:
+    def files(self, indices: Indices) -> list[bytes]:
         """Always checked, since a decoder may make a plausible picture of damaged bytes."""
-        flat, bounds = self._runs(*self._bounds(indices, True), True)
-        return [flat[start:stop] for start, stop in bounds]
+        return self.data.checked_runs(*self._bounds(indices, True))
 
     def read(self, indices: Indices, check: bool) -> Any:
         pictures = [picture[tuple(slice(0, size) for size in picture.shape)] for picture in self.unread(indices, check)]
@@ -201,7 +200,7 @@ class EncodedColumn(_RunColumn):
 
         files = self.files(indices)
         try:
-            pictures = [Picture.of_bytes(file.tobytes(), self.decoding, self.field.dtype) for file in files]
+            pictures = [Picture.of_bytes(file, self.decoding, self.field.dtype) for file in files]
         except DataError as error:
             raise DamageError(str(error)) from None
         return [Unread(picture.shape, picture.region) for picture in pictures]

@@ -103,7 +103,7 @@ class ArrayPlan(Plan):
         for name in self.encoded:
             column = source.encoded[self._keys[name]]
             batch.columns[name], batch.pictures[name] = (
-                column.files(indices),
+                [np.frombuffer(file, np.uint8) for file in column.files(indices)],
                 [each.shape for each in column.unread(indices, True)],
             )
         return batch

@@ -6,6 +6,7 @@ import struct
 from collections.abc import Iterator
 from typing import IO
 
+import imagecodecs
 import numpy as np
 import simplejpeg
 
@@ -16,6 +17,7 @@ START_OF_SCAN, END_OF_IMAGE, EXIF, MULTI_PICTURE = 0xDA, 0xD9, 0xE1, 0xE2
 SEQUENTIAL_FRAMES = (0xC0, 0xC1)
 LOSSLESS_FRAME = 0xC3
 FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
+FULL_SAMPLING = 0x11
 CONTEXT_ROWS = 4  # Upsampling colour looks at the rows below.
 
 _END_OF_SCAN = re.compile(rb"\xff[^\x00\xd0-\xd7]")
@@ -41,6 +43,7 @@ class JpegDecoder(Decoder):
             if marker in FRAMES:
                 self._frame, self._height_offset = marker, offset + 1
                 self._bits, height, width, self._components = struct.unpack_from(">BHHB", content)
+                self._context_rows = 0 if set(content[7::3]) == {FULL_SAMPLING} else CONTEXT_ROWS
             elif marker == EXIF and content.startswith(b"Exif\0"):
                 self.orientation = exif_orientation(content)
             elif marker == MULTI_PICTURE and content.startswith(b"MPF\0"):
@@ -70,21 +73,19 @@ class JpegDecoder(Decoder):
         raise refusal
 
     def top_rows(self, count: int) -> Array:
-        data, height = self.data(), count + CONTEXT_ROWS
-        if self._in_one_pass and height < self.shape[0] and self._bits == 8:
+        data, height = self.data(), count + self._context_rows
+        if self._bits != 8 or self._frame == LOSSLESS_FRAME or self._components == 4:
+            return self.pixels()
+        if self._in_one_pass and height < self.shape[0]:
             # Told of a smaller height, the decoder stops early.
             view = memoryview(data)
             data = b"".join([view[: self._height_offset], height.to_bytes(2, "big"), view[self._height_offset + 2 :]])
-        try:
-            return self._decode(data, strict=False)
-        except ValueError:
-            return self.pixels()
+        # The same libjpeg-turbo as simplejpeg's, a little faster. It overlooks damage, but this file has none.
+        return np.asarray(imagecodecs.jpeg8_decode(data))
 
     def _decode(self, data: bytes, strict: bool) -> Array:
         pixels: Array
         if self._bits != 8 or self._frame == LOSSLESS_FRAME:
-            import imagecodecs
-
             if not data.rstrip(b"\0").endswith(b"\xff\xd9"):  # imagecodecs would fill in what is missing.
                 raise ValueError("it is cut short")
             pixels = imagecodecs.jpeg8_decode(data)

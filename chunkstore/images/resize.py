@@ -1,6 +1,7 @@
 """Antialiased resizing, in the image's own dtype."""
 
 import functools
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -47,18 +48,27 @@ def _nearest(old: int, new: int) -> Array:
 
 
 @functools.cache
-def _options(filter: str) -> Any:
-    return ResizeOptions(ResizeAlg.convolution(_KERNELS[filter][0]), use_alpha=False)
+def _settings(dtype: np.dtype[Any], channels: int, filter: str) -> tuple[Any, Any]:
+    kind = PixelType[_NATIVE[dtype] + f"x{channels}" * (channels > 1)]
+    return kind, ResizeOptions(ResizeAlg.convolution(_KERNELS[filter][0]), use_alpha=False)
+
+
+class _PerThread(threading.local):
+    def __init__(self) -> None:
+        self.resizer = Resizer()  # It keeps the memory of the pass between the two directions.
+
+
+_PER_THREAD = _PerThread()
 
 
 def _native(pixels: Array, size: tuple[int, int], filter: str) -> Array:
-    channels = pixels.shape[2] if pixels.ndim == 3 else 1
-    kind = PixelType[_NATIVE[pixels.dtype] + f"x{channels}" * (channels > 1)]
+    height, width, *channels = pixels.shape
+    kind, options = _settings(pixels.dtype, channels[0] if channels else 1, filter)
     target = ImageData(size[1], size[0], kind)
     # As whole lines, which a memoryview copies in one pass even when they are cut from a wider image.
-    source = pixels.reshape(len(pixels), -1).data.tobytes()
-    Resizer().resize(ImageData(pixels.shape[1], pixels.shape[0], kind, source), target, _options(filter))
-    return np.frombuffer(bytearray(target.get_buffer()), pixels.dtype).reshape(*size, *pixels.shape[2:])
+    source = ImageData(width, height, kind, pixels.reshape(height, -1).data.tobytes())
+    _PER_THREAD.resizer.resize(source, target, options)
+    return np.ndarray((*size, *channels), pixels.dtype, bytearray(target.get_buffer()))
 
 
 def _in_floats(pixels: Array, axes: tuple[int, int], size: tuple[int, int], filter: str) -> Array:

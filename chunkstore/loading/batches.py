@@ -11,6 +11,7 @@ from chunkstore.collation import Ragged, by_field, collate
 from chunkstore.errors import ChunkstoreError, DataError
 from chunkstore.loading.blocks import BlockReader
 from chunkstore.loading.frameworks import HandOff
+from chunkstore.loading.streams import stream
 from chunkstore.sample import Layout, Pipeline, Sample
 from chunkstore.schema import Indices
 from chunkstore.table import Table, sample_names
@@ -99,12 +100,7 @@ class BatchMaker:
         samples = self._source.samples(indices, self._recipe.verify, pictures_unread=pipeline.crops_first)
         # Each position has a stream of its own, whichever thread comes to it and whenever. They are made together
         # since a decoder that ran in between would push this code out of the processor's cache.
-        rngs = [
-            None
-            if pipeline.takes_batches
-            else np.random.Generator(np.random.Philox(key=self._rng_key << 64 | position))
-            for position in positions.tolist()
-        ]
+        rngs = [None if pipeline.takes_batches else stream(self._rng_key, position) for position in positions.tolist()]
         samples.reverse()  # So that each is let go once it is transformed.
         for index, rng in zip(indices.tolist(), rngs, strict=True):
             if self.abandoned.is_set():

@@ -60,7 +60,8 @@ def _empty_record(path: str, field: Field, encoded: Decoding | None, compression
         return FieldRecord(field, path, (array("", tuple(size or 0 for size in field.shape), field.dtype),))
     if encoded or isinstance(field.dtype, str):
         dimensions = 1
-        data = array("/data", (), "uint8", (SMALL_CHUNK_BYTES,), "none" if encoded else compression)
+        size = PIXEL_RUN_BYTES if encoded else SMALL_CHUNK_BYTES
+        data = array("/data", (), "uint8", (size,), "none" if encoded else compression)
     else:
         dimensions = len(field.shape)
         large = field.role in PICTURE_ROLES or field.shape.count(None) > 1

@@ -35,6 +35,10 @@ class ArrayReader(ABC):
     def runs(self, starts: Indices, stops: Indices, check: bool = False) -> Array:
         """Ranges of a one-dimensional array, end to end."""
 
+    @abstractmethod
+    def checked_runs(self, starts: Indices, stops: Indices) -> list[bytes]:
+        """Ranges of an array of bytes, each copied just once."""
+
 
 class MemoryReader(ArrayReader):
     """Rows from `first` on, held in RAM."""
@@ -48,9 +52,15 @@ class MemoryReader(ArrayReader):
     def region(self, index: int, region: Region, check: bool = False) -> Array:
         return np.array(self._values[index - self._first][region])
 
-    def runs(self, starts: Indices, stops: Indices, check: bool = False) -> Array:
+    def _views(self, starts: Indices, stops: Indices) -> list[Array]:
         bounds = zip((starts - self._first).tolist(), (stops - self._first).tolist(), strict=True)
-        return np.concatenate([self._values[:0], *(self._values[start:stop] for start, stop in bounds)])
+        return [self._values[start:stop] for start, stop in bounds]
+
+    def runs(self, starts: Indices, stops: Indices, check: bool = False) -> Array:
+        return np.concatenate([self._values[:0], *self._views(starts, stops)])
+
+    def checked_runs(self, starts: Indices, stops: Indices) -> list[bytes]:
+        return [view.tobytes() for view in self._views(starts, stops)]
 
 
 class Checksums:
@@ -118,7 +128,7 @@ class ChunkReader(ArrayReader):
         out = np.empty(int((stops - starts).sum()), self.grid.dtype)
         if not len(out):
             return out
-        ids, within, sizes = _pieces(starts, stops, self.grid.chunks[0])
+        _, ids, within, sizes = _pieces(starts, stops, self.grid.chunks[0])
         targets = np.cumsum(sizes) - sizes
         if raw := self._unchecked(check):
             raw.copy(ids, within * out.itemsize, sizes * out.itemsize, out, targets * out.itemsize)
@@ -137,6 +147,16 @@ class ChunkReader(ArrayReader):
 
         self._visit(list(parts), use)
         return out
+
+    def checked_runs(self, starts: Indices, stops: Indices) -> list[bytes]:
+        runs, ids, within, sizes = _pieces(starts, stops, self.grid.chunks[0])
+        needed, places = np.unique(ids, return_inverse=True)
+        chunks: dict[int, Array] = {}
+        self._visit(needed.tolist(), chunks.__setitem__)
+        pieces: list[list[Any]] = [[] for _ in starts]
+        for run, place, start, stop in np.stack([runs, places, within, within + sizes], axis=1).tolist():
+            pieces[run].append(chunks[place][start:stop])
+        return list(map(b"".join, pieces))
 
     def _assemble(self, indices: Indices, region: Region, out: Array) -> None:
         bands, within = np.divmod(indices, self.grid.chunks[0])
@@ -204,11 +224,11 @@ class ChunkReader(ArrayReader):
         self.chunks.decode(ids, target, finish)
 
 
-def _pieces(starts: Indices, stops: Indices, chunk: int) -> tuple[Any, Any, Any]:
-    """Runs cut at chunk boundaries: each piece's chunk, its start within that chunk, and its length."""
+def _pieces(starts: Indices, stops: Indices, chunk: int) -> tuple[Any, Any, Any, Any]:
+    """Runs cut at chunk boundaries: each piece's run, its chunk, its start within that chunk, and its length."""
     first = starts // chunk
     counts = np.where(stops > starts, (stops - 1) // chunk - first + 1, 0)
     run = np.repeat(np.arange(len(starts)), counts)
     ids = first[run] + np.arange(len(run)) - (np.cumsum(counts) - counts)[run]
     low, high = np.maximum(starts[run], ids * chunk), np.minimum(stops[run], (ids + 1) * chunk)
-    return ids, low - ids * chunk, high - low
+    return run, ids, low - ids * chunk, high - low

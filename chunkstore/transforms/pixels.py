@@ -9,7 +9,7 @@ from chunkstore.casting import as_numbers, cast
 from chunkstore.errors import DataError, UsageError, listing
 from chunkstore.sample import BuiltIn, Sample
 from chunkstore.schema import parse_dtype
-from chunkstore.transforms.scene import pictures_of
+from chunkstore.transforms.scene import roles_of
 
 
 class Normalize(BuiltIn):
@@ -33,7 +33,7 @@ class Normalize(BuiltIn):
             raise UsageError("mean and std must be flat, and std must not be zero")
 
     def _apply(self, sample: Sample, rng: np.random.Generator) -> None:
-        for name, axes in pictures_of(sample).items():
+        for name, axes in roles_of(sample).pictures.items():
             if sample.layout[name].role != "image":
                 continue
             result = np.multiply(sample[name], self._scale, dtype=np.float32, order="C")
@@ -64,7 +64,7 @@ class ChannelsFirst(BuiltIn):
 
     def _apply(self, sample: Sample, rng: np.random.Generator) -> None:
         layouts = dict(sample.layout)
-        for name, axes in pictures_of(sample).items():
+        for name, axes in roles_of(sample).pictures.items():
             pixels, shape = np.asarray(sample[name]), list(layouts[name].shape or ())
             if "C" in axes:
                 sample[name] = np.ascontiguousarray(np.moveaxis(pixels, axes.index("C") - len(axes), -len(axes)))

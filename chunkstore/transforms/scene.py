@@ -1,7 +1,9 @@
 """The values of a sample that share one set of coordinates, and moving them together."""
 
+import functools
 import itertools
-from collections.abc import Container, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,10 +15,22 @@ from chunkstore.sizes import resized_size, scaled_boxes
 Window = Mapping[str, tuple[int, int]]  # The start and length along each named axis.
 
 
-def pictures_of(sample: Sample) -> dict[str, str]:
-    """The axes of every image and mask. Refuses a sample in which something would be left behind unnoticed."""
-    pictures, others = {}, []
-    for name, layout in sample.layout.items():
+Layouts = tuple[
+    tuple[str, Layout], ...
+]  # A sample's layout as a key. Samples mostly share one, so work on it is cached.
+
+
+class _Roles(NamedTuple):
+    pictures: Mapping[str, str]  # The axes of every image and mask.
+    image: str
+    boxes: list[str]
+    unassigned: list[str]  # Arrays with no role, which could be pictures.
+
+
+@functools.lru_cache
+def _roles(layouts: Layouts) -> _Roles:
+    pictures = {}
+    for name, layout in layouts:
         if layout.role in PICTURE_ROLES:
             if layout.axes is None or "Y" not in layout.axes or "X" not in layout.axes:
                 raise DataError(
@@ -24,15 +38,20 @@ def pictures_of(sample: Sample) -> dict[str, str]:
                     f'name them, as in open(..., axes={{"{name}": "ZYX"}})'
                 )
             pictures[name] = layout.axes
-        elif layout.role is None and layout.shape is not None and len(layout.shape) > 1:
-            others.append(name)
-    image = next((name for name in pictures if sample.layout[name].role == "image"), None)
+    image = next((name for name, layout in layouts if layout.role == "image"), None)
     if image is None:
-        raise DataError(
-            f'none of {listing(map(repr, sample), 12)} is an image; say which with open(..., roles={{NAME: "image"}})'
-        )
-    for name in others:
-        extent = _extent(sample, image, pictures[image])
+        names = listing((repr(name) for name, _ in layouts), 12)
+        raise DataError(f'none of {names} is an image; say which with open(..., roles={{NAME: "image"}})')
+    boxes = [name for name, layout in layouts if layout.role == "boxes"]
+    unassigned = [name for name, layout in layouts if layout.role is None and len(layout.shape or ()) > 1]
+    return _Roles(pictures, image, boxes, unassigned)
+
+
+def roles_of(sample: Sample) -> _Roles:
+    """Refuses a sample in which something would be left behind unnoticed."""
+    roles = _roles(tuple(sample.layout.items()))
+    for name in roles.unassigned:
+        extent = _extent(sample, roles.image, roles.pictures[roles.image])
         if (extent["Y"], extent["X"]) in itertools.pairwise(
             sample[name].shape[-len(sample.layout[name].shape or ()) :]
         ):
@@ -40,21 +59,39 @@ def pictures_of(sample: Sample) -> dict[str, str]:
                 f"field {name!r} is the size of the image but has no role; "
                 f'pass open(..., roles={{"{name}": "mask"}}), or "image", or "other" to leave it alone'
             )
-    return pictures
+    return roles
+
+
+@functools.lru_cache
+def _with_sizes(layouts: Layouts, sizes: tuple[tuple[str, int], ...], is_fixed: bool) -> Mapping[str, Layout]:
+    """The layout once pictures have these sizes, which hold for all samples if `is_fixed` or if the old ones did."""
+    result, new = dict(layouts), dict(sizes)
+    for name, axes in _roles(layouts).pictures.items():
+        old = dict(zip(axes, result[name].shape or (), strict=True))
+        known = is_fixed or None not in (old["Y"], old["X"])
+        shape = tuple((new[axis] if known else None) if axis in new else old[axis] for axis in axes)
+        result[name] = result[name]._replace(shape=shape)
+    return result
 
 
 def _extent(sample: Sample, name: str, axes: str) -> dict[str, int]:
     return dict(zip(axes, sample[name].shape[-len(axes) :], strict=True))
 
 
+@functools.cache
+def _resizer() -> Callable[[Array, str, tuple[int, int], str], Array]:
+    from chunkstore.images.resize import resize  # Only a loader that resizes pays for the import.
+
+    return resize
+
+
 class Scene:
     def __init__(self, sample: Sample) -> None:
         self._sample = sample
-        self._pictures = pictures_of(sample)
-        self._boxes = [name for name, layout in sample.layout.items() if layout.role == "boxes"]
+        self._pictures, _, self._boxes, _ = roles_of(sample)
         self.extent: dict[str, int] = {}
         for name, axes in self._pictures.items():
-            for axis, size in _extent(sample, name, axes).items():
+            for axis, size in zip(axes, sample[name].shape[-len(axes) :], strict=True):
                 if axis in "ZYX" and self.extent.setdefault(axis, size) != size:
                     shapes = listing(f"{each!r} is {shape_text(sample[each].shape)}" for each in self._pictures)
                     raise DataError(f'images and masks move together, but {shapes}; give one the role "other"')
@@ -65,14 +102,9 @@ class Scene:
             if sample[name].shape[-1:] != (4,):
                 raise DataError(f"field {name!r} is {shape_text(sample[name].shape)}, but a box is x, y, width, height")
 
-    def _record_extent(self, changed: Container[str], is_fixed: bool) -> None:
-        layout = dict(self._sample.layout)
-        for name, axes in self._pictures.items():
-            old = dict(zip(axes, layout[name].shape or (), strict=True))
-            known = is_fixed or None not in (old["Y"], old["X"])
-            shape = tuple((self.extent[axis] if known else None) if axis in changed else old[axis] for axis in axes)
-            layout[name] = layout[name]._replace(shape=shape)
-        self._sample.layout = layout
+    def _record_extent(self, changed: Iterable[str], is_fixed: bool) -> None:
+        sizes = tuple([(axis, self.extent[axis]) for axis in changed])
+        self._sample.layout = _with_sizes(tuple(self._sample.layout.items()), sizes, is_fixed)
 
     def crop(self, window: Window, *, then_resized: bool = False) -> None:
         """Whatever part of the window lies outside the picture is filled with zeros."""
@@ -81,13 +113,15 @@ class Scene:
             region, padding = [], []
             for axis, size in zip(axes, sample[name].shape, strict=True):
                 start, length = window.get(axis, (0, size))
-                region.append(slice(max(start, 0), min(start + length, size)))
-                padding.append((max(-start, 0), max(start + length - size, 0)))
+                before, after = -start if start < 0 else 0, start + length - size if start + length > size else 0
+                region.append(slice(start + before, start + length - after))
+                padding.append((before, after))
             part = sample[name][tuple(region)]
-            if any(map(any, padding)):
+            if padding.count((0, 0)) < len(padding):
                 part = np.pad(part, padding)
             sample[name] = part if then_resized else np.ascontiguousarray(part)
-        self.extent.update({axis: length for axis, (_, length) in window.items()})
+        for axis, (_, length) in window.items():
+            self.extent[axis] = length
         if not then_resized:
             self._record_extent(window, is_fixed=True)
         for name in self._boxes:
@@ -103,13 +137,11 @@ class Scene:
             sample.layout = {**sample.layout, flags: Layout((sample.layout[name].shape or ())[:-1], "other")}
 
     def resize(self, size: int | tuple[int, ...]) -> None:
-        from chunkstore.images.resize import resize  # Only a loader that resizes pays for the import.
-
         sample, old = self._sample, (self.extent["Y"], self.extent["X"])
         new = resized_size(*old, size)
         for name, axes in self._pictures.items():
             filter = "nearest" if sample.layout[name].role == "mask" else "bilinear"
-            sample[name] = resize(np.asarray(sample[name]), axes, new, filter)
+            sample[name] = _resizer()(np.asarray(sample[name]), axes, new, filter)
         for name in self._boxes:
             sample[name] = scaled_boxes(sample[name], old, new)
         self.extent.update(Y=new[0], X=new[1])

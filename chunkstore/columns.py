@@ -4,7 +4,7 @@ import itertools
 import json
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
@@ -17,20 +17,10 @@ from chunkstore.storage.appender import Mapper
 from chunkstore.storage.grid import Region
 from chunkstore.storage.manifest import Decoding
 from chunkstore.storage.reader import ArrayReader, MemoryReader
+from chunkstore.unread import Unread
 from chunkstore.values import TEXT_ERRORS
 
 SLAB_BYTES = 8 * 1024 * 1024  # What one thread loads at a time.
-
-
-@dataclass(frozen=True)
-class Unread:
-    """A picture of which only the shape is known yet. Indexing it with a slice for each axis reads that part."""
-
-    shape: Shape
-    read: Callable[[Region], Array]
-
-    def __getitem__(self, region: Region) -> Array:
-        return self.read(region)
 
 
 @dataclass(frozen=True)
@@ -186,7 +176,7 @@ class EncodedColumn(_RunColumn):
         return self.data.checked_runs(*self._bounds(indices, True))
 
     def read(self, indices: Indices, check: bool) -> Any:
-        pictures = [picture[tuple(slice(0, size) for size in picture.shape)] for picture in self.unread(indices, check)]
+        pictures = [read(tuple(slice(0, size) for size in shape)) for shape, read in self.unread(indices, check)]
         if varies(self.field):
             return list(map(np.ascontiguousarray, pictures))
         return (

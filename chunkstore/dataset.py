@@ -125,7 +125,7 @@ class Dataset:
         if not self._pipeline.transforms:
             return samples
         rng = np.random.default_rng()  # Fresh entropy, so that forked workers never share a sequence.
-        return [self._pipeline(sample, rng, index) for sample, index in zip(samples, indices.tolist(), strict=True)]
+        return list(self._pipeline.each(samples, [rng] * len(samples), indices.tolist()))
 
     def __getitem__(self, key: Any) -> dict[str, Any]:
         """One sample; or for several, fixed-shape fields stacked and the rest as lists."""

@@ -1,12 +1,14 @@
 """A sample that knows what its values are, and running transforms over it."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from chunkstore.errors import ChunkstoreError, DataError, UsageError
 from chunkstore.schema import PICTURE_ROLES, Field, default_axes, default_role
+from chunkstore.unread import Planned
 
 Transform = Callable[[dict[str, Any], np.random.Generator], Mapping[str, Any]]
 
@@ -68,6 +70,7 @@ class BuiltIn:
     """A transform of ours, which keeps the layout true."""
 
     _crops_first = False  # It takes pictures that are not read yet.
+    _plans = False  # It takes pictures that are only planned, and adds to the plan.
     _takes_batches = False  # It is not random, and gives the same result on stacked samples.
 
     def _apply(self, sample: Sample, rng: Any) -> None:
@@ -90,17 +93,40 @@ class Pipeline:
                 raise UsageError(f"a transform is called as f(sample, rng), and {transform!r} cannot be")
         self.crops_first = any(isinstance(each, BuiltIn) and each._crops_first for each in self.transforms[:1])
         self.takes_batches = all(isinstance(each, BuiltIn) and each._takes_batches for each in self.transforms)
+        planning = itertools.takewhile(lambda each: isinstance(each, BuiltIn) and each._plans, self.transforms)
+        self._planning = tuple(planning) if self.crops_first else ()
 
     def __call__(self, sample: Sample, rng: Any, index: int) -> Sample:
-        for transform in self.transforms:
-            try:
-                if isinstance(transform, BuiltIn):
-                    transform._apply(sample, rng)
-                else:
-                    sample = _call_function(transform, sample, rng)
-            except Exception as error:
-                raise _naming(error, f"{getattr(transform, '__name__', transform)} failed on sample {index}") from error
-        return sample
+        return next(self.each([sample], [rng], [index]))
+
+    def each(self, samples: list[Sample], rngs: Sequence[Any], indices: Sequence[int]) -> Iterator[Sample]:
+        """Empties `samples`, so that each is let go once it is transformed.
+
+        The first crops, resizes and flips are planned for all samples before any is read. Python runs several times
+        slower after a decoder has pushed it out of the processor's cache, and it holds the lock that all threads need.
+        """
+        for sample, rng, index in zip(samples, rngs, indices, strict=True):
+            _transformed(self._planning, sample, rng, index)
+        later = self.transforms[len(self._planning) :]
+        samples.reverse()
+        for rng, index in zip(rngs, indices, strict=True):
+            sample = samples.pop()
+            for name, value in sample.items():
+                if type(value) is Planned:
+                    sample[name] = value.made()
+            yield _transformed(later, sample, rng, index)
+
+
+def _transformed(transforms: Iterable[Transform], sample: Sample, rng: Any, index: int) -> Sample:
+    for transform in transforms:
+        try:
+            if isinstance(transform, BuiltIn):
+                transform._apply(sample, rng)
+            else:
+                sample = _call_function(transform, sample, rng)
+        except Exception as error:
+            raise _naming(error, f"{getattr(transform, '__name__', transform)} failed on sample {index}") from error
+    return sample
 
 
 def _call_function(function: Transform, sample: Sample, rng: Any) -> Sample:

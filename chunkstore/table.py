@@ -8,12 +8,13 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from chunkstore.columns import Column, Unread
+from chunkstore.columns import Column
 from chunkstore.errors import DamageError, StoreError, byte_size, listing
 from chunkstore.sample import Layout, Sample
 from chunkstore.schema import PICTURE_ROLES, Field, Indices
 from chunkstore.storage import system
 from chunkstore.storage.appender import Mapper
+from chunkstore.unread import Unread
 
 T = TypeVar("T")
 
@@ -69,7 +70,7 @@ class Table:
         return [Sample(zip(self.columns, row, strict=True), self.layout) for row in zip(*columns, strict=True)]
 
     def _naming(self, name: str, index: int, value: Unread) -> Unread:
-        return Unread(value.shape, lambda region: self._named(name, [index], lambda _: value[region]))
+        return Unread(value.shape, lambda region: self._named(name, [index], lambda _: value.read(region)))
 
     def _named(self, name: str, indices: Any, read: Callable[[Indices], T]) -> T:
         try:

@@ -98,14 +98,12 @@ class BatchMaker:
     def _samples(self, indices: Indices, positions: Indices) -> Iterator[Sample]:
         pipeline = self._recipe.pipeline
         samples = self._source.samples(indices, self._recipe.verify, pictures_unread=pipeline.crops_first)
-        # Each position has a stream of its own, whichever thread comes to it and whenever. They are made together
-        # since a decoder that ran in between would push this code out of the processor's cache.
+        # Each position has a stream of its own, whichever thread comes to it and whenever.
         rngs = [None if pipeline.takes_batches else stream(self._rng_key, position) for position in positions.tolist()]
-        samples.reverse()  # So that each is let go once it is transformed.
-        for index, rng in zip(indices.tolist(), rngs, strict=True):
+        for sample in pipeline.each(samples, rngs, indices.tolist()):
             if self.abandoned.is_set():
                 raise AbandonedError
-            yield pipeline(samples.pop(), rng, index)
+            yield sample
 
     def _shaped(self, values: dict[str, Any]) -> Any:
         names = self._recipe.tuple_of

@@ -40,6 +40,8 @@ class Resize(BuiltIn):
     (4, 6)
     """
 
+    _plans = True
+
     def __init__(self, size: Size) -> None:
         sizes = _sizes(size, 2)
         self._size = sizes[0] if len(sizes) == 1 else sizes
@@ -49,7 +51,7 @@ class Resize(BuiltIn):
 
 
 class _Crop(BuiltIn):
-    _crops_first = True
+    _crops_first = _plans = True
 
     def __init__(self, size: Size) -> None:
         self._size = _square(size, 3)
@@ -102,7 +104,7 @@ class RandomResizedCrop(BuiltIn):
     (4, 4)
     """
 
-    _crops_first = True
+    _crops_first = _plans = True
 
     def __init__(self, size: Size) -> None:
         self._size = _square(size, 2)
@@ -134,6 +136,8 @@ class RandomFlip(BuiltIn):
     >>> chunkstore.transforms.RandomFlip(vertical=True)({"image": np.zeros((2, 3))}, rng)["image"].shape
     (2, 3)
     """
+
+    _plans = True
 
     def __init__(self, horizontal: bool = True, vertical: bool = False) -> None:
         if horizontal not in (True, False) or vertical not in (True, False):

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import operator
 from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
@@ -9,8 +10,9 @@ import numpy as np
 
 from chunkstore.errors import DataError, listing
 from chunkstore.sample import Layout, Sample
-from chunkstore.schema import PICTURE_ROLES, Array, shape_text
+from chunkstore.schema import PICTURE_ROLES, Array, Shape, shape_text
 from chunkstore.sizes import resized_size, scaled_boxes
+from chunkstore.unread import Planned, Step, Unread
 
 Window = Mapping[str, tuple[int, int]]  # The start and length along each named axis.
 
@@ -79,7 +81,7 @@ def _extent(sample: Sample, name: str, axes: str) -> dict[str, int]:
 
 
 @functools.cache
-def _resizer() -> Callable[[Array, str, tuple[int, int], str], Array]:
+def _resizer() -> Callable[..., Array]:
     from chunkstore.images.resize import resize  # Only a loader that resizes pays for the import.
 
     return resize
@@ -106,20 +108,33 @@ class Scene:
         sizes = tuple([(axis, self.extent[axis]) for axis in changed])
         self._sample.layout = _with_sizes(tuple(self._sample.layout.items()), sizes, is_fixed)
 
+    def _change(self, name: str, step: Step, shape: Shape) -> None:
+        value = self._sample[name]
+        if isinstance(value, Planned):
+            self._sample[name] = Planned(shape, value.source, value.region, (*value.steps, step))
+        else:
+            self._sample[name] = step(np.asarray(value))
+
     def crop(self, window: Window, *, then_resized: bool = False) -> None:
         """Whatever part of the window lies outside the picture is filled with zeros."""
         sample = self._sample
         for name, axes in self._pictures.items():
             region, padding = [], []
+            shape: Shape = ()
             for axis, size in zip(axes, sample[name].shape, strict=True):
                 start, length = window.get(axis, (0, size))
                 before, after = -start if start < 0 else 0, start + length - size if start + length > size else 0
                 region.append(slice(start + before, start + length - after))
                 padding.append((before, after))
-            part = sample[name][tuple(region)]
+                shape += (length,)
+            if isinstance(sample[name], Unread):
+                sample[name] = Planned(shape, sample[name], tuple(region))
+            else:
+                self._change(name, operator.itemgetter(tuple(region)), shape)
             if padding.count((0, 0)) < len(padding):
-                part = np.pad(part, padding)
-            sample[name] = part if then_resized else np.ascontiguousarray(part)
+                self._change(name, functools.partial(np.pad, pad_width=padding), shape)
+            if not then_resized:
+                self._change(name, np.ascontiguousarray, shape)
         for axis, (_, length) in window.items():
             self.extent[axis] = length
         if not then_resized:
@@ -139,18 +154,20 @@ class Scene:
     def resize(self, size: int | tuple[int, ...]) -> None:
         sample, old = self._sample, (self.extent["Y"], self.extent["X"])
         new = resized_size(*old, size)
+        sizes = {"Y": new[0], "X": new[1]}
         for name, axes in self._pictures.items():
             filter = "nearest" if sample.layout[name].role == "mask" else "bilinear"
-            sample[name] = _resizer()(np.asarray(sample[name]), axes, new, filter)
+            shape = tuple([sizes.get(axis, size) for axis, size in zip(axes, sample[name].shape, strict=True)])
+            self._change(name, functools.partial(_resizer(), axes=axes, size=new, filter=filter), shape)
         for name in self._boxes:
             sample[name] = scaled_boxes(sample[name], old, new)
-        self.extent.update(Y=new[0], X=new[1])
+        self.extent.update(sizes)
         self._record_extent("YX", is_fixed=not isinstance(size, int))
 
     def flip(self, axis: str) -> None:
         sample = self._sample
         for name, axes in self._pictures.items():
-            sample[name] = _flipped(np.asarray(sample[name]), axes.index(axis))
+            self._change(name, functools.partial(_flipped, axis=axes.index(axis)), sample[name].shape)
         for name in self._boxes:
             boxes, at = sample[name].copy(), "XY".index(axis)
             boxes[..., at] = self.extent[axis] - boxes[..., at].astype(float) - boxes[..., at + 2]

@@ -6,6 +6,7 @@ import sys
 import zlib
 
 import h5py
+import hdf5plugin
 import numpy as np
 import pytest
 from samples import COMPRESSIONS, assert_same, every_kind, plain_samples, plainly, read_all, write, write_every_kind
@@ -36,6 +37,16 @@ def test_every_dtype_is_kept_bit_for_bit(store_path, compression):
     write(store_path, arrays, compression=compression)
     assert_same(chunkstore.open(store_path)[:], arrays)
     assert_same({name: plainly(store_path)[name][...] for name in arrays}, arrays)
+
+
+@pytest.mark.parametrize("compression", ["zstd", "lz4"])
+@pytest.mark.parametrize("dtype", ["u2", "i4", "i8"])
+def test_blosc_shuffles_bytes_and_so_packs_as_well_as_under_hdf5plugin(tmp_path, compression, dtype):
+    images = np.random.default_rng(0).integers(0, 256, (2, 256, 256)).astype(dtype)
+    write(tmp_path / "ours.h5", {"image": images}, compression=compression)
+    with h5py.File(tmp_path / "ours.h5") as ours, h5py.File(tmp_path / "theirs.h5", "w") as theirs:
+        theirs.create_dataset("image", data=images, chunks=(1, 256, 256), **hdf5plugin.Blosc(compression))
+        assert ours["image"].id.get_storage_size() < 1.02 * theirs["image"].id.get_storage_size()
 
 
 @pytest.mark.parametrize("compression", ["none", "zstd"])

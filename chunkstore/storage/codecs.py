@@ -43,8 +43,9 @@ def encode(chunk: Array, itemsize: int, compression: str, *, hdf5: bool) -> Any:
     level = LEVELS[compression]
     if compression != "gzip":
         # One block for the whole chunk decodes a quarter faster than Blosc's own choice, and is no larger.
-        options = {"compressor": compression, "shuffle": 1, "typesize": itemsize, "blocksize": len(chunk)}
-        return _library().blosc_encode(chunk, level, numthreads=1, **options)
+        options = {"compressor": compression, "shuffle": 1, "blocksize": len(chunk)}
+        # imagecodecs shuffles by the size of the array's items, whatever its `typesize` argument says.
+        return _library().blosc_encode(chunk.view(f"V{itemsize}"), level, numthreads=1, **options)
     if hdf5:
         return _library().deflate_encode(chunk.reshape(-1, itemsize).T.ravel(), level)
     return _library().gzip_encode(chunk, level)  # Zarr 3 has no standard shuffle codec.

@@ -4,9 +4,8 @@ import itertools
 import json
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -14,13 +13,16 @@ import numpy as np
 from chunkstore.errors import DamageError, DataError
 from chunkstore.schema import MAX_SAMPLE_BYTES, Array, Field, Indices, Shape, varies
 from chunkstore.storage.appender import Mapper
+from chunkstore.storage.bands import Bands, cut_out, runs_of
 from chunkstore.storage.grid import Region
 from chunkstore.storage.manifest import Decoding
 from chunkstore.storage.reader import ArrayReader, MemoryReader
-from chunkstore.unread import Unread
+from chunkstore.unread import PartReader
 from chunkstore.values import TEXT_ERRORS
 
 SLAB_BYTES = 8 * 1024 * 1024  # What one thread loads at a time.
+
+Parts = tuple[list[Shape], PartReader]
 
 
 @dataclass(frozen=True)
@@ -32,9 +34,9 @@ class Column(ABC):
     def read(self, indices: Indices, check: bool) -> Any:
         """An array with a row for each sample where the field's shape is fixed, and otherwise a list."""
 
-    def unread(self, indices: Indices, check: bool) -> Any:
-        """As `read`, but with `Unread` values wherever reading a part is cheaper than reading the whole."""
-        return self.read(indices, check)
+    def in_parts(self, indices: Indices, check: bool) -> Parts | None:
+        """The samples' shapes and a reader of their parts, if a part is cheaper to read than the whole."""
+        return None
 
     @abstractmethod
     def loaded(self, start: int, stop: int, check: bool, mapper: Mapper) -> Self:
@@ -70,17 +72,32 @@ def _in_memory(reader: ArrayReader, start: int, stop: int, check: bool, mapper: 
     return MemoryReader(grid, values, start)
 
 
+def _slabs(regions: Sequence[Region], itemsize: int) -> Iterator[slice]:
+    """Runs of regions to read in one call."""
+    start = total = 0
+    for stop, region in enumerate(regions, start=1):
+        total += math.prod([part.stop - part.start for part in region]) * itemsize
+        if total >= SLAB_BYTES or stop == len(regions):
+            yield slice(start, stop)
+            start, total = stop, 0
+
+
 @dataclass(frozen=True)
 class FixedColumn(Column):
     def read(self, indices: Indices, check: bool) -> Any:
         rows = self.data.rows(indices, check)
         return rows.tolist() if isinstance(self.field.dtype, str) else rows
 
-    def unread(self, indices: Indices, check: bool) -> Any:
+    def in_parts(self, indices: Indices, check: bool) -> Parts | None:
         grid = self.data.grid
         if grid.chunks[0] > 1 and grid.holds_whole_rows:
-            return self.read(indices, check)
-        return [Unread(grid.shape[1:], partial(self.data.region, index, check=check)) for index in indices.tolist()]
+            return None
+
+        def read(places: Sequence[int], regions: Sequence[Region]) -> Iterator[Array]:
+            for slab in _slabs(regions, grid.dtype.itemsize):
+                yield from self.data.regions(indices.take(places[slab]), regions[slab], check)
+
+        return [grid.shape[1:]] * len(indices), read
 
     def loaded(self, start: int, stop: int, check: bool, mapper: Mapper) -> Self:
         return replace(self, data=_in_memory(self.data, start, stop, check, mapper))
@@ -135,24 +152,19 @@ class RaggedColumn(_RunColumn):
         flat, bounds = self._runs(starts, stops, check)
         return [flat[start:stop].reshape(shape) for (start, stop), shape in zip(bounds, shapes, strict=True)]
 
-    def unread(self, indices: Indices, check: bool) -> Any:
-        starts, _, shapes = self._places(indices, check)
-        return [
-            Unread(tuple(shape), partial(self._region, start, tuple(shape), check))
-            for start, shape in zip(starts.tolist(), shapes, strict=True)
-        ]
+    def in_parts(self, indices: Indices, check: bool) -> Parts:
+        starts, _, sizes = self._places(indices, check)
+        shapes, grid = list(map(tuple, sizes)), self.data.grid
 
-    def _region(self, start: int, shape: Shape, check: bool, region: Region) -> Array:
-        """Reads bands along the first axis whose steps are smaller than a chunk."""
-        axis = next(axis for axis in range(len(shape)) if math.prod(shape[axis + 1 :]) <= self.data.grid.chunks[0])
-        starts = np.array([start + region[axis].start * math.prod(shape[axis + 1 :])])
-        for outer, part in enumerate(region[:axis]):
-            starts = np.add.outer(starts, np.arange(part.start, part.stop) * math.prod(shape[outer + 1 :])).ravel()
-        sizes = [part.stop - part.start for part in region[: axis + 1]]
-        bands = self.data.runs(starts, starts + sizes[-1] * math.prod(shape[axis + 1 :]), check)
-        return np.ascontiguousarray(
-            bands.reshape(*sizes, *shape[axis + 1 :])[(slice(None),) * len(sizes) + region[axis + 1 :]]
-        )
+        def read(places: Sequence[int], regions: Sequence[Region]) -> Iterator[Array]:
+            bands = [
+                Bands.around(region, shapes[at], grid.chunks[0]) for at, region in zip(places, regions, strict=True)
+            ]
+            for slab in _slabs([each.region for each in bands], grid.dtype.itemsize):
+                flat = self.data.runs(*runs_of(bands[slab], starts.take(places[slab])), check)
+                yield from cut_out(bands[slab], flat)
+
+        return shapes, read
 
 
 @dataclass(frozen=True)
@@ -176,7 +188,8 @@ class EncodedColumn(_RunColumn):
         return self.data.checked_runs(*self._bounds(indices, True))
 
     def read(self, indices: Indices, check: bool) -> Any:
-        pictures = [read(tuple(slice(0, size) for size in shape)) for shape, read in self.unread(indices, check)]
+        shapes, read = self.in_parts(indices, check)
+        pictures = list(read(range(len(shapes)), [tuple(slice(0, size) for size in shape) for shape in shapes]))
         if varies(self.field):
             return list(map(np.ascontiguousarray, pictures))
         return (
@@ -185,7 +198,7 @@ class EncodedColumn(_RunColumn):
             else np.empty((0, *(size or 0 for size in self.field.shape)), self.field.dtype)
         )
 
-    def unread(self, indices: Indices, check: bool) -> Any:
+    def in_parts(self, indices: Indices, check: bool) -> Parts:
         from chunkstore.images import Picture  # Only a store that has encoded images pays for the decoders.
 
         files = self.files(indices)
@@ -193,7 +206,11 @@ class EncodedColumn(_RunColumn):
             pictures = [Picture.of_bytes(file, self.decoding, self.field.dtype) for file in files]
         except DataError as error:
             raise DamageError(str(error)) from None
-        return [Unread(picture.shape, picture.region) for picture in pictures]
+
+        def read(places: Sequence[int], regions: Sequence[Region]) -> Iterator[Array]:
+            return (pictures[place].region(region) for place, region in zip(places, regions, strict=True))
+
+        return [picture.shape for picture in pictures], read
 
     def loaded(self, start: int, stop: int, check: bool, mapper: Mapper) -> Self:
         return super().loaded(start, stop, True, mapper)

@@ -8,7 +8,7 @@ import numpy as np
 
 from chunkstore.errors import ChunkstoreError, DataError, UsageError
 from chunkstore.schema import PICTURE_ROLES, Field, default_axes, default_role
-from chunkstore.unread import Planned
+from chunkstore.unread import Planned, carrying_out
 
 Transform = Callable[[dict[str, Any], np.random.Generator], Mapping[str, Any]]
 
@@ -108,12 +108,16 @@ class Pipeline:
         for sample, rng, index in zip(samples, rngs, indices, strict=True):
             _transformed(self._planning, sample, rng, index)
         later = self.transforms[len(self._planning) :]
+        make = carrying_out(samples)
         samples.reverse()
         for rng, index in zip(rngs, indices, strict=True):
             sample = samples.pop()
-            for name, value in sample.items():
-                if type(value) is Planned:
-                    sample[name] = value.made()
+            try:
+                for name, value in sample.items():
+                    if isinstance(value, Planned):
+                        sample[name] = make(value)
+            except Exception as error:
+                raise _naming(error, f"{self.transforms[0]} failed on sample {index}") from error
             yield _transformed(later, sample, rng, index)
 
 

@@ -1,6 +1,7 @@
 """The columns of a store, read together."""
 
-from collections.abc import Callable, Iterable, Mapping
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -11,10 +12,11 @@ import numpy as np
 from chunkstore.columns import Column
 from chunkstore.errors import DamageError, StoreError, byte_size, listing
 from chunkstore.sample import Layout, Sample
-from chunkstore.schema import PICTURE_ROLES, Field, Indices
+from chunkstore.schema import PICTURE_ROLES, Array, Field, Indices
 from chunkstore.storage import system
 from chunkstore.storage.appender import Mapper
-from chunkstore.unread import Unread
+from chunkstore.storage.grid import Region
+from chunkstore.unread import PartReader, Unread
 
 T = TypeVar("T")
 
@@ -61,16 +63,27 @@ class Table:
         columns = []
         for name, column in self.columns.items():
             lazily = pictures_unread and column.field.role in PICTURE_ROLES
-            values = self._named(name, indices, partial(column.unread if lazily else column.read, check=check))
-            if lazily and len(values) and isinstance(values[0], Unread):
-                values = [
-                    self._naming(name, index, value) for index, value in zip(indices.tolist(), values, strict=True)
-                ]
-            columns.append(values)
+            if lazily and (parts := self._named(name, indices, partial(column.in_parts, check=check))):
+                reader = partial(self._named_parts, name, indices, parts[1])
+                columns.append([Unread(shape, reader, place) for place, shape in enumerate(parts[0])])
+            else:
+                columns.append(self._named(name, indices, partial(column.read, check=check)))
         return [Sample(zip(self.columns, row, strict=True), self.layout) for row in zip(*columns, strict=True)]
 
-    def _naming(self, name: str, index: int, value: Unread) -> Unread:
-        return Unread(value.shape, lambda region: self._named(name, [index], lambda _: value.read(region)))
+    def _named_parts(
+        self, name: str, indices: Indices, read: PartReader, places: Sequence[int], regions: Sequence[Region]
+    ) -> Iterator[Array]:
+        done = 0
+        with contextlib.suppress(StoreError, OSError):
+            for part in read(places, regions):
+                done += 1
+                yield part
+
+        def alone(at: int, _: Indices) -> Array:
+            return next(read([places[at]], [regions[at]]))
+
+        for at in range(done, len(places)):  # One by one, to learn which is at fault.
+            yield self._named(name, [indices[places[at]]], partial(alone, at))
 
     def _named(self, name: str, indices: Any, read: Callable[[Indices], T]) -> T:
         try:

@@ -104,7 +104,7 @@ class ArrayPlan(Plan):
             column = source.encoded[self._keys[name]]
             batch.columns[name], batch.pictures[name] = (
                 [np.frombuffer(file, np.uint8) for file in column.files(indices)],
-                [each.shape for each in column.unread(indices, True)],
+                column.in_parts(indices, True)[0],
             )
         return batch
 

@@ -124,6 +124,6 @@ def test_ctrl_c_stops_the_threads(path):
     try:
         process.stdout.readline()
         process.send_signal(signal.SIGINT)
-        assert process.communicate(timeout=60)[0].splitlines()[-1] == "threads 1"
+        assert process.communicate(timeout=60)[0].endswith("threads 1\n")  # The signal can cut a line short.
     finally:
         process.kill()

@@ -1,13 +1,13 @@
 """One pass over a loader: keeps threads busy ahead of the caller, and hands their batches over in order."""
 
-import concurrent.futures
+import contextlib
 import itertools
 import threading
 import time
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
+from concurrent.futures import CancelledError, Future
 from typing import Any, Self
 
 from chunkstore.errors import WaitError
@@ -88,7 +88,8 @@ class Epoch:
                 raise WaitError(
                     f"the loader timed out: batch {self._handed} did not arrive within {self._timeout} seconds"
                 )
-            concurrent.futures.wait([future], min(left, WAKE_SECONDS))
+            with contextlib.suppress(TimeoutError, CancelledError):
+                future.exception(min(left, WAKE_SECONDS))
 
     def close(self) -> None:
         self._end()

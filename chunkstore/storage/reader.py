@@ -1,17 +1,18 @@
 """Reading rows, regions and runs of an array, a whole batch at a time."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from chunkstore.errors import DamageError
 from chunkstore.schema import Array, Indices
+from chunkstore.storage.bands import Bands, cut_out, runs_of
 from chunkstore.storage.cache import Cache
 from chunkstore.storage.chunks import Chunks, DirectChunks, Target, groups
 from chunkstore.storage.codecs import crc32
-from chunkstore.storage.grid import Grid, Region
+from chunkstore.storage.grid import PIXEL_RUN_BYTES, Grid, Region
 from chunkstore.storage.manifest import ArrayRecord
 
 NARROW_ROW_BYTES = 256  # Over a network, rows this small are not worth a request each.
@@ -28,8 +29,8 @@ class ArrayReader(ABC):
     def rows(self, indices: Indices, check: bool = False) -> Array: ...
 
     @abstractmethod
-    def region(self, index: int, region: Region, check: bool = False) -> Array:
-        """Part of one row. Each slice has a start and a stop within the row, and no step."""
+    def regions(self, indices: Indices, regions: Sequence[Region], check: bool = False) -> Iterable[Array]:
+        """A part of each row. Each slice has a start and a stop within the row, and no step."""
 
     @abstractmethod
     def runs(self, starts: Indices, stops: Indices, check: bool = False) -> Array:
@@ -49,8 +50,9 @@ class MemoryReader(ArrayReader):
     def rows(self, indices: Indices, check: bool = False) -> Array:
         return self._values.take(indices - self._first, axis=0)
 
-    def region(self, index: int, region: Region, check: bool = False) -> Array:
-        return np.array(self._values[index - self._first][region])
+    def regions(self, indices: Indices, regions: Sequence[Region], check: bool = False) -> Iterable[Array]:
+        rows = zip((indices - self._first).tolist(), regions, strict=True)
+        return (np.array(self._values[row][region]) for row, region in rows)
 
     def _views(self, starts: Indices, stops: Indices) -> list[Array]:
         bounds = zip((starts - self._first).tolist(), (stops - self._first).tolist(), strict=True)
@@ -109,30 +111,35 @@ class ChunkReader(ArrayReader):
         if grid.chunks[0] == 1 and grid.holds_whole_rows:
             self.decode(indices, lambda position: out[position : position + 1])
         else:
-            self._assemble(indices, grid.whole_row, out)
+            self._assemble(indices, out)
         return out
 
-    def region(self, index: int, region: Region, check: bool = False) -> Array:
-        grid = self.grid
+    def regions(self, indices: Indices, regions: Sequence[Region], check: bool = False) -> Iterable[Array]:
+        grid, itemsize = self.grid, self.grid.dtype.itemsize
         if raw := self._unchecked(check):
-            band, line = region[0], grid.row_bytes // grid.shape[1]
-            chunk, within = divmod(index, grid.chunks[0])
-            start = within * grid.row_bytes + band.start * line
-            lines = raw.gather(np.array([chunk]), np.array([start]), (band.stop - band.start) * line)
-            return np.ascontiguousarray(lines.reshape(-1, *grid.shape[2:])[(slice(None), *region[1:])])
-        out = np.empty((1, *(part.stop - part.start for part in region)), grid.dtype)
-        self._assemble(np.array([index]), region, out)
-        return out.reshape(out.shape[1:])
+            bands = [Bands.around(region, grid.shape[1:], PIXEL_RUN_BYTES // itemsize) for region in regions]
+            starts, stops = runs_of(bands, indices * (grid.row_bytes // itemsize))
+            return cut_out(bands, _raw_runs(raw, starts, stops))
+        parts = [np.empty([part.stop - part.start for part in region], grid.dtype) for region in regions]
+        ids, copies = [], []
+        for index, region, part in zip(indices.tolist(), regions, parts, strict=True):
+            band, row = divmod(index, grid.chunks[0])
+            for tile, in_tile, in_region in grid.overlaps(region):
+                ids.append(band * grid.tiles + tile)
+                copies.append((part[in_region], (row, *in_tile)))
+
+        def use(position: int, chunk: Array) -> None:
+            copies[position][0][...] = chunk[copies[position][1]]
+
+        self._visit(ids, use)
+        return parts
 
     def runs(self, starts: Indices, stops: Indices, check: bool = False) -> Array:
+        if raw := self._unchecked(check):
+            return _raw_runs(raw, starts, stops)
         out = np.empty(int((stops - starts).sum()), self.grid.dtype)
-        if not len(out):
-            return out
         _, ids, within, sizes = _pieces(starts, stops, self.grid.chunks[0])
         targets = np.cumsum(sizes) - sizes
-        if raw := self._unchecked(check):
-            raw.copy(ids, within * out.itemsize, sizes * out.itemsize, out, targets * out.itemsize)
-            return out
         whole = (sizes == self.grid.chunks[0]) & (not self.chunks.lends_chunks)  # These decode straight into place.
         whole_targets = targets[whole].tolist()
         self.decode(ids[whole], lambda position: out[whole_targets[position] :][: self.grid.chunks[0]])
@@ -158,9 +165,9 @@ class ChunkReader(ArrayReader):
             pieces[run].append(chunks[place][start:stop])
         return list(map(b"".join, pieces))
 
-    def _assemble(self, indices: Indices, region: Region, out: Array) -> None:
+    def _assemble(self, indices: Indices, out: Array) -> None:
         bands, within = np.divmod(indices, self.grid.chunks[0])
-        overlaps = list(self.grid.overlaps(region))
+        overlaps = list(self.grid.overlaps(self.grid.whole_row))
         ids, copies = [], []
         for band, positions in groups(bands):
             # Plain integers index faster than arrays of one.
@@ -222,6 +229,15 @@ class ChunkReader(ArrayReader):
                 done(position, chunk)
 
         self.chunks.decode(ids, target, finish)
+
+
+def _raw_runs(raw: DirectChunks, starts: Indices, stops: Indices) -> Array:
+    """Ranges of the values in C order, end to end."""
+    out = np.empty(int((stops - starts).sum()), raw.grid.dtype)
+    if len(out):
+        _, ids, within, sizes = _pieces(starts * out.itemsize, stops * out.itemsize, raw.grid.chunk_bytes)
+        raw.copy(ids, within, sizes, out, np.cumsum(sizes) - sizes)
+    return out
 
 
 def _pieces(starts: Indices, stops: Indices, chunk: int) -> tuple[Any, Any, Any, Any]:

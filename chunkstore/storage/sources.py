@@ -21,6 +21,7 @@ from chunkstore.storage.mapped import MappedRanges, gather
 T = TypeVar("T")
 
 MIN_MAPPED_RANGES = 32  # A file that is closed again after fewer ranges than this does not repay mapping.
+WARM_READS = 16
 TINY_RANGE_BYTES = 128  # Up to this size, indexing each byte costs less than a call for each range.
 
 
@@ -80,7 +81,7 @@ class LocalFile(Source):
         weakref.finalize(self, os.close, fd).atexit = False
         self.size = os.fstat(fd).st_size
         self._map: Array | None = None
-        self._ranges_read = 0
+        self._ranges_read = self._warm_reads = 0
 
     def read(self, offset: int, size: int) -> bytes:
         # A damaged index can ask for anything, so look at the file before allocating.
@@ -120,7 +121,7 @@ class LocalFile(Source):
         # Touching a page that was cut off kills the process, whereas a call reports it.
         if offsets.min() < 0 or (stops < offsets).any() or end > os.fstat(self.fd).st_size:
             return None
-        if not (system.is_cached(self.fd, int(offsets[0])) and system.is_cached(self.fd, int(stops[-1]) - 1)):
+        if self._seems_cold(int(offsets[0]), int(stops[-1]) - 1):
             # A cold page would be waited for alone. Asked for together, they keep the disk's queue full.
             for start, stop in zip(offsets.tolist(), stops.tolist(), strict=True):
                 system.prefetch(self.fd, start, stop - start)
@@ -128,6 +129,16 @@ class LocalFile(Source):
             with contextlib.suppress(OSError, ValueError):  # Not every file system can map.
                 self._map = np.frombuffer(mmap.mmap(self.fd, 0, access=mmap.ACCESS_READ), np.uint8)
         return self._map if self._map is not None and end <= len(self._map) else None
+
+    def _seems_cold(self, first: int, last: int) -> bool:
+        """Asking takes two calls, so a file that has long been in memory is asked less often."""
+        self._warm_reads += 1
+        if self._warm_reads > WARM_READS and self._warm_reads % WARM_READS:
+            return False
+        if system.is_cached(self.fd, first) and system.is_cached(self.fd, last):
+            return False
+        self._warm_reads = 0
+        return True
 
 
 class SourceFile(io.RawIOBase):

@@ -42,7 +42,7 @@ def main() -> None:
             chosen = [
                 each for each in row.contenders if any(word in each.name for word in (arguments.only or "").split(","))
             ]
-            results[row.title] = measure(chosen, arguments.repeats, arguments.seconds)
+            results[row.title] = measure(chosen, arguments.repeats, arguments.seconds, row.waits)
             print("\n".join(report.table_lines(row.title, results[row.title])), flush=True)
     if arguments.chart:
         report.draw_chart(results, arguments.chart)

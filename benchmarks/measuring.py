@@ -3,6 +3,7 @@
 import contextlib
 import multiprocessing
 import os
+import signal
 import statistics
 import sys
 import time
@@ -14,6 +15,7 @@ from typing import Any
 
 Run = Callable[[], int]  # Does the work once, and returns the number of samples.
 
+TURN_SECONDS = 0.1  # Shorter than a shared machine's slow spells, and long beside refilling the processor's caches.
 LONG_RUN_SECONDS = 3  # A first run this long is not distorted by warming up, so it serves to pick a worker count.
 
 
@@ -36,6 +38,10 @@ class Result:
     def median(self) -> float:
         return statistics.median(self.rates)
 
+    def ratio_to(self, other: "Result") -> float:
+        """Repeat by repeat, since both were then measured over the same time."""
+        return statistics.median(ours / theirs for ours, theirs in zip(self.rates, other.rates, strict=True))
+
 
 def drop_from_cache(path: Path) -> None:
     for each in path.rglob("*") if path.is_dir() else [path]:
@@ -45,59 +51,114 @@ def drop_from_cache(path: Path) -> None:
         os.close(fd)
 
 
-def _rate(contender: Contender, run: Run, seconds: float) -> float:
-    samples, elapsed = 0, 0.0
-    while not samples or elapsed < seconds:
-        if contender.cold:
-            drop_from_cache(contender.cold())
-        started = time.perf_counter()
-        samples += run()
-        elapsed += time.perf_counter() - started
-    return samples / elapsed
+class _Entrant:
+    """A contender at one worker count, in a process group that runs only during its turns."""
+
+    def __init__(self, contender: Contender, workers: int | None) -> None:
+        context = multiprocessing.get_context("fork")
+        self.contender, self.workers = contender, workers
+        self.rate = self.elapsed = 0.0  # Of its last repeat.
+        self._paused: Any = context.RawValue("d")
+        self._connection, theirs = context.Pipe()
+        self._process = context.Process(target=self._serve, args=(theirs,))
+        self._process.start()
+        theirs.close()
+
+    def prepare(self) -> str | None:
+        """What it could not import, if anything."""
+        missing: str | None = self._connection.recv()
+        self._pause()
+        return missing
+
+    def _clock(self) -> float:
+        paused, now = self._paused.value, time.perf_counter()
+        return float(now - paused) if paused == self._paused.value else self._clock()
+
+    def _serve(self, connection: Connection) -> None:
+        os.setpgid(0, 0)
+        os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # Peers chatter, and standard output is for the results.
+        contender = self.contender
+        try:
+            run = contender.prepare() if self.workers is None else contender.prepare(self.workers)
+        except ImportError as error:
+            connection.send(str(error))
+            return
+        connection.send(None)
+        while True:
+            seconds, samples, elapsed = connection.recv(), 0, 0.0
+            while not samples or elapsed < seconds:
+                if contender.cold:
+                    drop_from_cache(contender.cold())
+                started = self._clock()
+                samples += run()
+                elapsed += self._clock() - started
+            connection.send((samples / elapsed, elapsed))
+
+    def _signal(self, number: int) -> None:
+        assert self._process.pid
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self._process.pid, number)
+
+    def _pause(self) -> None:
+        self._signal(signal.SIGSTOP)
+        self._paused_at = time.perf_counter()
+
+    def begin(self, seconds: float) -> None:
+        self._connection.send(seconds)
+
+    def take_turn(self, seconds: float | None) -> bool:
+        """Whether it has finished its repeat."""
+        self._paused.value += time.perf_counter() - self._paused_at
+        self._signal(signal.SIGCONT)
+        is_finished = self._connection.poll(seconds)
+        self._pause()
+        if is_finished:
+            self.rate, self.elapsed = self._connection.recv()
+        return is_finished
+
+    def end(self) -> None:
+        if not self._connection.closed:
+            self._signal(signal.SIGKILL)
+            self._process.kill()  # In case it has no group yet.
+            self._process.join()
+            self._connection.close()
 
 
-def _serve(contender: Contender, seconds: float, connection: Connection) -> None:
-    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # Peers chatter, and standard output is for the results.
-    try:
-        best: tuple[float, Any, Any] = (0.0, None, None)
-        for workers in contender.worker_counts or [None]:
-            run = contender.prepare() if workers is None else contender.prepare(workers)
-            started = time.perf_counter()
-            rate = run() / (elapsed := time.perf_counter() - started)  # Warms the caches, and compiles what needs it.
-            if len(contender.worker_counts) > 1 and (elapsed < LONG_RUN_SECONDS or contender.compiles):
-                rate = _rate(contender, run, seconds / 2)
-            best = max(best, (rate, workers, run), key=lambda each: each[0])
-    except ImportError as error:
-        connection.send(Result(missing=str(error)))
-        return
-    connection.send(Result(workers=best[1]))
-    while connection.recv():
-        connection.send(_rate(contender, best[2], seconds))
+def _race(entrants: Sequence[_Entrant], seconds: float, waits: bool) -> None:
+    """One repeat of each. A slower one gets longer turns, so that all meet the same spells of a noisy machine."""
+    expected = {each: max(each.elapsed, seconds, TURN_SECONDS) for each in entrants}
+    shortest = min(expected.values(), default=1)
+    turns = {each: None if waits else TURN_SECONDS * total / shortest for each, total in expected.items()}
+    for entrant in entrants:
+        entrant.begin(seconds)
+    while turns:
+        turns = {entrant: turn for entrant, turn in turns.items() if not entrant.take_turn(turn)}
 
 
-def measure(contenders: Sequence[Contender], repeats: int, seconds: float) -> dict[str, Result]:
-    context = multiprocessing.get_context("fork")
-    results, connections = {}, {}
+def measure(contenders: Sequence[Contender], repeats: int, seconds: float, waits: bool) -> dict[str, Result]:
+    """Work that `waits` on a disk or network would go on while paused, so it has whole repeats for turns."""
+    results, chosen = {}, []
     with contextlib.ExitStack() as stack:
         for contender in contenders:
-            ours, theirs = context.Pipe()
-            process = context.Process(target=_serve, args=(contender, seconds, theirs))
-            process.start()
-            theirs.close()
-            stack.callback(_end, process, ours)
-            results[contender.name] = ours.recv()
-            if not results[contender.name].missing:
-                connections[contender.name] = ours
+            entrants, missing = [], None
+            for workers in contender.worker_counts or [None]:
+                entrants.append(entrant := _Entrant(contender, workers))
+                stack.callback(entrant.end)
+                if missing := entrant.prepare():
+                    results[contender.name] = Result(missing=missing)
+                    break
+            if missing:
+                continue
+            _race(entrants, 0, waits)  # Warms the caches, and compiles what needs it.
+            if len(entrants) > 1 and (contender.compiles or min(each.elapsed for each in entrants) < LONG_RUN_SECONDS):
+                _race(entrants, seconds, waits)
+            best, *others = sorted(entrants, key=lambda each: -each.rate)
+            for entrant in others:
+                entrant.end()
+            results[contender.name] = Result(workers=best.workers)
+            chosen.append(best)
         for _ in range(repeats):
-            for name, connection in connections.items():
-                time.sleep(seconds / 4)  # Lets the last contender's prefetching finish.
-                connection.send(True)
-                results[name].rates.append(connection.recv())
+            _race(chosen, seconds, waits)
+            for entrant in chosen:
+                results[entrant.contender.name].rates.append(entrant.rate)
     return results
-
-
-def _end(process: Any, connection: Connection) -> None:
-    with contextlib.suppress(OSError):
-        connection.send(False)
-    process.join(10)
-    process.kill()

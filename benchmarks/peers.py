@@ -265,7 +265,7 @@ def ffcv_conversion(data: Data, workers: int) -> Run:
 
     def run() -> int:
         samples = _Samples(len(data), data.jpegs, lambda files, index: (_small(files[index][0]), files[index][1]))
-        _write_ffcv(data.folder / "converted.beton", RGBImageField("raw"), samples, workers)
+        _write_ffcv(data.folder / f"converted-{workers}.beton", RGBImageField("raw"), samples, workers)
         return len(data)
 
     return run

@@ -25,7 +25,7 @@ def table_lines(title: str, results: Mapping[str, Result]) -> list[str]:
         if not result.missing:
             spread = (max(result.rates) - min(result.rates)) / 2 / result.median
             ratios = [
-                "" if name in BACKENDS or ours not in results else f"{_figure(results[ours].median / result.median)}×"
+                "" if name in BACKENDS or ours not in results else f"{_figure(results[ours].ratio_to(result))}×"
                 for ours in BACKENDS
             ]
             cells = [

@@ -25,6 +25,7 @@ class Row:
     key: str
     title: str
     contenders: list[Contender]
+    waits: bool = False  # On a disk or network.
 
 
 def _ours(path: Callable[[], Any], batch_size: int, shuffle: bool | str = True, visits: int = 1, **options: Any) -> Run:
@@ -74,9 +75,8 @@ def rows(source: Path, folder: Path, scale: float, url: str) -> Iterator[Row]:
 
     def others(data: Data, batch_size: int, counts: list[int]) -> list[Contender]:
         return [
-            Contender(
-                "FFCV", partial(peers.ffcv, data, batch_size), sorted({1, cores}), compiles=True
-            ),  # Cores at most.
+            # It refuses more threads than cores.
+            Contender("FFCV", partial(peers.ffcv, data, batch_size), sorted({1, cores}), compiles=True),
             Contender("LitData", partial(peers.litdata, data, batch_size, None), counts),
             Contender("Hugging Face", partial(peers.hugging_face, data, batch_size), counts),
         ]
@@ -132,6 +132,7 @@ def rows(source: Path, folder: Path, scale: float, url: str) -> Iterator[Row]:
                 "sequential read", partial(ceilings.sequential_read, crops.plain_hdf5, crops), cold=crops.plain_hdf5
             ),
         ],
+        waits=True,
     )
 
     yield Row(
@@ -171,4 +172,4 @@ def rows(source: Path, folder: Path, scale: float, url: str) -> Iterator[Row]:
     ]
     mine = [Contender(name, partial(_ours, address, 64, "block")) for name, address in urls.items()]
     mine += [Contender(f"full shuffle, {name.split()[1]}", partial(_ours, url, 64)) for name, url in urls.items()]
-    yield Row("remote", "128×128×3 over HTTP at 30 ms, block shuffle", mine + network)
+    yield Row("remote", "128×128×3 over HTTP at 30 ms, block shuffle", mine + network, waits=True)

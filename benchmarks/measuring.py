@@ -16,6 +16,7 @@ from typing import Any
 Run = Callable[[], int]  # Does the work once, and returns the number of samples.
 
 TURN_SECONDS = 0.1  # Shorter than a shared machine's slow spells, and long beside refilling the processor's caches.
+CLOSE_RATIO = 0.75
 LONG_RUN_SECONDS = 3  # A first run this long is not distorted by warming up, so it serves to pick a worker count.
 
 
@@ -135,30 +136,38 @@ def _race(entrants: Sequence[_Entrant], seconds: float, waits: bool) -> None:
         turns = {entrant: turn for entrant, turn in turns.items() if not entrant.take_turn(turn)}
 
 
+def _finalists(entrants: Sequence[_Entrant], seconds: float, waits: bool) -> list[_Entrant]:
+    """The worker counts that may be the best. A short race proves little, but is cheap to keep running."""
+    _race(entrants, 0, waits)  # Warms the caches, and compiles what needs it.
+    is_short = min(each.elapsed for each in entrants) < LONG_RUN_SECONDS
+    if len(entrants) > 1 and (is_short or entrants[0].contender.compiles):
+        _race(entrants, seconds, waits)
+    enough = max(each.rate for each in entrants) * (CLOSE_RATIO if is_short else 1)
+    for entrant in entrants:
+        if entrant.rate < enough:
+            entrant.end()
+    return [each for each in entrants if each.rate >= enough]
+
+
 def measure(contenders: Sequence[Contender], repeats: int, seconds: float, waits: bool) -> dict[str, Result]:
     """Work that `waits` on a disk or network would go on while paused, so it has whole repeats for turns."""
-    results, chosen = {}, []
+    results: dict[str, list[Result]] = {}
+    running: dict[_Entrant, Result] = {}
     with contextlib.ExitStack() as stack:
         for contender in contenders:
-            entrants, missing = [], None
+            entrants = []
             for workers in contender.worker_counts or [None]:
                 entrants.append(entrant := _Entrant(contender, workers))
                 stack.callback(entrant.end)
                 if missing := entrant.prepare():
-                    results[contender.name] = Result(missing=missing)
+                    results[contender.name] = [Result(missing=missing)]
                     break
-            if missing:
-                continue
-            _race(entrants, 0, waits)  # Warms the caches, and compiles what needs it.
-            if len(entrants) > 1 and (contender.compiles or min(each.elapsed for each in entrants) < LONG_RUN_SECONDS):
-                _race(entrants, seconds, waits)
-            best, *others = sorted(entrants, key=lambda each: -each.rate)
-            for entrant in others:
-                entrant.end()
-            results[contender.name] = Result(workers=best.workers)
-            chosen.append(best)
+            else:
+                finalists = {each: Result(workers=each.workers) for each in _finalists(entrants, seconds, waits)}
+                results[contender.name] = list(finalists.values())
+                running |= finalists
         for _ in range(repeats):
-            _race(chosen, seconds, waits)
-            for entrant in chosen:
-                results[entrant.contender.name].rates.append(entrant.rate)
-    return results
+            _race(list(running), seconds, waits)
+            for entrant, result in running.items():
+                result.rates.append(entrant.rate)
+    return {name: max(each, key=lambda result: result.missing or result.median) for name, each in results.items()}

@@ -1,12 +1,14 @@
 """Reading rows, regions and runs of an array, a whole batch at a time."""
 
+import contextlib
+import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
-from chunkstore.errors import DamageError
+from chunkstore.errors import DamageError, StoreError
 from chunkstore.schema import Array, Indices
 from chunkstore.storage.bands import Bands, cut_out, runs_of
 from chunkstore.storage.cache import Cache
@@ -16,6 +18,9 @@ from chunkstore.storage.grid import PIXEL_RUN_BYTES, Grid, Region
 from chunkstore.storage.manifest import ArrayRecord
 
 NARROW_ROW_BYTES = 256  # Over a network, rows this small are not worth a request each.
+# Finding a batch's labels or checksums costs as much as decoding a sample, so short lists that are in use are kept.
+KEPT_BYTES = 1024 * 1024
+KEPT_AFTER_READS = 8
 
 ChunkCache = Cache[tuple[object, int], Array]
 
@@ -73,15 +78,11 @@ class Checksums:
 
     def expected(self, ids: Indices) -> list[int]:
         full = ids < self.record.grid.full_count
+        if full.all():
+            return list(self.crcs.rows(ids).tolist())
         crcs = np.full(len(ids), self.record.tail_crc)
         crcs[full] = self.crcs.rows(ids[full])
         return list(crcs.tolist())
-
-    def check(self, chunk_id: int, chunk: Array, expected: int) -> None:
-        grid = self.record.grid
-        committed = chunk if chunk_id < grid.full_count else chunk[: grid.shape[0] % grid.chunks[0]]
-        if crc32(committed.data.cast("B")) != expected:
-            raise DamageError(f"chunk {chunk_id} of {self.record.path} fails its checksum")
 
 
 class ChunkReader(ArrayReader):
@@ -90,6 +91,8 @@ class ChunkReader(ArrayReader):
     def __init__(self, chunks: Chunks, cache: ChunkCache, checksums: Checksums | None = None) -> None:
         self.grid, self.chunks, self.checksums = chunks.grid, chunks, checksums
         self._cache, self._identity = cache, object()
+        self._reads = itertools.count(1)
+        self._kept: Array | None = None
         self._raw = None
         if isinstance(chunks, DirectChunks) and not chunks.codec.steps and self.grid.holds_whole_rows:
             narrow = chunks.index.is_remote and self.grid.row_bytes <= NARROW_ROW_BYTES and chunks.index.pads_chunks
@@ -100,6 +103,16 @@ class ChunkReader(ArrayReader):
         return None if check and self.checksums else self._raw
 
     def rows(self, indices: Indices, check: bool = False) -> Array:
+        if self._kept is not None:
+            return self._kept.take(indices, axis=0)
+        grid = self.grid
+        is_short = grid.row_bytes <= NARROW_ROW_BYTES and grid.shape[0] * grid.row_bytes <= KEPT_BYTES
+        if is_short and next(self._reads) == KEPT_AFTER_READS:
+            with contextlib.suppress(StoreError, OSError):  # Damage must fail only the samples that it touches.
+                self._kept = self._read_rows(np.arange(grid.shape[0]), check=True)
+        return self._read_rows(indices, check)
+
+    def _read_rows(self, indices: Indices, check: bool) -> Array:
         grid = self.grid
         shape = (len(indices), *grid.shape[1:])
         if not len(indices) or not grid.row_bytes:
@@ -204,9 +217,8 @@ class ChunkReader(ArrayReader):
         """Read chunks afresh, and raise if any is damaged."""
         if self._raw and not self._raw.index.pads_chunks:
             rows = self.grid.chunks[0]
-            self.rows(
-                np.concatenate([np.arange(chunk * rows, min((chunk + 1) * rows, self.grid.shape[0])) for chunk in ids])
-            )
+            indices = [np.arange(chunk * rows, min((chunk + 1) * rows, self.grid.shape[0])) for chunk in ids]
+            self._read_rows(np.concatenate(indices), check=False)
         else:
             self.decode(ids)
 
@@ -219,12 +231,15 @@ class ChunkReader(ArrayReader):
         """Decode and check chunks, each into its `target` or a new array. The callbacks take a position in `ids`."""
         if not len(ids):
             return
-        checksums, numbers = self.checksums, ids.tolist()
+        grid, checksums, numbers = self.grid, self.checksums, ids.tolist()
         expected = checksums.expected(ids) if checksums else []
 
         def finish(position: int, chunk: Array) -> None:
             if checksums:
-                checksums.check(numbers[position], chunk, expected[position])
+                number = numbers[position]
+                committed = chunk if number < grid.full_count else chunk[: grid.shape[0] % grid.chunks[0]]
+                if crc32(committed.data.cast("B")) != expected[position]:
+                    raise DamageError(f"chunk {number} of {checksums.record.path} fails its checksum")
             if done:
                 done(position, chunk)
 

@@ -107,7 +107,7 @@ class PictureRecipe:
         layers = []
         for name in files:
             with _blaming(name):
-                with open(name, "rb") as file:
+                with open(name, "rb", buffering=0) as file:
                     data = file.read()
                 picture = Picture.of_bytes(data, self.decoding, self.dtype)
                 pixels = picture.pixels()

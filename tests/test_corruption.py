@@ -55,7 +55,7 @@ def test_no_flipped_bit_is_read_as_data(source, store_path, exhaustive, codec):
     arrays = ["image/data", "image/offsets"]
     if codec == "encoded":
         for number in range(20):
-            save_png(source / f"{number}.png", np.random.default_rng(number).integers(0, 255, (40, 40), np.uint8))
+            save_png(source / f"{number}.png", np.random.default_rng(number).integers(0, 255, (98, 98), np.uint8))
         convert(source, store_path, keep_encoded=True)
     else:
         write_every_kind(store_path, range(130), compression=codec)

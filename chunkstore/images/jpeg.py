@@ -26,12 +26,16 @@ _END_OF_SCAN = re.compile(rb"\xff[^\x00\xd0-\xd7]")
 def _segments(file: IO[bytes]) -> Iterator[tuple[int, int, bytes]]:
     """Each segment's marker, offset and content, passing over any padding between them."""
     previous = b""
+    offset = file.tell()  # Counted from here on, since asking a real file is a system call.
     while byte := file.read(1):
+        offset += 1
         if previous == b"\xff" and byte not in b"\x00\x01\xff" and not 0xD0 <= byte[0] <= 0xD8:
             if byte[0] == END_OF_IMAGE:
                 return
             (size,) = struct.unpack(">H", file.read(2))
-            yield byte[0], file.tell(), file.read(max(0, size - 2))
+            content = file.read(max(0, size - 2))
+            yield byte[0], offset + 2, content
+            offset = file.tell() if byte[0] == START_OF_SCAN else offset + 2 + len(content)  # A scan may be read.
         previous = byte
 
 

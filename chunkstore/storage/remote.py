@@ -24,7 +24,8 @@ T = TypeVar("T")
 SCHEMES = ("s3", "s3a", "gs", "az", "abfs", "abfss", "http", "https")
 MERGE_GAP_BYTES = 4096  # Bridges an index or a little metadata between chunks, and wastes little in a shuffle.
 MAX_REQUEST_BYTES = 8 * 1024 * 1024
-CONCURRENT_REQUESTS = 32
+REQUESTS_FOR_ONE_CALL = 32
+REQUESTS_IN_ALL = 128  # Roughly. More threads than this mostly queue for the interpreter's lock.
 METADATA_PAGE_BYTES = 64 * 1024
 METADATA_CACHE_BYTES = 32 * 1024 * 1024
 DISK_PAGE_BYTES = 256 * 1024
@@ -76,6 +77,7 @@ class RemotePlace(Place):
         hidden = [*_secrets(options), *_secrets(ambient), parts.password or "", parts.query]
         self._hidden = sorted((each for each in hidden if len(each) > 3), key=len, reverse=True)
         self._root: object = None  # The version of a Zarr store's root document.
+        self._callers: list[None] = []  # A count that needs no lock.
         self.disk = None if cache_dir is None else DiskCache(cache_dir)
         self.pages: Cache[tuple[str, int], bytes] = Cache(METADATA_CACHE_BYTES, len)
 
@@ -162,9 +164,14 @@ class RemotePlace(Place):
         if len(items) < 2:
             super().each(work, items)
             return
-        # Threads that end with the call cost little beside a round trip, and can neither leak nor outlive a fork.
-        with ThreadPoolExecutor(min(len(items), CONCURRENT_REQUESTS), "chunkstore-fetch") as pool:
-            list(pool.map(work, items))
+        self._callers.append(None)
+        try:
+            share = max(1, REQUESTS_IN_ALL // len(self._callers))
+            # Threads that end with the call cost little beside a round trip, and can neither leak nor outlive a fork.
+            with ThreadPoolExecutor(min(len(items), REQUESTS_FOR_ONE_CALL, share), "chunkstore-fetch") as pool:
+                list(pool.map(work, items))
+        finally:
+            self._callers.pop()
 
     def zarr_store(self) -> Any:
         import obstore.store

@@ -231,12 +231,12 @@ class ChunkReader(ArrayReader):
         """Decode and check chunks, each into its `target` or a new array. The callbacks take a position in `ids`."""
         if not len(ids):
             return
-        grid, checksums, numbers = self.grid, self.checksums, ids.tolist()
+        checksums, numbers = self.checksums, ids.tolist()
         expected = checksums.expected(ids) if checksums else []
 
         def finish(position: int, chunk: Array) -> None:
             if checksums:
-                number = numbers[position]
+                number, grid = numbers[position], checksums.record.grid  # As it was opened, before any append.
                 committed = chunk if number < grid.full_count else chunk[: grid.shape[0] % grid.chunks[0]]
                 if crc32(committed.data.cast("B")) != expected[position]:
                     raise DamageError(f"chunk {number} of {checksums.record.path} fails its checksum")

@@ -2,10 +2,10 @@
 
 import itertools
 import json
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -13,14 +13,12 @@ import numpy as np
 from chunkstore.errors import DamageError, DataError
 from chunkstore.schema import MAX_SAMPLE_BYTES, Array, Field, Indices, Shape, varies
 from chunkstore.storage.appender import Mapper
-from chunkstore.storage.bands import Bands, cut_out, runs_of
 from chunkstore.storage.grid import Region
 from chunkstore.storage.manifest import Decoding
 from chunkstore.storage.reader import ArrayReader, MemoryReader
+from chunkstore.storage.regions import SLAB_BYTES, flat_regions
 from chunkstore.unread import PartReader
 from chunkstore.values import TEXT_ERRORS
-
-SLAB_BYTES = 8 * 1024 * 1024  # What one thread loads at a time.
 
 Parts = tuple[list[Shape], PartReader]
 
@@ -72,16 +70,6 @@ def _in_memory(reader: ArrayReader, start: int, stop: int, check: bool, mapper: 
     return MemoryReader(grid, values, start)
 
 
-def _slabs(regions: Sequence[Region], itemsize: int) -> Iterator[slice]:
-    """Runs of regions to read in one call."""
-    start = total = 0
-    for stop, region in enumerate(regions, start=1):
-        total += math.prod([part.stop - part.start for part in region]) * itemsize
-        if total >= SLAB_BYTES or stop == len(regions):
-            yield slice(start, stop)
-            start, total = stop, 0
-
-
 @dataclass(frozen=True)
 class FixedColumn(Column):
     def read(self, indices: Indices, check: bool) -> Any:
@@ -94,8 +82,7 @@ class FixedColumn(Column):
             return None
 
         def read(places: Sequence[int], regions: Sequence[Region]) -> Iterator[Array]:
-            for slab in _slabs(regions, grid.dtype.itemsize):
-                yield from self.data.regions(indices.take(places[slab]), regions[slab], check)
+            return self.data.regions(indices.take(places), regions, check)
 
         return [grid.shape[1:]] * len(indices), read
 
@@ -154,15 +141,11 @@ class RaggedColumn(_RunColumn):
 
     def in_parts(self, indices: Indices, check: bool) -> Parts:
         starts, _, sizes = self._places(indices, check)
-        shapes, grid = list(map(tuple, sizes)), self.data.grid
+        shapes, itemsize = list(map(tuple, sizes)), self.data.grid.dtype.itemsize
+        read_runs = partial(self.data.runs, check=check)
 
         def read(places: Sequence[int], regions: Sequence[Region]) -> Iterator[Array]:
-            bands = [
-                Bands.around(region, shapes[at], grid.chunks[0]) for at, region in zip(places, regions, strict=True)
-            ]
-            for slab in _slabs([each.region for each in bands], grid.dtype.itemsize):
-                flat = self.data.runs(*runs_of(bands[slab], starts.take(places[slab])), check)
-                yield from cut_out(bands[slab], flat)
+            return flat_regions(read_runs, itemsize, starts.take(places), [shapes[at] for at in places], regions)
 
         return shapes, read
 

@@ -24,6 +24,7 @@ from chunkstore import ChunkstoreError, Loader
 from chunkstore.storage import grid, journal, manifest, shards
 from chunkstore.storage.codecs import crc32c
 from chunkstore.storage.sources import MemorySource
+from chunkstore.transforms import CenterCrop
 from converters import convert
 from converters.idx import read_idx
 
@@ -105,6 +106,36 @@ def test_verify_lists_exactly_the_damaged_samples(store_path, cli, compression):
     with pytest.raises(ChunkstoreError, match="'image' is damaged at sample 3:"):
         seen.extend(Loader(store_path, 1, fields=["image"], verify=True))
     assert len(seen) == 3
+
+
+@pytest.mark.parametrize(("shape", "array"), [((256, 256), "image"), ((None, None), "image/data")])
+def test_damage_under_one_of_a_batchs_crops_names_that_sample(store_path, shape, array):
+    images = np.random.default_rng(0).integers(0, 99, (6, 256, 256))
+    write(store_path, {"image": list(images)}, {"image": chunkstore.Field("uint8", shape)}, compression="zstd")
+    file, start, size = stored_ranges(store_path, array)[4]
+    flip(file, start + size // 2)
+    with pytest.raises(ChunkstoreError, match="'image' is damaged at sample 4:"):
+        list(Loader(store_path, 6, transforms=[CenterCrop(8)]))
+
+
+def test_a_damaged_chunk_of_labels_fails_only_its_samples_however_often_they_are_read(store_path):
+    labels = np.random.default_rng(0).integers(0, 1000, 3000)
+    write(store_path, {"label": labels}, compression="zstd")
+    file, start, size = stored_ranges(store_path, "label")[1]
+    flip(file, start + size // 2)
+    dataset = chunkstore.open(store_path)
+    for index in range(30):
+        assert dataset[index]["label"] == labels[index]
+    with pytest.raises(ChunkstoreError, match="'label' is damaged at sample 1500:"):
+        dataset[1500]
+
+
+def test_labels_that_are_kept_in_memory_are_still_the_callers_own(store_path):
+    dataset = chunkstore.open(write(store_path, {"label": np.arange(50)}))
+    for _ in range(30):
+        labels = dataset[:]["label"]
+        assert labels.tolist() == list(range(50))
+        labels[:] = 0
 
 
 @pytest.mark.parametrize(

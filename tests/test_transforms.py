@@ -1,3 +1,4 @@
+import h5py
 import numpy as np
 import pytest
 from PIL import Image
@@ -6,6 +7,8 @@ from samples import assert_same, write
 import chunkstore
 import converters
 from chunkstore import ChunkstoreError, Field, Loader
+from chunkstore.loading.streams import stream
+from chunkstore.storage import regions
 from chunkstore.storage.codecs import Codec
 from chunkstore.transforms import (
     Cast,
@@ -167,14 +170,57 @@ def test_a_crop_that_comes_first_gives_what_a_later_one_does(store_path, shape, 
             assert_same(list(Loader(store_path, 3, transforms=[crop], **more)), expected)
 
 
+@pytest.mark.parametrize("shape", [(90, 110), (None, None), (900, 1300)])
+@pytest.mark.parametrize("shuffle", [True, "block"])
+def test_steps_that_are_planned_before_reading_give_what_they_do_afterwards(store_path, monkeypatch, shape, shuffle):
+    monkeypatch.setattr(regions, "SLAB_BYTES", 20_000)
+    images = [rng(at).integers(0, 4096, shape if shape[0] else (90 + at, 110 - at), np.uint16) for at in range(7)]
+    samples = [{"image": each, "mask": each % 3, "boxes": np.array([[5.0, 9, 60, 50]])} for each in images]
+    fields = {"image": Field("uint16", shape), "mask": Field("uint16", shape), "boxes": Field("float64", (None, 4))}
+    write(store_path, samples, fields)
+    steps = [RandomCrop(80), RandomFlip(vertical=True), Resize(41), CenterCrop((50, 30)), RandomResizedCrop(16)]
+    for count in range(1, len(steps) + 1):
+        loaders = [
+            Loader(store_path, 5, shuffle, transforms=[*before, *steps[:count], Normalize(0, 2), RandomFlip()])
+            for before in ([], [unchanged])
+        ]
+        assert_same(*map(list, loaders))
+
+
+def test_crops_of_a_contiguous_volume_with_large_planes_are_h5pys(tmp_path):
+    with h5py.File(tmp_path / "theirs.h5", "w") as file:
+        file["image"] = rng().integers(0, 4096, (3, 6, 200, 300)).astype(">u2")
+        expected = file["image"][:, 2:4, 90:110, 130:170].astype(np.uint16)
+    dataset = chunkstore.open(tmp_path / "theirs.h5", axes={"image": "ZYX"})
+    (batch,) = Loader(dataset, 3, transforms=[CenterCrop((2, 20, 40))])
+    assert_same(batch["image"], expected)
+
+
 @pytest.mark.parametrize(
-    "saving", [{"subsampling": 2}, {"subsampling": 0}, {"progressive": True}, {"restart_marker_rows": 1}]
+    "saving",
+    [
+        *({"subsampling": each} for each in ("4:4:4", "4:2:2", "4:2:0")),
+        {"progressive": True},
+        {"restart_marker_rows": 1},
+        {"keep_rgb": True},
+        {"mode": "L"},
+    ],
 )
-def test_a_crop_of_an_encoded_jpeg_has_the_pixels_of_the_whole(source, tmp_path, saving):
-    Image.fromarray(rng().integers(0, 255, (150, 170, 3), np.uint8)).save(source / "a.jpg", **saving)
+def test_a_crop_of_an_encoded_jpeg_has_the_pixels_that_pillow_decodes(source, tmp_path, saving):
+    image = Image.fromarray(rng().integers(0, 255, (150, 170, 3), np.uint8))
+    image.convert(saving.get("mode")).save(source / "a.jpg", **saving)
     converters.convert(source, tmp_path / "store.h5", keep_encoded=True)
-    dataset = chunkstore.open(tmp_path / "store.h5").subset([0] * 150)
-    assert_same(*(list(Loader(dataset, 50, transforms=[*before, RandomCrop(20)])) for before in ([], [unchanged])))
+    dataset = chunkstore.open(tmp_path / "store.h5", fields=["image"]).subset([0] * 150)
+
+    def by_pillow(sample, rng):
+        return {"image": np.asarray(Image.open(source / "a.jpg"))}
+
+    assert_same(*(list(Loader(dataset, 50, transforms=[*before, RandomCrop(20)])) for before in ([], [by_pillow])))
+
+
+def test_each_position_draws_from_philox_under_a_key_of_its_own():
+    expected = np.random.Generator(np.random.Philox(key=(2**63 + 5) << 64 | 7)).random(3)
+    assert_same(stream(2**63 + 5, 7).random(3), expected)
 
 
 @pytest.mark.parametrize("shape", [(2048, 2048), (None, None)])

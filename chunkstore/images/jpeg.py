@@ -1,4 +1,4 @@
-"""JPEG, through simplejpeg, which unlike the other decoders refuses damaged files."""
+"""JPEG, checked by simplejpeg, which unlike the other decoders refuses damaged files."""
 
 import io
 import re
@@ -15,7 +15,7 @@ from chunkstore.schema import Array
 
 START_OF_SCAN, END_OF_IMAGE, EXIF, MULTI_PICTURE = 0xDA, 0xD9, 0xE1, 0xE2
 SEQUENTIAL_FRAMES = (0xC0, 0xC1)
-LOSSLESS_FRAME = 0xC3
+PROGRESSIVE_FRAME, LOSSLESS_FRAME = 0xC2, 0xC3
 FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 FULL_SAMPLING = 0x11
 CONTEXT_ROWS = 4  # Upsampling colour looks at the rows below.
@@ -77,9 +77,9 @@ class JpegDecoder(Decoder):
         raise refusal
 
     def top_rows(self, count: int) -> Array:
-        data, height = self.data(), count + self._context_rows
-        if self._bits != 8 or self._frame == LOSSLESS_FRAME or self._components == 4:
+        if self._bits != 8 or self._frame not in (*SEQUENTIAL_FRAMES, PROGRESSIVE_FRAME) or self._components == 4:
             return self.pixels()
+        data, height = self.data(), count + self._context_rows
         if self._in_one_pass and height < self.shape[0]:
             # Told of a smaller height, the decoder stops early.
             view = memoryview(data)

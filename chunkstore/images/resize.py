@@ -55,7 +55,7 @@ def _settings(dtype: np.dtype[Any], channels: int, filter: str) -> tuple[Any, An
 
 class _PerThread(threading.local):
     def __init__(self) -> None:
-        self.resizer = Resizer()  # It keeps the memory of the pass between the two directions.
+        self.resizer = Resizer()  # Reuses the memory that it needs between its two passes.
 
 
 _PER_THREAD = _PerThread()

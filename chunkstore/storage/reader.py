@@ -3,19 +3,20 @@
 import contextlib
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from chunkstore.errors import DamageError, StoreError
 from chunkstore.schema import Array, Indices
-from chunkstore.storage.bands import Bands, cut_out, runs_of
 from chunkstore.storage.cache import Cache
 from chunkstore.storage.chunks import Chunks, DirectChunks, Target, groups
 from chunkstore.storage.codecs import crc32
-from chunkstore.storage.grid import PIXEL_RUN_BYTES, Grid, Region
+from chunkstore.storage.grid import Grid, Region
 from chunkstore.storage.manifest import ArrayRecord
+from chunkstore.storage.regions import flat_regions, shape_of, slabs
 
 NARROW_ROW_BYTES = 256  # Over a network, rows this small are not worth a request each.
 # Finding a batch's labels or checksums costs as much as decoding a sample, so short lists that are in use are kept.
@@ -34,7 +35,7 @@ class ArrayReader(ABC):
     def rows(self, indices: Indices, check: bool = False) -> Array: ...
 
     @abstractmethod
-    def regions(self, indices: Indices, regions: Sequence[Region], check: bool = False) -> Iterable[Array]:
+    def regions(self, indices: Indices, regions: Sequence[Region], check: bool = False) -> Iterator[Array]:
         """A part of each row. Each slice has a start and a stop within the row, and no step."""
 
     @abstractmethod
@@ -55,7 +56,7 @@ class MemoryReader(ArrayReader):
     def rows(self, indices: Indices, check: bool = False) -> Array:
         return self._values.take(indices - self._first, axis=0)
 
-    def regions(self, indices: Indices, regions: Sequence[Region], check: bool = False) -> Iterable[Array]:
+    def regions(self, indices: Indices, regions: Sequence[Region], check: bool = False) -> Iterator[Array]:
         rows = zip((indices - self._first).tolist(), regions, strict=True)
         return (np.array(self._values[row][region]) for row, region in rows)
 
@@ -127,13 +128,16 @@ class ChunkReader(ArrayReader):
             self._assemble(indices, out)
         return out
 
-    def regions(self, indices: Indices, regions: Sequence[Region], check: bool = False) -> Iterable[Array]:
+    def regions(self, indices: Indices, regions: Sequence[Region], check: bool = False) -> Iterator[Array]:
         grid, itemsize = self.grid, self.grid.dtype.itemsize
         if raw := self._unchecked(check):
-            bands = [Bands.around(region, grid.shape[1:], PIXEL_RUN_BYTES // itemsize) for region in regions]
-            starts, stops = runs_of(bands, indices * (grid.row_bytes // itemsize))
-            return cut_out(bands, _raw_runs(raw, starts, stops))
-        parts = [np.empty([part.stop - part.start for part in region], grid.dtype) for region in regions]
+            origins, shapes = indices * (grid.row_bytes // itemsize), [grid.shape[1:]] * len(indices)
+            return flat_regions(partial(_raw_runs, raw), itemsize, origins, shapes, regions)
+        return (part for slab in slabs(regions, itemsize) for part in self._from_tiles(indices[slab], regions[slab]))
+
+    def _from_tiles(self, indices: Indices, regions: Sequence[Region]) -> list[Array]:
+        grid = self.grid
+        parts = [np.empty(shape_of(region), grid.dtype) for region in regions]
         ids, copies = [], []
         for index, region, part in zip(indices.tolist(), regions, parts, strict=True):
             band, row = divmod(index, grid.chunks[0])

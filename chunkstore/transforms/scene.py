@@ -15,11 +15,7 @@ from chunkstore.sizes import resized_size, scaled_boxes
 from chunkstore.unread import Planned, Step, Unread
 
 Window = Mapping[str, tuple[int, int]]  # The start and length along each named axis.
-
-
-Layouts = tuple[
-    tuple[str, Layout], ...
-]  # A sample's layout as a key. Samples mostly share one, so work on it is cached.
+Layouts = tuple[tuple[str, Layout], ...]  # A layout as a key. Most samples share one, so work on it is cached.
 
 
 class _Roles(NamedTuple):
@@ -123,7 +119,7 @@ class Scene:
             shape: Shape = ()
             for axis, size in zip(axes, sample[name].shape, strict=True):
                 start, length = window.get(axis, (0, size))
-                before, after = -start if start < 0 else 0, start + length - size if start + length > size else 0
+                before, after = max(-start, 0), max(start + length - size, 0)
                 region.append(slice(start + before, start + length - after))
                 padding.append((before, after))
                 shape += (length,)
@@ -131,7 +127,7 @@ class Scene:
                 sample[name] = Planned(shape, sample[name], tuple(region))
             else:
                 self._change(name, operator.itemgetter(tuple(region)), shape)
-            if padding.count((0, 0)) < len(padding):
+            if any(map(any, padding)):
                 self._change(name, functools.partial(np.pad, pad_width=padding), shape)
             if not then_resized:
                 self._change(name, np.ascontiguousarray, shape)

@@ -217,7 +217,10 @@ from chunkstore.cli import main
 from converters import pictures, run
 run.COMMIT_SECONDS = 0.02
 load = pictures.PictureRecipe.load
-pictures.PictureRecipe.load = lambda *arguments: time.sleep(0.003) or load(*arguments)
+def slowly(recipe, files, shape):
+    time.sleep(0.003 if int(files[0][-8:-4]) < 800 else 0.1)  # So that a long one does not end before it is stopped.
+    return load(recipe, files, shape)
+pictures.PictureRecipe.load = slowly
 run.Plan.rows_per_job = 4
 print(flush=True)
 main()

@@ -1,5 +1,7 @@
 """Batches, and the arguments that the loader shares with torch's."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 from samples import assert_same, every_kind, ids_of, numbered, write, write_every_kind
@@ -181,18 +183,15 @@ def test_padding_is_zero_or_minus_one_and_comes_with_the_true_shapes(store_path)
         list(Loader(store_path, 2, ragged={"tag": "pad"}))
 
 
-def anonymous_memory():
-    with open("/proc/self/status") as status:
-        return next(int(line.split()[1]) * 1024 for line in status if line.startswith("RssAnon"))
-
-
-@pytest.mark.skipif("sys.platform != 'linux'")
 def test_memory_levels_off_over_epochs_of_text(store_path):
     with chunkstore.Writer(store_path, {"text": Field("text")}, compression="lz4") as writer:
-        for start in range(0, 200_000, 10_000):
-            writer.extend({"text": [f"{number:08}" * 128 for number in range(start, start + 10_000)]})
-    loader, levels = Loader(store_path, 512, True), [anonymous_memory()]
-    for _ in range(2):
-        assert sum(len(batch["text"]) for batch in loader) == 200_000
-        levels.append(anonymous_memory())
-    assert levels[1] - levels[0] < 170e6 and levels[2] - levels[1] < 40e6
+        writer.extend({"text": [f"{number:08}" * 256 for number in range(5000)]})
+    loader, levels = Loader(store_path, 64, True), []
+    tracemalloc.start()  # The size of the process would depend on what earlier tests left in the allocator.
+    try:
+        for _ in range(2):
+            assert sum(len(batch["text"]) for batch in loader) == 5000
+            levels.append(tracemalloc.get_traced_memory()[0])
+    finally:
+        tracemalloc.stop()
+    assert levels[0] < 4e6 and levels[1] - levels[0] < 1e6  # The text is 10 MB.

@@ -17,6 +17,7 @@ START_OF_SCAN, END_OF_IMAGE, EXIF, MULTI_PICTURE = 0xDA, 0xD9, 0xE1, 0xE2
 SEQUENTIAL_FRAMES = (0xC0, 0xC1)
 PROGRESSIVE_FRAME, LOSSLESS_FRAME = 0xC2, 0xC3
 FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
+NO_SEGMENT = frozenset({0x00, 0x01, 0xFF, *range(0xD0, 0xD9)})
 FULL_SAMPLING = 0x11
 CONTEXT_ROWS = 4  # Upsampling colour looks at the rows below.
 
@@ -25,18 +26,18 @@ _END_OF_SCAN = re.compile(rb"\xff[^\x00\xd0-\xd7]")
 
 def _segments(file: IO[bytes]) -> Iterator[tuple[int, int, bytes]]:
     """Each segment's marker, offset and content, passing over any padding between them."""
-    previous = b""
     offset = file.tell()  # Counted from here on, since asking a real file is a system call.
-    while byte := file.read(1):
-        offset += 1
-        if previous == b"\xff" and byte not in b"\x00\x01\xff" and not 0xD0 <= byte[0] <= 0xD8:
-            if byte[0] == END_OF_IMAGE:
-                return
-            (size,) = struct.unpack(">H", file.read(2))
-            content = file.read(max(0, size - 2))
-            yield byte[0], offset + 2, content
-            offset = file.tell() if byte[0] == START_OF_SCAN else offset + 2 + len(content)  # A scan may be read.
-        previous = byte
+    pair = file.read(2)
+    while len(pair) == 2:
+        if pair[0] != 0xFF or pair[1] in NO_SEGMENT:
+            pair, offset = pair[1:] + file.read(1), offset + 1
+        elif (marker := pair[1]) == END_OF_IMAGE:
+            return
+        else:
+            content = file.read(max(0, struct.unpack(">H", file.read(2))[0] - 2))
+            yield marker, offset + 4, content
+            offset = file.tell() if marker == START_OF_SCAN else offset + 4 + len(content)  # A scan may have been read.
+            pair = file.read(2)
 
 
 class JpegDecoder(Decoder):

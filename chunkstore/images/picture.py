@@ -1,10 +1,9 @@
 """An image file as the array that it becomes."""
 
-import contextlib
 import io
 import math
-from collections.abc import Iterator
-from typing import IO, Any
+from collections.abc import Callable
+from typing import IO, Any, TypeVar
 
 import numpy as np
 
@@ -14,6 +13,8 @@ from chunkstore.images.decoder import Decoder
 from chunkstore.schema import MAX_SAMPLE_BYTES, Array, shape_text
 from chunkstore.storage.grid import Region
 from chunkstore.storage.manifest import Decoding
+
+T = TypeVar("T")
 
 SUFFIXES = frozenset(
     {".png", ".apng", ".tif", ".tiff", ".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".webp", ".gif", ".npy"}
@@ -57,10 +58,9 @@ def _decoder(file: IO[bytes], indices: bool) -> Decoder:
     raise DataError("it is not a PNG, TIFF, JPEG, BMP, WebP, GIF or .npy file" if start else "it is empty")
 
 
-@contextlib.contextmanager
-def _decoding() -> Iterator[None]:
+def _decoding(step: Callable[..., T], *arguments: Any) -> T:
     try:
-        yield
+        return step(*arguments)
     except (DataError, MemoryError, SystemError, ImportError):
         raise  # The last three are no fault of the file, which --skip-bad would leave out.
     except Exception as error:  # Six libraries, each with errors of its own for a damaged file.
@@ -71,8 +71,7 @@ class Picture:
     """Reads only the header until pixels are asked for. Any fault in the file is a `DataError`."""
 
     def __init__(self, file: IO[bytes], decoding: Decoding, dtype: Any = None) -> None:
-        with _decoding():
-            self._decoder = decoder = _decoder(file, decoding.indices)
+        self._decoder = decoder = _decoding(_decoder, file, decoding.indices)
         self._mode = decoding.mode
         self.dtype: np.dtype[Any] = decoder.dtype if dtype is None else dtype
         self.axes, self.has_alpha, self.notes = decoder.axes, decoder.has_alpha, decoder.notes
@@ -109,8 +108,7 @@ class Picture:
         return cls(io.BytesIO(data), decoding, dtype)
 
     def pixels(self) -> Array:
-        with _decoding():
-            pixels = self._decoder.pixels()
+        pixels = _decoding(self._decoder.pixels)
         if pixels.shape != self._decoder.shape:
             raise DataError(
                 f"its header says {shape_text(self._decoder.shape)}, but it holds {shape_text(pixels.shape)}"
@@ -119,8 +117,7 @@ class Picture:
 
     def region(self, region: Region) -> Array:
         """Part of a file that has been decoded before, and so is known to be sound. It may not be contiguous."""
-        with _decoding():
-            pixels = self._decoder.pixels() if self._turn else self._decoder.top_rows(region[0].stop)
+        pixels = _decoding(self._decoder.pixels) if self._turn else _decoding(self._decoder.top_rows, region[0].stop)
         return self._finished(pixels)[region]
 
     def _finished(self, pixels: Array) -> Array:

@@ -54,8 +54,11 @@ def _settings(dtype: np.dtype[Any], channels: int, filter: str) -> tuple[Any, An
 
 
 class _PerThread(threading.local):
+    """Working memory, which would otherwise be cleared for every image. Results are copied out of it."""
+
     def __init__(self) -> None:
-        self.resizer = Resizer()  # Reuses the memory that it needs between its two passes.
+        self.resizer = Resizer()
+        self.target = functools.lru_cache(1)(ImageData)
 
 
 _PER_THREAD = _PerThread()
@@ -64,7 +67,7 @@ _PER_THREAD = _PerThread()
 def _native(pixels: Array, size: tuple[int, int], filter: str) -> Array:
     height, width, *channels = pixels.shape
     kind, options = _settings(pixels.dtype, channels[0] if channels else 1, filter)
-    target = ImageData(size[1], size[0], kind)
+    target = _PER_THREAD.target(size[1], size[0], kind)
     # As whole lines, which a memoryview copies in one pass even when they are cut from a wider image.
     source = ImageData(width, height, kind, pixels.reshape(height, -1).data.tobytes())
     _PER_THREAD.resizer.resize(source, target, options)

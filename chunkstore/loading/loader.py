@@ -106,8 +106,7 @@ class Loader:
             warn_if_sorted_by_class(table)
         self._progress = Progress(arguments.integer("seed", seed, None), len(self._dataset), self._world_size)
 
-        # One more than the cores, to fill the gaps in which a thread waits for the interpreter's lock.
-        default_workers = min(table.thread_count + 1, MAX_DEFAULT_WORKERS)
+        default_workers = min(table.thread_count, MAX_DEFAULT_WORKERS)
         self._worker_count = default_workers if num_workers is None else int(num_workers)
         self._ahead = self._worker_count * (prefetch_factor or 2)
         self._timeout, self._worker_init_fn, self._persistent = timeout, worker_init_fn, persistent_workers

@@ -59,9 +59,9 @@ def _first_batch(path: Path) -> None:
     next(iter(chunkstore.Loader(path, 256, shuffle=True)))
 
 
-def _repeated(data: Data, count: int, path: Path, compression: str = "none") -> Path:
+def _repeated(data: Data, count: int, path: Path) -> Path:
     images, labels = data.images(), data.labels
-    with chunkstore.Writer(path, mode="w", compression=compression) as writer:
+    with chunkstore.Writer(path, mode="w") as writer:
         for start in range(0, count, len(images)):
             writer.extend({"image": images[: count - start], "label": labels[: count - start]})
     return path

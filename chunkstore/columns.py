@@ -182,9 +182,11 @@ class EncodedColumn(_RunColumn):
         )
 
     def in_parts(self, indices: Indices, check: bool) -> Parts:
+        return self.parts_of(self.files(indices))
+
+    def parts_of(self, files: Sequence[bytes]) -> Parts:
         from chunkstore.images import Picture  # Only a store that has encoded images pays for the decoders.
 
-        files = self.files(indices)
         try:
             pictures = [Picture.of_bytes(file, self.decoding, self.field.dtype) for file in files]
         except DataError as error:

@@ -97,7 +97,8 @@ class Pipeline:
         self._planning = tuple(planning) if self.crops_first else ()
 
     def __call__(self, sample: Sample, rng: Any, index: int) -> Sample:
-        return next(self.each([sample], [rng], [index]))
+        """For values that are read already."""
+        return _transformed(self.transforms, sample, rng, index)
 
     def each(self, samples: list[Sample], rngs: Sequence[Any], indices: Sequence[int]) -> Iterator[Sample]:
         """Empties `samples`, so that each is let go once it is transformed.

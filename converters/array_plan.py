@@ -102,10 +102,9 @@ class ArrayPlan(Plan):
         batch = Batch(len(indices), in_stored_form(self.fields, values))
         for name in self.encoded:
             column = source.encoded[self._keys[name]]
-            batch.columns[name], batch.pictures[name] = (
-                [np.frombuffer(file, np.uint8) for file in column.files(indices)],
-                column.in_parts(indices, True)[0],
-            )
+            files = column.files(indices)
+            batch.columns[name] = [np.frombuffer(file, np.uint8) for file in files]
+            batch.pictures[name], _ = column.parts_of(files)
         return batch
 
     def _changed(self, name: str, values: Any, sizes: list[tuple[int, int]]) -> Any:

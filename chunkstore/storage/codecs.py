@@ -15,7 +15,7 @@ from chunkstore.errors import DamageError
 from chunkstore.schema import Array
 
 COMPRESSIONS = ("none", "gzip", "zstd", "lz4")
-# The levels that decode 12-bit camera frames fastest. Higher ones gain a tenth in size at most.
+# On 12-bit camera frames, higher levels gain a tenth at most, in size or in speed of decoding.
 LEVELS = {"gzip": 6, "zstd": 1, "lz4": 3}
 
 
@@ -70,19 +70,6 @@ _CHECKSUMS: dict[str, Callable[[Any], int]] = {
 }
 
 
-def _wrong_size(size: int, out: Array) -> DamageError:
-    return DamageError(f"a chunk holds {size} bytes instead of {len(out)}")
-
-
-def _decompress(step: str, data: Any, out: Array) -> None:
-    try:
-        size = len(_DECOMPRESSORS[step](data, out))
-    except (RuntimeError, ValueError) as error:
-        raise DamageError(f"a chunk does not decompress ({error})") from None
-    if size != len(out):
-        raise _wrong_size(size, out)
-
-
 def _unshuffle(planes: Array, out: Array) -> None:
     if len(planes) == 2:  # Two vectorised passes beat a strided copy.
         words = out.view("<u2")
@@ -109,15 +96,8 @@ class Codec:
                 del steps[0]
         return not steps
 
-    @functools.cached_property
-    def _is_only_compressed(self) -> bool:
-        return len(self.steps) == 1 and self.steps[0] in _DECOMPRESSORS and self.stored_dtype.isnative
-
     def decode(self, data: Any, out: Array, skipped: int = 0) -> None:
         """Fill the bytes `out` with native-endian values. Bit i of `skipped` says that step i was left out."""
-        if self._is_only_compressed and not skipped:
-            _decompress(self.steps[0], data, out)
-            return
         steps = [step for bit, step in enumerate(self.steps) if not skipped >> bit & 1] if skipped else self.steps
         if steps and steps[-1] in _CHECKSUMS:
             data, stored = data[:-4], data[-4:]
@@ -127,11 +107,14 @@ class Codec:
         shuffled = "shuffle" in steps and self.stored_dtype.itemsize > 1
         target = np.empty_like(out) if shuffled else out
         if steps and steps[-1] in _DECOMPRESSORS:
-            _decompress(steps[-1], data, target)
-        elif len(data) == len(out):
+            try:
+                size = len(_DECOMPRESSORS[steps[-1]](data, target))
+            except (RuntimeError, ValueError) as error:
+                raise DamageError(f"a chunk does not decompress ({error})") from None
+        elif (size := len(data)) == len(out):
             target[:] = np.frombuffer(data, np.uint8)
-        else:
-            raise _wrong_size(len(data), out)
+        if size != len(out):
+            raise DamageError(f"a chunk holds {size} bytes instead of {len(out)}")
         if shuffled:
             _unshuffle(target.reshape(self.stored_dtype.itemsize, -1), out)
         if not self.stored_dtype.isnative:

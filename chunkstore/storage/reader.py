@@ -85,6 +85,12 @@ class Checksums:
         crcs[full] = self.crcs.rows(ids[full])
         return list(crcs.tolist())
 
+    def check(self, chunk_id: int, chunk: Array, expected: int) -> None:
+        grid = self.record.grid
+        committed = chunk if chunk_id < grid.full_count else chunk[: grid.shape[0] % grid.chunks[0]]
+        if crc32(committed.data.cast("B")) != expected:
+            raise DamageError(f"chunk {chunk_id} of {self.record.path} fails its checksum")
+
 
 class ChunkReader(ArrayReader):
     """Reads from a store's chunks."""
@@ -240,10 +246,7 @@ class ChunkReader(ArrayReader):
 
         def finish(position: int, chunk: Array) -> None:
             if checksums:
-                number, grid = numbers[position], checksums.record.grid  # As it was opened, before any append.
-                committed = chunk if number < grid.full_count else chunk[: grid.shape[0] % grid.chunks[0]]
-                if crc32(committed.data.cast("B")) != expected[position]:
-                    raise DamageError(f"chunk {number} of {checksums.record.path} fails its checksum")
+                checksums.check(numbers[position], chunk, expected[position])
             if done:
                 done(position, chunk)
 

@@ -89,7 +89,7 @@ class Scene:
         self._pictures, _, self._boxes, _ = roles_of(sample)
         self.extent: dict[str, int] = {}
         for name, axes in self._pictures.items():
-            for axis, size in zip(axes, sample[name].shape[-len(axes) :], strict=True):
+            for axis, size in _extent(sample, name, axes).items():
                 if axis in "ZYX" and self.extent.setdefault(axis, size) != size:
                     shapes = listing(f"{each!r} is {shape_text(sample[each].shape)}" for each in self._pictures)
                     raise DataError(f'images and masks move together, but {shapes}; give one the role "other"')

@@ -18,9 +18,9 @@ test: .venv-test/ready
 test-frameworks: .venv-frameworks/ready
 	for name in tensorflow jax paddle; do \
 		.venv-frameworks/bin/python -c "import $$name" && \
-		.venv-frameworks/bin/python -m pytest tests/test_frameworks.py tests/test_examples.py -k $$name $(ARGS) || exit; \
+		.venv-frameworks/bin/python -m pytest tests/loading/test_frameworks.py tests/test_examples.py -k $$name $(ARGS) || exit; \
 	done
-	.venv-frameworks/bin/python -m pytest tests/test_format.py tests/test_writer.py tests/test_compatibility.py $(ARGS)
+	.venv-frameworks/bin/python -m pytest tests/storage/test_format.py tests/writing/test_writer.py tests/test_compatibility.py $(ARGS)
 
 test-wheel: .venv-test/ready
 	bash .ci/check-wheel .venv-test/bin/python
@@ -29,6 +29,7 @@ lint: .venv-test/ready
 	.venv-test/bin/ruff check .
 	.venv-test/bin/ruff format --check .
 	.venv-test/bin/mypy
+	.venv-test/bin/lint-imports
 
 bench: .venv-bench/peers
 	.venv-bench/bin/python -m benchmarks $(ARGS)

@@ -13,7 +13,8 @@ from PIL import Image
 
 import chunkstore
 import converters
-from chunkstore.schema import Array
+
+Array = np.ndarray
 
 COUNTS = {"mnist": 60_000, "crops": 10_000, "camera": 1_500, "jpegs": 3_000, "large": 24}
 

@@ -4,10 +4,32 @@ The names in `__all__`, those in `chunkstore.transforms.__all__` and `converters
 """
 
 from chunkstore import transforms
-from chunkstore.dataset import Dataset, open
-from chunkstore.errors import ChunkstoreError
-from chunkstore.loading.loader import Loader
-from chunkstore.schema import Field
-from chunkstore.writer import Writer
+from chunkstore.core import (
+    ChunkstoreError,
+    DamageError,
+    DataError,
+    Field,
+    SampleIndexError,
+    StoreError,
+    UsageError,
+    WaitError,
+)
+from chunkstore.datasets import Dataset, open
+from chunkstore.loading import Loader
+from chunkstore.writing import Writer
 
-__all__ = ["ChunkstoreError", "Dataset", "Field", "Loader", "Writer", "open", "transforms"]
+__all__ = [
+    "ChunkstoreError",
+    "DamageError",
+    "DataError",
+    "Dataset",
+    "Field",
+    "Loader",
+    "SampleIndexError",
+    "StoreError",
+    "UsageError",
+    "WaitError",
+    "Writer",
+    "open",
+    "transforms",
+]

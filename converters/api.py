@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable
 from typing import Unpack
 
-from chunkstore.storage.store import PathLike
+from chunkstore.io import PathLike
 from converters.options import Arguments, Options
 from converters.report import Report
 

@@ -5,10 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from chunkstore.errors import DataError, listing
-from chunkstore.schema import Field, shape_text
-from chunkstore.storage.manifest import is_ragged
-from chunkstore.values import stored_value
+from chunkstore.core import DataError, Field, listing, shape_text
+from chunkstore.fields import is_ragged, stored_value
 from converters.columns import Column, blank
 
 

@@ -6,13 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from chunkstore.casting import cast
-from chunkstore.errors import DataError, UsageError
-from chunkstore.images.picture import in_mode
-from chunkstore.images.resize import resize
-from chunkstore.schema import PICTURE_ROLES, Array, Field, varies, with_defaults
-from chunkstore.sizes import resized_size, scaled_boxes
-from chunkstore.storage.manifest import Manifest
+from chunkstore.core import (
+    PICTURE_ROLES,
+    Array,
+    DataError,
+    Field,
+    UsageError,
+    cast,
+    resized_size,
+    scaled_boxes,
+    varies,
+    with_defaults,
+)
+from chunkstore.images import in_mode, resize
+from chunkstore.storage import Manifest
 from converters import appending
 from converters.array_sources import ArraySource
 from converters.naming import Naming
@@ -43,7 +50,9 @@ class ArrayPlan(Plan):
         if options.keep_encoded:
             options.refuse(["mode"], "cannot change images that are already encoded")
             self.encoded = {
-                name: source.encoded[key].decoding for name, key in self._keys.items() if key in source.encoded
+                name: decoding
+                for name, key in self._keys.items()
+                if key in source.encoded and (decoding := source.encoded[key].decoding)
             }
         if existing:
             appending.check_names(self.fields, {name: record.field for name, record in existing.fields.items()})
@@ -104,7 +113,7 @@ class ArrayPlan(Plan):
             column = source.encoded[self._keys[name]]
             files = column.files(indices)
             batch.columns[name] = [np.frombuffer(file, np.uint8) for file in files]
-            batch.pictures[name], _ = column.parts_of(files)
+            batch.pictures[name] = column.pictures_of(files).shapes.tolist()
         return batch
 
     def _changed(self, name: str, values: Any, sizes: list[tuple[int, int]]) -> Any:

@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from chunkstore.casting import cast
-from chunkstore.columns import EncodedColumn
-from chunkstore.errors import DataError, UsageError
-from chunkstore.opening import open_table, with_overrides
-from chunkstore.schema import Field, Indices, default_axes
-from chunkstore.storage.store import Address, PathLike, open_store
+from chunkstore.core import DataError, Field, Indices, UsageError, cast, default_axes
+from chunkstore.datasets import open_table, with_overrides
+from chunkstore.fields import EncodedColumn
+from chunkstore.io import Address, PathLike
+from chunkstore.storage import open_store
 from converters.classes import read_classes
 from converters.idx import read_idx
 from converters.options import Options

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from chunkstore.errors import DataError
+from chunkstore.core import DataError
 from converters.documents import check_nesting
 
 

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from chunkstore.errors import DataError, listing
-from chunkstore.storage.destination import SUFFIXES
-from chunkstore.storage.store import Address, PathLike, open_store
+from chunkstore.core import DataError, listing
+from chunkstore.io import Address, PathLike
+from chunkstore.storage import SUFFIXES, open_store
 from converters.documents import read_json, read_text
 from converters.folders import suffix_of
 

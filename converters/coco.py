@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from chunkstore.errors import DataError, listing
+from chunkstore.core import DataError, listing
 from converters.documents import check_nesting
 from converters.listing import Listing, Record
 from converters.matching import Matcher

@@ -9,9 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from chunkstore.casting import as_numbers, cast
-from chunkstore.errors import DataError
-from chunkstore.schema import MAX_DIMENSIONS, Array, Field, Shape, varies
+from chunkstore.core import MAX_DIMENSIONS, Array, DataError, Field, Shape, as_numbers, cast, varies
 from converters.classes import Classes
 
 

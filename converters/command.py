@@ -7,10 +7,8 @@ import typer
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 from chunkstore.cli import output
-from chunkstore.errors import byte_size, listing
-from chunkstore.inspection.description import describe
-from chunkstore.printing import printable
-from chunkstore.schema import shape_text
+from chunkstore.core import byte_size, listing, printable, shape_text
+from chunkstore.inspection import describe
 from converters.options import Options
 from converters.report import Report, counted
 

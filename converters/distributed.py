@@ -14,13 +14,9 @@ from pathlib import Path
 
 import numpy as np
 
-from chunkstore.builder import Builder
-from chunkstore.errors import ChunkstoreError, DataError, StoreError, UsageError
-from chunkstore.jobs import in_order
-from chunkstore.schema import Shape
-from chunkstore.storage.manifest import ArrayRecord
-from chunkstore.storage.shards import Sharding
-from chunkstore.storage.zarr_sink import replace_file, shard_path, sharding_of, write_whole_shard
+from chunkstore.core import ChunkstoreError, DataError, Shape, StoreError, UsageError, in_order
+from chunkstore.storage import ArrayRecord, Sharding, replace_file, shard_path, sharding_of, write_whole_shard
+from chunkstore.writing import Builder
 from converters.file_plan import FilePlan
 from converters.options import Options
 from converters.pictures import BadFileError, Files, PictureRecipe
@@ -188,4 +184,4 @@ class _FieldShards:
         if self._is_ragged:
             is_encoded = self._column.recipe.keeps_encoded
             stored = [(size,) for size in self._sizes.tolist()] if is_encoded else self._shapes
-            self._appender.index(stored, self._shapes, int(self._ends[-1]))
+            self._appender.index(stored, self._shapes)

@@ -5,8 +5,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from chunkstore.errors import DataError
-from chunkstore.schema import MAX_NESTING
+from chunkstore.core import MAX_NESTING, DataError
 from converters.folders import suffix_of
 
 JSON_LINES_SUFFIXES = (".jsonl", ".ndjson")

@@ -10,10 +10,20 @@ from typing import Any
 
 import numpy as np
 
-from chunkstore.errors import DataError, UsageError, byte_size, listing
-from chunkstore.schema import Field, Indices, Shape, varies
-from chunkstore.sizes import resized_size, scaled_boxes
-from chunkstore.storage.manifest import Decoding, Manifest
+from chunkstore.core import (
+    DataError,
+    Decoding,
+    Field,
+    Indices,
+    Shape,
+    UsageError,
+    byte_size,
+    listing,
+    resized_size,
+    scaled_boxes,
+    varies,
+)
+from chunkstore.storage import Manifest
 from converters import appending, columns
 from converters.columns import Column
 from converters.labels import LabelColumns

@@ -5,7 +5,7 @@ import posixpath
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from chunkstore.errors import DataError
+from chunkstore.core import DataError
 from chunkstore.images import SUFFIXES
 
 LABEL_SUFFIXES = frozenset({".json", ".jsonl", ".ndjson", ".csv", ".tsv"})

@@ -9,8 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from chunkstore.errors import DataError, byte_size
-from chunkstore.schema import MAX_DIMENSIONS, MAX_SAMPLE_BYTES, Array
+from chunkstore.core import MAX_DIMENSIONS, MAX_SAMPLE_BYTES, Array, DataError, byte_size
 
 _DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 _GZIP = b"\x1f\x8b"

@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from chunkstore.errors import DataError, UsageError, listing
-from chunkstore.schema import Field, default_role
+from chunkstore.core import DataError, Field, UsageError, default_role, listing
 from converters import columns
 from converters.cells import Cell, parse_cells, shows_decimal_commas
 from converters.classes import CLASS_KEYS, Classes, class_name, read_classes

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from chunkstore.errors import DataError, listing
+from chunkstore.core import DataError, listing
 from converters import coco
 from converters.documents import check_nesting, read_json
 from converters.folders import Folder, suffix_of

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from chunkstore.errors import DataError
+from chunkstore.core import DataError
 from converters.matching import File
 
 Record = dict[str, Any]

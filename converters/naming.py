@@ -4,8 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from chunkstore.errors import DataError, UsageError, listing
-from chunkstore.schema import MAX_FIELDS
+from chunkstore.core import MAX_FIELDS, DataError, UsageError, listing
 from converters.options import Options
 
 

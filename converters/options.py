@@ -11,11 +11,9 @@ from typing import Any, TypedDict
 
 import numpy as np
 
-from chunkstore.errors import UsageError
-from chunkstore.schema import parse_dtype
-from chunkstore.sizes import FILTERS
-from chunkstore.storage.codecs import COMPRESSIONS
-from chunkstore.storage.store import PathLike
+from chunkstore.core import FILTERS, UsageError, parse_dtype
+from chunkstore.io import PathLike
+from chunkstore.storage import COMPRESSIONS
 
 Names = str | Iterable[str] | None
 Pairs = str | Iterable[str] | Mapping[str, Any] | None

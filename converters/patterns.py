@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from chunkstore.errors import DataError, UsageError, listing
+from chunkstore.core import DataError, UsageError, listing
 from converters.folders import Folder
 from converters.listing import Listing
 from converters.options import Options

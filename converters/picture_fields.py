@@ -6,8 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from chunkstore.errors import DataError
-from chunkstore.schema import Field, shape_text
+from chunkstore.core import DataError, Field, shape_text
 from converters.pictures import Files, Header, PictureRecipe
 from converters.report import Report
 

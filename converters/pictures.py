@@ -9,12 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from chunkstore.errors import DataError, byte_size
-from chunkstore.images import Picture
-from chunkstore.images.resize import resize
-from chunkstore.schema import MAX_SAMPLE_BYTES, Array, Shape, shape_text
-from chunkstore.sizes import resized_size
-from chunkstore.storage.manifest import Decoding
+from chunkstore.core import MAX_SAMPLE_BYTES, Array, DataError, Decoding, Shape, byte_size, resized_size, shape_text
+from chunkstore.images import Picture, resize
 
 Files = Sequence[str]  # One file, or the layers of a stack.
 

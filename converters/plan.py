@@ -7,10 +7,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from chunkstore.permutation import Permutation, derive_key
-from chunkstore.schema import Array, Field, Indices, Shape
-from chunkstore.storage.manifest import Decoding
-from chunkstore.values import stored_value
+from chunkstore.core import Array, Decoding, Field, Indices, Permutation, Shape, derive_key
+from chunkstore.fields import stored_value
 
 
 @dataclass

@@ -4,8 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from chunkstore.errors import DataError, listing
-from chunkstore.schema import MAX_FIELDS
+from chunkstore.core import MAX_FIELDS, DataError, listing
 from converters.documents import check_nesting
 from converters.listing import Listing, Record
 from converters.matching import File, Match, Matcher

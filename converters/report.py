@@ -2,7 +2,7 @@
 
 import logging
 
-from chunkstore.printing import printable
+from chunkstore.core import printable
 
 
 class Report:

@@ -12,14 +12,10 @@ from pathlib import Path
 
 import numpy as np
 
-from chunkstore.builder import Builder
-from chunkstore.errors import DataError, StoreError, UsageError, byte_size
-from chunkstore.jobs import in_order
-from chunkstore.storage import codecs, system
-from chunkstore.storage.chunks import as_bytes
-from chunkstore.storage.destination import backend_for
-from chunkstore.storage.store import PathLike
-from chunkstore.storage.zarr_backend import ROOT_DOCUMENTS
+from chunkstore.core import DataError, StoreError, UsageError, as_bytes, byte_size, in_order
+from chunkstore.io import PathLike, system
+from chunkstore.storage import ROOT_DOCUMENTS, backend_for, codecs
+from chunkstore.writing import Builder
 from converters import distributed
 from converters.array_plan import ArrayPlan
 from converters.array_sources import idx_source, store_source

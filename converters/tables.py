@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-from chunkstore.errors import DataError
+from chunkstore.core import DataError
 from chunkstore.images import SUFFIXES
 from converters.cells import Cell, CommaSeparatedCell
 from converters.documents import read_text

@@ -80,9 +80,9 @@ def public_surface():
     for module in (chunkstore, transforms, converters):
         for name in module.__all__:
             value = getattr(module, name)
-            hides_constructor = name in ("ChunkstoreError", "Dataset", "ChannelsFirst")
+            hides_constructor = name.endswith("Error") or name in ("Dataset", "ChannelsFirst")
             lines += described(f"{module.__name__}.{name}", None if hides_constructor else value)
-            if inspect.isclass(value) and name != "ChunkstoreError":
+            if inspect.isclass(value) and not name.endswith("Error"):
                 for member in [*dir(value), *getattr(value, "__dataclass_fields__", ())]:
                     if not member.startswith("_"):
                         lines += described(f"{module.__name__}.{name}.{member}", getattr(value, member, None))
@@ -95,4 +95,5 @@ def public_surface():
 
 
 def test_public_names_and_signatures_are_pinned():
-    assert public_surface() == (FIXTURES / "public-surface.txt").read_text().splitlines()
+    pinned = [line for path in (FIXTURES / "public-surface").iterdir() for line in path.read_text().splitlines()]
+    assert sorted(public_surface()) == sorted(pinned)

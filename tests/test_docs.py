@@ -74,7 +74,7 @@ PUBLIC = [
 ]
 
 
-@pytest.mark.parametrize("value", filter(callable, PUBLIC), ids=lambda value: value.__name__)
+@pytest.mark.parametrize("value", list(filter(callable, PUBLIC)), ids=lambda value: value.__name__)
 def test_every_public_name_has_an_example_that_runs(value, cells):
     names = {"chunkstore": chunkstore, "converters": converters, "np": np, "rng": np.random.default_rng(0)}
     runner = doctest.DocTestRunner()

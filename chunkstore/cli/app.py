@@ -8,8 +8,7 @@ from importlib.metadata import entry_points
 import typer
 
 from chunkstore.cli import commands
-from chunkstore.errors import ChunkstoreError, UsageError
-from chunkstore.printing import printable
+from chunkstore.core import ChunkstoreError, UsageError, printable
 
 FAULT, WRONG_USAGE = 1, 2
 

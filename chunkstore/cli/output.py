@@ -7,7 +7,7 @@ from functools import partial
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
-from chunkstore.printing import printable
+from chunkstore.core import printable
 
 UNLIMITED_WIDTH = 10_000
 

@@ -8,9 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from chunkstore.cli import output
-from chunkstore.errors import byte_size, listing
-from chunkstore.printing import printable
-from chunkstore.schema import shape_text
+from chunkstore.core import byte_size, listing, printable, shape_text
 
 SHOWN_ITEMS = 20
 ATTRIBUTE_CHARACTERS = 100

@@ -5,7 +5,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from chunkstore.schema import Array, Shape
+from chunkstore.core import Array, Shape
 
 ORIENTATION_TAG = 274
 

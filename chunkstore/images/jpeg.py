@@ -10,8 +10,8 @@ import imagecodecs
 import numpy as np
 import simplejpeg
 
+from chunkstore.core import Array
 from chunkstore.images.decoder import Decoder, cmyk_to_rgb, exif_orientation
-from chunkstore.schema import Array
 
 START_OF_SCAN, END_OF_IMAGE, EXIF, MULTI_PICTURE = 0xDA, 0xD9, 0xE1, 0xE2
 SEQUENTIAL_FRAMES = (0xC0, 0xC1)

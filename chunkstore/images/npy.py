@@ -9,8 +9,8 @@ from typing import IO
 
 import numpy as np
 
+from chunkstore.core import Array, default_axes, is_numeric
 from chunkstore.images.decoder import Decoder
-from chunkstore.schema import Array, default_axes, is_numeric
 
 MAX_HEADER_BYTES = 10_000  # As in numpy.
 

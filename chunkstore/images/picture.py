@@ -7,12 +7,8 @@ from typing import IO, Any, TypeVar
 
 import numpy as np
 
-from chunkstore.casting import cast
-from chunkstore.errors import DataError, byte_size
+from chunkstore.core import MAX_SAMPLE_BYTES, Array, DataError, Decoding, Region, byte_size, cast, shape_text
 from chunkstore.images.decoder import Decoder
-from chunkstore.schema import MAX_SAMPLE_BYTES, Array, shape_text
-from chunkstore.storage.grid import Region
-from chunkstore.storage.manifest import Decoding
 
 T = TypeVar("T")
 

@@ -6,8 +6,8 @@ from typing import IO, Any
 import numpy as np
 from PIL import ImageSequence
 
+from chunkstore.core import Array
 from chunkstore.images.decoder import Decoder, exif_orientation
-from chunkstore.schema import Array
 
 
 def frames_of(image: Any, mode: str) -> Array:

@@ -9,9 +9,9 @@ import imagecodecs
 import numpy as np
 from PIL.PngImagePlugin import PngImageFile
 
+from chunkstore.core import Array
 from chunkstore.images.decoder import Decoder, exif_orientation
 from chunkstore.images.pillow import frames_of
-from chunkstore.schema import Array
 
 GREY, PALETTE = 0, 3
 CHANNELS = {GREY: 1, 2: 3, PALETTE: 3, 4: 2, 6: 4}

@@ -7,9 +7,8 @@ import numpy as np
 import tifffile
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 
-from chunkstore.errors import listing
+from chunkstore.core import Array, listing, shape_text
 from chunkstore.images.decoder import ORIENTATION_TAG, Decoder, cmyk_to_rgb
-from chunkstore.schema import Array, shape_text
 
 
 class TiffDecoder(Decoder):

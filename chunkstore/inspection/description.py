@@ -6,13 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from chunkstore.errors import byte_size
-from chunkstore.opening import ROOT_ARRAY_NAME, why_unreadable
-from chunkstore.schema import is_numeric
-from chunkstore.storage.backend import Node
-from chunkstore.storage.grid import MAX_CHUNK_BYTES
-from chunkstore.storage.manifest import VERSION, FieldRecord, Manifest
-from chunkstore.storage.store import Address, PathLike, Store, open_store
+from chunkstore.core import byte_size, is_numeric
+from chunkstore.datasets import ROOT_ARRAY_NAME, why_unreadable
+from chunkstore.fields import open_columns
+from chunkstore.io import Address, PathLike
+from chunkstore.storage import MAX_CHUNK_BYTES, VERSION, FieldRecord, Manifest, Node, Store, open_store
 
 MAX_ATTRIBUTE_ITEMS = 64
 WASTEFUL_CHUNK_BYTES = 64 * 1024  # Decoding less than this for one sample costs about what the call does.
@@ -32,7 +30,7 @@ def _total(sizes: list[int | None]) -> int | None:
 
 
 def _own(store: Store, manifest: Manifest) -> dict[str, Any]:
-    store.readers([array for record in manifest.fields.values() for array in record.arrays])  # Finds missing arrays.
+    open_columns(store, manifest.fields, manifest.length)  # Finds missing arrays.
     fields = {name: _own_field(store, record) for name, record in manifest.fields.items()}
     progress = manifest.progress or {}
     return {

@@ -7,10 +7,8 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from chunkstore.errors import DataError
-from chunkstore.printing import printable
-from chunkstore.schema import Array, Field, default_axes
-from chunkstore.table import Table
+from chunkstore.core import Array, DataError, Field, default_axes, printable
+from chunkstore.fields import Table
 
 SAMPLES = 24
 COLUMNS = 6
@@ -22,7 +20,7 @@ MASK_OPACITY = 0.25
 STRETCH_PERCENTILES = (0.5, 99.5)  # A few hot pixels must not darken the rest.
 
 
-def preview(table: Table, name: str) -> Image.Image:
+def draw_grid(table: Table, name: str) -> Image.Image:
     """`name` is the field to show. Samples are spread over the store, so that a sorted one shows all its classes."""
     if not table.length:
         raise DataError(f"{table.name} holds no samples")
@@ -37,7 +35,7 @@ def preview(table: Table, name: str) -> Image.Image:
         if each == name or field.role in ("mask", "boxes") or len(field.shape) < 2
     ]
     for position, index in enumerate(np.linspace(0, table.length - 1, count).round().astype(np.int64).tolist()):
-        sample = table.of(shown).samples(np.array([index]))[0]
+        sample = {each: values[0] for each, values in table.of(shown).read(np.array([index])).items()}
         cell = _cell(sample, table.fields, name, font)
         left, top = MARGIN + position % columns * width, MARGIN + position // columns * height
         sheet.paste(cell, (left + (CELL - cell.width) // 2, top + CELL - cell.height))

@@ -8,11 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from chunkstore.columns import Column, EncodedColumn
+from chunkstore.core import PICTURE_ROLES, Array, Field, default_axes, in_order
+from chunkstore.fields import Column, Table
 from chunkstore.inspection.description import plain
-from chunkstore.jobs import in_order
-from chunkstore.schema import PICTURE_ROLES, Array, Field, default_axes
-from chunkstore.table import Table
 
 READ_BYTES = 8 * 1024 * 1024
 STEP_VALUES = 1 << 16  # Their float64 copy stays in the processor's cache.
@@ -112,9 +110,7 @@ class _Tally:
 
 
 def _runs(column: Column, length: int) -> Iterator[range]:
-    sample_bytes = max(1, column.nbytes // max(1, length)) * (
-        ENCODED_GROWTH if isinstance(column, EncodedColumn) else 1
-    )
+    sample_bytes = max(1, column.nbytes // max(1, length)) * (ENCODED_GROWTH if column.decoding else 1)
     step = max(1, min(READ_BYTES // sample_bytes, STEP_VALUES) // column.samples_per_chunk) * column.samples_per_chunk
     return (range(start, min(start + step, length)) for start in range(0, length, step))
 

@@ -1,6 +1,5 @@
 """Checking every chunk of a store."""
 
-import bisect
 import itertools
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -9,13 +8,10 @@ from functools import partial
 
 import numpy as np
 
-from chunkstore.errors import DamageError
-from chunkstore.jobs import in_order
-from chunkstore.schema import is_numeric
-from chunkstore.storage import system
-from chunkstore.storage.reader import ChunkReader
-from chunkstore.storage.store import Address, PathLike, open_store
-from chunkstore.table import NETWORK_THREADS
+from chunkstore.core import DamageError, in_order, is_numeric
+from chunkstore.fields import NETWORK_THREADS, open_columns
+from chunkstore.io import Address, PathLike, system
+from chunkstore.storage import ChunkReader, open_store
 
 JOB_BYTES = 8 * 1024 * 1024
 
@@ -31,8 +27,7 @@ class Damage:
 class _Target:
     field: str
     reader: ChunkReader
-    offsets: ChunkReader | None = None  # For the data of a ragged field.
-    is_offsets: bool = False
+    samples_in: Callable[[range], range] = lambda rows: rows
 
 
 class Verification:
@@ -42,16 +37,16 @@ class Verification:
         with open_store(Address.of(path)) as store:
             self.has_checksums = store.manifest is not None
             self._threads = max(system.core_count(), NETWORK_THREADS * store.is_remote)
+            length = store.manifest.length if store.manifest else 0
             for name, record in store.manifest.fields.items() if store.manifest else ():
                 try:
-                    data, *index = store.readers(record.arrays).values()
+                    column = open_columns(store, {name: record}, length)[name]
                 except DamageError as error:
-                    self._unreadable.append(
-                        Damage(name, range(store.manifest.length if store.manifest else 0), str(error))
-                    )
+                    self._unreadable.append(Damage(name, range(length), str(error)))
                     continue
-                self._targets.append(_Target(name, data, index[0] if index else None))
-                self._targets += [_Target(name, reader, is_offsets=reader is index[0]) for reader in index]
+                for part, reader in enumerate(column.arrays):
+                    assert isinstance(reader, ChunkReader)
+                    self._targets.append(_Target(name, reader, partial(column.samples_in, part)))
             for node in () if store.manifest else store.backend.tree():
                 if node.fault:
                     self._unreadable.append(Damage(node.path, None, node.fault))
@@ -90,18 +85,8 @@ def _check(target: _Target, chunks: range) -> tuple[int, list[Damage]]:
 def _samples(target: _Target, chunk: int) -> range | None:
     grid = target.reader.grid
     start = grid.corner(chunk)[0]
-    stop = min(start + grid.chunks[0], grid.shape[0])
-    if target.is_offsets:  # Each offset ends one sample and begins the next.
-        return range(max(0, start - 1), min(stop, grid.shape[0] - 1))
-    if (offsets := target.offsets) is None:
-        return range(start, stop)
-
-    def offset(sample: int) -> int:
-        return int(offsets.rows(np.array([sample]), check=True)[0])
-
     try:
-        samples = range(offsets.grid.shape[0])
-        return range(bisect.bisect_right(samples, start, key=offset) - 1, bisect.bisect_left(samples, stop, key=offset))
+        return target.samples_in(range(start, min(start + grid.chunks[0], grid.shape[0])))
     except DamageError:
         return None
 

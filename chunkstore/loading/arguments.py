@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from chunkstore.collation import Ragged, check_policy
-from chunkstore.errors import UsageError
-from chunkstore.schema import Array
+from chunkstore.core import Array, UsageError
+from chunkstore.transforms import Ragged, check_policy
 
 
 def integer(name: str, value: Any, least: int | None) -> int:

@@ -7,14 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from chunkstore.collation import Ragged, by_field, collate
-from chunkstore.errors import ChunkstoreError, DataError
-from chunkstore.loading.blocks import BlockReader
+from chunkstore.core import ChunkstoreError, DataError, Indices
+from chunkstore.datasets import View
+from chunkstore.fields import sample_names
 from chunkstore.loading.frameworks import HandOff
 from chunkstore.loading.streams import stream
-from chunkstore.sample import Layout, Pipeline, Sample
-from chunkstore.schema import Indices
-from chunkstore.table import Table, sample_names
+from chunkstore.transforms import Form, Pipeline, Ragged, Sample, by_field, collate, forms_of, samples_of
 
 
 class AbandonedError(Exception):
@@ -42,8 +40,9 @@ class Recipe:
 class BatchMaker:
     """Makes the batches of one epoch."""
 
-    def __init__(self, recipe: Recipe, source: Table | BlockReader, rng_key: int) -> None:
-        self._recipe, self._source, self._rng_key = recipe, source, rng_key
+    def __init__(self, recipe: Recipe, view: View, rng_key: int) -> None:
+        self._recipe, self._view, self._rng_key = recipe, view, rng_key
+        self._form = forms_of(view.fields)
         self.abandoned = threading.Event()
 
     def make(self, indices: Indices, positions: Indices, batch_size: int) -> list[Any]:
@@ -51,7 +50,7 @@ class BatchMaker:
         parts = [slice(start, start + batch_size) for start in range(0, len(indices), batch_size)]
         if len(parts) > 1:
             try:
-                columns = self._source.read(indices, self._recipe.verify)
+                columns = self._view.read(indices, self._recipe.verify)
                 return [
                     self._finish(
                         self._from_columns({name: values[part] for name, values in columns.items()}, indices[part])[0]
@@ -78,29 +77,30 @@ class BatchMaker:
             try:
                 batch = recipe.collate_fn(batch)
             except Exception as error:
-                error.add_note(f"raised by collate_fn on {sample_names(indices.tolist())}")
+                error.add_note(f"raised by collate_fn on {sample_names(self._view.in_store(indices).tolist())}")
                 raise
         return recipe.hand_off.in_worker(batch)
 
-    def collated(self, indices: Indices, positions: Indices) -> tuple[dict[str, Any], Mapping[str, Layout]]:
+    def collated(self, indices: Indices, positions: Indices) -> tuple[dict[str, Any], Mapping[str, Form]]:
         if self._recipe.works_on_columns:
-            return self._from_columns(self._source.read(indices, self._recipe.verify), indices)
-        columns, layout = by_field(list(self._samples(indices, positions)), indices)
-        return collate(columns, layout, indices, self._recipe.ragged), layout
+            return self._from_columns(self._view.read(indices, self._recipe.verify), indices)
+        numbers = self._view.in_store(indices)
+        columns, form = by_field(list(self._samples(indices, positions)), numbers)
+        return collate(columns, form, numbers, self._recipe.ragged), form
 
-    def _from_columns(self, columns: dict[str, Any], indices: Indices) -> tuple[dict[str, Any], Mapping[str, Layout]]:
-        pipeline = self._recipe.pipeline
-        layout: Mapping[str, Layout] = self._source.layout
+    def _from_columns(self, columns: dict[str, Any], indices: Indices) -> tuple[dict[str, Any], Mapping[str, Form]]:
+        pipeline, indices = self._recipe.pipeline, self._view.in_store(indices)
+        form: Mapping[str, Form] = self._form
         if pipeline.transforms:
-            columns, layout = _transformed(pipeline, Sample(columns, layout), indices)
-        return collate(columns, layout, indices, self._recipe.ragged), layout
+            columns, form = _transformed(pipeline, Sample(columns, form), indices)
+        return collate(columns, form, indices, self._recipe.ragged), form
 
     def _samples(self, indices: Indices, positions: Indices) -> Iterator[Sample]:
         pipeline = self._recipe.pipeline
-        samples = self._source.samples(indices, self._recipe.verify, pictures_unread=pipeline.crops_first)
+        samples = samples_of(self._view.read(indices, self._recipe.verify, pipeline.crops_first), self._view.fields)
         # Each position has a stream of its own, whichever thread comes to it and whenever.
         rngs = [None if pipeline.takes_batches else stream(self._rng_key, position) for position in positions.tolist()]
-        for sample in pipeline.each(samples, rngs, indices.tolist()):
+        for sample in pipeline.each(samples, rngs, self._view.in_store(indices).tolist()):
             if self.abandoned.is_set():
                 raise AbandonedError
             yield sample
@@ -120,15 +120,15 @@ class Failure:
     error: Exception
 
 
-def _transformed(pipeline: Pipeline, batch: Sample, indices: Indices) -> tuple[dict[str, Any], Mapping[str, Layout]]:
+def _transformed(pipeline: Pipeline, batch: Sample, indices: Indices) -> tuple[dict[str, Any], Mapping[str, Form]]:
     """All samples at once where they are stacked. Otherwise, or to learn which one is at fault, one by one."""
-    if all(isinstance(batch[name], np.ndarray) or layout.shape is None for name, layout in batch.layout.items()):
+    if all(isinstance(batch[name], np.ndarray) or form.shape is None for name, form in batch.form.items()):
         try:
             result = pipeline(batch.copy(), None, int(indices[0]))
-            return result, result.layout
+            return result, result.form
         except ChunkstoreError:
             pass
-    samples = [Sample(zip(batch, row, strict=True), batch.layout) for row in zip(*batch.values(), strict=True)]
+    samples = [Sample(zip(batch, row, strict=True), batch.form) for row in zip(*batch.values(), strict=True)]
     return by_field(
         [pipeline(sample, None, index) for sample, index in zip(samples, indices.tolist(), strict=True)], indices
     )

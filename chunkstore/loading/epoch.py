@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, Future
 from typing import Any, Self
 
-from chunkstore.errors import WaitError
+from chunkstore.core import WaitError
 from chunkstore.loading.batches import Failure
 from chunkstore.loading.frameworks import HandOff
 from chunkstore.loading.workers import Workers

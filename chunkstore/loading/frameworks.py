@@ -8,9 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from chunkstore.casting import cast
-from chunkstore.errors import DataError, UsageError
-from chunkstore.schema import Array
+from chunkstore.core import Array, DataError, UsageError, cast
 
 
 def map_leaves(batch: Any, kind: Any, convert: Callable[[Any, str], Any], name: str = "batch") -> Any:

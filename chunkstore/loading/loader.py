@@ -1,7 +1,7 @@
 """The loader: what to read, in which order, on how many threads."""
 
-import hashlib
 import itertools
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import replace
 from functools import cached_property, partial
@@ -9,24 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from chunkstore import dataset as datasets
-from chunkstore.collation import Ragged
-from chunkstore.columns import EncodedColumn
-from chunkstore.dataset import Dataset
-from chunkstore.errors import DataError, UsageError
+from chunkstore.core import Array, DataError, Indices, UsageError, derive_key, digest
+from chunkstore.datasets import Dataset, FieldChoice, View, contents, narrowed
+from chunkstore.io import PathLike
 from chunkstore.loading import arguments, order, ranks
 from chunkstore.loading.batches import BatchMaker, Recipe
-from chunkstore.loading.blocks import BlockReader, Blocks, warn_if_sorted_by_class
+from chunkstore.loading.cursor import Cursor
 from chunkstore.loading.epoch import Epoch, Job
 from chunkstore.loading.frameworks import HandOff, hand_off, imported
-from chunkstore.loading.progress import Progress
 from chunkstore.loading.tf_data import tf_dataset
 from chunkstore.loading.workers import Workers
-from chunkstore.opening import FieldChoice
-from chunkstore.permutation import derive_key
-from chunkstore.sample import Pipeline, Transform
-from chunkstore.schema import Array, Indices
-from chunkstore.storage.store import PathLike
+from chunkstore.transforms import Ragged, Transform
 
 JOB_BYTES = 4 * 1024 * 1024  # A hand-over between threads costs as much as a tiny batch, so those go several at once.
 MAX_JOB_SAMPLES = 8192
@@ -83,30 +76,30 @@ class Loader:
         self._rank, self._world_size = ranks.resolve(rank, world_size, self._has_sampler)
         framework = hand_off(to, device, pin_memory)
 
-        if not isinstance(dataset_or_path, Dataset):
-            self._dataset = datasets.open(dataset_or_path, fields=fields, preload=preload)
-        elif fields is not None or preload:
-            self._dataset = dataset_or_path._selected(fields, preload)
-        else:
-            self._dataset = dataset_or_path
-        table = self._dataset._table
-        if verify and self._dataset._origin.manifest is None:
-            raise UsageError(f"{table.name} was written by another tool, and has no checksums for verify to check")
+        self._dataset = narrowed(dataset_or_path, fields, preload)
+        view, pipeline = contents(self._dataset)
+        self._costs = view.costs
+        if verify and not self._costs.has_checksums:
+            raise UsageError(f"{view.name} was written by another tool, and has no checksums for verify to check")
 
-        pipeline = Pipeline(self._dataset._pipeline.transforms + Pipeline(transforms or ()).transforms)
-        tuple_of = list(table.columns) if as_tuple else None
+        pipeline = pipeline.then(transforms or ())
+        tuple_of = list(view.fields) if as_tuple else None
         self._recipe = Recipe(pipeline, ragged, collate_fn, tuple_of, batch_size is not None, verify, framework)
         self._batch_size = None if batch_size is None or batch_sampler is not None else int(batch_size)
         self._drop_last, self._even_batches = drop_last, even_batches
         self._sampler, self._batch_sampler = sampler, batch_sampler
         self._shuffle = bool(shuffle)
         self._weights = None if weights is None else arguments.checked_weights(weights, len(self._dataset))
-        self._blocks = Blocks(table, self._dataset._subset) if shuffle == "block" else None
-        if self._blocks:
-            warn_if_sorted_by_class(table)
-        self._progress = Progress(arguments.integer("seed", seed, None), len(self._dataset), self._world_size)
+        self._blocks = view.blocks() if shuffle == "block" else None
+        if self._blocks and self._blocks.sorted_by:
+            warnings.warn(
+                f'{view.name} is sorted by {self._blocks.sorted_by!r}, so with shuffle="block" a batch holds few '
+                "classes; make a mixed store with `chunkstore convert --shuffle SEED`",
+                stacklevel=2,
+            )
+        self._cursor = Cursor(arguments.integer("seed", seed, None), len(self._dataset), self._world_size)
 
-        default_workers = min(table.thread_count, MAX_DEFAULT_WORKERS)
+        default_workers = min(self._costs.thread_count, MAX_DEFAULT_WORKERS)
         self._worker_count = default_workers if num_workers is None else int(num_workers)
         self._ahead = self._worker_count * (prefetch_factor or 2)
         self._timeout, self._worker_init_fn, self._persistent = timeout, worker_init_fn, persistent_workers
@@ -115,6 +108,10 @@ class Loader:
     @property
     def dataset(self) -> Dataset:
         return self._dataset
+
+    @property
+    def _view(self) -> View:
+        return contents(self._dataset)[0]
 
     @property
     def batch_size(self) -> int | None:
@@ -132,7 +129,7 @@ class Loader:
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the epoch that the next iteration gives. A position just restored in that epoch is kept."""
-        self._progress.set_epoch(arguments.integer("epoch", epoch, 0))
+        self._cursor.set_epoch(arguments.integer("epoch", epoch, 0))
 
     def state_dict(self) -> dict[str, Any]:
         """The place after the last batch handed over, as a little JSON. It is the same on every rank.
@@ -144,11 +141,11 @@ class Loader:
         >>> sum(1 for batch in restored)
         2
         """
-        return self._progress.state(self._fingerprint)
+        return self._cursor.state(self._fingerprint)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next iteration carry on from a saved state, with its seed. Nothing is read to get there."""
-        self._progress.restore(state, self._fingerprint, by_block=self._blocks is not None)
+        self._cursor.restore(state, self._fingerprint, by_block=self._blocks is not None)
 
     @cached_property
     def _fingerprint(self) -> dict[str, str]:
@@ -157,11 +154,10 @@ class Loader:
                 "a sampler keeps its own order, which the loader cannot save; use shuffle, weights or subset"
             )
         blocks = self._blocks
-        mode = f"block {blocks.block_length} {blocks.window_blocks}" if blocks else "exact" if self._shuffle else "none"
+        mode = f"block {blocks.length} {blocks.per_window}" if blocks else "exact" if self._shuffle else "none"
         return {
-            "store": self._dataset._identity,
-            "subset": _digest(self._dataset._subset),
-            "weights": _digest(self._weights),
+            **self._view.fingerprint,
+            "weights": digest(self._weights),
             "shuffle": "none" if self._weights is not None else mode,
         }
 
@@ -169,13 +165,13 @@ class Loader:
         return self._epoch(self._recipe)
 
     def _epoch(self, recipe: Recipe) -> Epoch:
-        progress = self._progress
-        number = progress.begin()
-        maker, share = self._maker(recipe), self._share(progress.start)
+        cursor = self._cursor
+        number = cursor.begin()
+        maker, share = self._maker(recipe), self._share(cursor.start)
         last = share.batch_count
 
         def report(batches: int, is_exhausted: bool) -> None:
-            progress.advance(number, share.position_after(batches), batches == last, is_exhausted)
+            cursor.advance(number, share.position_after(batches), batches == last, is_exhausted)
 
         jobs = (
             self._sampled_jobs(maker) if self._has_sampler else self._jobs(maker, share, self._batches_per_job(share))
@@ -192,13 +188,8 @@ class Loader:
         )
 
     def _maker(self, recipe: Recipe) -> BatchMaker:
-        table = self._dataset._table
-        key = derive_key(
-            "transforms", self._progress.seed, self._progress.epoch, self._rank if self._has_sampler else 0
-        )
-        return BatchMaker(
-            recipe, BlockReader(table, self._blocks) if self._blocks and not table.in_memory else table, key
-        )
+        key = derive_key("transforms", self._cursor.seed, self._cursor.epoch, self._rank if self._has_sampler else 0)
+        return BatchMaker(recipe, self._view.for_pass(self._blocks), key)
 
     def _workers(self) -> Workers | None:
         if self._kept_workers is not None and self._kept_workers.usable:
@@ -215,35 +206,31 @@ class Loader:
         )
 
     def _order(self) -> order.Order:
-        seed, epoch = self._progress.seed, self._progress.epoch
+        seed, epoch = self._cursor.seed, self._cursor.epoch
         if self._weights is not None:
             return order.weighted(self._weights, seed, epoch)
         if self._blocks:
-            return self._blocks.order(self._world_size, seed, epoch)
+            return order.BlockOrder(
+                self._blocks.sizes, self._blocks.members, self._blocks.window, self._world_size, seed, epoch
+            )
         return order.shuffled(len(self._dataset), seed, epoch) if self._shuffle else order.in_sequence
 
     def _batches_per_job(self, share: order.Share) -> int:
-        table = self._dataset._table
-        waits = table.is_remote and not table.in_memory and not self._blocks
-        if (
-            waits
-            or not self._recipe.works_on_columns
-            or any(isinstance(c, EncodedColumn) for c in table.columns.values())
-        ):
+        if (self._costs.waits and not self._blocks) or self._costs.decodes or not self._recipe.works_on_columns:
             return 1
-        samples = min(MAX_JOB_SAMPLES, JOB_BYTES * table.length // max(1, table.nbytes))
+        samples = min(MAX_JOB_SAMPLES, JOB_BYTES // self._costs.sample_bytes)
         if self._blocks:  # Or threads would be several windows apart, and push out each other's blocks.
             samples = min(samples, self._blocks.window // max(1, self._ahead))
         return max(1, min(samples // share.batch_size, share.batch_count // max(1, self._worker_count)))
 
     def _jobs(self, maker: BatchMaker, share: order.Share, per_job: int) -> Iterator[Job]:
-        make = partial(_make_batches, maker, share, self._order(), self._dataset._subset, per_job)
+        make = partial(_make_batches, maker, share, self._order(), per_job)
         return (partial(make, first) for first in range(0, share.batch_count, per_job))
 
     def _sampled_jobs(self, maker: BatchMaker) -> Iterator[Job]:
         position = 0
         for chosen in self._sampled_batches():
-            indices = self._dataset._in_store(self._dataset._checked(chosen))
+            indices = self._view.checked(chosen)
             if not len(indices):
                 raise DataError("the batch_sampler gave an empty batch")
             yield partial(maker.make, indices, np.arange(position, position + len(indices)), len(indices))
@@ -267,22 +254,16 @@ class Loader:
             raise UsageError("as_tf_dataset needs at least one sample, a batch_size, and no collate_fn")
         plain = replace(recipe, tuple_of=None, hand_off=HandOff(None, False))
         first: Indices = np.zeros(1, np.int64)
-        example, layout = BatchMaker(plain, self._dataset._table, 0).collated(self._dataset._in_store(first), first)
+        example, form = BatchMaker(plain, self._view, 0).collated(first, first)
         json_fields = {name for name, field in self._dataset.fields.items() if str(field.dtype) == "json"}
         size = self._batch_size if self._drop_last else None
-        dataset = tf_dataset(partial(self._epoch, plain), example, layout, json_fields, recipe.tuple_of, size)
-        if self._has_sampler or self._progress.start:  # Passes may differ in length.
+        dataset = tf_dataset(partial(self._epoch, plain), example, form, json_fields, recipe.tuple_of, size)
+        if self._has_sampler or self._cursor.start:  # Passes may differ in length.
             return dataset
         return dataset.apply(imported("tensorflow").data.experimental.assert_cardinality(len(self)))
 
 
-def _make_batches(
-    maker: BatchMaker, share: order.Share, in_order: order.Order, subset: Indices | None, count: int, first: int
-) -> list[Any]:
+def _make_batches(maker: BatchMaker, share: order.Share, in_order: order.Order, count: int, first: int) -> list[Any]:
     positions = share.positions(first, count)
     indices = in_order(positions % share.length)
-    return maker.make(indices if subset is None else subset[indices], positions, share.batch_size)
-
-
-def _digest(values: Array | None) -> str:
-    return "none" if values is None else hashlib.sha256(values.tobytes()).hexdigest()[:32]
+    return maker.make(indices, positions, share.batch_size)

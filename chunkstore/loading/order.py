@@ -5,9 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from chunkstore.permutation import Permutation, derive_key, random_bits
-from chunkstore.schema import Array, Indices
-from chunkstore.storage.cache import Cache
+from chunkstore.core import Array, Indices, Permutation, derive_key, random_bits
+from chunkstore.io import Cache
 
 Order = Callable[[Indices], Indices]  # From positions in the epoch to indices into the dataset.
 

@@ -4,7 +4,7 @@ import os
 import sys
 from numbers import Integral
 
-from chunkstore.errors import UsageError
+from chunkstore.core import UsageError
 
 
 def _from_environment(name: str) -> int | None:

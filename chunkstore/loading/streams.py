@@ -4,7 +4,7 @@ import numpy as np
 from numpy.random.bit_generator import ISeedSequence
 from numpy.typing import DTypeLike
 
-from chunkstore.schema import Array
+from chunkstore.core import Array
 
 
 class _Key(ISeedSequence):

@@ -4,15 +4,15 @@ import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from chunkstore.errors import DataError, UsageError
+from chunkstore.core import DataError, UsageError
 from chunkstore.loading.frameworks import imported
-from chunkstore.sample import Layout
+from chunkstore.transforms import Form
 
 
 def tf_dataset(
     batches: Callable[[], Iterable[Mapping[str, Any]]],
     example: Mapping[str, Any],
-    layout: Mapping[str, Layout],
+    form: Mapping[str, Form],
     json_fields: set[str],
     tuple_of: Sequence[str] | None,
     batch_size: int | None,
@@ -22,14 +22,14 @@ def tf_dataset(
     signature, as_json = {}, set()
     for name in tuple_of or example:
         values = example[name]
-        if name in layout and layout[name].shape is None:
+        if name in form and form[name].shape is None:
             signature[name] = tf.TensorSpec([batch_size], tf.string)
             if name in json_fields or not isinstance(values[0], str):
                 as_json.add(name)
         elif isinstance(values, list):
             raise UsageError(f'tf.data cannot take field {name!r} as a list of arrays; pass ragged="pad"')
         else:
-            shape = layout[name].shape if name in layout else values.shape[1:]
+            shape = form[name].shape if name in form else values.shape[1:]
             signature[name] = tf.TensorSpec([batch_size, *(shape or ())], tf.as_dtype(values.dtype))
 
     def checked(name: str, values: Any) -> Any:

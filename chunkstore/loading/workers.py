@@ -10,7 +10,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
-from chunkstore.storage import system
+from chunkstore.io import system
 
 T = TypeVar("T")
 

@@ -1,1 +1,49 @@
-"""Arrays in terms of chunks and byte ranges. Nothing outside this package knows which backend is in use."""
+"""Arrays as chunks: codecs, the manifest and commits. Nothing outside this package knows which backend is in use."""
+
+from chunkstore.storage import codecs
+from chunkstore.storage.appender import ArrayAppender
+from chunkstore.storage.backend import Node, Sink
+from chunkstore.storage.codecs import COMPRESSIONS
+from chunkstore.storage.destination import SUFFIXES, Destination, backend_for
+from chunkstore.storage.grid import MAX_CHUNK_BYTES, PIXEL_RUN_BYTES, SMALL_CHUNK_BYTES, Grid, row_chunks
+from chunkstore.storage.manifest import BOOKKEEPING, VERSION, ArrayRecord, FieldRecord, Manifest
+from chunkstore.storage.memory import MemoryReader
+from chunkstore.storage.reader import ArrayReader, ChunkReader
+from chunkstore.storage.regions import flat_regions
+from chunkstore.storage.store import Store, open_store
+from chunkstore.storage.zarr.backend import ROOT_DOCUMENTS
+from chunkstore.storage.zarr.shards import Sharding
+from chunkstore.storage.zarr.sink import replace_file, shard_path, sharding_of, write_whole_shard
+
+__all__ = [
+    "BOOKKEEPING",
+    "COMPRESSIONS",
+    "MAX_CHUNK_BYTES",
+    "PIXEL_RUN_BYTES",
+    "ROOT_DOCUMENTS",
+    "SMALL_CHUNK_BYTES",
+    "SUFFIXES",
+    "VERSION",
+    "ArrayAppender",
+    "ArrayReader",
+    "ArrayRecord",
+    "ChunkReader",
+    "Destination",
+    "FieldRecord",
+    "Grid",
+    "Manifest",
+    "MemoryReader",
+    "Node",
+    "Sharding",
+    "Sink",
+    "Store",
+    "backend_for",
+    "codecs",
+    "flat_regions",
+    "open_store",
+    "replace_file",
+    "row_chunks",
+    "shard_path",
+    "sharding_of",
+    "write_whole_shard",
+]

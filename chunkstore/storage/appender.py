@@ -1,22 +1,18 @@
 """Cutting the rows of a growing array into chunks."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from chunkstore.schema import Array
+from chunkstore.core import Array, Mapper, as_bytes, crc32
 from chunkstore.storage.backend import Sink
-from chunkstore.storage.chunks import as_bytes
-from chunkstore.storage.codecs import crc32
 from chunkstore.storage.grid import Grid
 from chunkstore.storage.manifest import ArrayRecord
 
 JOB_BYTES = 512 * 1024  # Enough compression to repay a hand-over to another thread.
-
-Mapper = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
 
 
 def cut(rows: Array, grid: Grid) -> Iterator[Array]:

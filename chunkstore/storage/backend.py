@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from chunkstore.errors import DamageError, StoreError
-from chunkstore.schema import Shape, shape_text
+from chunkstore.core import DamageError, Shape, StoreError, shape_text
 from chunkstore.storage.chunks import Chunks
 from chunkstore.storage.grid import Grid
 from chunkstore.storage.manifest import ArrayRecord, Manifest

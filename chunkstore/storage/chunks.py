@@ -1,39 +1,23 @@
 """The two ways to get a chunk: from its bytes, or through the backend's library."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from chunkstore.errors import ChunkstoreError, DamageError
-from chunkstore.schema import Array, Indices
+from chunkstore.core import Array, ChunkstoreError, DamageError, Indices, Region, as_bytes
+from chunkstore.io import Blob, MappedRanges, gather
 from chunkstore.storage.codecs import Codec
-from chunkstore.storage.grid import Grid, Region
-from chunkstore.storage.mapped import MappedRanges, gather
-from chunkstore.storage.sources import Source
+from chunkstore.storage.grid import Grid
 
 Target = Callable[[int], Array] | None
-
-
-def as_bytes(array: Array) -> Array:
-    """A flat view of a C-contiguous array's bytes."""
-    return array.reshape(-1).view(np.uint8)
-
-
-def groups(keys: Indices) -> Iterator[tuple[int, Indices]]:
-    """Each distinct key, with the positions at which it stands."""
-    order = np.argsort(keys, kind="stable")
-    ordered = keys[order]
-    starts = [0, *(np.flatnonzero(ordered[1:] != ordered[:-1]) + 1).tolist()] if len(keys) else []
-    for key, start, stop in zip(ordered[starts].tolist(), starts, [*starts[1:], len(keys)], strict=False):
-        yield key, order[start:stop]
 
 
 class Located(NamedTuple):
     """Some of the chunks that were asked for, all in one file."""
 
-    source: Source | None  # None for chunks that were never written.
+    blob: Blob | None  # None for chunks that were never written.
     positions: Indices
     offsets: Indices
     sizes: Indices
@@ -78,8 +62,8 @@ class DirectChunks(Chunks):
         grid = self.grid
 
         def use(found: Located) -> None:
-            source, positions = found.source, found.positions.tolist()
-            stored = [None] * len(positions) if source is None else source.read_many(found.offsets, found.sizes)
+            blob, positions = found.blob, found.positions.tolist()
+            stored = [None] * len(positions) if blob is None else blob.read_many(found.offsets, found.sizes)
             skipped = [0] * len(positions) if found.skipped_steps is None else found.skipped_steps.tolist()
             for position, data, skipped_steps in zip(positions, stored, skipped, strict=True):
                 if target is None and self.lends_chunks and data is not None and len(data) == grid.chunk_bytes:
@@ -100,15 +84,15 @@ class DirectChunks(Chunks):
         out = np.empty((len(ids), size), np.uint8)  # Untouched, and so free, when every range is mapped.
 
         def use(found: Located) -> None:
-            source, positions = found.source, found.positions
-            if source is None:
+            blob, positions = found.blob, found.positions
+            if blob is None:
                 out.view(self.codec.stored_dtype)[positions] = self._fill_value()
                 return
             offsets = found.offsets + starts[positions]
-            if (file := source.mapped(offsets, size)) is not None:
+            if (file := blob.mapped(offsets, size)) is not None:
                 in_memory.append(MappedRanges(file, offsets, positions))
             else:
-                source.read_into(offsets, np.full(len(offsets), size), out.reshape(-1), positions * size)
+                blob.read_into(offsets, np.full(len(offsets), size), out.reshape(-1), positions * size)
 
         self.index.locate(ids, use)
         if sum(len(part.offsets) for part in in_memory) == len(ids):
@@ -122,9 +106,9 @@ class DirectChunks(Chunks):
 
         def use(found: Located) -> None:
             positions = found.positions
-            if found.source is not None:
-                ranges = _merged(found.offsets + starts[positions], sizes[positions], targets[positions])
-                found.source.read_into(ranges[0], ranges[1], as_bytes(out), ranges[2])
+            if found.blob is not None:
+                merged = _merged(found.offsets + starts[positions], sizes[positions], targets[positions])
+                found.blob.read_into(merged[0], merged[1], as_bytes(out), merged[2])
                 return
             for target, size in zip(targets[positions].tolist(), sizes[positions].tolist(), strict=True):
                 as_bytes(out)[target : target + size].view(self.codec.stored_dtype)[:] = self._fill_value()

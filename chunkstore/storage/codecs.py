@@ -11,8 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from chunkstore.errors import DamageError
-from chunkstore.schema import Array
+from chunkstore.core import Array, DamageError, crc32c
 
 COMPRESSIONS = ("none", "gzip", "zstd", "lz4")
 # On 12-bit camera frames, higher levels gain a tenth at most, in size or in speed of decoding.
@@ -24,16 +23,6 @@ def _library() -> Any:
     import imagecodecs
 
     return imagecodecs
-
-
-def crc32(data: Any, start: int = 0) -> int:
-    return int(_library().deflate_crc32(data, start))
-
-
-def crc32c(data: Any) -> int:
-    import google_crc32c
-
-    return int(google_crc32c.value(bytes(data)))
 
 
 def encode(chunk: Array, itemsize: int, compression: str, *, hdf5: bool) -> Any:

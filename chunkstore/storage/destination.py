@@ -6,13 +6,12 @@ import os
 import shutil
 from pathlib import Path
 
-from chunkstore.errors import StoreError, UsageError
-from chunkstore.storage import system
+from chunkstore.core import StoreError, UsageError
+from chunkstore.io import Address, PathLike, system
 from chunkstore.storage.backend import Sink
 from chunkstore.storage.manifest import Manifest
-from chunkstore.storage.store import Address, PathLike
-from chunkstore.storage.zarr_backend import ROOT_DOCUMENTS
-from chunkstore.storage.zarr_sink import STAGED, ZarrSink
+from chunkstore.storage.zarr.backend import ROOT_DOCUMENTS
+from chunkstore.storage.zarr.sink import STAGED, ZarrSink
 
 SUFFIXES = {".h5": "hdf5", ".hdf5": "hdf5", ".zarr": "zarr"}
 
@@ -61,7 +60,7 @@ class Destination:
     def sink(self, path: Path, committed: Manifest | None) -> Sink:
         if self.backend == "zarr":
             return ZarrSink(path, committed)
-        from chunkstore.storage.hdf5_sink import Hdf5Sink
+        from chunkstore.storage.hdf5.sink import Hdf5Sink
 
         return Hdf5Sink(path, committed)
 

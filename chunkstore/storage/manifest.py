@@ -8,12 +8,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from chunkstore.errors import DamageError, StoreError
-from chunkstore.schema import MAX_SAMPLE_BYTES, Field, Shape, is_numeric, varies
+from chunkstore.core import MAX_SAMPLE_BYTES, DamageError, Decoding, Field, Shape, StoreError, is_numeric
 from chunkstore.storage.codecs import COMPRESSIONS
 from chunkstore.storage.grid import MAX_CHUNK_BYTES, Grid
 
 ATTRIBUTE = "chunkstore"
+BOOKKEEPING = "_chunkstore"
 VERSION = 1
 CRC_CHUNK_ROWS = 1024
 
@@ -36,19 +36,10 @@ class ArrayRecord:
 
 
 @dataclass(frozen=True)
-class Decoding:
-    """How an image file's bytes become an array."""
-
-    upright: bool = True  # Apply the orientation tag.
-    indices: bool = False  # Keep stored numbers, as a mask must, instead of the colours that they stand for.
-    mode: str | None = None
-
-
-@dataclass(frozen=True)
 class FieldRecord:
     field: Field
     path: str
-    arrays: tuple[ArrayRecord, ...]  # The one array of a fixed field; or data, offsets and shapes.
+    arrays: tuple[ArrayRecord, ...]  # Those that its kind of field has, the values first.
     encoded: Decoding | None = None
     shape_range: tuple[Shape, Shape] | None = None  # The least and the greatest size along each axis.
 
@@ -79,10 +70,6 @@ class Manifest:
             for name, record in self.fields.items()
         ]
         return hashlib.sha256(_canonical(content)).hexdigest()[:32]
-
-
-def is_ragged(field: Field, encoded: Decoding | None) -> bool:
-    return isinstance(field.dtype, str) or varies(field) or encoded is not None
 
 
 def _canonical(value: object) -> bytes:
@@ -143,7 +130,7 @@ def parse(text: Any, store_name: str) -> Manifest:
         return Manifest(
             length,
             _compression(document["compression"]),
-            {_typed(entry["name"], str): _parse_field(entry, length) for entry in document["fields"]},
+            {_typed(entry["name"], str): _parse_field(entry) for entry in document["fields"]},
             _typed(document["complete"], bool),
             tuple(_typed(digest, str) for digest in document["earlier"]),
             tuple((_typed(entry["path"], str), _typed(entry["reason"], str)) for entry in document["skipped"]),
@@ -154,22 +141,11 @@ def parse(text: Any, store_name: str) -> Manifest:
         raise DamageError(f"the manifest of {store_name} is damaged: {error}") from None
 
 
-def _parse_field(entry: Any, length: int) -> FieldRecord:
+def _parse_field(entry: Any) -> FieldRecord:
     field = Field(_typed(entry["dtype"], str), entry["shape"], entry["role"], entry["axes"], entry["classes"])
     encoded = None if entry["encoded"] is None else Decoding(**entry["encoded"])
     _require(encoded is None or encoded.mode in (None, "RGB", "L"), "it names an unknown colour mode")
     arrays = tuple(_parse_array(array) for array in entry["arrays"])
-    found = [(array.grid.dtype, array.grid.shape) for array in arrays]
-    if is_ragged(field, encoded):
-        as_bytes = encoded is not None or isinstance(field.dtype, str)
-        expected: list[Any] = [
-            (np.uint8 if as_bytes else field.dtype, found[0][1][:1]),
-            (np.int64, (length + 1,)),
-            (np.int64, (length, 1 if as_bytes else len(field.shape))),
-        ]
-    else:
-        expected = [(field.dtype, (length, *field.shape))]
-    _require(found == expected, "a field does not match its arrays")
     shape_range = None
     if entry["shape_range"] is not None:
         least, greatest = (tuple(map(_count, shape)) for shape in entry["shape_range"])

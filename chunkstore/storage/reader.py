@@ -9,12 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from chunkstore.errors import DamageError, StoreError
-from chunkstore.schema import Array, Indices
-from chunkstore.storage.cache import Cache
-from chunkstore.storage.chunks import Chunks, DirectChunks, Target, groups
-from chunkstore.storage.codecs import crc32
-from chunkstore.storage.grid import Grid, Region
+from chunkstore.core import Array, DamageError, Indices, Region, StoreError, crc32, groups, ranges
+from chunkstore.io import Cache
+from chunkstore.storage.chunks import Chunks, DirectChunks, Target
+from chunkstore.storage.grid import Grid
 from chunkstore.storage.manifest import ArrayRecord
 from chunkstore.storage.regions import flat_regions, shape_of, slabs
 
@@ -45,30 +43,6 @@ class ArrayReader(ABC):
     @abstractmethod
     def checked_runs(self, starts: Indices, stops: Indices) -> list[bytes]:
         """Ranges of an array of bytes, each copied just once."""
-
-
-class MemoryReader(ArrayReader):
-    """Rows from `first` on, held in RAM."""
-
-    def __init__(self, grid: Grid, values: Array, first: int) -> None:
-        self.grid, self._values, self._first = grid, values, first
-
-    def rows(self, indices: Indices, check: bool = False) -> Array:
-        return self._values.take(indices - self._first, axis=0)
-
-    def regions(self, indices: Indices, regions: Sequence[Region], check: bool = False) -> Iterator[Array]:
-        rows = zip((indices - self._first).tolist(), regions, strict=True)
-        return (np.array(self._values[row][region]) for row, region in rows)
-
-    def _views(self, starts: Indices, stops: Indices) -> list[Array]:
-        bounds = zip((starts - self._first).tolist(), (stops - self._first).tolist(), strict=True)
-        return [self._values[start:stop] for start, stop in bounds]
-
-    def runs(self, starts: Indices, stops: Indices, check: bool = False) -> Array:
-        return np.concatenate([self._values[:0], *self._views(starts, stops)])
-
-    def checked_runs(self, starts: Indices, stops: Indices) -> list[bytes]:
-        return [view.tobytes() for view in self._views(starts, stops)]
 
 
 class Checksums:
@@ -267,6 +241,6 @@ def _pieces(starts: Indices, stops: Indices, chunk: int) -> tuple[Any, Any, Any,
     first = starts // chunk
     counts = np.where(stops > starts, (stops - 1) // chunk - first + 1, 0)
     run = np.repeat(np.arange(len(starts)), counts)
-    ids = first[run] + np.arange(len(run)) - (np.cumsum(counts) - counts)[run]
+    ids = ranges(first, counts)
     low, high = np.maximum(starts[run], ids * chunk), np.minimum(stops[run], (ids + 1) * chunk)
     return run, ids, low - ids * chunk, high - low

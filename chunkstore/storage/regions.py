@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from chunkstore.schema import Array, Indices, Shape
-from chunkstore.storage.grid import PIXEL_RUN_BYTES, Region
+from chunkstore.core import Array, Indices, Region, Shape
+from chunkstore.storage.grid import PIXEL_RUN_BYTES
 
 SLAB_BYTES = 8 * 1024 * 1024  # What one thread loads at a time.
 

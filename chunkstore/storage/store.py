@@ -1,55 +1,17 @@
 """Opening a store, wherever it is and whichever backend it has."""
 
 import contextlib
-import os
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterator, Sequence
 
-from chunkstore.errors import DamageError, StoreError, UsageError
+from chunkstore.core import DamageError, StoreError
+from chunkstore.io import PARTIAL, Address, Cache, Place, place_at
 from chunkstore.storage import manifest as manifests
-from chunkstore.storage import zarr_backend
 from chunkstore.storage.backend import Backend, Node
-from chunkstore.storage.cache import Cache
 from chunkstore.storage.manifest import ArrayRecord, Manifest
 from chunkstore.storage.reader import Checksums, ChunkCache, ChunkReader
-from chunkstore.storage.remote import RemotePlace, shown_address
-from chunkstore.storage.sources import LocalPlace, Place
+from chunkstore.storage.zarr.backend import open_backend
 
-PARTIAL = ".partial"
 CHUNK_CACHE_BYTES = 64 * 1024 * 1024  # Holds the labels and offsets of a few million samples.
-
-PathLike = str | os.PathLike[str]
-
-
-@dataclass(frozen=True)
-class Address:
-    """Enough to open a store again, in any process."""
-
-    name: str  # As the user gave it, but without credentials.
-    path: Path | None  # None for a store on a network.
-    url: str = field(default="", repr=False)
-    storage_options: Mapping[str, Any] | None = field(default=None, repr=False)
-    cache_dir: Path | None = None
-
-    @classmethod
-    def of(
-        cls, path: PathLike, storage_options: Mapping[str, Any] | None = None, cache_dir: PathLike | None = None
-    ) -> "Address":
-        if not isinstance(path, str | os.PathLike):
-            raise UsageError(f"a store is named by a path, not by a {type(path).__name__}")
-        name = os.fspath(path)
-        if "://" in name:
-            cache = None if cache_dir is None else Path(cache_dir).expanduser().absolute()
-            return cls(shown_address(name), None, name, storage_options, cache)
-        if storage_options or cache_dir is not None:
-            raise UsageError(f"storage_options and cache_dir are for stores on a network, and {name} is a local path")
-        return cls(name, Path(name).expanduser().resolve())
-
-    def partial(self) -> "Address":
-        assert self.path is not None
-        return Address(self.name.rstrip("/\\") + PARTIAL, self.path.with_name(self.path.name + PARTIAL))
 
 
 class Store:
@@ -90,7 +52,7 @@ class Store:
 @contextlib.contextmanager
 def open_store(address: Address, *, unfinished: bool = False) -> Iterator[Store]:
     """The format is told by content. A store that is still being built opens only if `unfinished`."""
-    place = _place(address)
+    place = place_at(address)
     try:
         with _backend(place) as backend:
             store = Store(place, backend)
@@ -101,35 +63,22 @@ def open_store(address: Address, *, unfinished: bool = False) -> Iterator[Store]
         raise place.explain(error) from None
 
 
-def _place(address: Address) -> Place:
-    if address.path is None:
-        return RemotePlace(address.url, address.storage_options or {}, address.cache_dir)
-    try:
-        if address.path.exists():
-            return LocalPlace(address.path, address.name)
-    except OSError as error:
-        raise StoreError(f"{address.name} cannot be read: {error.strerror}") from None
-    if address.path.with_name(address.path.name + PARTIAL).exists():
-        raise StoreError(f"{address.name} is unfinished; run the command that began it again to finish it")
-    raise StoreError(f"{address.name} does not exist")
-
-
 @contextlib.contextmanager
 def _backend(place: Place) -> Iterator[Backend]:
     # On a network, looking for a file where there is a folder costs a request, and some servers answer it with a page.
     named_zarr = place.is_remote and place.name.rstrip("/").endswith(".zarr")
-    source = None if named_zarr else place.file()
-    if source is not None:
-        from chunkstore.storage import hdf5_backend
+    blob = None if named_zarr else place.file()
+    if blob is not None:
+        from chunkstore.storage.hdf5.backend import opened
 
-        with hdf5_backend.opened(place, source) as backend:
+        with opened(place, blob) as backend:
             if backend is not None:
                 yield backend
                 return
-    if (source is None or place.is_remote) and (backend := zarr_backend.open_backend(place)) is not None:
+    if (blob is None or place.is_remote) and (backend := open_backend(place)) is not None:
         yield backend
-    elif source is None and place.is_remote:
+    elif blob is None and place.is_remote:
         raise StoreError(f"{place.name} does not exist")
     else:
-        advice = "; `chunkstore convert` makes one from a folder of images" if source is None else ""
+        advice = "; `chunkstore convert` makes one from a folder of images" if blob is None else ""
         raise StoreError(f"{place.name} is not an HDF5 or Zarr store{advice}")

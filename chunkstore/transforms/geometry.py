@@ -6,8 +6,8 @@ from numbers import Integral
 
 import numpy as np
 
-from chunkstore.errors import DataError, UsageError
-from chunkstore.sample import BuiltIn, Sample
+from chunkstore.core import DataError, UsageError
+from chunkstore.transforms.sample import BuiltIn, Sample
 from chunkstore.transforms.scene import Scene, Window
 
 Size = int | Sequence[int]

@@ -5,10 +5,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from numpy.typing import DTypeLike
 
-from chunkstore.casting import as_numbers, cast
-from chunkstore.errors import DataError, UsageError, listing
-from chunkstore.sample import BuiltIn, Sample
-from chunkstore.schema import parse_dtype
+from chunkstore.core import DataError, UsageError, as_numbers, cast, listing, parse_dtype
+from chunkstore.transforms.sample import BuiltIn, Sample
 from chunkstore.transforms.scene import roles_of
 
 
@@ -34,7 +32,7 @@ class Normalize(BuiltIn):
 
     def _apply(self, sample: Sample, rng: np.random.Generator) -> None:
         for name, axes in roles_of(sample).pictures.items():
-            if sample.layout[name].role != "image":
+            if sample.form[name].role != "image":
                 continue
             result = np.multiply(sample[name], self._scale, dtype=np.float32, order="C")
             mean, std, lines = self._mean, self._std, result
@@ -63,19 +61,19 @@ class ChannelsFirst(BuiltIn):
     _takes_batches = True
 
     def _apply(self, sample: Sample, rng: np.random.Generator) -> None:
-        layouts = dict(sample.layout)
+        forms = dict(sample.form)
         for name, axes in roles_of(sample).pictures.items():
-            pixels, shape = np.asarray(sample[name]), list(layouts[name].shape or ())
+            pixels, shape = np.asarray(sample[name]), list(forms[name].shape or ())
             if "C" in axes:
                 sample[name] = np.ascontiguousarray(np.moveaxis(pixels, axes.index("C") - len(axes), -len(axes)))
                 shape.insert(0, shape.pop(axes.index("C")))
-            elif layouts[name].role == "image":
+            elif forms[name].role == "image":
                 sample[name] = np.expand_dims(pixels, -len(axes) - 1)
                 shape.insert(0, 1)
             else:
                 continue
-            layouts[name] = layouts[name]._replace(shape=tuple(shape), axes="C" + axes.replace("C", ""))
-        sample.layout = layouts
+            forms[name] = forms[name]._replace(shape=tuple(shape), axes="C" + axes.replace("C", ""))
+        sample.form = forms
 
 
 class Cast(BuiltIn):

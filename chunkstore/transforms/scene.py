@@ -3,19 +3,18 @@
 import functools
 import itertools
 import operator
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
-from chunkstore.errors import DataError, listing
-from chunkstore.sample import Layout, Sample
-from chunkstore.schema import PICTURE_ROLES, Array, Shape, shape_text
-from chunkstore.sizes import resized_size, scaled_boxes
-from chunkstore.unread import Planned, Step, Unread
+from chunkstore.core import PICTURE_ROLES, Array, DataError, Shape, listing, resized_size, scaled_boxes, shape_text
+from chunkstore.images import resize
+from chunkstore.transforms.planned import Planned, Step, UnreadPicture
+from chunkstore.transforms.sample import Form, Sample
 
 Window = Mapping[str, tuple[int, int]]  # The start and length along each named axis.
-Layouts = tuple[tuple[str, Layout], ...]  # A layout as a key. Most samples share one, so work on it is cached.
+Forms = tuple[tuple[str, Form], ...]  # A form as a key. Most samples share one, so work on it is cached.
 
 
 class _Roles(NamedTuple):
@@ -26,33 +25,31 @@ class _Roles(NamedTuple):
 
 
 @functools.lru_cache
-def _roles(layouts: Layouts) -> _Roles:
+def _roles(forms: Forms) -> _Roles:
     pictures = {}
-    for name, layout in layouts:
-        if layout.role in PICTURE_ROLES:
-            if layout.axes is None or "Y" not in layout.axes or "X" not in layout.axes:
+    for name, form in forms:
+        if form.role in PICTURE_ROLES:
+            if form.axes is None or "Y" not in form.axes or "X" not in form.axes:
                 raise DataError(
-                    f"the axes of field {name!r}, of shape {shape_text(layout.shape or ())}, are not known; "
+                    f"the axes of field {name!r}, of shape {shape_text(form.shape or ())}, are not known; "
                     f'name them, as in open(..., axes={{"{name}": "ZYX"}})'
                 )
-            pictures[name] = layout.axes
-    image = next((name for name, layout in layouts if layout.role == "image"), None)
+            pictures[name] = form.axes
+    image = next((name for name, form in forms if form.role == "image"), None)
     if image is None:
-        names = listing((repr(name) for name, _ in layouts), 12)
+        names = listing((repr(name) for name, _ in forms), 12)
         raise DataError(f'none of {names} is an image; say which with open(..., roles={{NAME: "image"}})')
-    boxes = [name for name, layout in layouts if layout.role == "boxes"]
-    unassigned = [name for name, layout in layouts if layout.role is None and len(layout.shape or ()) > 1]
+    boxes = [name for name, form in forms if form.role == "boxes"]
+    unassigned = [name for name, form in forms if form.role is None and len(form.shape or ()) > 1]
     return _Roles(pictures, image, boxes, unassigned)
 
 
 def roles_of(sample: Sample) -> _Roles:
     """Refuses a sample in which something would be left behind unnoticed."""
-    roles = _roles(tuple(sample.layout.items()))
+    roles = _roles(tuple(sample.form.items()))
     for name in roles.unassigned:
         extent = _extent(sample, roles.image, roles.pictures[roles.image])
-        if (extent["Y"], extent["X"]) in itertools.pairwise(
-            sample[name].shape[-len(sample.layout[name].shape or ()) :]
-        ):
+        if (extent["Y"], extent["X"]) in itertools.pairwise(sample[name].shape[-len(sample.form[name].shape or ()) :]):
             raise DataError(
                 f"field {name!r} is the size of the image but has no role; "
                 f'pass open(..., roles={{"{name}": "mask"}}), or "image", or "other" to leave it alone'
@@ -61,10 +58,10 @@ def roles_of(sample: Sample) -> _Roles:
 
 
 @functools.lru_cache
-def _with_sizes(layouts: Layouts, sizes: tuple[tuple[str, int], ...], is_fixed: bool) -> Mapping[str, Layout]:
-    """The layout once pictures have these sizes, which hold for all samples if `is_fixed` or if the old ones did."""
-    result, new = dict(layouts), dict(sizes)
-    for name, axes in _roles(layouts).pictures.items():
+def _with_sizes(forms: Forms, sizes: tuple[tuple[str, int], ...], is_fixed: bool) -> Mapping[str, Form]:
+    """The form once pictures have these sizes, which hold for all samples if `is_fixed` or if the old ones did."""
+    result, new = dict(forms), dict(sizes)
+    for name, axes in _roles(forms).pictures.items():
         old = dict(zip(axes, result[name].shape or (), strict=True))
         known = is_fixed or None not in (old["Y"], old["X"])
         shape = tuple((new[axis] if known else None) if axis in new else old[axis] for axis in axes)
@@ -74,13 +71,6 @@ def _with_sizes(layouts: Layouts, sizes: tuple[tuple[str, int], ...], is_fixed: 
 
 def _extent(sample: Sample, name: str, axes: str) -> dict[str, int]:
     return dict(zip(axes, sample[name].shape[-len(axes) :], strict=True))
-
-
-@functools.cache
-def _resizer() -> Callable[..., Array]:
-    from chunkstore.images.resize import resize  # Only a loader that resizes pays for the import.
-
-    return resize
 
 
 class Scene:
@@ -102,7 +92,7 @@ class Scene:
 
     def _record_extent(self, changed: Iterable[str], is_fixed: bool) -> None:
         sizes = tuple([(axis, self.extent[axis]) for axis in changed])
-        self._sample.layout = _with_sizes(tuple(self._sample.layout.items()), sizes, is_fixed)
+        self._sample.form = _with_sizes(tuple(self._sample.form.items()), sizes, is_fixed)
 
     def _change(self, name: str, step: Step, shape: Shape) -> None:
         value = self._sample[name]
@@ -123,7 +113,7 @@ class Scene:
                 region.append(slice(start + before, start + length - after))
                 padding.append((before, after))
                 shape += (length,)
-            if isinstance(sample[name], Unread):
+            if isinstance(sample[name], UnreadPicture):
                 sample[name] = Planned(shape, sample[name], tuple(region))
             else:
                 self._change(name, operator.itemgetter(tuple(region)), shape)
@@ -145,16 +135,16 @@ class Scene:
             sample[name] = np.concatenate([clipped_low, sizes], axis=-1).astype(boxes.dtype)
             flags = f"{name}.visible"
             sample[flags] = ((sizes > 0) | whole).all(axis=-1) & sample.get(flags, True)
-            sample.layout = {**sample.layout, flags: Layout((sample.layout[name].shape or ())[:-1], "other")}
+            sample.form = {**sample.form, flags: Form((sample.form[name].shape or ())[:-1], "other")}
 
     def resize(self, size: int | tuple[int, ...]) -> None:
         sample, old = self._sample, (self.extent["Y"], self.extent["X"])
         new = resized_size(*old, size)
         sizes = {"Y": new[0], "X": new[1]}
         for name, axes in self._pictures.items():
-            filter = "nearest" if sample.layout[name].role == "mask" else "bilinear"
+            filter = "nearest" if sample.form[name].role == "mask" else "bilinear"
             shape = tuple([sizes.get(axis, size) for axis, size in zip(axes, sample[name].shape, strict=True)])
-            self._change(name, functools.partial(_resizer(), axes=axes, size=new, filter=filter), shape)
+            self._change(name, functools.partial(resize, axes=axes, size=new, filter=filter), shape)
         for name in self._boxes:
             sample[name] = scaled_boxes(sample[name], old, new)
         self.extent.update(sizes)

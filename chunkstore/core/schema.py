@@ -1,0 +1,146 @@
+"""What a field is."""
+
+import operator
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from chunkstore.core.errors import UsageError
+
+Array: TypeAlias = NDArray[Any]
+Indices: TypeAlias = NDArray[np.int64]
+Shape: TypeAlias = tuple[int, ...]
+Region: TypeAlias = tuple[slice, ...]
+
+MAX_SAMPLE_BYTES = 2 * 1024**3
+MAX_FIELDS = 1000
+MAX_NESTING = 32
+MAX_DIMENSIONS = 31  # HDF5 allows 32, and one counts the samples.
+
+PICTURE_ROLES = ("image", "mask")
+ROLES = (*PICTURE_ROLES, "boxes", "other")
+
+# The types that HDF5, Zarr and TensorStore all have.
+_NUMERIC = frozenset(
+    map(np.dtype, ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8", "c8", "c16"])
+)
+
+
+@dataclass(frozen=True, init=False)
+class Field:
+    """The type of one named part of every sample.
+
+    `dtype` is anything that `np.dtype` takes, `"text"` or `"json"`. `shape` is one sample's, with `None` where samples
+    differ. `role` is `"image"`, `"mask"`, `"boxes"` (x, y, width, height in pixels) or `"other"`, and tells transforms
+    what to move. `axes` has a letter for each dimension. `classes` names the values of a class index.
+
+    >>> chunkstore.Field("uint16", (None, None, 3), role="image", axes="YXC").shape
+    (None, None, 3)
+    """
+
+    dtype: np.dtype[Any] | str
+    shape: tuple[int | None, ...]
+    role: str | None
+    axes: str | None
+    classes: tuple[str, ...] | None
+
+    def __init__(
+        self,
+        dtype: DTypeLike | str,
+        shape: Sequence[int | None] = (),
+        role: str | None = None,
+        axes: str | None = None,
+        classes: Iterable[str] | None = None,
+    ) -> None:
+        object.__setattr__(self, "dtype", parse_dtype(dtype))
+        object.__setattr__(self, "shape", _parse_shape(shape))
+        object.__setattr__(self, "role", role)
+        object.__setattr__(self, "axes", axes)
+        object.__setattr__(self, "classes", None if classes is None else _parse_classes(classes))
+        _check(self)
+
+
+def is_numeric(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind in "biufc" and dtype.newbyteorder("=") in _NUMERIC
+
+
+def parse_dtype(dtype: DTypeLike | str) -> np.dtype[Any] | str:
+    if isinstance(dtype, str) and dtype in ("text", "json"):
+        return dtype
+    try:
+        parsed: np.dtype[Any] = np.dtype(dtype)
+    except (TypeError, ValueError, SyntaxError):
+        raise UsageError(f"{dtype!r} is not a dtype; use a numpy dtype such as uint16, or text or json") from None
+    if parsed.kind in "UT":
+        return "text"
+    if dtype is None or not is_numeric(parsed):
+        raise UsageError(f"dtype {dtype} cannot be stored; use a bool, integer, float or complex dtype, text or json")
+    return np.dtype(parsed.name)
+
+
+def _parse_shape(shape: Sequence[int | None]) -> tuple[int | None, ...]:
+    try:
+        parsed = tuple(None if size is None else operator.index(size) for size in shape)
+    except TypeError:
+        raise UsageError(f"shape must be a tuple of sizes, with None where samples differ, not {shape!r}") from None
+    if any(size is not None and size < 1 for size in parsed):
+        raise UsageError(f"shape {parsed} has a size below 1; use None for a size that varies or may be 0")
+    if len(parsed) > MAX_DIMENSIONS:
+        raise UsageError(f"a field has at most {MAX_DIMENSIONS} dimensions, not {len(parsed)}")
+    return parsed
+
+
+def _parse_classes(classes: Iterable[str]) -> tuple[str, ...]:
+    names = tuple(classes)
+    if isinstance(classes, str) or not all(isinstance(name, str) for name in names):
+        raise UsageError("classes must be a list of names")
+    return tuple(map(str, names))
+
+
+def _check(field: Field) -> None:
+    if field.role is not None and field.role not in ROLES:
+        raise UsageError(f"role must be one of {', '.join(ROLES)}, not {field.role!r}")
+    if isinstance(field.dtype, str) and (field.shape or field.role not in (None, "other")):
+        raise UsageError(f"a {field.dtype} field holds one value a sample, so it has no shape or role")
+    axes = field.axes
+    if axes is not None and not (isinstance(axes, str) and len(axes) == len(set(axes)) == len(field.shape)):
+        raise UsageError(f"axes {axes!r} must have a different letter for each dimension of shape {field.shape}")
+    if field.classes is not None and (isinstance(field.dtype, str) or field.dtype.kind not in "iu"):
+        raise UsageError(f"classes name the values of an integer field, not of a {field.dtype} one")
+
+
+def default_axes(shape: Sequence[int | None]) -> str | None:
+    if len(shape) == 2:
+        return "YX"
+    return "YXC" if len(shape) == 3 and shape[2] is not None and shape[2] <= 4 else None
+
+
+def default_role(name: str) -> str | None:
+    return name if name in (*PICTURE_ROLES, "boxes") else None
+
+
+def with_defaults(name: str, field: Field) -> Field:
+    """The field with the role that its name implies, and the axes that a picture of its shape has."""
+    role = field.role or (default_role(name) if field.shape else None)
+    axes = field.axes or (default_axes(field.shape) if role in PICTURE_ROLES else None)
+    return replace(field, role=role, axes=axes)
+
+
+def varies(field: Field) -> bool:
+    return None in field.shape
+
+
+def shape_text(shape: Sequence[object]) -> str:
+    return f"({', '.join(map(str, shape))}{',' if len(shape) == 1 else ''})"
+
+
+@dataclass(frozen=True)
+class Decoding:
+    """How an image file's bytes become an array."""
+
+    upright: bool = True  # Apply the orientation tag.
+    indices: bool = False  # Keep stored numbers, as a mask must, instead of the colours that they stand for.
+    mode: str | None = None

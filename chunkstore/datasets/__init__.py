@@ -1,0 +1,26 @@
+"""`open`, `Dataset`, and the `View` through which a loader sees one."""
+
+from chunkstore.datasets.dataset import Dataset, contents, narrowed, open
+from chunkstore.datasets.opening import (
+    ROOT_ARRAY_NAME,
+    FieldChoice,
+    no_such_field,
+    open_table,
+    why_unreadable,
+    with_overrides,
+)
+from chunkstore.datasets.view import View
+
+__all__ = [
+    "ROOT_ARRAY_NAME",
+    "Dataset",
+    "FieldChoice",
+    "View",
+    "contents",
+    "narrowed",
+    "no_such_field",
+    "open",
+    "open_table",
+    "why_unreadable",
+    "with_overrides",
+]

@@ -1,0 +1,84 @@
+"""Reading for a block shuffle: whole runs of chunks, each fetched and decoded once."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any, Self
+
+import numpy as np
+
+from chunkstore.core import Indices, groups
+from chunkstore.fields import Table, interleaved
+from chunkstore.io import Cache
+
+# Saved loader states depend on these numbers, through the fingerprint.
+BLOCK_BYTES = 4 * 1024 * 1024  # Takes longer to transfer than a seek or a round trip does.
+WINDOW_BYTES = 128 * 1024 * 1024
+MAX_WINDOW_BLOCKS = 32
+MIN_BLOCKS = 64  # A small store gets smaller blocks, so that it still has some to deal out.
+
+PROBED_PAIRS = 256
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """How a view falls into blocks."""
+
+    length: int  # Of a block in the store, in samples.
+    per_window: int
+    sizes: Indices
+    members: Indices | None  # The samples block by block, if they are not in that order already.
+    sorted_by: str | None  # A field of classes, of which a block then holds few.
+
+    @classmethod
+    def of(cls, table: Table) -> Self:
+        sample_bytes = max(1, table.nbytes // max(1, table.length))
+        unit = max(table.columns.values(), key=lambda column: column.nbytes).samples_per_chunk
+        length = max(1, min(BLOCK_BYTES // sample_bytes, table.length // MIN_BLOCKS) // unit) * unit
+        per_window = min(MAX_WINDOW_BLOCKS, max(2, WINDOW_BYTES // (length * sample_bytes)))
+        sizes = np.diff([*range(0, table.length, length), table.length])
+        return cls(length, per_window, sizes, None, next(filter(partial(_is_sorted_by, table), table.fields), None))
+
+    def among(self, indices: Indices) -> Self:
+        places = indices if self.members is None else np.argsort(self.members)[indices]
+        sizes = np.unique(np.searchsorted(np.cumsum(self.sizes), places, side="right"), return_counts=True)[1]
+        return replace(self, sizes=sizes, members=np.argsort(places, kind="stable"))
+
+    @cached_property
+    def window(self) -> int:
+        """In samples."""
+        return self.per_window * max(1, -(-int(self.sizes.sum()) // max(1, len(self.sizes))))
+
+
+class BlockReader:
+    """Stands in for a table, and holds the blocks of this window and the next in RAM."""
+
+    def __init__(self, table: Table, blocks: Blocks) -> None:
+        self._table, self._length = table, blocks.length
+        self._cache: Cache[int, Table] = Cache(2 * blocks.per_window + 2)
+
+    def _load(self, block: int, check: bool) -> Table:
+        return self._table.loaded(range(self._table.length)[block * self._length :][: self._length], check)
+
+    def read(self, indices: Indices, check: bool, unread: bool) -> dict[str, Any]:
+        pending, pieces = list(groups(indices // self._length)), []
+        while pending:
+            # Take a block that no other thread is loading, so that threads share the work instead of queueing for it.
+            at = next((at for at, (block, _) in enumerate(pending) if not self._cache.is_loading(block)), 0)
+            block, places = pending.pop(at)
+            table = self._cache.load(block, partial(self._load, block, check))
+            pieces.append((places, table.read(indices[places], check, unread)))
+        return {name: interleaved([(places, read[name]) for places, read in pieces]) for name in self._table.columns}
+
+
+def _is_sorted_by(table: Table, name: str) -> bool:
+    field, held = table.fields[name], range(table.length) if table.held is None else table.held
+    is_label = name.lower() == "label" and getattr(field.dtype, "kind", "") in ("i", "u")
+    if not (is_label or field.classes is not None) or field.shape or len(held) < 4:
+        return False
+    # In a few runs, so that on a network it costs a few requests.
+    runs = np.linspace(0, max(0, len(held) - PROBED_PAIRS // 16 - 1), 16).astype(np.int64)
+    firsts = np.unique(np.add.outer(runs, np.arange(PROBED_PAIRS // 16)).clip(max=len(held) - 2))
+    probed = np.array([held[at] for at in (*firsts, *firsts + 1)])
+    labels, following = table.of([name]).read(probed)[name].reshape(2, -1)
+    by_chance = np.square(np.unique(labels, return_counts=True)[1] / len(labels)).sum()
+    return bool(by_chance < 0.9 and (labels == following).mean() > (1 + by_chance) / 2)

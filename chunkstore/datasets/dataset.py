@@ -1,0 +1,196 @@
+"""Samples by index."""
+
+import html
+import operator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from chunkstore.core import (
+    Field,
+    Indices,
+    UsageError,
+    listing,
+    printable,
+    shape_text,
+)
+from chunkstore.datasets.opening import FieldChoice, open_table, with_overrides
+from chunkstore.datasets.splits import assign_parts
+from chunkstore.datasets.stored import Stored
+from chunkstore.datasets.view import View
+from chunkstore.io import Address, PathLike
+from chunkstore.transforms import Pipeline, Sample, Transform, by_field, collate, samples_of
+
+
+def open(
+    path: PathLike,
+    *,
+    fields: FieldChoice | None = None,
+    preload: bool = False,
+    roles: Mapping[str, str] | None = None,
+    axes: Mapping[str, str] | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+    cache_dir: PathLike | None = None,
+) -> "Dataset":
+    """Open an HDF5 or Zarr store, whoever wrote it, for reading.
+
+    `fields` is a list of names, or a map from new name to stored name or array path. `preload` holds the decompressed
+    arrays in RAM. `roles` and `axes` override those of the fields that they name. `storage_options` and `cache_dir`
+    are for stores on a network.
+
+    >>> with chunkstore.open("cells.h5", fields=["image", "label"]) as dataset:
+    ...     dataset[3]["image"].dtype
+    dtype('uint16')
+    """
+    table, origin = open_table(Address.of(path, storage_options, cache_dir), fields)
+    return Dataset(Stored.of(with_overrides(table, roles, axes), origin).narrowed(None, preload))
+
+
+def narrowed(source: "Dataset | PathLike", fields: FieldChoice | None, preload: bool) -> "Dataset":
+    """What `open` gives for these arguments, also from a dataset that is open already."""
+    if not isinstance(source, Dataset):
+        return open(source, fields=fields, preload=preload)
+    if fields is None and not preload:
+        return source
+    return type(source)(source._view.narrowed(fields, preload), source._pipeline)
+
+
+def contents(dataset: "Dataset") -> tuple[View, Pipeline]:
+    """All that a loader sees of a dataset."""
+    return dataset._view, dataset._pipeline
+
+
+class Dataset:
+    """The samples of a store, as `chunkstore.open` gives them. Every array that it returns is the caller's own.
+
+    >>> dataset = chunkstore.open("cells.h5")
+    >>> sorted(dataset[3])
+    ['image', 'label', 'path']
+    >>> dataset[[2, 0, 2]]["image"].shape
+    (3, 64, 64)
+    """
+
+    def __init__(self, view: View, pipeline: Pipeline | None = None, *, is_derived: bool = False) -> None:
+        self._view, self._pipeline, self._is_derived = view, pipeline or Pipeline(()), is_derived
+
+    @property
+    def fields(self) -> dict[str, Field]:
+        """The type of each field as it is stored, before any transform."""
+        return dict(self._view.fields)
+
+    @property
+    def indices(self) -> Indices:
+        """The index in the store of each sample."""
+        return self._view.in_store(np.arange(len(self)))
+
+    def __len__(self) -> int:
+        return self._view.length
+
+    def _samples(self, indices: Indices) -> list[Sample]:
+        rng = np.random.default_rng()  # Fresh entropy, so that forked workers never share a sequence.
+        samples = samples_of(self._view.read(indices, False, self._pipeline.crops_first), self._view.fields)
+        return list(self._pipeline.each(samples, [rng] * len(samples), self._view.in_store(indices).tolist()))
+
+    def __getitem__(self, key: Any) -> dict[str, Any]:
+        """One sample; or for several, fixed-shape fields stacked and the rest as lists."""
+        if isinstance(key, int | np.integer) or getattr(key, "ndim", None) == 0:
+            return self.__getitems__([key])[0]
+        indices = self._view.checked(key)
+        if not self._pipeline.transforms or not len(indices):
+            return self._view.read(indices)
+        numbers = self._view.in_store(indices)
+        return collate(*by_field(self._samples(indices), numbers), numbers, "list")
+
+    def __getitems__(self, indices: Sequence[int]) -> list[dict[str, Any]]:
+        """How torch's DataLoader reads a whole batch at once."""
+        return [dict(sample) for sample in self._samples(self._view.checked(indices))]
+
+    def __copy__(self) -> Self:
+        view = self._view if self._is_derived else self._view.apart()
+        return type(self)(view, self._pipeline, is_derived=self._is_derived)
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        return map(self.__getitem__, range(len(self)))
+
+    def subset(self, indices: Iterable[int] | slice) -> Self:
+        """The chosen samples, in the given order.
+
+        >>> len(chunkstore.open("cells.h5").subset([5, 1, 5]))
+        3
+        """
+        chosen = self._view.checked(list(indices) if isinstance(indices, Iterator) else indices)
+        return type(self)(self._view.subset(chosen), self._pipeline, is_derived=True)
+
+    def split(
+        self, fractions: Sequence[float], seed: int = 0, stratify: str | None = None, group: str | None = None
+    ) -> list[Self]:
+        """Random parts that share no sample. `fractions` add up to 1, or are counts that add up to the length.
+
+        `stratify` names a field whose values each part gets in proportion. `group` names one, such as a patient, whose
+        every value stays within one part. Splits change when samples are added; save `indices` to keep one.
+
+        >>> train, validation = chunkstore.open("cells.h5").split([0.75, 0.25], seed=0, stratify="label")
+        >>> len(train), len(validation)
+        (18, 6)
+        """
+        parts = assign_parts(
+            len(self), fractions, operator.index(seed), self._numbered(stratify), self._numbered(group)
+        )
+        return [self.subset(np.flatnonzero(parts == part)) for part in range(len(fractions))]
+
+    def _numbered(self, name: str | None) -> Indices | None:
+        if name is None:
+            return None
+        view = self._view.narrowed([name], preload=False)
+        if view.fields[name].shape or str(view.fields[name].dtype) == "json":
+            raise UsageError(f"a split needs one number or text a sample, and field {name!r} holds more")
+        values = view.read(np.arange(len(self)))[name]
+        return np.unique(np.array(values, object) if isinstance(values, list) else values, return_inverse=True)[1]
+
+    def with_transforms(self, transforms: Iterable[Transform]) -> Self:
+        """The same samples, transformed as they are read, for other loaders. Each call draws fresh randomness.
+
+        >>> crops = chunkstore.open("cells.h5").with_transforms([chunkstore.transforms.RandomCrop(32)])
+        >>> crops[0]["image"].shape
+        (32, 32)
+        """
+        return type(self)(self._view, self._pipeline.then(transforms), is_derived=True)
+
+    def close(self) -> None:
+        """Let go of the store's files. The subsets and splits of a dataset from `open` close with it."""
+        if self._is_derived:
+            self._view = self._view.apart()
+        self._view.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _title(self) -> str:
+        transforms = f", {len(self._pipeline.transforms)} transforms" * bool(self._pipeline.transforms)
+        return f"{printable(self._view.name)}: {self._view.describe()}{transforms}"
+
+    def __repr__(self) -> str:
+        described = (
+            f"{printable(name)} {field.dtype}{' ' + shape_text(field.shape) if field.shape else ''}"
+            for name, field in self.fields.items()
+        )
+        return f"<chunkstore.Dataset {self._title()}; {listing(described, 12)}>"
+
+    def _repr_html_(self) -> str:
+        rows = [("field", "dtype", "shape", "role", "classes")] + [
+            (name, str(field.dtype), shape_text(field.shape), field.role or "", listing(field.classes or (), 8))
+            for name, field in self.fields.items()
+        ]
+        lines = [
+            "".join(f"<{tag}>{html.escape(printable(cell))}</{tag}>" for cell in row)
+            for tag, row in zip(["th"] + ["td"] * len(self.fields), rows, strict=True)
+        ]
+        # These classes keep a notebook from reading dollar signs as mathematics.
+        return (
+            f'<table class="tex2jax_ignore mathjax_ignore"><caption>{html.escape(self._title())}</caption>'
+            f"<tr>{'</tr><tr>'.join(lines)}</tr></table>"
+        )

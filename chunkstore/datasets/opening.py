@@ -1,0 +1,158 @@
+"""Finding the fields of a store: in its manifest or, in another tool's store, among its arrays."""
+
+import hashlib
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from chunkstore.core import (
+    MAX_SAMPLE_BYTES,
+    Field,
+    StoreError,
+    UsageError,
+    byte_size,
+    is_numeric,
+    listing,
+    shape_text,
+    with_defaults,
+)
+from chunkstore.fields import Column, FixedColumn, Table, open_columns
+from chunkstore.io import Address
+from chunkstore.storage import Manifest, Node, Store, open_store
+
+FieldChoice = Sequence[str] | Mapping[str, str]
+
+ROOT_ARRAY_NAME = "data"  # For a Zarr store that is one array, with no name of its own.
+MAX_LISTED_ARRAYS = 40
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What opens the same table again in another process."""
+
+    address: Address
+    stored_names: Mapping[str, str]  # From each field's name to its stored name or array path.
+    manifest: Manifest | None
+
+
+def chosen_fields(fields: FieldChoice) -> dict[str, str]:
+    if isinstance(fields, str) or not hasattr(fields, "__iter__"):
+        raise UsageError(f"fields is a list of names, such as [{fields!r}], or a map from new name to stored name")
+    pairs = list(fields.items()) if isinstance(fields, Mapping) else [(name, name) for name in fields]
+    if not pairs or not all(isinstance(name, str) for pair in pairs for name in pair) or len(dict(pairs)) < len(pairs):
+        raise UsageError(f"fields must name at least one field, each once and as text, not {fields!r}")
+    return dict(pairs)
+
+
+def no_such_field(name: str, store_name: str, known: Mapping[str, object]) -> UsageError:
+    return UsageError(f"{store_name} has no field {name!r}; it has {listing(map(repr, known), 20)}")
+
+
+def open_table(address: Address, fields: FieldChoice | None, as_of: Manifest | None = None) -> tuple[Table, Origin]:
+    """`as_of` is the manifest that the store had when it was first opened."""
+    stored_names = None if fields is None else chosen_fields(fields)
+    with open_store(address) as store:
+        manifest = store.manifest
+        if as_of is not None:
+            if manifest is None or as_of.digest not in (manifest.digest, *manifest.earlier):
+                raise StoreError(f"{store.name} has been replaced since this dataset was opened; open it again")
+            manifest = as_of
+        if manifest is None:
+            stored_names = stored_names or _all_arrays(store)
+            table = _foreign_table(store, stored_names)
+        else:
+            stored_names = stored_names or {name: name for name in manifest.fields}
+            table = _own_table(store, manifest, stored_names)
+    return table, Origin(address, stored_names, manifest)
+
+
+def _own_table(store: Store, manifest: Manifest, stored_names: Mapping[str, str]) -> Table:
+    known = {record.path: record for record in manifest.fields.values()} | manifest.fields
+    for stored_name in stored_names.values():
+        if stored_name not in known:
+            raise no_such_field(stored_name, store.name, manifest.fields)
+    columns = open_columns(
+        store, {name: known[stored_name] for name, stored_name in stored_names.items()}, manifest.length
+    )
+    return Table(store.name, manifest.length, columns, manifest.digest, store.is_remote)
+
+
+def _all_arrays(store: Store) -> dict[str, str]:
+    arrays = [node for node in store.backend.tree() if node.shape or node.fault]
+    if not arrays:
+        raise StoreError(f"{store.name} holds no array")
+    if len({node.shape and node.shape[0] for node in arrays}) > 1:
+        largest = max(arrays, key=lambda node: math.prod(node.shape or (0,)))
+        raise StoreError(
+            f"the arrays of {store.name} do not share a first axis, so choose some, as in "
+            f'fields={{"image": "{largest.path}"}}:\n{_array_lines(arrays)}'
+        )
+    return {node.path.strip("/") or ROOT_ARRAY_NAME: node.path for node in arrays}
+
+
+def _array_lines(arrays: Sequence[Node]) -> str:
+    shown = sorted(arrays, key=lambda node: -math.prod(node.shape or (0,)))[:MAX_LISTED_ARRAYS]
+    lines = [f"  {node.path}  {shape_text(node.shape) if node.shape else node.fault}" for node in shown]
+    rest = len(arrays) - len(shown)
+    return "\n".join(lines + ([f"  and {rest} smaller ones, which `chunkstore inspect` lists"] if rest else []))
+
+
+def _foreign_table(store: Store, stored_names: Mapping[str, str]) -> Table:
+    nodes = {name: _foreign_node(store, stored_name) for name, stored_name in stored_names.items()}
+    lengths = {node.shape[0] for node in nodes.values() if node.shape}
+    if len(lengths) > 1:
+        raise StoreError(
+            f"these arrays of {store.name} do not share a first axis:\n{_array_lines(list(nodes.values()))}"
+        )
+    columns: dict[str, Column] = {}
+    for name, node in nodes.items():
+        assert node.shape is not None and node.dtype is not None
+        field = Field("text") if node.is_text else Field(node.dtype, node.shape[1:])
+        columns[name] = FixedColumn(with_defaults(name, field), (store.foreign_reader(node),))
+    # Reading the data to identify it would cost an epoch, so its description stands in.
+    described = sorted((node.path, node.shape, str(node.dtype)) for node in nodes.values())
+    return Table(
+        store.name, lengths.pop(), columns, hashlib.sha256(repr(described).encode()).hexdigest()[:32], store.is_remote
+    )
+
+
+def _foreign_node(store: Store, stored_name: str) -> Node:
+    node = store.backend.node("/" + stored_name.strip("/"))
+    if node is None and stored_name == ROOT_ARRAY_NAME:
+        node = store.backend.node("/")
+    if node is None or (node.shape is None and not node.fault):
+        arrays = [each for each in store.backend.tree() if each.shape]
+        raise UsageError(f"{store.name} has no array {stored_name!r}; it has:\n{_array_lines(arrays)}")
+    if fault := why_unreadable(node):
+        raise StoreError(f"{node.path} in {store.name} cannot be read: {fault}; choose other arrays with fields")
+    return node
+
+
+def why_unreadable(node: Node) -> str | None:
+    """Why an array of another tool's store cannot be a field."""
+    if node.fault or node.shape is None or node.dtype is None:
+        return node.fault or "it is a group"
+    if not node.shape or 0 in node.shape[1:]:
+        return f"its shape is {shape_text(node.shape)}, so it holds no samples"
+    if not (len(node.shape) == 1 if node.is_text else is_numeric(node.dtype)):
+        return f"it holds {node.dtype}, and a field holds numbers or one text a sample"
+    if (size := math.prod(node.shape[1:]) * node.dtype.itemsize) > MAX_SAMPLE_BYTES:
+        return f"one sample takes {byte_size(size)}, and the limit is {byte_size(MAX_SAMPLE_BYTES)}"
+    return None
+
+
+def with_overrides(table: Table, roles: Mapping[str, str] | None, axes: Mapping[str, str] | None) -> Table:
+    columns = dict(table.columns)
+    for option, values in (("role", roles), ("axes", axes)):
+        if values is not None and not isinstance(values, Mapping):
+            raise UsageError(f"give the {option} by field, as in {{'image': {values!r}}}")
+        for name, value in (values or {}).items():
+            if name not in columns:
+                raise no_such_field(name, table.name, columns)
+            field = columns[name].field
+            try:
+                field = replace(field, role=value) if option == "role" else replace(field, axes=value)
+            except UsageError as error:
+                raise UsageError(f"field {name!r}: {error}") from None
+            columns[name] = replace(columns[name], field=with_defaults(name, field))
+    return replace(table, columns=columns)

@@ -1,0 +1,101 @@
+"""The view of a whole store."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from chunkstore.core import Field, Indices, StoreError, digest, with_defaults
+from chunkstore.datasets.blocks import BlockReader, Blocks
+from chunkstore.datasets.opening import FieldChoice, Origin, chosen_fields, no_such_field, open_table
+from chunkstore.datasets.view import Costs, View
+from chunkstore.fields import Table
+
+
+@dataclass
+class Stored(View):
+    origin: Origin
+    length: int
+    fields: Mapping[str, Field]
+    identity: str
+    held: range | Indices | None  # The samples that are preloaded.
+    open_table: Table | None  # None once it is closed or pickled.
+    block_reader: BlockReader | None = None
+    is_closed: bool = False
+
+    def __post_init__(self) -> None:
+        self.name = self.origin.address.name
+
+    @classmethod
+    def of(cls, table: Table, origin: Origin) -> "Stored":
+        return cls(origin, table.length, table.fields, table.identity, table.held, table)
+
+    @property
+    def table(self) -> Table:
+        if self.is_closed:
+            raise StoreError(f"{self.name} is closed")
+        if self.open_table is None:
+            table, _ = open_table(self.origin.address, self.origin.stored_names, self.origin.manifest)
+            if self.origin.manifest is None and table.length != self.length:
+                raise StoreError(f"{self.name} has changed since this dataset was opened; open it again")
+            columns = {name: replace(column, field=self.fields[name]) for name, column in table.columns.items()}
+            table = replace(table, columns=columns, identity=self.identity)
+            self.open_table = table if self.held is None else table.preloaded(self.held)
+        return self.open_table
+
+    @property
+    def costs(self) -> Costs:
+        table = self.table
+        return Costs(
+            sample_bytes=max(1, table.nbytes // max(1, table.length)),
+            waits=table.is_remote and not table.in_memory,
+            decodes=any(column.decoding for column in table.columns.values()),
+            thread_count=table.thread_count,
+            has_checksums=self.origin.manifest is not None,
+        )
+
+    @property
+    def fingerprint(self) -> dict[str, str]:
+        return {"store": self.identity, "subset": digest(None)}
+
+    def in_store(self, indices: Indices) -> Indices:
+        return indices
+
+    def read(self, indices: Indices, check: bool = False, unread: bool = False) -> dict[str, Any]:
+        return (self.block_reader or self.table).read(indices, check, unread)
+
+    def blocks(self) -> Blocks:
+        return Blocks.of(self.table)
+
+    def narrowed(self, fields: FieldChoice | None, preload: bool, among: Indices | None = None) -> View:
+        table, origin = self.table, self.origin
+        if fields is not None:
+            chosen = chosen_fields(fields)
+            if unknown := [old for old in chosen.values() if old not in table.columns]:
+                raise no_such_field(unknown[0], table.name, table.columns)
+            columns = {
+                new: replace(table.columns[old], field=with_defaults(new, table.fields[old]))
+                for new, old in chosen.items()
+            }
+            table = replace(table, columns=columns)
+            origin = replace(origin, stored_names={new: origin.stored_names[old] for new, old in chosen.items()})
+        if preload and not table.in_memory:
+            table = table.preloaded(range(table.length) if among is None else np.unique(among))
+        return Stored.of(table, origin)
+
+    def for_pass(self, blocks: Blocks | None = None) -> View:
+        table = self.table
+        return replace(self, block_reader=BlockReader(table, blocks) if blocks and not table.in_memory else None)
+
+    def apart(self) -> View:
+        return replace(self)
+
+    def close(self) -> None:
+        self.is_closed, self.open_table = True, None
+
+    def describe(self) -> str:
+        return super().describe() + ", preloaded" * (self.held is not None)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"open_table": None, "block_reader": None}

@@ -1,0 +1,135 @@
+"""The one protocol through which a `Dataset` or a loader sees samples."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from chunkstore.core import Field, Indices, SampleIndexError, UsageError, digest
+from chunkstore.datasets.blocks import Blocks
+from chunkstore.datasets.opening import FieldChoice
+
+
+class Costs(NamedTuple):
+    """What reading is like, so that work can be cut into jobs."""
+
+    sample_bytes: int
+    waits: bool  # On a network.
+    decodes: bool  # Image files.
+    thread_count: int
+    has_checksums: bool
+
+
+class View(ABC):
+    """Samples by index. A view copies nothing, pickles without its open files, and is safe to read from threads."""
+
+    name: str
+    length: int
+    fields: Mapping[str, Field]
+
+    @property
+    @abstractmethod
+    def costs(self) -> Costs: ...
+
+    @property
+    @abstractmethod
+    def fingerprint(self) -> dict[str, str]:
+        """What must stay the same for a saved position to mean the same sample."""
+
+    @abstractmethod
+    def in_store(self, indices: Indices) -> Indices:
+        """The numbers by which errors and `Dataset.indices` name these samples."""
+
+    @abstractmethod
+    def read(self, indices: Indices, check: bool = False, unread: bool = False) -> dict[str, Any]:
+        """For each field an array, a list or, with `unread`, perhaps an `Unread`."""
+
+    @abstractmethod
+    def blocks(self) -> Blocks: ...
+
+    @abstractmethod
+    def narrowed(self, fields: FieldChoice | None, preload: bool, among: Indices | None = None) -> "View":
+        """What `open` gives for these arguments. It stays open when this view closes, and may hold only `among`."""
+
+    @abstractmethod
+    def for_pass(self, blocks: Blocks | None = None) -> "View":
+        """The view that one epoch reads, which keeps the `blocks` that are in use in RAM."""
+
+    @abstractmethod
+    def apart(self) -> "View":
+        """The same view, which closes by itself."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def subset(self, indices: Indices) -> "View":
+        return Subset(self, indices)
+
+    def describe(self) -> str:
+        return f"{self.length:,} samples"
+
+    def checked(self, key: Any) -> Indices:
+        """Indices into this view, from a slice, a mask, or integers that may count from the end."""
+        length = self.length
+        if isinstance(key, slice):
+            return np.arange(*key.indices(length))
+        if isinstance(key, str):
+            raise UsageError(f"a dataset is indexed by sample first, as in dataset[:][{key!r}]")
+        indices = np.asarray(key)
+        if indices.dtype == bool and indices.shape == (length,):
+            return np.flatnonzero(indices)
+        if indices.dtype == object and all(isinstance(index, int) for index in indices.flat):
+            raise SampleIndexError(f"there is no sample {max(indices.flat, key=abs)} among {length}")
+        if indices.ndim != 1 or (len(indices) and indices.dtype.kind not in "iu"):
+            raise UsageError(
+                f"samples are chosen by an integer, a slice, a list of integers or a mask, not {key!r:.60}"
+            )
+        if len(outside := indices[(indices >= length) | (indices < -length)]):
+            raise SampleIndexError(f"there is no sample {outside[0]} among {length}")
+        indices = indices.astype(np.int64)
+        return np.where(indices < 0, indices + length, indices)
+
+
+class Subset(View):
+    """Chosen samples of another view, in any order."""
+
+    def __init__(self, whole: View, indices: Indices) -> None:
+        self._whole, self._indices = whole, indices
+        self.name, self.length, self.fields = whole.name, len(indices), whole.fields
+
+    @property
+    def costs(self) -> Costs:
+        return self._whole.costs
+
+    @property
+    def fingerprint(self) -> dict[str, str]:
+        return self._whole.fingerprint | {"subset": digest(self._indices)}
+
+    def in_store(self, indices: Indices) -> Indices:
+        return self._whole.in_store(self._indices[indices])
+
+    def read(self, indices: Indices, check: bool = False, unread: bool = False) -> dict[str, Any]:
+        return self._whole.read(self._indices[indices], check, unread)
+
+    def blocks(self) -> Blocks:
+        return self._whole.blocks().among(self._indices)
+
+    def narrowed(self, fields: FieldChoice | None, preload: bool, among: Indices | None = None) -> View:
+        among = self._indices if among is None else self._indices[among]
+        return Subset(self._whole.narrowed(fields, preload, among), self._indices)
+
+    def for_pass(self, blocks: Blocks | None = None) -> View:
+        return Subset(self._whole.for_pass(blocks), self._indices)
+
+    def apart(self) -> View:
+        return Subset(self._whole.apart(), self._indices)
+
+    def close(self) -> None:
+        self._whole.close()
+
+    def subset(self, indices: Indices) -> View:
+        return Subset(self._whole, self._indices[indices])
+
+    def describe(self) -> str:
+        return f"{self.length:,} of {self._whole.describe()}"

@@ -1,0 +1,106 @@
+"""What every kind of field provides."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from chunkstore.core import Array, Decoding, Field, Indices, Mapper, Shape, as_bytes
+from chunkstore.fields.unread import Unread
+from chunkstore.fields.values import stored_numbers
+from chunkstore.storage import ArrayAppender, ArrayReader, FieldRecord, Grid, row_chunks
+
+
+class Part(NamedTuple):
+    """One of the arrays that hold a field, before it has any row."""
+
+    suffix: str  # Of its path, after the field's.
+    grid: Grid
+    is_compressed: bool = True
+
+    @classmethod
+    def of_rows(cls, suffix: str, row: Shape, dtype: DTypeLike) -> Self:
+        return cls(suffix, Grid((0, *row), row_chunks(row, np.dtype(dtype).itemsize), np.dtype(dtype)))
+
+
+class FieldAppender:
+    """Adds stored values to a field's first array. A kind that has further arrays fills them in `index`."""
+
+    def __init__(self, record: FieldRecord, arrays: Sequence[ArrayAppender]) -> None:
+        self._record, self.arrays = record, arrays
+
+    def add(self, values: Array | Sequence[Array], pictures: Sequence[Shape] | None = None) -> int:
+        """Returns the bytes added. `pictures` has the decoded shapes of values that are encoded images."""
+        parts = [values] if isinstance(values, np.ndarray) else values
+        for part in parts:
+            self.arrays[0].add(as_bytes(part))
+        self.index((value.shape for value in values), pictures)
+        return sum(part.nbytes for part in parts)
+
+    def index(self, shapes: Iterable[Shape], pictures: Sequence[Shape] | None) -> None:
+        """Record where the latest samples lie, given their stored shapes."""
+
+    @property
+    def record(self) -> FieldRecord:
+        return replace(self._record, arrays=tuple(array.record for array in self.arrays))
+
+
+@dataclass(frozen=True)
+class Column(ABC):
+    """One field of many samples. Each subclass is a kind of field, and has a row in `kinds.KINDS`."""
+
+    field: Field
+    arrays: tuple[ArrayReader, ...]
+    decoding: Decoding | None = None
+
+    appender: ClassVar[type[FieldAppender]] = FieldAppender
+
+    @staticmethod
+    @abstractmethod
+    def suits(field: Field, decoding: Decoding | None) -> bool: ...
+
+    @staticmethod
+    @abstractmethod
+    def parts(field: Field) -> list[Part]: ...
+
+    @staticmethod
+    @abstractmethod
+    def row_counts(length: int) -> list[int | None]:
+        """The rows of each part in a store of `length` samples, or None where they depend on the values."""
+
+    @staticmethod
+    def stored(field: Field, value: object) -> Array:
+        """One sample's value, as the appender takes it."""
+        return stored_numbers(field, value)
+
+    @abstractmethod
+    def read(self, indices: Indices, check: bool) -> Any:
+        """An array with a row for each sample where the field's shape is fixed, and otherwise a list."""
+
+    def unread(self, indices: Indices, check: bool) -> Unread | None:
+        """The samples by their shapes alone, if a region of one is cheaper to read than the whole."""
+        return None
+
+    @abstractmethod
+    def loaded(self, indices: Indices, check: bool, mapper: Mapper) -> Self:
+        """A column of these samples alone, in RAM."""
+
+    def samples_in(self, part: int, rows: range) -> range:
+        """The samples that depend on some rows of one of the arrays."""
+        return rows
+
+    @property
+    def data(self) -> ArrayReader:
+        return self.arrays[0]
+
+    @property
+    def nbytes(self) -> int:
+        """The size of all its samples in RAM."""
+        return sum(array.grid.shape[0] * array.grid.row_bytes for array in self.arrays)
+
+    @property
+    def samples_per_chunk(self) -> int:
+        return 1

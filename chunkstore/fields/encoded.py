@@ -1,0 +1,53 @@
+"""Images kept as their files' bytes, and decoded when they are read."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from chunkstore.core import Array, DamageError, DataError, Decoding, Field, Indices, Mapper, Region, varies
+from chunkstore.fields.column import Part
+from chunkstore.fields.runs import RunColumn, run_parts
+from chunkstore.fields.unread import Unread
+from chunkstore.images import Picture
+from chunkstore.storage import PIXEL_RUN_BYTES
+
+
+class EncodedColumn(RunColumn):
+    @staticmethod
+    def suits(field: Field, decoding: Decoding | None) -> bool:
+        return decoding is not None
+
+    @staticmethod
+    def parts(field: Field) -> list[Part]:
+        return run_parts(np.uint8, PIXEL_RUN_BYTES, 1, is_compressed=False)
+
+    def files(self, indices: Indices) -> list[bytes]:
+        """Always checked, since a decoder may make a plausible picture of damaged bytes."""
+        return self.data.checked_runs(*self._bounds(indices, True))
+
+    def read(self, indices: Indices, check: bool) -> Any:
+        pictures = list(self.unread(indices, check).whole())
+        if varies(self.field):
+            return list(map(np.ascontiguousarray, pictures))
+        shape = (len(pictures), *(size or 0 for size in self.field.shape))
+        return np.array(pictures, self.field.dtype).reshape(shape)
+
+    def unread(self, indices: Indices, check: bool) -> Unread:
+        return self.pictures_of(self.files(indices))
+
+    def pictures_of(self, files: Sequence[bytes]) -> Unread:
+        assert self.decoding is not None
+        try:
+            pictures = [Picture.of_bytes(file, self.decoding, self.field.dtype) for file in files]
+        except DataError as error:
+            raise DamageError(str(error)) from None
+
+        def regions(places: Indices, regions: Sequence[Region]) -> Iterator[Array]:
+            return (pictures[place].region(region) for place, region in zip(places.tolist(), regions, strict=True))
+
+        shapes = np.array([picture.shape for picture in pictures], np.int64).reshape(-1, len(self.field.shape))
+        return Unread(shapes, np.dtype(self.field.dtype), regions)
+
+    def loaded(self, indices: Indices, check: bool, mapper: Mapper) -> Self:
+        return super().loaded(indices, True, mapper)

@@ -1,0 +1,47 @@
+"""Fields whose samples have one shape: a row of one array each. Other tools' arrays are read as these."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+
+from chunkstore.core import Array, Decoding, Field, Indices, Mapper, Region, varies
+from chunkstore.fields.column import Column, Part
+from chunkstore.fields.unread import Unread
+from chunkstore.storage import MemoryReader
+
+
+class FixedColumn(Column):
+    @staticmethod
+    def suits(field: Field, decoding: Decoding | None) -> bool:
+        return not varies(field)
+
+    @staticmethod
+    def parts(field: Field) -> list[Part]:
+        return [Part.of_rows("", tuple(size or 0 for size in field.shape), field.dtype)]
+
+    @staticmethod
+    def row_counts(length: int) -> list[int | None]:
+        return [length]
+
+    def read(self, indices: Indices, check: bool) -> Any:
+        rows = self.data.rows(indices, check)
+        return rows.tolist() if isinstance(self.field.dtype, str) else rows
+
+    def unread(self, indices: Indices, check: bool) -> Unread | None:
+        grid = self.data.grid
+        if grid.chunks[0] > 1 and grid.holds_whole_rows:
+            return None
+
+        def regions(places: Indices, regions: Sequence[Region]) -> Iterator[Array]:
+            return self.data.regions(indices[places], regions, check)
+
+        return Unread(np.tile(grid.shape[1:], (len(indices), 1)), grid.dtype, regions)
+
+    def loaded(self, indices: Indices, check: bool, mapper: Mapper) -> Self:
+        return replace(self, arrays=(MemoryReader.of(self.data, indices, indices + 1, check, mapper),))
+
+    @property
+    def samples_per_chunk(self) -> int:
+        return self.data.grid.chunks[0]

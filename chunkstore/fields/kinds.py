@@ -1,0 +1,23 @@
+"""Which kind holds a field."""
+
+from chunkstore.core import Array, Decoding, Field
+from chunkstore.fields.column import Column
+from chunkstore.fields.encoded import EncodedColumn
+from chunkstore.fields.fixed import FixedColumn
+from chunkstore.fields.ragged import RaggedColumn
+from chunkstore.fields.text import TextColumn
+
+# The first that suits a field holds it.
+KINDS: tuple[type[Column], ...] = (EncodedColumn, TextColumn, RaggedColumn, FixedColumn)
+
+
+def kind_of(field: Field, decoding: Decoding | None = None) -> type[Column]:
+    return next(kind for kind in KINDS if kind.suits(field, decoding))
+
+
+def is_ragged(field: Field, decoding: Decoding | None = None) -> bool:
+    return kind_of(field, decoding) is not FixedColumn
+
+
+def stored_value(field: Field, value: object) -> Array:
+    return kind_of(field).stored(field, value)

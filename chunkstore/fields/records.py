@@ -1,0 +1,83 @@
+"""Between fields and the records that a manifest keeps of them."""
+
+import itertools
+import re
+import unicodedata
+from collections.abc import Mapping
+from urllib.parse import quote
+
+from chunkstore.core import DamageError, Decoding, Field, with_defaults
+from chunkstore.fields.column import Column
+from chunkstore.fields.kinds import kind_of
+from chunkstore.storage import (
+    BOOKKEEPING,
+    ArrayRecord,
+    FieldRecord,
+    Store,
+)
+
+MAX_NAME_BYTES = 200  # File systems allow 255.
+
+# Names that HDF5, Zarr or Windows give a meaning of their own.
+_RESERVED = re.compile(rf"\..*|__.*|zarr\.json.*|{BOOKKEEPING}|(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.I | re.S)
+
+
+def lay_out(fields: Mapping[str, Field], encoded: Mapping[str, Decoding], compression: str) -> dict[str, FieldRecord]:
+    """Records for fields that hold no samples yet."""
+    records, taken = {}, set()
+    for name, field in fields.items():
+        path = stem = _escape(name)
+        copy = 1
+        while (key := unicodedata.normalize("NFD", path).casefold()) in taken:
+            copy += 1
+            path = f"{stem}~{copy}"
+        taken.add(key)
+        records[name] = _empty_record(f"/{path}", field, encoded.get(name), compression)
+    return records
+
+
+def _escape(name: str) -> str:
+    characters = []
+    for position, character in enumerate(name):
+        unsafe = character in '/\\<>:"|?*%' or not character.isprintable()
+        unsafe |= position == 0 and _RESERVED.fullmatch(name) is not None
+        unsafe |= position == len(name) - 1 and character in ". "
+        if not unsafe:
+            characters.append(character)
+        else:
+            characters.append(f"%{ord(character):02X}" if character.isascii() else quote(character, errors="replace"))
+    path = "".join(characters)
+    if len(path.encode()) > MAX_NAME_BYTES:
+        return path.encode()[:MAX_NAME_BYTES].decode(errors="ignore") + "~"
+    return path or "%"
+
+
+def _empty_record(path: str, field: Field, decoding: Decoding | None, compression: str) -> FieldRecord:
+    arrays = tuple(
+        ArrayRecord(path + suffix, grid, compression if is_compressed else "none", f"/{BOOKKEEPING}/crc{path}{suffix}")
+        for suffix, grid, is_compressed in kind_of(field, decoding).parts(field)
+    )
+    return FieldRecord(field, path, arrays, decoding)
+
+
+def check_record(record: FieldRecord, length: int, store_name: str) -> None:
+    kind, found = kind_of(record.field, record.encoded), [array.grid for array in record.arrays]
+    expected = [
+        (part.grid.dtype, (grid.shape[0] if rows is None else rows, *part.grid.shape[1:]))
+        for part, rows, grid in zip(kind.parts(record.field), kind.row_counts(length), itertools.cycle(found))
+    ]
+    if not found or [(grid.dtype, grid.shape) for grid in found] != expected:
+        raise DamageError(f"the manifest of {store_name} is damaged: a field does not match its arrays")
+
+
+def open_columns(store: Store, records: Mapping[str, FieldRecord], length: int) -> dict[str, Column]:
+    """The records, and their `length`, may be those of an earlier, shorter version of the store."""
+    for record in records.values():
+        check_record(record, length, store.name)
+    readers = store.readers(list(dict.fromkeys(array for record in records.values() for array in record.arrays)))
+    return {
+        name: kind_of(record.field, record.encoded)(
+            with_defaults(name, record.field), tuple(readers[array.path] for array in record.arrays), record.encoded
+        )
+        for name, record in records.items()
+    }

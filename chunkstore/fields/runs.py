@@ -1,0 +1,82 @@
+"""What the kinds share whose every sample is a run of flat data, found through offsets and shapes."""
+
+import bisect
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import Self
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from chunkstore.core import MAX_SAMPLE_BYTES, Array, DamageError, Indices, Mapper, Shape, as_bytes, varies
+from chunkstore.fields.column import Column, FieldAppender, Part
+from chunkstore.storage import ArrayAppender, FieldRecord, Grid, MemoryReader
+
+DATA, OFFSETS, SHAPES = range(3)
+
+
+def run_parts(dtype: DTypeLike, chunk_bytes: int, dimensions: int, is_compressed: bool = True) -> list[Part]:
+    data = Grid((0,), (chunk_bytes // np.dtype(dtype).itemsize,), np.dtype(dtype))
+    index = [Part.of_rows("/offsets", (), np.int64), Part.of_rows("/shapes", (dimensions,), np.int64)]
+    return [Part("/data", data, is_compressed), *index]
+
+
+class RunAppender(FieldAppender):
+    def __init__(self, record: FieldRecord, arrays: Sequence[ArrayAppender]) -> None:
+        super().__init__(record, arrays)
+        if not arrays[OFFSETS].rows:
+            arrays[OFFSETS].add(bytes(8))  # Offsets begin with 0.
+
+    def index(self, shapes: Iterable[Shape], pictures: Sequence[Shape] | None) -> None:
+        if not (shapes := list(shapes)):
+            return
+        ends = np.cumsum([math.prod(shape) for shape in shapes])
+        self.arrays[OFFSETS].add(as_bytes(ends + (self.arrays[DATA].rows - ends[-1])))
+        self.arrays[SHAPES].add(as_bytes(np.array(shapes, np.int64)))
+        if varies(self._record.field):
+            by_axis = list(zip(*(pictures or shapes), *(self._record.shape_range or ()), strict=True))
+            self._record = replace(self._record, shape_range=(tuple(map(min, by_axis)), tuple(map(max, by_axis))))
+
+
+class RunColumn(Column):
+    appender = RunAppender
+
+    @staticmethod
+    def row_counts(length: int) -> list[int | None]:
+        return [None, length + 1, length]
+
+    def _bounds(self, indices: Indices, check: bool) -> tuple[Indices, Indices]:
+        starts, stops = self.arrays[OFFSETS].rows(np.concatenate([indices, indices + 1]), check).reshape(2, -1)
+        sound = (starts >= 0) & (starts <= stops) & (stops <= self.data.grid.shape[0])
+        if not (sound & (stops - starts <= MAX_SAMPLE_BYTES)).all():
+            raise DamageError("its offsets are out of order")
+        return starts, stops
+
+    def _runs(self, starts: Indices, stops: Indices, check: bool) -> tuple[Array, Iterator[tuple[int, int]]]:
+        """The samples end to end, and the bounds of each."""
+        return self.data.runs(starts, stops, check), itertools.pairwise([0, *np.cumsum(stops - starts).tolist()])
+
+    def loaded(self, indices: Indices, check: bool, mapper: Mapper) -> Self:
+        starts, stops = self._bounds(indices, True)
+        arrays = (
+            MemoryReader.of(self.data, starts, stops, check, mapper),
+            MemoryReader(self.arrays[OFFSETS].grid, np.append(0, np.cumsum(stops - starts))),
+            MemoryReader.of(self.arrays[SHAPES], indices, indices + 1, check, mapper),
+        )
+        return replace(self, arrays=arrays)
+
+    def samples_in(self, part: int, rows: range) -> range:
+        offsets = self.arrays[OFFSETS]
+        samples = range(offsets.grid.shape[0])
+        if part == SHAPES:
+            return rows
+        if part == OFFSETS:  # Each ends one sample and begins the next.
+            return range(max(0, rows.start - 1), min(rows.stop, len(samples) - 1))
+
+        def offset(sample: int) -> int:
+            return int(offsets.rows(np.array([sample]), check=True)[0])
+
+        first = bisect.bisect_right(samples, rows.start, key=offset) - 1
+        return range(first, bisect.bisect_left(samples, rows.stop, key=offset))

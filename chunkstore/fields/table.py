@@ -1,0 +1,138 @@
+"""The columns of a store, read together."""
+
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any, TypeVar
+
+import numpy as np
+
+from chunkstore.core import (
+    PICTURE_ROLES,
+    Array,
+    DamageError,
+    Field,
+    Indices,
+    Mapper,
+    Region,
+    StoreError,
+    byte_size,
+    listing,
+)
+from chunkstore.fields.column import Column
+from chunkstore.fields.unread import Unread
+from chunkstore.io import system
+
+T = TypeVar("T")
+
+MAX_SUSPECTS = 4096  # Of a read that fails, at most this many samples are tried alone.
+NETWORK_THREADS = 16  # Threads that wait on a network need no core.
+
+
+@dataclass(frozen=True)
+class Table:
+    """Indices are those of the store. Every failure to read names the field and the samples."""
+
+    name: str
+    length: int
+    columns: Mapping[str, Column]
+    identity: str  # Changes when the content does.
+    is_remote: bool
+    held: range | Indices | None = None  # The samples that the columns have, in rising order, once they are in RAM.
+
+    @cached_property
+    def fields(self) -> dict[str, Field]:
+        return {name: column.field for name, column in self.columns.items()}
+
+    @property
+    def in_memory(self) -> bool:
+        return self.held is not None
+
+    @property
+    def nbytes(self) -> int:
+        return sum(column.nbytes for column in self.columns.values())
+
+    @property
+    def thread_count(self) -> int:
+        return max(system.core_count(), NETWORK_THREADS if self.is_remote and not self.in_memory else 1)
+
+    def of(self, names: Iterable[str]) -> "Table":
+        return replace(self, columns={name: self.columns[name] for name in names})
+
+    def read(self, indices: Indices, check: bool = False, unread: bool = False) -> dict[str, Any]:
+        """With `unread`, a field of pictures may come as an `Unread`."""
+        return {name: self._named(name, indices, partial(self._read, name, check, unread)) for name in self.columns}
+
+    def _read(self, name: str, check: bool, unread: bool, indices: Indices) -> Any:
+        column, rows = self.columns[name], indices
+        if self.held is not None:
+            rows = indices - self.held.start if isinstance(self.held, range) else np.searchsorted(self.held, indices)
+        if unread and column.field.role in PICTURE_ROLES and (pictures := column.unread(rows, check)):
+            return replace(pictures, regions=partial(self._named_regions, name, indices, pictures))
+        return column.read(rows, check)
+
+    def _named_regions(
+        self, name: str, indices: Indices, pictures: Unread, places: Indices, regions: Sequence[Region]
+    ) -> Iterator[Array]:
+        done = 0
+        with contextlib.suppress(StoreError, OSError):
+            for part in pictures.regions(places, regions):
+                done += 1
+                yield part
+
+        def alone(at: int, _: Indices) -> Array:
+            return next(pictures.regions(places[at : at + 1], regions[at : at + 1]))
+
+        for at in range(done, len(places)):  # One by one, to learn which is at fault.
+            yield self._named(name, [indices[places[at]]], partial(alone, at))
+
+    def loaded(self, held: range | Indices, check: bool, mapper: Mapper = map) -> "Table":
+        """The same table, with just these samples, in RAM."""
+        indices = np.arange(held.start, held.stop) if isinstance(held, range) else held
+        columns = {}
+        for name, column in self.columns.items():
+            try:
+                columns[name] = column.loaded(indices, check, mapper)
+            except (StoreError, OSError) as error:
+                step = max(1, min(MAX_SUSPECTS, (1 << 24) * self.length // max(1, column.nbytes)))
+                for low in range(0, len(indices), step) if isinstance(error, DamageError) else ():
+                    self._named(name, indices[low : low + step], partial(column.read, check=True))
+                raise StoreError(
+                    f"{self.name}: field {name!r} cannot be read at samples {held[0]} to {held[-1]}: {error}"
+                ) from None
+        return replace(self, columns=columns, held=held)
+
+    def preloaded(self, held: range | Indices) -> "Table":
+        needed, available = self.nbytes * len(held) // max(1, self.length), system.available_memory()
+        if available is not None and needed > available:
+            raise StoreError(
+                f"{self.name} needs {byte_size(needed)} of memory to preload, and {byte_size(available)} is free; "
+                "read it lazily, or choose fewer fields"
+            )
+        with ThreadPoolExecutor(self.thread_count, "chunkstore-preload") as pool:
+            return self.loaded(held, True, pool.map)
+
+    def _named(self, name: str, indices: Any, read: Callable[[Indices], T]) -> T:
+        try:
+            return read(indices)
+        except DamageError as error:
+            suspects = np.unique(indices)
+            damaged = [index for index in suspects[:MAX_SUSPECTS].tolist() if _fails(read, index)] or suspects.tolist()
+            raise DamageError(f"{self.name}: field {name!r} is damaged at {sample_names(damaged)}: {error}") from None
+        except (StoreError, OSError) as error:
+            where = sample_names(np.unique(indices).tolist())
+            raise StoreError(f"{self.name}: field {name!r} cannot be read at {where}: {error}") from None
+
+
+def _fails(read: Callable[[Indices], object], index: int) -> bool:
+    try:
+        read(np.array([index]))
+    except DamageError:
+        return True
+    return False
+
+
+def sample_names(indices: list[int]) -> str:
+    return f"sample{'s' * (len(indices) != 1)} {listing(indices, 8)}"

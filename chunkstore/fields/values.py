@@ -1,0 +1,73 @@
+"""Turning the values that users give into what a field stores."""
+
+import numpy as np
+
+from chunkstore.core import (
+    MAX_SAMPLE_BYTES,
+    PICTURE_ROLES,
+    Array,
+    DataError,
+    Field,
+    as_numbers,
+    byte_size,
+    cast,
+    shape_text,
+)
+
+
+def infer_field(value: object) -> Field:
+    if isinstance(value, str):
+        return Field("text")
+    if isinstance(value, bytes | bytearray):
+        raise DataError("bytes have no type of their own; give a uint8 array, or decode them to text")
+    try:
+        array = as_numbers(value)
+    except DataError:
+        if value is None or isinstance(value, dict | list | tuple):
+            return Field("json")
+        raise
+    return Field(array.dtype, [size or None for size in array.shape])
+
+
+def stored_numbers(field: Field, value: object) -> Array:
+    """A C-ordered array of the field's dtype."""
+    array = within_limit(as_numbers(value))
+    if array.shape == (0,) and len(field.shape) > 1 and None in field.shape:  # A bare [] says nothing of inner sizes.
+        array = array.reshape([size or 0 for size in field.shape])
+    check_shape(field, array.shape)
+    return _typed(field, array)
+
+
+def stored_rows(field: Field, values: object) -> Array:
+    """Many samples of a fixed-shape field at once."""
+    array = as_numbers(values)
+    check_shape(field, array.shape[1:])
+    return _typed(field, array)
+
+
+def check_shape(field: Field, shape: tuple[int, ...]) -> None:
+    if shape == field.shape:
+        return
+    if len(shape) != len(field.shape) or any(
+        want not in (None, size) for want, size in zip(field.shape, shape, strict=True)
+    ):
+        raise DataError(
+            f"its shape is {shape_text(shape)}, but the field's is {shape_text(field.shape)}; "
+            "a field takes different sizes only where its shape was declared with None"
+        )
+
+
+def within_limit(array: Array) -> Array:
+    if array.nbytes > MAX_SAMPLE_BYTES:
+        raise DataError(f"it takes {byte_size(array.nbytes)}, and the limit is {byte_size(MAX_SAMPLE_BYTES)}")
+    return array
+
+
+def _typed(field: Field, array: Array) -> Array:
+    assert not isinstance(field.dtype, str)
+    array = np.asarray(cast(array, field.dtype), order="C")
+    if field.classes is not None and field.role not in PICTURE_ROLES:  # Masks often have a value for "ignore".
+        outside = (array < -1) | (array >= len(field.classes))
+        if outside.any():
+            raise DataError(f"{array[outside].flat[0]} is not an index into its {len(field.classes)} classes")
+    return array

@@ -1,0 +1,58 @@
+"""What names a store."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from chunkstore.core import StoreError, UsageError
+from chunkstore.io.blobs import Place
+from chunkstore.io.local import LocalPlace
+from chunkstore.io.remote import RemotePlace, shown_address
+
+PARTIAL = ".partial"
+
+PathLike = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Address:
+    """Enough to open a store again, in any process."""
+
+    name: str  # As the user gave it, but without credentials.
+    path: Path | None  # None for a store on a network.
+    url: str = field(default="", repr=False)
+    storage_options: Mapping[str, Any] | None = field(default=None, repr=False)
+    cache_dir: Path | None = None
+
+    @classmethod
+    def of(
+        cls, path: PathLike, storage_options: Mapping[str, Any] | None = None, cache_dir: PathLike | None = None
+    ) -> "Address":
+        if not isinstance(path, str | os.PathLike):
+            raise UsageError(f"a store is named by a path, not by a {type(path).__name__}")
+        name = os.fspath(path)
+        if "://" in name:
+            cache = None if cache_dir is None else Path(cache_dir).expanduser().absolute()
+            return cls(shown_address(name), None, name, storage_options, cache)
+        if storage_options or cache_dir is not None:
+            raise UsageError(f"storage_options and cache_dir are for stores on a network, and {name} is a local path")
+        return cls(name, Path(name).expanduser().resolve())
+
+    def partial(self) -> "Address":
+        assert self.path is not None
+        return Address(self.name.rstrip("/\\") + PARTIAL, self.path.with_name(self.path.name + PARTIAL))
+
+
+def place_at(address: Address) -> Place:
+    if address.path is None:
+        return RemotePlace(address.url, address.storage_options or {}, address.cache_dir)
+    try:
+        if address.path.exists():
+            return LocalPlace(address.path, address.name)
+    except OSError as error:
+        raise StoreError(f"{address.name} cannot be read: {error.strerror}") from None
+    if address.path.with_name(address.path.name + PARTIAL).exists():
+        raise StoreError(f"{address.name} is unfinished; run the command that began it again to finish it")
+    raise StoreError(f"{address.name} does not exist")

@@ -1,0 +1,116 @@
+"""Files as ranges of bytes, and the places that hold them."""
+
+import io
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from chunkstore.core import Array, DamageError, Indices, StoreError
+from chunkstore.io.mapped import MappedRanges, gather
+
+T = TypeVar("T")
+
+
+class Blob(ABC):
+    """One version of one file. A read gives every byte that was asked for, or raises."""
+
+    name: str
+    size: int
+
+    @abstractmethod
+    def read(self, offset: int, size: int) -> bytes: ...
+
+    def read_many(self, offsets: Indices, sizes: Indices) -> Iterable[Any]:
+        return map(self.read, offsets.tolist(), sizes.tolist())
+
+    def read_into(self, offsets: Indices, sizes: Indices, out: Array, starts: Indices) -> None:
+        """Copy each range into the bytes `out`, at its start."""
+        view = out.data
+        for start, data in zip(starts.tolist(), self.read_many(offsets, sizes), strict=True):
+            view[start : start + len(data)] = data
+
+    def gather(self, offsets: Indices, size: int) -> Array:
+        """Ranges of one size, as the rows of a new array of bytes."""
+        if (file := self.mapped(offsets, size)) is not None:
+            return gather([MappedRanges(file, offsets)], size)
+        out = np.empty((len(offsets), size), np.uint8)
+        self.read_into(offsets, np.full(len(offsets), size), out.reshape(-1), np.arange(len(offsets)) * size)
+        return out
+
+    def mapped(self, offsets: Indices, sizes: Indices | int) -> Array | None:
+        """The whole file in memory, if it holds these ranges and is best read that way."""
+        return None
+
+    def for_small_reads(self) -> "Blob":
+        """The same bytes, from a blob that suits many tiny reads."""
+        return self
+
+    def cut_short(self, end: int) -> DamageError:
+        return DamageError(f"{self.name} is cut short: it ends before byte {end:,}")
+
+
+class MemoryBlob(Blob):
+    def __init__(self, name: str, data: bytes) -> None:
+        self.name, self.size, self._data = name, len(data), data
+
+    def read(self, offset: int, size: int) -> bytes:
+        if offset + size > self.size:
+            raise self.cut_short(offset + size)
+        return self._data[offset : offset + size]
+
+
+class BlobStream(io.RawIOBase):
+    """A blob as the read-only file object that h5py takes."""
+
+    def __init__(self, blob: Blob) -> None:
+        self._blob = blob
+        self._position = 0
+        self.last_read = (0, 0)
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._blob.size)[whence]
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        view, start = memoryview(buffer).cast("B"), self._position
+        size = max(0, min(len(view), self._blob.size - start))
+        view[:size] = self._blob.read(start, size) if size else b""
+        self.last_read = (start, size)
+        self._position += size
+        return size
+
+
+class Place(ABC):
+    """Where a store is: a file, or a folder of files."""
+
+    name: str
+    is_remote = False
+    can_list = True
+
+    def explain(self, error: Exception) -> StoreError:
+        """An error from the system or a library, as one of ours."""
+        return StoreError(f"{self.name} cannot be read: {getattr(error, 'strerror', None) or error}")
+
+    @abstractmethod
+    def file(self, key: str = "") -> Blob | None:
+        """The file under `key`, or with no key the place itself. None if there is no such file."""
+
+    @abstractmethod
+    def zarr_store(self) -> Any:
+        """The place as zarr-python takes it."""
+
+    def each(self, work: Callable[[T], None], items: Sequence[T]) -> None:
+        """Do some work for each of several files, at once where that saves waiting."""
+        for item in items:
+            work(item)
+
+    def whole_file(self, key: str) -> Blob | None:
+        """As `file`, for a file that is likely to be read once, from end to end."""
+        return self.file(key)
+
+    def read(self, key: str) -> bytes | None:
+        file = self.whole_file(key)
+        return None if file is None else file.read(0, file.size)

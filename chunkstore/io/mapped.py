@@ -1,0 +1,43 @@
+"""Copying many ranges out of mapped files in one call."""
+
+from collections.abc import Sequence
+from types import SimpleNamespace
+from typing import NamedTuple
+
+import numpy as np
+
+from chunkstore.core import Array, Indices
+
+SMALL_RANGE_BYTES = 4096
+
+
+class MappedRanges(NamedTuple):
+    file: Array
+    offsets: Indices  # Each range is known to lie within the file.
+    positions: Indices | slice = slice(None)  # The rows of the result that they become.
+
+
+def gather(parts: Sequence[MappedRanges], size: int) -> Array:
+    """Ranges of one size as the rows of a new array of bytes.
+
+    Every byte of memory from the first file to the last starts an item of one view, which is then indexed. What lies
+    between the files is never touched. A call for each range would instead queue for the GIL each time.
+    """
+    starts = [part.file.__array_interface__["data"][0] for part in parts]
+    first = min(starts)
+    addresses = np.empty(sum(len(part.offsets) for part in parts), np.int64)
+    for part, start in zip(parts, starts, strict=True):
+        addresses[part.positions] = part.offsets + (start - first)
+    count = int(addresses.max()) + 1
+    if count * size >= 2**63:  # More bytes than numpy can count.
+        rows = np.empty((len(addresses), size), np.uint8)
+        for part in parts:
+            rows[part.positions] = [part.file[offset : offset + size] for offset in part.offsets.tolist()]
+        return rows
+    # numpy has less to do for each item of the first kind, but lets go of the GIL for it only when there are hundreds.
+    if size <= SMALL_RANGE_BYTES:
+        layout = {"typestr": f"|V{size}", "shape": (count,), "strides": (1,)}
+    else:
+        layout = {"typestr": "|u1", "shape": (count, size), "strides": (1, 1)}
+    memory = np.asarray(SimpleNamespace(__array_interface__={"version": 3, "data": (first, True), **layout}))
+    return memory[addresses].view(np.uint8).reshape(-1, size)

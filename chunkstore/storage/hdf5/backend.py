@@ -1,0 +1,146 @@
+"""Opening an HDF5 file for reading."""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import h5py
+import numpy as np
+
+from chunkstore.core import Array, DamageError, Region
+from chunkstore.io import Blob, BlobStream, LocalFile, LocalPlace, Place
+from chunkstore.storage.backend import Backend, Node, check_holds, foreign_grid
+from chunkstore.storage.chunks import ChunkIndex, Chunks, DirectChunks, LibraryChunks
+from chunkstore.storage.grid import Grid
+from chunkstore.storage.hdf5 import journal
+from chunkstore.storage.hdf5.index import ContiguousIndex, ListedIndex, WalkedIndex, page_count
+from chunkstore.storage.hdf5.nodes import H5PY_ERRORS, codec_of, describe, walk
+from chunkstore.storage.manifest import ATTRIBUTE, ArrayRecord, Manifest
+
+
+def is_hdf5(blob: Blob) -> bool:
+    offset = 0
+    while offset + len(journal.SIGNATURE) <= blob.size:
+        if blob.read(offset, len(journal.SIGNATURE)) == journal.SIGNATURE:
+            return True
+        offset = max(512, offset * 2)  # A user block, such as MATLAB's, has one of these sizes.
+    return False
+
+
+class Hdf5Backend(Backend):
+    kind = "hdf5"
+
+    def __init__(self, place: Place, blob: Blob, undo: journal.Pages) -> None:
+        self._blob, self._is_remote = blob, place.is_remote
+        # An interrupted commit changes no committed chunk's data, only what says where the chunks are.
+        self._metadata = metadata = journal.RolledBack(blob, undo) if undo else blob.for_small_reads()
+        self._reopen: Callable[[], Any] = lambda: h5py.File(BlobStream(metadata), "r")
+        self._stream = BlobStream(metadata)
+        with self._translated():
+            self._file = h5py.File(self._stream, "r")
+            self.manifest_text = self._file.attrs.get(ATTRIBUTE)
+            if self.manifest_text is None and isinstance(place, LocalPlace):
+                # Links to other files, and virtual sources, resolve only from a path.
+                self._file.close()
+                self._reopen = lambda: h5py.File(place.path, "r")
+                self._file = self._reopen()
+
+    @contextlib.contextmanager
+    def _translated(self) -> Iterator[None]:
+        try:
+            yield
+        except H5PY_ERRORS as error:
+            state = "is cut short, so no field or sample can be read" if "truncated" in str(error) else "is damaged"
+            raise DamageError(f"{self._blob.name} {state}: {error}") from None
+
+    def close(self) -> None:
+        self._file.close()
+
+    def tree(self) -> list[Node]:
+        with self._translated():
+            return list(walk(self._file, self._is_remote))
+
+    def node(self, path: str) -> Node | None:
+        with self._translated():
+            return describe(self._file, path, self._is_remote)
+
+    def stored_bytes(self, path: str) -> int | None:
+        with self._translated():
+            return int(self._file[path].id.get_storage_size())
+
+    def own_chunks(self, records: Sequence[ArrayRecord], manifest: Manifest) -> list[Chunks]:
+        with self._translated():
+            return [self._own(record, manifest.addresses.get(record.path, [])) for record in records]
+
+    def _own(self, record: ArrayRecord, pages: list[int]) -> Chunks:
+        node, grid = check_holds(self.node(record.path), record), record.grid
+        if node.slow_reason or node.chunks != grid.chunks:
+            return self._through_library(node, grid)
+        dataset = self._file[record.path]
+        index = self._listed(dataset, grid, pages) or WalkedIndex(self._blob, dataset, grid, self._is_remote)
+        return DirectChunks(grid, index, codec_of(dataset))
+
+    def _listed(self, dataset: Any, grid: Grid, pages: list[int]) -> ChunkIndex | None:
+        """The store's own list of chunks, unless it disagrees with where HDF5 finds the first and the last."""
+        index = ListedIndex(self._blob, self._metadata, pages, grid.count, self._is_remote)
+        if not grid.count:
+            return index
+        if len(pages) != page_count(grid.count):
+            return None
+        # Over a network each look costs several round trips, and a tool that moves any chunk moves the last.
+        for chunk in sorted({grid.count - 1} if self._is_remote else {0, grid.count - 1}):
+            try:
+                listed = tuple(index.read_entries(np.array([chunk]))[0].tolist())
+                skipped_steps, stored = dataset.id.read_direct_chunk(grid.corner(chunk))
+            except (DamageError, *H5PY_ERRORS):
+                return None
+            if skipped_steps or listed != self._stream.last_read:
+                return None
+        if grid.count > grid.full_count and codec_of(dataset).steps:
+            index.keep_last(stored)
+        return index
+
+    def foreign_chunks(self, node: Node) -> Chunks:
+        grid = foreign_grid(node)
+        with self._translated():
+            dataset = self._file[node.path]
+            if node.slow_reason or not dataset.id.get_storage_size():
+                return self._through_library(node, grid)
+            index: ChunkIndex
+            if node.chunks:
+                index = WalkedIndex(self._blob, dataset, grid, self._is_remote)
+            else:
+                index = ContiguousIndex(self._blob, dataset.id.get_offset(), grid, self._is_remote)
+            has_fill = dataset.id.get_create_plist().fill_value_defined() != h5py.h5d.FILL_VALUE_UNDEFINED
+            return DirectChunks(grid, index, codec_of(dataset), dataset.fillvalue if has_fill else 0)
+
+    def _through_library(self, node: Node, grid: Grid) -> Chunks:
+        import hdf5plugin  # noqa: F401  Importing it registers its filters with HDF5.
+
+        reopen = self._reopen
+        # h5py over a Python file object gives wrong data after a fork, so each process has its own.
+        datasets = {os.getpid(): reopen()[node.path]}
+
+        def read(region: Region) -> Array:
+            if os.getpid() not in datasets:
+                datasets[os.getpid()] = reopen()[node.path]
+            dataset = datasets[os.getpid()]
+            return np.asarray((dataset.asstr("utf-8", "surrogateescape") if node.is_text else dataset)[region])
+
+        return LibraryChunks(grid, read)
+
+
+@contextlib.contextmanager
+def opened(place: Place, blob: Blob) -> Iterator[Backend | None]:
+    """None if the file is not HDF5. No commit can happen while the block runs."""
+    with journal.locked(blob, shared=True) if isinstance(blob, LocalFile) else contextlib.nullcontext():
+        if isinstance(blob, LocalFile):
+            blob.size = os.fstat(blob.fd).st_size
+        small_reads = blob.for_small_reads()
+        undo = journal.undo_log(small_reads)
+        if not undo and not is_hdf5(small_reads):
+            yield None
+            return
+        with contextlib.closing(Hdf5Backend(place, blob, undo)) as backend:
+            yield backend

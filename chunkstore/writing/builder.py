@@ -1,0 +1,278 @@
+"""Building a store from samples, in commits. `Writer` and the converters stand on this."""
+
+import contextlib
+import math
+import os
+import weakref
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from chunkstore.core import (
+    MAX_FIELDS,
+    MAX_SAMPLE_BYTES,
+    Array,
+    DataError,
+    Decoding,
+    Field,
+    Indices,
+    Shape,
+    StoreError,
+    UsageError,
+    byte_size,
+    cast,
+    listing,
+    rewritten,
+    with_defaults,
+)
+from chunkstore.fields import FieldAppender, kind_of, lay_out, open_columns
+from chunkstore.io import Address, PathLike, system
+from chunkstore.storage import (
+    COMPRESSIONS,
+    ArrayAppender,
+    ArrayReader,
+    ChunkReader,
+    Destination,
+    FieldRecord,
+    Manifest,
+    Sink,
+    open_store,
+)
+
+FLUSH_BYTES = 8 * 1024 * 1024  # Enough to keep every core compressing.
+REMEMBERED_VERSIONS = 256  # A pickled dataset can still be reopened after this many appends.
+
+
+class _Resources:
+    """What must be let go however the builder ends, even if it is only forgotten."""
+
+    def __init__(self, destination: Destination, workers: int) -> None:
+        self.destination, self.pid = destination, os.getpid()
+        self.pool = ThreadPoolExecutor(workers, "chunkstore-compress")
+        self.sink: Sink | None = None
+        self.removes_partial = False
+
+    def close_sink(self) -> None:
+        if self.sink is not None:
+            self.sink.close()
+            self.sink = None
+
+    def release(self) -> None:
+        if os.getpid() != self.pid:  # A forked child must not undo its parent's work.
+            return
+        try:
+            self.pool.shutdown(cancel_futures=True)
+            self.close_sink()
+            if self.removes_partial:
+                self.destination.remove_partial()
+        finally:
+            self.destination.release()
+
+
+class Builder:
+    """Takes values that are already in their stored form (see `fields.stored_value`).
+
+    `mode` is "x" for a new store, "w" to replace one, or "a" to add to one.
+    """
+
+    def __init__(self, path: PathLike, mode: str, compression: str | None, workers: int | None = None) -> None:
+        if compression is not None and compression not in COMPRESSIONS:
+            raise UsageError(f"compression must be one of {', '.join(COMPRESSIONS)}, not {compression!r}")
+        self.name, self._mode = str(path), mode
+        with self._writing():
+            self.destination = Destination(path)
+        self._resources = _Resources(self.destination, workers or system.core_count())
+        self.close = weakref.finalize(self, self._resources.release)
+        self.length = self._unflushed = 0
+        self.skipped: list[tuple[str, str]] = []
+        self.fields: dict[str, FieldAppender] = {}
+        self._class_maps: dict[str, Indices] = {}
+        with self._writing():
+            self.existing = self._look_at_destination()
+            self.compression = self.existing.compression if self.existing else compression or "none"
+            if compression not in (None, self.compression):
+                raise UsageError(
+                    f"{self.name} has compression {self.compression}, which an append keeps, not {compression}"
+                )
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
+        """Any failure ends the build, since the arrays may no longer agree."""
+        try:
+            yield
+        except BaseException as error:
+            if hasattr(self, "close"):
+                self.close()
+            if isinstance(error, OSError):
+                raise StoreError(f"{self.name} cannot be written: {error.strerror or error}") from error
+            raise
+
+    def _look_at_destination(self) -> Manifest | None:
+        if not self.destination.path.exists():
+            return None
+        if self._mode == "x":
+            raise StoreError(
+                f"{self.name} already exists; "
+                'use --overwrite (mode="w") to replace it or --append (mode="a") to add to it'
+            )
+        if self._mode == "w":
+            self.destination.check_replaceable()
+            return None
+        with open_store(self.destination.address) as store:
+            if store.manifest is None or store.backend.kind != self.destination.backend:
+                raise StoreError(f"{self.name} was not written by chunkstore; convert it to a new store to add to it")
+            return store.manifest
+
+    def interrupted(self) -> Manifest | None:
+        """The last commit of a conversion to this path that did not finish."""
+        if self.existing or not self.destination.partial.exists():
+            return None
+        try:
+            with open_store(self.destination.address.partial(), unfinished=True) as store:
+                return store.manifest if store.manifest and store.manifest.progress else None
+        except StoreError:
+            return None  # It was killed before its first commit.
+
+    def discard_interrupted(self) -> None:
+        with self._writing():
+            self.destination.remove_partial()
+
+    def keep_if_interrupted(self) -> None:
+        self._resources.removes_partial = False
+
+    def start(self, fields: Mapping[str, Field], encoded: Mapping[str, Decoding], progress: Any = None) -> None:
+        """Begin a new store, in place of any unfinished one."""
+        with self._writing():
+            records = lay_out(_checked(fields), encoded, self.compression)
+            self.destination.remove_partial()
+            self._resources.removes_partial = True
+            sink = self._resources.sink = self.destination.sink(self.destination.partial, None)
+            for array in Manifest(0, self.compression, records).arrays:
+                sink.create(array)
+            self._attach(records, {})
+            if progress:
+                self.commit(progress)
+
+    def resume(self, manifest: Manifest) -> None:
+        self._reopen(self.destination.address.partial(), manifest, manifest.fields)
+
+    def extend_existing(self, classes: Mapping[str, Sequence[str]]) -> None:
+        """Begin an append. Class indices will be given in terms of `classes`, and stored in terms of the store's."""
+        assert self.existing is not None
+        records = dict(self.existing.fields)
+        for name, given in classes.items():
+            field = records[name].field
+            merged = list(field.classes or ())
+            if tuple(given[: len(merged)]) == tuple(merged):
+                merged = list(given)
+            else:
+                known = set(merged)
+                merged += [each for each in dict.fromkeys(given) if each not in known]
+                index = {each: number for number, each in enumerate(merged)}
+                self._class_maps[name] = np.array([*(index[each] for each in given), -1])
+            records[name] = replace(records[name], field=replace(field, classes=tuple(merged)))
+        self._reopen(self.destination.address, self.existing, records)
+
+    def _reopen(self, address: Address, manifest: Manifest, records: Mapping[str, FieldRecord]) -> None:
+        assert address.path is not None
+        with self._writing():
+            with open_store(address, unfinished=True) as store:
+                columns = open_columns(store, records, manifest.length)
+            tails = {}
+            for reader in (reader for column in columns.values() for reader in column.arrays):
+                assert isinstance(reader, ChunkReader) and reader.checksums is not None
+                if not reader.chunks.is_as_written:
+                    raise rewritten(self.name)
+                tails[reader.checksums.record.path] = _tail(reader)
+                tails[str(reader.checksums.record.crc_path)] = _tail(reader.checksums.crcs)
+            self._resources.sink = self.destination.sink(address.path, manifest)
+            self._attach(records, tails)
+            self.length, self.skipped = manifest.length, list(manifest.skipped)
+
+    def _attach(self, records: Mapping[str, FieldRecord], tails: Mapping[str, bytes]) -> None:
+        sink = self._resources.sink
+        assert sink is not None
+        for name, record in records.items():
+            arrays = []
+            for array in record.arrays:
+                crcs = array.crc_record()
+                assert crcs is not None
+                crc_appender = ArrayAppender(sink, crcs, tails.get(crcs.path, b""))
+                arrays.append(ArrayAppender(sink, array, tails.get(array.path, b""), crc_appender))
+            self.fields[name] = kind_of(record.field, record.encoded).appender(record, arrays)
+
+    def add(
+        self,
+        count: int,
+        columns: Mapping[str, Array | Sequence[Array]],
+        pictures: Mapping[str, Sequence[Shape]] | None = None,
+    ) -> None:
+        """Add `count` samples. `pictures` has the decoded shapes of encoded images."""
+        if self._class_maps:
+            columns = {**columns, **{name: self._renumbered(name, columns[name]) for name in self._class_maps}}
+        with self._writing():
+            for name, values in columns.items():
+                self._unflushed += self.fields[name].add(values, (pictures and pictures.get(name)) or None)
+            self.length += count
+            if self._unflushed >= FLUSH_BYTES:
+                self._flush(with_tail=False)
+
+    def _renumbered(self, name: str, values: Array | Sequence[Array]) -> Any:
+        if not isinstance(values, np.ndarray):
+            return [self._renumbered(name, value) for value in values]
+        numbers = self._class_maps[name]
+        known = (values >= 0) & (values < len(numbers) - 1)
+        return cast(np.where(known, numbers[np.where(known, values, 0)], values.astype(np.int64)), values.dtype)
+
+    def _flush(self, with_tail: bool) -> None:
+        for field in self.fields.values():
+            for array in field.arrays:
+                array.flush(self._resources.pool.map, with_tail=with_tail)
+        self._unflushed = 0
+
+    def commit(self, progress: Any, complete: bool = False) -> None:
+        """Make the samples so far survive a crash, with what a conversion needs to carry on after them."""
+        with self._writing():
+            self._flush(with_tail=True)
+            earlier = (*self.existing.earlier, self.existing.digest)[-REMEMBERED_VERSIONS:] if self.existing else ()
+            records = {name: field.record for name, field in self.fields.items()}
+            manifest = Manifest(
+                self.length, self.compression, records, complete, earlier, tuple(self.skipped), progress
+            )
+            assert self._resources.sink is not None
+            self._resources.sink.commit(manifest)
+            if progress and self.length:
+                self.keep_if_interrupted()
+
+    def finish(self, progress: Any = None) -> None:
+        self.commit(progress, complete=True)
+        with self._writing():
+            self._resources.close_sink()
+            if not self.existing:
+                self.destination.publish(replace=self._mode == "w")
+        self.close()
+
+
+def _tail(reader: ArrayReader) -> bytes:
+    rows, per_chunk = reader.grid.shape[0], reader.grid.chunks[0]
+    return reader.rows(np.arange(rows - rows % per_chunk, rows), check=True).tobytes()
+
+
+def _checked(fields: Mapping[str, Field]) -> dict[str, Field]:
+    if not fields:
+        raise UsageError("a store needs at least one field")
+    if len(fields) > MAX_FIELDS:
+        raise DataError(f"there are {len(fields):,} fields ({listing(fields)}), and the limit is {MAX_FIELDS:,}")
+    for name, field in fields.items():
+        if not isinstance(name, str) or not isinstance(field, Field):
+            raise UsageError(f"fields must map names to chunkstore.Field values, not {name!r} to {field!r}")
+        if not isinstance(field.dtype, str):
+            size = math.prod(size or 1 for size in field.shape) * field.dtype.itemsize
+            if size > MAX_SAMPLE_BYTES:
+                raise DataError(
+                    f"field {name!r} takes {byte_size(size)} a sample; the limit is {byte_size(MAX_SAMPLE_BYTES)}"
+                )
+    return {name: with_defaults(name, field) for name, field in fields.items()}

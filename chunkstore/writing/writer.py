@@ -1,0 +1,165 @@
+"""Writing samples from Python."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from types import TracebackType
+from typing import Any, Self
+
+from chunkstore.core import Array, ChunkstoreError, DataError, Field, StoreError, UsageError, listing, with_defaults
+from chunkstore.fields import infer_field, is_ragged, stored_rows, stored_value
+from chunkstore.io import PathLike
+from chunkstore.writing.builder import FLUSH_BYTES, Builder
+
+
+class Writer:
+    """Writes samples to an HDF5 (`.h5`, `.hdf5`) or Zarr (`.zarr`) store.
+
+    `fields` maps names to `Field`s; without it, the first sample fixes dtypes and shapes. A value that does not fit
+    exactly is an error. `mode` is `"x"` for a new store, `"w"` to replace one, or `"a"` to add to one. `compression` is
+    `"none"`, `"gzip"`, `"zstd"` or `"lz4"`; an append keeps the store's own. Nothing is published until the block ends
+    without an exception, or `close` is called.
+
+    >>> with chunkstore.Writer("digits.h5", compression="zstd") as writer:
+    ...     writer.append({"image": np.zeros((28, 28), np.uint16), "label": 3})
+    ...     writer.extend({"image": np.ones((9, 28, 28), np.uint16), "label": np.arange(9)})
+    >>> len(chunkstore.open("digits.h5"))
+    10
+    """
+
+    def __init__(
+        self, path: PathLike, fields: Mapping[str, Field] | None = None, *, mode: str = "x", compression: str = "none"
+    ) -> None:
+        if mode not in ("x", "w", "a"):
+            raise UsageError(f'mode must be "x" (new), "w" (replace) or "a" (append), not {mode!r}')
+        if fields is not None and not (
+            isinstance(fields, Mapping) and all(isinstance(f, Field) for f in fields.values())
+        ):
+            raise UsageError("fields must map names to chunkstore.Field values")
+        self._builder = builder = Builder(path, mode, None if compression == "none" else compression)
+        self._fields: dict[str, Field] = {}
+        self._published = False
+        try:
+            if mode != "w" and builder.interrupted():
+                raise StoreError(
+                    f'a conversion to {builder.name} is unfinished; finish it, or pass mode="w" to discard it'
+                )
+            if builder.existing:
+                self._begin_append(fields)
+            elif fields is not None:
+                self._begin(fields)
+        except BaseException:
+            builder.close()
+            raise
+
+    def _begin(self, fields: Mapping[str, Field]) -> None:
+        self._builder.start(fields, {})
+        self._fields = {name: field.record.field for name, field in self._builder.fields.items()}
+
+    def _begin_append(self, fields: Mapping[str, Field] | None) -> None:
+        assert self._builder.existing is not None
+        records = self._builder.existing.fields
+        if encoded := [name for name, record in records.items() if record.encoded]:
+            raise StoreError(f"field {encoded[0]!r} holds encoded images; add to it with `chunkstore convert --append`")
+        self._fields = {name: record.field for name, record in records.items()}
+        classes = {}
+        if fields is not None:
+            self._check_names(fields, "fields")
+            for name, field in fields.items():
+                stored = self._fields[name]
+                given = replace(field, role=field.role or stored.role, axes=field.axes or stored.axes)
+                if given.classes is not None and stored.classes is not None:
+                    classes[name] = given.classes
+                    stored = self._fields[name] = replace(stored, classes=given.classes)
+                if with_defaults(name, replace(given, classes=given.classes or stored.classes)) != stored:
+                    raise DataError(f"field {name!r} is {stored} in {self._builder.name}, not {field}")
+        self._builder.extend_existing(classes)
+
+    def append(self, sample: Mapping[str, Any]) -> None:
+        """Add one sample: a value for each field. A sample that is refused leaves the writer as it was."""
+        self._check_open()
+        if not isinstance(sample, Mapping):
+            raise UsageError(f"a sample maps field names to values, and is not a {type(sample).__name__}")
+        self._add({name: [value] for name, value in sample.items()}, 1)
+
+    def extend(self, batch: Mapping[str, Any] | Iterable[Mapping[str, Any]]) -> None:
+        """Add an iterable of samples, or a batch with an array or list for each field, as `dataset[10:20]` gives."""
+        self._check_open()
+        if not isinstance(batch, Mapping):
+            for sample in batch:
+                self.append(sample)
+            return
+        counts = {name: _count(name, values) for name, values in batch.items()}
+        if len(set(counts.values())) != 1:
+            found = listing(f"{name!r} has {count}" for name, count in counts.items())
+            raise DataError(
+                f"every field of a batch must have equally many samples, but {found or 'there is no field'}"
+            )
+        if count := next(iter(counts.values())):
+            self._add(batch, count)
+
+    def _add(self, batch: Mapping[str, Any], count: int) -> None:
+        fields = self._fields
+        if fields:
+            self._check_names(batch, f"sample {self._builder.length}")
+        else:
+            fields = {name: self._attempt(name, 0, infer_field, next(iter(values))) for name, values in batch.items()}
+        columns = {name: self._stored(name, field, batch[name]) for name, field in fields.items()}
+        if not self._fields:
+            self._begin(fields)
+        # In steps, so that a large batch is not copied whole.
+        step = max(1, FLUSH_BYTES // max(1, sum(values[0].nbytes for values in columns.values())))
+        for start in range(0, count, step):
+            self._builder.add(
+                min(step, count - start), {name: values[start : start + step] for name, values in columns.items()}
+            )
+
+    def _stored(self, name: str, field: Field, values: Any) -> Array | Sequence[Array]:
+        if not is_ragged(field) and not isinstance(values, list | tuple):
+            try:
+                return stored_rows(field, values)
+            except DataError:
+                pass  # The loop below finds which sample it was.
+        return [self._attempt(name, position, stored_value, field, value) for position, value in enumerate(values)]
+
+    def _attempt(self, name: str, position: int, function: Any, *arguments: object) -> Any:
+        try:
+            return function(*arguments)
+        except ChunkstoreError as error:
+            raise DataError(f"field {name!r} of sample {self._builder.length + position}: {error}") from None
+
+    def _check_names(self, given: Mapping[str, Any], subject: str) -> None:
+        if missing := [repr(name) for name in self._fields if name not in given]:
+            raise DataError(f"{subject} lacks {listing(missing)}, which {self._builder.name} has")
+        if extra := [repr(name) for name in given if name not in self._fields]:
+            raise DataError(f"{subject} has {listing(extra)}, which {self._builder.name} lacks")
+
+    def _check_open(self) -> None:
+        if not self._builder.close.alive:
+            state = "is closed" if self._published else "has failed or been abandoned, and published nothing"
+            raise StoreError(f"the writer of {self._builder.name} {state}")
+
+    def close(self) -> None:
+        """Publish the store. Leaving the `with` block does this."""
+        if self._published:
+            return
+        self._check_open()
+        if not self._fields:
+            self._builder.close()
+            raise DataError(f"{self._builder.name} got no samples; pass fields to write an empty store")
+        self._builder.finish()
+        self._published = True
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
+        if error is None:
+            self.close()
+        else:
+            self._builder.close()
+
+
+def _count(name: str, values: Any) -> int:
+    if isinstance(values, str | bytes | Mapping) or not hasattr(values, "__len__") or getattr(values, "ndim", 1) == 0:
+        raise DataError(f"field {name!r} of a batch needs a value for each sample; use append for one sample")
+    return len(values)

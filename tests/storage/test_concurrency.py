@@ -1,0 +1,157 @@
+"""Readers and writers of one store at the same time."""
+
+import shutil
+import subprocess
+import sys
+import tempfile
+import threading
+from pathlib import Path
+
+import h5py
+import pytest
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
+from samples import COMPRESSIONS, assert_same, every_kind, numbered, plain_samples, read_all, write_every_kind
+
+import chunkstore
+from chunkstore import ChunkstoreError, Writer
+from chunkstore.io import system
+from chunkstore.storage import grid
+from chunkstore.storage.zarr import sink as zarr_sink
+
+
+@pytest.mark.parametrize("mode", ["a", "w"])
+def test_a_second_writer_is_refused(store_path, mode):
+    with Writer(numbered(store_path, 3), mode="a") as writer:
+        with pytest.raises(ChunkstoreError, match="another writer"):
+            Writer(store_path, mode=mode)
+        code = f"import chunkstore; chunkstore.Writer({str(store_path)!r}, mode={mode!r})"
+        assert b"another writer" in subprocess.run([sys.executable, "-c", code], capture_output=True).stderr
+        writer.append(read_all(store_path)[0])
+    assert len(read_all(store_path)) == 4
+
+
+@pytest.mark.parametrize("compression", ["none", "zstd"])
+def test_readers_see_whole_versions_while_appends_go_on(store_path, compression):
+    write_every_kind(store_path, range(10), compression=compression)
+    untouched = chunkstore.open(store_path)
+    appends = threading.Thread(
+        target=lambda: [write_every_kind(store_path, range(n, n + 10), mode="a") for n in range(10, 150, 10)]
+    )
+    appends.start()
+    while appends.is_alive():
+        found = read_all(store_path)
+        assert len(found) % 10 == 0
+        assert_same(found, [every_kind(number) for number in range(len(found))])
+    assert_same(list(untouched), [every_kind(number) for number in range(10)])
+    assert len(read_all(store_path)) == 150
+
+
+def test_a_reader_survives_an_overwrite_or_the_writer_is_refused(store_path):
+    with chunkstore.open(write_every_kind(store_path, range(5))) as dataset:
+        if store_path.is_dir():
+            with pytest.raises(ChunkstoreError, match="open for reading"):
+                write_every_kind(store_path, range(5, 10), mode="w")
+        else:
+            write_every_kind(store_path, range(5, 10), mode="w")
+        assert_same(dataset[0], every_kind(0))
+    write_every_kind(store_path, range(7, 10), mode="w")
+    assert_same(read_all(store_path)[0], every_kind(7))
+
+
+def test_a_store_put_in_anothers_place_is_never_read_by_mistake(tmp_path):
+    dataset = chunkstore.open(write_every_kind(tmp_path / "store.zarr", range(5)))
+    shutil.rmtree(tmp_path / "store.zarr")
+    write_every_kind(tmp_path / "store.zarr", range(5, 10))
+    with pytest.raises(ChunkstoreError, match="missing"):
+        dataset[0]
+
+
+def test_zarr_is_replaced_where_paths_cannot_be_swapped_in_one_step(tmp_path, monkeypatch):
+    monkeypatch.setattr(system, "exchange", lambda first, second: False)
+    path = numbered(numbered(tmp_path / "store.zarr", 3), 4, mode="w")
+    assert len(read_all(path)) == 4 and list(tmp_path.iterdir()) == [path]
+
+
+def test_an_append_is_refused_while_h5py_reads_the_file(tmp_path):
+    with h5py.File(numbered(tmp_path / "store.h5", 3)) as file:
+        with pytest.raises(ChunkstoreError, match="open in another program"):
+            numbered(tmp_path / "store.h5", 3, mode="a")
+        assert file["id"][...].tolist() == [0, 1, 2]
+
+
+COUNTS = st.sampled_from([0, 1, 2, 17, 117, 130])  # 117 of the fixed field fill a chunk.
+
+
+class StoreMachine(RuleBasedStateMachine):
+    def __init__(self, suffix):
+        super().__init__()
+        self.folder = tempfile.TemporaryDirectory()
+        self.path = Path(self.folder.name) / f"store{suffix}"
+        self.numbers, self.readers, self.next = [], [], 0
+
+    def fresh(self, count):
+        self.next += count
+        return list(range(self.next - count, self.next))
+
+    @initialize(count=COUNTS, compression=st.sampled_from(COMPRESSIONS))
+    def create(self, count, compression):
+        self.numbers = self.fresh(count)
+        write_every_kind(self.path, self.numbers, mode="w", compression=compression)
+
+    @rule(count=COUNTS, compression=st.sampled_from(COMPRESSIONS))
+    def replace(self, count, compression):
+        while self.readers:
+            self.readers.pop()[0].close()
+        self.create(count, compression)
+
+    @rule(count=COUNTS)
+    def append(self, count):
+        write_every_kind(self.path, added := self.fresh(count), mode="a")
+        self.numbers = self.numbers + added
+
+    @rule(count=COUNTS)
+    def abandon_an_append(self, count):
+        with pytest.raises(KeyError), Writer(self.path, mode="a") as writer:
+            writer.extend(map(every_kind, self.fresh(count)))
+            raise KeyError
+
+    @rule(preload=st.booleans())
+    def reopen(self, preload):
+        self.readers.append((chunkstore.open(self.path, preload=preload), self.numbers))
+
+    @precondition(lambda self: self.readers)
+    @rule(data=st.data())
+    def read(self, data):
+        dataset, numbers = data.draw(st.sampled_from(self.readers))
+        assert len(dataset) == len(numbers)
+        if numbers:
+            indices = [*data.draw(st.lists(st.integers(0, len(numbers) - 1), max_size=5)), -1]
+            assert_same(dataset.__getitems__(indices), [every_kind(numbers[index]) for index in indices])
+
+    @invariant()
+    def holds_the_list(self):
+        assert_same(read_all(self.path), [every_kind(number) for number in self.numbers])
+
+    def teardown(self):
+        if self.path.exists():
+            assert_same(plain_samples(self.path), [every_kind(number) for number in self.numbers])
+        self.folder.cleanup()
+
+
+@pytest.mark.parametrize("suffix", [".h5", ".zarr"])
+def test_a_store_behaves_as_a_list(suffix, monkeypatch, exhaustive):
+    monkeypatch.setattr(grid, "SHARD_BYTES", 256 * 1024)
+    monkeypatch.setattr(zarr_sink, "COPIED_SHARD_BYTES", 50_000)
+    monkeypatch.setattr("chunkstore.writing.builder.FLUSH_BYTES", 100_000)
+    run_state_machine_as_test(
+        lambda: StoreMachine(suffix), settings=settings(max_examples=100 if exhaustive else 6, stateful_step_count=10)
+    )

@@ -1,0 +1,292 @@
+"""Stores that other tools wrote read as their own library reads them."""
+
+import json
+import multiprocessing
+import pickle
+import shutil
+
+import h5py
+import hdf5plugin
+import numcodecs
+import numpy as np
+import pytest
+import zarr
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from samples import assert_same, files_of, read_all
+
+import chunkstore
+from chunkstore import ChunkstoreError, Loader
+from chunkstore.storage.chunks import DirectChunks
+from chunkstore.storage.codecs import Codec
+from chunkstore.transforms import CenterCrop
+from converters import convert
+
+
+def native(values):
+    return np.asarray(values).astype(values.dtype.newbyteorder("="))
+
+
+def is_direct(dataset):
+    return all(isinstance(column.data.chunks, DirectChunks) for column in dataset._view.table.columns.values())
+
+
+def assert_reads_as(path, array, expected, direct=None):
+    expected, indices = native(expected), np.random.default_rng(0).integers(len(expected), size=9)
+    with chunkstore.open(path, fields={"x": array}) as dataset:
+        assert_same(dataset[:]["x"], expected)
+        assert_same(dataset[indices]["x"], expected[indices])
+        assert direct is None or is_direct(dataset) == direct
+    with chunkstore.open(path, fields={"x": array}, preload=True) as dataset:
+        assert_same(dataset[:]["x"], expected)
+    if expected.ndim == 3:
+        with chunkstore.open(path, fields={"image": array}) as dataset:
+            top, left = (round((size - 1) / 2) for size in expected.shape[1:])
+            assert_same(
+                dataset.with_transforms([CenterCrop(1)])[-1]["image"], expected[-1, top : top + 1, left : left + 1]
+            )
+
+
+def test_every_numeric_array_of_the_public_hdf5_files(shared):
+    files = [path for path in (shared / "hdf5").rglob("*") if path.is_file() and h5py.is_hdf5(path)]
+    before, count = [files_of(path) for path in files], 0
+    for path in files:
+        with h5py.File(path) as file:
+            arrays = []
+            file.visititems(
+                lambda name, item, arrays=arrays: arrays.append(item) if isinstance(item, h5py.Dataset) else None
+            )
+            for array in arrays:
+                if array.shape and array.size and array.dtype.kind in "biufc" and not array.is_virtual:
+                    assert_reads_as(path, array.name, array[...])
+                    count += 1
+    assert len(files) >= 12 and count > 150 and [files_of(path) for path in files] == before
+
+
+def test_every_array_of_the_public_zarr_stores(shared):
+    documents = [
+        path for path in (shared / "zarr").rglob("zarr.json") if json.loads(path.read_bytes())["node_type"] == "array"
+    ]
+    assert len(documents) == 7
+    for document in documents:
+        assert_reads_as(document.parent, "/", zarr.open(document.parent, mode="r")[...])
+    root = shared / "zarr/ome-6001240.zarr"
+    assert_reads_as(root, "labels/0/1", zarr.open(root, mode="r")["labels/0/1"][...], direct=True)
+
+
+def test_arrays_are_chosen_by_path_or_listed(shared):
+    path = next((shared / "hdf5/tomopy").glob("*.h5"))
+    dataset = chunkstore.open(path, fields={"image": "/exchange/data", "angle": "/exchange/theta"})
+    assert len(dataset) == 181 and dataset.fields["image"].role == "image" and is_direct(dataset)
+    with pytest.raises(
+        ChunkstoreError,
+        match=r'(?s)fields=\{"image": "/exchange/data"\}.*/exchange/data  \(181, 2, 640\).*data_dark  \(10,',
+    ):
+        chunkstore.open(path)
+    with pytest.raises(ChunkstoreError, match="do not share a first axis"):
+        chunkstore.open(path, fields=["/exchange/data", "/exchange/data_dark"])
+    with pytest.raises(ChunkstoreError, match=r"(?s)no array 'data'.*/exchange/data"):
+        chunkstore.open(path, fields=["data"])
+
+
+def test_a_virtual_dataset_without_its_source_is_an_error(shared):
+    with pytest.raises(ChunkstoreError, match=r"Therm_6_2_000001\.h5 is missing"):
+        chunkstore.open(next((shared / "hdf5/nexus").glob("*.nxs")), fields=["/entry/data/data"])
+
+
+@st.composite
+def arrays(draw):
+    shape = draw(st.lists(st.integers(1, 9), min_size=1, max_size=4))
+    dtype = np.dtype(draw(st.sampled_from(["?", "u1", "<u2", ">u2", ">i4", "<i8", "<f2", ">f4", "<f8", ">c8"])))
+    top = draw(st.sampled_from([2, 100, 2**16]))
+    values = (
+        np.random.default_rng(draw(st.integers(0, 9)))
+        .integers(top, size=shape)
+        .astype("float32" if dtype.kind == "f" else "int64")
+    )
+    chunks = tuple(draw(st.integers(1, size)) for size in shape)
+    written = tuple(slice(draw(st.just(size) | st.integers(0, size))) for size in shape)
+    with np.errstate(all="ignore"):
+        return values.astype(dtype), chunks, written
+
+
+HDF5_FILTERS = [
+    ({}, True),
+    ({"compression": "gzip"}, True),
+    ({"shuffle": True}, True),
+    ({"fletcher32": True}, True),
+    ({"compression": "gzip", "shuffle": True, "fletcher32": True}, True),
+    (dict(hdf5plugin.Blosc("lz4")), True),
+    (dict(hdf5plugin.Blosc("zstd", shuffle=hdf5plugin.Blosc.BITSHUFFLE), shuffle=True), True),
+    (dict(hdf5plugin.Zstd()), True),
+    ({"compression": "lzf"}, False),
+]
+
+
+@settings(max_examples=200)
+@given(
+    arrays(),
+    st.sampled_from([None, *HDF5_FILTERS]),
+    st.sampled_from([0, 512]),
+    st.sampled_from(["earliest", "latest"]),
+    st.sets(st.integers(0, 3)),
+)
+def test_any_hdf5_layout_reads_as_h5py_does(tmp_path_factory, case, filters, user_block, libver, unlimited):
+    values, chunks, written = case
+    path = tmp_path_factory.mktemp("hdf5") / "any.bin"
+    limits = tuple(None if axis in unlimited else size for axis, size in enumerate(values.shape))
+    options = {"chunks": chunks, "maxshape": limits, **filters[0]} if filters else {}
+    with h5py.File(path, "w", userblock_size=user_block, libver=libver) as file:
+        file.create_dataset("a/b c", values.shape, values.dtype, fillvalue=values.dtype.type(1), **options)[written] = (
+            values[written]
+        )
+    with h5py.File(path) as file:
+        expected = file["a/b c"][...]
+    is_plain = values[written].size and (not filters or limits.count(None) != 1 or limits[0] is None)
+    assert_reads_as(path, "a/b c", expected, direct=(not filters or filters[1]) if is_plain else None)
+
+
+ZARR_CODECS = [
+    ({"compressors": None}, True),
+    ({"compressors": zarr.codecs.ZstdCodec(checksum=True)}, True),
+    ({"compressors": [zarr.codecs.GzipCodec(), zarr.codecs.Crc32cCodec()]}, True),
+    ({"compressors": zarr.codecs.BloscCodec(), "serializer": zarr.codecs.BytesCodec(endian="big")}, True),
+    (
+        {
+            "compressors": None,
+            "serializer": zarr.codecs.BytesCodec(endian="big"),
+            "chunk_key_encoding": {"name": "v2", "separator": "."},
+        },
+        True,
+    ),
+    ({"compressors": [zarr.codecs.GzipCodec(), zarr.codecs.ZstdCodec()]}, False),
+    ({"zarr_format": 2, "compressors": None}, True),
+    (
+        {"zarr_format": 2, "compressors": numcodecs.Blosc(), "chunk_key_encoding": {"name": "v2", "separator": "/"}},
+        True,
+    ),
+    ({"zarr_format": 2, "compressors": numcodecs.Zlib()}, True),
+    ({"zarr_format": 2, "compressors": numcodecs.BZ2()}, False),
+    ({"zarr_format": 2, "order": "F"}, False),
+]
+
+
+@settings(max_examples=100)
+@given(
+    arrays(),
+    st.sampled_from(ZARR_CODECS),
+    st.sampled_from([None, "start", "end"]),
+    st.lists(st.integers(1, 3), min_size=4, max_size=4),
+)
+def test_any_zarr_layout_reads_as_zarr_python_does(tmp_path_factory, case, codecs, index_location, multiples):
+    (values, chunks, written), (options, direct) = case, codecs
+    chunks = tuple(max(chunk, size // 3) for chunk, size in zip(chunks, values.shape, strict=True))
+    path = tmp_path_factory.mktemp("zarr") / "any"
+    if index_location and "zarr_format" not in options:
+        shape = tuple(chunk * multiple for chunk, multiple in zip(chunks, multiples, strict=False))
+        options = options | {"shards": {"shape": shape, "index_location": index_location}}
+    array = zarr.create_array(
+        path, shape=values.shape, dtype=values.dtype, chunks=chunks, fill_value=values.dtype.type(1), **options
+    )
+    if values[written].size:
+        array[written] = values[written]
+    assert_reads_as(path, "/", zarr.open(path, mode="r")[...], direct)
+
+
+def test_hdf5s_traps_go_through_the_library(tmp_path):
+    values = np.arange(24, dtype="uint16").reshape(6, 4)
+    with h5py.File(tmp_path / "other.h5", "w") as file:
+        file["padding"], file["far"] = np.zeros(999), values
+    with h5py.File(tmp_path / "traps.h5", "w") as file:
+        twelve_bits = h5py.h5t.STD_U16LE.copy()
+        twelve_bits.set_precision(12)
+        twelve_bits.set_offset(4)
+        h5py.h5d.create(file.id, b"twelve", twelve_bits, h5py.h5s.create_simple(values.shape))
+        compact = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+        compact.set_layout(h5py.h5d.COMPACT)
+        file.create_dataset("compact", data=values, dcpl=compact)
+        file.create_dataset("scaled", data=values, scaleoffset=0)
+        file.create_dataset("raw_file", data=values, external=[(str(tmp_path / "raw"), 0, 48)])
+        file["twelve"][...], file["linked"] = values, h5py.ExternalLink("other.h5", "far")
+        layout = h5py.VirtualLayout(values.shape, values.dtype)
+        layout[...] = h5py.VirtualSource("other.h5", "far", values.shape)
+        file.create_virtual_dataset("virtual", layout)
+    for name in ("twelve", "compact", "scaled", "raw_file", "linked", "virtual"):
+        assert_reads_as(tmp_path / "traps.h5", name, values, direct=False)
+    (tmp_path / "other.h5").unlink()
+    for name in ("linked", "virtual"):
+        with pytest.raises(ChunkstoreError, match=r"other\.h5.*missing"):
+            chunkstore.open(tmp_path / "traps.h5", fields=[name])
+
+
+@pytest.fixture(params=["hdf5", "zarr2", "zarr3"])
+def plain_store(request, tmp_path):
+    """A store whose arrays share a first axis, with chunks that span many samples."""
+    images, names = (
+        np.random.default_rng(0).integers(0, 99, (640, 16, 16), np.uint16),
+        [f"é{number}" for number in range(640)],
+    )
+    if request.param == "hdf5":
+        with h5py.File(tmp_path / "plain", "w") as file:
+            file.create_dataset("image", data=images, chunks=(40, 4, 8), compression="gzip")
+            file["label"], file["meta/name"], file["version"] = np.arange(640) % 3, names, 2
+    else:
+        group = zarr.create_group(tmp_path / "plain", zarr_format=int(request.param[-1]))
+        group.create_array("image", data=images, chunks=(40, 4, 8))
+        group.create_array("label", data=np.arange(640) % 3)
+        group.create_array("meta/name", shape=(640,), dtype=str)[:] = names
+    return tmp_path / "plain", [
+        {"image": image, "label": np.int64(n % 3), "meta/name": names[n]} for n, image in enumerate(images)
+    ]
+
+
+def test_a_store_whose_arrays_agree_just_opens_pickles_and_forks(plain_store):
+    path, expected = plain_store
+    dataset = chunkstore.open(path)
+    assert_same(list(dataset[:]["meta/name"]), [sample["meta/name"] for sample in expected])
+    assert_same(pickle.loads(pickle.dumps(dataset))[7], expected[7])
+    fresh = chunkstore.open(path)
+    child = multiprocessing.get_context("fork").Process(target=lambda: assert_same(fresh[600], expected[600]))
+    child.start()
+    child.join(60)
+    assert child.exitcode == 0
+    with pytest.raises(ChunkstoreError, match="no checksums"):
+        Loader(dataset, verify=True)
+
+
+def test_a_block_shuffle_decodes_each_chunk_once(plain_store, monkeypatch):
+    monkeypatch.setattr("chunkstore.storage.store.CHUNK_CACHE_BYTES", 1)
+    monkeypatch.setattr("chunkstore.datasets.blocks.MAX_WINDOW_BLOCKS", 4)
+    decoded, decode = [], Codec.decode
+    monkeypatch.setattr(Codec, "decode", lambda *arguments: decoded.append(1) or decode(*arguments))
+    images = np.concatenate([batch["image"] for batch in Loader(plain_store[0], 16, "block", fields=["image"])])
+    assert sorted(map(bytes, images)) == sorted(bytes(sample["image"]) for sample in plain_store[1])
+    assert len(decoded) == 16 * 4 * 2
+
+
+def test_any_store_that_opens_can_be_rewritten(plain_store, store_path):
+    convert(plain_store[0], store_path, compression="zstd")
+    assert_same(read_all(store_path), plain_store[1])
+
+
+def test_rewriting_takes_the_named_image_and_the_arrays_of_its_length(shared, store_path):
+    path = next((shared / "hdf5/tomopy").glob("*.h5"))
+    convert(path, store_path, image="image=/exchange/data", rename={"exchange/theta": "angle"})
+    with h5py.File(path) as file:
+        assert_same(
+            chunkstore.open(store_path)[:], {"image": file["exchange/data"][...], "angle": file["exchange/theta"][...]}
+        )
+
+
+def test_another_tools_store_is_never_written_to(plain_store, tmp_path):
+    path = shutil.move(plain_store[0], tmp_path / ("plain.zarr" if plain_store[0].is_dir() else "plain.h5"))
+    before = files_of(path)
+    with pytest.raises(ChunkstoreError, match="not written by chunkstore"):
+        chunkstore.Writer(path, mode="a")
+    assert files_of(path) == before
+
+
+def test_a_pickled_zarr_array_is_never_loaded(tmp_path):
+    zarr.create_array(tmp_path / "a.zarr", data=np.arange(4), zarr_format=2, compressors=numcodecs.Pickle())
+    with pytest.raises(ChunkstoreError, match="pickled"):
+        convert(tmp_path / "a.zarr", tmp_path / "new.h5")

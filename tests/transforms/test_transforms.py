@@ -1,0 +1,275 @@
+import h5py
+import numpy as np
+import pytest
+from PIL import Image
+from samples import assert_same, write
+
+import chunkstore
+import converters
+from chunkstore import ChunkstoreError, Field, Loader
+from chunkstore.loading.streams import stream
+from chunkstore.storage import regions
+from chunkstore.storage.codecs import Codec
+from chunkstore.transforms import (
+    Cast,
+    CenterCrop,
+    ChannelsFirst,
+    Normalize,
+    RandomCrop,
+    RandomFlip,
+    RandomResizedCrop,
+    Resize,
+)
+
+
+def rng(seed=0):
+    return np.random.default_rng(seed)
+
+
+def scene(dtype="uint16"):
+    """One bright rectangle, which is also the mask and the first box."""
+    image, mask = np.zeros((60, 80, 3), dtype), np.zeros((60, 80), np.uint8)
+    image[10:40, 16:36], mask[10:40, 16:36] = 100, 7
+    return {"image": image, "mask": mask, "boxes": np.array([[16.0, 10, 20, 30], [78, 58, 2, 2]])}
+
+
+def bounds(marked):
+    rows, columns = np.nonzero(marked)
+    return [columns.min(), rows.min(), np.ptp(columns) + 1, np.ptp(rows) + 1]
+
+
+GEOMETRY = [
+    Resize((30, 160)),
+    Resize(45),
+    CenterCrop(40),
+    CenterCrop((70, 91)),
+    RandomCrop((50, 60)),
+    RandomResizedCrop(64),
+    RandomFlip(vertical=True),
+]
+
+
+@pytest.mark.parametrize("transform", GEOMETRY, ids=repr)
+@pytest.mark.parametrize("dtype", ["uint8", "uint16", "int16", "float32", "float64"])
+def test_image_mask_and_boxes_move_together_in_their_dtypes(transform, dtype):
+    for seed in range(6):
+        moved = transform(scene(dtype), rng(seed))
+        assert [moved[name].dtype for name in ("image", "mask", "boxes")] == [dtype, "uint8", "float64"]
+        assert set(np.unique(moved["mask"])) <= {0, 7} and len(moved["boxes"]) == 2
+        if moved["mask"].any():
+            assert np.allclose(bounds(moved["mask"]), moved["boxes"][0], atol=1)
+            assert np.allclose(bounds(moved["image"][..., 0] >= 50), moved["boxes"][0], atol=1)
+        assert moved.get("boxes.visible", [True])[0] == moved["mask"].any()
+
+
+@pytest.mark.parametrize(
+    ("dtype", "top"),
+    [("uint8", 255), ("uint16", 65535), ("int16", 30000), ("int32", 10**6), ("float32", 1), ("float64", 1)],
+)
+@pytest.mark.parametrize("size", [(20, 31), (90, 100)])
+@pytest.mark.parametrize("channels", [1, 4, 6])
+def test_resizing_matches_pillow(dtype, top, size, channels):
+    image = (rng().random((47, 53, channels)) * top).astype(dtype)
+    planes = [
+        Image.fromarray(image[..., c].astype("float32")).resize(size[::-1], Image.Resampling.BILINEAR)
+        for c in range(channels)
+    ]
+    dataset_sample = {"image": image[..., 0]} if channels == 1 else {"image": image}
+    if channels > 4:
+        from chunkstore.images.resizing import resize
+
+        found = resize(image, "YXC", size, "bilinear")
+    else:
+        found = np.atleast_3d(Resize(size)(dataset_sample, rng())["image"])
+    assert found.dtype == dtype and np.abs(found - np.stack(planes, axis=-1)).max() <= (1.01 if top > 1 else 1e-5)
+
+
+@pytest.mark.parametrize("size", [(20, 31), (90, 100), (30, 40)])
+def test_masks_are_resized_as_pillow_does_with_nearest(size):
+    mask = rng().integers(0, 2**31 - 1, (60, 80), np.int32)
+    expected = np.asarray(Image.fromarray(mask).resize(size[::-1], Image.Resampling.NEAREST))
+    assert_same(Resize(size)({"image": mask, "mask": mask}, rng())["mask"], expected)
+
+
+def test_sizes_mean_what_they_mean_in_torchvision():
+    image = np.arange(35).reshape(5, 7)
+    assert Resize(224)({"image": np.zeros((333, 500), np.uint8)}, rng())["image"].shape == (224, 336)
+    assert Resize(224)({"image": np.zeros((640, 427), np.uint8)}, rng())["image"].shape == (335, 224)
+    assert_same(CenterCrop(2)({"image": image}, rng())["image"], image[2:4, 2:4])
+    assert_same(CenterCrop((8, 4))({"image": image}, rng())["image"], np.pad(image[:, 2:6], [(1, 2), (0, 0)]))
+
+
+def test_random_crops_and_flips_reach_every_outcome():
+    image, generator = np.arange(12).reshape(3, 4), rng()
+    assert {int(RandomCrop(2)({"image": image}, generator)["image"][0, 0]) for _ in range(200)} == {0, 1, 2, 4, 5, 6}
+    for options, corners in (
+        ({}, {0, 3}),
+        ({"vertical": True}, {0, 3, 8, 11}),
+        ({"horizontal": False, "vertical": True}, {0, 8}),
+    ):
+        assert {int(RandomFlip(**options)({"image": image}, generator)["image"][0, 0]) for _ in range(50)} == corners
+
+
+def test_a_box_that_left_the_view_stays_invisible():
+    once = CenterCrop(40)(scene(), rng())
+    assert once["boxes"].tolist() == [[0, 0, 16, 30], [40, 40, 0, 0]]
+    assert CenterCrop(100)(once, rng())["boxes.visible"].tolist() == [True, False]
+
+
+def test_normalize_channels_first_and_cast_match_numpy_for_batches_and_samples(store_path):
+    images = rng().integers(0, 65536, (6, 5, 4, 3), np.uint16)
+    mean, std = np.float32([0.1, 0.2, 0.3]), np.float32([1, 2, 4])
+    expected = ((images * np.float32(1 / 65535) - mean) / std).transpose(0, 3, 1, 2)
+    dataset = chunkstore.open(write(store_path, {"image": images, "mask": images[..., 0], "label": np.arange(6)}))
+    normalize, cast = Normalize(mean, std, scale=1 / 65535), Cast({"mask": "int32", "label": "uint8"})
+    for transforms in ([normalize, ChannelsFirst(), cast], [cast, ChannelsFirst(), normalize]):
+        for batch in (next(iter(Loader(dataset, 6, transforms=transforms))), dataset.with_transforms(transforms)[:]):
+            assert_same(
+                batch, {"image": expected, "mask": images[..., 0].astype("int32"), "label": np.arange(6, dtype="uint8")}
+            )
+            assert batch["image"].flags.c_contiguous
+    with pytest.raises(ChunkstoreError, match=r"sample 0: field 'image': \d+ does not fit uint8"):
+        list(Loader(dataset, 6, transforms=[Cast({"image": "uint8"})]))
+    with pytest.raises(ChunkstoreError, match="for 2 channels"):
+        list(Loader(dataset, 6, transforms=[Normalize([0, 1], 1)]))
+
+
+def test_geometry_follows_the_axes_after_channels_first():
+    image = rng().integers(0, 255, (6, 8, 3), np.uint8)
+    assert_same(
+        CenterCrop(4)(ChannelsFirst()({"image": image}, rng()), rng())["image"], image[1:5, 2:6].transpose(2, 0, 1)
+    )
+
+
+@pytest.mark.parametrize("shape", [(20, 300, 310), (None, None, None)])
+def test_volumes_are_cropped_and_flipped(store_path, shape):
+    volume = np.arange(20 * 300 * 310, dtype="uint32").reshape(20, 300, 310)
+    fields = {name: Field("uint32", shape, axes="ZYX") for name in ("image", "mask")}
+    write(store_path, [{"image": volume, "mask": volume}] * 4, fields, compression="lz4")
+    for batch in Loader(store_path, transforms=[RandomCrop((4, 50, 60)), RandomFlip()]):
+        image = batch["image"][0]
+        z, y, x = np.unravel_index(image.min(), volume.shape)
+        expected = volume[z : z + 4, y : y + 50, x : x + 60]
+        assert np.array_equal(image, expected) or np.array_equal(image, expected[..., ::-1])
+        assert_same(batch["mask"][0], image)
+    assert next(iter(Loader(store_path, transforms=[CenterCrop(8)])))["image"].shape == (1, 20, 8, 8)
+
+
+def unchanged(sample, rng):
+    return sample
+
+
+@pytest.mark.parametrize("shape", [(300, 200, 3), (1500, 1400, 3), (None, None, 3)])
+@pytest.mark.parametrize("options", [{}, {"compression": "zstd"}])
+def test_a_crop_that_comes_first_gives_what_a_later_one_does(store_path, shape, options):
+    image = rng().integers(0, 4096, shape if shape[0] else (700, 900, 3), np.uint16)
+    write(store_path, [{"image": image}] * 3, {"image": Field("uint16", shape)}, **options)
+    for crop in (RandomCrop(100), CenterCrop(250), RandomResizedCrop(32)):
+        expected = list(Loader(store_path, 3, transforms=[unchanged, crop]))
+        for more in ({}, {"preload": True}, {"verify": True}):
+            assert_same(list(Loader(store_path, 3, transforms=[crop], **more)), expected)
+
+
+@pytest.mark.parametrize("shape", [(90, 110), (None, None), (900, 1300)])
+@pytest.mark.parametrize("shuffle", [True, "block"])
+def test_steps_that_are_planned_before_reading_give_what_they_do_afterwards(store_path, monkeypatch, shape, shuffle):
+    monkeypatch.setattr(regions, "SLAB_BYTES", 20_000)
+    images = [rng(at).integers(0, 4096, shape if shape[0] else (90 + at, 110 - at), np.uint16) for at in range(7)]
+    samples = [{"image": each, "mask": each % 3, "boxes": np.array([[5.0, 9, 60, 50]])} for each in images]
+    fields = {"image": Field("uint16", shape), "mask": Field("uint16", shape), "boxes": Field("float64", (None, 4))}
+    write(store_path, samples, fields)
+    steps = [RandomCrop(80), RandomFlip(vertical=True), Resize(41), CenterCrop((50, 30)), RandomResizedCrop(16)]
+    for count in range(1, len(steps) + 1):
+        loaders = [
+            Loader(store_path, 5, shuffle, transforms=[*before, *steps[:count], Normalize(0, 2), RandomFlip()])
+            for before in ([], [unchanged])
+        ]
+        assert_same(*map(list, loaders))
+
+
+def test_crops_of_a_contiguous_volume_with_large_planes_are_h5pys(tmp_path):
+    with h5py.File(tmp_path / "theirs.h5", "w") as file:
+        file["image"] = rng().integers(0, 4096, (3, 6, 200, 300)).astype(">u2")
+        expected = file["image"][:, 2:4, 90:110, 130:170].astype(np.uint16)
+    dataset = chunkstore.open(tmp_path / "theirs.h5", axes={"image": "ZYX"})
+    (batch,) = Loader(dataset, 3, transforms=[CenterCrop((2, 20, 40))])
+    assert_same(batch["image"], expected)
+
+
+@pytest.mark.parametrize(
+    "saving",
+    [
+        *({"subsampling": each} for each in ("4:4:4", "4:2:2", "4:2:0")),
+        {"progressive": True},
+        {"restart_marker_rows": 1},
+        {"keep_rgb": True},
+        {"mode": "L"},
+    ],
+)
+def test_a_crop_of_an_encoded_jpeg_has_the_pixels_that_pillow_decodes(source, tmp_path, saving):
+    image = Image.fromarray(rng().integers(0, 255, (150, 170, 3), np.uint8))
+    image.convert(saving.get("mode")).save(source / "a.jpg", **saving)
+    converters.convert(source, tmp_path / "store.h5", keep_encoded=True)
+    dataset = chunkstore.open(tmp_path / "store.h5", fields=["image"]).subset([0] * 150)
+
+    def by_pillow(sample, rng):
+        return {"image": np.asarray(Image.open(source / "a.jpg"))}
+
+    assert_same(*(list(Loader(dataset, 50, transforms=[*before, RandomCrop(20)])) for before in ([], [by_pillow])))
+
+
+def test_each_position_draws_from_philox_under_a_key_of_its_own():
+    expected = np.random.Generator(np.random.Philox(key=(2**63 + 5) << 64 | 7)).random(3)
+    assert_same(stream(2**63 + 5, 7).random(3), expected)
+
+
+@pytest.mark.parametrize("shape", [(2048, 2048), (None, None)])
+def test_a_crop_that_comes_first_decodes_only_its_chunks(store_path, monkeypatch, shape):
+    write(
+        store_path, [{"image": np.ones((2048, 2048), np.uint16)}], {"image": Field("uint16", shape)}, compression="zstd"
+    )
+    decoded, decode = [], Codec.decode
+    monkeypatch.setattr(
+        Codec, "decode", lambda self, data, out, skipped: decoded.append(len(out)) or decode(self, data, out, skipped)
+    )
+    list(Loader(store_path, transforms=[RandomCrop(64)]))
+    assert 0 < sum(decoded) < 2048 * 2048 * 2 / 12
+
+
+def test_a_function_may_call_built_in_transforms(store_path):
+    write(store_path, [{"photo": np.ones((8, 9), np.uint8)}] * 2, {"photo": Field("uint8", (None, None), role="image")})
+    (batch,) = Loader(
+        store_path, 2, ragged="list", transforms=[lambda sample, rng: CenterCrop(4)(sample, rng), ChannelsFirst()]
+    )
+    assert batch["photo"].shape == (2, 1, 4, 4)
+
+
+@pytest.mark.parametrize(
+    ("sample", "message"),
+    [
+        ({"photo": np.zeros((8, 8))}, "is an image.*roles"),
+        ({"image": np.zeros((8, 8, 8))}, "axes of field 'image'"),
+        ({"image": np.zeros((8, 9)), "depth": np.zeros((8, 9))}, "'depth' is the size of the image but has no role"),
+        ({"image": np.zeros((8, 9)), "mask": np.zeros((4, 4))}, "move together"),
+        ({"image": np.zeros((3, 9))}, "only 3"),
+    ],
+)
+def test_a_transform_refuses_what_it_would_get_wrong(tmp_path, sample, message):
+    with pytest.raises(ChunkstoreError, match=f"sample 0.*{message}"):
+        list(Loader(write(tmp_path / "store.h5", [sample]), transforms=[RandomCrop(4)]))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: Resize(0),
+        lambda: Resize((1, 2, 3)),
+        lambda: RandomCrop(2.5),
+        lambda: RandomFlip(0.5),
+        lambda: Normalize(0, 0),
+        lambda: Cast("uint8"),
+    ],
+)
+def test_wrong_arguments_are_refused(make):
+    with pytest.raises(ChunkstoreError):
+        make()

@@ -39,6 +39,7 @@ from chunkstore.core.schema import (
     with_defaults,
 )
 from chunkstore.core.sizes import FILTERS, resized_size, scaled_boxes
+from chunkstore.core.wrapping import with_context
 
 __all__ = [
     "FILTERS",
@@ -86,5 +87,6 @@ __all__ = [
     "shape_text",
     "uninterrupted",
     "varies",
+    "with_context",
     "with_defaults",
 ]

@@ -2,6 +2,7 @@
 
 import html
 import operator
+import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
@@ -20,7 +21,7 @@ from chunkstore.datasets.splits import assign_parts
 from chunkstore.datasets.stored import Stored
 from chunkstore.datasets.view import View
 from chunkstore.io import Address, PathLike
-from chunkstore.transforms import Pipeline, Sample, Transform, by_field, collate, samples_of
+from chunkstore.transforms import Batch, Chance, Pipeline, Transform, collate, forms_of, joined
 
 
 def open(
@@ -87,24 +88,30 @@ class Dataset:
     def __len__(self) -> int:
         return self._view.length
 
-    def _samples(self, indices: Indices) -> list[Sample]:
-        rng = np.random.default_rng()  # Fresh entropy, so that forked workers never share a sequence.
-        samples = samples_of(self._view.read(indices, False, self._pipeline.crops_first), self._view.fields)
-        return list(self._pipeline.each(samples, [rng] * len(samples), self._view.in_store(indices).tolist()))
+    def _batch(self, indices: Indices) -> Batch:
+        view, columns = self._view, self._view.read(indices, False, self._pipeline.leaves_unread)
+        return Batch.of(columns, forms_of(view.fields), view.in_store(indices), np.arange(len(indices)), Chance.fresh())
 
     def __getitem__(self, key: Any) -> dict[str, Any]:
         """One sample; or for several, fixed-shape fields stacked and the rest as lists."""
         if isinstance(key, int | np.integer) or getattr(key, "ndim", None) == 0:
             return self.__getitems__([key])[0]
         indices = self._view.checked(key)
+        if isinstance(key, tuple) and len(key) > 1:
+            warnings.warn(
+                f"dataset[{listing(key)}] gives {len(key)} samples; write dataset[[{listing(key)}]] for that, or "
+                f'dataset[{key[0]}]["image"][{listing(key[1:])}] for a part of one',
+                stacklevel=2,
+            )
         if not self._pipeline.transforms or not len(indices):
             return self._view.read(indices)
-        numbers = self._view.in_store(indices)
-        return collate(*by_field(self._samples(indices), numbers), numbers, "list")
+        batch = joined(self._pipeline.finished(self._pipeline.begun(self._batch(indices)), self._view.fields))
+        return collate(batch.columns, batch.forms, batch.numbers, "list")
 
     def __getitems__(self, indices: Sequence[int]) -> list[dict[str, Any]]:
         """How torch's DataLoader reads a whole batch at once."""
-        return [dict(sample) for sample in self._samples(self._view.checked(indices))]
+        chosen = self._view.checked(indices)
+        return list(map(dict, self._pipeline.samples(self._batch(chosen)))) if len(chosen) else []
 
     def __copy__(self) -> Self:
         view = self._view if self._is_derived else self._view.apart()

@@ -6,11 +6,12 @@ from chunkstore.fields.fixed import FixedColumn
 from chunkstore.fields.kinds import is_ragged, kind_of, stored_value
 from chunkstore.fields.records import lay_out, open_columns
 from chunkstore.fields.table import NETWORK_THREADS, Table, sample_names
-from chunkstore.fields.unread import Unread, interleaved
+from chunkstore.fields.unread import SMALL_PICTURE_BYTES, Unread, interleaved
 from chunkstore.fields.values import infer_field, stored_rows
 
 __all__ = [
     "NETWORK_THREADS",
+    "SMALL_PICTURE_BYTES",
     "Column",
     "EncodedColumn",
     "FieldAppender",

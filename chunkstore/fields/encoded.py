@@ -1,5 +1,7 @@
 """Images kept as their files' bytes, and decoded when they are read."""
 
+import itertools
+import operator
 from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
@@ -44,7 +46,14 @@ class EncodedColumn(RunColumn):
             raise DamageError(str(error)) from None
 
         def regions(places: Indices, regions: Sequence[Region]) -> Iterator[Array]:
-            return (pictures[place].region(region) for place, region in zip(places.tolist(), regions, strict=True))
+            for place, asked in itertools.groupby(zip(places.tolist(), regions, strict=True), operator.itemgetter(0)):
+                first, *others = (region for _, region in asked)
+                if not others:
+                    yield pictures[place].region(first)
+                    continue
+                stops = [max(part.stop for part in parts) for parts in zip(first, *others, strict=True)]
+                pixels = pictures[place].region(tuple(slice(0, stop) for stop in stops))  # Once for all its views.
+                yield from (pixels[region] for region in (first, *others))
 
         shapes = np.array([picture.shape for picture in pictures], np.int64).reshape(-1, len(self.field.shape))
         return Unread(shapes, np.dtype(self.field.dtype), regions)

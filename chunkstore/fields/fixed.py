@@ -8,7 +8,7 @@ import numpy as np
 
 from chunkstore.core import Array, Decoding, Field, Indices, Mapper, Region, varies
 from chunkstore.fields.column import Column, Part
-from chunkstore.fields.unread import Unread
+from chunkstore.fields.unread import SMALL_PICTURE_BYTES, Unread
 from chunkstore.storage import MemoryReader
 
 
@@ -31,7 +31,7 @@ class FixedColumn(Column):
 
     def unread(self, indices: Indices, check: bool) -> Unread | None:
         grid = self.data.grid
-        if grid.chunks[0] > 1 and grid.holds_whole_rows:
+        if grid.row_bytes <= SMALL_PICTURE_BYTES or (grid.chunks[0] > 1 and grid.holds_whole_rows):
             return None
 
         def regions(places: Indices, regions: Sequence[Region]) -> Iterator[Array]:

@@ -9,6 +9,8 @@ import numpy as np
 
 from chunkstore.core import Array, Indices, Region, groups
 
+SMALL_PICTURE_BYTES = 32 * 1024  # Up to this size, a call for each picture costs more than copying all of them twice.
+
 
 @dataclass(frozen=True)
 class Unread:
@@ -17,7 +19,11 @@ class Unread:
     shapes: Indices  # A row for each place in the batch.
     dtype: np.dtype[Any]
     # Gives a region of the picture at each place. It may read ahead, where that saves calls or round trips.
+    # A region may be a view of what the store holds, to be copied and never changed.
     regions: Callable[[Indices, Sequence[Region]], Iterator[Array]]
+
+    def take(self, rows: Indices) -> "Unread":
+        return Unread(self.shapes[rows], self.dtype, lambda places, regions: self.regions(rows[places], regions))
 
     def whole(self) -> Iterator[Array]:
         regions = [tuple(slice(0, size) for size in shape) for shape in self.shapes.tolist()]

@@ -1,12 +1,12 @@
 """Joining samples into a batch."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from chunkstore.core import PICTURE_ROLES, Array, DataError, Indices, UsageError, listing, shape_text
-from chunkstore.transforms.sample import Form, Sample
+from chunkstore.core import PICTURE_ROLES, Array, DataError, Indices, UsageError, cast, listing, shape_text
+from chunkstore.transforms.sample import Form
 
 POLICIES = ("error", "list", "pad")
 
@@ -19,38 +19,27 @@ def check_policy(ragged: Ragged) -> None:
             raise UsageError(f'ragged must be "error", "list", "pad" or a map of those by field, not {policy!r}')
 
 
-def by_field(samples: Sequence[Sample], indices: Indices) -> tuple[dict[str, Any], dict[str, Form]]:
-    first = samples[0]
-    form = dict(first.form)
-    for index, sample in zip(indices.tolist(), samples, strict=True):
-        if sample.keys() != first.keys():
-            odd = listing(map(repr, sorted(sample.keys() ^ first.keys())))
-            raise DataError(f"after the transforms, only one of samples {indices[0]} and {index} has {odd}")
-        if sample.form != first.form:
-            form |= {name: each for name, each in sample.form.items() if each.shape is None or None in each.shape}
-    return {name: [sample[name] for sample in samples] for name in first}, form
-
-
-def collate(columns: Mapping[str, Any], form: Mapping[str, Form], indices: Indices, ragged: Ragged) -> dict[str, Any]:
+def collate(
+    columns: Mapping[str, Any], forms: Mapping[str, Form], indices: Indices, ragged: Ragged, fill: Any = None
+) -> dict[str, Any]:
     """Each column is a list of values, or an array that has them stacked already."""
     by_name = {} if isinstance(ragged, str) else ragged
-    if unknown := by_name.keys() - columns.keys():
-        raise UsageError(
-            f"ragged names {listing(map(repr, sorted(unknown)))}; the fields are {listing(map(repr, columns), 20)}"
-        )
+    for option, names in (("ragged", by_name), ("fill", fill if isinstance(fill, Mapping) else {})):
+        if unknown := sorted(map(repr, names.keys() - columns.keys())):
+            raise UsageError(f"{option} names {listing(unknown)}; the fields are {listing(map(repr, columns), 20)}")
     batch = {}
     for name, values in columns.items():
-        shape = form[name].shape
-        if shape is None or (isinstance(values, np.ndarray) and name not in by_name):
-            batch[name] = values
-            continue
-        arrays = [np.asarray(value) for value in values]
+        shape = forms[name].shape
         # The per-object flags of a crop go the way of their boxes.
         chosen = by_name.get(name) or by_name.get(name.removesuffix(".visible"))
         policy = ragged if isinstance(ragged, str) else chosen or "error"
+        if shape is None or (isinstance(values, np.ndarray) and (policy == "error" or not (chosen or None in shape))):
+            batch[name] = values
+            continue
+        arrays = [np.asarray(value) for value in values]
         odd = next((position for position, array in enumerate(arrays) if array.shape != arrays[0].shape), None)
         if policy == "error" and odd is not None:
-            raise _different_shapes(name, form[name], indices[[0, odd]].tolist(), [arrays[0], arrays[odd]])
+            raise _different_shapes(name, forms[name], indices[[0, odd]].tolist(), [arrays[0], arrays[odd]])
         if policy == "error" or (odd is None and None not in shape and not chosen):
             batch[name] = np.stack(arrays)
         elif policy == "list":
@@ -58,7 +47,7 @@ def collate(columns: Mapping[str, Any], form: Mapping[str, Form], indices: Indic
         else:
             if f"{name}.shape" in columns:
                 raise DataError(f"padding {name!r} would hide the field '{name}.shape'; rename that with fields")
-            batch[name], batch[f"{name}.shape"] = _padded(name, arrays, form[name].is_class_index)
+            batch[name], batch[f"{name}.shape"] = _padded(name, arrays, forms[name], fill)
     return batch
 
 
@@ -77,16 +66,35 @@ def _different_shapes(name: str, form: Form, indices: list[int], arrays: list[Ar
     )
 
 
-def _padded(name: str, arrays: list[Array], is_class_index: bool) -> tuple[Array, Indices]:
+def _padded(name: str, arrays: list[Array], form: Form, fill: Any) -> tuple[Array, Indices]:
     if len({array.ndim for array in arrays}) > 1:
         raise DataError(
             f'field {name!r} has different numbers of dimensions, so it cannot be padded; pass ragged="list"'
         )
     shapes = np.array([array.shape for array in arrays], np.int64)
     dtype = np.result_type(*{array.dtype for array in arrays})
-    if is_class_index and dtype.kind == "u":
-        dtype = np.dtype(np.int64)  # To hold -1.
-    padded = np.full((len(arrays), *shapes.max(axis=0)), -1 if is_class_index else 0, dtype)
+    value = fill.get(name) if isinstance(fill, Mapping) else fill if form.role in PICTURE_ROLES else None
+    if value is None:
+        value = -1 if form.is_class_index else 0
+    if form.is_class_index and dtype.kind == "u" and value < 0:
+        dtype = np.dtype(np.int64)
+    padded = np.full((len(arrays), *shapes.max(axis=0)), fill_for(value, name, dtype) if value else 0, dtype)
     for position, array in enumerate(arrays):
         padded[position][tuple(map(slice, array.shape))] = array
     return padded, shapes
+
+
+def check_fill(fill: Any, by_channel: bool) -> Any:
+    for value in fill.values() if isinstance(fill, Mapping) else [fill]:
+        if np.asarray(value).dtype.kind not in "biuf" or np.ndim(value) > by_channel:
+            raise UsageError(f'fill is a number, or a map of them by field such as {{"mask": 255}}, not {fill!r}')
+    return fill
+
+
+def fill_for(value: Any, name: str, dtype: np.dtype[Any]) -> Array:
+    try:
+        return cast(np.array(value, ndmin=1), dtype, round_floats=True).reshape(np.shape(value))
+    except DataError as error:
+        raise DataError(
+            f"fill does not suit field {name!r}: {error}; give it by field, as in {{{name!r}: 0}}"
+        ) from None

@@ -1,31 +1,37 @@
 """Transforms that move images, masks and boxes together. All keep dtypes."""
 
 import math
-from collections.abc import Sequence
-from numbers import Integral
+from collections.abc import Mapping, Sequence
+from numbers import Integral, Real
 
 import numpy as np
 
-from chunkstore.core import DataError, UsageError
-from chunkstore.transforms.sample import BuiltIn, Sample
-from chunkstore.transforms.scene import Scene, Window
+from chunkstore.core import FILTERS, Array, DataError, Indices, UsageError
+from chunkstore.transforms.batch import Batch
+from chunkstore.transforms.collation import check_fill
+from chunkstore.transforms.pipeline import BuiltIn
+from chunkstore.transforms.scene import Fill, Scene
 
 Size = int | Sequence[int]
 
-# RandomResizedCrop's, as in torchvision and the Inception paper.
-AREA_RANGE = (0.08, 1.0)
-RATIO_RANGE = (3 / 4, 4 / 3)
-ATTEMPTS = 10
+MAX_SIZE = 2**31  # No sample within the limit is longer along any axis.
+ATTEMPTS = 10  # RandomResizedCrop's, as in torchvision.
+
+
+def _integers(value: Size, least: int) -> tuple[int, ...]:
+    """Empty, if they are anything else."""
+    values = tuple(value) if isinstance(value, Sequence | np.ndarray) else (value,)
+    are_sound = all(isinstance(each, Integral) and least <= int(each) <= MAX_SIZE for each in values)
+    return tuple(map(int, values)) if are_sound else ()
 
 
 def _sizes(size: Size, most: int) -> tuple[int, ...]:
-    sizes = tuple(size) if isinstance(size, Sequence | np.ndarray) else (size,)
-    if not 1 <= len(sizes) <= most or not all(isinstance(each, Integral) and each > 0 for each in sizes):
+    if not 1 <= len(sizes := _integers(size, 1)) <= most:
         raise UsageError(
             f"size must be a positive integer or (height, width){' or (depth, height, width)' * (most > 2)}, "
             f"not {size!r}"
         )
-    return tuple(map(int, sizes))
+    return sizes
 
 
 def _square(size: Size, most: int) -> tuple[int, ...]:
@@ -33,119 +39,202 @@ def _square(size: Size, most: int) -> tuple[int, ...]:
     return sizes * 2 if len(sizes) == 1 else sizes
 
 
-class Resize(BuiltIn):
-    """Resize to `(height, width)`, or so that the short side is `size`: bilinear with antialiasing, nearest for masks.
+def _filter(filter: str) -> str:
+    if filter not in FILTERS:
+        raise UsageError(f"filter must be one of {', '.join(FILTERS)}, not {filter!r}")
+    return filter
+
+
+def _range(name: str, bounds: Sequence[float]) -> tuple[float, float]:
+    is_pair = np.shape(bounds) == (2,) and all(isinstance(each, Real) for each in bounds)
+    if not is_pair or not 0 <= bounds[0] <= bounds[1] < math.inf or not bounds[name == "scale"]:
+        raise UsageError(f"{name} must be the least and the greatest of a positive range, not {bounds!r}")
+    return float(bounds[0]), float(bounds[1])
+
+
+def _whole(values: Array) -> Indices:
+    return values.astype(np.int64)
+
+
+class _Geometry(BuiltIn):
+    _moves = True
+
+
+class Resize(_Geometry):
+    """Resize to `(height, width)`, or so that the short side is `size` and the long one at most `max_size`.
+
+    `filter` is "bilinear", "bicubic" or "lanczos", all with antialiasing, or "nearest", which masks always get.
 
     >>> chunkstore.transforms.Resize(4)({"image": np.zeros((8, 12), np.uint16)}, rng)["image"].shape
     (4, 6)
     """
 
-    _plans = True
-
-    def __init__(self, size: Size) -> None:
+    def __init__(self, size: Size, *, max_size: int | None = None, filter: str = "bilinear") -> None:
         sizes = _sizes(size, 2)
-        self._size = sizes[0] if len(sizes) == 1 else sizes
+        if max_size is not None and (len(sizes) > 1 or len(_integers(max_size, sizes[0] + 1)) != 1):
+            raise UsageError(f"max_size needs one number for size, and must be a greater integer, not {max_size!r}")
+        self._size, self._max_size, self._filter = sizes[0] if len(sizes) == 1 else sizes, max_size, _filter(filter)
 
-    def _apply(self, sample: Sample, rng: np.random.Generator) -> None:
-        Scene(sample).resize(self._size)
+    def _add_to(self, batch: Batch) -> None:
+        scene = Scene(batch)
+        if not isinstance(self._size, int):
+            scene.resize(self._size[0], self._size[1], self._filter)
+            return
+        height, width = scene.extent["Y"], scene.extent["X"]
+        long = _whole(self._size * np.maximum(height, width) / np.minimum(height, width))
+        short = np.full_like(long, self._size)
+        if self._max_size is not None:
+            short = np.where(long > self._max_size, np.maximum(1, _whole(self._max_size * short / long)), short)
+            long = np.minimum(long, self._max_size)
+        scene.resize(np.where(height <= width, short, long), np.where(height <= width, long, short), self._filter)
 
 
-class _Crop(BuiltIn):
-    _crops_first = _plans = True
+class Letterbox(_Geometry):
+    """Resize to fit inside `size` with the aspect ratio kept, and centre that on `fill`.
 
-    def __init__(self, size: Size) -> None:
-        self._size = _square(size, 3)
+    >>> chunkstore.transforms.Letterbox(4, fill=9)({"image": np.ones((4, 8), np.uint8)}, rng)["image"][:, 0].tolist()
+    [9, 1, 1, 9]
+    """
 
-    def _start(self, extent: int, length: int, rng: np.random.Generator) -> int:
+    def __init__(self, size: Size, *, fill: Fill = 0) -> None:
+        self._size, self._fill = _square(size, 2), check_fill(fill, by_channel=True)
+
+    def _add_to(self, batch: Batch) -> None:
+        scene, size = Scene(batch), dict(zip("YX", self._size, strict=True))
+        scale = np.minimum(size["Y"] / scene.extent["Y"], size["X"] / scene.extent["X"])
+        inner = {axis: np.maximum(1, _whole(np.rint(scene.extent[axis] * scale))) for axis in size}
+        scene.resize(inner["Y"], inner["X"], "bilinear")
+        scene.crop({axis: -((size[axis] - inner[axis]) // 2) for axis in size}, size, self._fill, clips=False)
+
+
+class _Crop(_Geometry):
+    def __init__(self, size: Size, fill: Fill) -> None:
+        self._size, self._fill = _square(size, 3), check_fill(fill, by_channel=True)
+
+    def _starts(self, batch: Batch, extent: Mapping[str, Indices], size: Mapping[str, int]) -> dict[str, Indices]:
         raise NotImplementedError
 
-    def _apply(self, sample: Sample, rng: np.random.Generator) -> None:
-        scene = Scene(sample)
-        lengths = dict(zip("ZYX"[-len(self._size) :], self._size, strict=True))
-        if "Z" in lengths and "Z" not in scene.extent:
+    def _add_to(self, batch: Batch) -> None:
+        scene, size = Scene(batch), dict(zip("ZYX"[-len(self._size) :], self._size, strict=True))
+        if "Z" in size and "Z" not in scene.extent:
             raise DataError("a crop of three sizes needs an image with a Z axis")
-        scene.crop({axis: (self._start(scene.extent[axis], length, rng), length) for axis, length in lengths.items()})
+        scene.crop(self._starts(batch, scene.extent, size), size, self._fill)
 
 
 class CenterCrop(_Crop):
-    """Keep the middle `size`: one number, `(height, width)` or `(depth, height, width)`. A smaller image gets zeros.
+    """Keep the middle `size`: one number, `(height, width)` or `(depth, height, width)`.
 
+    A smaller image is padded with `fill`: a number, one for each channel, or a map by field such as `{"mask": 255}`.
     Boxes are clipped and none is dropped; `boxes.visible` says which are still in view.
 
     >>> chunkstore.transforms.CenterCrop(2)({"image": np.arange(16).reshape(4, 4)}, rng)["image"].tolist()
     [[5, 6], [9, 10]]
     """
 
-    def _start(self, extent: int, length: int, rng: np.random.Generator) -> int:
-        return round((extent - length) / 2) if extent >= length else -((length - extent) // 2)
+    def __init__(self, size: Size, *, fill: Fill = 0) -> None:
+        super().__init__(size, fill)
+
+    def _starts(self, batch: Batch, extent: Mapping[str, Indices], size: Mapping[str, int]) -> dict[str, Indices]:
+        halves = {axis: (extent[axis] - length) / 2 for axis, length in size.items()}
+        return {axis: _whole(np.where(half >= 0, np.rint(half), half)) for axis, half in halves.items()}
 
 
 class RandomCrop(_Crop):
     """Keep `size` at a random place: one number, `(height, width)` or `(depth, height, width)`.
 
+    The image is first padded with `fill` (see `CenterCrop`): by `padding`, which is one number, (left and right, top
+    and bottom) or (left, top, right, bottom); and with `pad_if_needed`, on both sides by what it still lacks.
     Boxes are clipped and none is dropped; `boxes.visible` says which are still in view.
 
-    >>> chunkstore.transforms.RandomCrop((2, 3))({"image": np.zeros((8, 8, 3))}, rng)["image"].shape
+    >>> chunkstore.transforms.RandomCrop((2, 3), padding=1)({"image": np.zeros((8, 8, 3))}, rng)["image"].shape
     (2, 3, 3)
     """
 
-    def _start(self, extent: int, length: int, rng: np.random.Generator) -> int:
-        if length > extent:
-            raise DataError(
-                f"the crop is {length} along an axis where the image is only {extent}; put a Resize before it"
-            )
-        return int(rng.random() * (extent - length + 1))
+    def __init__(self, size: Size, *, padding: Size = 0, pad_if_needed: bool = False, fill: Fill = 0) -> None:
+        super().__init__(size, fill)
+        if len(sides := _integers(0 if padding is None else padding, 0)) not in (1, 2, 4):
+            raise UsageError(f"padding must be one, two or four integers that are not negative, not {padding!r}")
+        if pad_if_needed not in (True, False):
+            raise UsageError(f"pad_if_needed must be True or False, not {pad_if_needed!r}")
+        self._padding, self._pad_if_needed = sides * (4 // len(sides)), pad_if_needed
+
+    def _starts(self, batch: Batch, extent: Mapping[str, Indices], size: Mapping[str, int]) -> dict[str, Indices]:
+        padding, starts = {"Z": (0, 0), "Y": self._padding[1::2], "X": self._padding[::2]}, {}
+        for (axis, length), drawn in zip(size.items(), batch.draw(len(size)), strict=True):
+            spare = extent[axis] + (sum(padding[axis]) - length)
+            if spare.min() < 0 and not self._pad_if_needed:
+                raise DataError(
+                    f"the crop is {length} along an axis where the image is only {spare.min() + length}; "
+                    "put a Resize before it, or pass pad_if_needed=True"
+                )
+            starts[axis] = _whole(drawn * (np.abs(spare) + 1)) + np.minimum(spare, 0) - padding[axis][0]
+        return starts
 
 
-class RandomResizedCrop(BuiltIn):
-    """Crop 8% to 100% of the area, at an aspect ratio between 3:4 and 4:3, and resize that to `size`.
+class RandomResizedCrop(_Geometry):
+    """Crop a share of the area within `scale`, whose width over its height is within `ratio`, and resize it to `size`.
 
     >>> chunkstore.transforms.RandomResizedCrop(4)({"image": np.zeros((9, 7), np.uint8)}, rng)["image"].shape
     (4, 4)
     """
 
-    _crops_first = _plans = True
+    def __init__(
+        self,
+        size: Size,
+        scale: Sequence[float] = (0.08, 1),
+        ratio: Sequence[float] = (3 / 4, 4 / 3),
+        *,
+        filter: str = "bilinear",
+    ) -> None:
+        self._size, self._scale, self._ratio = _square(size, 2), _range("scale", scale), _range("ratio", ratio)
+        self._filter = _filter(filter)
 
-    def __init__(self, size: Size) -> None:
-        self._size = _square(size, 2)
-
-    def _apply(self, sample: Sample, rng: np.random.Generator) -> None:
-        scene = Scene(sample)
-        scene.crop(_random_window(scene.extent["Y"], scene.extent["X"], rng), then_resized=True)
-        scene.resize(self._size)
-
-
-def _random_window(height: int, width: int, rng: np.random.Generator) -> Window:
-    for _ in range(ATTEMPTS):
-        for_area, for_ratio, for_top, for_left = rng.random(4).tolist()
-        area = height * width * (AREA_RANGE[0] + for_area * (AREA_RANGE[1] - AREA_RANGE[0]))
-        ratio = RATIO_RANGE[0] * (RATIO_RANGE[1] / RATIO_RANGE[0]) ** for_ratio
-        rows, columns = round(math.sqrt(area / ratio)), round(math.sqrt(area * ratio))
-        if 0 < rows <= height and 0 < columns <= width:
-            return {
-                "Y": (int(for_top * (height - rows + 1)), rows),
-                "X": (int(for_left * (width - columns + 1)), columns),
-            }
-    rows, columns = min(height, round(width / RATIO_RANGE[0])), min(width, round(height * RATIO_RANGE[1]))
-    return {"Y": ((height - rows) // 2, rows), "X": ((width - columns) // 2, columns)}
+    def _add_to(self, batch: Batch) -> None:
+        scene, drawn, (narrowest, widest) = Scene(batch), batch.draw(2 * ATTEMPTS + 2), self._ratio
+        height, width = scene.extent["Y"], scene.extent["X"]
+        area = height * width * (self._scale[0] + drawn[:ATTEMPTS] * (self._scale[1] - self._scale[0]))
+        ratio = narrowest * (widest / narrowest) ** drawn[ATTEMPTS:-2]
+        rows, columns = np.rint(np.sqrt(area / ratio)), np.rint(np.sqrt(area * ratio))
+        fits = (rows > 0) & (rows <= height) & (columns > 0) & (columns <= width)
+        first, found = (fits.argmax(axis=0), np.arange(len(batch))), fits.any(axis=0)
+        # Where no attempt fits, the middle is taken, as large as the ratio allows.
+        size = {
+            "Y": _whole(np.where(found, rows[first], np.clip(np.rint(width / narrowest), 1, height))),
+            "X": _whole(np.where(found, columns[first], np.clip(np.rint(height * widest), 1, width))),
+        }
+        spare = {axis: scene.extent[axis] - size[axis] for axis in size}
+        places = zip(size, drawn[-2:], strict=True)
+        scene.crop(
+            {axis: np.where(found, _whole(at * (spare[axis] + 1)), spare[axis] // 2) for axis, at in places}, size
+        )
+        scene.resize(self._size[0], self._size[1], self._filter)
 
 
-class RandomFlip(BuiltIn):
+class RandomFlip(_Geometry):
     """Mirror along each chosen direction, half of the time.
 
     >>> chunkstore.transforms.RandomFlip(vertical=True)({"image": np.zeros((2, 3))}, rng)["image"].shape
     (2, 3)
     """
 
-    _plans = True
-
     def __init__(self, horizontal: bool = True, vertical: bool = False) -> None:
         if horizontal not in (True, False) or vertical not in (True, False):
             raise UsageError("horizontal and vertical are True or False; the chance of a flip is always one half")
-        self._horizontal, self._vertical = horizontal, vertical
+        self._horizontal, self._vertical = bool(horizontal), bool(vertical)
 
-    def _apply(self, sample: Sample, rng: np.random.Generator) -> None:
-        scene = Scene(sample)
-        for axis, chosen in (("X", self._horizontal), ("Y", self._vertical)):
-            if chosen and rng.random() < 0.5:
-                scene.flip(axis)
+    def _add_to(self, batch: Batch) -> None:
+        for_x, for_y = batch.draw(2) < 0.5
+        Scene(batch).flip({"X": for_x & self._horizontal, "Y": for_y & self._vertical})
+
+
+class RandomRotate90(_Geometry):
+    """Turn by none, one, two or three quarters, each as often. An image that is not square then has two shapes.
+
+    >>> chunkstore.transforms.RandomRotate90()({"image": np.zeros((3, 3))}, rng)["image"].shape
+    (3, 3)
+    """
+
+    def _add_to(self, batch: Batch) -> None:
+        scene, quarters = Scene(batch), _whole(batch.draw(1)[0] * 4)
+        scene.flip({"X": (quarters == 1) | (quarters == 2), "Y": quarters >= 2})
+        scene.transpose(quarters % 2 == 1)

@@ -1,13 +1,22 @@
-"""Transforms of values and memory order. They count axes from the end, so they serve a stacked batch as well."""
+"""Transforms of values and memory order."""
 
+import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from chunkstore.core import DataError, UsageError, as_numbers, cast, listing, parse_dtype
-from chunkstore.transforms.sample import BuiltIn, Sample
-from chunkstore.transforms.scene import roles_of
+from chunkstore.core import Array, DataError, UsageError, as_numbers, cast, listing, parse_dtype
+from chunkstore.transforms.batch import Batch
+from chunkstore.transforms.executor import GROUP_BYTES
+from chunkstore.transforms.pipeline import BuiltIn
+from chunkstore.transforms.plan import Affine, Plan
+from chunkstore.transforms.scene import picture_plans, without_affine
+
+
+def _images(batch: Batch) -> dict[str, Plan]:
+    return {name: plan for name, plan in picture_plans(batch).items() if batch.forms[name].role == "image"}
 
 
 class Normalize(BuiltIn):
@@ -16,8 +25,6 @@ class Normalize(BuiltIn):
     >>> chunkstore.transforms.Normalize(0.5, 0.25, scale=1 / 4)({"image": np.array([[0, 4]])}, rng)["image"].tolist()
     [[-2.0, 2.0]]
     """
-
-    _takes_batches = True
 
     def __init__(self, mean: float | Sequence[float], std: float | Sequence[float], scale: float = 1) -> None:
         try:
@@ -30,25 +37,57 @@ class Normalize(BuiltIn):
         if self._mean.ndim > 1 or not self._std.all():
             raise UsageError("mean and std must be flat, and std must not be zero")
 
-    def _apply(self, sample: Sample, rng: np.random.Generator) -> None:
-        for name, axes in roles_of(sample).pictures.items():
-            if sample.form[name].role != "image":
-                continue
-            result = np.multiply(sample[name], self._scale, dtype=np.float32, order="C")
-            mean, std, lines = self._mean, self._std, result
-            if len(mean) > 1:
-                after = len(axes) - 1 - axes.find("C")
-                channels = result.shape[-1 - after] if "C" in axes else 1
-                if channels != len(mean):
-                    raise DataError(f"mean and std are for {len(mean)} channels, and field {name!r} has {channels}")
-                if after:
-                    mean, std = mean.reshape(-1, *[1] * after), std.reshape(-1, *[1] * after)
-                else:  # Broadcasting over so short an axis is slow, so repeat the numbers along a whole line.
-                    mean, std = np.tile(mean, result.shape[-2]), np.tile(std, result.shape[-2])
-                    lines = result.reshape(-1, len(mean))
-            lines -= mean
-            lines /= std
-            sample[name] = result
+    def _add_to(self, batch: Batch) -> None:
+        for name, plan in _images(batch).items():
+            if len(self._mean) > 1 and (odd := plan.sizes("C") != len(self._mean)).any():
+                channels = plan.sizes("C")[odd][0]
+                raise DataError(f"mean and std are for {len(self._mean)} channels, and field {name!r} has {channels}")
+            batch.columns[name] = replace(
+                without_affine(batch, name), affine=Affine(self._scale, self._mean, self._std)
+            )
+
+
+class Standardize(BuiltIn):
+    """Turn every image into float32 of mean 0 and deviation 1, each channel by itself. A flat one becomes zeros.
+
+    `percentiles`, such as `(0.5, 99.5)`, first clips each channel to that range of its own values.
+
+    >>> chunkstore.transforms.Standardize()({"image": np.array([[10, 30]])}, rng)["image"].tolist()
+    [[-1.0, 1.0]]
+    """
+
+    def __init__(self, percentiles: Sequence[float] | None = None) -> None:
+        bounds = np.asarray((0, 100) if percentiles is None else percentiles)
+        if bounds.shape != (2,) or bounds.dtype.kind not in "iuf" or not 0 <= bounds[0] < bounds[1] <= 100:
+            raise UsageError(f"percentiles must be two rising numbers from 0 to 100, not {percentiles!r}")
+        self._percentiles = None if percentiles is None else tuple(bounds.tolist())
+
+    def _add_to(self, batch: Batch) -> None:
+        for name, plan in _images(batch).items():
+            if plan.dtype.kind == "c":
+                raise DataError(f"field {name!r} is complex")
+            pictures, apart = batch.settled(name), [at + 1 for at, axis in enumerate(plan.final_axes) if axis in "VC"]
+            if isinstance(pictures, list):
+                batch.columns[name] = [self._standardized(each[None], apart)[0] for each in pictures]
+            else:
+                batch.columns[name] = self._standardized(pictures, apart)
+
+    def _standardized(self, pictures: Array, apart: list[int]) -> Array:
+        """`apart` lists the axes, besides the first, along which each step has its own mean and deviation."""
+        result = np.empty(pictures.shape, np.float32)
+        source, target = (np.moveaxis(each, apart, range(1, len(apart) + 1)) for each in (pictures, result))
+        step = max(1, GROUP_BYTES // max(1, 2 * result[0].nbytes))
+        for start in range(0, len(pictures) if result.size else 0, step):
+            group = source[start : start + step].astype(np.float64, order="C")
+            lines = group.reshape(math.prod(group.shape[: len(apart) + 1]), -1)
+            if self._percentiles:
+                np.clip(lines, *np.percentile(lines, self._percentiles, axis=1, keepdims=True), out=lines)
+            lines -= lines[:, :1].copy()  # So that a flat channel is exactly zero, whatever its mean rounds to.
+            lines -= lines.mean(axis=1, keepdims=True)
+            deviation = np.sqrt(np.square(lines).mean(axis=1, keepdims=True))
+            lines /= np.where(deviation == 0, 1, deviation)
+            target[start : start + step] = group
+        return result
 
 
 class ChannelsFirst(BuiltIn):
@@ -58,22 +97,14 @@ class ChannelsFirst(BuiltIn):
     (1, 28, 28)
     """
 
-    _takes_batches = True
-
-    def _apply(self, sample: Sample, rng: np.random.Generator) -> None:
-        forms = dict(sample.form)
-        for name, axes in roles_of(sample).pictures.items():
-            pixels, shape = np.asarray(sample[name]), list(forms[name].shape or ())
-            if "C" in axes:
-                sample[name] = np.ascontiguousarray(np.moveaxis(pixels, axes.index("C") - len(axes), -len(axes)))
-                shape.insert(0, shape.pop(axes.index("C")))
-            elif forms[name].role == "image":
-                sample[name] = np.expand_dims(pixels, -len(axes) - 1)
-                shape.insert(0, 1)
-            else:
-                continue
-            forms[name] = forms[name]._replace(shape=tuple(shape), axes="C" + axes.replace("C", ""))
-        sample.form = forms
+    def _add_to(self, batch: Batch) -> None:
+        for name, plan in picture_plans(batch).items():
+            form = batch.forms[name]
+            if "C" in plan.final_axes or form.role == "image":
+                sizes = {"C": 1} | dict(zip(plan.final_axes, form.shape or (), strict=True))
+                axes = "".join(sorted(sizes, key=lambda axis: axis != "V"))  # Views stay ahead of their channels.
+                batch.columns[name] = replace(plan, final_axes=axes)
+                batch.forms[name] = form._replace(shape=tuple(sizes[axis] for axis in axes), axes=axes)
 
 
 class Cast(BuiltIn):
@@ -83,18 +114,19 @@ class Cast(BuiltIn):
     array([[65535]], dtype=int32)
     """
 
-    _takes_batches = True
-
     def __init__(self, dtypes: Mapping[str, DTypeLike]) -> None:
         if not isinstance(dtypes, Mapping) or any(isinstance(parse_dtype(dtype), str) for dtype in dtypes.values()):
             raise UsageError('Cast takes numeric dtypes by field, as in Cast({"image": "float32"})')
         self._dtypes = {name: np.dtype(parse_dtype(dtype)) for name, dtype in dtypes.items()}
 
-    def _apply(self, sample: Sample, rng: np.random.Generator) -> None:
+    def _add_to(self, batch: Batch) -> None:
         for name, dtype in self._dtypes.items():
-            if name not in sample:
-                raise UsageError(f"there is no field {name!r} among {listing(map(repr, sample), 12)}")
+            if name not in batch.columns:
+                raise UsageError(f"there is no field {name!r} among {listing(map(repr, batch.columns), 12)}")
             try:
-                sample[name] = cast(as_numbers(sample[name]), dtype, round_floats=True)[()]
+                if isinstance(column := batch.settled(name), np.ndarray):
+                    batch.columns[name] = cast(column, dtype, round_floats=True)
+                else:
+                    batch.columns[name] = [cast(as_numbers(each), dtype, round_floats=True)[()] for each in column]
             except DataError as error:
                 raise DataError(f"field {name!r}: {error}") from None

@@ -1,170 +1,201 @@
-"""The values of a sample that share one set of coordinates, and moving them together."""
+"""The fields of a batch that share one set of coordinates, and moving them together."""
 
-import functools
-import itertools
-import operator
-from collections.abc import Iterable, Mapping
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 
-from chunkstore.core import PICTURE_ROLES, Array, DataError, Shape, listing, resized_size, scaled_boxes, shape_text
-from chunkstore.images import resize
-from chunkstore.transforms.planned import Planned, Step, UnreadPicture
-from chunkstore.transforms.sample import Form, Sample
+from chunkstore.core import (
+    MAX_SAMPLE_BYTES,
+    PICTURE_ROLES,
+    Array,
+    DataError,
+    Indices,
+    UsageError,
+    byte_size,
+    listing,
+    shape_text,
+)
+from chunkstore.transforms.batch import Batch, Objects
+from chunkstore.transforms.collation import fill_for
+from chunkstore.transforms.plan import Plan, shapes_of
+from chunkstore.transforms.sample import Form
 
-Window = Mapping[str, tuple[int, int]]  # The start and length along each named axis.
-Forms = tuple[tuple[str, Form], ...]  # A form as a key. Most samples share one, so work on it is cached.
+Fill = Any  # A number or one for each channel, for every picture; or a map of those by field.
 
 
-class _Roles(NamedTuple):
-    pictures: Mapping[str, str]  # The axes of every image and mask.
-    image: str
-    boxes: list[str]
-    unassigned: list[str]  # Arrays with no role, which could be pictures.
-
-
-@functools.lru_cache
-def _roles(forms: Forms) -> _Roles:
-    pictures = {}
-    for name, form in forms:
+def picture_plans(batch: Batch) -> dict[str, Plan]:
+    """The plans of every image and mask. Refuses a batch in which something would be left behind unnoticed."""
+    plans = {}
+    for name, form in batch.forms.items():
         if form.role in PICTURE_ROLES:
             if form.axes is None or "Y" not in form.axes or "X" not in form.axes:
                 raise DataError(
-                    f"the axes of field {name!r}, of shape {shape_text(form.shape or ())}, are not known; "
-                    f'name them, as in open(..., axes={{"{name}": "ZYX"}})'
+                    f"the axes of field {name!r}, of shape {shape_text(form.shape or ())}, are not known; name them, "
+                    f'as in open(..., axes={{"{name}": "ZYX"}}), and put a function that moves them after the built-ins'
                 )
-            pictures[name] = form.axes
-    image = next((name for name, form in forms if form.role == "image"), None)
+            column = batch.columns[name]
+            plans[name] = batch.columns[name] = column if isinstance(column, Plan) else Plan.of(column, form.axes)
+    image = next((plan for name, plan in plans.items() if batch.forms[name].role == "image"), None)
     if image is None:
-        names = listing((repr(name) for name, _ in forms), 12)
+        names = listing(map(repr, batch.forms), 12)
         raise DataError(f'none of {names} is an image; say which with open(..., roles={{NAME: "image"}})')
-    boxes = [name for name, form in forms if form.role == "boxes"]
-    unassigned = [name for name, form in forms if form.role is None and len(form.shape or ()) > 1]
-    return _Roles(pictures, image, boxes, unassigned)
+    for name, form in () if batch.is_checked else batch.forms.items():
+        if form.role is None and len(form.shape or ()) > 1:
+            shapes = shapes_of(batch.columns[name])
+            if ((shapes[:, :-1] == image.sizes("Y")[:, None]) & (shapes[:, 1:] == image.sizes("X")[:, None])).any():
+                raise DataError(
+                    f"field {name!r} is the size of the image but has no role; "
+                    f'pass open(..., roles={{"{name}": "mask"}}), or "image", or "other" to leave it alone'
+                )
+    batch.is_checked = True
+    return plans
 
 
-def roles_of(sample: Sample) -> _Roles:
-    """Refuses a sample in which something would be left behind unnoticed."""
-    roles = _roles(tuple(sample.form.items()))
-    for name in roles.unassigned:
-        extent = _extent(sample, roles.image, roles.pictures[roles.image])
-        if (extent["Y"], extent["X"]) in itertools.pairwise(sample[name].shape[-len(sample.form[name].shape or ()) :]):
-            raise DataError(
-                f"field {name!r} is the size of the image but has no role; "
-                f'pass open(..., roles={{"{name}": "mask"}}), or "image", or "other" to leave it alone'
-            )
-    return roles
-
-
-@functools.lru_cache
-def _with_sizes(forms: Forms, sizes: tuple[tuple[str, int], ...], is_fixed: bool) -> Mapping[str, Form]:
-    """The form once pictures have these sizes, which hold for all samples if `is_fixed` or if the old ones did."""
-    result, new = dict(forms), dict(sizes)
-    for name, axes in _roles(forms).pictures.items():
-        old = dict(zip(axes, result[name].shape or (), strict=True))
-        known = is_fixed or None not in (old["Y"], old["X"])
-        shape = tuple((new[axis] if known else None) if axis in new else old[axis] for axis in axes)
-        result[name] = result[name]._replace(shape=shape)
-    return result
-
-
-def _extent(sample: Sample, name: str, axes: str) -> dict[str, int]:
-    return dict(zip(axes, sample[name].shape[-len(axes) :], strict=True))
+def without_affine(batch: Batch, name: str) -> Plan:
+    """For what must see normalised values, and so cannot be done ahead of normalising."""
+    plan: Plan = batch.columns[name]
+    return plan if plan.affine is None else Plan.of(batch.settled(name), plan.final_axes)
 
 
 class Scene:
-    def __init__(self, sample: Sample) -> None:
-        self._sample = sample
-        self._pictures, _, self._boxes, _ = roles_of(sample)
-        self.extent: dict[str, int] = {}
-        for name, axes in self._pictures.items():
-            for axis, size in _extent(sample, name, axes).items():
-                if axis in "ZYX" and self.extent.setdefault(axis, size) != size:
-                    shapes = listing(f"{each!r} is {shape_text(sample[each].shape)}" for each in self._pictures)
+    """Sizes and places are given by axis, each as a number or as an array with one for each row."""
+
+    def __init__(self, batch: Batch) -> None:
+        self._batch, plans = batch, picture_plans(batch)
+        self._pictures = list(plans)
+        self.extent: dict[str, Indices] = {}
+        for plan in plans.values():
+            for axis in (axis for axis in "ZYX" if axis in plan.axes):
+                sizes = plan.sizes(axis)
+                if self.extent.setdefault(axis, sizes) is not sizes and (self.extent[axis] != sizes).any():
+                    shapes = listing(f"{name!r} is {shape_text(each.shapes[0])}" for name, each in plans.items())
                     raise DataError(f'images and masks move together, but {shapes}; give one the role "other"')
-        if not self.extent["Y"] * self.extent["X"]:
+        if not (self.extent["Y"].all() and self.extent["X"].all()):
             raise DataError("the image is empty")
+        self._boxes = [name for name, form in batch.forms.items() if form.role == "boxes"]
         for name in self._boxes:
-            sample[name] = np.asarray(sample[name])
-            if sample[name].shape[-1:] != (4,):
-                raise DataError(f"field {name!r} is {shape_text(sample[name].shape)}, but a box is x, y, width, height")
+            if not isinstance(column := batch.columns[name], Objects):
+                if odd := [shape for shape in map(np.shape, column) if shape[-1:] != (4,)]:
+                    raise DataError(f"field {name!r} is {shape_text(odd[0])}, but a box is x, y, width, height")
+                batch.columns[name] = Objects.of(column, (4,))
 
-    def _record_extent(self, changed: Iterable[str], is_fixed: bool) -> None:
-        sizes = tuple([(axis, self.extent[axis]) for axis in changed])
-        self._sample.form = _with_sizes(tuple(self._sample.form.items()), sizes, is_fixed)
+    def _by_row(self, by_axis: Mapping[str, Any]) -> dict[str, Indices]:
+        return {axis: np.full(len(self._batch), sizes, np.int64) for axis, sizes in by_axis.items()}
 
-    def _change(self, name: str, step: Step, shape: Shape) -> None:
-        value = self._sample[name]
-        if isinstance(value, Planned):
-            self._sample[name] = Planned(shape, value.source, value.region, (*value.steps, step))
-        else:
-            self._sample[name] = step(np.asarray(value))
+    def _check_limit(self, name: str, plan: Plan, shapes: Indices) -> None:
+        if (size := shapes.prod(axis=1, dtype=float).max() * plan.final_dtype.itemsize) > MAX_SAMPLE_BYTES:
+            raise DataError(
+                f"field {name!r} would take {byte_size(size)}, and the limit for one sample is "
+                f"{byte_size(MAX_SAMPLE_BYTES)}"
+            )
 
-    def crop(self, window: Window, *, then_resized: bool = False) -> None:
-        """Whatever part of the window lies outside the picture is filled with zeros."""
-        sample = self._sample
-        for name, axes in self._pictures.items():
-            region, padding = [], []
-            shape: Shape = ()
-            for axis, size in zip(axes, sample[name].shape, strict=True):
-                start, length = window.get(axis, (0, size))
-                before, after = max(-start, 0), max(start + length - size, 0)
-                region.append(slice(start + before, start + length - after))
-                padding.append((before, after))
-                shape += (length,)
-            if isinstance(sample[name], UnreadPicture):
-                sample[name] = Planned(shape, sample[name], tuple(region))
-            else:
-                self._change(name, operator.itemgetter(tuple(region)), shape)
-            if any(map(any, padding)):
-                self._change(name, functools.partial(np.pad, pad_width=padding), shape)
-            if not then_resized:
-                self._change(name, np.ascontiguousarray, shape)
-        for axis, (_, length) in window.items():
-            self.extent[axis] = length
-        if not then_resized:
-            self._record_extent(window, is_fixed=True)
+    def _record(self, sizes: Mapping[str, Any]) -> None:
+        """A size that is one number holds for all samples. One for each row does only if the old ones did."""
+        self.extent |= self._by_row(sizes)
+        for name in self._pictures:
+            form = self._batch.forms[name]
+            shape = dict(zip(form.axes or "", form.shape or (), strict=True))
+            was_fixed = None not in (shape["Y"], shape["X"])
+            for axis in sizes.keys() & shape.keys():
+                shape[axis] = int(self.extent[axis][0]) if was_fixed or np.ndim(sizes[axis]) == 0 else None
+            self._batch.forms[name] = form._replace(shape=tuple(shape.values()))
+
+    def _each_boxes(self, *by_axis: Mapping[str, Any]) -> Iterator[tuple[str, Array, list[Array]]]:
+        """Each field's boxes, with the x and y of each map for each box."""
         for name in self._boxes:
-            boxes, (corner, size) = sample[name], np.array([window["X"], window["Y"]]).T
-            low = boxes[..., :2].astype(float) - corner
-            high = low + boxes[..., 2:]
-            clipped_low, clipped_high = np.clip(low, 0, size), np.clip(high, 0, size)
+            objects = self._batch.columns[name]
+            by_row = [np.column_stack([each["X"], each["Y"]]) for each in map(self._by_row, by_axis)]
+            yield name, objects.values, [pairs[objects.rows] for pairs in by_row]
+
+    def _set_boxes(self, name: str, corners: Array, sizes: Array) -> None:
+        objects = self._batch.columns[name]
+        values = np.concatenate([corners, sizes], axis=1).astype(objects.values.dtype)
+        self._batch.columns[name] = objects._replace(values=values)
+
+    def crop(self, start: Mapping[str, Any], size: Mapping[str, Any], fill: Fill = 0, *, clips: bool = True) -> None:
+        """Whatever part of a window lies outside its picture is filled."""
+        batch = self._batch
+        if isinstance(fill, Mapping) and (unknown := fill.keys() - set(self._pictures)):
+            raise UsageError(f"fill names {min(unknown)!r}, and the pictures are {listing(map(repr, self._pictures))}")
+        for name in self._pictures:
+            plan: Plan = batch.columns[name]
+            if "Z" in size and "Z" not in plan.axes:
+                self._check_flat(name, plan)
+            value = _fill_value(fill, name, batch.forms[name], plan)
+            starts, sizes = plan.along(start, np.zeros_like(plan.shapes)), plan.along(size, plan.shapes)
+            if starts.min() >= 0 and (starts + sizes <= plan.shapes).all():
+                batch.columns[name] = plan.cropped(starts, sizes, None)
+                continue
+            self._check_limit(name, plan, sizes)
+            plan = without_affine(batch, name)
+            value = value.reshape([-1 if axis == "C" else 1 for axis in plan.axes]) if value.ndim else value
+            starts, sizes = plan.along(start, np.zeros_like(plan.shapes)), plan.along(size, plan.shapes)
+            batch.columns[name] = plan.cropped(starts, sizes, value)
+        for name, boxes, (corner, extent) in self._each_boxes(start, size):
+            low = boxes[:, :2].astype(float) - corner
+            if not clips:
+                self._set_boxes(name, low, boxes[:, 2:])
+                continue
+            high = low + boxes[:, 2:]
+            clipped_low, clipped_high = np.clip(low, 0, extent), np.clip(high, 0, extent)
             whole = (clipped_low == low) & (clipped_high == high)
-            sizes = np.where(whole, boxes[..., 2:], clipped_high - clipped_low)
-            sample[name] = np.concatenate([clipped_low, sizes], axis=-1).astype(boxes.dtype)
-            flags = f"{name}.visible"
-            sample[flags] = ((sizes > 0) | whole).all(axis=-1) & sample.get(flags, True)
-            sample.form = {**sample.form, flags: Form((sample.form[name].shape or ())[:-1], "other")}
+            sizes = np.where(whole, boxes[:, 2:], clipped_high - clipped_low)
+            self._set_boxes(name, clipped_low, sizes)
+            flags, visible = f"{name}.visible", ((sizes > 0) | whole).all(axis=1)
+            if flags in batch.columns:
+                visible &= Objects.of(batch.settled(flags), ()).values
+            batch.columns[flags] = batch.columns[name]._replace(values=visible)
+            batch.forms[flags] = Form((batch.forms[name].shape or ())[:-1], "other")
+        self._record(size)
 
-    def resize(self, size: int | tuple[int, ...]) -> None:
-        sample, old = self._sample, (self.extent["Y"], self.extent["X"])
-        new = resized_size(*old, size)
-        sizes = {"Y": new[0], "X": new[1]}
-        for name, axes in self._pictures.items():
-            filter = "nearest" if sample.form[name].role == "mask" else "bilinear"
-            shape = tuple([sizes.get(axis, size) for axis, size in zip(axes, sample[name].shape, strict=True)])
-            self._change(name, functools.partial(resize, axes=axes, size=new, filter=filter), shape)
-        for name in self._boxes:
-            sample[name] = scaled_boxes(sample[name], old, new)
-        self.extent.update(sizes)
-        self._record_extent("YX", is_fixed=not isinstance(size, int))
+    def _check_flat(self, name: str, plan: Plan) -> None:
+        if any((plan.sizes(axis) == self.extent["Z"]).any() for axis in plan.axes if axis not in "YX"):
+            raise DataError(
+                f"field {name!r} is as deep as the volume, but its axes are {plan.axes}, so it would not be cropped "
+                f'along Z; name them, as in open(..., axes={{"{name}": "ZYX"}})'
+            )
 
-    def flip(self, axis: str) -> None:
-        sample = self._sample
-        for name, axes in self._pictures.items():
-            self._change(name, functools.partial(_flipped, axis=axes.index(axis)), sample[name].shape)
-        for name in self._boxes:
-            boxes, at = sample[name].copy(), "XY".index(axis)
-            boxes[..., at] = self.extent[axis] - boxes[..., at].astype(float) - boxes[..., at + 2]
-            sample[name] = boxes
+    def resize(self, height: Any, width: Any, filter: str) -> None:
+        size = {"Y": height, "X": width}
+        for name in self._pictures:
+            plan = without_affine(self._batch, name)
+            sizes = plan.along(size, plan.shapes)
+            self._check_limit(name, plan, sizes)
+            self._batch.columns[name] = plan.scaled(
+                sizes, "nearest" if self._batch.forms[name].role == "mask" else filter
+            )
+        for name, boxes, (old, new) in self._each_boxes(self.extent, size):
+            scaled = boxes * np.tile(new / old, 2)
+            self._set_boxes(name, *np.hsplit(scaled if boxes.dtype.kind == "f" else np.rint(scaled), 2))
+        self._record(size)
+
+    def flip(self, where: Mapping[str, Array]) -> None:
+        """`where` has a flag for each row, for X and for Y."""
+        for name in self._pictures:
+            plan = self._batch.columns[name]
+            self._batch.columns[name] = plan.mirrored(plan.along(where, np.zeros(plan.shapes.shape, bool)))
+        for name, boxes, (extent, chosen) in self._each_boxes(self.extent, where):
+            mirrored = extent - boxes[:, :2].astype(float) - boxes[:, 2:]
+            self._set_boxes(name, np.where(chosen, mirrored, boxes[:, :2]), boxes[:, 2:])
+
+    def transpose(self, where: Array) -> None:
+        """Swap Y and X in some rows."""
+        for name in self._pictures:
+            self._batch.columns[name] = self._batch.columns[name].swapped(where)
+            form = self._batch.forms[name]
+            shape = dict(zip(form.axes or "", form.shape or (), strict=True))
+            if shape["Y"] != shape["X"]:
+                self._batch.forms[name] = form._replace(shape=tuple((shape | {"Y": None, "X": None}).values()))
+        for name, boxes, (chosen,) in self._each_boxes({"X": where, "Y": where}):
+            self._set_boxes(name, *(np.where(chosen, pair[:, ::-1], pair) for pair in np.hsplit(boxes, 2)))
+        height, width = self.extent["Y"], self.extent["X"]
+        self.extent |= {"Y": np.where(where, width, height), "X": np.where(where, height, width)}
 
 
-def _flipped(pixels: Array, axis: int) -> Array:
-    if axis != pixels.ndim - 2 or pixels.shape[-1] > 4:
-        return np.flip(pixels, axis).copy()
-    # numpy copies slowly when the innermost run is as short as one pixel, so go channel by channel.
-    flipped = np.empty(pixels.shape, pixels.dtype)
-    for channel in range(pixels.shape[-1]):
-        flipped[..., channel] = pixels[..., ::-1, channel]
-    return flipped
+def _fill_value(fill: Fill, name: str, form: Form, plan: Plan) -> Array:
+    given = fill.get(name, 0) if isinstance(fill, Mapping) else 0 if np.ndim(fill) and form.role == "mask" else fill
+    value = fill_for(given, name, plan.final_dtype)
+    if value.ndim and (plan.sizes("C") != len(value)).any():
+        raise DataError(f"fill is for {len(value)} channels, and field {name!r} has {plan.sizes('C')[0]}")
+    return value.squeeze()

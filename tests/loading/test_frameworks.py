@@ -6,7 +6,7 @@ from samples import assert_same, ids_of, numbered, write, write_every_kind
 
 import chunkstore
 from chunkstore import ChunkstoreError, Loader
-from chunkstore.loading.batches import BatchMaker
+from chunkstore.loading.batches import Recipe
 from chunkstore.transforms import Cast, RandomFlip
 
 EDGES = {
@@ -37,9 +37,9 @@ def test_every_dtype_arrives_unchanged(tmp_path, framework, dtype):
 
 def test_torch_gets_the_very_memory_that_was_read(store_path, monkeypatch):
     pytest.importorskip("torch")
-    addresses, finish = [], BatchMaker._finish
+    addresses, finish = [], Recipe.handed_off
     monkeypatch.setattr(
-        BatchMaker, "_finish", lambda self, batch: addresses.append(batch["image"].ctypes.data) or finish(self, batch)
+        Recipe, "handed_off", lambda self, batch: addresses.append(batch["image"].ctypes.data) or finish(self, batch)
     )
     (batch,) = Loader(numbered(store_path, 4), 4, to="torch")
     assert [batch["image"].data_ptr()] == addresses

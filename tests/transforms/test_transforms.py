@@ -7,7 +7,6 @@ from samples import assert_same, write
 import chunkstore
 import converters
 from chunkstore import ChunkstoreError, Field, Loader
-from chunkstore.loading.streams import stream
 from chunkstore.storage import regions
 from chunkstore.storage.codecs import Codec
 from chunkstore.transforms import (
@@ -20,6 +19,7 @@ from chunkstore.transforms import (
     RandomResizedCrop,
     Resize,
 )
+from chunkstore.transforms.chance import stream
 
 
 def rng(seed=0):

@@ -1,0 +1,186 @@
+"""Samples on their way through the transforms, a column for each field."""
+
+import copy
+import itertools
+import math
+import operator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from chunkstore.core import Array, DataError, Indices, Shape, listing, shape_text
+from chunkstore.fields import Unread
+from chunkstore.transforms.chance import Chance
+from chunkstore.transforms.executor import carried_out
+from chunkstore.transforms.plan import Plan
+from chunkstore.transforms.sample import Form, Sample
+
+
+class Objects(NamedTuple):
+    """The boxes of all rows, or their flags, end to end."""
+
+    values: Array
+    rows: Indices  # Of each object.
+    shapes: list[Shape]  # Of each row's objects, without the axis of their coordinates.
+
+    @classmethod
+    def of(cls, column: Any, coordinates: Shape) -> Self:
+        arrays = list(map(np.asarray, column))
+        if len({array.dtype for array in arrays}) > 1:
+            raise DataError("the boxes differ in dtype")
+        shapes = [array.shape[: array.ndim - len(coordinates)] for array in arrays]
+        values = np.concatenate([array.reshape(-1, *coordinates) for array in arrays])
+        return cls(values, np.repeat(np.arange(len(arrays)), list(map(math.prod, shapes))), shapes)
+
+    def by_row(self) -> list[Array]:
+        bounds = itertools.pairwise([0, *itertools.accumulate(map(math.prod, self.shapes))])
+        return [
+            self.values[start:stop].reshape(shape + self.values.shape[1:])
+            for (start, stop), shape in zip(bounds, self.shapes, strict=True)
+        ]
+
+
+@dataclass
+class Batch:
+    """A column is an array with a row for each sample, a list, or an `Unread`.
+
+    While built-in transforms are at work, it may also be a `Plan` or `Objects`, until it is settled.
+    """
+
+    columns: dict[str, Any]
+    forms: dict[str, Form]
+    numbers: Indices  # By which errors name the samples.
+    positions: Indices  # In the epoch.
+    chance: Chance
+    views: Indices  # Under `Views`, a sample has a row for each. This says which view a row is.
+    turn: int = 0  # How many built-in transforms have drawn.
+    is_checked: bool = False  # Whether the fields have been found fit to move together.
+
+    @classmethod
+    def of(
+        cls, columns: Mapping[str, Any], forms: Mapping[str, Form], numbers: Indices, positions: Indices, chance: Chance
+    ) -> Self:
+        return cls(dict(columns), dict(forms), numbers, positions, chance, np.zeros_like(positions))
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def draw(self, count: int) -> Array:
+        """`count` arrays of a number in [0, 1) for each row."""
+        self.turn += 1
+        return self.chance.uniform(self.turn, self.positions, self.views, count).T
+
+    def settled(self, name: str) -> Any:
+        """The column as an array or a list."""
+        column = self.columns[name]
+        if isinstance(column, Unread):
+            column = [np.array(each, order="C") for each in column.whole()]
+        elif isinstance(column, Plan):
+            column = carried_out(column)
+        elif isinstance(column, Objects):
+            column = column.by_row()
+        self.columns[name] = column
+        return column
+
+    def settle(self) -> None:
+        for name in self.columns:
+            self.settled(name)
+
+    def part(self, rows: slice) -> Self:
+        """Of a batch that holds no plan."""
+        columns = {
+            name: column.take(np.arange(len(self))[rows]) if isinstance(column, Unread) else column[rows]
+            for name, column in self.columns.items()
+        }
+        return self._at(rows, columns, self.forms)
+
+    def _at(self, rows: slice | Indices, columns: dict[str, Any], forms: Mapping[str, Form]) -> Self:
+        numbers, positions, views = self.numbers[rows], self.positions[rows], self.views[rows]
+        return type(self)(columns, dict(forms), numbers, positions, self.chance, views, self.turn)
+
+    def repeat(self, count: int) -> None:
+        """Give each row `count` rows, which share no value."""
+        rows = np.repeat(np.arange(len(self)), count)
+        for name, column in self.columns.items():
+            if isinstance(column, Unread) or isinstance(column := self.settled(name), np.ndarray):
+                self.columns[name] = column.take(rows) if isinstance(column, Unread) else column[rows]
+            else:
+                self.columns[name] = [copy.deepcopy(column[row]) for row in rows.tolist()]
+        self.views = self.views[rows] * count + np.tile(np.arange(count), len(self))
+        self.numbers, self.positions = self.numbers[rows], self.positions[rows]
+
+    def samples(self) -> list[Sample]:
+        forms = {name: self.forms[name] for name in self.columns}
+        rows = zip(*self.columns.values(), strict=True) if forms else [()] * len(self)
+        return [Sample(zip(forms, row, strict=True), forms) for row in rows]
+
+    def regrouped(self, samples: Iterable[Sample]) -> Iterator[Self]:
+        """What its samples have become: one batch, unless they now differ in their fields or the forms of those."""
+        start = 0
+        for forms, group in itertools.groupby(samples, operator.attrgetter("forms")):
+            alike = list(group)
+            columns = {name: [sample[name] for sample in alike] for name in forms}
+            yield self._at(slice(start, start + len(alike)), columns, forms)
+            start += len(alike)
+
+
+def joined(batches: Sequence[Batch]) -> Batch:
+    """Settled batches as one."""
+    first, *others = batches
+    if not others:
+        return first
+    forms = dict(first.forms)
+    for batch in others:
+        if odd := sorted(map(repr, batch.forms.keys() ^ forms.keys())):
+            pair = f"{first.numbers[0]} and {batch.numbers[0]}"
+            raise DataError(f"after the transforms, only one of samples {pair} has {listing(odd)}")
+        forms |= {name: form for name, form in batch.forms.items() if form.shape is None or None in form.shape}
+    columns = {name: [value for batch in batches for value in batch.columns[name]] for name in forms}
+    numbers, positions, views = map(
+        np.concatenate, zip(*((b.numbers, b.positions, b.views) for b in batches), strict=True)
+    )
+    return Batch(columns, forms, numbers, positions, first.chance, views, first.turn)
+
+
+def folded(batch: Batch, counts: Sequence[int], stored: Iterable[str]) -> Batch:
+    """From a row for each view to one for each sample. A stored label, which all views share, stays as it was."""
+    total, stored = math.prod(counts), set(stored)
+    result = batch.part(slice(None, None, total))
+    for name, form in batch.forms.items():
+        column = batch.columns[name]
+        if name in stored and form.role in (None, "other") and not name.endswith(".visible"):
+            if not _are_shared(column, total):
+                raise DataError(f"the views give different values for field {name!r}; put those under a new name")
+            result.columns[name] = result.columns[name].copy()
+        elif form.shape is None:
+            result.columns[name] = [column[start : start + total] for start in range(0, len(column), total)]
+        else:
+            result.columns[name] = _stacked_views(name, column, counts)
+            letters = [letter for letter in "VUWABDEFGH" if letter not in (form.axes or "")][: len(counts)]
+            result.forms[name] = form._replace(
+                shape=(*counts, *form.shape), axes=form.axes and "".join(letters) + form.axes
+            )
+    return result
+
+
+def _are_shared(column: Any, total: int) -> bool:
+    if isinstance(column, np.ndarray):
+        return np.repeat(column[::total], total, axis=0).tobytes() == column.tobytes()
+    described = [(each.shape, each.tobytes()) if isinstance(each, np.ndarray) else repr(each) for each in column]
+    return all(each == described[row - row % total] for row, each in enumerate(described))
+
+
+def _stacked_views(name: str, column: Any, counts: Sequence[int]) -> Any:
+    if isinstance(column, np.ndarray):
+        return column.reshape(len(column) // math.prod(counts), *counts, *column.shape[1:])
+    samples = [column[start : start + math.prod(counts)] for start in range(0, len(column), math.prod(counts))]
+    for views in samples:
+        if len(shapes := set(map(np.shape, views))) > 1:
+            found = listing(map(shape_text, sorted(shapes)))
+            raise DataError(
+                f"the views of field {name!r} cannot be stacked, since they are {found}; "
+                "end them with a crop or Resize((height, width)), and drop no box"
+            )
+    return [np.stack(views).reshape((*counts, *np.shape(views[0]))) for views in samples]

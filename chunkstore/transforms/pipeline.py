@@ -1,0 +1,148 @@
+"""Running a list of transforms over a batch: built-in ones on all samples at once, and functions on each."""
+
+import itertools
+import operator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from chunkstore.core import DataError, StoreError, UsageError, listing, with_context
+from chunkstore.transforms.batch import Batch, folded, joined
+from chunkstore.transforms.chance import Chance
+from chunkstore.transforms.sample import Sample, Transform
+
+Pacer = Callable[[Iterator[Sample]], Iterator[Sample]]  # Stands around the calls of users' functions.
+
+
+class BuiltIn:
+    """A transform of ours, which adds to the plans of a whole batch and keeps its forms true."""
+
+    _moves = False  # Whether it is geometry, for which pictures are best left unread.
+    _mixes = False  # Whether a sample's result depends on the others of its batch.
+
+    def _add_to(self, batch: Batch) -> None:
+        raise NotImplementedError
+
+    def _steps(self) -> list["Step"]:
+        return [Step(self, True)]
+
+    def __call__(self, sample: Mapping[str, Any], rng: np.random.Generator) -> dict[str, Any]:
+        sample, position = Sample({}, {}).updated(sample), np.zeros(1, np.int64)
+        columns = {name: [value] for name, value in sample.items()}
+        batch = Batch.of(columns, sample.forms, position + UNNUMBERED, position, Chance(0, rng))
+        return Pipeline((self,), self._steps()).samples(batch)[0]
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(f'{name[1:]}={value}' for name, value in vars(self).items())})"
+
+
+class Step(NamedTuple):
+    transform: Any
+    is_batched: bool
+    views: int = 0  # How many rows it makes of each, if it is `Views`.
+
+
+UNNUMBERED = -1  # The sample of a direct call.
+
+
+def steps_of(transform: Any) -> list[Step]:
+    if not callable(transform) or isinstance(transform, type):
+        raise UsageError(f"a transform is called as f(sample, rng), and {transform!r} cannot be")
+    if isinstance(transform, BuiltIn) and type(transform).__call__ is BuiltIn.__call__:
+        return transform._steps()
+    return [Step(transform, False)]
+
+
+def listed(transforms: Iterable[Transform] | Transform) -> tuple[Transform, ...]:
+    _refuse_unwrapped(transforms)
+    found = tuple(transforms) if isinstance(transforms, Iterable) else (transforms,)
+    for transform in found:
+        _refuse_unwrapped(transform)
+    return found
+
+
+def _refuse_unwrapped(transform: object) -> None:
+    call = getattr(type(transform), "forward", type(transform).__call__)
+    if (library := str(getattr(call, "__module__", "")).partition(".")[0]) in ("albumentations", "torchvision"):
+        raise UsageError(
+            f"{library}'s {type(transform).__name__} does not take a sample; wrap it in chunkstore.transforms."
+            f"{library.title()}(...). The adapters are Albumentations and Torchvision"
+        )
+
+
+class Pipeline:
+    def __init__(self, transforms: Iterable[Transform] | Transform, steps: Sequence[Step] | None = None) -> None:
+        self.transforms = listed(transforms)
+        steps = [step for each in self.transforms for step in steps_of(each)] if steps is None else steps
+        self._views = [step.views for step in steps if step.views]
+        self.mixes = any(step.is_batched and step.transform._mixes for step in steps)
+        self.has_functions = not all(step.is_batched for step in steps)
+        # Neighbours of one kind run together: built-ins share their plans, and functions their sample.
+        self._stages = [list(stage) for _, stage in itertools.groupby(steps, operator.attrgetter("is_batched"))]
+        self._head = self._stages.pop(0) if steps and steps[0].is_batched else []
+        self.leaves_unread = any(step.transform._moves for step in self._head)
+
+    def then(self, transforms: Iterable[Transform]) -> "Pipeline":
+        return Pipeline(self.transforms + listed(transforms))
+
+    def begun(self, batch: Batch) -> list[Batch]:
+        """After the built-ins that come first, and with them all the reading."""
+        return _built_ins(self._head, batch) if self._head else [batch]
+
+    def finished(self, batches: list[Batch], stored: Iterable[str], pace: Pacer = iter) -> list[Batch]:
+        """The rest, for what `begun` gave. `stored` names the fields as they were read."""
+        for stage in self._stages:
+            if stage[0].is_batched:
+                if len(batches) > 1 and any(step.transform._mixes for step in stage):
+                    raise DataError(
+                        f"samples {listing(batches[0].numbers)} cannot be mixed with the next, which differs"
+                    )
+                batches = [each for batch in batches for each in _built_ins(stage, batch)]
+            else:
+                batches = [each for batch in batches for each in batch.regrouped(pace(_functions(stage, batch)))]
+        return [folded(joined(batches), self._views, stored)] if self._views else batches
+
+    def samples(self, batch: Batch) -> list[Sample]:
+        self.check_unmixed()
+        return [each for done in self.finished(self.begun(batch), batch.forms) for each in done.samples()]
+
+    def check_unmixed(self) -> None:
+        if self.mixes:
+            raise UsageError("MixUp and CutMix need whole batches: use a Loader with a batch_size and no collate_fn")
+
+
+def _built_ins(stage: Sequence[Step], batch: Batch) -> list[Batch]:
+    """All rows at once. If that fails, one by one: to learn which is at fault, or since they are too unlike."""
+    done, transform = batch.part(slice(None)), None
+    try:
+        for transform, _, _ in stage:
+            transform._add_to(done)
+        done.settle()
+        return [done]
+    except StoreError:
+        raise  # No fault of a transform's, and it names its samples already.
+    except Exception as error:
+        if len(batch) == 1 or any(step.transform._mixes for step in stage):
+            _blame(error, transform, batch.numbers[0])
+    return [each for row in range(len(batch)) for each in _built_ins(stage, batch.part(slice(row, row + 1)))]
+
+
+def _functions(stage: Sequence[Step], batch: Batch) -> Iterator[Sample]:
+    rngs = list(map(batch.chance.rng, batch.positions.tolist()))
+    for sample, rng, number in zip(batch.samples(), rngs, batch.numbers.tolist(), strict=True):
+        for function, _, _ in stage:
+            try:
+                result = function(sample, rng)
+                if not isinstance(result, dict | Mapping):
+                    raise UsageError(f"it must return the sample, not {type(result).__name__}")
+            except Exception as error:
+                _blame(error, function, number)
+            sample = sample.updated(result)
+        yield sample
+
+
+def _blame(error: Exception, transform: object, number: int) -> NoReturn:
+    if number == UNNUMBERED:
+        raise error
+    raise with_context(error, f"{getattr(transform, '__name__', transform)} failed on sample {number}") from error

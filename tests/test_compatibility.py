@@ -72,7 +72,7 @@ def described(name, value):
     parameters = [
         each.replace(annotation=inspect.Parameter.empty) for each in inspect.signature(value).parameters.values()
     ]
-    return [f"{name}{inspect.Signature([each for each in parameters if each.name != 'self'])}"]
+    return [f"{name}{inspect.Signature([each for each in parameters if each.name != 'self' and each.name[0] != '_'])}"]
 
 
 def public_surface():

@@ -1,9 +1,10 @@
 """What a field is."""
 
+import dataclasses
 import operator
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -21,7 +22,7 @@ MAX_NESTING = 32
 MAX_DIMENSIONS = 31  # HDF5 allows 32, and one counts the samples.
 
 PICTURE_ROLES = ("image", "mask")
-ROLES = (*PICTURE_ROLES, "boxes", "other")
+ROLES = (*PICTURE_ROLES, "boxes", "keypoints", "other")
 
 # The types that HDF5, Zarr and TensorStore all have.
 _NUMERIC = frozenset(
@@ -29,13 +30,26 @@ _NUMERIC = frozenset(
 )
 
 
+class Traits(NamedTuple):
+    """What a conversion knows of a field that it made, for the transforms. It takes no part in a field's equality."""
+
+    per_object: bool = False  # Whether a sample has one entry for each of its boxes.
+    pairs: tuple[tuple[int, int], ...] | None = None  # The keypoints that change places in a mirror.
+    # In a store of resized images, whether outlines are in "original" pixels or "stored" ones.
+    frame: str | None = None
+
+
+NO_TRAITS = Traits()
+
+
 @dataclass(frozen=True, init=False)
 class Field:
     """The type of one named part of every sample.
 
     `dtype` is anything that `np.dtype` takes, `"text"` or `"json"`. `shape` is one sample's, with `None` where samples
-    differ. `role` is `"image"`, `"mask"`, `"boxes"` (x, y, width, height in pixels) or `"other"`, and tells transforms
-    what to move. `axes` has a letter for each dimension. `classes` names the values of a class index.
+    differ. `role` is `"image"`, `"mask"`, `"boxes"` (x, y, width, height in pixels), `"keypoints"` (pairs of x, y, or
+    triples with a visibility) or `"other"`, and tells transforms what to move. `axes` has a letter for each dimension.
+    `classes` names the values of a class index.
 
     >>> chunkstore.Field("uint16", (None, None, 3), role="image", axes="YXC").shape
     (None, None, 3)
@@ -46,6 +60,7 @@ class Field:
     role: str | None
     axes: str | None
     classes: tuple[str, ...] | None
+    _traits: Traits = dataclasses.field(default=NO_TRAITS, compare=False, repr=False)
 
     def __init__(
         self,
@@ -54,13 +69,24 @@ class Field:
         role: str | None = None,
         axes: str | None = None,
         classes: Iterable[str] | None = None,
+        *,
+        _traits: Traits = NO_TRAITS,
     ) -> None:
         object.__setattr__(self, "dtype", parse_dtype(dtype))
         object.__setattr__(self, "shape", _parse_shape(shape))
         object.__setattr__(self, "role", role)
         object.__setattr__(self, "axes", axes)
         object.__setattr__(self, "classes", None if classes is None else _parse_classes(classes))
+        object.__setattr__(self, "_traits", _traits)
         _check(self)
+
+
+def traits_of(field: Field) -> Traits:
+    return field._traits
+
+
+def with_traits(field: Field, **changes: Any) -> Field:
+    return replace(field, _traits=field._traits._replace(**changes))
 
 
 def is_numeric(dtype: np.dtype[Any]) -> bool:

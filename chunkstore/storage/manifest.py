@@ -8,7 +8,17 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from chunkstore.core import MAX_SAMPLE_BYTES, DamageError, Decoding, Field, Shape, StoreError, is_numeric
+from chunkstore.core import (
+    MAX_SAMPLE_BYTES,
+    DamageError,
+    Decoding,
+    Field,
+    Shape,
+    StoreError,
+    is_numeric,
+    traits_of,
+    with_traits,
+)
 from chunkstore.storage.codecs import COMPRESSIONS
 from chunkstore.storage.grid import MAX_CHUNK_BYTES, Grid
 
@@ -16,6 +26,7 @@ ATTRIBUTE = "chunkstore"
 BOOKKEEPING = "_chunkstore"
 VERSION = 1
 CRC_CHUNK_ROWS = 1024
+FIRST_ROLES = (None, "image", "mask", "boxes", "other")  # Any other goes among the traits, which old readers pass over.
 
 T = TypeVar("T")
 
@@ -93,11 +104,19 @@ def dump(manifest: Manifest) -> str:
 
 
 def _dump_field(name: str, record: FieldRecord) -> dict[str, Any]:
+    field = record.field
+    traits = {key: value for key, value in traits_of(field)._asdict().items() if value not in (None, False)}
+    if field.role not in FIRST_ROLES:
+        traits["role"] = field.role
     return {
         "name": name,
         "path": record.path,
-        **vars(record.field),
-        "dtype": str(record.field.dtype),
+        "dtype": str(field.dtype),
+        "shape": field.shape,
+        "role": field.role if field.role in FIRST_ROLES else None,
+        "axes": field.axes,
+        "classes": field.classes,
+        **({"traits": traits} if traits else {}),
         "encoded": record.encoded and vars(record.encoded),
         "shape_range": record.shape_range,
         "arrays": [
@@ -127,10 +146,11 @@ def parse(text: Any, store_name: str) -> Manifest:
             )
         _require(document.pop("crc") == zlib.crc32(_canonical(document)), "it fails its checksum")
         length = _count(document["length"])
+        is_resized = any(entry["name"] == "original_size" for entry in document["fields"])
         return Manifest(
             length,
             _compression(document["compression"]),
-            {_typed(entry["name"], str): _parse_field(entry) for entry in document["fields"]},
+            {_typed(entry["name"], str): _parse_field(entry, is_resized) for entry in document["fields"]},
             _typed(document["complete"], bool),
             tuple(_typed(digest, str) for digest in document["earlier"]),
             tuple((_typed(entry["path"], str), _typed(entry["reason"], str)) for entry in document["skipped"]),
@@ -141,8 +161,17 @@ def parse(text: Any, store_name: str) -> Manifest:
         raise DamageError(f"the manifest of {store_name} is damaged: {error}") from None
 
 
-def _parse_field(entry: Any) -> FieldRecord:
-    field = Field(_typed(entry["dtype"], str), entry["shape"], entry["role"], entry["axes"], entry["classes"])
+def _parse_field(entry: Any, is_resized: bool) -> FieldRecord:
+    traits = _typed(entry.get("traits", {}), dict)
+    role, pairs = traits.get("role", entry["role"]), traits.get("pairs")
+    # The first release recorded no frame, and never resized outlines.
+    frame = traits.get("frame", "original" if is_resized and entry["name"] == "segmentation" else None)
+    field = with_traits(
+        Field(_typed(entry["dtype"], str), entry["shape"], role, entry["axes"], entry["classes"]),
+        per_object=_typed(traits.get("per_object", False), bool),
+        pairs=None if pairs is None else tuple((_count(one), _count(other)) for one, other in pairs),
+        frame=frame,
+    )
     encoded = None if entry["encoded"] is None else Decoding(**entry["encoded"])
     _require(encoded is None or encoded.mode in (None, "RGB", "L"), "it names an unknown colour mode")
     arrays = tuple(_parse_array(array) for array in entry["arrays"])

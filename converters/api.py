@@ -1,15 +1,37 @@
 """Conversion from Python."""
 
+import inspect
 import os
-from collections.abc import Iterable
-from typing import Unpack
+from collections.abc import Callable, Iterable
+from typing import Any, ParamSpec, Protocol, cast
 
+from chunkstore.core import UsageError
 from chunkstore.io import PathLike
-from converters.options import Arguments, Options
+from converters.options import DECLARED, Options, signature_with_options
 from converters.report import Report
 
+P = ParamSpec("P")
 
-def convert(sources: PathLike | Iterable[PathLike], dest: PathLike, **options: Unpack[Arguments]) -> None:
+
+class _Converter(Protocol[P]):
+    def __call__(
+        self, sources: PathLike | Iterable[PathLike], dest: PathLike, *args: P.args, **options: P.kwargs
+    ) -> None: ...
+
+
+def _taking(options: Callable[P, Options]) -> Callable[[Any], _Converter[P]]:
+    """Gives a function the keywords of `options`: for editors by its type, and for `help` by its signature."""
+
+    def decorate(function: Any) -> _Converter[P]:
+        keywords = inspect.signature(options).parameters
+        function.__signature__ = signature_with_options(function, {name: DECLARED[name].takes for name in keywords})
+        return cast(_Converter[P], function)
+
+    return decorate
+
+
+@_taking(Options)
+def convert(sources: PathLike | Iterable[PathLike], dest: PathLike, **options: Any) -> None:
     """Convert folders of images with their labels, an IDX file or another store into the store `dest`.
 
     The options are those of `chunkstore convert`, with underscores for hyphens. One that can be repeated takes a list,
@@ -22,4 +44,6 @@ def convert(sources: PathLike | Iterable[PathLike], dest: PathLike, **options: U
     """
     from converters.run import run
 
-    run([sources] if isinstance(sources, str | os.PathLike) else list(sources), dest, Options.parse(options), Report())
+    if unknown := options.keys() - DECLARED.keys():
+        raise UsageError(f"there is no option {min(unknown)!r}; the options are {', '.join(DECLARED)}")
+    run([sources] if isinstance(sources, str | os.PathLike) else list(sources), dest, Options(**options), Report())

@@ -1,113 +1,153 @@
-"""A conversion's options, parsed once into plain values."""
+"""A conversion's options. Each is declared here alone, and `convert` and the command take their keywords from that."""
 
-import codecs
+import inspect
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from numbers import Integral
-from typing import Any, TypedDict
+from typing import Any, Generic, TypeVar, get_args
 
 import numpy as np
 
 from chunkstore.core import FILTERS, UsageError, parse_dtype
 from chunkstore.io import PathLike
-from chunkstore.storage import COMPRESSIONS
+from chunkstore.writing import COMPRESSIONS
 
 Names = str | Iterable[str] | None
 Pairs = str | Iterable[str] | Mapping[str, Any] | None
+Given = TypeVar("Given")
+Parsed = TypeVar("Parsed")
+
+FOR_FILES = ("path_key", "group_rows", "categorical", "stack", "no_exif", "skip_bad")  # Arrays have no use for these.
+LABELS, IMAGES, RUN = "Labels", "Images", "The run"  # The panels of --help.
 
 
-class Arguments(TypedDict, total=False):
-    labels: PathLike | None
-    path_key: str | None
-    drop: Names
-    rename: Pairs
-    group_rows: bool
-    encoding: str | None
-    categorical: Names
-    classes: PathLike | Sequence[str] | None
-    dtype: Pairs
-    image: Pairs
-    mask: Pairs
-    stack: Pairs
-    resize: str | int | Sequence[int] | None
-    filter: str | None
-    mode: str | None
-    no_exif: bool
-    keep_encoded: bool
-    compression: str | None
-    shuffle: int | None
-    skip_bad: bool
-    append: bool
-    overwrite: bool
-    workers: int | None
-    scheduler: str | None
-    executor: Executor | None
+@dataclass(eq=False)
+class Option(Generic[Given, Parsed]):
+    """An attribute that is set to what a user gives, and holds that parsed. Without a `panel` it has no flag."""
+
+    panel: str | None = None
+    metavar: str | None = None
+    help: str = ""
+    parse: Callable[[str, Any], Any] = lambda name, value: value
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name, self.takes = name, get_args(inspect.get_annotations(owner)[name])[0]
+        self.default = False if self.takes is bool else None
+
+    def __set__(self, options: object, value: Given) -> None:
+        vars(options)[self.name] = bool(value) if self.takes is bool else self.parse(self.name, value)
+
+    def __get__(self, options: object, owner: type) -> Parsed:
+        value: Any = self.default if options is None else vars(options)[self.name]
+        return value  # type: ignore[no-any-return]
 
 
-@dataclass(frozen=True)
+def _path(option: str, value: PathLike | None) -> str | None:
+    return None if value is None else os.fspath(value)
+
+
+def _names(option: str, value: Names) -> tuple[str, ...]:
+    return (value,) if isinstance(value, str) else tuple(value or ())
+
+
+def _pairs(option: str, value: Pairs) -> dict[str, Any]:
+    if isinstance(value, Mapping):
+        return dict(value)
+    pairs = {}
+    for item in _names(option, value):
+        name, equals, rest = item.partition("=")
+        if not (name and equals and rest):
+            raise UsageError(f"--{option} takes NAME=VALUE, not {item!r}")
+        if name in pairs:
+            raise UsageError(f"--{option} names {name!r} twice")
+        pairs[name] = rest
+    return pairs
+
+
+def _dtypes(option: str, value: Pairs) -> dict[str, np.dtype[Any] | str]:
+    return {name: parse_dtype(dtype) for name, dtype in _pairs(option, value).items()}
+
+
+def _stacks(option: str, value: Pairs) -> dict[str, tuple[str, ...]]:
+    stacks = {}
+    for key, layers in _pairs(option, value).items():
+        names = stacks[key] = tuple(map(str.strip, layers.split(",")) if isinstance(layers, str) else map(str, layers))
+        if not names or not all(names) or len(set(names)) < len(names):
+            raise UsageError(f"--stack {key} needs different values, separated by commas")
+    return stacks
+
+
+def _size(option: str, value: Any) -> int | tuple[int, int] | None:
+    if value is None:
+        return None
+    text = "x".join(map(str, value)) if isinstance(value, tuple | list) else str(value)
+    match = re.fullmatch(r"\s*([1-9]\d{0,8})(?:\s*[xX×]\s*([1-9]\d{0,8}))?\s*", text)
+    if not match:
+        raise UsageError(
+            f"--resize takes HEIGHTxWIDTH, such as 128x128, or the length of the short side, not {value!r}"
+        )
+    return (int(match[1]), int(match[2])) if match[2] else int(match[1])
+
+
+def _one_of(*choices: str) -> Callable[[str, Any], str | None]:
+    def parse(option: str, value: Any) -> str | None:
+        choice = next((each for each in choices if str(value).lower() == each.lower()), None)
+        if value is not None and choice is None:
+            raise UsageError(f"--{option} must be one of {', '.join(choices)}, not {value!r}")
+        return None if value is None else choice
+
+    return parse
+
+
+Flag = Option[bool, bool]
+Text = Option[str | None, str | None]
+Number = Option[int | None, int | None]
+NameList = Option[Names, tuple[str, ...]]
+TextByName = Option[Pairs, dict[str, str]]
+
+
+@dataclass(frozen=True, kw_only=True)
 class Options:
-    labels: str | None
-    path_key: str | None
-    drop: tuple[str, ...]
-    rename: dict[str, str]
-    group_rows: bool
-    encoding: str | None
-    categorical: tuple[str, ...]
-    classes: PathLike | Sequence[str] | None
-    dtype: dict[str, np.dtype[Any] | str]
-    image: dict[str, str]
-    mask: dict[str, str]
-    stack: dict[str, tuple[str, ...]]
-    resize: int | tuple[int, int] | None
-    filter: str | None
-    mode: str | None
-    no_exif: bool
-    keep_encoded: bool
-    compression: str | None
-    shuffle: int | None
-    skip_bad: bool
-    append: bool
-    overwrite: bool
-    workers: int | None
-    scheduler: str | None
-    executor: Executor | None
+    labels: Option[PathLike | None, str | None] = Option(
+        LABELS, "FILE", "The label file, or none. By default, each SOURCE's own.", _path
+    )
+    path_key: Text = Option(LABELS, "KEY", "The key that names each record's image.")
+    drop: NameList = Option(LABELS, "KEY", "Leave a label out.", _names)
+    rename: TextByName = Option(LABELS, "OLD=NEW", "Give a field another name.", _pairs)
+    group_rows: Flag = Option(LABELS, help="Gather the rows that name one image.")
+    encoding: Text = Option(LABELS, "NAME", "Of label files that are not UTF-8.")
+    categorical: NameList = Option(LABELS, "KEY", "Store a label as a class index.", _names)
+    classes: Option[PathLike | Sequence[str] | None, PathLike | Sequence[str] | None] = Option(
+        LABELS, "FILE_OR_STORE", "Take the classes and their order from here."
+    )
+    dtype: Option[Pairs, dict[str, np.dtype[Any] | str]] = Option(
+        LABELS, "FIELD=DTYPE", "Store a field in this type, keeping its values.", _dtypes
+    )
+    image: TextByName = Option(IMAGES, "NAME=PATTERN", "Choose images by name, as in 'image=img/{well}.tif'.", _pairs)
+    mask: TextByName = Option(IMAGES, "NAME=PATTERN", "Pair masks with images by their captures.", _pairs)
+    stack: Option[Pairs, dict[str, tuple[str, ...]]] = Option(
+        IMAGES, "KEY=A,B,C", "Stack files as channels, in this order.", _stacks
+    )
+    resize: Option[str | int | Sequence[int] | None, int | tuple[int, int] | None] = Option(
+        IMAGES, "HxW|SHORT_SIDE", "Resize images, masks and boxes.", _size
+    )
+    filter: Text = Option(IMAGES, "NAME", "lanczos (the default), bicubic, bilinear or nearest.", _one_of(*FILTERS))
+    mode: Text = Option(IMAGES, "RGB|L", "Make every image colour or grey, at its own bit depth.", _one_of("RGB", "L"))
+    no_exif: Flag = Option(IMAGES, help="Do not turn images upright by their orientation tag.")
+    keep_encoded: Flag = Option(IMAGES, help="Store each file's bytes, and decode when reading.")
+    compression: Text = Option(RUN, "NAME", "none (the default), gzip, zstd or lz4.", _one_of(*COMPRESSIONS))
+    shuffle: Number = Option(RUN, "SEED", "Store the samples in random order.")
+    skip_bad: Flag = Option(RUN, help="Leave out bad or missing images, and record which.")
+    append: Flag = Option(RUN, help="Add to DEST, all or nothing.")
+    overwrite: Flag = Option(RUN, help="Replace DEST once the new store is whole.")
+    workers: Number = Option(RUN, "N", "Threads. By default, one for each core.")
+    scheduler: Text = Option(RUN, "ADDRESS", "Convert on this Dask cluster.")
+    executor: Option[Executor | None, Executor | None] = Option()
 
-    @classmethod
-    def parse(cls, arguments: Mapping[str, Any]) -> "Options":
-        names = [field.name for field in fields(cls)]
-        if unknown := arguments.keys() - set(names):
-            raise UsageError(f"there is no option {min(unknown)!r}; the options are {', '.join(names)}")
-        given: dict[str, Any] = {name: arguments.get(name) for name in names}
-        given |= {name: bool(given[name]) for name in names if cls.__annotations__[name] is bool}
-        given |= {name: _names(given[name]) for name in ("drop", "categorical")}
-        given |= {name: _pairs(name, given[name]) for name in ("rename", "dtype", "image", "mask", "stack")}
-        given["dtype"] = {name: parse_dtype(dtype) for name, dtype in given["dtype"].items()}
-        given["stack"] = {key: _stacked(key, values) for key, values in given["stack"].items()}
-        given["labels"] = None if given["labels"] is None else os.fspath(given["labels"])
-        given["resize"] = _size(given["resize"])
-        for name, choices in (("filter", FILTERS), ("mode", ("RGB", "L")), ("compression", COMPRESSIONS)):
-            given[name] = _choice(name, given[name], choices)
-        options = cls(**given)
-        options._check()
-        return options
-
-    @property
-    def is_distributed(self) -> bool:
-        return self.scheduler is not None or self.executor is not None
-
-    def is_given(self, name: str) -> bool:
-        value = getattr(self, name)
-        return value is not None and value is not False and value not in ((), {})
-
-    def refuse(self, names: Iterable[str], reason: str) -> None:
-        for name in names:
-            if self.is_given(name):
-                raise UsageError(f"--{name.replace('_', '-')} {reason}")
-
-    def _check(self) -> None:
+    def __post_init__(self) -> None:
         if self.keep_encoded:
             self.refuse(["resize", "stack"], "changes pixels, and --keep-encoded stores each file as it is")
         if self.resize is None:
@@ -126,53 +166,29 @@ class Options:
         if self.shuffle is not None and (isinstance(self.shuffle, bool) or not isinstance(self.shuffle, Integral)):
             raise UsageError(f"--shuffle takes a seed, such as 0, not {self.shuffle!r}")
         try:
-            codecs.lookup(self.encoding or "utf-8")
             "".encode(self.encoding or "utf-8")
         except LookupError:
             raise UsageError(f"--encoding {self.encoding} is not known; try cp1252, latin-1 or utf-16") from None
 
+    @property
+    def is_distributed(self) -> bool:
+        return self.scheduler is not None or self.executor is not None
 
-def _names(value: Names) -> tuple[str, ...]:
-    return (value,) if isinstance(value, str) else tuple(value or ())
-
-
-def _pairs(option: str, value: Pairs) -> dict[str, Any]:
-    if isinstance(value, Mapping):
-        return dict(value)
-    pairs = {}
-    for item in _names(value):
-        name, equals, rest = item.partition("=")
-        if not (name and equals and rest):
-            raise UsageError(f"--{option} takes NAME=VALUE, not {item!r}")
-        if name in pairs:
-            raise UsageError(f"--{option} names {name!r} twice")
-        pairs[name] = rest
-    return pairs
+    def refuse(self, names: Iterable[str], reason: str) -> None:
+        """Raise if any of these options was given."""
+        for name in names:
+            if (value := getattr(self, name)) is not None and value is not False and value not in ((), {}):
+                raise UsageError(f"--{name.replace('_', '-')} {reason}")
 
 
-def _stacked(key: str, values: str | Iterable[str]) -> tuple[str, ...]:
-    names = tuple(map(str.strip, values.split(","))) if isinstance(values, str) else tuple(map(str, values))
-    if not names or not all(names) or len(set(names)) < len(names):
-        raise UsageError(f"--stack {key} needs different values, separated by commas")
-    return names
+DECLARED: dict[str, Option[Any, Any]] = {name: each for name, each in vars(Options).items() if isinstance(each, Option)}
 
 
-def _size(value: Any) -> int | tuple[int, int] | None:
-    if value is None:
-        return None
-    text = "x".join(map(str, value)) if isinstance(value, tuple | list) else str(value)
-    match = re.fullmatch(r"\s*([1-9]\d{0,8})(?:\s*[xX×]\s*([1-9]\d{0,8}))?\s*", text)
-    if not match:
-        raise UsageError(
-            f"--resize takes HEIGHTxWIDTH, such as 128x128, or the length of the short side, not {value!r}"
-        )
-    return (int(match[1]), int(match[2])) if match[2] else int(match[1])
-
-
-def _choice(option: str, value: Any, choices: Sequence[str]) -> str | None:
-    if value is None:
-        return None
-    for choice in choices:
-        if str(value).lower() == choice.lower():
-            return choice
-    raise UsageError(f"--{option} must be one of {', '.join(choices)}, not {value!r}")
+def signature_with_options(function: Callable[..., None], annotations: Mapping[str, Any]) -> inspect.Signature:
+    """The function's signature, with a keyword for each of these options in place of its `**options`."""
+    signature = inspect.signature(function)
+    keywords = [
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=DECLARED[name].default, annotation=annotation)
+        for name, annotation in annotations.items()
+    ]
+    return signature.replace(parameters=[*list(signature.parameters.values())[:-1], *keywords])

@@ -1,92 +1,160 @@
-"""One field for the images of all samples, from their headers."""
+"""The fields that image files fill, planned from the files' headers."""
 
-from collections import Counter
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import replace
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
-from chunkstore.core import DataError, Field, shape_text
-from converters.pictures import Files, Header, PictureRecipe
-from converters.report import Report
+from chunkstore.core import Array, DataError, Decoding, Field, Indices, Shape, UsageError, byte_size, listing
+from converters.headers import unify
+from converters.labels import Naming
+from converters.layouts import Samples
+from converters.pictures import BadFileError, Files, Header, PictureRecipe, Scan, resampling
 
-Examples = Mapping[Header, str]  # The first file that has each distinct header.
+FILES_PER_SCAN = 256
+NOTEWORTHY_GROWTH = 3  # Decoding usually grows a JPEG six to ten times, and a PNG about twice.
+NOTEWORTHY_BYTES = 1024 * 1024
 
-
-def unify(
-    name: str,
-    role: str,
-    recipe: PictureRecipe,
-    headers: Sequence[Header | None],
-    files: Callable[[int], Files],
-    stored: Field | None,
-    report: Report,
-) -> tuple[Field, PictureRecipe, list[Header | None]]:
-    """The field, and the recipe and headers that lead to it. A header is None for a file that is skipped."""
-    # How a store decodes its encoded images is settled, and masks and the layers of a stack are not colours.
-    may_repeat = role == "image" and not (recipe.decoding.mode or recipe.is_stack or (recipe.keeps_encoded and stored))
-    distinct = set(filter(None, headers))
-    if may_repeat and _has_grey_among_rgb(distinct, stored):
-        recipe = replace(recipe, decoding=replace(recipe.decoding, mode="RGB"))
-        as_rgb = {header: _as_rgb(header) for header in distinct}
-        headers = [header and as_rgb[header] for header in headers]
-    examples: dict[Header, str] = {}
-    for row, header in enumerate(headers):
-        if header and header not in examples:
-            examples[header] = files(row)[0]
-    _require_alike(examples, name, role)
-    for note, count in Counter(note for header in headers if header for note in header.notes).items():
-        example = next(file for header, file in examples.items() if note in header.notes)
-        report.note(f"some images ({count:,}, such as {example}) {note}")
-    first = next(iter(examples))
-    by_axis = zip(*map(recipe.stored_shape, examples), strict=True)
-    shape = [sizes[0] if len(set(sizes)) == 1 else None for sizes in by_axis]
-    return Field(first.dtype, shape, role, first.axes), replace(recipe, dtype=first.dtype), list(headers)
+# Runs jobs in parallel, and gives their results in order.
+Spread = Callable[[Iterable[Callable[[], Any]]], Iterable[Any]]
 
 
-def _channels(picture: Header | Field) -> int | None:
-    return picture.shape[-1] if (picture.axes or "").endswith("C") else None
+@dataclass(frozen=True)
+class PictureFiles:
+    """One field, with an item for each row. A bad row has no header."""
+
+    field: Field
+    recipe: PictureRecipe
+    files: Callable[[int], Files]
+    headers: Sequence[Header | None]
+    file_bytes: Indices
+
+    def shape(self, row: int) -> Shape:
+        header = self.headers[row]
+        assert header is not None
+        return self.recipe.stored_shape(header)
+
+    def load(self, row: int) -> Array:
+        return self.recipe.load(self.files(row), self.shape(row))
+
+    def sizes(self) -> Indices:
+        """Heights and widths, before any resizing."""
+        return np.array([header.size if header else (1, 1) for header in self.headers], np.int64)
 
 
-def _has_grey_among_rgb(headers: set[Header], stored: Field | None) -> bool:
-    channels = set(map(_channels, headers)) | ({3} if stored and _channels(stored) == 3 else set())
-    return channels == {None, 3} and all(header.axes for header in headers)
+class PictureScanner:
+    def __init__(
+        self, samples: Samples, naming: Naming, stored: Mapping[str, Field], kept: Mapping[str, Decoding]
+    ) -> None:
+        """`stored` has the fields of the store that is appended to, and `kept` those that it holds encoded."""
+        self._samples, self._options, self._stored = samples, samples.options, stored
+        self._keys: dict[str, str] = {}  # By field, its name before --rename.
+        self._recipes: dict[str, PictureRecipe] = {}
+        self.faults: dict[int, BadFileError] = {}
+        self.stamps = np.zeros((len(samples), 2 if samples.files else 1), np.int64)
+        for key, role in samples.roles.items() if samples.files else ():
+            if (name := naming.added(key)) is None:
+                raise UsageError(f"--drop {key} would leave out the {role}s themselves")
+            if isinstance(dtype := naming.dtype(name, key), str):
+                raise UsageError(f"--dtype {name} must be a numeric type")
+            self._keys[name], self._recipes[name] = key, self._recipe(name, key, dtype, kept.get(name))
 
+    def _recipe(self, name: str, key: str, dtype: np.dtype[Any] | None, kept: Decoding | None) -> PictureRecipe:
+        options, role = self._options, self._samples.roles[key]
+        decoding = Decoding(not options.no_exif, role == "mask", None if role == "mask" else options.mode)
+        if kept:
+            options.refuse(["resize", "stack"], f"changes pixels, and the store keeps {name!r} encoded")
+            if replace(decoding, mode=decoding.mode or kept.mode) != kept:
+                raise DataError(
+                    f"the store decodes {name!r} with another --mode or --no-exif; use the options that made it"
+                )
+        elif self._stored and options.keep_encoded:
+            raise DataError(f"the store holds {name!r} decoded, so an append cannot --keep-encoded")
+        is_stack = any(f"{{{capture}}}" in (options.image | options.mask).get(key, "") for capture in options.stack)
+        keeps_encoded = options.keep_encoded or bool(kept)
+        return PictureRecipe(
+            kept or decoding, dtype, is_stack, options.resize, resampling(role, options), keeps_encoded
+        )
 
-def _as_rgb(header: Header) -> Header:
-    if _channels(header):
-        return header
-    notes = (*header.notes, "are grey among RGB ones, and were repeated to three channels")
-    return header._replace(shape=(*header.shape, 3), axes=f"{header.axes}C", notes=notes)
-
-
-def _require_alike(examples: Examples, name: str, role: str) -> None:
-    def require(aspect: Callable[[Header], Hashable], describe: Callable[[Header], str], advice: str) -> None:
-        kinds: dict[Hashable, Header] = {}
-        for header in examples:
-            kinds.setdefault(aspect(header), header)
-        if len(kinds) > 1:
-            raise DataError(
-                " but ".join(f"{examples[each]} {describe(each)}" for each in kinds.values()) + f"; {advice}"
+    def scan(self, spread: Spread) -> dict[str, PictureFiles]:
+        samples, pictures = self._samples, {}
+        scanned = {name: self._read_headers(name, spread) for name in self._keys}
+        if samples.categories is not None:
+            self._check_declared_sizes(next(iter(scanned.values()))[0])
+        if self.faults and len(self.faults) == len(samples):
+            raise DataError(f"no sample is left: {listing(self.faults.values(), 3)}")
+        for name, (headers, file_bytes) in scanned.items():
+            files, role = partial(samples.files_of, self._keys[name]), samples.roles[self._keys[name]]
+            sound = [None if row in self.faults else header for row, header in enumerate(headers)]
+            field, recipe, sound = unify(
+                name, role, self._recipes[name], sound, files, self._stored.get(name), samples.report
             )
+            pictures[name] = PictureFiles(field, recipe, files, sound, file_bytes)
+        return pictures
 
-    wide = np.result_type(*{header.dtype for header in examples})
-    drop_alpha = "pass --mode RGB to drop the alpha" if role == "image" else "save the masks alike"
-    require(
-        lambda header: header.dtype,
-        lambda header: f"is {header.dtype}",
-        f"pass --dtype {name}={wide} to store them together with their values unchanged",
-    )
-    require(
-        lambda header: header.has_alpha, lambda header: "has alpha" if header.has_alpha else "has no alpha", drop_alpha
-    )
-    require(
-        lambda header: header.has_alpha and _channels(header),
-        lambda header: f"is {shape_text(header.shape)}",
-        drop_alpha,
-    )
-    require(
-        lambda header: (len(header.shape), header.axes),
-        lambda header: f"is {shape_text(header.shape)}" + f" with axes {header.axes}" * bool(header.axes),
-        "one field cannot hold both, so convert them separately",
-    )
+    def _read_headers(self, name: str, spread: Spread) -> tuple[list[Header | None], Indices]:
+        samples, count = self._samples, len(self._samples)
+        samples.report.stage(f"Reading headers ({name})" if len(self._keys) > 1 else "Reading headers", count)
+        # Workers on other machines are told where each sample goes, so which are bad must be known beforehand.
+        decodes = self._options.is_distributed and self._options.skip_bad
+
+        def job(start: int) -> Callable[[], list[Scan]]:
+            files = [samples.files_of(self._keys[name], row) for row in range(count)[start : start + FILES_PER_SCAN]]
+            return partial(self._recipes[name].scan_all, files, decodes)
+
+        headers, file_bytes = list[Header | None](), np.zeros(count, np.int64)
+        distinct: dict[Header, Header] = {}  # Most headers are equal, and can be one object.
+        for scans in spread(map(job, range(0, count, FILES_PER_SCAN))):
+            for row, (header, size, stamp) in enumerate(scans, start=len(headers)):
+                file_bytes[row] = size
+                self.stamps[row] ^= (size, stamp)
+                if isinstance(header, BadFileError):
+                    self._fault(row, header)
+                headers.append(None if isinstance(header, BadFileError) else distinct.setdefault(header, header))
+            samples.report.advance(len(scans))
+        return headers, file_bytes
+
+    def _fault(self, row: int, error: BadFileError) -> None:
+        if not self._options.skip_bad:
+            raise error.with_advice()
+        self.faults.setdefault(row, error)
+
+    def _check_declared_sizes(self, headers: Sequence[Header | None]) -> None:
+        """COCO's boxes are in the pixels of an image of the size that it declares."""
+        for row, (header, record) in enumerate(zip(headers, self._samples.records, strict=True)):
+            declared = (record.get("height"), record.get("width"))
+            is_declared = all(type(size) is int and size for size in declared)
+            if header and header.axes and is_declared and declared != header.size:
+                hint = "; if the labels ignore its orientation tag, pass --no-exif" if header.is_turned else ""
+                if self._options.no_exif:
+                    hint = "; if the labels follow its orientation tag, leave out --no-exif"
+                found, said = ("{} high and {} wide".format(*size) for size in (header.size, declared))
+                self._fault(
+                    row, BadFileError(self._samples.files[row], f"it is {found}, but its label says {said}{hint}")
+                )
+
+    def measured(self, pictures: Mapping[str, PictureFiles]) -> tuple[Indices, Indices]:
+        """For each row, the bytes that its pictures take while they are made, and in the store."""
+        work_bytes, stored_bytes = np.zeros((2, len(self._samples)), np.int64)
+        for each in pictures.values():
+            sizes = {
+                header: [
+                    math.prod(shape) * header.dtype.itemsize
+                    for shape in (header.shape, each.recipe.stored_shape(header))
+                ]
+                for header in filter(None, set(each.headers))
+            }
+            decoded, stored = np.array([sizes[header] if header else (0, 0) for header in each.headers], np.int64).T
+            work_bytes += np.maximum(decoded, stored)
+            stored_bytes += each.file_bytes if each.recipe.keeps_encoded else stored
+        source, total = sum(int(each.file_bytes.sum()) for each in pictures.values()), int(stored_bytes.sum())
+        could_stay_encoded = not (self._options.resize or self._options.stack)
+        if could_stay_encoded and total > max(NOTEWORTHY_GROWTH * source, NOTEWORTHY_BYTES):
+            self._samples.report.note(
+                f"decoded, these {byte_size(source)} of images take {byte_size(total)} before any compression; "
+                "--keep-encoded would store the files as they are"
+            )
+        return work_bytes, stored_bytes

@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -11,17 +10,25 @@ import numpy as np
 
 from chunkstore.core import MAX_SAMPLE_BYTES, Array, DataError, Decoding, Shape, byte_size, resized_size, shape_text
 from chunkstore.images import Picture, resize
+from converters.inputs import Entry
+from converters.options import Options
 
-Files = Sequence[str]  # One file, or the layers of a stack.
+Files = Sequence[Entry]  # One file, or the layers of a stack.
 
 
 class BadFileError(DataError):
-    def __init__(self, file: str, reason: str) -> None:
+    def __init__(self, file: Entry, reason: str) -> None:
         super().__init__(file, reason)
         self.file, self.reason = file, reason
 
     def __str__(self) -> str:
         return f"{self.file}: {self.reason}"
+
+    def with_advice(self) -> DataError:
+        return DataError(f"{self}; fix that, or pass --skip-bad to leave it out")
+
+    def as_skipped(self) -> tuple[str, str]:
+        return self.file.name, self.reason
 
 
 class Header(NamedTuple):
@@ -42,11 +49,11 @@ class Header(NamedTuple):
 class Scan(NamedTuple):
     header: Header | BadFileError
     file_bytes: int
-    modified: int
+    stamp: int
 
 
 @contextlib.contextmanager
-def _blaming(file: str) -> Iterator[None]:
+def _blaming(file: Entry) -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -55,8 +62,21 @@ def _blaming(file: str) -> Iterator[None]:
         raise BadFileError(file, str(error)) from None
 
 
+def resampling(role: str | None, options: Options) -> str:
+    return "nearest" if role == "mask" else options.filter or "lanczos"
+
+
+def resized(pixels: Array, axes: str | None, target: int | tuple[int, int] | None, filter: str) -> Array:
+    if not target or not axes:
+        return pixels
+    height, width = (pixels.shape[axes.index(axis)] for axis in "YX")
+    return resize(pixels, axes, resized_size(height, width, target), filter)
+
+
 @dataclass(frozen=True)
 class PictureRecipe:
+    """Its `repr` is part of a plan's key, so a new attribute must stay out of that where it has its default."""
+
     decoding: Decoding
     dtype: np.dtype[Any] | None
     is_stack: bool
@@ -64,14 +84,17 @@ class PictureRecipe:
     filter: str
     keeps_encoded: bool
 
-    def scan(self, files: Files, decode: bool = False) -> Scan:
+    def scan_all(self, samples: Sequence[Files], decode: bool) -> list[Scan]:
         """With `decode`, also find the files whose pixels are bad."""
-        headers, size, modified = [], 0, 0
+        return [self._scan(files, decode) for files in samples]
+
+    def _scan(self, files: Files, decode: bool) -> Scan:
+        headers, size, stamp = [], 0, 0
         try:
-            for name in files:
-                with _blaming(name), open(name, "rb") as file:
-                    status = os.fstat(file.fileno())
-                    size, modified = size + status.st_size, modified ^ status.st_mtime_ns
+            for entry in files:
+                with _blaming(entry), entry.open() as file:
+                    file_bytes, changed = entry.stat()
+                    size, stamp = size + file_bytes, stamp ^ changed
                     each = Picture(file, self.decoding, self.dtype)
                 headers.append(Header(each.shape, each.dtype, each.axes, each.has_alpha, each.is_turned, each.notes))
             header = _stacked(files, headers) if self.is_stack else headers[0]
@@ -79,9 +102,9 @@ class PictureRecipe:
                 self._check_size(header, size)
             if decode:
                 self.load(files, self.stored_shape(header))
-            return Scan(header, size, modified)
+            return Scan(header, size, stamp)
         except BadFileError as error:
-            return Scan(BadFileError(error.file, error.reason), size, modified)  # Without its traceback's memory.
+            return Scan(BadFileError(error.file, error.reason), size, stamp)  # Without its traceback's memory.
 
     def _check_size(self, header: Header, file_bytes: int) -> None:
         if self.resize and not {"Y", "X"} <= set(header.axes or ""):
@@ -101,15 +124,12 @@ class PictureRecipe:
     def load(self, files: Files, shape: Shape) -> Array:
         """What the store holds for this sample: its pixels, which must have `shape`, or its file's bytes."""
         layers = []
-        for name in files:
-            with _blaming(name):
-                with open(name, "rb", buffering=0) as file:
+        for entry in files:
+            with _blaming(entry):
+                with entry.open() as file:
                     data = file.read()
                 picture = Picture.of_bytes(data, self.decoding, self.dtype)
-                pixels = picture.pixels()
-                if self.resize and picture.axes:
-                    height, width = (picture.shape[picture.axes.index(axis)] for axis in "YX")
-                    pixels = resize(pixels, picture.axes, resized_size(height, width, self.resize), self.filter)
+                pixels = resized(picture.pixels(), picture.axes, self.resize, self.filter)
                 if pixels.shape != (shape[:-1] if self.is_stack else shape):
                     raise DataError("it changed after its header was read")
                 layers.append(pixels)
@@ -120,15 +140,13 @@ class PictureRecipe:
 
 def _stacked(files: Files, headers: list[Header]) -> Header:
     first = headers[0]
-    for name, header in zip(files, headers, strict=True):
+    for entry, header in zip(files, headers, strict=True):
         if "C" in (header.axes or ""):
-            raise BadFileError(name, "it has channels of its own, so it cannot be one channel of a stack; see --mode L")
+            raise BadFileError(
+                entry, "it has channels of its own, so it cannot be one channel of a stack; see --mode L"
+            )
         if header[:2] != first[:2]:
             found, wanted = (f"{each.dtype} {shape_text(each.shape)}" for each in (header, first))
-            raise BadFileError(name, f"it is {found}, but is stacked with {files[0]}, which is {wanted}")
+            raise BadFileError(entry, f"it is {found}, but is stacked with {files[0]}, which is {wanted}")
     notes = tuple(dict.fromkeys(note for header in headers for note in header.notes))
     return first._replace(shape=(*first.shape, len(headers)), axes=first.axes and first.axes + "C", notes=notes)
-
-
-def scan_all(recipe: PictureRecipe, samples: Sequence[Files], decode: bool) -> list[Scan]:
-    return [recipe.scan(files, decode) for files in samples]

@@ -1,74 +1,84 @@
 """What a conversion will write, known before it writes anything."""
 
-import hashlib
-from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from chunkstore.core import Array, Decoding, Field, Indices, Permutation, Shape, derive_key
+from chunkstore.core import Array, Decoding, Field, Indices, Shape
 from chunkstore.fields import stored_value
+from chunkstore.images import Picture
+from converters.inputs import ArrayInput
+from converters.labels import Values
+from converters.picture_fields import PictureFiles
+from converters.pictures import BadFileError
+
+Feed = Values | ArrayInput  # A field whose values are at hand, or are read by rows.
 
 
 @dataclass
-class Batch:
+class StoredRows:
     """Samples in their stored form."""
 
     count: int
-    columns: dict[str, Array | Sequence[Array]]
+    values: dict[str, Array | Sequence[Array]]
     pictures: dict[str, Sequence[Shape]] = field(default_factory=dict)  # The decoded shapes of encoded images.
     skipped: list[tuple[str, str]] = field(default_factory=list)
 
 
-class Plan(ABC):
+@dataclass(frozen=True)
+class StorePlan:
     """A row is a sample to be, in the store's order. It may still turn out to be bad."""
 
-    fields: dict[str, Field]
-    encoded: dict[str, Decoding]
+    pictures: Mapping[str, PictureFiles]
+    feeds: Mapping[str, Feed]
+    fields: Mapping[str, Field]  # Of both.
+    encoded: Mapping[str, Decoding]
+    key: str  # A digest of everything but the files' own content that decides what is stored.
+    stamps: Indices  # For each row, numbers that change when its source files do.
     work_bytes: Indices  # The memory that each row takes while it is made.
     stored_bytes: Indices  # Each row's size before compression.
-    stamps: Indices  # For each row, numbers that change when its source files do.
-    skipped: Sequence[tuple[str, str]] = ()  # What has no row at all.
-    rows_per_job = 32  # Few enough to keep every thread busy to the end.
-    row_multiple = 1  # Rows that the source can only read together.
-
-    @abstractmethod
-    def load(self, rows: range) -> Batch:
-        """Safe to call from several threads."""
-
-    @abstractmethod
-    def recipe(self) -> Sequence[object]:
-        """Everything but the files' own content that decides what is stored."""
+    row_multiple: int  # Rows that the source can only read together.
+    skips_bad: bool
+    faults: Mapping[int, BadFileError]  # The rows that are known to be bad.
+    skipped: Sequence[tuple[str, str]]  # What has no row at all.
 
     def __len__(self) -> int:
         return len(self.stored_bytes)
 
-    def key(self, compression: str) -> str:
-        digest = hashlib.sha256(ascii((compression, self.fields, self.encoded, len(self))).encode())
-        for part in self.recipe():
-            for item in part if isinstance(part, list) else [part]:
-                digest.update(
-                    repr(item.shape).encode() + item.tobytes() if isinstance(item, np.ndarray) else ascii(item).encode()
-                )
-        return digest.hexdigest()[:32]
+    def load(self, rows: range) -> StoredRows:
+        """Safe to call from several threads."""
+        loaded, skipped = {}, []
+        for row in rows if self.pictures else ():
+            try:
+                if row in self.faults:
+                    raise self.faults[row]
+                loaded[row] = {name: pictures.load(row) for name, pictures in self.pictures.items()}
+            except BadFileError as error:
+                if not self.skips_bad:
+                    raise error.with_advice() from None
+                skipped.append(error.as_skipped())
+        stored = self.fed(np.array(list(loaded if self.pictures else rows), np.int64))
+        stored.skipped = skipped
+        for name, pictures in self.pictures.items():
+            stored.values[name] = [arrays[name] for arrays in loaded.values()]
+            if name in self.encoded:
+                stored.pictures[name] = [pictures.shape(row) for row in loaded]
+        return stored
 
-
-def row_order(length: int, seed: int | None) -> Indices:
-    rows = np.arange(length)
-    return rows if seed is None else Permutation(length, derive_key("convert", seed))(rows)
-
-
-def in_stored_form(
-    fields: Mapping[str, Field], columns: Mapping[str, Array | Sequence[object]]
-) -> dict[str, Array | Sequence[Array]]:
-    """For values that have their field's type already: arrays stay as they are, and text and JSON become bytes."""
-    return {
-        name: np.ascontiguousarray(values)
-        if isinstance(values, np.ndarray)
-        else [
-            np.asarray(value, order="C") if isinstance(value, np.ndarray) else stored_value(fields[name], value)
-            for value in values
-        ]
-        for name, values in columns.items()
-    }
+    def fed(self, rows: Indices) -> StoredRows:
+        """Every field but those of image files."""
+        stored = StoredRows(len(rows), {})
+        for name, feed in self.feeds.items():
+            values = feed.take(rows)
+            if name in self.encoded:
+                stored.values[name] = [np.frombuffer(file, np.uint8) for file in values]
+                stored.pictures[name] = [Picture.of_bytes(file, self.encoded[name]).shape for file in values]
+            elif isinstance(values, np.ndarray):
+                stored.values[name] = np.ascontiguousarray(values)
+            else:  # Text and JSON become bytes.
+                stored.values[name] = [
+                    np.asarray(value, order="C") if isinstance(value, np.ndarray) else stored_value(feed.field, value)
+                    for value in values
+                ]
+        return stored

@@ -1,34 +1,31 @@
-"""Carrying out a conversion: plan it, resume or begin the store, write in commits, publish."""
+"""Carrying out a conversion: list its samples, plan it, resume or begin the store, write in commits, publish."""
 
 import contextlib
-import os
-import shutil
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 
-from chunkstore.core import DataError, StoreError, UsageError, as_bytes, byte_size, in_order
+from chunkstore.core import DataError, StoreError, UsageError, byte_size, in_order
 from chunkstore.io import PathLike, system
-from chunkstore.storage import ROOT_DOCUMENTS, backend_for, codecs
-from chunkstore.writing import Builder
+from chunkstore.writing import Builder, backend_for
 from converters import distributed
-from converters.array_plan import ArrayPlan
-from converters.array_sources import idx_source, store_source
-from converters.file_plan import FilePlan
-from converters.idx import is_idx
+from converters.checkpoint import Checkpoint
+from converters.inputs import open_inputs
+from converters.layouts import list_samples
 from converters.options import Options
-from converters.plan import Plan
-from converters.progress import Progress
+from converters.plan import StorePlan
+from converters.planning import make_plan
 from converters.report import Report
 
 COMMIT_SECONDS = 5.0  # The most work that a crash loses, beside what is in flight.
 FIRST_COMMIT_SECONDS = 1.0
 JOB_BYTES = 8 * 1024 * 1024
+FILES_PER_JOB = 32  # Few enough to keep every thread busy to the end.
+ARRAY_ROWS_PER_JOB = 4096
 IN_FLIGHT_BYTES = 2 * 1024**3  # Very large samples are decoded on fewer threads, to stay within this.
 REMOTE_JOBS_AHEAD = 1024  # Enough to keep a large cluster busy.
 PROBED_ROWS = 8
@@ -47,73 +44,36 @@ def run(sources: Sequence[PathLike], dest: PathLike, options: Options, report: R
             "an HDF5 file has one writer, so a distributed conversion needs a .zarr destination; "
             "afterwards, `chunkstore convert out.zarr out.h5` makes the HDF5 file"
         )
-    _check_sources(sources, dest)
+    inputs = open_inputs(sources, dest)
     workers = options.workers or system.core_count()
     builder = Builder(dest, "a" if options.append else "w" if options.overwrite else "x", options.compression, workers)
     with contextlib.ExitStack() as stack:
         stack.callback(builder.close)
         threads = stack.enter_context(ThreadPoolExecutor(workers, "chunkstore-convert"))
         remote = stack.enter_context(distributed.connected(options)) if options.is_distributed else None
-        plan = _plan(sources, options, builder, remote or threads, REMOTE_JOBS_AHEAD if remote else 2 * workers, report)
+        spread = partial(in_order, remote or threads, ahead=REMOTE_JOBS_AHEAD if remote else 2 * workers)
+        plan = make_plan(list_samples(inputs, options, report), builder, spread)
         before = (builder.existing.length, len(builder.existing.skipped)) if builder.existing else (0, 0)
-        progress = Progress(plan, builder.compression, options)
-        _begin(builder, plan, progress, options, report)
-        if remote is not None and isinstance(plan, FilePlan):
-            distributed.write(plan, builder, remote, REMOTE_JOBS_AHEAD, report)
-            progress.advance(len(plan))
+        checkpoint = Checkpoint(plan, options)
+        _begin(builder, plan, checkpoint, options, report)
+        if remote is not None:
+            distributed.write(plan, builder, spread, report)
+            checkpoint.advance(len(plan))
         else:
-            _write(plan, builder, progress, threads, workers, report)
+            _write(plan, builder, checkpoint, threads, workers, report)
         if len(plan) and builder.length == before[0]:
             raise DataError("no sample is left: {}: {}".format(*builder.skipped[-1]))
-        distributed.remove_staging(builder.destination.partial)
-        builder.finish(None if builder.existing else progress.record())
+        builder.finish(None if builder.existing else checkpoint.record())
     return Outcome(builder.length - before[0], builder.length, builder.skipped[before[1] :])
 
 
-def _check_sources(sources: Sequence[PathLike], dest: PathLike) -> None:
-    if not sources:
-        raise UsageError("give at least one SOURCE")
-    seen = set()
-    for source in (source for source in sources if "://" not in os.fspath(source)):
-        path = Path(source).expanduser().resolve()
-        if not path.exists():
-            raise DataError(f"{os.fspath(source)} does not exist")
-        if path.is_relative_to(Path(dest).expanduser().resolve()):
-            raise UsageError(f"{os.fspath(source)} is the destination, or lies within it; convert to another path")
-        if path in seen:
-            raise UsageError(f"{os.fspath(source)} is given twice")
-        seen.add(path)
-
-
-def _is_folder_of_files(source: PathLike) -> bool:
-    path = Path(source).expanduser()
-    return path.is_dir() and not any((path / name).exists() for name in ROOT_DOCUMENTS)
-
-
-def _plan(
-    sources: Sequence[PathLike], options: Options, builder: Builder, executor: Executor, ahead: int, report: Report
-) -> Plan:
-    if all(map(_is_folder_of_files, sources)):
-        roots = [Path(source).expanduser() for source in sources]
-        return FilePlan(roots, options, builder.existing, partial(in_order, executor, ahead=ahead), report)
-    source = next(source for source in sources if not _is_folder_of_files(source))
-    if len(sources) > 1:
-        raise UsageError(
-            f"{os.fspath(source)} is not a folder of images, so it must be the only SOURCE; add others with --append"
-        )
-    options.refuse(["scheduler", "executor"], "applies to folders of images")
-    path = Path(source).expanduser()
-    arrays = idx_source(path, options) if path.is_file() and is_idx(path) else store_source(source, options)
-    return ArrayPlan(arrays, options, builder.existing)
-
-
-def _begin(builder: Builder, plan: Plan, progress: Progress, options: Options, report: Report) -> None:
+def _begin(builder: Builder, plan: StorePlan, checkpoint: Checkpoint, options: Options, report: Report) -> None:
     if (interrupted := builder.interrupted()) and interrupted.progress:
-        obstacle = progress.restore(interrupted.progress)
+        obstacle = checkpoint.restore(interrupted.progress)
         if obstacle is None:
-            _check_space(plan, builder, progress.done, distributed.staged_bytes(builder.destination.partial))
+            _check_space(plan, builder, checkpoint.done, builder.staging.nbytes())
             builder.resume(interrupted)
-            report.note(f"resuming the unfinished conversion, after {progress.done:,} of {len(plan):,} samples")
+            report.note(f"resuming the unfinished conversion, after {checkpoint.done:,} of {len(plan):,} samples")
             return
         if not options.overwrite:
             raise StoreError(
@@ -128,18 +88,18 @@ def _begin(builder: Builder, plan: Plan, progress: Progress, options: Options, r
         builder.skipped += plan.skipped
     else:
         builder.skipped += plan.skipped
-        builder.start(plan.fields, plan.encoded, progress.record())
+        builder.start(plan.fields, plan.encoded, checkpoint.record())
 
 
-def _check_space(plan: Plan, builder: Builder, done: int, staged: int) -> None:
-    needed, free = int(plan.stored_bytes[done:].sum()) - staged, shutil.disk_usage(builder.destination.path.parent).free
+def _check_space(plan: StorePlan, builder: Builder, done: int, staged: int) -> None:
+    needed, free = int(plan.stored_bytes[done:].sum()) - staged, builder.free_bytes()
     if needed > free and builder.compression != "none" and not plan.encoded:
         rows = np.unique(np.linspace(done, len(plan) - 1, PROBED_ROWS).astype(int)).tolist()
         raw = packed = 1
-        for values in (values for row in rows for values in plan.load(range(row, row + 1)).columns.values()):
+        for values in (values for row in rows for values in plan.load(range(row, row + 1)).values.values()):
             for value in (np.asarray(each).ravel()[: JOB_BYTES // 8] for each in values if each.nbytes > 1024):
                 raw += value.nbytes
-                packed += len(codecs.encode(as_bytes(value), value.itemsize, builder.compression, hdf5=True))
+                packed += builder.packed_bytes(value)
         needed = needed * packed // raw
     if needed > free:
         raise StoreError(
@@ -148,28 +108,29 @@ def _check_space(plan: Plan, builder: Builder, done: int, staged: int) -> None:
         )
 
 
-def _job_rows(plan: Plan, start: int) -> Iterator[range]:
-    ends = np.cumsum(plan.work_bytes)
+def _job_rows(plan: StorePlan, start: int) -> Iterator[range]:
+    ends, most = np.cumsum(plan.work_bytes), FILES_PER_JOB if plan.pictures else ARRAY_ROWS_PER_JOB
     while start < len(plan):
         stop = int(np.searchsorted(ends, ends[start] + JOB_BYTES))
-        stop = -(-max(start + 1, min(stop, start + plan.rows_per_job)) // plan.row_multiple) * plan.row_multiple
+        stop = -(-max(start + 1, min(stop, start + most)) // plan.row_multiple) * plan.row_multiple
         yield range(start, min(stop, len(plan)))
         start = stop
 
 
-def _write(plan: Plan, builder: Builder, progress: Progress, threads: Executor, workers: int, report: Report) -> None:
-    system.keep_freed_memory()
-    report.stage("Converting", len(plan), progress.done)
+def _write(
+    plan: StorePlan, builder: Builder, checkpoint: Checkpoint, threads: Executor, workers: int, report: Report
+) -> None:
+    report.stage("Converting", len(plan), checkpoint.done)
     largest_job = max(JOB_BYTES, int(plan.work_bytes.max(initial=0)) * plan.row_multiple)
     ahead = max(1, min(2 * workers + 2, IN_FLIGHT_BYTES // largest_job))
-    jobs = (partial(lambda rows: (rows, plan.load(rows)), rows) for rows in _job_rows(plan, progress.done))
+    jobs = (partial(lambda rows: (rows, plan.load(rows)), rows) for rows in _job_rows(plan, checkpoint.done))
     next_commit = time.monotonic() + min(FIRST_COMMIT_SECONDS, COMMIT_SECONDS)
     with contextlib.closing(in_order(threads, jobs, ahead)) as results:
-        for rows, batch in results:
-            builder.add(batch.count, batch.columns, batch.pictures)
-            builder.skipped += batch.skipped
-            progress.advance(rows.stop)
+        for rows, loaded in results:
+            builder.add(loaded.count, loaded.values, loaded.pictures)
+            builder.skipped += loaded.skipped
+            checkpoint.advance(rows.stop)
             report.advance(len(rows))
             if time.monotonic() >= next_commit and not builder.existing:  # An append is all or nothing.
-                builder.commit(progress.record())
+                builder.commit(checkpoint.record())
                 next_commit = time.monotonic() + COMMIT_SECONDS

@@ -17,7 +17,6 @@ import chunkstore
 import converters
 from chunkstore import Loader, transforms
 from chunkstore.cli.app import _app
-from converters.options import Arguments
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -86,7 +85,6 @@ def public_surface():
                 for member in [*dir(value), *getattr(value, "__dataclass_fields__", ())]:
                     if not member.startswith("_"):
                         lines += described(f"{module.__name__}.{name}.{member}", getattr(value, member, None))
-    lines.append(f"converters.convert options: {' '.join(Arguments.__annotations__)}")
     for name, command in typer.main.get_command(_app()).commands.items():
         lines.append(
             f"chunkstore {name} {' '.join(option for parameter in command.params for option in parameter.opts)}"

@@ -12,8 +12,7 @@ from chunkstore.storage.reader import ArrayReader, ChunkReader
 from chunkstore.storage.regions import flat_regions
 from chunkstore.storage.store import Store, open_store
 from chunkstore.storage.zarr.backend import ROOT_DOCUMENTS
-from chunkstore.storage.zarr.shards import Sharding
-from chunkstore.storage.zarr.sink import replace_file, shard_path, sharding_of, write_whole_shard
+from chunkstore.storage.zarr.staging import Receipt, Staging
 
 __all__ = [
     "BOOKKEEPING",
@@ -34,16 +33,13 @@ __all__ = [
     "Manifest",
     "MemoryReader",
     "Node",
-    "Sharding",
+    "Receipt",
     "Sink",
+    "Staging",
     "Store",
     "backend_for",
     "codecs",
     "flat_regions",
     "open_store",
-    "replace_file",
     "row_chunks",
-    "shard_path",
-    "sharding_of",
-    "write_whole_shard",
 ]

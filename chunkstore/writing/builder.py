@@ -3,6 +3,7 @@
 import contextlib
 import math
 import os
+import shutil
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -22,6 +23,7 @@ from chunkstore.core import (
     Shape,
     StoreError,
     UsageError,
+    as_bytes,
     byte_size,
     cast,
     listing,
@@ -39,6 +41,8 @@ from chunkstore.storage import (
     FieldRecord,
     Manifest,
     Sink,
+    Staging,
+    codecs,
     open_store,
 )
 
@@ -86,6 +90,7 @@ class Builder:
             self.destination = Destination(path)
         self._resources = _Resources(self.destination, workers or system.core_count())
         self.close = weakref.finalize(self, self._resources.release)
+        self.staging = Staging(self.destination.partial)
         self.length = self._unflushed = 0
         self.skipped: list[tuple[str, str]] = []
         self.fields: dict[str, FieldAppender] = {}
@@ -97,6 +102,16 @@ class Builder:
                 raise UsageError(
                     f"{self.name} has compression {self.compression}, which an append keeps, not {compression}"
                 )
+        records = self.existing.fields if self.existing else {}
+        self.existing_fields = {name: record.field for name, record in records.items()}
+        self.existing_decodings = {name: record.encoded for name, record in records.items() if record.encoded}
+
+    def free_bytes(self) -> int:
+        return shutil.disk_usage(self.destination.path.parent).free
+
+    def packed_bytes(self, values: Array) -> int:
+        """About what these would take in the store."""
+        return len(codecs.encode(as_bytes(values), values.itemsize, self.compression, hdf5=True))
 
     @contextlib.contextmanager
     def _writing(self) -> Iterator[None]:
@@ -248,6 +263,8 @@ class Builder:
                 self.keep_if_interrupted()
 
     def finish(self, progress: Any = None) -> None:
+        with self._writing():
+            self.staging.remove()
         self.commit(progress, complete=True)
         with self._writing():
             self._resources.close_sink()

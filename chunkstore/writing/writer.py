@@ -56,11 +56,9 @@ class Writer:
         self._fields = {name: field.record.field for name, field in self._builder.fields.items()}
 
     def _begin_append(self, fields: Mapping[str, Field] | None) -> None:
-        assert self._builder.existing is not None
-        records = self._builder.existing.fields
-        if encoded := [name for name, record in records.items() if record.encoded]:
+        if encoded := list(self._builder.existing_decodings):
             raise StoreError(f"field {encoded[0]!r} holds encoded images; add to it with `chunkstore convert --append`")
-        self._fields = {name: record.field for name, record in records.items()}
+        self._fields = dict(self._builder.existing_fields)
         classes = {}
         if fields is not None:
             self._check_names(fields, "fields")

@@ -25,7 +25,6 @@ from chunkstore.storage import grid
 from chunkstore.storage.zarr import sink as zarr_sink
 from chunkstore.writing import builder
 from converters import convert, pictures, run
-from converters.plan import Plan
 
 CHANGES = ("pwrite", "ftruncate", "truncate", "replace", "rename", "unlink", "rmdir", "mkdir")
 KILLED = 9
@@ -53,7 +52,7 @@ def expected_from(*folders):
 def small_steps(monkeypatch):
     """So that a few samples make several commits and shards, some of which grow in place."""
     monkeypatch.setattr(run, "COMMIT_SECONDS", 0)
-    monkeypatch.setattr(Plan, "rows_per_job", 4)
+    monkeypatch.setattr(run, "FILES_PER_JOB", 4)
     monkeypatch.setattr(builder, "FLUSH_BYTES", 1)
     monkeypatch.setattr(grid, "SHARD_BYTES", 128 * 1024)
     monkeypatch.setattr(zarr_sink, "COPIED_SHARD_BYTES", 1000)
@@ -220,10 +219,10 @@ from converters import pictures, run
 run.COMMIT_SECONDS = 0.02
 load = pictures.PictureRecipe.load
 def slowly(recipe, files, shape):
-    time.sleep(0.003 if int(files[0][-8:-4]) < 800 else 0.1)  # So that a long one does not end before it is stopped.
+    time.sleep(0.003 if int(files[0].name[-8:-4]) < 800 else 0.1)  # So that a long one lasts until it is stopped.
     return load(recipe, files, shape)
 pictures.PictureRecipe.load = slowly
-run.Plan.rows_per_job = 4
+run.FILES_PER_JOB = 4
 print(flush=True)
 main()
 """

@@ -1,43 +1,41 @@
 """COCO annotation files."""
 
-from pathlib import Path
 from typing import Any
 
 from chunkstore.core import DataError, listing
-from converters.documents import check_nesting
-from converters.listing import Listing, Record
-from converters.matching import Matcher
-from converters.records import Named, match_images
-from converters.report import Report
+from converters.inputs import Entry
+from converters.labels import Matcher, Named, Record, check_nesting
+from converters.layouts.samples import Samples
 
 _SECTIONS = ("images", "annotations", "categories")
 
 
-def is_coco(document: Any) -> bool:
+def suits(document: Any) -> bool:
     if not isinstance(document, dict) or not isinstance(images := document.get("images"), list):
         return False
     has_ids = bool(images) and isinstance(images[0], dict) and {"id", "file_name"} <= images[0].keys()
     return has_ids and ("annotations" in document or "categories" in document)
 
 
-def add_coco(document: Any, path: Path, matcher: Matcher, into: Listing, report: Report) -> None:
-    images, annotations, categories = (_section(document, name, path) for name in _SECTIONS)
+def add(document: Any, entry: Entry, matcher: Matcher, into: Samples) -> None:
+    into.options.refuse(["path_key", "group_rows"], f"does not apply to {entry}, which is in COCO's format")
+    images, annotations, categories = (_section(document, name, entry) for name in _SECTIONS)
     known = into.categories = into.categories or {}
     for number, category in enumerate(categories, start=1):
         key, name = category.get("id"), category.get("name")
         if type(key) is not int or not isinstance(name, str):
-            raise DataError(f"{path}, category {number}, needs an integer id and a name")
+            raise DataError(f"{entry}, category {number}, needs an integer id and a name")
         if known.setdefault(key, name) != name:
-            raise DataError(f"{path}: category id {key} is both {known[key]!r} and {name!r}")
+            raise DataError(f"{entry}: category id {key} is both {known[key]!r} and {name!r}")
     objects: dict[Any, list[Record]] = {}
     for number, image in enumerate(images, start=1):
         if not isinstance(key := image.get("id"), int | str):
-            raise DataError(f"{path}, image {number}, has no id")
+            raise DataError(f"{entry}, image {number}, has no id")
         if key in objects:
-            raise DataError(f"{path}: image id {key!r} is repeated, so its annotations could belong to either image")
+            raise DataError(f"{entry}: image id {key!r} is repeated, so its annotations could belong to either image")
         objects[key] = []
     for number, annotation in enumerate(annotations, start=1):
-        where = f"{path}, annotation {annotation.get('id', f'number {number}')}"
+        where = f"{entry}, annotation {annotation.get('id', f'number {number}')}"
         if not isinstance(key := annotation.pop("image_id", None), int | str) or key not in objects:
             into.reject(f"image id {key}", f"its image id, {key!r}, is not among the images", where)
         else:
@@ -47,9 +45,9 @@ def add_coco(document: Any, path: Path, matcher: Matcher, into: Listing, report:
         for number, image in enumerate(images, start=1)
     ]
     seen = set()
-    for file, each in match_images(named, path, matcher, into, report):
+    for file, each in into.matched(named, entry, matcher):
         if file in seen:
-            raise DataError(f"{path}, {each.where}: {each.name!r} is listed twice, under different ids")
+            raise DataError(f"{entry}, {each.where}: {each.name!r} is listed twice, under different ids")
         seen.add(file)
         into.add(file, each.record, objects[each.record["image_id"]])
     others = [repr(key) for key in document if key not in _SECTIONS]
@@ -59,14 +57,14 @@ def add_coco(document: Any, path: Path, matcher: Matcher, into: Listing, report:
         if key not in ("id", "name")
     ]
     if others:
-        report.note(f"{path}: {listing(others)} describe no one image, and are left out")
+        into.report.note(f"{entry}: {listing(others)} describe no one image, and are left out")
 
 
-def _section(document: Any, name: str, path: Path) -> list[Record]:
+def _section(document: Any, name: str, entry: Entry) -> list[Record]:
     records = document.get(name) or []
     if not isinstance(records, list) or not all(isinstance(record, dict) for record in records):
-        raise DataError(f"{path}: {name!r} must be a list of records")
-    check_nesting(records, path)
+        raise DataError(f"{entry}: {name!r} must be a list of records")
+    check_nesting(records, entry)
     return records
 
 

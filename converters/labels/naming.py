@@ -40,6 +40,11 @@ class Naming:
             return self._options.rename[name]
         return name
 
+    def added(self, name: str) -> str | None:
+        """Claims the final name of a field that is not a label."""
+        final = self.final(name, is_label=False)
+        return final and self.claim(final)
+
     def claim(self, name: str) -> str:
         if name in self.taken:
             raise DataError(

@@ -5,20 +5,13 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from pathlib import Path
 from typing import NamedTuple
 
-
-class File(NamedTuple):
-    root: Path
-    path: str
-
-    def __str__(self) -> str:
-        return str(self.root / self.path)
+from converters.inputs import Entry
 
 
 class Match(NamedTuple):
-    files: list[File]  # More than one if the name is ambiguous.
+    files: list[Entry]  # More than one if the name is ambiguous.
     has_suffix: bool = True
     ignored_folders: str = ""
 
@@ -36,42 +29,42 @@ def _tails(path: str) -> list[str]:
 class _Spelling:
     """The files, indexed by one way of writing their paths."""
 
-    def __init__(self, files: Sequence[File], spell: Callable[[str], str]) -> None:
+    def __init__(self, files: Sequence[Entry], spell: Callable[[str], str]) -> None:
         self._files, self._spell = files, spell
 
-    def _index(self, keys: Callable[[str], list[str]]) -> dict[str, list[File]]:
+    def _index(self, keys: Callable[[str], list[str]]) -> dict[str, list[Entry]]:
         index = defaultdict(list)
         for file in self._files:
-            for key in keys(self._spell(file.path)):
+            for key in keys(self._spell(file.name)):
                 index[key].append(file)
         return index
 
     @cached_property
-    def whole(self) -> dict[str, list[File]]:
+    def whole(self) -> dict[str, list[Entry]]:
         return self._index(lambda path: [path])
 
     @cached_property
-    def _by_tail(self) -> dict[str, list[File]]:
+    def _by_tail(self) -> dict[str, list[Entry]]:
         return self._index(_tails)
 
-    def find(self, name: str) -> tuple[list[File], str]:
+    def find(self, name: str) -> tuple[list[Entry], str]:
         """The files, and the folders that one side has and the other lacks."""
         if name in self.whole:
             return self.whole[name], ""
         files = self._by_tail.get(name, [])[:8] + [file for tail in _tails(name) for file in self.whole.get(tail, ())]
         if len(files) > 1:  # The name of a source folder may tell them apart.
-            rooted = [f for f in files if f"/{name}".endswith(self._spell(f"/{f.root.resolve().name}/{f.path}"))]
+            rooted = [f for f in files if f"/{name}".endswith(self._spell(f"/{f.tree.real.name}/{f.name}"))]
             files = rooted if len(rooted) == 1 else files
         if not files:
             return [], ""
-        shorter, longer = sorted([name.split("/"), files[0].path.split("/")], key=len)
+        shorter, longer = sorted([name.split("/"), files[0].name.split("/")], key=len)
         return files, "/".join(longer[: len(longer) - len(shorter)])
 
 
 class Matcher:
     """An exact match wins; then one path may end with the other; then Unicode form, case and suffix may differ."""
 
-    def __init__(self, files: Sequence[File]) -> None:
+    def __init__(self, files: Sequence[Entry]) -> None:
         self.files = files
         self._exact = _Spelling(files, str)
         self._loose = _Spelling(files, _folded)
@@ -80,7 +73,7 @@ class Matcher:
 
     @cached_property
     def _folded_stems(self) -> set[str]:
-        return {_folded(posixpath.splitext(posixpath.basename(file.path))[0]) for file in self.files}
+        return {_folded(posixpath.splitext(posixpath.basename(file.name))[0]) for file in self.files}
 
     def find(self, name: object) -> Match:
         if type(name) is int:

@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from converters.options import Options
-from converters.plan import Plan
+from converters.plan import StorePlan
 
 
-class Progress:
-    def __init__(self, plan: Plan, compression: str, options: Options) -> None:
-        self._plan, self._key, self._options = plan, plan.key(compression), options
+class Checkpoint:
+    def __init__(self, plan: StorePlan, options: Options) -> None:
+        self._plan, self._options = plan, options
         self.done = self._stamp = 0
 
     def _stamp_at(self, done: int) -> int:
@@ -22,14 +22,14 @@ class Progress:
 
     def record(self) -> dict[str, Any]:
         counts = {"done": self.done, "total": len(self._plan)}
-        return {"plan": self._key, "files": self._stamp, "overwrite": self._options.overwrite, **counts}
+        return {"plan": self._plan.key, "files": self._stamp, "overwrite": self._options.overwrite, **counts}
 
     def restore(self, saved: Mapping[str, Any]) -> str | None:
         """Move to where a saved record stopped; or say why that cannot be done."""
         done = saved.get("done")
         # A command that had --overwrite from the start is the same command. One that adds it asks to start afresh.
         adds_overwrite = self._options.overwrite and not saved.get("overwrite")
-        if saved.get("plan") != self._key or not isinstance(done, int) or adds_overwrite:
+        if saved.get("plan") != self._plan.key or not isinstance(done, int) or adds_overwrite:
             return "the sources or options have changed since"
         if saved.get("files") != self._stamp_at(done):
             return "files that it has stored have changed since"

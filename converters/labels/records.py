@@ -1,13 +1,12 @@
-"""Label files that hold records: finding the records, the key that names their images, and the images."""
+"""Label files that hold records: finding the records, and the key that names their images."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from chunkstore.core import MAX_FIELDS, DataError, listing
-from converters.documents import check_nesting
-from converters.listing import Listing, Record
-from converters.matching import File, Match, Matcher
+from converters.inputs import Entry
+from converters.labels.documents import Record, check_nesting
+from converters.labels.matching import Match, Matcher
 from converters.report import Report
 
 PROBED_RECORDS = 200
@@ -31,14 +30,14 @@ def as_record(value: Any) -> Record:
     return value if isinstance(value, dict) else {"label": value}
 
 
-def records_in(document: Any, path: Path, matcher: Matcher, path_key: str | None, report: Report) -> list[Named]:
+def records_in(document: Any, entry: Entry, matcher: Matcher, path_key: str | None, report: Report) -> list[Named]:
     """From a list of records, a map from name to labels, a map of records, or any of those under one key."""
     if isinstance(document, list):
         return name_records(
-            document, [f"record {number}" for number in range(1, len(document) + 1)], path, matcher, path_key
+            document, [f"record {number}" for number in range(1, len(document) + 1)], entry, matcher, path_key
         )
     if not isinstance(document, dict):
-        raise DataError(f"{path} holds no records: it should be a list of them, or a map from file name to label")
+        raise DataError(f"{entry} holds no records: it should be a list of them, or a map from file name to label")
     collections = (
         [key for key, value in document.items() if _is_collection(value, matcher)]
         if len(document) <= PROBED_RECORDS
@@ -49,26 +48,26 @@ def records_in(document: Any, path: Path, matcher: Matcher, path_key: str | None
         match.files and (match.has_suffix or not collections) for match in map(matcher.find, _probed(list(document)))
     ):
         named = [Named(key, as_record(value), f"key {key!r}") for key, value in document.items()]
-        check_nesting([each.record for each in named], path)
+        check_nesting([each.record for each in named], entry)
         return named
     if all(isinstance(value, dict) for value in document.values()) and (
         not collections or _path_keys(list(document.values()), matcher)
     ):
-        return name_records(list(document.values()), [f"key {key!r}" for key in document], path, matcher, path_key)
+        return name_records(list(document.values()), [f"key {key!r}" for key in document], entry, matcher, path_key)
     if len(collections) > 1:
         raise DataError(
-            f"{path} has records under several keys ({listing(map(repr, collections))}); split it, and pass --labels"
+            f"{entry} has records under several keys ({listing(map(repr, collections))}); split it, and pass --labels"
         )
     if collections:
         if others := [repr(key) for key in document if key != collections[0]]:
             report.note(
-                f"{path}: the records are under {collections[0]!r}; {listing(others)} describe no one image, "
+                f"{entry}: the records are under {collections[0]!r}; {listing(others)} describe no one image, "
                 "and are left out"
             )
-        return records_in(document[collections[0]], path, matcher, path_key, report)
+        return records_in(document[collections[0]], entry, matcher, path_key, report)
     if _path_keys([document], matcher):
-        return name_records([document], ["its record"], path, matcher, path_key)
-    raise _names_no_image(path, list(document)[:1], matcher)
+        return name_records([document], ["its record"], entry, matcher, path_key)
+    raise _names_no_image(entry, list(document)[:1], matcher)
 
 
 def _is_collection(value: Any, matcher: Matcher) -> bool:
@@ -82,10 +81,10 @@ def _is_collection(value: Any, matcher: Matcher) -> bool:
     return any(isinstance(_get(item, key), str) for key in _path_keys(items, matcher) for item in _probed(items))
 
 
-def _names_no_image(path: Path, examples: list[Any], matcher: Matcher) -> DataError:
+def _names_no_image(entry: Entry, examples: list[Any], matcher: Matcher) -> DataError:
     found = f", such as {listing(f'{each!r:.80}' for each in examples)}," if examples else ""
     return DataError(
-        f"nothing in {path}{found} names an image (one is {matcher.files[0]}); "
+        f"nothing in {entry}{found} names an image (one is {matcher.files[0]}); "
         "pass --labels with another file, or --labels none to convert the images without it"
     )
 
@@ -135,60 +134,37 @@ def _path_keys(records: Sequence[Record], matcher: Matcher) -> dict[KeyPath, dic
     }
 
 
-def _path_key(records: Sequence[Record], path: Path, matcher: Matcher, given: str | None) -> KeyPath:
+def _path_key(records: Sequence[Record], entry: Entry, matcher: Matcher, given: str | None) -> KeyPath:
     keys = {".".join(key): key for record in _probed(records) for key, _ in _leaves(record)}
     if given is not None:
         key = keys.get(given) or {name.casefold(): each for name, each in keys.items()}.get(given.casefold())
         if key is None:
-            raise DataError(f"{path} has no key {given!r} for --path-key; it has {listing(map(repr, keys), 12)}")
+            raise DataError(f"{entry} has no key {given!r} for --path-key; it has {listing(map(repr, keys), 12)}")
         return key
     candidates = _path_keys(records, matcher)
     if not candidates:
-        raise _names_no_image(path, [value for _, value in _leaves(records[0]) if isinstance(value, str)][:3], matcher)
+        raise _names_no_image(entry, [value for _, value in _leaves(records[0]) if isinstance(value, str)][:3], matcher)
     (first, files), *others = sorted(candidates.items(), key=lambda item: -len(item[1]))
     for other, matches in others:
         if any(files[number].files != match.files for number, match in matches.items() if number in files):
             raise DataError(
-                f"in {path}, {'.'.join(first)!r} and {'.'.join(other)!r} name different images; "
+                f"in {entry}, {'.'.join(first)!r} and {'.'.join(other)!r} name different images; "
                 "choose one with --path-key"
             )
     return first
 
 
 def name_records(
-    records: list[Any], places: list[str], path: Path, matcher: Matcher, path_key: str | None
+    records: list[Any], places: list[str], entry: Entry, matcher: Matcher, path_key: str | None
 ) -> list[Named]:
     """Take each record's image name out of it."""
     if not records:
-        raise DataError(f"{path} holds no records")
+        raise DataError(f"{entry} holds no records")
     for record, where in zip(records, places, strict=True):
         if not isinstance(record, dict):
             raise DataError(
-                f'{path}, {where}, is {record!r:.60}, and not a record such as {{"file": "0.png", "label": 3}}'
+                f'{entry}, {where}, is {record!r:.60}, and not a record such as {{"file": "0.png", "label": 3}}'
             )
-    check_nesting(records, path)
-    key = _path_key(records, path, matcher, path_key)
+    check_nesting(records, entry)
+    key = _path_key(records, entry, matcher, path_key)
     return [Named(_take(record, key), record, where) for record, where in zip(records, places, strict=True)]
-
-
-def match_images(
-    named: Sequence[Named], path: Path, matcher: Matcher, into: Listing, report: Report
-) -> Iterator[tuple[File, Named]]:
-    spellings: dict[File, Any] = {}
-    ignored: dict[str, None] = {}
-    for each in named:
-        match, where = matcher.find(each.name), f"{path}, {each.where}"
-        if not match.files:
-            reason = "it names no image" if each.name is None else f"there is no image {each.name!r:.300}"
-            into.reject(each.where if each.name is None else str(each.name), reason, where)
-            continue
-        if len(match.files) > 1:
-            raise DataError(f"{where}: {each.name!r} could be {listing(match.files)}; write more of its path")
-        file = match.files[0]
-        if spellings.setdefault(file, each.name) != each.name:
-            raise DataError(f"{where}: both {spellings[file]!r} and {each.name!r} match {file}; spell it one way")
-        if match.ignored_folders:
-            ignored[match.ignored_folders] = None
-        yield file, each
-    if ignored:
-        report.note(f"{path}: to match labels with images, ignored the folders {listing(ignored)}")

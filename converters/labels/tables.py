@@ -1,19 +1,18 @@
 """CSV and TSV files, as people and spreadsheets save them."""
 
-import csv
+import importlib.util
 import io
 import itertools
 from collections import Counter
 from collections.abc import Iterator
-from pathlib import Path
+from typing import Any
 
 from chunkstore.core import DataError
 from chunkstore.images import SUFFIXES
-from converters.cells import Cell, CommaSeparatedCell
-from converters.documents import read_text
-from converters.folders import suffix_of
-from converters.listing import Record
-from converters.matching import Matcher
+from converters.inputs import Entry, suffix_of
+from converters.labels.cells import Cell, CommaSeparatedCell
+from converters.labels.documents import Record, read_text
+from converters.labels.matching import Matcher
 from converters.report import Report, counted
 
 SEPARATORS = ("\t", ";", ",", "|")
@@ -22,30 +21,39 @@ PROBED_ROWS = 200  # The header, and a row that names an image, must be among th
 Row = tuple[int, list[str]]  # A line number and its cells.
 
 
-def read_table(path: Path, encoding: str | None, matcher: Matcher, report: Report) -> tuple[list[Record], list[int]]:
+def _own_parser() -> Any:
+    """A polygon can be longer than `csv` lets a cell be, and that limit is the process's. This instance has its own."""
+    spec = importlib.util.find_spec("_csv")
+    assert spec is not None and spec.loader is not None
+    parser = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(parser)
+    parser.field_size_limit(2**31 - 1)
+    return parser
+
+
+_CSV = _own_parser()
+
+
+def read_table(entry: Entry, encoding: str | None, matcher: Matcher, report: Report) -> tuple[list[Record], list[int]]:
     """The records, and the line of each."""
-    text = read_text(path, encoding)
-    limit = csv.field_size_limit(2**31 - 1)  # A polygon in a cell can be longer than the default allows.
-    try:
-        separator = max(SEPARATORS, key=lambda each: _fitness(text, each, matcher))
-        rows = list(_rows(text, separator, path))
-    finally:
-        csv.field_size_limit(limit)
+    text = read_text(entry, encoding)
+    separator = max(SEPARATORS, key=lambda each: _fitness(text, each, matcher))
+    rows = list(_rows(text, separator, entry))
     if not rows:
-        raise DataError(f"{path} is empty")
-    at = _header_position(rows, matcher, path)
+        raise DataError(f"{entry} is empty")
+    at = _header_position(rows, matcher, entry)
     if at:
-        report.note(f"{path}: ignored {counted(at, 'row')} above the header, which is line {rows[at][0]}")
+        report.note(f"{entry}: ignored {counted(at, 'row')} above the header, which is line {rows[at][0]}")
     header = rows[at][1]
     if repeated := [name for name, count in Counter(header).items() if name and count > 1]:
-        raise DataError(f"{path} has two columns called {repeated[0]!r}; rename one in line {rows[at][0]}")
+        raise DataError(f"{entry} has two columns called {repeated[0]!r}; rename one in line {rows[at][0]}")
     names = [name or f"column {number}" for number, name in enumerate(header, start=1)]
     kind = CommaSeparatedCell if separator == "," else Cell
     records, lines = list[Record](), []
     for line, cells in rows[at + 1 :]:
         if any(cells[len(header) :]):
             raise DataError(
-                f"{path}, line {line}, has {len(cells)} cells and the header has {len(header)}; "
+                f"{entry}, line {line}, has {len(cells)} cells and the header has {len(header)}; "
                 f"put quotes around a value that holds {separator!r}"
             )
         if cells != header:  # Files that were joined end to end repeat it.
@@ -60,10 +68,10 @@ def read_table(path: Path, encoding: str | None, matcher: Matcher, report: Repor
     return records, lines
 
 
-def _rows(text: str, separator: str, path: Path | None) -> Iterator[Row]:
-    """The rows that are not empty. Without a `path` to blame, bad quoting is let pass."""
-    reader = csv.reader(
-        io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True, strict=path is not None
+def _rows(text: str, separator: str, entry: Entry | None) -> Iterator[Row]:
+    """The rows that are not empty. Without an `entry` to blame, bad quoting is let pass."""
+    reader = _CSV.reader(
+        io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True, strict=entry is not None
     )
     line = 1
     try:
@@ -72,8 +80,8 @@ def _rows(text: str, separator: str, path: Path | None) -> Iterator[Row]:
             if any(cells):
                 yield line, cells
             line = reader.line_num + 1
-    except csv.Error as error:
-        raise DataError(f"{path}, line {line}, has a quote that is not closed where its cell ends ({error})") from None
+    except _CSV.Error as error:
+        raise DataError(f"{entry}, line {line}, has a quote that is not closed where its cell ends ({error})") from None
 
 
 def _fitness(text: str, separator: str, matcher: Matcher) -> tuple[bool, int]:
@@ -84,7 +92,7 @@ def _fitness(text: str, separator: str, matcher: Matcher) -> tuple[bool, int]:
     return names_images, max(widths.values(), default=0)
 
 
-def _header_position(rows: list[Row], matcher: Matcher, path: Path) -> int:
+def _header_position(rows: list[Row], matcher: Matcher, entry: Entry) -> int:
     probed = [cells for _, cells in rows[:PROBED_ROWS]]
     matches = [(at, column, matcher.find(cell)) for at, cells in enumerate(probed) for column, cell in enumerate(cells)]
     found = [(not match.has_suffix, at, column) for at, column, match in matches if match.files]
@@ -102,6 +110,6 @@ def _header_position(rows: list[Row], matcher: Matcher, path: Path) -> int:
         and sum(map(bool, cells)) > wide
     ]
     if not above:
-        raise DataError(f"{path} has no header above line {rows[first][0]}; add a line that names the columns")
+        raise DataError(f"{entry} has no header above line {rows[first][0]}; add a line that names the columns")
     widest = max(sum(map(bool, probed[at])) for at in above)
     return next(at for at in (above if lacks_suffix else reversed(above)) if sum(map(bool, probed[at])) == widest)

@@ -9,30 +9,34 @@ from typing import Any
 
 import numpy as np
 
-from chunkstore.core import MAX_DIMENSIONS, Array, DataError, Field, Shape, as_numbers, cast, varies
-from converters.classes import Classes
+from chunkstore.core import MAX_DIMENSIONS, Array, DataError, Field, Indices, Shape, as_numbers, cast, varies
+from converters.inputs import Change
+from converters.labels.classes import Classes
 
 
 @dataclass(frozen=True)
-class Column:
-    """`values` is one array where the shape is fixed, and otherwise a list."""
+class Values:
+    """One label of every sample. `values` is one array where the shape is fixed, and otherwise a list."""
 
     field: Field
     values: Any
 
-    def take(self, rows: Sequence[int]) -> Any:
-        return self.values[list(rows)] if isinstance(self.values, np.ndarray) else [self.values[row] for row in rows]
+    def take(self, rows: Indices) -> Any:
+        return self.values[rows] if isinstance(self.values, np.ndarray) else [self.values[row] for row in rows.tolist()]
+
+    def changed(self, field: Field, change: Change) -> "Values":
+        return Values(field, change(self.values, np.arange(len(self.values))))
 
 
-def as_json(values: Sequence[Any]) -> Column:
-    return Column(Field("json"), list(values))
+def as_json(values: Sequence[Any]) -> Values:
+    return Values(Field("json"), list(values))
 
 
-def as_text(values: Sequence[Any]) -> Column:
-    return Column(Field("text"), [v if isinstance(v, str) else "" if v is None else json.dumps(v) for v in values])
+def as_text(values: Sequence[Any]) -> Values:
+    return Values(Field("text"), [v if isinstance(v, str) else "" if v is None else json.dumps(v) for v in values])
 
 
-def typed(values: Sequence[Any]) -> Column:
+def typed(values: Sequence[Any]) -> Values:
     kinds = set(map(type, values)) - {type(None)}
     if kinds == {str}:
         return as_text(values)
@@ -61,7 +65,7 @@ def _common_shape(shapes: set[Shape]) -> tuple[int | None, ...] | None:
     return tuple(common) if len(common) < MAX_DIMENSIONS else None
 
 
-def as_array(values: Sequence[Any], classes: Classes | None = None, name: str = "") -> Column | None:
+def as_array(values: Sequence[Any], classes: Classes | None = None, name: str = "") -> Values | None:
     """Numbers, or rectangular lists of them; with `classes`, the indices of such labels. None for anything else."""
     shapes: list[Shape | None] = []
     leaves: list[Any] = []
@@ -84,11 +88,11 @@ def as_array(values: Sequence[Any], classes: Classes | None = None, name: str = 
     if not varies(field):
         rows = blank(field, len(values))
         rows[[each is not None for each in shapes]] = numbers.reshape(-1, *(size or 0 for size in shape))
-        return Column(field, rows)
+        return Values(field, rows)
     empty = tuple(size or 0 for size in shape)
     sized = [empty if each is None or len(each) != len(shape) else each for each in shapes]
     bounds = itertools.pairwise([0, *itertools.accumulate(map(math.prod, sized))])
-    return Column(field, [numbers[start:stop].reshape(each) for (start, stop), each in zip(bounds, sized, strict=True)])
+    return Values(field, [numbers[start:stop].reshape(each) for (start, stop), each in zip(bounds, sized, strict=True)])
 
 
 def _numbers(leaves: list[Any]) -> Array | None:
@@ -122,26 +126,28 @@ def blank(field: Field, count: int) -> Any:
     return list(rows) if varies(field) else rows
 
 
-def converted(column: Column, dtype: np.dtype[Any], present: Array | None = None) -> Column:
+def cast_values(values: Any, dtype: np.dtype[Any]) -> Any:
     """Floats may be rounded to narrower floats. No other value may change."""
-    field, values = (
-        replace(column.field, dtype=dtype, classes=column.field.classes if dtype.kind in "iu" else None),
-        column.values,
-    )
-    if not isinstance(values, np.ndarray):
-        return Column(field, [cast(value, dtype, round_floats=True) for value in values])
-    if present is None or present.all():
-        return Column(field, cast(values, dtype, round_floats=True))
+    if isinstance(values, np.ndarray):
+        return cast(values, dtype, round_floats=True)
+    return [cast(value, dtype, round_floats=True) for value in values]
+
+
+def converted(column: Values, dtype: np.dtype[Any], present: Array) -> Values:
+    field = replace(column.field, dtype=dtype, classes=column.field.classes if dtype.kind in "iu" else None)
+    values = column.values
+    if not isinstance(values, np.ndarray) or present.all():
+        return Values(field, cast_values(values, dtype))
     rows = blank(field, len(values))
-    rows[present] = cast(values[present], dtype, round_floats=True)
-    return Column(field, rows)
+    rows[present] = cast_values(values[present], dtype)
+    return Values(field, rows)
 
 
-def grouped(column: Column, raw: Sequence[Any], counts: Sequence[int]) -> Column:
+def grouped(column: Values, raw: Sequence[Any], counts: Sequence[int]) -> Values:
     """From a column of objects to one of samples, each with its count of objects."""
     bounds = list(itertools.pairwise([0, *itertools.accumulate(counts)]))
     if not isinstance(column.values, np.ndarray):
         values = column.values if str(column.field.dtype) == "json" else raw
         return as_json([list(values[start:stop]) for start, stop in bounds])
     field = replace(column.field, shape=(None, *column.field.shape))
-    return Column(field, [column.values[start:stop] for start, stop in bounds])
+    return Values(field, [column.values[start:stop] for start, stop in bounds])

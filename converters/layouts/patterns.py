@@ -2,21 +2,14 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 from chunkstore.core import DataError, UsageError, listing
-from converters.folders import Folder
-from converters.listing import Listing
-from converters.options import Options
-from converters.report import Report, counted
+from converters.inputs import Entry, Tree
+from converters.labels import Record
+from converters.layouts.samples import Samples
+from converters.report import counted
 
 Captures = tuple[str, ...]
-
-
-@dataclass(frozen=True)
-class FileSet:
-    captures: dict[str, str]
-    files: dict[str, tuple[str, ...]]  # By field; several for a stack.
 
 
 class _Pattern:
@@ -43,10 +36,10 @@ class _Pattern:
         self.layers = tuple(stack[self.stacked]) if self.stacked else ("",)
         self.keys = [name for name in self.names if name != self.stacked]
 
-    def find(self, folder: Folder) -> dict[Captures, dict[str, str]]:
+    def find(self, tree: Tree, images: list[str]) -> dict[Captures, dict[str, str]]:
         """The matching files, by their captures and then by their layer."""
         found: dict[Captures, dict[str, str]] = {}
-        for path in folder.images:
+        for path in images:
             if not (match := self._expression.fullmatch(path)):
                 continue
             captures = dict(zip(self.names, match.groups(), strict=True))
@@ -54,18 +47,19 @@ class _Pattern:
                 layers = found.setdefault(tuple(captures[key] for key in self.keys), {})
                 if layers.setdefault(layer, path) != path:
                     raise DataError(
-                        f"{folder.root / layers[layer]} and {folder.root / path} both match {self.text!r} with the "
-                        "same "
-                        "captures; capture what differs with a {name}"
+                        f"{Entry(tree, layers[layer])} and {Entry(tree, path)} both match {self.text!r} with the "
+                        "same captures; capture what differs with a {name}"
                     )
         if not found:
             values = f" with {self.stacked} among {listing(self.layers)}" if self.stacked else ""
-            raise DataError(f"no file under {folder.root} matches {self.text!r}{values}; one is {folder.images[0]!r}")
+            raise DataError(f"no file under {tree} matches {self.text!r}{values}; one is {images[0]!r}")
         return found
 
 
-def gather_sets(folder: Folder, options: Options, into: Listing, report: Report) -> dict[str, FileSet]:
-    """The complete sets of files, by the path of their first, in order."""
+def gather_sets(tree: Tree, images: list[str], into: Samples) -> dict[Entry, Record]:
+    """Tells `into` of the complete sets of files. Gives the captures of each by its first file, in order."""
+    options = into.options
+    into.roles = dict.fromkeys(options.image, "image") | dict.fromkeys(options.mask, "mask")
     patterns = [_Pattern(field, text, options.stack) for field, text in (options.image | options.mask).items()]
     first = patterns[0]
     if unused := options.stack.keys() - {pattern.stacked for pattern in patterns}:
@@ -75,7 +69,7 @@ def gather_sets(folder: Folder, options: Options, into: Listing, report: Report)
             raise UsageError(
                 f"pattern {pattern.text!r} captures {{{min(extra)}}}, which {first.text!r} does not; use * or --stack"
             )
-    found = [pattern.find(folder) for pattern in patterns]
+    found = [pattern.find(tree, images) for pattern in patterns]
     sets, claimed = {}, set[str]()
     for values, own in found[0].items():
         captures = dict(zip(first.keys, values, strict=True))
@@ -91,14 +85,14 @@ def gather_sets(folder: Folder, options: Options, into: Listing, report: Report)
             ]
         if lacking:
             path, described = min(own.values()), ", ".join(f"{key} {value}" for key, value in captures.items())
-            into.reject(path, f"its set ({described}) has no {listing(lacking)}", str(folder.root / path))
+            into.reject(path, f"its set ({described}) has no {listing(lacking)}", Entry(tree, path))
         else:
-            sets[files[first.field][0]] = FileSet(captures, files)
+            sets[files[first.field][0]] = captures, files
     matched = {path for by_captures in found for layers in by_captures.values() for path in layers.values()}
     for path in sorted(matched - claimed):
-        into.reject(path, f"no {first.field} has the same captures", str(folder.root / path))
-    if others := [path for path in folder.images if path not in matched]:
-        report.note(
-            f"{folder.root}: left out {counted(len(others), 'image')} that no pattern takes, such as {others[0]}"
-        )
-    return dict(sorted(sets.items(), key=lambda item: item[0].split("/")))
+        into.reject(path, f"no {first.field} has the same captures", Entry(tree, path))
+    if others := [path for path in images if path not in matched]:
+        into.report.note(f"{tree}: left out {counted(len(others), 'image')} that no pattern takes, such as {others[0]}")
+    ordered = {Entry(tree, path): sets[path] for path in sorted(sets, key=lambda path: path.split("/"))}
+    into.sets |= {file: files for file, (_, files) in ordered.items()}
+    return {file: captures for file, (captures, _) in ordered.items()}

@@ -1,17 +1,14 @@
 """The names of a class index, and where they come from."""
 
-import os
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from chunkstore.core import DataError, listing
-from chunkstore.io import Address, PathLike
-from chunkstore.storage import SUFFIXES, open_store
-from converters.documents import read_json, read_text
-from converters.folders import suffix_of
+from chunkstore.io import PathLike
+from converters.inputs import is_store, local_entry, store_fields, suffix_of
+from converters.labels.documents import read_json, read_text
 
 CLASS_KEYS = ("label", "class", "category")
 
@@ -54,27 +51,25 @@ class Classes:
 
 def read_classes(source: PathLike | Sequence[str], encoding: str | None) -> dict[str | None, Classes]:
     """By field for a store; otherwise one list, under None."""
-    if not isinstance(source, str | os.PathLike):
+    if not isinstance(source, str) and isinstance(source, Iterable):
         return {None: _listed(list(source), "classes")}
-    path = Path(source).expanduser()
-    if "://" in str(source) or path.is_dir() or suffix_of(path.name) in SUFFIXES:
-        with open_store(Address.of(source)) as store:
-            records = store.manifest.fields if store.manifest else {}
+    if is_store(source):
         found: dict[str | None, Classes] = {
-            name: Classes.of(r.field.classes) for name, r in records.items() if r.field.classes
+            name: Classes.of(field.classes) for name, field in store_fields(source).items() if field.classes
         }
         if not found:
             raise DataError(f"--classes {source} has no field with classes")
         return found
-    if suffix_of(path.name) != ".json":
-        return {None: _listed([line.strip() for line in read_text(path, encoding).splitlines() if line.strip()], path)}
-    document = read_json(path, encoding)
+    file = local_entry(source)
+    if suffix_of(file.name) != ".json":
+        return {None: _listed([line.strip() for line in read_text(file, encoding).splitlines() if line.strip()], file)}
+    document = read_json(file, encoding)
     if isinstance(document, dict) and document and all(isinstance(name, str) for name in document.values()):
         return {None: Classes.by_key(sorted(document.items()))}
     # torchvision's class_to_idx.
     if isinstance(document, dict) and set(map(repr, document.values())) == set(map(repr, range(len(document)))):
         document = sorted(document, key=document.__getitem__)
-    return {None: _listed(document, path)}
+    return {None: _listed(document, file)}
 
 
 def _listed(names: object, source: object) -> Classes:

@@ -2,13 +2,14 @@
 
 import json
 from collections import Counter
-from pathlib import Path
 from typing import Any
 
 from chunkstore.core import MAX_NESTING, DataError
-from converters.folders import suffix_of
+from converters.inputs import Entry, suffix_of
 
 JSON_LINES_SUFFIXES = (".jsonl", ".ndjson")
+
+Record = dict[str, Any]
 
 
 class _RepeatedKeyError(Exception):
@@ -23,57 +24,58 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return values
 
 
-def _bytes(path: Path) -> bytes:
+def _bytes(entry: Entry) -> bytes:
     try:
-        return path.read_bytes()
+        with entry.open() as file:
+            return file.read()
     except OSError as error:
-        raise DataError(f"{path} cannot be read: {error.strerror}") from None
+        raise DataError(f"{entry} cannot be read: {error.strerror}") from None
 
 
-def _not_in(path: Path, encoding: str | None) -> DataError:
+def _not_in(entry: Entry, encoding: str | None) -> DataError:
     return DataError(
-        f"{path} is not {encoding or 'UTF-8'} text; name its encoding, as in --encoding cp1252 or --encoding utf-16"
+        f"{entry} is not {encoding or 'UTF-8'} text; name its encoding, as in --encoding cp1252 or --encoding utf-16"
     )
 
 
-def read_text(path: Path, encoding: str | None) -> str:
+def read_text(entry: Entry, encoding: str | None) -> str:
     try:
-        text = _bytes(path).decode(encoding or "utf-8-sig").removeprefix("\ufeff")
+        text = _bytes(entry).decode(encoding or "utf-8-sig").removeprefix("\ufeff")
     except UnicodeError:
-        raise _not_in(path, encoding) from None
+        raise _not_in(entry, encoding) from None
     if "\0" in text:
-        raise _not_in(path, encoding)
+        raise _not_in(entry, encoding)
     return text
 
 
-def read_json(path: Path, encoding: str | None) -> Any:
+def read_json(entry: Entry, encoding: str | None) -> Any:
     """JSON Lines, whatever the file is called, give a list."""
-    if suffix_of(path.name) in JSON_LINES_SUFFIXES:
-        text = read_text(path, encoding)
+    if suffix_of(entry.name) in JSON_LINES_SUFFIXES:
+        text = read_text(entry, encoding)
         if not text.lstrip().startswith("["):  # Or it is a plain list, whatever it is called.
-            return _parse_lines(text, path)
+            return _parse_lines(text, entry)
     try:
-        return _parse(read_text(path, encoding) if encoding else _bytes(path), str(path))
+        return _parse(read_text(entry, encoding) if encoding else _bytes(entry), str(entry))
     except UnicodeError:
-        raise _not_in(path, encoding) from None
+        raise _not_in(entry, encoding) from None
     except json.JSONDecodeError as error:
         if error.msg == "Extra data" and "\n" not in error.doc[: error.pos].strip():
-            return _parse_lines(error.doc, path)
+            return _parse_lines(error.doc, entry)
         raise DataError(
-            f"{path} is not valid JSON: {error.msg}, at line {error.lineno}, column {error.colno}"
+            f"{entry} is not valid JSON: {error.msg}, at line {error.lineno}, column {error.colno}"
         ) from None
 
 
-def _parse_lines(text: str, path: Path) -> list[Any]:
+def _parse_lines(text: str, entry: Entry) -> list[Any]:
     values = []
     # Not `splitlines`, which also breaks at characters that a JSON string may hold.
     for number, line in enumerate(text.replace("\r\n", "\n").replace("\r", "\n").split("\n"), start=1):
         try:
             if line.strip():
-                values.append(_parse(line, f"{path}, line {number},"))
+                values.append(_parse(line, f"{entry}, line {number},"))
         except json.JSONDecodeError as error:
             raise DataError(
-                f"{path} is not valid JSON Lines: {error.msg}, at line {number}, column {error.colno}"
+                f"{entry} is not valid JSON Lines: {error.msg}, at line {number}, column {error.colno}"
             ) from None
     return values
 

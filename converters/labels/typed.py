@@ -9,12 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from chunkstore.core import DataError, Field, UsageError, default_role, listing
-from converters import columns
-from converters.cells import Cell, parse_cells, shows_decimal_commas
-from converters.classes import CLASS_KEYS, Classes, class_name, read_classes
-from converters.columns import Column
-from converters.listing import Listing, Record
-from converters.naming import Naming
+from converters.labels.cells import Cell, parse_cells, shows_decimal_commas
+from converters.labels.classes import CLASS_KEYS, Classes, class_name, read_classes
+from converters.labels.documents import Record
+from converters.labels.naming import Naming
+from converters.labels.values import Values, as_array, as_json, as_text, blank, class_values, converted, grouped, typed
 from converters.options import Options
 from converters.report import Report, counted
 
@@ -42,19 +41,22 @@ class _Raw(NamedTuple):
     wanted: np.dtype[Any] | str | None
 
 
-class LabelColumns:
+class LabelTyper:
     def __init__(self, options: Options, naming: Naming, stored: Mapping[str, Field], report: Report) -> None:
         """`stored` has the fields of the store that is being appended to."""
         self._naming, self._stored, self._report = naming, stored, report
         self._given = {} if options.classes is None else read_classes(options.classes, options.encoding)
         self._given_was_used = False
         self._has_decimal_commas = False
-        self.columns: dict[str, Column] = {}
+        self._columns: dict[str, Values] = {}
 
-    def add_listing(self, samples: Listing) -> None:
-        is_coco = samples.categories is not None
-        objects = [each for group in samples.objects for each in group]
-        of_samples = list(self._flatten(samples.records, "", "", {}))
+    def typed(
+        self, records: Sequence[Record], groups: Sequence[Sequence[Record]], categories: Mapping[int, str] | None
+    ) -> dict[str, Values]:
+        """Each sample has a record, and a group of objects."""
+        is_coco = categories is not None
+        objects = [each for group in groups for each in group]
+        of_samples = list(self._flatten(records, "", "", {}))
         of_objects = list(self._flatten(objects, "", "", _COCO_DTYPES if is_coco else {}))
         if is_coco and not objects:
             names = {key: self._naming.final(key) for key in _COCO_FIELDS}
@@ -64,16 +66,17 @@ class LabelColumns:
             self._add(raw, self._column(raw, self._given_classes(raw.name, candidates)), None)
         for raw in of_objects:
             classes = self._given_classes(raw.name, candidates)
-            if samples.categories is not None and raw.key == "labels":
-                classes = _coco_classes(samples.categories, classes, raw)
+            if categories is not None and raw.key == "labels":
+                classes = _coco_classes(categories, classes, raw)
             if raw.values:
                 column = self._column(raw, classes)
             else:
                 field = replace(_COCO_FIELDS[raw.key], classes=classes.names if classes else None)
-                column = self._cast(raw, Column(field, columns.blank(field, 0)))
-            self._add(raw, column, [len(group) for group in samples.objects])
+                column = self._cast(raw, Values(field, blank(field, 0)))
+            self._add(raw, column, [len(group) for group in groups])
         if self._given and not self._given_was_used:
             raise UsageError("--classes finds no field of classes; name one with --categorical")
+        return self._columns
 
     def _flatten(
         self, records: Sequence[Any], prefix: str, key_prefix: str, dtypes: Mapping[str, Any]
@@ -122,26 +125,26 @@ class LabelColumns:
         self._given_was_used |= classes is not None
         return classes
 
-    def _column(self, raw: _Raw, classes: Classes | None) -> Column:
+    def _column(self, raw: _Raw, classes: Classes | None) -> Values:
         is_asked = classes is not None or self._naming.is_categorical(raw.name, raw.key)
         if isinstance(raw.wanted, str) and not is_asked:
-            return (columns.as_text if raw.wanted == "text" else columns.as_json)(raw.values)
+            return (as_text if raw.wanted == "text" else as_json)(raw.values)
         stored = self._stored.get(raw.name)
         known = set(stored.classes) if stored and stored.classes is not None else None
         if classes is None and (is_asked or _has_class_name(raw) or known is not None):
-            labels = columns.class_values(raw.values) or set()
+            labels = class_values(raw.values) or set()
             names = set(map(class_name, labels)) - {""}
             if names and (is_asked or all(isinstance(label, str) for label in labels) or names <= (known or set())):
                 classes = Classes.of(sorted(names))
                 self._note_similar(raw.name, classes.names)
         if classes:  # As in a table, a blank label is a missing one.
             raw.values[:] = [None if isinstance(value, str) and not value.strip() else value for value in raw.values]
-        column = classes and columns.as_array(raw.values, classes, raw.name)
+        column = classes and as_array(raw.values, classes, raw.name)
         if is_asked and not column:
             raise DataError(
                 f"{raw.name!r} cannot become class indices: its values are not all labels, or all lists of labels"
             )
-        column = self._cast(raw, column or columns.typed(raw.values))
+        column = self._cast(raw, column or typed(raw.values))
         if isinstance(column.field.dtype, str) and (odd := _odd_among_numbers(raw.values)) is not None:
             self._report.note(
                 f"{raw.name!r} is mostly numbers, but is kept as {column.field.dtype} because of {odd!r:.60}"
@@ -155,17 +158,17 @@ class LabelColumns:
                 f"{name!r} has classes that differ only in letter case, and stay apart: {listing(similar, 6)}"
             )
 
-    def _cast(self, raw: _Raw, column: Column) -> Column:
+    def _cast(self, raw: _Raw, column: Values) -> Values:
         if not isinstance(raw.wanted, np.dtype):
             return column
         try:
             if isinstance(column.field.dtype, str):
                 column = _forced(raw.values, raw.wanted)
-            return columns.converted(column, raw.wanted, np.array([value is not None for value in raw.values], bool))
+            return converted(column, raw.wanted, np.array([value is not None for value in raw.values], bool))
         except DataError as error:
             raise DataError(f"{raw.name!r} cannot be stored as {raw.wanted}: {error}") from None
 
-    def _add(self, raw: _Raw, column: Column, counts: list[int] | None) -> None:
+    def _add(self, raw: _Raw, column: Values, counts: list[int] | None) -> None:
         is_json = str(column.field.dtype) == "json" or (
             counts is not None and not isinstance(column.values, np.ndarray)
         )
@@ -173,12 +176,12 @@ class LabelColumns:
         if not is_json and (missing := sum(value is None for value in raw.values)):  # JSON has null for this.
             name = f"{raw.name}.valid"
             self._report.note(f"{raw.name!r} has {counted(missing, 'missing value')}, marked in {name!r}")
-            made[self._naming.claim(name)] = Column(
+            made[self._naming.claim(name)] = Values(
                 Field("bool"), np.array([value is not None for value in raw.values])
             )
         for name, each in made.items():
-            each = each if counts is None else columns.grouped(each, raw.values, counts)
-            self.columns[name] = Column(replace(each.field, role=_role(name, raw.key, each.field)), each.values)
+            each = each if counts is None else grouped(each, raw.values, counts)
+            self._columns[name] = Values(replace(each.field, role=_role(name, raw.key, each.field)), each.values)
 
 
 def _role(name: str, key: str, field: Field) -> str | None:
@@ -206,13 +209,13 @@ def _is_record(values: Sequence[Record | None]) -> bool:
     return bool(uses) and not is_scattered and not any(key.lstrip("-").isdecimal() for key in uses)
 
 
-def _forced(values: Sequence[Any], dtype: np.dtype[Any]) -> Column:
+def _forced(values: Sequence[Any], dtype: np.dtype[Any]) -> Values:
     """A column that would have been text or JSON, as the numbers that --dtype asks for."""
     present = [value for value in values if value is not None]
     if dtype == np.uint64 and all(type(value) is int and 0 <= value < 2**64 for value in present):
-        return Column(Field(dtype), np.array([value or 0 for value in values], dtype))
+        return Values(Field(dtype), np.array([value or 0 for value in values], dtype))
     if not present:
-        return Column(Field(dtype), columns.blank(Field(dtype), len(values)))
+        return Values(Field(dtype), blank(Field(dtype), len(values)))
     odd = next((value for value in present if type(value) not in (int, float) or abs(value) > 2**53), present[0])
     raise DataError(f"it holds {odd!r:.60}")
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from chunkstore.core import DataError
-from converters.documents import check_nesting
+from converters.labels.documents import check_nesting
 
 
 class Cell(str):

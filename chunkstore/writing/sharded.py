@@ -1,0 +1,61 @@
+"""A field of a new Zarr store whose values are written by other processes, a shard to a job."""
+
+import hashlib
+import math
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from chunkstore.core import Array, Indices, Shape
+from chunkstore.storage import Grid, Receipt
+from chunkstore.writing.builder import Builder
+
+Load = Callable[[Any, Shape, int], Array]  # From a sample, its shape and the rows that it fills, to its stored value.
+
+
+class ShardedField:
+    """Run `jobs` anywhere, put their results in `receipts` in order, and then `move_into_store`."""
+
+    def __init__(self, builder: Builder, name: str, shapes: Sequence[Shape], file_bytes: Indices) -> None:
+        """`shapes` are the samples' own, decoded. `file_bytes` count where the field is encoded."""
+        builder.keep_if_interrupted()
+        self._staging, self._appender, self._shapes = builder.staging, builder.fields[name], shapes
+        self._is_ragged, self._is_encoded = len(self._appender.arrays) > 1, bool(self._appender.record.encoded)
+        counts = [math.prod(shape) if self._is_ragged else 1 for shape in shapes]
+        self._rows = file_bytes if self._is_encoded else np.array(counts)  # Of the array, for each sample.
+        number = list(builder.fields).index(name)
+        self._shards = self._staging.shards(self._appender.arrays[0].record, number, int(self._rows.sum()))
+        self.receipts: list[Receipt] = []
+
+    def __len__(self) -> int:
+        return len(self._shards)
+
+    def jobs(self, load: Load, samples: Sequence[object], stamps: Indices) -> Iterator[Callable[[], Receipt]]:
+        """A job is not done again while the `ascii` of its samples, and their `stamps`, stay the same."""
+        ends, start = np.cumsum(self._rows), 0
+        for shard in self._shards:
+            grid = shard.record.grid
+            first, last = np.searchsorted(ends, [start, start + grid.shape[0] - 1], side="right").tolist()
+            own = [(samples[at], self._shapes[at], int(self._rows[at])) for at in range(first, last + 1)]
+            skip = start - int(ends[first] - self._rows[first])
+            stamp = hashlib.sha256(ascii((own, skip, grid)).encode() + stamps[first : last + 1].tobytes())
+            yield partial(shard.write, partial(_rows, load, own, skip, grid), stamp.hexdigest())
+            start += grid.shape[0]
+
+    def move_into_store(self) -> None:
+        self._staging.move_in(self._appender.arrays[0], self._shards, self.receipts)
+        if self._is_ragged:
+            stored = [(size,) for size in self._rows.tolist()] if self._is_encoded else self._shapes
+            self._appender.index(stored, self._shapes)
+
+
+def _rows(load: Load, samples: Sequence[tuple[object, Shape, int]], skip: int, grid: Grid) -> Array:
+    """`skip` counts the first sample's rows that lie in earlier shards."""
+    rows, start = np.empty(grid.shape, grid.dtype), -skip
+    for sample, shape, count in samples:
+        values = load(sample, shape, count).reshape(-1, *grid.shape[1:])
+        rows[max(start, 0) : start + count] = values[max(-start, 0) : len(rows) - start]
+        start += count
+    return rows

@@ -1,0 +1,44 @@
+"""Opening each SOURCE as the kind of input that it is."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from chunkstore.core import DataError, UsageError
+from chunkstore.io import PathLike
+from converters.inputs.folder import Folder, local_entry
+from converters.inputs.tree import Entry, Tree
+
+TREES: tuple[type[Tree], ...] = (Folder,)
+
+
+class Input(NamedTuple):
+    """A tree of files, or a lone file, or neither: a Zarr folder or an address."""
+
+    name: str  # As it was given.
+    tree: Tree | None = None
+    entry: Entry | None = None
+
+
+def open_inputs(sources: Sequence[PathLike], dest: PathLike) -> list[Input]:
+    if not sources:
+        raise UsageError("give at least one SOURCE")
+    names, seen = [os.fspath(source) for source in sources], set()
+    for name in (name for name in names if "://" not in name):
+        path = Path(name).expanduser().resolve()
+        if not path.exists():
+            raise DataError(f"{name} does not exist")
+        if path.is_relative_to(Path(dest).expanduser().resolve()):
+            raise UsageError(f"{name} is the destination, or lies within it; convert to another path")
+        if path in seen:
+            raise UsageError(f"{name} is given twice")
+        seen.add(path)
+    return list(map(_opened, names))
+
+
+def _opened(name: str) -> Input:
+    path = Path(name).expanduser()
+    if kind := next((kind for kind in TREES if kind.suits(path)), None):
+        return Input(name, tree=kind(path))
+    return Input(name, entry=local_entry(path) if path.is_file() else None)

@@ -1,0 +1,85 @@
+"""What every kind of input that holds files provides."""
+
+import posixpath
+from abc import ABC, abstractmethod
+from functools import cached_property
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+_SYSTEM_NAMES = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN", "Thumbs.db", "desktop.ini"})
+
+
+def suffix_of(name: str) -> str:
+    return posixpath.splitext(name)[1].lower()
+
+
+def is_hidden(component: str) -> bool:
+    return component.startswith(".") or component in _SYSTEM_NAMES or suffix_of(component) == ".partial"
+
+
+class Tree(ABC):
+    """Files by name. Threads read it at once, and it is pickled for workers on other machines."""
+
+    def __init__(self, shown: Path) -> None:
+        self.shown = shown  # What messages call it.
+        self.absolute = shown.absolute()
+
+    @staticmethod
+    @abstractmethod
+    def suits(path: Path) -> bool:
+        """Whether a SOURCE is of this kind."""
+
+    @abstractmethod
+    def walk(self) -> list[str]:
+        """The names of the files that are not hidden, with `/`, sorted component by component."""
+
+    @abstractmethod
+    def find(self, name: str) -> "Entry | Tree | None":
+        """A file, or a folder as a tree of its own."""
+
+    @abstractmethod
+    def open(self, name: str) -> IO[bytes]:
+        """A file that can seek, or an `OSError`."""
+
+    @abstractmethod
+    def stat(self, name: str) -> tuple[int, int]:
+        """The file's size, and a stamp that changes when the file does; or an `OSError`."""
+
+    @cached_property
+    def names(self) -> list[str]:
+        return self.walk()
+
+    @cached_property
+    def real(self) -> Path:
+        """The same however the tree was reached."""
+        return self.absolute.resolve()
+
+    def __str__(self) -> str:
+        return str(self.shown)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key != "names"}  # A worker is told which to read.
+
+
+class Entry(NamedTuple):
+    """One file of a tree."""
+
+    tree: Tree
+    name: str
+
+    def open(self) -> IO[bytes]:
+        return self.tree.open(self.name)
+
+    def stat(self) -> tuple[int, int]:
+        """Its size and its stamp."""
+        return self.tree.stat(self.name)
+
+    @property
+    def real(self) -> Path:
+        return (self.tree.absolute / self.name).resolve()
+
+    def __str__(self) -> str:
+        return str(self.tree.shown / self.name)
+
+    def __repr__(self) -> str:
+        return repr(str(self.tree.absolute / self.name))

@@ -1,0 +1,6 @@
+"""Which files are a sample, and its labels: `list_samples` turns inputs into `Samples`, by the layout of each."""
+
+from converters.layouts.kinds import list_samples
+from converters.layouts.samples import Samples
+
+__all__ = ["Samples", "list_samples"]

@@ -1,0 +1,145 @@
+"""A tree of images, labelled by a label file, by a JSON file beside each, by their folders, or not at all."""
+
+import posixpath
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from chunkstore.core import DataError, listing
+from chunkstore.images import SUFFIXES
+from converters.inputs import Entry, Input, Tree, local, suffix_of
+from converters.labels import Matcher, Record
+from converters.layouts.label_files import add_labelled, read_sidecar
+from converters.layouts.patterns import gather_sets
+from converters.layouts.samples import Samples
+from converters.options import Options
+from converters.report import Report, counted
+
+LABEL_SUFFIXES = frozenset({".json", ".jsonl", ".ndjson", ".csv", ".tsv"})
+
+
+class _Group(NamedTuple):
+    """Images that are labelled together. One label file may serve several trees."""
+
+    files: list[Entry]
+    labels: Entry | Tree | None
+    sidecars: dict[str, str]
+
+
+def suits(given: Input, options: Options) -> bool:
+    return given.tree is not None
+
+
+def add(inputs: Sequence[Input], into: Samples) -> None:
+    options, groups, captures = into.options, dict[object, _Group](), dict[Entry, Record]()
+    for tree in (each.tree for each in inputs if each.tree):
+        images, label_files = _sorted_out(tree, into.report)
+        sidecars = _sidecars(images, label_files) if options.labels is None else {}
+        labels = _label_file(tree, label_files, sidecars, into)
+        if options.image:
+            captures |= (found := gather_sets(tree, images, into))
+            images = [file.name for file in found]
+        if images:
+            group = groups.setdefault(labels.real if labels else tree, _Group([], labels, sidecars))
+            group.files.extend(Entry(tree, name) for name in images)
+    if not any(group.labels for group in groups.values()):
+        options.refuse(["path_key", "group_rows"], "applies to a label file, and there is none")
+    for group in groups.values():
+        _add_group(group, captures, into)
+
+
+def _add_group(group: _Group, captures: dict[Entry, Record], into: Samples) -> None:
+    (files, labels, sidecars), first = group, len(into.files)
+    if labels:
+        add_labelled(labels, Matcher(files), into)
+    elif sidecars:
+        for file in files:
+            if file.name in sidecars:
+                into.add(file, {})
+    else:
+        _add_by_folder(files, into)
+    for file, record in zip(into.files[first:], into.records[first:], strict=True):
+        if file.name in sidecars:
+            sidecar = Entry(file.tree, sidecars[file.name])
+            _merge(record, read_sidecar(sidecar, into.options.encoding), sidecar)
+        if file in captures:
+            _merge(record, captures[file], file)
+    if left := len(files) - len(taken := set(into.files[first:])):
+        example = next(file for file in files if file not in taken)
+        into.report.note(f"left out {counted(left, 'image')} with no label, such as {example}")
+
+
+def _merge(record: Record, more: Record, giver: Entry) -> None:
+    for key, value in more.items():
+        if record.setdefault(key, value) != value:
+            raise DataError(f"{giver} gives {key!r} as {value!r:.60}, but the label file gives {record[key]!r:.60}")
+
+
+def _sorted_out(tree: Tree, report: Report) -> tuple[list[str], list[str]]:
+    """The images, and the label files."""
+    images, label_files, kinds = [], [], Counter[str]()
+    for name in tree.names:
+        if (suffix := suffix_of(name)) in SUFFIXES:
+            images.append(name)
+        elif suffix in LABEL_SUFFIXES:
+            label_files.append(name)
+        else:
+            kinds[suffix or "no suffix"] += 1
+    others = listing(f"{count:,} {suffix}" for suffix, count in kinds.most_common())
+    if not images:
+        raise DataError(
+            f"{tree} holds no PNG, TIFF, JPEG, BMP, WebP, GIF or .npy image" + f" (only {others})" * bool(others)
+        )
+    if others:
+        report.note(f"{tree}: passed over files that are neither images nor labels ({others})")
+    return images, label_files
+
+
+def _sidecars(images: list[str], label_files: list[str]) -> dict[str, str]:
+    """For each image that has one, the JSON file beside it: a.json or a.png.json for a.png."""
+    documents = {name[:-5]: name for name in label_files if suffix_of(name) == ".json"}
+    found = ((image, documents.get(image) or documents.get(posixpath.splitext(image)[0])) for image in images)
+    return {image: name for image, name in found if name}
+
+
+def _label_file(tree: Tree, label_files: list[str], sidecars: dict[str, str], into: Samples) -> Entry | Tree | None:
+    if (given := into.options.labels) == "none":
+        return None
+    if given is not None:
+        if found := tree.find(given) or local(given):
+            return found
+        raise DataError(f"--labels {given} is neither in {tree} nor in the working folder")
+    paired = set(sidecars.values())
+    unpaired = [name for name in label_files if name not in paired]
+    own, deeper = [name for name in unpaired if "/" not in name], [name for name in unpaired if "/" in name]
+    if len(own) > 1:
+        raise DataError(
+            f"{tree} has several label files ({listing(own, 10)}); choose one with --labels, or pass --labels none"
+        )
+    paired_folders = {posixpath.dirname(name) for name in paired}
+    if orphans := [name for name in deeper if suffix_of(name) == ".json" and posixpath.dirname(name) in paired_folders]:
+        raise DataError(
+            f"{Entry(tree, orphans[0])} has no image beside it, as the other JSON files have; "
+            "remove it or restore the image"
+        )
+    if deeper and not own:
+        into.report.note(
+            f"{tree}: did not read {listing(deeper)}, since only a top-level label file is found by itself; "
+            "see --labels"
+        )
+    return Entry(tree, own[0]) if own else None
+
+
+def _add_by_folder(files: list[Entry], into: Samples) -> None:
+    in_folders, note = [file for file in files if "/" in file.name], into.report.note
+    if into.options.image or not in_folders:
+        for file in files:
+            into.add(file, {})
+        return
+    if deeper := next((file for file in in_folders if file.name.count("/") > 1), None):
+        note(f"the class is the first folder, though some images lie deeper, such as {deeper}")
+    keeps_all = "label" in into.options.drop
+    if len(in_folders) < len(files) and not keeps_all:
+        note(f"{files[0].tree} has images both in class folders and beside them; --drop label takes them all")
+    for file in files if keeps_all else in_folders:
+        into.add(file, {"label": file.name.partition("/")[0] if "/" in file.name else None})

@@ -1,0 +1,82 @@
+"""What every layout is read into: files or arrays, with labels as they were written."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from chunkstore.core import DataError, Indices, listing
+from converters.inputs import Arrays, Entry
+from converters.labels import Matcher, Named, Record
+from converters.options import Options
+from converters.report import Report
+
+_NO_OBJECTS: list[Record] = []
+
+
+@dataclass
+class Samples:
+    """`files`, `records` and `objects` are each empty, or have an item for each sample."""
+
+    options: Options
+    report: Report
+    files: list[Entry] = field(default_factory=list)  # The first image of each sample, which gives its path.
+    records: list[Record] = field(default_factory=list)
+    objects: list[list[Record]] = field(default_factory=list)  # Labels of which a sample has any number.
+    roles: dict[str, str] = field(default_factory=lambda: {"image": "image"})  # Of the fields that files fill.
+    # For a sample of several files, their names by field. They lie in the tree of the first, which is the key.
+    sets: dict[Entry, dict[str, tuple[str, ...]]] = field(default_factory=dict)
+    categories: dict[int, str] | None = None  # By id, where objects are as COCO's.
+    arrays: Arrays | None = None
+    skipped: list[tuple[str, str]] = field(default_factory=list)
+
+    def __len__(self) -> int:
+        return self.arrays.length if self.arrays else len(self.files)
+
+    def add(self, file: Entry, record: Record, objects: list[Record] | None = None) -> None:
+        self.files.append(file)
+        self.records.append(record)
+        self.objects.append(_NO_OBJECTS if objects is None else objects)
+
+    def reject(self, path: str, reason: str, where: object) -> None:
+        if not self.options.skip_bad:
+            raise DataError(f"{where}: {reason}; fix that, or pass --skip-bad to leave it out")
+        self.skipped.append((path, reason))
+
+    def matched(self, named: Sequence[Named], label_file: object, matcher: Matcher) -> Iterator[tuple[Entry, Named]]:
+        """Each record with the image that it names. One that names none is rejected."""
+        spellings: dict[Entry, Any] = {}
+        ignored: dict[str, None] = {}
+        for each in named:
+            match, where = matcher.find(each.name), f"{label_file}, {each.where}"
+            if not match.files:
+                reason = "it names no image" if each.name is None else f"there is no image {each.name!r:.300}"
+                self.reject(each.where if each.name is None else str(each.name), reason, where)
+                continue
+            if len(match.files) > 1:
+                raise DataError(f"{where}: {each.name!r} could be {listing(match.files)}; write more of its path")
+            file = match.files[0]
+            if spellings.setdefault(file, each.name) != each.name:
+                raise DataError(f"{where}: both {spellings[file]!r} and {each.name!r} match {file}; spell it one way")
+            if match.ignored_folders:
+                ignored[match.ignored_folders] = None
+            yield file, each
+        if ignored:
+            self.report.note(f"{label_file}: to match labels with images, ignored the folders {listing(ignored)}")
+
+    def files_of(self, key: str, row: int) -> list[Entry]:
+        """Those of one field: one file, or the layers of a stack."""
+        first = self.files[row]
+        return [Entry(first.tree, name) for name in self.sets[first][key]] if first in self.sets else [first]
+
+    def reordered(self, order: Indices) -> "Samples":
+        def taken(items: list[Any]) -> list[Any]:
+            return items and [items[row] for row in order.tolist()]
+
+        arrays = self.arrays and replace(
+            self.arrays,
+            fields={key: array.reordered(order) for key, array in self.arrays.fields.items()},
+            rows_per_chunk=1,
+        )
+        return replace(
+            self, files=taken(self.files), records=taken(self.records), objects=taken(self.objects), arrays=arrays
+        )

@@ -1,28 +1,53 @@
 """Handing arrays to a framework without changing a value."""
 
+import contextlib
+import copy
 import importlib
 import threading
 import warnings
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping, MutableMapping, MutableSequence
+from typing import Any, Protocol, Self, runtime_checkable
 
 import numpy as np
 
 from chunkstore.core import Array, DataError, UsageError, cast
 
 
+@runtime_checkable
+class _Pinnable(Protocol):
+    def pin_memory(self) -> Any: ...
+
+
+@runtime_checkable
+class _Movable(Protocol):
+    def to(self, device: Any) -> Any: ...
+
+
 def map_leaves(batch: Any, kind: Any, convert: Callable[[Any, str], Any], name: str = "batch") -> Any:
-    """Convert each value of type `kind` in nested dicts, lists and tuples. `convert` also gets the field's name."""
+    """Convert each value of type `kind` in nested containers, which keep their types. `convert` also gets its name."""
     if isinstance(batch, kind):
         return convert(batch, name)
-    if isinstance(batch, dict):
-        return {key: map_leaves(value, kind, convert, str(key)) for key, value in batch.items()}
+    if isinstance(batch, dict | Mapping):
+        values = {key: map_leaves(value, kind, convert, str(key)) for key, value in batch.items()}
+        return values if type(batch) is dict else _refilled(batch, values)
     if isinstance(batch, list) and batch and isinstance(batch[0], str) and isinstance(batch[-1], str):
         return batch
-    if isinstance(batch, list | tuple):
+    if isinstance(batch, list | tuple | MutableSequence):
         items = [map_leaves(item, kind, convert, name) for item in batch]
-        return type(batch)(*items) if hasattr(batch, "_fields") else type(batch)(items)
+        return items if type(batch) is list else _refilled(batch, items)
     return batch
+
+
+def _refilled(container: Any, values: dict[Any, Any] | list[Any]) -> Any:
+    """A container that can be changed is copied, which keeps its other attributes."""
+    with contextlib.suppress(TypeError):
+        if not isinstance(container, MutableMapping | MutableSequence):
+            return type(container)(*values) if hasattr(container, "_fields") else type(container)(values)
+        clone = copy.copy(container)
+        for key, value in values.items() if isinstance(values, dict) else enumerate(values):
+            clone[key] = value
+        return clone
+    return values
 
 
 def imported(module: str) -> Any:
@@ -40,6 +65,13 @@ class HandOff:
         if pin_memory:
             warnings.warn('pin_memory has an effect only with to="torch"', stacklevel=4)
 
+    def for_pass(self) -> Self:
+        """Called in the thread that begins a pass."""
+        return self
+
+    def to_torch(self) -> "HandOff":
+        return _Torch(None, False)
+
     def in_worker(self, batch: Any) -> Any:
         return batch
 
@@ -48,19 +80,37 @@ class HandOff:
 
 
 class _Torch(HandOff):
+    """CUDA is not started before the first pass: a trainer may still fork, and has yet to choose each rank's GPU."""
+
     def __init__(self, device: Any, pin_memory: bool) -> None:
         torch = imported("torch")
         try:
-            self._device = None if device is None else torch.empty(0, device=device).device
+            self._device = None if device is None else torch.device(device)
+            self._to_gpu = self._device is not None and self._device.type == "cuda"
+            if self._device is not None and not self._to_gpu:
+                self._device = torch.empty(0, device=device).device
         except (RuntimeError, AssertionError, TypeError) as error:
             raise UsageError(f"torch cannot use device {device!r}: {error}") from None
-        self._to_gpu = self._device is not None and self._device.type == "cuda"
-        self._pins = self._to_gpu or (pin_memory and torch.cuda.is_available())
+        gpus = torch.cuda.device_count() if self._to_gpu or pin_memory else 0  # `is_available` would start CUDA.
+        if self._to_gpu and (self._device.index or 0) >= gpus:
+            raise UsageError(f"torch cannot use device {device!r}: the number of GPUs that it sees is {gpus}")
+        self._pins = gpus > 0
         if pin_memory and not self._pins:
             warnings.warn("pin_memory is set, but there is no GPU to pin memory for", stacklevel=4)
-        # A new thread starts on the first GPU, and pinning there would open a context on it in every rank.
-        self._gpu = self._device if self._to_gpu else torch.cuda.current_device() if self._pins else None
+        self._gpu: int | None = None
+        self._caller: int | None = None
         self._streams: dict[int, Any] = {}
+
+    def for_pass(self) -> Self:
+        if not self._pins:
+            return self
+        bound, index = copy.copy(self), self._device.index if self._to_gpu else None
+        bound._gpu = imported("torch").cuda.current_device() if index is None else index
+        bound._caller, bound._streams = threading.get_ident(), {}
+        return bound
+
+    def to_torch(self) -> HandOff:
+        return self
 
     def in_worker(self, batch: Any) -> Any:
         import torch
@@ -70,29 +120,45 @@ class _Torch(HandOff):
 
         batch = map_leaves(batch, np.ndarray | np.generic, tensor)
         if self._pins:
+            # A new thread is on the first GPU, and a block that returned to it would open a context there.
+            if threading.get_ident() != self._caller:
+                torch.cuda.set_device(self._gpu)
             with torch.cuda.device(self._gpu):
-                batch = map_leaves(batch, torch.Tensor, lambda each, _: each.pin_memory() if each.is_cpu else each)
-        if not self._to_gpu:
-            return (
-                batch
-                if self._device is None
-                else map_leaves(batch, torch.Tensor, lambda each, _: each.to(self._device))
-            )
-        # On a stream of its own, the copy overlaps the caller's computation, and only this thread waits for it.
+                batch = map_leaves(
+                    batch, _Pinnable, lambda each, _: each.pin_memory() if getattr(each, "is_cpu", True) else each
+                )
+                if self._to_gpu:
+                    return self._on_gpu(batch)
+        if self._device is None:
+            return batch
+        return map_leaves(batch, torch.Tensor, lambda each, _: each.to(self._device))
+
+    def _on_gpu(self, batch: Any) -> Any:
+        """On a stream of its own, the copy overlaps the caller's computation, and only this thread waits for it."""
+        torch = imported("torch")
         if (stream := self._streams.get(threading.get_ident())) is None:
-            stream = self._streams[threading.get_ident()] = imported("torch.cuda").Stream(self._device)
+            stream = self._streams[threading.get_ident()] = torch.cuda.Stream(self._gpu)
+        gpu = torch.device("cuda", self._gpu)
         with torch.cuda.stream(stream):
-            batch = map_leaves(batch, torch.Tensor, lambda each, _: each.to(self._device, non_blocking=True))
+            batch = map_leaves(batch, torch.Tensor, lambda each, _: each.to(gpu, non_blocking=True))
         stream.synchronize()
         return batch
 
     def in_caller(self, batch: Any) -> Any:
+        if self._device is None:
+            return batch
+        torch = imported("torch")
         if self._to_gpu:
-            import torch
-
             # Or the memory could be given to a later copy while the caller's stream still reads it.
-            map_leaves(batch, torch.Tensor, lambda each, _: each.record_stream(torch.cuda.current_stream(self._device)))
-        return batch
+            stream = torch.cuda.current_stream(self._gpu)
+            map_leaves(batch, torch.Tensor, lambda each, _: each.record_stream(stream))
+        # A batch class that moves itself does so here, since its tensors cannot be recorded.
+        device = torch.device("cuda", self._gpu) if self._to_gpu else self._device
+
+        def moved(each: Any, name: str) -> Any:
+            return each if isinstance(each, torch.Tensor) or (result := each.to(device)) is None else result
+
+        return map_leaves(batch, _Movable, moved)
 
 
 class _Converting(HandOff):
@@ -103,6 +169,9 @@ class _Converting(HandOff):
     def __init__(self, device: Any, pin_memory: bool) -> None:
         super().__init__(device, pin_memory)
         imported(self.module)
+
+    def to_torch(self) -> HandOff:
+        raise UsageError(f'as_torch gives torch tensors, so leave out to="{self.module}"')
 
     def _tensor(self, array: Array, name: str) -> Any:
         raise NotImplementedError

@@ -1,23 +1,25 @@
 """The loader: what to read, in which order, on how many threads."""
 
-import itertools
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, NoReturn
 
 import numpy as np
 
-from chunkstore.core import Array, DataError, Indices, UsageError, derive_key, digest
+from chunkstore.core import Array, Indices, UsageError, derive_key, digest
 from chunkstore.datasets import Dataset, FieldChoice, View, contents, narrowed
 from chunkstore.io import PathLike
-from chunkstore.loading import arguments, order, ranks
+from chunkstore.loading import arguments, order
+from chunkstore.loading.adapters import Lender, Steering, tf_dataset, torch_loader
 from chunkstore.loading.batches import BatchMaker, Recipe
 from chunkstore.loading.cursor import Cursor
 from chunkstore.loading.epoch import Epoch, Job
 from chunkstore.loading.frameworks import HandOff, hand_off, imported
-from chunkstore.loading.tf_data import tf_dataset
+from chunkstore.loading.ranks import Ranks
+from chunkstore.loading.samplers import SampledPass, Sampler
 from chunkstore.loading.workers import Workers
 from chunkstore.transforms import Ragged, Transform
 
@@ -72,8 +74,8 @@ class Loader:
         arguments.check_order(batch_size, shuffle, drop_last, weights, sampler, batch_sampler)
         arguments.check_workers(num_workers, prefetch_factor, timeout, persistent_workers)
         arguments.check_batches(ragged, collate_fn, as_tuple, fields, batch_size is not None)
-        self._has_sampler = sampler is not None or batch_sampler is not None
-        self._rank, self._world_size = ranks.resolve(rank, world_size, self._has_sampler)
+        users_order = batch_sampler if sampler is None else sampler
+        self._ranks = Ranks(rank, world_size, users_order is not None)
         framework = hand_off(to, device, pin_memory)
 
         self._dataset = narrowed(dataset_or_path, fields, preload)
@@ -87,7 +89,8 @@ class Loader:
         self._recipe = Recipe(pipeline, ragged, collate_fn, tuple_of, batch_size is not None, verify, framework)
         self._batch_size = None if batch_size is None or batch_sampler is not None else int(batch_size)
         self._drop_last, self._even_batches = drop_last, even_batches
-        self._sampler, self._batch_sampler = sampler, batch_sampler
+        each = None if batch_sampler is not None else self._batch_size or 1
+        self._sampler = None if users_order is None else Sampler(users_order, each, drop_last)
         self._shuffle = bool(shuffle)
         self._weights = None if weights is None else arguments.checked_weights(weights, len(self._dataset))
         self._blocks = view.blocks() if shuffle == "block" else None
@@ -97,13 +100,18 @@ class Loader:
                 "classes; make a mixed store with `chunkstore convert --shuffle SEED`",
                 stacklevel=2,
             )
-        self._cursor = Cursor(arguments.integer("seed", seed, None), len(self._dataset), self._world_size)
+        length = len(self._dataset) if self._sampler is None else None
+        self._cursor = Cursor(arguments.integer("seed", seed, None), length, self._ranks)
+        self._steering = Steering(self._cursor, self._ranks, self._sampler)
 
         default_workers = min(self._costs.thread_count, MAX_DEFAULT_WORKERS)
         self._worker_count = default_workers if num_workers is None else int(num_workers)
         self._ahead = self._worker_count * (prefetch_factor or 2)
         self._timeout, self._worker_init_fn, self._persistent = timeout, worker_init_fn, persistent_workers
         self._kept_workers: Workers | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_kept_workers": None}
 
     @property
     def dataset(self) -> Dataset:
@@ -118,18 +126,24 @@ class Loader:
         """On this rank. None with a `batch_sampler`."""
         return self._batch_size
 
+    @property
+    def batch_sampler(self) -> Any:
+        """Where Lightning announces its epochs. It gives no indices."""
+        follow = partial(self._steering.follow, partial(self._epoch, self._recipe))
+        return SimpleNamespace(sampler=SimpleNamespace(set_epoch=follow), batch_size=self._batch_size)
+
+    @property
+    def sampler(self) -> NoReturn:
+        """Absent, with advice for the wrappers that look for it."""
+        raise AttributeError("a Loader has no sampler to wrap; pass loader.as_torch(), which is a torch DataLoader")
+
     def __len__(self) -> int:
         """The batches that this rank gets in a whole epoch."""
-        if not self._has_sampler:
-            return self._share(0).batch_count
-        sampler = self._batch_sampler if self._sampler is None else self._sampler
-        if not isinstance(sampler, Sized):
-            raise TypeError("the sampler has no length")  # What `list(loader)` expects of a thing without one.
-        return self._share(0, len(sampler)).batch_count
+        return self._share(0).batch_count if self._sampler is None else len(self._sampler)
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the epoch that the next iteration gives. A position just restored in that epoch is kept."""
-        self._cursor.set_epoch(arguments.integer("epoch", epoch, 0))
+        self._steering.set_epoch(partial(self._epoch, self._recipe), arguments.integer("epoch", epoch, 0))
 
     def state_dict(self) -> dict[str, Any]:
         """The place after the last batch handed over, as a little JSON. It is the same on every rank.
@@ -141,6 +155,10 @@ class Loader:
         >>> sum(1 for batch in restored)
         2
         """
+        if self._sampler is not None and self._steering.count is None:  # Lightning gives the sampler its epoch again.
+            raise UsageError(
+                "a sampler keeps its own order, which the loader cannot save; use shuffle, weights or subset"
+            )
         return self._cursor.state(self._fingerprint)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -149,12 +167,10 @@ class Loader:
 
     @cached_property
     def _fingerprint(self) -> dict[str, str]:
-        if self._has_sampler:
-            raise UsageError(
-                "a sampler keeps its own order, which the loader cannot save; use shuffle, weights or subset"
-            )
         blocks = self._blocks
         mode = f"block {blocks.length} {blocks.per_window}" if blocks else "exact" if self._shuffle else "none"
+        if self._sampler is not None:
+            mode = f"sampler {self._sampler.batch_size}"
         return {
             **self._view.fingerprint,
             "weights": digest(self._weights),
@@ -162,34 +178,54 @@ class Loader:
         }
 
     def __iter__(self) -> Iterator[Any]:
-        return self._epoch(self._recipe)
+        self._ranks.warn_if_unsplit(stacklevel=3)
+        return self._steering.watched(self._epoch(self._recipe))
 
     def _epoch(self, recipe: Recipe) -> Epoch:
         cursor = self._cursor
-        number = cursor.begin()
-        maker, share = self._maker(recipe), self._share(cursor.start)
-        last = share.batch_count
+        number, place = cursor.begin(), cursor.place
+        recipe = replace(recipe, hand_off=recipe.hand_off.for_pass())
+        maker = self._makers(recipe)()
+        if self._sampler is None:
+            share = self._share(place.start)
+            last, jobs = share.batch_count, self._jobs(maker, share, self._order())
 
-        def report(batches: int, is_exhausted: bool) -> None:
-            cursor.advance(number, share.position_after(batches), batches == last, is_exhausted)
+            def advance(batches: int) -> None:
+                cursor.advance(number, share.position_after(batches), batches == last)
+        else:
+            sampled = SampledPass(self._ranks.rank, place.start, place.mark)
+            chosen = sampled.remaining(self._sampler.batches(self._view))
+            jobs = (partial(maker.make, indices, positions, len(indices)) for indices, positions in chosen)
 
-        jobs = (
-            self._sampled_jobs(maker) if self._has_sampler else self._jobs(maker, share, self._batches_per_job(share))
-        )
+            def advance(batches: int) -> None:
+                cursor.advance(number, place.start + batches, False, sampled.handed_over())
+
+        return self._run(recipe, maker, jobs, lambda batches, ended: cursor.end(number) if ended else advance(batches))
+
+    def _run(
+        self,
+        recipe: Recipe,
+        maker: BatchMaker,
+        jobs: Iterator[Job],
+        report: Callable[[int, bool], None],
+        works_ahead: bool = True,
+    ) -> Epoch:
         return Epoch(
             jobs,
             maker.abandoned,
             recipe.hand_off,
             report,
-            workers=self._workers(),
+            workers=self._workers() if works_ahead else None,
             owns_workers=not self._persistent,
             ahead=self._ahead,
             timeout=self._timeout,
         )
 
-    def _maker(self, recipe: Recipe) -> BatchMaker:
-        key = derive_key("transforms", self._cursor.seed, self._cursor.epoch, self._rank if self._has_sampler else 0)
-        return BatchMaker(recipe, self._view.for_pass(self._blocks), key)
+    def _makers(self, recipe: Recipe) -> Callable[[], BatchMaker]:
+        """Each run of jobs needs a maker of its own, to abandon. Those of one epoch share their draws and blocks."""
+        rank = 0 if self._sampler is None else self._ranks.rank
+        key = derive_key("transforms", self._cursor.seed, self._cursor.place.epoch, rank)
+        return partial(BatchMaker, recipe, self._view.for_pass(self._blocks), key)
 
     def _workers(self) -> Workers | None:
         if self._kept_workers is not None and self._kept_workers.usable:
@@ -198,24 +234,23 @@ class Loader:
         self._kept_workers = workers if self._persistent else None
         return workers
 
-    def _share(self, start: int, length: int | None = None) -> order.Share:
-        length = len(self._dataset) if length is None else length
-        rank = 0 if self._has_sampler else self._rank
+    def _share(self, start: int) -> order.Share:
+        rank, world_size = self._ranks.now()
         return order.Share(
-            length, start, self._batch_size or 1, rank, self._world_size, self._drop_last, self._even_batches
+            len(self._dataset), start, self._batch_size or 1, rank, world_size, self._drop_last, self._even_batches
         )
 
     def _order(self) -> order.Order:
-        seed, epoch = self._cursor.seed, self._cursor.epoch
+        seed, epoch = self._cursor.seed, self._cursor.place.epoch
         if self._weights is not None:
             return order.weighted(self._weights, seed, epoch)
         if self._blocks:
             return order.BlockOrder(
-                self._blocks.sizes, self._blocks.members, self._blocks.window, self._world_size, seed, epoch
+                self._blocks.sizes, self._blocks.members, self._blocks.window, self._ranks.size, seed, epoch
             )
         return order.shuffled(len(self._dataset), seed, epoch) if self._shuffle else order.in_sequence
 
-    def _batches_per_job(self, share: order.Share) -> int:
+    def _batches_per_job(self, share: order.Share | order.Stride) -> int:
         if (self._costs.waits and not self._blocks) or self._costs.decodes or not self._recipe.works_on_columns:
             return 1
         samples = min(MAX_JOB_SAMPLES, JOB_BYTES // self._costs.sample_bytes)
@@ -223,26 +258,38 @@ class Loader:
             samples = min(samples, self._blocks.window // max(1, self._ahead))
         return max(1, min(samples // share.batch_size, share.batch_count // max(1, self._worker_count)))
 
-    def _jobs(self, maker: BatchMaker, share: order.Share, per_job: int) -> Iterator[Job]:
-        make = partial(_make_batches, maker, share, self._order(), per_job)
+    def _jobs(self, maker: BatchMaker, share: order.Share | order.Stride, in_order: order.Order) -> Iterator[Job]:
+        per_job = self._batches_per_job(share)
+        make = partial(_make_batches, maker, share, in_order, per_job)
         return (partial(make, first) for first in range(0, share.batch_count, per_job))
 
-    def _sampled_jobs(self, maker: BatchMaker) -> Iterator[Job]:
-        position = 0
-        for chosen in self._sampled_batches():
-            indices = self._view.checked(chosen)
-            if not len(indices):
-                raise DataError("the batch_sampler gave an empty batch")
-            yield partial(maker.make, indices, np.arange(position, position + len(indices)), len(indices))
-            position += len(indices)
+    def as_torch(self) -> Any:
+        """A `torch.utils.data.DataLoader` of this loader's batches, as tensors. Each pass is an epoch.
 
-    def _sampled_batches(self) -> Iterator[list[int]]:
-        if self._batch_sampler is not None:
-            yield from map(list, self._batch_sampler)
-            return
-        indices, size = iter(self._sampler if self._sampler is not None else ()), self._batch_size or 1
-        while len(batch := list(itertools.islice(indices, size))) >= (size if self._drop_last else 1):
-            yield batch
+        Ranks, padding and skipping are left to whatever wraps it: Accelerate, Hugging Face's Trainer or Fabric.
+        """
+        self._check_unsplit()
+        lend = partial(self._lend, replace(self._recipe, hand_off=self._recipe.hand_off.to_torch()))
+        return torch_loader(Lender(lend, self._cursor, self._view, self._sampler, self._batch_size, self._drop_last))
+
+    def _check_unsplit(self) -> None:
+        if self._ranks.size > 1:
+            raise UsageError(
+                f"this loader gives one share of {self._ranks.size}, which the wrapper of as_torch() would split "
+                "again; build it with world_size=1"
+            )
+
+    def _lend(self, recipe: Recipe) -> tuple[Callable[[order.Stride, order.Order, bool], Epoch], order.Order]:
+        self._check_unsplit()
+        self._cursor.lend()
+        recipe = replace(recipe, hand_off=recipe.hand_off.for_pass())
+        makers = self._makers(recipe)
+
+        def read(stride: order.Stride, in_order: order.Order, works_ahead: bool) -> Epoch:
+            maker = makers()
+            return self._run(recipe, maker, self._jobs(maker, stride, in_order), lambda *_: None, works_ahead)
+
+        return read, self._order()
 
     def as_tf_dataset(self) -> Any:
         """A `tf.data.Dataset` of this loader's batches, with the signature worked out. Each pass is an epoch.
@@ -258,12 +305,14 @@ class Loader:
         json_fields = {name for name, field in self._dataset.fields.items() if str(field.dtype) == "json"}
         size = self._batch_size if self._drop_last else None
         dataset = tf_dataset(partial(self._epoch, plain), example, form, json_fields, recipe.tuple_of, size)
-        if self._has_sampler or self._cursor.start:  # Passes may differ in length.
+        if self._sampler is not None or self._cursor.place.start:  # Passes may differ in length.
             return dataset
         return dataset.apply(imported("tensorflow").data.experimental.assert_cardinality(len(self)))
 
 
-def _make_batches(maker: BatchMaker, share: order.Share, in_order: order.Order, count: int, first: int) -> list[Any]:
+def _make_batches(
+    maker: BatchMaker, share: order.Share | order.Stride, in_order: order.Order, count: int, first: int
+) -> list[Any]:
     positions = share.positions(first, count)
     indices = in_order(positions % share.length)
     return maker.make(indices, positions, share.batch_size)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -95,3 +96,26 @@ class Share:
 
     def position_after(self, batches: int) -> int:
         return min(self.length, self.start + batches * self.batch_size * self.world_size)
+
+
+@dataclass(frozen=True)
+class Stride:
+    """The batch at the positions `first` and, if a `step` is given, those that follow it so far apart."""
+
+    first: Indices
+    step: int | None
+    length: int
+    drop_last: bool
+
+    @property
+    def batch_size(self) -> int:
+        return len(self.first)
+
+    @cached_property
+    def batch_count(self) -> int:
+        return len(range(self.first[-1 if self.drop_last else 0], self.length, self.step)) if self.step else 1
+
+    def positions(self, first_batch: int, batches: int) -> Indices:
+        numbers = np.arange(first_batch, min(first_batch + batches, self.batch_count))
+        positions: Indices = (numbers[:, None] * (self.step or 0) + self.first).ravel()
+        return positions if positions[-1] < self.length else positions[positions < self.length]

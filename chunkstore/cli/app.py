@@ -2,8 +2,10 @@
 
 import io
 import logging
+import os
 import sys
 from importlib.metadata import entry_points
+from pathlib import Path
 
 import typer
 
@@ -28,11 +30,19 @@ def _app() -> typer.Typer:
     return app
 
 
+def _ignore_working_folder() -> None:
+    """`python -m` looks there first for modules, and would take a user's own `converters.py` for ours."""
+    if not Path(__file__).parents[2].samefile("."):
+        sys.path[:] = [entry for entry in sys.path if not (os.path.isdir(entry or ".") and Path(entry).samefile("."))]
+
+
 def main() -> None:
+    _ignore_working_folder()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # A file's name may not exist in the terminal's encoding.
-    logging.getLogger("tifffile").addHandler(logging.NullHandler())  # Whatever matters is raised as an error of ours.
+    for library in ("tifffile", "imagecodecs"):  # Whatever matters is raised as an error of ours.
+        logging.getLogger(library).addHandler(logging.NullHandler())
     try:
         _app()(prog_name="chunkstore")
     except (ChunkstoreError, OSError, MemoryError) as error:

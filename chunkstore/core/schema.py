@@ -170,3 +170,4 @@ class Decoding:
     upright: bool = True  # Apply the orientation tag.
     indices: bool = False  # Keep stored numbers, as a mask must, instead of the colours that they stand for.
     mode: str | None = None
+    axes: str | None = None  # In place of those that the file states or suggests.

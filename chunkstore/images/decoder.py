@@ -1,6 +1,7 @@
 """What each image format provides."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from typing import IO, Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from chunkstore.core import Array, Shape
 
 ORIENTATION_TAG = 274
+FURTHER_PICTURES = "carry overviews, thumbnails, previews or mask pages, and only the main picture is decoded"
 
 
 class Decoder(ABC):
@@ -16,6 +18,8 @@ class Decoder(ABC):
     shape: Shape
     dtype: np.dtype[Any] = np.dtype(np.uint8)
     axes: str | None
+    axes_in_doubt = False  # The file does not explain its axes, and its shape suggests others than these.
+    channels_from = -1  # Where the file itself has the channels.
     has_alpha = False
     orientation = 1
     notes: tuple[str, ...] = ()  # What users should be told, each as the end of the sentence "Some images ...".
@@ -41,21 +45,14 @@ class Decoder(ABC):
         return self.pixels()
 
 
-def exif_orientation(block: bytes) -> int:
+def orientation_in(info: Mapping[Any, Any]) -> int:
+    """What `ImageOps.exif_transpose` finds in a Pillow image's `info`: the tag in Exif, or else in XMP."""
     from PIL import Image
 
-    exif = Image.Exif()
+    image = Image.Image()
+    image.info = dict(info)
     try:
-        exif.load(block)
-        value = exif.get(ORIENTATION_TAG)
+        value = image.getexif().get(ORIENTATION_TAG, 1)
     except Exception:  # Viewers show an image whose metadata is broken as it is stored.
         return 1
-    return value if isinstance(value, int) else 1
-
-
-def cmyk_to_rgb(light: Array) -> Array:
-    """From the light that each of four inks lets through: full scale means no ink."""
-    if light.dtype.kind == "f":
-        return np.asarray(light[..., :3] * light[..., 3:4])
-    full = np.iinfo(light.dtype).max
-    return np.asarray((light[..., :3].astype(np.uint64) * light[..., 3:4] + full // 2) // full, light.dtype)
+    return int(value) if value in range(1, 9) else 1

@@ -11,15 +11,25 @@ import numpy as np
 import simplejpeg
 
 from chunkstore.core import Array
-from chunkstore.images.decoder import Decoder, cmyk_to_rgb, exif_orientation
+from chunkstore.images.colour import cmyk_to_rgb
+from chunkstore.images.decoder import FURTHER_PICTURES, Decoder, orientation_in
+from chunkstore.images.jpeg_scan import (
+    HUFFMAN_TABLES,
+    PROGRESSIVE_FRAME,
+    SEQUENTIAL_FRAMES,
+    START_OF_SCAN,
+    Segment,
+    ends_whole,
+)
 
-START_OF_SCAN, END_OF_IMAGE, EXIF, MULTI_PICTURE = 0xDA, 0xD9, 0xE1, 0xE2
-SEQUENTIAL_FRAMES = (0xC0, 0xC1)
-PROGRESSIVE_FRAME, LOSSLESS_FRAME = 0xC2, 0xC3
+END_OF_IMAGE, JFIF, EXIF, MULTI_PICTURE, ADOBE = 0xD9, 0xE0, 0xE1, 0xE2, 0xEE
+LOSSLESS_FRAME = 0xC3
 FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 NO_SEGMENT = frozenset({0x00, 0x01, 0xFF, *range(0xD0, 0xD9)})
 FULL_SAMPLING = 0x11
 CONTEXT_ROWS = 4  # Upsampling colour looks at the rows below.
+WHOLE_SPECTRUM = bytes([0, 63, 0])
+STRAY_BYTES = "extraneous bytes before marker 0xd9"  # In libjpeg's message.
 
 _END_OF_SCAN = re.compile(rb"\xff[^\x00\xd0-\xd7]")
 
@@ -44,20 +54,25 @@ class JpegDecoder(Decoder):
     def __init__(self, file: IO[bytes], indices: bool) -> None:
         super().__init__(file, indices)
         self._frame = 0
+        metadata: dict[str, bytes] = {}
         for marker, offset, content in _segments(file):
             if marker in FRAMES:
                 self._frame, self._height_offset = marker, offset + 1
                 self._bits, height, width, self._components = struct.unpack_from(">BHHB", content)
                 self._context_rows = 0 if set(content[7::3]) == {FULL_SAMPLING} else CONTEXT_ROWS
-            elif marker == EXIF and content.startswith(b"Exif\0"):
-                self.orientation = exif_orientation(content)
+            elif marker == EXIF and content.startswith(b"Exif\0\0"):  # A further segment continues the first.
+                metadata["exif"] = metadata.get("exif", b"") + content[6:]
+            elif marker == EXIF and content.startswith(b"http://ns.adobe.com/xap/1.0/\0"):
+                metadata["xmp"] = content
             elif marker == MULTI_PICTURE and content.startswith(b"MPF\0"):
-                self.notes += ("carry further pictures, such as previews, of which only the main one is decoded",)
+                self.notes += (FURTHER_PICTURES,)
             elif marker == START_OF_SCAN and self._frame:
                 self._in_one_pass = self._frame in SEQUENTIAL_FRAMES and content[0] == self._components
                 break
         else:
             raise ValueError("it ends before its pixels begin")
+        if metadata:
+            self.orientation = orientation_in(metadata)
         self.set_shape(height, width, 1 if self._components == 1 else 3)
         self.dtype = np.dtype(np.uint8 if self._bits <= 8 else np.uint16)
         if self._components == 4:
@@ -69,13 +84,49 @@ class JpegDecoder(Decoder):
             return self._decode(data, strict=True)
         except ValueError as error:
             refusal = error
-        # Padding is refused like damage, so try without it. A scan's own last bytes may be zeros too.
-        for zeros_kept in range(4):
+        # Harmless quirks are refused like damage, so try without them. A scan's own last bytes may be zeros too.
+        parts, has_stray_bytes = self._parts(data), False
+        for zeros_kept in (len(data), 0, 1, 2, 3):
             try:
-                return self._decode(_without_padding(data, zeros_kept), strict=True)
-            except ValueError:
-                continue
+                return self._decode(_joined(parts, zeros_kept), strict=True)
+            except ValueError as error:
+                has_stray_bytes |= STRAY_BYTES in str(error)  # Decoding stops at a fault, and this one comes last.
+        if has_stray_bytes and self._last_scan_is_whole(parts):
+            return self._decode(_joined(parts, len(data)), strict=False)
         raise refusal
+
+    def _parts(self, data: bytes) -> list[Segment]:
+        """The file's segments, with the values that libjpeg assumes in place of those that it warns of."""
+        file, parts, missing = io.BytesIO(data), [], 64 * self._components
+        for marker, _, content in _segments(file):
+            scan = b""
+            if marker == JFIF and content.startswith(b"JFIF\0"):
+                content = content[:5] + b"\1" + content[6:]  # The major version.
+            elif marker == ADOBE and content.startswith(b"Adobe") and any(content[11:12]):
+                content = content[:11] + bytes([2 if self._components == 4 else 1])  # The colour transform.
+            elif marker == START_OF_SCAN:
+                if (end := _END_OF_SCAN.search(data, file.tell())) is None:
+                    break
+                scan = file.read(end.start() - file.tell())
+                content = content[:-3] + WHOLE_SPECTRUM if self._frame in SEQUENTIAL_FRAMES else content
+            parts.append(Segment(marker, content, scan))
+            if scan and content[-1] % 16 == 0:  # It holds the last bit of these coefficients.
+                missing -= content[0] * (content[-2] - content[-3] + 1)
+                if missing <= 0 and data.find(b"\xff\xd9", file.tell()) >= 0:
+                    return parts  # Stray bytes after the last scan may look like further segments.
+        if data[file.tell() - 2 : file.tell()] != b"\xff\xd9":
+            raise ValueError("it is cut short")
+        if self._frame == PROGRESSIVE_FRAME:  # What was passed over as padding was a scan that lost its marker.
+            raise ValueError("one of its scans is missing")
+        return parts
+
+    def _last_scan_is_whole(self, parts: list[Segment]) -> bool:
+        if self._frame not in (*SEQUENTIAL_FRAMES, PROGRESSIVE_FRAME):
+            return False
+        # Frames from a camera's video leave out the standard tables, which any encoder writes.
+        plain = io.BytesIO(simplejpeg.encode_jpeg(np.zeros((1, 1, 3), np.uint8)))
+        standard = [Segment(marker, content) for marker, _, content in _segments(plain) if marker == HUFFMAN_TABLES]
+        return ends_whole([*standard, *parts], self._frame == PROGRESSIVE_FRAME)
 
     def top_rows(self, count: int) -> Array:
         if self._bits != 8 or self._frame not in (*SEQUENTIAL_FRAMES, PROGRESSIVE_FRAME) or self._components == 4:
@@ -86,7 +137,10 @@ class JpegDecoder(Decoder):
             view = memoryview(data)
             data = b"".join([view[: self._height_offset], height.to_bytes(2, "big"), view[self._height_offset + 2 :]])
         # The same libjpeg-turbo as simplejpeg's, a little faster. It overlooks damage, but this file has none.
-        return np.asarray(imagecodecs.jpeg8_decode(data))
+        try:
+            return np.asarray(imagecodecs.jpeg8_decode(data))
+        except imagecodecs.Jpeg8Error:  # Stray bytes that look like a marker.
+            return self.pixels()
 
     def _decode(self, data: bytes, strict: bool) -> Array:
         pixels: Array
@@ -102,16 +156,11 @@ class JpegDecoder(Decoder):
         return pixels.reshape(pixels.shape[:2]) if self._components == 1 else pixels
 
 
-def _without_padding(data: bytes, zeros_kept: int) -> bytes:
-    file, parts = io.BytesIO(data), [b"\xff\xd8"]
-    for marker, offset, content in _segments(file):
-        parts.append(data[offset - 4 : offset] + content)
-        if marker == START_OF_SCAN:
-            if (end := _END_OF_SCAN.search(data, file.tell())) is None:
-                raise ValueError("it is cut short")
-            scan = file.read(end.start() - file.tell())
-            stripped = scan.rstrip(b"\0")
-            parts.append(scan[: len(stripped) + stripped.endswith(b"\xff") + zeros_kept])
-    if data[file.tell() - 2 : file.tell()] != b"\xff\xd9":
-        raise ValueError("it is cut short")
-    return b"".join([*parts, b"\xff\xd9"])
+def _joined(parts: list[Segment], zeros_kept: int) -> bytes:
+    """A file with no padding between its segments."""
+    pieces = [b"\xff\xd8"]
+    for part in parts:
+        stripped = part.scan.rstrip(b"\0")
+        scan = part.scan[: len(stripped) + stripped.endswith(b"\xff") + zeros_kept]
+        pieces += [struct.pack(">BBH", 0xFF, part.marker, len(part.content) + 2), part.content, scan]
+    return b"".join([*pieces, b"\xff\xd9"])

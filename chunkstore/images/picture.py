@@ -8,50 +8,13 @@ from typing import IO, Any, TypeVar
 import numpy as np
 
 from chunkstore.core import MAX_SAMPLE_BYTES, Array, DataError, Decoding, Region, byte_size, cast, shape_text
-from chunkstore.images.decoder import Decoder
+from chunkstore.images.colour import has_transparent_pixels, in_mode
+from chunkstore.images.formats import decoder_for
 
 T = TypeVar("T")
 
-SUFFIXES = frozenset(
-    {".png", ".apng", ".tif", ".tiff", ".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".webp", ".gif", ".npy"}
-)
-
 # For each EXIF orientation: whether to reverse the rows, reverse the columns, and then swap the two.
 _TURNS = {2: (0, 1, 0), 3: (1, 1, 0), 4: (1, 0, 0), 5: (0, 0, 1), 6: (1, 0, 1), 7: (1, 1, 1), 8: (0, 1, 1)}
-_LUMA = (19595, 38470, 7471)  # ITU-R 601 in 16-bit fixed point, which gives Pillow's greys exactly.
-
-
-def _decoder(file: IO[bytes], indices: bool) -> Decoder:
-    """Chosen by content, since many a .jpg is a PNG. Each library is imported when it is first needed."""
-    start = file.read(12)
-    file.seek(0)
-    if start.startswith(b"\xff\xd8"):
-        from chunkstore.images.jpeg import JpegDecoder
-
-        return JpegDecoder(file, indices)
-    if start.startswith(b"\x89PNG"):
-        from chunkstore.images.png import PngDecoder
-
-        return PngDecoder(file, indices)
-    if start.startswith((b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")):
-        from chunkstore.images.tiff import TiffDecoder
-
-        return TiffDecoder(file, indices)
-    if start.startswith(b"\x93NUMPY"):
-        from chunkstore.images.npy import NpyDecoder
-
-        return NpyDecoder(file, indices)
-    from PIL import BmpImagePlugin, GifImagePlugin, WebPImagePlugin
-
-    from chunkstore.images.pillow import PillowDecoder
-
-    if start.startswith(b"BM"):
-        return PillowDecoder(BmpImagePlugin.BmpImageFile, file, indices)
-    if start.startswith(b"GIF8"):
-        return PillowDecoder(GifImagePlugin.GifImageFile, file, indices)
-    if start.startswith(b"RIFF") and start.endswith(b"WEBP"):
-        return PillowDecoder(WebPImagePlugin.WebPImageFile, file, indices)
-    raise DataError("it is not a PNG, TIFF, JPEG, BMP, WebP, GIF or .npy file" if start else "it is empty")
 
 
 def _decoding(step: Callable[..., T], *arguments: Any) -> T:
@@ -66,38 +29,50 @@ def _decoding(step: Callable[..., T], *arguments: Any) -> T:
 class Picture:
     """Reads only the header until pixels are asked for. Any fault in the file is a `DataError`."""
 
+    lost_transparency = False  # Whether `pixels` has dropped an alpha channel that hid something.
+
     def __init__(self, file: IO[bytes], decoding: Decoding, dtype: Any = None) -> None:
-        self._decoder = decoder = _decoding(_decoder, file, decoding.indices)
+        self._decoder = decoder = _decoding(decoder_for, file, decoding.indices)
         self._mode = decoding.mode
         self.dtype: np.dtype[Any] = decoder.dtype if dtype is None else dtype
-        self.axes, self.has_alpha, self.notes = decoder.axes, decoder.has_alpha, decoder.notes
-        shape = list(decoder.shape)
+        self.axes, self.has_alpha, self.notes = decoding.axes or decoder.axes, decoder.has_alpha, decoder.notes
+        self.axes_in_doubt = decoder.axes_in_doubt and not decoding.axes
+        self._axes, shape = self.axes or "", list(decoder.shape)
         if not shape or min(shape) < 1:
             raise DataError(f"its shape is {shape_text(shape)}, so it has no pixels")
-        spatial = self.axes is not None and "Y" in self.axes and "X" in self.axes
+        # Named axes describe the file's own order, unless they ask for the channels last.
+        self._channels_to = decoder.channels_from if decoding.axes and not decoding.axes.endswith("C") else -1
+        if self._channels_to >= 0:
+            shape.insert(self._channels_to, shape.pop())
+        if decoding.axes and len(decoding.axes) != len(shape):
+            raise DataError(f"its shape is {shape_text(shape)}, but --axes names {len(decoding.axes)} axes")
+        spatial = "Y" in self._axes and "X" in self._axes
         self._turn = _TURNS.get(decoder.orientation) if decoding.upright and spatial else None
         self.is_turned = self._turn is not None
-        if self.axes and self._turn and self._turn[2]:
-            y, x = self.axes.index("Y"), self.axes.index("X")
+        self.is_transposed = bool(self._turn and self._turn[2])
+        if self.is_transposed:
+            y, x = self._axes.index("Y"), self._axes.index("X")
             shape[y], shape[x] = shape[x], shape[y]
         if self._mode:
-            if self.axes is None:
-                raise DataError(
-                    f"its shape is {shape_text(shape)}, so --mode cannot tell which axis holds the channels"
-                )
-            channels = shape.pop() if self.axes.endswith("C") else 1
-            if channels > 4 or (channels == 2 and not self.has_alpha):
-                raise DataError(
-                    f"it has {channels} channels that are not colours, so --mode {self._mode} does not apply"
-                )
-            shape += [3] * (self._mode == "RGB")
-            self.axes, self.has_alpha = self.axes.removesuffix("C") + "C" * (self._mode == "RGB"), False
+            self._apply_mode(shape)
         self.shape = tuple(shape)
         size = max(math.prod(decoder.shape) * decoder.dtype.itemsize, math.prod(shape) * self.dtype.itemsize)
         if size > MAX_SAMPLE_BYTES:
             raise DataError(
                 f"it decodes to {byte_size(size)}, and the limit for one sample is {byte_size(MAX_SAMPLE_BYTES)}"
             )
+
+    def _apply_mode(self, shape: list[int]) -> None:
+        if self.axes is None or self.axes_in_doubt:
+            raise DataError(
+                f"its shape is {shape_text(shape)}, so --mode cannot tell which axis holds the channels; "
+                "name them with --axes"
+            )
+        channels = shape.pop(self.axes.index("C")) if "C" in self.axes else 1
+        if channels > 4 or (channels == 2 and not self.has_alpha):
+            raise DataError(f"it has {channels} channels that are not colours, so --mode {self._mode} does not apply")
+        shape += [3] * (self._mode == "RGB")
+        self.axes, self.has_alpha = self.axes.replace("C", "") + "C" * (self._mode == "RGB"), False
 
     @classmethod
     def of_bytes(cls, data: bytes, decoding: Decoding, dtype: Any = None) -> "Picture":
@@ -109,29 +84,28 @@ class Picture:
             raise DataError(
                 f"its header says {shape_text(self._decoder.shape)}, but it holds {shape_text(pixels.shape)}"
             )
+        pixels = self._arranged(pixels)
+        self.lost_transparency = bool(self._mode) and has_transparent_pixels(pixels)
         return np.ascontiguousarray(self._finished(pixels))
 
     def region(self, region: Region) -> Array:
         """Part of a file that has been decoded before, and so is known to be sound. It may not be contiguous."""
-        pixels = _decoding(self._decoder.pixels) if self._turn else _decoding(self._decoder.top_rows, region[0].stop)
-        return self._finished(pixels)[region]
+        keeps_rows = not self._turn and self._axes.startswith("Y")
+        pixels = _decoding(self._decoder.top_rows, region[0].stop if keeps_rows else self._decoder.shape[0])
+        return self._finished(self._arranged(pixels))[region]
 
-    def _finished(self, pixels: Array) -> Array:
-        axes = self._decoder.axes or ""
+    def _arranged(self, pixels: Array) -> Array:
+        """A view that is upright and, if there is a mode to apply, has a last axis of channels."""
+        axes = self._axes
+        if self._channels_to >= 0:
+            pixels = np.moveaxis(pixels, -1, self._channels_to)
         if self._turn:
             y, x = axes.index("Y"), axes.index("X")
             pixels = np.flip(pixels, (y,) * self._turn[0] + (x,) * self._turn[1])
             pixels = pixels.swapaxes(y, x) if self._turn[2] else pixels
-        if self._mode:
-            pixels = in_mode(pixels if axes.endswith("C") else pixels[..., None], self._mode)
-        return cast(pixels, self.dtype, round_floats=True)
+        if self._mode and not axes.endswith("C"):
+            pixels = np.moveaxis(pixels, axes.index("C"), -1) if "C" in axes else pixels[..., None]
+        return pixels
 
-
-def in_mode(pixels: Array, mode: str) -> Array:
-    if pixels.shape[-1] < 3:
-        return pixels[..., 0] if mode == "L" else np.repeat(pixels[..., :1], 3, axis=-1)
-    if mode == "RGB":
-        return pixels[..., :3]
-    wide = np.int64 if pixels.dtype.kind in "biu" and pixels.dtype.itemsize < 8 else np.result_type(pixels.dtype, float)
-    grey: Any = sum(pixels[..., channel].astype(wide) * weight for channel, weight in enumerate(_LUMA))
-    return np.asarray((grey + 0x8000) >> 16 if wide is np.int64 else grey / 65536).astype(pixels.dtype)
+    def _finished(self, pixels: Array) -> Array:
+        return cast(in_mode(pixels, self._mode) if self._mode else pixels, self.dtype, round_floats=True)

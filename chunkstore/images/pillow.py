@@ -1,13 +1,12 @@
 """BMP, GIF and WebP, which hold at most 8 bits a channel, through Pillow."""
 
-from collections.abc import Callable
 from typing import IO, Any
 
 import numpy as np
-from PIL import ImageSequence
+from PIL import BmpImagePlugin, GifImagePlugin, ImageSequence, WebPImagePlugin
 
 from chunkstore.core import Array
-from chunkstore.images.decoder import Decoder, exif_orientation
+from chunkstore.images.decoder import Decoder, orientation_in
 
 
 def frames_of(image: Any, mode: str) -> Array:
@@ -21,10 +20,11 @@ def frames_of(image: Any, mode: str) -> Array:
 
 
 class PillowDecoder(Decoder):
-    def __init__(self, plugin: Callable[[IO[bytes]], Any], file: IO[bytes], indices: bool) -> None:
+    plugin: Any  # `Image.open` would apply Pillow's own limit on size, which is global and far below ours.
+
+    def __init__(self, file: IO[bytes], indices: bool) -> None:
         super().__init__(file, indices)
-        # `Image.open` would apply Pillow's own limit on size, which is global and far below ours.
-        self._image = image = plugin(file)
+        self.image = image = self.plugin(file)
         frames = getattr(image, "n_frames", 1)
         if indices and image.mode in ("P", "L", "1"):
             self._mode = "P"
@@ -33,8 +33,19 @@ class PillowDecoder(Decoder):
         else:  # The later frames of an animation may have colours.
             self._mode = "L" if image.mode in ("L", "1") and frames == 1 and image.format != "GIF" else "RGB"
         self.set_shape(image.height, image.width, len(self._mode), frames)
-        if image.info.get("exif"):
-            self.orientation = exif_orientation(image.info["exif"])
+        self.orientation = orientation_in(image.info)
 
     def pixels(self) -> Array:
-        return frames_of(self._image, self._mode)
+        return frames_of(self.image, self._mode)
+
+
+class BmpDecoder(PillowDecoder):
+    plugin = BmpImagePlugin.BmpImageFile
+
+
+class GifDecoder(PillowDecoder):
+    plugin = GifImagePlugin.GifImageFile
+
+
+class WebpDecoder(PillowDecoder):
+    plugin = WebPImagePlugin.WebPImageFile

@@ -8,7 +8,12 @@ import tifffile
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 
 from chunkstore.core import Array, listing, shape_text
-from chunkstore.images.decoder import ORIENTATION_TAG, Decoder, cmyk_to_rgb
+from chunkstore.images.colour import cmyk_to_rgb
+from chunkstore.images.decoder import FURTHER_PICTURES, ORIENTATION_TAG, Decoder, orientation_in
+
+XMP_TAG = 700
+SIDE_PICTURES = ("thumbnail", "preview", "overview", "label", "macro", "map")  # As slide scanners name them.
+UNEXPLAINED_AXES = "QI"
 
 
 class TiffDecoder(Decoder):
@@ -16,12 +21,14 @@ class TiffDecoder(Decoder):
         super().__init__(file, indices)
         # An OME file may name others. Each is an image of its own here.
         self._tiff: Any = tifffile.TiffFile(file, name="image.tif", _multifile=False)
-        self._page = page = self._tiff.pages.first
         self._check_last_page()
-        self._series = self._whole_series()
-        self._stored_shape = self._series.shape if self._series else (len(self._tiff.pages), *page.shape)
-        axes = self._series.axes if self._series else "I" + page.axes
-        if not self._series and len(self._tiff.pages) == 1:
+        self._pages, self._series = self._main_picture()
+        self._page = page = self._pages[0].aspage()
+        if self._series:
+            self._stored_shape, axes = self._series.shape, self._series.axes
+        elif len(self._pages) > 1:
+            self._stored_shape, axes = (len(self._pages), *page.shape), "I" + page.axes
+        else:
             self._stored_shape, axes = page.shape, page.axes
         if page.dtype is None:
             raise ValueError(f"its {page.bitspersample}-bit samples are of no known type")
@@ -31,15 +38,21 @@ class TiffDecoder(Decoder):
         shape = list(self._stored_shape)
         if self._coloured:
             shape, axes, self.dtype = [*shape, 3], axes + "S", np.dtype(np.uint16)
-        self._channel_axis = axes.rfind("S" if "S" in axes else "C")
-        if self._channel_axis >= 0:
-            channels = shape.pop(self._channel_axis)
+        self.channels_from = axes.rfind("S" if "S" in axes else "C")
+        if self.channels_from >= 0:
+            channels = shape.pop(self.channels_from)
             shape.append(3 if self._inked else channels)
-            axes = axes[: self._channel_axis] + axes[self._channel_axis + 1 :]
-        self.shape, self.axes = tuple(shape), _axis_names(axes, self._channel_axis >= 0)
+            axes = axes[: self.channels_from] + axes[self.channels_from + 1 :]
+        self.shape, self.axes = tuple(shape), _axis_names(axes, self.channels_from >= 0)
+        # tifffile writes an (H, W, 5) array as H narrow pages, just as it writes a stack.
+        is_bare_stack = self.channels_from < 0 and len(axes) > 2 and axes[-3] in UNEXPLAINED_AXES
+        self.axes_in_doubt = is_bare_stack and 2 * shape[-1] < min(shape[-3:-1])
         self.has_alpha = any(extra != EXTRASAMPLE.UNSPECIFIED for extra in page.extrasamples)
-        orientation = page.tags.valueof(ORIENTATION_TAG, 1)
-        self.orientation = int(orientation) if isinstance(orientation, int) else 1
+        orientation, xmp = page.tags.valueof(ORIENTATION_TAG), page.tags.valueof(XMP_TAG)
+        if isinstance(orientation, int):
+            self.orientation = int(orientation)
+        elif xmp:
+            self.orientation = orientation_in({"xmp": xmp})
         self.notes = self._notes()
 
     def _check_last_page(self) -> None:
@@ -49,23 +62,36 @@ class TiffDecoder(Decoder):
         if struct.unpack(layout.offsetformat, self.file.read(layout.offsetsize))[0]:
             raise ValueError(f"it is cut short after page {len(pages)}")
 
-    def _whole_series(self) -> Any:
-        """The series that holds every page; or None, if the pages are alike and can be stacked."""
+    def _main_picture(self) -> tuple[Any, Any]:
+        """Its pages, and the series that holds just those, or None if they are only alike and can be stacked."""
         tiff = self._tiff
-        if len(tiff.series) == 1:
-            series, size = tiff.series[0], len(tiff.pages) * self._page.size
+        pages, first = tiff.pages, tiff.pages.first
+        hides_picture = first.is_reduced and first.subifds  # A camera's file begins with its thumbnail.
+        if len(tiff.series) == 1 and not hides_picture:
+            series, size = tiff.series[0], len(pages) * first.size
             # ImageJ writes a large stack as one page followed by the pixels of the others.
-            if series.size == size or (series.size > size and len(tiff.pages) == 1 and series.dataoffset is not None):
-                return series
-        pages = [page.aspage() for page in tiff.pages]
-        kinds = dict.fromkeys(
-            f"{shape_text(p.shape)} {p.dtype} {getattr(p.photometric, 'name', '')}".strip() for p in pages
-        )
-        if len(kinds) > 1:
+            if series.size == size or (series.size > size and len(pages) == 1 and series.dataoffset is not None):
+                return pages, series
+        pages = [page.aspage() for page in [*pages, *(first.pages if hides_picture else ())]]
+        if len(_kinds(pages)) == 1:
+            return pages, None
+        side = self._side_pages()
+        pages = [page for page in pages if not (page.is_reduced or page.is_mask or page.offset in side)] or pages
+        if len(kinds := _kinds(pages)) > 1:
             raise ValueError(
                 f"its {len(pages)} pages cannot form one array ({listing(kinds)}); save them as separate files"
             )
-        return None
+        extent = (pages[0].offset, len(pages) * pages[0].size)
+        return pages, next((each for each in tiff.series if (each.keyframe.offset, each.size) == extent), None)
+
+    def _side_pages(self) -> set[int]:
+        """The offsets of pages that are no part of the picture, though they have no flag that says so."""
+        main = max(self._tiff.series, key=lambda series: series.keyframe.size)
+        named = [each for each in self._tiff.series if each is not main and each.name.lower() in SIDE_PICTURES]
+        # Pages in strips that happen to halve in size may be different pictures.
+        overviews = main.levels[1:] if main.keyframe.is_tiled else []
+        smaller = [each for each in (*named, *overviews) if each.keyframe.shape[:2] != main.keyframe.shape[:2]]
+        return {page.offset for series in smaller for page in series if page is not None}
 
     def _notes(self) -> tuple[str, ...]:
         page = self._page
@@ -74,7 +100,7 @@ class TiffDecoder(Decoder):
         notes = {
             "are CMYK, and became RGB": self._inked,
             f"are {getattr(page.photometric, 'name', 'unusual')} TIFFs, and keep their stored numbers": as_stored,
-            "carry further pictures, such as previews, of which only the main one is decoded": bool(page.subifds),
+            FURTHER_PICTURES: bool(page.subifds or page.is_subifd) or len(self._pages) < len(self._tiff.pages),
         }
         return tuple(note for note, applies in notes.items() if applies)
 
@@ -83,19 +109,24 @@ class TiffDecoder(Decoder):
         if self._series and not self._coloured:
             pixels: Array = self._series.asarray(maxworkers=1)
         else:
-            pages = [page.aspage() for page in self._tiff.pages]
+            pages = [page.aspage() for page in self._pages]
             planes = [page.asarray(maxworkers=1) for page in pages]
             if self._coloured:
                 planes = [page.colormap.T[plane.astype(np.intp)] for page, plane in zip(pages, planes, strict=True)]
             pixels = np.stack(planes).reshape(*self._stored_shape, *[3] * self._coloured)
-        if self._channel_axis >= 0:
-            pixels = np.moveaxis(pixels, self._channel_axis, -1)
+        if self.channels_from >= 0:
+            pixels = np.moveaxis(pixels, self.channels_from, -1)
         return cmyk_to_rgb(~pixels) if self._inked else pixels
+
+
+def _kinds(pages: list[Any]) -> list[str]:
+    kinds = (f"{shape_text(page.shape)} {page.dtype} {getattr(page.photometric, 'name', '')}" for page in pages)
+    return list(dict.fromkeys(map(str.strip, kinds)))
 
 
 def _axis_names(axes: str, has_channels: bool) -> str:
     """Axes that the file does not explain get the first free letter, so that a plain stack is ZYX."""
     free = iter([letter for letter in "ZTIJKLMNOPRUVW" if letter not in axes] + list("abcdefghijklmnopqrstuvwxyz"))
-    unexplained = "QI" + "C" * has_channels
+    unexplained = UNEXPLAINED_AXES + "C" * has_channels
     names = [next(free) if name in unexplained or name in axes[:at] else name for at, name in enumerate(axes)]
     return "".join(names) + "C" * has_channels

@@ -2,7 +2,7 @@
 
 import ast
 import gc
-import shutil
+import logging
 import struct
 import zlib
 
@@ -11,6 +11,7 @@ import numpy as np
 import png
 import pytest
 import tifffile
+from image_files import PHOTO, RNG, as_mask, converted
 from PIL import Image, ImageOps
 from samples import assert_same, read_all, save_png
 
@@ -18,29 +19,6 @@ import chunkstore
 from chunkstore import ChunkstoreError
 from chunkstore.images.npy import NpyDecoder
 from converters import convert
-
-RNG = np.random.default_rng(0)
-PHOTO = np.asarray(
-    Image.fromarray(RNG.integers(0, 255, (6, 8, 3), np.uint8)).resize((64, 48), Image.Resampling.BICUBIC)
-)
-
-
-def converted(file, tmp_path, **options):
-    """The file's pixels when it is converted on its own, which are the same whether or not it is kept encoded."""
-    folder = tmp_path / "alone"
-    shutil.rmtree(folder, ignore_errors=True)
-    folder.mkdir()
-    shutil.copyfile(file, folder / file.name)
-    results = []
-    for keep_encoded in (False, True):
-        convert(folder, tmp_path / "alone.h5", overwrite=True, keep_encoded=keep_encoded, **options)
-        results.append(read_all(tmp_path / "alone.h5")[0])
-    assert_same(*results)
-    return results[0]["mask" if "mask" in options else "image"]
-
-
-def as_mask(file, tmp_path):
-    return converted(file, tmp_path, image=f"image={file.name}", mask=f"mask={file.name}")
 
 
 def by_pypng(file):
@@ -62,7 +40,7 @@ def without_lone_channel(pixels):
     return pixels[..., 0] if pixels.shape[-1] == 1 else pixels
 
 
-def test_all_of_pngsuite_as_images_and_as_masks(shared, tmp_path, capfd):
+def test_all_of_pngsuite_as_images_and_as_masks(shared, tmp_path, capfd, caplog):
     files = sorted((shared / "pngsuite").glob("*.png"))
     assert len(files) == 161
     for file in files:
@@ -70,7 +48,8 @@ def test_all_of_pngsuite_as_images_and_as_masks(shared, tmp_path, capfd):
         assert_same(converted(file, tmp_path), pixels)
         if file.name.startswith(("bas", "t")):
             assert_same(as_mask(file, tmp_path), stored)
-    assert not capfd.readouterr().err
+    assert not capfd.readouterr().err and "PNG warning" not in caplog.text
+    assert not logging.getLogger("imagecodecs").filters
 
 
 def test_all_the_tiff_variants(shared, tmp_path):

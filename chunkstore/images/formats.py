@@ -1,0 +1,50 @@
+"""The table of file formats."""
+
+import functools
+import pkgutil
+import re
+from typing import IO, NamedTuple
+
+from chunkstore.core import DataError
+from chunkstore.images.decoder import Decoder
+
+SIGNATURE_BYTES = 64
+
+
+class Format(NamedTuple):
+    name: str
+    signature: bytes  # A regular expression for the start of a file.
+    decoder: str  # Within this package. It is named, so that its libraries are imported only when they are needed.
+    suffixes: str = ""
+    secondary_suffixes: str = ""  # These count as images only where no file has one of the others.
+
+
+FORMATS = (
+    Format("JPEG", rb"\xff\xd8", "jpeg:JpegDecoder", ".jpg .jpeg .jpe .jfif"),
+    Format("PNG", rb"\x89PNG", "png:PngDecoder", ".png .apng"),
+    Format("TIFF", rb"II[*+]\0|MM\0[*+]", "tiff:TiffDecoder", ".tif .tiff", ".btf .tf2 .tf8 .svs"),
+    Format("BMP", rb"BM", "pillow:BmpDecoder", ".bmp"),
+    Format("WebP", rb"RIFF....WEBP", "pillow:WebpDecoder", ".webp"),
+    Format("GIF", rb"GIF8", "pillow:GifDecoder", ".gif"),
+    Format(".npy", rb"\x93NUMPY", "npy:NpyDecoder", ".npy"),
+    Format("PGM/PPM", rb"P[2356][\s#]", "netpbm:NetpbmDecoder", "", ".pgm .ppm .pnm"),
+    Format("AVIF", rb"....ftyp(?:....)*?avi[fs]", "heif:AvifDecoder", "", ".avif"),
+    Format("", rb"....ftyp(?:....)*?he[iv][cxms]", "heif:refuse_heic", "", ".heic .heif .hif"),
+)
+
+SUFFIXES = frozenset(suffix for each in FORMATS for suffix in each.suffixes.split())
+SECONDARY_SUFFIXES = frozenset(suffix for each in FORMATS for suffix in each.secondary_suffixes.split())
+
+_SIGNATURES = re.compile(b"|".join(b"(%b)" % each.signature for each in FORMATS), re.DOTALL)
+_resolved = functools.cache(pkgutil.resolve_name)
+
+
+def decoder_for(file: IO[bytes], indices: bool) -> Decoder:
+    """Chosen by content, since many a .jpg is a PNG."""
+    start = file.read(SIGNATURE_BYTES)
+    file.seek(0)
+    if (match := _SIGNATURES.match(start)) and match.lastindex:
+        decoder: Decoder = _resolved(f"{__package__}.{FORMATS[match.lastindex - 1].decoder}")(file, indices)
+        return decoder
+    *others, last = (each.name for each in FORMATS if each.name)
+    raise DataError(f"it is not a {', '.join(others)} or {last} file" if start else "it is empty")

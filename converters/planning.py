@@ -97,11 +97,12 @@ def _following_resize(
 
         return feed.changed(field, change)
 
-    followed, unscaled = dict(feeds), []
+    followed, unscaled, options = dict(feeds), [], samples.options
+    given_dtypes = {*options.dtype, *(options.rename.get(key) for key in options.dtype)}
     for name, feed in feeds.items():
         field = feed.field
         if field.role == "boxes":
-            keeps_dtype = np.dtype(field.dtype).kind == "f" or name in samples.options.dtype
+            keeps_dtype = np.dtype(field.dtype).kind == "f" or name in given_dtypes
             followed[name] = scaled(feed, field if keeps_dtype else replace(field, dtype=np.dtype(np.float64)))
         elif field.role not in PICTURE_ROLES and field.classes is None and str(field.dtype) not in ("text", "bool"):
             unscaled += [repr(name)] * (name != "original_size")

@@ -10,8 +10,7 @@ import numpy as np
 from chunkstore.core import Array, ChunkstoreError, Shape, StoreError, UsageError
 from chunkstore.writing import Builder, ShardedField
 from converters.options import Options
-from converters.picture_fields import Spread
-from converters.pictures import BadFileError, Files, PictureRecipe
+from converters.pictures import BadFileError, Files, PictureRecipe, Spread
 from converters.plan import StorePlan
 from converters.report import Report
 

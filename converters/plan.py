@@ -10,8 +10,7 @@ from chunkstore.fields import stored_value
 from chunkstore.images import Picture
 from converters.inputs import ArrayInput
 from converters.labels import Values
-from converters.picture_fields import PictureFiles
-from converters.pictures import BadFileError
+from converters.pictures import BadFileError, PictureFiles
 
 Feed = Values | ArrayInput  # A field whose values are at hand, or are read by rows.
 

@@ -23,8 +23,7 @@ from chunkstore.writing import Builder
 from converters import appending, array_fields
 from converters.labels import LabelTyper, Naming, Values, cast_values
 from converters.layouts import Samples
-from converters.picture_fields import PictureFiles, PictureScanner, Spread
-from converters.pictures import resampling
+from converters.pictures import PictureFiles, PictureScanner, Spread, resampling
 from converters.plan import Feed, StorePlan
 
 PROBED_ROWS = 4

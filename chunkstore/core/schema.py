@@ -171,3 +171,10 @@ class Decoding:
     indices: bool = False  # Keep stored numbers, as a mask must, instead of the colours that they stand for.
     mode: str | None = None
     axes: str | None = None  # In place of those that the file states or suggests.
+
+    def stated(self) -> dict[str, Any]:
+        """As a manifest and a conversion's key spell it, which the first release did without `axes`."""
+        return {name: value for name, value in vars(self).items() if value or name != "axes"}
+
+    def __repr__(self) -> str:
+        return f"Decoding({', '.join(f'{name}={value!r}' for name, value in self.stated().items())})"

@@ -117,7 +117,7 @@ def _dump_field(name: str, record: FieldRecord) -> dict[str, Any]:
         "axes": field.axes,
         "classes": field.classes,
         **({"traits": traits} if traits else {}),
-        "encoded": record.encoded and {k: v for k, v in vars(record.encoded).items() if v or k != "axes"},
+        "encoded": record.encoded and record.encoded.stated(),
         "shape_range": record.shape_range,
         "arrays": [
             {

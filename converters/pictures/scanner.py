@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from chunkstore.core import Array, DataError, Decoding, Field, Indices, Shape, UsageError, byte_size, listing
-from converters.headers import unify
 from converters.labels import Naming
 from converters.layouts import Samples
-from converters.pictures import BadFileError, Files, Header, PictureRecipe, Scan, resampling
+from converters.pictures.headers import unify
+from converters.pictures.recipe import BadFileError, Files, Header, PictureRecipe, Scan, resampling
 
 FILES_PER_SCAN = 256
 NOTEWORTHY_GROWTH = 3  # Decoding usually grows a JPEG six to ten times, and a PNG about twice.

@@ -8,7 +8,7 @@ import numpy as np
 
 from chunkstore.core import DataError, Field, shape_text
 from converters.inputs import Entry
-from converters.pictures import Files, Header, PictureRecipe
+from converters.pictures.recipe import Files, Header, PictureRecipe
 from converters.report import Report
 
 Examples = Mapping[Header, Entry]  # The first file that has each distinct header.

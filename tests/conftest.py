@@ -17,6 +17,8 @@ from converters import convert
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared" / "data"
 
+os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # Or importing it asks the network for a newer release.
+
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
@@ -48,6 +50,17 @@ def shared(lacking):
 @pytest.fixture(scope="session")
 def program(lacking):
     return lambda name: shutil.which(name) or lacking(f"the program {name} is not installed")
+
+
+@pytest.fixture(scope="session")
+def torchvision():
+    """Its compiled operators do not load beside torch's CPU build. No transform uses them, but two must be declared."""
+    torch = pytest.importorskip("torch")
+    if "torchvision" not in sys.modules and torch.__version__.endswith("+cpu"):
+        for name in ("nms", "qnms"):
+            torch.library.define(f"torchvision::{name}", "(Tensor dets, Tensor scores, float iou_threshold) -> Tensor")
+    pytest.importorskip("torchvision.transforms.v2")
+    return sys.modules["torchvision"]
 
 
 @pytest.fixture(params=[".h5", ".zarr"])

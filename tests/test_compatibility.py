@@ -79,7 +79,12 @@ def public_surface():
     for module in (chunkstore, transforms, converters):
         for name in module.__all__:
             value = getattr(module, name)
-            hides_constructor = name.endswith("Error") or name in ("Dataset", "ChannelsFirst", "RandomRotate90")
+            hides_constructor = name.endswith("Error") or name in (
+                "Dataset",
+                "ChannelsFirst",
+                "RandomRotate90",
+                "InstanceMasks",
+            )
             lines += described(f"{module.__name__}.{name}", None if hides_constructor else value)
             if inspect.isclass(value) and not name.endswith("Error"):
                 for member in [*dir(value), *getattr(value, "__dataclass_fields__", ())]:

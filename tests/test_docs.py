@@ -75,7 +75,9 @@ PUBLIC = [
 
 
 @pytest.mark.parametrize("value", list(filter(callable, PUBLIC)), ids=lambda value: value.__name__)
-def test_every_public_name_has_an_example_that_runs(value, cells):
+def test_every_public_name_has_an_example_that_runs(value, cells, request):
+    if value.__name__ == "Torchvision":
+        request.getfixturevalue("torchvision")
     names = {"chunkstore": chunkstore, "converters": converters, "np": np, "rng": np.random.default_rng(0)}
     runner = doctest.DocTestRunner()
     for example in doctest.DocTestFinder().find(value, globs=names):

@@ -72,7 +72,7 @@ class SampleIndexError(ChunkstoreError, IndexError):
 
 
 class WaitError(ChunkstoreError, RuntimeError):
-    """A batch did not arrive within the loader's timeout.
+    """A batch did not arrive: the loader's timeout passed, or a worker process died.
 
     >>> import time
     >>> slow = lambda sample, rng: time.sleep(0.5) or sample

@@ -37,6 +37,7 @@ class Traits(NamedTuple):
     pairs: tuple[tuple[int, int], ...] | None = None  # The keypoints that change places in a mirror.
     # In a store of resized images, whether outlines are in "original" pixels or "stored" ones.
     frame: str | None = None
+    geometry: str | None = None  # "affine" or "spacing", for a field of ours that says where the voxels lie.
 
 
 NO_TRAITS = Traits()

@@ -5,6 +5,7 @@ import ctypes
 import os
 import sys
 import threading
+import time
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,6 @@ import numpy as np
 
 if sys.platform == "win32":
     import msvcrt
-    import time
 
     BINARY = os.O_BINARY
     _seeking = threading.Lock()
@@ -156,6 +156,13 @@ def keep_freed_memory() -> None:
 
 def core_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def core_seconds_wanted() -> float:
+    """How long this thread has run or, where the system says, been ready to. A busy machine then changes little."""
+    with contextlib.suppress(OSError):
+        return time.thread_time() + int(Path("/proc/thread-self/schedstat").read_text().split()[1]) / 1e9
+    return time.thread_time()
 
 
 def available_memory() -> int | None:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from chunkstore.core import Array, UsageError
-from chunkstore.transforms import Ragged, check_policy
+from chunkstore.transforms import Ragged, check_fill, check_policy
 
 
 def integer(name: str, value: Any, least: int | None) -> int:
@@ -39,7 +39,11 @@ def check_order(batch_size: Any, shuffle: Any, drop_last: Any, weights: Any, sam
         integer("batch_size", batch_size, 1)
 
 
-def check_workers(num_workers: Any, prefetch_factor: Any, timeout: Any, persistent_workers: bool) -> None:
+def check_workers(
+    num_workers: Any, prefetch_factor: Any, timeout: Any, persistent_workers: bool, processes: Any
+) -> None:
+    if processes not in (True, False):
+        raise UsageError(f"processes must be True or False, not {processes!r}; num_workers says how many")
     if num_workers is not None:
         integer("num_workers", num_workers, 0)
     if prefetch_factor is not None:
@@ -49,12 +53,20 @@ def check_workers(num_workers: Any, prefetch_factor: Any, timeout: Any, persiste
     if num_workers == 0:
         prefetches = prefetch_factor not in (2, None)
         _refuse_with(
-            "num_workers=0", prefetch_factor=prefetches, timeout=timeout, persistent_workers=persistent_workers
+            "num_workers=0",
+            prefetch_factor=prefetches,
+            timeout=timeout,
+            persistent_workers=persistent_workers,
+            processes=processes,
         )
 
 
-def check_batches(ragged: Ragged, collate_fn: Any, as_tuple: bool, fields: Any, batched: bool) -> None:
+def check_batches(ragged: Ragged, collate_fn: Any, as_tuple: bool, fields: Any, batched: bool, fill: Any) -> None:
     check_policy(ragged)
+    if fill is not None:
+        check_fill(fill, by_channel=False)
+        if "pad" not in ([ragged] if isinstance(ragged, str) else ragged.values()):
+            raise UsageError('fill is what ragged="pad" pads with, and nothing is padded; a crop has a fill of its own')
     if collate_fn is not None or not batched:
         _refuse_with("collate_fn" if batched else "batch_size=None", ragged=ragged != "error")
     if as_tuple and fields is None:

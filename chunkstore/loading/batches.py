@@ -2,14 +2,16 @@
 
 import contextlib
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from chunkstore.core import ChunkstoreError, DataError, Indices
 from chunkstore.datasets import View
 from chunkstore.fields import sample_names
 from chunkstore.loading.frameworks import HandOff
+from chunkstore.loading.parallel.contention import Contention
+from chunkstore.loading.parallel.workers import delegated
 from chunkstore.transforms import Batch, Chance, Form, Pacer, Pipeline, Ragged, Sample, collate, forms_of, joined
 
 
@@ -34,6 +36,9 @@ class Recipe:
     verify: bool
     hand_off: HandOff
     fill: Any = None
+    contention: Contention = field(default_factory=Contention)
+    # The most bytes that a transformed sample has taken, once a batch has been made.
+    largest_sample: list[int] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         if not self._collates:
@@ -108,8 +113,18 @@ class BatchMaker:
         return pipeline.begun(Batch.of(columns, self._forms, numbers, positions, Chance(self._rng_key)))
 
     def _made(self, indices: Indices, positions: Indices, batch_size: int) -> list[Any]:
-        batches = self._recipe.finished(self._begun(indices, positions), list(self._forms), batch_size, self._paced)
-        return list(map(self._recipe.handed_off, batches))
+        recipe, work = self._recipe, (self._begun(indices, positions), list(self._forms), batch_size)
+        if (in_process := delegated()) is not None:
+            batches = in_process(*work)
+        elif not recipe.pipeline.has_functions and recipe.collate_fn is None:
+            batches = recipe.finished(*work)
+        else:
+            with recipe.contention.watching():
+                batches = recipe.finished(*work, self._paced)
+        if recipe.works_on_columns and recipe.pipeline.transforms:
+            each = _bytes_of(batches[0].values()) // min(batch_size, len(indices))
+            recipe.largest_sample[:] = [max([each, *recipe.largest_sample])]
+        return list(map(recipe.handed_off, batches))
 
     def _paced(self, samples: Iterator[Sample]) -> Iterator[Sample]:
         for sample in samples:
@@ -122,3 +137,7 @@ class BatchMaker:
         recipe = self._recipe
         batch = joined(recipe.pipeline.finished(self._begun(indices, positions), self._forms))
         return collate(batch.columns, batch.forms, batch.numbers, recipe.ragged, recipe.fill), batch.forms
+
+
+def _bytes_of(values: Iterable[Any]) -> int:
+    return sum(_bytes_of(each) if isinstance(each, list) else getattr(each, "nbytes", 0) for each in values)

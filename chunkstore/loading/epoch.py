@@ -10,10 +10,10 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, Future
 from typing import Any, Self
 
-from chunkstore.core import WaitError
+from chunkstore.core import UsageError, WaitError
 from chunkstore.loading.batches import Failure
 from chunkstore.loading.frameworks import HandOff
-from chunkstore.loading.workers import Workers
+from chunkstore.loading.parallel.workers import Workers
 
 Job = Callable[[], list[Any]]
 
@@ -52,6 +52,11 @@ class Epoch:
         return self
 
     def __next__(self) -> Any:
+        if self._workers is not None and self._workers.are_left_behind:
+            raise UsageError(
+                "this iterator belongs to the process that made it, and its threads did not survive the fork; "
+                "call iter(loader) again in this one"
+            )
         try:
             if not self._ready and self._end.alive:
                 self._ready.extend(self._next_batches())

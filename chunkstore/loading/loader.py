@@ -18,9 +18,9 @@ from chunkstore.loading.batches import BatchMaker, Recipe
 from chunkstore.loading.cursor import Cursor
 from chunkstore.loading.epoch import Epoch, Job
 from chunkstore.loading.frameworks import HandOff, hand_off, imported
+from chunkstore.loading.parallel.workers import Workers
 from chunkstore.loading.ranks import Ranks
 from chunkstore.loading.samplers import SampledPass, Sampler
-from chunkstore.loading.workers import Workers
 from chunkstore.transforms import Ragged, Transform
 
 JOB_BYTES = 4 * 1024 * 1024  # A hand-over between threads costs as much as a tiny batch, so those go several at once.
@@ -31,8 +31,9 @@ MAX_DEFAULT_WORKERS = 16  # Beyond this, threads mostly wait for the interpreter
 class Loader:
     """Streams batches from a `Dataset`, or from the store at a path.
 
-    Arguments shared with torch's `DataLoader` mean what they mean there, except that workers are threads:
-    `num_workers=None` picks a number, and 0 works in the calling thread. docs/loading.md describes the rest.
+    Arguments shared with torch's `DataLoader` mean what they mean there, except that workers are threads,
+    unless `processes=True`. `num_workers=None` picks a number, and 0 works in the calling thread.
+    docs/loading.md describes the rest.
 
     >>> loader = chunkstore.Loader("cells.h5", batch_size=8, shuffle=True)
     >>> for batch in loader:
@@ -70,10 +71,12 @@ class Loader:
         worker_init_fn: Callable[[int], object] | None = None,
         persistent_workers: bool = False,
         verify: bool = False,
+        processes: bool = False,
+        fill: float | Mapping[str, float] | None = None,
     ) -> None:
         arguments.check_order(batch_size, shuffle, drop_last, weights, sampler, batch_sampler)
-        arguments.check_workers(num_workers, prefetch_factor, timeout, persistent_workers)
-        arguments.check_batches(ragged, collate_fn, as_tuple, fields, batch_size is not None)
+        arguments.check_workers(num_workers, prefetch_factor, timeout, persistent_workers, processes)
+        arguments.check_batches(ragged, collate_fn, as_tuple, fields, batch_size is not None, fill)
         users_order = batch_sampler if sampler is None else sampler
         self._ranks = Ranks(rank, world_size, users_order is not None)
         framework = hand_off(to, device, pin_memory)
@@ -86,7 +89,7 @@ class Loader:
 
         pipeline = pipeline.then(transforms or ())
         tuple_of = list(view.fields) if as_tuple else None
-        self._recipe = Recipe(pipeline, ragged, collate_fn, tuple_of, batch_size is not None, verify, framework)
+        self._recipe = Recipe(pipeline, ragged, collate_fn, tuple_of, batch_size is not None, verify, framework, fill)
         self._batch_size = None if batch_size is None or batch_sampler is not None else int(batch_size)
         self._drop_last, self._even_batches = drop_last, even_batches
         each = None if batch_sampler is not None else self._batch_size or 1
@@ -108,6 +111,7 @@ class Loader:
         self._worker_count = default_workers if num_workers is None else int(num_workers)
         self._ahead = self._worker_count * (prefetch_factor or 2)
         self._timeout, self._worker_init_fn, self._persistent = timeout, worker_init_fn, persistent_workers
+        self._processes = processes
         self._kept_workers: Workers | None = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -230,7 +234,8 @@ class Loader:
     def _workers(self) -> Workers | None:
         if self._kept_workers is not None and self._kept_workers.usable:
             return self._kept_workers
-        workers = Workers(self._worker_count, self._worker_init_fn) if self._worker_count else None
+        in_processes = replace(self._recipe, hand_off=HandOff(None, False)).finished if self._processes else None
+        workers = Workers(self._worker_count, self._worker_init_fn, in_processes) if self._worker_count else None
         self._kept_workers = workers if self._persistent else None
         return workers
 
@@ -253,15 +258,19 @@ class Loader:
     def _batches_per_job(self, share: order.Share | order.Stride) -> int:
         if (self._costs.waits and not self._blocks) or self._costs.decodes or not self._recipe.works_on_columns:
             return 1
-        samples = min(MAX_JOB_SAMPLES, JOB_BYTES // self._costs.sample_bytes)
+        if self._recipe.pipeline.transforms and not self._recipe.largest_sample:
+            return 1  # Until a batch has shown how large they make a sample.
+        samples = min(MAX_JOB_SAMPLES, JOB_BYTES // max([self._costs.sample_bytes, *self._recipe.largest_sample]))
         if self._blocks:  # Or threads would be several windows apart, and push out each other's blocks.
             samples = min(samples, self._blocks.window // max(1, self._ahead))
         return max(1, min(samples // share.batch_size, share.batch_count // max(1, self._worker_count)))
 
     def _jobs(self, maker: BatchMaker, share: order.Share | order.Stride, in_order: order.Order) -> Iterator[Job]:
-        per_job = self._batches_per_job(share)
-        make = partial(_make_batches, maker, share, in_order, per_job)
-        return (partial(make, first) for first in range(0, share.batch_count, per_job))
+        first = 0
+        while first < share.batch_count:
+            count = self._batches_per_job(share)
+            yield partial(_make_batches, maker, share, in_order, count, first)
+            first += count
 
     def as_torch(self) -> Any:
         """A `torch.utils.data.DataLoader` of this loader's batches, as tensors. Each pass is an epoch.

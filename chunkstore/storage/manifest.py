@@ -171,6 +171,7 @@ def _parse_field(entry: Any, is_resized: bool) -> FieldRecord:
         per_object=_typed(traits.get("per_object", False), bool),
         pairs=None if pairs is None else tuple((_count(one), _count(other)) for one, other in pairs),
         frame=frame,
+        geometry=traits.get("geometry"),
     )
     encoded = None if entry["encoded"] is None else Decoding(**entry["encoded"])
     _require(encoded is None or encoded.mode in (None, "RGB", "L"), "it names an unknown colour mode")

@@ -3,12 +3,20 @@
 Any function `f(sample, rng) -> sample` can stand among them. Sizes mean what they mean in torchvision.
 """
 
-from chunkstore.transforms.batch import Batch as Batch
-from chunkstore.transforms.batch import joined as joined
-from chunkstore.transforms.chance import Chance as Chance
-from chunkstore.transforms.collation import Ragged as Ragged
-from chunkstore.transforms.collation import check_policy as check_policy
-from chunkstore.transforms.collation import collate as collate
+from chunkstore.transforms.albumentations import Albumentations
+from chunkstore.transforms.engine.batch import Batch as Batch
+from chunkstore.transforms.engine.batch import joined as joined
+from chunkstore.transforms.engine.chance import Chance as Chance
+from chunkstore.transforms.engine.collation import Ragged as Ragged
+from chunkstore.transforms.engine.collation import check_fill as check_fill
+from chunkstore.transforms.engine.collation import check_policy as check_policy
+from chunkstore.transforms.engine.collation import collate as collate
+from chunkstore.transforms.engine.pipeline import Pacer as Pacer
+from chunkstore.transforms.engine.pipeline import Pipeline as Pipeline
+from chunkstore.transforms.engine.sample import Form as Form
+from chunkstore.transforms.engine.sample import Sample as Sample
+from chunkstore.transforms.engine.sample import Transform as Transform
+from chunkstore.transforms.engine.sample import forms_of as forms_of
 from chunkstore.transforms.geometry import (
     CenterCrop,
     Letterbox,
@@ -18,19 +26,19 @@ from chunkstore.transforms.geometry import (
     RandomRotate90,
     Resize,
 )
-from chunkstore.transforms.pipeline import Pacer as Pacer
-from chunkstore.transforms.pipeline import Pipeline as Pipeline
+from chunkstore.transforms.instances import InstanceMasks
+from chunkstore.transforms.objects import DropBoxes
 from chunkstore.transforms.pixels import Cast, ChannelsFirst, Normalize, Standardize
-from chunkstore.transforms.sample import Form as Form
-from chunkstore.transforms.sample import Sample as Sample
-from chunkstore.transforms.sample import Transform as Transform
-from chunkstore.transforms.sample import forms_of as forms_of
+from chunkstore.transforms.torchvision import Torchvision
 from chunkstore.transforms.views import Views
 
 __all__ = [
+    "Albumentations",
     "Cast",
     "CenterCrop",
     "ChannelsFirst",
+    "DropBoxes",
+    "InstanceMasks",
     "Letterbox",
     "Normalize",
     "RandomCrop",
@@ -39,5 +47,6 @@ __all__ = [
     "RandomRotate90",
     "Resize",
     "Standardize",
+    "Torchvision",
     "Views",
 ]

@@ -1,5 +1,6 @@
-"""Transforms that move images, masks and boxes together. All keep dtypes."""
+"""Transforms that move images, masks, boxes and keypoints together. Pictures and boxes keep their dtypes."""
 
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 from numbers import Integral, Real
@@ -7,10 +8,11 @@ from numbers import Integral, Real
 import numpy as np
 
 from chunkstore.core import FILTERS, Array, DataError, Indices, UsageError
-from chunkstore.transforms.batch import Batch
-from chunkstore.transforms.collation import check_fill
-from chunkstore.transforms.pipeline import BuiltIn
-from chunkstore.transforms.scene import Fill, Scene
+from chunkstore.transforms.engine.batch import Batch
+from chunkstore.transforms.engine.collation import check_fill
+from chunkstore.transforms.engine.pipeline import BuiltIn
+from chunkstore.transforms.engine.places import Pairs
+from chunkstore.transforms.engine.scene import Fill, Scene
 
 Size = int | Sequence[int]
 
@@ -50,6 +52,13 @@ def _range(name: str, bounds: Sequence[float]) -> tuple[float, float]:
     if not is_pair or not 0 <= bounds[0] <= bounds[1] < math.inf or not bounds[name == "scale"]:
         raise UsageError(f"{name} must be the least and the greatest of a positive range, not {bounds!r}")
     return float(bounds[0]), float(bounds[1])
+
+
+def _pairs(pairs: Sequence[Sequence[int]]) -> Pairs:
+    found = [_integers(pair, 0) for pair in pairs] if isinstance(pairs, Sequence | np.ndarray) else [()]
+    if any(len(pair) != 2 for pair in found) or len({*itertools.chain(*found)}) != 2 * len(found):
+        raise UsageError(f"pairs must be like [(1, 2), (3, 4)], and name no point twice, not {pairs!r}")
+    return [(one, other) for one, other in found]
 
 
 def _whole(values: Array) -> Indices:
@@ -213,18 +222,23 @@ class RandomResizedCrop(_Geometry):
 class RandomFlip(_Geometry):
     """Mirror along each chosen direction, half of the time.
 
+    `pairs` lists the keypoints of an object that change places in a mirror, such as the two eyes, counted from 0.
+    By default they are those that the conversion recorded.
+
     >>> chunkstore.transforms.RandomFlip(vertical=True)({"image": np.zeros((2, 3))}, rng)["image"].shape
     (2, 3)
     """
 
-    def __init__(self, horizontal: bool = True, vertical: bool = False) -> None:
+    def __init__(self, horizontal: bool = True, vertical: bool = False, *, pairs: Pairs = None) -> None:
         if horizontal not in (True, False) or vertical not in (True, False):
             raise UsageError("horizontal and vertical are True or False; the chance of a flip is always one half")
         self._horizontal, self._vertical = bool(horizontal), bool(vertical)
+        self._pairs = None if pairs is None else _pairs(pairs)
 
     def _add_to(self, batch: Batch) -> None:
-        for_x, for_y = batch.draw(2) < 0.5
-        Scene(batch).flip({"X": for_x & self._horizontal, "Y": for_y & self._vertical})
+        scene, (for_x, for_y) = Scene(batch), (batch.draw(2) < 0.5) & [[self._horizontal], [self._vertical]]
+        scene.flip({"X": for_x, "Y": for_y})
+        scene.change_sides(for_x ^ for_y, self._pairs)
 
 
 class RandomRotate90(_Geometry):

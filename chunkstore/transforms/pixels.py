@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from chunkstore.core import Array, DataError, UsageError, as_numbers, cast, listing, parse_dtype
-from chunkstore.transforms.batch import Batch
-from chunkstore.transforms.executor import GROUP_BYTES
-from chunkstore.transforms.pipeline import BuiltIn
-from chunkstore.transforms.plan import Affine, Plan
-from chunkstore.transforms.scene import picture_plans, without_affine
+from chunkstore.transforms.engine.batch import Batch
+from chunkstore.transforms.engine.executor import GROUP_BYTES
+from chunkstore.transforms.engine.pipeline import BuiltIn
+from chunkstore.transforms.engine.plan import Affine, Plan
+from chunkstore.transforms.engine.scene import picture_plans, without_affine
 
 
 def _images(batch: Batch) -> dict[str, Plan]:

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from numbers import Integral
 
 from chunkstore.core import UsageError
-from chunkstore.transforms.batch import Batch
-from chunkstore.transforms.pipeline import BuiltIn, Step, listed, steps_of
-from chunkstore.transforms.sample import Transform
+from chunkstore.transforms.engine.batch import Batch
+from chunkstore.transforms.engine.pipeline import BuiltIn, Step, listed, steps_of
+from chunkstore.transforms.engine.sample import Transform
 
 
 class Views(BuiltIn):

@@ -19,7 +19,7 @@ from chunkstore.transforms import (
     RandomResizedCrop,
     Resize,
 )
-from chunkstore.transforms.chance import stream
+from chunkstore.transforms.engine.chance import stream
 
 
 def rng(seed=0):

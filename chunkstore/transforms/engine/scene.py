@@ -1,6 +1,6 @@
 """The fields of a batch that share one set of coordinates, and moving them together."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -16,39 +16,54 @@ from chunkstore.core import (
     listing,
     shape_text,
 )
-from chunkstore.transforms.batch import Batch, Objects
-from chunkstore.transforms.collation import fill_for
-from chunkstore.transforms.plan import Plan, shapes_of
-from chunkstore.transforms.sample import Form
+from chunkstore.transforms.engine.batch import Batch
+from chunkstore.transforms.engine.cautions import left_behind
+from chunkstore.transforms.engine.collation import fill_for
+from chunkstore.transforms.engine.places import KINDS, Pairs
+from chunkstore.transforms.engine.plan import Plan, shapes_of
+from chunkstore.transforms.engine.sample import Form
 
 Fill = Any  # A number or one for each channel, for every picture; or a map of those by field.
 
 
-def picture_plans(batch: Batch) -> dict[str, Plan]:
-    """The plans of every image and mask. Refuses a batch in which something would be left behind unnoticed."""
-    plans = {}
-    for name, form in batch.forms.items():
+def picture_axes(forms: Mapping[str, Form]) -> dict[str, str]:
+    """Of every image and mask, an image first."""
+    found = {}
+    for name, form in forms.items():
         if form.role in PICTURE_ROLES:
             if form.axes is None or "Y" not in form.axes or "X" not in form.axes:
                 raise DataError(
                     f"the axes of field {name!r}, of shape {shape_text(form.shape or ())}, are not known; name them, "
                     f'as in open(..., axes={{"{name}": "ZYX"}}), and put a function that moves them after the built-ins'
                 )
-            column = batch.columns[name]
-            plans[name] = batch.columns[name] = column if isinstance(column, Plan) else Plan.of(column, form.axes)
-    image = next((plan for name, plan in plans.items() if batch.forms[name].role == "image"), None)
-    if image is None:
-        names = listing(map(repr, batch.forms), 12)
+            found[name] = form.axes
+    if (image := next((name for name in found if forms[name].role == "image"), None)) is None:
+        names = listing(map(repr, forms), 12)
         raise DataError(f'none of {names} is an image; say which with open(..., roles={{NAME: "image"}})')
-    for name, form in () if batch.is_checked else batch.forms.items():
+    return {image: found[image]} | found
+
+
+def check_roles(forms: Mapping[str, Form], columns: Mapping[str, Any], height: Any, width: Any) -> None:
+    """Refuses what looks like a picture, and would be left behind unnoticed."""
+    for name, form in forms.items():
         if form.role is None and len(form.shape or ()) > 1:
-            shapes = shapes_of(batch.columns[name])
-            if ((shapes[:, :-1] == image.sizes("Y")[:, None]) & (shapes[:, 1:] == image.sizes("X")[:, None])).any():
+            sizes = shapes_of(columns[name]).T
+            if ((sizes[:-1] == height) & (sizes[1:] == width)).any():
                 raise DataError(
                     f"field {name!r} is the size of the image but has no role; "
                     f'pass open(..., roles={{"{name}": "mask"}}), or "image", or "other" to leave it alone'
                 )
-    batch.is_checked = True
+
+
+def picture_plans(batch: Batch) -> dict[str, Plan]:
+    plans = {}
+    for name, axes in picture_axes(batch.forms).items():
+        column = batch.columns[name]
+        plans[name] = batch.columns[name] = column if isinstance(column, Plan) else Plan.of(column, axes)
+    if not batch.is_checked:
+        image = next(iter(plans.values()))
+        check_roles(batch.forms, batch.columns, image.sizes("Y"), image.sizes("X"))
+        batch.is_checked = True
     return plans
 
 
@@ -73,12 +88,8 @@ class Scene:
                     raise DataError(f'images and masks move together, but {shapes}; give one the role "other"')
         if not (self.extent["Y"].all() and self.extent["X"].all()):
             raise DataError("the image is empty")
-        self._boxes = [name for name, form in batch.forms.items() if form.role == "boxes"]
-        for name in self._boxes:
-            if not isinstance(column := batch.columns[name], Objects):
-                if odd := [shape for shape in map(np.shape, column) if shape[-1:] != (4,)]:
-                    raise DataError(f"field {name!r} is {shape_text(odd[0])}, but a box is x, y, width, height")
-                batch.columns[name] = Objects.of(column, (4,))
+        self._places = [KINDS[form.role](batch, name) for name, form in batch.forms.items() if form.role in KINDS]
+        batch.forms |= left_behind(batch.forms, batch.warn)
 
     def _by_row(self, by_axis: Mapping[str, Any]) -> dict[str, Indices]:
         return {axis: np.full(len(self._batch), sizes, np.int64) for axis, sizes in by_axis.items()}
@@ -101,18 +112,6 @@ class Scene:
                 shape[axis] = int(self.extent[axis][0]) if was_fixed or np.ndim(sizes[axis]) == 0 else None
             self._batch.forms[name] = form._replace(shape=tuple(shape.values()))
 
-    def _each_boxes(self, *by_axis: Mapping[str, Any]) -> Iterator[tuple[str, Array, list[Array]]]:
-        """Each field's boxes, with the x and y of each map for each box."""
-        for name in self._boxes:
-            objects = self._batch.columns[name]
-            by_row = [np.column_stack([each["X"], each["Y"]]) for each in map(self._by_row, by_axis)]
-            yield name, objects.values, [pairs[objects.rows] for pairs in by_row]
-
-    def _set_boxes(self, name: str, corners: Array, sizes: Array) -> None:
-        objects = self._batch.columns[name]
-        values = np.concatenate([corners, sizes], axis=1).astype(objects.values.dtype)
-        self._batch.columns[name] = objects._replace(values=values)
-
     def crop(self, start: Mapping[str, Any], size: Mapping[str, Any], fill: Fill = 0, *, clips: bool = True) -> None:
         """Whatever part of a window lies outside its picture is filled."""
         batch = self._batch
@@ -132,21 +131,8 @@ class Scene:
             value = value.reshape([-1 if axis == "C" else 1 for axis in plan.axes]) if value.ndim else value
             starts, sizes = plan.along(start, np.zeros_like(plan.shapes)), plan.along(size, plan.shapes)
             batch.columns[name] = plan.cropped(starts, sizes, value)
-        for name, boxes, (corner, extent) in self._each_boxes(start, size):
-            low = boxes[:, :2].astype(float) - corner
-            if not clips:
-                self._set_boxes(name, low, boxes[:, 2:])
-                continue
-            high = low + boxes[:, 2:]
-            clipped_low, clipped_high = np.clip(low, 0, extent), np.clip(high, 0, extent)
-            whole = (clipped_low == low) & (clipped_high == high)
-            sizes = np.where(whole, boxes[:, 2:], clipped_high - clipped_low)
-            self._set_boxes(name, clipped_low, sizes)
-            flags, visible = f"{name}.visible", ((sizes > 0) | whole).all(axis=1)
-            if flags in batch.columns:
-                visible &= Objects.of(batch.settled(flags), ()).values
-            batch.columns[flags] = batch.columns[name]._replace(values=visible)
-            batch.forms[flags] = Form((batch.forms[name].shape or ())[:-1], "other")
+        for places in self._places:
+            places.crop(self._by_row(start), self._by_row(size), clips)
         self._record(size)
 
     def _check_flat(self, name: str, plan: Plan) -> None:
@@ -165,9 +151,8 @@ class Scene:
             self._batch.columns[name] = plan.scaled(
                 sizes, "nearest" if self._batch.forms[name].role == "mask" else filter
             )
-        for name, boxes, (old, new) in self._each_boxes(self.extent, size):
-            scaled = boxes * np.tile(new / old, 2)
-            self._set_boxes(name, *np.hsplit(scaled if boxes.dtype.kind == "f" else np.rint(scaled), 2))
+        for places in self._places:
+            places.resize(self.extent, self._by_row(size))
         self._record(size)
 
     def flip(self, where: Mapping[str, Array]) -> None:
@@ -175,9 +160,12 @@ class Scene:
         for name in self._pictures:
             plan = self._batch.columns[name]
             self._batch.columns[name] = plan.mirrored(plan.along(where, np.zeros(plan.shapes.shape, bool)))
-        for name, boxes, (extent, chosen) in self._each_boxes(self.extent, where):
-            mirrored = extent - boxes[:, :2].astype(float) - boxes[:, 2:]
-            self._set_boxes(name, np.where(chosen, mirrored, boxes[:, :2]), boxes[:, 2:])
+        for places in self._places:
+            places.mirror(self.extent, where)
+
+    def change_sides(self, where: Array, pairs: Pairs) -> None:
+        for places in self._places:
+            places.change_sides(where, pairs)
 
     def transpose(self, where: Array) -> None:
         """Swap Y and X in some rows."""
@@ -187,8 +175,8 @@ class Scene:
             shape = dict(zip(form.axes or "", form.shape or (), strict=True))
             if shape["Y"] != shape["X"]:
                 self._batch.forms[name] = form._replace(shape=tuple((shape | {"Y": None, "X": None}).values()))
-        for name, boxes, (chosen,) in self._each_boxes({"X": where, "Y": where}):
-            self._set_boxes(name, *(np.where(chosen, pair[:, ::-1], pair) for pair in np.hsplit(boxes, 2)))
+        for places in self._places:
+            places.transpose(where)
         height, width = self.extent["Y"], self.extent["X"]
         self.extent |= {"Y": np.where(where, width, height), "X": np.where(where, height, width)}
 

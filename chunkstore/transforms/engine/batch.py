@@ -5,41 +5,40 @@ import itertools
 import math
 import operator
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from chunkstore.core import Array, DataError, Indices, Shape, listing, shape_text
 from chunkstore.fields import Unread
-from chunkstore.transforms.chance import Chance
-from chunkstore.transforms.executor import carried_out
-from chunkstore.transforms.plan import Plan
-from chunkstore.transforms.sample import Form, Sample
+from chunkstore.transforms.engine.cautions import Once, Warn
+from chunkstore.transforms.engine.chance import Chance
+from chunkstore.transforms.engine.executor import carried_out
+from chunkstore.transforms.engine.plan import Plan
+from chunkstore.transforms.engine.sample import Form, Sample
 
 
 class Objects(NamedTuple):
-    """The boxes of all rows, or their flags, end to end."""
+    """The boxes of all rows, their flags or their points, end to end."""
 
     values: Array
     rows: Indices  # Of each object.
-    shapes: list[Shape]  # Of each row's objects, without the axis of their coordinates.
+    shapes: list[Shape]  # Of each row's array.
 
     @classmethod
     def of(cls, column: Any, coordinates: Shape) -> Self:
         arrays = list(map(np.asarray, column))
         if len({array.dtype for array in arrays}) > 1:
-            raise DataError("the boxes differ in dtype")
-        shapes = [array.shape[: array.ndim - len(coordinates)] for array in arrays]
-        values = np.concatenate([array.reshape(-1, *coordinates) for array in arrays])
-        return cls(values, np.repeat(np.arange(len(arrays)), list(map(math.prod, shapes))), shapes)
+            raise DataError("the samples differ in dtype")
+        parts = [array.reshape(-1, *coordinates) for array in arrays]
+        rows = np.repeat(np.arange(len(arrays)), list(map(len, parts)))
+        return cls(np.concatenate(parts), rows, [array.shape for array in arrays])
 
     def by_row(self) -> list[Array]:
         bounds = itertools.pairwise([0, *itertools.accumulate(map(math.prod, self.shapes))])
-        return [
-            self.values[start:stop].reshape(shape + self.values.shape[1:])
-            for (start, stop), shape in zip(bounds, self.shapes, strict=True)
-        ]
+        flat = self.values.reshape(-1)
+        return [flat[start:stop].reshape(shape) for (start, stop), shape in zip(bounds, self.shapes, strict=True)]
 
 
 @dataclass
@@ -55,6 +54,7 @@ class Batch:
     positions: Indices  # In the epoch.
     chance: Chance
     views: Indices  # Under `Views`, a sample has a row for each. This says which view a row is.
+    warn: Warn = field(default_factory=Once)
     turn: int = 0  # How many built-in transforms have drawn.
     is_checked: bool = False  # Whether the fields have been found fit to move together.
 
@@ -98,7 +98,7 @@ class Batch:
 
     def _at(self, rows: slice | Indices, columns: dict[str, Any], forms: Mapping[str, Form]) -> Self:
         numbers, positions, views = self.numbers[rows], self.positions[rows], self.views[rows]
-        return type(self)(columns, dict(forms), numbers, positions, self.chance, views, self.turn)
+        return type(self)(columns, dict(forms), numbers, positions, self.chance, views, self.warn, self.turn)
 
     def repeat(self, count: int) -> None:
         """Give each row `count` rows, which share no value."""
@@ -141,7 +141,7 @@ def joined(batches: Sequence[Batch]) -> Batch:
     numbers, positions, views = map(
         np.concatenate, zip(*((b.numbers, b.positions, b.views) for b in batches), strict=True)
     )
-    return Batch(columns, forms, numbers, positions, first.chance, views, first.turn)
+    return Batch(columns, forms, numbers, positions, first.chance, views, first.warn, first.turn)
 
 
 def folded(batch: Batch, counts: Sequence[int], stored: Iterable[str]) -> Batch:

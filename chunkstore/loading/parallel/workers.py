@@ -1,16 +1,19 @@
-"""Threads that have one owner, and a stop that is safe to repeat."""
+"""Threads, each perhaps with a process to help it, that have one owner and a stop that is safe to repeat."""
 
 import contextlib
 import os
 import queue
 import threading
 import time
+import warnings
 import weakref
 from collections.abc import Callable
 from concurrent.futures import Future
+from functools import partial
 from typing import Any, TypeVar
 
 from chunkstore.io import system
+from chunkstore.loading.parallel.process import Task, WorkerProcess
 
 T = TypeVar("T")
 
@@ -22,10 +25,19 @@ _Jobs = queue.SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None]
 class Workers:
     """Stops when dropped, and at exit. Unlike in the standard pool, a stuck thread cannot keep Python running."""
 
-    def __init__(self, count: int, initialise: Callable[[int], object] | None) -> None:
+    def __init__(
+        self, count: int, initialise: Callable[[int], object] | None, in_processes: Callable[..., Any] | None = None
+    ) -> None:
+        """With `in_processes`, each thread gets a process that `initialise` runs in, and that function `delegated`."""
         self._jobs: _Jobs = queue.SimpleQueue()
         self._pid = os.getpid()
         system.keep_freed_memory()
+        # Before the threads, since a fork would copy the locks that they hold.
+        self._processes: list[WorkerProcess] = []
+        self._kill = weakref.finalize(self, _kill, self._processes, self._pid)
+        if in_processes is not None:
+            self._processes += (WorkerProcess(Task(number, in_processes, initialise)) for number in range(count))
+            initialise = partial(_adopt, self._processes, set[object]())
         stopping = threading.Event()
         started = threading.Barrier(count)
         failures: list[BaseException] = []
@@ -45,7 +57,11 @@ class Workers:
 
     @property
     def usable(self) -> bool:
-        return self._stop.alive and self._pid == os.getpid()  # Threads do not survive a fork.
+        return self._stop.alive and not self.are_left_behind and not any(each.has_died for each in self._processes)
+
+    @property
+    def are_left_behind(self) -> bool:
+        return self._pid != os.getpid()  # Threads do not survive a fork.
 
     def submit(self, job: Callable[[], T]) -> Future[T]:
         future: Future[T] = Future()
@@ -54,7 +70,36 @@ class Workers:
 
     def stop(self, wait: float = STOP_WAIT_SECONDS) -> None:
         self._wait[0] = wait
+        self._kill()
         self._stop()
+
+
+_this_thread = threading.local()
+
+
+def _adopt(processes: list[WorkerProcess], warned: set[object], number: int) -> None:
+    _this_thread.delegated = partial(_delegated, processes[number], warned)
+
+
+def _delegated(process: WorkerProcess, warned: set[object], *arguments: object) -> Any:
+    reply = process.call(*arguments)
+    for warning in reply.warnings:
+        if warning not in warned:
+            warned.add(warning)
+            warnings.warn(*warning, stacklevel=2)
+    if reply.error is not None:
+        raise reply.error
+    return reply.result
+
+
+def delegated() -> Callable[..., Any] | None:
+    """In a worker thread that has a process, the function `in_processes`, which then runs there."""
+    return getattr(_this_thread, "delegated", None)
+
+
+def _kill(processes: list[WorkerProcess], pid: int) -> None:
+    for process in processes if pid == os.getpid() else ():
+        process.kill()
 
 
 def _work(

@@ -3,14 +3,16 @@
 import itertools
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from chunkstore.core import DataError, StoreError, UsageError, listing, with_context
-from chunkstore.transforms.batch import Batch, folded, joined
-from chunkstore.transforms.chance import Chance
-from chunkstore.transforms.sample import Sample, Transform
+from chunkstore.core import StoreError, UsageError, with_context
+from chunkstore.transforms.engine.batch import Batch, folded, joined
+from chunkstore.transforms.engine.cautions import Once, Warn
+from chunkstore.transforms.engine.chance import Chance
+from chunkstore.transforms.engine.sample import Sample, Transform
 
 Pacer = Callable[[Iterator[Sample]], Iterator[Sample]]  # Stands around the calls of users' functions.
 
@@ -22,6 +24,10 @@ class BuiltIn:
     _mixes = False  # Whether a sample's result depends on the others of its batch.
 
     def _add_to(self, batch: Batch) -> None:
+        raise NotImplementedError
+
+    def _on_sample(self, sample: Sample, rng: np.random.Generator, warn: Warn) -> Sample:
+        """In place of `_add_to`, for one whose step is not batched."""
         raise NotImplementedError
 
     def _steps(self) -> list["Step"]:
@@ -49,9 +55,11 @@ UNNUMBERED = -1  # The sample of a direct call.
 def steps_of(transform: Any) -> list[Step]:
     if not callable(transform) or isinstance(transform, type):
         raise UsageError(f"a transform is called as f(sample, rng), and {transform!r} cannot be")
-    if isinstance(transform, BuiltIn) and type(transform).__call__ is BuiltIn.__call__:
-        return transform._steps()
-    return [Step(transform, False)]
+    return transform._steps() if _is_ours(transform) else [Step(transform, False)]
+
+
+def _is_ours(transform: object) -> bool:
+    return type(transform).__call__ is BuiltIn.__call__  # A subclass with a call of its own is the user's function.
 
 
 def listed(transforms: Iterable[Transform] | Transform) -> tuple[Transform, ...]:
@@ -73,7 +81,7 @@ def _refuse_unwrapped(transform: object) -> None:
 
 class Pipeline:
     def __init__(self, transforms: Iterable[Transform] | Transform, steps: Sequence[Step] | None = None) -> None:
-        self.transforms = listed(transforms)
+        self.transforms, self._warn = listed(transforms), Once()
         steps = [step for each in self.transforms for step in steps_of(each)] if steps is None else steps
         self._views = [step.views for step in steps if step.views]
         self.mixes = any(step.is_batched and step.transform._mixes for step in steps)
@@ -88,16 +96,17 @@ class Pipeline:
 
     def begun(self, batch: Batch) -> list[Batch]:
         """After the built-ins that come first, and with them all the reading."""
+        batch.warn = self._warn
         return _built_ins(self._head, batch) if self._head else [batch]
 
     def finished(self, batches: list[Batch], stored: Iterable[str], pace: Pacer = iter) -> list[Batch]:
         """The rest, for what `begun` gave. `stored` names the fields as they were read."""
+        for batch in batches:
+            batch.warn = self._warn
         for stage in self._stages:
             if stage[0].is_batched:
-                if len(batches) > 1 and any(step.transform._mixes for step in stage):
-                    raise DataError(
-                        f"samples {listing(batches[0].numbers)} cannot be mixed with the next, which differs"
-                    )
+                if any(step.transform._mixes for step in stage):
+                    batches = [joined(batches)]
                 batches = [each for batch in batches for each in _built_ins(stage, batch)]
             else:
                 batches = [each for batch in batches for each in batch.regrouped(pace(_functions(stage, batch)))]
@@ -120,8 +129,8 @@ def _built_ins(stage: Sequence[Step], batch: Batch) -> list[Batch]:
             transform._add_to(done)
         done.settle()
         return [done]
-    except StoreError:
-        raise  # No fault of a transform's, and it names its samples already.
+    except (StoreError, Warning):
+        raise  # No fault of a transform's, and damage names its samples already.
     except Exception as error:
         if len(batch) == 1 or any(step.transform._mixes for step in stage):
             _blame(error, transform, batch.numbers[0])
@@ -130,10 +139,11 @@ def _built_ins(stage: Sequence[Step], batch: Batch) -> list[Batch]:
 
 def _functions(stage: Sequence[Step], batch: Batch) -> Iterator[Sample]:
     rngs = list(map(batch.chance.rng, batch.positions.tolist()))
+    calls = [(each, partial(each._on_sample, warn=batch.warn) if _is_ours(each) else each) for each, _, _ in stage]
     for sample, rng, number in zip(batch.samples(), rngs, batch.numbers.tolist(), strict=True):
-        for function, _, _ in stage:
+        for function, call in calls:
             try:
-                result = function(sample, rng)
+                result = call(sample, rng)
                 if not isinstance(result, dict | Mapping):
                     raise UsageError(f"it must return the sample, not {type(result).__name__}")
             except Exception as error:

@@ -12,7 +12,7 @@ import numpy as np
 from chunkstore.core import Array, Indices, Region, Shape
 from chunkstore.fields import SMALL_PICTURE_BYTES, Unread
 from chunkstore.images import resize
-from chunkstore.transforms.plan import Cut, Plan, Scale
+from chunkstore.transforms.engine.plan import Cut, Plan, Scale
 
 GROUP_BYTES = 1024 * 1024  # Normalising takes three passes, so it goes by as much as stays in a core's cache.
 

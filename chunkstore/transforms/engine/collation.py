@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from chunkstore.core import PICTURE_ROLES, Array, DataError, Indices, UsageError, cast, listing, shape_text
-from chunkstore.transforms.sample import Form
+from chunkstore.transforms.engine.sample import Form
 
 POLICIES = ("error", "list", "pad")
 

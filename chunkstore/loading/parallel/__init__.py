@@ -1,0 +1,1 @@
+"""The threads and processes that make batches, and what passes between them."""

@@ -1,0 +1,141 @@
+"""A process that does the Python part of a worker thread's jobs. It needs no store, so any store will do."""
+
+import contextlib
+import multiprocessing
+import os
+import pickle
+import signal
+import sys
+import threading
+import time
+import traceback
+import warnings
+from collections.abc import Callable
+from multiprocessing.connection import wait
+from typing import Any, NamedTuple
+
+import cloudpickle
+import numpy as np
+
+from chunkstore.core import DataError, UsageError, WaitError
+from chunkstore.loading.parallel.channel import Channel
+
+WATCH_SECONDS = 0.5  # How soon a process notices that its parent is gone.
+
+
+class Task(NamedTuple):
+    number: int
+    work: Callable[..., Any]
+    initialise: Callable[[int], object] | None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Only a spawned process needs it pickled, and then with its lambdas."""
+        try:
+            return _task_from, (cloudpickle.dumps(tuple(self)),)
+        except Exception as error:
+            raise UsageError(
+                f"a spawned process needs the transforms, collate_fn and worker_init_fn pickled: {error}"
+            ) from error
+
+
+def _task_from(pickled: bytes) -> Task:
+    return Task(*pickle.loads(pickled))
+
+
+class Reply(NamedTuple):
+    result: Any
+    error: Exception | None
+    warnings: list[tuple[str, type[Warning]]]
+
+
+class WorkerProcess:
+    def __init__(self, task: Task) -> None:
+        # As torch's loader does, it follows multiprocessing.set_start_method, but it does not fix the choice.
+        method = multiprocessing.get_start_method(allow_none=True) or multiprocessing.get_all_start_methods()[0]
+        context: Any = multiprocessing.get_context(method)
+        self._channel, theirs = Channel.pair()
+        self._process = context.Process(
+            target=_serve, args=(task, theirs), name=f"chunkstore-process-{task.number}", daemon=True
+        )
+        with contextlib.closing(theirs):
+            self._process.start()
+        self._number, self.has_died = task.number, False
+
+    def call(self, *arguments: object) -> Reply:
+        try:
+            self._channel.send(arguments)
+            if self._channel.pipe in wait([self._channel.pipe, self._process.sentinel]):
+                reply: Reply = self._channel.receive()
+                return reply
+        except (EOFError, OSError):
+            pass
+        self.has_died = True
+        self._process.join(WATCH_SECONDS)
+        code = self._process.exitcode
+        how = (
+            f"exited with status {code}" if code is None or code >= 0 else f"was ended by {signal.Signals(-code).name}"
+        )
+        hint = ", as happens when memory runs out" * (how.endswith("SIGKILL"))
+        raise WaitError(f"worker process {self._number} (pid {self._process.pid}) {how}{hint}")
+
+    def kill(self) -> None:
+        """It holds nothing that needs saving, and under fork it has the parent's handlers for any gentler signal."""
+        self._process.kill()
+        self._process.join(WATCH_SECONDS)
+
+
+def _serve(task: Task, channel: Channel) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group, and the parent decides.
+    threading.Thread(target=_exit_with_parent, args=(os.getppid(),), daemon=True).start()
+    np.random.seed()  # Or forked workers would all draw the same numbers from the global generators.
+    if torch := sys.modules.get("torch"):
+        torch.set_num_threads(1)
+        torch.default_generator.seed()
+    failure = None
+    if task.initialise is not None:
+        try:
+            task.initialise(task.number)
+        except Exception as error:
+            error.add_note(f"raised by worker_init_fn({task.number})")
+            failure = Reply(None, _portable(error), [])
+    with contextlib.suppress(EOFError, ConnectionError):
+        while True:
+            arguments = channel.receive()
+            reply = failure or _reply(task.work, arguments)
+            for stream in filter(None, (sys.stdout, sys.stderr)):
+                stream.flush()
+            try:
+                channel.send(reply)
+            except Exception as error:
+                error.add_note("raised while sending a batch back from a worker process")
+                channel.send(Reply(None, _portable(error), []))
+            del arguments, reply
+
+
+def _reply(work: Callable[..., Any], arguments: tuple[object, ...]) -> Reply:
+    result, failure = None, None
+    with warnings.catch_warnings(record=True) as caught:  # This process is ours, and the parent shows them.
+        try:
+            result = work(*arguments)
+        except Exception as error:
+            failure = _portable(error)
+    return Reply(result, failure, [(str(each.message), each.category) for each in caught])
+
+
+def _portable(error: Exception) -> Exception:
+    """Pickling loses an error's cause and its traceback, and some errors cannot be rebuilt at all."""
+    where = "In the worker process:\n" + "".join(traceback.format_exception(error)).rstrip()
+    try:
+        pickle.loads(cloudpickle.dumps(error))
+    except Exception:
+        error = DataError(f"{type(error).__name__}: {error}")
+    error.add_note(where)
+    return error
+
+
+def _exit_with_parent(parent_id: int) -> None:
+    """A closed pipe would not tell: a transform may be stuck, and other forks may hold the parent's end."""
+    parent = multiprocessing.parent_process()
+    while os.getppid() == parent_id and parent is not None and parent.is_alive():
+        time.sleep(WATCH_SECONDS)
+    os._exit(1)

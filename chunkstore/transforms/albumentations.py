@@ -1,0 +1,123 @@
+"""The adapter for albumentations."""
+
+import copy
+import random
+from typing import Any
+
+import numpy as np
+
+from chunkstore.core import Array, DataError, UsageError, cast
+from chunkstore.transforms.adapter import Picture, Targets
+from chunkstore.transforms.engine.cautions import Warn
+from chunkstore.transforms.engine.pipeline import BuiltIn, Step
+from chunkstore.transforms.engine.sample import Sample
+
+# The library's name for a picture, by whether it is a mask and by its axes besides Y, X and C.
+KINDS = {(False, ""): "image", (True, ""): "mask", (False, "Z"): "volume", (True, "Z"): "mask3d", (True, "N"): "masks"}
+
+
+class Albumentations(BuiltIn):
+    """Run an albumentations `Compose`, or one of its transforms, on each sample, with randomness from the loader.
+
+    Images, masks, boxes and keypoints are handed over by their roles, so it needs no `bbox_params`, `keypoint_params`
+    or `additional_targets`. The limits in `bbox_params` hold. A box that it drops leaves every per-object field.
+
+    >>> import albumentations as A
+    >>> flip = chunkstore.transforms.Albumentations(A.Compose([A.HorizontalFlip(p=1)]))
+    >>> flip({"image": np.zeros((4, 8, 3), np.uint8), "boxes": np.array([[0, 0, 2, 2]])}, rng)["boxes"].tolist()
+    [[6, 0, 2, 2]]
+    """
+
+    def __init__(self, compose: Any) -> None:
+        if not all(hasattr(compose, name) for name in ("set_random_state", "available_keys")):
+            raise UsageError(f"Albumentations takes a Compose or a transform of albumentations 2, not {compose!r:.60}")
+        self._compose = compose
+        # A Compose holds its generator, so each call at work needs a copy of its own.
+        self._idle: dict[object, list[Any]] = {}
+
+    def __repr__(self) -> str:
+        return f"Albumentations({type(self._compose).__name__})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_idle": {}}
+
+    def _steps(self) -> list[Step]:
+        return [Step(self, False)]
+
+    def _box_limits(self) -> dict[str, Any]:
+        boxes = getattr(self._compose, "processors", {}).get("bboxes")
+        return {} if boxes is None else vars(boxes.params)
+
+    def _copy(self, kinds: dict[str, str], targets: Any) -> Any:
+        import albumentations
+
+        options: dict[str, Any] = {"additional_targets": {key: kind for key, kind in kinds.items() if key != kind}}
+        if "bboxes" in targets:
+            options["bbox_params"] = self._box_limits() | {"format": "pascal_voc", "label_fields": None}
+        if "keypoints" in targets:
+            options["keypoint_params"] = {"format": "xy", "remove_invisible": False}
+        return albumentations.Compose([copy.deepcopy(self._compose)], is_check_shapes=False, **options)
+
+    def _on_sample(self, sample: Sample, rng: np.random.Generator, warn: Warn) -> Sample:
+        moves = bool({"bboxes", "keypoints"} & self._compose.available_keys)
+        targets = Targets(sample, warn, moves, self._box_limits().get("label_fields") or ())
+        given, kinds, keys = {}, dict[str, str](), {}
+        for name, picture in targets.pictures.items():
+            kind = KINDS.get((targets.is_mask(name), picture.axes.translate(dict.fromkeys(b"YXC"))))
+            if kind is None:
+                raise DataError(f"albumentations has no place for field {name!r}, whose axes are {picture.axes}")
+            keys[name] = key = f"{kind}_{len(kinds)}" if kind in kinds else kind
+            kinds[key], given[key] = kind, _for_opencv(picture.along("NZYXC").pixels, targets.is_mask(name))
+        if (corners := targets.corners()) is not None:
+            corners = np.clip(corners, 0, np.tile(targets.extent, 2))  # It refuses any box that is outside or empty.
+            given["bboxes"] = _numbered(corners)[(corners[:, 2:] > corners[:, :2]).all(axis=1)]
+        if (points := targets.points()) is not None:
+            given["keypoints"] = _numbered(points)
+
+        idle = self._idle.setdefault(tuple(given), [])
+        try:
+            compose = idle.pop()
+        except IndexError:
+            compose = self._copy(kinds, given)
+        compose.set_random_state(rng, random.Random(rng.bytes(8)))
+        result = compose(**given)
+        idle.append(compose)
+
+        for name, key in keys.items():
+            targets.put_picture(name, _picture(result[key], targets.pictures[name], targets.is_mask(name)))
+        if points is not None:
+            targets.put_points(_by_number(result["keypoints"], len(points)))
+        if corners is not None:
+            boxes = np.asarray(result["bboxes"], float).reshape(-1, 5)
+            targets.put_boxes(boxes[:, :4], boxes[:, 4].astype(np.int64), may_drop=True)
+        return targets.sample()
+
+
+def _numbered(rows: Array) -> Array:
+    return np.column_stack([rows, np.arange(len(rows))])
+
+
+def _by_number(points: Any, count: int) -> Array:
+    """Of the copies that a reflecting border makes of a point, the first is kept."""
+    rows, found = np.asarray(points, float).reshape(-1, 3)[::-1], np.full((count, 2), np.nan)
+    found[rows[:, 2].astype(np.int64)] = rows[:, :2]
+    return found
+
+
+def _for_opencv(pixels: Array, is_mask: bool) -> Array:
+    if not len(pixels):
+        return np.zeros((1, *pixels.shape[1:]), np.uint8)  # No objects, which it cannot stack.
+    if is_mask and pixels.dtype.kind in "biu" and pixels.dtype not in (np.uint8, np.uint16, np.int16):
+        pixels = cast(pixels, np.dtype(np.uint8 if pixels.dtype == bool else np.int32))
+    return np.ascontiguousarray(pixels)
+
+
+def _picture(result: Any, before: Picture, is_mask: bool) -> Picture:
+    pixels, axes = np.asarray(result), before.along("NZYXC").axes.removesuffix("C")
+    if not before.pixels.size:
+        pixels = pixels[:0]
+    if pixels.ndim == len(axes):
+        return Picture(pixels, axes)
+    # ToTensorV2 puts an image's channels first, and a mask's only on request.
+    is_moved = not isinstance(result, np.ndarray) and (not is_mask or pixels.shape[-1] != before.size("C"))
+    return Picture(pixels, "C" + axes if is_moved else axes + "C", keeps_order=is_moved)

@@ -1,0 +1,1 @@
+"""What transforms stand on: batches of columns, plans, and the executor that carries plans out."""

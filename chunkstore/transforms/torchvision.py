@@ -1,0 +1,164 @@
+"""The adapter for torchvision's transforms."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from chunkstore.core import Array, DataError, UsageError, listing, shape_text
+from chunkstore.transforms.adapter import Picture, Targets
+from chunkstore.transforms.engine.batch import Batch
+from chunkstore.transforms.engine.cautions import Warn
+from chunkstore.transforms.engine.pipeline import BuiltIn, Step
+from chunkstore.transforms.engine.sample import Form, Sample
+from chunkstore.transforms.engine.scene import picture_axes
+
+MIXERS = {"MixUp", "CutMix"}
+TO_TENSOR = {"ToTensor", "PILToTensor", "ToImage"}
+STILL_MODULES = ("._color", "._misc", "._type_conversion", "._deprecated")  # Of v2. Their transforms move no pixel.
+STILL_V1 = {"ColorJitter", "GaussianBlur", "Grayscale", "RandomGrayscale", "Normalize", "ToPILImage", *TO_TENSOR}
+
+
+def _within(transform: Any) -> Iterator[Any]:
+    """The transform and all that it holds, in order."""
+    yield transform
+    for each in getattr(transform, "transforms", None) or ():
+        yield from _within(each)
+
+
+def _names(transform: Any) -> set[str]:
+    return {kind.__name__ for kind in type(transform).__mro__ if kind.__module__.startswith("torchvision.")}
+
+
+def _is_v1(transform: Any) -> bool:
+    return type(transform).__module__ in ("torchvision.transforms.transforms", "torchvision.transforms.autoaugment")
+
+
+def _is_still(transform: Any) -> bool:
+    if _is_v1(transform):
+        return type(transform).__name__ in STILL_V1
+    return type(transform).__module__.endswith(STILL_MODULES) and "Lambda" not in _names(transform)
+
+
+class Torchvision(BuiltIn):
+    """Run a torchvision transform on each sample, with randomness from the loader.
+
+    Images, masks, boxes and keypoints are handed over by their roles, which needs `transforms.v2`. They come back as
+    arrays, with their axes in the same order unless the transform includes `ToImage` or `ToTensor`. `MixUp` and
+    `CutMix`, in an adapter of their own, mix each batch and turn its labels into shares.
+
+    >>> from torchvision.transforms import v2
+    >>> flip = chunkstore.transforms.Torchvision(v2.RandomHorizontalFlip(1))
+    >>> flip({"image": np.zeros((4, 8, 3), np.uint8), "boxes": np.array([[0, 0, 2, 2]])}, rng)["boxes"].tolist()
+    [[6, 0, 2, 2]]
+    """
+
+    def __init__(self, transform: Any) -> None:
+        if not callable(transform) or isinstance(transform, type):
+            raise UsageError(f"Torchvision takes one transform, such as a Compose, not {transform!r:.60}")
+        parts = list(_within(transform))
+        leaves = [each for each in parts if not hasattr(each, "transforms")]
+        if any(_is_v1(each) and _names(each) & {"RandomChoice", "RandomOrder"} for each in parts):
+            raise UsageError("RandomChoice and RandomOrder cannot be seeded; take them from torchvision.transforms.v2")
+        mixers = [each for each in leaves if _names(each) & MIXERS]
+        if 0 < len(mixers) < len(leaves):
+            raise UsageError("MixUp and CutMix take whole batches; give them a Torchvision of their own")
+        self._transform, self._mixes = transform, bool(mixers)
+        self._takes_targets = "Transform" in _names(transform) and not any(map(_is_v1, parts))
+        self._drops = any("SanitizeBoundingBoxes" in _names(each) for each in leaves)
+        self._may_move = self._drops or not all(map(_is_still, leaves))
+        conversions = [name for each in leaves for name in _names(each) & {*TO_TENSOR, "ToPILImage"}]
+        self._takes_pillow = conversions[:1] in (["ToTensor"], ["PILToTensor"])
+        self._gives_planes = bool(TO_TENSOR & {*conversions[-1:]})
+
+    def __repr__(self) -> str:
+        return f"Torchvision({type(self._transform).__name__})"
+
+    def _steps(self) -> list[Step]:
+        return [Step(self, self._mixes)]
+
+    def _on_sample(self, sample: Sample, rng: np.random.Generator, warn: Warn) -> Sample:
+        from chunkstore.transforms.torch_targets import as_targets, seeded
+
+        targets = Targets(sample, warn, self._may_move)
+        names = [name for name in targets.pictures if self._may_move or not targets.is_mask(name)]
+        planes = {name: _planes(targets.pictures[name], targets.is_mask(name)) for name in names}
+        corners, points = targets.corners(), targets.points()
+        given = as_targets(planes, set(filter(targets.is_mask, names)), corners, points, targets.extent)
+        if self._takes_pillow:
+            given["pictures"] |= {name: _pillow(name, planes[name]) for name in names if not targets.is_mask(name)}
+        is_alone = len(names) == 1 and corners is None and points is None
+        if not is_alone and not self._takes_targets:
+            raise DataError(
+                f"only torchvision.transforms.v2 moves several fields together, and here are {listing(sample, 12)}; "
+                "use that, or leave some out with fields"
+            )
+        with seeded(rng):
+            if is_alone:
+                result = {"pictures": {names[0]: self._transform(given["pictures"][names[0]])}}
+            else:
+                result = self._transform(given)
+        for name in names:
+            keeps_order = self._gives_planes and not targets.is_mask(name)
+            targets.put_picture(name, _picture(name, result["pictures"][name], targets, keeps_order))
+        if len(result.get("points", ())) != len(given.get("points", ())):
+            raise UsageError("leave SanitizeKeyPoints out: points that leave the picture are set to zero")
+        if len(result.get("boxes", ())) != len(result.get("labels", ())):
+            raise UsageError("leave labels_getter at its default, so that the labels follow the boxes")
+        if points is not None:
+            targets.put_points(np.asarray(result["points"], float))
+        if corners is not None:
+            numbers = np.asarray(result["labels"])
+            targets.put_boxes(np.asarray(result["boxes"], float), numbers, self._drops)
+        return targets.sample()
+
+    def _add_to(self, batch: Batch) -> None:
+        """Mixes the batch."""
+        from chunkstore.transforms.torch_targets import as_tensor, seeded
+
+        forms = batch.forms
+        (image, axes), *others = picture_axes(forms).items()
+        labels = ["label"] if "label" in forms else [name for name, form in forms.items() if form.is_class_index]
+        if others or len(labels) != 1 or any(form.role in ("boxes", "keypoints") for form in forms.values()):
+            raise DataError(f"mixing takes one image and one label, not {listing(forms, 12)}; choose with fields")
+        if len(shapes := set(map(np.shape, images := batch.settled(image)))) > 1:
+            raise DataError(f"mixing needs images of one size, and they are {listing(map(shape_text, shapes))}")
+        before, classes = Picture(np.asarray(images), "B" + axes), np.asarray(batch.settled(labels[0]))
+        if before.pixels.dtype.kind != "f" or set(axes) - set("CYX"):
+            raise DataError(f"mixing needs flat images of floats, not {before.pixels.dtype} {axes}; Normalize first")
+        planes = before.along("BCYX").pixels.reshape(len(batch), -1, before.size("Y"), before.size("X"))
+        classes = classes.astype(np.int64) if classes.dtype.kind in "biu" and classes.ndim == 1 else classes
+        with seeded(batch.chance.rng(int(batch.positions[0]))):
+            mixed, shares = map(np.asarray, self._transform(as_tensor(planes), as_tensor(classes)))
+        after = Picture(mixed, "BCYX") if "C" in axes else Picture(mixed[:, 0], "BYX")
+        batch.columns[image] = np.ascontiguousarray(after.along(before.axes).pixels)
+        batch.columns[labels[0]], forms[labels[0]] = shares, Form(shares.shape[1:], "other")
+
+
+def _order(picture: Picture) -> str:
+    return picture.axes.translate(dict.fromkeys(b"CYX")) + "CYX"
+
+
+def _planes(picture: Picture, is_mask: bool) -> Array:
+    pixels = picture.along(_order(picture)).pixels
+    return pixels if is_mask or "C" in picture.axes else pixels[..., None, :, :]
+
+
+def _pillow(name: str, planes: Array) -> Image.Image:
+    if planes.dtype != np.uint8 or planes.ndim != 3 or len(planes) not in (1, 3, 4):
+        raise DataError(f"ToTensor needs 8 bits, and field {name!r} is {planes.dtype}; use v2.ToImage and ToDtype")
+    return Image.fromarray(planes[0] if len(planes) == 1 else np.moveaxis(planes, 0, -1))
+
+
+def _picture(name: str, result: Any, targets: Targets, keeps_order: bool) -> Picture:
+    if isinstance(result, list | tuple):
+        raise DataError(f"it gave several pictures for field {name!r}; use Views for that")
+    pixels, before = np.asarray(result), targets.pictures[name]
+    if isinstance(result, Image.Image):
+        return Picture(pixels, "YXC"[: pixels.ndim])
+    if targets.is_mask(name):
+        return Picture(pixels[0], before.along(_order(before)).axes)
+    if "C" in before.axes or keeps_order or pixels.shape[-3] > 1:
+        return Picture(pixels, _order(before), keeps_order)
+    return Picture(pixels[..., 0, :, :], _order(before).replace("C", ""))

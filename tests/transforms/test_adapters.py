@@ -1,0 +1,163 @@
+import pickle
+
+import numpy as np
+import pytest
+from PIL import Image
+from samples import assert_same, write
+
+import chunkstore
+from chunkstore import ChunkstoreError, Field, Loader
+from chunkstore.core import with_traits
+from chunkstore.transforms import Albumentations, ChannelsFirst, Normalize, RandomCrop, Torchvision
+
+A = pytest.importorskip("albumentations")
+
+FIELDS = {
+    "image": Field("uint8", (40, 60, 3)),
+    "mask": Field("int64", (40, 60)),
+    "masks": Field("uint8", (None, 40, 60), role="mask", axes="NYX"),
+    "boxes": Field("float64", (None, 4)),
+    "labels": Field("int64", (None,), classes=["a", "b"]),
+    "keypoints": with_traits(Field("float64", (None, 2, 3), role="keypoints"), pairs=((0, 1),)),
+    "label": Field("int64"),
+}
+
+
+def scene(count):
+    boxes = np.array([[2.0, 4, 10, 20], [40, 10, 16, 8]])[:count]
+    masks = np.zeros((count, 40, 60), np.uint8)
+    for mask, (x, y, width, height) in zip(masks, boxes.astype(int), strict=True):
+        mask[y : y + height, x : x + width] = 1
+    points = np.array([[[3.5, 5.5, 2], [0, 0, 0]], [[41.5, 11.5, 2], [54.5, 16.5, 1]]])[:count]
+    image = np.random.default_rng(count).integers(0, 255, (40, 60, 3), np.uint8)
+    values = [image, masks.sum(axis=0, dtype=int) * 70_000, masks, boxes, np.arange(count), points, count]
+    return dict(zip(FIELDS, values, strict=True))
+
+
+@pytest.fixture(scope="module")
+def dataset(tmp_path_factory):
+    return chunkstore.open(write(tmp_path_factory.mktemp("scenes") / "store.h5", map(scene, range(3)), FIELDS))
+
+
+@pytest.fixture
+def v2(torchvision):
+    return torchvision.transforms.v2
+
+
+@pytest.fixture(params=["albumentations", "torchvision"])
+def adapted(request):
+    """The same things, as each library spells them."""
+    if request.param == "albumentations":
+        made = {
+            "flip": [A.HorizontalFlip(p=1)],
+            "right half": [A.Crop(30, 0, 60, 40)],
+            "random": [A.RandomResizedCrop((16, 16)), A.ColorJitter(p=1), A.GaussNoise(), A.Affine(rotate=(-9, 9))],
+        }
+        return {name: Albumentations(A.Compose(each)) for name, each in made.items()}
+    v2 = request.getfixturevalue("v2")
+    made = {
+        "flip": [v2.RandomHorizontalFlip(1)],
+        "right half": [v2.Pad((0, 0, 30, 0)), v2.CenterCrop((40, 30)), v2.SanitizeBoundingBoxes()],
+        "random": [v2.RandomResizedCrop(16), v2.ColorJitter(1, 1), v2.GaussianNoise(), v2.RandomRotation(9)],
+    }
+    return {name: Torchvision(v2.Compose(each)) for name, each in made.items()}
+
+
+@pytest.mark.parametrize("count", range(3))
+def test_a_flip_moves_everything_and_swaps_left_for_right(dataset, adapted, count):
+    found, expected = dataset.with_transforms([adapted["flip"]])[count], scene(count)
+    np.testing.assert_allclose(found["boxes"], np.array([[48, 4, 10, 20], [4, 10, 16, 8]])[:count], atol=1e-4)
+    points = np.array([[[0, 0, 0], [56.5, 5.5, 2]], [[5.5, 16.5, 1], [18.5, 11.5, 2]]])
+    np.testing.assert_allclose(found["keypoints"], points[:count], atol=1e-4)
+    for name, axis in (("image", 1), ("mask", 1), ("masks", 2)):
+        assert_same(found[name], np.flip(expected[name], axis))
+
+
+@pytest.mark.parametrize("count", range(3))
+def test_a_box_that_is_dropped_leaves_every_per_object_field(dataset, adapted, count):
+    found, expected = dataset.with_transforms([adapted["right half"]])[count], scene(count)
+    np.testing.assert_allclose(found["boxes"], expected["boxes"][1:] - [30, 0, 0, 0], atol=1e-4)
+    np.testing.assert_allclose(found["keypoints"], expected["keypoints"][1:] - [30, 0, 0], atol=1e-4)
+    assert_same([found["labels"], found["masks"]], [expected["labels"][1:], expected["masks"][1:, :, 30:]])
+    assert_same(found["mask"], expected["mask"][:, 30:])
+
+
+def test_results_repeat_at_any_worker_count_and_differ_between_samples(dataset, adapted):
+    options = {"transforms": [adapted["random"]], "ragged": "list"}
+    repeated = dataset.subset([2] * 12)
+    expected = list(Loader(repeated, 3, num_workers=0, **options))
+    assert len({image.tobytes() for batch in expected for image in batch["image"]}) == 12
+    assert_same(list(Loader(repeated, 3, num_workers=4, **options)), expected)
+    assert_same(list(Loader(repeated, 3, processes=True, **options)), expected)
+    assert_same(list(pickle.loads(pickle.dumps(Loader(repeated, 3, **options)))), expected)
+
+
+def test_channels_may_come_first_or_be_absent(adapted):
+    image, rng = scene(0)["image"], np.random.default_rng(0)
+    planes = adapted["flip"](ChannelsFirst()({"image": image}, rng), rng)
+    assert_same(planes["image"], image[:, ::-1].transpose(2, 0, 1))
+    assert_same(adapted["flip"]({"image": image[..., 0]}, rng)["image"], image[:, ::-1, 0])
+
+
+@pytest.mark.filterwarnings("ignore:RandomErasing")
+def test_torchs_global_generator_is_left_alone(dataset, v2):
+    import torch
+
+    state = torch.get_rng_state()
+    dataset.with_transforms([Torchvision(v2.Compose([v2.RandomPhotometricDistort(), v2.RandomErasing(1)]))])[2]
+    assert torch.equal(torch.get_rng_state(), state)
+
+
+def test_colour_alone_touches_no_box(v2):
+    sample = {"image": scene(0)["image"], "mask": np.ones((40, 60)), "boxes": np.array([[-5.0, 0, 0, 99]])}
+    for transform in (Albumentations(A.InvertImg(p=1)), Torchvision(v2.RandomInvert(1))):
+        assert_same(dict(transform(sample, np.random.default_rng(0))), sample | {"image": 255 - sample["image"]})
+
+
+def test_the_limits_and_label_fields_of_bbox_params_hold():
+    limits = A.BboxParams("yolo", label_fields=["names"], min_area=150)
+    transform = Albumentations(A.Compose([A.NoOp()], bbox_params=limits))
+    sample = {"image": scene(2)["image"], "boxes": scene(2)["boxes"], "names": ["large", "small"]}
+    assert transform(sample, np.random.default_rng(0))["names"] == ["large"]
+
+
+def test_pipelines_that_end_in_tensors_give_what_they_give_alone(torchvision, v2):
+    import torch
+
+    image, rng, v1 = scene(0)["image"], np.random.default_rng(0), torchvision.transforms
+    for library in (v1, v2):
+        compose = library.Compose([library.Resize(20), library.PILToTensor(), library.ConvertImageDtype(torch.float32)])
+        assert_same(Torchvision(compose)({"image": image}, rng)["image"], compose(Image.fromarray(image)).numpy())
+    compose = A.Compose([A.Normalize(), A.pytorch.ToTensorV2()])
+    cropped = RandomCrop((40, 60))(Albumentations(compose)({"image": image}, rng), rng)
+    assert_same(cropped["image"], compose(image=image)["image"].numpy())
+
+
+@pytest.mark.parametrize("more", [{}, {"processes": True}])
+def test_mixup_blends_each_image_and_its_label_by_one_share(tmp_path, v2, more):
+    ids = np.arange(8)
+    path = write(tmp_path / "store.h5", {"image": np.ones((8, 4, 5, 3), "u1") * ids[:, None, None, None], "label": ids})
+    steps = [Normalize(0, 1), Torchvision(v2.RandomChoice([v2.MixUp(num_classes=8), v2.CutMix(num_classes=8)]))]
+    batches = list(Loader(path, 4, transforms=steps, **more))
+    for batch in batches:
+        assert batch["image"].shape == (4, 4, 5, 3) and batch["label"].shape == (4, 8)
+        np.testing.assert_allclose(batch["image"].mean(axis=(1, 2, 3)), batch["label"] @ ids, atol=1e-5)
+    assert any(batch["label"].max() < 1 for batch in batches)
+    assert_same(list(Loader(path, 4, transforms=steps, num_workers=0)), batches)
+    with pytest.raises(ChunkstoreError, match="whole batches"):
+        chunkstore.open(path).with_transforms(steps)[0]
+
+
+def test_what_would_go_wrong_is_refused(dataset, torchvision, v2):
+    for unwrapped in (
+        A.Compose([A.NoOp()]),
+        [A.NoOp()],
+        [v2.Compose([v2.Identity()])],
+        torchvision.transforms.ToTensor(),
+    ):
+        with pytest.raises(ChunkstoreError, match="Albumentations and Torchvision"):
+            Loader(dataset, transforms=unwrapped)
+    with pytest.raises(ChunkstoreError, match="of their own"):
+        Torchvision(v2.Compose([v2.RandomCrop(3), v2.MixUp()]))
+    with pytest.raises(ChunkstoreError, match=r"only torchvision\.transforms\.v2"):
+        dataset.with_transforms([Torchvision(torchvision.transforms.RandomCrop(3))])[0]

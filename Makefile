@@ -14,12 +14,14 @@ demo: .venv-demo/ready
 test: .venv-test/ready
 	.venv-test/bin/python -m pytest $(ARGS)
 
-# TensorFlow, JAX and Paddle, each in a process of its own, since their native libraries can clash.
+# Each framework in a process of its own, since their native libraries can clash.
 test-frameworks: .venv-frameworks/ready
 	for name in tensorflow jax paddle; do \
 		.venv-frameworks/bin/python -c "import $$name" && \
 		.venv-frameworks/bin/python -m pytest tests/loading/test_frameworks.py tests/test_examples.py -k $$name $(ARGS) || exit; \
 	done
+	.venv-frameworks/bin/python -c "import accelerate, lightning, transformers"
+	.venv-frameworks/bin/python -m pytest tests/loading/trainers tests/test_examples.py tests/test_docs.py -k "trainers or lightning or transformers" $(ARGS)
 	.venv-frameworks/bin/python -m pytest tests/storage/test_format.py tests/writing/test_writer.py tests/test_compatibility.py $(ARGS)
 
 test-wheel: .venv-test/ready

@@ -45,6 +45,9 @@ def test_every_block_of_a_page_runs(page, cells, cli, request):
         if page.name == "scaling.md":
             addresses["https://data.example"] = stack.enter_context(FileServer(cells.parent).running()).url
             addresses["tcp://scheduler:8786"] = request.getfixturevalue("client").scheduler.address
+        elif page.name == "trainers.md":
+            for name in ("lightning", "accelerate", "transformers", "keras"):
+                pytest.importorskip(name)
         elif page.name not in ("README.md", "loading.md"):
             lay_out_sources(request.getfixturevalue("shared"))
         for language, code in blocks_of(page):

@@ -1,13 +1,12 @@
 """The examples, and the benchmark's harness, run."""
 
 import importlib.util
-import os
-import socket
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+from launching import run_together
 from samples import read_all
 
 ROOT = Path(__file__).parents[1]
@@ -51,28 +50,20 @@ def test_paddle_trains_on_the_true_values(cells):
     assert f"brightest {brightest}" in run("paddle_static.py", cells, needs="paddle")
 
 
+def test_lightning_trains_and_resumes(cells):
+    assert run("lightning_fit.py", cells, needs="lightning").splitlines()[-1] == "epoch 4, step 12"
+
+
+def test_transformers_trains_and_evaluates_each_sample_once(cells):
+    assert "6 predictions for 6 samples" in run("transformers_trainer.py", cells, needs="transformers")
+
+
 def test_distributed_training_resumes_to_the_same_losses(cells):
     pytest.importorskip("torch")
 
     def train(steps):
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            settings = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free.getsockname()[1]), "WORLD_SIZE": "2"}
-        settings["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
         command = [sys.executable, ROOT / "examples/distributed_checkpoint.py", cells, str(steps)]
-        ranks = [
-            subprocess.Popen(command, env=os.environ | settings | {"RANK": rank}, stdout=subprocess.PIPE, text=True)
-            for rank in "01"
-        ]
-        try:
-            return [
-                line
-                for rank in ranks
-                for line in rank.communicate(timeout=120)[0].splitlines()
-                if line.startswith("step")
-            ]
-        finally:
-            for rank in ranks:
-                rank.kill()
+        return [line for line in run_together(command, 2).splitlines() if line.startswith("step")]
 
     unbroken = train(8)
     Path("checkpoint.pt").unlink()

@@ -4,19 +4,41 @@ Lightning calls `iter()` twice when it sets a loader up, and only then says whic
 holds, and has not read yet, is begun again in the right place.
 """
 
+import contextlib
 import inspect
 import itertools
 import traceback
 import weakref
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from chunkstore.loading.cursor import Cursor, Place
 from chunkstore.loading.epoch import Epoch
 from chunkstore.loading.ranks import Ranks
 from chunkstore.loading.samplers import Sampler
 
-CALLERS_SEARCHED = 6  # Lightning's fit loop is four frames up.
+CALLERS_SEARCHED = 6  # Lightning's fit loop is the fourth.
+
+
+class _Situation(NamedTuple):
+    count: int
+    resumes_after_last_batch: bool = False
+    only_closes_epoch: bool = False  # Lightning runs the hooks that end the saved epoch before it begins the next.
+
+
+def _situation(count: int) -> _Situation:
+    """What the calling fit loop knows beyond the number that it announces.
+
+    After a checkpoint its calls are the same whether `limit_train_batches` had ended the epoch or `max_steps` had only
+    interrupted it, and the number may run one ahead. If no such loop calls, the number and the state are trusted.
+    """
+    for frame, _ in itertools.islice(traceback.walk_stack(inspect.currentframe()), CALLERS_SEARCHED):
+        loop: Any = frame.f_locals.get("self")
+        with contextlib.suppress(AttributeError):
+            begins_next = loop.epoch_loop.restarted_on_train_batch_end
+            is_over = loop.restarting and loop.trainer.is_last_batch
+            return _Situation(loop.trainer.current_epoch, is_over, is_over and not begins_next)
+    return _Situation(count)
 
 
 class Pass:
@@ -62,21 +84,29 @@ class Steering:
         return max((each for each in self._passes if not each.is_read), key=lambda each: each.number, default=None)
 
     def follow(self, begin: Callable[[], Epoch], count: int) -> None:
+        situation = _situation(count)
+        count = situation.count
         is_new, self.count = count != self.count, count
         sampler_moved = self._sampler is not None and self._sampler.set_epoch(count)
-        if (unread := self._unread()) is not None:
-            place = self._place_for(unread.place, count)
-            self._origin = place.epoch - count
-            if sampler_moved or (place, self._cursor.pass_number) != (unread.place, unread.number):
-                self._cursor.choose(place)
-                self._begin_again(unread, begin)
-            self._cursor.is_held = True  # After a reload, Lightning calls `iter()` a third time.
-        elif is_new and self._ranks.size > 1:  # A lone rank moves on with every pass, finished or not.
-            self._origin = self._cursor.follow(count, self._origin or 0)
+        if (unread := self._unread()) is None:
+            if is_new and self._ranks.size > 1:  # A lone rank moves on with every pass, finished or not.
+                self._origin = self._cursor.follow(count, self._origin or 0)
+            return
+        place = self._place_for(unread.place, count, situation.resumes_after_last_batch)
+        self._origin = place.epoch - count
+        if situation.only_closes_epoch and place.is_given:
+            unread.close()  # Or Lightning would train on one batch too many.
+            self._origin -= 1
+            self._cursor.choose(place)
+            return
+        if sampler_moved or (place, self._cursor.pass_number) != (unread.place, unread.number):
+            self._cursor.choose(place)
+            self._begin_again(unread, begin)
+        self._cursor.is_held = True  # After a reload, Lightning calls `iter()` a third time.
 
-    def _place_for(self, begun: Place, count: int) -> Place:
+    def _place_for(self, begun: Place, count: int, is_over: bool) -> Place:
         if begun.is_given:
-            return Place(begun.epoch + 1, is_given=True) if begun.start and _was_last_batch() else begun
+            return Place(begun.epoch + 1, is_given=True) if begun.start and is_over else begun
         if count and self._origin is not None:
             return Place(max(0, self._origin + count))
         # Several ranks have only the count in common. A lone one starts from the epoch that it would give untold.
@@ -94,15 +124,3 @@ class Steering:
         unread.close()
         unread.begin(begin(), self._cursor)
         unread.is_read = False
-
-
-def _was_last_batch() -> bool:
-    """Whether the checkpoint that is being resumed was saved after its epoch's last batch.
-
-    Lightning's calls are the same after `limit_train_batches`, which ends an epoch, as after `max_steps`, which only
-    interrupts one. The trainer, which the calling loop holds, knows.
-    """
-    for frame, _ in itertools.islice(traceback.walk_stack(inspect.currentframe()), CALLERS_SEARCHED):
-        if (trainer := getattr(frame.f_locals.get("self"), "trainer", None)) is not None:
-            return bool(getattr(trainer, "is_last_batch", False))
-    return False

@@ -6,6 +6,7 @@ come at a steady stride, which lets the loader's threads work ahead; a wrong gue
 """
 
 import itertools
+import warnings
 from collections.abc import Callable, Iterator, Sequence, Sized
 from dataclasses import dataclass
 from typing import Any
@@ -22,6 +23,7 @@ from chunkstore.loading.order import Order, Stride, in_sequence
 from chunkstore.loading.samplers import Sampler
 
 PASS_TICKETS = 2**40  # More than any store has samples.
+PEEK_BATCHES = 2  # Accelerate fetches one more than it hands over.
 PASSES_KEPT = 8  # A callback may peek while the training pass is under way.
 
 Read = Callable[[Stride, Order, bool], Epoch]  # The last argument says whether threads work ahead.
@@ -39,11 +41,14 @@ class Lender:
     drop_last: bool
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Pass:
     read: Read
     order: Order
     length: int
+    epoch: int
+    first: int = 0  # The first position that was asked for.
+    batch_count: int = 0
 
 
 class _Prefetcher:
@@ -94,6 +99,7 @@ class Batches:
         self._count: int | None = None
         self._passes: Cache[int, _Pass] = Cache(PASSES_KEPT)
         self._number = 0
+        self._cut_short: _Pass | None = None
         self._prefetcher = _Prefetcher(lender.drop_last)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -113,6 +119,8 @@ class Batches:
     def _begin(self) -> tuple[_Pass, int, list[int]]:
         """A new pass, its first ticket, and the positions at which it begins, ends, and a sampler's batches end."""
         lender, count, self._count = self.lender, self._count, None
+        if lender.cursor.place.is_given:  # If an epoch comes again, the user has asked for it.
+            self._cut_short = None
         if count is not None:
             self._origin = lender.cursor.follow(count, self._origin)
             if lender.sampler is not None:
@@ -129,7 +137,7 @@ class Batches:
         self._number = 0 if order is in_sequence else self._number + 1
         if order is in_sequence:
             self._passes = Cache(PASSES_KEPT)
-        self._passes.put(self._number, new := _Pass(read, order, edges[-1]))
+        self._passes.put(self._number, new := _Pass(read, order, edges[-1], lender.cursor.place.epoch))
         return new, self._number * PASS_TICKETS, edges
 
     def tickets(self, in_batches: bool) -> Iterator[Any]:
@@ -141,6 +149,8 @@ class Batches:
                 yield from range(first + edges[0], first + edges[-1])
         except GeneratorExit:  # The pass was abandoned.
             self._prefetcher.stop(only=new)
+            if new.batch_count > PEEK_BATCHES and new.order is not in_sequence:
+                self._cut_short = new
             raise
 
     def __getitems__(self, tickets: Sequence[int]) -> Any:
@@ -150,7 +160,22 @@ class Batches:
                 "the dataset of as_torch() works only with its own sampler, and without worker processes; to choose "
                 "those yourself, give the DataLoader a chunkstore Dataset"
             )
-        return self._prefetcher.batch(asked, np.array(tickets, np.int64) - number * PASS_TICKETS)
+        positions = np.array(tickets, np.int64) - number * PASS_TICKETS
+        if not asked.batch_count:
+            asked.first = int(positions[0])
+            self._warn_if_repeated(asked)
+        asked.batch_count += 1
+        return self._prefetcher.batch(asked, positions)
+
+    def _warn_if_repeated(self, new: _Pass) -> None:
+        """Moving on unasked could part this rank from the others."""
+        before, self._cut_short = self._cut_short, None
+        if before is not None and (before.epoch, before.first) == (new.epoch, new.first):
+            warnings.warn(
+                f"epoch {new.epoch} was cut short and now begins again with the same samples, since the wrapper of "
+                "as_torch() counts only finished epochs; call loader.set_epoch(epoch) before each",
+                stacklevel=2,
+            )
 
     def __getitem__(self, index: int) -> Any:
         raise UsageError("the dataset of as_torch() gives only whole batches; single samples are in loader.dataset")

@@ -21,7 +21,7 @@ CALLERS_SEARCHED = 6  # Lightning's fit loop is the fourth.
 
 
 class _Situation(NamedTuple):
-    count: int
+    epoch: int
     resumes_after_last_batch: bool = False
     only_closes_epoch: bool = False  # Lightning runs the hooks that end the saved epoch before it begins the next.
 
@@ -85,7 +85,7 @@ class Steering:
 
     def follow(self, begin: Callable[[], Epoch], count: int) -> None:
         situation = _situation(count)
-        count = situation.count
+        count = situation.epoch
         is_new, self.count = count != self.count, count
         sampler_moved = self._sampler is not None and self._sampler.set_epoch(count)
         if (unread := self._unread()) is None:

@@ -1,5 +1,6 @@
-"""The fields of samples that are arrays already, with --dtype, --mode and --resize applied as rows are read."""
+"""The fields of samples that are arrays already, with the options for pictures applied as rows are read."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -16,15 +17,15 @@ from chunkstore.core import (
     UsageError,
     cast,
     resized_size,
+    shape_text,
     varies,
     with_defaults,
 )
-from chunkstore.images import in_mode
+from chunkstore.images import has_transparent_pixels, in_mode, may_end_in_channels
 from converters.inputs import ArrayInput
 from converters.labels import Naming, cast_values
 from converters.layouts import Samples
-from converters.options import Options
-from converters.pictures import resampling, resized
+from converters.pictures import TRANSPARENT, Fit, check_limit, fit, misfit, naming_axes, resampling, resized
 from converters.plan import Feed
 
 SHAPES_AT_ONCE = 256  # Encoded images are read to learn their shapes.
@@ -44,11 +45,14 @@ def planned(
     if not samples.arrays:
         return {}, {}
     for name, key in keys.items():
-        array = samples.arrays.fields[key]
-        feeds[name] = _with_options(name, array, naming.dtype(name, key), options)
+        array = replace(samples.arrays.fields[key], field=_field(samples, name, key))
+        naming.axes(name, key)
+        feeds[name] = changed = _with_options(name, array, naming.dtype(name, key), samples)
         if array.decoding and array.files and (options.keep_encoded or name in kept):
-            options.refuse(["mode", "resize"], "cannot change images that are already encoded")
-            feeds[name], encoded[name] = ArrayInput(feeds[name].field, array.files), array.decoding
+            options.refuse(["resize"], "cannot change images that are already encoded")
+            feeds[name], encoded[name] = _still_encoded(name, array, changed, options.mode)
+    if options.mask or options.resize:  # Otherwise a store is copied as it is.
+        _check_masks(samples, keys)
     if not any(feed.field.role == "image" for feed in feeds.values()):
         options.refuse(["resize", "mode"], "finds no image; name one with --image NAME=ARRAY")
     return feeds, encoded
@@ -58,19 +62,75 @@ def sizes(samples: Samples, keys: Mapping[str, str], feeds: Mapping[str, Feed]) 
     """The height and width of each sample's first image, before any resizing."""
     assert samples.arrays is not None
     name = next(name for name in keys if feeds[name].field.role == "image")
-    array, count = samples.arrays.fields[keys[name]], len(samples)
-    field = with_defaults(name, array.field)
-    shapes = np.tile([size or 0 for size in field.shape], (count, 1))
-    if varies(field):
+    axes = _field(samples, name, keys[name]).axes or ""
+    return _shapes(samples, keys[name])[:, [axes.index(axis) for axis in "YX"]]
+
+
+def _field(samples: Samples, name: str, key: str) -> Field:
+    """As the source has it, with its role and axes."""
+    assert samples.arrays is not None
+    field, named = samples.arrays.fields[key].field, samples.options.axes
+    if axes := named.get(name) or named.get(key):
+        if len(axes) != len(field.shape):
+            raise UsageError(f"the shape of {name!r} is {shape_text(field.shape)}, but --axes names {len(axes)} axes")
+        field = replace(field, axes=axes)
+    return with_defaults(name, field)
+
+
+def _shapes(samples: Samples, key: str) -> Indices:
+    assert samples.arrays is not None
+    array, count = samples.arrays.fields[key], len(samples)
+    shapes = np.tile([size or 0 for size in array.field.shape], (count, 1))
+    if varies(array.field):
         assert array.shapes is not None
         for start in range(0, count, SHAPES_AT_ONCE):
             rows = np.arange(start, min(start + SHAPES_AT_ONCE, count))
             shapes[rows] = array.shapes(rows)
-    return shapes[:, [(field.axes or "").index(axis) for axis in "YX"]]
+    return shapes
 
 
-def _with_options(name: str, array: ArrayInput, dtype: np.dtype[Any] | str | None, options: Options) -> ArrayInput:
-    field = given = with_defaults(name, array.field)
+def _check_masks(samples: Samples, keys: Mapping[str, str]) -> None:
+    fields = {name: _field(samples, name, key) for name, key in keys.items()}
+    images, masks = ([name for name in fields if fields[name].role == role] for role in ("image", "mask"))
+    if not images or not masks:
+        return
+    grids = {
+        name: [(tuple(shape), fields[name].axes) for shape in _shapes(samples, keys[name]).tolist()]
+        for name in images + masks
+    }
+    for name in masks:
+        fits = list(map(fit, grids[name], zip(*(grids[image] for image in images), strict=True)))
+        if (worst := max(fits, default=Fit.SAME)) != Fit.SAME:
+            row = fits.index(worst)
+            text = (
+                f"in sample {row}, {name!r} {misfit(worst, grids[name][row], grids[images[0]][row], repr(images[0]))}"
+            )
+            if worst == Fit.TRANSPOSED:
+                raise DataError(f"{text}; if its axes are in another order, name them with --axes {name}=AXES")
+            samples.report.note(f"some masks ({fits.count(worst):,}) differ in size from their images: {text}")
+
+
+def _still_encoded(name: str, array: ArrayInput, changed: ArrayInput, mode: str | None) -> tuple[ArrayInput, Decoding]:
+    """`changed` gives the pixels that the files are to stand for."""
+    files, decoding, axes = array.files, array.decoding, array.field.axes
+    assert files and decoding
+    if not mode or array.field.role != "image" or mode == decoding.mode:
+        return ArrayInput(changed.field, files), decoding
+    if decoding.mode == "L":
+        raise UsageError(
+            f"--mode {mode} would bring back colours that the store's {name!r} drops; leave out --keep-encoded"
+        )
+
+    def checked_files(rows: Indices) -> list[bytes]:
+        changed.take(rows)  # Which finds transparent pixels.
+        return files(rows)
+
+    named = axes if axes not in ("YX", "YXC") and not decoding.mode else decoding.axes
+    return ArrayInput(changed.field, checked_files), replace(decoding, mode=mode, axes=named)
+
+
+def _with_options(name: str, array: ArrayInput, dtype: np.dtype[Any] | str | None, samples: Samples) -> ArrayInput:
+    field, axes, options, sightings = array.field, array.field.axes or "", samples.options, samples.report.sightings
     if dtype is not None:
         if isinstance(dtype, str) or isinstance(field.dtype, str):
             raise UsageError(f"--dtype cannot turn {name!r} from {field.dtype} into {dtype}")
@@ -78,20 +138,27 @@ def _with_options(name: str, array: ArrayInput, dtype: np.dtype[Any] | str | Non
     if isinstance(field.dtype, str):
         return replace(array, field=field)
     mode = options.mode if field.role == "image" else None
-    is_redrawn = field.role in PICTURE_ROLES and bool(options.resize or options.mode)
+    is_redrawn = field.role in PICTURE_ROLES and bool(options.resize or mode)
     if is_redrawn:
-        field = _redrawn(name, field, mode, options.resize)
+        # A file that is kept encoded says what its second channel is, and an array does not.
+        field = _redrawn(name, field, mode, options.resize, has_alpha=array.decoding is not None)
+        known = [size or 0 for size in array.field.shape]
+        if axes.endswith("ZYX") and not options.axes and known[-1] and may_end_in_channels(known):
+            samples.report.note(f"{name!r} is taken as {axes} although X is narrow; {naming_axes(name, known, axes)}")
 
-    def redraw(pixels: Array) -> Array:
+    def redraw(pixels: Array, row: int) -> Array:
         """In the order in which a file's pixels are changed."""
         if mode:
-            pixels = in_mode(pixels if (given.axes or "").endswith("C") else pixels[..., None], mode)
+            pixels = np.moveaxis(pixels, axes.index("C"), -1) if "C" in axes else pixels[..., None]
+            if TRANSPARENT not in sightings and has_transparent_pixels(pixels):
+                sightings.add(TRANSPARENT, f"{name!r} of sample {row}")
+            pixels = in_mode(pixels, mode)
         pixels = cast(pixels, np.dtype(field.dtype), round_floats=True)
         return resized(pixels, field.axes, options.resize, resampling(field.role, options))
 
     def change(values: Any, rows: Indices) -> Any:
         try:
-            values = list(map(redraw, values)) if is_redrawn else cast_values(values, np.dtype(field.dtype))
+            values = list(map(redraw, values, rows)) if is_redrawn else cast_values(values, np.dtype(field.dtype))
         except DataError as error:
             raise DataError(f"field {name!r}, among samples {rows.min()} to {rows.max()}: {error}") from None
         return values if varies(field) else np.asarray(values)
@@ -99,16 +166,26 @@ def _with_options(name: str, array: ArrayInput, dtype: np.dtype[Any] | str | Non
     return array.changed(field, change)
 
 
-def _redrawn(name: str, field: Field, mode: str | None, target: int | tuple[int, int] | None) -> Field:
+def _redrawn(name: str, field: Field, mode: str | None, target: int | tuple[int, int] | None, has_alpha: bool) -> Field:
     if field.axes is None or not {"Y", "X"} <= set(field.axes):
-        raise DataError(f"the axes of {name!r} are not known, so --resize and --mode do not apply")
+        raise DataError(
+            f"the axes of {name!r} are not known, which --resize and --mode need; "
+            + naming_axes(name, field.shape, None)
+        )
     sizes = dict(zip(field.axes, field.shape, strict=True))
     if mode:
-        if "C" in field.axes[:-1] or sizes.pop("C", 1) not in (1, 3, 4):
+        if sizes.pop("C", 1) not in (1, 3, 4, *[2] * has_alpha):
             raise DataError(f"the channels of {name!r} are not colours, so --mode does not apply")
         sizes |= {"C": 3} if mode == "RGB" else {}
     if target:
         is_known = not isinstance(target, int) or None not in (sizes["Y"], sizes["X"])
         new = resized_size(sizes["Y"] or 1, sizes["X"] or 1, target) if is_known else (None, None)
         sizes |= dict(zip("YX", new, strict=True))
+        try:
+            least = math.prod(
+                size or (target if isinstance(target, int) and axis in "YX" else 1) for axis, size in sizes.items()
+            )
+            check_limit(least * np.dtype(field.dtype).itemsize)
+        except DataError as error:
+            raise DataError(f"field {name!r}: {error}") from None
     return replace(field, shape=tuple(sizes.values()), axes="".join(sizes))

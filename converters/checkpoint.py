@@ -4,6 +4,8 @@ import zlib
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from converters.options import Options
 from converters.plan import StorePlan
 
@@ -11,18 +13,21 @@ from converters.plan import StorePlan
 class Checkpoint:
     def __init__(self, plan: StorePlan, options: Options) -> None:
         self._plan, self._options = plan, options
-        self.done = self._stamp = 0
+        self.done, self._stamps = 0, {"files": 0, "contents": 0}
 
-    def _stamp_at(self, done: int) -> int:
+    def _stamps_at(self, done: int) -> dict[str, int]:
         # Only the files that are stored count, so that a later one can still be repaired.
-        return zlib.crc32(self._plan.stamps[self.done : done].tobytes(), self._stamp)
+        parts = np.hsplit(self._plan.stamps[self.done : done], [2])  # The first release recorded only the first part.
+        return {
+            key: zlib.crc32(part.tobytes(), crc) for (key, crc), part in zip(self._stamps.items(), parts, strict=True)
+        }
 
     def advance(self, done: int) -> None:
-        self.done, self._stamp = done, self._stamp_at(done)
+        self.done, self._stamps = done, self._stamps_at(done)
 
     def record(self) -> dict[str, Any]:
         counts = {"done": self.done, "total": len(self._plan)}
-        return {"plan": self._plan.key, "files": self._stamp, "overwrite": self._options.overwrite, **counts}
+        return {"plan": self._plan.key, **self._stamps, "overwrite": self._options.overwrite, **counts}
 
     def restore(self, saved: Mapping[str, Any]) -> str | None:
         """Move to where a saved record stopped; or say why that cannot be done."""
@@ -31,7 +36,7 @@ class Checkpoint:
         adds_overwrite = self._options.overwrite and not saved.get("overwrite")
         if saved.get("plan") != self._plan.key or not isinstance(done, int) or adds_overwrite:
             return "the sources or options have changed since"
-        if saved.get("files") != self._stamp_at(done):
+        if any(saved.get(key, stamp) != stamp for key, stamp in self._stamps_at(done).items()):
             return "files that it has stored have changed since"
         if self._options.is_distributed and 0 < done < len(self._plan):
             return "it was begun on one machine, and cannot be finished on a cluster"

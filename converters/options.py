@@ -80,6 +80,14 @@ def _stacks(option: str, value: Pairs) -> dict[str, tuple[str, ...]]:
     return stacks
 
 
+def _axes(option: str, value: Pairs) -> dict[str, str]:
+    named = {name: str(axes).strip().upper() for name, axes in _pairs(option, value).items()}
+    for name, axes in named.items():
+        if not re.fullmatch("[A-Z]+", axes) or len(set(axes)) < len(axes):
+            raise UsageError(f"--axes {name} takes a different letter for each axis, such as YXC or ZYX, not {axes!r}")
+    return named
+
+
 def _size(option: str, value: Any) -> int | tuple[int, int] | None:
     if value is None:
         return None
@@ -136,6 +144,7 @@ class Options:
     )
     filter: Text = Option(IMAGES, "NAME", "lanczos (the default), bicubic, bilinear or nearest.", _one_of(*FILTERS))
     mode: Text = Option(IMAGES, "RGB|L", "Make every image colour or grey, at its own bit depth.", _one_of("RGB", "L"))
+    axes: TextByName = Option(IMAGES, "FIELD=AXES", "Name a picture's axes, as in image=YXC or image=ZYX.", _axes)
     no_exif: Flag = Option(IMAGES, help="Do not turn images upright by their orientation tag.")
     keep_encoded: Flag = Option(IMAGES, help="Store each file's bytes, and decode when reading.")
     compression: Text = Option(RUN, "NAME", "none (the default), gzip, zstd or lz4.", _one_of(*COMPRESSIONS))

@@ -50,7 +50,7 @@ def make_plan(samples: Samples, builder: Builder, spread: Spread) -> StorePlan:
     size_name = naming.added("original_size") if options.resize and not has_sizes else None
     naming.check_all_used()
 
-    pictures = scanner.scan(spread)
+    pictures = scanner.scan(spread, {name: feed.field for name, feed in feeds.items()})
     encoded |= {name: each.recipe.decoding for name, each in pictures.items() if each.recipe.keeps_encoded}
     if options.resize:
         sizes = next(iter(pictures.values())).sizes() if pictures else array_fields.sizes(samples, keys, feeds)
@@ -124,7 +124,7 @@ def _recipe(
         parts += [feed.values for feed in feeds.values() if isinstance(feed, Values)]
     if samples.arrays:
         parts += [samples.arrays.identity, keys, options.shuffle, options.resize, resampling("image", options)]
-        parts.append(options.mode)
+        parts += [options.mode, *options.axes.items()]
     return parts
 
 

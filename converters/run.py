@@ -61,6 +61,7 @@ def run(sources: Sequence[PathLike], dest: PathLike, options: Options, report: R
             checkpoint.advance(len(plan))
         else:
             _write(plan, builder, checkpoint, threads, workers, report)
+        report.note_sightings()
         if len(plan) and builder.length == before[0]:
             raise DataError("no sample is left: {}: {}".format(*builder.skipped[-1]))
         builder.finish(None if builder.existing else checkpoint.record())

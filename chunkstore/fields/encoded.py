@@ -3,6 +3,7 @@
 import itertools
 import operator
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -39,9 +40,8 @@ class EncodedColumn(RunColumn):
         return self.pictures_of(self.files(indices))
 
     def pictures_of(self, files: Sequence[bytes]) -> Unread:
-        assert self.decoding is not None
         try:
-            pictures = [Picture.of_bytes(file, self.decoding, self.field.dtype) for file in files]
+            pictures = list(map(self._picture, files))
         except DataError as error:
             raise DamageError(str(error)) from None
 
@@ -57,6 +57,15 @@ class EncodedColumn(RunColumn):
 
         shapes = np.array([picture.shape for picture in pictures], np.int64).reshape(-1, len(self.field.shape))
         return Unread(shapes, np.dtype(self.field.dtype), regions)
+
+    def _picture(self, file: bytes) -> Picture:
+        assert self.decoding is not None
+        picture = Picture.of_bytes(file, self.decoding, self.field.dtype)
+        sizes = zip(self.field.shape, picture.shape, strict=False)
+        if picture.orientation > 4 and any(size not in (None, found) for size, found in sizes):
+            # The first release, which fixed this shape, missed tags in XMP and after a PNG's pixels.
+            return Picture.of_bytes(file, replace(self.decoding, upright=False), self.field.dtype)
+        return picture
 
     def loaded(self, indices: Indices, check: bool, mapper: Mapper) -> Self:
         return super().loaded(indices, True, mapper)

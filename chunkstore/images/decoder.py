@@ -1,7 +1,7 @@
 """What each image format provides."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import IO, Any
 
 import numpy as np
@@ -43,6 +43,11 @@ class Decoder(ABC):
     def top_rows(self, count: int) -> Array:
         """At least the first `count` rows, of a file that is known to be sound."""
         return self.pixels()
+
+
+def may_end_in_channels(stack: Sequence[int]) -> bool:
+    """Whether what was taken for a stack of pictures is so narrow that its last axis is likelier to be channels."""
+    return 2 * stack[-1] < min(stack[-3:-1])
 
 
 def orientation_in(info: Mapping[Any, Any]) -> int:

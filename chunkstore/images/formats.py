@@ -17,6 +17,7 @@ class Format(NamedTuple):
     decoder: str  # Within this package. It is named, so that its libraries are imported only when they are needed.
     suffixes: str = ""
     secondary_suffixes: str = ""  # These count as images only where no file has one of the others.
+    is_read: bool = True  # Otherwise its decoder only says what to do.
 
 
 FORMATS = (
@@ -29,11 +30,15 @@ FORMATS = (
     Format(".npy", rb"\x93NUMPY", "npy:NpyDecoder", ".npy"),
     Format("PGM/PPM", rb"P[2356][\s#]", "netpbm:NetpbmDecoder", "", ".pgm .ppm .pnm"),
     Format("AVIF", rb"....ftyp(?:....)*?avi[fs]", "heif:AvifDecoder", "", ".avif"),
-    Format("", rb"....ftyp(?:....)*?he[iv][cxms]", "heif:refuse_heic", "", ".heic .heif .hif"),
+    Format("HEIC", rb"....ftyp(?:....)*?he[iv][cxms]", "heif:refuse_heic", "", ".heic .heif .hif", is_read=False),
 )
 
 SUFFIXES = frozenset(suffix for each in FORMATS for suffix in each.suffixes.split())
 SECONDARY_SUFFIXES = frozenset(suffix for each in FORMATS for suffix in each.secondary_suffixes.split())
+UNREAD_FORMATS = {
+    suffix: each.name for each in FORMATS if not each.is_read for suffix in each.secondary_suffixes.split()
+}
+FORMAT_NAMES = " or ".join(", ".join(each.name for each in FORMATS if each.is_read).rsplit(", ", 1))
 
 _SIGNATURES = re.compile(b"|".join(b"(%b)" % each.signature for each in FORMATS), re.DOTALL)
 _resolved = functools.cache(pkgutil.resolve_name)
@@ -46,5 +51,4 @@ def decoder_for(file: IO[bytes], indices: bool) -> Decoder:
     if (match := _SIGNATURES.match(start)) and match.lastindex:
         decoder: Decoder = _resolved(f"{__package__}.{FORMATS[match.lastindex - 1].decoder}")(file, indices)
         return decoder
-    *others, last = (each.name for each in FORMATS if each.name)
-    raise DataError(f"it is not a {', '.join(others)} or {last} file" if start else "it is empty")
+    raise DataError(f"it is not a {FORMAT_NAMES} file" if start else "it is empty")

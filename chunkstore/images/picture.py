@@ -29,6 +29,7 @@ def _decoding(step: Callable[..., T], *arguments: Any) -> T:
 class Picture:
     """Reads only the header until pixels are asked for. Any fault in the file is a `DataError`."""
 
+    drops_channel = False  # Whether the mode leaves out what may be an alpha channel.
     lost_transparency = False  # Whether `pixels` has dropped an alpha channel that hid something.
 
     def __init__(self, file: IO[bytes], decoding: Decoding, dtype: Any = None) -> None:
@@ -48,9 +49,8 @@ class Picture:
             raise DataError(f"its shape is {shape_text(shape)}, but --axes names {len(decoding.axes)} axes")
         spatial = "Y" in self._axes and "X" in self._axes
         self._turn = _TURNS.get(decoder.orientation) if decoding.upright and spatial else None
-        self.is_turned = self._turn is not None
-        self.is_transposed = bool(self._turn and self._turn[2])
-        if self.is_transposed:
+        self.orientation = decoder.orientation if self._turn else 1  # The one that is applied.
+        if self._turn and self._turn[2]:
             y, x = self._axes.index("Y"), self._axes.index("X")
             shape[y], shape[x] = shape[x], shape[y]
         if self._mode:
@@ -66,11 +66,12 @@ class Picture:
         if self.axes is None or self.axes_in_doubt:
             raise DataError(
                 f"its shape is {shape_text(shape)}, so --mode cannot tell which axis holds the channels; "
-                "name them with --axes"
+                "name the axes with --axes FIELD=AXES"
             )
         channels = shape.pop(self.axes.index("C")) if "C" in self.axes else 1
         if channels > 4 or (channels == 2 and not self.has_alpha):
             raise DataError(f"it has {channels} channels that are not colours, so --mode {self._mode} does not apply")
+        self.drops_channel = channels in (2, 4)
         shape += [3] * (self._mode == "RGB")
         self.axes, self.has_alpha = self.axes.replace("C", "") + "C" * (self._mode == "RGB"), False
 
@@ -85,7 +86,7 @@ class Picture:
                 f"its header says {shape_text(self._decoder.shape)}, but it holds {shape_text(pixels.shape)}"
             )
         pixels = self._arranged(pixels)
-        self.lost_transparency = bool(self._mode) and has_transparent_pixels(pixels)
+        self.lost_transparency = self.drops_channel and has_transparent_pixels(pixels)
         return np.ascontiguousarray(self._finished(pixels))
 
     def region(self, region: Region) -> Array:

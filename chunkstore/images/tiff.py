@@ -9,7 +9,7 @@ from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 
 from chunkstore.core import Array, listing, shape_text
 from chunkstore.images.colour import cmyk_to_rgb
-from chunkstore.images.decoder import FURTHER_PICTURES, ORIENTATION_TAG, Decoder, orientation_in
+from chunkstore.images.decoder import FURTHER_PICTURES, ORIENTATION_TAG, Decoder, may_end_in_channels, orientation_in
 
 XMP_TAG = 700
 SIDE_PICTURES = ("thumbnail", "preview", "overview", "label", "macro", "map")  # As slide scanners name them.
@@ -46,7 +46,7 @@ class TiffDecoder(Decoder):
         self.shape, self.axes = tuple(shape), _axis_names(axes, self.channels_from >= 0)
         # tifffile writes an (H, W, 5) array as H narrow pages, just as it writes a stack.
         is_bare_stack = self.channels_from < 0 and len(axes) > 2 and axes[-3] in UNEXPLAINED_AXES
-        self.axes_in_doubt = is_bare_stack and 2 * shape[-1] < min(shape[-3:-1])
+        self.axes_in_doubt = is_bare_stack and may_end_in_channels(shape)
         self.has_alpha = any(extra != EXTRASAMPLE.UNSPECIFIED for extra in page.extrasamples)
         orientation, xmp = page.tags.valueof(ORIENTATION_TAG), page.tags.valueof(XMP_TAG)
         if isinstance(orientation, int):

@@ -1,4 +1,4 @@
-"""The options that name fields: --drop, --rename, --dtype and --categorical."""
+"""The options that name fields: --drop, --rename, --dtype, --axes and --categorical."""
 
 from typing import Any
 
@@ -66,11 +66,15 @@ class Naming:
         name = self._applies("dtype", *names)
         return None if name is None else self._options.dtype[name]
 
+    def axes(self, *names: str) -> str | None:
+        name = self._applies("axes", *names)
+        return name and self._options.axes[name]
+
     def is_categorical(self, *names: str) -> bool:
         return self._applies("categorical", *names) is not None
 
     def check_all_used(self) -> None:
-        for option in ("drop", "rename", "dtype", "categorical"):
+        for option in ("drop", "rename", "dtype", "axes", "categorical"):
             for name in getattr(self._options, option):
                 if (option, name) not in self._used:
                     known = listing(map(repr, self._seen | self.taken), 20)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from chunkstore.core import DataError
-from chunkstore.images import SUFFIXES
+from chunkstore.images import SECONDARY_SUFFIXES, SUFFIXES
 from converters.inputs import Entry, suffix_of
 from converters.labels.cells import Cell, CommaSeparatedCell
 from converters.labels.documents import Record, read_text
@@ -106,7 +106,7 @@ def _header_position(rows: list[Row], matcher: Matcher, entry: Entry) -> int:
         for at, cells in enumerate(probed[:first])
         if len(cells) > column
         and cells[column]
-        and suffix_of(cells[column]) not in SUFFIXES
+        and suffix_of(cells[column]) not in SUFFIXES | SECONDARY_SUFFIXES
         and sum(map(bool, cells)) > wide
     ]
     if not above:

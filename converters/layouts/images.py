@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from chunkstore.core import DataError, listing
-from chunkstore.images import SUFFIXES
+from chunkstore.images import FORMAT_NAMES, SECONDARY_SUFFIXES, SUFFIXES, UNREAD_FORMATS
 from converters.inputs import Entry, Input, Tree, local, suffix_of
 from converters.labels import Matcher, Record
 from converters.layouts.label_files import add_labelled, read_sidecar
@@ -33,7 +33,7 @@ def suits(given: Input, options: Options) -> bool:
 def add(inputs: Sequence[Input], into: Samples) -> None:
     options, groups, captures = into.options, dict[object, _Group](), dict[Entry, Record]()
     for tree in (each.tree for each in inputs if each.tree):
-        images, label_files = _sorted_out(tree, into.report)
+        images, label_files = _sorted_out(tree, options, into.report)
         sidecars = _sidecars(images, label_files) if options.labels is None else {}
         labels = _label_file(tree, label_files, sidecars, into)
         if options.image:
@@ -75,24 +75,46 @@ def _merge(record: Record, more: Record, giver: Entry) -> None:
             raise DataError(f"{giver} gives {key!r} as {value!r:.60}, but the label file gives {record[key]!r:.60}")
 
 
-def _sorted_out(tree: Tree, report: Report) -> tuple[list[str], list[str]]:
+def _sorted_out(tree: Tree, options: Options, report: Report) -> tuple[list[str], list[str]]:
     """The images, and the label files."""
     images, label_files, kinds = [], [], Counter[str]()
+    taken, passed = _image_suffixes(tree, options), []
     for name in tree.names:
-        if (suffix := suffix_of(name)) in SUFFIXES:
+        if (suffix := suffix_of(name)) in taken:
             images.append(name)
+        elif suffix in SECONDARY_SUFFIXES:
+            passed.append(name)
         elif suffix in LABEL_SUFFIXES:
             label_files.append(name)
         else:
             kinds[suffix or "no suffix"] += 1
     others = listing(f"{count:,} {suffix}" for suffix, count in kinds.most_common())
     if not images:
-        raise DataError(
-            f"{tree} holds no PNG, TIFF, JPEG, BMP, WebP, GIF or .npy image" + f" (only {others})" * bool(others)
-        )
+        raise DataError(f"{tree} holds no {FORMAT_NAMES} image" + f" (only {others})" * bool(others))
     if others:
         report.note(f"{tree}: passed over files that are neither images nor labels ({others})")
+    if passed:
+        _note_passed_over(tree, passed, report)
     return images, label_files
+
+
+def _image_suffixes(tree: Tree, options: Options) -> frozenset[str]:
+    """A secondary format is taken where a pattern names it, or where there is no other."""
+    if not any(suffix_of(name) in SUFFIXES for name in tree.names):
+        return SECONDARY_SUFFIXES
+    return SUFFIXES | SECONDARY_SUFFIXES & set(map(suffix_of, (options.image | options.mask).values()))
+
+
+def _note_passed_over(tree: Tree, names: list[str], report: Report) -> None:
+    kinds = listing(f"{count:,} {suffix}" for suffix, count in Counter(map(suffix_of, names)).most_common())
+    unread = {UNREAD_FORMATS[suffix] for suffix in map(suffix_of, names) if suffix in UNREAD_FORMATS}
+    advice = [f"{format} is not read, not even with --image, so save those as PNG or JPEG" for format in sorted(unread)]
+    if example := next((name for name in names if suffix_of(name) not in UNREAD_FORMATS), None):
+        folders = "".join(f"{{folder{depth}}}/" if depth else "{label}/" for depth in range(example.count("/")))
+        advice.append(
+            f"to take them, name them as in --image 'image={folders}{{name}}{posixpath.splitext(example)[1]}'"
+        )
+    report.note(f"{tree}: passed over images in other formats ({kinds}); {'; '.join(advice)}")
 
 
 def _sidecars(images: list[str], label_files: list[str]) -> dict[str, str]:

@@ -89,5 +89,6 @@ def _require_alike(examples: Examples, name: str, role: str) -> None:
     require(
         lambda header: (len(header.shape), header.axes),
         lambda header: f"is {shape_text(header.shape)}" + f" with axes {header.axes}" * bool(header.axes),
-        "one field cannot hold both, so convert them separately",
+        "one field cannot hold both, so convert them separately"
+        + f", or name their axes with --axes {name}=AXES" * (len({len(each.shape) for each in examples}) == 1),
     )

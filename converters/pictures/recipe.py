@@ -2,8 +2,9 @@
 
 import contextlib
 import math
+import zlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,8 +13,12 @@ from chunkstore.core import MAX_SAMPLE_BYTES, Array, DataError, Decoding, Shape,
 from chunkstore.images import Picture, resize
 from converters.inputs import Entry
 from converters.options import Options
+from converters.report import Sightings
 
 Files = Sequence[Entry]  # One file, or the layers of a stack.
+
+TRANSPARENT = "have transparent pixels, and --mode drops their alpha: they show the colour beneath it, often black"
+STAMPED_BYTES = 64 * 1024  # About what a disk reads ahead with a header anyway.
 
 
 class BadFileError(DataError):
@@ -36,8 +41,16 @@ class Header(NamedTuple):
     dtype: np.dtype[Any]
     axes: str | None
     has_alpha: bool
-    is_turned: bool
+    orientation: int  # The one that is applied.
     notes: tuple[str, ...]
+
+    @property
+    def is_turned(self) -> bool:
+        return self.orientation != 1
+
+    @property
+    def grid(self) -> tuple[Shape, str | None]:
+        return self.shape, self.axes
 
     @property
     def size(self) -> tuple[int, int]:
@@ -50,6 +63,7 @@ class Scan(NamedTuple):
     header: Header | BadFileError
     file_bytes: int
     stamp: int
+    checksum: int  # Of each file's size, stamp and first bytes, in order, since files may share a size and a time.
 
 
 @contextlib.contextmanager
@@ -64,6 +78,21 @@ def _blaming(file: Entry) -> Iterator[None]:
 
 def resampling(role: str | None, options: Options) -> str:
     return "nearest" if role == "mask" else options.filter or "lanczos"
+
+
+def naming_axes(name: str, shape: Sequence[int | None], axes: str | None) -> str:
+    """Advice for a picture whose axes are unknown or in doubt."""
+    stack = "TZYX"[-len(shape) :] if axes is None else axes
+    if not 3 <= len(shape) == len(stack):
+        return f"name its axes with --axes {name}=AXES"
+    return f"say which they are, as in --axes {name}={stack[:-3]}YXC for channels last or --axes {name}={stack}"
+
+
+def check_limit(size: int) -> None:
+    if size > MAX_SAMPLE_BYTES:
+        raise DataError(
+            f"it would take {byte_size(size)}, and the limit for one sample is {byte_size(MAX_SAMPLE_BYTES)}"
+        )
 
 
 def resized(pixels: Array, axes: str | None, target: int | tuple[int, int] | None, filter: str) -> Array:
@@ -83,37 +112,53 @@ class PictureRecipe:
     resize: int | tuple[int, int] | None
     filter: str
     keeps_encoded: bool
+    name: str = field(repr=False)  # Of the field.
+    # None on other machines, whose work is a shard and no more. There the scan looks at pixels.
+    sightings: Sightings | None = field(repr=False, compare=False)
 
     def scan_all(self, samples: Sequence[Files], decode: bool) -> list[Scan]:
         """With `decode`, also find the files whose pixels are bad."""
         return [self._scan(files, decode) for files in samples]
 
     def _scan(self, files: Files, decode: bool) -> Scan:
-        headers, size, stamp = [], 0, 0
+        headers, size, stamp, checksum = [], 0, 0, 0
         try:
             for entry in files:
                 with _blaming(entry), entry.open() as file:
                     file_bytes, changed = entry.stat()
                     size, stamp = size + file_bytes, stamp ^ changed
-                    each = Picture(file, self.decoding, self.dtype)
-                headers.append(Header(each.shape, each.dtype, each.axes, each.has_alpha, each.is_turned, each.notes))
+                    checksum = zlib.crc32(b"%d %d " % (file_bytes, changed) + file.read(STAMPED_BYTES), checksum)
+                    file.seek(0)
+                    headers.append(self._header(Picture(file, self.decoding, self.dtype)))
             header = _stacked(files, headers) if self.is_stack else headers[0]
             with _blaming(files[0]):
                 self._check_size(header, size)
             if decode:
                 self.load(files, self.stored_shape(header))
-            return Scan(header, size, stamp)
-        except BadFileError as error:
-            return Scan(BadFileError(error.file, error.reason), size, stamp)  # Without its traceback's memory.
+            return Scan(header, size, stamp, checksum)
+        except BadFileError as error:  # It is kept without its traceback's memory.
+            return Scan(BadFileError(error.file, error.reason), size, stamp, checksum)
+
+    def _header(self, each: Picture) -> Header:
+        notes = each.notes
+        if each.axes_in_doubt:
+            advice = naming_axes(self.name, each.shape, each.axes)
+            if self.resize:
+                raise DataError(f"its shape is {shape_text(each.shape)}, and it does not name its axes; {advice}")
+            notes += (f"do not name their axes, which are taken as {each.axes} although X is narrow; {advice}",)
+        if self.sightings is None and each.drops_channel:
+            each.pixels()
+            notes += (TRANSPARENT,) * each.lost_transparency
+        return Header(each.shape, each.dtype, each.axes, each.has_alpha, each.orientation, notes)
 
     def _check_size(self, header: Header, file_bytes: int) -> None:
         if self.resize and not {"Y", "X"} <= set(header.axes or ""):
-            raise DataError(f"its shape is {shape_text(header.shape)}, so --resize cannot tell which axes to resize")
-        size = max(math.prod(header.shape), math.prod(self.stored_shape(header))) * header.dtype.itemsize
-        if (size := max(size, file_bytes * self.keeps_encoded)) > MAX_SAMPLE_BYTES:
             raise DataError(
-                f"it would take {byte_size(size)}, and the limit for one sample is {byte_size(MAX_SAMPLE_BYTES)}"
+                f"its shape is {shape_text(header.shape)}, so --resize cannot tell which axes to resize; "
+                + naming_axes(self.name, header.shape, None)
             )
+        size = max(math.prod(header.shape), math.prod(self.stored_shape(header))) * header.dtype.itemsize
+        check_limit(max(size, file_bytes * self.keeps_encoded))
 
     def stored_shape(self, header: Header) -> Shape:
         if not self.resize:
@@ -133,6 +178,8 @@ class PictureRecipe:
                 if pixels.shape != (shape[:-1] if self.is_stack else shape):
                     raise DataError("it changed after its header was read")
                 layers.append(pixels)
+            if picture.lost_transparency and self.sightings is not None:
+                self.sightings.add(TRANSPARENT, entry)
         if self.keeps_encoded:
             return np.frombuffer(data, np.uint8)
         return np.stack(layers, axis=-1) if self.is_stack else layers[0]

@@ -9,8 +9,11 @@ from typing import Any
 import numpy as np
 
 from chunkstore.core import Array, DataError, Decoding, Field, Indices, Shape, UsageError, byte_size, listing
+from converters.inputs import Entry
 from converters.labels import Naming
 from converters.layouts import Samples
+from converters.pictures import alignment
+from converters.pictures.alignment import Fit
 from converters.pictures.headers import unify
 from converters.pictures.recipe import BadFileError, Files, Header, PictureRecipe, Scan, resampling
 
@@ -54,36 +57,40 @@ class PictureScanner:
         self._keys: dict[str, str] = {}  # By field, its name before --rename.
         self._recipes: dict[str, PictureRecipe] = {}
         self.faults: dict[int, BadFileError] = {}
-        self.stamps = np.zeros((len(samples), 2 if samples.files else 1), np.int64)
+        self.stamps = np.zeros((len(samples), 3 if samples.files else 1), np.int64)
         for key, role in samples.roles.items() if samples.files else ():
             if (name := naming.added(key)) is None:
                 raise UsageError(f"--drop {key} would leave out the {role}s themselves")
             if isinstance(dtype := naming.dtype(name, key), str):
                 raise UsageError(f"--dtype {name} must be a numeric type")
-            self._keys[name], self._recipes[name] = key, self._recipe(name, key, dtype, kept.get(name))
+            self._keys[name] = key
+            self._recipes[name] = self._recipe(name, dtype, naming.axes(name, key), kept.get(name))
 
-    def _recipe(self, name: str, key: str, dtype: np.dtype[Any] | None, kept: Decoding | None) -> PictureRecipe:
-        options, role = self._options, self._samples.roles[key]
-        decoding = Decoding(not options.no_exif, role == "mask", None if role == "mask" else options.mode)
+    def _recipe(self, name: str, dtype: np.dtype[Any] | None, axes: str | None, kept: Decoding | None) -> PictureRecipe:
+        options, key = self._options, self._keys[name]
+        role = self._samples.roles[key]
+        is_stack = any(f"{{{capture}}}" in (options.image | options.mask).get(key, "") for capture in options.stack)
+        if axes and is_stack:
+            axes = axes.removesuffix("C")  # Its files have all but that one.
+        decoding = Decoding(not options.no_exif, role == "mask", None if role == "mask" else options.mode, axes)
         if kept:
             options.refuse(["resize", "stack"], f"changes pixels, and the store keeps {name!r} encoded")
-            if replace(decoding, mode=decoding.mode or kept.mode) != kept:
+            if replace(decoding, mode=decoding.mode or kept.mode, axes=axes or kept.axes) != kept:
                 raise DataError(
-                    f"the store decodes {name!r} with another --mode or --no-exif; use the options that made it"
+                    f"the store decodes {name!r} with another --mode, --axes or --no-exif; use the options that made it"
                 )
         elif self._stored and options.keep_encoded:
             raise DataError(f"the store holds {name!r} decoded, so an append cannot --keep-encoded")
-        is_stack = any(f"{{{capture}}}" in (options.image | options.mask).get(key, "") for capture in options.stack)
-        keeps_encoded = options.keep_encoded or bool(kept)
-        return PictureRecipe(
-            kept or decoding, dtype, is_stack, options.resize, resampling(role, options), keeps_encoded
-        )
+        keeps_encoded, filter = options.keep_encoded or bool(kept), resampling(role, options)
+        sightings = None if options.is_distributed else self._samples.report.sightings
+        return PictureRecipe(kept or decoding, dtype, is_stack, options.resize, filter, keeps_encoded, name, sightings)
 
-    def scan(self, spread: Spread) -> dict[str, PictureFiles]:
+    def scan(self, spread: Spread, labels: Mapping[str, Field]) -> dict[str, PictureFiles]:
         samples, pictures = self._samples, {}
         scanned = {name: self._read_headers(name, spread) for name in self._keys}
         if samples.categories is not None:
             self._check_declared_sizes(next(iter(scanned.values()))[0])
+        self._check_masks({name: headers for name, (headers, _) in scanned.items()})
         if self.faults and len(self.faults) == len(samples):
             raise DataError(f"no sample is left: {listing(self.faults.values(), 3)}")
         for name, (headers, file_bytes) in scanned.items():
@@ -93,6 +100,7 @@ class PictureScanner:
                 name, role, self._recipes[name], sound, files, self._stored.get(name), samples.report
             )
             pictures[name] = PictureFiles(field, recipe, files, sound, file_bytes)
+        self._note_doubtful_turns(pictures, labels)
         return pictures
 
     def _read_headers(self, name: str, spread: Spread) -> tuple[list[Header | None], Indices]:
@@ -108,9 +116,11 @@ class PictureScanner:
         headers, file_bytes = list[Header | None](), np.zeros(count, np.int64)
         distinct: dict[Header, Header] = {}  # Most headers are equal, and can be one object.
         for scans in spread(map(job, range(0, count, FILES_PER_SCAN))):
-            for row, (header, size, stamp) in enumerate(scans, start=len(headers)):
+            for row, (header, size, stamp, checksum) in enumerate(scans, start=len(headers)):
                 file_bytes[row] = size
-                self.stamps[row] ^= (size, stamp)
+                # The last is multiplied so that it depends on the order of the fields.
+                sizes, stamps, checksums = self.stamps[row].tolist()
+                self.stamps[row] = sizes ^ size, stamps ^ stamp, (checksums * 31 + checksum) % 2**61
                 if isinstance(header, BadFileError):
                     self._fault(row, header)
                 headers.append(None if isinstance(header, BadFileError) else distinct.setdefault(header, header))
@@ -128,13 +138,50 @@ class PictureScanner:
             declared = (record.get("height"), record.get("width"))
             is_declared = all(type(size) is int and size for size in declared)
             if header and header.axes and is_declared and declared != header.size:
-                hint = "; if the labels ignore its orientation tag, pass --no-exif" if header.is_turned else ""
-                if self._options.no_exif:
-                    hint = "; if the labels follow its orientation tag, leave out --no-exif"
+                hint = alignment.orientation_hint([header], self._options.no_exif)
                 found, said = ("{} high and {} wide".format(*size) for size in (header.size, declared))
                 self._fault(
                     row, BadFileError(self._samples.files[row], f"it is {found}, but its label says {said}{hint}")
                 )
+
+    def _with_role(self, role: str) -> list[str]:
+        return [name for name, key in self._keys.items() if self._samples.roles[key] == role]
+
+    def _file(self, name: str, row: int) -> Entry:
+        return self._samples.files_of(self._keys[name], row)[0]
+
+    def _check_masks(self, headers: Mapping[str, Sequence[Header | None]]) -> None:
+        names = self._with_role("image")
+        for name in self._with_role("mask"):
+            count, example = 0, ""
+            for row, mask in enumerate(headers[name]):
+                images = [header for each in names if (header := headers[each][row])]
+                if mask is None or row in self.faults:
+                    continue
+                if (found := alignment.fit(mask.grid, tuple(image.grid for image in images))) == Fit.SAME:
+                    continue
+                text = alignment.misfit(found, mask.grid, images[0].grid, self._file(names[0], row))
+                if found == Fit.TRANSPOSED:
+                    hint = alignment.orientation_hint([mask, images[0]], self._options.no_exif)
+                    self._fault(row, BadFileError(self._file(name, row), f"it {text}{hint}"))
+                else:
+                    count, example = count + 1, example or f"{self._file(name, row)} {text}"
+            if count:
+                self._samples.report.note(f"some masks ({count:,}) differ in size from their images: {example}")
+
+    def _note_doubtful_turns(self, pictures: Mapping[str, PictureFiles], labels: Mapping[str, Field]) -> None:
+        images, masks = self._with_role("image"), self._with_role("mask")
+        records = self._samples.records if alignment.has_coordinates(labels) else None
+        if not images or not (masks or records):
+            return
+        mask_headers = [pictures[name].headers for name in masks]
+        if rows := list(alignment.doubtful_turns(pictures[images[0]].headers, mask_headers, records)):
+            row, mask = rows[0]
+            self._samples.report.note(
+                f"some pictures ({len(rows):,}, such as {self._file(images[0] if mask is None else masks[mask], row)}) "
+                "are turned upright by their orientation tag, and their masks or coordinates are not turned with them; "
+                "if those were drawn on the stored pixels, pass --no-exif"
+            )
 
     def measured(self, pictures: Mapping[str, PictureFiles]) -> tuple[Indices, Indices]:
         """For each row, the bytes that its pictures take while they are made, and in the store."""

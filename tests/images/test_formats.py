@@ -10,11 +10,12 @@ import pytest
 import tifffile
 from image_files import PHOTO, RNG, converted, exif
 from PIL import Image, ImageOps, PngImagePlugin
-from samples import assert_same
+from samples import assert_same, read_all
 
 from chunkstore import ChunkstoreError
 from chunkstore.core import Decoding
 from chunkstore.images import Picture
+from converters import convert
 
 XMP = b'<x:xmpmeta><rdf:Description tiff:Orientation="8"/></x:xmpmeta>'
 
@@ -137,3 +138,11 @@ def test_a_damaged_interlaced_png_is_refused(shared):
     for damaged in (data[:-40], data[:-40] + bytes([data[-40] ^ 1]) + data[-39:]):
         with pytest.raises(ChunkstoreError, match="cannot be decoded"):
             decoded(damaged)
+
+
+def test_a_store_whose_shape_was_fixed_without_a_tag_gives_what_it_gave(source, store_path, monkeypatch):
+    (source / "a.png").write_bytes(ORIENTED["after.png"]())
+    with monkeypatch.context() as patch:
+        patch.setattr("chunkstore.images.png.orientation_in", lambda info: 1)
+        convert(source, store_path, keep_encoded=True)
+    assert_same(read_all(store_path)[0]["image"], PHOTO)

@@ -21,7 +21,7 @@ from chunkstore.core import (
     varies,
     with_defaults,
 )
-from chunkstore.images import has_transparent_pixels, in_mode, may_end_in_channels
+from chunkstore.images import Picture, has_transparent_pixels, in_mode, may_end_in_channels
 from converters.inputs import ArrayInput
 from converters.labels import Naming, cast_values
 from converters.layouts import Samples
@@ -140,8 +140,7 @@ def _with_options(name: str, array: ArrayInput, dtype: np.dtype[Any] | str | Non
     mode = options.mode if field.role == "image" else None
     is_redrawn = field.role in PICTURE_ROLES and bool(options.resize or mode)
     if is_redrawn:
-        # A file that is kept encoded says what its second channel is, and an array does not.
-        field = _redrawn(name, field, mode, options.resize, has_alpha=array.decoding is not None)
+        field = _redrawn(name, field, mode, options.resize, _has_alpha(array, len(samples)))
         known = [size or 0 for size in array.field.shape]
         if axes.endswith("ZYX") and not options.axes and known[-1] and may_end_in_channels(known):
             samples.report.note(f"{name!r} is taken as {axes} although X is narrow; {naming_axes(name, known, axes)}")
@@ -164,6 +163,13 @@ def _with_options(name: str, array: ArrayInput, dtype: np.dtype[Any] | str | Non
         return values if varies(field) else np.asarray(values)
 
     return array.changed(field, change)
+
+
+def _has_alpha(array: ArrayInput, count: int) -> bool:
+    """A file that is kept encoded says what its second channel is, and an array does not."""
+    if not (array.files and array.decoding and count):
+        return False
+    return Picture.of_bytes(array.files(np.arange(1))[0], array.decoding).has_alpha
 
 
 def _redrawn(name: str, field: Field, mode: str | None, target: int | tuple[int, int] | None, has_alpha: bool) -> Field:

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from chunkstore.core import Array, DamageError, DataError, Decoding, Field, Indices, Mapper, Region, varies
+from chunkstore.core import Array, DamageError, DataError, Decoding, Field, Indices, Mapper, Region, shape_text, varies
 from chunkstore.fields.column import Part
 from chunkstore.fields.runs import RunColumn, run_parts
 from chunkstore.fields.unread import Unread
@@ -61,11 +61,18 @@ class EncodedColumn(RunColumn):
     def _picture(self, file: bytes) -> Picture:
         assert self.decoding is not None
         picture = Picture.of_bytes(file, self.decoding, self.field.dtype)
-        sizes = zip(self.field.shape, picture.shape, strict=False)
-        if picture.orientation > 4 and any(size not in (None, found) for size, found in sizes):
+        if not self._fits(picture):
             # The first release, which fixed this shape, missed tags in XMP and after a PNG's pixels.
-            return Picture.of_bytes(file, replace(self.decoding, upright=False), self.field.dtype)
+            picture = Picture.of_bytes(file, replace(self.decoding, upright=False), self.field.dtype)
+            if not self._fits(picture):
+                raise DataError(f"a file decodes to {shape_text(picture.shape)}, not {shape_text(self.field.shape)}")
         return picture
+
+    def _fits(self, picture: Picture) -> bool:
+        shape = self.field.shape
+        return shape == picture.shape or all(
+            size in (None, got) for size, got in zip(shape, picture.shape, strict=False)
+        )
 
     def loaded(self, indices: Indices, check: bool, mapper: Mapper) -> Self:
         return super().loaded(indices, True, mapper)

@@ -21,9 +21,9 @@ class Format(NamedTuple):
 
 
 FORMATS = (
-    Format("JPEG", rb"\xff\xd8", "jpeg:JpegDecoder", ".jpg .jpeg .jpe .jfif"),
     Format("PNG", rb"\x89PNG", "png:PngDecoder", ".png .apng"),
     Format("TIFF", rb"II[*+]\0|MM\0[*+]", "tiff:TiffDecoder", ".tif .tiff", ".btf .tf2 .tf8 .svs"),
+    Format("JPEG", rb"\xff\xd8", "jpeg:JpegDecoder", ".jpg .jpeg .jpe .jfif"),
     Format("BMP", rb"BM", "pillow:BmpDecoder", ".bmp"),
     Format("WebP", rb"RIFF....WEBP", "pillow:WebpDecoder", ".webp"),
     Format("GIF", rb"GIF8", "pillow:GifDecoder", ".gif"),

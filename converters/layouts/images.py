@@ -89,23 +89,26 @@ def _sorted_out(tree: Tree, options: Options, report: Report) -> tuple[list[str]
         else:
             kinds[suffix or "no suffix"] += 1
     others = listing(f"{count:,} {suffix}" for suffix, count in kinds.most_common())
+    if not images and passed:
+        raise DataError(f"{tree} holds no {FORMAT_NAMES} image, only {_passed_over(passed)}")
     if not images:
         raise DataError(f"{tree} holds no {FORMAT_NAMES} image" + f" (only {others})" * bool(others))
     if others:
         report.note(f"{tree}: passed over files that are neither images nor labels ({others})")
     if passed:
-        _note_passed_over(tree, passed, report)
+        report.note(f"{tree}: passed over {_passed_over(passed)}")
     return images, label_files
 
 
 def _image_suffixes(tree: Tree, options: Options) -> frozenset[str]:
     """A secondary format is taken where a pattern names it, or where there is no other."""
-    if not any(suffix_of(name) in SUFFIXES for name in tree.names):
-        return SECONDARY_SUFFIXES
-    return SUFFIXES | SECONDARY_SUFFIXES & set(map(suffix_of, (options.image | options.mask).values()))
+    named = SECONDARY_SUFFIXES & set(map(suffix_of, (options.image | options.mask).values()))
+    if any(suffix_of(name) in SUFFIXES for name in tree.names):
+        return SUFFIXES | named
+    return SECONDARY_SUFFIXES.difference(UNREAD_FORMATS) | named
 
 
-def _note_passed_over(tree: Tree, names: list[str], report: Report) -> None:
+def _passed_over(names: list[str]) -> str:
     kinds = listing(f"{count:,} {suffix}" for suffix, count in Counter(map(suffix_of, names)).most_common())
     unread = {UNREAD_FORMATS[suffix] for suffix in map(suffix_of, names) if suffix in UNREAD_FORMATS}
     advice = [f"{format} is not read, not even with --image, so save those as PNG or JPEG" for format in sorted(unread)]
@@ -114,7 +117,7 @@ def _note_passed_over(tree: Tree, names: list[str], report: Report) -> None:
         advice.append(
             f"to take them, name them as in --image 'image={folders}{{name}}{posixpath.splitext(example)[1]}'"
         )
-    report.note(f"{tree}: passed over images in other formats ({kinds}); {'; '.join(advice)}")
+    return f"images in other formats ({kinds}); {'; '.join(advice)}"
 
 
 def _sidecars(images: list[str], label_files: list[str]) -> dict[str, str]:

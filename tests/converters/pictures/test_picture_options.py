@@ -142,8 +142,10 @@ def test_beside_other_images_they_are_passed_over_with_advice_that_works(source,
 
 def test_heic_is_named_whether_alone_or_beside_other_images(source, store_path, caplog):
     (source / "a.HEIC").write_bytes(b"\0\0\0\x18ftypheic\0\0\0\0mif1heic")
-    with pytest.raises(ChunkstoreError, match=r"a\.HEIC: it is a HEIC file"):
+    with pytest.raises(ChunkstoreError, match=r"1 \.heic.*HEIC is not read"):
         convert(source, store_path)
+    with pytest.raises(ChunkstoreError, match=r"a\.HEIC: it is a HEIC file"):
+        convert(source, store_path, image="image={name}.HEIC")
     save_png(source / "b.png", DEEP)
     convert(source, store_path)
     assert "HEIC is not read" in caplog.text

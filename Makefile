@@ -1,7 +1,7 @@
 PYTHON ?= python3
 ARGS ?=
 
-.PHONY: demo test test-frameworks test-wheel lint bench
+.PHONY: demo test test-frameworks test-lowest test-wheel lint bench
 .PRECIOUS: .venv-%/ready
 
 demo: .venv-demo/ready
@@ -23,6 +23,11 @@ test-frameworks: .venv-frameworks/ready
 	.venv-frameworks/bin/python -c "import accelerate, lightning, transformers"
 	.venv-frameworks/bin/python -m pytest tests/loading/trainers tests/test_examples.py tests/test_docs.py -k "trainers or lightning or transformers" $(ARGS)
 	.venv-frameworks/bin/python -m pytest tests/storage/test_format.py tests/writing/test_writer.py tests/test_compatibility.py $(ARGS)
+
+# The direct reader depends on what these libraries do, so it is also held against their oldest versions.
+test-lowest: .venv-lowest/ready
+	.venv-lowest/bin/python -m pytest tests/storage tests/inspection tests/test_compatibility.py \
+		--ignore tests/storage/test_crashes.py $(ARGS)
 
 test-wheel: .venv-test/ready
 	bash .ci/check-wheel .venv-test/bin/python

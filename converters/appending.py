@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from chunkstore.core import PICTURE_ROLES, DataError, Decoding, Field, Indices, listing, shape_text
+from chunkstore.core import PICTURE_ROLES, DataError, Decoding, Field, Indices, listing, packing_text, shape_text
 from chunkstore.fields import is_ragged, stored_value
 from converters.labels import Values, blank
 from converters.plan import Feed
@@ -50,6 +50,13 @@ def _check_fits(name: str, new: Field, stored: Field) -> None:
 
 def fitted(new: Mapping[str, Feed], stored: Mapping[str, Field], length: int) -> dict[str, Feed]:
     """The labels in the store's types, with the marks of missing values that the store keeps."""
+    for name in new.keys() & stored.keys():
+        given, kept = packing_text(new[name].field), packing_text(stored[name])
+        if given and kept and given != kept:
+            raise DataError(
+                f"field {name!r} has {kept} in the store, and {given} in the new samples, so the same number would "
+                "mean two things; convert them to a store of their own"
+            )
     feeds, rows = dict(new), np.arange(length)
     for name, field in stored.items():
         valid = f"{name}.valid"

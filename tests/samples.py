@@ -11,6 +11,8 @@ import zarr
 
 import chunkstore
 from chunkstore import Field
+from chunkstore.storage.chunks import DirectChunks
+from chunkstore.transforms import CenterCrop
 
 COMPRESSIONS = ["none", "gzip", "zstd", "lz4"]
 
@@ -81,6 +83,30 @@ def assert_same(found, expected):
             assert_same(*pair)
     else:
         assert (type(found), found) == (type(expected), expected)
+
+
+def native(values):
+    return np.asarray(values).astype(values.dtype.newbyteorder("="))
+
+
+def is_direct(dataset):
+    return all(isinstance(column.data.chunks, DirectChunks) for column in dataset._view.table.columns.values())
+
+
+def assert_reads_as(path, array, expected, direct=None):
+    expected, indices = native(expected), np.random.default_rng(0).integers(len(expected), size=9)
+    with chunkstore.open(path, fields={"x": array}) as dataset:
+        assert_same(dataset[:]["x"], expected)
+        assert_same(dataset[indices]["x"], expected[indices])
+        assert direct is None or is_direct(dataset) == direct
+    with chunkstore.open(path, fields={"x": array}, preload=True) as dataset:
+        assert_same(dataset[:]["x"], expected)
+    if expected.ndim == 3:
+        with chunkstore.open(path, fields={"image": array}) as dataset:
+            top, left = (round((size - 1) / 2) for size in expected.shape[1:])
+            assert_same(
+                dataset.with_transforms([CenterCrop(1)])[-1]["image"], expected[-1, top : top + 1, left : left + 1]
+            )
 
 
 def plainly(path, mode="r"):

@@ -74,6 +74,10 @@ def _show_fields(store: Description) -> None:
             print()
             numbered = listing((f"{index}={each}" for index, each in enumerate(field["classes"])), SHOWN_ITEMS)
             output.line(f"{len(field['classes']):,} classes of {name}: {numbered}")
+        if field["attributes"]:
+            print()
+            output.line(f"Attributes of {name}:")
+            _show_attributes(field["attributes"], "")
     if skipped := store["skipped"]:
         print()
         output.line(f"Skipped {len(skipped):,}{' (--json lists them all)' * (len(skipped) > SHOWN_ITEMS)}:")
@@ -94,9 +98,13 @@ def _show_tree(store: Description) -> None:
             )
         for advice in node.get("advice", ()):
             output.line(f"{indent}  ! {advice}")
-        for key, value in node.get("attributes", {}).items():
-            text = json.dumps(value, ensure_ascii=False)
-            output.line(f"{indent}  @{key} = {text[:ATTRIBUTE_CHARACTERS]}{'...' * (len(text) > ATTRIBUTE_CHARACTERS)}")
+        _show_attributes(node.get("attributes", {}), indent)
+
+
+def _show_attributes(attributes: Description, indent: str) -> None:
+    for key, value in attributes.items():
+        text = json.dumps(value, ensure_ascii=False)
+        output.line(f"{indent}  @{key} = {text[:ATTRIBUTE_CHARACTERS]}{'...' * (len(text) > ATTRIBUTE_CHARACTERS)}")
 
 
 def _array_line(array: Description) -> str:

@@ -16,6 +16,7 @@ from chunkstore.core.errors import (
     rewritten,
 )
 from chunkstore.core.jobs import Mapper, in_order, uninterrupted
+from chunkstore.core.packing import attributes_of, native_attributes, packing_of, packing_text
 from chunkstore.core.permutation import Permutation, derive_key, random_bits
 from chunkstore.core.printing import printable
 from chunkstore.core.schema import (
@@ -71,6 +72,7 @@ __all__ = [
     "WaitError",
     "as_bytes",
     "as_numbers",
+    "attributes_of",
     "byte_size",
     "cast",
     "crc32",
@@ -83,6 +85,9 @@ __all__ = [
     "in_order",
     "is_numeric",
     "listing",
+    "native_attributes",
+    "packing_of",
+    "packing_text",
     "parse_dtype",
     "printable",
     "random_bits",

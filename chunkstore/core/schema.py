@@ -15,6 +15,7 @@ Array: TypeAlias = NDArray[Any]
 Indices: TypeAlias = NDArray[np.int64]
 Shape: TypeAlias = tuple[int, ...]
 Region: TypeAlias = tuple[slice, ...]
+Packing: TypeAlias = tuple[tuple[str, Any], ...]
 
 MAX_SAMPLE_BYTES = 2 * 1024**3
 MAX_FIELDS = 1000
@@ -38,6 +39,7 @@ class Traits(NamedTuple):
     # In a store of resized images, whether outlines are in "original" pixels or "stored" ones.
     frame: str | None = None
     geometry: str | None = None  # "affine" or "spacing", for a field of ours that says where the voxels lie.
+    packing: Packing | None = None  # netCDF's scale_factor and the like, by name.
 
 
 NO_TRAITS = Traits()

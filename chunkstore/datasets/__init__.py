@@ -6,6 +6,8 @@ from chunkstore.datasets.opening import (
     FieldChoice,
     no_such_field,
     open_table,
+    packing_note,
+    stamp_of,
     why_unreadable,
     with_overrides,
 )
@@ -21,6 +23,8 @@ __all__ = [
     "no_such_field",
     "open",
     "open_table",
+    "packing_note",
+    "stamp_of",
     "why_unreadable",
     "with_overrides",
 ]

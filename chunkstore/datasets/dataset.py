@@ -16,7 +16,7 @@ from chunkstore.core import (
     printable,
     shape_text,
 )
-from chunkstore.datasets.opening import FieldChoice, open_table, with_overrides
+from chunkstore.datasets.opening import FieldChoice, open_table, packing_note, with_overrides
 from chunkstore.datasets.splits import assign_parts
 from chunkstore.datasets.stored import Stored
 from chunkstore.datasets.view import View
@@ -45,6 +45,8 @@ def open(
     dtype('uint16')
     """
     table, origin = open_table(Address.of(path, storage_options, cache_dir), fields)
+    if note := packing_note(table):
+        warnings.warn(note, stacklevel=2)
     return Dataset(Stored.of(with_overrides(table, roles, axes), origin).narrowed(None, preload))
 
 

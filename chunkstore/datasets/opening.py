@@ -13,8 +13,11 @@ from chunkstore.core import (
     byte_size,
     is_numeric,
     listing,
+    packing_of,
+    packing_text,
     shape_text,
     with_defaults,
+    with_traits,
 )
 from chunkstore.fields import Column, FixedColumn, Table, open_columns
 from chunkstore.io import Address
@@ -63,7 +66,22 @@ def open_table(address: Address, fields: FieldChoice | None, as_of: Manifest | N
         else:
             stored_names = stored_names or {name: name for name in manifest.fields}
             table = _own_table(store, manifest, stored_names)
-    return table, Origin(address, stored_names, manifest)
+        return replace(table, watch=store.watch()), Origin(address, stored_names, manifest)
+
+
+def stamp_of(origin: Origin) -> str:
+    """Changes when any chunk of the chosen fields does. It looks at each of their files, and reads no data."""
+    with open_store(origin.address) as store:
+        names = () if store.manifest else origin.stored_names.values()
+        return store.stamp([_foreign_node(store, name).path for name in names])
+
+
+def packing_note(table: Table) -> str | None:
+    """What to say of fields whose stored numbers stand for others."""
+    packed = [f"{name!r} has {text}" for name, field in table.fields.items() if (text := packing_text(field))]
+    if not packed:
+        return None
+    return f"in {table.name}, {listing(packed)}; values stay as they are stored, so mask and scale them yourself"
 
 
 def _own_table(store: Store, manifest: Manifest, stored_names: Mapping[str, str]) -> Table:
@@ -107,7 +125,9 @@ def _foreign_table(store: Store, stored_names: Mapping[str, str]) -> Table:
     columns: dict[str, Column] = {}
     for name, node in nodes.items():
         assert node.shape is not None and node.dtype is not None
-        field = Field("text") if node.is_text else Field(node.dtype, node.shape[1:])
+        field = Field("text")
+        if not node.is_text:
+            field = with_traits(Field(node.dtype, node.shape[1:]), packing=packing_of(node.attributes))
         columns[name] = FixedColumn(with_defaults(name, field), (store.foreign_reader(node),))
     # Reading the data to identify it would cost an epoch, so its description stands in.
     described = sorted((node.path, node.shape, str(node.dtype)) for node in nodes.values())

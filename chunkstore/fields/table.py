@@ -24,6 +24,7 @@ from chunkstore.core import (
 from chunkstore.fields.column import Column
 from chunkstore.fields.unread import Unread
 from chunkstore.io import system
+from chunkstore.storage import Watch
 
 T = TypeVar("T")
 
@@ -41,6 +42,7 @@ class Table:
     identity: str  # Changes when the content does.
     is_remote: bool
     held: range | Indices | None = None  # The samples that the columns have, in rising order, once they are in RAM.
+    watch: Watch | None = None  # None where the store cannot change unnoticed.
 
     @cached_property
     def fields(self) -> dict[str, Field]:
@@ -63,7 +65,22 @@ class Table:
 
     def read(self, indices: Indices, check: bool = False, unread: bool = False) -> dict[str, Any]:
         """With `unread`, a field of pictures may come as an `Unread`."""
-        return {name: self._named(name, indices, partial(self._read, name, check, unread)) for name in self.columns}
+        return self._watched(
+            lambda: {
+                name: self._named(name, indices, partial(self._read, name, check, unread)) for name in self.columns
+            }
+        )
+
+    def _watched(self, read: Callable[[], T]) -> T:
+        if self.watch is None:
+            return read()
+        try:
+            values = read()
+        except StoreError as error:
+            self.watch.check(error)
+            raise
+        self.watch.check()
+        return values
 
     def _read(self, name: str, check: bool, unread: bool, indices: Indices) -> Any:
         column, rows = self.columns[name], indices
@@ -79,6 +96,8 @@ class Table:
         done = 0
         with contextlib.suppress(StoreError, OSError):
             for part in pictures.regions(places, regions):
+                if self.watch and done == len(places) - 1:  # The caller may not ask again after the last.
+                    self.watch.check()
                 done += 1
                 yield part
 
@@ -86,10 +105,13 @@ class Table:
             return next(pictures.regions(places[at : at + 1], regions[at : at + 1]))
 
         for at in range(done, len(places)):  # One by one, to learn which is at fault.
-            yield self._named(name, [indices[places[at]]], partial(alone, at))
+            yield self._watched(partial(self._named, name, [indices[places[at]]], partial(alone, at)))
 
     def loaded(self, held: range | Indices, check: bool, mapper: Mapper = map) -> "Table":
         """The same table, with just these samples, in RAM."""
+        return replace(self, columns=self._watched(partial(self._loaded, held, check, mapper)), held=held, watch=None)
+
+    def _loaded(self, held: range | Indices, check: bool, mapper: Mapper) -> dict[str, Column]:
         indices = np.arange(held.start, held.stop) if isinstance(held, range) else held
         columns = {}
         for name, column in self.columns.items():
@@ -102,7 +124,7 @@ class Table:
                 raise StoreError(
                     f"{self.name}: field {name!r} cannot be read at samples {held[0]} to {held[-1]}: {error}"
                 ) from None
-        return replace(self, columns=columns, held=held)
+        return columns
 
     def preloaded(self, held: range | Indices) -> "Table":
         needed, available = self.nbytes * len(held) // max(1, self.length), system.available_memory()

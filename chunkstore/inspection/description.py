@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from chunkstore.core import byte_size, is_numeric
+from chunkstore.core import attributes_of, byte_size, is_numeric
 from chunkstore.datasets import ROOT_ARRAY_NAME, why_unreadable
 from chunkstore.fields import open_columns
 from chunkstore.io import Address, PathLike
@@ -59,6 +59,7 @@ def _own_field(store: Store, record: FieldRecord) -> dict[str, Any]:
         "axes": field.axes,
         "classes": None if field.classes is None else list(field.classes),
         "encoded": record.encoded is not None,
+        "attributes": plain(attributes_of(field)),
         "path": record.path,
         "chunks": node.chunks and list(node.chunks),
         "shards": node.shards and list(node.shards),
@@ -96,22 +97,31 @@ def _foreign(store: Store) -> dict[str, Any]:
 
 
 def _array(store: Store, node: Node) -> dict[str, Any]:
-    assert node.shape is not None and node.dtype is not None
-    decoded, stored = math.prod(node.shape) * node.dtype.itemsize, store.backend.stored_bytes(node.path)
+    assert node.shape is not None
+    decoded = None if node.dtype is None else math.prod(node.shape) * node.dtype.itemsize
+    stored = store.backend.stored_bytes(node.path)
     return {
-        "dtype": "text" if node.is_text else node.dtype.name if is_numeric(node.dtype) else str(node.dtype),
+        "dtype": _dtype_name(node),
         "shape": list(node.shape),
         "chunks": node.chunks and list(node.chunks),
         "shards": node.shards and list(node.shards),
         "codec": node.codec,
         "decoded_bytes": decoded,
         "stored_bytes": stored,
-        "compression_ratio": round(decoded / stored, 2) if stored and not node.is_text else None,
+        "compression_ratio": round(decoded / stored, 2)
+        if decoded is not None and stored and not node.is_text
+        else None,
         "attributes": plain(node.attributes),
         "readable": why_unreadable(node) is None,
         "direct": not (node.slow_reason or node.fault),
         "advice": _advice(node),
     }
+
+
+def _dtype_name(node: Node) -> str:
+    if node.dtype is None:
+        return "unknown"
+    return "text" if node.is_text else node.dtype.name if is_numeric(node.dtype) else str(node.dtype)
 
 
 def _advice(node: Node) -> list[str]:

@@ -2,9 +2,9 @@
 
 from chunkstore.io import system
 from chunkstore.io.address import PARTIAL, Address, PathLike, place_at
-from chunkstore.io.blobs import Blob, BlobStream, MemoryBlob, Place
+from chunkstore.io.blobs import Blob, BlobStream, MemoryBlob, Place, Version
 from chunkstore.io.cache import Cache
-from chunkstore.io.local import LocalFile, LocalPlace
+from chunkstore.io.local import LocalFile, LocalPlace, file_version
 from chunkstore.io.mapped import MappedRanges, gather
 
 __all__ = [
@@ -19,6 +19,8 @@ __all__ = [
     "MemoryBlob",
     "PathLike",
     "Place",
+    "Version",
+    "file_version",
     "gather",
     "place_at",
     "system",

@@ -9,7 +9,7 @@ from typing import Any
 from chunkstore.core import StoreError, UsageError
 from chunkstore.io.blobs import Place
 from chunkstore.io.local import LocalPlace
-from chunkstore.io.remote import RemotePlace, shown_address
+from chunkstore.io.remote import remote_place, shown_address
 
 PARTIAL = ".partial"
 
@@ -47,7 +47,7 @@ class Address:
 
 def place_at(address: Address) -> Place:
     if address.path is None:
-        return RemotePlace(address.url, address.storage_options or {}, address.cache_dir)
+        return remote_place(address.url, address.storage_options or {}, address.cache_dir)
     try:
         if address.path.exists():
             return LocalPlace(address.path, address.name)

@@ -4,7 +4,7 @@ import io
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -12,6 +12,14 @@ from chunkstore.core import Array, DamageError, Indices, StoreError
 from chunkstore.io.mapped import MappedRanges, gather
 
 T = TypeVar("T")
+
+
+class Version(NamedTuple):
+    """Of a file."""
+
+    size: int
+    written: object  # A time or an ETag.
+    touched: object = None  # A time that also changes with its name or permissions, and that no copy can keep.
 
 
 class Blob(ABC):
@@ -43,6 +51,10 @@ class Blob(ABC):
     def mapped(self, offsets: Indices, sizes: Indices | int) -> Array | None:
         """The whole file in memory, if it holds these ranges and is best read that way."""
         return None
+
+    def version(self) -> Version:
+        """As it is now, where the file can change under its reader."""
+        return Version(self.size, None)
 
     def for_small_reads(self) -> "Blob":
         """The same bytes, from a blob that suits many tiny reads."""
@@ -99,10 +111,18 @@ class Place(ABC):
         """The file under `key`, or with no key the place itself. None if there is no such file."""
 
     @abstractmethod
-    def zarr_store(self) -> Any:
-        """The place as zarr-python takes it."""
+    def version(self, key: str) -> Version | None:
+        """None if there is no such file."""
 
-    def each(self, work: Callable[[T], None], items: Sequence[T]) -> None:
+    @abstractmethod
+    def names(self, key: str, folders_only: bool = False) -> Iterable[str]:
+        """What is in a folder, where `can_list`."""
+
+    @abstractmethod
+    def zarr_path(self, key: str) -> Any:
+        """A folder as zarr-python takes it."""
+
+    def each(self, work: Callable[[T], object], items: Sequence[T]) -> None:
         """Do some work for each of several files, at once where that saves waiting."""
         for item in items:
             work(item)

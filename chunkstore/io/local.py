@@ -13,11 +13,24 @@ import numpy as np
 
 from chunkstore.core import Array, Indices, ranges
 from chunkstore.io import system
-from chunkstore.io.blobs import Blob, Place
+from chunkstore.io.blobs import Blob, Place, Version
 
 MIN_MAPPED_RANGES = 32  # A file that is closed again after fewer ranges than this does not repay mapping.
 WARM_READS = 16
 TINY_RANGE_BYTES = 128  # Up to this size, indexing each byte costs less than a call for each range.
+
+
+def _version(found: os.stat_result) -> Version:
+    return Version(found.st_size, found.st_mtime_ns, found.st_ctime_ns)
+
+
+def file_version(file: str | Path, folder: int | None = None) -> Version | None:
+    """None if there is no such file."""
+    try:
+        found = os.stat(file, dir_fd=folder)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    return _version(found) if stat.S_ISREG(found.st_mode) else None
 
 
 class LocalFile(Blob):
@@ -40,6 +53,9 @@ class LocalFile(Blob):
         if not data:
             raise self.cut_short(offset + size)
         return data + self.read(offset + len(data), size - len(data))
+
+    def version(self) -> Version:
+        return _version(os.fstat(self.fd))
 
     def read_many(self, offsets: Indices, sizes: Indices) -> Iterable[Any]:
         if (mapped := self.mapped(offsets, sizes)) is None:
@@ -110,5 +126,14 @@ class LocalPlace(Place):
         file = LocalFile(f"{self.name}/{key}" if key else self.name, fd)
         return file if stat.S_ISREG(os.fstat(fd).st_mode) else None
 
-    def zarr_store(self) -> Any:
-        return self.path
+    def version(self, key: str) -> Version | None:
+        return file_version(self.path / key if self.folder is None else key, self.folder)
+
+    def names(self, key: str, folders_only: bool = False) -> Iterable[str]:
+        with os.scandir(self.path / key) as entries:
+            return [entry.name for entry in entries if not folders_only or entry.is_dir()]
+
+    def zarr_path(self, key: str) -> Any:
+        from zarr.storage import LocalStore, StorePath
+
+        return StorePath(LocalStore(self.path / key, read_only=True))

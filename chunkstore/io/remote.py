@@ -9,12 +9,12 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from pathlib import Path
 from typing import Any, TypeVar
-from urllib.parse import unquote, urlsplit
+from urllib.parse import quote, unquote, urlsplit
 
 import numpy as np
 
 from chunkstore.core import DamageError, Indices, StoreError, UsageError
-from chunkstore.io.blobs import Blob, MemoryBlob, Place
+from chunkstore.io.blobs import Blob, MemoryBlob, Place, Version
 from chunkstore.io.cache import Cache
 from chunkstore.io.disk_cache import DiskCache
 
@@ -54,8 +54,8 @@ def _first_process() -> int:
     return os.getpid()
 
 
-def _version(meta: Mapping[str, Any]) -> tuple[int, object]:
-    return meta["size"], meta["e_tag"] or meta["last_modified"]
+def _version(meta: Mapping[str, Any]) -> Version:
+    return Version(meta["size"], meta["e_tag"] or meta["last_modified"])
 
 
 class RemotePlace(Place):
@@ -159,7 +159,7 @@ class RemotePlace(Place):
         except FileNotFoundError:
             raise DamageError(f"{self.name}/{key} is missing") from None
 
-    def each(self, work: Callable[[T], None], items: Sequence[T]) -> None:
+    def each(self, work: Callable[[T], object], items: Sequence[T]) -> None:
         if len(items) < 2:
             super().each(work, items)
             return
@@ -172,16 +172,45 @@ class RemotePlace(Place):
         finally:
             self._callers.pop()
 
-    def zarr_store(self) -> Any:
-        import obstore.store
-        from zarr.storage import ObjectStore
+    def version(self, key: str) -> Version | None:
+        try:
+            with self._translated():
+                return _version(self._store.head(self._path(key)))
+        except FileNotFoundError:
+            return None
 
+    def names(self, key: str, folders_only: bool = False) -> Iterable[str]:
         with self._translated():
-            parts = urlsplit(self._base)
-            return ObjectStore(
-                obstore.store.from_url(parts._replace(path=f"{parts.path}/{self._key}").geturl(), **self._options),
-                read_only=True,
-            )
+            found = self._store.list_with_delimiter(self._path(key) or None)
+        files = [] if folders_only else [each["path"] for each in found["objects"]]
+        return [path.rpartition("/")[2] for path in [*found["common_prefixes"], *files]]
+
+    def zarr_path(self, key: str) -> Any:
+        from zarr.storage import ObjectStore, StorePath
+
+        return StorePath(ObjectStore(self._store, read_only=True), self._path(key))
+
+    def holds_something(self) -> bool:
+        return any(self._path(key) and self.version(key) for key in ("zarr.json", ".zgroup", ".zarray", ""))
+
+
+def remote_place(url: str, options: Mapping[str, Any], cache_dir: Path | None) -> RemotePlace:
+    """In a bucket, # and % are ordinary characters, and on the web they are not. Either is tried if the other fails."""
+    place = RemotePlace(url, options, cache_dir)
+    address, mark, query = url.partition("?")
+    *start, path = address.split("/", 3)
+    if len(start) < 3 or not re.search("[#%]", path):
+        return place
+    literal = RemotePlace("/".join([*start, quote(path)]) + mark + query, options, cache_dir)
+    literal.name = place.name
+    first, second = (literal, place) if place.can_list else (place, literal)
+    with contextlib.suppress(StoreError):  # Some servers answer 403 for what is not there. Opening reports the rest.
+        if first.holds_something():
+            return first
+    with contextlib.suppress(StoreError):
+        if second.holds_something():
+            return second
+    return place
 
 
 class RemoteFile(Blob):
@@ -191,9 +220,12 @@ class RemoteFile(Blob):
         self.name, self.size, e_tag = "/".join(filter(None, [place.name, key])), meta["size"], meta["e_tag"]
         self._place, self._key, self._version = place, key, _version(meta)
         self._conditions = {"if_match": e_tag} if e_tag and not e_tag.startswith("W/") else {}
-        self.identity = repr((self.name, self._version))
+        self.identity = repr((self.name, self._version[:2]))
         if place.disk is not None and not e_tag and not meta["last_modified"].timestamp():
             raise StoreError(f"{self.name} has neither an ETag nor a date, so cache_dir could not tell when it changes")
+
+    def version(self) -> Version:
+        return self._version
 
     def _download(self, start: int, stop: int) -> memoryview:
         data, meta = self._place.get(self._key, start, stop, self._conditions)

@@ -6,12 +6,13 @@ from chunkstore.storage.backend import Node, Sink
 from chunkstore.storage.codecs import COMPRESSIONS
 from chunkstore.storage.destination import SUFFIXES, Destination, backend_for
 from chunkstore.storage.grid import MAX_CHUNK_BYTES, PIXEL_RUN_BYTES, SMALL_CHUNK_BYTES, Grid, row_chunks
-from chunkstore.storage.manifest import BOOKKEEPING, VERSION, ArrayRecord, FieldRecord, Manifest
+from chunkstore.storage.manifest import BOOKKEEPING, REMEMBERED_VERSIONS, VERSION, ArrayRecord, FieldRecord, Manifest
 from chunkstore.storage.memory import MemoryReader
 from chunkstore.storage.reader import ArrayReader, ChunkReader
 from chunkstore.storage.regions import flat_regions
 from chunkstore.storage.store import Store, open_store
-from chunkstore.storage.zarr.backend import ROOT_DOCUMENTS
+from chunkstore.storage.watch import Watch
+from chunkstore.storage.zarr.hierarchy import ROOT_DOCUMENTS
 from chunkstore.storage.zarr.staging import Receipt, Staging
 
 __all__ = [
@@ -19,6 +20,7 @@ __all__ = [
     "COMPRESSIONS",
     "MAX_CHUNK_BYTES",
     "PIXEL_RUN_BYTES",
+    "REMEMBERED_VERSIONS",
     "ROOT_DOCUMENTS",
     "SMALL_CHUNK_BYTES",
     "SUFFIXES",
@@ -37,6 +39,7 @@ __all__ = [
     "Sink",
     "Staging",
     "Store",
+    "Watch",
     "backend_for",
     "codecs",
     "flat_regions",

@@ -2,19 +2,22 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from chunkstore.core import DamageError, Shape, StoreError, shape_text
+from chunkstore.io import Version
 from chunkstore.storage.chunks import Chunks
 from chunkstore.storage.grid import Grid
 from chunkstore.storage.manifest import ArrayRecord, Manifest
 
 UNCHUNKED_READ_BYTES = 64 * 1024  # How much of an array without chunks is read at a time.
 LIBRARY_READ_BYTES = 16 * 1024 * 1024  # Up to this size, one library call reads all the tiles of a row.
+
+Versions = list[Version | None]
 
 
 @dataclass(frozen=True)
@@ -24,7 +27,7 @@ class Node:
     path: str
     attributes: dict[str, Any] = field(default_factory=dict)
     shape: Shape | None = None  # None for a group or a broken link.
-    dtype: np.dtype[Any] | None = None
+    dtype: np.dtype[Any] | None = None  # None too for an array of a type that is not known.
     is_text: bool = False
     chunks: Shape | None = None
     shards: Shape | None = None
@@ -54,6 +57,18 @@ class Backend(ABC):
 
     @abstractmethod
     def foreign_chunks(self, node: Node) -> Chunks: ...
+
+    @abstractmethod
+    def versions(self, paths: Sequence[str]) -> tuple[Callable[[], Versions], Versions]:
+        """A cheap call whose result changes when these local arrays are written over, and its result on opening."""
+
+    def may_continue(self, manifest: Manifest) -> bool:
+        """False where the store, as it now is, is known not to have grown from this version. Works once closed."""
+        return True
+
+    @abstractmethod
+    def stamp(self, paths: Sequence[str]) -> Versions:
+        """The version of every file that holds some of these arrays."""
 
     @abstractmethod
     def close(self) -> None: ...
@@ -88,10 +103,10 @@ class Sink(ABC):
 def check_holds(node: Node | None, record: ArrayRecord) -> Node:
     """Rows beyond the manifest's length are an unfinished append's, and are ignored."""
     grid = record.grid
+    if node is not None and node.fault:
+        raise DamageError(f"array {record.path} cannot be read: {node.fault}")
     if node is None or node.shape is None or node.dtype is None:
         raise DamageError(f"array {record.path} is missing")
-    if node.fault:
-        raise DamageError(f"array {record.path} cannot be read: {node.fault}")
     if node.dtype.newbyteorder("=") != grid.dtype or node.shape[1:] != grid.shape[1:] or node.shape < grid.shape[:1]:
         raise DamageError(
             f"array {record.path} is {node.dtype} {shape_text(node.shape)}, "

@@ -4,7 +4,10 @@ imagecodecs is imported on first use, so that describing a store does not pay fo
 """
 
 import functools
+import gzip
+import io
 import struct
+import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -16,6 +19,7 @@ from chunkstore.core import Array, DamageError, crc32c
 COMPRESSIONS = ("none", "gzip", "zstd", "lz4")
 # On 12-bit camera frames, higher levels gain a tenth at most, in size or in speed of decoding.
 LEVELS = {"gzip": 6, "zstd": 1, "lz4": 3}
+BLOSC_COMPRESSORS = ("blosclz", "lz4", "lz4hc", "zlib", "zstd")  # Those that every build of imagecodecs has.
 
 
 @functools.cache
@@ -42,14 +46,25 @@ def encode(chunk: Array, itemsize: int, compression: str, *, hdf5: bool) -> Any:
 
 def _blosc(data: Any, out: Array) -> Any:
     # Blosc trusts its header, and would read past a buffer that is shorter than the header says.
-    if len(data) < 16 or struct.unpack_from("<I4xI", data, 4) != (len(out), len(data)):
+    decoded, stored = struct.unpack_from("<I4xI", data, 4) if len(data) >= 16 else (None, 0)
+    if decoded != len(out) or not 16 <= stored <= len(data):
         raise ValueError("its Blosc header does not match its size")
-    return _library().blosc_decode(data, numthreads=1, out=out)
+    return _library().blosc_decode(data[:stored], numthreads=1, out=out)
+
+
+def _gzip(data: Any, out: Array) -> Any:
+    if len(decoded := _library().gzip_decode(data, out=out)) == len(out):
+        return decoded
+    # libdeflate stops after the first member, and a stream may have several.
+    with gzip.GzipFile(fileobj=io.BytesIO(data)) as members:
+        decoded = members.read(len(out) + 1)  # Reading past the end checks the last member's CRC.
+    out[: len(decoded)] = np.frombuffer(decoded, np.uint8)[: len(out)]
+    return decoded
 
 
 _DECOMPRESSORS: dict[str, Callable[[Any, Array], Any]] = {
     "deflate": lambda data, out: _library().deflate_decode(data, out=out),
-    "gzip": lambda data, out: _library().gzip_decode(data, out=out),
+    "gzip": _gzip,
     "zstd": lambda data, out: _library().zstd_decode(data, out=out),
     "blosc": _blosc,
 }
@@ -98,7 +113,7 @@ class Codec:
         if steps and steps[-1] in _DECOMPRESSORS:
             try:
                 size = len(_DECOMPRESSORS[steps[-1]](data, target))
-            except (RuntimeError, ValueError) as error:
+            except (RuntimeError, ValueError, EOFError, gzip.BadGzipFile, zlib.error) as error:
                 raise DamageError(f"a chunk does not decompress ({error})") from None
         elif (size := len(data)) == len(out):
             target[:] = np.frombuffer(data, np.uint8)

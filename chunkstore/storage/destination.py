@@ -4,13 +4,14 @@ import contextlib
 import gc
 import os
 import shutil
+import warnings
 from pathlib import Path
 
 from chunkstore.core import StoreError, UsageError
 from chunkstore.io import Address, PathLike, system
 from chunkstore.storage.backend import Sink
 from chunkstore.storage.manifest import Manifest
-from chunkstore.storage.zarr.backend import ROOT_DOCUMENTS
+from chunkstore.storage.zarr.hierarchy import ROOT_DOCUMENTS
 from chunkstore.storage.zarr.sink import STAGED, ZarrSink
 
 SUFFIXES = {".h5": "hdf5", ".hdf5": "hdf5", ".zarr": "zarr"}
@@ -35,11 +36,29 @@ class Destination:
         self.path = self.address.path
         self.partial = Path(str(self.address.partial().path))
         self._replaced = self.path.with_name(f".{self.path.name}.replaced")
+        self._removed = self.path.with_name(f".{self.path.name}.removed")
         self._lock_path = self.path.with_name(f".{self.path.name}.lock")
         self.path.parent.mkdir(parents=True, exist_ok=True)
         self._lock = self._take_lock()
-        if self._replaced.is_dir():  # A replacement was interrupted.
-            shutil.rmtree(self._replaced) if self.path.exists() else os.rename(self._replaced, self.path)
+        try:
+            if self._replaced.is_dir() and not self.path.exists():  # A replacement was interrupted.
+                os.rename(self._replaced, self.path)
+            self._remove_leftovers()
+        except BaseException:
+            self.release()
+            raise
+
+    def _leftovers(self) -> list[Path]:
+        return [path for path in (self._replaced, self._removed) if path.is_dir()]
+
+    def _remove_leftovers(self) -> None:
+        """What stays of a replaced store is no reason to fail a write."""
+        for path in self._leftovers():
+            try:
+                shutil.rmtree(path)
+            except OSError as error:
+                message = f"{path} is left from replacing {self.name}, and cannot be removed ({error.strerror})"
+                warnings.warn(f"{message}; delete it", stacklevel=2)
 
     def _take_lock(self) -> int:
         while True:
@@ -71,6 +90,13 @@ class Destination:
             return
         if self.backend != "zarr" or not (_is_zarr(self.path) or not os.listdir(self.path)):
             raise StoreError(f"{self.name} is a folder that is not a store of this kind, so it is not replaced")
+        if leftovers := self._leftovers():
+            raise StoreError(f"{leftovers[0]} is left from replacing {self.name} before, and is in the way; delete it")
+        if protected := _protected_folder(self.path):
+            raise StoreError(
+                f"{self.name} is not replaced, since {protected} is write-protected; "
+                "allow writing to the store (chmod -R u+w), or write to another path"
+            )
         if self._is_being_read():
             gc.collect()  # A dataset of this process that is no longer used may not have been freed yet.
             if self._is_being_read():
@@ -104,12 +130,22 @@ class Destination:
             system.sync_folder(self.path.parent)
             return
         if system.exchange(self.partial, self.path):
-            os.rename(self.partial, self._replaced)  # Half removed, it must not pass for an unfinished conversion.
+            os.rename(self.partial, self._removed)  # Half removed, it must not pass for an unfinished conversion.
         else:
             os.rename(self.path, self._replaced)
             os.rename(self.partial, self.path)
+            os.rename(self._replaced, self._removed)  # Nor may it ever be put back.
         system.sync_folder(self.path.parent)
-        _remove_zarr(self._replaced)
+        self._remove_leftovers()
+
+
+def _protected_folder(folder: Path) -> Path | None:
+    """One whose files could not be removed."""
+    if not os.access(folder, os.R_OK | os.W_OK | os.X_OK, effective_ids=os.access in os.supports_effective_ids):
+        return folder
+    with os.scandir(folder) as entries:
+        inner = [Path(entry) for entry in entries if entry.is_dir(follow_symlinks=False)]
+    return next(filter(None, map(_protected_folder, inner)), None)
 
 
 def _is_zarr(folder: Path) -> bool:

@@ -15,7 +15,9 @@ from chunkstore.core import (
     Field,
     Shape,
     StoreError,
+    attributes_of,
     is_numeric,
+    packing_of,
     traits_of,
     with_traits,
 )
@@ -27,6 +29,7 @@ BOOKKEEPING = "_chunkstore"
 VERSION = 1
 CRC_CHUNK_ROWS = 1024
 FIRST_ROLES = (None, "image", "mask", "boxes", "other")  # Any other goes among the traits, which old readers pass over.
+REMEMBERED_VERSIONS = 256  # A pickled dataset can still be reopened after this many appends.
 
 T = TypeVar("T")
 
@@ -108,6 +111,8 @@ def _dump_field(name: str, record: FieldRecord) -> dict[str, Any]:
     traits = {key: value for key, value in traits_of(field)._asdict().items() if value not in (None, False)}
     if field.role not in FIRST_ROLES:
         traits["role"] = field.role
+    if "packing" in traits:
+        traits["packing"] = attributes_of(field)
     return {
         "name": name,
         "path": record.path,
@@ -172,6 +177,7 @@ def _parse_field(entry: Any, is_resized: bool) -> FieldRecord:
         pairs=None if pairs is None else tuple((_count(one), _count(other)) for one, other in pairs),
         frame=frame,
         geometry=traits.get("geometry"),
+        packing=packing_of(_typed(traits.get("packing", {}), dict)),
     )
     encoded = None if entry["encoded"] is None else Decoding(**entry["encoded"])
     _require(encoded is None or encoded.mode in (None, "RGB", "L"), "it names an unknown colour mode")

@@ -1,14 +1,16 @@
 """Opening a store, wherever it is and whichever backend it has."""
 
 import contextlib
+import hashlib
 from collections.abc import Iterator, Sequence
 
 from chunkstore.core import DamageError, StoreError
 from chunkstore.io import PARTIAL, Address, Cache, Place, place_at
 from chunkstore.storage import manifest as manifests
-from chunkstore.storage.backend import Backend, Node
+from chunkstore.storage.backend import Backend, Node, Versions
 from chunkstore.storage.manifest import ArrayRecord, Manifest
 from chunkstore.storage.reader import Checksums, ChunkCache, ChunkReader
+from chunkstore.storage.watch import Watch, reads_as_opened
 from chunkstore.storage.zarr.backend import open_backend
 
 CHUNK_CACHE_BYTES = 64 * 1024 * 1024  # Holds the labels and offsets of a few million samples.
@@ -22,6 +24,8 @@ class Store:
         self.is_partial = place.name.rstrip("/\\").endswith(PARTIAL)
         text = backend.manifest_text
         self.manifest: Manifest | None = None if text is None else manifests.parse(text, self.name)
+        self._readers: list[ChunkReader] = []
+        self._paths: list[str] = []
         self._cache: ChunkCache = Cache(
             CHUNK_CACHE_BYTES, lambda chunk: chunk.nbytes * (16 if chunk.dtype.hasobject else 1)
         )
@@ -36,7 +40,7 @@ class Store:
         except DamageError as error:
             raise DamageError(f"{self.name} is damaged: {error}") from None
         chunks = {record.path: each for record, each in zip(wanted, found, strict=True)}
-        return {
+        readers = {
             record.path: ChunkReader(
                 chunks[record.path],
                 self._cache,
@@ -44,9 +48,36 @@ class Store:
             )
             for record in records
         }
+        self._readers += readers.values()
+        return readers
 
     def foreign_reader(self, node: Node) -> ChunkReader:
+        self._paths.append(node.path)
         return ChunkReader(self.backend.foreign_chunks(node), self._cache)
+
+    def watch(self) -> Watch | None:
+        """Over the readers made so far. None on a network, where each request names the version that it wants."""
+        if self.is_remote:
+            return None
+        manifest, backend, readers = self.manifest, self.backend, self._readers
+        versions, opened = backend.versions(self._paths)
+
+        def is_intact(now: Versions) -> bool:
+            if manifest is None:  # Without checksums, nothing tells a harmless write from any other.
+                return _as_written(now) == _as_written(opened)
+            return backend.may_continue(manifest) and all(map(reads_as_opened, readers))
+
+        return Watch(self.name, versions, opened, is_intact)
+
+    def stamp(self, paths: Sequence[str]) -> str:
+        """Changes with any chunk of these arrays, and reads none. In our own stores, the checksums see to that."""
+        if self.manifest is not None:
+            return self.manifest.digest
+        return hashlib.sha256(repr(_as_written(self.backend.stamp(paths))).encode()).hexdigest()[:32]
+
+
+def _as_written(versions: Versions) -> list[object]:
+    return [version and (version.size, version.written) for version in versions]
 
 
 @contextlib.contextmanager

@@ -34,6 +34,7 @@ from chunkstore.fields import FieldAppender, kind_of, lay_out, open_columns
 from chunkstore.io import Address, PathLike, system
 from chunkstore.storage import (
     COMPRESSIONS,
+    REMEMBERED_VERSIONS,
     ArrayAppender,
     ArrayReader,
     ChunkReader,
@@ -47,7 +48,6 @@ from chunkstore.storage import (
 )
 
 FLUSH_BYTES = 8 * 1024 * 1024  # Enough to keep every core compressing.
-REMEMBERED_VERSIONS = 256  # A pickled dataset can still be reopened after this many appends.
 
 
 class _Resources:

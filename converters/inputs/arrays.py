@@ -38,3 +38,4 @@ class Arrays:
     identity: object  # Its `ascii` changes when the arrays do.
     rows_per_chunk: int = 1
     skipped: Sequence[tuple[str, str]] = ()
+    note: str | None = None

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from chunkstore.core import Field, Indices, UsageError
-from chunkstore.datasets import open_table, with_overrides
+from chunkstore.datasets import open_table, packing_note, stamp_of, with_overrides
 from chunkstore.fields import EncodedColumn, Table
 from chunkstore.io import Address, PathLike
 from chunkstore.storage import ROOT_DOCUMENTS, SUFFIXES, open_store
@@ -34,14 +34,14 @@ def store_arrays(name: PathLike, images: Mapping[str, str], masks: Mapping[str, 
     address = Address.of(name)
     table, origin = open_table(address, _with_others(address, {**images, **masks}) if images else None)
     table = with_overrides(table, dict.fromkeys(images, "image") | dict.fromkeys(masks, "mask"), None)
-    status = address.path.stat() if address.path and not origin.manifest else None
     return Arrays(
         table.length,
         {name: _array(table, name) for name in table.fields},
         table.nbytes,
-        (table.identity, status and (status.st_size, status.st_mtime_ns)),
+        (table.identity, None if origin.manifest else stamp_of(origin)),
         max(table.columns.values(), key=lambda column: column.nbytes).samples_per_chunk,
         origin.manifest.skipped if origin.manifest else (),
+        packing_note(table),
     )
 
 

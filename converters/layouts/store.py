@@ -16,5 +16,7 @@ def add(inputs: Sequence[Input], into: Samples) -> None:
     options.refuse([*FOR_FILES, "labels", "encoding", "classes"], "does not apply to a source that is a store")
     into.arrays = store_arrays(inputs[0].name, options.image, options.mask)
     into.skipped += into.arrays.skipped
+    if into.arrays.note:
+        into.report.note(into.arrays.note)
     if not any(array.decoding for array in into.arrays.fields.values()):
         options.refuse(["keep_encoded"], f"finds no encoded images in {inputs[0].name}")

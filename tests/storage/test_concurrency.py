@@ -1,5 +1,6 @@
 """Readers and writers of one store at the same time."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -8,6 +9,7 @@ import threading
 from pathlib import Path
 
 import h5py
+import numpy as np
 import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
@@ -19,7 +21,17 @@ from hypothesis.stateful import (
     rule,
     run_state_machine_as_test,
 )
-from samples import COMPRESSIONS, assert_same, every_kind, numbered, plain_samples, read_all, write_every_kind
+from samples import (
+    COMPRESSIONS,
+    assert_same,
+    every_kind,
+    numbered,
+    plain_samples,
+    plainly,
+    read_all,
+    write,
+    write_every_kind,
+)
 
 import chunkstore
 from chunkstore import ChunkstoreError, Writer
@@ -155,3 +167,25 @@ def test_a_store_behaves_as_a_list(suffix, monkeypatch, exhaustive):
     run_state_machine_as_test(
         lambda: StoreMachine(suffix), settings=settings(max_examples=100 if exhaustive else 6, stateful_step_count=10)
     )
+
+
+@pytest.mark.parametrize("compression", ["none", "zstd"])
+def test_small_appends_leave_little_dead_space_in_a_zarr_store(tmp_path, compression, exhaustive):
+    count = 200 if exhaustive else 40
+    images = np.random.default_rng(0).integers(0, 255, (1000 + count, 64, 64), np.uint8)
+    path = write(tmp_path / "store.zarr", {"image": images[:1000]}, compression=compression)
+    readers, files = [], set()
+    for length in range(1001, len(images) + 1):
+        write(path, {"image": images[length - 1 : length]}, mode="a")
+        files.add((path / "image/c/0/0/0").open("rb"))  # Held, so that no inode is used twice.
+        assert sum(each.stat().st_size for each in path.rglob("*") if each.is_file()) < images[:length].nbytes * 4 / 3
+        if length % 7 == 0:
+            readers.append(chunkstore.open(path))
+            if length % 2:
+                readers[-1][-1]  # Only some have opened their shard before it is replaced.
+    assert len({os.fstat(file.fileno()).st_ino for file in files}) < count / 5  # Most appends copy nothing.
+    for file in files:
+        file.close()
+    for dataset in readers:
+        assert_same(dataset[:]["image"], images[: len(dataset)])
+    assert_same(plainly(path)["image"][...], images)

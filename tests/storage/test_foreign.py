@@ -6,45 +6,16 @@ import pickle
 import shutil
 
 import h5py
-import hdf5plugin
 import numcodecs
 import numpy as np
 import pytest
 import zarr
-from hypothesis import given, settings
-from hypothesis import strategies as st
-from samples import assert_same, files_of, read_all
+from samples import assert_reads_as, assert_same, files_of, is_direct, read_all
 
 import chunkstore
 from chunkstore import ChunkstoreError, Loader
-from chunkstore.storage.chunks import DirectChunks
 from chunkstore.storage.codecs import Codec
-from chunkstore.transforms import CenterCrop
 from converters import convert
-
-
-def native(values):
-    return np.asarray(values).astype(values.dtype.newbyteorder("="))
-
-
-def is_direct(dataset):
-    return all(isinstance(column.data.chunks, DirectChunks) for column in dataset._view.table.columns.values())
-
-
-def assert_reads_as(path, array, expected, direct=None):
-    expected, indices = native(expected), np.random.default_rng(0).integers(len(expected), size=9)
-    with chunkstore.open(path, fields={"x": array}) as dataset:
-        assert_same(dataset[:]["x"], expected)
-        assert_same(dataset[indices]["x"], expected[indices])
-        assert direct is None or is_direct(dataset) == direct
-    with chunkstore.open(path, fields={"x": array}, preload=True) as dataset:
-        assert_same(dataset[:]["x"], expected)
-    if expected.ndim == 3:
-        with chunkstore.open(path, fields={"image": array}) as dataset:
-            top, left = (round((size - 1) / 2) for size in expected.shape[1:])
-            assert_same(
-                dataset.with_transforms([CenterCrop(1)])[-1]["image"], expected[-1, top : top + 1, left : left + 1]
-            )
 
 
 def test_every_numeric_array_of_the_public_hdf5_files(shared):
@@ -92,105 +63,6 @@ def test_arrays_are_chosen_by_path_or_listed(shared):
 def test_a_virtual_dataset_without_its_source_is_an_error(shared):
     with pytest.raises(ChunkstoreError, match=r"Therm_6_2_000001\.h5 is missing"):
         chunkstore.open(next((shared / "hdf5/nexus").glob("*.nxs")), fields=["/entry/data/data"])
-
-
-@st.composite
-def arrays(draw):
-    shape = draw(st.lists(st.integers(1, 9), min_size=1, max_size=4))
-    dtype = np.dtype(draw(st.sampled_from(["?", "u1", "<u2", ">u2", ">i4", "<i8", "<f2", ">f4", "<f8", ">c8"])))
-    top = draw(st.sampled_from([2, 100, 2**16]))
-    values = (
-        np.random.default_rng(draw(st.integers(0, 9)))
-        .integers(top, size=shape)
-        .astype("float32" if dtype.kind == "f" else "int64")
-    )
-    chunks = tuple(draw(st.integers(1, size)) for size in shape)
-    written = tuple(slice(draw(st.just(size) | st.integers(0, size))) for size in shape)
-    with np.errstate(all="ignore"):
-        return values.astype(dtype), chunks, written
-
-
-HDF5_FILTERS = [
-    ({}, True),
-    ({"compression": "gzip"}, True),
-    ({"shuffle": True}, True),
-    ({"fletcher32": True}, True),
-    ({"compression": "gzip", "shuffle": True, "fletcher32": True}, True),
-    (dict(hdf5plugin.Blosc("lz4")), True),
-    (dict(hdf5plugin.Blosc("zstd", shuffle=hdf5plugin.Blosc.BITSHUFFLE), shuffle=True), True),
-    (dict(hdf5plugin.Zstd()), True),
-    ({"compression": "lzf"}, False),
-]
-
-
-@settings(max_examples=200)
-@given(
-    arrays(),
-    st.sampled_from([None, *HDF5_FILTERS]),
-    st.sampled_from([0, 512]),
-    st.sampled_from(["earliest", "latest"]),
-    st.sets(st.integers(0, 3)),
-)
-def test_any_hdf5_layout_reads_as_h5py_does(tmp_path_factory, case, filters, user_block, libver, unlimited):
-    values, chunks, written = case
-    path = tmp_path_factory.mktemp("hdf5") / "any.bin"
-    limits = tuple(None if axis in unlimited else size for axis, size in enumerate(values.shape))
-    options = {"chunks": chunks, "maxshape": limits, **filters[0]} if filters else {}
-    with h5py.File(path, "w", userblock_size=user_block, libver=libver) as file:
-        file.create_dataset("a/b c", values.shape, values.dtype, fillvalue=values.dtype.type(1), **options)[written] = (
-            values[written]
-        )
-    with h5py.File(path) as file:
-        expected = file["a/b c"][...]
-    is_plain = values[written].size and (not filters or limits.count(None) != 1 or limits[0] is None)
-    assert_reads_as(path, "a/b c", expected, direct=(not filters or filters[1]) if is_plain else None)
-
-
-ZARR_CODECS = [
-    ({"compressors": None}, True),
-    ({"compressors": zarr.codecs.ZstdCodec(checksum=True)}, True),
-    ({"compressors": [zarr.codecs.GzipCodec(), zarr.codecs.Crc32cCodec()]}, True),
-    ({"compressors": zarr.codecs.BloscCodec(), "serializer": zarr.codecs.BytesCodec(endian="big")}, True),
-    (
-        {
-            "compressors": None,
-            "serializer": zarr.codecs.BytesCodec(endian="big"),
-            "chunk_key_encoding": {"name": "v2", "separator": "."},
-        },
-        True,
-    ),
-    ({"compressors": [zarr.codecs.GzipCodec(), zarr.codecs.ZstdCodec()]}, False),
-    ({"zarr_format": 2, "compressors": None}, True),
-    (
-        {"zarr_format": 2, "compressors": numcodecs.Blosc(), "chunk_key_encoding": {"name": "v2", "separator": "/"}},
-        True,
-    ),
-    ({"zarr_format": 2, "compressors": numcodecs.Zlib()}, True),
-    ({"zarr_format": 2, "compressors": numcodecs.BZ2()}, False),
-    ({"zarr_format": 2, "order": "F"}, False),
-]
-
-
-@settings(max_examples=100)
-@given(
-    arrays(),
-    st.sampled_from(ZARR_CODECS),
-    st.sampled_from([None, "start", "end"]),
-    st.lists(st.integers(1, 3), min_size=4, max_size=4),
-)
-def test_any_zarr_layout_reads_as_zarr_python_does(tmp_path_factory, case, codecs, index_location, multiples):
-    (values, chunks, written), (options, direct) = case, codecs
-    chunks = tuple(max(chunk, size // 3) for chunk, size in zip(chunks, values.shape, strict=True))
-    path = tmp_path_factory.mktemp("zarr") / "any"
-    if index_location and "zarr_format" not in options:
-        shape = tuple(chunk * multiple for chunk, multiple in zip(chunks, multiples, strict=False))
-        options = options | {"shards": {"shape": shape, "index_location": index_location}}
-    array = zarr.create_array(
-        path, shape=values.shape, dtype=values.dtype, chunks=chunks, fill_value=values.dtype.type(1), **options
-    )
-    if values[written].size:
-        array[written] = values[written]
-    assert_reads_as(path, "/", zarr.open(path, mode="r")[...], direct)
 
 
 def test_hdf5s_traps_go_through_the_library(tmp_path):

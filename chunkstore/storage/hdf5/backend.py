@@ -8,14 +8,15 @@ from typing import Any
 import h5py
 import numpy as np
 
-from chunkstore.core import Array, DamageError, Region
-from chunkstore.io import Blob, BlobStream, LocalFile, LocalPlace, Place
-from chunkstore.storage.backend import Backend, Node, check_holds, foreign_grid
+from chunkstore.core import Array, DamageError, Region, StoreError
+from chunkstore.io import Blob, BlobStream, LocalFile, LocalPlace, Place, file_version
+from chunkstore.storage.backend import Backend, Node, Versions, check_holds, foreign_grid
 from chunkstore.storage.chunks import ChunkIndex, Chunks, DirectChunks, LibraryChunks
 from chunkstore.storage.grid import Grid
 from chunkstore.storage.hdf5 import journal
 from chunkstore.storage.hdf5.index import ContiguousIndex, ListedIndex, WalkedIndex, page_count
-from chunkstore.storage.hdf5.nodes import H5PY_ERRORS, codec_of, describe, walk
+from chunkstore.storage.hdf5.nodes import codec_of, describe, fill_of, is_live, walk
+from chunkstore.storage.hdf5.sources import H5PY_ERRORS, is_being_written, open_by_path, source_files
 from chunkstore.storage.manifest import ATTRIBUTE, ArrayRecord, Manifest
 
 
@@ -33,17 +34,23 @@ class Hdf5Backend(Backend):
 
     def __init__(self, place: Place, blob: Blob, undo: journal.Pages) -> None:
         self._blob, self._is_remote = blob, place.is_remote
+        self._version = blob.version()
         # An interrupted commit changes no committed chunk's data, only what says where the chunks are.
         self._metadata = metadata = journal.RolledBack(blob, undo) if undo else blob.for_small_reads()
         self._reopen: Callable[[], Any] = lambda: h5py.File(BlobStream(metadata), "r")
         self._stream = BlobStream(metadata)
+        self.manifest_text = None
         with self._translated():
-            self._file = h5py.File(self._stream, "r")
-            self.manifest_text = self._file.attrs.get(ATTRIBUTE)
+            try:
+                self._file = h5py.File(self._stream, "r")
+                self.manifest_text = self._file.attrs.get(ATTRIBUTE)
+            except OSError as error:
+                # A file that grows may also seem cut short. Opening it by its path tells which it is.
+                if not (isinstance(place, LocalPlace) and (is_being_written(error) or "truncated" in str(error))):
+                    raise
             if self.manifest_text is None and isinstance(place, LocalPlace):
-                # Links to other files, and virtual sources, resolve only from a path.
-                self._file.close()
-                self._reopen = lambda: h5py.File(place.path, "r")
+                # Links to other files, virtual sources and SWMR work only from a path.
+                self._reopen = lambda: open_by_path(place.path)
                 self._file = self._reopen()
 
     @contextlib.contextmanager
@@ -51,6 +58,10 @@ class Hdf5Backend(Backend):
         try:
             yield
         except H5PY_ERRORS as error:
+            if is_being_written(error):
+                raise StoreError(
+                    f"{self._blob.name} is marked as open for writing; if its writer has ended, run `h5clear -s` on it"
+                ) from None
             state = "is cut short, so no field or sample can be read" if "truncated" in str(error) else "is damaged"
             raise DamageError(f"{self._blob.name} {state}: {error}") from None
 
@@ -69,6 +80,20 @@ class Hdf5Backend(Backend):
         with self._translated():
             return int(self._file[path].id.get_storage_size())
 
+    def versions(self, paths: Sequence[str]) -> tuple[Callable[[], Versions], Versions]:
+        if is_live(self._file):
+            return list, []  # It is meant to change, and HDF5 keeps its readers in step.
+        blob, others = self._blob, self._other_files(paths)
+        return lambda: [blob.version(), *map(file_version, others)], [self._version, *map(file_version, others)]
+
+    def stamp(self, paths: Sequence[str]) -> Versions:
+        return [self._version, *map(file_version, self._other_files(paths))]
+
+    def _other_files(self, paths: Sequence[str]) -> list[str]:
+        with self._translated():
+            files = {file for path in paths for file in source_files(self._file[path], self._is_remote)}
+            return sorted(map(os.path.abspath, files - {self._file.filename}))
+
     def own_chunks(self, records: Sequence[ArrayRecord], manifest: Manifest) -> list[Chunks]:
         with self._translated():
             return [self._own(record, manifest.addresses.get(record.path, [])) for record in records]
@@ -78,8 +103,8 @@ class Hdf5Backend(Backend):
         if node.slow_reason or node.chunks != grid.chunks:
             return self._through_library(node, grid)
         dataset = self._file[record.path]
-        index = self._listed(dataset, grid, pages) or WalkedIndex(self._blob, dataset, grid, self._is_remote)
-        return DirectChunks(grid, index, codec_of(dataset))
+        index = self._listed(dataset, grid, pages)
+        return DirectChunks(grid, index, codec_of(dataset)) if index else self._walked(node, dataset, grid)
 
     def _listed(self, dataset: Any, grid: Grid, pages: list[int]) -> ChunkIndex | None:
         """The store's own list of chunks, unless it disagrees with where HDF5 finds the first and the last."""
@@ -107,25 +132,30 @@ class Hdf5Backend(Backend):
             dataset = self._file[node.path]
             if node.slow_reason or not dataset.id.get_storage_size():
                 return self._through_library(node, grid)
-            index: ChunkIndex
             if node.chunks:
-                index = WalkedIndex(self._blob, dataset, grid, self._is_remote)
-            else:
-                index = ContiguousIndex(self._blob, dataset.id.get_offset(), grid, self._is_remote)
-            has_fill = dataset.id.get_create_plist().fill_value_defined() != h5py.h5d.FILL_VALUE_UNDEFINED
-            return DirectChunks(grid, index, codec_of(dataset), dataset.fillvalue if has_fill else 0)
+                return self._walked(node, dataset, grid, fill_of(dataset))
+            index = ContiguousIndex(self._blob, dataset.id.get_offset(), grid, self._is_remote)
+            return DirectChunks(grid, index, codec_of(dataset))
+
+    def _walked(self, node: Node, dataset: Any, grid: Grid, fill: Any = None) -> Chunks:
+        index, codec = WalkedIndex(self._blob, dataset, grid, self._is_remote), codec_of(dataset)
+        if codec.steps and index.may_have_raw_edges:
+            return self._through_library(node, grid)
+        return DirectChunks(grid, index, codec, fill)
 
     def _through_library(self, node: Node, grid: Grid) -> Chunks:
         import hdf5plugin  # noqa: F401  Importing it registers its filters with HDF5.
 
         reopen = self._reopen
-        # h5py over a Python file object gives wrong data after a fork, so each process has its own.
-        datasets = {os.getpid(): reopen()[node.path]}
+        # h5py over a Python file object gives wrong data after a fork, so each process has its own. A file that is
+        # being written is not kept open, since HDF5 would show whoever opens it next the same, old length.
+        datasets = None if is_live(self._file) else {os.getpid(): reopen()[node.path]}
 
         def read(region: Region) -> Array:
-            if os.getpid() not in datasets:
-                datasets[os.getpid()] = reopen()[node.path]
-            dataset = datasets[os.getpid()]
+            kept = {} if datasets is None else datasets
+            if os.getpid() not in kept:
+                kept[os.getpid()] = reopen()[node.path]
+            dataset = kept[os.getpid()]
             return np.asarray((dataset.asstr("utf-8", "surrogateescape") if node.is_text else dataset)[region])
 
         return LibraryChunks(grid, read)

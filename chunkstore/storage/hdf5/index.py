@@ -74,6 +74,9 @@ class WalkedIndex(ChunkIndex):
         order = np.argsort(ids)
         self._ids = np.append(ids[order], grid.count)  # So that every search lands on an id.
         self._entries = table[order, :3]
+        # A dataset may leave its part-filled chunks unfiltered, and h5py does not tell; their size is the only sign.
+        is_edge = (table[:, 3:] + grid.chunks > grid.shape).any(axis=1)
+        self.may_have_raw_edges = bool((is_edge & (table[:, 1] == grid.chunk_bytes) & (table[:, 2] == 0)).any())
 
     def locate(self, ids: Indices, use: Callable[[Located], None]) -> None:
         places = np.searchsorted(self._ids, ids)

@@ -10,7 +10,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from chunkstore.core import Indices, StoreError, uninterrupted
+from chunkstore.core import Indices, StoreError, native_attributes, uninterrupted
 from chunkstore.io import LocalFile, system
 from chunkstore.storage import codecs
 from chunkstore.storage.backend import Sink
@@ -95,6 +95,10 @@ class Hdf5Sink(Sink):
 
     def commit(self, manifest: Manifest) -> None:
         def commit() -> None:
+            for record in manifest.fields.values():
+                for name, value in native_attributes(record.field).items():
+                    if name not in self._file[record.path].attrs:
+                        self._file[record.path].attrs[name] = value
             # A string of fixed length has a checksum in HDF5, and its space is reused; a variable one has neither.
             self._file.attrs[ATTRIBUTE] = np.bytes_(dump(replace(manifest, addresses=self._pages)))
             self._close_file()

@@ -1,9 +1,11 @@
-"""What the direct path needs from a Zarr array's metadata document.
+"""Reading a Zarr array's metadata document, against a list of what the direct path understands.
 
-Reading the document here spares opening a store the import of zarr-python, which takes longer than all the rest.
+Whatever is not on that list is left to zarr-python. The rest is spared its import, which takes longer than opening.
 """
 
-from collections.abc import Callable
+import math
+import re
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,81 +13,203 @@ import numpy as np
 
 from chunkstore.core import Shape, is_numeric
 from chunkstore.storage.backend import Node
-from chunkstore.storage.codecs import Codec
+from chunkstore.storage.codecs import BLOSC_COMPRESSORS, Codec
 from chunkstore.storage.zarr.shards import Sharding
 
-# By their names in Zarr 3, and in Zarr 2 or numcodecs.
-_STEPS = {"blosc": "blosc", "zstd": "zstd", "gzip": "gzip", "zlib": "deflate", "shuffle": "shuffle", "crc32c": "crc32c"}
+Document = dict[str, Any]
+
+_COMMON_KEYS = {"zarr_format", "shape", "fill_value", "attributes"}
+_V2_KEYS = _COMMON_KEYS | {"chunks", "dtype", "order", "filters", "compressor", "dimension_separator"}
+_V3_KEYS = _COMMON_KEYS | {"node_type", "data_type", "chunk_grid", "chunk_key_encoding", "codecs", "dimension_names"}
 _PLAIN_INDEX = {"name": "bytes", "configuration": {"endian": "little"}}
+_NAMED_FLOATS = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
+
+# By its name in Zarr or numcodecs, a codec's step and the options that make no difference to decoding it.
+_CODECS: dict[str, tuple[str, set[str]]] = {
+    "blosc": ("blosc", {"clevel", "shuffle", "blocksize", "typesize"}),
+    "zstd": ("zstd", {"level", "checksum"}),
+    "gzip": ("gzip", {"level"}),
+    "zlib": ("deflate", {"level"}),
+    "shuffle": ("shuffle", set()),
+    "crc32c": ("crc32c", set()),
+}
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How the direct path finds and decodes chunks."""
+
+    codec: Codec
+    sharding: Sharding | None
+    fill: Any
 
 
 @dataclass(frozen=True)
 class ZarrArray:
-    node: Node
-    codec: Codec
-    sharding: Sharding | None
-    key: Callable[[Shape], str]
+    node: Node  # Its dtype is None where only zarr-python can tell it.
+    document: Document
+    key: Callable[[Shape], str]  # Of a file of chunks, by its coordinates.
+    layout: Layout | None  # None for an array that goes through zarr-python.
+
+    @property
+    def sharding(self) -> Sharding | None:
+        return self.layout.sharding if self.layout else None
+
+    @property
+    def file_counts(self) -> Shape:
+        """Along each axis."""
+        sizes = zip(self.node.shape or (), self.node.shards or self.node.chunks or (), strict=False)
+        return tuple(-(-size // part) for size, part in sizes)
 
 
-def parse(path: str, document: dict[str, Any], dtype: np.dtype[Any], is_text: bool = False) -> ZarrArray:
-    shape = tuple(map(int, document["shape"]))
-    node = Node(path, dict(document.get("attributes") or {}), shape, dtype, is_text)
-    array = (_parse_v3 if document["zarr_format"] == 3 else _parse_v2)(node, document)
-    reason = array.node.slow_reason
-    if is_text or not is_numeric(dtype):
-        reason = "it holds text" if is_text else "its type is not a plain number"
-    elif not array.codec.is_supported:
-        reason = f"it uses {array.node.codec}"
-    codecs = str([document.get(key) for key in ("codecs", "filters", "compressor")])
-    fault = "it is pickled, and unpickling could run any code" if "pickle" in codecs.lower() else None
-    return replace(array, node=replace(array.node, slow_reason=reason, fault=fault))
+class _UnknownError(Exception):
+    """Its text completes "since ..."."""
 
 
-def _parse_v2(node: Node, document: dict[str, Any]) -> ZarrArray:
-    codecs = [codec for codec in [*(document["filters"] or ()), document["compressor"]] if codec]
-    reason = "its chunks are in Fortran order" if document["order"] != "C" else None
-    assert node.dtype is not None
-    codec, name = _codec([(codec["id"], codec) for codec in codecs], node.dtype)
-    node = replace(node, chunks=tuple(document["chunks"]), codec=name, slow_reason=reason)
-    return ZarrArray(node, codec, None, _key(node.path, "", document.get("dimension_separator") or "."))
+def _require(condition: object, reason: str) -> None:
+    if not condition:
+        raise _UnknownError(reason)
 
 
-def _parse_v3(node: Node, document: dict[str, Any]) -> ZarrArray:
-    assert node.dtype is not None
-    chunks, shards = tuple(map(int, document["chunk_grid"]["configuration"]["chunk_shape"])), None
-    codecs, sharding, reason = list(document["codecs"]), None, None
-    if [codec["name"] for codec in codecs] == ["sharding_indexed"]:
-        options = codecs[0]["configuration"]
-        chunks, shards, codecs = tuple(map(int, options["chunk_shape"])), chunks, list(options["codecs"])
-        first, *checks = options["index_codecs"]
-        if first != _PLAIN_INDEX or [check["name"] for check in checks] not in ([], ["crc32c"]):
-            reason = "its shard index is encoded in an unusual way"
-        counts = tuple(shard // chunk for shard, chunk in zip(shards, chunks, strict=True))
-        sharding = Sharding(counts, options.get("index_location", "end") == "end", bool(checks))
-    named = [(codec["name"].removeprefix("numcodecs."), codec.get("configuration", {})) for codec in codecs]
-    stored = node.dtype
-    if named[0][0] == "bytes":  # Only this codec tells the byte order.
-        stored = stored.newbyteorder(">" if named.pop(0)[1].get("endian") == "big" else "<")
-    codec, name = _codec(named, stored)
-    encoding = document["chunk_key_encoding"]
-    is_default = encoding["name"] == "default"
-    if document.get("storage_transformers") or encoding["name"] not in ("default", "v2"):
-        reason = "its chunks are named in an unusual way"
-    separator = encoding.get("configuration", {}).get("separator", "/" if is_default else ".")
-    node = replace(node, chunks=chunks, shards=shards, codec=name, slow_reason=reason)
-    return ZarrArray(node, codec, sharding, _key(node.path, f"c{separator}" if is_default else "", separator))
+def parse(path: str, document: Document, dtype: np.dtype[Any] | None = None) -> ZarrArray:
+    """`dtype` is what the array is known to hold, if it is."""
+    is_v2 = {2: True, 3: False}[document["zarr_format"]]
+    dtype = _plain_dtype(document, is_v2) if dtype is None else dtype
+    shards, chunks, codecs = _chunking(document, is_v2)
+    names = [f"blosc {options.get('cname')}" if name == "blosc" else name for name, options in codecs]
+    node = Node(
+        path,
+        dict(document.get("attributes") or {}),
+        _sizes(document["shape"], least=0),
+        dtype,
+        chunks=chunks,
+        shards=shards,
+        codec=" + ".join(name for name in names if name != "bytes") or "none",
+    )
+    if "pickle" in str([document.get(key) for key in ("codecs", "filters", "compressor")]).lower():
+        node = replace(node, fault="it is pickled, and unpickling could run any code")
+    layout = None
+    try:
+        layout = _layout(node, document, codecs, is_v2)
+    except _UnknownError as unknown:
+        node = replace(node, slow_reason=str(unknown))
+    return ZarrArray(node, document, _key(path, document, is_v2), layout)
 
 
-def _codec(named: list[tuple[str, dict[str, Any]]], stored: np.dtype[Any]) -> tuple[Codec, str]:
-    steps, names = [], []
-    for name, options in named:
-        unusual = options.get("elementsize", stored.itemsize) != stored.itemsize or options.get("location") == "start"
-        unusual |= name == "shuffle" and "elementsize" not in options
-        steps.append("other" if unusual else _STEPS.get(name, "other"))
-        names.append(f"blosc {options['cname']}" if name == "blosc" and "cname" in options else name)
-    return Codec(tuple(steps), stored), " + ".join(names) or "none"
+def _sizes(values: Any, least: int = 1) -> Shape:
+    if not all(type(value) is int and value >= least for value in values):
+        raise ValueError(f"{values} is not a shape")
+    return tuple(values)
 
 
-def _key(path: str, prefix: str, separator: str) -> Callable[[Shape], str]:
+def _plain_dtype(document: Document, is_v2: bool) -> np.dtype[Any] | None:
+    name = document["dtype" if is_v2 else "data_type"]
+    plain = r"\|[biu]1|[<>](b1|[iu][1248]|f[248]|c8|c16)"
+    if not is_v2:
+        plain = "bool|u?int(8|16|32|64)|float(16|32|64)|complex(64|128)"
+    return np.dtype(name) if isinstance(name, str) and re.fullmatch(plain, name) else None
+
+
+def _named(entry: Any) -> tuple[str, Document]:
+    """The name and options of a Zarr 3 extension. Any other key that it has counts as an option."""
+    if isinstance(entry, str):
+        return entry, {}
+    others = {key: value for key, value in entry.items() if key not in ("name", "configuration")}
+    return entry["name"].removeprefix("numcodecs."), (entry.get("configuration") or {}) | others
+
+
+def _chunking(document: Document, is_v2: bool) -> tuple[Shape | None, Shape | None, list[tuple[str, Document]]]:
+    """The shapes of shards and chunks, and the codecs of a chunk."""
+    if is_v2:
+        codecs = [dict(codec) for codec in [*(document.get("filters") or ()), document["compressor"]] if codec]
+        return None, _sizes(document["chunks"]), [(codec.pop("id"), codec) for codec in codecs]
+    grid, options = _named(document["chunk_grid"])
+    named = list(map(_named, document["codecs"]))
+    if grid != "regular":
+        return None, None, named
+    if [name for name, _ in named] != ["sharding_indexed"]:
+        return None, _sizes(options["chunk_shape"]), named
+    return _sizes(options["chunk_shape"]), _sizes(named[0][1]["chunk_shape"]), list(map(_named, named[0][1]["codecs"]))
+
+
+def _only(options: Mapping[str, Any], known: Collection[str]) -> None:
+    unknown = sorted(options.keys() - known)
+    _require(not unknown, f"its metadata has {', '.join(unknown)}")
+
+
+def _layout(node: Node, document: Document, codecs: list[tuple[str, Document]], is_v2: bool) -> Layout:
+    _require(node.dtype is not None and is_numeric(node.dtype), "its type is not a plain number")
+    assert node.dtype is not None and node.shape is not None
+    _require(node.chunks is not None and len(node.chunks) == len(node.shape), "its chunks are not a regular grid")
+    stored, sharding = node.dtype, None
+    if is_v2:
+        _only(document, _V2_KEYS)
+        _require(document["order"] == "C", "its chunks are in Fortran order")
+    else:
+        _only(document, _V3_KEYS | (set() if document.get("storage_transformers") else {"storage_transformers"}))
+        _only(_named(document["chunk_grid"])[1], ["chunk_shape"])
+        encoding, options = _named(document["chunk_key_encoding"])
+        _only(options, ["separator"])
+        _require(encoding in ("default", "v2"), "its chunks are named in an unusual way")
+        (serializer, options), *codecs = codecs
+        _require(serializer == "bytes", f"it uses {node.codec}")
+        _only(options, ["endian"])
+        endian = options.get("endian", "little" if stored.itemsize == 1 else None)
+        _require(endian in ("little", "big"), "it does not give its byte order")
+        stored = stored.newbyteorder(">" if endian == "big" else "<")
+        sharding = _sharding(node, _named(document["codecs"][0])[1]) if node.shards else None
+    _require(_separator(document, is_v2) in (".", "/"), "its chunks are named in an unusual way")
+    codec = Codec(tuple(_step(name, options, stored) for name, options in codecs), stored)
+    _require(codec.is_supported, f"it uses {node.codec}")
+    fill = document["fill_value"]
+    return Layout(codec, sharding, 0 if is_v2 and fill is None else _fill(fill, stored))
+
+
+def _sharding(node: Node, options: Document) -> Sharding:
+    _only(options, ["chunk_shape", "codecs", "index_codecs", "index_location"])
+    assert node.shards is not None and node.chunks is not None
+    pairs = list(zip(node.shards, node.chunks, strict=True))
+    _require(not any(shard % chunk for shard, chunk in pairs), "its chunks do not divide its shards")
+    first, *checks = options["index_codecs"]
+    location = options.get("index_location", "end")
+    is_plain = first == _PLAIN_INDEX and list(map(_named, checks)) in ([], [("crc32c", {})])
+    _require(is_plain and location in ("start", "end"), "its shard index is encoded in an unusual way")
+    return Sharding(tuple(shard // chunk for shard, chunk in pairs), location == "end", bool(checks))
+
+
+def _step(name: str, options: Document, stored: np.dtype[Any]) -> str:
+    step, harmless = _CODECS.get(name, ("other", set()))
+    rest = {key: value for key, value in options.items() if key not in harmless}
+    allowed: dict[str, list[Document]] = {
+        "blosc": [{"cname": compressor} for compressor in BLOSC_COMPRESSORS],
+        "shuffle": [{"elementsize": stored.itemsize}],
+        "crc32c": [{}, {"location": "end"}],
+    }
+    return step if rest in allowed.get(name, [{}]) else "other"
+
+
+def _fill(value: Any, dtype: np.dtype[Any]) -> Any:
+    if dtype.kind == "c" and isinstance(value, list) and len(value) == 2:
+        return complex(*(_fill(part, np.dtype(float)) for part in value))
+    if dtype.kind == "f" and isinstance(value, str) and value in _NAMED_FLOATS:
+        return _NAMED_FLOATS[value]
+    if dtype.kind in "iu":
+        is_plain = type(value) is int and np.iinfo(dtype).min <= value <= np.iinfo(dtype).max
+    else:
+        is_plain = (dtype.kind, type(value)) in (("b", bool), ("f", float), ("f", int))
+    _require(is_plain, "its fill value is written in an unusual way")
+    return value
+
+
+def _separator(document: Document, is_v2: bool) -> Any:
+    if is_v2:
+        return document.get("dimension_separator") or "."
+    encoding, options = _named(document["chunk_key_encoding"])
+    return options.get("separator", "/" if encoding == "default" else ".")
+
+
+def _key(path: str, document: Document, is_v2: bool) -> Callable[[Shape], str]:
+    separator = str(_separator(document, is_v2))
+    prefix = "" if is_v2 or _named(document["chunk_key_encoding"])[0] != "default" else f"c{separator}"
     start = f"{path}/{prefix}".lstrip("/")
     return lambda coordinates: start + separator.join(map(str, coordinates))

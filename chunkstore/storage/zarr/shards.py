@@ -70,7 +70,7 @@ class FileIndex(ChunkIndex):
     def locate(self, ids: Indices, use: Callable[[Located], None]) -> None:
         def visit(group: tuple[int, Indices]) -> None:
             chunk, positions = group
-            blob = self._place.whole_file(self._key(_coordinates(chunk, self._grid.counts)))
+            blob = self._place.whole_file(self._key(coordinates(chunk, self._grid.counts)))
             if blob and self._is_raw and blob.size != self._grid.chunk_bytes:
                 raise DamageError(f"{blob.name} holds {blob.size} bytes instead of {self._grid.chunk_bytes}")
             zeros = np.zeros_like(positions)
@@ -109,7 +109,7 @@ class ShardIndex(ChunkIndex):
         self._place.each(lambda group: self._visit(*group, within[group[1]], use), list(groups(shards)))
 
     def _visit(self, shard: int, positions: Indices, within: Indices, use: Callable[[Located], None]) -> None:
-        key = self._key(_coordinates(shard, self._shard_counts))
+        key = self._key(coordinates(shard, self._shard_counts))
         try:
             blob, index = self._cache.load(key, lambda: self._open(key, shard))
         except _NoShardError:
@@ -137,9 +137,9 @@ class _NoShardError(Exception):
     pass
 
 
-def _coordinates(number: int, counts: Shape) -> Shape:
-    coordinates = []
+def coordinates(number: int, counts: Shape) -> Shape:
+    steps = []
     for count in counts[:0:-1]:
         number, step = divmod(number, count)
-        coordinates.append(step)
-    return (number, *reversed(coordinates))
+        steps.append(step)
+    return (number, *reversed(steps))

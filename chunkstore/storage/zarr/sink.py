@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from chunkstore.core import Array, DamageError, crc32, rewritten
+from chunkstore.core import Array, DamageError, attributes_of, crc32, rewritten
 from chunkstore.io import LocalFile, system
 from chunkstore.storage import codecs
 from chunkstore.storage.appender import cut
@@ -25,6 +25,9 @@ from chunkstore.storage.zarr.shards import ABSENT, Sharding, pack_index, read_co
 STAGED = ".staged"
 WRITE_BYTES = 8 * 1024 * 1024
 COPIED_SHARD_BYTES = 2 * 1024 * 1024  # A smaller shard is copied to be extended, which drops its dead bytes.
+# Growing in place leaves the old index and last chunk behind. Copying once they pass this share of the live bytes
+# costs an append, on average, five times what it leaves.
+MAX_DEAD_SHARE = 1 / 5
 
 
 def sharding_of(grid: Grid) -> Sharding:
@@ -64,7 +67,8 @@ def replace_file(path: Path, data: bytes) -> None:
 class ShardWriter:
     """Adds chunks to a shard, and never touches its committed bytes.
 
-    A large shard grows in place, past its committed index. Any other is built under another name.
+    A large shard grows in place, past its committed index, until too much of it is dead. Any other is built under
+    another name.
     """
 
     def __init__(self, path: Path, sharding: Sharding, kept: int = 0, committed_end: int | None = None) -> None:
@@ -75,14 +79,17 @@ class ShardWriter:
         if kept:
             blob = LocalFile(str(path), os.open(path, os.O_RDONLY | system.BINARY))
             index, end = read_committed_index(blob, sharding, committed_end)
-            if end == committed_end and index[:kept, 1].sum() > COPIED_SHARD_BYTES:
+            live = int(index[:kept, 1].sum())
+            if end == committed_end and live > COPIED_SHARD_BYTES and end - live <= live * MAX_DEAD_SHARE:
                 self._entries[:kept] = index[:kept]
                 self._target, self._end, self._committed_end = path, end, end
                 return
             copied = list(blob.read_many(*index[:kept].T))
         path.parent.mkdir(parents=True, exist_ok=True)
         self._target.write_bytes(b"")
-        self.put(0, copied)
+        step = max(1, WRITE_BYTES // max([1, *map(len, copied)]))
+        for first in range(0, max(1, kept), step):
+            self.put(first, copied[first : first + step])
 
     def put(self, first: int, stored: Sequence[Any]) -> None:
         sizes = np.array([len(data) for data in stored], np.int64)
@@ -185,6 +192,12 @@ class ZarrSink(Sink):
         if tuple(document["shape"]) != record.grid.shape:
             replace_file(path, json.dumps(document | {"shape": record.grid.shape}, indent=2).encode())
 
+    def _add_attributes(self, node: str, attributes: dict[str, Any]) -> None:
+        path = self._root / node[1:] / "zarr.json"
+        document = json.loads(path.read_bytes())
+        if attributes.keys() - (present := document.get("attributes", {})).keys():
+            replace_file(path, json.dumps(document | {"attributes": attributes | present}, indent=2).encode())
+
     def _trim(self, record: ArrayRecord) -> None:
         """Remove what an unfinished append left."""
         self._set_shape(record)
@@ -216,9 +229,8 @@ class ZarrSink(Sink):
         while stored:
             number, within = divmod(first, sharding.count)
             if number not in shards:
-                kept = max(0, self._grids[record.path].count - number * sharding.count)
                 path = shard_path(self._root, record, number)
-                shards[number] = ShardWriter(path, sharding, kept, self._committed_end(record.path))
+                shards[number] = ShardWriter(path, sharding, within, self._committed_end(record.path))
             part, stored = stored[: sharding.count - within], stored[sharding.count - within :]
             shards[number].put(within, part)
             first += len(part)
@@ -244,6 +256,9 @@ class ZarrSink(Sink):
             if record.grid != self._grids[record.path]:
                 self._set_shape(record)
                 self._grids[record.path] = record.grid
+        for field in manifest.fields.values():
+            if attributes := attributes_of(field.field):
+                self._add_attributes(field.path, attributes)
         document = json.loads((self._root / "zarr.json").read_bytes())
         document.setdefault("attributes", {})[ATTRIBUTE] = dump(replace(manifest, addresses=self._ends))
         document.pop("consolidated_metadata", None)  # It would hold the old shapes.

@@ -1,0 +1,43 @@
+"""Noticing that a local store has changed under its readers, as when another is copied over it."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from chunkstore.core import StoreError, crc32
+from chunkstore.storage.backend import Versions
+from chunkstore.storage.reader import ChunkReader
+
+
+class Watch:
+    """A check costs the system calls of `versions`. Only once those have changed is `is_intact` asked."""
+
+    def __init__(
+        self, name: str, versions: Callable[[], Versions], opened: Versions, is_intact: Callable[[Versions], bool]
+    ) -> None:
+        self._name, self._versions, self._intact_versions, self._is_intact = name, versions, opened, is_intact
+
+    def check(self, failure: StoreError | None = None) -> None:
+        """Call it after reading, so that it vouches for what was read, or with the failure of that read."""
+        try:
+            versions = self._versions()
+            if versions == self._intact_versions or self._is_intact(versions):
+                self._intact_versions = versions
+                return
+        except (StoreError, OSError):
+            pass
+        message = f"{self._name} has changed since it was opened; open it again"
+        raise (type(failure)(f"{message} ({failure})") if failure else StoreError(message)) from None
+
+
+def reads_as_opened(reader: ChunkReader) -> bool:
+    """Whether the same CRCs, and chunks that match them, still lie where they did. An append leaves them so."""
+    assert reader.checksums is not None and isinstance(reader.checksums.crcs, ChunkReader)
+    crcs = reader.checksums.crcs
+    grid, found = reader.grid, np.empty((crcs.grid.count, *crcs.grid.chunks), "<u4")
+    crcs.decode(np.arange(len(found)), found.__getitem__)  # Unlike `rows`, this uses no cache.
+    if crc32(found.ravel()[: grid.full_count].tobytes()) != reader.checksums.record.chained_crc:
+        return False
+    if grid.count:
+        reader.decode(np.unique([0, max(0, grid.full_count - 1), grid.count - 1]))
+    return True

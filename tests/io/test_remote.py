@@ -262,6 +262,13 @@ def test_another_tools_zarr_group_is_listed_on_s3(s3, tmp_path):
     assert_same(chunkstore.open(upload(tmp_path / "plain.zarr", s3, "plain"), storage_options=s3)[:], {"a/x": values})
 
 
+@pytest.mark.parametrize("name", ["a#b", "a%25b"])
+def test_a_key_in_a_bucket_is_taken_as_it_is(s3, store_path, name):
+    upload(write(store_path, {"id": np.arange(3)}), s3, "a%b")  # Where decoding the address would lead.
+    url = upload(write(store_path, {"id": np.arange(5)}, mode="w"), s3, name)
+    assert len(read_all(url, storage_options=s3)) == 5
+
+
 def test_a_wrong_key_is_an_error_that_does_not_show_it(s3, store_path):
     url = upload(numbered(store_path, 3), s3, "denied")
     with pytest.raises(ChunkstoreError, match=r"cannot be read.*403") as error:

@@ -60,6 +60,8 @@ def test_readers_see_whole_versions_while_appends_go_on(store_path, compression)
     )
     appends.start()
     while appends.is_alive():
+        for _ in range(3):
+            assert_same(untouched[9], every_kind(9))
         found = read_all(store_path)
         assert len(found) % 10 == 0
         assert_same(found, [every_kind(number) for number in range(len(found))])

@@ -209,7 +209,7 @@ UNKNOWN = {
 def test_zarr_metadata_that_is_not_understood_is_left_to_zarr_python(tmp_path, cli, change):
     group = zarr.create_group(tmp_path / "odd.zarr")
     for name in ("odd", "plain"):
-        group.create_array(name, data=VALUES.astype("float32"), chunks=(2, 5), shards=(4, 10))
+        group.create_array(name, shape=VALUES.shape, dtype="float32", chunks=(2, 5), shards=(4, 10))[...] = VALUES
     edit(tmp_path / "odd.zarr/odd/zarr.json", UNKNOWN[change])
     try:
         expected = zarr.open_array(tmp_path / "odd.zarr/odd", mode="r")[...]

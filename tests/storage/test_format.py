@@ -152,7 +152,7 @@ def test_a_newer_or_altered_manifest_is_refused(store_path, change, message):
 def test_every_zarr_chunk_is_written_even_if_all_zeros(tmp_path, monkeypatch):
     monkeypatch.setattr(grid, "SHARD_BYTES", 64 * 1024)
     path = write(tmp_path / "store.zarr", {"image": np.zeros((10, 128, 128), np.uint8)})
-    assert plainly(path)["image"].nchunks_initialized >= 10
+    assert plainly(path)["image"].nbytes_stored() > 10 * 128 * 128
     assert len(list((path / "image/c").iterdir())) == 3
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import h5py
 import numpy as np
+from h5py._objects import phil
 
 from chunkstore.core import Array, DamageError, Region, StoreError
 from chunkstore.io import Blob, BlobStream, LocalFile, LocalPlace, Place, file_version
@@ -117,7 +118,8 @@ class Hdf5Backend(Backend):
         for chunk in sorted({grid.count - 1} if self._is_remote else {0, grid.count - 1}):
             try:
                 listed = tuple(index.read_entries(np.array([chunk]))[0].tolist())
-                skipped_steps, stored = dataset.id.read_direct_chunk(grid.corner(chunk))
+                with phil:  # h5py's lock, which its older versions do not take for this call.
+                    skipped_steps, stored = dataset.id.read_direct_chunk(grid.corner(chunk))
             except (DamageError, *H5PY_ERRORS):
                 return None
             if skipped_steps or listed != self._stream.last_read:

@@ -9,6 +9,7 @@ from typing import Any
 
 import h5py
 import numpy as np
+from h5py._objects import phil
 
 from chunkstore.core import Indices, StoreError, native_attributes, uninterrupted
 from chunkstore.io import LocalFile, system
@@ -72,7 +73,8 @@ class Hdf5Sink(Sink):
             entries = []
             for chunk, data in enumerate(stored, start=first):
                 self._journal.watch_for(memoryview(data))
-                dataset.write_direct_chunk(record.grid.corner(chunk), data)
+                with phil:  # h5py's lock, which its older versions do not take for this call.
+                    dataset.write_direct_chunk(record.grid.corner(chunk), data)
                 self._journal.raise_failure()
                 if self._journal.watched_offset is None:
                     raise StoreError(f"HDF5 {h5py.version.hdf5_version} did not write a chunk when asked to")

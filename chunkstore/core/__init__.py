@@ -2,7 +2,7 @@
 
 from chunkstore.core.arrays import as_bytes, groups, ranges
 from chunkstore.core.casting import as_numbers, cast
-from chunkstore.core.checksums import crc32, crc32c, digest
+from chunkstore.core.checksums import crc32, crc32c, digest, joined_crc32
 from chunkstore.core.errors import (
     ChunkstoreError,
     DamageError,
@@ -84,6 +84,7 @@ __all__ = [
     "groups",
     "in_order",
     "is_numeric",
+    "joined_crc32",
     "listing",
     "native_attributes",
     "packing_of",

@@ -1,5 +1,6 @@
 """Antialiased resizing, in the image's own dtype."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -30,13 +31,42 @@ def resize(pixels: Array, axes: str, size: tuple[int, int], filter: str) -> Arra
         return pixels.take(_nearest(pixels.shape[y], size[0]), y).take(_nearest(pixels.shape[x], size[1]), x)
     if pixels.dtype not in _NATIVE:
         return _in_floats(pixels, (y, x), size, filter)
-    from chunkstore.images.simd import convolve  # Only a program that resizes pays for the import.
-
+    convolve = _convolver()
     if axes == "YX" or (axes == "YXC" and pixels.shape[2] <= 4):
         return convolve(pixels, size, filter)
     planes = np.moveaxis(pixels, (y, x), (-2, -1))
     resized = np.stack([convolve(plane, size, filter) for plane in planes.reshape(-1, *planes.shape[-2:])])
     return np.ascontiguousarray(np.moveaxis(resized.reshape(*planes.shape[:-2], *size), (-2, -1), (y, x)))
+
+
+def resize_depth(pixels: Array, axes: str, depth: int, filter: str) -> Array:
+    """Resize along Z."""
+    planes = np.moveaxis(pixels, axes.index("Z"), 0)
+    lines = planes.reshape(len(planes), -1)
+    resized = resize(lines, "YX", (depth, lines.shape[1]), filter)
+    return np.moveaxis(resized.reshape(depth, *planes.shape[1:]), 0, axes.index("Z"))
+
+
+@functools.cache
+def _convolver() -> Callable[[Array, tuple[int, int], str], Array]:
+    """Only a program that resizes pays for the import."""
+    try:
+        from chunkstore.images.simd import convolve
+    except ModuleNotFoundError:  # cykooz.resizer has no wheel for Linux on ARM.
+        return _by_pillow
+    return convolve
+
+
+def _by_pillow(pixels: Array, size: tuple[int, int], filter: str) -> Array:
+    """The same filters, to within rounding, in three times the time."""
+    from PIL import Image
+
+    if pixels.ndim == 3 and (pixels.shape[2] != 3 or pixels.dtype != np.uint8):
+        return np.dstack([_by_pillow(plane, size, filter) for plane in np.moveaxis(pixels, 2, 0)])
+    # It does not clip a 16-bit value that a filter has pushed past the greatest, so those go as floats.
+    image = Image.fromarray(pixels if pixels.dtype == np.uint8 else pixels.astype(np.float32))
+    resized = np.array(image.resize(size[::-1], Image.Resampling[filter.upper()]))
+    return np.rint(resized).clip(0, 65535).astype(np.uint16) if pixels.dtype == np.uint16 else resized
 
 
 def _nearest(old: int, new: int) -> Array:

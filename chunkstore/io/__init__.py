@@ -5,7 +5,7 @@ from chunkstore.io.address import PARTIAL, Address, PathLike, place_at
 from chunkstore.io.blobs import Blob, BlobStream, MemoryBlob, Place, Version
 from chunkstore.io.cache import Cache
 from chunkstore.io.local import LocalFile, LocalPlace, file_version
-from chunkstore.io.mapped import MappedRanges, gather
+from chunkstore.io.mapped import MappedRanges, gather, lent
 
 __all__ = [
     "PARTIAL",
@@ -22,6 +22,7 @@ __all__ = [
     "Version",
     "file_version",
     "gather",
+    "lent",
     "place_at",
     "system",
 ]

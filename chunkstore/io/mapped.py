@@ -1,12 +1,13 @@
 """Copying many ranges out of mapped files in one call."""
 
 from collections.abc import Sequence
+from functools import partial
 from types import SimpleNamespace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from chunkstore.core import Array, Indices
+from chunkstore.core import Array, Indices, Shape
 
 SMALL_RANGE_BYTES = 4096
 
@@ -41,3 +42,12 @@ def gather(parts: Sequence[MappedRanges], size: int) -> Array:
         layout = {"typestr": "|u1", "shape": (count, size), "strides": (1, 1)}
     memory = np.asarray(SimpleNamespace(__array_interface__={"version": 3, "data": (first, True), **layout}))
     return memory[addresses].view(np.uint8).reshape(-1, size)
+
+
+def lent(parts: Sequence[MappedRanges], shape: Shape, dtype: np.dtype[Any]) -> list[Array]:
+    """The ranges as read-only views of their files."""
+    views = np.empty(sum(len(part.offsets) for part in parts), object)
+    for part in parts:
+        in_file = map(partial(np.ndarray, shape, dtype, part.file), part.offsets.tolist())
+        views[part.positions] = np.fromiter(in_file, object, len(part.offsets))
+    return list(views)

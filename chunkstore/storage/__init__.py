@@ -9,7 +9,7 @@ from chunkstore.storage.grid import MAX_CHUNK_BYTES, PIXEL_RUN_BYTES, SMALL_CHUN
 from chunkstore.storage.manifest import BOOKKEEPING, REMEMBERED_VERSIONS, VERSION, ArrayRecord, FieldRecord, Manifest
 from chunkstore.storage.memory import MemoryReader
 from chunkstore.storage.reader import ArrayReader, ChunkReader
-from chunkstore.storage.regions import flat_regions
+from chunkstore.storage.regions import flat_regions, tiled_regions
 from chunkstore.storage.store import Store, open_store
 from chunkstore.storage.watch import Watch
 from chunkstore.storage.zarr.hierarchy import ROOT_DOCUMENTS
@@ -45,4 +45,5 @@ __all__ = [
     "flat_regions",
     "open_store",
     "row_chunks",
+    "tiled_regions",
 ]

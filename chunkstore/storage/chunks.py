@@ -1,5 +1,6 @@
 """The two ways to get a chunk: from its bytes, or through the backend's library."""
 
+import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -8,6 +9,7 @@ import numpy as np
 
 from chunkstore.core import Array, ChunkstoreError, DamageError, Indices, Region, as_bytes
 from chunkstore.io import Blob, MappedRanges, gather
+from chunkstore.storage import splicing
 from chunkstore.storage.codecs import Codec
 from chunkstore.storage.grid import Grid
 
@@ -45,6 +47,10 @@ class Chunks(ABC):
     def decode(self, ids: Indices, target: Target, done: Callable[[int, Array], None]) -> None:
         """For each position in `ids`, fill `target(position)`, or a new array, with the chunk and pass it to `done`."""
 
+    def fill(self, ids: Indices, out: Array, done: Callable[[int, int], None]) -> None:
+        """Decode each chunk into its row of `out`. `done` hears the start and stop of each finished run of rows."""
+        self.decode(ids, out.__getitem__, lambda position, _: done(position, position + 1))
+
 
 class DirectChunks(Chunks):
     def __init__(self, grid: Grid, index: ChunkIndex, codec: Codec, fill: Any = None) -> None:
@@ -77,6 +83,47 @@ class DirectChunks(Chunks):
                 done(position, chunk)
 
         self.index.locate(ids, use)
+
+    def fill(self, ids: Indices, out: Array, done: Callable[[int, int], None]) -> None:
+        codec, size = self.codec, self.grid.chunk_bytes
+        if codec.steps != ("blosc",) or not codec.stored_dtype.isnative or size > splicing.MAX_CHUNK_BYTES:
+            super().fill(ids, out, done)
+            return
+
+        def use(found: Located) -> None:
+            positions = found.positions
+            if found.blob is None:
+                out[positions] = self._fill_value()
+                for position in positions.tolist():
+                    done(position, position + 1)
+                return
+            stored = iter(found.blob.read_many(found.offsets, found.sizes))
+            skipped = [0] * len(positions) if found.skipped_steps is None else found.skipped_steps.tolist()
+            is_first = (np.diff(positions, prepend=-2) != 1) | (positions % (splicing.RUN_BYTES // size) == 0)
+            firsts = np.flatnonzero(is_first)
+            for start, (low, high) in zip(
+                positions[firsts].tolist(), itertools.pairwise([*firsts.tolist(), len(positions)]), strict=True
+            ):
+                run, rows = list(itertools.islice(stored, high - low)), out[start : start + high - low]
+                if any(skipped[low:high]) or not splicing.decode_together(run, as_bytes(rows)):
+                    for data, row, steps in zip(run, rows, skipped[low:high], strict=True):
+                        codec.decode(data, as_bytes(row), steps)
+                done(start, start + len(run))
+
+        self.index.locate(ids, use)
+
+    def mapped(self, ids: Indices, starts: Indices, size: int) -> list[MappedRanges] | None:
+        """Where `size` bytes of each raw chunk lie in memory, if all of them do."""
+        parts: list[MappedRanges] = []
+
+        def use(found: Located) -> None:
+            offsets = found.offsets + starts[found.positions]
+            if found.blob is not None and (file := found.blob.mapped(offsets, size)) is not None:
+                parts.append(MappedRanges(file, offsets, found.positions))
+
+        if self.lends_chunks:
+            self.index.locate(ids, use)
+        return parts if sum(len(part.offsets) for part in parts) == len(ids) else None
 
     def gather(self, ids: Indices, starts: Indices, size: int) -> Array:
         """`size` bytes of each raw chunk from its start, as the rows of an array of values."""

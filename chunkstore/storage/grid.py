@@ -12,7 +12,7 @@ import numpy as np
 from chunkstore.core import Region, Shape
 
 MAX_CHUNK_BYTES = 1024 * 1024
-TILE_BYTES = 128 * 1024  # Large enough to amortise a codec call, small enough that a crop reads little extra.
+TILE_BYTES = 32 * 1024  # Large enough to compress and decode well, small enough that a crop reads little extra.
 SMALL_CHUNK_BYTES = 16 * 1024  # A shuffled read of one small sample decodes this much.
 PIXEL_RUN_BYTES = 64 * 1024  # Ragged and encoded pictures are read many chunks at a time, so theirs can be larger.
 MAX_CHUNK_ROWS = 1024  # Keeps a small store of many scalar fields small.

@@ -1,5 +1,6 @@
 """Rows of an array, held in RAM."""
 
+import operator
 from collections.abc import Iterator, Sequence
 from typing import Self
 
@@ -51,7 +52,7 @@ class MemoryReader(ArrayReader):
         return self._values.take(indices, axis=0)
 
     def regions(self, indices: Indices, regions: Sequence[Region], check: bool = False) -> Iterator[Array]:
-        return (np.array(self._values[row][region]) for row, region in zip(indices.tolist(), regions, strict=True))
+        return map(operator.getitem, map(self._values.__getitem__, indices.tolist()), regions)
 
     def _views(self, starts: Indices, stops: Indices) -> list[Array]:
         return [self._values[start:stop] for start, stop in zip(starts.tolist(), stops.tolist(), strict=True)]

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -9,23 +10,35 @@ from typing import Any
 
 import numpy as np
 
-from chunkstore.core import Array, DamageError, Indices, Region, StoreError, crc32, groups, ranges
-from chunkstore.io import Cache
+from chunkstore.core import (
+    Array,
+    DamageError,
+    Indices,
+    Region,
+    StoreError,
+    as_bytes,
+    crc32,
+    groups,
+    joined_crc32,
+    ranges,
+)
+from chunkstore.io import Cache, MappedRanges, lent
 from chunkstore.storage.chunks import Chunks, DirectChunks, Target
-from chunkstore.storage.grid import Grid
+from chunkstore.storage.grid import MAX_CHUNK_BYTES, Grid
 from chunkstore.storage.manifest import ArrayRecord
-from chunkstore.storage.regions import flat_regions, shape_of, slabs
+from chunkstore.storage.regions import flat_regions, shape_of, slabs, tiled_regions
 
 NARROW_ROW_BYTES = 256  # Over a network, rows this small are not worth a request each.
 # Finding a batch's labels or checksums costs as much as decoding a sample, so short lists that are in use are kept.
 KEPT_BYTES = 1024 * 1024
 KEPT_AFTER_READS = 8
+MAX_STACKED_TILE_BYTES = 256 * 1024  # A larger tile is copied out by itself, which spares a second copy.
 
 ChunkCache = Cache[tuple[object, int], Array]
 
 
 class ArrayReader(ABC):
-    """Every result is a new array. `check` asks that raw data be checked against its CRCs, as the rest always is."""
+    """`check` asks that raw data be checked against its CRCs, as the rest always is. Rows and runs are new arrays."""
 
     grid: Grid
 
@@ -34,7 +47,14 @@ class ArrayReader(ABC):
 
     @abstractmethod
     def regions(self, indices: Indices, regions: Sequence[Region], check: bool = False) -> Iterator[Array]:
-        """A part of each row. Each slice has a start and a stop within the row, and no step."""
+        """A part of each row. Each slice has a start and a stop within the row, and no step.
+
+        A part may be a view of what the reader holds, to be copied and never changed.
+        """
+
+    def mapped(self, indices: Indices, check: bool = False) -> list[MappedRanges] | None:
+        """Where the rows lie in memory, if they can be copied from there as they are."""
+        return None
 
     @abstractmethod
     def runs(self, starts: Indices, stops: Indices, check: bool = False) -> Array:
@@ -101,15 +121,53 @@ class ChunkReader(ArrayReader):
         if raw := self._unchecked(check):
             ids, within = np.divmod(indices, grid.chunks[0])
             return raw.gather(ids, within * grid.row_bytes, grid.row_bytes).reshape(shape)
-        out = np.empty(shape, grid.dtype)
         if grid.chunks[0] == 1 and grid.holds_whole_rows:
-            self.decode(indices, lambda position: out[position : position + 1])
+            return self._stacked(indices).reshape(shape)
+        out = np.empty(shape, grid.dtype)
+        if self._has_small_tiles:
+            parts = self._from_small_tiles(indices, [grid.whole_row] * len(indices))
+            for row, part in zip(out, parts, strict=True):
+                row[...] = part
         else:
             self._assemble(indices, out)
         return out
 
+    def _stacked(self, ids: Indices) -> Array:
+        """Chunks of one row each, decoded and checked."""
+        out, checksums = np.empty((len(ids), *self.grid.chunks), self.grid.dtype), self.checksums
+        expected = checksums.expected(ids) if checksums else []
+
+        def check(start: int, stop: int) -> None:
+            if checksums and crc32(as_bytes(out[start:stop])) != _joined(expected[start:stop], self.grid.chunk_bytes):
+                for position in range(start, stop):
+                    checksums.check(int(ids[position]), out[position], expected[position])
+
+        self.chunks.fill(ids, out, check)
+        return out[:, 0]
+
+    @property
+    def _has_small_tiles(self) -> bool:
+        return self.grid.chunks[0] == 1 and self.grid.tiles > 1 and self.grid.chunk_bytes <= MAX_STACKED_TILE_BYTES
+
+    def _from_small_tiles(self, indices: Indices, regions: Sequence[Region]) -> Iterator[Array]:
+        counts = np.tile(self.grid.counts[1:], (len(indices), 1))
+        return tiled_regions(
+            self._stacked, self.grid.chunks[1:], self.grid.dtype, indices * self.grid.tiles, counts, regions
+        )
+
+    def mapped(self, indices: Indices, check: bool = False) -> list[MappedRanges] | None:
+        if not (raw := self._unchecked(check)):
+            return None
+        ids, within = np.divmod(indices, self.grid.chunks[0])
+        return raw.mapped(ids, within * self.grid.row_bytes, self.grid.row_bytes)
+
     def regions(self, indices: Indices, regions: Sequence[Region], check: bool = False) -> Iterator[Array]:
         grid, itemsize = self.grid, self.grid.dtype.itemsize
+        # A cold page is fetched with its whole row, so larger rows are better read by their regions.
+        if grid.row_bytes <= MAX_CHUNK_BYTES and (in_memory := self.mapped(indices, check)):
+            return map(operator.getitem, lent(in_memory, grid.shape[1:], grid.dtype), regions)
+        if self._has_small_tiles:
+            return self._from_small_tiles(indices, regions)
         if raw := self._unchecked(check):
             origins, shapes = indices * (grid.row_bytes // itemsize), [grid.shape[1:]] * len(indices)
             return flat_regions(partial(_raw_runs, raw), itemsize, origins, shapes, regions)
@@ -225,6 +283,10 @@ class ChunkReader(ArrayReader):
                 done(position, chunk)
 
         self.chunks.decode(ids, target, finish)
+
+
+def _joined(crcs: list[int], size: int) -> int:
+    return crcs[0] if len(crcs) == 1 else joined_crc32(crcs, size)
 
 
 def _raw_runs(raw: DirectChunks, starts: Indices, stops: Indices) -> Array:

@@ -1,12 +1,14 @@
 """Reading regions of many pictures in few calls."""
 
+import itertools
 import math
+import operator
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from chunkstore.core import Array, Indices, Region, Shape
+from chunkstore.core import Array, Indices, Region, Shape, groups, ranges
 from chunkstore.storage.grid import PIXEL_RUN_BYTES
 
 SLAB_BYTES = 8 * 1024 * 1024  # What one thread loads at a time.
@@ -60,4 +62,50 @@ def flat_regions(
         flat, stop = read_runs(*runs.T), 0
         for each in bands[slab]:
             start, stop = stop, stop + each.length * len(each.starts)
-            yield flat[start:stop].reshape(shape_of(each.widened))[each.wanted].copy()
+            yield flat[start:stop].reshape(shape_of(each.widened))[each.wanted]
+
+
+def tiled_regions(
+    read_tiles: Callable[[Indices], Array],
+    tile: Shape,
+    dtype: np.dtype[Any],
+    origins: Indices,
+    counts: Indices,
+    regions: Sequence[Region],
+) -> Iterator[Array]:
+    """Regions of pictures whose tiles are numbered in C order, each from its origin on, with `counts` along each axis.
+
+    The tiles of many regions are read in one call. They are put in place a layer at a time: all of a region's tiles
+    at one step along the first axis.
+    """
+    bounds = np.array([[(part.start, part.stop) for part in region] for region in regions], np.int64)
+    low, high = bounds.reshape(len(regions), len(tile), 2).transpose(2, 0, 1)
+    first, spans = low // tile, -(-high // tile) - low // tile
+    owners = np.repeat(np.arange(len(spans)), spans.prod(axis=1))
+    within, ids, stride = ranges(np.zeros_like(origins), spans.prod(axis=1)), origins[owners], np.ones_like(owners)
+    for axis in reversed(range(len(tile))):
+        within, step = np.divmod(within, spans[owners, axis])
+        ids += (first[owners, axis] + step) * stride
+        stride *= counts[owners, axis]
+    layers = _layers(
+        read_tiles, ids, np.repeat(spans[:, 1:].prod(axis=1), spans[:, 0]), math.prod(tile) * dtype.itemsize
+    )
+    # From (steps, ..., rows, sizes, ...) to (rows, step, size, step, size, ...).
+    order = [len(tile) - 1, *itertools.chain(*((at, at + len(tile)) for at in range(len(tile) - 1)))]
+    for (depth, *steps), starts, sizes in zip(
+        spans.tolist(), (low % tile).tolist(), (high - low).tolist(), strict=True
+    ):
+        canvas = np.empty((sizes[0], *itertools.chain(*zip(steps, tile[1:], strict=True))), dtype)
+        for top in range(-starts[0], depth * tile[0] - starts[0], tile[0]):
+            layer = next(layers).reshape(*steps, *tile).transpose(order)
+            canvas[max(top, 0) : top + tile[0]] = layer[max(-top, 0) : sizes[0] - top]
+        wanted = (slice(start, start + size) for start, size in zip(starts[1:], sizes[1:], strict=True))
+        yield canvas.reshape(sizes[0], *map(operator.mul, steps, tile[1:]))[(slice(None), *wanted)]
+
+
+def _layers(read_tiles: Callable[[Indices], Array], ids: Indices, sizes: Indices, tile_bytes: int) -> Iterator[Array]:
+    ends = np.cumsum(sizes)
+    for _, slab in groups((ends - 1) * tile_bytes // SLAB_BYTES):
+        start = ends[slab[0]] - sizes[slab[0]]
+        tiles = read_tiles(ids[start : ends[slab[-1]]])
+        yield from (tiles[low:high] for low, high in itertools.pairwise([0, *(ends[slab] - start).tolist()]))

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
 from chunkstore.core import Array, DataError, UsageError, listing, shape_text
 from chunkstore.transforms.adapter import Picture, Targets
@@ -145,7 +144,9 @@ def _planes(picture: Picture, is_mask: bool) -> Array:
     return pixels if is_mask or "C" in picture.axes else pixels[..., None, :, :]
 
 
-def _pillow(name: str, planes: Array) -> Image.Image:
+def _pillow(name: str, planes: Array) -> Any:
+    from PIL import Image
+
     if planes.dtype != np.uint8 or planes.ndim != 3 or len(planes) not in (1, 3, 4):
         raise DataError(f"ToTensor needs 8 bits, and field {name!r} is {planes.dtype}; use v2.ToImage and ToDtype")
     return Image.fromarray(planes[0] if len(planes) == 1 else np.moveaxis(planes, 0, -1))
@@ -155,7 +156,7 @@ def _picture(name: str, result: Any, targets: Targets, keeps_order: bool) -> Pic
     if isinstance(result, list | tuple):
         raise DataError(f"it gave several pictures for field {name!r}; use Views for that")
     pixels, before = np.asarray(result), targets.pictures[name]
-    if isinstance(result, Image.Image):
+    if hasattr(result, "getbands"):  # Pillow's.
         return Picture(pixels, "YXC"[: pixels.ndim])
     if targets.is_mask(name):
         return Picture(pixels[0], before.along(_order(before)).axes)

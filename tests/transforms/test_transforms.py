@@ -1,4 +1,7 @@
+import sys
+
 import h5py
+import imagecodecs
 import numpy as np
 import pytest
 from PIL import Image
@@ -7,8 +10,8 @@ from samples import assert_same, write
 import chunkstore
 import converters
 from chunkstore import ChunkstoreError, Field, Loader
+from chunkstore.images import resizing
 from chunkstore.storage import regions
-from chunkstore.storage.codecs import Codec
 from chunkstore.transforms import (
     Cast,
     CenterCrop,
@@ -67,8 +70,12 @@ def test_image_mask_and_boxes_move_together_in_their_dtypes(transform, dtype):
     [("uint8", 255), ("uint16", 65535), ("int16", 30000), ("int32", 10**6), ("float32", 1), ("float64", 1)],
 )
 @pytest.mark.parametrize("size", [(20, 31), (90, 100)])
-@pytest.mark.parametrize("channels", [1, 4, 6])
-def test_resizing_matches_pillow(dtype, top, size, channels):
+@pytest.mark.parametrize("channels", [1, 3, 4, 6])
+@pytest.mark.parametrize("has_cykooz", [True, False])
+def test_resizing_matches_pillow(monkeypatch, dtype, top, size, channels, has_cykooz):
+    if not has_cykooz:
+        monkeypatch.setitem(sys.modules, "chunkstore.images.simd", None)
+        monkeypatch.setattr(resizing, "_convolver", resizing._convolver.__wrapped__)
     image = (rng().random((47, 53, channels)) * top).astype(dtype)
     planes = [
         Image.fromarray(image[..., c].astype("float32")).resize(size[::-1], Image.Resampling.BILINEAR)
@@ -76,9 +83,7 @@ def test_resizing_matches_pillow(dtype, top, size, channels):
     ]
     dataset_sample = {"image": image[..., 0]} if channels == 1 else {"image": image}
     if channels > 4:
-        from chunkstore.images.resizing import resize
-
-        found = resize(image, "YXC", size, "bilinear")
+        found = resizing.resize(image, "YXC", size, "bilinear")
     else:
         found = np.atleast_3d(Resize(size)(dataset_sample, rng())["image"])
     assert found.dtype == dtype and np.abs(found - np.stack(planes, axis=-1)).max() <= (1.01 if top > 1 else 1e-5)
@@ -228,9 +233,9 @@ def test_a_crop_that_comes_first_decodes_only_its_chunks(store_path, monkeypatch
     write(
         store_path, [{"image": np.ones((2048, 2048), np.uint16)}], {"image": Field("uint16", shape)}, compression="zstd"
     )
-    decoded, decode = [], Codec.decode
+    decoded, decode = [], imagecodecs.blosc_decode
     monkeypatch.setattr(
-        Codec, "decode", lambda self, data, out, skipped: decoded.append(len(out)) or decode(self, data, out, skipped)
+        imagecodecs, "blosc_decode", lambda data, **given: decoded.append(len(given["out"])) or decode(data, **given)
     )
     list(Loader(store_path, transforms=[RandomCrop(64)]))
     assert 0 < sum(decoded) < 2048 * 2048 * 2 / 12

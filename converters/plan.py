@@ -5,14 +5,16 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from chunkstore.core import Array, Decoding, Field, Indices, Shape
-from chunkstore.fields import stored_value
+from chunkstore.core import Array, Decoding, Field, Indices, Shape, varies, with_defaults
+from chunkstore.fields import may_be_tiled, stored_value
 from chunkstore.images import Picture
 from converters.inputs import ArrayInput
 from converters.labels import Values
 from converters.pictures import BadFileError, PictureFiles
 
 Feed = Values | ArrayInput  # A field whose values are at hand, or are read by rows.
+
+SHAPED_ROWS = 4  # Arrays are read to learn what shapes the options give them.
 
 
 @dataclass
@@ -44,6 +46,20 @@ class StorePlan:
 
     def __len__(self) -> int:
         return len(self.stored_bytes)
+
+    def picture_shapes(self) -> dict[str, list[Shape]]:
+        """For each ragged field that tiles may suit, the shapes of its samples, or of a few."""
+        shapes: dict[str, list[Shape]] = {}
+        rows = np.delete(np.arange(len(self)), list(self.faults))
+        for name, each in self.fields.items():
+            if name in self.encoded or not (len(rows) and varies(each) and may_be_tiled(with_defaults(name, each))):
+                continue
+            if name in self.pictures:
+                shapes[name] = list(map(self.pictures[name].shape, rows.tolist()))
+            else:
+                few = np.unique(rows[np.arange(SHAPED_ROWS) * len(rows) // SHAPED_ROWS])
+                shapes[name] = [self.feeds[name].take(row)[0].shape for row in few[:, None]]
+        return shapes
 
     def load(self, rows: range) -> StoredRows:
         """Safe to call from several threads."""

@@ -89,7 +89,7 @@ def _begin(builder: Builder, plan: StorePlan, checkpoint: Checkpoint, options: O
         builder.skipped += plan.skipped
     else:
         builder.skipped += plan.skipped
-        builder.start(plan.fields, plan.encoded, checkpoint.record())
+        builder.start(plan.fields, plan.encoded, checkpoint.record(), plan.picture_shapes())
 
 
 def _check_space(plan: StorePlan, builder: Builder, done: int, staged: int) -> None:

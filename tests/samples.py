@@ -41,6 +41,12 @@ def every_kind(number):
     }
 
 
+def large_volume(number):
+    """Plain arithmetic, as above."""
+    z, y, x = np.ogrid[: 40 + number, : 130 - number, :140]
+    return {"image": (z * 1000 + y // 8 * 20 + x // 8 + number).astype("uint16"), "label": np.int64(number)}
+
+
 def write(path, samples, fields=None, **options):
     with chunkstore.Writer(path, fields, **options) as writer:
         writer.extend(samples)
@@ -113,6 +119,22 @@ def plainly(path, mode="r"):
     return zarr.open(path, mode=mode) if path.is_dir() else h5py.File(path, mode)
 
 
+def manifest_of(path):
+    if path.is_dir():
+        return json.loads(plainly(path).attrs["chunkstore"])
+    with plainly(path) as root:
+        return json.loads(root.attrs["chunkstore"])
+
+
+def untiled(tiles, shape):
+    tile = tiles.shape[1:]
+    counts = -(-shape // tile)
+    padded = np.zeros(counts * tile, tiles.dtype)
+    for at, values in zip(np.ndindex(*counts), tiles, strict=True):
+        padded[tuple(slice(step * side, (step + 1) * side) for step, side in zip(at, tile, strict=True))] = values
+    return padded[tuple(map(slice, shape))]
+
+
 def plain_samples(path):
     """Every sample, through h5py or zarr-python alone."""
     root = plainly(path)
@@ -123,8 +145,9 @@ def plain_samples(path):
         if hasattr(node, "shape"):
             columns[field["name"]] = list(node[: manifest["length"]])
             continue
-        data, offsets, shapes = (node[name][...] for name in ("data", "offsets", "shapes"))
-        values = [data[offsets[i] : offsets[i + 1]].reshape(shapes[i]) for i in range(manifest["length"])]
+        first, shaped = ("tiles", untiled) if "tile" in field else ("data", np.reshape)
+        data, offsets, shapes = (node[name][...] for name in (first, "offsets", "shapes"))
+        values = [shaped(data[offsets[i] : offsets[i + 1]], shapes[i]) for i in range(manifest["length"])]
         decode = {"text": lambda v: v.tobytes().decode(), "json": lambda v: json.loads(v.tobytes())}.get(field["dtype"])
         columns[field["name"]] = list(map(decode, values)) if decode else values
     if not path.is_dir():

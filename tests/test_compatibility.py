@@ -1,6 +1,6 @@
 """What a release promised still holds.
 
-The files in `fixtures/` were written once, by the first release of format version 1. Never regenerate them.
+The files in `fixtures/` were written once, by the first release of each format version. Never regenerate them.
 """
 
 import inspect
@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import typer
-from samples import COMPRESSIONS, assert_same, every_kind, read_all, write_every_kind
+from samples import COMPRESSIONS, assert_same, every_kind, large_volume, manifest_of, read_all, write, write_every_kind
 
 import chunkstore
 import converters
@@ -36,6 +36,19 @@ def test_version_1_stores_open_whole_and_can_be_added_to(version_1, cli, compres
     assert chunkstore.open(path).fields["label"].classes == ("cat", "dog", "猫")
     write_every_kind(path, [20], mode="a")
     assert_same(read_all(path), [every_kind(number) for number in range(21)])
+    assert cli("verify", path).status == 0
+    assert manifest_of(path)["version"] == 1
+
+
+@pytest.mark.parametrize("suffix", [".h5", ".zarr"])
+def test_version_2_stores_open_whole_and_can_be_added_to(tmp_path, cli, suffix):
+    with tarfile.open(FIXTURES / "version-2.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    path = tmp_path / f"volumes{suffix}"
+    assert manifest_of(path)["version"] == 2
+    assert_same(read_all(path), [large_volume(number) for number in range(2)])
+    write(path, [large_volume(2)], mode="a")
+    assert_same(read_all(path), [large_volume(number) for number in range(3)])
     assert cli("verify", path).status == 0
 
 

@@ -1,13 +1,15 @@
 """The kinds of field, each knowing how it is laid out, read and written; and a `Table` of them."""
 
-from chunkstore.fields.column import Column, FieldAppender
+from chunkstore.fields.column import Column, FieldAppender, Values
 from chunkstore.fields.encoded import EncodedColumn
 from chunkstore.fields.fixed import FixedColumn
-from chunkstore.fields.kinds import is_ragged, kind_of, stored_value
+from chunkstore.fields.kinds import is_ragged, recorded_kind, stored_value
+from chunkstore.fields.pieces import Piecewise, is_oversized
 from chunkstore.fields.records import lay_out, open_columns
 from chunkstore.fields.table import NETWORK_THREADS, Table, sample_names
+from chunkstore.fields.tiled import may_be_tiled, tiles_of
 from chunkstore.fields.unread import SMALL_PICTURE_BYTES, Unread, interleaved
-from chunkstore.fields.values import infer_field, stored_rows
+from chunkstore.fields.values import infer_field, stored_piecewise, stored_rows
 
 __all__ = [
     "NETWORK_THREADS",
@@ -16,15 +18,21 @@ __all__ = [
     "EncodedColumn",
     "FieldAppender",
     "FixedColumn",
+    "Piecewise",
     "Table",
     "Unread",
+    "Values",
     "infer_field",
     "interleaved",
+    "is_oversized",
     "is_ragged",
-    "kind_of",
     "lay_out",
+    "may_be_tiled",
     "open_columns",
+    "recorded_kind",
     "sample_names",
+    "stored_piecewise",
     "stored_rows",
     "stored_value",
+    "tiles_of",
 ]

@@ -1,17 +1,20 @@
 """What every kind of field provides."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from chunkstore.core import Array, Decoding, Field, Indices, Mapper, Shape, as_bytes
+from chunkstore.core import Array, DataError, Decoding, Field, Indices, Mapper, Shape, as_bytes, byte_size
+from chunkstore.fields.pieces import Piecewise
 from chunkstore.fields.unread import Unread
 from chunkstore.fields.values import stored_numbers
 from chunkstore.storage import ArrayAppender, ArrayReader, FieldRecord, Grid, row_chunks
+
+Values: TypeAlias = Array | Sequence[Array | Piecewise]  # Of several samples, in their stored form.
 
 
 class Part(NamedTuple):
@@ -30,15 +33,30 @@ class FieldAppender:
     """Adds stored values to a field's first array. A kind that has further arrays fills them in `index`."""
 
     def __init__(self, record: FieldRecord, arrays: Sequence[ArrayAppender]) -> None:
-        self._record, self.arrays = record, arrays
+        self._record, self.arrays, self.is_tiled = record, arrays, bool(record.tile)
 
-    def add(self, values: Array | Sequence[Array], pictures: Sequence[Shape] | None = None) -> int:
-        """Returns the bytes added. `pictures` has the decoded shapes of values that are encoded images."""
+    def add(self, values: Values, pictures: Sequence[Shape] | None = None) -> Iterator[int]:
+        """Yields the bytes added, step by step, so that the arrays can be flushed within a large sample.
+
+        `pictures` has the decoded shapes of values that are encoded images.
+        """
         parts = [values] if isinstance(values, np.ndarray) else values
         for part in parts:
-            self.arrays[0].add(as_bytes(part))
+            self.check_holds(part)
+            self.arrays[0].add(as_bytes(np.asarray(part)))
         self.index((value.shape for value in values), pictures)
-        return sum(part.nbytes for part in parts)
+        yield sum(part.nbytes for part in parts)
+
+    def check_holds(self, value: Array | Piecewise) -> None:
+        if isinstance(value, Piecewise) and not self.is_tiled:
+            raise DataError(
+                f"a picture of {byte_size(value.nbytes)} needs a field that is stored in tiles, and "
+                f"{self._record.path[1:]!r} is not; put it first in a new store"
+            )
+
+    def rows_of(self, shapes: Sequence[Shape]) -> Indices:
+        """How many rows of the first array each sample takes."""
+        return np.ones(len(shapes), np.int64)
 
     def index(self, shapes: Iterable[Shape], pictures: Sequence[Shape] | None) -> None:
         """Record where the latest samples lie, given their stored shapes."""

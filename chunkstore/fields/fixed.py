@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
 from chunkstore.core import Array, Decoding, Field, Indices, Mapper, Region, varies
 from chunkstore.fields.column import Column, Part
+from chunkstore.fields.pieces import check_regions, is_oversized
 from chunkstore.fields.unread import SMALL_PICTURE_BYTES, Unread
 from chunkstore.storage import MemoryReader
 
@@ -26,6 +28,8 @@ class FixedColumn(Column):
         return [length]
 
     def read(self, indices: Indices, check: bool) -> Any:
+        if self._is_oversized:
+            check_regions([self.data.grid.whole_row], self.data.grid.dtype)
         rows = self.data.rows(indices, check)
         return rows.tolist() if isinstance(self.field.dtype, str) else rows
 
@@ -35,12 +39,18 @@ class FixedColumn(Column):
             return None
 
         def regions(places: Indices, regions: Sequence[Region]) -> Iterator[Array]:
+            if self._is_oversized:
+                check_regions(regions, grid.dtype)
             return self.data.regions(indices[places], regions, check)
 
         return Unread(np.tile(grid.shape[1:], (len(indices), 1)), grid.dtype, regions)
 
     def loaded(self, indices: Indices, check: bool, mapper: Mapper) -> Self:
         return replace(self, arrays=(MemoryReader.of(self.data, indices, indices + 1, check, mapper),))
+
+    @cached_property
+    def _is_oversized(self) -> bool:
+        return is_oversized(self.data.grid.shape[1:], self.data.grid.dtype)
 
     @property
     def samples_per_chunk(self) -> int:

@@ -6,6 +6,8 @@ from chunkstore.fields.encoded import EncodedColumn
 from chunkstore.fields.fixed import FixedColumn
 from chunkstore.fields.ragged import RaggedColumn
 from chunkstore.fields.text import TextColumn
+from chunkstore.fields.tiled import TiledColumn
+from chunkstore.storage import FieldRecord
 
 # The first that suits a field holds it.
 KINDS: tuple[type[Column], ...] = (EncodedColumn, TextColumn, RaggedColumn, FixedColumn)
@@ -13,6 +15,10 @@ KINDS: tuple[type[Column], ...] = (EncodedColumn, TextColumn, RaggedColumn, Fixe
 
 def kind_of(field: Field, decoding: Decoding | None = None) -> type[Column]:
     return next(kind for kind in KINDS if kind.suits(field, decoding))
+
+
+def recorded_kind(record: FieldRecord) -> type[Column]:
+    return TiledColumn if record.tile else kind_of(record.field, record.encoded)
 
 
 def is_ragged(field: Field, decoding: Decoding | None = None) -> bool:

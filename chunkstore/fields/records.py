@@ -3,12 +3,14 @@
 import itertools
 import re
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from urllib.parse import quote
 
-from chunkstore.core import DamageError, Decoding, Field, with_defaults
-from chunkstore.fields.column import Column
-from chunkstore.fields.kinds import kind_of
+from chunkstore.core import DamageError, Decoding, Field, Shape, with_defaults
+from chunkstore.fields.column import Column, Part
+from chunkstore.fields.kinds import recorded_kind
+from chunkstore.fields.tiled import TiledColumn, tile_for
 from chunkstore.storage import (
     BOOKKEEPING,
     ArrayRecord,
@@ -22,8 +24,13 @@ MAX_NAME_BYTES = 200  # File systems allow 255.
 _RESERVED = re.compile(rf"\..*|__.*|zarr\.json.*|{BOOKKEEPING}|(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.I | re.S)
 
 
-def lay_out(fields: Mapping[str, Field], encoded: Mapping[str, Decoding], compression: str) -> dict[str, FieldRecord]:
-    """Records for fields that hold no samples yet."""
+def lay_out(
+    fields: Mapping[str, Field],
+    encoded: Mapping[str, Decoding],
+    compression: str,
+    shapes: Mapping[str, Sequence[Shape]],
+) -> dict[str, FieldRecord]:
+    """Records for fields that hold no samples yet. `shapes` has those of ragged pictures to come, or of some."""
     records, taken = {}, set()
     for name, field in fields.items():
         path = stem = _escape(name)
@@ -32,7 +39,8 @@ def lay_out(fields: Mapping[str, Field], encoded: Mapping[str, Decoding], compre
             copy += 1
             path = f"{stem}~{copy}"
         taken.add(key)
-        records[name] = _empty_record(f"/{path}", field, encoded.get(name), compression)
+        tile = None if name in encoded else tile_for(field, shapes.get(name, ()), compression != "none")
+        records[name] = _with_arrays(FieldRecord(field, f"/{path}", (), encoded.get(name), tile=tile), compression)
     return records
 
 
@@ -52,19 +60,24 @@ def _escape(name: str) -> str:
     return path or "%"
 
 
-def _empty_record(path: str, field: Field, decoding: Decoding | None, compression: str) -> FieldRecord:
+def _parts(record: FieldRecord) -> list[Part]:
+    return TiledColumn.parts(record.field, record.tile) if record.tile else recorded_kind(record).parts(record.field)
+
+
+def _with_arrays(record: FieldRecord, compression: str) -> FieldRecord:
+    path = record.path
     arrays = tuple(
         ArrayRecord(path + suffix, grid, compression if is_compressed else "none", f"/{BOOKKEEPING}/crc{path}{suffix}")
-        for suffix, grid, is_compressed in kind_of(field, decoding).parts(field)
+        for suffix, grid, is_compressed in _parts(record)
     )
-    return FieldRecord(field, path, arrays, decoding)
+    return replace(record, arrays=arrays)
 
 
 def check_record(record: FieldRecord, length: int, store_name: str) -> None:
-    kind, found = kind_of(record.field, record.encoded), [array.grid for array in record.arrays]
+    kind, found = recorded_kind(record), [array.grid for array in record.arrays]
     expected = [
         (part.grid.dtype, (grid.shape[0] if rows is None else rows, *part.grid.shape[1:]))
-        for part, rows, grid in zip(kind.parts(record.field), kind.row_counts(length), itertools.cycle(found))
+        for part, rows, grid in zip(_parts(record), kind.row_counts(length), itertools.cycle(found))
     ]
     if not found or [(grid.dtype, grid.shape) for grid in found] != expected:
         raise DamageError(f"the manifest of {store_name} is damaged: a field does not match its arrays")
@@ -76,7 +89,7 @@ def open_columns(store: Store, records: Mapping[str, FieldRecord], length: int) 
         check_record(record, length, store.name)
     readers = store.readers(list(dict.fromkeys(array for record in records.values() for array in record.arrays)))
     return {
-        name: kind_of(record.field, record.encoded)(
+        name: recorded_kind(record)(
             with_defaults(name, record.field), tuple(readers[array.path] for array in record.arrays), record.encoded
         )
         for name, record in records.items()

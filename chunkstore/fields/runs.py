@@ -1,4 +1,4 @@
-"""What the kinds share whose every sample is a run of flat data, found through offsets and shapes."""
+"""What the kinds share whose every sample is a run of rows of one array, found through offsets and shapes."""
 
 import bisect
 import itertools
@@ -19,8 +19,11 @@ DATA, OFFSETS, SHAPES = range(3)
 
 def run_parts(dtype: DTypeLike, chunk_bytes: int, dimensions: int, is_compressed: bool = True) -> list[Part]:
     data = Grid((0,), (chunk_bytes // np.dtype(dtype).itemsize,), np.dtype(dtype))
-    index = [Part.of_rows("/offsets", (), np.int64), Part.of_rows("/shapes", (dimensions,), np.int64)]
-    return [Part("/data", data, is_compressed), *index]
+    return [Part("/data", data, is_compressed), *index_parts(dimensions)]
+
+
+def index_parts(dimensions: int) -> list[Part]:
+    return [Part.of_rows("/offsets", (), np.int64), Part.of_rows("/shapes", (dimensions,), np.int64)]
 
 
 class RunAppender(FieldAppender):
@@ -29,10 +32,13 @@ class RunAppender(FieldAppender):
         if not arrays[OFFSETS].rows:
             arrays[OFFSETS].add(bytes(8))  # Offsets begin with 0.
 
+    def rows_of(self, shapes: Sequence[Shape]) -> Indices:
+        return np.array([math.prod(shape) for shape in shapes], np.int64)
+
     def index(self, shapes: Iterable[Shape], pictures: Sequence[Shape] | None) -> None:
         if not (shapes := list(shapes)):
             return
-        ends = np.cumsum([math.prod(shape) for shape in shapes])
+        ends = np.cumsum(self.rows_of(shapes))
         self.arrays[OFFSETS].add(as_bytes(ends + (self.arrays[DATA].rows - ends[-1])))
         self.arrays[SHAPES].add(as_bytes(np.array(shapes, np.int64)))
         if varies(self._record.field):

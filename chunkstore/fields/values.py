@@ -1,5 +1,7 @@
 """Turning the values that users give into what a field stores."""
 
+from typing import Any
+
 import numpy as np
 
 from chunkstore.core import (
@@ -11,8 +13,10 @@ from chunkstore.core import (
     as_numbers,
     byte_size,
     cast,
+    is_numeric,
     shape_text,
 )
+from chunkstore.fields.pieces import Piecewise, is_oversized
 
 
 def infer_field(value: object) -> Field:
@@ -21,12 +25,29 @@ def infer_field(value: object) -> Field:
     if isinstance(value, bytes | bytearray):
         raise DataError("bytes have no type of their own; give a uint8 array, or decode them to text")
     try:
-        array = as_numbers(value)
+        array: Any = value if _is_oversized_array(value) else as_numbers(value)
     except DataError:
         if value is None or isinstance(value, dict | list | tuple):
             return Field("json")
         raise
     return Field(array.dtype, [size or None for size in array.shape])
+
+
+def _is_oversized_array(value: object) -> bool:
+    """As numpy, h5py and zarr have them."""
+    dtype = getattr(value, "dtype", None)
+    return isinstance(dtype, np.dtype) and is_numeric(dtype) and is_oversized(getattr(value, "shape", ()), dtype)
+
+
+def stored_piecewise(field: Field, value: Any) -> Piecewise | None:
+    """A picture that is too large for one read, which is then sliced as it is written; None for any other value."""
+    if field.role not in PICTURE_ROLES or len(field.shape) < 2 or not _is_oversized_array(value):
+        return None
+    check_shape(field, tuple(value.shape))
+    dtype = np.dtype(field.dtype)
+    if value.dtype.newbyteorder("=") != dtype:  # A value that did not fit would be found with half of them written.
+        raise DataError(f"it is {value.dtype}, and a picture this large must have its field's dtype, {dtype}")
+    return Piecewise(tuple(value.shape), dtype, lambda region: np.asarray(value[region], dtype))
 
 
 def stored_numbers(field: Field, value: object) -> Array:

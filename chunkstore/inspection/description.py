@@ -10,7 +10,7 @@ from chunkstore.core import attributes_of, byte_size, is_numeric
 from chunkstore.datasets import ROOT_ARRAY_NAME, why_unreadable
 from chunkstore.fields import open_columns
 from chunkstore.io import Address, PathLike
-from chunkstore.storage import MAX_CHUNK_BYTES, VERSION, FieldRecord, Manifest, Node, Store, open_store
+from chunkstore.storage import MAX_CHUNK_BYTES, FieldRecord, Manifest, Node, Store, open_store
 
 MAX_ATTRIBUTE_ITEMS = 64
 WASTEFUL_CHUNK_BYTES = 64 * 1024  # Decoding less than this for one sample costs about what the call does.
@@ -34,7 +34,7 @@ def _own(store: Store, manifest: Manifest) -> dict[str, Any]:
     fields = {name: _own_field(store, record) for name, record in manifest.fields.items()}
     progress = manifest.progress or {}
     return {
-        "format_version": VERSION,
+        "format_version": manifest.version,
         "length": manifest.length,
         "complete": manifest.complete and not store.is_partial,
         "planned_length": progress.get("total") if not manifest.complete or store.is_partial else None,
@@ -61,6 +61,7 @@ def _own_field(store: Store, record: FieldRecord) -> dict[str, Any]:
         "encoded": record.encoded is not None,
         "attributes": plain(attributes_of(field)),
         "path": record.path,
+        **({"tile": list(record.tile)} if record.tile else {}),
         "chunks": node.chunks and list(node.chunks),
         "shards": node.shards and list(node.shards),
         "codec": data.compression,

@@ -5,8 +5,8 @@ from chunkstore.storage.appender import ArrayAppender
 from chunkstore.storage.backend import Node, Sink
 from chunkstore.storage.codecs import COMPRESSIONS
 from chunkstore.storage.destination import SUFFIXES, Destination, backend_for
-from chunkstore.storage.grid import MAX_CHUNK_BYTES, PIXEL_RUN_BYTES, SMALL_CHUNK_BYTES, Grid, row_chunks
-from chunkstore.storage.manifest import BOOKKEEPING, REMEMBERED_VERSIONS, VERSION, ArrayRecord, FieldRecord, Manifest
+from chunkstore.storage.grid import MAX_CHUNK_BYTES, PIXEL_RUN_BYTES, SMALL_CHUNK_BYTES, TILE_BYTES, Grid, row_chunks
+from chunkstore.storage.manifest import BOOKKEEPING, REMEMBERED_VERSIONS, ArrayRecord, FieldRecord, Manifest
 from chunkstore.storage.memory import MemoryReader
 from chunkstore.storage.reader import ArrayReader, ChunkReader
 from chunkstore.storage.regions import flat_regions, tiled_regions
@@ -24,7 +24,7 @@ __all__ = [
     "ROOT_DOCUMENTS",
     "SMALL_CHUNK_BYTES",
     "SUFFIXES",
-    "VERSION",
+    "TILE_BYTES",
     "ArrayAppender",
     "ArrayReader",
     "ArrayRecord",

@@ -26,7 +26,7 @@ from chunkstore.storage.grid import MAX_CHUNK_BYTES, Grid
 
 ATTRIBUTE = "chunkstore"
 BOOKKEEPING = "_chunkstore"
-VERSION = 1
+VERSION = 2  # The newest that can be read. A store is written as the oldest that can hold it.
 CRC_CHUNK_ROWS = 1024
 FIRST_ROLES = (None, "image", "mask", "boxes", "other")  # Any other goes among the traits, which old readers pass over.
 REMEMBERED_VERSIONS = 256  # A pickled dataset can still be reopened after this many appends.
@@ -56,6 +56,7 @@ class FieldRecord:
     arrays: tuple[ArrayRecord, ...]  # Those that its kind of field has, the values first.
     encoded: Decoding | None = None
     shape_range: tuple[Shape, Shape] | None = None  # The least and the greatest size along each axis.
+    tile: Shape | None = None  # For a field that is stored in tiles.
 
 
 @dataclass(frozen=True)
@@ -77,6 +78,10 @@ class Manifest:
         return data + [crcs for array in data if (crcs := array.crc_record())]
 
     @property
+    def version(self) -> int:
+        return 2 if any(record.tile for record in self.fields.values()) else 1
+
+    @property
     def digest(self) -> str:
         content = [
             [name, str(record.field.dtype), record.field.classes]
@@ -92,7 +97,7 @@ def _canonical(value: object) -> bytes:
 
 def dump(manifest: Manifest) -> str:
     document = {
-        "version": VERSION,
+        "version": manifest.version,
         "length": manifest.length,
         "digest": manifest.digest,
         "complete": manifest.complete,
@@ -124,6 +129,7 @@ def _dump_field(name: str, record: FieldRecord) -> dict[str, Any]:
         **({"traits": traits} if traits else {}),
         "encoded": record.encoded and record.encoded.stated(),
         "shape_range": record.shape_range,
+        **({"tile": record.tile} if record.tile else {}),
         "arrays": [
             {
                 "path": array.path,
@@ -187,7 +193,9 @@ def _parse_field(entry: Any, is_resized: bool) -> FieldRecord:
         least, greatest = (tuple(map(_count, shape)) for shape in entry["shape_range"])
         _require(len(least) == len(greatest) == len(field.shape), "a field does not match its range of shapes")
         shape_range = (least, greatest)
-    return FieldRecord(field, _path(entry["path"]), arrays, encoded, shape_range)
+    tile = tuple(map(_count, entry["tile"])) if "tile" in entry else None
+    _require(tile is None or (len(tile) == len(field.shape) > 0 and not encoded), "a field does not match its tiles")
+    return FieldRecord(field, _path(entry["path"]), arrays, encoded, shape_range, tile)
 
 
 def _parse_array(entry: Any) -> ArrayRecord:

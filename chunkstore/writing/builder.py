@@ -30,7 +30,7 @@ from chunkstore.core import (
     rewritten,
     with_defaults,
 )
-from chunkstore.fields import FieldAppender, kind_of, lay_out, open_columns
+from chunkstore.fields import FieldAppender, Piecewise, Values, lay_out, may_be_tiled, open_columns, recorded_kind
 from chunkstore.io import Address, PathLike, system
 from chunkstore.storage import (
     COMPRESSIONS,
@@ -158,10 +158,16 @@ class Builder:
     def keep_if_interrupted(self) -> None:
         self._resources.removes_partial = False
 
-    def start(self, fields: Mapping[str, Field], encoded: Mapping[str, Decoding], progress: Any = None) -> None:
-        """Begin a new store, in place of any unfinished one."""
+    def start(
+        self,
+        fields: Mapping[str, Field],
+        encoded: Mapping[str, Decoding],
+        progress: Any = None,
+        shapes: Mapping[str, Sequence[Shape]] | None = None,
+    ) -> None:
+        """Begin a new store, in place of any unfinished one. The `shapes` of ragged pictures decide on tiles."""
         with self._writing():
-            records = lay_out(_checked(fields), encoded, self.compression)
+            records = lay_out(checked_fields(fields), encoded, self.compression, shapes or {})
             self.destination.remove_partial()
             self._resources.removes_partial = True
             sink = self._resources.sink = self.destination.sink(self.destination.partial, None)
@@ -217,12 +223,12 @@ class Builder:
                 assert crcs is not None
                 crc_appender = ArrayAppender(sink, crcs, tails.get(crcs.path, b""))
                 arrays.append(ArrayAppender(sink, array, tails.get(array.path, b""), crc_appender))
-            self.fields[name] = kind_of(record.field, record.encoded).appender(record, arrays)
+            self.fields[name] = recorded_kind(record).appender(record, arrays)
 
     def add(
         self,
         count: int,
-        columns: Mapping[str, Array | Sequence[Array]],
+        columns: Mapping[str, Values],
         pictures: Mapping[str, Sequence[Shape]] | None = None,
     ) -> None:
         """Add `count` samples. `pictures` has the decoded shapes of encoded images."""
@@ -230,12 +236,18 @@ class Builder:
             columns = {**columns, **{name: self._renumbered(name, columns[name]) for name in self._class_maps}}
         with self._writing():
             for name, values in columns.items():
-                self._unflushed += self.fields[name].add(values, (pictures and pictures.get(name)) or None)
+                field = self.fields[name]
+                for added in field.add(values, (pictures and pictures.get(name)) or None):
+                    self._unflushed += added
+                    if field.is_tiled and self._unflushed >= FLUSH_BYTES:
+                        self._flush(with_tail=False)
             self.length += count
             if self._unflushed >= FLUSH_BYTES:
                 self._flush(with_tail=False)
 
-    def _renumbered(self, name: str, values: Array | Sequence[Array]) -> Any:
+    def _renumbered(self, name: str, values: Values | Piecewise) -> Any:
+        if isinstance(values, Piecewise):
+            return replace(values, read=lambda region: self._renumbered(name, values[region]))
         if not isinstance(values, np.ndarray):
             return [self._renumbered(name, value) for value in values]
         numbers = self._class_maps[name]
@@ -278,7 +290,7 @@ def _tail(reader: ArrayReader) -> bytes:
     return reader.rows(np.arange(rows - rows % per_chunk, rows), check=True).tobytes()
 
 
-def _checked(fields: Mapping[str, Field]) -> dict[str, Field]:
+def checked_fields(fields: Mapping[str, Field]) -> dict[str, Field]:
     if not fields:
         raise UsageError("a store needs at least one field")
     if len(fields) > MAX_FIELDS:
@@ -288,8 +300,9 @@ def _checked(fields: Mapping[str, Field]) -> dict[str, Field]:
             raise UsageError(f"fields must map names to chunkstore.Field values, not {name!r} to {field!r}")
         if not isinstance(field.dtype, str):
             size = math.prod(size or 1 for size in field.shape) * field.dtype.itemsize
-            if size > MAX_SAMPLE_BYTES:
+            if size > MAX_SAMPLE_BYTES and not may_be_tiled(with_defaults(name, field)):
                 raise DataError(
-                    f"field {name!r} takes {byte_size(size)} a sample; the limit is {byte_size(MAX_SAMPLE_BYTES)}"
+                    f"field {name!r} takes {byte_size(size)} a sample; the limit is {byte_size(MAX_SAMPLE_BYTES)}, "
+                    "unless its role is image or mask"
                 )
     return {name: with_defaults(name, field) for name, field in fields.items()}

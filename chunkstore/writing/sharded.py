@@ -1,7 +1,6 @@
 """A field of a new Zarr store whose values are written by other processes, a shard to a job."""
 
 import hashlib
-import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -9,10 +8,12 @@ from typing import Any
 import numpy as np
 
 from chunkstore.core import Array, Indices, Shape
+from chunkstore.fields import Piecewise, tiles_of
 from chunkstore.storage import Grid, Receipt
 from chunkstore.writing.builder import Builder
 
-Load = Callable[[Any, Shape, int], Array]  # From a sample, its shape and the rows that it fills, to its stored value.
+# From a sample, its shape and the rows that it fills, to its stored value.
+Load = Callable[[Any, Shape, int], Array | Piecewise]
 
 
 class ShardedField:
@@ -23,8 +24,7 @@ class ShardedField:
         builder.keep_if_interrupted()
         self._staging, self._appender, self._shapes = builder.staging, builder.fields[name], shapes
         self._is_ragged, self._is_encoded = len(self._appender.arrays) > 1, bool(self._appender.record.encoded)
-        counts = [math.prod(shape) if self._is_ragged else 1 for shape in shapes]
-        self._rows = file_bytes if self._is_encoded else np.array(counts)  # Of the array, for each sample.
+        self._rows = file_bytes if self._is_encoded else self._appender.rows_of(shapes)  # For each sample.
         number = list(builder.fields).index(name)
         self._shards = self._staging.shards(self._appender.arrays[0].record, number, int(self._rows.sum()))
         self.receipts: list[Receipt] = []
@@ -35,13 +35,14 @@ class ShardedField:
     def jobs(self, load: Load, samples: Sequence[object], stamps: Indices) -> Iterator[Callable[[], Receipt]]:
         """A job is not done again while the `ascii` of its samples, and their `stamps`, stay the same."""
         ends, start = np.cumsum(self._rows), 0
+        rows = _tiles if self._appender.is_tiled else _rows
         for shard in self._shards:
             grid = shard.record.grid
             first, last = np.searchsorted(ends, [start, start + grid.shape[0] - 1], side="right").tolist()
             own = [(samples[at], self._shapes[at], int(self._rows[at])) for at in range(first, last + 1)]
             skip = start - int(ends[first] - self._rows[first])
             stamp = hashlib.sha256(ascii((own, skip, grid)).encode() + stamps[first : last + 1].tobytes())
-            yield partial(shard.write, partial(_rows, load, own, skip, grid), stamp.hexdigest())
+            yield partial(shard.write, partial(rows, load, own, skip, grid), stamp.hexdigest())
             start += grid.shape[0]
 
     def move_into_store(self) -> None:
@@ -55,7 +56,17 @@ def _rows(load: Load, samples: Sequence[tuple[object, Shape, int]], skip: int, g
     """`skip` counts the first sample's rows that lie in earlier shards."""
     rows, start = np.empty(grid.shape, grid.dtype), -skip
     for sample, shape, count in samples:
-        values = load(sample, shape, count).reshape(-1, *grid.shape[1:])
+        values = np.asarray(load(sample, shape, count)).reshape(-1, *grid.shape[1:])
         rows[max(start, 0) : start + count] = values[max(-start, 0) : len(rows) - start]
         start += count
+    return rows
+
+
+def _tiles(load: Load, samples: Sequence[tuple[object, Shape, int]], skip: int, grid: Grid) -> Array:
+    rows, filled = np.empty(grid.shape, grid.dtype), 0
+    for sample, shape, count in samples:
+        for tiles in tiles_of(load(sample, shape, count), grid.shape[1:], range(skip, skip + len(rows) - filled)):
+            rows[filled : filled + len(tiles)] = tiles
+            filled += len(tiles)
+        skip = 0
     return rows

@@ -1,14 +1,36 @@
 """Writing samples from Python."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
+from copy import deepcopy
 from dataclasses import replace
 from types import TracebackType
 from typing import Any, Self
 
-from chunkstore.core import Array, ChunkstoreError, DataError, Field, StoreError, UsageError, listing, with_defaults
-from chunkstore.fields import infer_field, is_ragged, stored_rows, stored_value
+from chunkstore.core import (
+    Array,
+    ChunkstoreError,
+    DataError,
+    Field,
+    StoreError,
+    UsageError,
+    listing,
+    varies,
+    with_defaults,
+)
+from chunkstore.fields import (
+    Piecewise,
+    Values,
+    infer_field,
+    is_ragged,
+    may_be_tiled,
+    stored_piecewise,
+    stored_rows,
+    stored_value,
+)
 from chunkstore.io import PathLike
-from chunkstore.writing.builder import FLUSH_BYTES, Builder
+from chunkstore.writing.builder import FLUSH_BYTES, Builder, checked_fields
+
+FIRST_SAMPLES = 256  # At most this many, or one flush of them, show whether ragged pictures are large enough for tiles.
 
 
 class Writer:
@@ -38,6 +60,9 @@ class Writer:
         self._builder = builder = Builder(path, mode, None if compression == "none" else compression)
         self._fields: dict[str, Field] = {}
         self._published = False
+        self._length = builder.existing.length if builder.existing else 0
+        self._first: list[tuple[int, Mapping[str, Values]]] = []  # Samples that wait for the store to be laid out.
+        self._first_bytes = 0
         try:
             if mode != "w" and builder.interrupted():
                 raise StoreError(
@@ -52,8 +77,27 @@ class Writer:
             raise
 
     def _begin(self, fields: Mapping[str, Field]) -> None:
-        self._builder.start(fields, {})
-        self._fields = {name: field.record.field for name, field in self._builder.fields.items()}
+        self._fields = checked_fields(fields)
+        if not any(varies(field) and may_be_tiled(field) for field in self._fields.values()):
+            self._lay_out()
+
+    def _lay_out(self) -> None:
+        first, self._first = self._first, []
+        shapes = {name: [value.shape for _, columns in first for value in columns[name]] for name in self._fields}
+        self._builder.start(self._fields, {}, shapes=shapes)
+        for count, columns in first:
+            self._builder.add(count, columns)
+
+    def _put(self, count: int, columns: Mapping[str, Values]) -> None:
+        self._length += count
+        if self._builder.fields:
+            self._builder.add(count, columns)
+            return
+        self._first_bytes += sum(value.nbytes for values in columns.values() for value in values)
+        is_enough = self._first_bytes >= FLUSH_BYTES or self._length >= FIRST_SAMPLES
+        self._first.append((count, columns if is_enough else deepcopy(columns)))  # The caller may reuse its arrays.
+        if is_enough:
+            self._lay_out()
 
     def _begin_append(self, fields: Mapping[str, Field] | None) -> None:
         if encoded := list(self._builder.existing_decodings):
@@ -98,32 +142,42 @@ class Writer:
     def _add(self, batch: Mapping[str, Any], count: int) -> None:
         fields = self._fields
         if fields:
-            self._check_names(batch, f"sample {self._builder.length}")
+            self._check_names(batch, f"sample {self._length}")
         else:
-            fields = {name: self._attempt(name, 0, infer_field, next(iter(values))) for name, values in batch.items()}
+            fields = {
+                name: with_defaults(name, self._attempt(name, 0, infer_field, next(iter(values))))
+                for name, values in batch.items()
+            }
         columns = {name: self._stored(name, field, batch[name]) for name, field in fields.items()}
         if not self._fields:
             self._begin(fields)
         # In steps, so that a large batch is not copied whole.
         step = max(1, FLUSH_BYTES // max(1, sum(values[0].nbytes for values in columns.values())))
         for start in range(0, count, step):
-            self._builder.add(
+            self._put(
                 min(step, count - start), {name: values[start : start + step] for name, values in columns.items()}
             )
 
-    def _stored(self, name: str, field: Field, values: Any) -> Array | Sequence[Array]:
-        if not is_ragged(field) and not isinstance(values, list | tuple):
+    def _stored(self, name: str, field: Field, values: Any) -> Values:
+        if not (is_ragged(field) or may_be_tiled(field) or isinstance(values, list | tuple)):
             try:
                 return stored_rows(field, values)
             except DataError:
                 pass  # The loop below finds which sample it was.
-        return [self._attempt(name, position, stored_value, field, value) for position, value in enumerate(values)]
+        return [self._attempt(name, at, self._one_stored, name, field, value) for at, value in enumerate(values)]
+
+    def _one_stored(self, name: str, field: Field, value: object) -> Array | Piecewise:
+        if (picture := stored_piecewise(field, value)) is None:
+            return stored_value(field, value)
+        if self._builder.fields:
+            self._builder.fields[name].check_holds(picture)
+        return picture
 
     def _attempt(self, name: str, position: int, function: Any, *arguments: object) -> Any:
         try:
             return function(*arguments)
         except ChunkstoreError as error:
-            raise DataError(f"field {name!r} of sample {self._builder.length + position}: {error}") from None
+            raise DataError(f"field {name!r} of sample {self._length + position}: {error}") from None
 
     def _check_names(self, given: Mapping[str, Any], subject: str) -> None:
         if missing := [repr(name) for name in self._fields if name not in given]:
@@ -144,6 +198,8 @@ class Writer:
         if not self._fields:
             self._builder.close()
             raise DataError(f"{self._builder.name} got no samples; pass fields to write an empty store")
+        if not self._builder.fields:
+            self._lay_out()
         self._builder.finish()
         self._published = True
 

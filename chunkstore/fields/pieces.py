@@ -1,0 +1,66 @@
+"""Pictures that are too large for one read, and so are handled a piece at a time."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from chunkstore.core import MAX_SAMPLE_BYTES, Array, Region, Shape, StoreError, byte_size
+
+# Holds 512 lines of a slide that is 60,000 wide, so that the tiles of its file are decoded about once.
+PIECE_BYTES = 96 * 1024 * 1024
+
+
+def is_oversized(shape: Shape, dtype: Any) -> bool:
+    return bool(math.prod(shape) * np.dtype(dtype).itemsize > MAX_SAMPLE_BYTES)
+
+
+def check_regions(regions: Sequence[Region], dtype: np.dtype[Any]) -> None:
+    values = max((math.prod([part.stop - part.start for part in region]) for region in regions), default=0)
+    if (size := values * dtype.itemsize) > MAX_SAMPLE_BYTES:
+        raise StoreError(
+            f"it takes {byte_size(size)}, and the limit for one read is {byte_size(MAX_SAMPLE_BYTES)}; "
+            "read less of it, with a crop such as RandomCrop or with ds.read(index, region)"
+        )
+
+
+def piece_regions(shape: Shape, unit: Shape, most: int) -> Iterator[Region]:
+    """Regions of at most `most` values, or one unit, that cover a picture and take its units in C order."""
+    piece = list(unit)
+    for axis in reversed(range(len(shape))):
+        fitting = max(1, most // math.prod(piece))
+        if fitting * unit[axis] < shape[axis]:
+            piece[axis] <<= fitting.bit_length() - 1  # A power of two keeps in step with the tiles of most sources.
+            break
+        piece[axis] *= max(1, -(-shape[axis] // unit[axis]))
+    by_axis = [
+        [slice(start, min(start + step, size)) for start in range(0, size, step)]
+        for size, step in zip(shape, piece, strict=True)
+    ]
+    return itertools.product(*by_axis)
+
+
+@dataclass(frozen=True)
+class Piecewise:
+    """Stands in for one picture's array. Its pixels are read when a region of it is asked for."""
+
+    shape: Shape
+    dtype: np.dtype[Any]
+    read: Callable[[Region], Array]
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def __getitem__(self, region: Region) -> Array:
+        return self.read(region)
+
+    def pieces(self) -> Iterator[Array]:
+        return map(self.read, piece_regions(self.shape, (1,) * len(self.shape), piece_values(self.dtype)))
+
+
+def piece_values(dtype: np.dtype[Any]) -> int:
+    return min(PIECE_BYTES, MAX_SAMPLE_BYTES) // dtype.itemsize

@@ -1,0 +1,40 @@
+"""Between pictures and their tiles, which are numbered in C order and padded with zeros at the far edges."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from chunkstore.core import Array, Indices, Shape
+from chunkstore.fields.pieces import Piecewise, piece_regions, piece_values
+
+CUT_BYTES = 4 * 1024 * 1024  # A picture is cut this much at a time, so that it is never held twice.
+
+
+def tile_counts(shapes: Indices, tile: Shape) -> Indices:
+    """Along each axis."""
+    return np.asarray(-(-shapes // np.array(tile)))
+
+
+def tiles_of(picture: Array | Piecewise, tile: Shape, wanted: range | None = None) -> Iterator[Array]:
+    """Runs of its tiles, in order. Only the pieces that hold the `wanted` ones are read."""
+    stop = 0
+    for region in piece_regions(picture.shape, tile, piece_values(picture.dtype)):
+        start = stop
+        stop += math.prod(-(-(part.stop - part.start) // side) for part, side in zip(region, tile, strict=True))
+        if wanted is not None and not (wanted.start < stop and start < wanted.stop):
+            continue
+        piece = picture[region]
+        for inner in piece_regions(piece.shape, tile, CUT_BYTES // piece.itemsize):
+            tiles = _cut(piece[inner], tile)
+            yield tiles if wanted is None else tiles[max(0, wanted.start - start) : max(0, wanted.stop - start)]
+            start += len(tiles)
+        del piece  # Before the next is read.
+
+
+def _cut(pixels: Array, tile: Shape) -> Array:
+    counts = tile_counts(np.array(pixels.shape), tile).tolist()
+    padded = np.zeros(np.multiply(counts, tile), pixels.dtype)
+    padded[tuple(map(slice, pixels.shape))] = pixels
+    split = padded.reshape([size for pair in zip(counts, tile, strict=True) for size in pair])
+    return np.ascontiguousarray(split.transpose(*range(0, split.ndim, 2), *range(1, split.ndim, 2))).reshape(-1, *tile)

@@ -123,6 +123,7 @@ class Options:
         LABELS, "FILE", "The label file, or none. By default, each SOURCE's own.", _path
     )
     path_key: Text = Option(LABELS, "KEY", "The key that names each record's image.")
+    split: Text = Option(LABELS, "NAME", "Convert only this split, such as train.")
     drop: NameList = Option(LABELS, "KEY", "Leave a label out.", _names)
     rename: TextByName = Option(LABELS, "OLD=NEW", "Give a field another name.", _pairs)
     group_rows: Flag = Option(LABELS, help="Gather the rows that name one image.")

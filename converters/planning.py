@@ -20,7 +20,7 @@ from chunkstore.core import (
     varies,
 )
 from chunkstore.writing import Builder
-from converters import appending, array_fields
+from converters import appending, array_fields, split_field
 from converters.labels import LabelTyper, Naming, Values, cast_values
 from converters.layouts import Samples
 from converters.pictures import PictureFiles, PictureScanner, Spread, resampling
@@ -42,9 +42,10 @@ def make_plan(samples: Samples, builder: Builder, spread: Spread) -> StorePlan:
     keys = array_fields.named(samples, naming)
     feeds, encoded = array_fields.planned(samples, keys, naming, kept)
     if samples.records:
-        typer = LabelTyper(options, naming, stored, samples.report)
+        typer = LabelTyper(options, naming, stored, samples.report, samples.classes, samples.records_elsewhere)
         feeds |= typer.typed(samples.records, samples.objects, samples.categories)
     scanner = PictureScanner(samples, naming, stored, kept)
+    feeds |= split_field.planned(samples, naming, stored)
     path_name = naming.added("path") if samples.files else None
     has_sizes = samples.arrays is not None and "original_size" in samples.arrays.fields
     size_name = naming.added("original_size") if options.resize and not has_sizes else None

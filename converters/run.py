@@ -14,7 +14,7 @@ from chunkstore.io import PathLike, system
 from chunkstore.writing import Builder, backend_for
 from converters import distributed
 from converters.checkpoint import Checkpoint
-from converters.inputs import open_inputs
+from converters.inputs import Scratch, checked_sources, open_input
 from converters.layouts import list_samples
 from converters.options import Options
 from converters.plan import StorePlan
@@ -44,11 +44,13 @@ def run(sources: Sequence[PathLike], dest: PathLike, options: Options, report: R
             "an HDF5 file has one writer, so a distributed conversion needs a .zarr destination; "
             "afterwards, `chunkstore convert out.zarr out.h5` makes the HDF5 file"
         )
-    inputs = open_inputs(sources, dest)
+    names = checked_sources(sources, dest)
     workers = options.workers or system.core_count()
     builder = Builder(dest, "a" if options.append else "w" if options.overwrite else "x", options.compression, workers)
     with contextlib.ExitStack() as stack:
         stack.callback(builder.close)
+        scratch = stack.enter_context(contextlib.closing(Scratch(dest, options.is_distributed)))
+        inputs = [open_input(name, scratch) for name in names]
         threads = stack.enter_context(ThreadPoolExecutor(workers, "chunkstore-convert"))
         remote = stack.enter_context(distributed.connected(options)) if options.is_distributed else None
         spread = partial(in_order, remote or threads, ahead=REMOTE_JOBS_AHEAD if remote else 2 * workers)

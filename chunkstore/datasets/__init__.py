@@ -1,6 +1,7 @@
 """`open`, `Dataset`, and the `View` through which a loader sees one."""
 
 from chunkstore.datasets.dataset import Dataset, contents, narrowed, open
+from chunkstore.datasets.named_splits import SPLIT_FIELD, SPLIT_NAMES, spellings_of, warn_if_splits_mix
 from chunkstore.datasets.opening import (
     ROOT_ARRAY_NAME,
     FieldChoice,
@@ -15,6 +16,8 @@ from chunkstore.datasets.view import View
 
 __all__ = [
     "ROOT_ARRAY_NAME",
+    "SPLIT_FIELD",
+    "SPLIT_NAMES",
     "Dataset",
     "FieldChoice",
     "View",
@@ -24,7 +27,9 @@ __all__ = [
     "open",
     "open_table",
     "packing_note",
+    "spellings_of",
     "stamp_of",
+    "warn_if_splits_mix",
     "why_unreadable",
     "with_overrides",
 ]

@@ -16,6 +16,7 @@ from chunkstore.core import (
     printable,
     shape_text,
 )
+from chunkstore.datasets.named_splits import of_split
 from chunkstore.datasets.opening import FieldChoice, open_table, packing_note, with_overrides
 from chunkstore.datasets.splits import assign_parts
 from chunkstore.datasets.stored import Stored
@@ -33,12 +34,13 @@ def open(
     axes: Mapping[str, str] | None = None,
     storage_options: Mapping[str, Any] | None = None,
     cache_dir: PathLike | None = None,
+    split: str | None = None,
 ) -> "Dataset":
     """Open an HDF5 or Zarr store, whoever wrote it, for reading.
 
     `fields` is a list of names, or a map from new name to stored name or array path. `preload` holds the decompressed
     arrays in RAM. `roles` and `axes` override those of the fields that they name. `storage_options` and `cache_dir`
-    are for stores on a network.
+    are for stores on a network. `split`, such as "train", keeps the samples whose field `split` has that value.
 
     >>> with chunkstore.open("cells.h5", fields=["image", "label"]) as dataset:
     ...     dataset[3]["image"].dtype
@@ -47,16 +49,18 @@ def open(
     table, origin = open_table(Address.of(path, storage_options, cache_dir), fields)
     if note := packing_note(table):
         warnings.warn(note, stacklevel=2)
-    return Dataset(Stored.of(with_overrides(table, roles, axes), origin).narrowed(None, preload))
+    return Dataset(of_split(Stored.of(with_overrides(table, roles, axes), origin), split).narrowed(None, preload))
 
 
-def narrowed(source: "Dataset | PathLike", fields: FieldChoice | None, preload: bool) -> "Dataset":
+def narrowed(
+    source: "Dataset | PathLike", fields: FieldChoice | None, preload: bool, split: str | None = None
+) -> "Dataset":
     """What `open` gives for these arguments, also from a dataset that is open already."""
     if not isinstance(source, Dataset):
-        return open(source, fields=fields, preload=preload)
-    if fields is None and not preload:
+        return open(source, fields=fields, preload=preload, split=split)
+    if fields is None and not preload and split is None:
         return source
-    return type(source)(source._view.narrowed(fields, preload), source._pipeline)
+    return type(source)(of_split(source._view, split).narrowed(fields, preload), source._pipeline)
 
 
 def contents(dataset: "Dataset") -> tuple[View, Pipeline]:

@@ -84,6 +84,12 @@ class Stored(View):
             table = table.preloaded(range(table.length) if among is None else np.unique(among))
         return Stored.of(table, origin)
 
+    def field_alone(self, name: str) -> View | None:
+        manifest = self.origin.manifest
+        if name in self.fields or manifest is None or name not in manifest.fields:
+            return super().field_alone(name)
+        return Stored.of(*open_table(self.origin.address, [name], manifest))
+
     def for_pass(self, blocks: Blocks | None = None) -> View:
         table = self.table
         return replace(self, block_reader=BlockReader(table, blocks) if blocks and not table.in_memory else None)

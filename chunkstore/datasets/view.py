@@ -63,6 +63,10 @@ class View(ABC):
     @abstractmethod
     def close(self) -> None: ...
 
+    def field_alone(self, name: str) -> "View | None":
+        """One field of the same samples, even if `fields` has left it out. None if there is no such field."""
+        return self.narrowed([name], preload=False) if name in self.fields else None
+
     def subset(self, indices: Indices) -> "View":
         return Subset(self, indices)
 
@@ -127,6 +131,10 @@ class Subset(View):
 
     def close(self) -> None:
         self._whole.close()
+
+    def field_alone(self, name: str) -> View | None:
+        whole = self._whole.field_alone(name)
+        return whole and Subset(whole, self._indices)
 
     def subset(self, indices: Indices) -> View:
         return Subset(self._whole, self._indices[indices])

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from chunkstore.core import Array, Indices, UsageError, derive_key, digest
-from chunkstore.datasets import Dataset, FieldChoice, View, contents, narrowed
+from chunkstore.datasets import Dataset, FieldChoice, View, contents, narrowed, warn_if_splits_mix
 from chunkstore.io import PathLike
 from chunkstore.loading import arguments, order
 from chunkstore.loading.adapters import Lender, Steering, tf_dataset, torch_loader
@@ -73,6 +73,7 @@ class Loader:
         verify: bool = False,
         processes: bool = False,
         fill: float | Mapping[str, float] | None = None,
+        split: str | None = None,
     ) -> None:
         arguments.check_order(batch_size, shuffle, drop_last, weights, sampler, batch_sampler)
         arguments.check_workers(num_workers, prefetch_factor, timeout, persistent_workers, processes)
@@ -81,7 +82,7 @@ class Loader:
         self._ranks = Ranks(rank, world_size, users_order is not None)
         framework = hand_off(to, device, pin_memory)
 
-        self._dataset = narrowed(dataset_or_path, fields, preload)
+        self._dataset = narrowed(dataset_or_path, fields, preload, split)
         view, pipeline = contents(self._dataset)
         self._costs = view.costs
         if verify and not self._costs.has_checksums:
@@ -103,6 +104,8 @@ class Loader:
                 "classes; make a mixed store with `chunkstore convert --shuffle SEED`",
                 stacklevel=2,
             )
+        if shuffle and split is None:
+            warn_if_splits_mix(view, stacklevel=2)
         length = len(self._dataset) if self._sampler is None else None
         self._cursor = Cursor(arguments.integer("seed", seed, None), length, self._ranks)
         self._steering = Steering(self._cursor, self._ranks, self._sampler)

@@ -7,21 +7,22 @@ from typing import NamedTuple
 
 from chunkstore.core import DataError, UsageError
 from chunkstore.io import PathLike
+from converters.inputs.archive import is_archive, open_archive
 from converters.inputs.folder import Folder, local_entry
+from converters.inputs.spans import Scratch
 from converters.inputs.tree import Entry, Tree
-
-TREES: tuple[type[Tree], ...] = (Folder,)
 
 
 class Input(NamedTuple):
     """A tree of files, or a lone file, or neither: a Zarr folder or an address."""
 
     name: str  # As it was given.
+    scratch: Scratch  # For what can be read only in sequence.
     tree: Tree | None = None
     entry: Entry | None = None
 
 
-def open_inputs(sources: Sequence[PathLike], dest: PathLike) -> list[Input]:
+def checked_sources(sources: Sequence[PathLike], dest: PathLike) -> list[str]:
     if not sources:
         raise UsageError("give at least one SOURCE")
     names, seen = [os.fspath(source) for source in sources], set()
@@ -34,11 +35,14 @@ def open_inputs(sources: Sequence[PathLike], dest: PathLike) -> list[Input]:
         if path in seen:
             raise UsageError(f"{name} is given twice")
         seen.add(path)
-    return list(map(_opened, names))
+    return names
 
 
-def _opened(name: str) -> Input:
+def open_input(name: str, scratch: Scratch) -> Input:
     path = Path(name).expanduser()
-    if kind := next((kind for kind in TREES if kind.suits(path)), None):
-        return Input(name, tree=kind(path))
-    return Input(name, entry=local_entry(path) if path.is_file() else None)
+    if Folder.suits(path):
+        return Input(name, scratch, tree=Folder(path))
+    entry = local_entry(path) if path.is_file() else None
+    if entry and is_archive(entry):
+        return Input(name, scratch, tree=open_archive(entry, scratch))
+    return Input(name, scratch, entry=entry)

@@ -24,11 +24,6 @@ class Tree(ABC):
         self.shown = shown  # What messages call it.
         self.absolute = shown.absolute()
 
-    @staticmethod
-    @abstractmethod
-    def suits(path: Path) -> bool:
-        """Whether a SOURCE is of this kind."""
-
     @abstractmethod
     def walk(self) -> list[str]:
         """The names of the files that are not hidden, with `/`, sorted component by component."""
@@ -44,6 +39,10 @@ class Tree(ABC):
     @abstractmethod
     def stat(self, name: str) -> tuple[int, int]:
         """The file's size, and a stamp that changes when the file does; or an `OSError`."""
+
+    def for_worker(self, name: str) -> "Tree":
+        """As little of the tree as another machine needs to read this file."""
+        return self
 
     @cached_property
     def names(self) -> list[str]:
@@ -80,6 +79,9 @@ class Entry(NamedTuple):
 
     def __str__(self) -> str:
         return str(self.tree.shown / self.name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Entry, (self.tree.for_worker(self.name), self.name)
 
     def __repr__(self) -> str:
         return repr(str(self.tree.absolute / self.name))

@@ -42,8 +42,20 @@ class _Raw(NamedTuple):
 
 
 class LabelTyper:
-    def __init__(self, options: Options, naming: Naming, stored: Mapping[str, Field], report: Report) -> None:
-        """`stored` has the fields of the store that is being appended to."""
+    def __init__(
+        self,
+        options: Options,
+        naming: Naming,
+        stored: Mapping[str, Field],
+        report: Report,
+        listed: Mapping[str, Sequence[str]],
+        elsewhere: Sequence[Record],
+    ) -> None:
+        """`stored` has the fields of the store that is being appended to.
+
+        `listed` has the classes that the source states, by key, and `elsewhere` the records of its other splits.
+        """
+        self._listed, self._elsewhere = listed, elsewhere
         self._naming, self._stored, self._report = naming, stored, report
         self._given = {} if options.classes is None else read_classes(options.classes, options.encoding)
         self._given_was_used = False
@@ -126,6 +138,8 @@ class LabelTyper:
         return classes
 
     def _column(self, raw: _Raw, classes: Classes | None) -> Values:
+        if classes is None and raw.key in self._listed and not isinstance(raw.wanted, str):
+            classes = Classes.of(self._listed[raw.key])
         is_asked = classes is not None or self._naming.is_categorical(raw.name, raw.key)
         if isinstance(raw.wanted, str) and not is_asked:
             return (as_text if raw.wanted == "text" else as_json)(raw.values)
@@ -135,7 +149,8 @@ class LabelTyper:
             labels = class_values(raw.values) or set()
             names = set(map(class_name, labels)) - {""}
             if names and (is_asked or all(isinstance(label, str) for label in labels) or names <= (known or set())):
-                classes = Classes.of(sorted(names))
+                others = class_values([record.get(raw.key) for record in self._elsewhere]) or ()
+                classes = Classes.of(sorted(names.union(map(class_name, others)) - {""}))
                 self._note_similar(raw.name, classes.names)
         if classes:  # As in a table, a blank label is a missing one.
             raw.values[:] = [None if isinstance(value, str) and not value.strip() else value for value in raw.values]

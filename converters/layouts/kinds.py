@@ -4,9 +4,9 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from chunkstore.core import UsageError
+from chunkstore.core import UsageError, listing
 from converters.inputs import Input
-from converters.layouts import idx, images, store
+from converters.layouts import idx, images, splits, store
 from converters.layouts.samples import Samples
 from converters.options import Options
 from converters.report import Report
@@ -19,11 +19,22 @@ class Layout(NamedTuple):
 
 
 # The first that suits an input reads it.
-LAYOUTS = (
+LAYOUTS: tuple[Layout, ...] = (
+    Layout(splits.suits, lambda inputs, into: splits.add(inputs, into, _add_within_splits)),
     Layout(images.suits, images.add),
     Layout(idx.suits, idx.add, gives_arrays=True),
     Layout(store.suits, store.add, gives_arrays=True),
 )
+
+
+def _add_within_splits(inputs: Sequence[Input], into: Samples) -> None:
+    inner = [layout for layout in LAYOUTS if layout.suits is not splits.suits]
+    _add([(next(layout for layout in inner if layout.suits(each, into.options)), each) for each in inputs], into)
+
+
+def _add(chosen: Sequence[tuple[Layout, Input]], into: Samples) -> None:
+    for layout, group in itertools.groupby(chosen, key=lambda pair: pair[0]):
+        layout.add([each for _, each in group], into)
 
 
 def list_samples(inputs: Sequence[Input], options: Options, report: Report) -> Samples:
@@ -35,6 +46,5 @@ def list_samples(inputs: Sequence[Input], options: Options, report: Report) -> S
             )
         options.refuse(["scheduler", "executor"], "applies to folders of images")
     samples = Samples(options, report)
-    for layout, group in itertools.groupby(chosen, key=lambda pair: pair[0]):
-        layout.add([each for _, each in group], samples)
-    return samples
+    _add(chosen, samples)
+    return splits.narrowed(samples, listing(each.name for each in inputs))

@@ -15,13 +15,16 @@ _NO_OBJECTS: list[Record] = []
 
 @dataclass
 class Samples:
-    """`files`, `records` and `objects` are each empty, or have an item for each sample."""
+    """`files`, `records`, `objects` and `splits` are each empty, or have an item for each sample."""
 
     options: Options
     report: Report
     files: list[Entry] = field(default_factory=list)  # The first image of each sample, which gives its path.
     records: list[Record] = field(default_factory=list)
     objects: list[list[Record]] = field(default_factory=list)  # Labels of which a sample has any number.
+    splits: list[str | None] = field(default_factory=list)  # `list_samples` then leaves those that --split asks for.
+    records_elsewhere: list[Record] = field(default_factory=list)  # Of the other splits, whose classes count too.
+    classes: dict[str, Sequence[str]] = field(default_factory=dict)  # By key, where the source lists them.
     roles: dict[str, str] = field(default_factory=lambda: {"image": "image"})  # Of the fields that files fill.
     # For a sample of several files, their names by field. They lie in the tree of the first, which is the key.
     sets: dict[Entry, dict[str, tuple[str, ...]]] = field(default_factory=dict)
@@ -32,10 +35,11 @@ class Samples:
     def __len__(self) -> int:
         return self.arrays.length if self.arrays else len(self.files)
 
-    def add(self, file: Entry, record: Record, objects: list[Record] | None = None) -> None:
+    def add(self, file: Entry, record: Record, objects: list[Record] | None = None, split: str | None = None) -> None:
         self.files.append(file)
         self.records.append(record)
         self.objects.append(_NO_OBJECTS if objects is None else objects)
+        self.splits.append(split)
 
     def reject(self, path: str, reason: str, where: object) -> None:
         if not self.options.skip_bad:
@@ -52,6 +56,11 @@ class Samples:
                 reason = "it names no image" if each.name is None else f"there is no image {each.name!r:.300}"
                 self.reject(each.where if each.name is None else str(each.name), reason, where)
                 continue
+            if len(match.files) > 1 and self.options.split:  # Splits often number their files alike.
+                folder = f"{self.options.split.lower()}/"
+                match = match._replace(
+                    files=[f for f in match.files if f.name.lower().startswith(folder)] or match.files
+                )
             if len(match.files) > 1:
                 raise DataError(f"{where}: {each.name!r} could be {listing(match.files)}; write more of its path")
             file = match.files[0]
@@ -75,8 +84,9 @@ class Samples:
         arrays = self.arrays and replace(
             self.arrays,
             fields={key: array.reordered(order) for key, array in self.arrays.fields.items()},
+            length=len(order),
+            nbytes=self.arrays.nbytes * len(order) // max(1, self.arrays.length),
             rows_per_chunk=1,
         )
-        return replace(
-            self, files=taken(self.files), records=taken(self.records), objects=taken(self.objects), arrays=arrays
-        )
+        lists = {name: taken(getattr(self, name)) for name in ("files", "records", "objects", "splits")}
+        return replace(self, arrays=arrays, **lists)  # type: ignore[arg-type]

@@ -1,0 +1,67 @@
+"""A zip or tar file, as the folder that it would unpack into."""
+
+import contextlib
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+from chunkstore.core import DataError
+from converters.inputs.folder import Folder
+from converters.inputs.packed import Contents, Packed
+from converters.inputs.spans import PIECE_BYTES, OnDisk, Scratch, Span
+from converters.inputs.tars import is_tar, tar_contents
+from converters.inputs.tree import Entry, Tree
+from converters.inputs.zips import zip_contents
+
+TAR_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz")
+_ZIP = b"PK\3\4"
+_START_BYTES = 512
+
+
+class Archive(Packed):
+    """A lone top folder is stepped into. `whole` is the archive from its very top."""
+
+    def __init__(self, shown: Path, contents: Contents, is_tar: bool) -> None:
+        members = contents.members()
+        self.whole, self.is_tar, self.lists_folders = Packed(shown, members), is_tar, contents.lists_folders
+        tops = {"".join(name.partition("/")[:2]) for name in self.whole.in_own_order()}
+        super().__init__(shown, members, min(tops) if len(tops) == 1 and min(tops).endswith("/") else "")
+
+    def find(self, name: str) -> Entry | Tree | None:
+        return super().find(name) or self.whole.find(name)
+
+
+@contextlib.contextmanager
+def reading(entry: Entry) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise DataError(f"{entry} cannot be read: {error.strerror or error}") from None
+
+
+def span_of(entry: Entry, scratch: Scratch) -> Span:
+    """The file where any part of it is quick to read."""
+    if isinstance(entry.tree, Folder):
+        return Span(OnDisk(entry.real), 0, entry.stat()[0])
+    with entry.open() as file:
+        return scratch.add(iter(partial(file.read, PIECE_BYTES), b""))
+
+
+def is_archive(entry: Entry) -> bool:
+    """By its name or, since a download may have none, by its start."""
+    if (name := entry.name.lower()).endswith((".zip", *TAR_SUFFIXES)):
+        return True
+    with reading(entry), entry.open() as file:
+        start = file.read(_START_BYTES)
+    return is_tar(start) or (start.startswith(_ZIP) and not name.endswith(".npz"))
+
+
+def open_archive(entry: Entry, scratch: Scratch) -> Archive:
+    shown = entry.tree.shown / entry.name
+    with reading(entry):
+        span = span_of(entry, scratch)
+        start = span.start(_START_BYTES)
+        if not is_tar(start) and (start.startswith(_ZIP) or entry.name.lower().endswith((".zip", ".npz"))):
+            return Archive(shown, zip_contents(span, shown), False)
+        # Tar keeps no checksum of a file, and its times are often all alike.
+        return Archive(shown, tar_contents(span, entry.stat()[1], shown, scratch), True)

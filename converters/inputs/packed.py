@@ -1,0 +1,127 @@
+"""Files that lie within another file. A name is only a key here, so none can lead to anything outside."""
+
+import copy
+import errno
+import posixpath
+from collections.abc import Mapping
+from pathlib import Path
+from typing import IO, Any, NamedTuple, Protocol
+
+from converters.inputs.spans import Span, unreadable
+from converters.inputs.tree import Entry, Tree, is_hidden, suffix_of
+
+MAX_LINKS = 40  # In one chain, as in Linux.
+
+
+class Member(Protocol):
+    @property
+    def size(self) -> int: ...
+
+    @property
+    def stamp(self) -> int: ...
+
+    def open(self) -> IO[bytes]: ...
+
+
+class Plain(NamedTuple):
+    span: Span
+    stamp: int
+
+    @property
+    def size(self) -> int:
+        return self.span.size
+
+    def open(self) -> IO[bytes]:
+        return self.span.open()
+
+
+class Unreadable(NamedTuple):
+    """It is reported when it is read, as a broken link in a folder is."""
+
+    reason: str
+    target: str | None = None  # Of a link, from the top of the archive.
+    size: int = 0
+    stamp: int = 0
+
+    def open(self) -> IO[bytes]:
+        raise unreadable(self.reason)
+
+
+def link_to(target: str) -> Unreadable:
+    return Unreadable("it is a link that leads to no file in the archive", posixpath.normpath(target))
+
+
+def plain_name(name: str) -> str:
+    """What unzip would call the file."""
+    return "/".join(part for part in name.replace("\0", "").split("/") if part not in ("", ".", ".."))
+
+
+class Contents:
+    """An archive's files, gathered in its own order."""
+
+    def __init__(self) -> None:
+        self._members: dict[str, Member] = {}
+        self.lists_folders = False
+
+    def add(self, name: str, member: Member) -> None:
+        if name := plain_name(name):
+            twice = Unreadable("the archive holds several files of that name")
+            self._members[name] = twice if name in self._members else member
+
+    def members(self) -> dict[str, Member]:
+        return {name: self._followed(member) for name, member in self._members.items()}
+
+    def _followed(self, member: Member) -> Member:
+        for _ in range(MAX_LINKS):
+            if not isinstance(member, Unreadable) or member.target not in self._members:
+                break
+            member = self._members[member.target]
+        return member
+
+
+class Packed(Tree):
+    def __init__(self, shown: Path, members: Mapping[str, Member], top: str = "") -> None:
+        """The tree is the folder `top`, which is empty or ends with `/`, within the file `shown`."""
+        super().__init__(shown / top)
+        self._file, self._members, self._top = shown, members, top
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: vars(self)[key] for key in ("shown", "absolute", "_file", "_members", "_top")}
+
+    def in_own_order(self) -> list[str]:
+        names = (name.removeprefix(self._top) for name in self._members if name.startswith(self._top))
+        return [name for name in names if not any(map(_is_passed_over, name.split("/")))]
+
+    def walk(self) -> list[str]:
+        return sorted(self.in_own_order(), key=lambda name: name.split("/"))
+
+    def find(self, name: str) -> Entry | Tree | None:
+        if name.startswith("/"):
+            return None
+        path = posixpath.normpath(self._top + name)
+        if path in self._members:
+            folder, slash, last = path.rpartition("/")
+            return Entry(Packed(self._file, self._members, folder + slash), last)
+        top = "" if path == "." else f"{path}/"
+        return Packed(self._file, self._members, top) if any(each.startswith(top) for each in self._members) else None
+
+    def _member(self, name: str) -> Member:
+        if (member := self._members.get(self._top + name)) is None:
+            raise OSError(errno.ENOENT, "the archive has no such file")
+        return member
+
+    def open(self, name: str) -> IO[bytes]:
+        return self._member(name).open()
+
+    def stat(self, name: str) -> tuple[int, int]:
+        member = self._member(name)
+        return member.size, member.stamp
+
+    def for_worker(self, name: str) -> Tree:
+        alone = copy.copy(self)
+        alone._members = {self._top + name: self._member(name)}
+        return alone
+
+
+def _is_passed_over(component: str) -> bool:
+    return is_hidden(component) or suffix_of(component) == ".zarr"

@@ -1,0 +1,96 @@
+"""Tar files. A compressed one can only be read from its start, so it is decompressed once, into the scratch file."""
+
+import bz2
+import gzip
+import lzma
+import posixpath
+import tarfile
+import zlib
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import IO, Any
+
+from chunkstore.core import DataError, byte_size
+from converters.inputs.packed import Contents, Member, Plain, Unreadable, link_to, plain_name
+from converters.inputs.spans import EXPANDED_BYTES, PIECE_BYTES, Scratch, Span, check_expansion
+
+_COMPRESSIONS: dict[bytes, Callable[[IO[bytes]], Any]] = {
+    b"\x1f\x8b": gzip.open,
+    b"BZh": bz2.open,
+    b"\xfd7zXZ\0": lzma.open,
+}
+MAX_HEADER_BYTES = 1024 * 1024  # A long name, or extended attributes.
+
+
+def is_tar(start: bytes) -> bool:
+    return start[257:262] == b"ustar"
+
+
+def tar_contents(archive: Span, stamp: int, shown: object, scratch: Scratch) -> Contents:
+    start = archive.start(tarfile.BLOCKSIZE)
+    opener = next((each for magic, each in _COMPRESSIONS.items() if start.startswith(magic)), None)
+    try:
+        if opener and not is_tar(start):
+            archive = scratch.add(_decompressed(archive, opener, shown))
+        return _listed(archive, stamp)
+    except DataError:
+        raise
+    except (tarfile.TarError, EOFError, OSError, zlib.error, lzma.LZMAError) as error:
+        found = getattr(error, "strerror", None) or error
+    except (ValueError, OverflowError, IndexError, RecursionError):
+        found = "a header makes no sense"
+    raise DataError(f"{shown} is cut short, damaged or not a tar file ({found}); fetch it again")
+
+
+def _decompressed(archive: Span, opener: Callable[[IO[bytes]], Any], shown: object) -> Iterator[bytes]:
+    with archive.open() as raw, opener(raw) as file:
+        size = start = 0  # Each stretch is judged alone, so that sound files cannot hide one that is not.
+        while piece := file.read(PIECE_BYTES):
+            if (size := size + len(piece)) >= EXPANDED_BYTES:
+                check_expansion(f"a part of {shown}", size, raw.tell() - start)
+                size, start = 0, raw.tell()
+            yield piece
+
+
+class _Headers:
+    """The file as tarfile sees it, which would otherwise allocate whatever size a header declares."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file, self.seek, self.tell = file, file.seek, file.tell
+
+    def read(self, size: int) -> bytes:
+        if not 0 <= size <= MAX_HEADER_BYTES:
+            raise tarfile.ReadError(f"a header is over the limit of {byte_size(MAX_HEADER_BYTES)}")
+        return self._file.read(size)
+
+
+def _listed(archive: Span, stamp: int) -> Contents:
+    contents = Contents()
+    with archive.open() as file:
+        headers: Any = _Headers(file)
+        tar: Any = tarfile.TarFile(fileobj=headers, encoding="utf-8")
+        while info := tar.next():
+            tar.members.clear()
+            if info.size < 0 or tar.offset <= info.offset:
+                raise tarfile.ReadError("a size is negative")
+            if info.isdir():
+                contents.lists_folders = True
+            elif not (info.islnk() and info.linkname == info.name):  # As tar records a file that it is given twice.
+                contents.add(info.name, _member(archive, info, stamp))
+        # tarfile stops without a word at a header that is missing or damaged.
+        file.seek(tar.offset)
+        if archive.size - tar.offset < tarfile.BLOCKSIZE:
+            raise tarfile.ReadError("it has no end mark")
+        if any(piece.strip(b"\0") for piece in iter(partial(file.read, PIECE_BYTES), b"")):
+            raise tarfile.ReadError(f"there is no header at byte {tar.offset:,}, though more follows")
+    return contents
+
+
+def _member(archive: Span, info: tarfile.TarInfo, stamp: int) -> Member:
+    if info.islnk():
+        return link_to(plain_name(info.linkname))
+    if info.issym():
+        return link_to(posixpath.join(posixpath.dirname(plain_name(info.name)), info.linkname))
+    if info.issparse() or not info.isreg():
+        return Unreadable("it is a sparse file or a device, so the archive must be unpacked first")
+    return Plain(archive.part(info.offset_data, info.size), stamp)

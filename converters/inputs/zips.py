@@ -1,0 +1,111 @@
+"""Zip files. zipfile reads the list; members are then read by position, so threads and workers share no open file."""
+
+import bz2
+import io
+import lzma
+import posixpath
+import stat
+import struct
+import zipfile
+import zlib
+from typing import IO, NamedTuple
+
+from chunkstore.core import DataError
+from converters.inputs.packed import Contents, Member, Unreadable, link_to
+from converters.inputs.spans import Span, check_expansion, checked, unreadable
+
+_LOCAL_HEADER = struct.Struct("<4s22xHH")
+_ENCRYPTED, _UTF8 = 0x1, 0x800
+_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
+_DAMAGED = "it is damaged, and cannot be unpacked"
+INFLATED_AT_ONCE = 512 * 1024  # libdeflate does this in about the time that zlib takes to reach a header.
+LZMA_MEMORY = 256 * 1024**2  # Four times what its strongest preset needs.
+MAX_LINK_BYTES = 4096
+
+
+class _Zipped(NamedTuple):
+    archive: Span
+    offset: int
+    method: int
+    packed: int
+    size: int
+    stamp: int  # Its CRC.
+
+    def open(self) -> IO[bytes]:
+        signature, *lengths = _LOCAL_HEADER.unpack(self.archive.part(self.offset, _LOCAL_HEADER.size).read())
+        if signature != b"PK\3\4":
+            raise unreadable(_DAMAGED)
+        span = self.archive.part(self.offset + _LOCAL_HEADER.size + sum(lengths), self.packed)
+        if self.method == zipfile.ZIP_STORED:
+            return span.open(self.stamp)
+        if self.method == zipfile.ZIP_DEFLATED and self.size > INFLATED_AT_ONCE:
+            return _Inflating(span, self)  # type: ignore[return-value]
+        return io.BytesIO(checked(self._unpacked(span.read()), self.stamp))
+
+    def _unpacked(self, data: bytes) -> bytes:
+        """No more than the size that is declared. zipfile would unpack all that there is, and then cut it."""
+        from imagecodecs import deflate_decode
+
+        try:
+            if self.method == zipfile.ZIP_DEFLATED:
+                return bytes(deflate_decode(data, raw=True, out=self.size)) if self.size else b""
+            if self.method == zipfile.ZIP_BZIP2:
+                return bz2.BZ2Decompressor().decompress(data, self.size)
+            alone = data[4:9] + b"\xff" * 8 + data[9:]  # Its properties, an unknown size, and the stream.
+            return lzma.LZMADecompressor(lzma.FORMAT_ALONE, LZMA_MEMORY).decompress(alone, self.size)
+        except (RuntimeError, ValueError, OSError, lzma.LZMAError):
+            raise unreadable(_DAMAGED) from None
+
+
+class _Inflating(zipfile.ZipExtFile):
+    def __init__(self, span: Span, member: _Zipped) -> None:
+        info = zipfile.ZipInfo("")
+        info.compress_type, info.compress_size, info.file_size, info.CRC = member[2:]
+        super().__init__(span.open(), "r", info, None, True)
+        self._size = member.size
+
+    def read(self, n: int | None = -1) -> bytes:
+        try:
+            return super().read(self._size if n is None or n < 0 else min(n, self._size))
+        except (zipfile.BadZipFile, zlib.error, EOFError):
+            raise unreadable(_DAMAGED) from None
+
+
+def zip_contents(archive: Span, shown: object) -> Contents:
+    try:
+        with archive.open() as file, zipfile.ZipFile(file) as opened:
+            infos = opened.infolist()
+    except (zipfile.BadZipFile, NotImplementedError, ValueError, OverflowError, struct.error) as error:
+        raise DataError(f"{shown} is cut short, damaged or not a zip file ({error}); fetch it again") from None
+    if sum(info.compress_size for info in infos) > archive.size:
+        raise DataError(f"{shown} is damaged, or one part of several: its files are larger than itself")
+    contents = Contents()
+    for info in infos:
+        if (name := _name(info)).endswith("/"):
+            contents.lists_folders = True
+        else:
+            check_expansion(f"{shown}/{name}", info.file_size, info.compress_size)
+            contents.add(name, _member(archive, name, info))
+    return contents
+
+
+def _name(info: zipfile.ZipInfo) -> str:
+    """macOS and Info-ZIP write UTF-8 without saying so, and PowerShell writes backslashes."""
+    name = info.filename.replace("\\", "/")
+    try:
+        return name if info.flag_bits & _UTF8 or name.isascii() else name.encode("cp437").decode()
+    except UnicodeError:
+        return name
+
+
+def _member(archive: Span, name: str, info: zipfile.ZipInfo) -> Member:
+    if info.flag_bits & _ENCRYPTED:
+        return Unreadable("it needs a password, so the archive must be unpacked first")
+    if info.compress_type not in _METHODS:
+        method = zipfile.compressor_names.get(info.compress_type, "an unknown method")  # type: ignore[attr-defined]
+        return Unreadable(f"it is packed with {method}, so the archive must be unpacked first")
+    member = _Zipped(archive, info.header_offset, info.compress_type, info.compress_size, info.file_size, info.CRC)
+    if not stat.S_ISLNK(info.external_attr >> 16):
+        return member
+    with member.open() as file:
+        return link_to(posixpath.join(posixpath.dirname(name), file.read(MAX_LINK_BYTES).decode(errors="replace")))

@@ -1,0 +1,167 @@
+"""Splits: folders named train, val and test, and choosing one with --split."""
+
+import contextlib
+import functools
+import posixpath
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from chunkstore.core import ChunkstoreError, DataError, UsageError, listing
+from chunkstore.datasets import SPLIT_FIELD, SPLIT_NAMES, spellings_of
+from converters.inputs import Entry, Input, Tree, local, suffix_of
+from converters.layouts.samples import Samples
+from converters.options import Options
+from converters.report import Report, counted
+
+AddInputs = Callable[[Sequence[Input], Samples], None]
+
+_LABELS = frozenset({".json", ".jsonl", ".ndjson", ".csv", ".tsv"})
+_TEXTS = _LABELS | {".txt", ".md", ".rst", ".pdf", ".html", ".xml", ".yaml", ".yml", ".py", ".ipynb", ".cache"}
+
+
+def chosen(splits: Iterable[str], options: Options, where: object) -> list[str]:
+    """Those that --split asks for: all of them, without it."""
+    names = list(dict.fromkeys(splits))
+    if options.split is None:
+        return names
+    if found := spellings_of(options.split, names):
+        return found
+    raise UsageError(f"--split {options.split} is not among the splits of {where}: {listing(map(repr, names), 10)}")
+
+
+def split_in(name: str) -> str | None:
+    """The split that a shard's name tells, as in train-00001.parquet or val/0.tar."""
+    for part in reversed(name.split("/")):
+        if words := {word for word in re.findall(r"[^\W\d_]+", part) if word.lower() in SPLIT_NAMES}:
+            return words.pop() if len(words) == 1 else None
+    return None
+
+
+def narrowed(samples: Samples, where: object) -> Samples:
+    """The samples of the split that is asked for. Where the layout knows of none, a label `split` tells."""
+    if (wanted := samples.options.split) is None:
+        return samples
+    splits = samples.splits
+    if not any(splits):
+        splits = [None if (value := each.get(SPLIT_FIELD)) is None else str(value) for each in samples.records]
+        if not any(splits):
+            raise UsageError(
+                f"--split {wanted} finds no folders such as train and val, and no label 'split', in {where}"
+            )
+    elif None in splits:
+        raise UsageError(f"--split {wanted} cannot tell the split of {samples.files[splits.index(None)]}")
+    names = chosen(filter(None, splits), samples.options, where)
+    if all(is_kept := [split in names for split in splits]):
+        return samples
+    _keep_classes(samples, samples)
+    return samples.reordered(np.flatnonzero(is_kept))
+
+
+def _keep_classes(others: Samples, into: Samples) -> None:
+    """So that a class has one index in the stores of all splits, even where one of them lacks it."""
+    into.records_elsewhere += [*others.records, *(each for objects in others.objects for each in objects)]
+
+
+def _folders(tree: Tree) -> list[str]:
+    """The top folders that hold samples, if each is a split and no other may hold their labels."""
+    tops = dict.fromkeys(name.partition("/")[0] for name in tree.names if "/" in name)
+    if not any(top.lower() in SPLIT_NAMES for top in tops):
+        return []
+    inside = [name for name in tree.names if "/" in name]
+    folders = dict.fromkeys(name.partition("/")[0] for name in inside if suffix_of(name) not in _TEXTS)
+    if not all(folder.lower() in SPLIT_NAMES for folder in folders):
+        return []
+    if others := {_stem(name) for name in inside if name.partition("/")[0] not in folders}:
+        return [] if any(_stem(name) in others for name in inside if suffix_of(name) not in _TEXTS) else list(folders)
+    return list(folders)
+
+
+def _stem(name: str) -> str:
+    return posixpath.splitext(posixpath.basename(name))[0]
+
+
+def suits(given: Input, options: Options) -> bool:
+    return given.tree is not None and bool(_folders(given.tree))
+
+
+def add(inputs: Sequence[Input], into: Samples, add_inputs: AddInputs) -> None:
+    """`add_inputs` reads what lies in split folders, in whichever other layout it is."""
+    trees = [each.tree for each in inputs if each.tree]
+    first = len(into.files)
+    if any(_is_labelled_as_a_whole(tree, into.options) for tree in trees):
+        add_inputs(inputs, into)
+        tops = (file.name.partition("/")[0] for file in into.files[first:])
+        into.splits[first:] = [top if top.lower() in SPLIT_NAMES else "" for top in tops]
+        return
+    parts, others = dict[Tree, tuple[Tree, str]](), list[Input]()
+    for given, tree in zip(inputs, trees, strict=True):
+        folders = _folders(tree)
+        wanted = chosen(folders, into.options, tree)
+        for folder in folders:
+            if not isinstance(part := tree.find(folder), Tree):
+                raise DataError(f"{tree} has both a file and a folder called {folder}")
+            if all(name.startswith(f"{folder}/") for name in part.names) and isinstance(
+                inner := part.find(folder), Tree
+            ):
+                part = inner  # As Kaggle's archives unpack: train/train.
+            if folder in wanted:
+                parts[part] = tree, folder
+            else:
+                others.append(given._replace(tree=part))
+        if beside := [name for name in tree.names if name.partition("/")[0] not in folders]:
+            into.report.note(f"{tree}: passed over {counted(len(beside), 'file')} beside the splits: {listing(beside)}")
+    add_inputs([inputs[0]._replace(name=str(part), tree=part) for part in parts], into)
+    _name_from_the_top(into, first, parts)
+    for other in others:
+        _keep_classes(_listed_quietly(other, into.options, add_inputs), into)
+
+
+def _is_labelled_as_a_whole(tree: Tree, options: Options) -> bool:
+    """Whether the labels or the patterns speak of files by their paths from above the split folders."""
+    if options.image:
+        pattern = next(iter(options.image.values())).replace("\\", "/").removeprefix("./")
+        depths = {name.count("/") for name in tree.names if suffix_of(name) not in _TEXTS}
+        top = pattern.partition("/")[0]
+        is_from_the_top = top.lower() in SPLIT_NAMES or "{" in top or "*" in top
+        return is_from_the_top and pattern.partition("::")[0].count("/") in depths
+    if options.labels not in (None, "none"):
+        return bool(tree.find(str(options.labels)) or local(str(options.labels)))
+    labels = [name for name in tree.names if suffix_of(name) in _LABELS and options.labels is None]
+    if not labels:  # The top folder is then the label that these options mean.
+        return "label" in options.drop or options.rename.get("label") == SPLIT_FIELD
+    described = {name[:-5] for name in labels if suffix_of(name) == ".json"}
+    files = (name for name in tree.names if suffix_of(name) not in _TEXTS)
+    has_sidecars = any(name in described or posixpath.splitext(name)[0] in described for name in files)
+    return has_sidecars or any("/" not in name for name in labels)
+
+
+def _name_from_the_top(into: Samples, first: int, parts: dict[Tree, tuple[Tree, str]]) -> None:
+    """So that `path` tells train/0.png from val/0.png."""
+
+    @functools.cache
+    def place(inner: Tree) -> tuple[Tree, str, str]:
+        tree, split = next(parts[part] for part in parts if inner.shown.is_relative_to(part.shown))
+        return tree, split, inner.shown.relative_to(tree.shown).as_posix()
+
+    for row, file in enumerate(into.files[first:], start=first):
+        tree, into.splits[row], folder = place(file.tree)
+        into.files[row] = moved = Entry(tree, f"{folder}/{file.name}")
+        if file in into.sets:
+            into.sets[moved] = {key: tuple(f"{folder}/{n}" for n in names) for key, names in into.sets[file].items()}
+    for file in [file for file in into.sets if file.tree in parts]:
+        del into.sets[file]
+
+
+class _Silence(Report):
+    def note(self, text: str) -> None:
+        pass
+
+
+def _listed_quietly(given: Input, options: Options, add_inputs: AddInputs) -> Samples:
+    samples = Samples(replace(options, skip_bad=True, split=None), _Silence())
+    with contextlib.suppress(ChunkstoreError):  # A fault in a split that was not asked for stops nothing.
+        add_inputs([given], samples)
+    return samples

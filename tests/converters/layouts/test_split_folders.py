@@ -1,0 +1,120 @@
+"""Folders named train, val and test."""
+
+import pytest
+from archives import pack
+from samples import column, image_numbers, save_images, save_json
+
+import chunkstore
+from chunkstore import UsageError
+from converters import convert
+
+PETS = ["Valid/dog/0.png", "train/cat/0.png", "train/dog/0.png"]
+
+
+def classes_of(path, name="label"):
+    with chunkstore.open(path) as dataset:
+        return dataset.fields[name].classes
+
+
+@pytest.mark.parametrize("suffix", [None, ".zip"])
+def test_splits_make_one_store_with_one_list_of_classes(source, store_path, caplog, suffix):
+    save_images(source, PETS)
+    convert(pack(source, suffix) if suffix else source, store_path)
+    assert column(store_path, "path") == PETS and image_numbers(store_path) == [0, 1, 2]
+    assert column(store_path, "split") == ["Valid", "train", "train"]
+    assert (column(store_path, "label"), classes_of(store_path)) == ([1, 0, 1], ("cat", "dog"))
+    assert not caplog.messages
+
+
+def test_one_split_keeps_the_classes_of_all_and_ignores_the_faults_of_others(source, store_path, cli):
+    save_images(source, [*PETS, "test/0.png"])
+    (source / "test/labels.json").write_text("{")
+    result = cli("convert", source, store_path, "--split", "val")
+    assert result.status == 2 and "'Valid', 'test', 'train'" in result.err
+    assert cli("convert", source, store_path, "--split", "valid").status == 0
+    assert (column(store_path, "label"), classes_of(store_path)) == ([1], ("cat", "dog"))
+
+
+def test_splits_follow_a_shuffle_and_can_be_renamed_or_made_classes(source, store_path):
+    save_images(source, [f"{split}/{n}.png" for split in ("train", "val") for n in range(5)])
+    convert(source, store_path, shuffle=1, rename="split=part", categorical="part")
+    assert column(store_path, "part") == [number // 5 for number in image_numbers(store_path)]
+    assert classes_of(store_path, "part") == ("train", "val")
+
+
+def test_each_split_has_its_own_label_file_or_none(source, store_path):
+    save_images(source, ["test/0.png", "train/0.png", "val/0.png"])
+    (source / "train/_classes.csv").write_text("file,label\n0.png,cat\n")
+    (source / "val/_classes.csv").write_text("file,label\n0.png,dog\n")
+    convert(source, store_path)
+    assert (column(store_path, "label"), column(store_path, "label.valid")) == ([-1, 0, 1], [False, True, True])
+
+
+@pytest.mark.parametrize("labels", [None, "_annotations.coco.json"])
+def test_coco_in_each_split_as_roboflow_exports_it(source, store_path, labels):
+    save_images(source, ["train/a.png", "valid/a.png"])
+    (source / "README.roboflow.txt").write_text("About")
+    for number, split in enumerate(("train", "valid")):
+        document = {
+            "images": [{"id": 0, "file_name": "a.png"}],
+            "annotations": [{"id": 0, "image_id": 0, "category_id": number, "bbox": [number, 0, 1, 1]}],
+            "categories": [{"id": 0, "name": "cat"}, {"id": 1, "name": "dog"}],
+        }
+        save_json(source / split / "_annotations.coco.json", document)
+    convert(source, store_path, labels=labels)
+    assert column(store_path, "boxes") == [[[0, 0, 1, 1]], [[1, 0, 1, 1]]]
+    assert (column(store_path, "labels"), column(store_path, "split")) == ([[0], [1]], ["train", "valid"])
+
+
+@pytest.mark.parametrize("top", ["", "{part}/"])
+def test_patterns_start_within_the_splits_or_above_them(source, store_path, top):
+    save_images(source, [f"{split}/{kind}/0.png" for split in ("train", "val") for kind in ("img", "seg")])
+    convert(source, store_path, image=f"image={top}img/{{n}}.png", mask=f"mask={top}seg/{{n}}.png")
+    assert [mask[0][0] for mask in column(store_path, "mask")] == [1, 3]
+    assert column(store_path, "split") == ["train", "val"]
+
+
+def test_a_label_file_above_the_splits_serves_them_all(source, store_path, tmp_path):
+    save_images(source, ["train/0.png", "val/0.png"])
+    save_json(source / "labels.json", {"val/0.png": "dog", "train/0.png": "cat"})
+    convert(source, store_path)
+    assert (column(store_path, "split"), image_numbers(store_path)) == (["val", "train"], [1, 0])
+    convert(source, store_path, split="val", overwrite=True)
+    assert (column(store_path, "label"), image_numbers(store_path)) == ([1], [1])
+    save_json(tmp_path / "val.json", {"0.png": 7})
+    convert(source, store_path, split="val", labels=tmp_path / "val.json", overwrite=True)
+    assert (column(store_path, "label"), image_numbers(store_path)) == ([7], [1])
+
+
+def test_the_field_yields_to_a_label_by_which_split_can_also_choose(source, store_path):
+    save_images(source, ["train/0.png", "train/1.png"])
+    save_json(source / "labels.json", {"train/0.png": {"split": "a"}, "train/1.png": {"split": "b"}})
+    convert(source, store_path)
+    assert column(store_path, "split") == ["a", "b"]
+    convert(source / "train", store_path, labels=source / "labels.json", split="b", overwrite=True)
+    assert image_numbers(store_path) == [1]
+    with pytest.raises(UsageError, match="finds no folders"):
+        convert(source / "train", store_path, split="train", overwrite=True)
+
+
+def test_appending_neither_adds_the_field_nor_needs_it(source, store_path, caplog):
+    save_images(source, PETS)
+    convert(source / "train", store_path)
+    convert(source, store_path, append=True, split="Valid")
+    assert column(store_path, "label") == [0, 1, 1] and "split" not in chunkstore.open(store_path).fields
+    convert(source, store_path, split="Valid", overwrite=True)
+    convert(source, store_path, split="train", append=True)
+    convert(source / "Valid", store_path, append=True)
+    assert column(store_path, "split") == ["Valid", "train", "train", ""] and "no split" in caplog.text
+
+
+def test_a_class_may_be_called_train(source, store_path):
+    save_images(source, ["bus/0.png", "train/0.png"])
+    convert(source, store_path)
+    assert classes_of(store_path) == ("bus", "train") and "split" not in chunkstore.open(store_path).fields
+
+
+def test_a_split_folder_within_its_namesake_is_no_class(source, store_path):
+    save_images(source, names := ["test/test/cat/0.png", "train/train/dog/0.png"])
+    convert(source, store_path)
+    assert (classes_of(store_path), column(store_path, "path")) == (("cat", "dog"), names)

@@ -14,7 +14,7 @@ from chunkstore.core import (
     UsageError,
     WaitError,
 )
-from chunkstore.datasets import Dataset, open
+from chunkstore.datasets import Dataset, concat, open
 from chunkstore.loading import Loader
 from chunkstore.writing import Writer
 
@@ -30,6 +30,7 @@ __all__ = [
     "UsageError",
     "WaitError",
     "Writer",
+    "concat",
     "open",
     "transforms",
 ]

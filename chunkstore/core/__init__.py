@@ -1,6 +1,6 @@
 """Values and pure functions: errors, the schema, casting, permutations, checksums."""
 
-from chunkstore.core.arrays import as_bytes, groups, ranges
+from chunkstore.core.arrays import as_bytes, groups, part_of, ranges
 from chunkstore.core.casting import as_numbers, cast
 from chunkstore.core.checksums import crc32, crc32c, digest, joined_crc32
 from chunkstore.core.errors import (
@@ -90,6 +90,7 @@ __all__ = [
     "packing_of",
     "packing_text",
     "parse_dtype",
+    "part_of",
     "printable",
     "random_bits",
     "ranges",

@@ -1,6 +1,8 @@
 """Small operations on arrays."""
 
-from collections.abc import Iterator
+import operator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 
@@ -24,3 +26,6 @@ def groups(keys: Indices) -> Iterator[tuple[int, Indices]]:
 def ranges(starts: Indices, counts: Indices) -> Indices:
     """`count` integers from each start on, end to end."""
     return np.asarray(np.arange(counts.sum()) + np.repeat(starts - (np.cumsum(counts) - counts), counts))
+
+
+part_of: Callable[[Array, Any], Array] = operator.getitem  # For `map`, which then runs no Python for each array.

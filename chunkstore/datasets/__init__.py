@@ -1,6 +1,6 @@
 """`open`, `Dataset`, and the `View` through which a loader sees one."""
 
-from chunkstore.datasets.dataset import Dataset, contents, narrowed, open
+from chunkstore.datasets.dataset import Dataset, concat, contents, narrowed, open
 from chunkstore.datasets.named_splits import SPLIT_FIELD, SPLIT_NAMES, spellings_of, warn_if_splits_mix
 from chunkstore.datasets.opening import (
     ROOT_ARRAY_NAME,
@@ -12,6 +12,7 @@ from chunkstore.datasets.opening import (
     why_unreadable,
     with_overrides,
 )
+from chunkstore.datasets.splits import numbered
 from chunkstore.datasets.view import View
 
 __all__ = [
@@ -21,9 +22,11 @@ __all__ = [
     "Dataset",
     "FieldChoice",
     "View",
+    "concat",
     "contents",
     "narrowed",
     "no_such_field",
+    "numbered",
     "open",
     "open_table",
     "packing_note",

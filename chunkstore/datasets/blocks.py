@@ -1,5 +1,7 @@
 """Reading for a block shuffle: whole runs of chunks, each fetched and decoded once."""
 
+import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, Self
@@ -28,6 +30,8 @@ class Blocks:
     sizes: Indices
     members: Indices | None  # The samples block by block, if they are not in that order already.
     sorted_by: str | None  # A field of classes, of which a block then holds few.
+    parts: tuple["Blocks", ...] = ()  # Of each of the views that it joins.
+    cache: "Cache[tuple[object, int], Table] | None" = None  # During a pass, where several readers must share one.
 
     @classmethod
     def of(cls, table: Table) -> Self:
@@ -35,8 +39,29 @@ class Blocks:
         unit = max(table.columns.values(), key=lambda column: column.nbytes).samples_per_chunk
         length = max(1, min(BLOCK_BYTES // sample_bytes, table.length // MIN_BLOCKS) // unit) * unit
         per_window = min(MAX_WINDOW_BLOCKS, max(2, WINDOW_BYTES // (length * sample_bytes)))
-        sizes = np.diff([*range(0, table.length, length), table.length])
+        sizes = np.diff([*range(0, table.length, length), table.length]).astype(np.int64)
         return cls(length, per_window, sizes, None, next(filter(partial(_is_sorted_by, table), table.fields), None))
+
+    @classmethod
+    def joined(cls, parts: Sequence["Blocks"]) -> Self:
+        counts = [int(part.sizes.sum()) for part in parts]
+        members = None
+        if any(part.members is not None for part in parts):
+            each = zip(parts, counts, itertools.accumulate([0, *counts]), strict=False)
+            members = np.concatenate(
+                [start + (np.arange(n) if p.members is None else p.members) for p, n, start in each]
+            )
+        sizes, sorted_by = np.concatenate([part.sizes for part in parts]), [part.sorted_by for part in parts]
+        length, per_window = max(part.length for part in parts), min(part.per_window for part in parts)
+        return cls(length, per_window, sizes, members, next(filter(None, sorted_by), None), tuple(parts))
+
+    def new_cache(self) -> "Cache[tuple[object, int], Table]":
+        return self.cache or Cache(2 * self.per_window + 2)
+
+    def sharing_a_cache(self) -> list["Blocks"]:
+        """Its parts for one pass, which together hold no more than one store would."""
+        cache = self.new_cache()
+        return [replace(part, cache=cache) for part in self.parts]
 
     def among(self, indices: Indices) -> Self:
         places = indices if self.members is None else np.argsort(self.members)[indices]
@@ -54,7 +79,7 @@ class BlockReader:
 
     def __init__(self, table: Table, blocks: Blocks) -> None:
         self._table, self._length = table, blocks.length
-        self._cache: Cache[int, Table] = Cache(2 * blocks.per_window + 2)
+        self._cache, self._identity = blocks.new_cache(), object()
 
     def _load(self, block: int, check: bool) -> Table:
         return self._table.loaded(range(self._table.length)[block * self._length :][: self._length], check)
@@ -63,9 +88,10 @@ class BlockReader:
         pending, pieces = list(groups(indices // self._length)), []
         while pending:
             # Take a block that no other thread is loading, so that threads share the work instead of queueing for it.
-            at = next((at for at, (block, _) in enumerate(pending) if not self._cache.is_loading(block)), 0)
+            are_loading = (self._cache.is_loading((self._identity, block)) for block, _ in pending)
+            at = next((at for at, is_loading in enumerate(are_loading) if not is_loading), 0)
             block, places = pending.pop(at)
-            table = self._cache.load(block, partial(self._load, block, check))
+            table = self._cache.load((self._identity, block), partial(self._load, block, check))
             pieces.append((places, table.read(indices[places], check, unread)))
         return {name: interleaved([(places, read[name]) for places, read in pieces]) for name in self._table.columns}
 

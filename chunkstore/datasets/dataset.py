@@ -2,13 +2,16 @@
 
 import html
 import operator
+import os
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
 
 from chunkstore.core import (
+    Array,
     Field,
     Indices,
     UsageError,
@@ -18,11 +21,15 @@ from chunkstore.core import (
 )
 from chunkstore.datasets.named_splits import of_split
 from chunkstore.datasets.opening import FieldChoice, open_table, packing_note, with_overrides
-from chunkstore.datasets.splits import assign_parts
+from chunkstore.datasets.splits import assign_parts, numbered
 from chunkstore.datasets.stored import Stored
 from chunkstore.datasets.view import View
+from chunkstore.datasets.views.concat import Concat
+from chunkstore.datasets.views.repeat import Repeat
+from chunkstore.datasets.views.stitching import stitched
+from chunkstore.datasets.views.windows import Tiles, cut_region, unread_batch
 from chunkstore.io import Address, PathLike
-from chunkstore.transforms import Batch, Chance, Pipeline, Transform, collate, forms_of, joined
+from chunkstore.transforms import Batch, Chance, Pipeline, Transform, by_axis, collate, forms_of, joined
 
 
 def open(
@@ -50,6 +57,24 @@ def open(
     if note := packing_note(table):
         warnings.warn(note, stacklevel=2)
     return Dataset(of_split(Stored.of(with_overrides(table, roles, axes), origin), split).narrowed(None, preload))
+
+
+def concat(datasets: Iterable["Dataset | PathLike"]) -> "Dataset":
+    """Several datasets, or the stores at several paths, end to end. Nothing is copied.
+
+    Their fields must agree. Classes are matched by name: the first keeps its indices, and new names come after.
+
+    >>> len(chunkstore.concat([chunkstore.open("cells.h5"), "cells.h5"]))
+    48
+    """
+    if isinstance(datasets, Dataset | str | os.PathLike):
+        raise UsageError("concat takes a list, as in concat([first, second])")
+    parts = [narrowed(each, None, False) for each in datasets]
+    if not parts:
+        raise UsageError("concat needs at least one dataset")
+    if any(part._pipeline.transforms != parts[0]._pipeline.transforms for part in parts):
+        raise UsageError("these datasets have different transforms; join them first, and then use with_transforms")
+    return Dataset(Concat([part._view for part in parts]), parts[0]._pipeline, is_derived=True)
 
 
 def narrowed(
@@ -155,11 +180,82 @@ class Dataset:
     def _numbered(self, name: str | None) -> Indices | None:
         if name is None:
             return None
-        view = self._view.narrowed([name], preload=False)
-        if view.fields[name].shape or str(view.fields[name].dtype) == "json":
+        if name in self.fields and (self.fields[name].shape or str(self.fields[name].dtype) == "json"):
             raise UsageError(f"a split needs one number or text a sample, and field {name!r} holds more")
-        values = view.read(np.arange(len(self)))[name]
-        return np.unique(np.array(values, object) if isinstance(values, list) else values, return_inverse=True)[1]
+        return numbered(self.column(name))
+
+    def folds(
+        self, count: int = 5, seed: int = 0, stratify: str | None = None, group: str | None = None
+    ) -> list[tuple[Self, Self]]:
+        """`count` pairs of (train, validation) for cross-validation. Each sample is in just one validation part.
+
+        `seed`, `stratify` and `group` are as in `split`.
+
+        >>> [(len(train), len(validation)) for train, validation in chunkstore.open("cells.h5").folds(3)]
+        [(16, 8), (16, 8), (16, 8)]
+        """
+        if not isinstance(count, Integral) or not 2 <= count <= len(self):
+            raise UsageError(f"count must be an integer from 2 to the {len(self)} samples, not {count!r}")
+        parts = assign_parts(
+            len(self), [1 / count] * count, operator.index(seed), self._numbered(stratify), self._numbered(group)
+        )
+        return [(self.subset(parts != part), self.subset(parts == part)) for part in range(count)]
+
+    def column(self, name: str) -> Any:
+        """One whole field as it is stored, reading no other: an array or, for ragged, text and JSON fields, a list.
+
+        >>> dataset = chunkstore.open("cells.h5")
+        >>> len(dataset.subset(dataset.column("label") == 1))
+        12
+        """
+        return self._view.narrowed([name], preload=False).read(np.arange(len(self)))[name]
+
+    def repeat(self, count: int) -> Self:
+        """All samples, `count` times over: an epoch of many patches from few volumes.
+
+        >>> len(chunkstore.open("cells.h5").repeat(10))
+        240
+        """
+        if not isinstance(count, Integral) or isinstance(count, bool) or not 1 <= count < 2**62 // max(1, len(self)):
+            raise UsageError(f"count must be an integer of at least 1, not {count!r}")
+        return type(self)(Repeat(self._view, int(count)), self._pipeline, is_derived=True)
+
+    def read(self, index: int, region: Any = ...) -> dict[str, Any]:
+        """A part of one sample, reading only the chunks under it. Images, masks and what moves with them are cut alike.
+
+        `region` is slices over the image's spatial axes: Y and X, or Z, Y and X.
+
+        >>> chunkstore.open("cells.h5").read(3, np.s_[10:42, :16])["image"].shape
+        (32, 16)
+        """
+        batch = unread_batch(self._view, self._view.checked([operator.index(index)]))
+        cut_region(batch, region)
+        return dict(self._pipeline.samples(batch)[0])
+
+    def tiles(self, size: int | Sequence[int], overlap: float = 0.5) -> Self:
+        """The windows that cover every sample, with their `tile.sample` and `tile.start`, for `stitch` to join.
+
+        `size` is one number, `(height, width)` or `(depth, height, width)`. Neighbours share `overlap` of their length.
+        The last window moves inward, and a picture smaller than one is padded with zeros at its far edges.
+
+        >>> tiles = chunkstore.open("cells.h5").tiles(48)
+        >>> len(tiles), tiles[1]["tile.start"].tolist()
+        (96, [0, 16])
+        """
+        return type(self)(Tiles(self._view, by_axis(size), overlap), self._pipeline, is_derived=True)
+
+    def stitch(self, batches: Iterable[Any]) -> Iterator[Array]:
+        """Of a dataset from `tiles`: one float32 array for each whole sample, blended by Gaussian weights.
+
+        `batches` are arrays or tensors with a row for each window, in order, and the spatial axes last.
+
+        >>> tiles = chunkstore.open("cells.h5").tiles(48)
+        >>> next(tiles.stitch(batch["image"] / 2 for batch in chunkstore.Loader(tiles, 8))).shape
+        (64, 64)
+        """
+        if not isinstance(self._view, Tiles):
+            raise UsageError("stitch is for what dataset.tiles(...) gives; take any subset before the tiles")
+        return stitched(self._view, batches)
 
     def with_transforms(self, transforms: Iterable[Transform]) -> Self:
         """The same samples, transformed as they are read, for other loaders. Each call draws fresh randomness.

@@ -1,12 +1,14 @@
 """Dividing samples into parts."""
 
+import itertools
 import math
+import operator
 from collections.abc import Sequence
 from numbers import Integral, Real
 
 import numpy as np
 
-from chunkstore.core import DataError, Indices, Permutation, UsageError, derive_key, groups
+from chunkstore.core import Array, DataError, Indices, Permutation, UsageError, derive_key
 
 
 def assign_parts(
@@ -45,18 +47,38 @@ def _sizes(length: int, shares: Sequence[float]) -> list[int]:
 
 def _assign_units(units: Indices, classes: Indices, shares: np.ndarray, seed: int) -> Indices:
     """Each unit, in random order, goes to the part that is furthest from its share of that unit's classes."""
-    members = [positions for _, positions in groups(units)]
+    count, class_count = int(units.max(initial=-1)) + 1, int(classes.max(initial=0)) + 1
     wanted = np.flatnonzero(shares)
-    if len(members) < len(wanted):
-        raise DataError(f"{len(members)} groups cannot fill {len(wanted)} parts")
-    filled = np.zeros((len(wanted), int(classes.max()) + 1))
-    empty = set(range(len(wanted)))
-    parts = np.empty(len(units), np.int64)
-    for done, unit in enumerate(Permutation(len(members), derive_key("split", seed))(np.arange(len(members))).tolist()):
-        present, counts = np.unique(classes[members[unit]], return_counts=True)
-        fullness = (filled[:, present] + counts / 2) @ counts / shares[wanted]
-        part = min(empty) if len(members) - done == len(empty) else int(np.argmin(fullness))
-        filled[part, present] += counts
+    if count < len(wanted):
+        raise DataError(f"{count} groups cannot fill {len(wanted)} parts")
+    turns = np.empty(count, np.int64)
+    turns[Permutation(count, derive_key("split", seed))(np.arange(count))] = np.arange(count)
+    # For each unit in turn, its classes and how many samples it has of each.
+    pairs, sizes = np.unique(turns[units] * class_count + classes, return_counts=True)
+    firsts = np.searchsorted(pairs, np.arange(count) * class_count)
+    halves = (np.add.reduceat(sizes * sizes, firsts) / 2).tolist()
+    present, amounts = (pairs % class_count).tolist(), sizes.tolist()
+    # Plain lists, since each choice depends on the one before, and numpy is slow with so few numbers.
+    filled = [([0] * class_count, share) for share in shares[wanted].tolist()]
+    empty, chosen = set(range(len(wanted))), list[int]()
+    for (start, stop), half in zip(itertools.pairwise([*firsts.tolist(), len(pairs)]), halves, strict=True):
+        if stop - start == 1:
+            label, amount = present[start], amounts[start]
+            fullness = [(held[label] * amount + half) / share for held, share in filled]
+        else:
+            of_labels, each = operator.itemgetter(*present[start:stop]), amounts[start:stop]
+            fullness = [(sum(map(operator.mul, of_labels(held), each)) + half) / share for held, share in filled]
+        part = min(empty) if count - len(chosen) == len(empty) else fullness.index(min(fullness))
+        for at in range(start, stop):
+            filled[part][0][present[at]] += amounts[at]
         empty.discard(part)
-        parts[members[unit]] = wanted[part]
-    return parts
+        chosen.append(part)
+    return np.asarray(wanted[chosen][turns[units]])
+
+
+def numbered(values: Array | list[str]) -> Indices:
+    """Each value's rank among the distinct ones."""
+    if not isinstance(values, list):
+        return np.unique(values, return_inverse=True)[1]
+    ranks = {value: rank for rank, value in enumerate(sorted(set(values)))}
+    return np.fromiter(map(ranks.__getitem__, values), np.int64, len(values))

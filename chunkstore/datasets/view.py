@@ -79,7 +79,7 @@ class View(ABC):
         if isinstance(key, slice):
             return np.arange(*key.indices(length))
         if isinstance(key, str):
-            raise UsageError(f"a dataset is indexed by sample first, as in dataset[:][{key!r}]")
+            raise UsageError(f"a dataset is indexed by sample; for a whole field, use dataset.column({key!r})")
         indices = np.asarray(key)
         if indices.dtype == bool and indices.shape == (length,):
             return np.flatnonzero(indices)
@@ -95,12 +95,25 @@ class View(ABC):
         return np.where(indices < 0, indices + length, indices)
 
 
-class Subset(View):
-    """Chosen samples of another view, in any order."""
+class Derived(View):
+    """Each of its samples comes from one of another view's."""
 
-    def __init__(self, whole: View, indices: Indices) -> None:
-        self._whole, self._indices = whole, indices
-        self.name, self.length, self.fields = whole.name, len(indices), whole.fields
+    def __init__(self, whole: View, length: int) -> None:
+        self._whole = whole
+        self.name, self.length, self.fields = whole.name, length, whole.fields
+
+    @abstractmethod
+    def _sources(self, indices: Indices) -> Indices:
+        """The other view's samples that these come from."""
+
+    @abstractmethod
+    def _over(self, whole: View) -> "Derived":
+        """The same, of another form of the other view."""
+
+    @property
+    @abstractmethod
+    def _choice(self) -> str:
+        """Tells it from every other view of the same samples."""
 
     @property
     def costs(self) -> Costs:
@@ -108,36 +121,59 @@ class Subset(View):
 
     @property
     def fingerprint(self) -> dict[str, str]:
-        return self._whole.fingerprint | {"subset": digest(self._indices)}
+        before = self._whole.fingerprint
+        return before | {
+            "subset": self._choice if before["subset"] == digest(None) else f"{before['subset']} {self._choice}"
+        }
 
     def in_store(self, indices: Indices) -> Indices:
-        return self._whole.in_store(self._indices[indices])
+        return self._whole.in_store(self._sources(indices))
 
     def read(self, indices: Indices, check: bool = False, unread: bool = False) -> dict[str, Any]:
-        return self._whole.read(self._indices[indices], check, unread)
+        return self._whole.read(self._sources(indices), check, unread)
 
     def blocks(self) -> Blocks:
-        return self._whole.blocks().among(self._indices)
+        return self._whole.blocks().among(self._sources(np.arange(self.length)))
 
     def narrowed(self, fields: FieldChoice | None, preload: bool, among: Indices | None = None) -> View:
-        among = self._indices if among is None else self._indices[among]
-        return Subset(self._whole.narrowed(fields, preload, among), self._indices)
+        return self._over(self._whole.narrowed(fields, preload, None if among is None else self._sources(among)))
 
     def for_pass(self, blocks: Blocks | None = None) -> View:
-        return Subset(self._whole.for_pass(blocks), self._indices)
+        return self._over(self._whole.for_pass(blocks))
 
     def apart(self) -> View:
-        return Subset(self._whole.apart(), self._indices)
+        return self._over(self._whole.apart())
 
     def close(self) -> None:
         self._whole.close()
 
     def field_alone(self, name: str) -> View | None:
         whole = self._whole.field_alone(name)
-        return whole and Subset(whole, self._indices)
-
-    def subset(self, indices: Indices) -> View:
-        return Subset(self._whole, self._indices[indices])
+        return whole and self._over(whole)
 
     def describe(self) -> str:
         return f"{self.length:,} of {self._whole.describe()}"
+
+
+class Subset(Derived):
+    """Chosen samples of another view, in any order."""
+
+    def __init__(self, whole: View, indices: Indices) -> None:
+        super().__init__(whole, len(indices))
+        self._indices = indices
+
+    def _sources(self, indices: Indices) -> Indices:
+        return self._indices[indices]
+
+    def _over(self, whole: View) -> Derived:
+        return Subset(whole, self._indices)
+
+    @property
+    def _choice(self) -> str:
+        return digest(self._indices)
+
+    def narrowed(self, fields: FieldChoice | None, preload: bool, among: Indices | None = None) -> View:
+        return super().narrowed(fields, preload, np.arange(self.length) if among is None and preload else among)
+
+    def subset(self, indices: Indices) -> View:
+        return Subset(self._whole, self._indices[indices])

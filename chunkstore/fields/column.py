@@ -1,5 +1,6 @@
 """What every kind of field provides."""
 
+import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -73,6 +74,7 @@ class Column(ABC):
     field: Field
     arrays: tuple[ArrayReader, ...]
     decoding: Decoding | None = None
+    identity: object = dataclasses.field(default_factory=object)  # Shared with its renamed and preloaded copies.
 
     appender: ClassVar[type[FieldAppender]] = FieldAppender
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -43,7 +43,8 @@ class FixedColumn(Column):
                 check_regions(regions, grid.dtype)
             return self.data.regions(indices[places], regions, check)
 
-        return Unread(np.tile(grid.shape[1:], (len(indices), 1)), grid.dtype, regions)
+        mapped = partial(self.data.mapped, indices, check)
+        return Unread(np.tile(grid.shape[1:], (len(indices), 1)), grid.dtype, regions, None, mapped)
 
     def loaded(self, indices: Indices, check: bool, mapper: Mapper) -> Self:
         return replace(self, arrays=(MemoryReader.of(self.data, indices, indices + 1, check, mapper),))

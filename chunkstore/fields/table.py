@@ -87,7 +87,8 @@ class Table:
         if self.held is not None:
             rows = indices - self.held.start if isinstance(self.held, range) else np.searchsorted(self.held, indices)
         if unread and column.field.role in PICTURE_ROLES and (pictures := column.unread(rows, check)):
-            return replace(pictures, regions=partial(self._named_regions, name, indices, pictures))
+            regions = partial(self._named_regions, name, indices, pictures)
+            return replace(pictures, regions=regions, key=lambda place: (column.identity, int(indices[place])))
         return column.read(rows, check)
 
     def _named_regions(

@@ -1,13 +1,15 @@
 """Pictures of which only the shapes are known yet."""
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from chunkstore.core import Array, Indices, Region, groups
+from chunkstore.io import MappedRanges, gather
 
 SMALL_PICTURE_BYTES = 32 * 1024  # Up to this size, a call for each picture costs more than copying all of them twice.
 
@@ -21,13 +23,30 @@ class Unread:
     # Gives a region of the picture at each place. It may read ahead, where that saves calls or round trips.
     # A region may be a view of what the store holds, to be copied and never changed.
     regions: Callable[[Indices, Sequence[Region]], Iterator[Array]]
+    key: Callable[[int], Hashable] | None = None  # Of a place: the same whenever that stored picture is read.
+    mapped: Callable[[], list[MappedRanges] | None] = lambda: None  # Where all the pictures lie in memory, if they do.
 
     def take(self, rows: Indices) -> "Unread":
-        return Unread(self.shapes[rows], self.dtype, lambda places, regions: self.regions(rows[places], regions))
+        key = self.key
+
+        def regions(places: Indices, regions: Sequence[Region]) -> Iterator[Array]:
+            return self.regions(rows[places], regions)
+
+        return Unread(self.shapes[rows], self.dtype, regions, key and (lambda place: key(rows[place])))
 
     def whole(self) -> Iterator[Array]:
         regions = [tuple(slice(0, size) for size in shape) for shape in self.shapes.tolist()]
         return self.regions(np.arange(len(regions)), regions)
+
+    def stacked(self) -> Array:
+        """Pictures of one shape, in a new array."""
+        shape = (len(self.shapes), *self.shapes[0].tolist())
+        if in_memory := self.mapped():
+            return gather(in_memory, math.prod(shape[1:]) * self.dtype.itemsize).view(self.dtype).reshape(shape)
+        rows = np.empty(shape, self.dtype)
+        for row, pixels in zip(rows, self.whole(), strict=True):
+            row[...] = pixels
+        return rows
 
 
 def interleaved(pieces: Sequence[tuple[Indices, Any]]) -> Any:
@@ -51,4 +70,14 @@ def interleaved(pieces: Sequence[tuple[Indices, Any]]) -> Any:
         }
         return (next(readers[owner]) for owner in owners[places].tolist())
 
-    return Unread(np.concatenate([each.shapes for each in values])[order], values[0].dtype, regions)
+    def key(place: int) -> Hashable:
+        return values[owners[place]].key(within[place])  # type: ignore[no-any-return]
+
+    def mapped() -> list[MappedRanges] | None:
+        found = [(places, each.mapped()) for places, each in pieces]
+        if any(parts is None for _, parts in found):
+            return None
+        return [part._replace(positions=places[part.positions]) for places, parts in found for part in parts]
+
+    shapes, have_keys = np.concatenate([each.shapes for each in values])[order], all(each.key for each in values)
+    return Unread(shapes, values[0].dtype, regions, key if have_keys else None, mapped)

@@ -42,6 +42,8 @@ def resize(pixels: Array, axes: str, size: tuple[int, int], filter: str) -> Arra
 def resize_depth(pixels: Array, axes: str, depth: int, filter: str) -> Array:
     """Resize along Z."""
     planes = np.moveaxis(pixels, axes.index("Z"), 0)
+    if len(planes) == depth:
+        return pixels
     lines = planes.reshape(len(planes), -1)
     resized = resize(lines, "YX", (depth, lines.shape[1]), filter)
     return np.moveaxis(resized.reshape(depth, *planes.shape[1:]), 0, axes.index("Z"))

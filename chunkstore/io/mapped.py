@@ -46,8 +46,9 @@ def gather(parts: Sequence[MappedRanges], size: int) -> Array:
 
 def lent(parts: Sequence[MappedRanges], shape: Shape, dtype: np.dtype[Any]) -> list[Array]:
     """The ranges as read-only views of their files."""
+    view: Any = np.ndarray
     views = np.empty(sum(len(part.offsets) for part in parts), object)
     for part in parts:
-        in_file = map(partial(np.ndarray, shape, dtype, part.file), part.offsets.tolist())
+        in_file = map(partial(view, shape, dtype, part.file), part.offsets.tolist())
         views[part.positions] = np.fromiter(in_file, object, len(part.offsets))
     return list(views)

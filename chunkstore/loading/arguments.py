@@ -1,11 +1,13 @@
 """Checking a loader's arguments. What torch's DataLoader refuses is refused here too, as a ValueError."""
 
+import warnings
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
 from chunkstore.core import Array, UsageError
+from chunkstore.datasets import Dataset, numbered
 from chunkstore.transforms import Ragged, check_fill, check_policy
 
 
@@ -85,3 +87,20 @@ def checked_weights(weights: Any, length: int) -> Array:
         raise UsageError("weights must be finite and not negative, and not all zero")
     totals = np.cumsum(values / values.max())
     return np.asarray(totals / totals[-1])
+
+
+def balancing_weights(dataset: Dataset, name: str) -> Array:
+    """With these, every value of a field is drawn equally often."""
+    field = dataset.fields[name]
+    if field.shape or not (field.dtype.kind in "biu" if isinstance(field.dtype, np.dtype) else field.dtype == "text"):
+        raise UsageError(
+            f"weights={name!r} balances one class or text a sample, which that field does not hold; "
+            f"if it holds the weights themselves, pass weights=dataset.column({name!r})"
+        )
+    values = dataset.column(name)
+    classes = numbered(values)
+    weights = 1 / np.bincount(classes)[classes]
+    if field.classes is not None and (unlabelled := values < 0).any():
+        warnings.warn(f"{unlabelled.sum():,} samples have no {name!r}, and are never drawn", stacklevel=3)
+        weights[unlabelled] = 0
+    return weights

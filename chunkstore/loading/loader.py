@@ -58,7 +58,7 @@ class Loader:
         as_tuple: bool = False,
         to: str = "numpy",
         device: Any = None,
-        weights: Sequence[float] | Array | None = None,
+        weights: Sequence[float] | Array | str | None = None,
         sampler: Iterable[int] | None = None,
         batch_sampler: Iterable[Iterable[int]] | None = None,
         rank: int | None = None,
@@ -96,6 +96,9 @@ class Loader:
         each = None if batch_sampler is not None else self._batch_size or 1
         self._sampler = None if users_order is None else Sampler(users_order, each, drop_last)
         self._shuffle = bool(shuffle)
+        if isinstance(weights, str):
+            labelled = self._dataset if weights in view.fields else narrowed(dataset_or_path, [weights], False, split)
+            weights = arguments.balancing_weights(labelled, weights)
         self._weights = None if weights is None else arguments.checked_weights(weights, len(self._dataset))
         self._blocks = view.blocks() if shuffle == "block" else None
         if self._blocks and self._blocks.sorted_by:

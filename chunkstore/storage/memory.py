@@ -1,12 +1,12 @@
 """Rows of an array, held in RAM."""
 
-import operator
 from collections.abc import Iterator, Sequence
 from typing import Self
 
 import numpy as np
 
-from chunkstore.core import Array, Indices, Mapper, Region, ranges
+from chunkstore.core import Array, Indices, Mapper, Region, as_bytes, part_of, ranges
+from chunkstore.io import MappedRanges
 from chunkstore.storage.grid import Grid
 from chunkstore.storage.reader import ArrayReader
 from chunkstore.storage.regions import SLAB_BYTES
@@ -52,7 +52,10 @@ class MemoryReader(ArrayReader):
         return self._values.take(indices, axis=0)
 
     def regions(self, indices: Indices, regions: Sequence[Region], check: bool = False) -> Iterator[Array]:
-        return map(operator.getitem, map(self._values.__getitem__, indices.tolist()), regions)
+        return map(part_of, map(self._values.__getitem__, indices.tolist()), regions)
+
+    def mapped(self, indices: Indices, check: bool = False) -> list[MappedRanges] | None:
+        return [MappedRanges(as_bytes(self._values), indices * self.grid.row_bytes)]
 
     def _views(self, starts: Indices, stops: Indices) -> list[Array]:
         return [self._values[start:stop] for start, stop in zip(starts.tolist(), stops.tolist(), strict=True)]

@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -20,6 +19,7 @@ from chunkstore.core import (
     crc32,
     groups,
     joined_crc32,
+    part_of,
     ranges,
 )
 from chunkstore.io import Cache, MappedRanges, lent
@@ -165,7 +165,7 @@ class ChunkReader(ArrayReader):
         grid, itemsize = self.grid, self.grid.dtype.itemsize
         # A cold page is fetched with its whole row, so larger rows are better read by their regions.
         if grid.row_bytes <= MAX_CHUNK_BYTES and (in_memory := self.mapped(indices, check)):
-            return map(operator.getitem, lent(in_memory, grid.shape[1:], grid.dtype), regions)
+            return map(part_of, lent(in_memory, grid.shape[1:], grid.dtype), regions)
         if self._has_small_tiles:
             return self._from_small_tiles(indices, regions)
         if raw := self._unchecked(check):

@@ -31,6 +31,6 @@ def decode_together(chunks: Sequence[Any], out: Array) -> bool:
         if kind[2] & _UNCOMPRESSED:
             return False
         frame = b"".join([struct.pack(f"<4s{3 + len(chunks)}I", kind, len(out), size, end, *offsets), *chunks])
-        return len(imagecodecs.blosc_decode(frame, numthreads=1, out=out)) == len(out)
+        return len(imagecodecs.blosc_decode(frame, numthreads=1, out=out.data)) == len(out)
     except (struct.error, RuntimeError, ValueError):
         return False

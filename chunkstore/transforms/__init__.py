@@ -6,6 +6,8 @@ Any function `f(sample, rng) -> sample` can stand among them. Sizes mean what th
 from chunkstore.transforms.albumentations import Albumentations
 from chunkstore.transforms.engine.batch import Batch as Batch
 from chunkstore.transforms.engine.batch import joined as joined
+from chunkstore.transforms.engine.batch import taken as taken
+from chunkstore.transforms.engine.cautions import Once as Once
 from chunkstore.transforms.engine.chance import Chance as Chance
 from chunkstore.transforms.engine.collation import Ragged as Ragged
 from chunkstore.transforms.engine.collation import check_fill as check_fill
@@ -17,6 +19,9 @@ from chunkstore.transforms.engine.sample import Form as Form
 from chunkstore.transforms.engine.sample import Sample as Sample
 from chunkstore.transforms.engine.sample import Transform as Transform
 from chunkstore.transforms.engine.sample import forms_of as forms_of
+from chunkstore.transforms.engine.windows import cut_windows as cut_windows
+from chunkstore.transforms.engine.windows import extent_of as extent_of
+from chunkstore.transforms.engine.windows import window_fields as window_fields
 from chunkstore.transforms.geometry import (
     CenterCrop,
     Letterbox,
@@ -26,6 +31,7 @@ from chunkstore.transforms.geometry import (
     RandomRotate90,
     Resize,
 )
+from chunkstore.transforms.geometry import by_axis as by_axis
 from chunkstore.transforms.instances import InstanceMasks
 from chunkstore.transforms.objects import DropBoxes
 from chunkstore.transforms.pixels import Cast, ChannelsFirst, Normalize, Standardize

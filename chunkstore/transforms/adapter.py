@@ -56,6 +56,9 @@ class Targets:
         if moves:
             check_roles(forms, {name: [value] for name, value in sample.items()}, *self.extent[::-1])
             self._forms |= left_behind(forms, warn)
+            for name in (name for name, form in forms.items() if form.traits.geometry):
+                warn(f"another library may move the image, so field {name!r} becomes NaN; leave it out with fields")
+                self._values[name] = np.full(np.shape(sample[name]), np.nan)
             if any((each.extent != self.extent).any() for each in self.pictures.values()):
                 shapes = ", ".join(f"{name!r} is {shape_text(np.shape(sample[name]))}" for name in self.pictures)
                 raise DataError(f'images and masks move together, but {shapes}; give one the role "other"')

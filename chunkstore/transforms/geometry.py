@@ -7,12 +7,13 @@ from numbers import Integral, Real
 
 import numpy as np
 
-from chunkstore.core import FILTERS, Array, DataError, Indices, UsageError
+from chunkstore.core import FILTERS, Array, DataError, Indices, UsageError, listing
 from chunkstore.transforms.engine.batch import Batch
 from chunkstore.transforms.engine.collation import check_fill
+from chunkstore.transforms.engine.foreground import Foreground
 from chunkstore.transforms.engine.pipeline import BuiltIn
 from chunkstore.transforms.engine.places import Pairs
-from chunkstore.transforms.engine.scene import Fill, Scene
+from chunkstore.transforms.engine.scene import Fill, Scene, picture_plans
 
 Size = int | Sequence[int]
 
@@ -39,6 +40,11 @@ def _sizes(size: Size, most: int) -> tuple[int, ...]:
 def _square(size: Size, most: int) -> tuple[int, ...]:
     sizes = _sizes(size, most)
     return sizes * 2 if len(sizes) == 1 else sizes
+
+
+def by_axis(size: Size) -> dict[str, int]:
+    sizes = _square(size, 3)
+    return dict(zip("ZYX"[-len(sizes) :], sizes, strict=True))
 
 
 def _filter(filter: str) -> str:
@@ -70,8 +76,9 @@ class _Geometry(BuiltIn):
 
 
 class Resize(_Geometry):
-    """Resize to `(height, width)`, or so that the short side is `size` and the long one at most `max_size`.
+    """Resize to `(height, width)` or `(depth, height, width)`, or so that the short side is `size`.
 
+    `max_size` then limits the long side.
     `filter` is "bilinear", "bicubic" or "lanczos", all with antialiasing, or "nearest", which masks always get.
 
     >>> chunkstore.transforms.Resize(4)({"image": np.zeros((8, 12), np.uint16)}, rng)["image"].shape
@@ -79,7 +86,7 @@ class Resize(_Geometry):
     """
 
     def __init__(self, size: Size, *, max_size: int | None = None, filter: str = "bilinear") -> None:
-        sizes = _sizes(size, 2)
+        sizes = _sizes(size, 3)
         if max_size is not None and (len(sizes) > 1 or len(_integers(max_size, sizes[0] + 1)) != 1):
             raise UsageError(f"max_size needs one number for size, and must be a greater integer, not {max_size!r}")
         self._size, self._max_size, self._filter = sizes[0] if len(sizes) == 1 else sizes, max_size, _filter(filter)
@@ -87,7 +94,7 @@ class Resize(_Geometry):
     def _add_to(self, batch: Batch) -> None:
         scene = Scene(batch)
         if not isinstance(self._size, int):
-            scene.resize(self._size[0], self._size[1], self._filter)
+            scene.resize(by_axis(self._size), self._filter)
             return
         height, width = scene.extent["Y"], scene.extent["X"]
         long = _whole(self._size * np.maximum(height, width) / np.minimum(height, width))
@@ -95,7 +102,8 @@ class Resize(_Geometry):
         if self._max_size is not None:
             short = np.where(long > self._max_size, np.maximum(1, _whole(self._max_size * short / long)), short)
             long = np.minimum(long, self._max_size)
-        scene.resize(np.where(height <= width, short, long), np.where(height <= width, long, short), self._filter)
+        is_wide = height <= width
+        scene.resize({"Y": np.where(is_wide, short, long), "X": np.where(is_wide, long, short)}, self._filter)
 
 
 class Letterbox(_Geometry):
@@ -109,10 +117,10 @@ class Letterbox(_Geometry):
         self._size, self._fill = _square(size, 2), check_fill(fill, by_channel=True)
 
     def _add_to(self, batch: Batch) -> None:
-        scene, size = Scene(batch), dict(zip("YX", self._size, strict=True))
+        scene, size = Scene(batch), by_axis(self._size)
         scale = np.minimum(size["Y"] / scene.extent["Y"], size["X"] / scene.extent["X"])
         inner = {axis: np.maximum(1, _whole(np.rint(scene.extent[axis] * scale))) for axis in size}
-        scene.resize(inner["Y"], inner["X"], "bilinear")
+        scene.resize(inner, "bilinear")
         scene.crop({axis: -((size[axis] - inner[axis]) // 2) for axis in size}, size, self._fill, clips=False)
 
 
@@ -124,10 +132,11 @@ class _Crop(_Geometry):
         raise NotImplementedError
 
     def _add_to(self, batch: Batch) -> None:
-        scene, size = Scene(batch), dict(zip("ZYX"[-len(self._size) :], self._size, strict=True))
-        if "Z" in size and "Z" not in scene.extent:
-            raise DataError("a crop of three sizes needs an image with a Z axis")
-        scene.crop(self._starts(batch, scene.extent, size), size, self._fill)
+        scene, size = Scene(batch), by_axis(self._size)
+        scene.check_axes(size)
+        start = self._starts(batch, scene.extent, size)
+        picture_plans(batch)  # Again, since looking for the foreground may have carried out the mask's.
+        scene.crop(start, size, self._fill)
 
 
 class CenterCrop(_Crop):
@@ -153,30 +162,55 @@ class RandomCrop(_Crop):
 
     The image is first padded with `fill` (see `CenterCrop`): by `padding`, which is one number, (left and right, top
     and bottom) or (left, top, right, bottom); and with `pad_if_needed`, on both sides by what it still lacks.
+    The share `foreground` of the crops is centred on a non-zero pixel of the mask, as nearly as the edges allow.
     Boxes are clipped and none is dropped; `boxes.visible` says which are still in view.
 
     >>> chunkstore.transforms.RandomCrop((2, 3), padding=1)({"image": np.zeros((8, 8, 3))}, rng)["image"].shape
     (2, 3, 3)
     """
 
-    def __init__(self, size: Size, *, padding: Size = 0, pad_if_needed: bool = False, fill: Fill = 0) -> None:
+    def __init__(
+        self, size: Size, *, padding: Size = 0, pad_if_needed: bool = False, fill: Fill = 0, foreground: float = 0
+    ) -> None:
         super().__init__(size, fill)
         if len(sides := _integers(0 if padding is None else padding, 0)) not in (1, 2, 4):
             raise UsageError(f"padding must be one, two or four integers that are not negative, not {padding!r}")
         if pad_if_needed not in (True, False):
             raise UsageError(f"pad_if_needed must be True or False, not {pad_if_needed!r}")
-        self._padding, self._pad_if_needed = sides * (4 // len(sides)), pad_if_needed
+        if not isinstance(foreground, Real) or not 0 <= float(foreground) <= 1:
+            raise UsageError(f"foreground must be a share from 0 to 1, not {foreground!r}")
+        self._padding: tuple[int, ...] = sides * (4 // len(sides))
+        self._pad_if_needed: bool = pad_if_needed
+        self._foreground: float = float(foreground)
+        self.__finder: Foreground = Foreground()
+
+    def _centres(self, batch: Batch) -> tuple[Array, dict[str, Indices]]:
+        masks = [name for name, form in batch.forms.items() if form.role == "mask"]
+        if "mask" not in masks and len(masks) != 1:
+            raise DataError(
+                f"foreground needs one mask, or one named 'mask', and the masks are: {listing(masks) or 'none'}; "
+                'rename one with fields={"mask": NAME, ...}'
+            )
+        whether, which = batch.draw(2)
+        chosen = np.flatnonzero(whether < self._foreground)
+        return self.__finder.voxels(batch, "mask" if "mask" in masks else masks[0], chosen, which)
 
     def _starts(self, batch: Batch, extent: Mapping[str, Indices], size: Mapping[str, int]) -> dict[str, Indices]:
         padding, starts = {"Z": (0, 0), "Y": self._padding[1::2], "X": self._padding[::2]}, {}
-        for (axis, length), drawn in zip(size.items(), batch.draw(len(size)), strict=True):
+        places = batch.draw(len(size))
+        is_centred, centres = self._centres(batch) if self._foreground else (False, {})
+        for (axis, length), drawn in zip(size.items(), places, strict=True):
             spare = extent[axis] + (sum(padding[axis]) - length)
             if spare.min() < 0 and not self._pad_if_needed:
                 raise DataError(
                     f"the crop is {length} along an axis where the image is only {spare.min() + length}; "
                     "put a Resize before it, or pass pad_if_needed=True"
                 )
-            starts[axis] = _whole(drawn * (np.abs(spare) + 1)) + np.minimum(spare, 0) - padding[axis][0]
+            first = np.minimum(spare, 0) - padding[axis][0]
+            starts[axis] = first + _whole(drawn * (np.abs(spare) + 1))
+            if axis in centres:
+                centred = np.clip(centres[axis] - length // 2, first, first + np.abs(spare))
+                starts[axis] = np.where(is_centred, centred, starts[axis])
         return starts
 
 
@@ -216,7 +250,7 @@ class RandomResizedCrop(_Geometry):
         scene.crop(
             {axis: np.where(found, _whole(at * (spare[axis] + 1)), spare[axis] // 2) for axis, at in places}, size
         )
-        scene.resize(self._size[0], self._size[1], self._filter)
+        scene.resize(by_axis(self._size), self._filter)
 
 
 class RandomFlip(_Geometry):
@@ -229,15 +263,20 @@ class RandomFlip(_Geometry):
     (2, 3)
     """
 
-    def __init__(self, horizontal: bool = True, vertical: bool = False, *, pairs: Pairs = None) -> None:
-        if horizontal not in (True, False) or vertical not in (True, False):
-            raise UsageError("horizontal and vertical are True or False; the chance of a flip is always one half")
-        self._horizontal, self._vertical = bool(horizontal), bool(vertical)
+    def __init__(
+        self, horizontal: bool = True, vertical: bool = False, depth: bool = False, *, pairs: Pairs = None
+    ) -> None:
+        if any(each not in (True, False) for each in (horizontal, vertical, depth)):
+            raise UsageError(
+                "horizontal, vertical and depth are True or False; the chance of a flip is always one half"
+            )
+        self._horizontal, self._vertical, self._depth = bool(horizontal), bool(vertical), bool(depth)
         self._pairs = None if pairs is None else _pairs(pairs)
 
     def _add_to(self, batch: Batch) -> None:
-        scene, (for_x, for_y) = Scene(batch), (batch.draw(2) < 0.5) & [[self._horizontal], [self._vertical]]
-        scene.flip({"X": for_x, "Y": for_y})
+        scene, drawn = Scene(batch), batch.draw(3) < 0.5
+        for_x, for_y = drawn[0] & self._horizontal, drawn[1] & self._vertical
+        scene.flip({"X": for_x, "Y": for_y} | ({"Z": drawn[2]} if self._depth else {}))
         scene.change_sides(for_x ^ for_y, self._pairs)
 
 

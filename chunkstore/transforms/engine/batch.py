@@ -104,10 +104,7 @@ class Batch:
         """Give each row `count` rows, which share no value."""
         rows = np.repeat(np.arange(len(self)), count)
         for name, column in self.columns.items():
-            if isinstance(column, Unread) or isinstance(column := self.settled(name), np.ndarray):
-                self.columns[name] = column.take(rows) if isinstance(column, Unread) else column[rows]
-            else:
-                self.columns[name] = [copy.deepcopy(column[row]) for row in rows.tolist()]
+            self.columns[name] = taken(column if isinstance(column, Unread) else self.settled(name), rows)
         self.views = self.views[rows] * count + np.tile(np.arange(count), len(self))
         self.numbers, self.positions = self.numbers[rows], self.positions[rows]
 
@@ -124,6 +121,13 @@ class Batch:
             columns = {name: [sample[name] for sample in alike] for name in forms}
             yield self._at(slice(start, start + len(alike)), columns, forms)
             start += len(alike)
+
+
+def taken(column: Any, rows: Indices) -> Any:
+    """These rows of a column that holds no plan. Those that repeat share no value."""
+    if isinstance(column, list):
+        return [copy.deepcopy(column[row]) for row in rows.tolist()]
+    return column.take(rows) if isinstance(column, Unread) else column[rows]
 
 
 def joined(batches: Sequence[Batch]) -> Batch:
@@ -150,7 +154,7 @@ def folded(batch: Batch, counts: Sequence[int], stored: Iterable[str]) -> Batch:
     result = batch.part(slice(None, None, total))
     for name, form in batch.forms.items():
         column = batch.columns[name]
-        if name in stored and form.role in (None, "other") and not name.endswith(".visible"):
+        if name in stored and not _moves(name, form):
             if not _are_shared(column, total):
                 raise DataError(f"the views give different values for field {name!r}; put those under a new name")
             result.columns[name] = result.columns[name].copy()
@@ -163,6 +167,12 @@ def folded(batch: Batch, counts: Sequence[int], stored: Iterable[str]) -> Batch:
                 shape=(*counts, *form.shape), axes=form.axes and "".join(letters) + form.axes
             )
     return result
+
+
+def _moves(name: str, form: Form) -> bool:
+    if form.role not in (None, "other") or form.traits.geometry:
+        return True
+    return name.endswith(".visible")
 
 
 def _are_shared(column: Any, total: int) -> bool:

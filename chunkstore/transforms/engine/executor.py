@@ -2,21 +2,18 @@
 
 import itertools
 import math
-import operator
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from chunkstore.core import Array, Indices, Region, Shape
+from chunkstore.core import Array, Indices, Region, Shape, part_of
 from chunkstore.fields import SMALL_PICTURE_BYTES, Unread
-from chunkstore.images import resize
+from chunkstore.images import resize, resize_depth
 from chunkstore.transforms.engine.plan import Cut, Plan, Scale
 
 GROUP_BYTES = 1024 * 1024  # Normalising takes three passes, so it goes by as much as stays in a core's cache.
-
-_part_of: Callable[[Array, Any], Array] = operator.getitem
 
 
 def carried_out(plan: Plan) -> Array | list[Array]:
@@ -138,7 +135,11 @@ def _each(plan: Plan) -> Iterator[Array]:
 
 def _scaled(pictures: Iterable[Array], scale: Scale, axes: str) -> Iterator[Array]:
     sizes = map(tuple, scale.size[:, [axes.index("Y"), axes.index("X")]].tolist())
-    return map(resize, pictures, itertools.repeat(axes), sizes, itertools.repeat(scale.filter))
+    resized = map(resize, pictures, itertools.repeat(axes), sizes, itertools.repeat(scale.filter))
+    if "Z" not in axes:
+        return resized
+    depths = scale.size[:, axes.index("Z")].tolist()
+    return map(resize_depth, resized, itertools.repeat(axes), depths, itertools.repeat(scale.filter))
 
 
 def _regions(low: Indices, high: Indices) -> list[Region]:
@@ -152,13 +153,13 @@ def _cut(pictures: Iterable[Array] | Unread, cut: Cut, axes: str) -> Iterator[Ar
     if isinstance(pictures, Unread):
         parts = pictures.regions(np.arange(len(regions)), regions)
     else:
-        parts = map(_part_of, pictures, regions)
+        parts = map(part_of, pictures, regions)
     if cut.fill is not None:
         places = _regions((cut.low - cut.start) * shows, (cut.high - cut.start) * shows)
         parts = map(partial(_padded, cut.fill), parts, map(tuple, cut.size.tolist()), places)
     if cut.mirrored.any():
         directions = np.array([slice(None), slice(None, None, -1)])[cut.mirrored.astype(np.intp)]
-        parts = map(_part_of, parts, map(tuple, directions.tolist()))
+        parts = map(part_of, parts, map(tuple, directions.tolist()))
     if cut.swapped.any():
         y, x = axes.index("Y"), axes.index("X")
         parts = map(np.swapaxes, parts, itertools.repeat(y), np.where(cut.swapped, x, y).tolist())

@@ -40,7 +40,8 @@ class BuiltIn:
         return Pipeline((self,), self._steps()).samples(batch)[0]
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({', '.join(f'{name[1:]}={value}' for name, value in vars(self).items())})"
+        arguments = (f"{name[1:]}={value}" for name, value in vars(self).items() if "__" not in name)
+        return f"{type(self).__name__}({', '.join(arguments)})"
 
 
 class Step(NamedTuple):

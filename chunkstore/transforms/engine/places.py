@@ -1,7 +1,6 @@
 """Fields of coordinates, which follow their pictures. Each kind is a class, and a row in `KINDS`."""
 
 import math
-from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -15,30 +14,26 @@ ByAxis = Mapping[str, Array]  # For each axis, an array with an entry for each r
 Pairs = Sequence[tuple[int, int]] | None
 
 
-class Places(ABC):
-    """One field of a batch."""
+class Places:
+    """One field of a batch. A kind has a method for each change that affects it."""
 
     def __init__(self, batch: Batch, name: str) -> None:
         self._batch, self._name = batch, name
         if not isinstance(batch.columns[name], Objects):
             batch.columns[name] = self._objects_of(batch.columns[name])
 
-    @abstractmethod
-    def _objects_of(self, column: Sequence[Array]) -> Objects: ...
+    def _objects_of(self, column: Sequence[Array]) -> Objects:
+        raise NotImplementedError
 
-    @abstractmethod
     def crop(self, start: ByAxis, size: ByAxis, clips: bool) -> None: ...
 
-    @abstractmethod
     def resize(self, old: ByAxis, new: ByAxis) -> None: ...
 
-    @abstractmethod
     def mirror(self, extent: ByAxis, where: ByAxis) -> None: ...
 
-    @abstractmethod
     def transpose(self, where: Array) -> None: ...
 
-    def change_sides(self, where: Array, pairs: Pairs) -> None:  # noqa: B027
+    def change_sides(self, where: Array, pairs: Pairs) -> None:
         """Left has become right in some rows."""
 
     @property
@@ -172,4 +167,49 @@ class Keypoints(Places):
         self._set(np.where(where[objects.rows, None], objects.values[mirrored], objects.values))
 
 
-KINDS: dict[str | None, type[Places]] = {"boxes": Boxes, "keypoints": Keypoints}  # By role.
+class Affine(Places):
+    """From a voxel's x, y, z index to millimetres. Each change is a map from new indices to old ones."""
+
+    def _objects_of(self, column: Sequence[Array]) -> Objects:
+        return Objects.of(column, (4, 4))
+
+    def _compose(self, scale: ByAxis, shift: ByAxis) -> None:
+        change = np.tile(np.eye(4), (len(self._batch), 1, 1))
+        for at, axis in enumerate("XYZ"):
+            change[:, at, at], change[:, at, 3] = scale.get(axis, 1), shift.get(axis, 0)
+        self._set(self._objects.values @ change)
+
+    def crop(self, start: ByAxis, size: ByAxis, clips: bool) -> None:
+        self._compose({}, start)
+
+    def resize(self, old: ByAxis, new: ByAxis) -> None:
+        scale = {axis: old[axis] / new[axis] for axis in new}
+        self._compose(scale, {axis: (each - 1) / 2 for axis, each in scale.items()})  # The outer edges stay.
+
+    def mirror(self, extent: ByAxis, where: ByAxis) -> None:
+        signs = {axis: np.where(where[axis], -1, 1) for axis in where}
+        self._compose(signs, {axis: where[axis] * (extent[axis] - 1) for axis in where})
+
+    def transpose(self, where: Array) -> None:
+        self._set(np.where(where[:, None, None], self._objects.values[..., [1, 0, 2, 3]], self._objects.values))
+
+
+class Spacing(Places):
+    """A voxel's size along Z, Y and X."""
+
+    def _objects_of(self, column: Sequence[Array]) -> Objects:
+        return Objects.of(column, (3,))
+
+    def resize(self, old: ByAxis, new: ByAxis) -> None:
+        scales = [old[axis] / new[axis] if axis in new else np.ones(len(self._batch)) for axis in "ZYX"]
+        self._set(self._objects.values * np.column_stack(scales))
+
+    def transpose(self, where: Array) -> None:
+        self._set(np.where(where[:, None], self._objects.values[:, [0, 2, 1]], self._objects.values))
+
+
+KINDS: dict[str | None, type[Places]] = {"boxes": Boxes, "keypoints": Keypoints, "affine": Affine, "spacing": Spacing}
+
+
+def kind_of(form: Form) -> type[Places] | None:
+    return KINDS.get(form.traits.geometry or form.role)

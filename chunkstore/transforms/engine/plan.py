@@ -66,6 +66,13 @@ class Plan:
     def final_dtype(self) -> np.dtype[Any]:
         return self.dtype if self.affine is None else np.dtype(np.float32)
 
+    @property
+    def is_empty(self) -> bool:
+        """Whether it leaves its source as it is."""
+        cut, is_whole = self._cut, np.array_equal(self.shapes, shapes_of(self.source))
+        is_moved = cut.start.any() or cut.mirrored.any() or cut.swapped.any() or cut.fill is not None
+        return is_whole and not is_moved and len(self.steps) == 1 and self.final_axes == self.axes and not self.affine
+
     def sizes(self, axis: str) -> Indices:
         return self.shapes[:, self.axes.index(axis)] if axis in self.axes else np.ones(len(self.shapes), np.int64)
 

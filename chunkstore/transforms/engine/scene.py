@@ -1,6 +1,6 @@
 """The fields of a batch that share one set of coordinates, and moving them together."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ from chunkstore.core import (
 from chunkstore.transforms.engine.batch import Batch
 from chunkstore.transforms.engine.cautions import left_behind
 from chunkstore.transforms.engine.collation import fill_for
-from chunkstore.transforms.engine.places import KINDS, Pairs
+from chunkstore.transforms.engine.places import Pairs, kind_of
 from chunkstore.transforms.engine.plan import Plan, shapes_of
 from chunkstore.transforms.engine.sample import Form
 
@@ -88,7 +88,7 @@ class Scene:
                     raise DataError(f'images and masks move together, but {shapes}; give one the role "other"')
         if not (self.extent["Y"].all() and self.extent["X"].all()):
             raise DataError("the image is empty")
-        self._places = [KINDS[form.role](batch, name) for name, form in batch.forms.items() if form.role in KINDS]
+        self._places = [kind(batch, name) for name, form in batch.forms.items() if (kind := kind_of(form))]
         batch.forms |= left_behind(batch.forms, batch.warn)
 
     def _by_row(self, by_axis: Mapping[str, Any]) -> dict[str, Indices]:
@@ -115,12 +115,11 @@ class Scene:
     def crop(self, start: Mapping[str, Any], size: Mapping[str, Any], fill: Fill = 0, *, clips: bool = True) -> None:
         """Whatever part of a window lies outside its picture is filled."""
         batch = self._batch
+        self.check_axes(size)
         if isinstance(fill, Mapping) and (unknown := fill.keys() - set(self._pictures)):
             raise UsageError(f"fill names {min(unknown)!r}, and the pictures are {listing(map(repr, self._pictures))}")
         for name in self._pictures:
             plan: Plan = batch.columns[name]
-            if "Z" in size and "Z" not in plan.axes:
-                self._check_flat(name, plan)
             value = _fill_value(fill, name, batch.forms[name], plan)
             starts, sizes = plan.along(start, np.zeros_like(plan.shapes)), plan.along(size, plan.shapes)
             if starts.min() >= 0 and (starts + sizes <= plan.shapes).all():
@@ -135,15 +134,22 @@ class Scene:
             places.crop(self._by_row(start), self._by_row(size), clips)
         self._record(size)
 
-    def _check_flat(self, name: str, plan: Plan) -> None:
-        if any((plan.sizes(axis) == self.extent["Z"]).any() for axis in plan.axes if axis not in "YX"):
-            raise DataError(
-                f"field {name!r} is as deep as the volume, but its axes are {plan.axes}, so it would not be cropped "
-                f'along Z; name them, as in open(..., axes={{"{name}": "ZYX"}})'
-            )
+    def check_axes(self, changed: Collection[str]) -> None:
+        if "Z" not in changed:
+            return
+        if "Z" not in self.extent:
+            raise DataError("three sizes, or a flip in depth, need an image with a Z axis")
+        for name in self._pictures:
+            plan = self._batch.columns[name]
+            others = [] if "Z" in plan.axes else [axis for axis in plan.axes if axis not in "YX"]
+            if any((plan.sizes(axis) == self.extent["Z"]).any() for axis in others):
+                raise DataError(
+                    f"field {name!r} is as deep as the volume, but its axes are {plan.axes}, so it would not follow "
+                    f'along Z; name them, as in open(..., axes={{"{name}": "ZYX"}})'
+                )
 
-    def resize(self, height: Any, width: Any, filter: str) -> None:
-        size = {"Y": height, "X": width}
+    def resize(self, size: Mapping[str, Any], filter: str) -> None:
+        self.check_axes(size)
         for name in self._pictures:
             plan = without_affine(self._batch, name)
             sizes = plan.along(size, plan.shapes)
@@ -156,7 +162,8 @@ class Scene:
         self._record(size)
 
     def flip(self, where: Mapping[str, Array]) -> None:
-        """`where` has a flag for each row, for X and for Y."""
+        """`where` has a flag for each row, for X, for Y and perhaps for Z."""
+        self.check_axes(where)
         for name in self._pictures:
             plan = self._batch.columns[name]
             self._batch.columns[name] = plan.mirrored(plan.along(where, np.zeros(plan.shapes.shape, bool)))

@@ -1,0 +1,74 @@
+"""Whether fields of several stores can be one, and how their class indices must change for that."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from chunkstore.core import Array, DataError, Field, listing, shape_text, traits_of
+from chunkstore.datasets.view import View
+
+
+def joined_fields(parts: Sequence[View]) -> dict[str, Field]:
+    first, fields = parts[0], dict(parts[0].fields)
+    for part in parts[1:]:
+        if odd := sorted(fields.keys() ^ part.fields.keys()):
+            shared = [name for name in fields if name in part.fields]
+            raise DataError(
+                f"only one of {first.name} and {part.name} has {listing(map(repr, odd))}; open each with the fields "
+                f"that they share, as in fields={shared}"
+            )
+        for name, field in fields.items():
+            if found := _difference(field, part.fields[name]):
+                raise DataError(f"field {name!r} has {found[0]} in {first.name}, but {found[1]} in {part.name}")
+            fields[name] = _joined(name, field, part.fields[name])
+    return fields
+
+
+def _difference(one: Field, other: Field) -> tuple[str, str] | None:
+    shapes_agree = len(one.shape) == len(other.shape) and all(
+        None in sizes or sizes[0] == sizes[1] for sizes in zip(one.shape, other.shape, strict=True)
+    )
+    described = [
+        [
+            f"dtype {field.dtype}",
+            "" if shapes_agree else f"shape {shape_text(field.shape)}",
+            f"role {field.role}",
+            f"axes {field.axes}",
+            "no classes" if field.classes is None else "classes",
+            f"keypoint pairs {traits_of(field).pairs}",
+            f"outlines in {traits_of(field).frame or 'stored'} pixels",
+            "updating by geometry" if traits_of(field).geometry else "the user's own values",
+        ]
+        for field in (one, other)
+    ]
+    return next((pair for pair in zip(*described, strict=True) if pair[0] != pair[1]), None)
+
+
+def _joined(name: str, one: Field, other: Field) -> Field:
+    shape = tuple(size if size == theirs else None for size, theirs in zip(one.shape, other.shape, strict=True))
+    if one.classes is None or other.classes is None or one.classes == other.classes:
+        return replace(one, shape=shape)
+    for names in (one.classes, other.classes):
+        if len(set(names)) < len(names):
+            raise DataError(f"field {name!r} has two classes of one name, so classes cannot be matched by name")
+    classes = tuple(dict.fromkeys(one.classes + other.classes))
+    if len(classes) - 1 > np.iinfo(np.dtype(one.dtype).name).max:
+        raise DataError(f"field {name!r} would have {len(classes):,} classes, which {one.dtype} cannot number")
+    return replace(one, shape=shape, classes=classes)
+
+
+def renumberings(part: View, fields: Mapping[str, Field]) -> dict[str, Array]:
+    """For each field whose classes have other indices among `fields`, the new index of each."""
+    tables = {}
+    for name, field in part.fields.items():
+        if field.classes and field.classes != (joined := fields[name].classes or ())[: len(field.classes)]:
+            index = {label: at for at, label in enumerate(joined)}
+            tables[name] = np.array([index[label] for label in field.classes], field.dtype)
+    return tables
+
+
+def renumbered(table: Array, values: Array) -> Array:
+    """What is no class, such as -1 for a missing label or 255 for ignored pixels, stays."""
+    is_class = (values >= 0) & (values < len(table))
+    return np.where(is_class, table[np.where(is_class, values, 0)], values)

@@ -1,0 +1,151 @@
+"""Parts of samples: one that the caller names, or all the windows that cover each."""
+
+import copy
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from chunkstore.core import PICTURE_ROLES, DataError, Field, Indices, UsageError, listing, traits_of
+from chunkstore.datasets.opening import FieldChoice, chosen_fields
+from chunkstore.datasets.view import Costs, Derived, View
+from chunkstore.transforms import Batch, Chance, Once, cut_windows, extent_of, forms_of, taken, window_fields
+
+SAMPLE, START = "tile.sample", "tile.start"
+SHAPES_AT_ONCE = 256  # An encoded image is read whole for its shape.
+
+
+def unread_batch(view: View, indices: Indices, check: bool = False) -> Batch:
+    """A sample that is asked for several times is read once."""
+    distinct, rows = np.unique(indices, return_inverse=True)
+    columns = {name: taken(column, rows) for name, column in view.read(distinct, check, unread=True).items()}
+    return Batch.of(columns, forms_of(view.fields), view.in_store(indices), np.arange(len(indices)), Chance.fresh())
+
+
+def cut_region(batch: Batch, region: Any) -> None:
+    """Of a batch of one. `region` is as numpy reads it, over the image's spatial axes."""
+    extent = {axis: int(sizes[0]) for axis, sizes in extent_of(batch).items()}
+    parts = list(region) if isinstance(region, tuple) else [region]
+    gap = next((at for at, part in enumerate(parts) if part is ...), len(parts))
+    parts[gap : gap + 1] = [slice(None)] * (len(extent) - len(parts) + (gap < len(parts)))
+    if len(parts) != len(extent) or not all(isinstance(part, slice) and part.step in (None, 1) for part in parts):
+        raise UsageError(
+            f"a region is slices with no step along {', '.join(extent)}, as in np.s_[10:11, :64], not {region!r:.60}"
+        )
+    spans = {axis: range(size)[part] for (axis, size), part in zip(extent.items(), parts, strict=True)}
+    if empty := [axis for axis, span in spans.items() if not span]:
+        raise DataError(f"the region holds nothing along {empty[0]}, where the sample is {extent[empty[0]]} long")
+    cut_windows(batch, {axis: span.start for axis, span in spans.items()}, {axis: len(spans[axis]) for axis in spans})
+
+
+class Tiles(Derived):
+    """Windows of one size, sample by sample and in C order. The last along each axis moves inward."""
+
+    def __init__(self, whole: View, size: Mapping[str, int], overlap: float) -> None:
+        if not isinstance(overlap, int | float | np.number) or not 0 <= float(overlap) < 1:
+            raise UsageError(f"overlap must be a share of a window, from 0 to less than 1, not {overlap!r}")
+        if clash := [name for name in (SAMPLE, START) if name in whole.fields]:
+            raise UsageError(f"there is a field {clash[0]!r} already; rename it with fields")
+        self.axes, self.size = "".join(size), np.array(list(size.values()))
+        self._step = np.maximum(1, np.floor(self.size * (1 - overlap) + 1e-9).astype(np.int64))
+        self.extents = _extents(whole, self.axes)
+        self._counts = 1 + np.maximum(0, -((self.size - self.extents) // self._step))
+        self._ends = np.cumsum(self._counts.prod(axis=1))
+        super().__init__(whole, int(self._ends[-1]) if whole.length else 0)
+        own = {SAMPLE: Field("int64", (), "other"), START: Field("int64", (len(size),), "other")}
+        self.fields = window_fields(whole.fields, size) | own
+        self._names, self._warn = {name: name for name in self.fields}, Once()
+
+    def _sources(self, indices: Indices) -> Indices:
+        return np.searchsorted(self._ends, indices, side="right")
+
+    def starts(self, sample: int) -> list[Indices]:
+        """Of a sample's windows, along each axis."""
+        lasts = np.maximum(0, self.extents[sample] - self.size)
+        along = zip(self._counts[sample], self._step, lasts, strict=True)
+        return [np.minimum(np.arange(count) * step, last) for count, step, last in along]
+
+    def _over(self, whole: View) -> "Tiles":
+        tiles = copy.copy(self)
+        tiles._whole = whole
+        return tiles
+
+    @property
+    def _choice(self) -> str:
+        return f"tiles {self.size.tolist()} {self._step.tolist()}"
+
+    @property
+    def costs(self) -> Costs:
+        pictures = (field for field in self.fields.values() if field.role in PICTURE_ROLES)
+        sizes = [math.prod(size or 1 for size in each.shape) * np.dtype(each.dtype).itemsize for each in pictures]
+        return self._whole.costs._replace(sample_bytes=max(1, sum(sizes)), decodes=True)
+
+    def read(self, indices: Indices, check: bool = False, unread: bool = False) -> dict[str, Any]:
+        samples, starts = self._sources(indices), np.zeros((len(indices), len(self.size)), np.int64)
+        counts = self._counts[samples]
+        within = indices - (self._ends[samples] - counts.prod(axis=1))
+        for axis in reversed(range(len(self.size))):
+            within, starts[:, axis] = np.divmod(within, counts[:, axis])
+        starts = np.minimum(starts * self._step, np.maximum(0, self.extents[samples] - self.size))
+        columns: dict[str, Any] = {SAMPLE: samples, START: starts}
+        if len(indices) and any(name not in columns for name in self._names.values()):
+            batch = unread_batch(self._whole, samples, check)
+            batch.warn = self._warn
+            if any(form.role == "image" for form in batch.forms.values()):
+                size = dict(zip(self.axes, self.size.tolist(), strict=True))
+                cut_windows(batch, dict(zip(self.axes, starts.T, strict=True)), size)
+            columns |= batch.columns
+        return {name: _as_declared(columns.get(old, []), self.fields[name]) for name, old in self._names.items()}
+
+    def narrowed(self, fields: FieldChoice | None, preload: bool, among: Indices | None = None) -> View:
+        names = {name: name for name in self.fields} if fields is None else chosen_fields(fields)
+        if unknown := [old for old in names.values() if old not in self.fields]:
+            raise UsageError(f"the tiles have no field {unknown[0]!r}; they have {listing(map(repr, self.fields), 20)}")
+        wanted, stored = {self._names[old] for old in names.values()}, self._whole.fields
+        wanted |= {name.removesuffix(".visible") for name in wanted}
+        moving = [stored[name] for name in wanted & stored.keys() if _moves(stored[name])]
+        if moving and not any(field.role == "image" for field in moving):  # Geometry needs one to go by.
+            wanted.add(next(name for name, field in stored.items() if field.role == "image"))
+        kept = [name for name in stored if name in wanted] or None
+        tiles = self._over(self._whole.narrowed(kept, preload, None if among is None else self._sources(among)))
+        tiles.fields = {new: self.fields[old] for new, old in names.items()}
+        tiles._names = {new: self._names[old] for new, old in names.items()}
+        return tiles
+
+    def field_alone(self, name: str) -> View | None:
+        if name in self.fields:
+            return self.narrowed([name], preload=False)
+        whole = self._whole.field_alone(name)
+        return whole and whole.subset(self._sources(np.arange(self.length)))
+
+    def describe(self) -> str:
+        return f"{self.length:,} tiles of {self._whole.describe()}"
+
+
+def _moves(field: Field) -> bool:
+    return field.role not in (None, "other") or bool(traits_of(field).geometry)
+
+
+def _as_declared(column: Any, field: Field) -> Any:
+    """An array where the field's shape is fixed, and otherwise a list."""
+    if isinstance(field.dtype, str) or None in field.shape:
+        return list(column)
+    return np.asarray(column, field.dtype).reshape(-1, *(size or 0 for size in field.shape))
+
+
+def _extents(view: View, axes: str) -> Indices:
+    name = next((name for name, field in view.fields.items() if field.role == "image"), None)
+    if name is None or not set(axes) <= set(view.fields[name].axes or ""):
+        raise DataError(
+            f"tiles along {', '.join(axes)} need an image with those axes; say which with "
+            'open(..., roles={NAME: "image"}, axes={NAME: "ZYX"})'
+        )
+    sizes = dict(zip(view.fields[name].axes or "", view.fields[name].shape, strict=True))
+    if all(sizes[axis] for axis in axes) or not view.length:
+        return np.full((view.length, len(axes)), [sizes[axis] or 0 for axis in axes], np.int64)
+    images, indices = view.narrowed([name], preload=False), np.arange(view.length)
+    found = (
+        extent_of(unread_batch(images, part)) for part in np.split(indices, indices[SHAPES_AT_ONCE::SHAPES_AT_ONCE])
+    )
+    return np.concatenate([np.column_stack([each[axis] for axis in axes]) for each in found])

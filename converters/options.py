@@ -20,7 +20,8 @@ Pairs = str | Iterable[str] | Mapping[str, Any] | None
 Given = TypeVar("Given")
 Parsed = TypeVar("Parsed")
 
-FOR_FILES = ("path_key", "group_rows", "categorical", "stack", "no_exif", "skip_bad")  # Arrays have no use for these.
+# Arrays have no use for these.
+FOR_FILES = ("path_key", "group_rows", "categorical", "multi_label", "rle", "stack", "no_exif", "skip_bad")
 LABELS, IMAGES, RUN = "Labels", "Images", "The run"  # The panels of --help.
 
 
@@ -65,6 +66,15 @@ def _pairs(option: str, value: Pairs) -> dict[str, Any]:
             raise UsageError(f"--{option} names {name!r} twice")
         pairs[name] = rest
     return pairs
+
+
+def _separators(option: str, value: Pairs) -> dict[str, str | None]:
+    if isinstance(value, Mapping):
+        return {key: separator or None for key, separator in value.items()}
+    items = [item.partition("=") for item in _names(option, value)]
+    if odd := next(("".join(item) for item in items if not item[0] or (item[1] and not item[2])), None):
+        raise UsageError(f"--multi-label takes KEY or KEY=SEPARATOR, not {odd!r}")
+    return {key: separator or None for key, _, separator in items}
 
 
 def _dtypes(option: str, value: Pairs) -> dict[str, np.dtype[Any] | str]:
@@ -129,6 +139,10 @@ class Options:
     group_rows: Flag = Option(LABELS, help="Gather the rows that name one image.")
     encoding: Text = Option(LABELS, "NAME", "Of label files that are not UTF-8.")
     categorical: NameList = Option(LABELS, "KEY", "Store a label as a class index.", _names)
+    multi_label: Option[Pairs, dict[str, str | None]] = Option(
+        LABELS, "KEY[=SEPARATOR]", "Split a label into several classes, by default at white space.", _separators
+    )
+    rle: Text = Option(LABELS, "KEY", "Turn Kaggle's run lengths into the field mask.")
     classes: Option[PathLike | Sequence[str] | None, PathLike | Sequence[str] | None] = Option(
         LABELS, "FILE_OR_STORE", "Take the classes and their order from here."
     )
@@ -143,6 +157,7 @@ class Options:
     resize: Option[str | int | Sequence[int] | None, int | tuple[int, int] | None] = Option(
         IMAGES, "HxW|SHORT_SIDE", "Resize images, masks and boxes.", _size
     )
+    resize_labels: Flag = Option(IMAGES, help="Also scale COCO's keypoints and segmentation.")
     filter: Text = Option(IMAGES, "NAME", "lanczos (the default), bicubic, bilinear or nearest.", _one_of(*FILTERS))
     mode: Text = Option(IMAGES, "RGB|L", "Make every image colour or grey, at its own bit depth.", _one_of("RGB", "L"))
     axes: TextByName = Option(IMAGES, "FIELD=AXES", "Name a picture's axes, as in image=YXC or image=ZYX.", _axes)
@@ -162,6 +177,7 @@ class Options:
             self.refuse(["resize", "stack"], "changes pixels, and --keep-encoded stores each file as it is")
         if self.resize is None:
             self.refuse(["filter"], "says how to resize, so it needs --resize")
+            self.refuse(["resize_labels"], "scales labels with their images, so it needs --resize")
         if not self.image:
             self.refuse(["mask", "stack"], "needs --image NAME=PATTERN")
         if self.append:

@@ -3,28 +3,17 @@
 import hashlib
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
-from chunkstore.core import (
-    PICTURE_ROLES,
-    DataError,
-    Field,
-    Indices,
-    Permutation,
-    derive_key,
-    listing,
-    resized_size,
-    scaled_boxes,
-    varies,
-)
+from chunkstore.core import DataError, Field, Indices, Permutation, derive_key, listing
 from chunkstore.writing import Builder
 from converters import appending, array_fields, split_field
-from converters.labels import LabelTyper, Naming, Values, cast_values
+from converters.labels import LabelTyper, Naming, Values
 from converters.layouts import Samples
 from converters.pictures import PictureFiles, PictureScanner, Spread, resampling
 from converters.plan import Feed, StorePlan
+from converters.targets import Coordinates, RunMasks, ragged_labels, split_labels
 
 PROBED_ROWS = 4
 
@@ -42,8 +31,11 @@ def make_plan(samples: Samples, builder: Builder, spread: Spread) -> StorePlan:
     keys = array_fields.named(samples, naming)
     feeds, encoded = array_fields.planned(samples, keys, naming, kept)
     if samples.records:
+        split_labels(samples)
         typer = LabelTyper(options, naming, stored, samples.report, samples.classes, samples.records_elsewhere)
-        feeds |= typer.typed(samples.records, samples.objects, samples.categories)
+        labels = typer.typed(samples.records, samples.objects, samples.categories, samples.targets.fields)
+        feeds |= ragged_labels(labels, options)
+    coordinates, masks = Coordinates(samples, stored), RunMasks(samples, naming, stored) if options.rle else None
     scanner = PictureScanner(samples, naming, stored, kept)
     feeds |= split_field.planned(samples, naming, stored)
     path_name = naming.added("path") if samples.files else None
@@ -53,15 +45,18 @@ def make_plan(samples: Samples, builder: Builder, spread: Spread) -> StorePlan:
 
     pictures = scanner.scan(spread, {name: feed.field for name, feed in feeds.items()})
     encoded |= {name: each.recipe.decoding for name, each in pictures.items() if each.recipe.keeps_encoded}
-    if options.resize:
-        sizes = next(iter(pictures.values())).sizes() if pictures else array_fields.sizes(samples, keys, feeds)
-        feeds = _following_resize(feeds, sizes, options.resize, samples)
+    mask_bytes = np.zeros(len(samples), np.int64)
+    if coordinates.need_sizes or masks:
+        sizes = _sizes(pictures) if pictures else array_fields.sizes(samples, keys, feeds)
+        feeds = coordinates.in_pixels(feeds, sizes)
+        if masks:
+            feeds[masks.name], mask_bytes = masks.feed(next(iter(pictures.values())), scanner.fault)
         if size_name:
             feeds[size_name] = Values(Field("int64", (2,)), sizes)
     if path_name:
         feeds[path_name] = Values(Field("text"), [file.name for file in samples.files])
     if stored:
-        feeds = appending.fitted(feeds, stored, len(samples))
+        feeds = appending.fitted(coordinates.appended(feeds), stored, len(samples))
     fields = {name: each.field for name, each in pictures.items()} | {name: each.field for name, each in feeds.items()}
     if stored:
         appending.check(fields, encoded, stored, kept)
@@ -70,12 +65,12 @@ def make_plan(samples: Samples, builder: Builder, spread: Spread) -> StorePlan:
     plan = StorePlan(
         pictures,
         feeds,
-        fields,
+        coordinates.recorded(fields),
         encoded,
         _digest([(builder.compression, fields, encoded, len(samples)), *_recipe(samples, keys, pictures, feeds)]),
         scanner.stamps,
-        work_bytes,
-        stored_bytes,
+        work_bytes + mask_bytes,
+        stored_bytes + mask_bytes,
         samples.arrays.rows_per_chunk if samples.arrays else 1,
         options.skip_bad,
         scanner.faults,
@@ -84,33 +79,12 @@ def make_plan(samples: Samples, builder: Builder, spread: Spread) -> StorePlan:
     return _with_array_bytes(plan, samples)
 
 
-def _following_resize(
-    feeds: Mapping[str, Feed], sizes: Indices, target: int | tuple[int, int], samples: Samples
-) -> dict[str, Feed]:
-    """`sizes` has the height and width of each sample's first image."""
-
-    def scaled(feed: Feed, field: Field) -> Feed:
-        def change(values: Any, rows: Indices) -> Any:
-            pairs = zip(cast_values(values, np.dtype(field.dtype)), sizes[rows].tolist(), strict=True)
-            boxes = [scaled_boxes(each, size, resized_size(size[0], size[1], target)) for each, size in pairs]
-            return boxes if varies(field) else np.array(boxes)
-
-        return feed.changed(field, change)
-
-    followed, unscaled, options = dict(feeds), [], samples.options
-    given_dtypes = {*options.dtype, *(options.rename.get(key) for key in options.dtype)}
-    for name, feed in feeds.items():
-        field = feed.field
-        if field.role == "boxes":
-            keeps_dtype = np.dtype(field.dtype).kind == "f" or name in given_dtypes
-            followed[name] = scaled(feed, field if keeps_dtype else replace(field, dtype=np.dtype(np.float64)))
-        elif field.role not in PICTURE_ROLES and field.classes is None and str(field.dtype) not in ("text", "bool"):
-            unscaled += [repr(name)] * (name != "original_size")
-    if unscaled:
-        samples.report.note(
-            f"--resize changes no label but boxes; any coordinates in {listing(unscaled)} stay in source pixels"
-        )
-    return followed
+def _sizes(pictures: Mapping[str, PictureFiles]) -> Indices:
+    """The height and width of each sample's first image, before any resizing."""
+    name, first = next(iter(pictures.items()))
+    if not {"Y", "X"} <= set(first.field.axes or ""):
+        raise DataError(f"the labels need the height and width of {name!r}, whose axes are not known; see --axes")
+    return first.sizes()
 
 
 def _recipe(
@@ -123,9 +97,10 @@ def _recipe(
         parts += [each.recipe for each in pictures.values()]
     if samples.records:
         parts += [feed.values for feed in feeds.values() if isinstance(feed, Values)]
+        parts += [[each.bounds for each in runs] for runs in samples.targets.runs.values()]
     if samples.arrays:
         parts += [samples.arrays.identity, keys, options.shuffle, options.resize, resampling("image", options)]
-        parts += [options.mode, *options.axes.items()]
+        parts += [options.mode, *options.axes.items(), *["resize_labels"] * options.resize_labels]
     return parts
 
 

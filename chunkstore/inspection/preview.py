@@ -1,4 +1,4 @@
-"""A grid of samples as a picture, with their labels, masks and boxes."""
+"""A grid of samples as a picture, with their labels, masks, boxes, polygons and keypoints."""
 
 import colorsys
 import math
@@ -9,6 +9,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from chunkstore.core import Array, DataError, Field, default_axes, printable
 from chunkstore.fields import Table
+from chunkstore.inspection.outlines import draw_outlines, is_drawn
 
 SAMPLES = 24
 COLUMNS = 6
@@ -32,7 +33,7 @@ def draw_grid(table: Table, name: str) -> Image.Image:
     shown = [
         each
         for each, field in table.fields.items()
-        if each == name or field.role in ("mask", "boxes") or len(field.shape) < 2
+        if each == name or field.role in ("mask", "boxes") or len(field.shape) < 2 or is_drawn(each, field)
     ]
     for position, index in enumerate(np.linspace(0, table.length - 1, count).round().astype(np.int64).tolist()):
         sample = {each: values[0] for each, values in table.of(shown).read(np.array([index])).items()}
@@ -108,6 +109,7 @@ def _cell(sample: dict[str, Any], fields: dict[str, Field], name: str, font: Any
             if mask.shape[:2] == plane.shape[:2]:
                 cell = _with_mask(cell, mask[..., 0], 1.0 if is_mask else MASK_OPACITY)
     draw = ImageDraw.Draw(cell)
+    draw_outlines(draw, sample, fields, plane.shape[:2], scale, _colour)
     for boxes in (
         value for other, value in sample.items() if fields[other].role == "boxes" and value.shape[-1:] == (4,)
     ):

@@ -71,11 +71,12 @@ class Naming:
         return name and self._options.axes[name]
 
     def is_categorical(self, *names: str) -> bool:
-        return self._applies("categorical", *names) is not None
+        return any([self._applies("categorical", *names), self._applies("multi_label", *names)])
 
     def check_all_used(self) -> None:
-        for option in ("drop", "rename", "dtype", "axes", "categorical"):
+        for option in ("drop", "rename", "dtype", "axes", "categorical", "multi_label"):
             for name in getattr(self._options, option):
                 if (option, name) not in self._used:
                     known = listing(map(repr, self._seen | self.taken), 20)
-                    raise UsageError(f"--{option} {name} finds nothing to apply to; the fields are {known}")
+                    flag = f"--{option.replace('_', '-')}"
+                    raise UsageError(f"{flag} {name} finds nothing to apply to; the fields are {known}")

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from chunkstore.core import DataError, Field, UsageError, default_role, listing
+from chunkstore.core import DataError, Field, UsageError, default_role, listing, with_traits
 from converters.labels.cells import Cell, parse_cells, shows_decimal_commas
 from converters.labels.classes import CLASS_KEYS, Classes, class_name, read_classes
 from converters.labels.documents import Record
@@ -63,15 +63,19 @@ class LabelTyper:
         self._columns: dict[str, Values] = {}
 
     def typed(
-        self, records: Sequence[Record], groups: Sequence[Sequence[Record]], categories: Mapping[int, str] | None
+        self,
+        records: Sequence[Record],
+        groups: Sequence[Sequence[Record]],
+        categories: Mapping[int, str] | None,
+        usual: Mapping[str, Field] | None = None,
     ) -> dict[str, Values]:
-        """Each sample has a record, and a group of objects."""
-        is_coco = categories is not None
+        """Each sample has a record, and a group of objects. `usual` are their fields, if those are not COCO's."""
+        is_coco, usual = categories is not None, usual or _COCO_FIELDS
         objects = [each for group in groups for each in group]
         of_samples = list(self._flatten(records, "", "", {}))
         of_objects = list(self._flatten(objects, "", "", _COCO_DTYPES if is_coco else {}))
         if is_coco and not objects:
-            names = {key: self._naming.final(key) for key in _COCO_FIELDS}
+            names = {key: self._naming.final(key) for key in usual}
             of_objects = [_Raw(name, key, [], self._naming.dtype(name, key)) for key, name in names.items() if name]
         candidates = [raw.name for raw in of_samples + of_objects if self._may_be_class(raw, is_coco)]
         for raw in of_samples:
@@ -83,7 +87,7 @@ class LabelTyper:
             if raw.values:
                 column = self._column(raw, classes)
             else:
-                field = replace(_COCO_FIELDS[raw.key], classes=classes.names if classes else None)
+                field = replace(usual[raw.key], classes=classes.names if classes else None)
                 column = self._cast(raw, Values(field, blank(field, 0)))
             self._add(raw, column, [len(group) for group in groups])
         if self._given and not self._given_was_used:
@@ -196,7 +200,8 @@ class LabelTyper:
             )
         for name, each in made.items():
             each = each if counts is None else grouped(each, raw.values, counts)
-            self._columns[name] = Values(replace(each.field, role=_role(name, raw.key, each.field)), each.values)
+            field = with_traits(each.field, per_object=counts is not None)
+            self._columns[name] = Values(replace(field, role=_role(name, raw.key, field)), each.values)
 
 
 def _role(name: str, key: str, field: Field) -> str | None:

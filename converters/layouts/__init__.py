@@ -2,5 +2,6 @@
 
 from converters.layouts.kinds import list_samples
 from converters.layouts.samples import Samples
+from converters.layouts.target_facts import Runs
 
-__all__ = ["Samples", "list_samples"]
+__all__ = ["Runs", "Samples", "list_samples"]

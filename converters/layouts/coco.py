@@ -27,6 +27,7 @@ def add(document: Any, entry: Entry, matcher: Matcher, into: Samples) -> None:
             raise DataError(f"{entry}, category {number}, needs an integer id and a name")
         if known.setdefault(key, name) != name:
             raise DataError(f"{entry}: category id {key} is both {known[key]!r} and {name!r}")
+        into.targets.name_keypoints(category.get("keypoints"))
     objects: dict[Any, list[Record]] = {}
     for number, image in enumerate(images, start=1):
         if not isinstance(key := image.get("id"), int | str):

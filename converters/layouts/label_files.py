@@ -18,7 +18,7 @@ from converters.labels import (
     read_table,
     records_in,
 )
-from converters.layouts import coco
+from converters.layouts import coco, run_lengths
 from converters.layouts.samples import Samples
 
 
@@ -84,12 +84,15 @@ def read_sidecar(entry: Entry, encoding: str | None) -> Record:
 def _add_named(named: Sequence[Named], labels: Entry | Tree, matcher: Matcher, into: Samples) -> None:
     rows: dict[Entry, list[Named]] = {}
     for file, each in into.matched(named, labels, matcher):
-        if file in rows and not into.options.group_rows:
+        if file in rows and not (into.options.group_rows or into.options.rle):
             raise DataError(
                 f"{labels}: {rows[file][0].where} and {each.where} both name {each.name!r}; "
                 "pass --group-rows to keep all the rows of an image"
             )
         rows.setdefault(file, []).append(each)
+    if into.options.rle:
+        run_lengths.add(rows, labels, into)
+        return
     for file, group in rows.items():
         if into.options.group_rows:
             into.add(file, {}, [each.record for each in group])

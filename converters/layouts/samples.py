@@ -7,6 +7,7 @@ from typing import Any
 from chunkstore.core import DataError, Indices, listing
 from converters.inputs import Arrays, Entry
 from converters.labels import Matcher, Named, Record
+from converters.layouts.target_facts import TargetFacts
 from converters.options import Options
 from converters.report import Report
 
@@ -29,6 +30,7 @@ class Samples:
     # For a sample of several files, their names by field. They lie in the tree of the first, which is the key.
     sets: dict[Entry, dict[str, tuple[str, ...]]] = field(default_factory=dict)
     categories: dict[int, str] | None = None  # By id, where objects are as COCO's.
+    targets: TargetFacts = field(default_factory=TargetFacts)
     arrays: Arrays | None = None
     skipped: list[tuple[str, str]] = field(default_factory=list)
 

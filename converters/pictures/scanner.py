@@ -122,12 +122,12 @@ class PictureScanner:
                 sizes, stamps, checksums = self.stamps[row].tolist()
                 self.stamps[row] = sizes ^ size, stamps ^ stamp, (checksums * 31 + checksum) % 2**61
                 if isinstance(header, BadFileError):
-                    self._fault(row, header)
+                    self.fault(row, header)
                 headers.append(None if isinstance(header, BadFileError) else distinct.setdefault(header, header))
             samples.report.advance(len(scans))
         return headers, file_bytes
 
-    def _fault(self, row: int, error: BadFileError) -> None:
+    def fault(self, row: int, error: BadFileError) -> None:
         if not self._options.skip_bad:
             raise error.with_advice()
         self.faults.setdefault(row, error)
@@ -140,7 +140,7 @@ class PictureScanner:
             if header and header.axes and is_declared and declared != header.size:
                 hint = alignment.orientation_hint([header], self._options.no_exif)
                 found, said = ("{} high and {} wide".format(*size) for size in (header.size, declared))
-                self._fault(
+                self.fault(
                     row, BadFileError(self._samples.files[row], f"it is {found}, but its label says {said}{hint}")
                 )
 
@@ -163,7 +163,7 @@ class PictureScanner:
                 text = alignment.misfit(found, mask.grid, images[0].grid, self._file(names[0], row))
                 if found == Fit.TRANSPOSED:
                     hint = alignment.orientation_hint([mask, images[0]], self._options.no_exif)
-                    self._fault(row, BadFileError(self._file(name, row), f"it {text}{hint}"))
+                    self.fault(row, BadFileError(self._file(name, row), f"it {text}{hint}"))
                 else:
                     count, example = count + 1, example or f"{self._file(name, row)} {text}"
             if count:

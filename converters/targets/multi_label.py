@@ -1,0 +1,68 @@
+"""--multi-label: a column whose cells each name any number of classes."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from chunkstore.core import DataError
+from converters.labels import Record, Values
+from converters.layouts import Samples
+from converters.options import Options
+from converters.plan import Feed
+
+_INDEX = re.compile(r"0|[1-9][0-9]{0,8}")
+
+
+def split_labels(samples: Samples) -> None:
+    """Turns the cells into lists, in place. Where an image has several rows, it gets the classes of them all."""
+    options = samples.options
+    for given, separator in options.multi_label.items():
+        key = next((old for old, new in options.rename.items() if new == given), given)
+        is_grouped = options.group_rows or bool(options.rle)
+        # Other splits count too, so that all have the same classes.
+        records, groups = [*samples.records, *samples.records_elsewhere], [*samples.objects]
+        groups += [[]] * len(samples.records_elsewhere)
+        rows = [[record, *group] if is_grouped else [record] for record, group in zip(records, groups, strict=True)]
+        if not any(_holder(row, key) for each in rows for row in each):
+            if any(key in each for group in samples.objects for each in group):
+                raise DataError(f"--multi-label {given} names a label of each object, and not of each image")
+            continue  # Naming reports an option that finds nothing.
+        lists = [[label for row in each for label in _taken(row, key, separator)] for each in rows]
+        # Numbers are indices into --classes, as they are in a column of single labels.
+        are_indices = all(isinstance(label, str) and _INDEX.fullmatch(label) for each in lists for label in each)
+        for record, labels in zip(records, lists, strict=True):
+            holder, name = _holder(record, key) or (record, key)
+            holder[name] = list(map(int, labels)) if are_indices else labels
+        for each in (each for group in samples.objects for each in group if is_grouped):
+            each.pop(key, None)
+
+
+def _holder(record: Record, key: str) -> tuple[Record, str] | None:
+    if key in record:
+        return record, key
+    outer, _, inner = key.partition(".")
+    return _holder(record[outer], inner) if isinstance(record.get(outer), dict) else None
+
+
+def _taken(record: Record, key: str, separator: str | None) -> list[Any]:
+    holder, name = _holder(record, key) or ({}, key)
+    value = holder.get(name)
+    if isinstance(value, str):
+        if (text := value.strip()).startswith("[") and text.endswith("]"):  # A list, as pandas or JSON writes it.
+            items = re.findall(r"""'([^']*)'|"([^"]*)"|([^\s,'"]+)""", text[1:-1])
+            return [label for item in items if (label := "".join(item).strip())]
+        return [label for part in text.split(separator) if (label := part.strip())]
+    labels = value if isinstance(value, list) else [value]
+    return [str(label) if type(label) is int else label for label in labels if label is not None and label == label]
+
+
+def ragged_labels(feeds: Mapping[str, Feed], options: Options) -> dict[str, Feed]:
+    """The fields are ragged even where all samples happen to have equally many classes."""
+    names = {options.rename.get(key, key) for key in options.multi_label}
+    return {
+        name: Values(replace(feed.field, shape=(None,)), list(feed.values))
+        if name in names and isinstance(feed, Values) and len(feed.field.shape) == 1
+        else feed
+        for name, feed in feeds.items()
+    }

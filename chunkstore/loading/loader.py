@@ -220,12 +220,14 @@ class Loader:
         report: Callable[[int, bool], None],
         works_ahead: bool = True,
     ) -> Epoch:
+        # Starting workers for a lone batch costs more than it saves, but these arguments mean nothing without them.
+        needs_workers = works_ahead or self._worker_init_fn is not None or self._timeout or self._processes
         return Epoch(
             jobs,
             maker.abandoned,
             recipe.hand_off,
             report,
-            workers=self._workers() if works_ahead else None,
+            workers=self._workers() if needs_workers else None,
             owns_workers=not self._persistent,
             ahead=self._ahead,
             timeout=self._timeout,

@@ -3,6 +3,7 @@
 import itertools
 import pickle
 import threading
+from functools import partial
 
 import numpy as np
 import pytest
@@ -43,6 +44,7 @@ def rebuilt(loader, batch_sampler):
         {"batch_size": 50, "shuffle": "block"},
         {"batch_size": 1, "weights": range(47), "persistent_workers": True},
         {"batch_size": None, "shuffle": True},
+        {"batch_size": 5, "shuffle": True, "processes": True, "num_workers": 1},
         {"batch_size": 2, "sampler": [5, 5, 1, 22, 0]},
         {"batch_size": 2, "sampler": [5, 5, 1, 22, 0], "drop_last": True},
         {"batch_sampler": [[3], [9, 2, 2], [0, 1]]},
@@ -83,6 +85,14 @@ def test_threads_make_a_ranks_batches_ahead_and_few_others(dataset, monkeypatch,
         seen = ids_of(rebuilt(wrapped, list(wrapped.batch_sampler)[world_size - 1 :: world_size]))
     assert sorted(np.concatenate([indices for _, indices in made])) == sorted(seen)
     assert len(made) <= 3 and threading.current_thread() not in dict(made)
+
+
+def test_a_batch_that_was_not_foreseen_still_has_worker_init_fn(dataset):
+    own = threading.local()
+    transforms = [lambda sample, rng: sample | {"worker": own.number}]
+    wrapped = Loader(dataset, transforms=transforms, worker_init_fn=partial(setattr, own, "number")).as_torch()
+    next(iter(wrapped))
+    assert ids_of(rebuilt(wrapped, [[9, 3], [7], [0]])) == [9, 3, 7, 0]
 
 
 def test_a_peek_leaves_the_pass_that_is_under_way_alone(dataset):

@@ -81,7 +81,7 @@ def test_torch_batches_reach_a_gpu_intact(tmp_path):
 
 
 @pytest.mark.parametrize("dtype", ["uint16", "uint32", "uint64"])
-def test_tf_data_gets_unsigned_types_as_they_are(tmp_path, dtype):
+def test_tensorflow_data_gets_unsigned_types_as_they_are(tmp_path, dtype):
     tf = pytest.importorskip("tensorflow")
     values = np.array(EDGES[dtype], dtype)
     dataset = Loader(write(tmp_path / "store.h5", {"x": values}), 4).as_tf_dataset()
@@ -89,7 +89,7 @@ def test_tf_data_gets_unsigned_types_as_they_are(tmp_path, dtype):
     assert_same(next(iter(dataset))["x"].numpy(), values)
 
 
-def test_tf_data_takes_padding_text_and_json_and_moves_on_an_epoch_a_pass(store_path):
+def test_tensorflow_data_takes_padding_text_and_json_and_moves_on_an_epoch_a_pass(store_path):
     tf = pytest.importorskip("tensorflow")
     write_every_kind(store_path, range(12))
     dataset, plain = (Loader(store_path, 4, True, ragged="pad", drop_last=True) for _ in range(2))

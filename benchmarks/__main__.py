@@ -6,7 +6,7 @@ import os
 import platform
 from pathlib import Path
 
-from benchmarks import report
+from benchmarks import patches, recipes, report
 from benchmarks.command_line import parser_for, work_folder
 from benchmarks.measuring import measure
 from benchmarks.rows import rows
@@ -18,7 +18,7 @@ QUIET_PEERS = ("LITDATA_DISABLE_VERSION_CHECK", "HF_HUB_OFFLINE", "HF_DATASETS_D
 
 def main() -> None:
     parser = parser_for("benchmarks", __doc__)
-    parser.add_argument("rows", nargs="*", help="mnist, raw, zstd, gzip, jpeg, crop, cold, convert, foreign, remote")
+    parser.add_argument("rows", nargs="*", help="keys from docs/performance.md, such as mnist or jpeg")
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=1.0, help="the least time that one repeat takes")
     parser.add_argument("--only", help="run only the contenders with one of these words, separated by commas")
@@ -33,6 +33,8 @@ def main() -> None:
         process.start()
         stack.callback(process.kill)
         known = {row.key: row for row in rows(arguments.data, work, arguments.scale, server.url)}
+        for module in (recipes, patches):
+            known |= {row.key: row for row in module.rows(arguments.data, work, arguments.scale)}
         if unknown := set(arguments.rows) - known.keys():
             parser.error(f"there is no row {min(unknown)}")
         print(f"{platform.platform()}, {len(os.sched_getaffinity(0))} cores, Python {platform.python_version()}\n")

@@ -16,7 +16,16 @@ import converters
 
 Array = np.ndarray
 
-COUNTS = {"mnist": 60_000, "crops": 10_000, "camera": 1_500, "jpegs": 3_000, "large": 24}
+COUNTS = {
+    "mnist": 60_000,
+    "crops": 10_000,
+    "camera": 1_500,
+    "jpegs": 3_000,
+    "large": 24,
+    "tiny": 50_000,
+    "medium": 4_000,
+}
+SIDES = {"tiny": 32, "crops": 128, "medium": 256}  # Of the sets that are crops of photographs.
 
 
 @dataclass(frozen=True)
@@ -56,9 +65,10 @@ class Data:
             top, left = (rng.integers(side - size + 1) for side in image.shape[:2])
             return image[top : top + size, left : left + size]
 
-        if self.name == "crops":
-            photographs = [np.asarray(Image.open(path)) for path in self._photographs()]
-            return np.stack([crop(photographs[number % len(photographs)], 128) for number in range(len(self))])
+        if self.name in SIDES:
+            side, photographs = SIDES[self.name], [np.asarray(Image.open(path)) for path in self._photographs()]
+            photographs = [each for each in photographs if min(each.shape[:2]) >= side]
+            return np.stack([crop(photographs[number % len(photographs)], side) for number in range(len(self))])
         frames = [tifffile.imread(path) for path in sorted((self.source / "camera12").glob("*.tif"))]
 
         def tile(size: int) -> Array:

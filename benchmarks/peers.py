@@ -13,7 +13,7 @@ import h5py
 import numpy as np
 from PIL import Image
 
-from benchmarks.data import Data, remove
+from benchmarks.data import SIDES, Data, remove
 from benchmarks.measuring import Run
 
 CROP = 224
@@ -25,7 +25,7 @@ def counting(batches: Iterable[Any]) -> Run:
     return lambda: sum(len(batch[1]) for batch in batches)
 
 
-class _Samples:
+class Samples:
     """A map-style dataset that opens its file in each worker."""
 
     def __init__(self, length: int, open_file: Callable[[], Any], read: Callable[[Any, int], Any]) -> None:
@@ -39,7 +39,7 @@ class _Samples:
         return self._read(self._file, index)
 
 
-def _data_loader(samples: Any, batch_size: int, workers: int, **options: Any) -> Any:
+def data_loader(samples: Any, batch_size: int, workers: int, **options: Any) -> Any:
     import torch
 
     torch.set_num_threads(1)  # Its own threads would fight the workers for the cores.
@@ -51,12 +51,12 @@ def _data_loader(samples: Any, batch_size: int, workers: int, **options: Any) ->
 def _indexed(open_file: Callable[[], Any], data: Data, batch_size: int, workers: int, most: int | None) -> Run:
     """h5py or zarr-python, one sample at a time. Labels are held in memory, as a careful user would."""
     labels, length = data.labels, len(data)
-    samples: Any = _Samples(length, lambda: open_file()["image"], lambda images, index: (images[index], labels[index]))
+    samples: Any = Samples(length, lambda: open_file()["image"], lambda images, index: (images[index], labels[index]))
     if most is not None:  # An epoch would take minutes, so time a random part of one.
         import torch
 
         samples = torch.utils.data.Subset(samples, random.sample(range(length), min(length, most)))
-    return counting(_data_loader(samples, batch_size, workers))
+    return counting(data_loader(samples, batch_size, workers))
 
 
 def h5py_loader(path: Callable[[], Path], data: Data, batch_size: int, workers: int, most: int | None = None) -> Run:
@@ -100,8 +100,8 @@ def _augmented(file: Any) -> Any:
 
 
 def pillow_folder(data: Data, batch_size: int, workers: int) -> Run:
-    samples = _Samples(len(data), data.jpegs, lambda files, index: (_augmented(files[index][0]), files[index][1]))
-    return counting(_data_loader(samples, batch_size, workers))
+    samples = Samples(len(data), data.jpegs, lambda files, index: (_augmented(files[index][0]), files[index][1]))
+    return counting(data_loader(samples, batch_size, workers))
 
 
 def tensorstore(
@@ -149,7 +149,8 @@ def _write_ffcv(path: Path, image_field: Any, samples: Any, workers: int) -> Non
     )
 
 
-def ffcv(data: Data, batch_size: int, workers: int) -> Run:
+def ffcv(data: Data, batch_size: int, workers: int, steps: Callable[[], list[Any]] | None = None) -> Run:
+    """`steps` makes the whole pipeline for the images."""
     from ffcv.fields import NDArrayField, RGBImageField, decoders
     from ffcv.loader import Loader, OrderOption
     from ffcv.transforms import RandomHorizontalFlip, ToTensor
@@ -168,14 +169,14 @@ def ffcv(data: Data, batch_size: int, workers: int) -> Run:
             _write_ffcv(path, field, data.jpegs(), 1)
             return
         images = data.images()
-        field = RGBImageField("raw") if data.name == "crops" else NDArrayField(images.dtype, images.shape[1:])
+        field = RGBImageField("raw") if data.name in SIDES else NDArrayField(images.dtype, images.shape[1:])
         _write_ffcv(path, field, list(zip(images, data.labels, strict=True)), 1)
 
-    steps = {
+    plain = {
         "crops": [decoders.SimpleRGBImageDecoder()],
         "jpegs": [decoders.RandomResizedCropRGBImageDecoder((CROP, CROP)), RandomHorizontalFlip()],
     }.get(data.name, [decoders.NDArrayDecoder()])
-    pipelines = {"image": [*steps, ToTensor()], "label": [decoders.IntDecoder(), ToTensor()]}
+    pipelines = {"image": steps() if steps else [*plain, ToTensor()], "label": [decoders.IntDecoder(), ToTensor()]}
     path = str(data.made(".beton", write))
     return counting(
         Loader(path, batch_size, workers, os_cache=True, order=OrderOption.RANDOM, pipelines=pipelines, drop_last=False)
@@ -239,7 +240,7 @@ def hugging_face(data: Data, batch_size: int, workers: int) -> Run:
     dataset = datasets.load_from_disk(str(data.made("-huggingface", write)))
     if data.name != "jpegs":
         dataset = dataset.with_format("numpy", dtype=data.images().dtype)  # Or every pixel becomes an int64.
-    return counting(_data_loader(dataset, batch_size, workers, collate_fn=_decoded_pairs))
+    return counting(data_loader(dataset, batch_size, workers, collate_fn=_decoded_pairs))
 
 
 def _small(path: Path) -> Any:
@@ -264,7 +265,7 @@ def ffcv_conversion(data: Data, workers: int) -> Run:
     from ffcv.fields import RGBImageField
 
     def run() -> int:
-        samples = _Samples(len(data), data.jpegs, lambda files, index: (_small(files[index][0]), files[index][1]))
+        samples = Samples(len(data), data.jpegs, lambda files, index: (_small(files[index][0]), files[index][1]))
         _write_ffcv(data.folder / f"converted-{workers}.beton", RGBImageField("raw"), samples, workers)
         return len(data)
 

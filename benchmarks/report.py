@@ -47,7 +47,11 @@ def draw_chart(rows: Mapping[str, Mapping[str, Result]], path: Path) -> None:
         rates = {name: result.median for name, result in results.items() if not result.missing}
         axes = figure.add_subplot(-(-len(rows) // 2), 2, number)
         colours = [
-            "#d9480f" if name in BACKENDS else "#f4a582" if name.startswith(("preloaded", "full")) else "#868e96"
+            "#d9480f"
+            if name in BACKENDS
+            else "#f4a582"
+            if name.startswith(("preloaded", "full", "ours"))
+            else "#868e96"
             for name in rates
         ]
         axes.bar_label(

@@ -12,7 +12,7 @@ import converters
 from benchmarks import ceilings, peers
 from benchmarks.data import Data, remove
 from benchmarks.measuring import Contender, Run
-from chunkstore.transforms import RandomCrop, RandomFlip, RandomResizedCrop
+from chunkstore.transforms import RandomFlip, RandomResizedCrop
 
 BACKENDS = {"chunkstore HDF5": ".h5", "chunkstore Zarr": ".zarr"}
 H5PY = "h5py + DataLoader"
@@ -28,10 +28,8 @@ class Row:
     waits: bool = False  # On a disk or network.
 
 
-def _ours(path: Callable[[], Any], batch_size: int, shuffle: bool | str = True, visits: int = 1, **options: Any) -> Run:
+def _ours(path: Callable[[], Any], batch_size: int, shuffle: bool | str = True, **options: Any) -> Run:
     dataset = chunkstore.open(path(), fields=FIELDS)
-    if visits > 1:
-        dataset = dataset.subset(list(range(len(dataset))) * visits)
     return peers.counting(chunkstore.Loader(dataset, batch_size, shuffle, fields=FIELDS, as_tuple=True, **options))
 
 
@@ -48,14 +46,8 @@ def _our_conversion(data: Data, suffix: str) -> Run:
     return run
 
 
-def _crop_after_reading(sample: Any, rng: Any) -> Any:
-    return RandomCrop(256)(sample, rng)
-
-
 def rows(source: Path, folder: Path, scale: float, url: str) -> Iterator[Row]:
-    mnist, crops, camera, jpegs, large = (
-        Data(source, folder, name, scale) for name in ("mnist", "crops", "camera", "jpegs", "large")
-    )
+    mnist, crops, camera, jpegs = (Data(source, folder, name, scale) for name in ("mnist", "crops", "camera", "jpegs"))
     cores = len(os.sched_getaffinity(0))
     threads = sorted({1, cores, 2 * cores})
     processes = [0, *threads]
@@ -107,17 +99,6 @@ def rows(source: Path, folder: Path, scale: float, url: str) -> Iterator[Row]:
             Contender("DALI (CPU)", partial(peers.dali, jpegs, 64), busy),
             Contender("Pillow + DataLoader", partial(peers.pillow_folder, jpegs, 64), busy),
             *others(jpegs, 64, busy),
-        ],
-    )
-
-    whole = partial(_ours, partial(large.store, ".h5", "zstd"), 4, transforms=[_crop_after_reading])
-    yield Row(
-        "crop",
-        "256×256 crops of 4096×4096 uint16, zstd",
-        [
-            *ours(large, 16, "zstd", visits=CROPS_AN_IMAGE, transforms=[RandomCrop(256)]),
-            tensorstore(large, 16, "zstd", visits=CROPS_AN_IMAGE, crop=256),
-            Contender("reading whole samples", whole),
         ],
     )
 

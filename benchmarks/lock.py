@@ -1,0 +1,65 @@
+"""python -m benchmarks.lock: the share of each recipe's time in which the interpreter's lock is held.
+
+One thread does all the work, and py-spy samples it from outside. The inverse bounds what any number of cores can gain.
+"""
+
+import multiprocessing
+import subprocess
+import sys
+from collections.abc import Callable, Iterable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from benchmarks import patches, recipe_peers, recipes
+from benchmarks.command_line import parser_for, work_folder
+from benchmarks.data import Data
+
+RATE, SECONDS = 200, 5
+
+
+def _load_for_ever(make: Callable[[], Iterable[Any]], is_warm: Any) -> None:
+    loader = make()
+    while True:
+        for _ in loader:
+            pass
+        is_warm.set()
+
+
+def share_held(make: Callable[[], Iterable[Any]], work: Path) -> float:
+    context = multiprocessing.get_context("fork")
+    is_warm, profile = context.Event(), work / "lock.txt"
+    process = context.Process(target=_load_for_ever, args=(make, is_warm))
+    process.start()
+    try:
+        while not is_warm.wait(1) and process.is_alive():
+            pass
+        options = f"record --gil --format raw --rate {RATE} --duration {SECONDS} --pid {process.pid}".split()
+        program = Path(sys.executable).with_name("py-spy")
+        subprocess.run([program, *options, "--output", profile], check=True, stdout=subprocess.DEVNULL)
+    finally:
+        process.kill()
+    return sum(int(line.rsplit(maxsplit=1)[1]) for line in profile.read_text().splitlines()) / (RATE * SECONDS)
+
+
+def main() -> None:
+    arguments = parser_for("benchmarks.lock", __doc__).parse_args()
+    with work_folder(arguments) as work:
+        function = {"transforms": [partial(recipe_peers.in_python, recipe_peers.python_rounds())], "processes": True}
+        makers = {}
+        for key, (name, _, _) in recipes.RECIPES.items():
+            options = (
+                function | {"num_workers": 1, "persistent_workers": True} if key == "python" else {"num_workers": 0}
+            )
+            makers[key] = partial(
+                recipes.loader_for, key, Data(arguments.data, work, name, arguments.scale), ".h5", **options
+            )
+        volumes = patches.Volumes(arguments.data, work, "volumes", arguments.scale)
+        makers["patches"] = partial(patches.loader_for, volumes, ".h5", ["image"], num_workers=0)
+        print("| Row | Lock held |\n| --- | ---: |")
+        for key, make in makers.items():
+            print(f"| `{key}` | {share_held(make, work):.0%} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

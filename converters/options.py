@@ -12,6 +12,7 @@ from typing import Any, Generic, TypeVar, get_args
 import numpy as np
 
 from chunkstore.core import FILTERS, UsageError, parse_dtype
+from chunkstore.images import SECONDARY_SUFFIXES, SUFFIXES
 from chunkstore.io import PathLike
 from chunkstore.writing import COMPRESSIONS
 
@@ -150,7 +151,7 @@ class Options:
         LABELS, "FIELD=DTYPE", "Store a field in this type, keeping its values.", _dtypes
     )
     image: TextByName = Option(IMAGES, "NAME=PATTERN", "Choose images by name, as in 'image=img/{well}.tif'.", _pairs)
-    mask: TextByName = Option(IMAGES, "NAME=PATTERN", "Pair masks with images by their captures.", _pairs)
+    mask: TextByName = Option(IMAGES, "NAME=PATTERN", "Pair masks by their captures, or by a label: mask=KEY.", _pairs)
     stack: Option[Pairs, dict[str, tuple[str, ...]]] = Option(
         IMAGES, "KEY=A,B,C", "Stack files as channels, in this order.", _stacks
     )
@@ -165,7 +166,7 @@ class Options:
     keep_encoded: Flag = Option(IMAGES, help="Store each file's bytes, and decode when reading.")
     compression: Text = Option(RUN, "NAME", "none (the default), gzip, zstd or lz4.", _one_of(*COMPRESSIONS))
     shuffle: Number = Option(RUN, "SEED", "Store the samples in random order.")
-    skip_bad: Flag = Option(RUN, help="Leave out bad or missing images, and record which.")
+    skip_bad: Flag = Option(RUN, help="Leave out samples with a bad image or label, and record which.")
     append: Flag = Option(RUN, help="Add to DEST, all or nothing.")
     overwrite: Flag = Option(RUN, help="Replace DEST once the new store is whole.")
     workers: Number = Option(RUN, "N", "Threads. By default, one for each core.")
@@ -179,13 +180,13 @@ class Options:
             self.refuse(["filter"], "says how to resize, so it needs --resize")
             self.refuse(["resize_labels"], "scales labels with their images, so it needs --resize")
         if not self.image:
-            self.refuse(["mask", "stack"], "needs --image NAME=PATTERN")
+            self.refuse(["stack"] if self.mask_keys == self.mask else ["mask", "stack"], "needs --image NAME=PATTERN")
         if self.append:
             self.refuse(["overwrite"], "and --append exclude each other")
             self.refuse(["scheduler", "executor"], "builds a new store, and cannot --append")
         if self.executor is not None:
             self.refuse(["scheduler"], "and executor exclude each other")
-        if self.image.keys() & self.mask.keys():
+        if (self.image.keys() or {"image"}) & self.mask.keys():
             raise UsageError("an image and a mask cannot have the same name")
         if self.workers is not None and not (isinstance(self.workers, Integral) and self.workers > 0):
             raise UsageError(f"--workers must be at least 1, not {self.workers!r}")
@@ -195,6 +196,16 @@ class Options:
             "".encode(self.encoding or "utf-8")
         except LookupError:
             raise UsageError(f"--encoding {self.encoding} is not known; try cp1252, latin-1 or utf-16") from None
+
+    @property
+    def mask_keys(self) -> dict[str, str]:
+        """The masks that a label names. The others are patterns."""
+        return {
+            name: text
+            for name, text in self.mask.items()
+            if not re.search(r"[*{/\\]", text)
+            and os.path.splitext(text)[1].lower() not in SUFFIXES | SECONDARY_SUFFIXES
+        }
 
     @property
     def is_distributed(self) -> bool:

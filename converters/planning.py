@@ -9,7 +9,7 @@ import numpy as np
 from chunkstore.core import DataError, Field, Indices, Permutation, derive_key, listing
 from chunkstore.writing import Builder
 from converters import appending, array_fields, split_field
-from converters.labels import LabelTyper, Naming, Values
+from converters.labels import BadLabelsError, LabelTyper, Naming, Values
 from converters.layouts import Samples
 from converters.pictures import PictureFiles, PictureScanner, Spread, resampling
 from converters.plan import Feed, StorePlan
@@ -19,10 +19,24 @@ PROBED_ROWS = 4
 
 
 def make_plan(samples: Samples, builder: Builder, spread: Spread) -> StorePlan:
+    while True:
+        try:
+            return _plan(samples, builder, spread)
+        except BadLabelsError as error:  # Found before any image is read.
+            faults = error.args[0]
+        order = _order(samples)
+        samples.leave_out({int(order[row]): reason for row, reason in faults.items()})
+
+
+def _order(samples: Samples) -> Indices:
+    rows, seed = np.arange(len(samples)), samples.options.shuffle
+    return rows if seed is None else Permutation(len(rows), derive_key("convert", seed))(rows)
+
+
+def _plan(samples: Samples, builder: Builder, spread: Spread) -> StorePlan:
     options, stored, kept = samples.options, builder.existing_fields, builder.existing_decodings
     if options.shuffle is not None:
-        permutation = Permutation(len(samples), derive_key("convert", options.shuffle))
-        samples = samples.reordered(permutation(np.arange(len(samples))))
+        samples = samples.reordered(_order(samples))
     if not samples.files and not samples.arrays:
         raise DataError(f"no sample is left: {listing(f'{path}: {reason}' for path, reason in samples.skipped)}")
 

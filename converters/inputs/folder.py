@@ -22,6 +22,14 @@ class Folder(Tree):
         except OSError as error:
             raise DataError(f"{error.filename} cannot be read: {error.strerror}") from None
 
+    def top_folders(self) -> set[str]:
+        with os.scandir(self.absolute) as found:
+            return {
+                each.name
+                for each in found
+                if each.is_dir() and not is_hidden(each.name) and suffix_of(each.name) != ".zarr"
+            }
+
     def find(self, name: str) -> Entry | Tree | None:
         return local(self.shown / Path(name).expanduser())
 

@@ -44,6 +44,10 @@ class Tree(ABC):
         """As little of the tree as another machine needs to read this file."""
         return self
 
+    def top_folders(self) -> set[str]:
+        """With those that are empty, where the kind of tree has such."""
+        return {name.partition("/")[0] for name in self.names if "/" in name}
+
     @cached_property
     def names(self) -> list[str]:
         return self.walk()

@@ -1,29 +1,42 @@
 """Reading label files into records, matching their names to images, and typing their columns as `Values`."""
 
 from converters.labels.classes import read_classes
-from converters.labels.documents import Record, check_nesting, read_json, read_text
+from converters.labels.documents import Fault, Record, as_integer, as_number, check_nesting, read_json, read_text
+from converters.labels.keys import KeyPath, given_key, leaves, no_such_key, probed, take
+from converters.labels.lists import read_list
 from converters.labels.matching import Matcher
 from converters.labels.naming import Naming
 from converters.labels.records import Named, as_record, name_records, records_in
 from converters.labels.tables import read_table
-from converters.labels.typed import LabelTyper
+from converters.labels.typed import BadLabelsError, LabelTyper
 from converters.labels.values import Values, blank, cast_values
 
 __all__ = [
+    "BadLabelsError",
+    "Fault",
+    "KeyPath",
     "LabelTyper",
     "Matcher",
     "Named",
     "Naming",
     "Record",
     "Values",
+    "as_integer",
+    "as_number",
     "as_record",
     "blank",
     "cast_values",
     "check_nesting",
+    "given_key",
+    "leaves",
     "name_records",
+    "no_such_key",
+    "probed",
     "read_classes",
     "read_json",
+    "read_list",
     "read_table",
     "read_text",
     "records_in",
+    "take",
 ]

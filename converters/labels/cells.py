@@ -1,8 +1,9 @@
 """Working out what a column of table cells holds."""
 
+import ast
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,11 @@ _MISSING = frozenset({"na", "n/a", "#n/a", "nan", "null", "none", "-", "\u2013",
 _BOOLEANS = {"true": True, "false": False}
 _GROUPERS = "'\u2019\u00a0\u202f"  # Apostrophes and unbreakable spaces. A plain space may as well separate a list.
 _SIGN = "[-+−]?"
+_NOT_A_CLASS = frozenset({"NaN", "nan", "#N/A"})  # Programs write these. "NA" and "None" are often real classes.
+_ITEM = re.compile(r"""'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*"|-?(?:0|[1-9]\d{0,17})(?![\d.])""", re.A)
+_PRINTED_LIST = re.compile(rf"[\[({{]\s*(?:(?:{_ITEM.pattern})\s*(?:,\s*)?)*[\])}}]", re.A)
+_BOOKKEEPING_MINUS = re.compile(r"\((\d[\d.,]*)\)|(\d[\d.,]*)-")
+_FULL_WIDTH = {0xFEE0 + ord(each): each for each in "0123456789.,-+"}
 
 
 def _number(point: str, group: str) -> re.Pattern[str]:
@@ -49,6 +55,29 @@ def parse_cells(
     cells = {value for value in values if isinstance(value, Cell)}
     parsed = {} if str(wanted) == "text" else _parsed(name, cells, wanted, has_decimal_commas)
     return [parsed.get(value, str(value)) if isinstance(value, Cell) else value for value in values]
+
+
+def parse_class_cells(values: Sequence[Any], known: Collection[str]) -> list[Any]:
+    """In a column of classes, the cells that stand for a missing label, or for a list as Python or numpy prints it."""
+    cells = {value for value in values if isinstance(value, Cell) and value not in known}
+    parsed: dict[str, Any] = dict.fromkeys(cells & _NOT_A_CLASS)
+    lists: dict[str, list[Any]] = {cell: items for cell in cells if (items := _printed_list(cell)) is not None}
+    if any(isinstance(item, str) for items in lists.values() for item in items):
+        plain = {value for value in values if isinstance(value, Cell)} - lists.keys() - parsed.keys()
+        if not any(cell[0] in "[{" for cell in plain):
+            parsed |= lists | {cell: [str(cell)] for cell in plain}
+    elif lists.keys() == cells - parsed.keys() and any(len(items) > 1 for items in lists.values()):
+        parsed |= lists
+    return [parsed.get(value, value) if isinstance(value, Cell) else value for value in values]
+
+
+def _printed_list(cell: str) -> list[Any] | None:
+    if not _PRINTED_LIST.fullmatch(cell):
+        return None
+    try:  # Item by item, since numpy prints no commas, and Python would join such texts.
+        return [json.loads(item) if item[0] == '"' else ast.literal_eval(item) for item in _ITEM.findall(cell)]
+    except (ValueError, SyntaxError):
+        return None
 
 
 def shows_decimal_commas(values: Sequence[Any]) -> bool:
@@ -74,8 +103,31 @@ def _parsed(
         return missing | parsed
     if any(len(cell) > 400 for cell in cells):  # Beyond every float.
         return {}
-    point = _decimal_mark(name, cells, wanted, has_decimal_commas)
-    return {} if point is None else missing | {cell: _to_number(cell, point) for cell in cells}
+    spelled = _as_plain_numbers(cells, isinstance(wanted, np.dtype))
+    if isinstance(wanted, np.dtype):  # Only the cells that are no numbers stay text, and so take the blame.
+        spelled = {cell: text for cell, text in spelled.items() if _is_number(text)}
+    point = _decimal_mark(name, set(spelled.values()), wanted, has_decimal_commas)
+    return {} if point is None else missing | {cell: _to_number(text, point) for cell, text in spelled.items()}
+
+
+def _is_number(cell: str) -> bool:
+    return bool(_WITH_POINT.fullmatch(cell) or _WITH_COMMA.fullmatch(cell))
+
+
+def _as_plain_numbers(cells: set[Cell], are_numbers: bool) -> dict[Cell, Cell]:
+    """Undoes a spreadsheet's formats: (2.5) and 2.5- for a negative number, and full-width digits."""
+    spelled = {cell: cell for cell in cells}
+    if all(map(_is_number, cells)) or not (are_numbers or any(map(_is_number, cells))):
+        return spelled
+    for cell in cells:
+        text = cell.translate(_FULL_WIDTH)
+        # Without a fraction, 2- could be a grade; and with a comma, (1,2) a pair.
+        if (match := _BOOKKEEPING_MINUS.fullmatch(text)) and (
+            are_numbers or "." in text or (text[-1] == "-" and "," in text)
+        ):
+            text = f"-{match[1] or match[2]}"
+        spelled[cell] = type(cell)(text)
+    return spelled
 
 
 def _decimal_mark(

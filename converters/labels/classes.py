@@ -38,7 +38,9 @@ class Classes:
             by_position=False,
         )
 
-    def index(self, value: str | int, field: str) -> int:
+    def index(self, value: str | float, field: str) -> int:
+        if isinstance(value, float) and value.is_integer() and str(value) not in self.indices:
+            value = int(value)  # As pandas writes the integers of a column that has a gap.
         if type(value) is int and self.by_position and str(value) not in self.indices:
             if 0 <= value < len(self.names):
                 return value

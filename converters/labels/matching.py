@@ -1,23 +1,44 @@
 """Finding the image file that a label names."""
 
 import posixpath
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import NamedTuple
+from urllib.parse import unquote, unquote_plus
 
+from chunkstore.images import SECONDARY_SUFFIXES, SUFFIXES
 from converters.inputs import Entry
+
+IMAGE_SUFFIX = f"(?:{'|'.join(map(re.escape, sorted(SUFFIXES | SECONDARY_SUFFIXES)))})"
+
+# Label Studio's two kinds of address, then any other.
+_LOCAL_FILE = re.compile(r"/data/local-files/?\?d=([^&#]*)")
+_UPLOAD = re.compile(r"(?:^|/)upload/(?:\d+/)?([0-9a-f]{8}-)?([^/?#]+)(?:[?#]|$)")
+_ADDRESS = re.compile(r"\s*\w+://([^?#]*)")
 
 
 class Match(NamedTuple):
     files: list[Entry]  # More than one if the name is ambiguous.
     has_suffix: bool = True
     ignored_folders: str = ""
+    is_address: bool = False  # Whether the name matched only once it was decoded.
+
+    @property
+    def is_whole_name(self) -> bool:
+        """Unlike a stem, which a plain label may equal by chance."""
+        return bool(self.files) and self.has_suffix
 
 
 def _folded(path: str) -> str:
-    return unicodedata.normalize("NFC", path).casefold()
+    return unicodedata.normalize("NFC", path).casefold().replace("\u00a0", " ").replace("\u202f", " ")
+
+
+def _uploaded(path: str) -> str:
+    """What Label Studio keeps of the name of a file that is uploaded."""
+    return re.sub(r"[^-\w.]", "", unicodedata.normalize("NFC", posixpath.basename(path)).replace(" ", "_"))
 
 
 def _tails(path: str) -> list[str]:
@@ -70,6 +91,7 @@ class Matcher:
         self._loose = _Spelling(files, _folded)
         self._stems = _Spelling(files, lambda path: posixpath.splitext(path)[0])
         self._loose_stems = _Spelling(files, lambda path: _folded(posixpath.splitext(path)[0]))
+        self._uploads = _Spelling(files, _uploaded)
 
     @cached_property
     def _folded_stems(self) -> set[str]:
@@ -80,6 +102,25 @@ class Matcher:
             name = str(name)
         if not isinstance(name, str) or len(name) > 4096:  # Longer than any path: embedded data, say.
             return Match([])
+        plain = self._find_path(name)
+        if "/" not in name or (plain.files and "?d=" not in name):
+            return plain
+        decoded = self._find_address(name)
+        return decoded._replace(is_address=not plain.files) if decoded.files else plain
+
+    def _find_address(self, address: str) -> Match:
+        if found := _LOCAL_FILE.search(address):
+            match = self._find_path(unquote(found[1]))
+            return match if match.files else self._find_path(unquote_plus(found[1]))
+        if found := _UPLOAD.search(address):
+            prefix, name = found[1] or "", unquote(found[2])
+            if prefix and (match := self._find_path(prefix + name)).files:
+                return match
+            return Match(files) if (files := self._uploads.whole.get(name)) else self._find_path(name)
+        found = _ADDRESS.match(address)
+        return self._find_path(unquote(found[1])) if found else Match([])
+
+    def _find_path(self, name: str) -> Match:
         if name in self._exact.whole:
             return Match(self._exact.whole[name])
         tidy = "/".join(part for part in name.strip().replace("\\", "/").split("/") if part not in ("", "."))

@@ -1,17 +1,16 @@
-"""Label files that hold records: finding the records, and the key that names their images."""
+"""Label files that hold records: finding the records, and what each calls its image."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
-from chunkstore.core import MAX_FIELDS, DataError, listing
+from chunkstore.core import DataError, listing
 from converters.inputs import Entry
-from converters.labels.documents import Record, check_nesting
-from converters.labels.matching import Match, Matcher
+from converters.labels import keys
+from converters.labels.documents import Fault, Record, check_nesting
+from converters.labels.frames import frame_records
+from converters.labels.keys import probed
+from converters.labels.matching import Matcher
 from converters.report import Report
-
-PROBED_RECORDS = 200
-
-KeyPath = tuple[str, ...]
 
 
 class Named(NamedTuple):
@@ -22,38 +21,47 @@ class Named(NamedTuple):
     where: str
 
 
-def _probed(items: Sequence[Any]) -> Sequence[Any]:
-    return items[:: len(items) // PROBED_RECORDS + 1]
-
-
 def as_record(value: Any) -> Record:
     return value if isinstance(value, dict) else {"label": value}
 
 
-def records_in(document: Any, entry: Entry, matcher: Matcher, path_key: str | None, report: Report) -> list[Named]:
-    """From a list of records, a map from name to labels, a map of records, or any of those under one key."""
+def records_in(
+    document: Any,
+    entry: Entry,
+    matcher: Matcher,
+    path_key: str | None,
+    report: Report,
+    masks: Collection[str] = (),
+    faults: list[Fault] | None = None,
+) -> list[Named]:
+    """From a list of records, a map from name to labels, a map of records, a frame, or any of those under one key."""
+
+    def named(records: list[Any], places: Sequence[str] = ()) -> list[Named]:
+        places = places or [f"record {number}" for number in range(1, len(records) + 1)]
+        return name_records(records, places, entry, matcher, path_key, report, masks, faults)
+
+    if (rows := frame_records(document, matcher)) is not None:
+        found = named(rows)
+        for row in rows:
+            row.pop(keys.FRAME_INDEX, None)
+        return found
     if isinstance(document, list):
-        return name_records(
-            document, [f"record {number}" for number in range(1, len(document) + 1)], entry, matcher, path_key
-        )
+        return named(document)
     if not isinstance(document, dict):
         raise DataError(f"{entry} holds no records: it should be a list of them, or a map from file name to label")
-    collections = (
-        [key for key, value in document.items() if _is_collection(value, matcher)]
-        if len(document) <= PROBED_RECORDS
-        else []
-    )
+    is_small = len(document) <= keys.PROBED_RECORDS
+    collections = [key for key, value in document.items() if _is_collection(value, matcher)] if is_small else []
+    values, places = list(document.values()), [f"key {key!r}" for key in document]
     # A key such as "images" may by chance be the stem of a file.
     if path_key is None and any(
-        match.files and (match.has_suffix or not collections) for match in map(matcher.find, _probed(list(document)))
+        match.files and (match.has_suffix or not collections) for match in map(matcher.find, probed(list(document)))
     ):
-        named = [Named(key, as_record(value), f"key {key!r}") for key, value in document.items()]
-        check_nesting([each.record for each in named], entry)
-        return named
-    if all(isinstance(value, dict) for value in document.values()) and (
-        not collections or _path_keys(list(document.values()), matcher)
-    ):
-        return name_records(list(document.values()), [f"key {key!r}" for key in document], entry, matcher, path_key)
+        if _is_numbered(document, entry, matcher, report):
+            return named(values, places)
+        check_nesting(records := list(map(as_record, values)), entry)
+        return list(map(Named, document, records, places))
+    if all(isinstance(value, dict) for value in values) and (not collections or keys.naming_keys(values, matcher)):
+        return named(values, places)
     if len(collections) > 1:
         raise DataError(
             f"{entry} has records under several keys ({listing(map(repr, collections))}); split it, and pass --labels"
@@ -64,107 +72,63 @@ def records_in(document: Any, entry: Entry, matcher: Matcher, path_key: str | No
                 f"{entry}: the records are under {collections[0]!r}; {listing(others)} describe no one image, "
                 "and are left out"
             )
-        return records_in(document[collections[0]], entry, matcher, path_key, report)
-    if _path_keys([document], matcher):
-        return name_records([document], ["its record"], entry, matcher, path_key)
-    raise _names_no_image(entry, list(document)[:1], matcher)
+        return records_in(document[collections[0]], entry, matcher, path_key, report, masks, faults)
+    if keys.naming_keys([document], matcher):
+        return named([document], ["its record"])
+    raise keys.names_no_image(entry, list(document)[:1], matcher)
+
+
+def _is_numbered(document: Record, entry: Entry, matcher: Matcher, report: Report) -> bool:
+    """Whether the keys of a map only number its records, and match files such as 0.png by chance."""
+    own = {number: match for number, match in enumerate(map(matcher.find, probed(list(document)))) if match.files}
+    if keys.has_suffix(own) or not all(isinstance(value, dict) for value in document.values()):
+        return False
+    for key, matches in keys.naming_keys(list(document.values()), matcher).items():
+        if keys.says_picture(key) and keys.differ(own, matches):
+            if document.keys() == set(map(str, range(len(document)))) or (
+                keys.has_suffix(matches) and all(map(str.isdecimal, document))
+            ):
+                return True
+            report.note(f"{entry}: its keys name the images, and not {'.'.join(key)!r}; see --path-key")
+    return False
 
 
 def _is_collection(value: Any, matcher: Matcher) -> bool:
-    if isinstance(value, dict) and any(
-        match.files and match.has_suffix for match in map(matcher.find, _probed(list(value)))
-    ):
+    if isinstance(value, dict) and any(match.is_whole_name for match in map(matcher.find, probed(list(value)))):
         return True
     items = list(value.values()) if isinstance(value, dict) else value
-    if not isinstance(items, list) or not all(isinstance(item, dict) for item in _probed(items)):
+    if not isinstance(items, list):
         return False
-    return any(isinstance(_get(item, key), str) for key in _path_keys(items, matcher) for item in _probed(items))
-
-
-def _names_no_image(entry: Entry, examples: list[Any], matcher: Matcher) -> DataError:
-    found = f", such as {listing(f'{each!r:.80}' for each in examples)}," if examples else ""
-    return DataError(
-        f"nothing in {entry}{found} names an image (one is {matcher.files[0]}); "
-        "pass --labels with another file, or --labels none to convert the images without it"
-    )
-
-
-def _leaves(record: Mapping[str, Any], prefix: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
-    for key, value in record.items():
-        if isinstance(value, dict) and len(prefix) < 3:
-            yield from _leaves(value, (*prefix, key))
-        elif isinstance(value, str) or type(value) is int:
-            yield (*prefix, key), value
-
-
-def _get(record: Any, key: KeyPath) -> Any:
-    for part in key:
-        record = record.get(part) if isinstance(record, dict) else None
-    return record
-
-
-def _take(record: Any, key: KeyPath) -> Any:
-    if not isinstance(record, dict) or len(key) == 1:
-        return record.pop(key[0], None) if isinstance(record, dict) else None
-    value = _take(record.get(key[0]), key[1:])
-    if record.get(key[0]) == {}:
-        del record[key[0]]
-    return value
-
-
-def _path_keys(records: Sequence[Record], matcher: Matcher) -> dict[KeyPath, dict[int, Match]]:
-    """The keys that best name images, with what they match in a sample of the records."""
-    found: dict[KeyPath, dict[int, Match]] = {}
-    for number, record in enumerate(_probed(records)):
-        for _, (key, value) in zip(range(2 * MAX_FIELDS), _leaves(record), strict=False):
-            if (match := matcher.find(value)).files:
-                found.setdefault(key, {})[number] = match
-
-    # A column of small numbers also matches 0.png and 1.png, so it counts only when nothing does better.
-    def strength(key: KeyPath) -> tuple[bool, int]:
-        matches = found[key].values()
-        has_suffix = any(match.has_suffix for match in matches)
-        return has_suffix, len(matches) if has_suffix else len({match.files[0] for match in matches})
-
-    best = max(map(strength, found), default=(False, 0))
-    return {
-        key: matches
-        for key, matches in found.items()
-        if strength(key) == best or (strength(key)[0] and 2 * strength(key)[1] >= best[1])
-    }
-
-
-def _path_key(records: Sequence[Record], entry: Entry, matcher: Matcher, given: str | None) -> KeyPath:
-    keys = {".".join(key): key for record in _probed(records) for key, _ in _leaves(record)}
-    if given is not None:
-        key = keys.get(given) or {name.casefold(): each for name, each in keys.items()}.get(given.casefold())
-        if key is None:
-            raise DataError(f"{entry} has no key {given!r} for --path-key; it has {listing(map(repr, keys), 12)}")
-        return key
-    candidates = _path_keys(records, matcher)
-    if not candidates:
-        raise _names_no_image(entry, [value for _, value in _leaves(records[0]) if isinstance(value, str)][:3], matcher)
-    (first, files), *others = sorted(candidates.items(), key=lambda item: -len(item[1]))
-    for other, matches in others:
-        if any(files[number].files != match.files for number, match in matches.items() if number in files):
-            raise DataError(
-                f"in {entry}, {'.'.join(first)!r} and {'.'.join(other)!r} name different images; "
-                "choose one with --path-key"
-            )
-    return first
+    records = [item for item in probed(items) if isinstance(item, dict)]
+    if 2 * len(records) <= len(probed(items)):  # A few that are not records are faults among them.
+        return False
+    best = keys.strongest(keys.naming_keys(records, matcher))
+    return any(isinstance(keys.get(record, key), str) for key in best for record in records)
 
 
 def name_records(
-    records: list[Any], places: list[str], entry: Entry, matcher: Matcher, path_key: str | None
+    records: list[Any],
+    places: Sequence[str],
+    entry: Entry,
+    matcher: Matcher,
+    path_key: str | None,
+    report: Report | None = None,
+    masks: Collection[str] = (),
+    faults: list[Fault] | None = None,
 ) -> list[Named]:
-    """Take each record's image name out of it."""
-    if not records:
-        raise DataError(f"{entry} holds no records")
+    """Take each record's image name out of it. The keys in `masks` name other files."""
+    sound = []
     for record, where in zip(records, places, strict=True):
-        if not isinstance(record, dict):
-            raise DataError(
-                f'{entry}, {where}, is {record!r:.60}, and not a record such as {{"file": "0.png", "label": 3}}'
-            )
+        if isinstance(record, dict):
+            sound.append((record, where))
+        else:
+            reason = f'is {record!r:.60}, and not a record such as {{"file": "0.png", "label": 3}}'
+            Fault(where, reason, record if isinstance(record, list) else [record]).add_to(faults, entry)
+    if not (records := [record for record, _ in sound]):
+        raise DataError(f"{entry} holds no records")
     check_nesting(records, entry)
-    key = _path_key(records, entry, matcher, path_key)
-    return [Named(_take(record, key), record, where) for record, where in zip(records, places, strict=True)]
+    if path_key is None:
+        key = keys.choose_key(records, entry, matcher, masks, report or Report())
+    elif not (key := keys.given_key(probed(records), path_key) or ()):
+        raise keys.no_such_key(records, path_key, "--path-key", entry)
+    return [Named(keys.as_name(keys.take(record, key), key, matcher), record, where) for record, where in sound]

@@ -11,7 +11,7 @@ from chunkstore.core import DataError
 from chunkstore.images import SECONDARY_SUFFIXES, SUFFIXES
 from converters.inputs import Entry, suffix_of
 from converters.labels.cells import Cell, CommaSeparatedCell
-from converters.labels.documents import Record, read_text
+from converters.labels.documents import Fault, Record, lines_of, read_text
 from converters.labels.matching import Matcher
 from converters.report import Report, counted
 
@@ -34,11 +34,13 @@ def _own_parser() -> Any:
 _CSV = _own_parser()
 
 
-def read_table(entry: Entry, encoding: str | None, matcher: Matcher, report: Report) -> tuple[list[Record], list[int]]:
-    """The records, and the line of each."""
+def read_table(
+    entry: Entry, encoding: str | None, matcher: Matcher, report: Report, faults: list[Fault] | None = None
+) -> tuple[list[Record], list[int]]:
+    """The records, and the line of each. Rows with too many cells go to `faults`, if it is given."""
     text = read_text(entry, encoding)
     separator = max(SEPARATORS, key=lambda each: _fitness(text, each, matcher))
-    rows = list(_rows(text, separator, entry))
+    rows = _all_rows(text, separator, entry, matcher, report)
     if not rows:
         raise DataError(f"{entry} is empty")
     at = _header_position(rows, matcher, entry)
@@ -52,11 +54,10 @@ def read_table(entry: Entry, encoding: str | None, matcher: Matcher, report: Rep
     records, lines = list[Record](), []
     for line, cells in rows[at + 1 :]:
         if any(cells[len(header) :]):
-            raise DataError(
-                f"{entry}, line {line}, has {len(cells)} cells and the header has {len(header)}; "
-                f"put quotes around a value that holds {separator!r}"
-            )
-        if cells != header:  # Files that were joined end to end repeat it.
+            reason = f"has {len(cells)} cells and the header has {len(header)}"
+            advice = f"put quotes around a value that holds {separator!r}"
+            Fault(f"line {line}", f"{reason}; {advice}", cells).add_to(faults, entry)
+        elif cells != header:  # Files that were joined end to end repeat it.
             records.append({name: kind(cell) for name, cell in zip(names, cells, strict=False) if cell})
             lines.append(line)
     # In the header's order, and with the columns that are empty throughout.
@@ -66,6 +67,47 @@ def read_table(entry: Entry, encoding: str | None, matcher: Matcher, report: Rep
             name: records[0].get(name) for name, given in zip(names, header, strict=True) if given or name in used
         }
     return records, lines
+
+
+def _all_rows(text: str, separator: str, entry: Entry, matcher: Matcher, report: Report) -> list[Row]:
+    try:
+        rows = list(_rows(text, separator, entry))
+        for line, cells in rows:
+            if _holds_other_rows(cells, separator, matcher):
+                raise DataError(
+                    f"{entry}, line {line}, opens a quote that takes in the rows after it; "
+                    'write a quote that is part of a value as "", and put quotes around that value'
+                )
+        return rows
+    except DataError:
+        # Many programs write tab-separated text without any quoting.
+        lines = [(number, line.split("\t")) for number, line in enumerate(lines_of(text), start=1) if line.strip()]
+        if separator != "\t" or len({len(cells) for _, cells in lines}) > 1 or len(lines[0][1]) == 1:
+            raise
+    report.note(f"{entry}: its quotes do not enclose cells, so each is kept as part of its text")
+    return [(number, [cell.strip() for cell in cells]) for number, cells in lines]
+
+
+def _holds_other_rows(cells: list[str], separator: str, matcher: Matcher) -> bool:
+    """Whether several lines of one row each name an image where the row does."""
+    if not any(separator in cell and ("\n" in cell or "\r" in cell) for cell in cells):
+        return False
+
+    def likeness(cell: str) -> int:
+        return 2 if _has_image_suffix(cell.strip()) else bool(matcher.find(cell).files)
+
+    column = max(range(len(cells)), key=lambda at: likeness(cells[at]))
+    lines = [line.split(separator) for line in lines_of(separator.join(cells)) if separator in line]
+    # Counted from the side on which the line breaks are not.
+    at = column - len(cells) if any("\n" in cell or "\r" in cell for cell in cells[:column]) else column
+    return (
+        sum(-len(line) <= at < len(line) and likeness(line[at]) >= max(1, likeness(cells[column])) for line in lines)
+        > 1
+    )
+
+
+def _has_image_suffix(cell: str) -> bool:
+    return suffix_of(cell) in SUFFIXES | SECONDARY_SUFFIXES
 
 
 def _rows(text: str, separator: str, entry: Entry | None) -> Iterator[Row]:
@@ -88,7 +130,7 @@ def _fitness(text: str, separator: str, matcher: Matcher) -> tuple[bool, int]:
     """Whether this separator sets an image's name apart, and how many rows it cuts into equally many cells."""
     rows = [cells for _, cells in itertools.islice(_rows(text, separator, None), PROBED_ROWS)]
     widths = Counter(len(cells) for cells in rows if len(cells) > 1)
-    names_images = any(match.files and match.has_suffix for cells in rows for match in map(matcher.find, cells))
+    names_images = any(match.is_whole_name for cells in rows for match in map(matcher.find, cells))
     return names_images, max(widths.values(), default=0)
 
 
@@ -101,13 +143,21 @@ def _header_position(rows: list[Row], matcher: Matcher, entry: Entry) -> int:
     lacks_suffix, first, column = min(found)
     # A title does not reach the column of names, or is alone in its row. Earlier rows may name missing images.
     wide = sum(map(bool, probed[first])) > 1
+
+    def is_of_pandas(cells: list[str]) -> bool:
+        """It gives its index no name."""
+        return len(cells) == len(probed[first]) > 1 and not cells[0] and all(cells[1:]) and cells is probed[0]
+
     above = [
         at
         for at, cells in enumerate(probed[:first])
-        if len(cells) > column
-        and cells[column]
-        and suffix_of(cells[column]) not in SUFFIXES | SECONDARY_SUFFIXES
-        and sum(map(bool, cells)) > wide
+        if (
+            len(cells) > column
+            and cells[column]
+            and not _has_image_suffix(cells[column])
+            and sum(map(bool, cells)) > wide
+        )
+        or (column == 0 and is_of_pandas(cells))
     ]
     if not above:
         raise DataError(f"{entry} has no header above line {rows[first][0]}; add a line that names the columns")

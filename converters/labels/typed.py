@@ -1,19 +1,31 @@
 """From records to typed columns, one for each key."""
 
+import itertools
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from chunkstore.core import DataError, Field, UsageError, default_role, listing, with_traits
-from converters.labels.cells import Cell, parse_cells, shows_decimal_commas
+from converters.labels.cells import Cell, parse_cells, parse_class_cells, shows_decimal_commas
 from converters.labels.classes import CLASS_KEYS, Classes, class_name, read_classes
 from converters.labels.documents import Record
 from converters.labels.naming import Naming
-from converters.labels.values import Values, as_array, as_json, as_text, blank, class_values, converted, grouped, typed
+from converters.labels.values import (
+    Values,
+    as_array,
+    as_json,
+    as_text,
+    blank,
+    class_values,
+    converted,
+    grouped,
+    is_nan,
+    typed,
+)
 from converters.options import Options
 from converters.report import Report, counted
 
@@ -32,6 +44,10 @@ _COCO_FIELDS = {
     "segmentation": Field("json"),
 }
 _COCO_DTYPES = {name: _COCO_FIELDS[name].dtype for name in ("boxes", "area", "segmentation")}
+
+
+class BadLabelsError(Exception):
+    """Some samples have a label that does not fit its field. The one argument has the reasons, by row."""
 
 
 class _Raw(NamedTuple):
@@ -61,6 +77,7 @@ class LabelTyper:
         self._given_was_used = False
         self._has_decimal_commas = False
         self._columns: dict[str, Values] = {}
+        self._notes: list[str] = []  # Held back, since a fault may mean that the labels are typed again.
 
     def typed(
         self,
@@ -79,19 +96,29 @@ class LabelTyper:
             of_objects = [_Raw(name, key, [], self._naming.dtype(name, key)) for key, name in names.items() if name]
         candidates = [raw.name for raw in of_samples + of_objects if self._may_be_class(raw, is_coco)]
         for raw in of_samples:
-            self._add(raw, self._column(raw, self._given_classes(raw.name, candidates)), None)
+            classes = self._given_classes(raw.name, candidates)
+            _check_classes(raw, classes, None)
+            self._add(raw, self._column(raw, classes, None), None)
+        counts = [len(group) for group in groups]
         for raw in of_objects:
             classes = self._given_classes(raw.name, candidates)
             if categories is not None and raw.key == "labels":
+                _check_classes(
+                    raw._replace(values=[key and categories[int(key)] for key in raw.values]), classes, counts
+                )
                 classes = _coco_classes(categories, classes, raw)
+            else:
+                _check_classes(raw, classes, counts)
             if raw.values:
-                column = self._column(raw, classes)
+                column = self._column(raw, classes, counts)
             else:
                 field = replace(usual[raw.key], classes=classes.names if classes else None)
-                column = self._cast(raw, Values(field, blank(field, 0)))
-            self._add(raw, column, [len(group) for group in groups])
+                column = self._cast(raw, Values(field, blank(field, 0)), counts)
+            self._add(raw, column, counts)
         if self._given and not self._given_was_used:
             raise UsageError("--classes finds no field of classes; name one with --categorical")
+        for note in self._notes:
+            self._report.note(note)
         return self._columns
 
     def _flatten(
@@ -111,13 +138,31 @@ class LabelTyper:
                 wanted = (
                     stored.dtype if stored and isinstance(stored.dtype, str) and key not in dtypes else dtypes.get(key)
                 )
-            values = by_key.pop(key)
-            if key in with_cells:
-                values = parse_cells(name, values, wanted, self._has_decimal_commas)
+            values = self._parsed(_Raw(name, key_prefix + key, by_key.pop(key), wanted), key in with_cells)
             if wanted is None and _is_record(values):
                 yield from self._flatten(values, f"{name}.", f"{key_prefix}{key}.", {})
             else:
                 yield _Raw(self._naming.claim(name), key_prefix + key, values, wanted)
+
+    def _parsed(self, raw: _Raw, has_cells: bool) -> list[Any]:
+        """The values with their cells read, and None for each that stands for a missing one."""
+        values, stored = raw.values, self._stored.get(raw.name)
+        known = {
+            *((stored and stored.classes) or ()),
+            *(name for each in self._given.values() for name in each.indices),
+        }
+        is_class = self._naming.is_categorical(raw.name, raw.key) or (bool(known) and _has_class_name(raw))
+        is_class |= stored is not None and stored.classes is not None
+        if has_cells:
+            if is_class or (_has_class_name(raw) and not isinstance(raw.wanted, str)):
+                values = parse_class_cells(values, known)
+            values = parse_cells(raw.name, values, raw.wanted, self._has_decimal_commas)
+        kinds = set(map(type, values))
+        # pandas marks a gap with NaN, whatever the column holds. Among numbers it can stay one.
+        is_whole = isinstance(raw.wanted, np.dtype) and raw.wanted.kind in "biu"
+        if float in kinds and str(raw.wanted) != "json" and (is_class or is_whole or kinds & {str, bool, list, dict}):
+            values = [None if is_nan(value) else value for value in values]
+        return values
 
     def _may_be_class(self, raw: _Raw, is_coco: bool) -> bool:
         return (
@@ -141,7 +186,7 @@ class LabelTyper:
         self._given_was_used |= classes is not None
         return classes
 
-    def _column(self, raw: _Raw, classes: Classes | None) -> Values:
+    def _column(self, raw: _Raw, classes: Classes | None, counts: list[int] | None) -> Values:
         if classes is None and raw.key in self._listed and not isinstance(raw.wanted, str):
             classes = Classes.of(self._listed[raw.key])
         is_asked = classes is not None or self._naming.is_categorical(raw.name, raw.key)
@@ -158,14 +203,21 @@ class LabelTyper:
                 self._note_similar(raw.name, classes.names)
         if classes:  # As in a table, a blank label is a missing one.
             raw.values[:] = [None if isinstance(value, str) and not value.strip() else value for value in raw.values]
+        if is_asked and any(isinstance(value, list) for value in raw.values):
+            raw.values[:] = [value if value is None or isinstance(value, list) else [value] for value in raw.values]
         column = classes and as_array(raw.values, classes, raw.name)
         if is_asked and not column:
             raise DataError(
                 f"{raw.name!r} cannot become class indices: its values are not all labels, or all lists of labels"
             )
-        column = self._cast(raw, column or typed(raw.values))
-        if isinstance(column.field.dtype, str) and (odd := _odd_among_numbers(raw.values)) is not None:
-            self._report.note(
+        column = self._cast(raw, column or typed(raw.values), counts)
+        if str(column.field.dtype) == "json" and _has_class_name(raw) and _has_mixed_labels(raw.values):
+            self._notes.append(
+                f"{raw.name!r} has labels of several kinds, and is kept as JSON; "
+                f"--categorical '{raw.name}' makes them all classes"
+            )
+        elif isinstance(column.field.dtype, str) and (odd := _odd_among_numbers(raw.values)) is not None:
+            self._notes.append(
                 f"{raw.name!r} is mostly numbers, but is kept as {column.field.dtype} because of {odd!r:.60}"
             )
         return column
@@ -173,19 +225,20 @@ class LabelTyper:
     def _note_similar(self, name: str, classes: Sequence[str]) -> None:
         uses = Counter(each.casefold() for each in classes)
         if similar := [repr(each) for each in classes if uses[each.casefold()] > 1]:
-            self._report.note(
+            self._notes.append(
                 f"{name!r} has classes that differ only in letter case, and stay apart: {listing(similar, 6)}"
             )
 
-    def _cast(self, raw: _Raw, column: Values) -> Values:
-        if not isinstance(raw.wanted, np.dtype):
+    def _cast(self, raw: _Raw, column: Values, counts: list[int] | None) -> Values:
+        if not isinstance(dtype := raw.wanted, np.dtype):
             return column
         try:
-            if isinstance(column.field.dtype, str):
-                column = _forced(raw.values, raw.wanted)
-            return converted(column, raw.wanted, np.array([value is not None for value in raw.values], bool))
+            return _in_dtype(raw.values, column, dtype)
         except DataError as error:
-            raise DataError(f"{raw.name!r} cannot be stored as {raw.wanted}: {error}") from None
+            start = f"{raw.name!r} cannot be stored as {dtype}: "
+            if column.field.classes is None:
+                _blame(raw.values, lambda value: _in_dtype([value], typed([value]), dtype), start, counts)
+            raise DataError(f"{start}{error}") from None
 
     def _add(self, raw: _Raw, column: Values, counts: list[int] | None) -> None:
         is_json = str(column.field.dtype) == "json" or (
@@ -194,7 +247,7 @@ class LabelTyper:
         made = {raw.name: column}
         if not is_json and (missing := sum(value is None for value in raw.values)):  # JSON has null for this.
             name = f"{raw.name}.valid"
-            self._report.note(f"{raw.name!r} has {counted(missing, 'missing value')}, marked in {name!r}")
+            self._notes.append(f"{raw.name!r} has {counted(missing, 'missing value')}, marked in {name!r}")
             made[self._naming.claim(name)] = Values(
                 Field("bool"), np.array([value is not None for value in raw.values])
             )
@@ -202,6 +255,47 @@ class LabelTyper:
             each = each if counts is None else grouped(each, raw.values, counts)
             field = with_traits(each.field, per_object=counts is not None)
             self._columns[name] = Values(replace(field, role=_role(name, raw.key, field)), each.values)
+
+
+def _blame(values: Sequence[Any], check: Callable[[Any], object], start: str, counts: list[int] | None) -> None:
+    """Raise for the samples whose values fail the check. If all fail, the fault is the column's or the option's."""
+    reasons: dict[str, str | None] = {}  # Labels repeat, so each is checked once.
+    rows = range(len(values)) if counts is None else itertools.chain(*map(itertools.repeat, itertools.count(), counts))
+    faults: dict[int, str] = {}
+    for row, value in zip(rows, values, strict=True):
+        if value is None:
+            continue
+        if (key := repr(value)) not in reasons:
+            try:
+                check(value)
+                reasons[key] = None
+            except DataError as error:
+                reasons[key] = f"{start}{error}"
+        if reason := reasons[key]:
+            faults.setdefault(row, reason)
+    if faults and None in reasons.values():
+        raise BadLabelsError(faults)
+
+
+def _check_classes(raw: _Raw, classes: Classes | None, counts: list[int] | None) -> None:
+    def check(value: Any) -> None:
+        if classes and not (isinstance(value, str) and not value.strip()):
+            for label in class_values([value]) or ():
+                classes.index(label, raw.name)
+
+    if classes:
+        _blame(raw.values, check, "", counts)
+
+
+def _in_dtype(values: Sequence[Any], column: Values, dtype: np.dtype[Any]) -> Values:
+    column = _forced(values, dtype) if isinstance(column.field.dtype, str) else column
+    return converted(column, dtype, np.array([value is not None for value in values], bool))
+
+
+def _has_mixed_labels(values: Sequence[Any]) -> bool:
+    """Text, beside numbers or lists."""
+    kinds = set(map(type, values)) - {type(None)}
+    return str in kinds and len(kinds) > 1 and class_values(values) is not None
 
 
 def _role(name: str, key: str, field: Field) -> str | None:

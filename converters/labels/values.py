@@ -108,13 +108,21 @@ def _numbers(leaves: list[Any]) -> Array | None:
 def _indices(leaves: list[Any], classes: Classes, name: str) -> Array | None:
     if not set(map(type, leaves)) <= {str, int, bool, float}:
         return None
-    return np.array([classes.index(leaf, name) for leaf in leaves], np.int64)
+    return np.array([-1 if is_nan(leaf) else classes.index(leaf, name) for leaf in leaves], np.int64)
+
+
+def is_nan(value: Any) -> bool:
+    return isinstance(value, float) and math.isnan(value)
 
 
 def class_values(values: Sequence[Any]) -> set[Any] | None:
     """The labels in a column of labels or lists of them. None if it holds anything else."""
     leaves = [leaf for value in values if value is not None for leaf in (value if isinstance(value, list) else [value])]
-    return set(leaves) if all(isinstance(leaf, str | int | float) for leaf in leaves) else None
+    return (
+        {leaf for leaf in leaves if not is_nan(leaf)}
+        if all(isinstance(leaf, str | int | float) for leaf in leaves)
+        else None
+    )
 
 
 def blank(field: Field, count: int) -> Any:

@@ -1,56 +1,57 @@
 """COCO annotation files."""
 
 from typing import Any
+from urllib.parse import unquote
 
 from chunkstore.core import DataError, listing
 from converters.inputs import Entry
-from converters.labels import Matcher, Named, Record, check_nesting
+from converters.labels import Matcher, Named, Record, as_integer, as_number, check_nesting, name_records
 from converters.layouts.samples import Samples
 
 _SECTIONS = ("images", "annotations", "categories")
+_INTEGERS = ("id", "width", "height", "iscrowd", "license", "num_keypoints")
 
 
 def suits(document: Any) -> bool:
     if not isinstance(document, dict) or not isinstance(images := document.get("images"), list):
         return False
-    has_ids = bool(images) and isinstance(images[0], dict) and {"id", "file_name"} <= images[0].keys()
-    return has_ids and ("annotations" in document or "categories" in document)
+    first = images[0] if images and isinstance(images[0], dict) else {}
+    if "id" in first and not first.keys().isdisjoint({"file_name", "coco_url"}):
+        return "annotations" in document or "categories" in document
+    annotations = document.get("annotations")
+    return (
+        bool(first)
+        and isinstance(annotations, list)
+        and any(isinstance(each, dict) and "image_id" in each for each in annotations[:9])
+    )
 
 
 def add(document: Any, entry: Entry, matcher: Matcher, into: Samples) -> None:
-    into.options.refuse(["path_key", "group_rows"], f"does not apply to {entry}, which is in COCO's format")
+    into.options.refuse(["group_rows"], f"does not apply to {entry}, which is in COCO's format")
     images, annotations, categories = (_section(document, name, entry) for name in _SECTIONS)
+    if any(type(each.get("id")) is float for each in images) or any(
+        type(each.get("id")) is not int for each in categories
+    ):
+        _restore_numbers([*images, *annotations])
     known = into.categories = into.categories or {}
     for number, category in enumerate(categories, start=1):
-        key, name = category.get("id"), category.get("name")
-        if type(key) is not int or not isinstance(name, str):
+        key, name = as_integer(category.get("id")), category.get("name")
+        if key is None or not isinstance(name, str):
             raise DataError(f"{entry}, category {number}, needs an integer id and a name")
         if known.setdefault(key, name) != name:
             raise DataError(f"{entry}: category id {key} is both {known[key]!r} and {name!r}")
         into.targets.name_keypoints(category.get("keypoints"))
-    objects: dict[Any, list[Record]] = {}
-    for number, image in enumerate(images, start=1):
-        if not isinstance(key := image.get("id"), int | str):
-            raise DataError(f"{entry}, image {number}, has no id")
-        if key in objects:
-            raise DataError(f"{entry}: image id {key!r} is repeated, so its annotations could belong to either image")
-        objects[key] = []
-    for number, annotation in enumerate(annotations, start=1):
-        where = f"{entry}, annotation {annotation.get('id', f'number {number}')}"
-        if not isinstance(key := annotation.pop("image_id", None), int | str) or key not in objects:
-            into.reject(f"image id {key}", f"its image id, {key!r}, is not among the images", where)
+    named = _by_id(_named(images, entry, matcher, into), entry, into)
+    objects = _objects(annotations, named, known, entry, into)
+    sound = [each for key, each in named.items() if each and key in objects]
+    by_file: dict[Entry, list[Named]] = {}
+    for file, each in into.matched(sound, entry, matcher):
+        by_file.setdefault(file, []).append(each)
+    for file, (each, *again) in by_file.items():
+        if again:
+            into.reject(file.name, f"{each.name!r} is listed twice, under different ids", f"{entry}, {again[0].where}")
         else:
-            objects[key].append(_object(annotation, known, where))
-    named = [
-        Named(image.pop("file_name", None), {"image_id": image.pop("id"), **image}, f"image {number}")
-        for number, image in enumerate(images, start=1)
-    ]
-    seen = set()
-    for file, each in into.matched(named, entry, matcher):
-        if file in seen:
-            raise DataError(f"{entry}, {each.where}: {each.name!r} is listed twice, under different ids")
-        seen.add(file)
-        into.add(file, each.record, objects[each.record["image_id"]])
+            into.add(file, each.record, objects[each.record["image_id"]])
     others = [repr(key) for key in document if key not in _SECTIONS]
     others += [
         f"the categories' {key!r}"
@@ -69,16 +70,93 @@ def _section(document: Any, name: str, entry: Entry) -> list[Record]:
     return records
 
 
-def _object(annotation: Record, categories: dict[int, str], where: str) -> Record:
+def _restore_numbers(records: list[Record]) -> None:
+    """A program that writes ids as 1.0 or "1" does so to the other numbers too."""
+    for record in records:
+        for key in record.keys() & {*_INTEGERS, "area"}:
+            if (number := (as_number if key == "area" else as_integer)(record[key])) is not None:
+                record[key] = number
+
+
+def _named(images: list[Record], entry: Entry, matcher: Matcher, into: Samples) -> list[Named]:
+    ids, places = [image.pop("id", None) for image in images], [f"image {n}" for n in range(1, len(images) + 1)]
+    if any("file_name" in image or "coco_url" in image for image in images):
+        into.options.refuse(["path_key"], f"does not apply to {entry}, which is in COCO's format")
+        names = [image.pop("file_name", None) or _name_in(image.get("coco_url"), matcher) for image in images]
+    else:
+        options = into.options
+        found = name_records(images, places, entry, matcher, options.path_key, into.report, options.mask_keys.values())
+        names = [each.name for each in found]
+    return list(map(Named, names, ({"image_id": key, **image} for key, image in zip(ids, images, strict=True)), places))
+
+
+def _name_in(url: Any, matcher: Matcher) -> str | None:
+    """LVIS gives only an address, whose last folder tells the splits apart."""
+    if not isinstance(url, str):
+        return None
+    parts = unquote(url).split("/")
+    return parts[-1] if len(matcher.find(parts[-1]).files) < 2 else "/".join(parts[-2:])
+
+
+def _by_id(images: list[Named], entry: Entry, into: Samples) -> dict[Any, Named | None]:
+    """None for an id that is rejected."""
+    groups: dict[Any, list[Named]] = {}
+    for each in images:
+        if type(key := each.record["image_id"]) in (int, str):
+            groups.setdefault(key, []).append(each)
+        else:
+            into.reject(str(each.name or each.where), "it has no id", f"{entry}, {each.where}")
+    for key, group in groups.items():
+        for each in group if len(group) > 1 else ():
+            names = " and ".join(repr(image.name) for image in group[:2])
+            into.reject(
+                str(each.name),
+                f"image id {key!r} is repeated, for {names}, so its annotations could be either's",
+                entry,
+            )
+    return {key: group[0] if len(group) == 1 else None for key, group in groups.items()}
+
+
+def _objects(
+    annotations: list[Record], images: dict[Any, Named | None], categories: dict[int, str], entry: Entry, into: Samples
+) -> dict[Any, list[Record]]:
+    """By image id, for the images whose annotations are all sound."""
+    objects: dict[Any, list[Record]] = {key: [] for key, image in images.items() if image}
+    by_number: dict[int | None, list[Any]] = {}
+    for key in images:
+        by_number.setdefault(as_integer(key), []).append(key)
+    by_number.pop(None, None)
+    for number, annotation in enumerate(annotations, start=1):
+        where = f"annotation {annotation.get('id', f'number {number}')}"
+        given = annotation.pop("image_id", None)
+        keys = [given] if type(given) in (int, str) and given in images else by_number.get(as_integer(given), [])
+        if len(keys) != 1:
+            into.reject(f"image id {given}", f"its image id, {given!r}, is not among the images", f"{entry}, {where}")
+        elif (image := images[keys[0]]) and keys[0] in objects:
+            if reason := _fault(annotation, categories):
+                into.reject(str(image.name), f"{where}: {reason}", entry)
+                del objects[keys[0]]
+            else:
+                objects[keys[0]].append(_object(annotation, f"{entry}, {where}"))
+    return objects
+
+
+def _fault(annotation: Record, categories: dict[int, str]) -> str | None:
+    box, key = annotation.get("bbox"), annotation.get("category_id")
+    if box not in (None, []) and (not isinstance(box, list) or len(box) != 4 or None in map(as_number, box)):
+        return f"its bbox is {box!r:.60}, and not x, y, width, height"
+    if "category_id" in annotation and as_integer(key) not in categories:
+        return f"its category id, {key!r}, is not among the categories"
+    return None
+
+
+def _object(annotation: Record, where: str) -> Record:
     record: Record = {}
-    if (box := annotation.pop("bbox", None)) not in (None, []):
-        if not isinstance(box, list) or len(box) != 4 or not all(type(value) in (int, float) for value in box):
-            raise DataError(f"{where}: its bbox is {box!r:.60}, and not x, y, width, height")
-        record["boxes"] = box
+    if box := annotation.pop("bbox", None):
+        record["boxes"] = list(map(as_number, box))
     if "category_id" in annotation:
-        if type(key := annotation["category_id"]) is not int or key not in categories:
-            raise DataError(f"{where}: its category id, {key!r}, is not among the categories")
-        record["labels"] = str(key)
+        annotation["category_id"] = as_integer(annotation["category_id"])
+        record["labels"] = str(annotation["category_id"])
     if "id" in annotation:
         record["annotation_id"] = annotation.pop("id")
     if clash := record.keys() & annotation.keys():

@@ -10,6 +10,7 @@ from chunkstore.images import FORMAT_NAMES, SECONDARY_SUFFIXES, SUFFIXES, UNREAD
 from converters.inputs import Entry, Input, Tree, local, suffix_of
 from converters.labels import Matcher, Record
 from converters.layouts.label_files import add_labelled, read_sidecar
+from converters.layouts.masks import add_masks
 from converters.layouts.patterns import gather_sets
 from converters.layouts.samples import Samples
 from converters.options import Options
@@ -32,10 +33,12 @@ def suits(given: Input, options: Options) -> bool:
 
 def add(inputs: Sequence[Input], into: Samples) -> None:
     options, groups, captures = into.options, dict[object, _Group](), dict[Entry, Record]()
+    pictures, start = list[Entry](), len(into.files)
     for tree in (each.tree for each in inputs if each.tree):
         images, label_files = _sorted_out(tree, options, into.report)
         sidecars = _sidecars(images, label_files) if options.labels is None else {}
         labels = _label_file(tree, label_files, sidecars, into)
+        pictures += [Entry(tree, name) for name in images]
         if options.image:
             captures |= (found := gather_sets(tree, images, into))
             images = [file.name for file in found]
@@ -46,6 +49,12 @@ def add(inputs: Sequence[Input], into: Samples) -> None:
         options.refuse(["path_key", "group_rows"], "applies to a label file, and there is none")
     for group in groups.values():
         _add_group(group, captures, into)
+    accounted_for, skipped = add_masks(pictures, start, into) | set(into.files), {path for path, _ in into.skipped}
+    for group in groups.values():
+        if left := [file for file in group.files if file not in accounted_for and file.name not in skipped]:
+            into.report.note(f"left out {counted(len(left), 'image')} with no label, such as {left[0]}")
+    if not options.image:
+        _note_empty_classes([group.files for group in groups.values() if not (group.labels or group.sidecars)], into)
 
 
 def _add_group(group: _Group, captures: dict[Entry, Record], into: Samples) -> None:
@@ -58,15 +67,19 @@ def _add_group(group: _Group, captures: dict[Entry, Record], into: Samples) -> N
                 into.add(file, {})
     else:
         _add_by_folder(files, into)
-    for file, record in zip(into.files[first:], into.records[first:], strict=True):
-        if file.name in sidecars:
-            sidecar = Entry(file.tree, sidecars[file.name])
-            _merge(record, read_sidecar(sidecar, into.options.encoding), sidecar)
-        if file in captures:
-            _merge(record, captures[file], file)
-    if left := len(files) - len(taken := set(into.files[first:])):
-        example = next(file for file in files if file not in taken)
-        into.report.note(f"left out {counted(left, 'image')} with no label, such as {example}")
+    faults = {}
+    for row, (file, record) in enumerate(zip(into.files[first:], into.records[first:], strict=True), start=first):
+        try:
+            if file.name in sidecars:
+                sidecar = Entry(file.tree, sidecars[file.name])
+                _merge(record, read_sidecar(sidecar, into.options.encoding), sidecar)
+            if file in captures:
+                _merge(record, captures[file], file)
+        except DataError as error:
+            if not into.options.skip_bad:
+                raise
+            faults[row] = str(error)
+    into.leave_out(faults)
 
 
 def _merge(record: Record, more: Record, giver: Entry) -> None:
@@ -86,7 +99,7 @@ def _sorted_out(tree: Tree, options: Options, report: Report) -> tuple[list[str]
             passed.append(name)
         elif suffix in LABEL_SUFFIXES:
             label_files.append(name)
-        else:
+        elif not _is_given(Entry(tree, name), options):
             kinds[suffix or "no suffix"] += 1
     others = listing(f"{count:,} {suffix}" for suffix, count in kinds.most_common())
     if not images and passed:
@@ -98,6 +111,13 @@ def _sorted_out(tree: Tree, options: Options, report: Report) -> tuple[list[str]
     if passed:
         report.note(f"{tree}: passed over {_passed_over(passed)}")
     return images, label_files
+
+
+def _is_given(file: Entry, options: Options) -> bool:
+    """Whether --labels or --classes names this file."""
+    base = posixpath.basename(file.name)
+    given = [name for name in map(str, (options.labels, options.classes)) if name.endswith(base)]
+    return any(found and found.real == file.real for name in given for found in (file.tree.find(name), local(name)))
 
 
 def _image_suffixes(tree: Tree, options: Options) -> frozenset[str]:
@@ -142,17 +162,38 @@ def _label_file(tree: Tree, label_files: list[str], sidecars: dict[str, str], in
             f"{tree} has several label files ({listing(own, 10)}); choose one with --labels, or pass --labels none"
         )
     paired_folders = {posixpath.dirname(name) for name in paired}
-    if orphans := [name for name in deeper if suffix_of(name) == ".json" and posixpath.dirname(name) in paired_folders]:
-        raise DataError(
-            f"{Entry(tree, orphans[0])} has no image beside it, as the other JSON files have; "
-            "remove it or restore the image"
-        )
+    orphans = {
+        name: None for name in deeper if suffix_of(name) == ".json" and posixpath.dirname(name) in paired_folders
+    }
+    for name in orphans:
+        if not into.options.skip_bad:
+            raise DataError(
+                f"{Entry(tree, name)} has no image beside it, as the other JSON files have; "
+                "remove it, restore the image, or pass --skip-bad"
+            )
+        into.skipped.append((name, "it has no image beside it"))
+    deeper = [name for name in deeper if name not in orphans]
     if deeper and not own:
         into.report.note(
             f"{tree}: did not read {listing(deeper)}, since only a top-level label file is found by itself; "
             "see --labels"
         )
     return Entry(tree, own[0]) if own else None
+
+
+def _note_empty_classes(groups: list[list[Entry]], into: Samples) -> None:
+    """The classes after an empty folder have other indices than in a set where it has images."""
+    options = into.options
+    classes = {file.name.partition("/")[0] for files in groups for file in files if "/" in file.name}
+    if not classes or options.classes is not None or options.append or "label" in options.drop:
+        return
+    for tree in (files[0].tree for files in groups):
+        of_labels = {name.partition("/")[0] for name in tree.names if suffix_of(name) in LABEL_SUFFIXES}
+        if empty := sorted(tree.top_folders() - classes - of_labels):
+            into.report.note(
+                f"{tree}: a folder with no image gives no class ({listing(map(repr, empty))}); "
+                "to give each class the index that it has elsewhere, list them all with --classes"
+            )
 
 
 def _add_by_folder(files: list[Entry], into: Samples) -> None:

@@ -59,8 +59,9 @@ class _Pattern:
 def gather_sets(tree: Tree, images: list[str], into: Samples) -> dict[Entry, Record]:
     """Tells `into` of the complete sets of files. Gives the captures of each by its first file, in order."""
     options = into.options
-    into.roles = dict.fromkeys(options.image, "image") | dict.fromkeys(options.mask, "mask")
-    patterns = [_Pattern(field, text, options.stack) for field, text in (options.image | options.mask).items()]
+    masks = {field: text for field, text in options.mask.items() if field not in options.mask_keys}
+    into.roles = dict.fromkeys(options.image, "image") | dict.fromkeys(masks, "mask")
+    patterns = [_Pattern(field, text, options.stack) for field, text in (options.image | masks).items()]
     first = patterns[0]
     if unused := options.stack.keys() - {pattern.stacked for pattern in patterns}:
         raise UsageError(f"--stack {min(unused)} needs {{{min(unused)}}} in a pattern")
@@ -91,7 +92,7 @@ def gather_sets(tree: Tree, images: list[str], into: Samples) -> dict[Entry, Rec
     matched = {path for by_captures in found for layers in by_captures.values() for path in layers.values()}
     for path in sorted(matched - claimed):
         into.reject(path, f"no {first.field} has the same captures", Entry(tree, path))
-    if others := [path for path in images if path not in matched]:
+    if not options.mask_keys and (others := [path for path in images if path not in matched]):
         into.report.note(f"{tree}: left out {counted(len(others), 'image')} that no pattern takes, such as {others[0]}")
     ordered = {Entry(tree, path): sets[path] for path in sorted(sets, key=lambda path: path.split("/"))}
     into.sets |= {file: files for file, (_, files) in ordered.items()}

@@ -1,6 +1,6 @@
 """What every layout is read into: files or arrays, with labels as they were written."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -48,10 +48,21 @@ class Samples:
             raise DataError(f"{where}: {reason}; fix that, or pass --skip-bad to leave it out")
         self.skipped.append((path, reason))
 
+    def leave_out(self, reasons: Mapping[int, str]) -> None:
+        """Reject samples that were added, by their rows."""
+        for row, reason in sorted(reasons.items()):
+            if not self.files:  # The labels of arrays cannot be skipped.
+                raise DataError(f"sample {row}: {reason}")
+            self.reject(self.files[row].name, reason, self.files[row])
+        lists: list[list[Any]] = [self.files, self.records, self.objects, self.splits]
+        for items in lists:
+            items[:] = [item for row, item in enumerate(items) if row not in reasons]
+
     def matched(self, named: Sequence[Named], label_file: object, matcher: Matcher) -> Iterator[tuple[Entry, Named]]:
-        """Each record with the image that it names. One that names none is rejected."""
+        """Each record with the image that it names. Those that name none, or leave a doubt, are rejected."""
         spellings: dict[Entry, Any] = {}
         ignored: dict[str, None] = {}
+        pairs, doubtful = [], set[Entry]()
         for each in named:
             match, where = matcher.find(each.name), f"{label_file}, {each.where}"
             if not match.files:
@@ -64,15 +75,20 @@ class Samples:
                     files=[f for f in match.files if f.name.lower().startswith(folder)] or match.files
                 )
             if len(match.files) > 1:
-                raise DataError(f"{where}: {each.name!r} could be {listing(match.files)}; write more of its path")
+                self.reject(
+                    str(each.name), f"{each.name!r} could be {listing(match.files)}, without more of its path", where
+                )
+                continue
             file = match.files[0]
-            if spellings.setdefault(file, each.name) != each.name:
-                raise DataError(f"{where}: both {spellings[file]!r} and {each.name!r} match {file}; spell it one way")
+            if spellings.setdefault(file, each.name) != each.name and file not in doubtful:
+                self.reject(file.name, f"both {spellings[file]!r} and {each.name!r} match {file}", where)
+                doubtful.add(file)
             if match.ignored_folders:
                 ignored[match.ignored_folders] = None
-            yield file, each
+            pairs.append((file, each))
         if ignored:
             self.report.note(f"{label_file}: to match labels with images, ignored the folders {listing(ignored)}")
+        return (pair for pair in pairs if pair[0] not in doubtful)
 
     def files_of(self, key: str, row: int) -> list[Entry]:
         """Those of one field: one file, or the layers of a stack."""

@@ -14,6 +14,8 @@ def suits(given: Input, options: Options) -> bool:
 def add(inputs: Sequence[Input], into: Samples) -> None:
     options = into.options
     options.refuse([*FOR_FILES, "labels", "encoding", "classes"], "does not apply to a source that is a store")
+    if not options.image:
+        options.refuse(["mask"], "needs --image NAME=ARRAY")
     into.arrays = store_arrays(inputs[0].name, options.image, options.mask)
     into.skipped += into.arrays.skipped
     if into.arrays.note:

@@ -14,6 +14,7 @@ from converters.labels import Naming
 from converters.layouts import Samples
 from converters.pictures import alignment
 from converters.pictures.alignment import Fit
+from converters.pictures.boxes import declared_size, note_stray_boxes
 from converters.pictures.headers import unify
 from converters.pictures.recipe import BadFileError, Files, Header, PictureRecipe, Scan, resampling
 
@@ -101,6 +102,8 @@ class PictureScanner:
             )
             pictures[name] = PictureFiles(field, recipe, files, sound, file_bytes)
         self._note_doubtful_turns(pictures, labels)
+        if samples.categories is not None and any(field.role == "boxes" for field in labels.values()):
+            note_stray_boxes(samples, next(iter(pictures.values())).headers)
         return pictures
 
     def _read_headers(self, name: str, spread: Spread) -> tuple[list[Header | None], Indices]:
@@ -135,9 +138,7 @@ class PictureScanner:
     def _check_declared_sizes(self, headers: Sequence[Header | None]) -> None:
         """COCO's boxes are in the pixels of an image of the size that it declares."""
         for row, (header, record) in enumerate(zip(headers, self._samples.records, strict=True)):
-            declared = (record.get("height"), record.get("width"))
-            is_declared = all(type(size) is int and size for size in declared)
-            if header and header.axes and is_declared and declared != header.size:
+            if header and header.axes and (declared := declared_size(record, header.size)) != header.size:
                 hint = alignment.orientation_hint([header], self._options.no_exif)
                 found, said = ("{} high and {} wide".format(*size) for size in (header.size, declared))
                 self.fault(

@@ -112,3 +112,5 @@ def test_a_stopped_conversion_resumes_without_redoing_its_shards(source, tmp_pat
 def test_hdf5_is_refused_with_the_way_round(source, tmp_path, cli):
     result = cli("convert", make_source(source, 1), tmp_path / "out.h5", "--scheduler", "tcp://127.0.0.1:1")
     assert result.status == 2 and "one writer" in result.err and "convert out.zarr out.h5" in result.err
+    assert cli("convert", source, tmp_path / "out.zarr").status == 0
+    assert cli("convert", tmp_path / "out.zarr", tmp_path / "out.h5").status == 0

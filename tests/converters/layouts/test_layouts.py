@@ -140,6 +140,9 @@ def test_a_doubtful_match_is_an_error(source, tmp_path, files, names, message):
     save_json(source / "labels.json", [{"file": name} for name in names])
     with pytest.raises(ChunkstoreError, match=message):
         convert(source, tmp_path / "store.h5")
+    if "--" in message:
+        convert(source, tmp_path / "store.h5", **{"group_rows": True} if "--group" in message else {"labels": "none"})
+        assert column(tmp_path / "store.h5", "path") == files
 
 
 def test_accents_match_across_unicode_forms_and_print_in_any_locale(source, store_path):
@@ -211,8 +214,10 @@ def test_json_files_pair_with_images_by_stem(source, store_path):
     convert(source, store_path)
     assert column(store_path, "n") == [1, 2]
     save_json(source / "x/gone.json", {"n": 3})
-    with pytest.raises(ChunkstoreError, match=r"gone\.json has no image"):
+    with pytest.raises(ChunkstoreError, match=r"gone\.json has no image.*--skip-bad"):
         convert(source, store_path, overwrite=True)
+    convert(source, store_path, overwrite=True, skip_bad=True)
+    assert column(store_path, "n") == [1, 2]
 
 
 def test_json_files_may_lie_in_a_folder_of_their_own(source, store_path):

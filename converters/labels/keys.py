@@ -1,0 +1,176 @@
+"""Which key of a label file's records names their images."""
+
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any
+
+from chunkstore.core import MAX_FIELDS, DataError, listing
+from converters.inputs import Entry
+from converters.labels.classes import CLASS_KEYS
+from converters.labels.documents import Record, as_integer
+from converters.labels.matching import Match, Matcher
+from converters.report import Report
+
+PROBED_RECORDS = 200
+FRAME_INDEX = "(index)"  # Holds the index of a pandas frame until the images are named.
+
+KeyPath = tuple[str, ...]
+Matches = dict[int, Match]  # By the record's place among those probed.
+
+_PICTURE = re.compile(
+    r"((.*[ _-])?(image|img|picture|pic|photo)|file)[ _-]?(id|name|path|file(name)?|no|num|number|index|idx)?"
+    r"|fname|path",
+    re.I,
+)
+_IDENTIFIER = re.compile(r"id|name", re.I)
+_MASK = re.compile(r"(^|[ _-])(masks?|seg|segmentation|gt)([ _-]|$|path|file|name)", re.I)
+_INDEX = re.compile(rf"column 1|Unnamed: 0(\.\d+)?|{re.escape(FRAME_INDEX)}")
+
+
+def probed(items: Sequence[Any]) -> Sequence[Any]:
+    return items[:: len(items) // PROBED_RECORDS + 1]
+
+
+def says_picture(key: KeyPath) -> bool:
+    return bool(_PICTURE.fullmatch(key[-1])) and not says_mask(key)
+
+
+def says_mask(key: KeyPath) -> bool:
+    return bool(_MASK.search(key[-1]))
+
+
+def _identifies(key: KeyPath) -> bool:
+    return says_picture(key) or bool(_IDENTIFIER.fullmatch(key[-1]))
+
+
+def _shown(key: KeyPath) -> str:
+    return repr(".".join(key))
+
+
+def leaves(record: Mapping[str, Any], prefix: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
+    """The values that could name a file."""
+    for key, value in record.items():
+        if isinstance(value, dict) and len(prefix) < 3:
+            yield from leaves(value, (*prefix, key))
+        elif isinstance(value, str) or type(value) is int or (type(value) is float and _identifies((key,))):
+            yield (*prefix, key), value
+
+
+def get(record: Any, key: KeyPath) -> Any:
+    for part in key:
+        record = record.get(part) if isinstance(record, dict) else None
+    return record
+
+
+def take(record: Any, key: KeyPath) -> Any:
+    if not isinstance(record, dict) or len(key) == 1:
+        return record.pop(key[0], None) if isinstance(record, dict) else None
+    value = take(record.get(key[0]), key[1:])
+    if record.get(key[0]) == {}:
+        del record[key[0]]
+    return value
+
+
+def as_name(value: Any, key: KeyPath, matcher: Matcher) -> Any:
+    """pandas writes the id 2 as 2.0 once its column has a gap."""
+    is_float = type(value) is float or (isinstance(value, str) and value.endswith(".0"))
+    if is_float and _identifies(key) and not matcher.find(value).files and (number := as_integer(value)) is not None:
+        return number
+    return value
+
+
+def naming_keys(records: Sequence[Record], matcher: Matcher) -> dict[KeyPath, Matches]:
+    """Every key that names an image in a sample of the records."""
+    found: dict[KeyPath, Matches] = {}
+    for number, record in enumerate(probed(records)):
+        for _, (key, value) in zip(range(2 * MAX_FIELDS), leaves(record), strict=False):
+            if (match := matcher.find(as_name(value, key, matcher))).files:
+                found.setdefault(key, {})[number] = match
+    return found
+
+
+def has_suffix(matches: Matches) -> bool:
+    return any(match.has_suffix for match in matches.values())
+
+
+def differ(one: Matches, other: Matches) -> bool:
+    return any(one[number].files != match.files for number, match in other.items() if number in one)
+
+
+def strongest(found: Mapping[KeyPath, Matches]) -> list[KeyPath]:
+    """Those that name images about equally well, the fullest first."""
+
+    # A column of small numbers also matches 0.png and 1.png, so it counts only when nothing does better.
+    def strength(key: KeyPath) -> tuple[bool, int]:
+        matches = found[key]
+        return (True, len(matches)) if has_suffix(matches) else (False, len({m.files[0] for m in matches.values()}))
+
+    best = max(map(strength, found), default=(False, 0))
+    keys = [key for key in found if strength(key) == best or (strength(key)[0] and 2 * strength(key)[1] >= best[1])]
+    return sorted(keys, key=lambda key: -len(found[key]))
+
+
+def _gives_way(key: KeyPath, other: KeyPath, found: Mapping[KeyPath, Matches]) -> bool:
+    """Whether `key` matches images for another reason than that it names the record's own, as `other` does."""
+    own, theirs = found[key], found[other]
+    if not differ(own, theirs) and all(match.is_address for match in own.values()):
+        return own.keys() <= theirs.keys() and not all(match.is_address for match in theirs.values())
+    if says_mask(key):
+        return not says_mask(other) and (has_suffix(theirs) or _identifies(other)) and differ(own, theirs)
+    if has_suffix(own) or not differ(own, theirs):
+        return False
+    if _INDEX.fullmatch(key[-1]):
+        return _identifies(other)
+    return key[-1].lower() in CLASS_KEYS and (_identifies(other) or bool(_INDEX.fullmatch(other[-1])))
+
+
+def choose_key(
+    records: Sequence[Record], entry: Entry, matcher: Matcher, masks: Collection[str], report: Report
+) -> KeyPath:
+    """The key that names the images, and is not one of `masks`. A pandas index that it wins over is removed."""
+    found = {key: matches for key, matches in naming_keys(records, matcher).items() if ".".join(key) not in masks}
+    kept = {key: found[key] for key in found if not any(_gives_way(key, other, found) for other in found)}
+    if not kept:
+        raise names_no_image(entry, [value for _, value in leaves(records[0]) if isinstance(value, str)][:3], matcher)
+    chosen, *rivals = strongest(kept)
+    is_vouched_for = says_picture(chosen) or has_suffix(kept[chosen])
+    if not is_vouched_for:
+        rivals += filter(says_picture, kept)
+    for rival in rivals:
+        if differ(kept[chosen], kept[rival]):
+            advice = ", or read one as masks with --mask mask=KEY" * has_suffix(kept[rival])
+            raise DataError(
+                f"in {entry}, {_shown(chosen)} and {_shown(rival)} name different images; "
+                f"choose one with --path-key{advice}"
+            )
+    if not says_picture(chosen):
+        # Against whole file names, only a key that also names a file in every record raises a doubt.
+        count, keys = len(probed(records)), dict.fromkeys(key for each in probed(records) for key, _ in leaves(each))
+        for key in (key for key in keys if says_picture(key) and ".".join(key) not in masks):
+            theirs = kept.get(key, {})
+            if (len(theirs) == count and differ(kept[chosen], theirs)) if is_vouched_for else key not in found:
+                report.note(f"{entry}: {_shown(chosen)} names the images, and not {_shown(key)}; see --path-key")
+    for key in found.keys() - kept.keys():
+        if _INDEX.fullmatch(key[-1]) and key != (FRAME_INDEX,) and not has_suffix(found[key]):
+            report.note(f"{entry}: {_shown(chosen)} names the images; left out pandas' index, {_shown(key)}")
+            for record in records:
+                take(record, key)
+    return chosen
+
+
+def given_key(records: Sequence[Record], name: str) -> KeyPath | None:
+    keys = {".".join(key): key for record in records for key, _ in leaves(record)}
+    return keys.get(name) or {each.casefold(): key for each, key in keys.items()}.get(name.casefold())
+
+
+def no_such_key(records: Sequence[Record], name: str, option: str, holder: object) -> DataError:
+    keys = dict.fromkeys(key for record in probed(records) for key, _ in leaves(record))
+    return DataError(f"{holder} has no key {name!r} for {option}; it has {listing(map(_shown, keys), 12) or 'none'}")
+
+
+def names_no_image(entry: Entry, examples: list[Any], matcher: Matcher) -> DataError:
+    found = f", such as {listing(f'{each!r:.80}' for each in examples)}," if examples else ""
+    return DataError(
+        f"nothing in {entry}{found} names an image (one is {matcher.files[0]}); "
+        "pass --labels with another file, or --labels none to convert the images without it"
+    )

@@ -1,0 +1,63 @@
+"""Labels that name each image's mask file."""
+
+from collections.abc import Sequence
+
+from converters.inputs import Entry
+from converters.labels import KeyPath, Matcher, Record, given_key, leaves, no_such_key, probed, take
+from converters.layouts.samples import Samples
+
+
+def add_masks(pictures: Sequence[Entry], start: int, into: Samples) -> set[Entry]:
+    """Pair the samples from row `start` on with the masks that their labels name. Gives the files that are named."""
+    images, used = set(into.files[start:]), set[Entry]()
+    # A mask often has its image's name, in another folder.
+    matcher = Matcher([file for file in pictures if file not in images])
+    if not images or not (matcher.files or into.options.mask_keys):
+        return used
+    labels = {row: [into.records[row], *into.objects[row]] for row in range(start, len(into.files))}
+    if not into.options.mask_keys:
+        return _note_named_files([record for each in labels.values() for record in each[:2]], matcher, into)
+    first, faults = next(iter(into.roles)), dict[int, str]()
+    records = [record for each in labels.values() for record in each]
+    keys = {}
+    for field, name in into.options.mask_keys.items():
+        if (key := given_key(records, name)) is None:
+            raise no_such_key(records, name, "--mask", "the label file")
+        keys[field], into.roles[field] = key, "mask"
+    for row, file in enumerate(into.files[start:], start):
+        files = into.sets.setdefault(file, {first: (file.name,)})
+        for field, key in keys.items():
+            if isinstance(mask := _mask(file, labels[row], key, matcher), str):
+                faults.setdefault(row, mask)
+            else:
+                files[field] = (mask.name,)
+                used.add(mask)
+    into.leave_out(faults)
+    return used
+
+
+def _mask(image: Entry, records: list[Record], key: KeyPath, matcher: Matcher) -> Entry | str:
+    """The file, or what is wrong."""
+    names = list({repr(name): name for record in records if (name := take(record, key)) is not None}.values())
+    if len(names) != 1:
+        return f"its rows name different masks, {names[0]!r} and {names[1]!r}" if names else "it names no mask"
+    files = [file for file in matcher.find(names[0]).files if file.tree is image.tree]
+    if len(files) > 1:
+        return f"its mask {names[0]!r} could be {files[0]} or {files[1]}"
+    return files[0] if files else f"there is no mask {names[0]!r:.300} in {image.tree}"
+
+
+def _note_named_files(records: list[Record], matcher: Matcher, into: Samples) -> set[Entry]:
+    if into.options.image:  # The patterns have said which files count.
+        return set()
+    tried = probed(records[::2]), probed(records[1::2])  # A stride could meet only the records, or only the objects.
+    keys = {
+        key for each in tried for record in each for key, value in leaves(record) if matcher.find(value).is_whole_name
+    }
+    for name in sorted(map(".".join, keys)):
+        if name not in into.options.drop:
+            into.report.note(
+                f"{name!r} names image files, and only their names are stored; --mask 'mask={name}' reads them as masks"
+            )
+    values = (value for record in records for key, value in leaves(record) if key in keys) if keys else ()
+    return {file for value in values for file in matcher.find(value).files}

@@ -1,9 +1,10 @@
 """Exact, standard and fast image datasets for training.
 
-The names in `__all__`, those in `chunkstore.transforms.__all__` and `converters.convert` are public. The rest is not.
+The names in `__all__`, those in `chunkstore.transforms.__all__` and
+`converters.convert` are public. The rest is not.
 """
 
-from chunkstore import transforms
+from chunkstore import core, transforms
 from chunkstore.core import (
     ChunkstoreError,
     DamageError,
@@ -17,6 +18,8 @@ from chunkstore.core import (
 from chunkstore.datasets import Dataset, concat, open
 from chunkstore.loading import Loader
 from chunkstore.writing import Writer
+
+__version__ = core.VERSION
 
 __all__ = [
     "ChunkstoreError",

@@ -51,7 +51,17 @@ def convert(
     dest: Annotated[str, typer.Argument(metavar="DEST", help="The store to write: .h5, .hdf5 or .zarr.")],
     **given: Any,
 ) -> None:
-    """Convert images and their labels into an HDF5 or Zarr store. Run it again to resume after an interruption."""
+    """Convert images and their labels into an HDF5 or Zarr store.
+
+    Run it again to resume after an interruption.
+
+    Examples:
+        chunkstore convert pets.zip pets.h5 --keep-encoded --mode RGB
+        chunkstore convert cells cells.zarr --compression zstd
+        chunkstore convert images coco.h5 --labels instances.json --keep-encoded
+        chunkstore convert scans scans.h5 --compression zstd \\
+            --image 'image=img/{case}.nii.gz' --mask 'mask=seg/{case}.nii.gz'
+    """
     from converters.run import run  # Here, so that the other commands start without the image codecs.
 
     options = Options(**given)

@@ -6,27 +6,51 @@ import os
 import sys
 from importlib.metadata import entry_points
 from pathlib import Path
+from typing import Annotated
 
 import typer
 
 from chunkstore.cli import commands
-from chunkstore.core import ChunkstoreError, UsageError, printable
+from chunkstore.cli.help import Command, Group
+from chunkstore.core import VERSION, ChunkstoreError, UsageError, printable
 
 FAULT, WRONG_USAGE = 1, 2
 
 
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"chunkstore {VERSION}")
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Convert image datasets to plain HDF5 or Zarr, bit for bit, and look at what is stored.
+
+    Examples:
+        chunkstore convert photos.zip photos.h5 --keep-encoded
+        chunkstore inspect photos.h5
+        chunkstore convert --help
+    """
+
+
 def _app() -> typer.Typer:
     app = typer.Typer(
-        help="Convert image datasets to plain HDF5 or Zarr, bit for bit, and look at what is stored.",
+        cls=Group,
+        callback=_root,
+        rich_markup_mode=None,
         add_completion=False,
         no_args_is_help=True,
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"]},
     )
     for plugin in entry_points(group="chunkstore.commands"):
-        app.command(plugin.name)(plugin.load())
+        app.command(plugin.name, cls=Command)(plugin.load())
     for command in (commands.inspect, commands.preview, commands.verify):
-        app.command()(command)
+        app.command(cls=Command)(command)
     return app
 
 

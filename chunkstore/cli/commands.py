@@ -19,7 +19,12 @@ def inspect(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")] = False,
     stats: Annotated[bool, typer.Option("--stats", help="Read all the data once, for statistics by channel.")] = False,
 ) -> None:
-    """Show what any HDF5 or Zarr store holds."""
+    """Show what any HDF5 or Zarr store holds.
+
+    Examples:
+        chunkstore inspect cells.h5
+        chunkstore inspect cells.h5 --stats --json
+    """
     description = describe(store)
     if stats:
         add_statistics(store, description, partial(output.progress, "Reading"))
@@ -36,7 +41,12 @@ def preview(
     ],
     field: Annotated[str | None, typer.Option("--field", metavar="NAME", help="The field or array to show.")] = None,
 ) -> None:
-    """Draw a grid of samples, with their labels, masks and boxes."""
+    """Draw a grid of samples, with their labels, masks and boxes.
+
+    Examples:
+        chunkstore preview cells.h5 -o grid.png
+        chunkstore preview theirs.h5 --field /exchange/data -o grid.png
+    """
     if out.suffix.lower() not in (".png", ".jpg", ".jpeg", ".webp"):
         raise UsageError(f"{out} must end in .png, .jpg or .webp")
     name = write_preview(store, field, out)
@@ -44,7 +54,12 @@ def preview(
 
 
 def verify(store: Store) -> None:
-    """Check every chunk against its checksum, and list what is damaged."""
+    """Check every chunk against its checksum, and list what is damaged.
+
+    Examples:
+        chunkstore verify cells.h5
+        chunkstore verify s3://bucket/cells.zarr
+    """
     verification = Verification(store)
     with output.progress("Verifying", verification.total_bytes) as advance:
         damages = verification.run(advance)

@@ -44,6 +44,7 @@ from chunkstore.core.schema import (
     with_traits,
 )
 from chunkstore.core.sizes import FILTERS, resized_size, scaled_boxes
+from chunkstore.core.version import VERSION
 from chunkstore.core.wrapping import with_context
 
 __all__ = [
@@ -54,6 +55,7 @@ __all__ = [
     "MAX_SAMPLE_BYTES",
     "NO_TRAITS",
     "PICTURE_ROLES",
+    "VERSION",
     "Array",
     "ChunkstoreError",
     "DamageError",

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from chunkstore.core import Array, Indices, UsageError, derive_key, digest
+from chunkstore.core import Array, Indices, UsageError, derive_key, digest, listing, printable
 from chunkstore.datasets import Dataset, FieldChoice, View, contents, narrowed, warn_if_splits_mix
 from chunkstore.io import PathLike
 from chunkstore.loading import arguments, order
@@ -31,9 +31,49 @@ MAX_DEFAULT_WORKERS = 16  # Beyond this, threads mostly wait for the interpreter
 class Loader:
     """Streams batches from a `Dataset`, or from the store at a path.
 
-    Arguments shared with torch's `DataLoader` mean what they mean there, except that workers are threads,
-    unless `processes=True`. `num_workers=None` picks a number, and 0 works in the calling thread.
-    docs/loading.md describes the rest.
+    Each `iter()` begins the next epoch. Arguments shared with torch's
+    `DataLoader` mean what they mean there, except that workers are threads.
+
+    Args:
+        dataset_or_path: A `Dataset`, or a store's path or address.
+        batch_size: Samples in a batch, on this rank. None gives single
+            samples.
+        shuffle: True for a new permutation each epoch; "block" to mix whole
+            blocks, where seeks are dear.
+        seed: With the epoch, it fixes the order and the transforms' draws.
+        drop_last: Leave out a last batch that is not full.
+        fields: The names to read, or a map from new name to stored name.
+        preload: Hold the decompressed arrays in RAM.
+        transforms: Built-in ones, and any `f(sample, rng) -> sample`.
+        ragged: For fields whose shapes differ: "error", "list", "pad", or a
+            map of those by field.
+        collate_fn: Makes a batch of a list of samples.
+        as_tuple: Give tuples in the order of `fields`, instead of dicts.
+        to: "numpy", "torch", "tensorflow", "jax" or "paddle".
+        device: Where the framework's tensors go, such as "cuda".
+        weights: One for each sample, to draw with replacement; or the name
+            of a field, to draw each of its classes equally often.
+        sampler: Gives the indices, in place of `shuffle`.
+        batch_sampler: Gives a list of indices for each batch.
+        rank: This process's number, with a number for `world_size`.
+        world_size: How many processes share an epoch; "auto" asks the
+            launcher, and 1 gives every process everything.
+        even_batches: Give all ranks equally many batches, by repeating
+            samples. Pass False to evaluate each exactly once.
+        num_workers: None for one a core, up to 16; 0 works in the calling
+            thread.
+        prefetch_factor: Jobs that each worker is ahead of the caller.
+        pin_memory: Pin torch's tensors, for faster copies to a GPU.
+        timeout: Seconds to wait for a batch; 0 waits for ever.
+        worker_init_fn: Called in each worker, with its number.
+        persistent_workers: Keep the workers between epochs.
+        verify: Check raw data against its checksums, as compressed and
+            encoded data always is.
+        processes: Run functions among the transforms, and `collate_fn`, in
+            worker processes, for those written in Python.
+        fill: What `ragged="pad"` pads pictures with: a number, or a map by
+            field such as `{"mask": 255}`.
+        split: Keep only the samples whose field `split` has this value.
 
     >>> loader = chunkstore.Loader("cells.h5", batch_size=8, shuffle=True)
     >>> for batch in loader:
@@ -120,11 +160,25 @@ class Loader:
         self._processes = processes
         self._kept_workers: Workers | None = None
 
+    def __repr__(self) -> str:
+        batches = "single samples" if not self._recipe.batched else f"batches of {self._batch_size or 'any size'}"
+        orders = {"by a sampler": self._sampler, "by weights": self._weights, "shuffled by block": self._blocks}
+        order = next((name for name, each in orders.items() if each is not None), "shuffled" * self._shuffle)
+        workers = f"{self._worker_count} {'processes' if self._processes else 'threads'}"
+        steps = [getattr(each, "__name__", type(each).__name__) for each in self._recipe.pipeline.transforms]
+        parts = [
+            f"{self._view.name}: {self._view.describe()}",
+            f"{batches}, {order or 'in order'}, seed {self._cursor.seed}, epoch {self._cursor.place.epoch}, {workers}",
+            f"fields {listing(self._view.fields, 12)}",
+        ]
+        return f"<chunkstore.Loader {printable('; '.join(parts + [f'transforms {listing(steps, 12)}'] * bool(steps)))}>"
+
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_kept_workers": None}
 
     @property
     def dataset(self) -> Dataset:
+        """The samples that it reads, after `fields` and `split`."""
         return self._dataset
 
     @property
@@ -152,15 +206,22 @@ class Loader:
         return self._share(0).batch_count if self._sampler is None else len(self._sampler)
 
     def set_epoch(self, epoch: int) -> None:
-        """Choose the epoch that the next iteration gives. A position just restored in that epoch is kept."""
+        """Choose the epoch that the next iteration gives.
+
+        Args:
+            epoch: Counted from 0. A position just restored in that epoch is
+                kept.
+        """
         self._steering.set_epoch(partial(self._epoch, self._recipe), arguments.integer("epoch", epoch, 0))
 
     def state_dict(self) -> dict[str, Any]:
-        """The place after the last batch handed over, as a little JSON. It is the same on every rank.
+        """The place after the last batch handed over, as a little JSON.
 
-        >>> loader = chunkstore.Loader("cells.h5", batch_size=8, shuffle=True)
+        It is the same on every rank.
+
+        >>> loader = chunkstore.Loader("cells.h5", 8, shuffle=True)
         >>> first = next(iter(loader))
-        >>> restored = chunkstore.Loader("cells.h5", batch_size=8, shuffle=True)
+        >>> restored = chunkstore.Loader("cells.h5", 8, shuffle=True)
         >>> restored.load_state_dict(loader.state_dict())
         >>> sum(1 for batch in restored)
         2
@@ -172,7 +233,11 @@ class Loader:
         return self._cursor.state(self._fingerprint)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Make the next iteration carry on from a saved state, with its seed. Nothing is read to get there."""
+        """Make the next iteration carry on, reading nothing to get there.
+
+        Args:
+            state: From `state_dict`. Its seed replaces the loader's.
+        """
         self._cursor.restore(state, self._fingerprint, by_block=self._blocks is not None)
 
     @cached_property
@@ -281,9 +346,10 @@ class Loader:
             first += count
 
     def as_torch(self) -> Any:
-        """A `torch.utils.data.DataLoader` of this loader's batches, as tensors. Each pass is an epoch.
+        """A `torch.utils.data.DataLoader` of this loader's batches, as tensors.
 
-        Ranks, padding and skipping are left to whatever wraps it: Accelerate, Hugging Face's Trainer or Fabric.
+        Each pass is an epoch. Ranks, padding and skipping are left to whatever
+        wraps it: Accelerate, Hugging Face's Trainer or Fabric.
         """
         self._check_unsplit()
         lend = partial(self._lend, replace(self._recipe, hand_off=self._recipe.hand_off.to_torch()))
@@ -309,9 +375,10 @@ class Loader:
         return read, self._order()
 
     def as_tf_dataset(self) -> Any:
-        """A `tf.data.Dataset` of this loader's batches, with the signature worked out. Each pass is an epoch.
+        """A `tf.data.Dataset` of this loader's batches, with its signature.
 
-        Text arrives as `tf.string`, and so does JSON, serialised.
+        Each pass is an epoch. Text arrives as `tf.string`, and so does JSON,
+        serialised.
         """
         recipe = self._recipe
         if recipe.collate_fn is not None or not recipe.batched or not len(self._dataset):

@@ -1,6 +1,7 @@
 """Transforms for `Loader(transforms=...)` and `Dataset.with_transforms`.
 
-Any function `f(sample, rng) -> sample` can stand among them. Sizes mean what they mean in torchvision.
+Any function `f(sample, rng) -> sample` can stand among them. Names
+shared with torchvision mean what they mean there.
 """
 
 from chunkstore.transforms.albumentations import Albumentations

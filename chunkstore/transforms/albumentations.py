@@ -17,14 +17,22 @@ KINDS = {(False, ""): "image", (True, ""): "mask", (False, "Z"): "volume", (True
 
 
 class Albumentations(BuiltIn):
-    """Run an albumentations `Compose`, or one of its transforms, on each sample, with randomness from the loader.
+    """Run albumentations on each sample, with randomness from the loader.
 
-    Images, masks, boxes and keypoints are handed over by their roles, so it needs no `bbox_params`, `keypoint_params`
-    or `additional_targets`. The limits in `bbox_params` hold. A box that it drops leaves every per-object field.
+    Images, masks, boxes and keypoints are handed over by their roles, so it
+    needs no `bbox_params`, `keypoint_params` or `additional_targets`. The
+    limits in `bbox_params` hold. A box that it drops leaves every
+    per-object field.
 
+    Args:
+        compose: A `Compose`, or one transform.
+
+    >>> from chunkstore.transforms import Albumentations
     >>> import albumentations as A
-    >>> flip = chunkstore.transforms.Albumentations(A.Compose([A.HorizontalFlip(p=1)]))
-    >>> flip({"image": np.zeros((4, 8, 3), np.uint8), "boxes": np.array([[0, 0, 2, 2]])}, rng)["boxes"].tolist()
+    >>> flip = Albumentations(A.Compose([A.HorizontalFlip(p=1)]))
+    >>> image = np.zeros((4, 8, 3), np.uint8)
+    >>> sample = {"image": image, "boxes": np.array([[0, 0, 2, 2]])}
+    >>> flip(sample, rng)["boxes"].tolist()
     [[6, 0, 2, 2]]
     """
 

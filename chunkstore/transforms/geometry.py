@@ -76,12 +76,19 @@ class _Geometry(BuiltIn):
 
 
 class Resize(_Geometry):
-    """Resize to `(height, width)` or `(depth, height, width)`, or so that the short side is `size`.
+    """Resize pictures, keeping their dtypes.
 
-    `max_size` then limits the long side.
-    `filter` is "bilinear", "bicubic" or "lanczos", all with antialiasing, or "nearest", which masks always get.
+    Args:
+        size: `(height, width)`, `(depth, height, width)`, or one number for
+            the short side.
+        max_size: With one number for `size`, the most that the long side
+            may be.
+        filter: "bilinear", "bicubic" or "lanczos", all with antialiasing,
+            or "nearest", which masks always get.
 
-    >>> chunkstore.transforms.Resize(4)({"image": np.zeros((8, 12), np.uint16)}, rng)["image"].shape
+    >>> from chunkstore.transforms import Resize
+    >>> sample = {"image": np.zeros((8, 12), np.uint16)}
+    >>> Resize(4)(sample, rng)["image"].shape
     (4, 6)
     """
 
@@ -107,9 +114,16 @@ class Resize(_Geometry):
 
 
 class Letterbox(_Geometry):
-    """Resize to fit inside `size` with the aspect ratio kept, and centre that on `fill`.
+    """Resize to fit inside `size`, keeping the aspect ratio, and centre.
 
-    >>> chunkstore.transforms.Letterbox(4, fill=9)({"image": np.ones((4, 8), np.uint8)}, rng)["image"][:, 0].tolist()
+    Args:
+        size: One number, or `(height, width)`.
+        fill: What to pad with: a number, one for each channel, or a map by
+            field such as `{"mask": 255}`.
+
+    >>> from chunkstore.transforms import Letterbox
+    >>> sample = {"image": np.ones((4, 8), np.uint8)}
+    >>> Letterbox(4, fill=9)(sample, rng)["image"][:, 0].tolist()
     [9, 1, 1, 9]
     """
 
@@ -140,12 +154,20 @@ class _Crop(_Geometry):
 
 
 class CenterCrop(_Crop):
-    """Keep the middle `size`: one number, `(height, width)` or `(depth, height, width)`.
+    """Keep the middle, padding a picture that is too small.
 
-    A smaller image is padded with `fill`: a number, one for each channel, or a map by field such as `{"mask": 255}`.
-    Boxes are clipped and none is dropped; `boxes.visible` says which are still in view.
+    Boxes are clipped and none is dropped; `boxes.visible` says which are
+    still in view.
 
-    >>> chunkstore.transforms.CenterCrop(2)({"image": np.arange(16).reshape(4, 4)}, rng)["image"].tolist()
+    Args:
+        size: One number for height and width, `(height, width)`, or
+            `(depth, height, width)` for a volume.
+        fill: What to pad with: a number, one for each channel, or a map by
+            field such as `{"mask": 255}`.
+
+    >>> from chunkstore.transforms import CenterCrop
+    >>> sample = {"image": np.arange(16).reshape(4, 4)}
+    >>> CenterCrop(2)(sample, rng)["image"].tolist()
     [[5, 6], [9, 10]]
     """
 
@@ -158,14 +180,26 @@ class CenterCrop(_Crop):
 
 
 class RandomCrop(_Crop):
-    """Keep `size` at a random place: one number, `(height, width)` or `(depth, height, width)`.
+    """Keep a window at a random place.
 
-    The image is first padded with `fill` (see `CenterCrop`): by `padding`, which is one number, (left and right, top
-    and bottom) or (left, top, right, bottom); and with `pad_if_needed`, on both sides by what it still lacks.
-    The share `foreground` of the crops is centred on a non-zero pixel of the mask, as nearly as the edges allow.
-    Boxes are clipped and none is dropped; `boxes.visible` says which are still in view.
+    Boxes are clipped and none is dropped; `boxes.visible` says which are
+    still in view.
 
-    >>> chunkstore.transforms.RandomCrop((2, 3), padding=1)({"image": np.zeros((8, 8, 3))}, rng)["image"].shape
+    Args:
+        size: One number for height and width, `(height, width)`, or
+            `(depth, height, width)` for a volume.
+        padding: Added first: one number, (left and right, top and bottom),
+            or (left, top, right, bottom).
+        pad_if_needed: Pad a picture that is still too small, on both sides,
+            instead of refusing it.
+        fill: What to pad with: a number, one for each channel, or a map by
+            field such as `{"mask": 255}`.
+        foreground: The share of crops that are centred on a non-zero pixel
+            of the mask, as nearly as the edges allow.
+
+    >>> from chunkstore.transforms import RandomCrop
+    >>> sample = {"image": np.zeros((8, 8, 3))}
+    >>> RandomCrop((2, 3), padding=1)(sample, rng)["image"].shape
     (2, 3, 3)
     """
 
@@ -215,9 +249,18 @@ class RandomCrop(_Crop):
 
 
 class RandomResizedCrop(_Geometry):
-    """Crop a share of the area within `scale`, whose width over its height is within `ratio`, and resize it to `size`.
+    """Crop a window of random size and shape, and resize it.
 
-    >>> chunkstore.transforms.RandomResizedCrop(4)({"image": np.zeros((9, 7), np.uint8)}, rng)["image"].shape
+    Args:
+        size: Of the result: one number, or `(height, width)`.
+        scale: The least and the greatest share of the area.
+        ratio: The least and the greatest width over height.
+        filter: "bilinear", "bicubic" or "lanczos", all with antialiasing,
+            or "nearest", which masks always get.
+
+    >>> from chunkstore.transforms import RandomResizedCrop
+    >>> sample = {"image": np.zeros((9, 7), np.uint8)}
+    >>> RandomResizedCrop(4)(sample, rng)["image"].shape
     (4, 4)
     """
 
@@ -256,10 +299,17 @@ class RandomResizedCrop(_Geometry):
 class RandomFlip(_Geometry):
     """Mirror along each chosen direction, half of the time.
 
-    `pairs` lists the keypoints of an object that change places in a mirror, such as the two eyes, counted from 0.
-    By default they are those that the conversion recorded.
+    Args:
+        horizontal: Along X.
+        vertical: Along Y.
+        depth: Along Z, for a volume.
+        pairs: The keypoints of an object that change places in a mirror,
+            such as the two eyes, counted from 0. By default, those that the
+            conversion recorded. `[]` says that there are none.
 
-    >>> chunkstore.transforms.RandomFlip(vertical=True)({"image": np.zeros((2, 3))}, rng)["image"].shape
+    >>> from chunkstore.transforms import RandomFlip
+    >>> sample = {"image": np.zeros((2, 3))}
+    >>> RandomFlip(vertical=True)(sample, rng)["image"].shape
     (2, 3)
     """
 
@@ -281,9 +331,12 @@ class RandomFlip(_Geometry):
 
 
 class RandomRotate90(_Geometry):
-    """Turn by none, one, two or three quarters, each as often. An image that is not square then has two shapes.
+    """Turn by none, one, two or three quarters, each as often.
 
-    >>> chunkstore.transforms.RandomRotate90()({"image": np.zeros((3, 3))}, rng)["image"].shape
+    An image that is not square then has two shapes.
+
+    >>> from chunkstore.transforms import RandomRotate90
+    >>> RandomRotate90()({"image": np.zeros((3, 3))}, rng)["image"].shape
     (3, 3)
     """
 

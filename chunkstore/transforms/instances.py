@@ -17,12 +17,15 @@ MAX_OVERSHOOT = 10  # In pictures. pycocotools walks every edge, so a corner far
 
 
 class InstanceMasks(BuiltIn):
-    """Turn `segmentation`, COCO's polygons or run lengths, into `masks`: (objects, height, width) of 0 and 1.
+    """Turn `segmentation` into `masks`: (objects, height, width) of 0 and 1.
 
-    They are pycocotools' own. Put this before any geometry, which then moves them with the image.
+    It takes COCO's polygons or run lengths, and the masks are pycocotools'
+    own. Put it before any geometry, which then moves them with the image.
 
-    >>> sample = {"image": np.zeros((4, 4)), "segmentation": [[[0, 0, 2, 0, 2, 2, 0, 2]]]}
-    >>> chunkstore.transforms.InstanceMasks()(sample, rng)["masks"].sum(axis=2).tolist()
+    >>> from chunkstore.transforms import InstanceMasks
+    >>> square = [0, 0, 2, 0, 2, 2, 0, 2]
+    >>> sample = {"image": np.zeros((4, 4)), "segmentation": [[square]]}
+    >>> InstanceMasks()(sample, rng)["masks"].sum(axis=2).tolist()
     [[2, 2, 0, 0]]
     """
 

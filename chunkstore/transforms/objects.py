@@ -94,13 +94,19 @@ def check_listed(name: str, boxes: Any) -> None:
 
 
 class DropBoxes(BuiltIn):
-    """Drop the boxes that are less than `min_size` pixels wide or high, such as those that a crop has left behind.
+    """Drop small boxes, such as those that a crop has left behind.
 
-    Their entries go from every per-object field too: those that a conversion made, such as `labels`; `masks`;
-    `boxes.visible`; and any that `fields` names.
+    Their entries go from every per-object field too: those that a
+    conversion made, such as `labels`; `masks`; and `boxes.visible`.
 
-    >>> sample = {"boxes": np.array([[0, 0, 5, 5], [9, 9, 0, 3]]), "labels": np.array([7, 8])}
-    >>> chunkstore.transforms.DropBoxes()(sample, rng)["labels"].tolist()
+    Args:
+        min_size: A box less than this many pixels wide or high is dropped.
+        fields: Further fields that have an entry for each box.
+
+    >>> from chunkstore.transforms import DropBoxes
+    >>> boxes = np.array([[0, 0, 5, 5], [9, 9, 0, 3]])
+    >>> sample = {"boxes": boxes, "labels": np.array([7, 8])}
+    >>> DropBoxes()(sample, rng)["labels"].tolist()
     [7]
     """
 

@@ -20,9 +20,16 @@ def _images(batch: Batch) -> dict[str, Plan]:
 
 
 class Normalize(BuiltIn):
-    """Turn every image into float32 of `(x * scale - mean) / std`. `mean` and `std` are numbers, or one a channel.
+    """Turn every image into float32 of `(x * scale - mean) / std`.
 
-    >>> chunkstore.transforms.Normalize(0.5, 0.25, scale=1 / 4)({"image": np.array([[0, 4]])}, rng)["image"].tolist()
+    Args:
+        mean: A number, or one for each channel.
+        std: A number, or one for each channel.
+        scale: Applied first, such as `1 / 255`.
+
+    >>> from chunkstore.transforms import Normalize
+    >>> sample = {"image": np.array([[0, 4]])}
+    >>> Normalize(0.5, 0.25, scale=1 / 4)(sample, rng)["image"].tolist()
     [[-2.0, 2.0]]
     """
 
@@ -48,11 +55,17 @@ class Normalize(BuiltIn):
 
 
 class Standardize(BuiltIn):
-    """Turn every image into float32 of mean 0 and deviation 1, each channel by itself. A flat one becomes zeros.
+    """Turn every image into float32 of mean 0 and deviation 1.
 
-    `percentiles`, such as `(0.5, 99.5)`, first clips each channel to that range of its own values.
+    Each channel of each image is taken by itself. A flat one becomes zeros.
 
-    >>> chunkstore.transforms.Standardize()({"image": np.array([[10, 30]])}, rng)["image"].tolist()
+    Args:
+        percentiles: A range of its own values, such as `(0.5, 99.5)`, to
+            which each channel is first clipped.
+
+    >>> from chunkstore.transforms import Standardize
+    >>> sample = {"image": np.array([[10, 30]])}
+    >>> Standardize()(sample, rng)["image"].tolist()
     [[-1.0, 1.0]]
     """
 
@@ -91,9 +104,12 @@ class Standardize(BuiltIn):
 
 
 class ChannelsFirst(BuiltIn):
-    """Move the channels to the front, as torch's layers expect. A grey image gains a channel; a flat mask does not.
+    """Move the channels to the front, as torch's layers expect.
 
-    >>> chunkstore.transforms.ChannelsFirst()({"image": np.zeros((28, 28))}, rng)["image"].shape
+    A grey image gains a channel; a flat mask does not.
+
+    >>> from chunkstore.transforms import ChannelsFirst
+    >>> ChannelsFirst()({"image": np.zeros((28, 28))}, rng)["image"].shape
     (1, 28, 28)
     """
 
@@ -108,9 +124,17 @@ class ChannelsFirst(BuiltIn):
 
 
 class Cast(BuiltIn):
-    """Change the dtypes of fields. Floats may be rounded to narrower floats; any other change of value is an error.
+    """Change the dtypes of fields.
 
-    >>> chunkstore.transforms.Cast({"image": "int32"})({"image": np.uint16([[65535]])}, rng)["image"]
+    Floats may be rounded to narrower floats. Any other change of value is
+    an error.
+
+    Args:
+        dtypes: A map from field to dtype.
+
+    >>> from chunkstore.transforms import Cast
+    >>> sample = {"image": np.uint16([[65535]])}
+    >>> Cast({"image": "int32"})(sample, rng)["image"]
     array([[65535]], dtype=int32)
     """
 

@@ -41,15 +41,23 @@ def _is_still(transform: Any) -> bool:
 
 
 class Torchvision(BuiltIn):
-    """Run a torchvision transform on each sample, with randomness from the loader.
+    """Run torchvision on each sample, with randomness from the loader.
 
-    Images, masks, boxes and keypoints are handed over by their roles, which needs `transforms.v2`. They come back as
-    arrays, with their axes in the same order unless the transform includes `ToImage` or `ToTensor`. `MixUp` and
-    `CutMix`, in an adapter of their own, mix each batch and turn its labels into shares.
+    Images, masks, boxes and keypoints are handed over by their roles, which
+    needs `transforms.v2`. They come back as arrays, with their axes in the
+    same order unless the transform includes `ToImage` or `ToTensor`.
 
+    Args:
+        transform: One transform, such as a `Compose`. `MixUp` and `CutMix`,
+            in an adapter of their own, mix each batch and turn its labels
+            into shares.
+
+    >>> from chunkstore.transforms import Torchvision
     >>> from torchvision.transforms import v2
-    >>> flip = chunkstore.transforms.Torchvision(v2.RandomHorizontalFlip(1))
-    >>> flip({"image": np.zeros((4, 8, 3), np.uint8), "boxes": np.array([[0, 0, 2, 2]])}, rng)["boxes"].tolist()
+    >>> flip = Torchvision(v2.RandomHorizontalFlip(1))
+    >>> image = np.zeros((4, 8, 3), np.uint8)
+    >>> sample = {"image": image, "boxes": np.array([[0, 0, 2, 2]])}
+    >>> flip(sample, rng)["boxes"].tolist()
     [[6, 0, 2, 2]]
     """
 

@@ -10,12 +10,18 @@ from chunkstore.transforms.engine.sample import Transform
 
 
 class Views(BuiltIn):
-    """Run `transforms` `count` times, independently, and stack the results on a new first axis.
+    """Make several random versions of each sample, on a new first axis.
 
-    Later transforms act on each view. Images, masks, boxes and new fields gain the axis; labels do not.
+    Later transforms act on each view. Images, masks, boxes and new fields
+    gain the axis; labels do not.
 
-    >>> views = chunkstore.transforms.Views(2, [chunkstore.transforms.RandomCrop(4)])
-    >>> views({"image": np.zeros((8, 8, 3))}, rng)["image"].shape
+    Args:
+        count: How many views.
+        transforms: Run once for each view, independently.
+
+    >>> from chunkstore.transforms import RandomCrop, Views
+    >>> sample = {"image": np.zeros((8, 8, 3))}
+    >>> Views(2, [RandomCrop(4)])(sample, rng)["image"].shape
     (2, 4, 4, 3)
     """
 

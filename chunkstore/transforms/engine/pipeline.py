@@ -34,6 +34,7 @@ class BuiltIn:
         return [Step(self, True)]
 
     def __call__(self, sample: Mapping[str, Any], rng: np.random.Generator) -> dict[str, Any]:
+        """Transform one sample, drawing from `rng`."""
         sample, position = Sample({}, {}).updated(sample), np.zeros(1, np.int64)
         columns = {name: [value] for name, value in sample.items()}
         batch = Batch.of(columns, sample.forms, position + UNNUMBERED, position, Chance(0, rng))

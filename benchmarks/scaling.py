@@ -14,6 +14,7 @@ from PIL import Image
 
 import chunkstore
 import converters
+from benchmarks import containers
 from benchmarks.command_line import parser_for, work_folder
 from benchmarks.data import Data, remove
 
@@ -77,6 +78,12 @@ def _small_files(data: Data, count: int, folder: Path) -> None:
     (folder / "labels.json").write_text(json.dumps(records))
 
 
+def _from_container(data: Data, suffix: str, count: int, path: Path) -> str:
+    source = containers.photographs_in(data, suffix, count)
+    seconds, peak = _in_new_process(partial(converters.convert, source, path, keep_encoded=True))
+    return f"{seconds:.1f} s, {peak / MB:.0f} MB"
+
+
 def main() -> None:
     arguments = parser_for("benchmarks.scaling", __doc__).parse_args()
     with work_folder(arguments) as work:
@@ -108,6 +115,9 @@ def main() -> None:
             row("First batch of 28×28, from opening", count, start)
         for count in (20_000, 200_000):
             row("Converting small PNG files", count, conversion)
+        for kind in containers.KINDS:
+            for count in (1_000, 10_000):
+                row(f"Converting JPEGs in a {kind} file", count, partial(_from_container, crops, kind))
 
 
 if __name__ == "__main__":

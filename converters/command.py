@@ -46,7 +46,8 @@ class _ShownReport(Report):
 
 def convert(
     sources: Annotated[
-        list[str], typer.Argument(metavar="SOURCE...", help="Folders of images, an IDX file, or a store.")
+        list[str],
+        typer.Argument(metavar="SOURCE...", help="Folders, archives, shards, an .npz or IDX file, or a store."),
     ],
     dest: Annotated[str, typer.Argument(metavar="DEST", help="The store to write: .h5, .hdf5 or .zarr.")],
     **given: Any,

@@ -52,7 +52,7 @@ def _plan(samples: Samples, builder: Builder, spread: Spread) -> StorePlan:
     coordinates, masks = Coordinates(samples, stored), RunMasks(samples, naming, stored) if options.rle else None
     scanner = PictureScanner(samples, naming, stored, kept)
     feeds |= split_field.planned(samples, naming, stored)
-    path_name = naming.added("path") if samples.files else None
+    path_name = naming.added("path") if samples.files and samples.has_paths else None
     has_sizes = samples.arrays is not None and "original_size" in samples.arrays.fields
     size_name = naming.added("original_size") if options.resize and not has_sizes else None
     naming.check_all_used()

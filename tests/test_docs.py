@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from archives import lay_out_published
 from samples import save_images, save_json
 
 import chunkstore
@@ -48,6 +49,8 @@ def test_every_block_of_a_page_runs(page, cells, cli, request):
         elif page.name == "trainers.md":
             for name in ("lightning", "accelerate", "transformers", "keras"):
                 pytest.importorskip(name)
+        elif page.name == "published.md":
+            lay_out_published(request.getfixturevalue("shared"))
         elif page.name not in ("README.md", "loading.md"):
             lay_out_sources(request.getfixturevalue("shared"))
         for language, code in blocks_of(page):

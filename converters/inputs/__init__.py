@@ -4,26 +4,38 @@ Nothing else in the converters looks at a source through the file system.
 """
 
 from converters.inputs.arrays import ArrayInput, Arrays, Change
+from converters.inputs.containers.archive import TAR_SUFFIXES, Archive, open_archive, reading
+from converters.inputs.containers.npz import Rows, read_rows, rows_as_files, take_rows
+from converters.inputs.containers.parquet import ParquetFile
+from converters.inputs.containers.spans import Scratch
 from converters.inputs.folder import local, local_entry
 from converters.inputs.kinds import Input, checked_sources, open_input
-from converters.inputs.spans import Scratch
 from converters.inputs.store import is_store, store_arrays, store_fields
 from converters.inputs.tree import Entry, Tree, suffix_of
 
 __all__ = [
+    "TAR_SUFFIXES",
+    "Archive",
     "ArrayInput",
     "Arrays",
     "Change",
     "Entry",
     "Input",
+    "ParquetFile",
+    "Rows",
     "Scratch",
     "Tree",
     "checked_sources",
     "is_store",
     "local",
     "local_entry",
+    "open_archive",
     "open_input",
+    "read_rows",
+    "reading",
+    "rows_as_files",
     "store_arrays",
     "store_fields",
     "suffix_of",
+    "take_rows",
 ]

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from chunkstore.core import DataError, UsageError
 from chunkstore.io import PathLike
-from converters.inputs.archive import is_archive, open_archive
+from converters.inputs.containers.archive import is_archive, open_archive
+from converters.inputs.containers.spans import Scratch
 from converters.inputs.folder import Folder, local_entry
-from converters.inputs.spans import Scratch
 from converters.inputs.tree import Entry, Tree
 
 

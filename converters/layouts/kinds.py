@@ -7,6 +7,7 @@ from typing import NamedTuple
 from chunkstore.core import UsageError, listing
 from converters.inputs import Input
 from converters.layouts import idx, images, splits, store
+from converters.layouts.containers import npz, parquet, webdataset
 from converters.layouts.samples import Samples
 from converters.options import Options
 from converters.report import Report
@@ -20,6 +21,10 @@ class Layout(NamedTuple):
 
 # The first that suits an input reads it.
 LAYOUTS: tuple[Layout, ...] = (
+    Layout(webdataset.suits, webdataset.add),
+    Layout(parquet.suits, parquet.add),
+    Layout(npz.suits_as_files, npz.add_as_files),
+    Layout(npz.suits, npz.add, gives_arrays=True),
     Layout(splits.suits, lambda inputs, into: splits.add(inputs, into, _add_within_splits)),
     Layout(images.suits, images.add),
     Layout(idx.suits, idx.add, gives_arrays=True),
@@ -47,4 +52,8 @@ def list_samples(inputs: Sequence[Input], options: Options, report: Report) -> S
         options.refuse(["scheduler", "executor"], "applies to folders of images")
     samples = Samples(options, report)
     _add(chosen, samples)
+    if len({layout for layout, _ in chosen}) > 1:
+        first = list(samples.roles)[:1]
+        if odd := next((f for f in samples.files if set(samples.sets.get(f, first)) != samples.roles.keys()), None):
+            raise UsageError(f"{odd} does not have the pictures {listing(samples.roles)}; convert each SOURCE alone")
     return splits.narrowed(samples, listing(each.name for each in inputs))

@@ -32,6 +32,7 @@ class Samples:
     categories: dict[int, str] | None = None  # By id, where objects are as COCO's.
     targets: TargetFacts = field(default_factory=TargetFacts)
     arrays: Arrays | None = None
+    has_paths: bool = True  # Whether the names of the files are worth a field.
     skipped: list[tuple[str, str]] = field(default_factory=list)
 
     def __len__(self) -> int:

@@ -111,12 +111,16 @@ def add(inputs: Sequence[Input], into: Samples, add_inputs: AddInputs) -> None:
                 parts[part] = tree, folder
             else:
                 others.append(given._replace(tree=part))
-        if beside := [name for name in tree.names if name.partition("/")[0] not in folders]:
-            into.report.note(f"{tree}: passed over {counted(len(beside), 'file')} beside the splits: {listing(beside)}")
+        note_passed_over(tree, (name for name in tree.names if name.partition("/")[0] not in folders), "splits", into)
     add_inputs([inputs[0]._replace(name=str(part), tree=part) for part in parts], into)
     _name_from_the_top(into, first, parts)
     for other in others:
         _keep_classes(_listed_quietly(other, into.options, add_inputs), into)
+
+
+def note_passed_over(tree: Tree, names: Iterable[str], beside: str, into: Samples) -> None:
+    if others := [name for name in names if not name.upper().startswith(("README", "LICENSE", "LICENCE"))]:
+        into.report.note(f"{tree}: passed over {counted(len(others), 'file')} beside the {beside}: {listing(others)}")
 
 
 def _is_labelled_as_a_whole(tree: Tree, options: Options) -> bool:

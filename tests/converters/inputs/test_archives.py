@@ -9,25 +9,20 @@ import struct
 import tarfile
 import tracemalloc
 import zipfile
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import tifffile
-from archives import KINDS, noise, pack, png_bytes, write_tar
+from archives import KINDS, PicklingExecutor, interrupted, noise, pack, png_bytes, write_tar
 from samples import assert_same, column, read_all, save_json
 
 import chunkstore
 from chunkstore import DataError
-from converters import convert, run
-from converters.inputs import Entry, Scratch, open_input, spans, tars
+from converters import convert
+from converters.inputs import Entry, Scratch, open_input
+from converters.inputs.containers import spans, tars
 
 COMMON = [".zip", ".tar", ".tar.gz"]
-
-
-class PicklingExecutor(ThreadPoolExecutor):
-    def submit(self, job):
-        return super().submit(pickle.loads(pickle.dumps(job)))
 
 
 def make_classes(folder, count=6):
@@ -102,14 +97,8 @@ def test_zips_are_read_as_macos_and_windows_write_them(tmp_path, store_path):
 
 
 @pytest.mark.parametrize("suffix", COMMON)
-def test_a_conversion_resumes(source, tmp_path, store_path, monkeypatch, caplog, suffix):
-    archive, add = pack(make_classes(source), suffix), run.Builder.add
-    with monkeypatch.context() as patch:
-        patch.setattr(run, "FILES_PER_JOB", 2)
-        patch.setattr(run, "COMMIT_SECONDS", 0)
-        patch.setattr(run.Builder, "add", lambda self, *rest: 1 / 0 if self.length else add(self, *rest))
-        with pytest.raises(ZeroDivisionError):
-            convert(archive, store_path)
+def test_a_conversion_resumes(source, store_path, caplog, suffix):
+    interrupted(archive := pack(make_classes(source), suffix), store_path)
     assert_equals_folder(archive, source, store_path)
     assert "after 2 of 6" in caplog.text
 

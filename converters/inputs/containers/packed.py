@@ -4,10 +4,11 @@ import copy
 import errno
 import posixpath
 from collections.abc import Mapping
+from functools import cache, cached_property
 from pathlib import Path
 from typing import IO, Any, NamedTuple, Protocol
 
-from converters.inputs.spans import Span, unreadable
+from converters.inputs.containers.spans import Span, unreadable
 from converters.inputs.tree import Entry, Tree, is_hidden, suffix_of
 
 MAX_LINKS = 40  # In one chain, as in Linux.
@@ -88,12 +89,15 @@ class Packed(Tree):
     def __getstate__(self) -> dict[str, Any]:
         return {key: vars(self)[key] for key in ("shown", "absolute", "_file", "_members", "_top")}
 
+    @cached_property
     def in_own_order(self) -> list[str]:
         names = (name.removeprefix(self._top) for name in self._members if name.startswith(self._top))
-        return [name for name in names if not any(map(_is_passed_over, name.split("/")))]
+        is_passed_over = cache(lambda folder: any(is_hidden(p) or suffix_of(p) == ".zarr" for p in folder.split("/")))
+        places = (name.rpartition("/") for name in names)
+        return ["".join(place) for place in places if not (is_passed_over(place[0]) or is_hidden(place[2]))]
 
     def walk(self) -> list[str]:
-        return sorted(self.in_own_order(), key=lambda name: name.split("/"))
+        return sorted(self.in_own_order, key=lambda name: name.split("/"))
 
     def find(self, name: str) -> Entry | Tree | None:
         if name.startswith("/"):
@@ -121,7 +125,3 @@ class Packed(Tree):
         alone = copy.copy(self)
         alone._members = {self._top + name: self._member(name)}
         return alone
-
-
-def _is_passed_over(component: str) -> bool:
-    return is_hidden(component) or suffix_of(component) == ".zarr"

@@ -11,8 +11,8 @@ from functools import partial
 from typing import IO, Any
 
 from chunkstore.core import DataError, byte_size
-from converters.inputs.packed import Contents, Member, Plain, Unreadable, link_to, plain_name
-from converters.inputs.spans import EXPANDED_BYTES, PIECE_BYTES, Scratch, Span, check_expansion
+from converters.inputs.containers.packed import Contents, Member, Plain, Unreadable, link_to, plain_name
+from converters.inputs.containers.spans import EXPANDED_BYTES, PIECE_BYTES, Scratch, Span, check_expansion
 
 _COMPRESSIONS: dict[bytes, Callable[[IO[bytes]], Any]] = {
     b"\x1f\x8b": gzip.open,

@@ -6,12 +6,12 @@ from functools import partial
 from pathlib import Path
 
 from chunkstore.core import DataError
+from converters.inputs.containers.packed import Contents, Packed
+from converters.inputs.containers.spans import PIECE_BYTES, OnDisk, Scratch, Span
+from converters.inputs.containers.tars import is_tar, tar_contents
+from converters.inputs.containers.zips import zip_contents
 from converters.inputs.folder import Folder
-from converters.inputs.packed import Contents, Packed
-from converters.inputs.spans import PIECE_BYTES, OnDisk, Scratch, Span
-from converters.inputs.tars import is_tar, tar_contents
 from converters.inputs.tree import Entry, Tree
-from converters.inputs.zips import zip_contents
 
 TAR_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz")
 _ZIP = b"PK\3\4"
@@ -24,7 +24,7 @@ class Archive(Packed):
     def __init__(self, shown: Path, contents: Contents, is_tar: bool) -> None:
         members = contents.members()
         self.whole, self.is_tar, self.lists_folders = Packed(shown, members), is_tar, contents.lists_folders
-        tops = {"".join(name.partition("/")[:2]) for name in self.whole.in_own_order()}
+        tops = {"".join(name.partition("/")[:2]) for name in self.whole.in_own_order}
         super().__init__(shown, members, min(tops) if len(tops) == 1 and min(tops).endswith("/") else "")
 
     def find(self, name: str) -> Entry | Tree | None:

@@ -10,9 +10,11 @@ import zipfile
 import zlib
 from typing import IO, NamedTuple
 
+from imagecodecs import deflate_decode
+
 from chunkstore.core import DataError
-from converters.inputs.packed import Contents, Member, Unreadable, link_to
-from converters.inputs.spans import Span, check_expansion, checked, unreadable
+from converters.inputs.containers.packed import Contents, Member, Unreadable, link_to
+from converters.inputs.containers.spans import Span, check_expansion, checked, unreadable
 
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 _ENCRYPTED, _UTF8 = 0x1, 0x800
@@ -44,8 +46,6 @@ class _Zipped(NamedTuple):
 
     def _unpacked(self, data: bytes) -> bytes:
         """No more than the size that is declared. zipfile would unpack all that there is, and then cut it."""
-        from imagecodecs import deflate_decode
-
         try:
             if self.method == zipfile.ZIP_DEFLATED:
                 return bytes(deflate_decode(data, raw=True, out=self.size)) if self.size else b""

@@ -5,10 +5,11 @@ import errno
 import io
 import tempfile
 import threading
-import zlib
 from collections.abc import Iterable
 from pathlib import Path
 from typing import IO, Any, NamedTuple
+
+from imagecodecs import deflate_crc32
 
 from chunkstore.core import DataError, StoreError, byte_size
 from chunkstore.io import PathLike
@@ -116,7 +117,7 @@ class Span(NamedTuple):
 
 
 def checked(data: bytes, crc: int | None) -> bytes:
-    if crc is not None and zlib.crc32(data) != crc:
+    if crc is not None and deflate_crc32(data) != crc:
         raise unreadable("it is damaged, and fails the archive's checksum")
     return data
 

@@ -1,0 +1,1 @@
+"""Files that hold other files: zip, tar, Parquet and .npz."""

@@ -1,0 +1,90 @@
+"""The arrays of an .npz file. Each is unpacked once into the scratch file, where rows can be read in any order."""
+
+import io
+import itertools
+import math
+import tokenize
+from collections.abc import Iterator, Mapping, Sequence
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+
+from chunkstore.core import MAX_SAMPLE_BYTES, Array, DataError, Indices, Shape, byte_size, groups, is_numeric
+from converters.inputs.containers.archive import reading
+from converters.inputs.containers.packed import Member, Packed
+from converters.inputs.containers.spans import PIECE_BYTES, Scratch, Span
+from converters.inputs.tree import Entry
+
+
+class Rows(NamedTuple):
+    """An array in C order."""
+
+    span: Span
+    dtype: np.dtype[Any]
+    shape: Shape
+
+    def run(self, start: int, count: int) -> Span:
+        size = self.span.size // self.shape[0]
+        return self.span.part(start * size, count * size)
+
+    def read(self, start: int, count: int) -> Array:
+        return np.frombuffer(self.run(start, count).read(), self.dtype).reshape(count, *self.shape[1:])
+
+
+def read_rows(entry: Entry, scratch: Scratch) -> Rows:
+    with reading(entry), entry.open() as file:
+        try:
+            is_first_version = np.lib.format.read_magic(file) == (1, 0)
+            read = np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0
+            shape, is_fortran, dtype = read(file)
+        except (ValueError, TypeError, SyntaxError, tokenize.TokenError):
+            raise DataError(f"{entry} has a damaged header, or is not an array") from None
+        if not is_numeric(dtype.newbyteorder("=")) or not shape or min(shape) < 1:
+            raise DataError(f"{entry} holds {dtype} of shape {shape}, and not numbers for one or more samples")
+        if math.prod(shape[1:]) * dtype.itemsize > MAX_SAMPLE_BYTES:
+            raise DataError(f"{entry}: one sample is over the limit of {byte_size(MAX_SAMPLE_BYTES)}")
+        if (size := math.prod(shape) * dtype.itemsize) != entry.stat()[0] - file.tell():
+            raise DataError(f"{entry} is damaged: its header promises {size:,} bytes")
+        span = scratch.add(iter(lambda: file.read(PIECE_BYTES), b""))
+        if span.size != size:
+            raise DataError(f"{entry} is cut short: its header promises {size:,} bytes")
+    if is_fortran:  # No sample's values lie together, so it is turned as a whole.
+        span = scratch.add([np.frombuffer(span.read(), dtype).reshape(shape, order="F").tobytes()])
+    return Rows(span, dtype, shape)
+
+
+def take_rows(parts: Sequence[Rows], rows: Indices) -> Array:
+    """Rows of these arrays laid end to end. Neighbours are read together."""
+    starts = np.cumsum([0, *(part.shape[0] for part in parts)])
+    taken = np.empty((len(rows), *parts[0].shape[1:]), parts[0].dtype.newbyteorder("="))
+    for part, places in groups(np.searchsorted(starts, rows, side="right") - 1):
+        own = rows[places] - starts[part]
+        for first, stop in itertools.pairwise([0, *(np.flatnonzero(np.diff(own) != 1) + 1).tolist(), len(own)]):
+            taken[places[first:stop]] = parts[part].read(int(own[first]), stop - first)
+    return taken
+
+
+class _Row(NamedTuple):
+    header: bytes
+    span: Span
+    stamp: int
+
+    @property
+    def size(self) -> int:
+        return len(self.header) + self.span.size
+
+    def open(self) -> IO[bytes]:
+        return io.BytesIO(self.header + self.span.read())
+
+
+def rows_as_files(entry: Entry, rows: Rows) -> Iterator[Entry]:
+    """Each row as an .npy file, for the options that work on files."""
+    described = {"descr": rows.dtype.str, "fortran_order": False, "shape": rows.shape[1:]}
+    np.lib.format.write_array_header_1_0(file := io.BytesIO(), described)
+    header, stamp = file.getvalue(), entry.stat()[1]
+    members: Mapping[str, Member] = {
+        f"{entry.name.removesuffix('.npy')}/{row}": _Row(header, rows.run(row, 1), stamp)
+        for row in range(rows.shape[0])
+    }
+    tree = Packed(entry.tree.shown, members)
+    return (Entry(tree, name) for name in members)

@@ -1,0 +1,1 @@
+"""Layouts whose container says what a sample is: WebDataset shards, Parquet and .npz."""

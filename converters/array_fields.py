@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from chunkstore.core import (
     Decoding,
     Field,
     Indices,
+    Piecewise,
     UsageError,
     cast,
     resized_size,
@@ -156,6 +158,21 @@ def _with_options(name: str, array: ArrayInput, dtype: np.dtype[Any] | str | Non
         return resized(pixels, field.axes, options.resize, resampling(field.role, options))
 
     def change(values: Any, rows: Indices) -> Any:
+        if isinstance(values, np.ndarray) or not any(isinstance(each, Piecewise) for each in values):
+            return changed_arrays(values, rows)
+        if is_redrawn:
+            raise DataError(f"field {name!r} has a picture that is too large for --resize and --mode; leave them out")
+        return [
+            each.changed(partial(changed_piece, row), np.dtype(field.dtype))
+            if isinstance(each, Piecewise)
+            else changed_piece(row, each)
+            for each, row in zip(values, rows[:, None], strict=True)
+        ]
+
+    def changed_piece(row: Indices, pixels: Array) -> Any:
+        return changed_arrays(pixels[None], row)[0]
+
+    def changed_arrays(values: Any, rows: Indices) -> Any:
         try:
             values = list(map(redraw, values, rows)) if is_redrawn else cast_values(values, np.dtype(field.dtype))
         except DataError as error:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from chunkstore.core import Array, Decoding, Field, Indices, Shape, varies, with_defaults
+from chunkstore.core import Array, Decoding, Field, Indices, Piecewise, Shape, varies, with_defaults
 from chunkstore.fields import may_be_tiled, stored_value
 from chunkstore.images import Picture
 from converters.inputs import ArrayInput
@@ -22,7 +22,7 @@ class StoredRows:
     """Samples in their stored form."""
 
     count: int
-    values: dict[str, Array | Sequence[Array]]
+    values: dict[str, Array | Sequence[Array | Piecewise]]
     pictures: dict[str, Sequence[Shape]] = field(default_factory=dict)  # The decoded shapes of encoded images.
     skipped: list[tuple[str, str]] = field(default_factory=list)
 
@@ -91,9 +91,12 @@ class StorePlan:
                 stored.pictures[name] = [Picture.of_bytes(file, self.encoded[name]).shape for file in values]
             elif isinstance(values, np.ndarray):
                 stored.values[name] = np.ascontiguousarray(values)
-            else:  # Text and JSON become bytes.
-                stored.values[name] = [
-                    np.asarray(value, order="C") if isinstance(value, np.ndarray) else stored_value(feed.field, value)
-                    for value in values
-                ]
+            else:
+                stored.values[name] = [_stored(feed.field, value) for value in values]
         return stored
+
+
+def _stored(field: Field, value: object) -> Array | Piecewise:
+    if isinstance(value, np.ndarray):
+        return np.asarray(value, order="C")
+    return value if isinstance(value, Piecewise) else stored_value(field, value)  # Text and JSON become bytes.

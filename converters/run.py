@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from chunkstore.core import DataError, StoreError, UsageError, byte_size, in_order
+from chunkstore.core import Array, DataError, Piecewise, StoreError, UsageError, byte_size, in_order
 from chunkstore.io import PathLike, system
 from chunkstore.writing import Builder, backend_for
 from converters import distributed
@@ -100,7 +100,7 @@ def _check_space(plan: StorePlan, builder: Builder, done: int, staged: int) -> N
         rows = np.unique(np.linspace(done, len(plan) - 1, PROBED_ROWS).astype(int)).tolist()
         raw = packed = 1
         for values in (values for row in rows for values in plan.load(range(row, row + 1)).values.values()):
-            for value in (np.asarray(each).ravel()[: JOB_BYTES // 8] for each in values if each.nbytes > 1024):
+            for value in (_probed(each) for each in values if each.nbytes > 1024):
                 raw += value.nbytes
                 packed += builder.packed_bytes(value)
         needed = needed * packed // raw
@@ -109,6 +109,13 @@ def _check_space(plan: StorePlan, builder: Builder, done: int, staged: int) -> N
             f"{builder.name} needs about {byte_size(needed)}, and its disk has {byte_size(free)} free; "
             "see --keep-encoded, --compression and --resize"
         )
+
+
+def _probed(value: Array | Piecewise) -> Array:
+    if isinstance(value, Piecewise):  # From its middle, since the edges of a slide are blank.
+        regions = list(value.regions())
+        value = value[regions[len(regions) // 2]]
+    return value.ravel()[: JOB_BYTES // 8]
 
 
 def _job_rows(plan: StorePlan, start: int) -> Iterator[range]:

@@ -28,9 +28,11 @@ def show(store: Description) -> None:
         )
     if "arrays" in store:
         _show_tree(store)
+        if "ome" in store:
+            _show_ome(store)
     else:
         _show_fields(store)
-    _show_statistics(store.get("arrays", store["fields"]))
+    _show_statistics(store["fields"] if "ome" in store else store.get("arrays", store["fields"]))
 
 
 def _size(count: int | None) -> str:
@@ -99,6 +101,19 @@ def _show_tree(store: Description) -> None:
         for advice in node.get("advice", ()):
             output.line(f"{indent}  ! {advice}")
         _show_attributes(node.get("attributes", {}), indent)
+
+
+def _show_ome(store: Description) -> None:
+    if fields := store["fields"]:
+        rows = (
+            (name, each["dtype"], shape_text(each["shape"]), " ".join(filter(None, [each["role"], each["axes"]])))
+            for name, each in fields.items()
+        )
+        _table(["field", "dtype", "shape", "role"], rows)
+        print()
+        output.line(f"It opens as OME-Zarr, with levels {listing(range(len(store['ome']['levels'])), SHOWN_ITEMS)}.")
+    for note in store["ome"]["notes"]:
+        output.line(f"! {note}")
 
 
 def _show_attributes(attributes: Description, indent: str) -> None:

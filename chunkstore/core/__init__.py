@@ -18,6 +18,7 @@ from chunkstore.core.errors import (
 from chunkstore.core.jobs import Mapper, in_order, uninterrupted
 from chunkstore.core.packing import attributes_of, native_attributes, packing_of, packing_text
 from chunkstore.core.permutation import Permutation, derive_key, random_bits
+from chunkstore.core.pieces import Piecewise, check_regions, is_oversized, piece_regions, piece_values
 from chunkstore.core.printing import printable
 from chunkstore.core.schema import (
     MAX_DIMENSIONS,
@@ -65,6 +66,7 @@ __all__ = [
     "Indices",
     "Mapper",
     "Permutation",
+    "Piecewise",
     "Region",
     "SampleIndexError",
     "Shape",
@@ -77,6 +79,7 @@ __all__ = [
     "attributes_of",
     "byte_size",
     "cast",
+    "check_regions",
     "crc32",
     "crc32c",
     "default_axes",
@@ -86,6 +89,7 @@ __all__ = [
     "groups",
     "in_order",
     "is_numeric",
+    "is_oversized",
     "joined_crc32",
     "listing",
     "native_attributes",
@@ -93,6 +97,8 @@ __all__ = [
     "packing_text",
     "parse_dtype",
     "part_of",
+    "piece_regions",
+    "piece_values",
     "printable",
     "random_bits",
     "ranges",

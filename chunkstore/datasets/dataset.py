@@ -42,19 +42,21 @@ def open(
     storage_options: Mapping[str, Any] | None = None,
     cache_dir: PathLike | None = None,
     split: str | None = None,
+    level: int | None = None,
 ) -> "Dataset":
     """Open an HDF5 or Zarr store, whoever wrote it, for reading.
 
     `fields` is a list of names, or a map from new name to stored name or array path. `preload` holds the decompressed
     arrays in RAM. `roles` and `axes` override those of the fields that they name. `storage_options` and `cache_dir`
     are for stores on a network. `split`, such as "train", keeps the samples whose field `split` has that value.
+    `level` picks the resolution of an OME-Zarr image or plate, from 0 for the finest.
 
     >>> with chunkstore.open("cells.h5", fields=["image", "label"]) as dataset:
     ...     dataset[3]["image"].dtype
     dtype('uint16')
     """
-    table, origin = open_table(Address.of(path, storage_options, cache_dir), fields)
-    if note := packing_note(table):
+    table, origin = open_table(Address.of(path, storage_options, cache_dir), fields, level=level)
+    for note in filter(None, (packing_note(table), *origin.notes)):
         warnings.warn(note, stacklevel=2)
     return Dataset(of_split(Stored.of(with_overrides(table, roles, axes), origin), split).narrowed(None, preload))
 

@@ -1,8 +1,10 @@
 """Finding the fields of a store: in its manifest or, in another tool's store, among its arrays."""
 
+import contextlib
 import hashlib
 import math
-from collections.abc import Mapping, Sequence
+import numbers
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from chunkstore.core import (
@@ -12,6 +14,7 @@ from chunkstore.core import (
     UsageError,
     byte_size,
     is_numeric,
+    is_oversized,
     listing,
     packing_of,
     packing_text,
@@ -19,6 +22,7 @@ from chunkstore.core import (
     with_defaults,
     with_traits,
 )
+from chunkstore.datasets.ome import Collection, OmeFields, collection_in, ome_fields
 from chunkstore.fields import Column, FixedColumn, Table, open_columns
 from chunkstore.io import Address
 from chunkstore.storage import Manifest, Node, Store, open_store
@@ -36,6 +40,8 @@ class Origin:
     address: Address
     stored_names: Mapping[str, str]  # From each field's name to its stored name or array path.
     manifest: Manifest | None
+    level: int | None = None  # Of an OME-Zarr store that was opened as images.
+    notes: tuple[str, ...] = ()
 
 
 def chosen_fields(fields: FieldChoice) -> dict[str, str]:
@@ -51,7 +57,9 @@ def no_such_field(name: str, store_name: str, known: Mapping[str, object]) -> Us
     return UsageError(f"{store_name} has no field {name!r}; it has {listing(map(repr, known), 20)}")
 
 
-def open_table(address: Address, fields: FieldChoice | None, as_of: Manifest | None = None) -> tuple[Table, Origin]:
+def open_table(
+    address: Address, fields: FieldChoice | None, as_of: Manifest | None = None, level: int | None = None
+) -> tuple[Table, Origin]:
     """`as_of` is the manifest that the store had when it was first opened."""
     stored_names = None if fields is None else chosen_fields(fields)
     with open_store(address) as store:
@@ -60,6 +68,9 @@ def open_table(address: Address, fields: FieldChoice | None, as_of: Manifest | N
             if manifest is None or as_of.digest not in (manifest.digest, *manifest.earlier):
                 raise StoreError(f"{store.name} has been replaced since this dataset was opened; open it again")
             manifest = as_of
+        if ome := as_ome(store, stored_names, level):
+            table, origin = _ome_table(store, ome, Origin(address, stored_names or {}, None, int(level or 0)))
+            return replace(table, watch=store.watch()), origin
         if manifest is None:
             stored_names = stored_names or _all_arrays(store)
             table = _foreign_table(store, stored_names)
@@ -72,6 +83,8 @@ def open_table(address: Address, fields: FieldChoice | None, as_of: Manifest | N
 def stamp_of(origin: Origin) -> str:
     """Changes when any chunk of the chosen fields does. It looks at each of their files, and reads no data."""
     with open_store(origin.address) as store:
+        if origin.level is not None and (ome := as_ome(store, None, origin.level)):
+            return store.stamp([each.node.path for sources in ome.sources.values() for each in sources])
         names = () if store.manifest else origin.stored_names.values()
         return store.stamp([_foreign_node(store, name).path for name in names])
 
@@ -93,6 +106,63 @@ def _own_table(store: Store, manifest: Manifest, stored_names: Mapping[str, str]
         store, {name: known[stored_name] for name, stored_name in stored_names.items()}, manifest.length
     )
     return Table(store.name, manifest.length, columns, manifest.digest, store.is_remote)
+
+
+def as_ome(store: Store, stored_names: Mapping[str, str] | None = None, level: int | None = None) -> OmeFields | None:
+    """The store's images, unless it is to be opened as plain arrays."""
+    collection = collection_in(store)
+    if level is not None:
+        if isinstance(level, bool) or not isinstance(level, numbers.Integral):
+            raise UsageError(f"level is a whole number, with 0 for the finest resolution, not {level!r}")
+        if collection is None:
+            raise UsageError(f"{store.name} is not an OME-Zarr image or plate (0.4 or 0.5), so it has no levels")
+    if collection is None or (level is None and _opens_as_arrays(store, collection, stored_names)):
+        return None
+    return ome_fields(collection, int(level or 0), why_unreadable)
+
+
+def _opens_as_arrays(store: Store, collection: Collection, stored_names: Mapping[str, str] | None) -> bool:
+    if stored_names:
+        nodes = (store.backend.node("/" + name.strip("/")) for name in stored_names.values())
+        return all(node and (node.shape is not None or node.fault) for node in nodes)
+    with contextlib.suppress(StoreError):
+        if collection.first.axes.startswith("C"):
+            return False
+    try:
+        for path in _all_arrays(store).values():
+            _foreign_node(store, path)
+    except StoreError:
+        return False
+    return True
+
+
+def _ome_table(store: Store, ome: OmeFields, origin: Origin) -> tuple[Table, Origin]:
+    reasons = {name: f"the label image {name!r} cannot be a mask: {reason}" for name, reason in ome.left_out.items()}
+    for name in origin.stored_names.values():
+        if name not in ome.fields:
+            raise StoreError(reasons[name]) if name in reasons else no_such_field(name, store.name, ome.fields)
+    if not origin.stored_names:
+        notes = tuple(f"in {store.name}, {reason}; it is left out" for reason in reasons.values())
+        origin = replace(origin, stored_names={name: name for name in ome.fields}, notes=notes)
+    columns = {name: ome.column(stored_name) for name, stored_name in origin.stored_names.items()}
+    identity = _identity([each.node for each in ome.sources["image"]], "as images")
+    return Table(store.name, ome.length, columns, identity, store.is_remote), origin
+
+
+def nodes_of(store: Store) -> list[Node]:
+    """Every group and array; or, on a server that cannot list, the arrays that OME-Zarr metadata names."""
+    try:
+        return store.backend.tree()
+    except StoreError:
+        if (collection := collection_in(store)) is None:
+            raise
+        return collection.arrays()
+
+
+def _identity(nodes: Iterable[Node], reading: str = "") -> str:
+    """Reading the data to identify it would cost an epoch, so its description stands in."""
+    described = sorted((node.path, node.shape, str(node.dtype)) for node in nodes)
+    return hashlib.sha256((repr(described) + reading).encode()).hexdigest()[:32]
 
 
 def _all_arrays(store: Store) -> dict[str, str]:
@@ -129,11 +199,7 @@ def _foreign_table(store: Store, stored_names: Mapping[str, str]) -> Table:
         if not node.is_text:
             field = with_traits(Field(node.dtype, node.shape[1:]), packing=packing_of(node.attributes))
         columns[name] = FixedColumn(with_defaults(name, field), (store.foreign_reader(node),))
-    # Reading the data to identify it would cost an epoch, so its description stands in.
-    described = sorted((node.path, node.shape, str(node.dtype)) for node in nodes.values())
-    return Table(
-        store.name, lengths.pop(), columns, hashlib.sha256(repr(described).encode()).hexdigest()[:32], store.is_remote
-    )
+    return Table(store.name, lengths.pop(), columns, _identity(nodes.values()), store.is_remote)
 
 
 def _foreign_node(store: Store, stored_name: str) -> Node:
@@ -156,8 +222,9 @@ def why_unreadable(node: Node) -> str | None:
         return f"its shape is {shape_text(node.shape)}, so it holds no samples"
     if not (len(node.shape) == 1 if node.is_text else is_numeric(node.dtype)):
         return f"it holds {node.dtype}, and a field holds numbers or one text a sample"
-    if (size := math.prod(node.shape[1:]) * node.dtype.itemsize) > MAX_SAMPLE_BYTES:
-        return f"one sample takes {byte_size(size)}, and the limit is {byte_size(MAX_SAMPLE_BYTES)}"
+    if node.chunks and is_oversized(node.chunks, node.dtype):
+        size = math.prod(node.chunks) * node.dtype.itemsize
+        return f"one chunk takes {byte_size(size)}, and the limit for one read is {byte_size(MAX_SAMPLE_BYTES)}"
     return None
 
 

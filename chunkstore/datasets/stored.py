@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from chunkstore.core import Field, Indices, StoreError, digest, with_defaults
-from chunkstore.datasets.blocks import BlockReader, Blocks
+from chunkstore.datasets.blocks import WINDOW_BYTES, BlockReader, Blocks
 from chunkstore.datasets.opening import FieldChoice, Origin, chosen_fields, no_such_field, open_table
 from chunkstore.datasets.view import Costs, View
 from chunkstore.fields import Table
@@ -36,7 +36,8 @@ class Stored(View):
         if self.is_closed:
             raise StoreError(f"{self.name} is closed")
         if self.open_table is None:
-            table, _ = open_table(self.origin.address, self.origin.stored_names, self.origin.manifest)
+            origin = self.origin
+            table, _ = open_table(origin.address, origin.stored_names, origin.manifest, origin.level)
             if self.origin.manifest is None and table.length != self.length:
                 raise StoreError(f"{self.name} has changed since this dataset was opened; open it again")
             columns = {name: replace(column, field=self.fields[name]) for name, column in table.columns.items()}
@@ -92,7 +93,9 @@ class Stored(View):
 
     def for_pass(self, blocks: Blocks | None = None) -> View:
         table = self.table
-        return replace(self, block_reader=BlockReader(table, blocks) if blocks and not table.in_memory else None)
+        # A sample that fills a window by itself is read faster by its crops than whole.
+        is_held = not table.in_memory and self.costs.sample_bytes <= WINDOW_BYTES
+        return replace(self, block_reader=BlockReader(table, blocks) if blocks and is_held else None)
 
     def apart(self) -> View:
         return replace(self)

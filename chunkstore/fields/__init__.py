@@ -4,8 +4,8 @@ from chunkstore.fields.column import Column, FieldAppender, Values
 from chunkstore.fields.encoded import EncodedColumn
 from chunkstore.fields.fixed import FixedColumn
 from chunkstore.fields.kinds import is_ragged, recorded_kind, stored_value
-from chunkstore.fields.pieces import Piecewise, is_oversized
 from chunkstore.fields.records import lay_out, open_columns
+from chunkstore.fields.separate import SeparateColumn
 from chunkstore.fields.table import NETWORK_THREADS, Table, sample_names
 from chunkstore.fields.tiled import may_be_tiled, tiles_of
 from chunkstore.fields.unread import SMALL_PICTURE_BYTES, Unread, interleaved
@@ -18,13 +18,12 @@ __all__ = [
     "EncodedColumn",
     "FieldAppender",
     "FixedColumn",
-    "Piecewise",
+    "SeparateColumn",
     "Table",
     "Unread",
     "Values",
     "infer_field",
     "interleaved",
-    "is_oversized",
     "is_ragged",
     "lay_out",
     "may_be_tiled",

@@ -9,8 +9,7 @@ from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
-from chunkstore.core import Array, DataError, Decoding, Field, Indices, Mapper, Shape, as_bytes, byte_size
-from chunkstore.fields.pieces import Piecewise
+from chunkstore.core import Array, DataError, Decoding, Field, Indices, Mapper, Piecewise, Shape, as_bytes, byte_size
 from chunkstore.fields.unread import Unread
 from chunkstore.fields.values import stored_numbers
 from chunkstore.storage import ArrayAppender, ArrayReader, FieldRecord, Grid, row_chunks
@@ -124,3 +123,8 @@ class Column(ABC):
     @property
     def samples_per_chunk(self) -> int:
         return 1
+
+    @property
+    def piece_unit(self) -> Shape | None:
+        """The blocks in which it reads a picture, if its pictures can be too large for one read."""
+        return None

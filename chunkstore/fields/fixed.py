@@ -7,9 +7,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from chunkstore.core import Array, Decoding, Field, Indices, Mapper, Region, varies
+from chunkstore.core import Array, Decoding, Field, Indices, Mapper, Region, Shape, check_regions, is_oversized, varies
 from chunkstore.fields.column import Column, Part
-from chunkstore.fields.pieces import check_regions, is_oversized
 from chunkstore.fields.unread import SMALL_PICTURE_BYTES, Unread
 from chunkstore.storage import MemoryReader
 
@@ -43,11 +42,18 @@ class FixedColumn(Column):
                 check_regions(regions, grid.dtype)
             return self.data.regions(indices[places], regions, check)
 
-        mapped = partial(self.data.mapped, indices, check)
+        mapped = (lambda: None) if self._is_oversized else partial(self.data.mapped, indices, check)
         return Unread(np.tile(grid.shape[1:], (len(indices), 1)), grid.dtype, regions, None, mapped)
 
     def loaded(self, indices: Indices, check: bool, mapper: Mapper) -> Self:
         return replace(self, arrays=(MemoryReader.of(self.data, indices, indices + 1, check, mapper),))
+
+    @property
+    def piece_unit(self) -> Shape | None:
+        grid = self.data.grid
+        if not self._is_oversized:
+            return None
+        return (1,) * len(self.field.shape) if grid.holds_whole_rows else grid.chunks[1:]
 
     @cached_property
     def _is_oversized(self) -> bool:

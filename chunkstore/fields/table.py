@@ -16,9 +16,11 @@ from chunkstore.core import (
     Field,
     Indices,
     Mapper,
+    Piecewise,
     Region,
     StoreError,
     byte_size,
+    is_oversized,
     listing,
 )
 from chunkstore.fields.column import Column
@@ -70,6 +72,26 @@ class Table:
                 name: self._named(name, indices, partial(self._read, name, check, unread)) for name in self.columns
             }
         )
+
+    def values(self, name: str, indices: Indices, check: bool = False) -> Any:
+        """One field as `read` gives it, or a list with a `Piecewise` for each sample that is too large for that."""
+        column, alone = self.columns[name], self.of([name])
+        if (unit := column.piece_unit) is None:
+            return alone.read(indices, check)[name]
+        as_pictures = replace(self, columns={name: replace(column, field=replace(column.field, role="image"))})
+        unread = as_pictures.read(indices, check, unread=True)[name]
+        if not any(is_oversized(shape, unread.dtype) for shape in unread.shapes.tolist()):
+            return alone.read(indices, check)[name]
+
+        def region(place: int, region: Region) -> Array:
+            return np.array(next(unread.regions(np.array([place]), [region])), order="C")
+
+        return [
+            Piecewise(tuple(shape), unread.dtype, partial(region, place), unit)
+            if is_oversized(shape, unread.dtype)
+            else alone.read(indices[place : place + 1], check)[name][0]
+            for place, shape in enumerate(unread.shapes.tolist())
+        ]
 
     def _watched(self, read: Callable[[], T]) -> T:
         if self.watch is None:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from chunkstore.core import Array, Indices, Region, groups
+from chunkstore.core import Array, Field, Indices, Region, groups, varies
 from chunkstore.io import MappedRanges, gather
 
 SMALL_PICTURE_BYTES = 32 * 1024  # Up to this size, a call for each picture costs more than copying all of them twice.
@@ -43,10 +43,18 @@ class Unread:
         shape = (len(self.shapes), *self.shapes[0].tolist())
         if in_memory := self.mapped():
             return gather(in_memory, math.prod(shape[1:]) * self.dtype.itemsize).view(self.dtype).reshape(shape)
+        pictures = self.whole()
+        first = next(pictures)  # Before any room is made, since it may be refused as too large.
         rows = np.empty(shape, self.dtype)
-        for row, pixels in zip(rows, self.whole(), strict=True):
+        for row, pixels in zip(rows, itertools.chain([first], pictures), strict=True):
             row[...] = pixels
         return rows
+
+    def column(self, field: Field) -> Array | list[Array]:
+        """The whole pictures, as `Column.read` gives them."""
+        if varies(field):
+            return [np.array(pixels, order="C") for pixels in self.whole()]
+        return self.stacked() if len(self.shapes) else np.empty([0, *(size or 0 for size in field.shape)], self.dtype)
 
 
 def interleaved(pieces: Sequence[tuple[Indices, Any]]) -> Any:

@@ -10,13 +10,14 @@ from chunkstore.core import (
     Array,
     DataError,
     Field,
+    Piecewise,
     as_numbers,
     byte_size,
     cast,
     is_numeric,
+    is_oversized,
     shape_text,
 )
-from chunkstore.fields.pieces import Piecewise, is_oversized
 
 
 def infer_field(value: object) -> Field:

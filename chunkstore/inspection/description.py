@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from chunkstore.core import attributes_of, byte_size, is_numeric
-from chunkstore.datasets import ROOT_ARRAY_NAME, why_unreadable
+from chunkstore.core import StoreError, attributes_of, byte_size, is_numeric
+from chunkstore.datasets import ROOT_ARRAY_NAME, as_ome, nodes_of, why_unreadable
 from chunkstore.fields import open_columns
 from chunkstore.io import Address, PathLike
 from chunkstore.storage import MAX_CHUNK_BYTES, FieldRecord, Manifest, Node, Store, open_store
@@ -71,7 +71,7 @@ def _own_field(store: Store, record: FieldRecord) -> dict[str, Any]:
 
 
 def _foreign(store: Store) -> dict[str, Any]:
-    nodes = store.backend.tree()
+    nodes = nodes_of(store)
     arrays = {node.path: _array(store, node) for node in nodes if node.shape is not None}
     with_samples = {path: array for path, array in arrays.items() if array["shape"]}
     lengths = {array["shape"][0] for array in with_samples.values()}
@@ -94,7 +94,31 @@ def _foreign(store: Store) -> dict[str, Any]:
             node.path: {"attributes": plain(node.attributes)} for node in nodes if node.shape is None and not node.fault
         },
         "broken_links": {node.path: node.fault for node in nodes if node.shape is None and node.fault},
+    } | _ome(store)
+
+
+def _ome(store: Store) -> dict[str, Any]:
+    """The samples of an OME-Zarr store, as `open` gives them."""
+    try:
+        ome = as_ome(store)
+    except StoreError as error:
+        return {"length": None, "fields": {}, "ome": {"levels": [], "notes": [str(error)]}}
+    if ome is None:
+        return {}
+    fields = {
+        name: {
+            "dtype": str(field.dtype),
+            "shape": list(field.shape),
+            "role": field.role,
+            "axes": field.axes,
+            "classes": None,
+            "path": ome.sources[name][0].node.path if name in ome.sources else None,
+        }
+        for name, field in ome.fields.items()
     }
+    notes = [f"the label image {name!r} is left out: {reason}" for name, reason in ome.left_out.items()]
+    levels = [level.path for level in ome.collection.first.levels]
+    return {"length": ome.length, "fields": fields, "ome": {"levels": levels, "notes": notes}}
 
 
 def _array(store: Store, node: Node) -> dict[str, Any]:

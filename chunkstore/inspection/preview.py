@@ -9,6 +9,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from chunkstore.core import Array, DataError, Field, default_axes, printable
 from chunkstore.fields import Table
+from chunkstore.inspection.centres import sample_to_show
 from chunkstore.inspection.outlines import draw_outlines, is_drawn
 
 SAMPLES = 24
@@ -36,11 +37,12 @@ def draw_grid(table: Table, name: str) -> Image.Image:
         if each == name or field.role in ("mask", "boxes") or len(field.shape) < 2 or is_drawn(each, field)
     ]
     for position, index in enumerate(np.linspace(0, table.length - 1, count).round().astype(np.int64).tolist()):
-        sample = {each: values[0] for each, values in table.of(shown).read(np.array([index])).items()}
+        sample, is_cut = sample_to_show(table.of(shown), index)
         cell = _cell(sample, table.fields, name, font)
         left, top = MARGIN + position % columns * width, MARGIN + position // columns * height
         sheet.paste(cell, (left + (CELL - cell.width) // 2, top + CELL - cell.height))
         for line, text in enumerate(_caption(index, sample, table.fields)):
+            text = "centre of " * (is_cut and not line) + text
             while draw.textlength(text, font) > CELL:
                 text = text[:-4] + "..."
             draw.text((left, top + CELL + 1 + line * LINE), text, "white", font)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from chunkstore.core import PICTURE_ROLES, Array, Field, default_axes, in_order
+from chunkstore.core import PICTURE_ROLES, Array, Field, Piecewise, default_axes, in_order
 from chunkstore.fields import Column, Table
 from chunkstore.inspection.description import plain
 
@@ -71,7 +71,11 @@ class _Tally:
         )
         self._counts: Counter[int] | None = Counter() if is_class else None
 
-    def add(self, values: Array) -> None:
+    def add(self, values: Array | Piecewise) -> None:
+        if isinstance(values, Piecewise):
+            for region in values.regions(whole_axis=self._axis):
+                self.add(values[region])
+            return
         by_channel = values.reshape(1, -1) if self._axis is None else np.moveaxis(values, self._axis, 0)
         for channel, each in zip(self._channels, by_channel, strict=True):
             channel.add(each.reshape(-1))
@@ -116,12 +120,10 @@ def _runs(column: Column, length: int) -> Iterator[range]:
 
 
 def _tally(table: Table, name: str, valid: str | None, run: range) -> _Tally:
-    tally, read = (
-        _Tally(name, table.fields[name]),
-        table.of(filter(None, [name, valid])).read(np.arange(run.start, run.stop)),
-    )
-    parts = read[name]
+    tally, indices = _Tally(name, table.fields[name]), np.arange(run.start, run.stop)
+    parts = table.values(name, indices)
     if valid:  # The stand-ins for missing values are not data.
+        read = table.of([valid]).read(indices)
         parts = (
             parts[read[valid]]
             if isinstance(parts, np.ndarray)

@@ -16,6 +16,10 @@ def _readable_arrays(description: dict[str, Any]) -> dict[str, Any]:
     return {path: array for path, array in description["arrays"].items() if array["readable"]}
 
 
+def _has_ome_fields(description: dict[str, Any]) -> bool:
+    return "ome" in description and bool(description["fields"])
+
+
 def _foreign_choice(store: str, description: dict[str, Any], field: str | None) -> tuple[str, dict[str, str]]:
     """The array to show, by default the largest stack of pictures, and the others that have its length."""
     arrays = _readable_arrays(description)
@@ -39,11 +43,12 @@ def _foreign_choice(store: str, description: dict[str, Any], field: str | None) 
 
 def add_statistics(store: str, description: dict[str, Any], show_progress: Callable[[int], Any]) -> None:
     """`show_progress` takes a total, and gives a context whose value is called with each step's count."""
-    if "arrays" not in description:
+    if "arrays" not in description or _has_ome_fields(description):
         table = open_table(Address.of(store), None)[0]
         with show_progress(table.length * len(table.columns)) as advance:
             for name, found in statistics(table, advance).items():
                 description["fields"][name]["stats"] = found
+    if "arrays" not in description:
         return
     arrays = _readable_arrays(description)
     with show_progress(sum(array["shape"][0] for array in arrays.values())) as advance:
@@ -51,7 +56,7 @@ def add_statistics(store: str, description: dict[str, Any], show_progress: Calla
             for found in statistics(open_table(Address.of(store), [path])[0], advance).values():
                 array["stats"] = found
     for field in description["fields"].values():
-        if "stats" in description["arrays"][field["path"]]:
+        if "ome" not in description and "stats" in description["arrays"][field["path"]]:
             field["stats"] = description["arrays"][field["path"]]["stats"]
 
 
@@ -60,7 +65,7 @@ def write_preview(store: str, field: str | None, out: Path) -> str:
     from chunkstore.inspection.preview import draw_grid  # Here, so that the other commands start without Pillow.
 
     description = describe(store)
-    if "arrays" in description:
+    if "arrays" in description and not (_has_ome_fields(description) and field in (None, *description["fields"])):
         name, fields = _foreign_choice(store, description, field)
         table = open_table(Address.of(store), fields)[0]
     else:

@@ -8,7 +8,8 @@ from functools import partial
 
 import numpy as np
 
-from chunkstore.core import DamageError, in_order, is_numeric
+from chunkstore.core import DamageError, in_order, is_numeric, is_oversized, piece_regions
+from chunkstore.datasets import nodes_of, why_unreadable
 from chunkstore.fields import NETWORK_THREADS, open_columns
 from chunkstore.io import Address, PathLike, system
 from chunkstore.storage import ChunkReader, open_store
@@ -47,9 +48,9 @@ class Verification:
                 for part, reader in enumerate(column.arrays):
                     assert isinstance(reader, ChunkReader)
                     self._targets.append(_Target(name, reader, partial(column.samples_in, part)))
-            for node in () if store.manifest else store.backend.tree():
-                if node.fault:
-                    self._unreadable.append(Damage(node.path, None, node.fault))
+            for node in () if store.manifest else nodes_of(store):
+                if node.fault or (node.chunks and node.dtype and is_oversized(node.chunks, node.dtype)):
+                    self._unreadable.append(Damage(node.path, None, str(why_unreadable(node))))
                 elif node.shape and all(node.shape) and node.dtype is not None and is_numeric(node.dtype):
                     self._targets.append(_Target(node.path, store.foreign_reader(node)))
         self.total_bytes = sum(target.reader.grid.count * target.reader.grid.chunk_bytes for target in self._targets)
@@ -73,13 +74,23 @@ class Verification:
 def _check(target: _Target, chunks: range) -> tuple[int, list[Damage]]:
     size = len(chunks) * target.reader.grid.chunk_bytes
     try:
-        target.reader.check_chunks(np.array(chunks))
+        _read(target.reader, chunks)
     except DamageError as error:
         if len(chunks) == 1:
             return size, [Damage(target.field, _samples(target, chunks[0]), str(error))]
         halves = chunks[: len(chunks) // 2], chunks[len(chunks) // 2 :]
         return size, [damage for half in halves for damage in _check(target, half)[1]]
     return size, []
+
+
+def _read(reader: ChunkReader, chunks: range) -> None:
+    grid = reader.grid
+    if not is_oversized(grid.chunks, grid.dtype):
+        reader.check_chunks(np.array(chunks))
+        return
+    for row in chunks:  # An array without chunks has one for each row.
+        for region in piece_regions(grid.shape[1:], (1,) * len(grid.shape[1:]), JOB_BYTES // grid.dtype.itemsize):
+            next(reader.regions(np.array([row]), [region]))
 
 
 def _samples(target: _Target, chunk: int) -> range | None:

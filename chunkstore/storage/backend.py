@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from chunkstore.core import DamageError, Shape, StoreError, shape_text
+from chunkstore.core import DamageError, Shape, StoreError, is_oversized, shape_text
 from chunkstore.io import Version
 from chunkstore.storage.chunks import Chunks
-from chunkstore.storage.grid import Grid
+from chunkstore.storage.grid import Grid, row_chunks
 from chunkstore.storage.manifest import ArrayRecord, Manifest
 
 UNCHUNKED_READ_BYTES = 64 * 1024  # How much of an array without chunks is read at a time.
@@ -123,4 +123,6 @@ def foreign_grid(node: Node) -> Grid:
     chunks = node.chunks or (max(1, UNCHUNKED_READ_BYTES // row_bytes), *row)
     if node.slow_reason and chunks[0] * row_bytes <= LIBRARY_READ_BYTES:
         chunks = (chunks[0], *row)
+    elif node.slow_reason and not node.chunks and is_oversized(row, dtype):
+        chunks = row_chunks(row, dtype.itemsize)
     return Grid(node.shape, chunks, dtype)

@@ -1,5 +1,6 @@
 """The two ways to get a chunk: from its bytes, or through the backend's library."""
 
+import copy
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -46,6 +47,12 @@ class Chunks(ABC):
     @abstractmethod
     def decode(self, ids: Indices, target: Target, done: Callable[[int, Array], None]) -> None:
         """For each position in `ids`, fill `target(position)`, or a new array, with the chunk and pass it to `done`."""
+
+    def as_one_row(self) -> "Chunks":
+        """With a new first axis of length 1, which leaves each chunk its number and its bytes."""
+        lifted = copy.copy(self)
+        lifted.grid = Grid((1, *self.grid.shape), (1, *self.grid.chunks), self.grid.dtype)
+        return lifted
 
     def fill(self, ids: Indices, out: Array, done: Callable[[int, int], None]) -> None:
         """Decode each chunk into its row of `out`. `done` hears the start and stop of each finished run of rows."""
@@ -179,6 +186,9 @@ class LibraryChunks(Chunks):
 
     def __init__(self, grid: Grid, read: Callable[[Region], Array]) -> None:
         self.grid, self._read = grid, read
+
+    def as_one_row(self) -> Chunks:
+        return LibraryChunks(super().as_one_row().grid, lambda region: self._read(region[1:])[None])
 
     def decode(self, ids: Indices, target: Target, done: Callable[[int, Array], None]) -> None:
         for position, chunk_id in enumerate(ids.tolist()):

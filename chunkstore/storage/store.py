@@ -55,6 +55,11 @@ class Store:
         self._paths.append(node.path)
         return ChunkReader(self.backend.foreign_chunks(node), self._cache)
 
+    def whole_reader(self, node: Node, is_watched: bool) -> ChunkReader:
+        """Its only row is the whole of another tool's array."""
+        self._paths += [node.path] * is_watched
+        return ChunkReader(self.backend.foreign_chunks(node).as_one_row(), self._cache)
+
     def watch(self) -> Watch | None:
         """Over the readers made so far. None on a network, where each request names the version that it wants."""
         if self.is_remote:

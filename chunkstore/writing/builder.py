@@ -8,6 +8,7 @@ import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from chunkstore.core import (
     Decoding,
     Field,
     Indices,
+    Piecewise,
     Shape,
     StoreError,
     UsageError,
@@ -30,7 +32,7 @@ from chunkstore.core import (
     rewritten,
     with_defaults,
 )
-from chunkstore.fields import FieldAppender, Piecewise, Values, lay_out, may_be_tiled, open_columns, recorded_kind
+from chunkstore.fields import FieldAppender, Values, lay_out, may_be_tiled, open_columns, recorded_kind
 from chunkstore.io import Address, PathLike, system
 from chunkstore.storage import (
     COMPRESSIONS,
@@ -247,7 +249,7 @@ class Builder:
 
     def _renumbered(self, name: str, values: Values | Piecewise) -> Any:
         if isinstance(values, Piecewise):
-            return replace(values, read=lambda region: self._renumbered(name, values[region]))
+            return values.changed(partial(self._renumbered, name), values.dtype)
         if not isinstance(values, np.ndarray):
             return [self._renumbered(name, value) for value in values]
         numbers = self._class_maps[name]

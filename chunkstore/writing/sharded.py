@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from chunkstore.core import Array, Indices, Shape
-from chunkstore.fields import Piecewise, tiles_of
+from chunkstore.core import Array, Indices, Piecewise, Shape
+from chunkstore.fields import tiles_of
 from chunkstore.storage import Grid, Receipt
 from chunkstore.writing.builder import Builder
 

@@ -11,6 +11,7 @@ from chunkstore.core import (
     ChunkstoreError,
     DataError,
     Field,
+    Piecewise,
     StoreError,
     UsageError,
     listing,
@@ -18,7 +19,6 @@ from chunkstore.core import (
     with_defaults,
 )
 from chunkstore.fields import (
-    Piecewise,
     Values,
     infer_field,
     is_ragged,

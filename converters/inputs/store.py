@@ -41,18 +41,18 @@ def store_arrays(name: PathLike, images: Mapping[str, str], masks: Mapping[str, 
         (table.identity, None if origin.manifest else stamp_of(origin)),
         max(table.columns.values(), key=lambda column: column.nbytes).samples_per_chunk,
         origin.manifest.skipped if origin.manifest else (),
-        packing_note(table),
+        "; ".join(filter(None, (packing_note(table), *origin.notes))),
     )
 
 
 def _array(table: Table, name: str) -> ArrayInput:
-    column, alone = table.columns[name], table.of([name])
+    column = table.columns[name]
 
     def shapes(rows: Indices) -> Any:
         unread = column.unread(rows, True)
         return [each.shape for each in array.take(rows)] if unread is None else unread.shapes
 
-    array = ArrayInput(table.fields[name], lambda rows: alone.read(rows, check=True)[name], shapes)
+    array = ArrayInput(table.fields[name], lambda rows: table.values(name, rows, check=True), shapes)
     return replace(array, decoding=column.decoding, files=column.files) if isinstance(column, EncodedColumn) else array
 
 

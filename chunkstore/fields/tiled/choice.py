@@ -5,8 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from chunkstore.core import PICTURE_ROLES, Field, Shape, varies
-from chunkstore.fields.pieces import is_oversized
+from chunkstore.core import PICTURE_ROLES, Field, Shape, is_oversized, varies
 from chunkstore.fields.tiled.geometry import tile_counts
 from chunkstore.storage import MAX_CHUNK_BYTES, TILE_BYTES
 

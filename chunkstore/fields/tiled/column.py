@@ -6,9 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from chunkstore.core import Array, DamageError, Decoding, Field, Indices, Region, Shape, as_bytes, varies
+from chunkstore.core import (
+    Array,
+    DamageError,
+    Decoding,
+    Field,
+    Indices,
+    Region,
+    Shape,
+    as_bytes,
+    check_regions,
+    is_oversized,
+)
 from chunkstore.fields.column import Part, Values
-from chunkstore.fields.pieces import check_regions, is_oversized
 from chunkstore.fields.runs import DATA, SHAPES, RunAppender, RunColumn, index_parts
 from chunkstore.fields.tiled.geometry import tile_counts, tiles_of
 from chunkstore.fields.unread import Unread
@@ -43,10 +53,7 @@ class TiledColumn(RunColumn):
         return [Part("/tiles", Grid((0, *tile), (1, *tile), np.dtype(field.dtype))), *index_parts(len(field.shape))]
 
     def read(self, indices: Indices, check: bool) -> Any:
-        pictures = list(map(np.ascontiguousarray, self.unread(indices, check).whole()))
-        if varies(self.field):
-            return pictures
-        return np.array(pictures, self.field.dtype).reshape(-1, *(size or 0 for size in self.field.shape))
+        return self.unread(indices, check).column(self.field)
 
     def unread(self, indices: Indices, check: bool) -> Unread:
         tile, dtype = self.data.grid.shape[1:], self.data.grid.dtype
@@ -65,3 +72,7 @@ class TiledColumn(RunColumn):
             return tiled_regions(read_tiles, tile, dtype, starts[places], counts[places], regions)
 
         return Unread(shapes, dtype, regions)
+
+    @property
+    def piece_unit(self) -> Shape:
+        return self.data.grid.shape[1:]

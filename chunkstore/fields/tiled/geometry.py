@@ -5,8 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from chunkstore.core import Array, Indices, Shape
-from chunkstore.fields.pieces import Piecewise, piece_regions, piece_values
+from chunkstore.core import Array, Indices, Piecewise, Shape, piece_regions, piece_values
 
 CUT_BYTES = 4 * 1024 * 1024  # A picture is cut this much at a time, so that it is never held twice.
 

@@ -3,6 +3,7 @@
 import contextlib
 import os
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import h5py
@@ -133,7 +134,7 @@ class Hdf5Backend(Backend):
         with self._translated():
             dataset = self._file[node.path]
             if node.slow_reason or not dataset.id.get_storage_size():
-                return self._through_library(node, grid)
+                return self._through_library(node, foreign_grid(replace(node, slow_reason="it is not read directly")))
             if node.chunks:
                 return self._walked(node, dataset, grid, fill_of(dataset))
             index = ContiguousIndex(self._blob, dataset.id.get_offset(), grid, self._is_remote)

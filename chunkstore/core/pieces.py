@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from chunkstore.core import MAX_SAMPLE_BYTES, Array, Region, Shape, StoreError, byte_size
+from chunkstore.core.errors import StoreError, byte_size
+from chunkstore.core.schema import MAX_SAMPLE_BYTES, Array, Region, Shape
 
 # Holds 512 lines of a slide that is 60,000 wide, so that the tiles of its file are decoded about once.
 PIECE_BYTES = 96 * 1024 * 1024
@@ -50,6 +51,7 @@ class Piecewise:
     shape: Shape
     dtype: np.dtype[Any]
     read: Callable[[Region], Array]
+    unit: Shape | None = None  # The blocks that its source decodes whole, where they are known.
 
     @property
     def nbytes(self) -> int:
@@ -58,8 +60,19 @@ class Piecewise:
     def __getitem__(self, region: Region) -> Array:
         return self.read(region)
 
-    def pieces(self) -> Iterator[Array]:
-        return map(self.read, piece_regions(self.shape, (1,) * len(self.shape), piece_values(self.dtype)))
+    def regions(self, whole_axis: int | None = None) -> Iterator[Region]:
+        unit = list(self.unit or (1,) * len(self.shape))
+        if whole_axis is not None:
+            unit[whole_axis] = self.shape[whole_axis]
+        return piece_regions(self.shape, tuple(unit), piece_values(self.dtype))
+
+    def check(self) -> None:
+        """Read it all, to meet any fault now."""
+        for region in self.regions():
+            self.read(region)
+
+    def changed(self, change: Callable[[Array], Array], dtype: np.dtype[Any]) -> "Piecewise":
+        return Piecewise(self.shape, dtype, lambda region: change(self.read(region)), self.unit)
 
 
 def piece_values(dtype: np.dtype[Any]) -> int:

@@ -1,0 +1,186 @@
+"""What an OME-Zarr store's attributes say of its images."""
+
+import contextlib
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from chunkstore.core import StoreError
+from chunkstore.fields import NETWORK_THREADS
+from chunkstore.storage import Node, Store
+
+T = TypeVar("T")
+
+PREFIXES = {"pico": -6, "nano": -3, "micro": 0, "milli": 3, "centi": 4, "deci": 5, "": 6, "kilo": 9}
+MICROMETRES = {f"{prefix}meter": 10.0**power for prefix, power in PREFIXES.items()}
+MICROMETRES |= {"angstrom": 1e-4, "inch": 25400.0, "nm": 1e-3, "mm": 1e3}
+AXIS_TYPES = {"channel": "C", "time": "T"}
+
+
+class Level(NamedTuple):
+    path: str
+    scale: dict[str, float]  # By spatial axis, in micrometres if there is a unit.
+
+
+class Pyramid(NamedTuple):
+    """An image or a label image."""
+
+    path: str
+    axes: str
+    levels: list[Level]  # The finest first.
+    states_size: bool  # Without a voxel size, its scales only relate its levels to one another.
+
+
+class Site(NamedTuple):
+    """An image, or one field of view of a plate."""
+
+    well: str | None
+    image: Pyramid
+    labels: dict[str, Pyramid]
+
+
+@dataclass
+class Collection:
+    """Reads metadata only as it is needed, since a plate has thousands of documents."""
+
+    store: Store
+    wells: Sequence[str] | None  # Their paths, or None for a lone image.
+
+    def spread(self, work: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
+        if not self.store.is_remote or len(items) < 2:
+            return list(map(work, items))
+        with ThreadPoolExecutor(NETWORK_THREADS, "chunkstore-metadata") as pool:
+            return list(pool.map(work, items))
+
+    @cached_property
+    def first(self) -> Pyramid:
+        paths = ["/"] if self.wells is None else (path for well in self.wells for path in self._images_in(well))
+        if (path := next(iter(paths), None)) is None:
+            raise StoreError(f"{self.store.name} is an OME-Zarr plate without images")
+        return self._pyramid(path)
+
+    @cached_property
+    def sites(self) -> list[Site]:
+        if self.wells is None:
+            return [self._site((None, "/"))]
+        by_well = zip(self.wells, self.spread(self._images_in, self.wells), strict=True)
+        return self.spread(self._site, [(well[1:] or None, path) for well, paths in by_well for path in paths])
+
+    def arrays(self) -> list[Node]:
+        """Those of every level, found without listing any folder."""
+        pyramids = [pyramid for site in self.sites for pyramid in (site.image, *site.labels.values())]
+        paths = [level.path for pyramid in pyramids for level in pyramid.levels]
+        nodes = zip(paths, self.spread(self.store.backend.node, paths), strict=True)
+        return [node or Node(path, fault="it is missing") for path, node in nodes]
+
+    @contextlib.contextmanager
+    def _understood(self, path: str) -> Iterator[dict[str, Any]]:
+        """Gives a group's attributes."""
+        node = self.store.backend.node(path)
+        if node is None or node.fault:
+            fault = node.fault if node else "it is missing"
+            raise StoreError(f"{self.store.name} lists the OME-Zarr group {path}, but {fault}; {_BY_PATH}")
+        try:
+            yield _attributes(node)
+        except (LookupError, TypeError, ValueError, AttributeError) as error:
+            found = f"it lacks {error}" if isinstance(error, KeyError) else error
+            raise StoreError(
+                f"the OME-Zarr metadata of {path} in {self.store.name} is not understood ({found}); {_BY_PATH}"
+            ) from None
+
+    def _images_in(self, well: str) -> list[str]:
+        with self._understood(well) as attributes:
+            if "well" in attributes:
+                return [_joined(well, image["path"]) for image in attributes["well"]["images"]]
+        # Some writers leave out a well's own list. They number its images from 0.
+        numbered = (_joined(well, number) for number in itertools.count())
+        with self._understood(well):
+            if not (paths := list(itertools.takewhile(self.store.backend.node, numbered))):
+                raise KeyError("well")
+        return paths
+
+    def _site(self, place: tuple[str | None, str]) -> Site:
+        well, path = place
+        labels, folder = {}, _joined(path, "labels")
+        if self.store.backend.node(folder):
+            with self._understood(folder) as attributes:
+                labels = {str(name): _joined(folder, name) for name in attributes.get("labels", ())}
+        return Site(well, self._pyramid(path), {name: self._pyramid(each) for name, each in labels.items()})
+
+    def _pyramid(self, path: str) -> Pyramid:
+        with self._understood(path) as attributes:
+            described = attributes["multiscales"][0]
+            axes = _letters(described["axes"])
+            units = [axis.get("unit") for axis in described["axes"]]
+            common = _scale(described, len(axes)) * [MICROMETRES.get(unit, 1.0) for unit in units]
+            levels = []
+            for dataset in described["datasets"]:
+                scale = zip(axes, (common * _scale(dataset, len(axes))).tolist(), strict=True)
+                levels.append(
+                    Level(_joined(path, dataset["path"]), {axis: size for axis, size in scale if axis in "ZYX"})
+                )
+            sizes = levels[0].scale.values()
+            has_unit = any(unit for axis, unit in zip(axes, units, strict=True) if axis in "ZYX")
+            is_stated = (has_unit or set(sizes) != {1}) and all(0 < size < math.inf for size in sizes)
+            return Pyramid(path, axes, levels, is_stated)
+
+
+_BY_PATH = "to read its arrays as they are, name their paths with fields"
+
+
+def collection_in(store: Store) -> Collection | None:
+    """None for any other store, and for the versions before 0.4, which do not say what their axes are."""
+    root = store.backend.node("/") if store.backend.kind == "zarr" and store.manifest is None else None
+    if root is None or root.shape is not None:
+        return None
+    with contextlib.suppress(LookupError, TypeError, ValueError, AttributeError):
+        attributes = _attributes(root)
+        if "plate" in attributes:
+            return Collection(store, [_joined("/", well["path"]) for well in attributes["plate"]["wells"]])
+        if "well" in attributes:
+            return Collection(store, ["/"])
+        if isinstance(attributes["multiscales"][0]["axes"][0], dict):
+            return Collection(store, None)
+    return None
+
+
+def _attributes(node: Node) -> dict[str, Any]:
+    """Version 0.5 keeps them under one key, though not every writer does so for the list of labels."""
+    return dict(node.attributes | node.attributes.get("ome", {}))
+
+
+def _joined(group: str, name: object) -> str:
+    parts = str(name).strip("/").split("/")  # Some writers give a level's path as a number.
+    if {"", ".", ".."} & set(parts) or "\\" in str(name):
+        raise ValueError(f"the path {name!r} does not lie within its group")
+    return "/".join([group.rstrip("/"), *parts])
+
+
+def _letters(axes: Sequence[Any]) -> str:
+    """Spatial axes that are not called z, y and x are taken to be those, in that order."""
+    names = [str(axis["name"]).upper() for axis in axes]
+    spatial = [at for at, axis in enumerate(axes) if axis.get("type", "space" * (names[at] in [*"ZYX"])) == "space"]
+    if not {names[at] for at in spatial} <= {*"ZYX"}:
+        for at, letter in zip(spatial, "ZYX"[-len(spatial) :], strict=True):
+            names[at] = letter
+    letters = "".join(
+        name if at in spatial else AXIS_TYPES.get(axis.get("type")) or (name if name in ("C", "T") else "Q")
+        for at, (name, axis) in enumerate(zip(names, axes, strict=True))
+    )
+    if len(set(letters)) < len(letters):
+        raise ValueError("two of its axes are of one kind")
+    return letters
+
+
+def _scale(described: Any, dimensions: int) -> Any:
+    scale = np.ones(dimensions)
+    for step in described.get("coordinateTransformations") or ():
+        if step["type"] == "scale":
+            scale *= np.array(step["scale"], float).reshape(dimensions)
+    return scale

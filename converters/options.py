@@ -22,8 +22,11 @@ Given = TypeVar("Given")
 Parsed = TypeVar("Parsed")
 
 # Arrays have no use for these.
-FOR_FILES = ("path_key", "group_rows", "categorical", "multi_label", "rle", "stack", "no_exif", "skip_bad")
-LABELS, IMAGES, RUN = "Labels", "Images", "The run"  # The panels of --help.
+FOR_FILES = (
+    *("path_key", "group_rows", "categorical", "multi_label", "rle", "stack", "no_exif", "skip_bad"),
+    *("slices", "orient", "spacing"),
+)
+LABELS, IMAGES, VOLUMES, RUN = "Labels", "Images", "Volumes", "The run"  # The panels of --help.
 
 
 @dataclass(eq=False)
@@ -111,6 +114,27 @@ def _size(option: str, value: Any) -> int | tuple[int, int] | None:
     return (int(match[1]), int(match[2])) if match[2] else int(match[1])
 
 
+def _orientation(option: str, value: Any) -> str | None:
+    code = str(value).strip().upper()
+    if value is not None and sorted(code.translate(str.maketrans("LPI", "RAS"))) != sorted("RAS"):
+        raise UsageError(
+            f"--orient takes one of R and L, of A and P, and of S and I, such as RAS or LPS, not {value!r}"
+        )
+    return None if value is None else code
+
+
+def _spacing(option: str, value: Any) -> tuple[float, ...] | None:
+    if value is None:
+        return None
+    try:
+        steps = tuple(map(float, re.split("[,xX×]", value) if isinstance(value, str) else np.ravel(value)))
+    except (TypeError, ValueError):
+        steps = ()
+    if len(steps) != 3 or not all(1e-9 < step < 1e9 for step in steps):
+        raise UsageError(f"--spacing takes three sizes above 0, as Z,Y,X, such as 2,0.8,0.8, not {value!r}")
+    return steps
+
+
 def _one_of(*choices: str) -> Callable[[str, Any], str | None]:
     def parse(option: str, value: Any) -> str | None:
         choice = next((each for each in choices if str(value).lower() == each.lower()), None)
@@ -164,6 +188,13 @@ class Options:
     axes: TextByName = Option(IMAGES, "FIELD=AXES", "Name a picture's axes, as in image=YXC or image=ZYX.", _axes)
     no_exif: Flag = Option(IMAGES, help="Do not turn images upright by their orientation tag.")
     keep_encoded: Flag = Option(IMAGES, help="Store each file's bytes, and decode when reading.")
+    slices: Flag = Option(VOLUMES, help="Make each DICOM file a sample, instead of each series.")
+    orient: Text = Option(
+        VOLUMES, "RAS", "Flip and transpose volumes, so that x, y and z point this way.", _orientation
+    )
+    spacing: Option[str | Sequence[float] | None, tuple[float, ...] | None] = Option(
+        VOLUMES, "Z,Y,X", "Resample volumes and their masks to voxels of this size.", _spacing
+    )
     compression: Text = Option(RUN, "NAME", "none (the default), gzip, zstd or lz4.", _one_of(*COMPRESSIONS))
     shuffle: Number = Option(RUN, "SEED", "Store the samples in random order.")
     skip_bad: Flag = Option(RUN, help="Leave out samples with a bad image or label, and record which.")
@@ -175,7 +206,9 @@ class Options:
 
     def __post_init__(self) -> None:
         if self.keep_encoded:
-            self.refuse(["resize", "stack"], "changes pixels, and --keep-encoded stores each file as it is")
+            self.refuse(
+                ["resize", "stack", "orient", "spacing"], "changes pixels, and --keep-encoded stores each file as it is"
+            )
         if self.resize is None:
             self.refuse(["filter"], "says how to resize, so it needs --resize")
             self.refuse(["resize_labels"], "scales labels with their images, so it needs --resize")
@@ -203,7 +236,7 @@ class Options:
         return {
             name: text
             for name, text in self.mask.items()
-            if not re.search(r"[*{/\\]", text)
+            if not re.search(r"[*{/\\]|::|\.(nii|nii\.gz|dcm)$", text, re.I)
             and os.path.splitext(text)[1].lower() not in SUFFIXES | SECONDARY_SUFFIXES
         }
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from chunkstore.core import DataError, Field, Indices, Permutation, derive_key, listing
 from chunkstore.writing import Builder
-from converters import appending, array_fields, split_field
+from converters import appending, array_fields, geometry, split_field
 from converters.labels import BadLabelsError, LabelTyper, Naming, Values
 from converters.layouts import Samples
 from converters.pictures import PictureFiles, PictureScanner, Spread, resampling
@@ -55,14 +55,18 @@ def _plan(samples: Samples, builder: Builder, spread: Spread) -> StorePlan:
     path_name = naming.added("path") if samples.files and samples.has_paths else None
     has_sizes = samples.arrays is not None and "original_size" in samples.arrays.fields
     size_name = naming.added("original_size") if options.resize and not has_sizes else None
+    geometry_names = geometry.named(samples, naming)
     naming.check_all_used()
+    geometry.check_labels(samples, {name: feed.field for name, feed in feeds.items()})
 
     pictures = scanner.scan(spread, {name: feed.field for name, feed in feeds.items()})
     encoded |= {name: each.recipe.decoding for name, each in pictures.items() if each.recipe.keeps_encoded}
+    if pictures:
+        feeds |= geometry.planned(samples, geometry_names, next(iter(pictures.values())), naming, stored)
     mask_bytes = np.zeros(len(samples), np.int64)
     if coordinates.need_sizes or masks:
         sizes = _sizes(pictures) if pictures else array_fields.sizes(samples, keys, feeds)
-        feeds = coordinates.in_pixels(feeds, sizes)
+        feeds = geometry.following_resize(coordinates.in_pixels(feeds, sizes), sizes, options.resize)
         if masks:
             feeds[masks.name], mask_bytes = masks.feed(next(iter(pictures.values())), scanner.fault)
         if size_name:
@@ -109,6 +113,7 @@ def _recipe(
     if samples.files:
         parts += [[file.name for file in samples.files], list(samples.sets.values())]
         parts += [each.recipe for each in pictures.values()]
+        parts += filter(None, [options.orient, options.spacing])
     if samples.records:
         parts += [feed.values for feed in feeds.values() if isinstance(feed, Values)]
         parts += [[each.bounds for each in runs] for runs in samples.targets.runs.values()]

@@ -39,6 +39,22 @@ def lay_out_sources(shared):
         save_json(folder / "data.json", [{"img_path": "0.jpg", "state": [0.0, 0.25, -0.5]}])
 
 
+def lay_out_scans(volumes):
+    for name in ("nibabel", "pydicom", "scipy"):
+        pytest.importorskip(name)
+    Path("ct").symlink_to(volumes / "dicom/totalsegmentator")
+    Path("roots").symlink_to(volumes / "per-sample-h5/plant-seg")
+    scans = {
+        "ct_sm": ["organs/imagesTr/ct_0000"],
+        "seg": ["organs/labelsTr/ct"],
+        "mr_sm": ["organs/imagesTr/mr_0000", "brains/imagesTr/mr_1_0000", "brains/imagesTr/mr_1_0001"],
+        "seg_mr": ["organs/labelsTr/mr", "brains/labelsTr/mr_1"],
+    }
+    for name, link in ((name, Path(f"{link}.nii.gz")) for name, links in scans.items() for link in links):
+        link.parent.mkdir(parents=True, exist_ok=True)
+        link.symlink_to(volumes / f"nifti/totalsegmentator/example_{name}.nii.gz")
+
+
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks_of(page)], ids=lambda page: page.name)
 def test_every_block_of_a_page_runs(page, cells, cli, request):
     with contextlib.ExitStack() as stack:
@@ -46,6 +62,8 @@ def test_every_block_of_a_page_runs(page, cells, cli, request):
         if page.name == "scaling.md":
             addresses["https://data.example"] = stack.enter_context(FileServer(cells.parent).running()).url
             addresses["tcp://scheduler:8786"] = request.getfixturevalue("client").scheduler.address
+        elif page.name == "volumes.md":
+            lay_out_scans(request.getfixturevalue("shared") / "volumes")
         elif page.name == "trainers.md":
             for name in ("lightning", "accelerate", "transformers", "keras"):
                 pytest.importorskip(name)

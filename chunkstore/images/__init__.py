@@ -5,16 +5,33 @@ from chunkstore.images.decoder import may_end_in_channels
 from chunkstore.images.formats import FORMAT_NAMES, SECONDARY_SUFFIXES, SUFFIXES, UNREAD_FORMATS
 from chunkstore.images.picture import Picture
 from chunkstore.images.resizing import resize, resize_depth
+from chunkstore.images.volumes.dicom import DICOM_SUFFIXES, DicomDecoder, is_dicom, series_of
+from chunkstore.images.volumes.grid import NO_TURN, Grid, Known, regridded
+from chunkstore.images.volumes.held import HOLDER_SUFFIXES, HeldDecoder
+from chunkstore.images.volumes.nifti import NIFTI_SUFFIXES, NiftiDecoder, nifti_bytes
 
 __all__ = [
+    "DICOM_SUFFIXES",
     "FORMAT_NAMES",
+    "HOLDER_SUFFIXES",
+    "NIFTI_SUFFIXES",
+    "NO_TURN",
     "SECONDARY_SUFFIXES",
     "SUFFIXES",
     "UNREAD_FORMATS",
+    "DicomDecoder",
+    "Grid",
+    "HeldDecoder",
+    "Known",
+    "NiftiDecoder",
     "Picture",
     "has_transparent_pixels",
     "in_mode",
+    "is_dicom",
     "may_end_in_channels",
+    "nifti_bytes",
+    "regridded",
     "resize",
     "resize_depth",
+    "series_of",
 ]

@@ -7,6 +7,7 @@ from typing import IO, Any
 import numpy as np
 
 from chunkstore.core import Array, Shape
+from chunkstore.images.volumes.grid import Grid
 
 ORIENTATION_TAG = 274
 FURTHER_PICTURES = "carry overviews, thumbnails, previews or mask pages, and only the main picture is decoded"
@@ -22,6 +23,7 @@ class Decoder(ABC):
     channels_from = -1  # Where the file itself has the channels.
     has_alpha = False
     orientation = 1
+    grid: Grid | None = None  # Where its voxels lie.
     notes: tuple[str, ...] = ()  # What users should be told, each as the end of the sentence "Some images ...".
 
     def __init__(self, file: IO[bytes], indices: bool) -> None:

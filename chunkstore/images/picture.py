@@ -3,13 +3,25 @@
 import io
 import math
 from collections.abc import Callable
-from typing import IO, Any, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
-from chunkstore.core import MAX_SAMPLE_BYTES, Array, DataError, Decoding, Region, byte_size, cast, shape_text
+from chunkstore.core import (
+    MAX_SAMPLE_BYTES,
+    Array,
+    DataError,
+    Decoding,
+    Region,
+    UsageError,
+    byte_size,
+    cast,
+    shape_text,
+)
 from chunkstore.images.colour import has_transparent_pixels, in_mode
+from chunkstore.images.decoder import Decoder
 from chunkstore.images.formats import decoder_for
+from chunkstore.images.volumes.grid import Grid, Known, Turn
 
 T = TypeVar("T")
 
@@ -20,8 +32,8 @@ _TURNS = {2: (0, 1, 0), 3: (1, 1, 0), 4: (1, 0, 0), 5: (0, 0, 1), 6: (1, 0, 1), 
 def _decoding(step: Callable[..., T], *arguments: Any) -> T:
     try:
         return step(*arguments)
-    except (DataError, MemoryError, SystemError, ImportError):
-        raise  # The last three are no fault of the file, which --skip-bad would leave out.
+    except (DataError, UsageError, MemoryError, SystemError, ImportError):
+        raise  # All but the first are no fault of the file, which --skip-bad would leave out.
     except Exception as error:  # Six libraries, each with errors of its own for a damaged file.
         raise DataError(f"it cannot be decoded: {error or type(error).__name__}") from error
 
@@ -32,8 +44,12 @@ class Picture:
     drops_channel = False  # Whether the mode leaves out what may be an alpha channel.
     lost_transparency = False  # Whether `pixels` has dropped an alpha channel that hid something.
 
-    def __init__(self, file: IO[bytes], decoding: Decoding, dtype: Any = None) -> None:
-        self._decoder = decoder = _decoding(decoder_for, file, decoding.indices)
+    def __init__(
+        self, file: Any, decoding: Decoding, dtype: Any = None, kind: Callable[..., Any] | None = None
+    ) -> None:
+        """`kind` makes a decoder of `file`, for a format that is not known by its content."""
+        self._decoder: Decoder = _decoding(kind or decoder_for, file, decoding.indices)
+        decoder = self._decoder
         self._mode = decoding.mode
         self.dtype: np.dtype[Any] = decoder.dtype if dtype is None else dtype
         self.axes, self.has_alpha, self.notes = decoding.axes or decoder.axes, decoder.has_alpha, decoder.notes
@@ -56,11 +72,25 @@ class Picture:
         if self._mode:
             self._apply_mode(shape)
         self.shape = tuple(shape)
+        self.grid = decoder.grid and self._grid(decoder.grid)
         size = max(math.prod(decoder.shape) * decoder.dtype.itemsize, math.prod(shape) * self.dtype.itemsize)
         if size > MAX_SAMPLE_BYTES:
             raise DataError(
                 f"it decodes to {byte_size(size)}, and the limit for one sample is {byte_size(MAX_SAMPLE_BYTES)}"
             )
+
+    def _grid(self, grid: Grid) -> Grid | None:
+        """The file's own, if it describes these axes."""
+        if self._turn and self._turn[2]:
+            grid = grid.turned(Turn((1, 0, 2), (False, False, False)))
+        own, named = ([axis for axis in axes or "" if axis in "ZYX"] for axes in (self._decoder.axes, self.axes))
+        if own == named and grid.shape_of(self.shape, self.axes or "") == self.shape:
+            return grid
+        if grid.known > Known.SPACING:
+            raise DataError(
+                f"its axes are {self._decoder.axes}, and --axes may rename only those other than Z, Y and X"
+            )
+        return None
 
     def _apply_mode(self, shape: list[int]) -> None:
         if self.axes is None or self.axes_in_doubt:

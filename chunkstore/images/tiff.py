@@ -10,6 +10,8 @@ from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 from chunkstore.core import Array, listing, shape_text
 from chunkstore.images.colour import cmyk_to_rgb
 from chunkstore.images.decoder import FURTHER_PICTURES, ORIENTATION_TAG, Decoder, may_end_in_channels, orientation_in
+from chunkstore.images.volumes.grid import Grid, Known
+from chunkstore.images.volumes.voxel_size import voxel_size
 
 XMP_TAG = 700
 SIDE_PICTURES = ("thumbnail", "preview", "overview", "label", "macro", "map")  # As slide scanners name them.
@@ -54,6 +56,9 @@ class TiffDecoder(Decoder):
         elif xmp:
             self.orientation = orientation_in({"xmp": xmp})
         self.notes = self._notes()
+        if {*"ZYX"} <= {*self.axes} and (steps := voxel_size(self._tiff)):
+            sizes = [self.shape[self.axes.index(axis)] for axis in "XYZ"]
+            self.grid = Grid.of(sizes, np.diag([*steps, 1]), Known.SPACING)
 
     def _check_last_page(self) -> None:
         """tifffile answers a file that was cut between pages with fewer pages."""

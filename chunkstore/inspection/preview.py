@@ -2,6 +2,7 @@
 
 import colorsys
 import math
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,9 @@ from chunkstore.core import Array, DataError, Field, default_axes, printable
 from chunkstore.fields import Table
 from chunkstore.inspection.centres import sample_to_show
 from chunkstore.inspection.outlines import draw_outlines, is_drawn
+from chunkstore.inspection.sections import PLANES, Section, is_volume, sections
 
-SAMPLES = 24
+CELLS = 24
 COLUMNS = 6
 CELL = 256  # Pixels, as are the next two.
 MARGIN = 6
@@ -26,7 +28,9 @@ def draw_grid(table: Table, name: str) -> Image.Image:
     """`name` is the field to show. Samples are spread over the store, so that a sorted one shows all its classes."""
     if not table.length:
         raise DataError(f"{table.name} holds no samples")
-    count = min(SAMPLES, table.length)
+    views = len(PLANES) if is_volume(table.fields[name]) else 1
+    indices = np.linspace(0, table.length - 1, min(CELLS // views, table.length)).round().astype(np.int64).tolist()
+    count = len(indices) * views
     columns = min(count, COLUMNS if count > 9 else 3)
     width, height = CELL + MARGIN, CELL + MARGIN + LINE * CAPTION_LINES
     sheet = Image.new("RGB", (columns * width + MARGIN, math.ceil(count / columns) * height + MARGIN), (32, 32, 32))
@@ -36,21 +40,29 @@ def draw_grid(table: Table, name: str) -> Image.Image:
         for each, field in table.fields.items()
         if each == name or field.role in ("mask", "boxes") or len(field.shape) < 2 or is_drawn(each, field)
     ]
-    for position, index in enumerate(np.linspace(0, table.length - 1, count).round().astype(np.int64).tolist()):
-        sample, is_cut = sample_to_show(table.of(shown), index)
-        cell = _cell(sample, table.fields, name, font)
+    cells = ((index, section) for index in indices for section in _views(table.of(shown), index, name))
+    for position, (index, (sample, fields, stretch, place)) in enumerate(cells):
+        cell = _cell(sample, fields, name, font, stretch)
         left, top = MARGIN + position % columns * width, MARGIN + position // columns * height
         sheet.paste(cell, (left + (CELL - cell.width) // 2, top + CELL - cell.height))
-        for line, text in enumerate(_caption(index, sample, table.fields)):
-            text = "centre of " * (is_cut and not line) + text
+        caption = _caption(f"{place} #{index}".strip(), sample, fields)
+        for line, text in enumerate(caption[: 1 if position % views else None]):
             while draw.textlength(text, font) > CELL:
                 text = text[:-4] + "..."
             draw.text((left, top + CELL + 1 + line * LINE), text, "white", font)
     return sheet
 
 
+def _views(table: Table, index: int, name: str) -> Iterator[Section]:
+    if is_volume(table.fields[name]):
+        yield from sections(table, index, name)
+    else:
+        sample, is_cut = sample_to_show(table, index)
+        yield Section(sample, table.fields, place="centre of" * is_cut)
+
+
 def _plane(pixels: Array, field: Field) -> Array:
-    """Height, width and channels: a volume by its middle slice."""
+    """Height, width and channels: a stack by its middle picture."""
     axes = field.axes or default_axes(pixels.shape) or ""
     if not {"Y", "X"} <= set(axes):  # The last two are the likeliest, and three before them are likely colours.
         pixels = np.atleast_2d(pixels)
@@ -95,14 +107,14 @@ def _colour(number: int) -> tuple[int, int, int]:
     return round(255 * red), round(255 * green), round(255 * blue)
 
 
-def _cell(sample: dict[str, Any], fields: dict[str, Field], name: str, font: Any) -> Image.Image:
+def _cell(sample: dict[str, Any], fields: Mapping[str, Field], name: str, font: Any, stretch: float) -> Image.Image:
     plane = _plane(sample[name], fields[name])
     if not plane.size:
         return Image.new("RGB", (1, 1))
-    scale = CELL / max(plane.shape[:2])
-    size = (max(1, round(plane.shape[1] * scale)), max(1, round(plane.shape[0] * scale)))
+    scale = CELL / max(plane.shape[0] * stretch, plane.shape[1])
+    size = (max(1, round(plane.shape[1] * scale)), max(1, round(plane.shape[0] * stretch * scale)))
     is_mask = fields[name].role == "mask"
-    step = max(1, int(0.25 / scale))  # Spares stretching pixels that cannot show.
+    step = max(1, int(0.25 / scale / max(stretch, 1)))  # Spares stretching pixels that cannot show.
     pixels = np.zeros((1, 1, 3), np.uint8) if is_mask else _visible(plane[::step, ::step])
     cell = Image.fromarray(pixels).resize(size, Image.Resampling.NEAREST if scale > 2 else Image.Resampling.LANCZOS)
     for other, value in sample.items():
@@ -158,7 +170,7 @@ def _class_name(index: int, field: Field) -> str:
     return printable(names[index]) if 0 <= index < len(names) else str(index)
 
 
-def _caption(index: int, sample: dict[str, Any], fields: dict[str, Field]) -> list[str]:
+def _caption(title: str, sample: dict[str, Any], fields: Mapping[str, Field]) -> list[str]:
     def text(name: str) -> str:
         value = sample[name]
         if fields[name].classes is not None:
@@ -181,7 +193,7 @@ def _caption(index: int, sample: dict[str, Any], fields: dict[str, Field]) -> li
     ]
     names.sort(key=lambda name: (fields[name].classes is None and name.lower() != "label", None in fields[name].shape))
     lines = [
-        f"#{index}  {str(sample.get('path', '')).rpartition('/')[2]}",
+        f"{title}  {str(sample.get('path', '')).rpartition('/')[2]}",
         *(f"{name}: {text(name)}" for name in names[: CAPTION_LINES - 1]),
     ]
     return [printable(line[:120]) for line in lines]

@@ -11,7 +11,7 @@ from converters.inputs.containers.spans import Scratch
 from converters.inputs.folder import local, local_entry
 from converters.inputs.kinds import Input, checked_sources, open_input
 from converters.inputs.store import is_store, store_arrays, store_fields
-from converters.inputs.tree import Entry, Tree, suffix_of
+from converters.inputs.tree import Entry, Tree, stem_of, suffix_of
 
 __all__ = [
     "TAR_SUFFIXES",
@@ -34,6 +34,7 @@ __all__ = [
     "read_rows",
     "reading",
     "rows_as_files",
+    "stem_of",
     "store_arrays",
     "store_fields",
     "suffix_of",

@@ -17,6 +17,12 @@ class Folder(Tree):
         return path.is_dir() and not is_zarr(path)
 
     def walk(self) -> list[str]:
+        return [name for name in self._listed() if not name.endswith("/")]
+
+    def zarr_folders(self) -> list[str]:
+        return [name[:-1] for name in self._listed() if name.endswith("/")]
+
+    def _listed(self) -> list[str]:
         try:
             return list(_walk(self.shown, "", frozenset()))
         except OSError as error:
@@ -48,7 +54,9 @@ def _walk(directory: Path, prefix: str, ancestors: frozenset[Path]) -> Iterator[
         children = sorted((child for child in found if not is_hidden(child.name)), key=lambda child: child.name)
     for child in children:
         if child.is_dir():
-            if suffix_of(child.name) != ".zarr":
+            if suffix_of(child.name) == ".zarr":
+                yield f"{prefix}{child.name}/"
+            else:
                 yield from _walk(directory / child.name, f"{prefix}{child.name}/", ancestors | {real})
         elif child.is_file() or child.is_symlink():  # A broken link is reported when it is read.
             yield prefix + child.name

@@ -10,7 +10,12 @@ _SYSTEM_NAMES = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN", "Thumbs.db", "d
 
 
 def suffix_of(name: str) -> str:
-    return posixpath.splitext(name)[1].lower()
+    return name[len(stem_of(name)) :].lower()
+
+
+def stem_of(name: str) -> str:
+    stem = posixpath.splitext(name)[0]
+    return stem[:-4] if name[-7:].lower() == ".nii.gz" else stem
 
 
 def is_hidden(component: str) -> bool:
@@ -47,6 +52,10 @@ class Tree(ABC):
     def top_folders(self) -> set[str]:
         """With those that are empty, where the kind of tree has such."""
         return {name.partition("/")[0] for name in self.names if "/" in name}
+
+    def zarr_folders(self) -> list[str]:
+        """Those on disk, which `walk` does not enter."""
+        return []
 
     @cached_property
     def names(self) -> list[str]:

@@ -9,10 +9,11 @@ from functools import cached_property
 from typing import NamedTuple
 from urllib.parse import unquote, unquote_plus
 
-from chunkstore.images import SECONDARY_SUFFIXES, SUFFIXES
-from converters.inputs import Entry
+from chunkstore.images import DICOM_SUFFIXES, NIFTI_SUFFIXES, SECONDARY_SUFFIXES, SUFFIXES
+from converters.inputs import Entry, stem_of
 
-IMAGE_SUFFIX = f"(?:{'|'.join(map(re.escape, sorted(SUFFIXES | SECONDARY_SUFFIXES)))})"
+_SUFFIXES = sorted(SUFFIXES | SECONDARY_SUFFIXES | NIFTI_SUFFIXES | DICOM_SUFFIXES)
+IMAGE_SUFFIX = f"(?:{'|'.join(map(re.escape, _SUFFIXES))})"
 
 # Label Studio's two kinds of address, then any other.
 _LOCAL_FILE = re.compile(r"/data/local-files/?\?d=([^&#]*)")
@@ -89,13 +90,13 @@ class Matcher:
         self.files = files
         self._exact = _Spelling(files, str)
         self._loose = _Spelling(files, _folded)
-        self._stems = _Spelling(files, lambda path: posixpath.splitext(path)[0])
-        self._loose_stems = _Spelling(files, lambda path: _folded(posixpath.splitext(path)[0]))
+        self._stems = _Spelling(files, stem_of)
+        self._loose_stems = _Spelling(files, lambda path: _folded(stem_of(path)))
         self._uploads = _Spelling(files, _uploaded)
 
     @cached_property
     def _folded_stems(self) -> set[str]:
-        return {_folded(posixpath.splitext(posixpath.basename(file.name))[0]) for file in self.files}
+        return {_folded(stem_of(posixpath.basename(file.name))) for file in self.files}
 
     def find(self, name: object) -> Match:
         if type(name) is int:
@@ -127,7 +128,7 @@ class Matcher:
         folded = _folded(tidy)
         last = posixpath.basename(folded)
         # Most values that are tried are plain labels, which must not cost an index for each spelling.
-        if last not in self._folded_stems and posixpath.splitext(last)[0] not in self._folded_stems:
+        if last not in self._folded_stems and stem_of(last) not in self._folded_stems:
             return Match([])
         attempts = ((self._exact, tidy), (self._loose, folded), (self._stems, tidy), (self._loose_stems, folded))
         for spelling, spelled in attempts:

@@ -7,12 +7,13 @@ from typing import NamedTuple
 
 from chunkstore.core import DataError, listing
 from chunkstore.images import FORMAT_NAMES, SECONDARY_SUFFIXES, SUFFIXES, UNREAD_FORMATS
-from converters.inputs import Entry, Input, Tree, local, suffix_of
+from converters.inputs import Entry, Input, Tree, local, stem_of, suffix_of
 from converters.labels import Matcher, Record
 from converters.layouts.label_files import add_labelled, read_sidecar
 from converters.layouts.masks import add_masks
 from converters.layouts.patterns import gather_sets
 from converters.layouts.samples import Samples
+from converters.layouts.scans import Scans, holder_hint, left_out
 from converters.options import Options
 from converters.report import Report, counted
 
@@ -35,13 +36,16 @@ def add(inputs: Sequence[Input], into: Samples) -> None:
     options, groups, captures = into.options, dict[object, _Group](), dict[Entry, Record]()
     pictures, start = list[Entry](), len(into.files)
     for tree in (each.tree for each in inputs if each.tree):
-        images, label_files = _sorted_out(tree, options, into.report)
+        scans = Scans(tree, into)
+        images, label_files = _sorted_out(tree, scans, options, into.report)
         sidecars = _sidecars(images, label_files) if options.labels is None else {}
         labels = _label_file(tree, label_files, sidecars, into)
         pictures += [Entry(tree, name) for name in images]
         if options.image:
-            captures |= (found := gather_sets(tree, images, into))
+            captures |= (found := gather_sets(tree, images, into, scans.files_of))
             images = [file.name for file in found]
+        else:
+            images = scans.settled(images, bool(labels or sidecars))
         if images:
             group = groups.setdefault(labels.real if labels else tree, _Group([], labels, sidecars))
             group.files.extend(Entry(tree, name) for name in images)
@@ -51,7 +55,7 @@ def add(inputs: Sequence[Input], into: Samples) -> None:
         _add_group(group, captures, into)
     accounted_for, skipped = add_masks(pictures, start, into) | set(into.files), {path for path, _ in into.skipped}
     for group in groups.values():
-        if left := [file for file in group.files if file not in accounted_for and file.name not in skipped]:
+        if left := [file for file in left_out(group.files, accounted_for, into) if file.name not in skipped]:
             into.report.note(f"left out {counted(len(left), 'image')} with no label, such as {left[0]}")
     if not options.image:
         _note_empty_classes([group.files for group in groups.values() if not (group.labels or group.sidecars)], into)
@@ -88,7 +92,7 @@ def _merge(record: Record, more: Record, giver: Entry) -> None:
             raise DataError(f"{giver} gives {key!r} as {value!r:.60}, but the label file gives {record[key]!r:.60}")
 
 
-def _sorted_out(tree: Tree, options: Options, report: Report) -> tuple[list[str], list[str]]:
+def _sorted_out(tree: Tree, scans: Scans, options: Options, report: Report) -> tuple[list[str], list[str]]:
     """The images, and the label files."""
     images, label_files, kinds = [], [], Counter[str]()
     taken, passed = _image_suffixes(tree, options), []
@@ -99,13 +103,16 @@ def _sorted_out(tree: Tree, options: Options, report: Report) -> tuple[list[str]
             passed.append(name)
         elif suffix in LABEL_SUFFIXES:
             label_files.append(name)
-        elif not _is_given(Entry(tree, name), options):
+        elif name not in scans.names and not _is_given(Entry(tree, name), options):
             kinds[suffix or "no suffix"] += 1
+    images, label_files = scans.joined(images), scans.labelling(label_files)
     others = listing(f"{count:,} {suffix}" for suffix, count in kinds.most_common())
     if not images and passed:
         raise DataError(f"{tree} holds no {FORMAT_NAMES} image, only {_passed_over(passed)}")
     if not images:
-        raise DataError(f"{tree} holds no {FORMAT_NAMES} image" + f" (only {others})" * bool(others))
+        raise DataError(
+            f"{tree} holds no {FORMAT_NAMES} image" + f" (only {others})" * bool(others) + holder_hint(kinds)
+        )
     if others:
         report.note(f"{tree}: passed over files that are neither images nor labels ({others})")
     if passed:
@@ -143,7 +150,7 @@ def _passed_over(names: list[str]) -> str:
 def _sidecars(images: list[str], label_files: list[str]) -> dict[str, str]:
     """For each image that has one, the JSON file beside it: a.json or a.png.json for a.png."""
     documents = {name[:-5]: name for name in label_files if suffix_of(name) == ".json"}
-    found = ((image, documents.get(image) or documents.get(posixpath.splitext(image)[0])) for image in images)
+    found = ((image, documents.get(image) or documents.get(stem_of(image))) for image in images)
     return {image: name for image, name in found if name}
 
 

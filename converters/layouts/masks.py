@@ -30,7 +30,7 @@ def add_masks(pictures: Sequence[Entry], start: int, into: Samples) -> set[Entry
             if isinstance(mask := _mask(file, labels[row], key, matcher), str):
                 faults.setdefault(row, mask)
             else:
-                files[field] = (mask.name,)
+                files[field] = into.sets.get(mask, {}).get(first, (mask.name,))  # A series has several.
                 used.add(mask)
     into.leave_out(faults)
     return used

@@ -1,34 +1,41 @@
 """File-name patterns, which gather several files into one sample."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from chunkstore.core import DataError, UsageError, listing
-from converters.inputs import Entry, Tree
+from chunkstore.images import DICOM_SUFFIXES, HOLDER_SUFFIXES, SUFFIXES
+from converters.inputs import Entry, Tree, suffix_of
 from converters.labels import Record
-from converters.layouts.samples import Samples
+from converters.layouts.samples import ARRAY_MARK, Samples
+from converters.options import Options
 from converters.report import counted
 
 Captures = tuple[str, ...]
 
 
-class _Pattern:
+class Pattern:
     def __init__(self, field: str, text: str, stack: Mapping[str, Sequence[str]]) -> None:
         self.field, self.text = field, text
+        self.file, self.array = _file_and_array(text)
         self.names: list[str] = []
-        parts = []
-        for token in re.split(r"(\{[^{}]*\}|\*+)", text.replace("\\", "/").removeprefix("./")):
+        parts, exact = [], {}
+        for token in re.split(r"(\{[^{}]*\}|\*+)", self.file.replace("\\", "/").removeprefix("./").removesuffix("/")):
             if re.fullmatch(r"\{[^{}]+\}", token):
                 if token[1:-1] in self.names:
                     parts.append(rf"(?:\{self.names.index(token[1:-1]) + 1})")
                 else:
                     self.names.append(token[1:-1])
+                    if token[1:-1] in stack:
+                        exact[len(parts)] = f"({'|'.join(map(re.escape, stack[token[1:-1]]))})"
                     parts.append("([^/]+?)")
             elif "{" in token or "}" in token:
                 raise UsageError(f"pattern {text!r} has a brace that is not part of a {{name}}")
             else:
                 parts.append("[^/]*?" if token.startswith("*") else re.escape(token))
         self._expression = re.compile("".join(parts))
+        # Here a stacked capture matches only its values, so that liver_7_0000 is case liver_7 and channel 0000.
+        self._exact = re.compile("".join(exact.get(at, part) for at, part in enumerate(parts)))
         stacked = [name for name in self.names if name in stack]
         if len(stacked) > 1:
             raise UsageError(f"pattern {text!r} can be stacked along one capture, not {listing(stacked)}")
@@ -36,11 +43,22 @@ class _Pattern:
         self.layers = tuple(stack[self.stacked]) if self.stacked else ("",)
         self.keys = [name for name in self.names if name != self.stacked]
 
+    def matches(self, path: str) -> bool:
+        return bool(self._expression.fullmatch(path)) and (suffix_of(path) in HOLDER_SUFFIXES) == bool(self.array)
+
     def find(self, tree: Tree, images: list[str]) -> dict[Captures, dict[str, str]]:
         """The matching files, by their captures and then by their layer."""
+        # The first release left out images that only the exact form finds, so it is tried on those last.
+        loose = self._found(tree, [path for path in images if suffix_of(path) in SUFFIXES], self._expression)
+        if not (found := loose or self._found(tree, images, self._exact)):
+            values = f" with {self.stacked} among {listing(self.layers)}" if self.stacked else ""
+            raise DataError(f"no file under {tree} matches {self.text!r}{values}; one is {images[0]!r}")
+        return found
+
+    def _found(self, tree: Tree, images: list[str], expression: re.Pattern[str]) -> dict[Captures, dict[str, str]]:
         found: dict[Captures, dict[str, str]] = {}
         for path in images:
-            if not (match := self._expression.fullmatch(path)):
+            if not (match := expression.fullmatch(path)) or not self.matches(path):
                 continue
             captures = dict(zip(self.names, match.groups(), strict=True))
             if (layer := captures.get(self.stacked or "", "")) in self.layers:
@@ -49,19 +67,37 @@ class _Pattern:
                     raise DataError(
                         f"{Entry(tree, layers[layer])} and {Entry(tree, path)} both match {self.text!r} with the "
                         "same captures; capture what differs with a {name}"
+                        + ", or match the folder of a DICOM series"
+                        * (suffix_of(path) in {"", *DICOM_SUFFIXES})
                     )
-        if not found:
-            values = f" with {self.stacked} among {listing(self.layers)}" if self.stacked else ""
-            raise DataError(f"no file under {tree} matches {self.text!r}{values}; one is {images[0]!r}")
         return found
 
 
-def gather_sets(tree: Tree, images: list[str], into: Samples) -> dict[Entry, Record]:
-    """Tells `into` of the complete sets of files. Gives the captures of each by its first file, in order."""
-    options = into.options
+def _file_and_array(text: str) -> tuple[str, str]:
+    """The second is empty, or begins with its mark."""
+    file, mark, array = text.rpartition(ARRAY_MARK)
+    if suffix_of(file) in HOLDER_SUFFIXES and array.strip("/") and not re.search("[{}*]", array):
+        return file, mark + array
+    if HOLDER_SUFFIXES & {suffix_of(file), suffix_of(text)}:
+        raise UsageError(f"pattern {text!r} must end in the name of one array, as in '{file or text}::raw'")
+    return text, ""
+
+
+def patterns_of(options: Options) -> list[Pattern]:
     masks = {field: text for field, text in options.mask.items() if field not in options.mask_keys}
-    into.roles = dict.fromkeys(options.image, "image") | dict.fromkeys(masks, "mask")
-    patterns = [_Pattern(field, text, options.stack) for field, text in (options.image | masks).items()]
+    return [Pattern(field, text, options.stack) for field, text in (options.image | masks).items()]
+
+
+def gather_sets(
+    tree: Tree, images: list[str], into: Samples, files_of: Callable[[str], Sequence[str]]
+) -> dict[Entry, Record]:
+    """Tells `into` of the complete sets of files. Gives the captures of each by its first file, in order.
+
+    `files_of` gives the names that an image stands for, which for a series are several.
+    """
+    options = into.options
+    patterns = patterns_of(options)
+    into.roles = {each.field: "image" if each.field in options.image else "mask" for each in patterns}
     first = patterns[0]
     if unused := options.stack.keys() - {pattern.stacked for pattern in patterns}:
         raise UsageError(f"--stack {min(unused)} needs {{{min(unused)}}} in a pattern")
@@ -78,7 +114,8 @@ def gather_sets(tree: Tree, images: list[str], into: Samples) -> dict[Entry, Rec
         for pattern, by_captures in zip(patterns, found, strict=True):
             layers = by_captures.get(tuple(captures[key] for key in pattern.keys), {})
             claimed.update(layers.values())
-            files[pattern.field] = tuple(layers.get(layer, "") for layer in pattern.layers)
+            names = (name for layer in pattern.layers for name in files_of(layers.get(layer, "")))
+            files[pattern.field] = tuple(name + pattern.array for name in names)
             lacking += [
                 f"{pattern.field} with {pattern.stacked} {layer}" if layer else pattern.field
                 for layer in pattern.layers
@@ -88,7 +125,7 @@ def gather_sets(tree: Tree, images: list[str], into: Samples) -> dict[Entry, Rec
             path, described = min(own.values()), ", ".join(f"{key} {value}" for key, value in captures.items())
             into.reject(path, f"its set ({described}) has no {listing(lacking)}", Entry(tree, path))
         else:
-            sets[files[first.field][0]] = captures, files
+            sets[own[first.layers[0]]] = captures, files
     matched = {path for by_captures in found for layers in by_captures.values() for path in layers.values()}
     for path in sorted(matched - claimed):
         into.reject(path, f"no {first.field} has the same captures", Entry(tree, path))

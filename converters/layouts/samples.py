@@ -11,7 +11,15 @@ from converters.layouts.target_facts import TargetFacts
 from converters.options import Options
 from converters.report import Report
 
+ARRAY_MARK = "::"  # Between the name of a file and that of an array in it.
+SERIES_MARK = "/"  # After the name of a folder, which the names of its slices follow.
+
 _NO_OBJECTS: list[Record] = []
+
+
+def series_names(folder: str, slices: Sequence[str]) -> tuple[str, ...]:
+    """A series as `Samples.sets` holds it."""
+    return folder + SERIES_MARK, *slices
 
 
 @dataclass

@@ -11,7 +11,7 @@ import numpy as np
 
 from chunkstore.core import ChunkstoreError, DataError, UsageError, listing
 from chunkstore.datasets import SPLIT_FIELD, SPLIT_NAMES, spellings_of
-from converters.inputs import Entry, Input, Tree, local, suffix_of
+from converters.inputs import Entry, Input, Tree, local, stem_of, suffix_of
 from converters.layouts.samples import Samples
 from converters.options import Options
 from converters.report import Report, counted
@@ -80,7 +80,7 @@ def _folders(tree: Tree) -> list[str]:
 
 
 def _stem(name: str) -> str:
-    return posixpath.splitext(posixpath.basename(name))[0]
+    return stem_of(posixpath.basename(name))
 
 
 def suits(given: Input, options: Options) -> bool:
@@ -138,7 +138,7 @@ def _is_labelled_as_a_whole(tree: Tree, options: Options) -> bool:
         return "label" in options.drop or options.rename.get("label") == SPLIT_FIELD
     described = {name[:-5] for name in labels if suffix_of(name) == ".json"}
     files = (name for name in tree.names if suffix_of(name) not in _TEXTS)
-    has_sidecars = any(name in described or posixpath.splitext(name)[0] in described for name in files)
+    has_sidecars = any(name in described or stem_of(name) in described for name in files)
     return has_sidecars or any("/" not in name for name in labels)
 
 

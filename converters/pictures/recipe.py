@@ -1,6 +1,7 @@
 """The work on one sample's image files: reading their headers, and decoding them. It can run on any machine."""
 
 import contextlib
+import io
 import math
 import zlib
 from collections.abc import Iterator, Sequence
@@ -9,16 +10,28 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from chunkstore.core import MAX_SAMPLE_BYTES, Array, DataError, Decoding, Shape, byte_size, resized_size, shape_text
-from chunkstore.images import Picture, resize
+from chunkstore.core import (
+    MAX_SAMPLE_BYTES,
+    Array,
+    DataError,
+    Decoding,
+    Shape,
+    UsageError,
+    byte_size,
+    resized_size,
+    shape_text,
+)
+from chunkstore.images import Grid, Known, Picture, regridded, resize
 from converters.inputs import Entry
+from converters.layouts import SERIES_MARK
 from converters.options import Options
+from converters.pictures.opening import layers_of, opened
 from converters.report import Sightings
 
-Files = Sequence[Entry]  # One file, or the layers of a stack.
+Files = Sequence[Entry]  # One file or series, or the layers of a stack.
 
 TRANSPARENT = "have transparent pixels, and --mode drops their alpha: they show the colour beneath it, often black"
-STAMPED_BYTES = 64 * 1024  # About what a disk reads ahead with a header anyway.
+CHANGED = "it changed after its header was read"
 
 
 class BadFileError(DataError):
@@ -33,7 +46,20 @@ class BadFileError(DataError):
         return DataError(f"{self}; fix that, or pass --skip-bad to leave it out")
 
     def as_skipped(self) -> tuple[str, str]:
-        return self.file.name, self.reason
+        return self.file.name.removesuffix(SERIES_MARK), self.reason
+
+
+class Move(NamedTuple):
+    sources: tuple[Grid, ...]  # Of each layer.
+    target: Grid
+
+
+class MovedFiles(list[Entry]):
+    """Files whose pixels go onto another grid."""
+
+    def __init__(self, files: Files, move: Move) -> None:
+        super().__init__(files)
+        self.move = move
 
 
 class Header(NamedTuple):
@@ -43,6 +69,13 @@ class Header(NamedTuple):
     has_alpha: bool
     orientation: int  # The one that is applied.
     notes: tuple[str, ...]
+    can_stay_encoded: bool = True
+    grids: tuple[Grid | None, ...] = ()  # Of each layer, if any has one.
+    move: Move | None = None
+
+    @property
+    def place(self) -> Grid | None:
+        return self.grids[0] if self.grids else None
 
     @property
     def is_turned(self) -> bool:
@@ -123,23 +156,27 @@ class PictureRecipe:
     def _scan(self, files: Files, decode: bool) -> Scan:
         headers, size, stamp, checksum = [], 0, 0, 0
         try:
-            for entry in files:
-                with _blaming(entry), entry.open() as file:
-                    file_bytes, changed = entry.stat()
-                    size, stamp = size + file_bytes, stamp ^ changed
-                    checksum = zlib.crc32(b"%d %d " % (file_bytes, changed) + file.read(STAMPED_BYTES), checksum)
-                    file.seek(0)
-                    headers.append(self._header(Picture(file, self.decoding, self.dtype)))
-            header = _stacked(files, headers) if self.is_stack else headers[0]
+            for layer in (layers := layers_of(files)):
+                with _blaming(layer[0]), opened(layer) as (source, decoder, stamps):
+                    if decoder and self.keeps_encoded:
+                        raise UsageError(f"only image files can be kept encoded, and not {layer[0]}; see --compression")
+                    for file_bytes, changed, start in stamps():
+                        size, stamp = size + file_bytes, stamp ^ changed
+                        checksum = zlib.crc32(b"%d %d " % (file_bytes, changed) + start, checksum)
+                    headers.append(self._header(Picture(source, self.decoding, self.dtype, decoder), decoder is None))
+            header = _stacked(self.name, [layer[0] for layer in layers], headers) if self.is_stack else headers[0]
             with _blaming(files[0]):
                 self._check_size(header, size)
-            if decode:
+            if decode and header.can_stay_encoded:
                 self.load(files, self.stored_shape(header))
+            elif decode:  # The layers of a stack may not be on one grid yet.
+                for layer in layers:
+                    self._decoded(layer)
             return Scan(header, size, stamp, checksum)
         except BadFileError as error:  # It is kept without its traceback's memory.
             return Scan(BadFileError(error.file, error.reason), size, stamp, checksum)
 
-    def _header(self, each: Picture) -> Header:
+    def _header(self, each: Picture, can_stay_encoded: bool) -> Header:
         notes = each.notes
         if each.axes_in_doubt:
             advice = naming_axes(self.name, each.shape, each.axes)
@@ -149,7 +186,10 @@ class PictureRecipe:
         if self.sightings is None and each.drops_channel:
             each.pixels()
             notes += (TRANSPARENT,) * each.lost_transparency
-        return Header(each.shape, each.dtype, each.axes, each.has_alpha, each.orientation, notes)
+        grids = (each.grid,) if each.grid else ()
+        return Header(
+            each.shape, each.dtype, each.axes, each.has_alpha, each.orientation, notes, can_stay_encoded, grids
+        )
 
     def _check_size(self, header: Header, file_bytes: int) -> None:
         if self.resize and not {"Y", "X"} <= set(header.axes or ""):
@@ -169,31 +209,60 @@ class PictureRecipe:
     def load(self, files: Files, shape: Shape) -> Array:
         """What the store holds for this sample: its pixels, which must have `shape`, or its file's bytes."""
         layers = []
-        for entry in files:
-            with _blaming(entry):
-                with entry.open() as file:
-                    data = file.read()
-                picture = Picture.of_bytes(data, self.decoding, self.dtype)
-                pixels = resized(picture.pixels(), picture.axes, self.resize, self.filter)
+        for number, layer in enumerate(layers_of(files)):
+            pixels, axes, data = self._decoded(layer)
+            with _blaming(layer[0]):
+                if isinstance(files, MovedFiles) and axes:
+                    if (source := files.move.sources[number]).shape_of(pixels.shape, axes) != pixels.shape:
+                        raise DataError(CHANGED)
+                    pixels = regridded(pixels, axes, source, files.move.target, self.decoding.indices)
+                pixels = resized(pixels, axes, self.resize, self.filter)
                 if pixels.shape != (shape[:-1] if self.is_stack else shape):
-                    raise DataError("it changed after its header was read")
+                    raise DataError(CHANGED)
                 layers.append(pixels)
-            if picture.lost_transparency and self.sightings is not None:
-                self.sightings.add(TRANSPARENT, entry)
         if self.keeps_encoded:
             return np.frombuffer(data, np.uint8)
         return np.stack(layers, axis=-1) if self.is_stack else layers[0]
 
+    def _decoded(self, layer: Files) -> tuple[Array, str | None, bytes]:
+        """Its pixels, their axes, and the bytes of an image file."""
+        with _blaming(layer[0]), opened(layer) as (source, decoder, _):
+            data = b"" if decoder else source.read()
+            picture = Picture(source if decoder else io.BytesIO(data), self.decoding, self.dtype, decoder)
+            pixels = picture.pixels()
+            if self.decoding.indices and picture.grid and picture.grid.known > Known.SPACING:
+                _check_whole(pixels)
+        if picture.lost_transparency and self.sightings is not None:
+            self.sightings.add(TRANSPARENT, layer[0])
+        return pixels, picture.axes, data
 
-def _stacked(files: Files, headers: list[Header]) -> Header:
+
+def _check_whole(mask: Array) -> None:
+    """Scans' masks are often floats, and fractions show that one was interpolated."""
+    for plane in mask if mask.dtype.kind == "f" else ():
+        if (wrong := (plane != np.rint(plane)) | np.isinf(plane)).any():
+            raise DataError(
+                f"it is a mask with fractional values, such as {plane[wrong][0]}; round them to labels, "
+                "or take a map of probabilities with --image instead of --mask"
+            )
+
+
+def _stacked(name: str, files: Files, headers: list[Header]) -> Header:
     first = headers[0]
     for entry, header in zip(files, headers, strict=True):
         if "C" in (header.axes or ""):
             raise BadFileError(
                 entry, "it has channels of its own, so it cannot be one channel of a stack; see --mode L"
             )
-        if header[:2] != first[:2]:
+        # Volumes that say where they lie are compared later, by their grids.
+        are_placed = all(each.place and each.place.known == Known.PLACE and each.axes == "ZYX" for each in headers)
+        if header.dtype != first.dtype or (header.shape != first.shape and not are_placed):
             found, wanted = (f"{each.dtype} {shape_text(each.shape)}" for each in (header, first))
-            raise BadFileError(entry, f"it is {found}, but is stacked with {files[0]}, which is {wanted}")
+            advice = f"; pass --dtype {name}={np.result_type(header.dtype, first.dtype)}" * (
+                header.dtype != first.dtype
+            )
+            raise BadFileError(entry, f"it is {found}, but is stacked with {files[0]}, which is {wanted}{advice}")
+    grids = tuple(header.place for header in headers)
+    first = first._replace(grids=grids if any(grids) else ())
     notes = tuple(dict.fromkeys(note for header in headers for note in header.notes))
     return first._replace(shape=(*first.shape, len(headers)), axes=first.axes and first.axes + "C", notes=notes)

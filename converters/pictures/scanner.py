@@ -16,7 +16,8 @@ from converters.pictures import alignment
 from converters.pictures.alignment import Fit
 from converters.pictures.boxes import declared_size, note_stray_boxes
 from converters.pictures.headers import unify
-from converters.pictures.recipe import BadFileError, Files, Header, PictureRecipe, Scan, resampling
+from converters.pictures.placing import Placer
+from converters.pictures.recipe import BadFileError, Files, Header, MovedFiles, PictureRecipe, Scan, resampling
 
 FILES_PER_SCAN = 256
 NOTEWORTHY_GROWTH = 3  # Decoding usually grows a JPEG six to ten times, and a PNG about twice.
@@ -49,6 +50,11 @@ class PictureFiles:
         return np.array([header.size if header else (1, 1) for header in self.headers], np.int64)
 
 
+def _with_move(files: Callable[[int], Files], headers: Sequence[Header | None], row: int) -> Files:
+    header = headers[row]
+    return MovedFiles(files(row), header.move) if header and header.move else files(row)
+
+
 class PictureScanner:
     def __init__(
         self, samples: Samples, naming: Naming, stored: Mapping[str, Field], kept: Mapping[str, Decoding]
@@ -75,7 +81,9 @@ class PictureScanner:
             axes = axes.removesuffix("C")  # Its files have all but that one.
         decoding = Decoding(not options.no_exif, role == "mask", None if role == "mask" else options.mode, axes)
         if kept:
-            options.refuse(["resize", "stack"], f"changes pixels, and the store keeps {name!r} encoded")
+            options.refuse(
+                ["resize", "stack", "orient", "spacing"], f"changes pixels, and the store keeps {name!r} encoded"
+            )
             if replace(decoding, mode=decoding.mode or kept.mode, axes=axes or kept.axes) != kept:
                 raise DataError(
                     f"the store decodes {name!r} with another --mode, --axes or --no-exif; use the options that made it"
@@ -91,6 +99,7 @@ class PictureScanner:
         scanned = {name: self._read_headers(name, spread) for name in self._keys}
         if samples.categories is not None:
             self._check_declared_sizes(next(iter(scanned.values()))[0])
+        self._place({name: headers for name, (headers, _) in scanned.items()})
         self._check_masks({name: headers for name, (headers, _) in scanned.items()})
         if self.faults and len(self.faults) == len(samples):
             raise DataError(f"no sample is left: {listing(self.faults.values(), 3)}")
@@ -100,7 +109,7 @@ class PictureScanner:
             field, recipe, sound = unify(
                 name, role, self._recipes[name], sound, files, self._stored.get(name), samples.report
             )
-            pictures[name] = PictureFiles(field, recipe, files, sound, file_bytes)
+            pictures[name] = PictureFiles(field, recipe, partial(_with_move, files, sound), sound, file_bytes)
         self._note_doubtful_turns(pictures, labels)
         if samples.categories is not None and any(field.role == "boxes" for field in labels.values()):
             note_stray_boxes(samples, next(iter(pictures.values())).headers)
@@ -144,6 +153,22 @@ class PictureScanner:
                 self.fault(
                     row, BadFileError(self._samples.files[row], f"it is {found}, but its label says {said}{hint}")
                 )
+
+    def _place(self, headers: Mapping[str, list[Header | None]]) -> None:
+        if not headers:
+            return
+        roles = {name: self._samples.roles[key] for name, key in self._keys.items()}
+        placer = Placer(roles, lambda name, row: self._samples.files_of(self._keys[name], row), self._options)
+        for row, first in enumerate(next(iter(headers.values()))):
+            if first and row not in self.faults and placer.applies(first):
+                try:
+                    placed = placer.placed(row, {name: own for name, each in headers.items() if (own := each[row])})
+                except BadFileError as error:
+                    self.fault(row, BadFileError(error.file, error.reason))
+                    continue
+                for name, header in placed.items():
+                    headers[name][row] = header
+        placer.note(self._samples.report)
 
     def _with_role(self, role: str) -> list[str]:
         return [name for name, key in self._keys.items() if self._samples.roles[key] == role]
@@ -199,7 +224,12 @@ class PictureScanner:
             work_bytes += np.maximum(decoded, stored)
             stored_bytes += each.file_bytes if each.recipe.keeps_encoded else stored
         source, total = sum(int(each.file_bytes.sum()) for each in pictures.values()), int(stored_bytes.sum())
-        could_stay_encoded = not (self._options.resize or self._options.stack)
+        could_stay_encoded = not (self._options.resize or self._options.stack) and all(
+            header.can_stay_encoded and not header.move
+            for each in pictures.values()
+            for header in each.headers
+            if header
+        )
         if could_stay_encoded and total > max(NOTEWORTHY_GROWTH * source, NOTEWORTHY_BYTES):
             self._samples.report.note(
                 f"decoded, these {byte_size(source)} of images take {byte_size(total)} before any compression; "

@@ -98,7 +98,7 @@ class Coordinates:
             name
             for name, field in fields.items()
             if field.role not in PICTURE_ROLES and field.classes is None and str(field.dtype) not in ("text", "bool")
-            if name not in scaled and name not in plain
+            if name not in scaled and name not in plain and not traits_of(field).geometry
         ]
         if rest:
             changed = ["boxes", *(name for name in scaled if fields[name].role != "boxes")]

@@ -9,7 +9,6 @@ import tifffile
 from PIL import Image
 from samples import write, write_every_kind
 
-from chunkstore import Field
 from converters import convert
 
 
@@ -127,13 +126,6 @@ def test_a_preview_stretches_a_dim_image_and_draws_masks_and_boxes(store_path, t
     assert is_coloured(cell[200, 120]) and is_coloured(cell[32, 64]) and not is_coloured(cell[64, 64])
     assert first_cell(cli, store_path, tmp_path / "grid.png", "--field", "mask")[0, -1].max() == 0
     assert cli("preview", store_path, "-o", tmp_path / "grid.png", "--field", "label").status == 2
-
-
-def test_a_volume_is_shown_by_its_middle_slice(store_path, tmp_path, cli):
-    volume = np.zeros((9, 16, 16), np.uint8)
-    volume[4] = 200
-    write(store_path, [{"image": volume}], {"image": Field("uint8", volume.shape, axes="ZYX")})
-    assert (first_cell(cli, store_path, tmp_path / "grid.png") == 200).all()
 
 
 def test_another_tools_file_can_be_previewed_and_verified(shared, tmp_path, cli):

@@ -1,0 +1,235 @@
+"""DICOM, through pydicom: one file, or the files of a series."""
+
+import io
+import math
+import re
+from collections.abc import Callable, Iterator, Mapping
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+
+from chunkstore.core import Array, DataError, Shape, byte_size, listing, shape_text
+from chunkstore.images.decoder import Decoder
+from chunkstore.images.volumes.dicom_frames import AS_SLICES, Frame, Numbers, arranged
+from chunkstore.images.volumes.extra import library
+from chunkstore.images.volumes.nifti import MAX_DEFLATE_RATIO
+from chunkstore.images.volumes.scaling import Scaling, true_dtype
+
+DICOM_SUFFIXES = frozenset({".dcm", ".dicom", ".dic", ".ima"})
+PIXEL_ELEMENTS = ("PixelData", "FloatPixelData", "DoubleFloatPixelData")
+MAX_RLE_RATIO = 64
+MIN_FRAME_BYTES = 10  # A compressed frame's own header, and something in it.
+CUT_SHORT = "it is cut short or damaged, so copy or download it again"
+INVERTED = "are MONOCHROME1, which viewers show inverted, and keep their true values"
+NOT_PICTURES = "lie among DICOM files that hold no picture, such as contours or reports, which were passed over"
+
+Opener = Callable[[], IO[bytes]]
+
+# Old files lack the preamble, and begin with one of the first elements.
+_SIGNATURE = re.compile(rb".{128}DICM|\x08\0[\0\x05\x08\x16]\0(?:UL|CS|UI|.\0\0\0)", re.DOTALL)
+
+
+def is_dicom(file: IO[bytes]) -> bool:
+    start = file.read(132)
+    file.seek(0)
+    return bool(_SIGNATURE.match(start))
+
+
+def series_of(file: IO[bytes]) -> str | None:
+    """What the files of a series have in common. None for a file that shows no sign of belonging to one."""
+    pydicom = library("pydicom", "DICOM")
+    try:
+        tags = ["SeriesInstanceUID", "ImagePositionPatient"]
+        dataset = pydicom.dcmread(file, stop_before_pixels=True, force=True, specific_tags=tags)
+        return str(dataset.get(tags[0]) or "") or ("unnamed" if tags[1] in dataset else None)
+    except Exception:  # The fault is reported when the file is read as a picture.
+        return None
+
+
+class _File(NamedTuple):
+    """What is kept of a header."""
+
+    name: str
+    series: str
+    shape: Shape  # Of a frame.
+    dtype: np.dtype[Any]  # Before scaling.
+    bits: int
+    is_inverted: bool
+    frames: list[Frame]
+
+
+class DicomDecoder(Decoder):
+    def __init__(self, files: Mapping[str, Opener], indices: bool) -> None:
+        """`files` are by the names that messages give them."""
+        self.indices, self._openers, self._files = indices, files, list[_File]()
+        self._pydicom = library("pydicom", "DICOM")
+        for name in files:
+            if header := self._blaming(name, self._header):
+                self._files.append(header)
+        if not self._files:
+            raise DataError("it is DICOM that holds no picture, such as contours or a report")
+        first = self._files[0]
+        self._check_one_series()
+        frames = [frame for file in self._files for frame in file.frames]
+        self._frames, lengths, self.grid = arranged(frames, *first.shape[:2])
+        self.shape, self.axes = (*lengths.values(), *first.shape), "".join(lengths) + "YXC"[: len(first.shape)]
+        bits = max(file.bits for file in self._files)
+        self.dtype = true_dtype(first.dtype, bits, {frame.scaling for frame in frames})
+        self.notes = (INVERTED,) * first.is_inverted + (NOT_PICTURES,) * (len(self._files) < len(files))
+
+    def _blaming(self, name: str, step: Callable[[str, IO[bytes]], Any]) -> Any:
+        try:
+            with self._openers[name]() as file:
+                return step(name, file)
+        except (MemoryError, SystemError, ImportError):
+            raise
+        except Exception as error:  # pydicom has many, for a damaged file.
+            reason = str(error) if isinstance(error, DataError) else f"it cannot be decoded: {error}"
+            raise DataError(f"{name}: " * (len(self._openers) > 1) + " ".join(reason.split())) from error
+
+    def _read(self, file: IO[bytes], **options: Any) -> Any:
+        if not is_dicom(file):
+            raise DataError("it is not a DICOM file" if file.read(1) else "it is empty")
+        dataset, uid = self._pydicom.dcmread(file, force=True, **options), self._pydicom.uid
+        if "TransferSyntaxUID" not in dataset.file_meta:
+            is_implicit = dataset.original_encoding[0]
+            dataset.file_meta.TransferSyntaxUID = (
+                uid.ImplicitVRLittleEndian if is_implicit else uid.ExplicitVRLittleEndian
+            )
+        return dataset
+
+    def _header(self, name: str, file: IO[bytes]) -> _File | None:
+        dataset = self._read(file, stop_before_pixels=True)
+        if "Rows" not in dataset:
+            kind = getattr(dataset.get("SOPClassUID"), "name", "")
+            if "Storage" in kind and not re.search("Image|Dose", kind):
+                return None
+            raise DataError(f"it holds no picture; {CUT_SHORT}")
+        _refuse_special(dataset)
+        count = int(dataset.get("NumberOfFrames") or 1)
+        self._check_length(dataset, count, file)
+        is_float = "PixelRepresentation" not in dataset and dataset.BitsAllocated >= 32
+        kind = "f" if is_float else "i" if dataset.PixelRepresentation else "u"
+        probe = np.zeros((1, 1, *[3] * (dataset.SamplesPerPixel > 1)), f"{kind}{-(-dataset.BitsAllocated // 8)}")
+        looked_up = self._looked_up(probe, dataset)
+        bits = dataset.get("BitsStored", dataset.BitsAllocated) if looked_up is probe else 8 * looked_up.itemsize
+        return _File(
+            name,
+            str(dataset.get("SeriesInstanceUID", "")),
+            (dataset.Rows, dataset.Columns, *looked_up.shape[2:]),
+            looked_up.dtype,
+            bits,
+            dataset.PhotometricInterpretation == "MONOCHROME1",
+            list(_frames(dataset, name, len(self._files), count)),
+        )
+
+    def _check_length(self, dataset: Any, count: int, file: IO[bytes]) -> None:
+        syntax, start, uid = dataset.file_meta.TransferSyntaxUID, file.tell(), self._pydicom.uid
+        held, needed = file.seek(0, io.SEEK_END), self._pydicom.pixels.utils.get_expected_length(dataset)
+        if syntax == uid.DeflatedExplicitVRLittleEndian:
+            fits = needed <= held * MAX_DEFLATE_RATIO
+        elif syntax == uid.RLELossless:
+            fits = needed <= held * MAX_RLE_RATIO
+        else:
+            fits = (count * MIN_FRAME_BYTES if syntax.is_encapsulated else needed) <= held - start
+        if count < 1 or not needed or not fits:
+            raise DataError(f"its header claims {byte_size(needed)} of pixels, which the file cannot hold; {CUT_SHORT}")
+
+    def _looked_up(self, pixels: Array, dataset: Any) -> Any:
+        if dataset.PhotometricInterpretation == "PALETTE COLOR" and not self.indices:
+            return self._pydicom.pixels.apply_color_lut(pixels, dataset)
+        if dataset.get("ModalityLUTSequence"):
+            return self._pydicom.pixels.apply_modality_lut(pixels, dataset)
+        return pixels
+
+    def _check_one_series(self) -> None:
+        first, series = self._files[0], {file.series: file.name for file in self._files}
+        if len(series) > 1:
+            raise DataError(
+                f"it mixes {len(series)} series (those of {listing(series.values(), 3)}); "
+                f"give each series a folder of its own, or {AS_SLICES}"
+            )
+        for file in self._files:
+            if (file.shape, file.dtype) != (first.shape, first.dtype):
+                found = (f"{each.name} is {each.dtype} {shape_text(each.shape)}" for each in (first, file))
+                raise DataError(f"{' but '.join(found)}, so they form no volume; {AS_SLICES}")
+
+    def _decoded(self, name: str, file: IO[bytes]) -> list[Array]:
+        from chunkstore.images.volumes.dicom_codecs import decoder_of  # It imports pydicom.
+
+        dataset = self._read(file)
+        if not any(element in dataset for element in PIXEL_ELEMENTS):
+            raise DataError(f"its pixels are missing; {CUT_SHORT}")
+        options = self._pydicom.pixels.as_pixel_options(dataset)
+        frames = decoder_of(dataset.file_meta.TransferSyntaxUID).iter_array(dataset, **options)
+        return [self._looked_up(pixels, dataset) for pixels, _ in frames]
+
+    def pixels(self) -> Array:
+        places = {(frame.file, frame.number): place for place, frame in enumerate(self._frames)}
+        result = np.empty(0)
+        for number, file in enumerate(self._files):
+            decoded = self._blaming(file.name, self._decoded)
+            if [each.shape for each in decoded] != [file.shape] * len(file.frames):
+                raise DataError(f"{file.name} does not hold the {len(file.frames)} frames of its header; {CUT_SHORT}")
+            if not number:  # Only now, since nothing short of decoding bounds the size of a compressed frame.
+                result = np.empty((len(places), *file.shape), self.dtype)
+            for frame, pixels in zip(file.frames, decoded, strict=True):
+                result[places[number, frame.number]] = frame.scaling.apply(pixels, self.dtype)
+        return result.reshape(self.shape)
+
+
+def _refuse_special(dataset: Any) -> None:
+    """Their frames are not the slices of a volume."""
+    if "SegmentSequence" in dataset:
+        raise DataError("it is a DICOM segmentation; convert it to NIfTI first, as dcmqi's segimage2itkimage does")
+    if "MOSAIC" in (dataset.get("ImageType") or ()):
+        raise DataError("it is a mosaic of slices; convert it to NIfTI first, as dcm2niix does")
+    if "TotalPixelMatrixRows" in dataset and int(dataset.get("NumberOfFrames") or 1) > 1:
+        raise DataError("it holds the tiles of a slide; convert it to TIFF first")
+
+
+def _numbers(holders: list[Any], keyword: str) -> Numbers:
+    """From the first that has them."""
+    for holder in holders:
+        if (value := holder.get(keyword)) not in (None, ""):
+            numbers = tuple(np.atleast_1d(np.array(value, float)).tolist())
+            if not all(map(math.isfinite, numbers)):
+                raise DataError(f"its {keyword} is {numbers}")
+            return numbers
+    return ()
+
+
+def _frames(dataset: Any, name: str, file: int, count: int) -> Iterator[Frame]:
+    own, shared = (dataset.get(f"{kind}FunctionalGroupsSequence") or [] for kind in ("PerFrame", "Shared"))
+    offsets = _numbers([dataset], "GridFrameOffsetVector")  # A dose grid's distances along the normal.
+    if any(each and len(each) < count for each in (own, offsets)):
+        raise DataError(f"it has {count} frames, and describes only {len(own or offsets)}")
+
+    def numbers(index: int, group: str, keyword: str) -> Numbers:
+        """An enhanced file has them in a group for each frame or for all, and another at its top."""
+        groups = [*own[index : index + 1], *shared] if own or shared else []
+        return _numbers([*(item for each in groups for item in each.get(f"{group}Sequence") or ()), dataset], keyword)
+
+    for index in range(count):
+        size = numbers(index, "PixelMeasures", "PixelSpacing")
+        depth = [numbers(index, "PixelMeasures", keyword) for keyword in ("SpacingBetweenSlices", "SliceThickness")]
+        slope = numbers(index, "PixelValueTransformation", "RescaleSlope")
+        intercept = numbers(index, "PixelValueTransformation", "RescaleIntercept")
+        dose = _numbers([dataset], "DoseGridScaling")
+        scaling = Scaling(next(filter(None, dose + slope), 1.0), (*intercept, 0.0)[0])
+        frame = Frame(
+            name if count == 1 else f"frame {index + 1} of {name}",
+            file,
+            index,
+            numbers(index, "PlanePosition", "ImagePositionPatient"),
+            numbers(index, "PlaneOrientation", "ImageOrientationPatient"),
+            size if all(each > 0 for each in size) else (),
+            abs(next(filter(None, depth[0] + depth[1]), 1.0)),
+            numbers(index, "FrameContent", "TemporalPositionIndex")
+            or _numbers([dataset], "TemporalPositionIdentifier"),
+            Scaling() if dataset.get("ModalityLUTSequence") else scaling,
+        )
+        if offsets and frame.is_placed:
+            position = np.add(frame.position, frame.normal * (offsets[index] - offsets[0]))
+            frame = frame._replace(position=tuple(position.tolist()))
+        yield frame

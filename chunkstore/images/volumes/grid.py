@@ -1,0 +1,137 @@
+"""Where a picture's voxels lie, and moving its values from one such grid to another."""
+
+import enum
+import itertools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from chunkstore.core import Array, Shape
+from chunkstore.images.volumes.extra import library
+
+DIRECTIONS = "RASLPI"  # Of the world's x, y and z, and then their opposites.
+# In voxels. Headers hold float32 or a few decimals, so a direction's error grows with the distance from the origin.
+TOLERANCE, TOLERANCE_PER_VOXEL = 0.01, 1e-4
+TIE_BREAK = 1e-3  # In voxels. A centre that falls on a border goes the same way, whatever the header's rounding.
+
+
+class Known(enum.IntEnum):
+    """How much of a grid its file states."""
+
+    SPACING = 0
+    CONVENTION = 1  # The voxel size, and a format that has a rule for the rest.
+    PLACE = 2
+
+
+class Turn(NamedTuple):
+    order: tuple[int, ...]  # For each new axis of x, y and z, the old one,
+    flips: tuple[bool, ...]  # and whether it then runs backwards.
+
+
+NO_TURN = Turn((0, 1, 2), (False, False, False))
+
+
+class Grid(NamedTuple):
+    """Everything here is in the order x, y, z, as an affine is. A flat picture is one voxel deep."""
+
+    shape: Shape
+    numbers: tuple[float, ...]  # Of the affine, so that a grid can be compared and hashed.
+    known: Known
+
+    @classmethod
+    def of(cls, shape: Sequence[int], affine: Array, known: Known) -> "Grid":
+        return cls(tuple(map(int, shape)), tuple((affine + 0.0).ravel().tolist()), known)
+
+    @property
+    def affine(self) -> Array:
+        return np.reshape(self.numbers, (4, 4))
+
+    @property
+    def steps(self) -> Array:
+        return np.asarray(np.linalg.norm(self.affine[:3, :3], axis=0))
+
+    def __str__(self) -> str:
+        sizes, steps = "×".join(map(str, self.shape[::-1])), "×".join(f"{step:.6g}" for step in self.steps[::-1])
+        return f"{sizes} voxels of {steps} from ({', '.join(f'{each:.6g}' for each in self.affine[:3, 3])})"
+
+    def turn_towards(self, directions: Array) -> Turn:
+        """What brings the axes closest to the columns of `directions`."""
+        cosines = (directions / np.linalg.norm(directions, axis=0)).T @ (self.affine[:3, :3] / self.steps)
+        order = max(itertools.permutations(range(3)), key=lambda order: np.square(cosines[range(3), order]).sum())
+        return Turn(order, tuple((cosines[range(3), order] < 0).tolist()))
+
+    def turned(self, turn: Turn) -> "Grid":
+        affine, shape = self.affine[:, [*turn.order, 3]], [self.shape[axis] for axis in turn.order]
+        for axis in np.flatnonzero(turn.flips):
+            affine[:, 3] += affine[:, axis] * (shape[axis] - 1)
+            affine[:, axis] *= -1
+        return Grid.of(shape, affine, self.known)
+
+    def oriented(self, code: str) -> "Grid":
+        """`code` names where x, y and z point, as in RAS."""
+        directions = np.hstack([np.eye(3), -np.eye(3)])[:, [DIRECTIONS.index(letter) for letter in code]]
+        return self.turned(self.turn_towards(directions))
+
+    def respaced(self, steps: Sequence[float]) -> "Grid":
+        """Voxels of exactly this size, as many as come closest to the extent, about the same centre."""
+        ratios = np.divide(steps, self.steps)
+        shape = [max(1, round(size / ratio)) for size, ratio in zip(self.shape, ratios.tolist(), strict=True)]
+        change = np.diag([*ratios, 1])
+        change[:3, 3] = (np.subtract(self.shape, 1) - ratios * (np.array(shape, float) - 1)) / 2
+        return Grid.of(shape, self.affine @ change, self.known)
+
+    def _corners(self, within: "Grid", margin: float = 0) -> tuple[Array, Array]:
+        """The outermost voxels' indices, here and in another grid."""
+        own = np.array(list(itertools.product(*((-margin, size - 1 + margin) for size in self.shape), [1])))
+        return own[:, :3], np.linalg.solve(within.affine, self.affine @ own.T).T[:, :3]
+
+    def coincides(self, other: "Grid") -> bool:
+        tolerance = TOLERANCE + TOLERANCE_PER_VOXEL * max(self.shape)
+        return self.shape == other.shape and bool(np.abs(np.subtract(*self._corners(other))).max() <= tolerance)
+
+    def overlaps(self, other: "Grid") -> bool:
+        corners = self._corners(other, 0.5)[1]
+        return bool((corners.max(axis=0) > -0.5).all() and (corners.min(axis=0) < np.subtract(other.shape, 0.5)).all())
+
+    def covers(self, other: "Grid") -> bool:
+        corners = other._corners(self)[1]
+        return bool((np.abs(corners - np.subtract(self.shape, 1) / 2) <= np.divide(self.shape, 2) + TOLERANCE).all())
+
+    def shape_of(self, shape: Shape, axes: str) -> Shape:
+        """That of a picture once it lies on this grid."""
+        sizes = dict(zip("XYZ", self.shape, strict=True))
+        return tuple(sizes.get(axis, size) for axis, size in zip(axes, shape, strict=True))
+
+
+def regridded(pixels: Array, axes: str, source: Grid, target: Grid, nearest: bool) -> Array:
+    """By flips and transpositions alone where those suffice, and otherwise by linear or nearest interpolation."""
+    if "Z" not in axes:
+        return regridded(pixels[None], "Z" + axes, source, target, nearest).squeeze(0)
+    places, turn = [axes.index(axis) for axis in "XYZ"], source.turn_towards(target.affine[:3, :3])
+    pixels = np.moveaxis(pixels, [places[axis] for axis in turn.order], places)
+    pixels = np.flip(pixels, tuple(itertools.compress(places, turn.flips)))
+    if (source := source.turned(turn)).coincides(target):
+        return np.ascontiguousarray(pixels)
+    result = np.empty(target.shape_of(pixels.shape, axes), pixels.dtype)
+    volumes, results = (np.moveaxis(each, places[::-1], (-3, -2, -1)) for each in (pixels, result))
+    for index in np.ndindex(volumes.shape[:-3]):
+        results[index] = _resampled(volumes[index], source, target, nearest or pixels.dtype == bool)
+    return result
+
+
+def _resampled(volume: Array, source: Grid, target: Grid, nearest: bool) -> Any:
+    """`volume` is ZYX. What lies outside it is zero."""
+    ndimage = library("scipy.ndimage", "--spacing")
+    change = np.linalg.solve(source.affine, target.affine)
+    matrix, offset = change[2::-1, 2::-1], change[2::-1, 3]
+
+    def sampled(values: Array, order: int, mode: str) -> Any:
+        shift = offset + TIE_BREAK * (order == 0)
+        return ndimage.affine_transform(values, matrix, shift, target.shape[::-1], order=order, mode=mode)
+
+    volume = volume.astype(np.float32) if volume.dtype == np.float16 else volume
+    values = sampled(volume, 0 if nearest else 1, "nearest")
+    if not source.covers(target):
+        values[~sampled(np.ones(volume.shape, bool), 0, "grid-constant")] = 0
+    return values

@@ -1,0 +1,117 @@
+"""One array of a file that holds several: HDF5, MATLAB, .npz or Zarr."""
+
+import io
+import math
+import zipfile
+from collections.abc import Callable, Iterable
+from typing import IO, Any
+
+import numpy as np
+
+from chunkstore.core import Array, DataError, Shape, default_axes, is_numeric, listing
+from chunkstore.images.decoder import Decoder, may_end_in_channels
+from chunkstore.images.npy import NpyDecoder
+from chunkstore.images.volumes.extra import library
+
+HOLDER_SUFFIXES = frozenset({".h5", ".hdf5", ".hdf", ".mat", ".npz", ".zarr"})
+MOST_COLOURS = 4
+
+
+def _absent(name: str, names: Iterable[str]) -> DataError:
+    return DataError(f"it has no array {name!r}, but has {listing(map(repr, names), 10) or 'none'}")
+
+
+class HeldDecoder(Decoder):
+    _read: Callable[[], Any]
+
+    def __init__(self, name: str, holder: IO[bytes] | str, indices: bool) -> None:
+        """`holder` is a file, or the path of a Zarr folder."""
+        self._name = name.strip("/")
+        shape, dtype = self._open_zarr(holder) if isinstance(holder, str) else self._open(holder)
+        if not is_numeric(dtype):
+            raise DataError(f"it holds {dtype}, not numbers")
+        self.shape, self.dtype, self.axes = shape, np.dtype(dtype.name), default_axes(shape)
+        if len(shape) == 3 and min(shape[0], shape[2]) > MOST_COLOURS:
+            self.axes, self.axes_in_doubt = "ZYX", may_end_in_channels(shape)
+
+    def _open(self, file: IO[bytes]) -> tuple[Shape, np.dtype[Any]]:
+        start = file.read(128)
+        file.seek(0)
+        if start.startswith(b"PK"):
+            return self._open_npz(file)
+        if start[124:] in (b"\0\1IM", b"\1\0MI"):
+            return self._open_mat(file)
+        return self._open_hdf5(file)
+
+    def _open_zarr(self, path: str) -> tuple[Shape, np.dtype[Any]]:
+        import zarr
+
+        root: Any = zarr.open(path, mode="r")
+        if isinstance(root, zarr.Array) or not isinstance(array := root.get(self._name), zarr.Array):
+            members = () if isinstance(root, zarr.Array) else root.members(max_depth=None)
+            raise _absent(self._name, sorted(name for name, each in members if isinstance(each, zarr.Array)))
+        self._read = lambda: array[...]
+        return array.shape, array.dtype
+
+    def _open_npz(self, file: IO[bytes]) -> tuple[Shape, np.dtype[Any]]:
+        archive = zipfile.ZipFile(file)
+        members = {each.filename.removesuffix(".npy"): each for each in archive.infolist()}
+        if self._name not in members:
+            raise _absent(self._name, members)
+        array = NpyDecoder(archive.open(members[self._name]), False)
+        if math.prod(array.shape) * array.dtype.itemsize > members[self._name].file_size:
+            raise DataError("its header claims more than the file holds")
+        self._read = array.pixels
+        return array.shape, array.dtype
+
+    def _open_mat(self, file: IO[bytes]) -> tuple[Shape, np.dtype[Any]]:
+        """Before version 7.3. A struct's fields are named as a group's arrays are, with `/`."""
+        matlab, (variable, *fields) = library("scipy.io", "a MATLAB file"), self._name.split("/")
+        if variable not in (names := [name for name, _, _ in matlab.whosmat(file)]):
+            raise _absent(variable, names)
+
+        def loaded(in_own_class: bool) -> Any:
+            value = matlab.loadmat(file, variable_names=[variable], mat_dtype=in_own_class)[variable]
+            for field in fields:
+                if field not in (value.dtype.names or ()) or value.size != 1:
+                    raise _absent(field, value.dtype.names or ())
+                value = value[field].item()
+            return value
+
+        # MATLAB packs whole doubles into smaller types. scipy can undo that, but then drops imaginary parts.
+        array = loaded(False)
+        array = array if array.dtype.kind == "c" else loaded(True)
+        if not isinstance(array, np.ndarray):
+            raise DataError("it is a sparse matrix; save it as a full one")
+        self._read = lambda: array
+        return array.shape, array.dtype
+
+    def _open_hdf5(self, file: IO[bytes]) -> tuple[Shape, np.dtype[Any]]:
+        import h5py
+        import hdf5plugin  # noqa: F401
+
+        with h5py.File(file, "r") as root:
+            parts = self._name.split("/")
+            paths = ("/".join(parts[: depth + 1]) for depth in range(len(parts)))
+            is_linked = any(isinstance(root.get(path, getlink=True), h5py.ExternalLink) for path in paths)
+            if not is_linked and not isinstance(array := root.get(self._name), h5py.Dataset):
+                names = list[str]()
+                root.visititems(lambda name, each: names.append(name) if isinstance(each, h5py.Dataset) else None)
+                raise _absent(self._name, names)
+            if is_linked or array.is_virtual or array.external:
+                raise DataError("its values lie in other files; name those, or save it whole")
+            if array.chunks is None and array.nbytes > file.seek(0, io.SEEK_END):
+                raise DataError("its header claims more than the file holds")
+            matlab_class = array.attrs.get("MATLAB_class")  # It writes the axes in reverse.
+            shape, dtype = array.shape or (), np.dtype(bool) if matlab_class == b"logical" else array.dtype
+
+        def read() -> Any:
+            with h5py.File(file, "r") as root:
+                values = root[self._name][...]
+            return values.T if matlab_class else values
+
+        self._read = read
+        return shape[::-1] if matlab_class else shape, dtype
+
+    def pixels(self) -> Array:
+        return np.asarray(self._read(), self.dtype)

@@ -1,0 +1,126 @@
+"""NIfTI-1 and NIfTI-2, gzipped or not. nibabel reads and writes the header."""
+
+import gzip
+import io
+import logging
+import math
+from typing import IO, Any
+
+import numpy as np
+
+from chunkstore.core import Array, DataError, byte_size, is_numeric
+from chunkstore.images.decoder import Decoder
+from chunkstore.images.volumes.extra import library
+from chunkstore.images.volumes.grid import Grid, Known
+from chunkstore.images.volumes.scaling import UNSCALED, Scaling, true_dtype
+
+NIFTI_SUFFIXES = frozenset({".nii", ".nii.gz"})
+FILE_AXES = "XYZTC"  # The first varies fastest.
+MILLIMETRES = {1: 1000.0, 3: 0.001}  # By unit code: metres and micrometres.
+MAX_DEFLATE_RATIO = 1032
+MAX_NIFTI1_SIZE = 2**15 - 1
+READ_BYTES = 4 * 1024 * 1024
+
+_UNHEARD = logging.Logger("nibabel", logging.CRITICAL + 1)  # For the repairs that it makes to every sloppy header.
+
+
+class NiftiDecoder(Decoder):
+    def __init__(self, file: IO[bytes], indices: bool) -> None:
+        super().__init__(file, indices)
+        self._is_gzipped = file.read(2) == b"\x1f\x8b"
+        header = self._header()
+        sizes, self._stored = header.get_data_shape(), header.get_data_dtype()
+        if not 2 <= len(sizes) <= 7 or min(sizes) < 1 or math.prod(sizes[5:]) > 1:
+            raise DataError(f"its dimensions {sizes} are not those of a picture or a volume")
+        self._start = max(header.get_data_offset(), header.single_vox_offset)
+        self._end = self._start + math.prod(sizes) * self._stored.itemsize
+        self._check_length()
+        lengths = {axis: size for axis, size in zip(FILE_AXES, sizes, strict=False) if axis in "XYZ" or size > 1}
+        self._stored_shape, self._stored_axes = tuple(lengths.values())[::-1], "".join(lengths)[::-1]
+        slope, intercept = header.get_slope_inter()
+        self._scaling = UNSCALED if slope is None else Scaling(slope, intercept or 0.0)
+        if self._stored.names and "C" not in lengths:  # RGB or RGBA, which is never scaled.
+            lengths["C"], self._stored, self._scaling = len(self._stored), np.dtype(np.uint8), UNSCALED
+            self._stored_shape, self._stored_axes = (*self._stored_shape, lengths["C"]), self._stored_axes + "C"
+            self.has_alpha = lengths["C"] == 4
+        if not is_numeric(self._stored):
+            raise DataError(f"it holds {self._stored}, which cannot be stored")
+        self.axes = "".join(axis for axis in "TZYXC" if axis in lengths)
+        self.shape = tuple(lengths[axis] for axis in self.axes)
+        self.dtype = true_dtype(np.dtype(self._stored.name), 8 * self._stored.itemsize, [self._scaling])
+        affine = header.get_best_affine()
+        affine[:3] *= MILLIMETRES.get(int(header["xyzt_units"]) % 8, 1.0)
+        if not np.isfinite(affine).all() or np.linalg.matrix_rank(affine[:3, :3]) < 3:
+            raise DataError(f"its affine {affine[:3].tolist()} places no volume; save it with a valid one")
+        known = Known.PLACE if header["sform_code"] or header["qform_code"] else Known.CONVENTION
+        self.grid = Grid.of([lengths.get(axis, 1) for axis in "XYZ"], affine, known)
+
+    def _stream(self) -> Any:
+        self.file.seek(0)
+        return gzip.GzipFile(fileobj=self.file, mode="rb") if self._is_gzipped else self.file
+
+    def _header(self) -> Any:
+        nibabel = library("nibabel", "NIfTI")
+        start = self._stream().read(nibabel.Nifti2Header.sizeof_hdr)
+        for kind in (nibabel.Nifti1Header, nibabel.Nifti2Header):
+            if kind.may_contain_header(start):
+                header = kind(start[: kind.sizeof_hdr], check=False)
+                header.check_fix(_UNHEARD)
+                if header["magic"] != kind.single_magic:
+                    raise DataError("it is the header of a .hdr and .img pair; save the two as one .nii file")
+                return header
+        raise DataError("it is not a NIfTI file" if start else "it is empty")
+
+    def _check_length(self) -> None:
+        held = self.file.seek(0, io.SEEK_END)
+        if self._is_gzipped and held * MAX_DEFLATE_RATIO >= self._end:
+            self.file.seek(held - 4)
+            if int.from_bytes(self.file.read(4), "little") == self._end % 2**32:
+                return
+            try:  # Its own record of its length differs, which in a file of several parts is no fault.
+                held = self._stream().seek(self._end)
+            except EOFError:
+                raise DataError("it is cut short; copy or download it again") from None
+        if held < self._end:
+            raise DataError(
+                f"its header claims {byte_size(self._end)}, which is more than the file holds; "
+                "it is cut short or damaged, so copy or download it again"
+            )
+
+    def pixels(self) -> Array:
+        stream, stored = self._stream(), np.empty(self._end - self._start, np.uint8)
+        stream.seek(self._start)
+        for start in range(0, len(stored), READ_BYTES):  # In parts, since gzip copies whatever it is asked for.
+            if stream.readinto(part := stored[start : start + READ_BYTES]) < len(part):
+                raise DataError("it is cut short; copy or download it again")
+        stream.seek(0, io.SEEK_END)  # Where gzip compares its checksum.
+        values: Array = stored.view(self._stored)
+        if self._scaling != UNSCALED or values.dtype != self.dtype:
+            numbers, values = values, np.empty(len(values), self.dtype)
+            for span in (np.s_[start : start + READ_BYTES] for start in range(0, len(values), READ_BYTES)):
+                values[span] = self._scaling.apply(numbers[span], self.dtype)
+        return values.reshape(self._stored_shape).transpose([self._stored_axes.index(a) for a in self.axes or ""])
+
+
+def nifti_bytes(pixels: Array, axes: str, affine: Array) -> bytes:
+    """An uncompressed .nii file that reads back as these values and, to float32's precision, this affine.
+
+    `axes` has Y, X and any of T, Z and C. They come back as TZYXC, without a T or C of size 1, and with a Z wherever
+    there is a T or C. NIfTI has no bool or float16, so those become uint8 and float32.
+    """
+    nibabel = library("nibabel", "NIfTI")
+    if not {"Y", "X"} <= set(axes) <= set(FILE_AXES) or len(axes) != pixels.ndim:
+        raise DataError(f"NIfTI holds the axes Y and X, with any of T, Z and C, and not {axes}")
+    if np.shape(affine) != (4, 4) or not np.isfinite(affine).all():
+        raise DataError("NIfTI needs an affine of 4×4 finite numbers")
+    stored_axes = FILE_AXES[: 1 + max(map(FILE_AXES.index, axes))]
+    all_axes = axes + "".join(axis for axis in stored_axes if axis not in axes)
+    values = np.expand_dims(pixels, tuple(range(len(axes), len(all_axes))))
+    values = values.transpose([all_axes.index(axis) for axis in stored_axes])
+    dtype = {"bool": "uint8", "float16": "float32"}.get(values.dtype.name, values.dtype.name)
+    kind = nibabel.Nifti1Image if max(values.shape) <= MAX_NIFTI1_SIZE else nibabel.Nifti2Image
+    image = kind(values.astype(dtype, copy=False), affine, dtype=dtype)
+    image.header.set_xyzt_units("mm")
+    if "C" in axes:
+        image.header.set_intent("vector")
+    return bytes(image.to_bytes())

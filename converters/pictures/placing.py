@@ -1,0 +1,122 @@
+"""Bringing the pictures of each sample onto one grid: that of its first image, after --orient and --spacing."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Mapping
+
+from chunkstore.core import DataError, shape_text
+from chunkstore.images import NO_TURN, Grid, Known
+from converters.inputs import Entry
+from converters.options import Options
+from converters.pictures.opening import layers_of
+from converters.pictures.recipe import BadFileError, Files, Header, Move, check_limit
+from converters.report import Report
+
+TURNED = "were flipped or transposed onto the grids of their images"
+AS_STORED = "are taken to lie voxel for voxel on their images, since only one of the two says where it lies"
+
+
+class Placer:
+    def __init__(self, roles: Mapping[str, str], files: Callable[[str, int], Files], options: Options) -> None:
+        self._roles, self._files, self._options = roles, files, options
+        self._first = next(iter(roles))
+        self._counts, self._examples = Counter[tuple[str, str]](), dict[tuple[str, str], Entry]()
+
+    def applies(self, first: Header) -> bool:
+        """To a sample with this first image."""
+        if self._options.orient or self._options.spacing:
+            return True
+        has_company = len(self._roles) > 1 or len(first.grids) > 1
+        return has_company and first.place is not None and first.place.known > Known.SPACING
+
+    def placed(self, row: int, headers: Mapping[str, Header]) -> dict[str, Header]:
+        """The headers of the pictures as they will be stored, or a `BadFileError`."""
+        first, image = headers[self._first], self._files(self._first, row)[0]
+        target, placed = self._target(first, image), {}
+        assert first.place is not None
+        for name, header in headers.items():
+            files = [layer[0] for layer in layers_of(self._files(name, row))]
+            sources = [
+                self._source(name, header, own, file, first.place, image, target)
+                for own, file in zip(header.grids or [None] * len(files), files, strict=True)
+            ]
+            if None in sources:
+                placed[name] = header
+                continue
+            shape = target.shape_of(header.shape, header.axes or "")
+            try:
+                check_limit(math.prod(shape) * header.dtype.itemsize)
+            except DataError as error:
+                raise BadFileError(files[0], f"at this --spacing {error}") from None
+            placed[name] = header._replace(
+                shape=shape, grids=(target,), move=Move(tuple(filter(None, sources)), target)
+            )
+        return placed
+
+    def _target(self, first: Header, image: Entry) -> Grid:
+        grid, orient, spacing = first.place, self._options.orient, self._options.spacing
+        if orient and (grid is None or grid.known < Known.PLACE):
+            raise BadFileError(image, "it does not say which way it lies, which --orient needs")
+        if grid is None:
+            raise BadFileError(image, "it states no voxel size, which --spacing needs")
+        is_flat = "Z" not in (first.axes or "")
+        grid = grid.oriented(orient) if orient else grid
+        if is_flat and grid.shape[2] > 1:
+            raise BadFileError(image, f"it is one slice, which flips and transposes cannot bring to --orient {orient}")
+        if spacing:
+            grid = grid.respaced([spacing[2], spacing[1], grid.steps[2] if is_flat else spacing[0]])
+        return grid
+
+    def _source(
+        self, name: str, header: Header, own: Grid | None, file: Entry, grid: Grid, image: Entry, target: Grid
+    ) -> Grid | None:
+        """The grid that a file is taken to lie on. None for one that stays as it is. `grid` is that of `image`."""
+        axes, is_mask, is_flat = header.axes or "", self._roles[name] == "mask", grid.shape[2] == 1
+        are_placed = [each is not None and each.known == Known.PLACE for each in (own, grid)]
+        # Flat images may be different views, or neighbouring slices.
+        if own and all(are_placed) and (is_mask or not is_flat) and ("Z" in axes or is_flat):
+            self._check_place(name, own, file, grid, image)
+            return own
+        sizes = dict(zip(axes, header.shape, strict=False))
+        if (own.shape if own else (sizes.get("X"), sizes.get("Y"), sizes.get("Z", 1))) == grid.shape:
+            if any(are_placed) and not is_flat:
+                self._count(name, AS_STORED, file)
+            return grid
+        if is_flat and target == grid:
+            return None
+        if not axes:
+            advice = f"name its axes with --axes {name}=AXES"
+        else:
+            advice = "--spacing can resample it only if both are volumes that say where they lie, so save them alike"
+        raise BadFileError(
+            file, f"it is {shape_text(header.shape)}, but its image {image} is {shape_text(grid.shape[::-1])}; {advice}"
+        )
+
+    def _check_place(self, name: str, own: Grid, file: Entry, grid: Grid, image: Entry) -> None:
+        turn = own.turn_towards(grid.affine[:3, :3])
+        if own.turned(turn).coincides(grid):
+            if turn != NO_TURN:
+                self._count(name, TURNED, file)
+            return
+        found = f"it has {own.turned(turn)}, and its image {image} has {grid}"
+        if not own.overlaps(grid):
+            raise BadFileError(
+                file,
+                f"{found}, so they do not meet and --spacing cannot bring them onto one grid; "
+                "if its header is wrong, save it with its image's affine",
+            )
+        if not self._options.spacing:
+            steps = ",".join(f"{step:.6g}" for step in grid.steps[::-1])
+            raise BadFileError(
+                file,
+                f"it lies on another grid: {found}; pass --spacing {steps} to resample both, "
+                "or, if its header is wrong, save it with its image's affine",
+            )
+
+    def _count(self, name: str, note: str, file: Entry) -> None:
+        self._counts[self._roles[name], note] += 1
+        self._examples.setdefault((self._roles[name], note), file)
+
+    def note(self, report: Report) -> None:
+        for (role, note), count in self._counts.items():
+            report.note(f"some {role}s ({count:,}, such as {self._examples[role, note]}) {note}")

@@ -47,7 +47,9 @@ class _ShownReport(Report):
 def convert(
     sources: Annotated[
         list[str],
-        typer.Argument(metavar="SOURCE...", help="Folders, archives, shards, an .npz or IDX file, or a store."),
+        typer.Argument(
+            metavar="SOURCE...", help="Folders, archives, shards, a YOLO .yaml, .npz or IDX file, or a store."
+        ),
     ],
     dest: Annotated[str, typer.Argument(metavar="DEST", help="The store to write: .h5, .hdf5 or .zarr.")],
     **given: Any,

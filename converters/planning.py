@@ -59,7 +59,10 @@ def _plan(samples: Samples, builder: Builder, spread: Spread) -> StorePlan:
     naming.check_all_used()
     geometry.check_labels(samples, {name: feed.field for name, feed in feeds.items()})
 
-    pictures = scanner.scan(spread, {name: feed.field for name, feed in feeds.items()})
+    # Fractions are of the upright image by definition, so they leave no doubt about its orientation.
+    pictures = scanner.scan(
+        spread, {name: each.field for name, each in feeds.items() if not samples.targets.fractional}
+    )
     encoded |= {name: each.recipe.decoding for name, each in pictures.items() if each.recipe.keeps_encoded}
     if pictures:
         feeds |= geometry.planned(samples, geometry_names, next(iter(pictures.values())), naming, stored)

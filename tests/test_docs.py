@@ -19,6 +19,7 @@ from benchmarks.server import FileServer
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 PUBLIC_DATA = {"coco": "coco", "plate": "cells", "mnist": "mnist", "labelme": "labels/labelme", "via1": "labels/via1"}
+PUBLIC_DATA |= {"road-signs": "layouts/yolo/road-signs", "bccd": "layouts/voc/bccd", "people": "layouts/coco-keypoints"}
 
 
 def blocks_of(page):
@@ -32,6 +33,8 @@ def lay_out_sources(shared):
     )
     for name, path in PUBLIC_DATA.items():
         Path(name).symlink_to(shared / path)
+    save_images(Path("ships"), ["0.png"])
+    Path("ships/train.csv").write_text("ImageId,EncodedPixels,tags\n0.png,1 3 10 5,haze water\n")
     Path("tooth.h5").symlink_to(next((shared / "hdf5/tomopy").glob("*.h5")))
     for folder in (Path("set1"), Path("set2")):
         folder.mkdir()

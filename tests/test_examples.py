@@ -40,6 +40,11 @@ def test_coco_boxes(shared, cells):
     assert output.count("(8, 320, 320, 3)") == 3 and "person" in output
 
 
+def test_yolo_letterbox(shared, cells):
+    output = run("yolo_letterbox.py", shared / "layouts/yolo/road-signs/data.yaml")
+    assert output.count("(3, 416, 416, 3)") == 2 and "Speedlimit_50" in output
+
+
 def test_tensorflow_fits_a_model_on_uint16(cells):
     output = run("tensorflow_uint16.py", cells, needs="tensorflow")
     assert "dtype=tf.uint16" in output and output.count("3/3 -") == 3

@@ -8,6 +8,7 @@ from chunkstore.core import UsageError, listing
 from converters.inputs import Input
 from converters.layouts import idx, images, splits, store
 from converters.layouts.containers import npz, parquet, webdataset
+from converters.layouts.objects import sisters, voc, yolo
 from converters.layouts.samples import Samples
 from converters.options import Options
 from converters.report import Report
@@ -25,6 +26,9 @@ LAYOUTS: tuple[Layout, ...] = (
     Layout(parquet.suits, parquet.add),
     Layout(npz.suits_as_files, npz.add_as_files),
     Layout(npz.suits, npz.add, gives_arrays=True),
+    Layout(yolo.suits, yolo.add),
+    Layout(voc.suits, voc.add),
+    Layout(sisters.suits, sisters.add),
     Layout(splits.suits, lambda inputs, into: splits.add(inputs, into, _add_within_splits)),
     Layout(images.suits, images.add),
     Layout(idx.suits, idx.add, gives_arrays=True),

@@ -1,0 +1,112 @@
+"""Finding what a YOLO .yaml names, though its paths were written on another machine."""
+
+import posixpath
+from collections.abc import Iterator
+
+from chunkstore.core import DataError, listing
+from chunkstore.datasets import SPLIT_NAMES
+from converters.inputs import Entry, Tree, local, suffix_of
+from converters.labels import read_text
+from converters.layouts.objects.files import VALIDATION_NAMES, LineError, folders_of
+from converters.layouts.objects.yolo_settings import Settings
+from converters.layouts.samples import Samples
+
+MAX_DEPTH = 64
+
+
+def _tidy(path: str) -> str:
+    return posixpath.normpath(path.strip().replace("\\", "/"))
+
+
+def _spellings(place: str, root: str) -> Iterator[str]:
+    """Under the root; as it is; without its first folders, such as `..`; and then with val for valid and the like."""
+    parts = _tidy(place).split("/")
+    tails = [parts[start:] for start in range(1, min(len(parts), MAX_DEPTH))]
+    if tails[-1:] == [["images"]] and parts[-2].lower() in SPLIT_NAMES:  # Alone, that is every split's folder.
+        tails.pop()
+    yield _tidy(posixpath.join(_tidy(root), *parts) if parts[0] else place)
+    yield from ("/".join(each) for each in (parts, *tails))
+    for other in VALIDATION_NAMES:
+        for each in (parts, *tails):
+            yield "/".join(other if part in VALIDATION_NAMES else part for part in each)
+
+
+def root_of(settings: Settings, split: str | None) -> Tree:
+    """The folder on disk that holds the images and labels of a .yaml that was given as SOURCE."""
+    assert settings.file is not None
+    home = settings.file.tree
+
+    def located(name: str) -> str | None:
+        path = _tidy((home.absolute / name).as_posix())
+        try:
+            return path if local(path) else None
+        except OSError:  # Another user's home folder, say.
+            return None
+
+    base = located(_tidy(settings.root)) or _tidy(home.absolute.as_posix())
+    places = settings.splits.get(split or "") or [place for each in settings.splits.values() for place in each]
+    found = [path for place in places if (path := next(filter(None, map(located, _spellings(place, base))), None))]
+    if not all(f"{path}/".startswith(f"{base}/") for path in found):
+        # The labels lie beside the last folder called images.
+        roots = [f"{path}/".rpartition("/images/")[0] or posixpath.dirname(path) for path in found]
+        base = posixpath.commonpath(roots)
+        if base == "/" or any(root.count("/") > base.count("/") + 2 for root in roots):
+            raise DataError(
+                f"the folders of {settings.file} lie far apart ({listing(found)}); "
+                "convert one with --split, and add each other with --split and --append"
+            )
+    root = home if base == _tidy(home.absolute.as_posix()) else local(base)
+    return root if isinstance(root, Tree) else home
+
+
+class _Finder:
+    def __init__(self, tree: Tree, images: list[str], settings: Settings) -> None:
+        self._tree, self._images, self._settings = tree, images, settings
+        self._files = set(tree.names)
+        self._folders = {
+            ".",
+            *(each for folder in set(map(posixpath.dirname, images)) for each in folders_of(f"{folder}/")),
+        }
+
+    def _first(self, place: str, root: str, among: set[str]) -> str | None:
+        own = f"{self._tree.real.name}/"  # SOURCE may be one of the folders that the path goes through.
+        for name in _spellings(place, root):
+            for each in (name, f"{name}/".removeprefix(own).rstrip("/") or "."):
+                if each in among:
+                    return each
+        return None
+
+    def images_at(self, place: str, into: Samples) -> list[str] | None:
+        if suffix_of(place) != ".txt":
+            folder = self._first(place, self._settings.root, self._folders)
+            prefix = f"{folder}/".removeprefix("./")
+            return [name for name in self._images if name.startswith(prefix)] if folder else None
+        if (name := self._first(place, self._settings.root, self._files)) is None:
+            return None
+        file, images, found = Entry(self._tree, name), set(self._images), []
+        for number, line in enumerate(read_text(file, into.options.encoding).splitlines(), start=1):
+            if line.strip() and (image := len(line) < 4096 and self._first(line, posixpath.dirname(name), images)):
+                found.append(image)
+            elif line.strip():
+                fault = LineError(number, f"there is no image {line.strip()[:300]!r}")
+                fault.reject(Entry(self._tree, line.strip()[:300]), file, into)
+        return found
+
+
+def listed_splits(tree: Tree, images: list[str], settings: Settings, into: Samples) -> dict[str, list[str]]:
+    """The images of each split that the settings name. It is empty if they name none."""
+    asked = into.options.split
+    finder, splits, absent = _Finder(tree, images, settings), dict[str, list[str]](), []
+    for split, places in settings.splits.items():
+        if asked in settings.splits and split != asked:  # A fault in another split stops nothing.
+            continue
+        for place in places:
+            if (found := finder.images_at(place, into)) is None:
+                absent.append(f"{split}: {place:.200}")
+            else:
+                splits.setdefault(split, []).extend(found)
+    if absent and not splits:
+        raise DataError(f"{settings.file} names {listing(absent)}, and {tree} has no images there; correct its paths")
+    if absent and asked in (None, *settings.splits):
+        into.report.note(f"{settings.file} names {listing(absent)}, and {tree} has no images there")
+    return splits

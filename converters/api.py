@@ -32,7 +32,7 @@ def _taking(options: Callable[P, Options]) -> Callable[[Any], _Converter[P]]:
 
 @_taking(Options)
 def convert(sources: PathLike | Iterable[PathLike], dest: PathLike, **options: Any) -> None:
-    """Convert folders of images with their labels, an IDX file or another store into the store `dest`.
+    """Convert folders or archives of images, shards, an .npz or IDX file or another store into the store `dest`.
 
     The options are those of `chunkstore convert`, with underscores for hyphens. One that can be repeated takes a list,
     and one of the form NAME=VALUE also takes a dict. `executor`, such as Dask's `client.get_executor()`, spreads the

@@ -46,7 +46,7 @@ def narrowed(samples: Samples, where: object) -> Samples:
         return samples
     splits = samples.splits
     if not any(splits):
-        splits = [None if (value := each.get(SPLIT_FIELD)) is None else str(value) for each in samples.records]
+        splits = _labelled_splits(samples)
         if not any(splits):
             raise UsageError(
                 f"--split {wanted} finds no folders such as train and val, and no label 'split', in {where}"
@@ -57,7 +57,19 @@ def narrowed(samples: Samples, where: object) -> Samples:
     if all(is_kept := [split in names for split in splits]):
         return samples
     _keep_classes(samples, samples)
+    if samples.arrays:  # Two splits of one length must not resume each other.
+        samples.arrays = replace(samples.arrays, identity=(samples.arrays.identity, names))
     return samples.reordered(np.flatnonzero(is_kept))
+
+
+def _labelled_splits(samples: Samples) -> list[str | None]:
+    array = samples.arrays.fields.get(SPLIT_FIELD) if samples.arrays else None
+    if array is None or array.field.shape:
+        values = [record.get(SPLIT_FIELD) for record in samples.records]
+    else:
+        stored, classes = array.take(np.arange(len(samples))), dict(enumerate(array.field.classes or ()))
+        values = [classes.get(value) if classes else value for value in stored]
+    return [None if value is None else str(value) for value in values]
 
 
 def _keep_classes(others: Samples, into: Samples) -> None:

@@ -118,3 +118,11 @@ def test_a_split_folder_within_its_namesake_is_no_class(source, store_path):
     save_images(source, names := ["test/test/cat/0.png", "train/train/dog/0.png"])
     convert(source, store_path)
     assert (classes_of(store_path), column(store_path, "path")) == (("cat", "dog"), names)
+
+
+@pytest.mark.parametrize("categorical", [None, "split"])
+def test_one_split_can_be_taken_from_a_store(source, store_path, tmp_path, categorical):
+    save_images(source, PETS)
+    convert(source, store_path, categorical=categorical)
+    convert(store_path, part := tmp_path / "part.h5", split="train")
+    assert (image_numbers(part), column(part, "label"), classes_of(part)) == ([1, 2], [0, 1], ("cat", "dog"))

@@ -65,7 +65,7 @@ def parse_class_cells(values: Sequence[Any], known: Collection[str]) -> list[Any
     if any(isinstance(item, str) for items in lists.values() for item in items):
         plain = {value for value in values if isinstance(value, Cell)} - lists.keys() - parsed.keys()
         if not any(cell[0] in "[{" for cell in plain):
-            parsed |= lists | {cell: [str(cell)] for cell in plain}
+            parsed |= lists | {cell: None if cell.lower() in _MISSING else [str(cell)] for cell in plain}
     elif lists.keys() == cells - parsed.keys() and any(len(items) > 1 for items in lists.values()):
         parsed |= lists
     return [parsed.get(value, value) if isinstance(value, Cell) else value for value in values]

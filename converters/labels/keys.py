@@ -117,11 +117,12 @@ def _gives_way(key: KeyPath, other: KeyPath, found: Mapping[KeyPath, Matches]) -
         return own.keys() <= theirs.keys() and not all(match.is_address for match in theirs.values())
     if says_mask(key):
         return not says_mask(other) and (has_suffix(theirs) or _identifies(other)) and differ(own, theirs)
-    if has_suffix(own) or not differ(own, theirs):
+    if has_suffix(own) or has_suffix(theirs):  # Strength settles it.
         return False
     if _INDEX.fullmatch(key[-1]):
-        return _identifies(other)
-    return key[-1].lower() in CLASS_KEYS and (_identifies(other) or bool(_INDEX.fullmatch(other[-1])))
+        return _identifies(other) and (differ(own, theirs) or key == ("column 1",))
+    is_class = key[-1].lower() in CLASS_KEYS
+    return is_class and differ(own, theirs) and (_identifies(other) or bool(_INDEX.fullmatch(other[-1])))
 
 
 def choose_key(
@@ -133,8 +134,7 @@ def choose_key(
     if not kept:
         raise names_no_image(entry, [value for _, value in leaves(records[0]) if isinstance(value, str)][:3], matcher)
     chosen, *rivals = strongest(kept)
-    is_vouched_for = says_picture(chosen) or has_suffix(kept[chosen])
-    if not is_vouched_for:
+    if not says_picture(chosen) and not has_suffix(kept[chosen]):
         rivals += filter(says_picture, kept)
     for rival in rivals:
         if differ(kept[chosen], kept[rival]):
@@ -143,19 +143,28 @@ def choose_key(
                 f"in {entry}, {_shown(chosen)} and {_shown(rival)} name different images; "
                 f"choose one with --path-key{advice}"
             )
-    if not says_picture(chosen):
-        # Against whole file names, only a key that also names a file in every record raises a doubt.
-        count, keys = len(probed(records)), dict.fromkeys(key for each in probed(records) for key, _ in leaves(each))
-        for key in (key for key in keys if says_picture(key) and ".".join(key) not in masks):
-            theirs = kept.get(key, {})
-            if (len(theirs) == count and differ(kept[chosen], theirs)) if is_vouched_for else key not in found:
-                report.note(f"{entry}: {_shown(chosen)} names the images, and not {_shown(key)}; see --path-key")
+    for key in _doubts(records, chosen, found, masks):
+        report.note(f"{entry}: {_shown(chosen)} names the images, and not {_shown(key)}; see --path-key")
     for key in found.keys() - kept.keys():
         if _INDEX.fullmatch(key[-1]) and key != (FRAME_INDEX,) and not has_suffix(found[key]):
             report.note(f"{entry}: {_shown(chosen)} names the images; left out pandas' index, {_shown(key)}")
             for record in records:
                 take(record, key)
     return chosen
+
+
+def _doubts(
+    records: Sequence[Record], chosen: KeyPath, found: Mapping[KeyPath, Matches], masks: Collection[str]
+) -> list[KeyPath]:
+    """The keys that are called as if they named the images, although `chosen` does so better."""
+    if says_picture(chosen):
+        return []
+    others = [key for key in found if differ(found[chosen], found[key])]
+    if has_suffix(found[chosen]):  # Only a key that also names a file in every record stands against whole names.
+        return [key for key in others if says_picture(key) and len(found[key]) == len(probed(records))]
+    keys = dict.fromkeys(key for record in probed(records) for key, _ in leaves(record))
+    unmatched = [key for key in keys if says_picture(key) and key not in found and ".".join(key) not in masks]
+    return unmatched + [key for key in others if _identifies(key) and not _identifies(chosen)]
 
 
 def given_key(records: Sequence[Record], name: str) -> KeyPath | None:

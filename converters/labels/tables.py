@@ -157,7 +157,7 @@ def _header_position(rows: list[Row], matcher: Matcher, entry: Entry) -> int:
             and not _has_image_suffix(cells[column])
             and sum(map(bool, cells)) > wide
         )
-        or (column == 0 and is_of_pandas(cells))
+        or is_of_pandas(cells)
     ]
     if not above:
         raise DataError(f"{entry} has no header above line {rows[first][0]}; add a line that names the columns")

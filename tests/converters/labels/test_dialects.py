@@ -55,6 +55,10 @@ def test_a_printed_list_is_several_classes(stored, cells, key, options):
     assert stored(table, **options) == {key: (PET_LISTS, [[0, 1], [1], []])}
 
 
+def test_a_gap_among_lists_is_missing(stored):
+    assert stored('file\tlabel\n0.png\t["cat", "dog"]\n1.png\tNA')["label"][1] == [[0, 1], [-1, -1]]
+
+
 def test_brackets_alone_do_not_make_a_list(stored):
     found = stored("file\tlabel\tnote\n0.png\t[unknown]\t['sic']\n1.png\t(1)\t['x']")
     assert found["label"][0].classes == ("(1)", "[unknown]") and found["note"][1] == ["['sic']", "['x']"]

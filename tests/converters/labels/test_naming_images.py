@@ -48,6 +48,7 @@ def test_a_class_number_is_not_taken_for_an_image(source, store_path, labels, ca
     ("name", "text"),
     [
         ("labels.csv", "id,file\n0,x.jpg\n1,y.jpg"),
+        ("labels.csv", "id,age\n1,0\n2,1\n7,2"),
         ("labels.csv", "name,image_id\n0.png,1\n1.png,2"),
         ("labels.json", '{"0": {"image_id": 1}, "01": {"image_id": 2}}'),
     ],
@@ -71,6 +72,13 @@ def test_the_index_of_pandas_gives_way(source, store_path, index, more, caplog):
     convert(source, store_path)
     assert labels_of(store_path) == {"path": ["2.png", "0.png", "1.png"]} | ({"n": [10, 11, 12]} if more else {})
     assert len(caplog.messages) == 1 and "left out pandas' index" in caplog.text
+
+
+def test_an_index_stays_a_label_where_it_raises_no_doubt(source, store_path, caplog):
+    save_images(source, NUMBERED[:2])
+    (source / "labels.csv").write_text(",file\n0,1.png\n1,0.png\n")
+    convert(source, store_path)
+    assert labels_of(store_path) == {"column 1": [0, 1], "path": ["1.png", "0.png"]} and not caplog.messages
 
 
 def test_the_index_of_pandas_may_hold_the_names(source, store_path):

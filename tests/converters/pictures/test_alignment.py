@@ -68,6 +68,9 @@ def test_coordinates_of_a_turned_image_get_the_note(source, tmp_path, caplog, or
     save_json(source / "labels.json", {"a.jpg": labels})
     convert(source, tmp_path / "a.h5")
     assert ("a.jpg" in caplog.text and "--no-exif" in caplog.text) if is_noted else not caplog.messages
+    caplog.clear()
+    convert(source, tmp_path / "stored.h5", no_exif=True)
+    assert not caplog.messages
 
 
 def test_a_transposed_mask_is_an_error_that_names_both(source, store_path):

@@ -42,6 +42,9 @@ def test_a_bare_stack_stays_zyx_with_a_note_if_it_is_narrow(source, store_path, 
     assert_same(list(image_of(store_path)), [pixels, "ZYX"])
     convert(store_path, tmp_path / "small.h5", resize=(4, 4))
     assert sum("--axes image=YXC" in note for note in caplog.messages) == 2 * is_noted
+    if is_noted:
+        convert(source, store_path, axes="image=YXC", overwrite=True)
+        assert_same(list(image_of(store_path)), [pixels, "YXC"])
 
 
 def test_a_narrow_stack_that_names_its_axes_is_believed(source, tmp_path, caplog):

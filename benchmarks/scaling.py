@@ -1,15 +1,19 @@
 """python -m benchmarks.scaling: how memory and time grow with the size of the data."""
 
+import itertools
 import json
+import math
 import multiprocessing
 import threading
 import time
+import zlib
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
 import numpy as np
+import tifffile
 from PIL import Image
 
 import chunkstore
@@ -84,6 +88,15 @@ def _from_container(data: Data, suffix: str, count: int, path: Path) -> str:
     return f"{seconds:.1f} s, {peak / MB:.0f} MB"
 
 
+def _slide(side: int, folder: Path) -> None:
+    """Its tiles are alike and compress well, so that neither it nor its store takes much disk."""
+    folder.mkdir(parents=True, exist_ok=True)
+    tile = zlib.compress(np.tile(np.arange(256, dtype=np.uint8), 512 * 2 * 3).tobytes())
+    tiles = itertools.repeat(tile, math.ceil(side / 512) ** 2)
+    options = {"shape": (side, side, 3), "dtype": "uint8", "tile": (512, 512), "compression": "zlib"}
+    tifffile.imwrite(folder / "slide.tif", tiles, photometric="rgb", bigtiff=True, **options)
+
+
 def main() -> None:
     arguments = parser_for("benchmarks.scaling", __doc__).parse_args()
     with work_folder(arguments) as work:
@@ -109,12 +122,18 @@ def main() -> None:
             seconds, peak = _in_new_process(partial(converters.convert, folder, path))
             return f"{seconds:.1f} s, {peak / MB:.0f} MB"
 
+        def slide(side: int, path: Path) -> str:
+            folder = mnist.made(f"-slide-{side}", partial(_slide, side))
+            seconds, peak = _in_new_process(partial(converters.convert, folder, path, compression="lz4"))
+            return f"{seconds:.1f} s, {peak / MB:.0f} MB"
+
         for count in (10_000, 100_000):
             row("Memory while loading 128×128×3", count, memory)
         for count in (100_000, 1_000_000):
             row("First batch of 28×28, from opening", count, start)
         for count in (20_000, 200_000):
             row("Converting small PNG files", count, conversion)
+        row("Converting one tiled RGB TIFF with this many pixels a side", 60_000, slide)
         for kind in containers.KINDS:
             for count in (1_000, 10_000):
                 row(f"Converting JPEGs in a {kind} file", count, partial(_from_container, crops, kind))

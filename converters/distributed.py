@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from chunkstore.core import Array, ChunkstoreError, Shape, StoreError, UsageError
+from chunkstore.core import Array, ChunkstoreError, Piecewise, Shape, StoreError, UsageError
 from chunkstore.writing import Builder, ShardedField
 from converters.options import Options
 from converters.pictures import BadFileError, Files, PictureRecipe, Spread
@@ -69,8 +69,8 @@ def write(plan: StorePlan, builder: Builder, spread: Spread, report: Report) -> 
     builder.skipped += [error.as_skipped() for _, error in sorted(plan.faults.items())]
 
 
-def _load(recipe: PictureRecipe, files: Files, shape: Shape, size: int) -> Array:
+def _load(recipe: PictureRecipe, files: Files, shape: Shape, size: int) -> Array | Piecewise:
     values = recipe.load(files, shape)
-    if recipe.keeps_encoded and len(values) != size:
+    if recipe.keeps_encoded and values.nbytes != size:
         raise BadFileError(files[0], "it changed after its header was read")
     return values

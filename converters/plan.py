@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from chunkstore.core import Array, Decoding, Field, Indices, Piecewise, Shape, varies, with_defaults
+from chunkstore.core import Array, Decoding, Field, Indices, Piecewise, Shape, check_pieces, varies, with_defaults
 from chunkstore.fields import may_be_tiled, stored_value
 from chunkstore.images import Picture
 from converters.inputs import ArrayInput
@@ -68,7 +68,10 @@ class StorePlan:
             try:
                 if row in self.faults:
                     raise self.faults[row]
-                loaded[row] = {name: pictures.load(row) for name, pictures in self.pictures.items()}
+                arrays = {name: pictures.load(row) for name, pictures in self.pictures.items()}
+                if self.skips_bad:  # A picture that is half written cannot be left out any more.
+                    check_pieces(arrays.values())
+                loaded[row] = arrays
             except BadFileError as error:
                 if not self.skips_bad:
                     raise error.with_advice() from None

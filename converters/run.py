@@ -17,6 +17,7 @@ from converters.checkpoint import Checkpoint
 from converters.inputs import Scratch, checked_sources, open_input
 from converters.layouts import list_samples
 from converters.options import Options
+from converters.pictures import BadFileError
 from converters.plan import StorePlan
 from converters.planning import make_plan
 from converters.report import Report
@@ -137,7 +138,10 @@ def _write(
     next_commit = time.monotonic() + min(FIRST_COMMIT_SECONDS, COMMIT_SECONDS)
     with contextlib.closing(in_order(threads, jobs, ahead)) as results:
         for rows, loaded in results:
-            builder.add(loaded.count, loaded.values, loaded.pictures)
+            try:
+                builder.add(loaded.count, loaded.values, loaded.pictures)
+            except BadFileError as error:  # Of a picture that is decoded as it is written.
+                raise error.with_advice() from None
             builder.skipped += loaded.skipped
             checkpoint.advance(rows.stop)
             report.advance(len(rows))

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import sys
 
 import h5py
 import hdf5plugin  # noqa: F401
@@ -117,6 +118,13 @@ def assert_reads_as(path, array, expected, direct=None):
 
 def plainly(path, mode="r"):
     return zarr.open(path, mode=mode) if path.is_dir() else h5py.File(path, mode)
+
+
+def lower_limit(monkeypatch, size):
+    """The limit for one read."""
+    for name, module in list(sys.modules.items()):
+        if name.startswith(("chunkstore", "converters")) and hasattr(module, "MAX_SAMPLE_BYTES"):
+            monkeypatch.setattr(module, "MAX_SAMPLE_BYTES", size)
 
 
 def manifest_of(path):

@@ -18,7 +18,7 @@ from chunkstore.core.errors import (
 from chunkstore.core.jobs import Mapper, in_order, uninterrupted
 from chunkstore.core.packing import attributes_of, native_attributes, packing_of, packing_text
 from chunkstore.core.permutation import Permutation, derive_key, random_bits
-from chunkstore.core.pieces import Piecewise, check_regions, is_oversized, piece_regions, piece_values
+from chunkstore.core.pieces import Piecewise, check_pieces, check_regions, is_oversized, piece_regions, piece_values
 from chunkstore.core.printing import printable
 from chunkstore.core.schema import (
     MAX_DIMENSIONS,
@@ -79,6 +79,7 @@ __all__ = [
     "attributes_of",
     "byte_size",
     "cast",
+    "check_pieces",
     "check_regions",
     "crc32",
     "crc32c",

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -66,13 +66,22 @@ class Piecewise:
             unit[whole_axis] = self.shape[whole_axis]
         return piece_regions(self.shape, tuple(unit), piece_values(self.dtype))
 
-    def check(self) -> None:
-        """Read it all, to meet any fault now."""
+    def whole(self) -> Array:
+        pixels = np.empty(self.shape, self.dtype)
         for region in self.regions():
-            self.read(region)
+            pixels[region] = self.read(region)
+        return pixels
 
     def changed(self, change: Callable[[Array], Array], dtype: np.dtype[Any]) -> "Piecewise":
         return Piecewise(self.shape, dtype, lambda region: change(self.read(region)), self.unit)
+
+
+def check_pieces(pictures: Iterable[Array | Piecewise]) -> None:
+    """Read those that are not read yet, to meet any fault now."""
+    for picture in pictures:
+        if isinstance(picture, Piecewise):
+            for region in picture.regions():
+                picture.read(region)
 
 
 def piece_values(dtype: np.dtype[Any]) -> int:

@@ -1,12 +1,12 @@
 """What each image format provides."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import IO, Any
 
 import numpy as np
 
-from chunkstore.core import Array, Shape
+from chunkstore.core import Array, Region, Shape
 from chunkstore.images.volumes.grid import Grid
 
 ORIENTATION_TAG = 274
@@ -45,6 +45,10 @@ class Decoder(ABC):
     def top_rows(self, count: int) -> Array:
         """At least the first `count` rows, of a file that is known to be sound."""
         return self.pixels()
+
+    def piece_reader(self) -> Callable[[Region], Array] | None:
+        """What decodes a region of its pixels alone, if the file allows that."""
+        return None
 
 
 def may_end_in_channels(stack: Sequence[int]) -> bool:

@@ -12,10 +12,13 @@ from chunkstore.core import (
     Array,
     DataError,
     Decoding,
+    Piecewise,
     Region,
     UsageError,
     byte_size,
     cast,
+    check_pieces,
+    is_oversized,
     shape_text,
 )
 from chunkstore.images.colour import has_transparent_pixels, in_mode
@@ -74,9 +77,16 @@ class Picture:
         self.shape = tuple(shape)
         self.grid = decoder.grid and self._grid(decoder.grid)
         size = max(math.prod(decoder.shape) * decoder.dtype.itemsize, math.prod(shape) * self.dtype.itemsize)
-        if size > MAX_SAMPLE_BYTES:
+        self._read_piece = _decoding(decoder.piece_reader) if size > MAX_SAMPLE_BYTES else None
+        if size > MAX_SAMPLE_BYTES and (self._turn or not self._read_piece):
+            advice = (
+                "it cannot be turned upright, so pass --no-exif"
+                if self._read_piece
+                else "only a tiled TIFF can be larger"
+            )
             raise DataError(
-                f"it decodes to {byte_size(size)}, and the limit for one sample is {byte_size(MAX_SAMPLE_BYTES)}"
+                f"it decodes to {byte_size(size)}, and the limit for one read is {byte_size(MAX_SAMPLE_BYTES)}; "
+                + advice
             )
 
     def _grid(self, grid: Grid) -> Grid | None:
@@ -109,7 +119,23 @@ class Picture:
     def of_bytes(cls, data: bytes, decoding: Decoding, dtype: Any = None) -> "Picture":
         return cls(io.BytesIO(data), decoding, dtype)
 
+    def piece(self, region: Region) -> Array:
+        """Part of a picture that decodes to more than the limit."""
+        if self._read_piece is None or self.axes is None:
+            raise DataError("it changed after its header was read")
+        parts = dict(zip(self.axes, region, strict=True))
+        order = self._axes.replace("C", "") + "C" if self._channels_to >= 0 else self._axes
+        own = {axis: slice(0, size) for axis, size in zip(order, self._decoder.shape, strict=True)}
+        own |= {axis: part for axis, part in parts.items() if not (self._mode and axis == "C")}
+        pixels = self._arranged(_decoding(self._read_piece, tuple(own.values())))
+        self.lost_transparency |= self.drops_channel and has_transparent_pixels(pixels)
+        return self._finished(pixels)[(..., parts["C"]) if self._mode == "RGB" else ...]
+
     def pixels(self) -> Array:
+        if self._read_piece and is_oversized(self.shape, self.dtype):
+            raise DataError("it is too large to be changed as a whole; convert it as it is")
+        if self._read_piece:  # A mode or a dtype may have brought it within the limit.
+            return Piecewise(self.shape, self.dtype, self.piece).whole()
         pixels = _decoding(self._decoder.pixels)
         if pixels.shape != self._decoder.shape:
             raise DataError(
@@ -118,6 +144,10 @@ class Picture:
         pixels = self._arranged(pixels)
         self.lost_transparency = self.drops_channel and has_transparent_pixels(pixels)
         return np.ascontiguousarray(self._finished(pixels))
+
+    def check(self) -> None:
+        """Decode it all, and keep nothing."""
+        check_pieces([Piecewise(self.shape, self.dtype, self.piece) if self._read_piece else self.pixels()])
 
     def region(self, region: Region) -> Array:
         """Part of a file that has been decoded before, and so is known to be sound. It may not be contiguous."""

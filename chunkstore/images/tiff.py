@@ -1,15 +1,17 @@
 """TIFF, through tifffile."""
 
 import struct
+from collections.abc import Callable
 from typing import IO, Any
 
 import numpy as np
 import tifffile
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 
-from chunkstore.core import Array, listing, shape_text
+from chunkstore.core import Array, Region, listing, shape_text
 from chunkstore.images.colour import cmyk_to_rgb
 from chunkstore.images.decoder import FURTHER_PICTURES, ORIENTATION_TAG, Decoder, may_end_in_channels, orientation_in
+from chunkstore.images.tiff_tiles import TiffTiles
 from chunkstore.images.volumes.grid import Grid, Known
 from chunkstore.images.volumes.voxel_size import voxel_size
 
@@ -122,6 +124,14 @@ class TiffDecoder(Decoder):
         if self.channels_from >= 0:
             pixels = np.moveaxis(pixels, self.channels_from, -1)
         return cmyk_to_rgb(~pixels) if self._inked else pixels
+
+    def piece_reader(self) -> Callable[[Region], Array] | None:
+        tiles = TiffTiles.of(list(self._series or self._pages), self._stored_shape)
+        if tiles is None or self._coloured or self._inked:
+            return None
+        if (at := self.channels_from) < 0:
+            return tiles.read
+        return lambda region: np.moveaxis(tiles.read((*region[:at], region[-1], *region[at:-1])), at, -1)
 
 
 def _kinds(pages: list[Any]) -> list[str]:

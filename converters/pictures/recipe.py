@@ -5,7 +5,8 @@ import io
 import math
 import zlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,9 +16,13 @@ from chunkstore.core import (
     Array,
     DataError,
     Decoding,
+    Piecewise,
+    Region,
     Shape,
     UsageError,
     byte_size,
+    check_pieces,
+    is_oversized,
     resized_size,
     shape_text,
 )
@@ -168,7 +173,7 @@ class PictureRecipe:
             with _blaming(files[0]):
                 self._check_size(header, size)
             if decode and header.can_stay_encoded:
-                self.load(files, self.stored_shape(header))
+                check_pieces([replace(self, dtype=header.dtype).load(files, self.stored_shape(header))])
             elif decode:  # The layers of a stack may not be on one grid yet.
                 for layer in layers:
                     self._decoded(layer)
@@ -184,7 +189,7 @@ class PictureRecipe:
                 raise DataError(f"its shape is {shape_text(each.shape)}, and it does not name its axes; {advice}")
             notes += (f"do not name their axes, which are taken as {each.axes} although X is narrow; {advice}",)
         if self.sightings is None and each.drops_channel:
-            each.pixels()
+            each.check()
             notes += (TRANSPARENT,) * each.lost_transparency
         grids = (each.grid,) if each.grid else ()
         return Header(
@@ -198,7 +203,19 @@ class PictureRecipe:
                 + naming_axes(self.name, header.shape, None)
             )
         size = max(math.prod(header.shape), math.prod(self.stored_shape(header))) * header.dtype.itemsize
-        check_limit(max(size, file_bytes * self.keeps_encoded))
+        if not is_oversized(header.shape, header.dtype):
+            check_limit(max(size, file_bytes * self.keeps_encoded))
+        elif (
+            option := "--resize"
+            if self.resize
+            else "--keep-encoded"
+            if self.keeps_encoded
+            else "--stack" * self.is_stack
+        ):
+            raise DataError(
+                f"it would take {byte_size(size)}, and the limit for one read is {byte_size(MAX_SAMPLE_BYTES)}; "
+                f"leave out {option}, so that a tiled TIFF can be converted piece by piece"
+            )
 
     def stored_shape(self, header: Header) -> Shape:
         if not self.resize:
@@ -206,8 +223,10 @@ class PictureRecipe:
         sizes = dict(zip("YX", resized_size(*header.size, self.resize), strict=True))
         return tuple(sizes.get(axis, size) for axis, size in zip(header.axes or "", header.shape, strict=True))
 
-    def load(self, files: Files, shape: Shape) -> Array:
+    def load(self, files: Files, shape: Shape) -> Array | Piecewise:
         """What the store holds for this sample: its pixels, which must have `shape`, or its file's bytes."""
+        if self.dtype is not None and is_oversized(shape, self.dtype):
+            return Piecewise(shape, self.dtype, partial(self._piece, files[0], shape))
         layers = []
         for number, layer in enumerate(layers_of(files)):
             pixels, axes, data = self._decoded(layer)
@@ -223,6 +242,16 @@ class PictureRecipe:
         if self.keeps_encoded:
             return np.frombuffer(data, np.uint8)
         return np.stack(layers, axis=-1) if self.is_stack else layers[0]
+
+    def _piece(self, entry: Entry, shape: Shape, region: Region) -> Array:
+        with _blaming(entry), entry.open() as file:
+            picture = Picture(file, self.decoding, self.dtype)
+            if picture.shape != shape:
+                raise DataError(CHANGED)
+            pixels = picture.piece(region)
+        if picture.lost_transparency and self.sightings is not None:
+            self.sightings.add(TRANSPARENT, entry)
+        return pixels
 
     def _decoded(self, layer: Files) -> tuple[Array, str | None, bytes]:
         """Its pixels, their axes, and the bytes of an image file."""

@@ -8,7 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from chunkstore.core import Array, DataError, Decoding, Field, Indices, Shape, UsageError, byte_size, listing
+from chunkstore.core import (
+    MAX_SAMPLE_BYTES,
+    Array,
+    DataError,
+    Decoding,
+    Field,
+    Indices,
+    Piecewise,
+    Shape,
+    UsageError,
+    byte_size,
+    listing,
+)
 from converters.inputs import Entry
 from converters.labels import Naming
 from converters.layouts import Samples
@@ -42,7 +54,7 @@ class PictureFiles:
         assert header is not None
         return self.recipe.stored_shape(header)
 
-    def load(self, row: int) -> Array:
+    def load(self, row: int) -> Array | Piecewise:
         return self.recipe.load(self.files(row), self.shape(row))
 
     def sizes(self) -> Indices:
@@ -224,7 +236,9 @@ class PictureScanner:
             work_bytes += np.maximum(decoded, stored)
             stored_bytes += each.file_bytes if each.recipe.keeps_encoded else stored
         source, total = sum(int(each.file_bytes.sum()) for each in pictures.values()), int(stored_bytes.sum())
-        could_stay_encoded = not (self._options.resize or self._options.stack) and all(
+        could_stay_encoded = not (
+            work_bytes.max(initial=0) > MAX_SAMPLE_BYTES or self._options.resize or self._options.stack
+        ) and all(
             header.can_stay_encoded and not header.move
             for each in pictures.values()
             for header in each.headers

@@ -1,21 +1,19 @@
 """The limit bounds one read, and not one sample. Most tests lower it, so that their pictures can be small."""
 
 import json
-import sys
 
 import h5py
 import numpy as np
 import pytest
 import zarr
 from PIL import Image
-from samples import assert_same, manifest_of, plain_samples, write
+from samples import assert_same, lower_limit, manifest_of, plain_samples, write
 
 import chunkstore
 from chunkstore import ChunkstoreError, Field, Loader
 from chunkstore.transforms import CenterCrop, RandomFlip
 from converters import convert
 
-LIMIT = 200_000
 SIDE = 60_000
 ADVICE = r"limit for one read.*RandomCrop.*ds\.read"
 PICTURE = np.random.default_rng(0).integers(0, 256, (500, 430, 3), np.uint8)
@@ -24,9 +22,7 @@ CENTRE = np.s_[218:282, 183:247]
 
 @pytest.fixture
 def low_limit(monkeypatch):
-    for name, module in list(sys.modules.items()):
-        if name.startswith(("chunkstore", "converters")) and hasattr(module, "MAX_SAMPLE_BYTES"):
-            monkeypatch.setattr(module, "MAX_SAMPLE_BYTES", LIMIT)
+    lower_limit(monkeypatch, 200_000)
 
 
 @pytest.mark.parametrize("layout", ["chunked", "unwritten", "contiguous", "zarr"])

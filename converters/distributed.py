@@ -15,6 +15,7 @@ from converters.plan import StorePlan
 from converters.report import Report
 
 LABEL_ROWS = 4096
+MASK_ROWS = 32  # Where the driver draws masks from run lengths.
 CONNECT_SECONDS = 30
 
 
@@ -63,8 +64,9 @@ def write(plan: StorePlan, builder: Builder, spread: Spread, report: Report) -> 
         raise StoreError(
             f"the conversion to {builder.name} stopped ({type(error).__name__}: {error}); run it again to resume"
         ) from error
-    for start in range(0, len(rows), LABEL_ROWS):
-        labels = plan.fed(np.array(rows[start : start + LABEL_ROWS]))
+    step = MASK_ROWS if any(feed.field.role == "mask" for feed in plan.feeds.values()) else LABEL_ROWS
+    for start in range(0, len(rows), step):
+        labels = plan.fed(np.array(rows[start : start + step]))
         builder.add(labels.count, labels.values)
     builder.skipped += [error.as_skipped() for _, error in sorted(plan.faults.items())]
 

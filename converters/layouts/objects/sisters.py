@@ -5,12 +5,20 @@ from collections.abc import Sequence
 
 from chunkstore.core import DataError
 from chunkstore.datasets import SPLIT_NAMES
+from chunkstore.images import SECONDARY_SUFFIXES
 from converters.inputs import Entry, Input, Tree, suffix_of
 from converters.layouts.objects.files import folders_of, has_other_labels, images_in, stem_of
 from converters.layouts.samples import Samples
 from converters.options import Options
 
-_PICTURE_ENDINGS = (".nii", ".nii.gz", ".dcm", ".dicom", ".svs")  # Pictures themselves, which get a note.
+_PICTURE_ENDINGS = (
+    ".nii",
+    ".nii.gz",
+    ".dcm",
+    ".dicom",
+    ".svs",
+    *SECONDARY_SUFFIXES,
+)  # Pictures themselves, which get a note.
 _IMAGE_FOLDERS = frozenset({"images", "image", "imgs", "img", "jpegimages"})
 
 

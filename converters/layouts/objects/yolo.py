@@ -95,6 +95,8 @@ def add(inputs: Sequence[Input], into: Samples) -> None:
     options, first = into.options, len(into.files)
     options.refuse(["image", "mask", "path_key", "group_rows", "rle"], "does not apply to labels in YOLO's format")
     fields = into.targets.fields = {"boxes": Field("float64", (4,)), "labels": Field("int64")}
+    if options.no_exif:
+        into.report.note("with --no-exif, YOLO's fractions are taken to be of the stored pixels, not the upright ones")
     for given in inputs:
         if given.tree is None:
             assert given.entry is not None

@@ -1,5 +1,8 @@
 """Columns that hold several classes, or run lengths."""
 
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -105,6 +108,17 @@ def test_several_rows_number_their_pixels_and_keep_their_other_columns(source, s
     ] * 2
     assert column(store_path, "ClassId") == [[4, 2], [1]] * 2
     assert "1 for the first row" in caplog.text and "overlap" in caplog.text
+
+
+def test_splits_in_an_archive_keep_their_masks_and_share_their_classes(source, tmp_path):
+    table(source / "train", "id,rle,tags", "0.png,1 2,a b")
+    table(source / "val", "id,rle,tags", "0.png,1 5,c")
+    packed = shutil.make_archive(tmp_path / "packed", "zip", source)
+    with ThreadPoolExecutor(1) as executor:
+        convert(packed, tmp_path / "all.zarr", rle="rle", multi_label="tags", executor=executor)
+    convert(packed, tmp_path / "val.h5", rle="rle", multi_label="tags", split="val")
+    assert [np.sum(each) for each in column(tmp_path / "all.zarr", "mask")] == [2, 5]
+    assert column(tmp_path / "val.h5", "tags") == column(tmp_path / "all.zarr", "tags")[1:] == [[2]]
 
 
 @pytest.mark.parametrize("runs", ["1 2 3", "0 2", "1 x", "24 2", "5 3 6 1", "1.5 2", "1 " + "9" * 30, "1 99999999999"])

@@ -209,7 +209,7 @@ def test_a_sister_folder_that_is_not_understood_stops_the_conversion(source, tmp
     assert cli("convert", source, tmp_path / "out.h5", "--labels", "none").status == 0
 
 
-@pytest.mark.parametrize("other", ["cat/0.txt", "cat/0.xml", "cat/meta/0.xml", "docs/licence.txt"])
+@pytest.mark.parametrize("other", ["cat/0.txt", "cat/0.xml", "cat/meta/0.xml", "docs/licence.txt", "owl/0.heic"])
 def test_class_folders_with_other_files_stay_class_folders(source, tmp_path, caplog, other):
     save_images(source, ["cat/0.png", "dog/1.png"])
     save(source / "classes.txt", "cat\ndog")

@@ -161,6 +161,8 @@ def test_fractions_are_of_the_upright_image(source, store_path, caplog):
     Image.new("L", (20, 40)).save(source / "images/a.jpg", exif=exif)
     convert(source, store_path)
     assert column(store_path, "boxes") == [[BOX]] and not caplog.text
+    convert(source, store_path, no_exif=True, overwrite=True)
+    assert column(store_path, "boxes") == [[[7.5, 0, 5, 20]]] and "of the stored pixels" in caplog.text
 
 
 @pytest.mark.parametrize("resize", [None, (60, 90)])

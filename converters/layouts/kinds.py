@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from chunkstore.core import UsageError, listing
 from converters.inputs import Input
-from converters.layouts import idx, images, splits, store
+from converters.layouts import idx, images, scans, splits, store
 from converters.layouts.containers import npz, parquet, webdataset
 from converters.layouts.objects import sisters, voc, yolo
 from converters.layouts.samples import Samples
@@ -31,6 +31,7 @@ LAYOUTS: tuple[Layout, ...] = (
     Layout(sisters.suits, sisters.add),
     Layout(splits.suits, lambda inputs, into: splits.add(inputs, into, _add_within_splits)),
     Layout(images.suits, images.add),
+    Layout(scans.suits_alone, scans.add_alone),
     Layout(idx.suits, idx.add, gives_arrays=True),
     Layout(store.suits, store.add, gives_arrays=True),
 )

@@ -6,16 +6,34 @@ from collections.abc import Collection, Iterable, Sequence
 
 from chunkstore.core import UsageError
 from chunkstore.images import DICOM_SUFFIXES, HOLDER_SUFFIXES, NIFTI_SUFFIXES, SUFFIXES, is_dicom, series_of
-from converters.inputs import Entry, Tree, suffix_of
+from converters.inputs import Entry, Input, Tree, suffix_of
 from converters.labels import read_json
 from converters.layouts.patterns import patterns_of
 from converters.layouts.samples import Samples, series_names
+from converters.options import Options
 from converters.report import counted
 
 TOP = "."  # The name of a series that lies directly in its SOURCE.
 
 # DICOM files are often named by a number or a UID. A file with a suffix of any other kind is not opened.
 _ORDINARY_SUFFIX = re.compile(r"\.(?!img$)[a-z][a-z0-9]{0,7}")
+
+
+def may_be_dicom(name: str) -> bool:
+    suffix = suffix_of(name)
+    return suffix in DICOM_SUFFIXES or not (suffix in NIFTI_SUFFIXES or _ORDINARY_SUFFIX.fullmatch(suffix))
+
+
+def suits_alone(given: Input, options: Options) -> bool:
+    return given.entry is not None and suffix_of(given.entry.name) in NIFTI_SUFFIXES | DICOM_SUFFIXES
+
+
+def add_alone(inputs: Sequence[Input], into: Samples) -> None:
+    """Files that are each a SOURCE."""
+    refused = ["labels", "path_key", "group_rows", "image", "mask", "slices"]
+    into.options.refuse(refused, f"applies to a folder, and {inputs[0].name} is a file; give its folder")
+    for entry in filter(None, (each.entry for each in inputs)):
+        into.add(entry, {})
 
 
 class Scans:
@@ -26,14 +44,20 @@ class Scans:
         self._patterns = patterns_of(options)
         self._files, self._holders, self._folders = list[str](), list[str](), dict[str, list[str]]()
         held = {suffix_of(pattern.file) for pattern in self._patterns if pattern.array}
+        empty = list[str]()
         for name in tree.names:
             if (suffix := suffix_of(name)) in held:
                 self._holders.append(name)
             elif suffix in NIFTI_SUFFIXES:
                 self._files.append(name)
-            elif suffix in DICOM_SUFFIXES or (not _ORDINARY_SUFFIX.fullmatch(suffix) and self._is_dicom(name)):
+            elif suffix in DICOM_SUFFIXES or (may_be_dicom(name) and self._is_dicom(name, empty)):
                 self._files.append(name)
                 self._folders.setdefault(posixpath.dirname(name) or TOP, []).append(name)
+        for name in empty:  # A slice that failed to copy must not be taken for a stray file.
+            others = self._folders.get(posixpath.dirname(name) or TOP, [])
+            if len(others) > 1 and _form(name) in map(_form, others):
+                others.append(name)
+                self._files.append(name)
         self.names = frozenset(self._files + self._holders)
         self._holders += tree.zarr_folders() if ".zarr" in held else []
         if options.slices and not self._folders:
@@ -41,10 +65,14 @@ class Scans:
         if options.slices:
             self._folders = {}
 
-    def _is_dicom(self, name: str) -> bool:
+    def _is_dicom(self, name: str, empty: list[str]) -> bool:
+        """Adds its name to `empty` if there is nothing to tell by."""
         try:
             with self._tree.open(name) as file:
-                return posixpath.basename(name).upper() != "DICOMDIR" and is_dicom(file)
+                if is_dicom(file):
+                    return posixpath.basename(name).upper() != "DICOMDIR"
+                empty += [name] * (not file.read(1))
+                return False
         except OSError:
             return False
 
@@ -107,6 +135,10 @@ class Scans:
             if isinstance(document, dict) and "numTraining" in document:
                 return [name for name in label_files if name != "dataset.json"]
         return label_files
+
+
+def _form(name: str) -> str:
+    return re.sub(r"\d+", "0", name)
 
 
 def _in_order(names: Iterable[str]) -> list[str]:

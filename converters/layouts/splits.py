@@ -13,6 +13,7 @@ from chunkstore.core import ChunkstoreError, DataError, UsageError, listing
 from chunkstore.datasets import SPLIT_FIELD, SPLIT_NAMES, spellings_of
 from converters.inputs import Entry, Input, Tree, local, stem_of, suffix_of
 from converters.layouts.samples import Samples
+from converters.layouts.scans import may_be_dicom
 from converters.options import Options
 from converters.report import Report, counted
 
@@ -139,7 +140,10 @@ def _is_labelled_as_a_whole(tree: Tree, options: Options) -> bool:
     """Whether the labels or the patterns speak of files by their paths from above the split folders."""
     if options.image:
         pattern = next(iter(options.image.values())).replace("\\", "/").removeprefix("./")
-        depths = {name.count("/") for name in tree.names if suffix_of(name) not in _TEXTS}
+        names = [name for name in tree.names if "/" in name and suffix_of(name) not in _TEXTS]
+        depths = {name.count("/") for name in names}
+        if not suffix_of(pattern := pattern.removesuffix("/")):  # It may name the folder of a DICOM series.
+            depths |= {name.count("/") - 1 for name in names if may_be_dicom(name)}
         top = pattern.partition("/")[0]
         is_from_the_top = top.lower() in SPLIT_NAMES or "{" in top or "*" in top
         return is_from_the_top and pattern.partition("::")[0].count("/") in depths

@@ -17,6 +17,8 @@ from chunkstore.images.volumes.scaling import Scaling, true_dtype
 
 DICOM_SUFFIXES = frozenset({".dcm", ".dicom", ".dic", ".ima"})
 PIXEL_ELEMENTS = ("PixelData", "FloatPixelData", "DoubleFloatPixelData")
+ELEMENT_HEADER_BYTES = 12
+FRAGMENT_TAG = b"\xfe\xff\0\xe0"
 MAX_RLE_RATIO = 64
 MIN_FRAME_BYTES = 10  # A compressed frame's own header, and something in it.
 CUT_SHORT = "it is cut short or damaged, so copy or download it again"
@@ -132,6 +134,8 @@ class DicomDecoder(Decoder):
             fits = needed <= held * MAX_RLE_RATIO
         else:
             fits = (count * MIN_FRAME_BYTES if syntax.is_encapsulated else needed) <= held - start
+        if syntax.is_encapsulated and not _has_last_fragment(file, start):
+            raise DataError(CUT_SHORT)
         if count < 1 or not needed or not fits:
             raise DataError(f"its header claims {byte_size(needed)} of pixels, which the file cannot hold; {CUT_SHORT}")
 
@@ -176,6 +180,14 @@ class DicomDecoder(Decoder):
             for frame, pixels in zip(file.frames, decoded, strict=True):
                 result[places[number, frame.number]] = frame.scaling.apply(pixels, self.dtype)
         return result.reshape(self.shape)
+
+
+def _has_last_fragment(file: IO[bytes], start: int) -> bool:
+    """Of the compressed pixels at `start`. pydicom only warns of a file that ends among them."""
+    file.seek(start + ELEMENT_HEADER_BYTES)
+    while (item := file.read(8)).startswith(FRAGMENT_TAG):
+        file.seek(int.from_bytes(item[4:], "little"), io.SEEK_CUR)
+    return len(item) == 8
 
 
 def _refuse_special(dataset: Any) -> None:

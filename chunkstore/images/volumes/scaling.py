@@ -19,10 +19,10 @@ class Scaling(NamedTuple):
         if self == UNSCALED:
             return cast(stored, dtype) if dtype.kind in "iu" else stored.astype(dtype, copy=False)
         if dtype.kind in "fc":
-            return stored.astype(dtype) * self.slope + self.intercept
+            return np.asarray(stored.astype(dtype) * self.slope + self.intercept)
         wide = np.int64 if dtype.itemsize < 8 else object  # The product alone may pass 64 bits.
         values = stored.astype(wide) * int(self.slope) + int(self.intercept)
-        return cast(values, dtype) if dtype.itemsize < 8 else np.asarray(values, dtype)
+        return np.asarray(cast(values, dtype) if dtype.itemsize < 8 else values, dtype)
 
 
 UNSCALED = Scaling()

@@ -123,5 +123,7 @@ class Packed(Tree):
 
     def for_worker(self, name: str) -> Tree:
         alone = copy.copy(self)
-        alone._members = {self._top + name: self._member(name)}
+        # A name may go on to an array within its file, or be that of a series' folder.
+        paths = (self._top + each for each in (name, name.rpartition("::")[0]))
+        alone._members = {path: self._members[path] for path in paths if path in self._members}
         return alone

@@ -13,7 +13,7 @@ from converters.layouts.splits import chosen, note_passed_over, split_in
 from converters.options import Options
 
 IMAGE_SUFFIXES = SUFFIXES | SECONDARY_SUFFIXES
-FOR_FOLDERS = ("labels", "image", "path_key", "group_rows")
+FOR_FOLDERS = ("slices", "labels", "image", "path_key", "group_rows")
 
 _MASK_WORDS = re.compile(r"(?<![a-z])(masks?|seg|segmentations?|annotations?|labels?)(?![a-z])")
 

@@ -98,7 +98,9 @@ def _read(file: Entry, options: Options) -> Annotation | LineError:
 
 
 def add(inputs: Sequence[Input], into: Samples) -> None:
-    into.options.refuse(["mask", "path_key", "group_rows", "rle"], "does not apply to labels in Pascal VOC's format")
+    into.options.refuse(
+        ["mask", "path_key", "group_rows", "rle", "slices"], "does not apply to labels in Pascal VOC's format"
+    )
     trees, first = [(each.tree, _Files.of(each.tree)) for each in inputs if each.tree], len(into.files)
     # Every file is read whatever the split, so that all splits agree on the classes and on where boxes count from.
     read = [{name: _read(Entry(tree, name), into.options) for name in files.xml} for tree, files in trees]

@@ -93,7 +93,9 @@ def _name_files(tree: Tree) -> list[Entry]:
 
 def add(inputs: Sequence[Input], into: Samples) -> None:
     options, first = into.options, len(into.files)
-    options.refuse(["image", "mask", "path_key", "group_rows", "rle"], "does not apply to labels in YOLO's format")
+    options.refuse(
+        ["image", "mask", "path_key", "group_rows", "rle", "slices"], "does not apply to labels in YOLO's format"
+    )
     fields = into.targets.fields = {"boxes": Field("float64", (4,)), "labels": Field("int64")}
     if options.no_exif:
         into.report.note("with --no-exif, YOLO's fractions are taken to be of the stored pixels, not the upright ones")

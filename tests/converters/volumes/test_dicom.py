@@ -1,6 +1,8 @@
 """DICOM gives SimpleITK's values and geometry, and a folder that is no volume is refused."""
 
+import multiprocessing
 import shutil
+from concurrent.futures import ProcessPoolExecutor
 
 import imagecodecs
 import numpy as np
@@ -72,7 +74,8 @@ def test_real_single_files_agree_with_itk(shared, source, tmp_path, name, dtype,
 
 
 @pytest.mark.parametrize(("bits", "shift"), [(16, 0), (16, -500), (12, 0), (12, -500)])
-def test_lossless_jpeg_keeps_every_value(source, tmp_path, bits, shift):
+@pytest.mark.filterwarnings("error")
+def test_lossless_jpeg_keeps_every_value_and_a_cut_file_is_refused(source, tmp_path, bits, shift):
     pixels = noise((6, 8), "int16" if shift else "uint16") + shift
     dataset = dicom(pixels, bits=bits)
     frame = imagecodecs.jpeg8_encode(pixels.view("uint16") & (2**bits - 1), lossless=True, bitspersample=bits)
@@ -80,6 +83,29 @@ def test_lossless_jpeg_keeps_every_value(source, tmp_path, bits, shift):
     dataset.file_meta.TransferSyntaxUID = pydicom.uid.JPEGLosslessSV1
     save_dicom(source / "a.dcm", dataset)
     assert_same(only(source, tmp_path)["image"], pixels)
+    cut(source / "a.dcm", -20)
+    with pytest.raises(DataError, match="cut short"):
+        only(source, tmp_path)
+
+
+def test_an_emptied_slice_with_no_suffix_is_not_passed_over(source, tmp_path):
+    save_series(source / "p", noise(), "")
+    (source / "p/done").touch()
+    assert_same(only(source, tmp_path)["image"], noise())
+    cut(source / "p/1", 0)
+    with pytest.raises(DataError, match="p: 1: it is empty"):
+        only(source, tmp_path)
+
+
+def test_a_palette_gives_colours_and_a_file_needs_no_preamble(source, tmp_path):
+    indices = noise((6, 8), "uint8", most=4)
+    dataset, colours = dicom(indices, photometric="PALETTE COLOR"), noise((3, 4), "uint16")
+    for name, table in zip(("Red", "Green", "Blue"), colours, strict=True):
+        dataset.add_new(f"{name}PaletteColorLookupTableDescriptor", "US", [4, 0, 16])
+        dataset.add_new(f"{name}PaletteColorLookupTableData", "OW", table.tobytes())
+    del dataset.file_meta
+    dataset.save_as(source / "a", implicit_vr=True, little_endian=True)
+    assert_same(only(source, tmp_path)["image"], colours.T[indices])
 
 
 def test_each_slice_has_its_own_slope_and_a_tilt_shears_the_affine(source, tmp_path, caplog):
@@ -176,8 +202,14 @@ def test_series_convert_from_split_folders_and_from_an_archive(source, tmp_path,
     assert column(tmp_path / "a.h5", "path") == ["train/ill/p1", "val/well/p2"]
     assert column(tmp_path / "a.h5", "split") == ["train", "val"]
     convert(shutil.make_archive(tmp_path / "scans", "zip", source), tmp_path / "b.h5")
-    assert_same(read_all(tmp_path / "b.h5"), read_all(tmp_path / "a.h5"))
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as executor:
+        convert(tmp_path / "scans.zip", tmp_path / "b.zarr", executor=executor)
+    assert_same([read_all(tmp_path / "b.h5"), read_all(tmp_path / "b.zarr")], [read_all(tmp_path / "a.h5")] * 2)
     assert not caplog.messages
+    (source / "LICENSE").write_text("Free")
+    for pattern in ("{kind}/{case}", "{part}/{kind}/{case}/"):
+        convert(source, tmp_path / "b.h5", image=f"image={pattern}", overwrite=True)
+        assert column(tmp_path / "b.h5", "case") == ["p1", "p2"]
 
 
 def test_radiographs_in_class_folders_are_a_sample_each(source, store_path, caplog):

@@ -210,6 +210,14 @@ def test_gzip_in_several_parts_and_upper_case_names_read_alike(source, tmp_path)
     assert_same([sample["image"], int(sample["age"])], [noise(), 70])
 
 
+def test_files_may_be_given_themselves(source, store_path):
+    for number, name in enumerate(("b.nii.gz", "a.nii")):
+        save_nifti(source / name, noise(seed=number))
+    convert([source / "b.nii.gz", source / "a.nii"], store_path)
+    assert_same([each["image"] for each in read_all(store_path)], [noise(), noise(seed=1)])
+    assert column(store_path, "path") == ["b.nii.gz", "a.nii"]
+
+
 def test_geometry_yields_to_labels_and_to_a_store_without_it(source, store_path):
     save_nifti(source / "a.nii.gz", noise())
     assert only(source, store_path, drop="affine", rename="spacing=mm").keys() == {"image", "path", "mm"}

@@ -19,7 +19,7 @@ LABEL = (RAW % 3).astype("uint8")
 
 def test_real_hdf5_files_are_a_sample_each(shared, store_path):
     folder = shared / "volumes/per-sample-h5/plant-seg"
-    convert(folder, store_path, image="image={part}/{case}.h5::raw", mask="mask={part}/{case}.h5::/label")
+    convert(folder, store_path, image="image={case}.h5::raw", mask="mask={case}.h5::/label")
     assert column(store_path, "path") == ["train/1135_mini.h5", "train/1136_mini.h5", "val/1137_mini.h5"]
     for sample in read_all(store_path):
         with h5py.File(folder / sample["path"]) as file:

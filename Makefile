@@ -1,7 +1,7 @@
 PYTHON ?= python3
 ARGS ?=
 
-.PHONY: demo test test-frameworks test-lowest test-wheel lint bench
+.PHONY: demo docs test test-frameworks test-lowest test-wheel lint bench
 .PRECIOUS: .venv-%/ready
 
 demo: .venv-demo/ready
@@ -31,6 +31,9 @@ test-lowest: .venv-lowest/ready
 
 test-wheel: .venv-test/ready
 	bash .ci/check-wheel .venv-test/bin/python
+
+docs: .venv-docs/ready
+	PATH="$(CURDIR)/.venv-docs/bin:$$PATH" mkdocs build
 
 lint: .venv-test/ready
 	.venv-test/bin/ruff check .

@@ -74,8 +74,10 @@ def test_every_block_of_a_page_runs(page, cells, cli, request):
                 pytest.importorskip(name)
         elif page.name == "published.md":
             lay_out_published(request.getfixturevalue("shared"))
-        elif page.name not in ("README.md", "loading.md"):
+        elif page.name not in ("README.md", "index.md", "loading.md", "transforms.md", "tutorial.md"):
             lay_out_sources(request.getfixturevalue("shared"))
+        if "import v2" in page.read_text("utf-8"):
+            request.getfixturevalue("torchvision")
         for language, code in blocks_of(page):
             for written, local in addresses.items():
                 code = code.replace(written, local)

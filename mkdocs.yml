@@ -1,0 +1,52 @@
+site_name: chunkstore
+site_dir: build/docs
+strict: true
+theme: readthedocs
+validation:
+  omitted_files: warn
+  unrecognized_links: warn
+  anchors: warn
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            force_inspection: true  # The options of `convert` are declared elsewhere, and added as it is imported.
+            heading_level: 3
+            merge_init_into_class: true
+            separate_signature: true
+            show_bases: false
+            show_root_toc_entry: false
+            show_source: false
+            docstring_section_style: list
+            docstring_options:
+              warn_missing_types: false
+markdown_extensions:
+  - tables
+  - pymdownx.superfences
+nav:
+  - Home: index.md
+  - tutorial.md
+  - Making stores:
+      - converting.md
+      - published.md
+      - inspecting.md
+      - stores.md
+  - Training:
+      - loading.md
+      - transforms.md
+      - recipes.md
+      - trainers.md
+      - from-torch.md
+  - Kinds of data:
+      - detection.md
+      - volumes.md
+      - large-pictures.md
+      - scaling.md
+  - Look-up:
+      - api.md
+      - guarantees.md
+      - performance.md
+      - format.md
+      - architecture.md

@@ -35,6 +35,16 @@ def test_microscopy_crops(shared, cells):
     assert run("microscopy_crops.py", shared / "cells").count("(2, 3, 256, 256) uint16 (2, 256, 256)") == 2
 
 
+def test_patches_of_a_scan_teach_a_model_that_predicts_all_of_it(shared, cells):
+    nibabel, scans = pytest.importorskip("nibabel"), shared / "volumes/nifti/totalsegmentator"
+    for link, name in (("imagesTr/ct_0000", "ct_sm"), ("labelsTr/ct", "seg")):
+        Path("organs", link).parent.mkdir(parents=True)
+        Path(f"organs/{link}.nii.gz").symlink_to(scans / f"example_{name}.nii.gz")
+    run("volume_patches.py", "organs", needs="torch")
+    predicted, truth = nibabel.load("ct.nii.gz"), nibabel.load(scans / "example_seg.nii.gz")
+    assert (predicted.affine == truth.affine).all() and (predicted.get_fdata() == (truth.get_fdata() > 0)).mean() > 0.75
+
+
 def test_coco_boxes(shared, cells):
     output = run("coco_boxes.py", shared / "coco")
     assert output.count("(8, 320, 320, 3)") == 3 and "person" in output

@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import textwrap
 from collections.abc import Callable, Iterable
 from typing import Any, ParamSpec, Protocol, cast
 
@@ -11,6 +12,7 @@ from converters.options import DECLARED, Options, signature_with_options
 from converters.report import Report
 
 P = ParamSpec("P")
+HELP_WIDTH = 72  # With the margin that `help` adds, it fits a terminal.
 
 
 class _Converter(Protocol[P]):
@@ -19,12 +21,20 @@ class _Converter(Protocol[P]):
     ) -> None: ...
 
 
+def _explained(name: str) -> str:
+    option = DECLARED[name]
+    text = f"{name}: `{option.metavar}`. {option.help}" if option.metavar else f"{name}: {option.help}"
+    return textwrap.fill(text, HELP_WIDTH, initial_indent=" " * 4, subsequent_indent=" " * 8, break_on_hyphens=False)
+
+
 def _taking(options: Callable[P, Options]) -> Callable[[Any], _Converter[P]]:
-    """Gives a function the keywords of `options`: for editors by its type, and for `help` by its signature."""
+    """Gives a function the keywords of `options`: for editors by its type, and for `help` in its text."""
 
     def decorate(function: Any) -> _Converter[P]:
         keywords = inspect.signature(options).parameters
         function.__signature__ = signature_with_options(function, {name: DECLARED[name].takes for name in keywords})
+        text = inspect.getdoc(function) or ""  # There is none under -OO.
+        function.__doc__ = text.replace("    {options}", "\n".join(map(_explained, keywords)))
         return cast(_Converter[P], function)
 
     return decorate
@@ -32,13 +42,19 @@ def _taking(options: Callable[P, Options]) -> Callable[[Any], _Converter[P]]:
 
 @_taking(Options)
 def convert(sources: PathLike | Iterable[PathLike], dest: PathLike, **options: Any) -> None:
-    """Convert folders or archives of images, shards, an .npz or IDX file or another store into the store `dest`.
+    """Convert images and their labels, or another store, into a store.
 
-    The options are those of `chunkstore convert`, with underscores for hyphens. One that can be repeated takes a list,
-    and one of the form NAME=VALUE also takes a dict. `executor`, such as Dask's `client.get_executor()`, spreads the
-    work over other machines. Notes go to the logger `converters`.
+    The options are those of `chunkstore convert`. One that can be repeated
+    takes a list, and one of the form NAME=VALUE also takes a dict. Notes go
+    to the logger `converters`.
 
-    >>> converters.convert("cells", "small.zarr", resize=(32, 32), compression="zstd")
+    Args:
+        sources: One or a list: folders, archives, shards, a YOLO .yaml, an
+            .npz or IDX file, or a store.
+        dest: The store to write: .h5, .hdf5 or .zarr.
+        {options}
+
+    >>> converters.convert("cells", "small.zarr", resize=(32, 32))
     >>> chunkstore.open("small.zarr").fields["image"].shape
     (32, 32)
     """

@@ -202,7 +202,9 @@ class Options:
     overwrite: Flag = Option(RUN, help="Replace DEST once the new store is whole.")
     workers: Number = Option(RUN, "N", "Threads. By default, one for each core.")
     scheduler: Text = Option(RUN, "ADDRESS", "Convert on this Dask cluster.")
-    executor: Option[Executor | None, Executor | None] = Option()
+    executor: Option[Executor | None, Executor | None] = Option(
+        help="Spreads the work over other machines, as Dask's `client.get_executor()` does."
+    )
 
     def __post_init__(self) -> None:
         if self.keep_encoded:

@@ -28,8 +28,9 @@ class UsageError(ChunkstoreError, ValueError):
 class DataError(ChunkstoreError, ValueError):
     """An input file, label or sample cannot be used as it is.
 
+    >>> fields = {"count": chunkstore.Field("uint8")}
     >>> try:
-    ...     chunkstore.Writer("new.h5", {"count": chunkstore.Field("uint8")}).append({"count": 300})
+    ...     chunkstore.Writer("new.h5", fields).append({"count": 300})
     ... except chunkstore.DataError as error:
     ...     print(error)
     field 'count' of sample 0: 300 does not fit uint8 exactly
@@ -72,12 +73,13 @@ class SampleIndexError(ChunkstoreError, IndexError):
 
 
 class WaitError(ChunkstoreError, RuntimeError):
-    """A batch did not arrive: the loader's timeout passed, or a worker process died.
+    """A batch did not arrive: the timeout passed, or a worker process died.
 
     >>> import time
     >>> slow = lambda sample, rng: time.sleep(0.5) or sample
+    >>> loader = chunkstore.Loader("cells.h5", timeout=0.01, transforms=[slow])
     >>> try:
-    ...     list(chunkstore.Loader("cells.h5", timeout=0.01, transforms=[slow]))
+    ...     list(loader)
     ... except chunkstore.WaitError as error:
     ...     print(error)
     the loader timed out: batch 0 did not arrive within 0.01 seconds

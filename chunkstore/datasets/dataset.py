@@ -46,10 +46,18 @@ def open(
 ) -> "Dataset":
     """Open an HDF5 or Zarr store, whoever wrote it, for reading.
 
-    `fields` is a list of names, or a map from new name to stored name or array path. `preload` holds the decompressed
-    arrays in RAM. `roles` and `axes` override those of the fields that they name. `storage_options` and `cache_dir`
-    are for stores on a network. `split`, such as "train", keeps the samples whose field `split` has that value.
-    `level` picks the resolution of an OME-Zarr image or plate, from 0 for the finest.
+    Args:
+        path: A local path, or an address such as `s3://bucket/cells.h5`.
+        fields: The names to read, or a map from new name to stored name or
+            array path.
+        preload: Hold the decompressed arrays in RAM.
+        roles: By field, in place of the stored ones: `{"depth": "mask"}`.
+        axes: By field, in place of the stored ones: `{"image": "ZYX"}`.
+        storage_options: For an address: its endpoint, credentials and the
+            like.
+        cache_dir: For an address: a folder that keeps what is fetched.
+        split: Keep only the samples whose field `split` has this value.
+        level: Of an OME-Zarr image or plate, from 0 for the finest.
 
     >>> with chunkstore.open("cells.h5", fields=["image", "label"]) as dataset:
     ...     dataset[3]["image"].dtype
@@ -62,9 +70,11 @@ def open(
 
 
 def concat(datasets: Iterable["Dataset | PathLike"]) -> "Dataset":
-    """Several datasets, or the stores at several paths, end to end. Nothing is copied.
+    """Several datasets, end to end. Nothing is copied.
 
-    Their fields must agree. Classes are matched by name: the first keeps its indices, and new names come after.
+    Args:
+        datasets: Datasets or paths, whose fields agree. Classes are matched
+            by name: the first keeps its indices, and new names come after.
 
     >>> len(chunkstore.concat([chunkstore.open("cells.h5"), "cells.h5"]))
     48
@@ -96,7 +106,9 @@ def contents(dataset: "Dataset") -> tuple[View, Pipeline]:
 
 
 class Dataset:
-    """The samples of a store, as `chunkstore.open` gives them. Every array that it returns is the caller's own.
+    """The samples of a store, as `chunkstore.open` gives them.
+
+    Every array that it returns is the caller's own.
 
     >>> dataset = chunkstore.open("cells.h5")
     >>> sorted(dataset[3])
@@ -126,7 +138,11 @@ class Dataset:
         return Batch.of(columns, forms_of(view.fields), view.in_store(indices), np.arange(len(indices)), Chance.fresh())
 
     def __getitem__(self, key: Any) -> dict[str, Any]:
-        """One sample; or for several, fixed-shape fields stacked and the rest as lists."""
+        """One sample; or several, with fixed shapes stacked and others listed.
+
+        Args:
+            key: An index, a slice, a list of indices or a boolean mask.
+        """
         if isinstance(key, int | np.integer) or getattr(key, "ndim", None) == 0:
             return self.__getitems__([key])[0]
         indices = self._view.checked(key)
@@ -154,7 +170,10 @@ class Dataset:
         return map(self.__getitem__, range(len(self)))
 
     def subset(self, indices: Iterable[int] | slice) -> Self:
-        """The chosen samples, in the given order.
+        """The chosen samples, in the given order. Nothing is copied.
+
+        Args:
+            indices: Indices, which may repeat; a slice; or a boolean mask.
 
         >>> len(chunkstore.open("cells.h5").subset([5, 1, 5]))
         3
@@ -165,14 +184,18 @@ class Dataset:
     def split(
         self, fractions: Sequence[float], seed: int = 0, stratify: str | None = None, group: str | None = None
     ) -> list[Self]:
-        """Random parts that share no sample. `fractions` add up to 1, or are counts that add up to the length.
+        """Random parts that share no sample. They change after an append.
 
-        `stratify` names a field whose values each part gets in proportion. `group` names one, such as a patient, whose
-        every value stays within one part. Splits change when samples are added; save `indices` to keep one.
+        Args:
+            fractions: Shares that add up to 1, or counts that add up to all.
+            seed: It fixes the parts.
+            stratify: A field whose values each part gets in proportion.
+            group: A field, such as a patient, whose values each stay in one
+                part.
 
-        >>> train, validation = chunkstore.open("cells.h5").split([0.75, 0.25], seed=0, stratify="label")
-        >>> len(train), len(validation)
-        (18, 6)
+        >>> dataset = chunkstore.open("cells.h5")
+        >>> [len(p) for p in dataset.split([0.75, 0.25], stratify="label")]
+        [18, 6]
         """
         parts = assign_parts(
             len(self), fractions, operator.index(seed), self._numbered(stratify), self._numbered(group)
@@ -189,11 +212,15 @@ class Dataset:
     def folds(
         self, count: int = 5, seed: int = 0, stratify: str | None = None, group: str | None = None
     ) -> list[tuple[Self, Self]]:
-        """`count` pairs of (train, validation) for cross-validation. Each sample is in just one validation part.
+        """Pairs of (train, validation), for cross-validation.
 
-        `seed`, `stratify` and `group` are as in `split`.
+        Args:
+            count: Of pairs. Each sample is in just one validation part.
+            seed: It fixes the parts.
+            stratify: A field whose values each part gets in proportion.
+            group: A field whose values each stay in one validation part.
 
-        >>> [(len(train), len(validation)) for train, validation in chunkstore.open("cells.h5").folds(3)]
+        >>> [tuple(map(len, p)) for p in chunkstore.open("cells.h5").folds(3)]
         [(16, 8), (16, 8), (16, 8)]
         """
         if not isinstance(count, Integral) or not 2 <= count <= len(self):
@@ -204,7 +231,10 @@ class Dataset:
         return [(self.subset(parts != part), self.subset(parts == part)) for part in range(count)]
 
     def column(self, name: str) -> Any:
-        """One whole field as it is stored, reading no other: an array or, for ragged, text and JSON fields, a list.
+        """One whole field as it is stored, reading no other.
+
+        Args:
+            name: The field. Ragged, text and JSON ones come as a list.
 
         >>> dataset = chunkstore.open("cells.h5")
         >>> len(dataset.subset(dataset.column("label") == 1))
@@ -213,7 +243,10 @@ class Dataset:
         return self._view.narrowed([name], preload=False).read(np.arange(len(self)))[name]
 
     def repeat(self, count: int) -> Self:
-        """All samples, `count` times over: an epoch of many patches from few volumes.
+        """All samples, over and over: an epoch of many patches from few scans.
+
+        Args:
+            count: How many times each sample appears.
 
         >>> len(chunkstore.open("cells.h5").repeat(10))
         240
@@ -223,11 +256,14 @@ class Dataset:
         return type(self)(Repeat(self._view, int(count)), self._pipeline, is_derived=True)
 
     def read(self, index: int, region: Any = ...) -> dict[str, Any]:
-        """A part of one sample, reading only the chunks under it. Images, masks and what moves with them are cut alike.
+        """A part of one sample, reading only the chunks under it.
 
-        `region` is slices over the image's spatial axes: Y and X, or Z, Y and X.
+        Args:
+            index: The sample. Its images, masks and boxes are cut alike.
+            region: Slices over the spatial axes: Y and X, or Z, Y and X.
 
-        >>> chunkstore.open("cells.h5").read(3, np.s_[10:42, :16])["image"].shape
+        >>> dataset = chunkstore.open("cells.h5")
+        >>> dataset.read(3, np.s_[10:42, :16])["image"].shape
         (32, 16)
         """
         batch = unread_batch(self._view, self._view.checked([operator.index(index)]))
@@ -235,10 +271,14 @@ class Dataset:
         return dict(self._pipeline.samples(batch)[0])
 
     def tiles(self, size: int | Sequence[int], overlap: float = 0.5) -> Self:
-        """The windows that cover every sample, with their `tile.sample` and `tile.start`, for `stitch` to join.
+        """Windows that cover every sample, with `tile.sample` and `tile.start`.
 
-        `size` is one number, `(height, width)` or `(depth, height, width)`. Neighbours share `overlap` of their length.
-        The last window moves inward, and a picture smaller than one is padded with zeros at its far edges.
+        The last window moves inward, and a smaller picture is padded with zeros
+        at its far edges. `stitch` joins them again.
+
+        Args:
+            size: One number, `(height, width)` or `(depth, height, width)`.
+            overlap: The share of its length that a window has with the next.
 
         >>> tiles = chunkstore.open("cells.h5").tiles(48)
         >>> len(tiles), tiles[1]["tile.start"].tolist()
@@ -247,12 +287,15 @@ class Dataset:
         return type(self)(Tiles(self._view, by_axis(size), overlap), self._pipeline, is_derived=True)
 
     def stitch(self, batches: Iterable[Any]) -> Iterator[Array]:
-        """Of a dataset from `tiles`: one float32 array for each whole sample, blended by Gaussian weights.
+        """Of `tiles`: a float32 array for each sample, with Gaussian blending.
 
-        `batches` are arrays or tensors with a row for each window, in order, and the spatial axes last.
+        Args:
+            batches: Arrays or tensors with a row for each window, in order, and
+                the spatial axes last.
 
         >>> tiles = chunkstore.open("cells.h5").tiles(48)
-        >>> next(tiles.stitch(batch["image"] / 2 for batch in chunkstore.Loader(tiles, 8))).shape
+        >>> halves = (b["image"] / 2 for b in chunkstore.Loader(tiles, 8))
+        >>> next(tiles.stitch(halves)).shape
         (64, 64)
         """
         if not isinstance(self._view, Tiles):
@@ -260,16 +303,20 @@ class Dataset:
         return stitched(self._view, batches)
 
     def with_transforms(self, transforms: Iterable[Transform]) -> Self:
-        """The same samples, transformed as they are read, for other loaders. Each call draws fresh randomness.
+        """The same samples, transformed as they are read, for other loaders.
 
-        >>> crops = chunkstore.open("cells.h5").with_transforms([chunkstore.transforms.RandomCrop(32)])
+        Args:
+            transforms: As for a `Loader`, but each read draws afresh.
+
+        >>> crop = chunkstore.transforms.RandomCrop(32)
+        >>> crops = chunkstore.open("cells.h5").with_transforms([crop])
         >>> crops[0]["image"].shape
         (32, 32)
         """
         return type(self)(self._view, self._pipeline.then(transforms), is_derived=True)
 
     def close(self) -> None:
-        """Let go of the store's files. The subsets and splits of a dataset from `open` close with it."""
+        """Let go of the files. Subsets of a dataset from `open` close with it."""
         if self._is_derived:
             self._view = self._view.apart()
         self._view.close()

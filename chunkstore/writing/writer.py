@@ -117,14 +117,23 @@ class Writer:
         self._builder.extend_existing(classes)
 
     def append(self, sample: Mapping[str, Any]) -> None:
-        """Add one sample: a value for each field. A sample that is refused leaves the writer as it was."""
+        """Add one sample. One that is refused leaves the writer as it was.
+
+        Args:
+            sample: A value for each field.
+        """
         self._check_open()
         if not isinstance(sample, Mapping):
             raise UsageError(f"a sample maps field names to values, and is not a {type(sample).__name__}")
         self._add({name: [value] for name, value in sample.items()}, 1)
 
     def extend(self, batch: Mapping[str, Any] | Iterable[Mapping[str, Any]]) -> None:
-        """Add an iterable of samples, or a batch with an array or list for each field, as `dataset[10:20]` gives."""
+        """Add several samples.
+
+        Args:
+            batch: An iterable of samples; or an array or list for each field,
+                as `dataset[10:20]` gives.
+        """
         self._check_open()
         if not isinstance(batch, Mapping):
             for sample in batch:

@@ -3,14 +3,14 @@
 import contextlib
 import time
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
 from chunkstore.core import Array, DataError, Piecewise, StoreError, UsageError, byte_size, in_order
-from chunkstore.io import PathLike, system
+from chunkstore.io import PathLike, Threads, system
 from chunkstore.writing import Builder, backend_for
 from converters import distributed
 from converters.checkpoint import Checkpoint
@@ -52,7 +52,7 @@ def run(sources: Sequence[PathLike], dest: PathLike, options: Options, report: R
         stack.callback(builder.close)
         scratch = stack.enter_context(contextlib.closing(Scratch(dest, options.is_distributed)))
         inputs = [open_input(name, scratch) for name in names]
-        threads = stack.enter_context(ThreadPoolExecutor(workers, "chunkstore-convert"))
+        threads = stack.enter_context(Threads(workers, "chunkstore-convert"))
         remote = stack.enter_context(distributed.connected(options)) if options.is_distributed else None
         spread = partial(in_order, remote or threads, ahead=REMOTE_JOBS_AHEAD if remote else 2 * workers)
         plan = make_plan(list_samples(inputs, options, report), builder, spread)

@@ -20,6 +20,11 @@ MIN_BLOCKS = 64  # A small store gets smaller blocks, so that it still has some 
 
 PROBED_PAIRS = 256
 
+# On a network, the labels and paths of each block would take more requests than its pictures.
+LIGHT_SHARE = 8  # Fields are light if the store is this many times their size, or if they fill one stretch.
+STRETCH_BYTES = 1024 * 1024  # Of the light fields, this much is read at a time.
+MAX_LIGHT_BYTES = 128 * 1024 * 1024  # All of them stay in RAM for the pass.
+
 
 @dataclass(frozen=True)
 class Blocks:
@@ -78,8 +83,32 @@ class BlockReader:
     """Stands in for a table, and holds the blocks of this window and the next in RAM."""
 
     def __init__(self, table: Table, blocks: Blocks) -> None:
-        self._table, self._length = table, blocks.length
-        self._cache, self._identity = blocks.new_cache(), object()
+        self._names, light = list(table.columns), table.of(_light_fields(table))
+        heavy = table.of(name for name in table.columns if name not in light.columns)
+        self._parts = [_Runs(heavy, blocks.length, blocks.new_cache())]
+        if light.columns:
+            length = max(blocks.length, STRETCH_BYTES * table.length // max(1, light.nbytes))
+            self._parts.append(_Runs(light, length, Cache(table.length)))
+
+    def read(self, indices: Indices, check: bool, unread: bool) -> dict[str, Any]:
+        values = {name: value for part in self._parts for name, value in part.read(indices, check, unread).items()}
+        return {name: values[name] for name in self._names}
+
+
+def _light_fields(table: Table) -> list[str]:
+    if not table.is_remote:
+        return []
+    sizes = {name: column.nbytes for name, column in table.columns.items()}
+    names, most = sorted(sizes, key=sizes.__getitem__)[:-1], max(STRETCH_BYTES, table.nbytes // LIGHT_SHARE)
+    totals = itertools.accumulate(sizes[name] for name in names)
+    return [name for name, total in zip(names, totals, strict=True) if total <= min(most, MAX_LIGHT_BYTES)]
+
+
+class _Runs:
+    """Reads a table through whole runs of one length, which it keeps in a cache."""
+
+    def __init__(self, table: Table, length: int, cache: Cache[tuple[object, int], Table]) -> None:
+        self._table, self._length, self._cache, self._identity = table, length, cache, object()
 
     def _load(self, block: int, check: bool) -> Table:
         return self._table.loaded(range(self._table.length)[block * self._length :][: self._length], check)

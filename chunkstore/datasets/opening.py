@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 
 from chunkstore.core import (
     MAX_SAMPLE_BYTES,
+    ChunkstoreError,
     Field,
     StoreError,
     UsageError,
@@ -24,7 +25,7 @@ from chunkstore.core import (
 )
 from chunkstore.datasets.ome import Collection, OmeFields, collection_in, ome_fields
 from chunkstore.fields import Column, FixedColumn, Table, open_columns
-from chunkstore.io import Address
+from chunkstore.io import Address, FetchError, afresh
 from chunkstore.storage import Manifest, Node, Store, open_store
 
 FieldChoice = Sequence[str] | Mapping[str, str]
@@ -61,6 +62,18 @@ def open_table(
     address: Address, fields: FieldChoice | None, as_of: Manifest | None = None, level: int | None = None
 ) -> tuple[Table, Origin]:
     """`as_of` is the manifest that the store had when it was first opened."""
+    try:
+        return _open_table(address, fields, as_of, level)
+    except ChunkstoreError as error:
+        if address.cache_dir is None or isinstance(error, FetchError):
+            raise
+    with afresh():  # A corrupt response in the cache could cause any error, in every later run.
+        return _open_table(address, fields, as_of, level)
+
+
+def _open_table(
+    address: Address, fields: FieldChoice | None, as_of: Manifest | None, level: int | None
+) -> tuple[Table, Origin]:
     stored_names = None if fields is None else chosen_fields(fields)
     with open_store(address) as store:
         manifest = store.manifest

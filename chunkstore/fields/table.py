@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, TypeVar
@@ -25,7 +24,7 @@ from chunkstore.core import (
 )
 from chunkstore.fields.column import Column
 from chunkstore.fields.unread import Unread
-from chunkstore.io import system
+from chunkstore.io import Threads, afresh, system
 from chunkstore.storage import Watch
 
 T = TypeVar("T")
@@ -144,6 +143,10 @@ class Table:
                 step = max(1, min(MAX_SUSPECTS, (1 << 24) * self.length // max(1, column.nbytes)))
                 for low in range(0, len(indices), step) if isinstance(error, DamageError) else ():
                     self._named(name, indices[low : low + step], partial(column.read, check=True))
+                if self.is_remote and isinstance(error, DamageError):  # The fault was a response's, and is mended.
+                    with contextlib.suppress(StoreError):
+                        columns[name] = column.loaded(indices, check, mapper)
+                        continue
                 raise StoreError(
                     f"{self.name}: field {name!r} cannot be read at samples {held[0]} to {held[-1]}: {error}"
                 ) from None
@@ -156,12 +159,18 @@ class Table:
                 f"{self.name} needs {byte_size(needed)} of memory to preload, and {byte_size(available)} is free; "
                 "read it lazily, or choose fewer fields"
             )
-        with ThreadPoolExecutor(self.thread_count, "chunkstore-preload") as pool:
+        with Threads(self.thread_count, "chunkstore-preload") as pool:
             return self.loaded(held, True, pool.map)
 
     def _named(self, name: str, indices: Any, read: Callable[[Indices], T]) -> T:
         try:
-            return read(indices)
+            try:
+                return read(indices)
+            except DamageError:
+                if not self.is_remote:
+                    raise
+            with afresh():  # A response may have been at fault, and not the store.
+                return read(indices)
         except DamageError as error:
             suspects = np.unique(indices)
             damaged = [index for index in suspects[:MAX_SUSPECTS].tolist() if _fails(read, index)] or suspects.tolist()

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
@@ -11,6 +10,7 @@ import numpy as np
 from chunkstore.core import PICTURE_ROLES, Array, Field, Piecewise, default_axes, in_order
 from chunkstore.fields import Column, Table
 from chunkstore.inspection.description import plain
+from chunkstore.io import Threads
 
 READ_BYTES = 8 * 1024 * 1024
 STEP_VALUES = 1 << 16  # Their float64 copy stays in the processor's cache.
@@ -137,7 +137,7 @@ def _tally(table: Table, name: str, valid: str | None, run: range) -> _Tally:
 def statistics(table: Table, advance: Callable[[int], None]) -> dict[str, dict[str, Any]]:
     """By field, for those that hold real numbers. NaN and infinite values are counted, and left out of the rest."""
     results = {}
-    with ThreadPoolExecutor(table.thread_count, "chunkstore-statistics") as pool:
+    with Threads(table.thread_count, "chunkstore-statistics") as pool:
         for name, field in table.fields.items():
             if isinstance(field.dtype, str) or field.dtype.kind == "c":
                 advance(table.length)

@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -11,7 +10,7 @@ import numpy as np
 from chunkstore.core import DamageError, in_order, is_numeric, is_oversized, piece_regions
 from chunkstore.datasets import nodes_of, why_unreadable
 from chunkstore.fields import NETWORK_THREADS, open_columns
-from chunkstore.io import Address, PathLike, system
+from chunkstore.io import Address, PathLike, Threads, system
 from chunkstore.storage import ChunkReader, open_store
 
 JOB_BYTES = 8 * 1024 * 1024
@@ -57,7 +56,7 @@ class Verification:
 
     def run(self, advance: Callable[[int], None]) -> list[Damage]:
         found = list(self._unreadable)
-        with ThreadPoolExecutor(self._threads, "chunkstore-verify") as pool:
+        with Threads(self._threads, "chunkstore-verify") as pool:
             for checked, damages in in_order(pool, self._jobs(), 2 * self._threads):
                 found += damages
                 advance(checked)

@@ -3,9 +3,11 @@
 from chunkstore.io import system
 from chunkstore.io.address import PARTIAL, Address, PathLike, place_at
 from chunkstore.io.blobs import Blob, BlobStream, MemoryBlob, Place, Version
-from chunkstore.io.cache import Cache
+from chunkstore.io.cache import Cache, afresh, is_suspect
 from chunkstore.io.local import LocalFile, LocalPlace, file_version
 from chunkstore.io.mapped import MappedRanges, gather, lent
+from chunkstore.io.remote import FetchError
+from chunkstore.io.waiting import Threads, give_up_when
 
 __all__ = [
     "PARTIAL",
@@ -13,15 +15,20 @@ __all__ = [
     "Blob",
     "BlobStream",
     "Cache",
+    "FetchError",
     "LocalFile",
     "LocalPlace",
     "MappedRanges",
     "MemoryBlob",
     "PathLike",
     "Place",
+    "Threads",
     "Version",
+    "afresh",
     "file_version",
     "gather",
+    "give_up_when",
+    "is_suspect",
     "lent",
     "place_at",
     "system",

@@ -9,7 +9,7 @@ from typing import Any
 from chunkstore.core import StoreError, UsageError
 from chunkstore.io.blobs import Place
 from chunkstore.io.local import LocalPlace
-from chunkstore.io.remote import remote_place, shown_address
+from chunkstore.io.remote import Contact, remote_place, shown_address
 
 PARTIAL = ".partial"
 
@@ -25,6 +25,7 @@ class Address:
     url: str = field(default="", repr=False)
     storage_options: Mapping[str, Any] | None = field(default=None, repr=False)
     cache_dir: Path | None = None
+    contact: Contact = field(default_factory=Contact, repr=False, compare=False)
 
     @classmethod
     def of(
@@ -47,7 +48,7 @@ class Address:
 
 def place_at(address: Address) -> Place:
     if address.path is None:
-        return remote_place(address.url, address.storage_options or {}, address.cache_dir)
+        return remote_place(address.url, address.storage_options or {}, address.cache_dir, address.contact)
     try:
         if address.path.exists():
             return LocalPlace(address.path, address.name)

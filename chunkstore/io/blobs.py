@@ -106,6 +106,10 @@ class Place(ABC):
         """An error from the system or a library, as one of ours."""
         return StoreError(f"{self.name} cannot be read: {getattr(error, 'strerror', None) or error}")
 
+    def absent(self) -> StoreError:
+        """What to say when nothing was found here."""
+        return StoreError(f"{self.name} does not exist")
+
     @abstractmethod
     def file(self, key: str = "") -> Blob | None:
         """The file under `key`, or with no key the place itself. None if there is no such file."""

@@ -1,13 +1,36 @@
-"""A bounded cache that threads share."""
+"""A bounded cache that threads share, and a way to read past every cache."""
 
+import contextlib
+import contextvars
 import os
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from typing import Generic, TypeVar
 
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")
+
+_renewed: contextvars.ContextVar[set[Hashable] | None] = contextvars.ContextVar("renewed", default=None)
+
+
+@contextlib.contextmanager
+def afresh() -> Iterator[None]:
+    """Within the block, each cached thing that is needed is first dropped. Any of them may hold a corrupt response."""
+    token = _renewed.set(set())
+    try:
+        yield
+    finally:
+        _renewed.reset(token)
+
+
+def is_suspect(*thing: Hashable) -> bool:
+    """True once for each thing within `afresh`."""
+    renewed = _renewed.get()
+    if renewed is None or thing in renewed:
+        return False
+    renewed.add(thing)
+    return True
 
 
 class Cache(Generic[K, V]):
@@ -33,6 +56,9 @@ class Cache(Generic[K, V]):
     def get(self, key: K) -> V | None:
         with self._guard():
             value = self._values.get(key)
+            if is_suspect(self, key) and value is not None:
+                self._weight -= self._weigh(self._values.pop(key))
+                return None
             if value is not None:
                 self._values.move_to_end(key)
             return value

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import errno
 import os
 import sys
 import threading
@@ -10,6 +11,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+
+# How network and FUSE file systems say that they do not sync folders.
+_UNSUPPORTED = {errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP, errno.EBADF, errno.EACCES, errno.EPERM}
 
 if sys.platform == "win32":
     import msvcrt
@@ -80,7 +84,8 @@ else:
         return True
 
     def lock(fd: int) -> None:
-        fcntl.flock(fd, fcntl.LOCK_EX)
+        with contextlib.suppress(OSError):  # As above.
+            fcntl.flock(fd, fcntl.LOCK_EX)
 
     def unlock(fd: int) -> None:
         with contextlib.suppress(OSError):
@@ -127,11 +132,14 @@ def prefetch(fd: int, offset: int, size: int) -> None:
 
 
 def sync_folder(path: Path) -> None:
-    """Make the renames in a folder survive a power cut."""
+    """Make the renames in a folder survive a power cut, on a file system that can."""
     fd = open_folder(path)
     if fd is not None:
         try:
             os.fsync(fd)
+        except OSError as error:
+            if error.errno not in _UNSUPPORTED:
+                raise
         finally:
             os.close(fd)
 

@@ -22,7 +22,7 @@ from chunkstore.core import (
     part_of,
     ranges,
 )
-from chunkstore.io import Cache, MappedRanges, lent
+from chunkstore.io import Cache, MappedRanges, is_suspect, lent
 from chunkstore.storage.chunks import Chunks, DirectChunks, Target
 from chunkstore.storage.grid import MAX_CHUNK_BYTES, Grid
 from chunkstore.storage.manifest import ArrayRecord
@@ -104,8 +104,10 @@ class ChunkReader(ArrayReader):
         return None if check and self.checksums else self._raw
 
     def rows(self, indices: Indices, check: bool = False) -> Array:
-        if self._kept is not None:
-            return self._kept.take(indices, axis=0)
+        if (kept := self._kept) is not None:
+            if not is_suspect(self):
+                return kept.take(indices, axis=0)
+            self._kept = None
         grid = self.grid
         is_short = grid.row_bytes <= NARROW_ROW_BYTES and grid.shape[0] * grid.row_bytes <= KEPT_BYTES
         if is_short and next(self._reads) == KEPT_AFTER_READS:

@@ -114,7 +114,7 @@ def _backend(place: Place) -> Iterator[Backend]:
     if (blob is None or place.is_remote) and (backend := open_backend(place)) is not None:
         yield backend
     elif blob is None and place.is_remote:
-        raise StoreError(f"{place.name} does not exist")
+        raise place.absent()
     else:
         advice = "; `chunkstore convert` makes one from a folder of images" if blob is None else ""
         raise StoreError(f"{place.name} is not an HDF5 or Zarr store{advice}")

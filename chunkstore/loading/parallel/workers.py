@@ -12,7 +12,7 @@ from concurrent.futures import Future
 from functools import partial
 from typing import Any, TypeVar
 
-from chunkstore.io import system
+from chunkstore.io import give_up_when, system
 from chunkstore.loading.parallel.process import Task, WorkerProcess
 
 T = TypeVar("T")
@@ -110,6 +110,7 @@ def _work(
     started: threading.Barrier,
     failures: list[BaseException],
 ) -> None:
+    give_up_when(stopping.is_set)
     if initialise is not None:
         try:
             initialise(number)

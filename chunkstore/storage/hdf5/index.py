@@ -36,7 +36,8 @@ class ListedIndex(ChunkIndex):
 
     def keep_last(self, stored: bytes) -> None:
         """An append moves a part-filled compressed chunk and reuses its space, so keep the one that was opened."""
-        self._last = MemoryBlob(self._blob.name, stored)
+        if not self.is_remote:  # There no version changes, and a chunk that came corrupt must be fetched again.
+            self._last = MemoryBlob(self._blob.name, stored)
 
     def read_entries(self, ids: Indices) -> Indices:
         pages = np.searchsorted(PAGE_STARTS, ids, side="right") - 1

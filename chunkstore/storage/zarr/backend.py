@@ -20,6 +20,7 @@ from chunkstore.storage.zarr.metadata import ZarrArray
 from chunkstore.storage.zarr.shards import FileIndex, ShardCache, ShardIndex
 
 MAX_OPEN_SHARDS = 1024
+REMOTE_INDEX_BYTES = 128 * 1024 * 1024
 MAX_MEASURED_FILES = 100_000  # Measuring more than this would make a description slow.
 
 
@@ -38,6 +39,8 @@ class ZarrBackend(Backend):
         self._place, self._root_name, self._root_version = place, root_name, root_version
         # A mapped shard takes two descriptors, and a program may have several stores open.
         self._shards: ShardCache = Cache(min(MAX_OPEN_SHARDS, system.open_file_limit() // 8))
+        if place.is_remote:  # These take none, and opening one again takes three round trips.
+            self._shards = Cache(REMOTE_INDEX_BYTES, lambda shard: shard[1].nbytes + 4096)
         with self._translated():
             document = json.loads(root)
             self.manifest_text = (document.get("attributes") or {}).get(ATTRIBUTE)

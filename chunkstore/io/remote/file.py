@@ -1,0 +1,146 @@
+"""One version of a file on a network, read by ranges."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from chunkstore.core import DamageError, Indices
+from chunkstore.io.blobs import Blob, Version
+from chunkstore.io.cache import Cache, is_suspect
+from chunkstore.io.remote.connection import Connection, FetchError, Meta
+from chunkstore.io.remote.disk_cache import DiskCache
+from chunkstore.io.remote.fetcher import Fetcher
+
+MERGE_GAP_BYTES = 4096  # Bridges an index or a little metadata between chunks, and wastes little in a shuffle.
+MERGE_GAP_SHARE = 16  # A long run also bridges this fraction of itself, such as the labels amid a block's pictures.
+MAX_REQUEST_BYTES = 8 * 1024 * 1024
+METADATA_PAGE_BYTES = 64 * 1024
+
+
+@dataclass(frozen=True)
+class Link:
+    """What the files of one store share."""
+
+    connection: Connection
+    fetcher: Fetcher
+    disk: DiskCache | None
+    pages: Cache[tuple[str, int], bytes]
+
+
+def version_of(meta: Meta) -> Version:
+    return Version(meta["size"], meta["e_tag"] or meta["last_modified"])
+
+
+def check_cacheable(name: str, meta: Meta) -> None:
+    if not meta["e_tag"] and not meta["last_modified"].timestamp():
+        raise FetchError(f"{name} has neither an ETag nor a date, so cache_dir could not tell when it changes")
+
+
+class RemoteFile(Blob):
+    """Every request names the version that was opened, so that an index is never used with other bytes."""
+
+    def __init__(self, name: str, identity: str, path: str, meta: Meta, link: Link) -> None:
+        self.name, self.size, e_tag = name, meta["size"], meta["e_tag"]
+        self._path, self._link, self._version = path, link, version_of(meta)
+        self._conditions = {"if_match": e_tag} if e_tag and not e_tag.startswith("W/") else {}
+        self._identity = repr((identity, self._version[:2]))
+        self._metadata_pages: set[int] = set()
+        if link.disk is not None:
+            check_cacheable(name, meta)
+
+    def version(self) -> Version:
+        return self._version
+
+    def _download(self, start: int, stop: int) -> memoryview:
+        connection = self._link.connection
+        try:
+            data, meta = connection.get(self._path, {"range": (start, stop), **self._conditions})
+        except FileNotFoundError:
+            raise DamageError(f"{self.name} is missing") from None
+        if version_of(meta) != self._version:
+            raise connection.changed()
+        if len(data) != stop - start:
+            raise FetchError(f"{self.name} sent {len(data):,} bytes for a range of {stop - start:,}")
+        return data
+
+    def read(self, offset: int, size: int) -> bytes:
+        return bytes(next(iter(self.read_many(np.array([offset]), np.array([size])))))
+
+    def read_many(self, offsets: Indices, sizes: Indices) -> Iterable[Any]:
+        order, disk = np.argsort(offsets), self._link.disk
+        spans = np.stack([offsets, offsets + sizes], axis=1)[order].tolist()
+        for start, stop in spans:
+            if not 0 <= start <= stop <= self.size:
+                raise self.cut_short(stop)
+        if disk is not None and is_suspect(self):
+            # What was learnt from these on opening cannot be renewed now, but the next run must not inherit it.
+            for number in list(self._metadata_pages):
+                disk.drop(self._identity, number * METADATA_PAGE_BYTES, (number + 1) * METADATA_PAGE_BYTES)
+        parts = (
+            [None if start < stop else b"" for start, stop in spans]
+            if disk is None
+            else disk.get(self._identity, spans)
+        )
+        # The cache may shorten a request or spare it, but never splits one.
+        requests = [lacking for run in _runs(spans) if (lacking := [at for at in run if parts[at] is None])]
+        bounds = [(spans[request[0]][0], max(spans[at][1] for at in request)) for request in requests]
+        downloads = self._link.fetcher.fetch(self._download, bounds)
+        for request, (first, _), data in zip(requests, bounds, downloads, strict=True):
+            for at in request:
+                parts[at] = data[spans[at][0] - first : spans[at][1] - first]
+        if disk is not None:
+            disk.put(self._identity, [(start, data) for (start, _), data in zip(bounds, downloads, strict=True)])
+        return [parts[at] for at in np.argsort(order).tolist()]
+
+    def for_small_reads(self) -> Blob:
+        return _PagedFile(self, self._identity, self._link.pages, self._metadata_pages.add)
+
+
+def _runs(spans: list[list[int]]) -> Iterator[range]:
+    """Rising spans, in groups that are each worth one request."""
+    first = low = high = 0
+    for at, (start, stop) in enumerate(spans):
+        gap = max(MERGE_GAP_BYTES, (high - low) // MERGE_GAP_SHARE)
+        if not at or start > high + gap or stop - low > MAX_REQUEST_BYTES:
+            yield range(first, at)
+            first, low, high = at, start, stop
+        high = max(high, stop)
+    yield range(first, len(spans))
+
+
+class _PagedFile(Blob):
+    """Reads whole pages and keeps them, since metadata comes in many small pieces that lie together."""
+
+    def __init__(
+        self, file: Blob, identity: str, pages: Cache[tuple[str, int], bytes], note: Callable[[int], None]
+    ) -> None:
+        self.name, self.size = file.name, file.size
+        self._file, self._identity, self._pages, self._note = file, identity, pages, note
+
+    def _loaded(self, numbers: Iterable[int]) -> dict[int, bytes]:
+        found = {number: self._pages.get((self._identity, number)) for number in numbers}
+        loaded = {number: page for number, page in found.items() if page is not None}
+        if missing := [number for number in found if number not in loaded]:
+            starts = np.array(missing) * METADATA_PAGE_BYTES
+            pages = self._file.read_many(starts, np.minimum(METADATA_PAGE_BYTES, self.size - starts))
+            for number, page in zip(missing, map(bytes, pages), strict=True):
+                self._note(number)
+                self._pages.put((self._identity, number), page)
+                loaded[number] = page
+        return loaded
+
+    def read(self, offset: int, size: int) -> bytes:
+        return bytes(next(iter(self.read_many(np.array([offset]), np.array([size])))))
+
+    def read_many(self, offsets: Indices, sizes: Indices) -> Iterable[Any]:
+        if not ((sizes > 0) & (sizes < METADATA_PAGE_BYTES) & (offsets >= 0) & (offsets <= self.size - sizes)).all():
+            return self._file.read_many(offsets, sizes)
+        firsts, starts = np.divmod(offsets, METADATA_PAGE_BYTES)
+        pages = self._loaded(np.union1d(firsts, (offsets + sizes - 1) // METADATA_PAGE_BYTES).tolist())
+        return [
+            pages[first][start:stop]
+            + (pages[first + 1][: stop - METADATA_PAGE_BYTES] if stop > METADATA_PAGE_BYTES else b"")
+            for first, start, stop in zip(firsts.tolist(), starts.tolist(), (starts + sizes).tolist(), strict=True)
+        ]

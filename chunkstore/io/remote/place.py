@@ -1,0 +1,147 @@
+"""Where a store is on a network: an object, or a folder of them."""
+
+import contextlib
+import hashlib
+import re
+import struct
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+from urllib.parse import quote, unquote, urlsplit
+
+from chunkstore.core import StoreError, UsageError
+from chunkstore.io.blobs import Blob, MemoryBlob, Place, Version
+from chunkstore.io.cache import Cache
+from chunkstore.io.remote.connection import Connection, Contact, FetchError, Meta, check_not_forked
+from chunkstore.io.remote.disk_cache import DiskCache
+from chunkstore.io.remote.fetcher import REQUESTS_IN_FLIGHT, Fetcher
+from chunkstore.io.remote.file import Link, RemoteFile, check_cacheable, version_of
+from chunkstore.io.remote.settings import SCHEMES, identity_of, shown_address
+from chunkstore.io.waiting import at_once
+
+T = TypeVar("T")
+
+FILES_AT_ONCE = 32  # For one caller.
+METADATA_CACHE_BYTES = 32 * 1024 * 1024
+
+_ROOTS = ("zarr.json", ".zgroup", ".zarray", "")  # One of these is in any store.
+_STAMP = struct.Struct("<q16s")  # Before the cached copy of a whole file: its size, and a hash of its version.
+
+
+class RemotePlace(Place):
+    is_remote = True
+
+    def __init__(self, url: str, options: Mapping[str, Any], disk: DiskCache | None, contact: Contact) -> None:
+        parts = urlsplit(url)
+        self.name, self.can_list = shown_address(url), not parts.scheme.startswith("http")
+        if parts.scheme not in SCHEMES:
+            raise UsageError(f"{self.name} has an unknown scheme; use a path, or s3://, gs://, az:// or https://")
+        # The last component is a key under its parent, whether it names a file or a folder.
+        parent, _, last = parts.path.rstrip("/").rpartition("/")
+        self._key, self._identity = unquote(last), identity_of(url, options)
+        self._connection = Connection(self.name, parts._replace(path=parent).geturl(), options, contact)
+        self._link = Link(self._connection, Fetcher(), disk, Cache(METADATA_CACHE_BYTES, len))
+        self._root: Version | None = None  # Of a Zarr store's root document.
+        self._refusal: FetchError | None = None
+        self._callers: list[None] = []  # A count that needs no lock.
+
+    def explain(self, error: Exception) -> StoreError:
+        return self._connection.explain(error)
+
+    def absent(self) -> StoreError:
+        return self._refusal or super().absent()
+
+    def _path(self, key: str) -> str:
+        return "/".join(filter(None, [self._key, key]))
+
+    def _found(self, key: str, request: Callable[[str], T]) -> T | None:
+        try:
+            return self._link.fetcher.call(partial(request, self._path(key)))
+        except FileNotFoundError:
+            return None
+        except FetchError as error:
+            # S3 answers so for what is not there, unless one may list. Another of the roots may yet be found.
+            if error.status != 403 or key not in _ROOTS or self._root is not None:
+                raise
+            self._refusal = self._refusal or error
+            return None
+
+    def version(self, key: str) -> Version | None:
+        meta = self._found(key, self._connection.head)
+        return None if meta is None else version_of(meta)
+
+    def file(self, key: str = "") -> Blob | None:
+        if not self._path(key) or (meta := self._found(key, self._connection.head)) is None:
+            return None
+        # A file that is opened late must still belong to the store that was opened.
+        if self._root and self.version("zarr.json") != self._root:
+            raise self._connection.changed()
+        name = "/".join(filter(None, [self.name, key]))
+        return RemoteFile(name, f"{self._identity} {key}", self._path(key), meta, self._link)
+
+    def whole_file(self, key: str) -> Blob | None:
+        """One request, with or without a cache: for the file, or for its version if there is a copy."""
+        name, identity = f"{self.name}/{key}", f"{self._identity} {key} whole"
+        disk = None if key.endswith(_ROOTS[:-1]) else self._link.disk
+        if disk is not None and (stamp := disk.get(identity, [(0, _STAMP.size)])[0]) is not None:
+            end = _STAMP.size + _STAMP.unpack(stamp)[0]
+            copy = disk.get(identity, [(0, end)])[0]
+            if copy is not None and copy.startswith(stamp) and _stamp(self.version(key)) == stamp:
+                return MemoryBlob(name, copy[_STAMP.size :])
+        found: tuple[memoryview, Meta] | None = self._found(key, partial(self._connection.get, options={}))
+        if found is None:
+            return None
+        data, meta = bytes(found[0]), found[1]
+        if key == "zarr.json":
+            self._root = version_of(meta)
+        if disk is not None:
+            check_cacheable(name, meta)
+            disk.drop(identity, 0, _STAMP.size + len(data))
+            disk.put(identity, [(0, memoryview(_stamp(version_of(meta)) + data))])
+        return MemoryBlob(name, data)
+
+    def each(self, work: Callable[[T], object], items: Sequence[T]) -> None:
+        if len(items) < 2:
+            super().each(work, items)
+            return
+        self._callers.append(None)
+        try:
+            at_once(work, items, min(len(items), FILES_AT_ONCE, max(1, REQUESTS_IN_FLIGHT // len(self._callers))))
+        finally:
+            self._callers.pop()
+
+    def names(self, key: str, folders_only: bool = False) -> Iterable[str]:
+        found = self._link.fetcher.call(partial(self._connection.listing, self._path(key)))
+        files = [] if folders_only else [each["path"] for each in found["objects"]]
+        return [path.rpartition("/")[2] for path in [*found["common_prefixes"], *files]]
+
+    def zarr_path(self, key: str) -> Any:
+        from zarr.storage import ObjectStore, StorePath
+
+        check_not_forked()
+        return StorePath(ObjectStore(self._connection.client(retries_itself=True), read_only=True), self._path(key))
+
+    def holds_something(self) -> bool:
+        return any(self._path(key) and self.version(key) for key in _ROOTS)
+
+
+def _stamp(version: Version | None) -> bytes:
+    return _STAMP.pack(version.size, hashlib.sha256(repr(version).encode()).digest()) if version else b""
+
+
+def remote_place(url: str, options: Mapping[str, Any], cache_dir: Path | None, contact: Contact) -> RemotePlace:
+    """In a bucket, # and % are ordinary characters, and on the web they are not. Either is tried if the other fails."""
+    disk = None if cache_dir is None else DiskCache(cache_dir)
+    place = RemotePlace(url, options, disk, contact)
+    address, mark, query = url.partition("?")
+    *start, path = address.split("/", 3)
+    if len(start) < 3 or not re.search("[#%]", path):
+        return place
+    literal = RemotePlace("/".join([*start, quote(path)]) + mark + query, options, disk, contact)
+    literal.name = place.name
+    for each in (literal, place) if place.can_list else (place, literal):
+        with contextlib.suppress(StoreError):  # Opening reports it.
+            if each.holds_something():
+                return each
+    return place

@@ -1,0 +1,106 @@
+"""What an address and its options mean: which client to build, what to keep secret, and what names the data."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import parse_qsl, urlsplit
+
+from chunkstore.core import UsageError
+
+SCHEMES = ("s3", "s3a", "gs", "az", "abfs", "abfss", "http", "https")
+
+PROFILE_ADVICE = (
+    'AWS profiles are not read: run `eval "$(aws configure export-credentials --profile NAME --format env)"`, or pass '
+    'storage_options={"credential_provider": Boto3CredentialProvider(boto3.Session(profile_name=NAME))}, '
+    "from obstore.auth.boto3"
+)
+# What s3fs and boto3 call them.
+_OTHERS_NAMES = {"anon": "skip_signature", "key": "access_key_id", "secret": "secret_access_key"}
+
+_SECRET_NAME = re.compile("key|secret|token|password|credential|signature|authorization|sas|proxy_url", re.I)
+_SERVER_NAME = re.compile("endpoint|account_name", re.I)
+_AWS_CREDENTIAL = re.compile("access_key_id|credential_provider|web_identity|container_credentials", re.I)
+_S3_HOST = re.compile(
+    r"(?:(?P<bucket>.+)\.)?s3(?:\.dualstack)?(?:[.-](?P<region>[a-z]+(?:-[a-z]+)+-\d+))?\.amazonaws\.com"
+)
+
+# Each kind of signed address: the parameter that holds its signature, and all those that change when it is renewed.
+_SIGNING = {
+    "x-amz-signature": "x-amz-.*",
+    "x-goog-signature": "x-goog-.*",
+    "signature": "signature|expires|awsaccesskeyid|googleaccessid|key-pair-id|policy|x-amz-security-token",
+    "sig": "sig|s[eiprstv]|sip|spr|srt|sdd|ses|sk(oid|tid|t|e|s|v)",
+}
+
+
+def shown_address(url: str) -> str:
+    """Without a password or a signed query."""
+    return re.sub(r"^(\w+://)[^/]*:[^/]*@", r"\1", url.partition("?")[0])
+
+
+@dataclass(frozen=True, repr=False)
+class Settings:
+    """How to build the client for a folder."""
+
+    url: str
+    options: Mapping[str, Any]
+    is_plain_http: bool  # Otherwise obstore tells the service by the address, and signs its requests.
+
+    @classmethod
+    def of(cls, url: str, options: Mapping[str, Any]) -> "Settings":
+        parts, options = urlsplit(url), dict(options)
+        if options.keys() & {"profile", "profile_name", "aws_profile"}:
+            raise UsageError(PROFILE_ADVICE)
+        for theirs in options.keys() & _OTHERS_NAMES.keys():
+            raise UsageError(f"storage_options has no {theirs!r}; it is called {_OTHERS_NAMES[theirs]!r}")
+        if parts.scheme == "http":
+            options["client_options"] = {"allow_http": True, **(options.get("client_options") or {})}
+        if not parts.scheme.startswith("http"):
+            return cls(url, options, False)
+        # obstore would take a cloud's host name for a bucket, drop the query, and look for credentials of its own.
+        is_bare = options.keys() <= {"client_options", "retry_config"}
+        if parts.query and is_bare:
+            return cls(url, options, True)
+        if (host := _S3_HOST.fullmatch(parts.hostname or "")) is None:
+            return cls(url, options, False)
+        names = [name for name, _ in (*_flat(options), *_ambient())]
+        if is_bare and not host["region"] and not any(map(_AWS_CREDENTIAL.search, names)):
+            return cls(url, options, True)  # This host finds the bucket's region by itself.
+        if host["region"] and not any("region" in name.lower() for name, _ in _flat(options)):
+            options["region"] = host["region"]
+        return cls(f"s3://{host['bucket'] or ''}{parts.path}".replace(":///", "://"), options, False)
+
+
+def _flat(options: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    for name, value in options.items():
+        if name == "default_headers":
+            yield from (("authorization", str(each)) for each in value.values())
+        elif isinstance(value, Mapping):
+            yield from _flat(value)
+        else:
+            yield name, value
+
+
+def _ambient() -> list[tuple[str, str]]:
+    return [(name, value) for name, value in os.environ.items() if name.startswith(("AWS_", "AZURE_", "GOOGLE_"))]
+
+
+def secrets_of(url: str, options: Mapping[str, Any]) -> list[str]:
+    """Longest first, since one may hold another."""
+    parts = urlsplit(url)
+    found = [value for name, value in (*_flat(options), *_ambient()) if _SECRET_NAME.search(name)]
+    texts = [each for each in (*found, parts.password, parts.query) if isinstance(each, str) and len(each) > 3]
+    return sorted(texts, key=len, reverse=True)
+
+
+def identity_of(url: str, options: Mapping[str, Any]) -> str:
+    """All that chooses the bytes, and nothing that only grants access to them."""
+    parts = urlsplit(url)
+    query = parse_qsl(parts.query, keep_blank_values=True, errors="surrogateescape")
+    for signature in _SIGNING.keys() & {name.lower() for name, _ in query}:
+        query = [(name, value) for name, value in query if not re.fullmatch(_SIGNING[signature], name, re.I)]
+    settings = [] if parts.scheme.startswith("http") else [*_flat(options), *_ambient()]
+    servers = sorted({str(value) for name, value in settings if _SERVER_NAME.search(name)})
+    return repr((shown_address(url).rstrip("/"), query, servers))

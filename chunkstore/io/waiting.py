@@ -1,0 +1,87 @@
+"""Waits that end once nobody wants their result, so that a stalled server cannot keep a program from exiting."""
+
+import contextvars
+import math
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from types import TracebackType
+from typing import Literal, TypeVar
+
+T = TypeVar("T")
+
+WAKE_SECONDS = 0.25  # How often a wait looks at its reasons to end. Windows also delivers Ctrl-C only between waits.
+
+_reasons: contextvars.ContextVar[tuple[Callable[[], bool], ...]] = contextvars.ContextVar("reasons", default=())
+
+
+def give_up_when(reason: Callable[[], bool]) -> None:
+    """From now on, this thread's waits raise `CancelledError` once `reason()` is true."""
+    _reasons.set((*_reasons.get(), reason))
+
+
+def check_wanted() -> None:
+    if any(reason() for reason in _reasons.get()):
+        raise CancelledError("nobody waits for this read any more")
+
+
+def wait_for(event: threading.Event, seconds: float = math.inf) -> None:
+    deadline = time.monotonic() + seconds
+    while (left := deadline - time.monotonic()) > 0 and not event.wait(min(left, WAKE_SECONDS)):
+        check_wanted()
+
+
+def pause(seconds: float) -> None:
+    wait_for(threading.Event(), seconds)
+
+
+class Threads(ThreadPoolExecutor):
+    """A pool whose threads stop waiting on the network when its block is left by an error, such as Ctrl-C."""
+
+    def __init__(self, count: int, name: str) -> None:
+        self._has_failed = threading.Event()
+        super().__init__(count, name, _reasons.set, ((*_reasons.get(), self._has_failed.is_set),))
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> Literal[False]:
+        if error is not None:
+            self._has_failed.set()
+        self.shutdown(cancel_futures=error is not None)
+        return False
+
+
+def at_once(work: Callable[[T], object], items: Sequence[T], count: int) -> None:
+    """Work on `count` threads, which share this one's context. Unlike a pool's, they are not waited for at exit."""
+    left, errors, finished = deque(items), list[BaseException](), threading.Event()
+    running = threading.Barrier(count, finished.set)
+
+    def run() -> None:
+        give_up_when(lambda: bool(errors))
+        while not errors:
+            try:
+                item = left.popleft()
+            except IndexError:
+                break
+            try:
+                work(item)
+            except BaseException as error:
+                errors.append(error)
+        try:
+            running.wait()
+        except threading.BrokenBarrierError:
+            return
+
+    try:
+        for _ in range(count):
+            context = contextvars.copy_context()
+            threading.Thread(target=context.run, args=(run,), name="chunkstore-each", daemon=True).start()
+        wait_for(finished)
+    except BaseException as error:
+        errors.append(error)
+        running.abort()
+        raise
+    if errors:
+        raise errors[0]

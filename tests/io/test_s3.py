@@ -1,0 +1,111 @@
+"""Stores in a bucket of MinIO, on the loopback address."""
+
+import os
+import pickle
+import socket
+import subprocess
+import time
+import traceback
+import urllib.request
+from datetime import timedelta
+
+import numpy as np
+import pytest
+import zarr
+from samples import assert_same, numbered, read_all, write, write_every_kind
+from serving import KEY, SECRET
+
+import chunkstore
+from chunkstore import ChunkstoreError
+
+obstore = pytest.importorskip("obstore")
+
+
+@pytest.fixture(scope="module")
+def s3(program, tmp_path_factory):
+    """The options for an S3 server that has the bucket `data`."""
+    root = tmp_path_factory.mktemp("minio")
+    (root / "data").mkdir()
+    with socket.create_server(("127.0.0.1", 0)) as first, socket.create_server(("127.0.0.1", 0)) as second:
+        address, console = (f"127.0.0.1:{each.getsockname()[1]}" for each in (first, second))
+    settings = {
+        "MINIO_UPDATE": "off",
+        "MINIO_BROWSER": "off",
+        "MINIO_ROOT_USER": KEY,
+        "MINIO_ROOT_PASSWORD": SECRET,
+        "HOME": str(root.parent),
+    }
+    command = [program("minio"), "server", "--address", address, "--console-address", console, root]
+    with subprocess.Popen(
+        command, env=os.environ | settings, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    ) as process:
+        try:
+            deadline = time.monotonic() + 60
+            while True:
+                try:
+                    urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
+                        f"http://{address}/minio/health/cluster"
+                    ).close()
+                    break
+                except OSError:
+                    assert time.monotonic() < deadline and process.poll() is None
+                    time.sleep(0.1)
+            yield {
+                "endpoint": f"http://{address}",
+                "access_key_id": KEY,
+                "secret_access_key": SECRET,
+                "region": "us-east-1",
+                "client_options": {"allow_http": True},
+            }
+        finally:
+            process.kill()
+
+
+def upload(path, options, prefix):
+    bucket = obstore.store.from_url("s3://data", **options)
+    for file in [each for each in path.rglob("*") if each.is_file()] if path.is_dir() else [path]:
+        bucket.put(f"{prefix}/{file.relative_to(path.parent)}", file)
+    return f"s3://data/{prefix}/{path.name}"
+
+
+def test_s3_gives_what_the_disk_does(s3, store_path, tmp_path, cli, monkeypatch):
+    expected = read_all(write_every_kind(store_path, range(150), compression="zstd"))
+    url = upload(store_path, s3, "own")
+    assert_same(read_all(url, storage_options=s3, cache_dir=tmp_path / "cache"), expected)
+    assert_same(pickle.loads(pickle.dumps(chunkstore.open(url, storage_options=s3)))[149], expected[149])
+    for name in ("endpoint", "access_key_id", "secret_access_key", "region"):
+        monkeypatch.setenv(f"AWS_{name.upper()}", s3[name])
+    monkeypatch.setenv("AWS_ALLOW_HTTP", "true")
+    assert "150 samples" in cli("inspect", url).out and cli("verify", url).status == 0
+
+
+def test_another_tools_zarr_group_is_listed_on_s3(s3, tmp_path):
+    values = np.arange(600).reshape(60, 10)
+    zarr.create_group(tmp_path / "plain.zarr", zarr_format=2).create_array("a/x", data=values, chunks=(7, 5), order="F")
+    assert_same(chunkstore.open(upload(tmp_path / "plain.zarr", s3, "plain"), storage_options=s3)[:], {"a/x": values})
+
+
+@pytest.mark.parametrize("name", ["a#b", "a%25b"])
+def test_a_key_in_a_bucket_is_taken_as_it_is(s3, store_path, name):
+    upload(write(store_path, {"id": np.arange(3)}), s3, "a%b")  # Where decoding the address would lead.
+    url = upload(write(store_path, {"id": np.arange(5)}, mode="w"), s3, name)
+    assert len(read_all(url, storage_options=s3)) == 5
+
+
+def test_a_wrong_key_is_an_error_that_does_not_show_it(s3, store_path):
+    url = upload(numbered(store_path, 3), s3, "denied")
+    with pytest.raises(ChunkstoreError, match=r"cannot be read.*403") as error:
+        chunkstore.open(url, storage_options=s3 | {"secret_access_key": "another-made-up-secret"})
+    assert "made-up" not in "".join(traceback.format_exception(error.value, limit=0))
+
+
+def test_a_presigned_address_opens_and_a_renewed_one_finds_its_pages(s3, tmp_path):
+    path, bucket = numbered(tmp_path / "store.h5", 300), obstore.store.from_url("s3://data", **s3)
+    upload(path, s3, "signed")
+    held = []
+    for minutes in (5, 6):
+        url = obstore.sign(bucket, "GET", "signed/store.h5", timedelta(minutes=minutes))
+        assert url.startswith(s3["endpoint"])
+        assert_same(read_all(url, cache_dir=tmp_path / "cache"), read_all(path))
+        held.append({page: page.stat().st_size for page in (tmp_path / "cache").glob("*/??/*")})
+    assert held[0] and held[0] == held[1]

@@ -47,7 +47,7 @@ def _watched(work: Callable[[], object]) -> tuple[float, int]:
         watcher.join()
 
 
-def _in_new_process(work: Callable[[], object]) -> tuple[float, int]:
+def in_new_process(work: Callable[[], object]) -> tuple[float, int]:
     """Seconds, and the peak of the whole process's anonymous memory."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(_watched, work).result()
@@ -64,7 +64,7 @@ def _first_batch(path: Path) -> None:
     next(iter(chunkstore.Loader(path, 256, shuffle=True)))
 
 
-def _repeated(data: Data, count: int, path: Path) -> Path:
+def repeated(data: Data, count: int, path: Path) -> Path:
     images, labels = data.images(), data.labels
     with chunkstore.Writer(path, mode="w") as writer:
         for start in range(0, count, len(images)):
@@ -84,7 +84,7 @@ def _small_files(data: Data, count: int, folder: Path) -> None:
 
 def _from_container(data: Data, suffix: str, count: int, path: Path) -> str:
     source = containers.photographs_in(data, suffix, count)
-    seconds, peak = _in_new_process(partial(converters.convert, source, path, keep_encoded=True))
+    seconds, peak = in_new_process(partial(converters.convert, source, path, keep_encoded=True))
     return f"{seconds:.1f} s, {peak / MB:.0f} MB"
 
 
@@ -111,20 +111,20 @@ def main() -> None:
             print(f"| {title} | {count:,} | {' | '.join(cells)} |", flush=True)
 
         def memory(count: int, path: Path) -> str:
-            return f"{_in_new_process(partial(_epochs, _repeated(crops, count, path)))[1] / MB:.0f} MB"
+            return f"{in_new_process(partial(_epochs, repeated(crops, count, path)))[1] / MB:.0f} MB"
 
         def start(count: int, path: Path) -> str:
-            work = partial(_first_batch, _repeated(mnist, count, path))
-            return f"{np.median([_in_new_process(work)[0] for _ in range(3)]):.2f} s"
+            work = partial(_first_batch, repeated(mnist, count, path))
+            return f"{np.median([in_new_process(work)[0] for _ in range(3)]):.2f} s"
 
         def conversion(count: int, path: Path) -> str:
             folder = mnist.made(f"-{count}-files", partial(_small_files, mnist, count))
-            seconds, peak = _in_new_process(partial(converters.convert, folder, path))
+            seconds, peak = in_new_process(partial(converters.convert, folder, path))
             return f"{seconds:.1f} s, {peak / MB:.0f} MB"
 
         def slide(side: int, path: Path) -> str:
             folder = mnist.made(f"-slide-{side}", partial(_slide, side))
-            seconds, peak = _in_new_process(partial(converters.convert, folder, path, compression="lz4"))
+            seconds, peak = in_new_process(partial(converters.convert, folder, path, compression="lz4"))
             return f"{seconds:.1f} s, {peak / MB:.0f} MB"
 
         for count in (10_000, 100_000):

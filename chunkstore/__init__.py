@@ -17,7 +17,7 @@ from chunkstore.core import (
 )
 from chunkstore.datasets import Dataset, concat, open
 from chunkstore.loading import Loader
-from chunkstore.writing import Writer
+from chunkstore.writing import Writer, update
 
 __version__ = core.VERSION
 
@@ -36,4 +36,5 @@ __all__ = [
     "concat",
     "open",
     "transforms",
+    "update",
 ]

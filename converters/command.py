@@ -16,7 +16,7 @@ from converters.report import Report, counted
 LOG_SECONDS = 30  # Where there is no terminal for a bar, a line of progress is written this often.
 
 
-class _ShownReport(Report):
+class ShownReport(Report):
     def __init__(self) -> None:
         columns = (
             progress.TextColumn("{task.description}", markup=False),
@@ -69,7 +69,7 @@ def convert(
 
     options = Options(**given)
     system.keep_freed_memory()  # The process is the command's own to tune.
-    report, started = _ShownReport(), time.monotonic()
+    report, started = ShownReport(), time.monotonic()
     with report.bar:
         outcome = run(sources, dest, options, report)
     store = describe(dest)
@@ -96,5 +96,5 @@ def _as_flag(option: Option[Any, Any]) -> Any:
     return Annotated[kinds.get(option.takes, str | None), flag]
 
 
-_FLAGS = {name: _as_flag(option) for name, option in DECLARED.items() if option.panel}
-convert.__signature__ = signature_with_options(convert, _FLAGS)  # type: ignore[attr-defined]
+FLAGS = {name: _as_flag(option) for name, option in DECLARED.items() if option.panel}
+convert.__signature__ = signature_with_options(convert, FLAGS)  # type: ignore[attr-defined]

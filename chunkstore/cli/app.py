@@ -49,7 +49,7 @@ def _app() -> typer.Typer:
     )
     for plugin in entry_points(group="chunkstore.commands"):
         app.command(plugin.name, cls=Command)(plugin.load())
-    for command in (commands.inspect, commands.preview, commands.verify):
+    for command in (commands.inspect, commands.preview, commands.verify, commands.export):
         app.command(cls=Command)(command)
     return app
 

@@ -1,6 +1,8 @@
-"""The commands that look at a store."""
+"""The commands that read a store."""
 
 import json
+import shlex
+import sys
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -8,7 +10,9 @@ from typing import Annotated
 import typer
 
 from chunkstore.cli import output, tables
-from chunkstore.core import DamageError, UsageError, byte_size
+from chunkstore.core import DamageError, UsageError, byte_size, printable
+from chunkstore.datasets import contents, open
+from chunkstore.exporting import FORMATS, Export
 from chunkstore.inspection import Verification, add_statistics, describe, write_preview
 
 Store = Annotated[str, typer.Argument(metavar="STORE", help="An HDF5 file or a Zarr store: a path or an address.")]
@@ -80,3 +84,34 @@ def verify(store: Store) -> None:
         output.line(f"{store} is intact: all {checked} match their checksums")
     else:
         output.line(f"{store} is readable ({checked}), but another tool wrote it, so a changed value may not show")
+
+
+def export(
+    store: Store,
+    folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="A new or empty folder.")],
+    format: Annotated[
+        str | None, typer.Option("--as", metavar="png|tiff|nifti", help="Write every picture in this format.")
+    ] = None,
+) -> None:
+    """Write a store's pictures as files, and its other fields as labels.jsonl.
+
+    Encoded images come back byte for byte, and the rest in a lossless format that holds their dtype and axes.
+
+    Examples:
+        chunkstore export cells.h5 files
+        chunkstore export cells.h5 files --as tiff
+    """
+    if format is not None and (format := format.lower()) not in FORMATS:
+        raise UsageError(f"--as must be one of {', '.join(FORMATS)}, not {format!r}")
+    folder = folder.expanduser()
+    with open(store) as dataset:
+        job, count = Export(contents(dataset)[0], folder, format), len(dataset)
+        with output.progress("Exporting", count) as advance:
+            job.run(advance)
+        for note in job.notes():
+            print(f"note: {printable(note)}", file=sys.stderr)
+        options = job.restoring_options()
+    source = folder.absolute() if str(folder).startswith("-") or not folder.name.strip(".") else folder
+    restored = f"{source}.restored{'.zarr' if store.rstrip('/').lower().endswith('.zarr') else '.h5'}"
+    output.line(f"Exported {count:,} sample{'s' * (count != 1)} to {folder}. This command restores them:")
+    output.line(shlex.join(["chunkstore", "convert", str(source), restored, *options]))

@@ -33,6 +33,22 @@ def show(store: Description) -> None:
     else:
         _show_fields(store)
     _show_statistics(store["fields"] if "ome" in store else store.get("arrays", store["fields"]))
+    if store.get("duplicates"):
+        _show_duplicates(store["duplicates"])
+
+
+def _show_duplicates(found: Description) -> None:
+    def described(groups: Description) -> str:
+        example = listing(groups["paths"] or groups["example"], 4)
+        counted = f"{groups['samples']:,} samples in {groups['groups']:,} group{'s' * (groups['groups'] != 1)}"
+        return f"{counted}, such as {'' if groups['paths'] else 'samples '}{example}"
+
+    print()
+    output.line(f"Identical pictures: {described(found) if found['groups'] else 'none'}")
+    if found["across_splits"]:
+        output.line(f"  In different splits: {described(found['across_splits'])}")
+    for name, groups in found["different_labels"].items():
+        output.line(f"  With different labels in {name}: {described(groups)}")
 
 
 def _size(count: int | None) -> str:

@@ -52,7 +52,8 @@ class Field:
     `dtype` is anything that `np.dtype` takes, `"text"` or `"json"`. `shape` is one sample's, with `None` where samples
     differ. `role` is `"image"`, `"mask"`, `"boxes"` (x, y, width, height in pixels), `"keypoints"` (pairs of x, y, or
     triples with a visibility) or `"other"`, and tells transforms what to move. `axes` has a letter for each dimension.
-    `classes` names the values of a class index.
+    `classes` names the values of a class index. With `encoded`, a `Writer` takes an image file's bytes, which must
+    decode to this type; a dataset gives pixels, so its fields never have it.
 
     >>> chunkstore.Field("uint16", (None, None, 3), role="image", axes="YXC").shape
     (None, None, 3)
@@ -63,6 +64,7 @@ class Field:
     role: str | None
     axes: str | None
     classes: tuple[str, ...] | None
+    encoded: bool
     _traits: Traits = dataclasses.field(default=NO_TRAITS, compare=False, repr=False)
 
     def __init__(
@@ -73,6 +75,7 @@ class Field:
         axes: str | None = None,
         classes: Iterable[str] | None = None,
         *,
+        encoded: bool = False,
         _traits: Traits = NO_TRAITS,
     ) -> None:
         object.__setattr__(self, "dtype", parse_dtype(dtype))
@@ -80,8 +83,14 @@ class Field:
         object.__setattr__(self, "role", role)
         object.__setattr__(self, "axes", axes)
         object.__setattr__(self, "classes", None if classes is None else _parse_classes(classes))
+        object.__setattr__(self, "encoded", bool(encoded))
         object.__setattr__(self, "_traits", _traits)
         _check(self)
+
+    def __repr__(self) -> str:
+        """It is part of a conversion's key, which the first release spelled without `encoded`."""
+        names = ["dtype", "shape", "role", "axes", "classes"] + ["encoded"] * self.encoded
+        return f"Field({', '.join(f'{name}={getattr(self, name)!r}' for name in names)})"
 
 
 def traits_of(field: Field) -> Traits:
@@ -134,6 +143,8 @@ def _check(field: Field) -> None:
         raise UsageError(f"role must be one of {', '.join(ROLES)}, not {field.role!r}")
     if isinstance(field.dtype, str) and (field.shape or field.role not in (None, "other")):
         raise UsageError(f"a {field.dtype} field holds one value a sample, so it has no shape or role")
+    if field.encoded and (len(field.shape) < 2 or field.role not in (None, *PICTURE_ROLES)):
+        raise UsageError("an encoded field is an image or a mask, with the shape of its pixels, as in (None, None, 3)")
     axes = field.axes
     if axes is not None and not (isinstance(axes, str) and len(axes) == len(set(axes)) == len(field.shape)):
         raise UsageError(f"axes {axes!r} must have a different letter for each dimension of shape {field.shape}")

@@ -14,6 +14,7 @@ from chunkstore.datasets.opening import (
     why_unreadable,
     with_overrides,
 )
+from chunkstore.datasets.saving import stored_runs
 from chunkstore.datasets.splits import numbered
 from chunkstore.datasets.view import View
 
@@ -36,6 +37,7 @@ __all__ = [
     "packing_note",
     "spellings_of",
     "stamp_of",
+    "stored_runs",
     "warn_if_splits_mix",
     "why_unreadable",
     "with_overrides",

@@ -21,6 +21,7 @@ from chunkstore.core import (
 )
 from chunkstore.datasets.named_splits import of_split
 from chunkstore.datasets.opening import FieldChoice, open_table, packing_note, with_overrides
+from chunkstore.datasets.saving import save
 from chunkstore.datasets.splits import assign_parts, numbered
 from chunkstore.datasets.stored import Stored
 from chunkstore.datasets.view import View
@@ -301,6 +302,22 @@ class Dataset:
         if not isinstance(self._view, Tiles):
             raise UsageError("stitch is for what dataset.tiles(...) gives; take any subset before the tiles")
         return stitched(self._view, batches)
+
+    def save(self, path: PathLike, compression: str | None = None) -> None:
+        """Write these samples to a new store, in bounded memory. Encoded images stay encoded.
+
+        `compression` is by default that of the store that they come from. A dataset with transforms is refused.
+
+        >>> chunkstore.open("cells.h5").subset([5, 1]).save("part.zarr")
+        >>> len(chunkstore.open("part.zarr"))
+        2
+        """
+        if self._pipeline.transforms:
+            raise UsageError(
+                "save copies samples as they are stored, and this dataset has transforms; save the one without them, "
+                "or store one draw of them with Writer.extend(dataset)"
+            )
+        save(self._view, path, compression)
 
     def with_transforms(self, transforms: Iterable[Transform]) -> Self:
         """The same samples, transformed as they are read, for other loaders.

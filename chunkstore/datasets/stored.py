@@ -9,7 +9,7 @@ import numpy as np
 from chunkstore.core import Field, Indices, StoreError, digest, with_defaults
 from chunkstore.datasets.blocks import WINDOW_BYTES, BlockReader, Blocks
 from chunkstore.datasets.opening import FieldChoice, Origin, chosen_fields, no_such_field, open_table
-from chunkstore.datasets.view import Costs, View
+from chunkstore.datasets.view import Costs, Keeping, View
 from chunkstore.fields import Table
 
 
@@ -65,6 +65,14 @@ class Stored(View):
 
     def read(self, indices: Indices, check: bool = False, unread: bool = False) -> dict[str, Any]:
         return (self.block_reader or self.table).read(indices, check, unread)
+
+    @property
+    def keeping(self) -> Keeping:
+        decodings = {name: column.decoding for name, column in self.table.columns.items() if column.decoding}
+        return Keeping(self.origin.manifest.compression if self.origin.manifest else "none", decodings)
+
+    def files(self, name: str, indices: Indices) -> list[bytes]:
+        return self.table.files(name, indices)
 
     def blocks(self) -> Blocks:
         return Blocks.of(self.table)

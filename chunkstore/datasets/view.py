@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from chunkstore.core import Field, Indices, SampleIndexError, UsageError, digest
+from chunkstore.core import Decoding, Field, Indices, SampleIndexError, UsageError, digest
 from chunkstore.datasets.blocks import Blocks
 from chunkstore.datasets.opening import FieldChoice
 
@@ -19,6 +19,13 @@ class Costs(NamedTuple):
     decodes: bool  # Image files.
     thread_count: int
     has_checksums: bool
+
+
+class Keeping(NamedTuple):
+    """How samples are stored, so that a copy can keep them the same way."""
+
+    compression: str
+    decodings: Mapping[str, Decoding | None]  # Of encoded fields. None where no one decoding serves all the samples.
 
 
 class View(ABC):
@@ -44,6 +51,14 @@ class View(ABC):
     @abstractmethod
     def read(self, indices: Indices, check: bool = False, unread: bool = False) -> dict[str, Any]:
         """For each field an array, a list or, with `unread`, perhaps an `Unread`."""
+
+    @property
+    @abstractmethod
+    def keeping(self) -> Keeping: ...
+
+    @abstractmethod
+    def files(self, name: str, indices: Indices) -> list[bytes]:
+        """The image files of a field that has a decoding in `keeping`."""
 
     @abstractmethod
     def blocks(self) -> Blocks: ...
@@ -131,6 +146,13 @@ class Derived(View):
 
     def read(self, indices: Indices, check: bool = False, unread: bool = False) -> dict[str, Any]:
         return self._whole.read(self._sources(indices), check, unread)
+
+    @property
+    def keeping(self) -> Keeping:
+        return self._whole.keeping
+
+    def files(self, name: str, indices: Indices) -> list[bytes]:
+        return self._whole.files(name, self._sources(indices))
 
     def blocks(self) -> Blocks:
         return self._whole.blocks().among(self._sources(np.arange(self.length)))

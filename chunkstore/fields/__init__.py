@@ -9,7 +9,7 @@ from chunkstore.fields.separate import SeparateColumn
 from chunkstore.fields.table import NETWORK_THREADS, Table, sample_names
 from chunkstore.fields.tiled import may_be_tiled, tiles_of
 from chunkstore.fields.unread import SMALL_PICTURE_BYTES, Unread, interleaved
-from chunkstore.fields.values import infer_field, stored_piecewise, stored_rows
+from chunkstore.fields.values import infer_field, stored_piecewise, stored_rows, within_limit
 
 __all__ = [
     "NETWORK_THREADS",
@@ -34,4 +34,5 @@ __all__ = [
     "stored_rows",
     "stored_value",
     "tiles_of",
+    "within_limit",
 ]

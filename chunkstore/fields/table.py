@@ -23,6 +23,7 @@ from chunkstore.core import (
     listing,
 )
 from chunkstore.fields.column import Column
+from chunkstore.fields.encoded import EncodedColumn
 from chunkstore.fields.unread import Unread
 from chunkstore.io import Threads, afresh, system
 from chunkstore.storage import Watch
@@ -103,10 +104,19 @@ class Table:
         self.watch.check()
         return values
 
+    def files(self, name: str, indices: Indices) -> list[bytes]:
+        """Of a field that is held encoded."""
+        column = self.columns[name]
+        assert isinstance(column, EncodedColumn)
+        return self._watched(partial(self._named, name, indices, lambda some: column.files(self._rows(some))))
+
+    def _rows(self, indices: Indices) -> Indices:
+        if self.held is None:
+            return indices
+        return indices - self.held.start if isinstance(self.held, range) else np.searchsorted(self.held, indices)
+
     def _read(self, name: str, check: bool, unread: bool, indices: Indices) -> Any:
-        column, rows = self.columns[name], indices
-        if self.held is not None:
-            rows = indices - self.held.start if isinstance(self.held, range) else np.searchsorted(self.held, indices)
+        column, rows = self.columns[name], self._rows(indices)
         if unread and column.field.role in PICTURE_ROLES and (pictures := column.unread(rows, check)):
             regions = partial(self._named_regions, name, indices, pictures)
             return replace(pictures, regions=regions, key=lambda place: (column.identity, int(indices[place])))

@@ -2,7 +2,7 @@
 
 from chunkstore.images.colour import has_transparent_pixels, in_mode
 from chunkstore.images.decoder import may_end_in_channels
-from chunkstore.images.formats import FORMAT_NAMES, SECONDARY_SUFFIXES, SUFFIXES, UNREAD_FORMATS
+from chunkstore.images.formats import FORMAT_NAMES, SECONDARY_SUFFIXES, SUFFIXES, UNREAD_FORMATS, suffixes_of
 from chunkstore.images.picture import Picture
 from chunkstore.images.resizing import resize, resize_depth
 from chunkstore.images.volumes.dicom import DICOM_SUFFIXES, DicomDecoder, is_dicom, series_of
@@ -34,4 +34,5 @@ __all__ = [
     "resize",
     "resize_depth",
     "series_of",
+    "suffixes_of",
 ]

@@ -44,6 +44,13 @@ _SIGNATURES = re.compile(b"|".join(b"(%b)" % each.signature for each in FORMATS)
 _resolved = functools.cache(pkgutil.resolve_name)
 
 
+def suffixes_of(data: bytes) -> list[str]:
+    """Those of a file's format, the usual one first. Empty if it has no row."""
+    match = _SIGNATURES.match(data[:SIGNATURE_BYTES])
+    found = FORMATS[match.lastindex - 1] if match and match.lastindex else None
+    return f"{found.suffixes} {found.secondary_suffixes}".split() if found else []
+
+
 def decoder_for(file: IO[bytes], indices: bool) -> Decoder:
     """Chosen by content, since many a .jpg is a PNG."""
     start = file.read(SIGNATURE_BYTES)

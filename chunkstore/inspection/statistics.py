@@ -18,6 +18,8 @@ ENCODED_GROWTH = 16  # About how much larger an image is once decoded.
 MAX_CHANNELS = 64
 MAX_COUNTED_VALUES = 100_000  # An integer label with more values than this is not a class.
 
+Seer = Callable[[str, range, Any], None]  # Is shown each run of each field, from any thread.
+
 
 class _Channel:
     """Merges by Chan's rule, which unlike a sum of squares keeps its precision when the mean is large."""
@@ -119,9 +121,10 @@ def _runs(column: Column, length: int) -> Iterator[range]:
     return (range(start, min(start + step, length)) for start in range(0, length, step))
 
 
-def _tally(table: Table, name: str, valid: str | None, run: range) -> _Tally:
+def _tally(table: Table, name: str, valid: str | None, see: Seer, run: range) -> _Tally:
     tally, indices = _Tally(name, table.fields[name]), np.arange(run.start, run.stop)
     parts = table.values(name, indices)
+    see(name, run, parts)
     if valid:  # The stand-ins for missing values are not data.
         read = table.of([valid]).read(indices)
         parts = (
@@ -134,7 +137,7 @@ def _tally(table: Table, name: str, valid: str | None, run: range) -> _Tally:
     return tally
 
 
-def statistics(table: Table, advance: Callable[[int], None]) -> dict[str, dict[str, Any]]:
+def statistics(table: Table, advance: Callable[[int], None], see: Seer = lambda *_: None) -> dict[str, dict[str, Any]]:
     """By field, for those that hold real numbers. NaN and infinite values are counted, and left out of the rest."""
     results = {}
     with Threads(table.thread_count, "chunkstore-statistics") as pool:
@@ -148,7 +151,7 @@ def statistics(table: Table, advance: Callable[[int], None]) -> dict[str, dict[s
             )
             valid = f"{name}.valid" if is_marked and field.dtype.kind != "f" and field.classes is None else None
             total, runs = _Tally(name, field), list(_runs(table.columns[name], table.length))
-            jobs = (partial(_tally, table, name, valid, run) for run in runs)
+            jobs = (partial(_tally, table, name, valid, see, run) for run in runs)
             for run, tally in zip(runs, in_order(pool, jobs, 2 * table.thread_count), strict=True):
                 total.merge(tally)
                 advance(len(run))

@@ -8,6 +8,7 @@ from typing import Any
 from chunkstore.core import DataError, UsageError
 from chunkstore.datasets import ROOT_ARRAY_NAME, no_such_field, open_table
 from chunkstore.inspection.description import describe
+from chunkstore.inspection.duplicates import Duplicates
 from chunkstore.inspection.statistics import statistics
 from chunkstore.io import Address
 
@@ -45,9 +46,11 @@ def add_statistics(store: str, description: dict[str, Any], show_progress: Calla
     """`show_progress` takes a total, and gives a context whose value is called with each step's count."""
     if "arrays" not in description or _has_ome_fields(description):
         table = open_table(Address.of(store), None)[0]
+        duplicates = Duplicates(table)
         with show_progress(table.length * len(table.columns)) as advance:
-            for name, found in statistics(table, advance).items():
+            for name, found in statistics(table, advance, duplicates.see).items():
                 description["fields"][name]["stats"] = found
+        description["duplicates"] = duplicates.summary()
     if "arrays" not in description:
         return
     arrays = _readable_arrays(description)

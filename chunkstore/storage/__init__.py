@@ -10,6 +10,7 @@ from chunkstore.storage.manifest import BOOKKEEPING, REMEMBERED_VERSIONS, ArrayR
 from chunkstore.storage.memory import MemoryReader
 from chunkstore.storage.reader import ArrayReader, ChunkReader
 from chunkstore.storage.regions import flat_regions, tiled_regions
+from chunkstore.storage.revisions import as_next
 from chunkstore.storage.store import Store, open_store
 from chunkstore.storage.watch import Watch
 from chunkstore.storage.zarr.hierarchy import ROOT_DOCUMENTS
@@ -40,6 +41,7 @@ __all__ = [
     "Staging",
     "Store",
     "Watch",
+    "as_next",
     "backend_for",
     "codecs",
     "flat_regions",

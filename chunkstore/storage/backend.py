@@ -12,7 +12,7 @@ from chunkstore.core import DamageError, Shape, StoreError, is_oversized, shape_
 from chunkstore.io import Version
 from chunkstore.storage.chunks import Chunks
 from chunkstore.storage.grid import Grid, row_chunks
-from chunkstore.storage.manifest import ArrayRecord, Manifest
+from chunkstore.storage.manifest import ArrayRecord, FieldRecord, Manifest
 
 UNCHUNKED_READ_BYTES = 64 * 1024  # How much of an array without chunks is read at a time.
 LIBRARY_READ_BYTES = 16 * 1024 * 1024  # Up to this size, one library call reads all the tiles of a row.
@@ -81,6 +81,10 @@ class Sink(ABC):
     def create(self, record: ArrayRecord) -> None: ...
 
     @abstractmethod
+    def revise(self, old: FieldRecord | None, new: FieldRecord) -> None:
+        """Make way for a field of an update, whose arrays are created next. The commit sets `old` aside."""
+
+    @abstractmethod
     def encode(self, record: ArrayRecord, chunk: Any) -> Any:
         """The stored form of a chunk. Safe to call from several threads."""
 
@@ -98,6 +102,10 @@ class Sink(ABC):
     @abstractmethod
     def close(self) -> None:
         """Drop whatever is not committed."""
+
+
+def in_the_way(record: FieldRecord) -> StoreError:
+    return StoreError(f"another tool has put something at {record.path} in the store; give the field another name")
 
 
 def check_holds(node: Node | None, record: ArrayRecord) -> Node:

@@ -10,6 +10,7 @@ from chunkstore.storage import manifest as manifests
 from chunkstore.storage.backend import Backend, Node, Versions
 from chunkstore.storage.manifest import ArrayRecord, Manifest
 from chunkstore.storage.reader import Checksums, ChunkCache, ChunkReader
+from chunkstore.storage.revisions import as_now_stored
 from chunkstore.storage.watch import Watch, reads_as_opened
 from chunkstore.storage.zarr.backend import open_backend
 
@@ -31,12 +32,13 @@ class Store:
         )
 
     def readers(self, records: Sequence[ArrayRecord]) -> dict[str, ChunkReader]:
-        """By path. The records may be those of an earlier, shorter version of the store."""
+        """By path. The records may be those of an earlier version of the store, before appends and updates."""
         assert self.manifest is not None
         current = {record.path: record for record in self.manifest.arrays}
         wanted = [*records, *(crcs for record in records if (crcs := record.crc_record()))]
+        stored = [as_now_stored(record, current.get(record.path)) for record in wanted]
         try:
-            found = self.backend.own_chunks([current[record.path] for record in wanted], self.manifest)
+            found = self.backend.own_chunks(stored, self.manifest)
         except DamageError as error:
             raise DamageError(f"{self.name} is damaged: {error}") from None
         chunks = {record.path: each for record, each in zip(wanted, found, strict=True)}

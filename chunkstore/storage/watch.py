@@ -31,10 +31,10 @@ class Watch:
 
 
 def reads_as_opened(reader: ChunkReader) -> bool:
-    """Whether the same CRCs, and chunks that match them, still lie where they did. An append leaves them so."""
+    """Whether the same CRCs, and chunks that match them, still lie where they did. Appends and updates see to it."""
     assert reader.checksums is not None and isinstance(reader.checksums.crcs, ChunkReader)
     crcs = reader.checksums.crcs
-    grid, found = reader.grid, np.empty((crcs.grid.count, *crcs.grid.chunks), "<u4")
+    grid, found = reader.checksums.record.grid, np.empty((crcs.grid.count, *crcs.grid.chunks), "<u4")
     crcs.decode(np.arange(len(found)), found.__getitem__)  # Unlike `rows`, this uses no cache.
     if crc32(found.ravel()[: grid.full_count].tobytes()) != reader.checksums.record.chained_crc:
         return False

@@ -50,6 +50,7 @@ from chunkstore.storage import (
 )
 
 FLUSH_BYTES = 8 * 1024 * 1024  # Enough to keep every core compressing.
+IF_IT_EXISTS = 'use --overwrite (mode="w") to replace it or --append (mode="a") to add to it'
 
 
 class _Resources:
@@ -84,10 +85,12 @@ class Builder:
     `mode` is "x" for a new store, "w" to replace one, or "a" to add to one.
     """
 
-    def __init__(self, path: PathLike, mode: str, compression: str | None, workers: int | None = None) -> None:
+    def __init__(
+        self, path: PathLike, mode: str, compression: str | None, workers: int | None = None, advice: str = IF_IT_EXISTS
+    ) -> None:
         if compression is not None and compression not in COMPRESSIONS:
             raise UsageError(f"compression must be one of {', '.join(COMPRESSIONS)}, not {compression!r}")
-        self.name, self._mode = str(path), mode
+        self.name, self._mode, self._advice = str(path), mode, advice
         with self._writing():
             self.destination = Destination(path)
         self._resources = _Resources(self.destination, workers or system.core_count())
@@ -131,10 +134,7 @@ class Builder:
         if not self.destination.path.exists():
             return None
         if self._mode == "x":
-            raise StoreError(
-                f"{self.name} already exists; "
-                'use --overwrite (mode="w") to replace it or --append (mode="a") to add to it'
-            )
+            raise StoreError(f"{self.name} already exists; {self._advice}")
         if self._mode == "w":
             self.destination.check_replaceable()
             return None

@@ -10,8 +10,10 @@ from chunkstore.core import (
     Array,
     ChunkstoreError,
     DataError,
+    Decoding,
     Field,
     Piecewise,
+    Shape,
     StoreError,
     UsageError,
     listing,
@@ -29,8 +31,11 @@ from chunkstore.fields import (
 )
 from chunkstore.io import PathLike
 from chunkstore.writing.builder import FLUSH_BYTES, Builder, checked_fields
+from chunkstore.writing.encoded import as_decoded, checked_file, decoding_for
 
 FIRST_SAMPLES = 256  # At most this many, or one flush of them, show whether ragged pictures are large enough for tiles.
+
+Pictures = Mapping[str, list[Shape]]  # The decoded shapes of encoded images, by field.
 
 
 class Writer:
@@ -39,7 +44,7 @@ class Writer:
     `fields` maps names to `Field`s; without it, the first sample fixes dtypes and shapes. A value that does not fit
     exactly is an error. `mode` is `"x"` for a new store, `"w"` to replace one, or `"a"` to add to one. `compression` is
     `"none"`, `"gzip"`, `"zstd"` or `"lz4"`; an append keeps the store's own. Nothing is published until the block ends
-    without an exception, or `close` is called.
+    without an exception, or `close` is called. A field that is `encoded` takes an image file's bytes.
 
     >>> with chunkstore.Writer("digits.h5", compression="zstd") as writer:
     ...     writer.append({"image": np.zeros((28, 28), np.uint16), "label": 3})
@@ -59,9 +64,11 @@ class Writer:
             raise UsageError("fields must map names to chunkstore.Field values")
         self._builder = builder = Builder(path, mode, None if compression == "none" else compression)
         self._fields: dict[str, Field] = {}
+        self._encoded: dict[str, Decoding] = dict(builder.existing_decodings)
         self._published = False
         self._length = builder.existing.length if builder.existing else 0
-        self._first: list[tuple[int, Mapping[str, Values]]] = []  # Samples that wait for the store to be laid out.
+        # Samples that wait for the store to be laid out.
+        self._first: list[tuple[int, Mapping[str, Values], Pictures]] = []
         self._first_bytes = 0
         try:
             if mode != "w" and builder.interrupted():
@@ -77,38 +84,43 @@ class Writer:
             raise
 
     def _begin(self, fields: Mapping[str, Field]) -> None:
-        self._fields = checked_fields(fields)
+        self._fields = checked_fields({name: as_decoded(name, field) for name, field in fields.items()})
+        self._encoded = {name: decoding_for(self._fields[name]) for name, field in fields.items() if field.encoded}
         if not any(varies(field) and may_be_tiled(field) for field in self._fields.values()):
             self._lay_out()
 
     def _lay_out(self) -> None:
         first, self._first = self._first, []
-        shapes = {name: [value.shape for _, columns in first for value in columns[name]] for name in self._fields}
-        self._builder.start(self._fields, {}, shapes=shapes)
-        for count, columns in first:
-            self._builder.add(count, columns)
+        shapes = {name: [value.shape for _, columns, _ in first for value in columns[name]] for name in self._fields}
+        self._builder.start(self._fields, self._encoded, shapes=shapes)
+        for count, columns, pictures in first:
+            self._builder.add(count, columns, pictures)
 
-    def _put(self, count: int, columns: Mapping[str, Values]) -> None:
+    def _put(self, count: int, columns: Mapping[str, Values], pictures: Pictures) -> None:
         self._length += count
         if self._builder.fields:
-            self._builder.add(count, columns)
+            self._builder.add(count, columns, pictures)
             return
         self._first_bytes += sum(value.nbytes for values in columns.values() for value in values)
         is_enough = self._first_bytes >= FLUSH_BYTES or self._length >= FIRST_SAMPLES
-        self._first.append((count, columns if is_enough else deepcopy(columns)))  # The caller may reuse its arrays.
+        # The caller may reuse its arrays.
+        self._first.append((count, columns if is_enough else deepcopy(columns), pictures))
         if is_enough:
             self._lay_out()
 
     def _begin_append(self, fields: Mapping[str, Field] | None) -> None:
-        if encoded := list(self._builder.existing_decodings):
-            raise StoreError(f"field {encoded[0]!r} holds encoded images; add to it with `chunkstore convert --append`")
         self._fields = dict(self._builder.existing_fields)
         classes = {}
         if fields is not None:
             self._check_names(fields, "fields")
             for name, field in fields.items():
                 stored = self._fields[name]
-                given = replace(field, role=field.role or stored.role, axes=field.axes or stored.axes)
+                if field.encoded != (name in self._encoded):
+                    held = "decoded" if field.encoded else "encoded"
+                    raise StoreError(
+                        f"field {name!r} holds {held} images in {self._builder.name}; pass encoded={not field.encoded}"
+                    )
+                given = replace(field, encoded=False, role=field.role or stored.role, axes=field.axes or stored.axes)
                 if given.classes is not None and stored.classes is not None:
                     classes[name] = given.classes
                     stored = self._fields[name] = replace(stored, classes=given.classes)
@@ -157,15 +169,21 @@ class Writer:
                 name: with_defaults(name, self._attempt(name, 0, infer_field, next(iter(values))))
                 for name, values in batch.items()
             }
-        columns = {name: self._stored(name, field, batch[name]) for name, field in fields.items()}
+        columns, pictures = dict[str, Values](), dict[str, list[Shape]]()
+        for name, field in fields.items():
+            if decoding := self._encoded.get(name):
+                files = [self._attempt(name, at, checked_file, field, decoding, f) for at, f in enumerate(batch[name])]
+                columns[name], pictures[name] = [data for data, _ in files], [shape for _, shape in files]
+            else:
+                columns[name] = self._stored(name, field, batch[name])
         if not self._fields:
             self._begin(fields)
         # In steps, so that a large batch is not copied whole.
         step = max(1, FLUSH_BYTES // max(1, sum(values[0].nbytes for values in columns.values())))
         for start in range(0, count, step):
-            self._put(
-                min(step, count - start), {name: values[start : start + step] for name, values in columns.items()}
-            )
+            part = slice(start, start + step)
+            some = {name: values[part] for name, values in columns.items()}
+            self._put(min(step, count - start), some, {name: shapes[part] for name, shapes in pictures.items()})
 
     def _stored(self, name: str, field: Field, values: Any) -> Values:
         if not (is_ragged(field) or may_be_tiled(field) or isinstance(values, list | tuple)):

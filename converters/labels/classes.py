@@ -52,7 +52,7 @@ class Classes:
 
 
 def read_classes(source: PathLike | Sequence[str], encoding: str | None) -> dict[str | None, Classes]:
-    """By field for a store; otherwise one list, under None."""
+    """By field for a store or a JSON map of lists; otherwise one list, under None."""
     if not isinstance(source, str) and isinstance(source, Iterable):
         return {None: _listed(list(source), "classes")}
     if is_store(source):
@@ -68,6 +68,8 @@ def read_classes(source: PathLike | Sequence[str], encoding: str | None) -> dict
     document = read_json(file, encoding)
     if isinstance(document, dict) and document and all(isinstance(name, str) for name in document.values()):
         return {None: Classes.by_key(sorted(document.items()))}
+    if isinstance(document, dict) and document and all(isinstance(names, list) for names in document.values()):
+        return {name: _listed(names, file) for name, names in document.items()}
     # torchvision's class_to_idx.
     if isinstance(document, dict) and set(map(repr, document.values())) == set(map(repr, range(len(document)))):
         document = sorted(document, key=document.__getitem__)

@@ -11,6 +11,7 @@ from converters.labels.documents import Record, as_integer
 from converters.labels.matching import Match, Matcher
 from converters.report import Report
 
+OTHER_LABELS_ADVICE = "pass --labels with another file, or --labels none to convert the images without it"
 PROBED_RECORDS = 200
 FRAME_INDEX = "(index)"  # Holds the index of a pandas frame until the images are named.
 
@@ -179,7 +180,4 @@ def no_such_key(records: Sequence[Record], name: str, option: str, holder: objec
 
 def names_no_image(entry: Entry, examples: list[Any], matcher: Matcher) -> DataError:
     found = f", such as {listing(f'{each!r:.80}' for each in examples)}," if examples else ""
-    return DataError(
-        f"nothing in {entry}{found} names an image (one is {matcher.files[0]}); "
-        "pass --labels with another file, or --labels none to convert the images without it"
-    )
+    return DataError(f"nothing in {entry}{found} names an image (one is {matcher.files[0]}); " + OTHER_LABELS_ADVICE)

@@ -4,12 +4,10 @@
 """
 
 import contextlib
-import itertools
 import json
 import os
 import random
 import resource
-import shutil
 import signal
 import subprocess
 import sys
@@ -17,6 +15,7 @@ import time
 
 import numpy as np
 import pytest
+from killing import KILLED, dying_at, in_child, kill_points, partial_of, reset
 from samples import assert_same, plainly, read_all, save_json
 
 import chunkstore
@@ -25,9 +24,6 @@ from chunkstore.storage import grid
 from chunkstore.storage.zarr import sink as zarr_sink
 from chunkstore.writing import builder
 from converters import convert, pictures, run
-
-CHANGES = ("pwrite", "ftruncate", "truncate", "replace", "rename", "unlink", "rmdir", "mkdir")
-KILLED = 9
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 
@@ -56,62 +52,6 @@ def small_steps(monkeypatch):
     monkeypatch.setattr(builder, "FLUSH_BYTES", 1)
     monkeypatch.setattr(grid, "SHARD_BYTES", 128 * 1024)
     monkeypatch.setattr(zarr_sink, "COPIED_SHARD_BYTES", 1000)
-
-
-def in_child(work):
-    """The exit status of a forked process: 0, 1 for one of our errors, and anything else for a crash."""
-    if not (pid := os.fork()):
-        status = 2
-        try:
-            work()
-            status = 0
-        except ChunkstoreError:
-            status = 1
-        finally:
-            os._exit(status)
-    return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
-
-
-def dying_at(point, work):
-    """Dies at its change to the disk with this number. Half of a write gets through."""
-
-    def dying():
-        counter = itertools.count()
-
-        def wrap(name, real):
-            def call(*arguments, **options):
-                if next(counter) == point:
-                    if name == "pwrite" and len(arguments[1]) > 4096:
-                        real(arguments[0], arguments[1][: len(arguments[1]) // 2], arguments[2])
-                    os._exit(KILLED)
-                return real(*arguments, **options)
-
-            return call
-
-        for name in CHANGES:
-            setattr(os, name, wrap(name, getattr(os, name)))
-        work()
-
-    return dying
-
-
-def kill_points(exhaustive, stride):
-    return (
-        itertools.count()
-        if exhaustive
-        else itertools.accumulate(map(random.Random(0).randint, itertools.repeat(1), itertools.repeat(stride)))
-    )
-
-
-def partial_of(path):
-    return path.with_name(path.name + ".partial")
-
-
-def reset(path, original=None):
-    for each in (path, partial_of(path)):
-        shutil.rmtree(each) if each.is_dir() else each.unlink(missing_ok=True)
-    if original:
-        (shutil.copytree if original.is_dir() else shutil.copyfile)(original, path)
 
 
 def assert_no_wrong_row(path, *versions):

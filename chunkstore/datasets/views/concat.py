@@ -11,8 +11,8 @@ import numpy as np
 from chunkstore.core import Array, Field, Indices, Region, groups, listing, varies
 from chunkstore.datasets.blocks import Blocks
 from chunkstore.datasets.opening import FieldChoice
-from chunkstore.datasets.view import Costs, View
-from chunkstore.datasets.views.joining import joined_fields, renumbered, renumberings
+from chunkstore.datasets.view import Costs, Keeping, View
+from chunkstore.datasets.views.joining import joined_decoding, joined_fields, renumbered, renumberings
 from chunkstore.fields import Unread, interleaved
 
 
@@ -67,6 +67,24 @@ class Concat(View):
     def _read(self, owner: int, indices: Indices, check: bool, unread: bool) -> dict[str, Any]:
         columns = self._parts[owner].read(indices, check, unread)
         return columns | {name: _renumbered(table, columns[name]) for name, table in self._tables[owner].items()}
+
+    @property
+    def keeping(self) -> Keeping:
+        kept = [part.keeping for part in self._parts]
+        renumbered = {name for tables in self._tables for name in tables}
+        decodings = {
+            name: None if name in renumbered else joined_decoding([each.decodings.get(name) for each in kept], field)
+            for name, field in self.fields.items()
+            if any(name in each.decodings for each in kept)
+        }
+        return Keeping(kept[0].compression, decodings)
+
+    def files(self, name: str, indices: Indices) -> list[bytes]:
+        pieces = [
+            (places, self._parts[owner].files(name, indices[places] - self._starts[owner]))
+            for owner, places in groups(self._owners(indices))
+        ]
+        return list(interleaved(pieces))
 
     def blocks(self) -> Blocks:
         return Blocks.joined([part.blocks() for part in self._parts])

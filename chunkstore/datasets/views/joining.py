@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from chunkstore.core import Array, DataError, Field, listing, shape_text, traits_of
+from chunkstore.core import Array, DataError, Decoding, Field, listing, shape_text, traits_of
 from chunkstore.datasets.view import View
 
 
@@ -56,6 +56,13 @@ def _joined(name: str, one: Field, other: Field) -> Field:
     if len(classes) - 1 > np.iinfo(np.dtype(one.dtype).name).max:
         raise DataError(f"field {name!r} would have {len(classes):,} classes, which {one.dtype} cannot number")
     return replace(one, shape=shape, classes=classes)
+
+
+def joined_decoding(decodings: Sequence[Decoding | None], field: Field) -> Decoding | None:
+    """One that gives every part's pixels, if there is one."""
+    if field.axes == "YXC" and field.shape[-1] == 3 and any(each and each.mode == "RGB" for each in decodings):
+        decodings = [each and replace(each, mode="RGB") for each in decodings]  # It leaves three channels as they are.
+    return decodings[0] if len(set(decodings)) == 1 else None
 
 
 def renumberings(part: View, fields: Mapping[str, Field]) -> dict[str, Array]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from chunkstore.core import PICTURE_ROLES, DataError, Field, Indices, UsageError, listing, traits_of
 from chunkstore.datasets.opening import FieldChoice, chosen_fields
-from chunkstore.datasets.view import Costs, Derived, View
+from chunkstore.datasets.view import Costs, Derived, Keeping, View
 from chunkstore.transforms import Batch, Chance, Once, cut_windows, extent_of, forms_of, taken, window_fields
 
 SAMPLE, START = "tile.sample", "tile.start"
@@ -80,6 +80,10 @@ class Tiles(Derived):
         pictures = (field for field in self.fields.values() if field.role in PICTURE_ROLES)
         sizes = [math.prod(size or 1 for size in each.shape) * np.dtype(each.dtype).itemsize for each in pictures]
         return self._whole.costs._replace(sample_bytes=max(1, sum(sizes)), decodes=True)
+
+    @property
+    def keeping(self) -> Keeping:
+        return self._whole.keeping._replace(decodings={})
 
     def read(self, indices: Indices, check: bool = False, unread: bool = False) -> dict[str, Any]:
         samples, starts = self._sources(indices), np.zeros((len(indices), len(self.size)), np.int64)

@@ -14,13 +14,15 @@ from h5py._objects import phil
 from chunkstore.core import Indices, StoreError, native_attributes, uninterrupted
 from chunkstore.io import LocalFile, system
 from chunkstore.storage import codecs
-from chunkstore.storage.backend import Sink
+from chunkstore.storage.backend import Sink, in_the_way
 from chunkstore.storage.hdf5.index import PAGE_STARTS, page_count
 from chunkstore.storage.hdf5.journal import JournaledFile
-from chunkstore.storage.manifest import ATTRIBUTE, BOOKKEEPING, ArrayRecord, Manifest, dump
+from chunkstore.storage.manifest import ATTRIBUTE, BOOKKEEPING, ArrayRecord, FieldRecord, Manifest, dump
+from chunkstore.storage.revisions import aside_group
 
 # The oldest format whose chunk index has checksums; HDF5 1.10 reads it.
 LIBVER = ("v110", "v110")
+CHUNK_LISTS = f"/{BOOKKEEPING}/chunks"
 
 
 class Hdf5Sink(Sink):
@@ -63,6 +65,23 @@ class Hdf5Sink(Sink):
         options = {"chunks": grid.chunks, "maxshape": (None, *grid.shape[1:]), **filters}
         self._write(lambda: self._file.create_dataset(record.path, grid.shape, grid.dtype, **options).id.close())
 
+    def revise(self, old: FieldRecord | None, new: FieldRecord) -> None:
+        def revise() -> None:
+            if old is None:
+                if self._file.get(new.path, getlink=True) is not None:
+                    raise in_the_way(new)
+                return
+            # Moved and never deleted, since open readers go on reading the old chunks, whose space HDF5 would reuse.
+            for prefix in ("", CHUNK_LISTS):
+                if prefix + old.path in self._file:
+                    aside = self._file.require_group(prefix + aside_group(old.arrays[0]))
+                    self._file.move(prefix + old.path, aside.name + old.path)
+            for array in old.arrays:
+                self._pages.pop(array.path, None)
+                self._pages.pop(str(array.crc_path), None)
+
+        self._write(revise)
+
     def encode(self, record: ArrayRecord, chunk: Any) -> Any:
         return codecs.encode(chunk, record.grid.dtype.itemsize, record.compression, hdf5=True)
 
@@ -87,7 +106,7 @@ class Hdf5Sink(Sink):
         addresses, stop = self._pages.setdefault(path, []), first + len(entries)
         for page in range(page_count(first + 1) - 1, page_count(stop)):
             start, end = PAGE_STARTS[page : page + 2].tolist()
-            name = f"/{BOOKKEEPING}/chunks{path}/{page}"
+            name = f"{CHUNK_LISTS}{path}/{page}"
             if page == len(addresses):
                 self._file.create_dataset(name, (end - start, 2), "<i8")
             low, high = max(first, start), min(stop, end)

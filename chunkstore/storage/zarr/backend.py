@@ -17,6 +17,7 @@ from chunkstore.storage.grid import Grid
 from chunkstore.storage.manifest import ATTRIBUTE, REMEMBERED_VERSIONS, ArrayRecord, Manifest
 from chunkstore.storage.zarr.hierarchy import METADATA_ERRORS, ROOT_DOCUMENTS, Hierarchy, key_of
 from chunkstore.storage.zarr.metadata import ZarrArray
+from chunkstore.storage.zarr.moving import FollowingPlace
 from chunkstore.storage.zarr.shards import FileIndex, ShardCache, ShardIndex
 
 MAX_OPEN_SHARDS = 1024
@@ -44,7 +45,8 @@ class ZarrBackend(Backend):
         with self._translated():
             document = json.loads(root)
             self.manifest_text = (document.get("attributes") or {}).get(ATTRIBUTE)
-        self._hierarchy = Hierarchy(place, root_name, document)
+        self._files = FollowingPlace(place)
+        self._hierarchy = Hierarchy(self._files, root_name, document)
         if isinstance(place, LocalPlace) and place.folder is not None:
             system.try_lock(place.folder, shared=True)  # Tells an overwrite that these files are in use.
 
@@ -85,7 +87,7 @@ class ZarrBackend(Backend):
 
     def _versions(self, keys: Sequence[str]) -> Versions:
         found = {}
-        self._place.each(lambda key: found.update({key: self._place.version(key)}), keys)
+        self._place.each(lambda key: found.update({key: self._files.version(key)}), keys)
         return [found[key] for key in keys]
 
     def stored_bytes(self, path: str) -> int | None:
@@ -113,6 +115,7 @@ class ZarrBackend(Backend):
         return manifest.digest in (now.digest, *now.earlier) or len(now.earlier) >= REMEMBERED_VERSIONS
 
     def own_chunks(self, records: Sequence[ArrayRecord], manifest: Manifest) -> list[Chunks]:
+        self._files.follow(records)
         self._place.each(self.node, [record.path for record in records])
         return [self._own(record, manifest) for record in records]
 
@@ -133,7 +136,7 @@ class ZarrBackend(Backend):
         index = (
             FileIndex(self._place, grid, array.key, not layout.codec.steps)
             if layout.sharding is None
-            else ShardIndex(self._place, grid, array.key, layout.sharding, self._shards, last_shard_end)
+            else ShardIndex(self._files, grid, array.key, layout.sharding, self._shards, last_shard_end)
         )
         return DirectChunks(grid, index, layout.codec, layout.fill if last_shard_end is None else None)
 

@@ -12,14 +12,15 @@ from typing import Any
 
 import numpy as np
 
-from chunkstore.core import Array, DamageError, attributes_of, crc32, rewritten
+from chunkstore.core import Array, DamageError, StoreError, attributes_of, crc32, rewritten
 from chunkstore.io import LocalFile, system
 from chunkstore.storage import codecs
 from chunkstore.storage.appender import cut
-from chunkstore.storage.backend import Sink
+from chunkstore.storage.backend import Sink, in_the_way
 from chunkstore.storage.grid import Grid, shard_shape
-from chunkstore.storage.manifest import ATTRIBUTE, ArrayRecord, Manifest, dump
+from chunkstore.storage.manifest import ATTRIBUTE, ArrayRecord, FieldRecord, Manifest, dump, parse
 from chunkstore.storage.zarr import metadata
+from chunkstore.storage.zarr.moving import aside_folder, move, settle
 from chunkstore.storage.zarr.shards import ABSENT, Sharding, pack_index, read_committed_index
 
 STAGED = ".staged"
@@ -137,12 +138,33 @@ class ZarrSink(Sink):
         self._shards: dict[str, dict[int, ShardWriter]] = {}
         self._shardings: dict[str, Sharding] = {}  # As each array's own metadata gives it.
         self._committing = False
+        self._arriving: dict[str, Path] = {}  # By its folder's name, what holds each field of an update meanwhile.
+        self._leaving: list[FieldRecord] = []
         if committed:
+            settle(root, committed)
             for record in committed.arrays:
                 self._trim(record)
         else:
             root.mkdir()
             self._create_group(root)
+
+    def _root_of(self, path: str) -> Path:
+        return self._arriving.get(path.split("/")[1], self._root)
+
+    def revise(self, old: FieldRecord | None, new: FieldRecord) -> None:
+        if old is None and os.path.lexists(self._root / new.path[1:]):
+            raise in_the_way(new)
+        self._arriving[new.path[1:]] = aside_folder(self._root, new).parent
+        if old is not None:
+            self._leaving.append(old)
+            for array in old.arrays:
+                self._ends.pop(array.path, None)
+                self._ends.pop(str(array.crc_path), None)
+
+    def _create_parents(self, folder: Path) -> None:
+        for parent in reversed(folder.relative_to(self._root).parents):
+            if not (self._root / parent / "zarr.json").exists():
+                self._create_group(self._root / parent)
 
     def _create_group(self, folder: Path) -> None:
         import zarr
@@ -176,14 +198,12 @@ class ZarrSink(Sink):
             compressors=compressor,
             zarr_format=3,
         )
-        for parent in reversed(Path(record.path[1:]).parents):
-            if not (self._root / parent / "zarr.json").exists():
-                self._create_group(self._root / parent)
-        replace_file(self._root / record.path[1:] / "zarr.json", files["zarr.json"].to_bytes())
+        self._create_parents(folder := self._root_of(record.path) / record.path[1:])
+        replace_file(folder / "zarr.json", files["zarr.json"].to_bytes())
         self._grids[record.path], self._shardings[record.path] = grid, sharding_of(grid)
 
     def _set_shape(self, record: ArrayRecord) -> None:
-        path = self._root / record.path[1:] / "zarr.json"
+        path = self._root_of(record.path) / record.path[1:] / "zarr.json"
         document = json.loads(path.read_bytes())
         sharding = metadata.parse(record.path, document, record.grid.dtype).sharding
         if sharding is None or sharding != Sharding((sharding.counts[0], *record.grid.counts[1:])):
@@ -193,7 +213,7 @@ class ZarrSink(Sink):
             replace_file(path, json.dumps(document | {"shape": record.grid.shape}, indent=2).encode())
 
     def _add_attributes(self, node: str, attributes: dict[str, Any]) -> None:
-        path = self._root / node[1:] / "zarr.json"
+        path = self._root_of(node) / node[1:] / "zarr.json"
         document = json.loads(path.read_bytes())
         if attributes.keys() - (present := document.get("attributes", {})).keys():
             replace_file(path, json.dumps(document | {"attributes": attributes | present}, indent=2).encode())
@@ -229,7 +249,7 @@ class ZarrSink(Sink):
         while stored:
             number, within = divmod(first, sharding.count)
             if number not in shards:
-                path = shard_path(self._root, record, number)
+                path = shard_path(self._root_of(record.path), record, number)
                 shards[number] = ShardWriter(path, sharding, within, self._committed_end(record.path))
             part, stored = stored[: sharding.count - within], stored[sharding.count - within :]
             shards[number].put(within, part)
@@ -262,8 +282,15 @@ class ZarrSink(Sink):
         document = json.loads((self._root / "zarr.json").read_bytes())
         document.setdefault("attributes", {})[ATTRIBUTE] = dump(replace(manifest, addresses=self._ends))
         document.pop("consolidated_metadata", None)  # It would hold the old shapes.
+        # Old fields leave before the manifest changes and new ones come after, so no usual path ever contradicts it.
+        for old in self._leaving:
+            self._create_parents(aside := aside_folder(self._root, old))
+            move(self._root / old.path[1:], aside)
         replace_file(self._root / "zarr.json", json.dumps(document, indent=2).encode())
         self._committing = False
+        if self._arriving:
+            settle(self._root, manifest)
+            self._arriving, self._leaving = {}, []
 
     def close(self) -> None:
         # Once shapes may have grown, their shards must stay until the next writer trims both.
@@ -272,3 +299,7 @@ class ZarrSink(Sink):
                 with contextlib.suppress(OSError):
                     shard.discard()
         self._shards.clear()
+        if self._arriving:
+            with contextlib.suppress(OSError, StoreError):  # Or the next writer does it.
+                text = json.loads((self._root / "zarr.json").read_bytes())["attributes"][ATTRIBUTE]
+                settle(self._root, parse(text, str(self._root)))

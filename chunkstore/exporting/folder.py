@@ -1,0 +1,166 @@
+"""Writing a store's samples into a folder, in one pass."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from chunkstore.core import (
+    MAX_SAMPLE_BYTES,
+    PICTURE_ROLES,
+    Array,
+    DataError,
+    Field,
+    Piecewise,
+    UsageError,
+    byte_size,
+    in_order,
+    listing,
+    shape_text,
+    traits_of,
+    with_defaults,
+)
+from chunkstore.datasets import View, stored_runs
+from chunkstore.exporting import restoring
+from chunkstore.exporting.labels import CLASSES, LABELS, Labels, text_file, unused
+from chunkstore.exporting.names import Names, safe_part
+from chunkstore.exporting.pictures import encoded, holds, split_suffix, suffix_for
+from chunkstore.io import system
+
+GEOMETRY = ("affine", "spacing")
+
+
+class Export:
+    """Everything that can be refused beforehand is refused when it is made."""
+
+    def __init__(self, view: View, folder: Path, asked: str | None) -> None:
+        if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+            raise DataError(
+                f"{folder} {'is not empty' if folder.is_dir() else 'is a file'}; name a new or empty folder"
+            )
+        if not view.length:
+            raise DataError(f"{view.name} has no samples")
+        self._view, self._folder, self._asked, fields = view, folder, asked, view.fields
+        self._pictures = _picture_fields(view)
+        decodings = view.keeping.decodings
+        self._files = {name: each for name in self._pictures if not asked and (each := decodings.get(name))}
+        self._has_paths = "path" in fields and fields["path"].dtype == "text"
+        ours = {traits_of(field).geometry: name for name, field in fields.items()}
+        self._affine = ours.get("affine") or (
+            "affine" if "affine" in fields and fields["affine"].shape == (4, 4) else None
+        )
+        self._spacing = ours.get("spacing")
+        is_placed = "affine" in ours and bool(np.isfinite(self._column(ours["affine"])).all())
+        self._formats = {name: self._format(name, is_placed) for name in self._pictures if name not in self._files}
+        # A conversion takes these from the first picture's header again.
+        self._is_nifti = self._formats.get(next(iter(self._pictures))) == "nifti"
+        in_headers = [ours[kind] for kind in GEOMETRY if ours.get(kind) == kind and self._is_nifti and is_placed]
+        if "path" in fields and not self._has_paths:
+            raise DataError(f"'path' of {view.name} is not text; convert it with --rename path=NAME first")
+        self._labels = Labels(view, [name for name in fields if name not in (*self._pictures, *in_headers, "path")])
+        self._names, self._folders = Names([LABELS, CLASSES]), dict[str, str]()
+        (first, field), *others = self._pictures.items()
+        if others or field.role == "mask" or (first != "image" and "image" in fields):
+            for name in self._pictures:
+                plain = safe_part("".join(each if each.isalnum() else "_" for each in name.lower()))
+                self._folders[name] = unused(plain, dict.fromkeys(self._folders.values()))
+
+    def _column(self, name: str) -> Array:
+        return np.asarray(self._view.narrowed([name], preload=False).read(np.arange(self._view.length))[name])
+
+    def _format(self, name: str, is_placed: bool) -> str:
+        field = self._pictures[name]
+        if self._asked is None:
+            usual = ["nifti"] * (is_placed and "Z" in (field.axes or "")) + ["png", "tiff", "npy"]
+            return next(format for format in usual if holds(format, field))
+        if not holds(self._asked, field):
+            raise UsageError(
+                f"{self._asked} cannot hold {name!r}, which is {field.dtype} {shape_text(field.shape)} with axes "
+                f"{field.axes or 'that are not named'}; leave out --as"
+            )
+        return self._asked
+
+    def run(self, advance: Callable[[int], None]) -> None:
+        self._folder.mkdir(parents=True, exist_ok=True)
+        unfinished, threads = self._folder / f"{LABELS}.partial", system.core_count()
+        with text_file(unfinished) as lines, ThreadPoolExecutor(threads, "chunkstore-export") as pool:
+            for indices, columns in stored_runs(self._view, self._files):
+                paths, names = columns["path"] if self._has_paths else None, []
+                jobs = (partial(self._encode, columns, at, sample) for at, sample in enumerate(indices.tolist()))
+                for at, files in enumerate(in_order(pool, jobs, 2 * threads)):
+                    sample = int(indices[at])
+                    number = f"{sample:0{len(str(self._view.length - 1))}}"
+                    names.append(self._write(files, paths[at] if paths else number, sample))
+                    advance(1)
+                lines.write(self._labels.lines(names, paths, columns))
+        self._labels.finish(unfinished, self._folder)
+
+    def _encode(self, columns: Mapping[str, Any], at: int, sample: int) -> dict[str, bytes]:
+        files, affine = {name: columns[name][at] for name in self._files}, np.eye(4)
+        if self._affine and np.isfinite(columns[self._affine][at]).all():
+            affine = np.asarray(columns[self._affine][at], np.float64)
+        elif self._spacing and np.isfinite(columns[self._spacing][at]).all():
+            affine = np.diag([*columns[self._spacing][at][::-1], 1])
+        for name, format in self._formats.items():
+            try:
+                if isinstance(pixels := columns[name][at], Piecewise):
+                    raise DataError(
+                        f"it takes {byte_size(pixels.nbytes)}, and the limit is {byte_size(MAX_SAMPLE_BYTES)}"
+                    )
+                files[name] = encoded(pixels, self._pictures[name], format, affine, self._asked is not None)
+            except DataError as error:
+                raise DataError(f"field {name!r} of sample {sample} cannot be exported: {error}") from None
+        return {name: files[name] for name in self._pictures}
+
+    def _write(self, files: Mapping[str, bytes], path: str, sample: int) -> str:
+        """Gives the name of the first."""
+        stem, stored = split_suffix(path)
+        suffixes = {name: suffix_for(file, stored, name in self._files) for name, file in files.items()}
+        if self._folders:
+            stem = self._names.flat(path, stem, sample)
+            names = [f"{self._folders[name]}/{stem}{suffix}" for name, suffix in suffixes.items()]
+        else:
+            names = [self._names.nested(path, stem, suffix, sample) for suffix in suffixes.values()]
+        for name, file in zip(names, files.values(), strict=True):
+            (target := self._folder / name).parent.mkdir(parents=True, exist_ok=True)
+            with target.open("xb") as out:
+                out.write(file)
+        return names[0]
+
+    def notes(self) -> Iterator[str]:
+        """Once it has run."""
+        if count := self._names.changed:
+            path, name = self._names.example
+            yield (
+                f"{count:,} of the stored paths repeat or are no safe name in a folder, and their files have other "
+                f"names, such as {name!r} for {path!r:.200}; {self._labels.path_key!r} in {LABELS} has them as stored"
+            )
+        if lost := list(restoring.losses(self._pictures, self._labels)):
+            yield f"converting these files again gives the values back, but not {listing(lost, 8)}"
+
+    def restoring_options(self) -> list[str]:
+        """For `chunkstore convert FOLDER DEST`, once it has run."""
+        fields, compression = self._view.fields, self._view.keeping.compression
+        options = [
+            *restoring.label_options(self._labels, self._folder, self._has_paths),
+            *restoring.picture_options(self._pictures, self._folders, self._files, fields),
+        ]
+        for kind in GEOMETRY if self._is_nifti else ():
+            options += ["--drop", kind] * (kind not in fields)
+        return options + ["--compression", compression] * (compression != "none")
+
+
+def _picture_fields(view: View) -> dict[str, Field]:
+    """Images before masks. Where no field has such a role, the largest of two dimensions or more is taken."""
+    fields = view.fields
+    names = [name for role in PICTURE_ROLES for name, field in fields.items() if field.role == role and field.shape]
+    if names:
+        return {name: fields[name] for name in names}
+    if not (arrays := [name for name, field in fields.items() if len(field.shape) > 1 and field.role != "boxes"]):
+        raise DataError(f"{view.name} has no pictures to export")
+    name = max(arrays, key=lambda name: math.prod(size or 256 for size in fields[name].shape))
+    return {name: with_defaults("image", fields[name])}

@@ -1,0 +1,95 @@
+"""One picture as a file that gives the same values back."""
+
+import contextlib
+import gzip
+import io
+import posixpath
+
+import numpy as np
+
+from chunkstore.core import Array, DataError, Decoding, Field, default_axes, shape_text
+from chunkstore.images import (
+    DICOM_SUFFIXES,
+    NIFTI_SUFFIXES,
+    SECONDARY_SUFFIXES,
+    SUFFIXES,
+    Picture,
+    nifti_bytes,
+    suffixes_of,
+)
+
+FORMATS = ("png", "tiff", "nifti")
+PLAIN_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".gif", ".bmp")  # Downloads often have another of these.
+NIFTI_AXES = ("YX", "ZYX", "TZYX", "ZYXC", "TZYXC")
+KNOWN_SUFFIXES = SUFFIXES | SECONDARY_SUFFIXES | NIFTI_SUFFIXES | DICOM_SUFFIXES
+FAST_LEVEL = 1  # Of deflate. Higher ones take several times as long for a tenth less.
+
+
+def holds(format: str, field: Field) -> bool:
+    dtype, axes = np.dtype(field.dtype), field.axes or ""
+    if format == "png":
+        has_channels = axes == "YXC" and field.shape[-1] in (2, 3, 4)
+        return dtype in (np.uint8, np.uint16) and (axes == "YX" or has_channels)
+    if format == "nifti":
+        is_dropped = any(size == 1 and axis in "TC" for axis, size in zip(axes, field.shape, strict=False))
+        return axes in NIFTI_AXES and not is_dropped and dtype not in (np.bool_, np.float16)
+    return format == "npy" or axes.removesuffix("C").endswith("YX")
+
+
+def named_axes(field: Field) -> str | None:
+    """Those that a conversion must be told."""
+    return None if field.axes == default_axes(field.shape) else field.axes
+
+
+def split_suffix(path: str) -> tuple[str, str]:
+    """Only the suffix of a picture's format counts as one, so that scan.1 and scan.2 stay apart."""
+    stem, suffix = posixpath.splitext(path)
+    if path.lower().endswith(".nii.gz"):
+        return path[:-7], path[-7:]
+    return (stem, suffix) if suffix.lower() in KNOWN_SUFFIXES else (path, "")
+
+
+def suffix_for(file: bytes, stored: str, is_original: bool) -> str:
+    """The stored one, as it was spelled, if that is this format's. An original keeps a wrong one too."""
+    usual = suffixes_of(file) or [".nii.gz"]  # The one format written here that is not told by its content.
+    return stored if stored.lower() in usual or (is_original and stored.lower() in PLAIN_SUFFIXES) else usual[0]
+
+
+def _png(pixels: Array) -> bytes:
+    import imagecodecs
+
+    return bytes(imagecodecs.png_encode(pixels, level=FAST_LEVEL))
+
+
+def _tiff(pixels: Array, axes: str) -> bytes:
+    import tifffile
+
+    file, channels = io.BytesIO(), pixels.shape[-1] if axes.endswith("C") else 1
+    is_rgb = channels == 3 and pixels.dtype.kind in "uf"
+    tifffile.imwrite(
+        file,
+        pixels,
+        photometric="rgb" if is_rgb else "minisblack",
+        planarconfig="contig" if channels > 1 else None,
+        compression="zlib",
+        compressionargs={"level": FAST_LEVEL},
+        metadata={"axes": axes[:-1] + "S" if axes.endswith("C") else axes},
+        maxworkers=1,
+    )
+    return file.getvalue()
+
+
+def encoded(pixels: Array, field: Field, format: str, affine: Array, is_asked: bool) -> bytes:
+    """Formats drop or move some axes of size 1. Such a picture becomes .npy, unless the format `is_asked` for."""
+    if format == "nifti" and pixels.size:
+        return gzip.compress(nifti_bytes(pixels, field.axes or "", affine), FAST_LEVEL, mtime=0)
+    if format != "npy" and pixels.size:
+        with contextlib.suppress(ValueError):
+            file = _png(pixels) if format == "png" else _tiff(pixels, field.axes or "")
+            header = Picture.of_bytes(file, Decoding(indices=field.role == "mask", axes=named_axes(field)))
+            if (header.shape, header.dtype) == (pixels.shape, pixels.dtype):
+                return file
+    if is_asked:
+        raise DataError(f"{format} cannot hold {pixels.dtype} {shape_text(pixels.shape)} exactly; leave out --as")
+    np.save(held := io.BytesIO(), pixels)
+    return held.getvalue()

@@ -1,0 +1,40 @@
+"""Image files that a `Writer` stores as they are."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from chunkstore.core import Array, DataError, Decoding, Field, Shape, default_axes, shape_text, with_defaults
+from chunkstore.fields import within_limit
+from chunkstore.images import Picture
+
+
+def as_decoded(name: str, field: Field) -> Field:
+    """What a dataset will say of a field."""
+    if not field.encoded:
+        return field
+    return with_defaults(name, replace(field, encoded=False, role=with_defaults(name, field).role or "image"))
+
+
+def decoding_for(field: Field) -> Decoding:
+    """As a conversion's: upright, with the stored indices of a mask, and grey repeated among RGB."""
+    is_rgb = field.role != "mask" and field.axes == "YXC" and field.shape[-1] == 3
+    axes = None if field.axes == default_axes(field.shape) else field.axes
+    return Decoding(True, field.role == "mask", "RGB" if is_rgb else None, axes)
+
+
+def checked_file(field: Field, decoding: Decoding, file: object) -> tuple[Array, Shape]:
+    """Decodes it once. Gives its bytes, and the shape of its picture."""
+    if not isinstance(file, bytes | bytearray | memoryview):
+        raise DataError(f"it is held encoded, so it takes an image file's bytes, not a {type(file).__name__}")
+    data = within_limit(np.frombuffer(bytes(file), np.uint8))
+    picture = Picture.of_bytes(bytes(file), decoding, field.dtype)
+    if picture.drops_channel:
+        raise DataError(f"the file has an alpha channel, and the field's shape is {shape_text(field.shape)}")
+    sizes = zip(field.shape, picture.shape, strict=False)
+    if len(picture.shape) != len(field.shape) or any(wanted not in (None, size) for wanted, size in sizes):
+        raise DataError(
+            f"the file decodes to {shape_text(picture.shape)}, but the field's shape is {shape_text(field.shape)}"
+        )
+    picture.pixels()
+    return data, picture.shape

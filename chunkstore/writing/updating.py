@@ -1,0 +1,150 @@
+"""Adding and replacing whole fields of a store, in one commit that touches no other field."""
+
+import dataclasses
+from collections.abc import Iterable, Mapping
+from types import TracebackType
+from typing import Any, Self
+
+import numpy as np
+
+from chunkstore.core import ChunkstoreError, DataError, Field, StoreError, UsageError, listing, rewritten, traits_of
+from chunkstore.fields import Table, Values, lay_out, open_columns
+from chunkstore.io import Address, PathLike
+from chunkstore.storage import REMEMBERED_VERSIONS, ChunkReader, Manifest, as_next, backend_for, open_store
+from chunkstore.writing.builder import FLUSH_BYTES, Builder, checked_fields
+from chunkstore.writing.columns import column_field, stored_column, with_class_names
+
+
+def update(path: PathLike, values: Mapping[str, Any], replace: bool = False) -> None:
+    """Add fields to a store or, with `replace`, give fields new values. It is all or nothing, and rewrites no other.
+
+    `values` maps each name to an array or list with a value for every sample. A new field takes its type from them. One
+    that is replaced keeps its type, which they must fit exactly; if it has classes, they may be names, and new names
+    get new indices. Datasets that are open keep what they opened.
+
+    >>> chunkstore.update("cells.h5", {"score": np.linspace(0, 1, 24)})
+    >>> chunkstore.update("cells.h5", {"label": ["medium"] * 24}, replace=True)
+    >>> chunkstore.open("cells.h5").fields["label"].classes[-1]
+    'medium'
+    """
+    if not isinstance(values, Mapping) or not values or not all(isinstance(name, str) for name in values):
+        raise UsageError('values must map at least one name to its values, as in {"score": scores}')
+    with Updater(path) as updater:
+        stored, columns = updater.existing_fields, {}
+        updater.check_names(values, replace)
+        for name, given in values.items():
+            if name in stored and (marks := f"{name}.valid") in stored and marks not in values:
+                raise DataError(f"{marks!r} marks which values of {name!r} are there, so replace the two together")
+            try:
+                given = _listed(given, updater.count)
+                field, given = with_class_names(stored[name], given) if name in stored else (column_field(given), given)
+            except ChunkstoreError as error:
+                raise DataError(f"field {name!r}: {error}") from None
+            columns[name] = field, given
+        updater.write(columns)
+
+
+def _listed(values: Any, count: int) -> Any:
+    if (
+        isinstance(values, str | bytes | Mapping | set)
+        or not hasattr(values, "__len__")
+        or not getattr(values, "ndim", 1)
+    ):
+        raise DataError(f"it needs an array or a list with a value for each sample, not {values!r:.60}")
+    if len(values) != count:
+        raise DataError(f"it has {len(values):,} values, and the store has {count:,} samples")
+    if not hasattr(values, "__array__"):
+        return list(values)
+    try:
+        array = np.asanyarray(values)
+    except (TypeError, RuntimeError) as error:
+        raise DataError(f"it does not form an array ({error})") from None
+    if np.ma.is_masked(array):
+        raise DataError("some of its values are masked; fill them in, as with values.filled(np.nan)")
+    return array.tolist() if array.dtype.kind in "OUT" else np.asarray(array)
+
+
+class Updater(Builder):
+    """Holds the writer's lock, so that what is read through it still stands when it writes."""
+
+    def __init__(self, path: PathLike) -> None:
+        backend_for(path)
+        with open_store(Address.of(path)):  # Before the lock, which would make the folders of a mistyped path.
+            pass
+        super().__init__(path, "a", None)
+        with self._writing(), open_store(self.destination.address) as store:
+            assert self.existing is not None
+            self._before, self.count = self.existing, self.existing.length
+            columns = open_columns(store, self._before.fields, self.count)
+            for reader in (reader for column in columns.values() for reader in column.arrays):
+                if not (isinstance(reader, ChunkReader) and reader.chunks.is_as_written):
+                    raise rewritten(self.name)
+            self._table = Table(self.name, self.count, columns, self._before.digest, is_remote=False)
+
+    def column(self, name: str) -> Any:
+        return self._table.of([name]).read(np.arange(self.count), check=True)[name]
+
+    def check_names(self, names: Iterable[str], may_replace: bool) -> None:
+        present = [name for name in names if name in self.existing_fields]
+        if kept := [name for name in present if name == "path" or self.existing_fields[name].role == "image"]:
+            raise DataError(f"an update leaves 'path' and the images as they are, so give {kept[0]!r} another name")
+        if present and not may_replace:
+            raise StoreError(
+                f"{self.name} already has {listing(map(repr, present))}; "
+                "use --replace (replace=True) to change what is stored, or another name to keep both"
+            )
+
+    def write(self, columns: Mapping[str, tuple[Field, Any]]) -> None:
+        """Each column is a field, and a value for every sample."""
+        fields = checked_fields(self.existing_fields | {name: field for name, (field, _) in columns.items()})
+        stored = {name: stored_column(name, fields[name], values) for name, (_, values) in columns.items()}
+        self._check_objects(fields, {name: values for name, (_, values) in columns.items()})
+        shapes = {name: [each.shape for each in values] for name, values in stored.items() if isinstance(values, list)}
+        laid_out, before = lay_out(fields, {}, self.compression, shapes), self._before
+        records = {name: as_next(laid_out[name], before) for name in columns}
+        with self._writing():
+            sink = self._resources.sink = self.destination.sink(self.destination.path, before)
+            for name, record in records.items():
+                sink.revise(before.fields.get(name), record)
+            for array in Manifest(0, self.compression, records).arrays:
+                sink.create(array)
+            self._attach(records, {})
+            for name, values in stored.items():
+                self._add_column(name, values)
+            self._flush(with_tail=True)
+            written = {name: appender.record for name, appender in self.fields.items()}
+            earlier = (*before.earlier, before.digest)[-REMEMBERED_VERSIONS:]
+            sink.commit(dataclasses.replace(before, fields=before.fields | written, earlier=earlier))
+        self.close()
+
+    def _add_column(self, name: str, values: Values) -> None:
+        size = values.nbytes if isinstance(values, np.ndarray) else sum(value.nbytes for value in values)
+        step = max(1, FLUSH_BYTES * len(values) // max(1, size))
+        for start in range(0, len(values), step):
+            self.add(0, {name: values[start : start + step]})
+
+    def _check_objects(self, fields: Mapping[str, Field], columns: Mapping[str, Any]) -> None:
+        """The fields that have an entry for each object must stay in step."""
+        names = [name for name, field in fields.items() if traits_of(field).per_object]
+        changed = [name for name in names if name in columns]
+        others = [name for name in names if name not in columns]
+        if not changed:
+            return
+        first = min(others, key=lambda name: self._table.columns[name].nbytes, default=changed[0])
+        counts = _object_counts(self.column(first) if others else columns[first])
+        for name in changed:
+            if len(odd := np.flatnonzero((found := _object_counts(columns[name])) != counts)):
+                raise DataError(
+                    f"sample {odd[0]} would have {found[odd[0]]} objects in {name!r} and {counts[odd[0]]} in "
+                    f"{first!r}; to change its objects, replace all of {listing(map(repr, names), 20)} together"
+                )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
+        self.close()
+
+
+def _object_counts(values: Any) -> Any:
+    return np.array([len(value) if hasattr(value, "__len__") else 0 for value in values], np.int64)

@@ -1,0 +1,130 @@
+"""`chunkstore export`, and the command that it prints."""
+
+import json
+import shlex
+
+import numpy as np
+import pytest
+import tifffile
+from PIL import Image
+from samples import assert_same, read_all, write, write_every_kind
+
+import chunkstore
+from chunkstore import Field
+from converters import convert
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return tmp_path / "my files"
+
+
+@pytest.fixture
+def round_trip(cli, folder):
+    def run(store, *options):
+        exported = cli("export", store, folder, *options)
+        assert exported.status == 0, exported.err
+        program, *arguments = shlex.split(exported.out.splitlines()[-1])
+        restored = cli(*arguments)
+        assert (program, restored.status) == ("chunkstore", 0), restored.err
+        assert_same(read_all(arguments[2]), read_all(store))
+        exported.fields = chunkstore.open(arguments[2]).fields
+        return exported
+
+    return run
+
+
+def names_in(folder):
+    return sorted(str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file())
+
+
+def test_every_kind_of_field_comes_back(store_path, round_trip):
+    result = round_trip(write_every_kind(store_path, range(12), compression="zstd"))
+    assert result.fields == chunkstore.open(store_path).fields | {"fixed": Field("float32", (5, 7))} and not result.err
+
+
+def test_encoded_images_come_back_byte_for_byte(shared, tmp_path, store_path, folder, round_trip):
+    convert(shared / "coco", whole := tmp_path / "coco.h5", keep_encoded=True)
+    chunkstore.open(whole).subset(slice(0, 8)).save(store_path)
+    assert round_trip(store_path).fields == chunkstore.open(store_path).fields
+    for path in chunkstore.open(store_path).column("path"):
+        assert (folder / path).read_bytes() == (shared / "coco" / path).read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("dtype", "shape", "axes", "suffix"),
+    [
+        ("uint16", (5, 6), "YX", ".png"),
+        ("uint8", (5, 6, 4), "YXC", ".png"),
+        ("float32", (5, 6, 3), "YXC", ".tif"),
+        ("int16", (3, 5, 4), "ZYX", ".tif"),
+        ("uint16", (2, 5, 6), "CYX", ".tif"),
+        ("uint8", (2, 3, 5, 6, 7), "TZYXC", ".tif"),
+        ("bool", (5, 6), "YX", ".tif"),
+        ("uint8", (5, 6, 1), "YXC", None),
+        ("complex64", (5, 6, 7), None, ".npy"),
+    ],
+)
+def test_the_format_holds_the_dtype_and_axes(tmp_path, folder, round_trip, dtype, shape, axes, suffix):
+    images = np.random.default_rng(0).integers(250, size=(2, *shape)).astype(dtype)
+    store = write(tmp_path / "a.h5", {"image": images}, {"image": Field(dtype, shape, axes=axes)})
+    assert round_trip(store).fields == chunkstore.open(store).fields
+    read = {".png": lambda path: np.asarray(Image.open(path)), ".tif": tifffile.imread, ".npy": np.load}
+    if suffix:
+        assert np.array_equal(read[suffix](folder / f"1{suffix}"), images[1])
+
+
+def test_masks_classes_and_missing_values_come_back(store_path, folder, round_trip):
+    fields = {
+        "photo": Field("uint8", (4, 5), "image"),
+        "mask": Field("uint16", (4, 5)),
+        "path": Field("text"),
+        "name": Field("text"),
+        "label": Field("text"),
+        "kind": Field("int8", classes=["z", "unused", "7"]),
+        "kind.valid": Field("bool"),
+        "colour": Field("int64", (None,), classes=["red", "blue"]),
+        "score": Field("float32"),
+    }
+    pictures = np.arange(60).reshape(3, 4, 5)
+    batch = {"photo": pictures, "mask": pictures * 300, "path": ["a/b.1.png", "a/b.2.png", "c.jpg"]}
+    batch |= {"name": ["\ud800", "\u2028", "007"], "label": ["x", "y", ""], "colour": [[1], [], [0, 1]]}
+    batch |= {"kind": [2, -1, 0], "kind.valid": [True, False, True], "score": np.float32([0.1, np.nan, 3])}
+    assert round_trip(write(store_path, batch, fields), "--as", "tiff").fields == chunkstore.open(store_path).fields
+    assert tifffile.imread(folder / "mask/a_b_2.tif").tolist() == batch["mask"][1].tolist()
+    assert json.loads((folder / "labels.jsonl").read_bytes().splitlines()[0])["kind"] == "7"
+
+
+def test_a_stored_path_is_only_text(tmp_path, folder, round_trip):
+    paths = [str(tmp_path / "outside.png"), "../up.png", "a.png", "a.png", "A.PNG", "a.png/b.png", "..\\w.png"]
+    paths += ["", ".hidden/x.png", "nul.png", "a\0\x1b\n.png", "é" * 400, "labels.jsonl/c.png", "s.zarr/d.png"]
+    images = np.arange(len(paths) * 4, dtype="uint8").reshape(-1, 2, 2)
+    result = round_trip(write(tmp_path / "a.h5", {"image": images, "path": paths}))
+    assert "13 of the stored paths" in result.err
+    assert len({name.lower() for name in names_in(folder)}) == len(paths) + 1
+    assert sorted(each.name for each in tmp_path.iterdir()) == ["a.h5", "my files", "my files.restored.h5"]
+
+
+def test_nifti_keeps_its_affine(source, store_path, folder, round_trip):
+    nibabel = pytest.importorskip("nibabel")
+    affine = np.array([[0, -0.7, 0, 10], [1.5, 0, 0, -20], [0, 0, 3, 5], [0, 0, 0, 1]], "float32")
+    volume = np.arange(120, dtype="int16").reshape(4, 5, 6)
+    nibabel.save(nibabel.Nifti1Image(volume, affine), source / "scan.nii")
+    convert(source, store_path)
+    assert not round_trip(store_path).err
+    exported = nibabel.load(folder / "scan.nii.gz")
+    assert np.array_equal(exported.affine, affine) and np.array_equal(exported.dataobj, volume)
+
+
+def test_any_volume_can_be_nifti(tmp_path, round_trip):
+    fields = {"image": Field("uint8", (2, 3, 4), axes="ZYX")}
+    round_trip(write(tmp_path / "a.h5", {"image": np.arange(48).reshape(2, 2, 3, 4)}, fields), "--as", "nifti")
+
+
+def test_what_cannot_be_done_is_refused_before_anything_is_written(tmp_path, folder, cli):
+    store = write(tmp_path / "a.h5", {"image": np.zeros((1, 3, 3), "float32")})
+    result = cli("export", store, folder, "--as", "png")
+    assert result.status == 2 and "float32" in result.err and not folder.exists()
+    folder.mkdir()
+    (folder / ".keep").touch()
+    assert "not empty" in cli("export", store, folder).err and names_in(folder) == [".keep"]

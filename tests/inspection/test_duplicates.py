@@ -1,0 +1,29 @@
+"""`inspect --stats` finds identical pictures."""
+
+import json
+
+import numpy as np
+from samples import write
+
+from chunkstore import Field
+
+
+def test_identical_pictures_are_counted_with_their_splits_and_labels(store_path, cli):
+    ones, twos = np.ones((2, 6), "uint8"), np.full((2, 6), 2, "uint8")
+    batch = {
+        "image": [ones, twos, ones.reshape(3, 4), twos, ones, twos],
+        "label": [0, 1, 1, 1, 1, 1],
+        "split": ["train", "train", "test", "test", "train", "train"],
+        "path": list("abcdef"),
+    }
+    fields = {"image": Field("uint8", (None, None)), "label": Field("int64"), "split": Field("text")}
+    write(store_path, batch, fields | {"path": Field("text")})
+    found = json.loads(cli("inspect", store_path, "--stats", "--json").out)["duplicates"]
+    assert (found["samples"], found["groups"]) == (5, 2)
+    assert found["across_splits"]["example"] == [1, 3, 5] and found["different_labels"]["label"]["example"] == [0, 4]
+    shown = cli("inspect", store_path, "--stats").out
+    assert "different splits: 3 samples in 1 group, such as b, d" in shown and "different labels in label" in shown
+
+
+def test_distinct_pictures_are_said_to_be_so(cells, cli):
+    assert "Identical pictures: none" in cli("inspect", cells, "--stats").out

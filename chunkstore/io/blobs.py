@@ -126,6 +126,10 @@ class Place(ABC):
     def zarr_path(self, key: str) -> Any:
         """A folder as zarr-python takes it."""
 
+    def through_library(self, read: Callable[[], T]) -> T:
+        """Run a read of zarr-python's, so that it waits and fails as ours do."""
+        return read()
+
     def each(self, work: Callable[[T], object], items: Sequence[T]) -> None:
         """Do some work for each of several files, at once where that saves waiting."""
         for item in items:

@@ -9,12 +9,14 @@ import sys
 import threading
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
-from samples import assert_same, ids_of, numbered, read_all, write_every_kind
+import zarr
+from samples import assert_same, ids_of, is_direct, numbered, read_all, write_every_kind
 from serving import IMPATIENT, noise, url_of
 
 import chunkstore
-from chunkstore import ChunkstoreError, Loader, WaitError
+from chunkstore import ChunkstoreError, DamageError, Loader, WaitError
 from chunkstore.io.remote import connection
 from chunkstore.storage import grid
 
@@ -83,6 +85,17 @@ def test_a_refusal_is_not_retried(server, store_path, pauses, fault):
     with pytest.raises(ChunkstoreError):
         dataset[100]
     assert not pauses
+
+
+def test_an_outage_under_zarr_python_is_not_taken_for_damage(server, tmp_path):
+    values = np.arange(600).reshape(60, 10)
+    zarr.create_group(tmp_path / "f.zarr", zarr_format=2).create_array("x", data=values, chunks=(7, 5), order="F")
+    dataset = chunkstore.open(f"{server.url}/f.zarr?sig=made-up", fields=["x"], storage_options=IMPATIENT)
+    assert_same(dataset[0]["x"], values[0])
+    server.fault = lambda request: 503
+    with pytest.raises(ChunkstoreError, match="503") as error:
+        dataset[30]
+    assert not (is_direct(dataset) or isinstance(error.value, DamageError) or "made-up" in str(error.value))
 
 
 def test_a_loader_that_timed_out_stops_retrying_and_can_go_on(server, store_path):

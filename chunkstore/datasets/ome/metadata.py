@@ -4,7 +4,6 @@ import contextlib
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
@@ -13,6 +12,7 @@ import numpy as np
 
 from chunkstore.core import StoreError
 from chunkstore.fields import NETWORK_THREADS
+from chunkstore.io import Threads
 from chunkstore.storage import Node, Store
 
 T = TypeVar("T")
@@ -55,7 +55,7 @@ class Collection:
     def spread(self, work: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
         if not self.store.is_remote or len(items) < 2:
             return list(map(work, items))
-        with ThreadPoolExecutor(NETWORK_THREADS, "chunkstore-metadata") as pool:
+        with Threads(NETWORK_THREADS, "chunkstore-metadata") as pool:
             return list(pool.map(work, items))
 
     @cached_property

@@ -44,7 +44,8 @@ class Fetcher:
         self._queue: OrderedDict[_Wish, None] = OrderedDict()
         self._by_start: dict[tuple[Source, int], _Wish] = {}  # Of those in the queue.
         self._by_stop: dict[tuple[Source, int], _Wish] = {}
-        self._threads = self._busy = 0
+        self._threads: set[threading.Thread] = set()
+        self._busy = 0
 
     def call(self, request: Callable[[], T]) -> T:
         """Make any request. obstore's calls cannot be interrupted, whereas this one can."""
@@ -80,19 +81,23 @@ class Fetcher:
         return wish
 
     def _add_threads(self) -> None:
-        while True:
-            with self._lock:
-                if self._threads >= min(REQUESTS_IN_FLIGHT, self._busy + len(self._queue)):
-                    return
-                self._threads += 1
+        while self._lacks_a_thread():
+            thread = threading.Thread(target=self._serve, name="chunkstore-fetch", daemon=True)
             try:
-                threading.Thread(target=self._serve, name="chunkstore-fetch", daemon=True).start()
-            except RuntimeError:  # The system allows no more.
                 with self._lock:
-                    self._threads -= 1
-                    if not self._threads:
-                        raise
-                return
+                    if len(self._threads) >= REQUESTS_IN_FLIGHT:
+                        return
+                    self._threads.add(thread)
+                thread.start()
+            except BaseException as error:  # Even after Ctrl-C, no thread may be counted that does not run.
+                self._threads.discard(thread)
+                if isinstance(error, RuntimeError) and self._threads:  # The system allows no more.
+                    return
+                raise
+
+    def _lacks_a_thread(self) -> bool:
+        with self._lock:
+            return len(self._threads) < min(REQUESTS_IN_FLIGHT, self._busy + len(self._queue))
 
     def _withdraw(self, call: _Call) -> None:
         with self._lock:
@@ -126,7 +131,7 @@ class Fetcher:
         while True:
             with self._lock:
                 if not self._work_came.wait_for(self._queue.__len__, IDLE_SECONDS):
-                    self._threads -= 1
+                    self._threads.discard(threading.current_thread())
                     return
                 run += self._next_run()
                 self._busy += 1

@@ -26,6 +26,7 @@ FILES_AT_ONCE = 32  # For one caller.
 METADATA_CACHE_BYTES = 32 * 1024 * 1024
 
 _ROOTS = ("zarr.json", ".zgroup", ".zarray", "")  # One of these is in any store.
+_DOCUMENTS = ("zarr.json", ".zgroup", ".zarray", ".zattrs")  # So short that a copy would save nothing.
 _STAMP = struct.Struct("<q16s")  # Before the cached copy of a whole file: its size, and a hash of its version.
 
 
@@ -83,7 +84,7 @@ class RemotePlace(Place):
     def whole_file(self, key: str) -> Blob | None:
         """One request, with or without a cache: for the file, or for its version if there is a copy."""
         name, identity = f"{self.name}/{key}", f"{self._identity} {key} whole"
-        disk = None if key.endswith(_ROOTS[:-1]) else self._link.disk
+        disk = None if key.endswith(_DOCUMENTS) else self._link.disk
         if disk is not None and (stamp := disk.get(identity, [(0, _STAMP.size)])[0]) is not None:
             end = _STAMP.size + _STAMP.unpack(stamp)[0]
             copy = disk.get(identity, [(0, end)])[0]
@@ -121,6 +122,14 @@ class RemotePlace(Place):
 
         check_not_forked()
         return StorePath(ObjectStore(self._connection.client(retries_itself=True), read_only=True), self._path(key))
+
+    def through_library(self, read: Callable[[], T]) -> T:
+        try:
+            return self._link.fetcher.call(read)
+        except Exception as error:
+            if "obstore" not in type(error).__module__:
+                raise
+            raise self.explain(error) from None
 
     def holds_something(self) -> bool:
         return any(self._path(key) and self.version(key) for key in _ROOTS)

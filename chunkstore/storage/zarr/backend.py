@@ -143,4 +143,5 @@ class ZarrBackend(Backend):
     def _through_library(self, array: ZarrArray, grid: Grid) -> Chunks:
         with self._translated():
             opened = self._hierarchy.library_array(array)
-        return LibraryChunks(grid, lambda region: np.asarray(opened[region]))
+        run = self._place.through_library
+        return LibraryChunks(grid, lambda region: np.asarray(run(lambda: opened[region])))

@@ -99,3 +99,4 @@ def test_the_benchmark_runs_and_reports_missing_peers(shared, tmp_path):
     if not importlib.util.find_spec("ffcv"):
         assert "| FFCV |  | missing" in benchmark("benchmarks", *quick, "--only", "Zarr,h5py,FFCV", "mnist")
     assert "First batch" in benchmark("benchmarks.scaling")
+    assert "Exporting" in benchmark("benchmarks.stores")

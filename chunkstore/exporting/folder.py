@@ -24,7 +24,7 @@ from chunkstore.core import (
     traits_of,
     with_defaults,
 )
-from chunkstore.datasets import View, stored_runs
+from chunkstore.datasets import SPLIT_FIELD, SPLIT_NAMES, View, stored_runs
 from chunkstore.exporting import restoring
 from chunkstore.exporting.labels import CLASSES, LABELS, Labels, text_file, unused
 from chunkstore.exporting.names import Names, safe_part
@@ -141,6 +141,8 @@ class Export:
             )
         if lost := list(restoring.losses(self._pictures, self._labels)):
             yield f"converting these files again gives the values back, but not {listing(lost, 8)}"
+        if gained := [repr(name) for name in self._labels.implied if name not in self._labels.fields]:
+            yield f"converting these files again adds {listing(gained)}, to mark the missing classes"
 
     def restoring_options(self) -> list[str]:
         """For `chunkstore convert FOLDER DEST`, once it has run."""
@@ -149,6 +151,8 @@ class Export:
             *restoring.label_options(self._labels, self._folder, self._has_paths),
             *restoring.picture_options(self._pictures, self._folders, self._files, fields),
         ]
+        if SPLIT_FIELD not in fields and set() < self._names.top_folders <= SPLIT_NAMES:
+            options += ["--drop", SPLIT_FIELD]
         for kind in GEOMETRY if self._is_nifti else ():
             options += ["--drop", kind] * (kind not in fields)
         return options + ["--compression", compression] * (compression != "none")

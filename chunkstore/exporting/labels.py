@@ -30,7 +30,7 @@ class Labels:
         self.path_key = unused("stored_path", view.fields)  # For the stored paths, if any is not its file's name.
         self.has_other_paths = False
         self.never_filled = {name for name, field in self.fields.items() if None in field.shape}
-        self._implied: set[str] = set()  # Marks of missing values, which null stands for.
+        self.implied: set[str] = set()  # Marks of missing values, which null stands for.
         for name, field in self.fields.items():
             spellings = {unicodedata.normalize("NFC", each).strip() for each in field.classes or ()} - {""}
             if field.classes and len(spellings) == len(field.classes):
@@ -48,14 +48,14 @@ class Labels:
         if has_gaps and (field.shape or (has_marks and not marks_agree)):
             return
         self.classes[name] = field.classes or ()
-        self._implied |= {marks} if has_gaps else set()
+        self.implied |= {marks} if has_gaps else set()
 
     def lines(self, files: list[str], paths: list[str] | None, columns: Mapping[str, Any]) -> str:
         plain: dict[str, list[Any]] = {FILE_KEY: files}
         for name in self.fields.keys() & self.never_filled:
             if any(value.size for value in columns[name]):
                 self.never_filled.remove(name)
-        plain |= {name: self._plain(name, columns[name]) for name in self.fields if name not in self._implied}
+        plain |= {name: self._plain(name, columns[name]) for name in self.fields if name not in self.implied}
         records = [dict(zip(plain, values, strict=True)) for values in zip(*plain.values(), strict=True)]
         for record, path in zip(records, paths or (), strict=False):
             if path != record[FILE_KEY]:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from chunkstore.core import Array, Indices, Piecewise, as_bytes
+from chunkstore.core import Array, Field, Indices, Piecewise, as_bytes
 from chunkstore.datasets import SPLIT_FIELD
 from chunkstore.fields import Table
 
@@ -21,6 +21,9 @@ class Duplicates:
     def __init__(self, table: Table) -> None:
         self._table = table
         images = [name for name, field in table.fields.items() if field.role == "image"]
+        if not images:  # As in another tool's store, whose largest stack of pictures then stands for them.
+            sizes = {name: column.nbytes for name, column in table.columns.items() if _may_be_image(column.field)}
+            images = sorted(sizes, key=sizes.__getitem__)[-1:]
         self._places = {name: at for at, name in enumerate(images)}
         self._hashes = np.zeros((table.length, len(images)), "V16")
         self._seen: set[str] = set()
@@ -77,6 +80,10 @@ class Duplicates:
             "example": example.tolist(),
             "paths": list(self._values("path", example)) if has_paths else None,
         }
+
+
+def _may_be_image(field: Field) -> bool:
+    return len(field.shape) > 1 and field.role is None
 
 
 def _hash(picture: Array | Piecewise) -> bytes:

@@ -54,10 +54,20 @@ def add_statistics(store: str, description: dict[str, Any], show_progress: Calla
     if "arrays" not in description:
         return
     arrays = _readable_arrays(description)
+    paths = {name: field["path"] for name, field in description["fields"].items() if field["path"] in arrays}
+    samples = Duplicates(open_table(Address.of(store), paths)[0]) if paths and "ome" not in description else None
+    names = {path: name for name, path in paths.items()}
+
+    def see(path: str, run: range, values: Any) -> None:
+        if samples and path in names:
+            samples.see(names[path], run, values)
+
     with show_progress(sum(array["shape"][0] for array in arrays.values())) as advance:
         for path, array in arrays.items():
-            for found in statistics(open_table(Address.of(store), [path])[0], advance).values():
+            for found in statistics(open_table(Address.of(store), [path])[0], advance, see).values():
                 array["stats"] = found
+    if samples:
+        description["duplicates"] = samples.summary()
     for field in description["fields"].values():
         if "ome" not in description and "stats" in description["arrays"][field["path"]]:
             field["stats"] = description["arrays"][field["path"]]["stats"]

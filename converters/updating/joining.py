@@ -56,6 +56,11 @@ def join(
         tree = _StoredPaths(store, updater.column("path"))
         samples = _listed(tree, options, report)
         labels = _typed(samples, stored)
+        if "path" in labels:
+            raise DataError(
+                f"{options.labels} is joined on another key than its 'path', and an update changes no path; "
+                "pass --drop path"
+            )
         updater.check_names(labels, may_replace)
         _check_frame(samples, labels, stored)
         row_of = {path: row for row, path in enumerate(tree.names)}

@@ -105,14 +105,20 @@ def test_a_stored_path_is_only_text(tmp_path, folder, round_trip):
     assert sorted(each.name for each in tmp_path.iterdir()) == ["a.h5", "my files", "my files.restored.h5"]
 
 
+def test_folders_named_as_splits_change_neither_the_fields_nor_the_order(tmp_path, round_trip):
+    paths = ["val/b.png", "Train/a.png", "val/a.png"]
+    round_trip(write(tmp_path / "a.h5", {"image": np.arange(12, dtype="uint8").reshape(3, 2, 2), "path": paths}))
+
+
 def test_nifti_keeps_its_affine(source, store_path, folder, round_trip):
     nibabel = pytest.importorskip("nibabel")
     affine = np.array([[0, -0.7, 0, 10], [1.5, 0, 0, -20], [0, 0, 3, 5], [0, 0, 0, 1]], "float32")
     volume = np.arange(120, dtype="int16").reshape(4, 5, 6)
     nibabel.save(nibabel.Nifti1Image(volume, affine), source / "scan.nii")
-    convert(source, store_path)
+    nibabel.save(nibabel.Nifti1Image(np.uint8(volume > 50), affine), source / "seg.nii.gz")
+    convert(source, store_path, image="image=*.nii", mask="mask=*.nii.gz")
     assert not round_trip(store_path).err
-    exported = nibabel.load(folder / "scan.nii.gz")
+    exported = nibabel.load(folder / "image/scan.nii.gz")
     assert np.array_equal(exported.affine, affine) and np.array_equal(exported.dataobj, volume)
 
 

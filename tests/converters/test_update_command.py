@@ -92,5 +92,14 @@ def test_objects_are_added_from_coco_and_stay_in_step(pets, update, cli, tmp_pat
     assert column(pets, "labels")[3] == [2]
 
 
+def test_an_exported_label_file_can_be_edited_and_joined(source, store_path, update, cli, tmp_path):
+    batch = {"image": np.zeros((2, 2, 2), "uint8"), "path": ["a.jpg", "b.jpg"], "age": [1, 2]}
+    cli("export", write(store_path, batch), source)
+    edited = (source / "labels.jsonl").read_text().replace('"age": 2', '"age": 7')
+    assert "--drop path" in update(store_path, edited, "--replace", name="fix.jsonl").err
+    assert update(store_path, edited, "--replace", "--drop", "path", name="fix.jsonl").status == 0
+    assert column(store_path, "age") == [1, 7]
+
+
 def test_a_store_without_paths_points_to_python(store_path, update):
     assert "chunkstore.update" in update(write(store_path, {"id": [1]}), "path,x\na.png,1\n").err

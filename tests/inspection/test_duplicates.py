@@ -2,6 +2,7 @@
 
 import json
 
+import h5py
 import numpy as np
 from samples import write
 
@@ -27,3 +28,10 @@ def test_identical_pictures_are_counted_with_their_splits_and_labels(store_path,
 
 def test_distinct_pictures_are_said_to_be_so(cells, cli):
     assert "Identical pictures: none" in cli("inspect", cells, "--stats").out
+
+
+def test_another_tools_largest_stack_is_compared(tmp_path, cli):
+    with h5py.File(tmp_path / "other.h5", "w") as file:
+        file["x/frames"], file["label"] = np.ones((3, 4, 4)) * [[[1]], [[2]], [[1]]], [0, 0, 1]
+    found = json.loads(cli("inspect", tmp_path / "other.h5", "--stats", "--json").out)["duplicates"]
+    assert found["example"] == found["different_labels"]["label"]["example"] == [0, 2]

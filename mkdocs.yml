@@ -1,6 +1,7 @@
 site_name: chunkstore
 site_dir: build/docs
 strict: true
+exclude_docs: "*.py"
 theme: readthedocs
 validation:
   omitted_files: warn
@@ -13,6 +14,7 @@ plugins:
         python:
           options:
             force_inspection: true  # The options of `convert` are declared elsewhere, and added as it is imported.
+            extensions: [docs/fence_examples.py]
             heading_level: 3
             merge_init_into_class: true
             separate_signature: true

@@ -14,12 +14,13 @@ plugins:
         python:
           options:
             force_inspection: true  # The options of `convert` are declared elsewhere, and added as it is imported.
-            extensions: [docs/fence_examples.py]
+            extensions: [docs/reference.py]
+            filters: ["!^_"]
             heading_level: 3
             merge_init_into_class: true
             separate_signature: true
             show_bases: false
-            show_root_toc_entry: false
+            show_root_heading: true
             show_source: false
             docstring_section_style: list
             docstring_options:

@@ -2,9 +2,12 @@
 
 import contextlib
 import doctest
+import inspect
+import pydoc
 import re
 import shlex
 import shutil
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -114,3 +117,38 @@ def test_every_public_name_has_an_example_that_runs(value, cells, request):
     for example in doctest.DocTestFinder().find(value, globs=names):
         runner.run(example)
     assert runner.tries and not runner.failures
+
+
+def with_members(value):
+    """A public name, and the methods and properties that its class defines."""
+    members = vars(value).items() if inspect.isclass(value) else ()
+    return [value] + [
+        getattr(member, "fget", member)
+        for name, member in members
+        if not name.startswith("_") and (inspect.isfunction(member) or isinstance(member, property))
+    ]
+
+
+CALLABLES = [each for value in filter(callable, PUBLIC) for each in with_members(value)]
+
+
+@pytest.mark.parametrize("value", CALLABLES, ids=lambda value: value.__qualname__)
+def test_help_explains_every_parameter(value):
+    assert value.__doc__
+    is_made_by_us = value is chunkstore.Dataset or (inspect.isclass(value) and issubclass(value, Exception))
+    parameters = () if is_made_by_us else inspect.signature(value).parameters
+    section = inspect.getdoc(value).partition("\nArgs:\n")[2].partition("\n\n")[0]
+    explained = re.findall(r"^    (\w+): \S", section, re.M)
+    assert explained == [name for name in parameters if name != "self" and not name.startswith("_")]
+
+
+@pytest.mark.parametrize("value", PUBLIC, ids=lambda value: value.__name__)
+def test_help_fits_a_terminal(value):
+    lines = pydoc.render_doc(value, renderer=pydoc.plaintext).splitlines()[1:]
+    pydocs_own = re.compile(r"[ |]*[\w.]+(\(.*\)( -> .*)?( from \S+)?| = .*)|.* inherited from \S+:|    /\S+")
+    assert [line for line in lines if len(line) > 80 and not pydocs_own.fullmatch(line)] == []
+
+
+def test_the_reference_has_every_public_name_and_no_other():
+    listed = re.findall(r"^::: (\S+)", (ROOT / "docs/api.md").read_text("utf-8"), re.M)
+    assert Counter(map(pydoc.locate, listed)) == Counter(filter(callable, PUBLIC))

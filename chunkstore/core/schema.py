@@ -49,13 +49,19 @@ NO_TRAITS = Traits()
 class Field:
     """The type of one named part of every sample.
 
-    `dtype` is anything that `np.dtype` takes, `"text"` or `"json"`. `shape` is one sample's, with `None` where samples
-    differ. `role` is `"image"`, `"mask"`, `"boxes"` (x, y, width, height in pixels), `"keypoints"` (pairs of x, y, or
-    triples with a visibility) or `"other"`, and tells transforms what to move. `axes` has a letter for each dimension.
-    `classes` names the values of a class index. With `encoded`, a `Writer` takes an image file's bytes, which must
-    decode to this type; a dataset gives pixels, so its fields never have it.
+    Args:
+        dtype: Anything that `np.dtype` takes, "text" or "json".
+        shape: One sample's, with None where samples differ.
+        role: Tells transforms what to move: "image", "mask", "boxes" (x, y,
+            width, height in pixels), "keypoints" (pairs of x, y, or triples
+            with a visibility) or "other".
+        axes: A letter for each dimension, as in "YXC" or "ZYX".
+        classes: The names of the values of a class index.
+        encoded: A `Writer` then takes an image file's bytes, which must
+            decode to this type. A dataset gives pixels, so its fields never
+            have it.
 
-    >>> chunkstore.Field("uint16", (None, None, 3), role="image", axes="YXC").shape
+    >>> chunkstore.Field("uint16", (None, None, 3), "image", "YXC").shape
     (None, None, 3)
     """
 
@@ -88,7 +94,7 @@ class Field:
         _check(self)
 
     def __repr__(self) -> str:
-        """It is part of a conversion's key, which the first release spelled without `encoded`."""
+        # It is part of a conversion's key, which the first release spelled without `encoded`.
         names = ["dtype", "shape", "role", "axes", "classes"] + ["encoded"] * self.encoded
         return f"Field({', '.join(f'{name}={getattr(self, name)!r}' for name in names)})"
 

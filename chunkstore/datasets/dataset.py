@@ -304,9 +304,12 @@ class Dataset:
         return stitched(self._view, batches)
 
     def save(self, path: PathLike, compression: str | None = None) -> None:
-        """Write these samples to a new store, in bounded memory. Encoded images stay encoded.
+        """Copy these samples, which must have no transforms, to a new store.
 
-        `compression` is by default that of the store that they come from. A dataset with transforms is refused.
+        Args:
+            path: It ends in `.h5`, `.hdf5` or `.zarr`.
+            compression: "none", "gzip", "zstd" or "lz4"; by default, that of
+                their store. Encoded images stay encoded.
 
         >>> chunkstore.open("cells.h5").subset([5, 1]).save("part.zarr")
         >>> len(chunkstore.open("part.zarr"))

@@ -1,4 +1,4 @@
-"""Transforms for `Loader(transforms=...)` and `Dataset.with_transforms`.
+"""For a `Loader`, or `Dataset.with_transforms`.
 
 Any function `f(sample, rng) -> sample` can stand among them. Names
 shared with torchvision mean what they mean there.

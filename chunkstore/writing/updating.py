@@ -16,11 +16,17 @@ from chunkstore.writing.columns import column_field, stored_column, with_class_n
 
 
 def update(path: PathLike, values: Mapping[str, Any], replace: bool = False) -> None:
-    """Add fields to a store or, with `replace`, give fields new values. It is all or nothing, and rewrites no other.
+    """Add fields to a store, or replace them, and rewrite no other.
 
-    `values` maps each name to an array or list with a value for every sample. A new field takes its type from them. One
-    that is replaced keeps its type, which they must fit exactly; if it has classes, they may be names, and new names
-    get new indices. Datasets that are open keep what they opened.
+    It is all or nothing. Datasets that are open keep what they opened.
+
+    Args:
+        path: A local store.
+        values: For each name, an array or list with a value for every
+            sample. A new field takes its type from them.
+        replace: Allow fields that the store has. They keep their types,
+            which the values must fit exactly. Classes may be given by name,
+            and new names get new indices.
 
     >>> chunkstore.update("cells.h5", {"score": np.linspace(0, 1, 24)})
     >>> chunkstore.update("cells.h5", {"label": ["medium"] * 24}, replace=True)

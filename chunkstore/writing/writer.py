@@ -39,16 +39,23 @@ Pictures = Mapping[str, list[Shape]]  # The decoded shapes of encoded images, by
 
 
 class Writer:
-    """Writes samples to an HDF5 (`.h5`, `.hdf5`) or Zarr (`.zarr`) store.
+    """Writes samples to a store. A value that does not fit is an error.
 
-    `fields` maps names to `Field`s; without it, the first sample fixes dtypes and shapes. A value that does not fit
-    exactly is an error. `mode` is `"x"` for a new store, `"w"` to replace one, or `"a"` to add to one. `compression` is
-    `"none"`, `"gzip"`, `"zstd"` or `"lz4"`; an append keeps the store's own. Nothing is published until the block ends
-    without an exception, or `close` is called. A field that is `encoded` takes an image file's bytes.
+    Nothing is published until the `with` block ends without an exception,
+    or `close` is called.
 
+    Args:
+        path: It ends in `.h5` or `.hdf5` for HDF5, or in `.zarr`.
+        fields: A `Field` for each name. Without it, the first sample fixes
+            dtypes and shapes.
+        mode: "x" for a new store, "w" to replace one, "a" to add to one.
+        compression: "none", "gzip", "zstd" or "lz4". An append keeps the
+            store's own.
+
+    >>> images = np.ones((9, 28, 28), np.uint16)
     >>> with chunkstore.Writer("digits.h5", compression="zstd") as writer:
-    ...     writer.append({"image": np.zeros((28, 28), np.uint16), "label": 3})
-    ...     writer.extend({"image": np.ones((9, 28, 28), np.uint16), "label": np.arange(9)})
+    ...     writer.append({"image": images[0], "label": 3})
+    ...     writer.extend({"image": images, "label": np.arange(9)})
     >>> len(chunkstore.open("digits.h5"))
     10
     """

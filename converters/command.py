@@ -48,7 +48,9 @@ def convert(
     sources: Annotated[
         list[str],
         typer.Argument(
-            metavar="SOURCE...", help="Folders, archives, shards, a YOLO .yaml, .npz or IDX file, or a store."
+            metavar="SOURCE...",
+            help="Folders, or zip or tar files, of images or scans; WebDataset or Parquet shards; "
+            "a YOLO .yaml, NIfTI, DICOM, .npz or IDX file; or an HDF5 or Zarr store.",
         ),
     ],
     dest: Annotated[str, typer.Argument(metavar="DEST", help="The store to write: .h5, .hdf5 or .zarr.")],

@@ -3,6 +3,7 @@
 import inspect
 import os
 import re
+import shlex
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
@@ -65,7 +66,8 @@ def _pairs(option: str, value: Pairs) -> dict[str, Any]:
     for item in _names(option, value):
         name, equals, rest = item.partition("=")
         if not (name and equals and rest):
-            raise UsageError(f"--{option} takes NAME=VALUE, not {item!r}")
+            example = f", as in --{option} {shlex.quote(f'{option}={item}')}" * (option in ("image", "mask"))
+            raise UsageError(f"--{option} takes NAME=VALUE{example * (not equals)}, not {item!r}")
         if name in pairs:
             raise UsageError(f"--{option} names {name!r} twice")
         pairs[name] = rest

@@ -50,7 +50,7 @@ def run(sources: Sequence[PathLike], dest: PathLike, options: Options, report: R
     builder = Builder(dest, "a" if options.append else "w" if options.overwrite else "x", options.compression, workers)
     with contextlib.ExitStack() as stack:
         stack.callback(builder.close)
-        scratch = stack.enter_context(contextlib.closing(Scratch(dest, options.is_distributed)))
+        scratch = stack.enter_context(contextlib.closing(Scratch(dest, options.is_distributed, report)))
         inputs = [open_input(name, scratch) for name in names]
         threads = stack.enter_context(Threads(workers, "chunkstore-convert"))
         remote = stack.enter_context(distributed.connected(options)) if options.is_distributed else None

@@ -28,7 +28,7 @@ def checked_sources(sources: Sequence[PathLike], dest: PathLike) -> list[str]:
     names, seen = [os.fspath(source) for source in sources], set()
     for name in (name for name in names if "://" not in name):
         path = Path(name).expanduser().resolve()
-        if not path.exists():
+        if not (path.exists() or _archive_above(path)):
             raise DataError(f"{name} does not exist")
         if path.is_relative_to(Path(dest).expanduser().resolve()):
             raise UsageError(f"{name} is the destination, or lies within it; convert to another path")
@@ -38,8 +38,28 @@ def checked_sources(sources: Sequence[PathLike], dest: PathLike) -> list[str]:
     return names
 
 
+def _archive_above(path: Path) -> Path | None:
+    file = next((each for each in path.parents if each.is_file()), None)
+    return file if file and is_archive(local_entry(file)) else None
+
+
+def _within(file: Path, inner: str, scratch: Scratch) -> Tree:
+    """A folder of an archive, or an archive that was packed again."""
+    archive = open_archive(local_entry(file), scratch)
+    found = archive.whole.find(inner) or archive.find(inner)
+    if isinstance(found, Entry) and is_archive(found):
+        return open_archive(found, scratch)
+    if not isinstance(found, Tree):
+        raise DataError(f"{file} has no folder {inner!r}; give the archive itself, or a folder in it, as SOURCE")
+    return found
+
+
 def open_input(name: str, scratch: Scratch) -> Input:
     path = Path(name).expanduser()
+    if "://" not in name and (file := _archive_above(path)):
+        return Input(name, scratch, tree=_within(file, path.relative_to(file).as_posix(), scratch))
+    if path.is_file() and path.suffix.lower() in (".rar", ".7z", ".zst"):
+        raise DataError(f"{name} is an archive of a kind that is not read; unpack it, and give its folder as SOURCE")
     if Folder.suits(path):
         return Input(name, scratch, tree=Folder(path))
     entry = local_entry(path) if path.is_file() else None

@@ -1,5 +1,6 @@
 """The names of a class index, and where they come from."""
 
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -64,7 +65,10 @@ def read_classes(source: PathLike | Sequence[str], encoding: str | None) -> dict
         return found
     file = local_entry(source)
     if suffix_of(file.name) != ".json":
-        return {None: _listed([line.strip() for line in read_text(file, encoding).splitlines() if line.strip()], file)}
+        text = read_text(file, encoding)
+        if suffix_of(file.name) in (".yaml", ".yml") and re.search(r"^\s*-\s|:(\s|$)", text, re.MULTILINE):
+            raise DataError(f"--classes takes one name a line, and {file} is YAML; pass a YOLO .yaml as --labels")
+        return {None: _listed([line.strip() for line in text.splitlines() if line.strip()], file)}
     document = read_json(file, encoding)
     if isinstance(document, dict) and document and all(isinstance(name, str) for name in document.values()):
         return {None: Classes.by_key(sorted(document.items()))}

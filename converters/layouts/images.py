@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 from chunkstore.core import DataError, listing
 from chunkstore.images import FORMAT_NAMES, SECONDARY_SUFFIXES, SUFFIXES, UNREAD_FORMATS
-from converters.inputs import Entry, Input, Tree, local, stem_of, suffix_of
+from converters.inputs import TAR_SUFFIXES, Entry, Input, Tree, local, stem_of, suffix_of
 from converters.labels import Matcher, Record
 from converters.layouts.label_files import add_labelled, read_sidecar
 from converters.layouts.masks import add_masks
+from converters.layouts.mistaken import IMAGE_FOLDERS, check_for_masks, note_odd_classes
 from converters.layouts.patterns import gather_sets
 from converters.layouts.samples import Samples
 from converters.layouts.scans import Scans, holder_hint, left_out
@@ -46,6 +47,9 @@ def add(inputs: Sequence[Input], into: Samples) -> None:
             images = [file.name for file in found]
         else:
             images = scans.settled(images, bool(labels or sidecars))
+            is_described = isinstance(labels, Entry) and labels.name == "dataset.json" and options.labels is None
+            if not (sidecars or options.mask or options.path_key) and (is_described or not labels):
+                check_for_masks(tree, images, into)
         if images:
             group = groups.setdefault(labels.real if labels else tree, _Group([], labels, sidecars))
             group.files.extend(Entry(tree, name) for name in images)
@@ -110,14 +114,18 @@ def _sorted_out(tree: Tree, scans: Scans, options: Options, report: Report) -> t
     if not images and passed:
         raise DataError(f"{tree} holds no {FORMAT_NAMES} image, only {_passed_over(passed)}")
     if not images:
-        raise DataError(
-            f"{tree} holds no {FORMAT_NAMES} image" + f" (only {others})" * bool(others) + holder_hint(kinds)
-        )
+        hint = holder_hint(kinds) or _archive_hint(tree)
+        raise DataError(f"{tree} holds no {FORMAT_NAMES} image" + f" (only {others})" * bool(others) + hint)
     if others:
         report.note(f"{tree}: passed over files that are neither images nor labels ({others})")
     if passed:
         report.note(f"{tree}: passed over {_passed_over(passed)}")
     return images, label_files
+
+
+def _archive_hint(tree: Tree) -> str:
+    name = next((name for name in tree.names if name.lower().endswith((".zip", *TAR_SUFFIXES))), None)
+    return f"; to read an archive, give it as SOURCE, as in {Entry(tree, name)}" if name else ""
 
 
 def _is_given(file: Entry, options: Options) -> bool:
@@ -192,7 +200,8 @@ def _note_empty_classes(groups: list[list[Entry]], into: Samples) -> None:
     """The classes after an empty folder have other indices than in a set where it has images."""
     options = into.options
     classes = {file.name.partition("/")[0] for files in groups for file in files if "/" in file.name}
-    if not classes or options.classes is not None or options.append or "label" in options.drop:
+    are_classes = any(name.lower() not in IMAGE_FOLDERS for name in classes)
+    if not are_classes or options.classes is not None or options.append or "label" in options.drop:
         return
     for tree in (files[0].tree for files in groups):
         of_labels = {name.partition("/")[0] for name in tree.names if suffix_of(name) in LABEL_SUFFIXES}
@@ -209,8 +218,7 @@ def _add_by_folder(files: list[Entry], into: Samples) -> None:
         for file in files:
             into.add(file, {})
         return
-    if deeper := next((file for file in in_folders if file.name.count("/") > 1), None):
-        note(f"the class is the first folder, though some images lie deeper, such as {deeper}")
+    note_odd_classes(in_folders, into)
     keeps_all = "label" in into.options.drop
     if len(in_folders) < len(files) and not keeps_all:
         note(f"{files[0].tree} has images both in class folders and beside them; --drop label takes them all")

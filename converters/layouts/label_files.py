@@ -92,7 +92,9 @@ def add_labelled(labels: Entry | Tree, matcher: Matcher, into: Samples) -> None:
         return
     names = [name for name in labels.names if suffix_of(name) == ".json"]
     if not names:
-        raise DataError(f"--labels {labels} is a folder that holds no JSON file")
+        advice = "; for YOLO or Pascal VOC, leave --labels out and give the folder above the images as SOURCE"
+        has_objects = any(suffix_of(name) in (".txt", ".xml") for name in labels.names)
+        raise DataError(f"--labels {labels} is a folder that holds no JSON file{advice * has_objects}")
     named, faults = [], []
     for name in names:
         try:

@@ -123,7 +123,8 @@ def naming_axes(name: str, shape: Sequence[int | None], axes: str | None) -> str
     stack = "TZYX"[-len(shape) :] if axes is None else axes
     if not 3 <= len(shape) == len(stack):
         return f"name its axes with --axes {name}=AXES"
-    return f"say which they are, as in --axes {name}={stack[:-3]}YXC for channels last or --axes {name}={stack}"
+    end, order = ("CYX", "first") if shape[-3] in (1, 2, 3, 4) else ("YXC", "last")
+    return f"say which they are, as in --axes {name}={stack[:-3]}{end} for channels {order} or --axes {name}={stack}"
 
 
 def check_limit(size: int) -> None:

@@ -22,10 +22,10 @@ class Archive(Packed):
     """A lone top folder is stepped into. `whole` is the archive from its very top."""
 
     def __init__(self, shown: Path, contents: Contents, is_tar: bool) -> None:
-        members = contents.members()
-        self.whole, self.is_tar, self.lists_folders = Packed(shown, members), is_tar, contents.lists_folders
+        members, folders = contents.members(), contents.folders
+        self.whole, self.is_tar, self.lists_folders = Packed(shown, members, "", folders), is_tar, bool(folders)
         tops = {"".join(name.partition("/")[:2]) for name in self.whole.in_own_order}
-        super().__init__(shown, members, min(tops) if len(tops) == 1 and min(tops).endswith("/") else "")
+        super().__init__(shown, members, min(tops) if len(tops) == 1 and min(tops).endswith("/") else "", folders)
 
     def find(self, name: str) -> Entry | Tree | None:
         return super().find(name) or self.whole.find(name)
@@ -62,6 +62,11 @@ def open_archive(entry: Entry, scratch: Scratch) -> Archive:
         span = span_of(entry, scratch)
         start = span.start(_START_BYTES)
         if not is_tar(start) and (start.startswith(_ZIP) or entry.name.lower().endswith((".zip", ".npz"))):
-            return Archive(shown, zip_contents(span, shown), False)
+            if (contents := zip_contents(span, shown)).garbled:
+                scratch.report.note(
+                    f"{shown} does not say how its names are encoded, and one reads {contents.garbled!r}; "
+                    "if that is wrong, unpack it first, with a program that is told their language"
+                )
+            return Archive(shown, contents, False)
         # Tar keeps no checksum of a file, and its times are often all alike.
         return Archive(shown, tar_contents(span, entry.stat()[1], shown, scratch), True)

@@ -3,7 +3,7 @@
 import copy
 import errno
 import posixpath
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import cache, cached_property
 from pathlib import Path
 from typing import IO, Any, NamedTuple, Protocol
@@ -62,7 +62,8 @@ class Contents:
 
     def __init__(self) -> None:
         self._members: dict[str, Member] = {}
-        self.lists_folders = False
+        self.folders: set[str] = set()  # Those that have an entry of their own.
+        self.garbled: str | None = None  # A name that seems to be in another encoding than it was read in.
 
     def add(self, name: str, member: Member) -> None:
         if name := plain_name(name):
@@ -81,13 +82,15 @@ class Contents:
 
 
 class Packed(Tree):
-    def __init__(self, shown: Path, members: Mapping[str, Member], top: str = "") -> None:
+    def __init__(
+        self, shown: Path, members: Mapping[str, Member], top: str = "", folders: Collection[str] = ()
+    ) -> None:
         """The tree is the folder `top`, which is empty or ends with `/`, within the file `shown`."""
         super().__init__(shown / top)
-        self._file, self._members, self._top = shown, members, top
+        self._file, self._members, self._top, self._folders = shown, members, top, folders
 
     def __getstate__(self) -> dict[str, Any]:
-        return {key: vars(self)[key] for key in ("shown", "absolute", "_file", "_members", "_top")}
+        return {key: vars(self)[key] for key in ("shown", "absolute", "_file", "_members", "_top")} | {"_folders": ()}
 
     @cached_property
     def in_own_order(self) -> list[str]:
@@ -99,6 +102,12 @@ class Packed(Tree):
     def walk(self) -> list[str]:
         return sorted(self.in_own_order, key=lambda name: name.split("/"))
 
+    def top_folders(self) -> set[str]:
+        listed = {
+            name.removeprefix(self._top).partition("/")[0] for name in self._folders if name.startswith(self._top)
+        }
+        return super().top_folders() | {name for name in listed if not is_hidden(name) and suffix_of(name) != ".zarr"}
+
     def find(self, name: str) -> Entry | Tree | None:
         if name.startswith("/"):
             return None
@@ -107,7 +116,8 @@ class Packed(Tree):
             folder, slash, last = path.rpartition("/")
             return Entry(Packed(self._file, self._members, folder + slash), last)
         top = "" if path == "." else f"{path}/"
-        return Packed(self._file, self._members, top) if any(each.startswith(top) for each in self._members) else None
+        is_folder = any(each.startswith(top) for each in self._members)
+        return Packed(self._file, self._members, top, self._folders) if is_folder else None
 
     def _member(self, name: str) -> Member:
         if (member := self._members.get(self._top + name)) is None:

@@ -13,6 +13,7 @@ from imagecodecs import deflate_crc32
 
 from chunkstore.core import DataError, StoreError, byte_size
 from chunkstore.io import PathLike
+from converters.report import Report
 
 # Images and labels seldom pack tenfold. Blank masks do, but are seldom so large.
 EXPANDED_BYTES = 256 * 1024**2
@@ -48,7 +49,8 @@ class Scratch:
     It has no name, so that nothing outlives a crash, unless it `is_shared` with workers on other machines.
     """
 
-    def __init__(self, dest: PathLike, is_shared: bool) -> None:
+    def __init__(self, dest: PathLike, is_shared: bool, report: Report | None = None) -> None:
+        self.report = report or Report()  # Of what is unpacked.
         path = Path(dest).expanduser().absolute()
         self._path, self._is_shared = path.with_name(f".{path.name}.unpacked"), is_shared
         self._file: IO[bytes] | None = None

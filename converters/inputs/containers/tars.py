@@ -13,6 +13,7 @@ from typing import IO, Any
 from chunkstore.core import DataError, byte_size
 from converters.inputs.containers.packed import Contents, Member, Plain, Unreadable, link_to, plain_name
 from converters.inputs.containers.spans import EXPANDED_BYTES, PIECE_BYTES, Scratch, Span, check_expansion
+from converters.report import Report
 
 _COMPRESSIONS: dict[bytes, Callable[[IO[bytes]], Any]] = {
     b"\x1f\x8b": gzip.open,
@@ -31,7 +32,7 @@ def tar_contents(archive: Span, stamp: int, shown: object, scratch: Scratch) -> 
     opener = next((each for magic, each in _COMPRESSIONS.items() if start.startswith(magic)), None)
     try:
         if opener and not is_tar(start):
-            archive = scratch.add(_decompressed(archive, opener, shown))
+            archive = scratch.add(_decompressed(archive, opener, shown, scratch.report))
         return _listed(archive, stamp)
     except DataError:
         raise
@@ -42,13 +43,17 @@ def tar_contents(archive: Span, stamp: int, shown: object, scratch: Scratch) -> 
     raise DataError(f"{shown} is cut short, damaged or not a tar file ({found}); fetch it again")
 
 
-def _decompressed(archive: Span, opener: Callable[[IO[bytes]], Any], shown: object) -> Iterator[bytes]:
+def _decompressed(archive: Span, opener: Callable[[IO[bytes]], Any], shown: object, report: Report) -> Iterator[bytes]:
+    report.stage(f"Unpacking {shown} (MiB)", archive.size >> 20)
+    done = 0
     with archive.open() as raw, opener(raw) as file:
         size = start = 0  # Each stretch is judged alone, so that sound files cannot hide one that is not.
         while piece := file.read(PIECE_BYTES):
             if (size := size + len(piece)) >= EXPANDED_BYTES:
                 check_expansion(f"a part of {shown}", size, raw.tell() - start)
                 size, start = 0, raw.tell()
+            report.advance((raw.tell() >> 20) - done)
+            done = raw.tell() >> 20
             yield piece
 
 
@@ -74,7 +79,7 @@ def _listed(archive: Span, stamp: int) -> Contents:
             if info.size < 0 or tar.offset <= info.offset:
                 raise tarfile.ReadError("a size is negative")
             if info.isdir():
-                contents.lists_folders = True
+                contents.folders.add(plain_name(info.name))
             elif not (info.islnk() and info.linkname == info.name):  # As tar records a file that it is given twice.
                 contents.add(info.name, _member(archive, info, stamp))
         # tarfile stops without a word at a header that is missing or damaged.

@@ -4,6 +4,7 @@ import bz2
 import io
 import lzma
 import posixpath
+import re
 import stat
 import struct
 import zipfile
@@ -13,12 +14,13 @@ from typing import IO, NamedTuple
 from imagecodecs import deflate_decode
 
 from chunkstore.core import DataError
-from converters.inputs.containers.packed import Contents, Member, Unreadable, link_to
+from converters.inputs.containers.packed import Contents, Member, Unreadable, link_to, plain_name
 from converters.inputs.containers.spans import Span, check_expansion, checked, unreadable
 
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 _ENCRYPTED, _UTF8 = 0x1, 0x800
 _METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
+_NOT_WESTERN = re.compile("[\u0370-\u25ff]")  # Code page 437's Greek letters, signs and lines.
 _DAMAGED = "it is damaged, and cannot be unpacked"
 INFLATED_AT_ONCE = 512 * 1024  # libdeflate does this in about the time that zlib takes to reach a header.
 LZMA_MEMORY = 256 * 1024**2  # Four times what its strongest preset needs.
@@ -82,10 +84,12 @@ def zip_contents(archive: Span, shown: object) -> Contents:
     contents = Contents()
     for info in infos:
         if (name := _name(info)).endswith("/"):
-            contents.lists_folders = True
+            contents.folders.add(plain_name(name))
         else:
             check_expansion(f"{shown}/{name}", info.file_size, info.compress_size)
             contents.add(name, _member(archive, name, info))
+            if not info.flag_bits & _UTF8 and name == info.filename.replace("\\", "/") and _NOT_WESTERN.search(name):
+                contents.garbled = name
     return contents
 
 

@@ -7,6 +7,7 @@ from chunkstore.core import DataError
 from chunkstore.datasets import SPLIT_NAMES
 from chunkstore.images import SECONDARY_SUFFIXES
 from converters.inputs import Entry, Input, Tree, suffix_of
+from converters.layouts.mistaken import IMAGE_FOLDERS
 from converters.layouts.objects.files import folders_of, has_other_labels, images_in, stem_of
 from converters.layouts.samples import Samples
 from converters.options import Options
@@ -19,7 +20,6 @@ _PICTURE_ENDINGS = (
     ".svs",
     *SECONDARY_SUFFIXES,
 )  # Pictures themselves, which get a note.
-_IMAGE_FOLDERS = frozenset({"images", "image", "imgs", "img", "jpegimages"})
 
 
 def _sister(tree: Tree) -> tuple[str, str] | None:
@@ -29,7 +29,7 @@ def _sister(tree: Tree) -> tuple[str, str] | None:
         return None
     taken = {folder for name in set(map(posixpath.dirname, images)) for folder in folders_of(f"{name}/")}
     # Anywhere else, a folder lies within a class folder.
-    parents = {posixpath.dirname(each) for each in taken if posixpath.basename(each).lower() in _IMAGE_FOLDERS}
+    parents = {posixpath.dirname(each) for each in taken if posixpath.basename(each).lower() in IMAGE_FOLDERS}
     parents |= {"", *(each for each in taken if each.lower() in SPLIT_NAMES)}
     bare: dict[str, list[str]] = {}
     for name in (name for name in others if posixpath.dirname(name) not in taken):

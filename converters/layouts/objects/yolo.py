@@ -1,6 +1,7 @@
 """YOLO: a text file of boxes, polygons or poses for each image, and a .yaml that names the classes and the splits."""
 
 import posixpath
+import re
 from collections.abc import Sequence
 
 from chunkstore.core import DataError, Field, listing
@@ -22,7 +23,7 @@ from converters.layouts.objects.files import (
 )
 from converters.layouts.objects.yolo_paths import listed_splits, root_of
 from converters.layouts.objects.yolo_rows import looks_like_rows, parse_rows
-from converters.layouts.objects.yolo_settings import Settings, read_settings
+from converters.layouts.objects.yolo_settings import MAX_YAML_BYTES, Settings, read_settings
 from converters.layouts.samples import Samples
 from converters.options import Options
 
@@ -83,8 +84,19 @@ def _hold_rows(tree: Tree, names: list[str], options: Options) -> bool:
 
 
 def _own_settings(tree: Tree, options: Options) -> dict[str, Settings]:
-    names = [name for name in ending_in(tree, YAML_SUFFIXES) if "/" not in name]
+    names = [name for name in ending_in(tree, YAML_SUFFIXES) if "/" not in name and _may_be_settings(tree, name)]
     return {name: settings for name in names if (settings := read_settings(Entry(tree, name), options.encoding))}
+
+
+def _may_be_settings(tree: Tree, name: str) -> bool:
+    """A fault in a .yaml that is about something else stops nothing."""
+    if stem_of(name) in USUAL_YAML_STEMS:
+        return True
+    try:
+        with tree.open(name) as file:
+            return bool(re.search(rb"\b(names|nc)\W?\s*:", file.read(MAX_YAML_BYTES).replace(b"\0", b"")))
+    except OSError:
+        return True
 
 
 def _name_files(tree: Tree) -> list[Entry]:

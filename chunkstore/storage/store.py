@@ -118,5 +118,6 @@ def _backend(place: Place) -> Iterator[Backend]:
     elif blob is None and place.is_remote:
         raise place.absent()
     else:
-        advice = "; `chunkstore convert` makes one from a folder of images" if blob is None else ""
+        is_source = blob is None or place.name.lower().endswith((".zip", ".tar", ".gz", ".tgz", ".nii", ".dcm", ".npz"))
+        advice = "; `chunkstore convert` makes one from a folder of images, an archive or a scan" if is_source else ""
         raise StoreError(f"{place.name} is not an HDF5 or Zarr store{advice}")

@@ -1,6 +1,6 @@
 """Reading label files into records, matching their names to images, and typing their columns as `Values`."""
 
-from converters.labels.classes import read_classes
+from converters.labels.classes import CLASS_KEYS, read_classes
 from converters.labels.documents import Fault, Record, as_integer, as_number, check_nesting, read_json, read_text
 from converters.labels.keys import OTHER_LABELS_ADVICE, KeyPath, given_key, leaves, no_such_key, probed, take
 from converters.labels.lists import read_list
@@ -12,6 +12,7 @@ from converters.labels.typed import BadLabelsError, LabelTyper
 from converters.labels.values import Values, blank, cast_values
 
 __all__ = [
+    "CLASS_KEYS",
     "OTHER_LABELS_ADVICE",
     "BadLabelsError",
     "Fault",

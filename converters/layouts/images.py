@@ -114,7 +114,7 @@ def _sorted_out(tree: Tree, scans: Scans, options: Options, report: Report) -> t
     if not images and passed:
         raise DataError(f"{tree} holds no {FORMAT_NAMES} image, only {_passed_over(passed)}")
     if not images:
-        hint = holder_hint(kinds) or _archive_hint(tree)
+        hint = holder_hint([*kinds, *map(suffix_of, tree.zarr_folders())]) or _archive_hint(tree)
         raise DataError(f"{tree} holds no {FORMAT_NAMES} image" + f" (only {others})" * bool(others) + hint)
     if others:
         report.note(f"{tree}: passed over files that are neither images nor labels ({others})")
@@ -186,7 +186,7 @@ def _label_file(tree: Tree, label_files: list[str], sidecars: dict[str, str], in
                 f"{Entry(tree, name)} has no image beside it, as the other JSON files have; "
                 "remove it, restore the image, or pass --skip-bad"
             )
-        into.skipped.append((name, "it has no image beside it"))
+        into.reject(name, "it has no image beside it", Entry(tree, name))
     deeper = [name for name in deeper if name not in orphans]
     if deeper and not own:
         into.report.note(

@@ -42,6 +42,7 @@ class Samples:
     arrays: Arrays | None = None
     has_paths: bool = True  # Whether the names of the files are worth a field.
     skipped: list[tuple[str, str]] = field(default_factory=list)
+    skipped_at: dict[int, str] = field(default_factory=dict)  # By position in `skipped`, the file at fault.
 
     def __len__(self) -> int:
         return self.arrays.length if self.arrays else len(self.files)
@@ -55,6 +56,7 @@ class Samples:
     def reject(self, path: str, reason: str, where: object) -> None:
         if not self.options.skip_bad:
             raise DataError(f"{where}: {reason}; fix that, or pass --skip-bad to leave it out")
+        self.skipped_at[len(self.skipped)] = str(where)
         self.skipped.append((path, reason))
 
     def leave_out(self, reasons: Mapping[int, str]) -> None:

@@ -132,9 +132,16 @@ class Scans:
         """Without the dataset.json of nnU-Net and the Decathlon, which describes no one case."""
         if self._patterns and self._into.options.labels is None and "dataset.json" in label_files:
             document = read_json(Entry(self._tree, "dataset.json"), self._into.options.encoding)
-            if isinstance(document, dict) and "numTraining" in document:
+            if isinstance(document, dict) and "numTraining" in document and not _has_labels(document.get("training")):
                 return [name for name in label_files if name != "dataset.json"]
         return label_files
+
+
+def _has_labels(cases: object) -> bool:
+    """Whether any of these records does more than name files."""
+    records = [each for each in cases if isinstance(each, dict)] if isinstance(cases, list) else []
+    values = (value for record in records for value in record.values())
+    return any(isinstance(value, int | float) or (isinstance(value, str) and not suffix_of(value)) for value in values)
 
 
 def _form(name: str) -> str:

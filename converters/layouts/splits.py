@@ -151,6 +151,9 @@ def _is_labelled_as_a_whole(tree: Tree, options: Options) -> bool:
         return bool(tree.find(str(options.labels)) or local(str(options.labels)))
     labels = [name for name in tree.names if suffix_of(name) in _LABELS and options.labels is None]
     if not labels:  # The top folder is then the label that these options mean.
+        is_flat = all(name.count("/") < 2 for name in tree.names if suffix_of(name) not in _TEXTS)
+        if is_flat and options.split is None and ("label" in options.rename | options.dtype or options.classes):
+            return True
         return "label" in options.drop or options.rename.get("label") == SPLIT_FIELD
     described = {name[:-5] for name in labels if suffix_of(name) == ".json"}
     files = (name for name in tree.names if suffix_of(name) not in _TEXTS)
@@ -171,6 +174,12 @@ def _name_from_the_top(into: Samples, first: int, parts: dict[Tree, tuple[Tree, 
         into.files[row] = moved = Entry(tree, f"{folder}/{file.name}")
         if file in into.sets:
             into.sets[moved] = {key: tuple(f"{folder}/{n}" for n in names) for key, names in into.sets[file].items()}
+    for row, where in into.skipped_at.items():
+        path, reason = into.skipped[row]
+        if part := next((part for part in parts if where.startswith(str(part.shown / "_")[:-1])), None):
+            folder = place(part)[2]
+            into.skipped[row] = f"{folder}/{path.removeprefix(f'{folder}/')}", reason
+    into.skipped_at.clear()
     for file in [file for file in into.sets if file.tree in parts]:
         del into.sets[file]
 

@@ -20,7 +20,7 @@ from chunkstore.core import (
     varies,
     with_traits,
 )
-from converters.labels import Values, cast_values
+from converters.labels import CLASS_KEYS, Values, cast_values
 from converters.layouts import Samples
 from converters.plan import Feed
 from converters.targets.outlines import scaled_outlines
@@ -99,6 +99,7 @@ class Coordinates:
             for name, field in fields.items()
             if field.role not in PICTURE_ROLES and field.classes is None and str(field.dtype) not in ("text", "bool")
             if name not in scaled and name not in plain and not traits_of(field).geometry
+            if field.shape or name.lower() not in CLASS_KEYS
         ]
         if rest:
             changed = ["boxes", *(name for name in scaled if fields[name].role != "boxes")]

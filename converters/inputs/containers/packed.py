@@ -8,6 +8,7 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import IO, Any, NamedTuple, Protocol
 
+from chunkstore.core import DataError
 from converters.inputs.containers.spans import Span, unreadable
 from converters.inputs.tree import Entry, Tree, is_hidden, suffix_of
 
@@ -106,7 +107,15 @@ class Packed(Tree):
         listed = {
             name.removeprefix(self._top).partition("/")[0] for name in self._folders if name.startswith(self._top)
         }
-        return super().top_folders() | {name for name in listed if not is_hidden(name) and suffix_of(name) != ".zarr"}
+        return super().top_folders() | {
+            name for name in listed if name and not is_hidden(name) and suffix_of(name) != ".zarr"
+        }
+
+    def zarr_folders(self) -> list[str]:
+        names = (name for name in self._members if name.startswith(self._top))
+        if any(posixpath.basename(name) in ("zarr.json", ".zarray") for name in names):
+            raise DataError(f"{self} holds Zarr arrays, which are not read within an archive; unpack it first")
+        return []
 
     def find(self, name: str) -> Entry | Tree | None:
         if name.startswith("/"):

@@ -9,10 +9,12 @@ import zipfile
 import h5py
 import numpy as np
 import pytest
+import zarr
 from archives import pack
 from samples import column, save_images
 
 import chunkstore
+from converters import convert
 from converters.options import Options
 from converters.report import Report
 from converters.run import run
@@ -184,3 +186,38 @@ def test_another_tools_file_is_converted_by_naming_its_pictures(tmp_path, store_
     flags += advice(cli("convert", theirs, store_path, *flags), r"as in (--axes \S+) for channels first")
     assert cli("convert", theirs, store_path, *flags).status == 0
     assert np.shape(column(store_path, "image")) == (5, 3, 4, 4)
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.csv"])
+def test_a_lone_file_is_told_to_give_its_folder(source, store_path, cli, name):
+    save_images(source, ["a.png"])
+    (source / "a.csv").write_text("file,label\na.png,cat\n")
+    assert "as SOURCE give the folder" in cli("convert", source / name, store_path).err
+    assert "`chunkstore convert`" in cli("inspect", pack(source, ".zip")).err
+
+
+def test_zarr_is_found_in_a_folder_and_refused_in_an_archive(source, store_path, cli):
+    zarr.open_group(source / "a.zarr", mode="w").create_array("raw", data=np.ones((4, 6), np.uint16))
+    flags = [each.replace("ARRAY", "raw") for each in advice(cli("convert", source, store_path), "as in (.*)")]
+    assert "unpack it" in cli("convert", pack(source, ".zip"), store_path, *flags).err
+    assert cli("convert", source, store_path, *flags).status == 0
+
+
+def test_what_a_split_skips_is_named_from_the_top(source, store_path, cli):
+    save_images(source, ["train/i/0.png", "train/m/0.png", "val/i/0.png", "val/i/1.png", "val/m/1.png"])
+    result = cli("convert", source, store_path, "--skip-bad", "--image=image=i/{n}.png", "--mask=mask=m/{n}.png")
+    assert "lists: val/i/0.png" in result.out
+
+
+@pytest.mark.parametrize(("options", "name"), [({"classes": ["test", "train"]}, "label"), ({"rename": "label=a"}, "a")])
+def test_options_for_a_label_take_flat_splits_for_classes(source, store_path, options, name):
+    save_images(source, ["test/0.png", "train/0.png"])
+    convert(source, store_path, **options)
+    assert column(store_path, name) == [0, 1]
+
+
+def test_a_dataset_json_that_has_labels_is_read_beside_patterns(source, store_path, caplog):
+    save_images(source, ["a.png"])
+    (source / "dataset.json").write_text('{"numTraining": 1, "training": [{"image": "a.png", "label": 7}]}')
+    convert(source, store_path, image="image={name}.png", resize=2)
+    assert column(store_path, "label") == [7] and "source pixels" not in caplog.text

@@ -68,6 +68,8 @@ class Recipe:
             error.add_note(
                 f"raised by collate_fn on {sample_names([n for part in parts for n in part.numbers.tolist()])}"
             )
+            if isinstance(error, StopIteration):  # Which would pass for the end of the epoch.
+                raise DataError("collate_fn raised StopIteration") from error
             raise
 
     def _collated(self, batch: Batch, rows: slice) -> dict[str, Any]:

@@ -5,16 +5,28 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from chunkstore.core import Array, DataError, shape_text
+from chunkstore.core import PICTURE_ROLES, Array, DataError, shape_text
 from chunkstore.transforms.engine.cautions import Warn, left_behind
-from chunkstore.transforms.engine.places import are_inside, are_labelled, as_points, check_boxes, mirror_order
-from chunkstore.transforms.engine.sample import Sample
+from chunkstore.transforms.engine.places import (
+    PLACE_ROLES,
+    are_inside,
+    are_labelled,
+    as_points,
+    check_boxes,
+    in_dtype,
+    mirror_order,
+)
+from chunkstore.transforms.engine.sample import Sample, as_array
 from chunkstore.transforms.engine.scene import check_roles, picture_axes
 from chunkstore.transforms.objects import caution_others, kept_objects, object_groups, with_any_count
 
-# Three extra keypoints, as shares of the picture. Where they end up shows whether the library has mirrored it.
+# Three extra keypoints, as shares of the picture. Where they end up shows whether it has been mirrored.
 PROBES = np.array([[0.3, 0.3], [0.7, 0.3], [0.3, 0.7]])
 HALF_PIXEL = 0.5  # Both libraries count keypoints from the centre of the first pixel, and we from its corner.
+
+
+def is_mirrored(given: Array, moved: Array) -> bool:
+    return bool(np.linalg.det((given - given.mean(axis=0)).T @ (moved - moved.mean(axis=0))) < 0)
 
 
 @dataclass(frozen=True)
@@ -41,8 +53,11 @@ class Targets:
 
     def __init__(self, sample: Sample, warn: Warn, moves: bool, per_object: Collection[str] = ()) -> None:
         """A library that `moves` nothing is given the pictures alone."""
-        self._before, self._warn = sample, warn
-        self._values, self._forms = dict(sample), dict(sample.forms)
+        self._values, self._forms, self._warn = dict(sample), dict(sample.forms), warn
+        for name, form in sample.forms.items():
+            if form.shape is None and form.role in PICTURE_ROLES + PLACE_ROLES * moves:
+                self._values[name], self._forms[name] = as_array(name, sample[name], form)
+        self._before = sample = Sample(self._values, dict(self._forms))
         forms = sample.forms
         self.pictures = {name: Picture(np.asarray(sample[name]), axes) for name, axes in picture_axes(forms).items()}
         self.extent = next(iter(self.pictures.values())).extent
@@ -80,7 +95,7 @@ class Targets:
         if not self._points:
             return None
         labelled = [each[are_labelled(each), :2] for each in self._points.values()]
-        return np.concatenate([*labelled, PROBES * self.extent], dtype=float) - HALF_PIXEL
+        return np.concatenate(labelled, dtype=float) - HALF_PIXEL
 
     def put_picture(self, name: str, picture: Picture) -> None:
         """It gets its axes back in the order that they came in. A new channel comes last."""
@@ -93,19 +108,15 @@ class Targets:
             self._forms[name] = form._replace(shape=(None,) * pixels.ndim, axes=picture.axes)
         self.pictures[name] = picture
 
-    def put_points(self, moved: Array) -> None:
+    def put_points(self, moved: Array, changes_sides: bool) -> None:
         """A row for each of `points`, NaN where the library has dropped one. The pictures must be back already."""
-        given, found = self.points(), np.isfinite(moved).all(axis=1)
-        assert given is not None
-        spreads = [each[found] - each[found].mean(axis=0) for each in (given, moved)] if found.any() else None
-        is_mirrored = spreads is not None and np.linalg.det(spreads[0].T @ spreads[1]) < 0
         extent = next(iter(self.pictures.values())).extent
         for name, points in self._points.items():
             labelled, shape = are_labelled(points), np.shape(self._before[name])
             mine, moved = np.split(moved, [labelled.sum()])
             points[labelled, :2] = mine + HALF_PIXEL
             points[~(labelled & are_inside(points[:, :2], extent))] = 0
-            if is_mirrored:
+            if changes_sides:
                 points = points[mirror_order(name, self._forms[name], shape, None, self._warn)]
             self._values[name] = points.reshape(shape)
 
@@ -118,7 +129,7 @@ class Targets:
             found = np.hstack([corners[mine, :2], corners[mine, 2:] - corners[mine, :2]])
             kept[name], start = numbers[mine] - start, start + len(boxes)
             boxes[:] = 0  # One that cannot be dropped, since it is the only one or follows another, stays empty.
-            boxes[kept[name][::-1]] = (found if boxes.dtype.kind == "f" else np.rint(found))[::-1]
+            boxes[kept[name][::-1]] = in_dtype(name, found, boxes.dtype)[::-1]
             self._values[name] = boxes.reshape(before.shape)
             if (flags := f"{name}.visible") in self._values:
                 self._values[flags] = self._values[flags] & (self._values[name][..., 2:] > 0).all(axis=-1)

@@ -2,18 +2,23 @@
 
 import copy
 import random
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from chunkstore.core import Array, DataError, UsageError, cast
-from chunkstore.transforms.adapter import Picture, Targets
+from chunkstore.transforms.adapter import HALF_PIXEL, PROBES, Picture, Targets, is_mirrored
 from chunkstore.transforms.engine.cautions import Warn
 from chunkstore.transforms.engine.pipeline import BuiltIn, Step
+from chunkstore.transforms.engine.places import are_inside
 from chunkstore.transforms.engine.sample import Sample
 
 # The library's name for a picture, by whether it is a mask and by its axes besides Y, X and C.
 KINDS = {(False, ""): "image", (True, ""): "mask", (False, "Z"): "volume", (True, "Z"): "mask3d", (True, "N"): "masks"}
+REFLECTING_BORDERS, CONSTANT_BORDER = (2, 4), 0  # As OpenCV numbers them.
+MAY_MIRROR = {"HorizontalFlip", "VerticalFlip", "Transpose", "D4", "SquareSymmetry", "Affine", "Lambda"}
 
 
 class Albumentations(BuiltIn):
@@ -52,23 +57,26 @@ class Albumentations(BuiltIn):
     def _steps(self) -> list[Step]:
         return [Step(self, False)]
 
-    def _box_limits(self) -> dict[str, Any]:
-        boxes = getattr(self._compose, "processors", {}).get("bboxes")
-        return {} if boxes is None else vars(boxes.params)
+    def _params(self, target: str) -> dict[str, Any]:
+        processor = getattr(self._compose, "processors", {}).get(target)
+        return {} if processor is None else vars(processor.params)
 
     def _copy(self, kinds: dict[str, str], targets: Any) -> Any:
         import albumentations
 
         options: dict[str, Any] = {"additional_targets": {key: kind for key, kind in kinds.items() if key != kind}}
         if "bboxes" in targets:
-            options["bbox_params"] = self._box_limits() | {"format": "pascal_voc", "label_fields": None}
+            options["bbox_params"] = self._params("bboxes") | {"format": "pascal_voc", "label_fields": None}
         if "keypoints" in targets:
-            options["keypoint_params"] = {"format": "xy", "remove_invisible": False}
-        return albumentations.Compose([copy.deepcopy(self._compose)], is_check_shapes=False, **options)
+            removes = self._params("keypoints").get("remove_invisible", True)
+            options["keypoint_params"] = {"format": "xy", "remove_invisible": removes}
+        compose = copy.deepcopy(self._compose)
+        _prepare(compose)
+        return albumentations.Compose([compose], is_check_shapes=False, **options)
 
     def _on_sample(self, sample: Sample, rng: np.random.Generator, warn: Warn) -> Sample:
         moves = bool({"bboxes", "keypoints"} & self._compose.available_keys)
-        targets = Targets(sample, warn, moves, self._box_limits().get("label_fields") or ())
+        targets = Targets(sample, warn, moves, self._params("bboxes").get("label_fields") or ())
         given, kinds, keys = {}, dict[str, str](), {}
         for name, picture in targets.pictures.items():
             kind = KINDS.get((targets.is_mask(name), picture.axes.translate(dict.fromkeys(b"YXC"))))
@@ -80,7 +88,7 @@ class Albumentations(BuiltIn):
             corners = np.clip(corners, 0, np.tile(targets.extent, 2))  # It refuses any box that is outside or empty.
             given["bboxes"] = _numbered(corners)[(corners[:, 2:] > corners[:, :2]).all(axis=1)]
         if (points := targets.points()) is not None:
-            given["keypoints"] = _numbered(points)
+            given["keypoints"] = _given_points(points, targets.extent)
 
         idle = self._idle.setdefault(tuple(given), [])
         try:
@@ -94,7 +102,7 @@ class Albumentations(BuiltIn):
         for name, key in keys.items():
             targets.put_picture(name, _picture(result[key], targets.pictures[name], targets.is_mask(name)))
         if points is not None:
-            targets.put_points(_by_number(result["keypoints"], len(points)))
+            targets.put_points(*_by_number(result["keypoints"], len(points)))
         if corners is not None:
             boxes = np.asarray(result["bboxes"], float).reshape(-1, 5)
             targets.put_boxes(boxes[:, :4], boxes[:, 4].astype(np.int64), may_drop=True)
@@ -105,11 +113,59 @@ def _numbered(rows: Array) -> Array:
     return np.column_stack([rows, np.arange(len(rows))])
 
 
-def _by_number(points: Any, count: int) -> Array:
-    """Of the copies that a reflecting border makes of a point, the first is kept."""
-    rows, found = np.asarray(points, float).reshape(-1, 3)[::-1], np.full((count, 2), np.nan)
+def _given_points(points: Array, extent: Array) -> Array:
+    """x, y, a number, and a side that each mirror negates. The library refuses any beyond its outer pixels' centres."""
+    rows = np.column_stack([_numbered(np.clip(points, 0, extent - 1)), np.ones(len(points))])
+    return np.asarray(rows[are_inside(points + HALF_PIXEL, extent)])
+
+
+def _by_number(points: Any, count: int) -> tuple[Array, bool]:
+    """Where each point has gone, and whether they were mirrored on the way."""
+    rows, found = np.asarray(points, float).reshape(-1, 4), np.full((count, 2), np.nan)
     found[rows[:, 2].astype(np.int64)] = rows[:, :2]
-    return found
+    return found, bool((rows[:, 3] < 0).any())
+
+
+def _prepare(transform: Any) -> None:
+    """Of our own copy, and all that it holds."""
+    from albumentations import BaseCompose
+
+    if isinstance(transform, BaseCompose):
+        for each in transform.transforms:
+            _prepare(each)
+        return
+    if getattr(transform, "border_mode", None) in REFLECTING_BORDERS:
+        _wrap(transform, "bboxes", partial(_with_constant_border, transform))
+        _wrap(transform, "keypoints", partial(_with_constant_border, transform))
+    if type(transform).__name__ in MAY_MIRROR or not type(transform).__module__.startswith("albumentations."):
+        _wrap(transform, "keypoints", _noting_mirrors)
+
+
+def _wrap(transform: Any, target: str, wrapper: Callable[..., Array]) -> None:
+    if target in transform.available_keys:
+        setattr(transform, f"apply_to_{target}", partial(wrapper, getattr(transform, f"apply_to_{target}")))
+        transform.add_targets({target: target})  # Which makes it look the method up again.
+
+
+def _noting_mirrors(apply: Callable[..., Array], points: Array, /, **params: Any) -> Array:
+    """Probes go through each step by themselves, since a crop before it could have cut them off."""
+    moved = apply(points, **params)
+    if not len(moved):
+        return moved
+    probes = points[[0] * len(PROBES)]
+    probes[:, :2] = given = PROBES * params["shape"][1::-1]
+    if len(probes := apply(probes, **params)) == len(given) and is_mirrored(given, probes[:, :2]):
+        moved = np.column_stack([moved[:, :-1], -moved[:, -1]])
+    return moved
+
+
+def _with_constant_border(transform: Any, apply: Callable[..., Any], /, *arguments: Any, **params: Any) -> Any:
+    """A reflecting one would repeat boxes and points, with nothing to tell each from its reflections."""
+    reflecting, transform.border_mode = transform.border_mode, CONSTANT_BORDER
+    try:
+        return apply(*arguments, **params)
+    finally:
+        transform.border_mode = reflecting
 
 
 def _for_opencv(pixels: Array, is_mask: bool) -> Array:

@@ -10,7 +10,7 @@ from chunkstore.images import resize
 from chunkstore.transforms.engine.batch import Batch
 from chunkstore.transforms.engine.pipeline import BuiltIn
 from chunkstore.transforms.engine.plan import shapes_of
-from chunkstore.transforms.engine.sample import Form
+from chunkstore.transforms.engine.sample import WHOLE_FRAME, Form
 from chunkstore.transforms.engine.scene import picture_plans
 
 MAX_OVERSHOOT = 10  # In pictures. pycocotools walks every edge, so a corner far outside would take all memory.
@@ -32,6 +32,8 @@ class InstanceMasks(BuiltIn):
     def _add_to(self, batch: Batch) -> None:
         if (form := batch.forms.get("segmentation")) is None or "masks" in batch.forms:
             raise DataError(f"it needs a field 'segmentation' and none named 'masks', not {listing(batch.forms, 12)}")
+        if form.traits.frame == WHOLE_FRAME:
+            raise DataError("a tile's outlines are those of its whole picture; use RandomCrop after InstanceMasks()")
         if form.is_left_behind:
             raise DataError("geometry has moved the image without its outlines; put InstanceMasks() first")
         name, image = next(iter(picture_plans(batch).items()))

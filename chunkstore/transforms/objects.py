@@ -122,6 +122,7 @@ class DropBoxes(BuiltIn):
         if not (groups := object_groups(batch.forms, self._fields)):
             known = listing(map(repr, batch.forms), 12)
             raise DataError(f'none of {known} holds boxes; say which with open(..., roles={{NAME: "boxes"}})')
+        batch.make_arrays(["boxes"])
         followers = {name for group in groups.values() for name in group}
         names = [name for name, form in batch.forms.items() if name in followers or form.role in (None, "keypoints")]
         samples = [dict(zip(names, row, strict=True)) for row in zip(*map(batch.settled, names), strict=True)]

@@ -12,6 +12,7 @@ from chunkstore.transforms.engine.batch import Batch
 from chunkstore.transforms.engine.executor import GROUP_BYTES
 from chunkstore.transforms.engine.pipeline import BuiltIn
 from chunkstore.transforms.engine.plan import Affine, Plan
+from chunkstore.transforms.engine.sample import VIEW_AXES
 from chunkstore.transforms.engine.scene import picture_plans, without_affine
 
 
@@ -79,7 +80,8 @@ class Standardize(BuiltIn):
         for name, plan in _images(batch).items():
             if plan.dtype.kind == "c":
                 raise DataError(f"field {name!r} is complex")
-            pictures, apart = batch.settled(name), [at + 1 for at, axis in enumerate(plan.final_axes) if axis in "VC"]
+            pictures = batch.settled(name)
+            apart = [at + 1 for at, axis in enumerate(plan.final_axes) if axis in VIEW_AXES + "C"]
             if isinstance(pictures, list):
                 batch.columns[name] = [self._standardized(each[None], apart)[0] for each in pictures]
             else:
@@ -118,7 +120,7 @@ class ChannelsFirst(BuiltIn):
             form = batch.forms[name]
             if "C" in plan.final_axes or form.role == "image":
                 sizes = {"C": 1} | dict(zip(plan.final_axes, form.shape or (), strict=True))
-                axes = "".join(sorted(sizes, key=lambda axis: axis != "V"))  # Views stay ahead of their channels.
+                axes = "".join(sorted(sizes, key=lambda axis: axis not in VIEW_AXES))  # Views stay ahead of channels.
                 batch.columns[name] = replace(plan, final_axes=axes)
                 batch.forms[name] = form._replace(shape=tuple(sizes[axis] for axis in axes), axes=axes)
 

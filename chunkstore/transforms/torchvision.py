@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from chunkstore.core import Array, DataError, UsageError, listing, shape_text
-from chunkstore.transforms.adapter import Picture, Targets
+from chunkstore.transforms.adapter import PROBES, Picture, Targets, is_mirrored
 from chunkstore.transforms.engine.batch import Batch
 from chunkstore.transforms.engine.cautions import Warn
 from chunkstore.transforms.engine.pipeline import BuiltIn, Step
@@ -40,6 +40,10 @@ def _is_still(transform: Any) -> bool:
     return type(transform).__module__.endswith(STILL_MODULES) and "Lambda" not in _names(transform)
 
 
+def _is_corners(format: Any) -> bool:
+    return str(getattr(format, "name", format)).upper() == "XYXY"
+
+
 class Torchvision(BuiltIn):
     """Run torchvision on each sample, with randomness from the loader.
 
@@ -68,6 +72,11 @@ class Torchvision(BuiltIn):
         leaves = [each for each in parts if not hasattr(each, "transforms")]
         if any(_is_v1(each) and _names(each) & {"RandomChoice", "RandomOrder"} for each in parts):
             raise UsageError("RandomChoice and RandomOrder cannot be seeded; take them from torchvision.transforms.v2")
+        if any("ConvertBoundingBoxFormat" in _names(each) and not _is_corners(each.format) for each in leaves):
+            raise UsageError(
+                "boxes always come back as x, y, width, height; leave ConvertBoundingBoxFormat out, and convert them "
+                "in a function of your own at the end"
+            )
         mixers = [each for each in leaves if _names(each) & MIXERS]
         if 0 < len(mixers) < len(leaves):
             raise UsageError("MixUp and CutMix take whole batches; give them a Torchvision of their own")
@@ -92,8 +101,11 @@ class Torchvision(BuiltIn):
         names = [name for name in targets.pictures if self._may_move or not targets.is_mask(name)]
         planes = {name: _planes(targets.pictures[name], targets.is_mask(name)) for name in names}
         corners, points = targets.corners(), targets.points()
+        points = None if points is None else np.concatenate([points, PROBES * targets.extent])
         given = as_targets(planes, set(filter(targets.is_mask, names)), corners, points, targets.extent)
         if self._takes_pillow:
+            if sum(not targets.is_mask(name) for name in names) > 1:
+                raise DataError("after ToTensor, torchvision passes over all images but one; use v2.ToImage instead")
             given["pictures"] |= {name: _pillow(name, planes[name]) for name in names if not targets.is_mask(name)}
         is_alone = len(names) == 1 and corners is None and points is None
         if not is_alone and not self._takes_targets:
@@ -114,7 +126,8 @@ class Torchvision(BuiltIn):
         if len(result.get("boxes", ())) != len(result.get("labels", ())):
             raise UsageError("leave labels_getter at its default, so that the labels follow the boxes")
         if points is not None:
-            targets.put_points(np.asarray(result["points"], float))
+            moved = np.asarray(result["points"], float)
+            targets.put_points(moved[: -len(PROBES)], is_mirrored(points, moved))
         if corners is not None:
             numbers = np.asarray(result["labels"])
             targets.put_boxes(np.asarray(result["boxes"], float), numbers, self._drops)

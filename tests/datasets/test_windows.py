@@ -162,3 +162,11 @@ def test_windows_are_blended_by_a_gaussian_of_an_eighth(tmp_path):
     ):
         with pytest.raises(ChunkstoreError, match=message):
             list(tiles.stitch(batches))
+
+
+@pytest.mark.parametrize(("axes", "size"), [("XYZ", (8, 8, 8)), ("YXZ", (4, 6, 8)), ("ZXY", 8)])
+def test_tiles_are_stitched_in_the_order_of_the_images_axes(tmp_path, axes, size):
+    image = np.random.default_rng(0).random((9, 12, 15), np.float32)
+    path = write(tmp_path / "store.h5", [{"image": image}], {"image": Field("float32", image.shape, axes=axes)})
+    tiles = chunkstore.open(path).tiles(size)
+    np.testing.assert_allclose(next(tiles.stitch(batch["image"] for batch in Loader(tiles, 4))), image, atol=1e-5)

@@ -180,3 +180,24 @@ def test_threads_that_a_function_holds_back_are_reported_once(tmp_path, monkeypa
 def test_processes_need_workers(tmp_path, options):
     with pytest.raises(ValueError, match="num_workers"):
         Loader(numbered(tmp_path / "store.h5", 1), **options)
+
+
+def test_ctrl_c_stops_a_loader_whose_processes_are_stuck_and_only_the_parent_hears_it(tmp_path):
+    code = """
+        import multiprocessing, signal, sys, time, chunkstore
+
+        def stick(sample, rng):
+            print("stuck", flush=True)
+            time.sleep(600)
+
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background jobs ignore it.
+        try:
+            next(iter(chunkstore.Loader(sys.argv[1], transforms=[stick], num_workers=1, processes=True)))
+        except KeyboardInterrupt:
+            print(multiprocessing.active_children())
+    """
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with script(code, numbered(tmp_path / "store.h5", 4), start_new_session=True, **pipes) as parent:
+        assert parent.stdout.readline() == "stuck\n"
+        os.killpg(parent.pid, signal.SIGINT)
+        assert parent.communicate(timeout=60) == ("[]\n", "")

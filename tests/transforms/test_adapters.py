@@ -8,7 +8,7 @@ from samples import assert_same, write
 import chunkstore
 from chunkstore import ChunkstoreError, Field, Loader
 from chunkstore.core import with_traits
-from chunkstore.transforms import Albumentations, ChannelsFirst, Normalize, RandomCrop, Torchvision
+from chunkstore.transforms import Albumentations, ChannelsFirst, Form, Normalize, RandomCrop, Sample, Torchvision
 
 A = pytest.importorskip("albumentations")
 
@@ -161,3 +161,58 @@ def test_what_would_go_wrong_is_refused(dataset, torchvision, v2):
         Torchvision(v2.Compose([v2.RandomCrop(3), v2.MixUp()]))
     with pytest.raises(ChunkstoreError, match=r"only torchvision\.transforms\.v2"):
         dataset.with_transforms([Torchvision(torchvision.transforms.RandomCrop(3))])[0]
+
+
+@pytest.mark.parametrize("kind", [A.PadIfNeeded, A.Affine, A.Rotate])
+def test_a_reflecting_border_leaves_boxes_and_points_on_their_objects(dataset, kind):
+    options = {
+        A.PadIfNeeded: {"min_height": 100, "min_width": 130},
+        A.Affine: {"scale": 0.5},
+        A.Rotate: {"limit": (30, 30)},
+    }[kind]
+    constant, reflecting = (
+        next(iter(Loader(dataset.subset([2]), transforms=[Albumentations(kind(**options, border_mode=mode, p=1))])))
+        for mode in (0, 4)
+    )
+    assert reflecting["mask"].sum() > constant["mask"].sum()
+    for name in ("boxes", "keypoints", "labels"):
+        assert_same(reflecting[name], constant[name])
+    if kind is A.PadIfNeeded:
+        np.testing.assert_allclose(reflecting["boxes"][0], scene(2)["boxes"] + [35, 30, 0, 0], atol=1e-4)
+        np.testing.assert_allclose(reflecting["keypoints"][0, 1], [[76.5, 41.5, 2], [89.5, 46.5, 1]], atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("steps", "is_mirrored"),
+    [
+        ([A.RandomGridShuffle(p=1)], False),
+        ([A.Crop(38, 8, 58, 20), A.HorizontalFlip(p=1), A.GridDistortion(distort_limit=(0, 0), p=1)], True),
+        ([A.SafeRotate((-180, 180), p=1), A.Transpose(p=1)], True),
+        ([A.HorizontalFlip(p=1), A.VerticalFlip(p=1), A.RandomRotate90(p=1)], False),
+    ],
+)
+def test_pairs_are_swapped_after_a_mirror_and_after_nothing_else(dataset, steps, is_mirrored):
+    for sample in Loader(dataset.subset([2] * 8), None, transforms=[Albumentations(A.Compose(steps))]):
+        assert sample["keypoints"][-1, :, 2].tolist() == ([1, 2] if is_mirrored else [2, 1])
+
+
+def test_a_point_that_a_crop_has_cut_off_does_not_return_in_the_padding(dataset):
+    steps = A.Compose([A.Crop(0, 0, 50, 40), A.PadIfNeeded(40, 70)])
+    points = dataset.with_transforms([Albumentations(steps)])[2]["keypoints"]
+    assert points[1].tolist() == [[51.5, 11.5, 2], [0, 0, 0]]
+
+
+def test_boxes_in_a_list_are_moved(adapted):
+    sample = {"image": Image.new("RGB", (60, 40)), "boxes": [[2, 4, 10, 20]]}
+    assert adapted["flip"](sample, np.random.default_rng(0))["boxes"].tolist() == [[48, 4, 10, 20]]
+
+
+def test_what_torchvision_would_hand_back_misread_is_refused(v2):
+    with pytest.raises(ChunkstoreError, match="leave ConvertBoundingBoxFormat out"):
+        Torchvision(v2.Compose([v2.ConvertBoundingBoxFormat("CXCYWH"), v2.ToPureTensor()]))
+    Torchvision(v2.ConvertBoundingBoxFormat("XYXY"))
+    sample = {"image": scene(0)["image"], "mask": scene(0)["image"]}
+    sample = Sample(sample, dict.fromkeys(sample, Form((40, 60, 3), "image", "YXC")))
+    with pytest.raises(ChunkstoreError, match=r"use v2\.ToImage"):
+        Torchvision(v2.PILToTensor())(sample, np.random.default_rng(0))
+    assert Torchvision(v2.ToImage())(sample, np.random.default_rng(0))["mask"].shape == (3, 40, 60)

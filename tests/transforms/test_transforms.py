@@ -268,7 +268,7 @@ def test_a_transform_refuses_what_it_would_get_wrong(tmp_path, sample, message):
     "make",
     [
         lambda: Resize(0),
-        lambda: Resize((1, 2, 3)),
+        lambda: Resize((1, 2, 3, 4)),
         lambda: RandomCrop(2.5),
         lambda: RandomFlip(0.5),
         lambda: Normalize(0, 0),

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -40,16 +40,18 @@ def cut_region(batch: Batch, region: Any) -> None:
 
 
 class Tiles(Derived):
-    """Windows of one size, sample by sample and in C order. The last along each axis moves inward."""
+    """Windows of one size, sample by sample and in C order of the image's axes. The last along each moves inward."""
 
     def __init__(self, whole: View, size: Mapping[str, int], overlap: float) -> None:
         if not isinstance(overlap, int | float | np.number) or not 0 <= float(overlap) < 1:
             raise UsageError(f"overlap must be a share of a window, from 0 to less than 1, not {overlap!r}")
         if clash := [name for name in (SAMPLE, START) if name in whole.fields]:
             raise UsageError(f"there is a field {clash[0]!r} already; rename it with fields")
-        self.axes, self.size = "".join(size), np.array(list(size.values()))
+        image = _image_of(whole, size)
+        self.axes = "".join(axis for axis in whole.fields[image].axes or "" if axis in size)
+        self.size = np.array([size[axis] for axis in self.axes])
         self._step = np.maximum(1, np.floor(self.size * (1 - overlap) + 1e-9).astype(np.int64))
-        self.extents = _extents(whole, self.axes)
+        self.extents = _extents(whole, image, self.axes)
         self._counts = 1 + np.maximum(0, -((self.size - self.extents) // self._step))
         self._ends = np.cumsum(self._counts.prod(axis=1))
         super().__init__(whole, int(self._ends[-1]) if whole.length else 0)
@@ -138,13 +140,17 @@ def _as_declared(column: Any, field: Field) -> Any:
     return np.asarray(column, field.dtype).reshape(-1, *(size or 0 for size in field.shape))
 
 
-def _extents(view: View, axes: str) -> Indices:
+def _image_of(view: View, axes: Collection[str]) -> str:
     name = next((name for name, field in view.fields.items() if field.role == "image"), None)
     if name is None or not set(axes) <= set(view.fields[name].axes or ""):
         raise DataError(
             f"tiles along {', '.join(axes)} need an image with those axes; say which with "
             'open(..., roles={NAME: "image"}, axes={NAME: "ZYX"})'
         )
+    return name
+
+
+def _extents(view: View, name: str, axes: str) -> Indices:
     sizes = dict(zip(view.fields[name].axes or "", view.fields[name].shape, strict=True))
     if all(sizes[axis] for axis in axes) or not view.length:
         return np.full((view.length, len(axes)), [sizes[axis] or 0 for axis in axes], np.int64)

@@ -51,14 +51,18 @@ class Reply(NamedTuple):
 class WorkerProcess:
     def __init__(self, task: Task) -> None:
         # As torch's loader does, it follows multiprocessing.set_start_method, but it does not fix the choice.
-        method = multiprocessing.get_start_method(allow_none=True) or multiprocessing.get_all_start_methods()[0]
-        context: Any = multiprocessing.get_context(method)
+        chosen = multiprocessing.get_start_method(allow_none=True)
+        context: Any = multiprocessing.get_context(chosen or multiprocessing.get_all_start_methods()[0])
         self._channel, theirs = Channel.pair()
         self._process = context.Process(
             target=_serve, args=(task, theirs), name=f"chunkstore-process-{task.number}", daemon=True
         )
-        with contextlib.closing(theirs):
+        try:
             self._process.start()
+        finally:
+            theirs.close()
+            if chosen is None:  # Spawning has fixed it.
+                multiprocessing.set_start_method(None, force=True)
         self._number, self.has_died = task.number, False
 
     def call(self, *arguments: object) -> Reply:

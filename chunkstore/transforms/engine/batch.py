@@ -4,7 +4,7 @@ import copy
 import itertools
 import math
 import operator
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
@@ -16,7 +16,7 @@ from chunkstore.transforms.engine.cautions import Once, Warn
 from chunkstore.transforms.engine.chance import Chance
 from chunkstore.transforms.engine.executor import carried_out
 from chunkstore.transforms.engine.plan import Plan
-from chunkstore.transforms.engine.sample import Form, Sample
+from chunkstore.transforms.engine.sample import VIEW_AXES, Form, Sample, as_array
 
 
 class Objects(NamedTuple):
@@ -87,6 +87,15 @@ class Batch:
     def settle(self) -> None:
         for name in self.columns:
             self.settled(name)
+
+    def make_arrays(self, roles: Collection[str]) -> None:
+        """Of the fields in these roles that a user's function has left as something else."""
+        for name, form in self.forms.items():
+            if form.shape is None and form.role in roles:
+                arrays, forms = zip(*(as_array(name, each, form) for each in self.columns[name]), strict=True)
+                if len(set(forms)) > 1:
+                    raise DataError("the samples differ in their axes")
+                self.columns[name], self.forms[name] = list(arrays), forms[0]
 
     def part(self, rows: slice) -> Self:
         """Of a batch that holds no plan."""
@@ -162,7 +171,7 @@ def folded(batch: Batch, counts: Sequence[int], stored: Iterable[str]) -> Batch:
             result.columns[name] = [column[start : start + total] for start in range(0, len(column), total)]
         else:
             result.columns[name] = _stacked_views(name, column, counts)
-            letters = [letter for letter in "VUWABDEFGH" if letter not in (form.axes or "")][: len(counts)]
+            letters = [letter for letter in VIEW_AXES + "ABDEFGH" if letter not in (form.axes or "")][: len(counts)]
             result.forms[name] = form._replace(
                 shape=(*counts, *form.shape), axes=form.axes and "".join(letters) + form.axes
             )

@@ -11,6 +11,7 @@ Warn = Callable[[str], None]
 _PLACES = {
     "segmentation": "put InstanceMasks() first to turn it into masks that move",
     "keypoints": """pass open(..., roles={"keypoints": "keypoints"}) to move it""",
+    "boxes": "put a function first that turns it into an array",
 }
 
 
@@ -26,6 +27,7 @@ class Once:
 def left_behind(forms: Mapping[str, Form], warn: Warn) -> dict[str, Form]:
     """The forms that change when the pictures move without some fields that hold places."""
     names = [name for name in _PLACES if name in forms and forms[name].role in (None, "other")]
+    names = [name for name in names if name != "boxes" or forms[name].shape is None]  # An array would have its role.
     for name in names:
         if forms[name].role is None:
             warn(

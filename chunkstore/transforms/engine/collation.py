@@ -73,7 +73,8 @@ def _padded(name: str, arrays: list[Array], form: Form, fill: Any) -> tuple[Arra
         )
     shapes = np.array([array.shape for array in arrays], np.int64)
     dtype = np.result_type(*{array.dtype for array in arrays})
-    value = fill.get(name) if isinstance(fill, Mapping) else fill if form.role in PICTURE_ROLES else None
+    takes_fill = form.role in PICTURE_ROLES and not form.is_instances
+    value = fill.get(name) if isinstance(fill, Mapping) else fill if takes_fill else None
     if value is None:
         value = -1 if form.is_class_index else 0
     if form.is_class_index and dtype.kind == "u" and value < 0:

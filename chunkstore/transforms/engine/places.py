@@ -2,16 +2,29 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
-from chunkstore.core import Array, DataError, Indices, Shape, shape_text
+from chunkstore.core import Array, DataError, Indices, Shape, cast, shape_text
 from chunkstore.transforms.engine.batch import Batch, Objects
 from chunkstore.transforms.engine.cautions import Warn
 from chunkstore.transforms.engine.sample import Form
 
 ByAxis = Mapping[str, Array]  # For each axis, an array with an entry for each row of the batch.
 Pairs = Sequence[tuple[int, int]] | None
+
+PLACE_ROLES = ("boxes", "keypoints")
+
+
+def in_dtype(name: str, places: Array, dtype: np.dtype[Any]) -> Array:
+    """Whole numbers are rounded, and never wrap around."""
+    if dtype.kind == "f":
+        return places.astype(dtype)
+    try:
+        return cast(np.rint(places), dtype)
+    except DataError as error:
+        raise DataError(f'in field {name!r}, {error}; put Cast({{{name!r}: "float32"}}) first') from None
 
 
 class Places:
@@ -45,7 +58,7 @@ class Places:
         return np.column_stack([by_axis["X"], by_axis["Y"]])[self._objects.rows]
 
     def _set(self, *columns: Array) -> None:
-        values = np.concatenate(columns, axis=1).astype(self._objects.values.dtype)
+        values = in_dtype(self._name, np.concatenate(columns, axis=1), self._objects.values.dtype)
         self._batch.columns[self._name] = self._objects._replace(values=values)
 
 
@@ -77,9 +90,7 @@ class Boxes(Places):
         batch.forms[flags] = Form((batch.forms[self._name].shape or ())[:-1], "other")
 
     def resize(self, old: ByAxis, new: ByAxis) -> None:
-        boxes = self._objects.values
-        scaled = boxes * np.tile(self._xy(new) / self._xy(old), 2)
-        self._set(scaled if boxes.dtype.kind == "f" else np.rint(scaled))
+        self._set(self._objects.values * np.tile(self._xy(new) / self._xy(old), 2))
 
     def mirror(self, extent: ByAxis, where: ByAxis) -> None:
         corners, sizes = np.hsplit(self._objects.values, 2)

@@ -8,15 +8,21 @@ import numpy as np
 from chunkstore.core import (
     NO_TRAITS,
     PICTURE_ROLES,
+    Array,
+    DataError,
     Field,
     Shape,
     Traits,
+    as_numbers,
     default_axes,
     default_role,
     traits_of,
 )
 
 Transform = Callable[[dict[str, Any], np.random.Generator], Mapping[str, Any]]
+
+VIEW_AXES = "VUW"  # The letters that `Views` gives its axes.
+WHOLE_FRAME = "whole"  # The frame of a tile's outlines, which are in the pixels of the picture that it was cut from.
 
 
 class Form(NamedTuple):
@@ -32,20 +38,46 @@ class Form(NamedTuple):
     @classmethod
     def of_field(cls, field: Field) -> "Form":
         is_class_index = field.classes is not None and field.role not in PICTURE_ROLES
-        shape = None if isinstance(field.dtype, str) else field.shape
-        return cls(shape, field.role, field.axes, is_class_index, traits_of(field))
+        shape, traits = None if isinstance(field.dtype, str) else field.shape, traits_of(field)
+        return cls(shape, field.role, field.axes, is_class_index, traits, traits.frame == WHOLE_FRAME)
 
     @classmethod
     def of_value(cls, name: str, value: Any, before: "Form | None" = None, old_shape: Shape | None = None) -> "Form":
         """For a value that a user's function made or reshaped: nothing says that the next will have this shape."""
         shape = getattr(value, "shape", () if isinstance(value, int | float | complex) else None)
         if shape is None:
-            return cls(None, traits=before.traits if before else NO_TRAITS)
-        role = before.role if before else default_role(name) if shape else None
+            form = before or cls(None, default_role(name))
+            if isinstance(value, list | tuple):
+                is_flat = not value or np.isscalar(value[0])  # Then it is no picture, whatever its name.
+                role = None if is_flat and before is None and form.role in PICTURE_ROLES else form.role
+                return form._replace(shape=None, role=role, is_class_index=False)
+            role = form.role if hasattr(type(value), "__array_interface__") else None  # As Pillow's pictures have.
+            return cls(None, role, traits=form.traits, is_left_behind=form.is_left_behind)
+        role = before.role if before else None
+        if role is None and shape and (before is None or before.shape is None):
+            role = default_role(name)
         axes = before.axes if before and before.axes and len(before.axes) == len(shape) else None
         if role in PICTURE_ROLES:
             axes = _axes_after(axes, tuple(old_shape), tuple(shape)) if axes and old_shape else default_axes(shape)
         return (before or cls(None))._replace(shape=(None,) * len(shape), role=role, axes=axes)
+
+    @property
+    def is_instances(self) -> bool:
+        """Whether it is a mask for each object. Those hold only 0 and 1, so a fill must name them."""
+        return self.role == "mask" and "N" in (self.axes or "")
+
+
+def as_array(name: str, value: Any, form: Form) -> tuple[Array, Form]:
+    """Of a picture or of places, which a user's function has left as a list or as Pillow's."""
+    try:
+        array = as_numbers(value)
+    except DataError as error:
+        raise DataError(f"field {name!r} has the role {form.role!r}, but {error}") from None
+    if form.role == "boxes" and array.shape == (0,):
+        array = array.reshape(0, 4)
+    axes = form.axes if len(form.axes or "") == array.ndim else None
+    axes = axes or (default_axes(array.shape) if form.role in PICTURE_ROLES else None)
+    return array, form._replace(shape=(None,) * array.ndim, axes=axes)
 
 
 def _axes_after(axes: str, old: Shape, new: Shape) -> str | None:

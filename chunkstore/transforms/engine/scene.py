@@ -19,7 +19,7 @@ from chunkstore.core import (
 from chunkstore.transforms.engine.batch import Batch
 from chunkstore.transforms.engine.cautions import left_behind
 from chunkstore.transforms.engine.collation import fill_for
-from chunkstore.transforms.engine.places import Pairs, kind_of
+from chunkstore.transforms.engine.places import PLACE_ROLES, Pairs, kind_of
 from chunkstore.transforms.engine.plan import Plan, shapes_of
 from chunkstore.transforms.engine.sample import Form
 
@@ -57,6 +57,7 @@ def check_roles(forms: Mapping[str, Form], columns: Mapping[str, Any], height: A
 
 def picture_plans(batch: Batch) -> dict[str, Plan]:
     plans = {}
+    batch.make_arrays(PICTURE_ROLES)
     for name, axes in picture_axes(batch.forms).items():
         column = batch.columns[name]
         plans[name] = batch.columns[name] = column if isinstance(column, Plan) else Plan.of(column, axes)
@@ -88,6 +89,7 @@ class Scene:
                     raise DataError(f'images and masks move together, but {shapes}; give one the role "other"')
         if not (self.extent["Y"].all() and self.extent["X"].all()):
             raise DataError("the image is empty")
+        batch.make_arrays(PLACE_ROLES)
         self._places = [kind(batch, name) for name, form in batch.forms.items() if (kind := kind_of(form))]
         batch.forms |= left_behind(batch.forms, batch.warn)
 
@@ -189,7 +191,8 @@ class Scene:
 
 
 def _fill_value(fill: Fill, name: str, form: Form, plan: Plan) -> Array:
-    given = fill.get(name, 0) if isinstance(fill, Mapping) else 0 if np.ndim(fill) and form.role == "mask" else fill
+    is_exempt = form.is_instances or (form.role == "mask" and np.ndim(fill))
+    given = fill.get(name, 0) if isinstance(fill, Mapping) else 0 if is_exempt else fill
     value = fill_for(given, name, plan.final_dtype)
     if value.ndim and (plan.sizes("C") != len(value)).any():
         raise DataError(f"fill is for {len(value)} channels, and field {name!r} has {plan.sizes('C')[0]}")

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from chunkstore.core import PICTURE_ROLES, Field, Indices
+from chunkstore.core import PICTURE_ROLES, Field, Indices, with_traits
 from chunkstore.transforms.engine.batch import Batch
+from chunkstore.transforms.engine.sample import WHOLE_FRAME
 from chunkstore.transforms.engine.scene import Scene
 
 
@@ -33,4 +34,6 @@ def window_fields(fields: Mapping[str, Field], size: Mapping[str, int]) -> dict[
             found[f"{name}.visible"] = Field(bool, field.shape[:-1], "other")
         elif field.role == "keypoints" and np.dtype(field.dtype).kind != "f":
             found[name] = replace(field, dtype=np.dtype(float))
+        elif name == "segmentation":
+            found[name] = with_traits(field, frame=WHOLE_FRAME)
     return found

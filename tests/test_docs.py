@@ -38,7 +38,7 @@ def lay_out_sources(shared):
         Path(name).symlink_to(shared / path)
     save_images(Path("ships"), ["0.png"])
     Path("ships/train.csv").write_text("ImageId,EncodedPixels,tags\n0.png,1 3 10 5,haze water\n")
-    Path("plate.zarr").symlink_to(shared / "volumes/ome-zarr/ez_zarr/plate_ones_mip.zarr")
+    Path("screen.zarr").symlink_to(shared / "volumes/ome-zarr/ez_zarr/plate_ones_mip.zarr")
     Path("slides").symlink_to(shared / "volumes/pyramids/cmu-slide")
     Path("tooth.h5").symlink_to(next((shared / "hdf5/tomopy").glob("*.h5")))
     for folder in (Path("set1"), Path("set2")):

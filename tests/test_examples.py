@@ -92,10 +92,9 @@ def test_the_benchmark_runs_and_reports_missing_peers(shared, tmp_path):
         return subprocess.run(command, cwd=ROOT, check=True, stdout=subprocess.PIPE, text=True).stdout
 
     quick = ["--repeats", "1", "--seconds", "0"]
-    assert (
-        benchmark("benchmarks", *quick, "--only", "chunkstore,alone,numpy,sequential").count("| chunkstore HDF5 |")
-        == 10
-    )
+    lines = benchmark("benchmarks", *quick, "--only", "chunkstore,alone,numpy,sequential").splitlines()[4:]
+    firsts = [line for line in lines if not line.startswith("|  |")]
+    assert len(firsts) > 20 and all("| chunkstore HDF5 |" in line for line in firsts)
     if not importlib.util.find_spec("ffcv"):
         assert "| FFCV |  | missing" in benchmark("benchmarks", *quick, "--only", "Zarr,h5py,FFCV", "mnist")
     assert "First batch" in benchmark("benchmarks.scaling")

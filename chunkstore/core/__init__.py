@@ -1,6 +1,6 @@
 """Values and pure functions: errors, the schema, casting, permutations, checksums."""
 
-from chunkstore.core.arrays import as_bytes, groups, part_of, ranges
+from chunkstore.core.arrays import as_bytes, groups, part_of, ranges, regions_between
 from chunkstore.core.casting import as_numbers, cast
 from chunkstore.core.checksums import crc32, crc32c, digest, joined_crc32
 from chunkstore.core.errors import (
@@ -103,6 +103,7 @@ __all__ = [
     "printable",
     "random_bits",
     "ranges",
+    "regions_between",
     "resized_size",
     "rewritten",
     "scaled_boxes",

@@ -1,12 +1,13 @@
 """Small operations on arrays."""
 
+import itertools
 import operator
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
-from chunkstore.core.schema import Array, Indices
+from chunkstore.core.schema import Array, Indices, Region
 
 
 def as_bytes(array: Array) -> Array:
@@ -29,3 +30,8 @@ def ranges(starts: Indices, counts: Indices) -> Indices:
 
 
 part_of: Callable[[Array, Any], Array] = operator.getitem  # For `map`, which then runs no Python for each array.
+
+
+def regions_between(low: Indices, high: Indices) -> list[Region]:
+    """A region for each row of starts and stops."""
+    return list(zip(*map(map, itertools.repeat(slice), low.T.tolist(), high.T.tolist()), strict=True))

@@ -34,7 +34,7 @@ def convolve(pixels: Array, size: tuple[int, int], filter: str) -> Array:
     height, width, *channels = pixels.shape
     kind, options = _settings(pixels.dtype, channels[0] if channels else 1, filter)
     target = _PER_THREAD.target(size[1], size[0], kind)
-    # As whole lines, which a memoryview copies in one pass even when they are cut from a wider image.
-    source = ImageData(width, height, kind, pixels.reshape(height, -1).data.tobytes())
+    # It takes only bytes, which are made under the interpreter's lock. numpy gathers the lines without it.
+    source = ImageData(width, height, kind, np.ascontiguousarray(pixels).tobytes())
     _PER_THREAD.resizer.resize(source, target, options)
     return np.ndarray((*size, *channels), pixels.dtype, bytearray(target.get_buffer()))

@@ -2,6 +2,7 @@
 
 import contextlib
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,6 +11,7 @@ from chunkstore.core import ChunkstoreError, DataError, Indices
 from chunkstore.datasets import View
 from chunkstore.fields import sample_names
 from chunkstore.loading.frameworks import HandOff
+from chunkstore.loading.job_size import Transformed
 from chunkstore.loading.parallel.contention import Contention
 from chunkstore.loading.parallel.workers import delegated
 from chunkstore.transforms import Batch, Chance, Form, Pacer, Pipeline, Ragged, Sample, collate, forms_of, joined
@@ -37,8 +39,7 @@ class Recipe:
     hand_off: HandOff
     fill: Any = None
     contention: Contention = field(default_factory=Contention)
-    # The most bytes that a transformed sample has taken, once a batch has been made.
-    largest_sample: list[int] = field(default_factory=list)
+    job_size: Transformed = field(default_factory=Transformed)
 
     def __post_init__(self) -> None:
         if not self._collates:
@@ -108,14 +109,14 @@ class BatchMaker:
                 return [*batches, Failure(error)]
         return batches
 
-    def _begun(self, indices: Indices, positions: Indices) -> list[Batch]:
-        pipeline = self._recipe.pipeline
-        columns = self._view.read(indices, self._recipe.verify, pipeline.leaves_unread)
-        numbers = self._view.in_store(indices)
-        return pipeline.begun(Batch.of(columns, self._forms, numbers, positions, Chance(self._rng_key)))
+    def _read(self, indices: Indices, positions: Indices) -> Batch:
+        columns = self._view.read(indices, self._recipe.verify, self._recipe.pipeline.leaves_unread)
+        return Batch.of(columns, self._forms, self._view.in_store(indices), positions, Chance(self._rng_key))
 
     def _made(self, indices: Indices, positions: Indices, batch_size: int) -> list[Any]:
-        recipe, work = self._recipe, (self._begun(indices, positions), list(self._forms), batch_size)
+        recipe, started = self._recipe, time.perf_counter()
+        read = self._read(indices, positions)
+        work = (recipe.pipeline.begun(read), list(self._forms), batch_size)
         if (in_process := delegated()) is not None:
             batches = in_process(*work)
         elif not recipe.pipeline.has_functions and recipe.collate_fn is None:
@@ -124,8 +125,8 @@ class BatchMaker:
             with recipe.contention.watching():
                 batches = recipe.finished(*work, self._paced)
         if recipe.works_on_columns and recipe.pipeline.transforms:
-            each = _bytes_of(batches[0].values()) // min(batch_size, len(indices))
-            recipe.largest_sample[:] = [max([each, *recipe.largest_sample])]
+            nbytes = max(_bytes_of(read.columns.values()), sum(_bytes_of(batch.values()) for batch in batches))
+            recipe.job_size.learn(len(indices), nbytes, time.perf_counter() - started)
         return list(map(recipe.handed_off, batches))
 
     def _paced(self, samples: Iterator[Sample]) -> Iterator[Sample]:
@@ -137,7 +138,7 @@ class BatchMaker:
     def collated(self, indices: Indices, positions: Indices) -> tuple[dict[str, Any], Mapping[str, Form]]:
         """One batch before its hand-off, with the forms of its fields."""
         recipe = self._recipe
-        batch = joined(recipe.pipeline.finished(self._begun(indices, positions), self._forms))
+        batch = joined(recipe.pipeline.finished(recipe.pipeline.begun(self._read(indices, positions)), self._forms))
         return collate(batch.columns, batch.forms, batch.numbers, recipe.ragged, recipe.fill), batch.forms
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from chunkstore.core import Array, Indices, UsageError, derive_key, digest, listing, printable
 from chunkstore.datasets import Dataset, FieldChoice, View, contents, narrowed, warn_if_splits_mix
 from chunkstore.io import PathLike
-from chunkstore.loading import arguments, order
+from chunkstore.loading import arguments, job_size, order
 from chunkstore.loading.adapters import Lender, Steering, tf_dataset, torch_loader
 from chunkstore.loading.batches import BatchMaker, Recipe
 from chunkstore.loading.cursor import Cursor
@@ -23,8 +23,6 @@ from chunkstore.loading.ranks import Ranks
 from chunkstore.loading.samplers import SampledPass, Sampler
 from chunkstore.transforms import Ragged, Transform
 
-JOB_BYTES = 4 * 1024 * 1024  # A hand-over between threads costs as much as a tiny batch, so those go several at once.
-MAX_JOB_SAMPLES = 8192
 MAX_DEFAULT_WORKERS = 16  # Beyond this, threads mostly wait for the interpreter's lock.
 
 
@@ -328,20 +326,19 @@ class Loader:
             )
         return order.shuffled(len(self._dataset), seed, epoch) if self._shuffle else order.in_sequence
 
-    def _batches_per_job(self, share: order.Share | order.Stride) -> int:
+    def _batches_per_job(self, share: order.Share | order.Stride, left: int) -> int:
         if (self._costs.waits and not self._blocks) or self._costs.decodes or not self._recipe.works_on_columns:
             return 1
-        if self._recipe.pipeline.transforms and not self._recipe.largest_sample:
-            return 1  # Until a batch has shown how large they make a sample.
-        samples = min(MAX_JOB_SAMPLES, JOB_BYTES // max([self._costs.sample_bytes, *self._recipe.largest_sample]))
+        transforms = self._recipe.pipeline.transforms
+        samples = self._recipe.job_size.samples if transforms else job_size.to_read(self._costs.sample_bytes)
         if self._blocks:  # Or threads would be several windows apart, and push out each other's blocks.
             samples = min(samples, self._blocks.window // max(1, self._ahead))
-        return max(1, min(samples // share.batch_size, share.batch_count // max(1, self._worker_count)))
+        return max(1, min(samples // share.batch_size, left // max(1, self._worker_count)))  # So that all end together.
 
     def _jobs(self, maker: BatchMaker, share: order.Share | order.Stride, in_order: order.Order) -> Iterator[Job]:
         first = 0
         while first < share.batch_count:
-            count = self._batches_per_job(share)
+            count = self._batches_per_job(share, share.batch_count - first)
             yield partial(_make_batches, maker, share, in_order, count, first)
             first += count
 

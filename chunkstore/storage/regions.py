@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from chunkstore.core import Array, Indices, Region, Shape, groups, ranges
+from chunkstore.core import Array, Indices, Region, Shape, groups, ranges, regions_between
 from chunkstore.storage.grid import PIXEL_RUN_BYTES
 
 SLAB_BYTES = 8 * 1024 * 1024  # What one thread loads at a time.
@@ -75,8 +75,8 @@ def tiled_regions(
 ) -> Iterator[Array]:
     """Regions of pictures whose tiles are numbered in C order, each from its origin on, with `counts` along each axis.
 
-    The tiles of many regions are read in one call. They are put in place a layer at a time: all of a region's tiles
-    at one step along the first axis.
+    The tiles of many regions are read in one call. A layer is all of a region's tiles at one step along the first
+    axis. Neighbouring regions whose layers are alike are stacked on one canvas, so that one call puts them in place.
     """
     bounds = np.array([[(part.start, part.stop) for part in region] for region in regions], np.int64)
     low, high = bounds.reshape(len(regions), len(tile), 2).transpose(2, 0, 1)
@@ -87,23 +87,41 @@ def tiled_regions(
         within, step = np.divmod(within, spans[owners, axis])
         ids += (first[owners, axis] + step) * stride
         stride *= counts[owners, axis]
-    layers = _layers(
-        read_tiles, ids, np.repeat(spans[:, 1:].prod(axis=1), spans[:, 0]), math.prod(tile) * dtype.itemsize
-    )
-    # From (steps, ..., rows, sizes, ...) to (rows, step, size, step, size, ...).
-    order = [len(tile) - 1, *itertools.chain(*((at, at + len(tile)) for at in range(len(tile) - 1)))]
-    for (depth, *steps), starts, sizes in zip(
-        spans.tolist(), (low % tile).tolist(), (high - low).tolist(), strict=True
-    ):
-        canvas = np.empty((sizes[0], *itertools.chain(*zip(steps, tile[1:], strict=True))), dtype)
-        for top in range(-starts[0], depth * tile[0] - starts[0], tile[0]):
-            layer = next(layers).reshape(*steps, *tile).transpose(order)
-            canvas[max(top, 0) : top + tile[0]] = layer[max(-top, 0) : sizes[0] - top]
-        wanted = (slice(start, start + size) for start, size in zip(starts[1:], sizes[1:], strict=True))
-        yield canvas.reshape(sizes[0], *map(operator.mul, steps, tile[1:]))[(slice(None), *wanted)]
+    tile_bytes = math.prod(tile) * dtype.itemsize
+    canvases = list(_canvases(spans, tile_bytes))
+    sizes = [depth * math.prod(canvas.steps) for canvas in canvases for depth in canvas.depths]
+    stacks = _read_ahead(read_tiles, ids, np.array(sizes, np.int64), tile_bytes)
+    # From (layers, steps, ..., sizes, ...) to (layers, size, step, size, ...).
+    order = list(itertools.chain(*((at, at + len(tile)) for at in range(len(tile)))))
+    for rows, steps, depths in canvases:
+        canvas = np.empty((sum(depths), tile[0], *itertools.chain(*zip(steps, tile[1:], strict=True))), dtype)
+        for top, bottom in itertools.pairwise([0, *itertools.accumulate(depths)]):
+            canvas[top:bottom] = next(stacks).reshape(-1, *steps, *tile).transpose(order)
+        starts = low[rows] % tile
+        starts[:, 0] += (np.cumsum(spans[rows, 0]) - spans[rows, 0]) * tile[0]
+        pixels = canvas.reshape(len(canvas) * tile[0], *map(operator.mul, steps, tile[1:]))
+        yield from map(pixels.__getitem__, regions_between(starts, starts + high[rows] - low[rows]))
 
 
-def _layers(read_tiles: Callable[[Indices], Array], ids: Indices, sizes: Indices, tile_bytes: int) -> Iterator[Array]:
+class _Canvas(NamedTuple):
+    rows: slice  # Its regions.
+    steps: list[int]  # The tiles of a layer, along each further axis.
+    depths: list[int]  # Its layers, as many at a time as fill a slab.
+
+
+def _canvases(spans: Indices, tile_bytes: int) -> Iterator[_Canvas]:
+    slab_numbers = (np.cumsum(spans.prod(axis=1)) - 1) * tile_bytes // SLAB_BYTES
+    stop = 0
+    for (_, *steps), alike in itertools.groupby(np.column_stack([slab_numbers, spans[:, 1:]]).tolist()):
+        start, stop = stop, stop + len(list(alike))
+        depth, most = int(spans[start:stop, 0].sum()), max(1, SLAB_BYTES // (math.prod(steps) * tile_bytes))
+        yield _Canvas(slice(start, stop), steps, [min(most, depth - top) for top in range(0, depth, most)])
+
+
+def _read_ahead(
+    read_tiles: Callable[[Indices], Array], ids: Indices, sizes: Indices, tile_bytes: int
+) -> Iterator[Array]:
+    """Stacks of tiles, of these sizes."""
     ends = np.cumsum(sizes)
     for _, slab in groups((ends - 1) * tile_bytes // SLAB_BYTES):
         start = ends[slab[0]] - sizes[slab[0]]

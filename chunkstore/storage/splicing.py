@@ -11,8 +11,9 @@ from typing import Any
 from chunkstore.core import Array
 
 MAX_CHUNK_BYTES = 128 * 1024  # A larger chunk takes long enough to be worth its own call.
-RUN_BYTES = 1024 * 1024  # Decoded at once, and still in the core's cache when it is checked.
+RUN_BYTES = 8 * 1024 * 1024  # Decoded at once.
 _HEADER = struct.Struct("<4sIIII")  # Versions, flags and item size; bytes decoded, in a block and stored; an offset.
+_BLOSC_1_VERSION = 2
 _UNCOMPRESSED = 0x02  # Such a frame has no blocks.
 
 
@@ -28,9 +29,10 @@ def decode_together(chunks: Sequence[Any], out: Array) -> bool:
                 return False
             offsets.append(end + _HEADER.size)
             end += len(chunk)
-        if kind[2] & _UNCOMPRESSED:
+        if kind[0] != _BLOSC_1_VERSION or kind[2] & _UNCOMPRESSED:
             return False
         frame = b"".join([struct.pack(f"<4s{3 + len(chunks)}I", kind, len(out), size, end, *offsets), *chunks])
-        return len(imagecodecs.blosc_decode(frame, numthreads=1, out=out.data)) == len(out)
+        # Blosc 2 reads these frames too, and unlike Blosc 1 does not set zstd up anew for each block.
+        return len(imagecodecs.blosc2_decode(frame, numthreads=1, out=out.data)) == len(out)
     except (struct.error, RuntimeError, ValueError):
         return False

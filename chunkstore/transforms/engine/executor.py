@@ -3,17 +3,20 @@
 import itertools
 import math
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from chunkstore.core import Array, Indices, Region, Shape, part_of
-from chunkstore.fields import SMALL_PICTURE_BYTES, Unread
+from chunkstore.core import Array, Indices, Region, Shape, part_of, regions_between
+from chunkstore.fields import Unread
 from chunkstore.images import resize, resize_depth
+from chunkstore.transforms.engine import stacks
 from chunkstore.transforms.engine.plan import Cut, Plan, Scale
+from chunkstore.transforms.engine.recycling import recycled
 
-GROUP_BYTES = 1024 * 1024  # Normalising takes three passes, so it goes by as much as stays in a core's cache.
+GROUP_BYTES = 4 * 1024 * 1024  # Finishing takes several passes, so it goes by as much as stays in the caches.
 
 
 def carried_out(plan: Plan) -> Array | list[Array]:
@@ -24,7 +27,7 @@ def carried_out(plan: Plan) -> Array | list[Array]:
     shapes = plan.shapes if axes == plan.axes else np.column_stack([plan.shapes, plan.sizes("C")])
 
     def allocated(count: int, shape: Indices) -> tuple[Array, Array]:
-        result = np.empty((count, *shape[order]), plan.final_dtype)
+        result = recycled((count, *shape[order].tolist()), plan.final_dtype)
         seen = result.transpose(0, *(order.index(at) + 1 for at in range(len(axes))))
         return result, seen if axes == plan.axes else seen[..., 0]
 
@@ -36,16 +39,17 @@ def carried_out(plan: Plan) -> Array | list[Array]:
             results.append(_normalised(result, plan)[0])
         return results
     result, seen = allocated(len(shapes), shapes[0])
-    together = _together(plan)
-    pictures = _each(plan) if together is None else iter(())
     step = max(1, GROUP_BYTES // max(1, result[0].nbytes))
-    for start in range(0, len(result), step):
-        if together is not None:
-            _copy(seen[start : start + step], together[start : start + step])
+    groups = [slice(start, start + step) for start in range(0, len(result), step)]
+    stacked = _stacked(plan, groups)
+    pictures = _each(plan) if stacked is None else iter(())
+    for rows in groups:
+        if stacked is not None:
+            _copy(seen[rows], next(stacked))
         else:
-            for place, pixels in zip(seen[start : start + step], pictures, strict=False):
+            for place, pixels in zip(seen[rows], pictures, strict=False):
                 _copy(place, pixels)
-        _normalised(result[start : start + step], plan)
+        _normalised(result[rows], plan)
     return result
 
 
@@ -79,49 +83,19 @@ def _normalised(pictures: Array, plan: Plan) -> Array:
     return pictures
 
 
-def _together(plan: Plan) -> Array | None:
-    """All the cut pictures from a few calls, if they are stacked and need nothing else."""
-    source, cut = plan.source, plan.steps[0]
-    if not isinstance(source, np.ndarray) or len(plan.steps) > 1 or not isinstance(cut, Cut):
+def _stacked(plan: Plan, groups: list[slice]) -> Iterator[Array] | None:
+    """The finished pictures of each group in one array, where that is quicker than one by one."""
+    source, cut = plan.source, plan.last_cut
+    if (cut.size != cut.size[0]).any():
         return None
-    shape, size, stop = np.array(source.shape[1:]), cut.size[0], cut.start + cut.size
-    is_whole = not cut.start.any() and (cut.size == shape).all()
-    if is_whole and cut.fill is None and not cut.mirrored.any() and not cut.swapped.any():
-        return source
-    hides_pixels = (cut.low != np.maximum(cut.start, 0)).any() or (cut.high != np.minimum(stop, shape)).any()
-    if (
-        max(source[0].nbytes, size.prod() * source.itemsize) > SMALL_PICTURE_BYTES
-        or hides_pixels
-        or (cut.size != size).any()
-    ):
+    if isinstance(source, np.ndarray) and len(plan.steps) == 1 and stacks.suit(source, cut):
+        windows = (stacks.windows(source[rows], cut.of(rows)) for rows in groups)
+    elif plan.axes == "YXC" and plan.final_axes == "CYX" and stacks.are_rgb(plan.dtype, tuple(cut.size[0])):
+        pictures = _each(replace(plan, steps=(*plan.steps[:-1], cut.unturned())))
+        windows = (np.array(list(itertools.islice(pictures, rows.stop - rows.start))) for rows in groups)
+    else:
         return None
-    if not is_whole:
-        source = _windows(source, cut, np.maximum(0, -cut.start.min(axis=0)), np.maximum(0, stop.max(axis=0) - shape))
-    # With channels first, mirroring runs along whole lines.
-    order = sorted(range(len(plan.axes)), key=lambda at: plan.axes[at] != "C")
-    planes = source.transpose(0, *(at + 1 for at in order)).copy()
-    for axis, at in enumerate(order, start=1):
-        if (chosen := cut.mirrored[:, at]).any():
-            planes[chosen] = np.flip(planes[chosen], axis)
-    pictures = planes.transpose(0, *(order.index(at) + 1 for at in range(len(order))))
-    if cut.swapped.any():
-        swapped = pictures.swapaxes(plan.axes.index("Y") + 1, plan.axes.index("X") + 1)
-        if cut.swapped.all():
-            return swapped
-        pictures[cut.swapped] = swapped[cut.swapped]
-    return pictures
-
-
-def _windows(source: Array, cut: Cut, before: Indices, after: Indices) -> Array:
-    if cut.fill is not None and (before.any() or after.any()):
-        inside = tuple(map(slice, before, before + source.shape[1:]))
-        padded = np.full((len(source), *(before + source.shape[1:] + after)), cut.fill, source.dtype)
-        padded[(slice(None), *inside)] = source
-        source = padded
-    size = cut.size[0]
-    corners = (len(source), *(source.shape[1:] - size + 1))
-    windows = np.lib.stride_tricks.as_strided(source, (*corners, *size), source.strides + source.strides[1:])
-    return np.asarray(windows[(np.arange(len(source)), *(cut.start + before).T)])
+    return (stacks.turned(each, cut.of(rows), plan) for each, rows in zip(windows, groups, strict=True))
 
 
 def _each(plan: Plan) -> Iterator[Array]:
@@ -142,20 +116,16 @@ def _scaled(pictures: Iterable[Array], scale: Scale, axes: str) -> Iterator[Arra
     return map(resize_depth, resized, itertools.repeat(axes), depths, itertools.repeat(scale.filter))
 
 
-def _regions(low: Indices, high: Indices) -> list[Region]:
-    return list(zip(*map(map, itertools.repeat(slice), low.T.tolist(), high.T.tolist()), strict=True))
-
-
 def _cut(pictures: Iterable[Array] | Unread, cut: Cut, axes: str) -> Iterator[Array]:
     """Whatever Python can be done ahead is, since it runs several times slower once a decoder has used the cache."""
     shows = (cut.high > cut.low).all(axis=1, keepdims=True) | (cut.fill is None)
-    regions = _regions(np.where(shows, cut.low, 0), np.where(shows, cut.high, 1))  # No reader takes an empty one.
+    regions = regions_between(np.where(shows, cut.low, 0), np.where(shows, cut.high, 1))  # Readers take no empty one.
     if isinstance(pictures, Unread):
         parts = pictures.regions(np.arange(len(regions)), regions)
     else:
         parts = map(part_of, pictures, regions)
     if cut.fill is not None:
-        places = _regions((cut.low - cut.start) * shows, (cut.high - cut.start) * shows)
+        places = regions_between((cut.low - cut.start) * shows, (cut.high - cut.start) * shows)
         parts = map(partial(_padded, cut.fill), parts, map(tuple, cut.size.tolist()), places)
     if cut.mirrored.any():
         directions = np.array([slice(None), slice(None, None, -1)])[cut.mirrored.astype(np.intp)]

@@ -26,6 +26,16 @@ class Cut(NamedTuple):
         zeros = np.zeros_like(shapes)
         return cls(zeros, shapes, zeros, shapes, zeros.astype(bool), np.zeros(len(shapes), bool))
 
+    @property
+    def is_turned(self) -> bool:
+        return bool(self.mirrored.any() or self.swapped.any())
+
+    def unturned(self) -> Self:
+        return self._replace(mirrored=np.zeros_like(self.mirrored), swapped=np.zeros_like(self.swapped))
+
+    def of(self, rows: slice) -> Self:
+        return self._replace(**{name: column[rows] for name, column in self._asdict().items() if name != "fill"})
+
 
 class Scale(NamedTuple):
     size: Indices
@@ -69,8 +79,8 @@ class Plan:
     @property
     def is_empty(self) -> bool:
         """Whether it leaves its source as it is."""
-        cut, is_whole = self._cut, np.array_equal(self.shapes, shapes_of(self.source))
-        is_moved = cut.start.any() or cut.mirrored.any() or cut.swapped.any() or cut.fill is not None
+        cut, is_whole = self.last_cut, np.array_equal(self.shapes, shapes_of(self.source))
+        is_moved = cut.start.any() or cut.is_turned or cut.fill is not None
         return is_whole and not is_moved and len(self.steps) == 1 and self.final_axes == self.axes and not self.affine
 
     def sizes(self, axis: str) -> Indices:
@@ -85,7 +95,7 @@ class Plan:
         return columns
 
     @property
-    def _cut(self) -> Cut:
+    def last_cut(self) -> Cut:
         cut = self.steps[-1]
         assert isinstance(cut, Cut)
         return cut
@@ -101,7 +111,7 @@ class Plan:
 
     def cropped(self, start: Indices, size: Indices, fill: Array | None) -> Self:
         """`fill` is given if any window reaches outside its picture."""
-        cut = self._cut
+        cut = self.last_cut
         if fill is not None and cut.fill is not None and not np.array_equal(fill, cut.fill, equal_nan=True):
             return replace(self, steps=(*self.steps, Cut.of_all(self.shapes))).cropped(start, size, fill)
         start, length = self._swapped(start, cut.swapped), self._swapped(size, cut.swapped)
@@ -112,11 +122,12 @@ class Plan:
         return self._ending_in(Cut(start, length, low, high, cut.mirrored, cut.swapped, fill), size)
 
     def mirrored(self, flags: Array) -> Self:
-        cut = self._cut
+        cut = self.last_cut
         return self._ending_in(cut._replace(mirrored=cut.mirrored ^ self._swapped(flags, cut.swapped)), self.shapes)
 
     def swapped(self, where: Array) -> Self:
-        return self._ending_in(self._cut._replace(swapped=self._cut.swapped ^ where), self._swapped(self.shapes, where))
+        cut = self.last_cut
+        return self._ending_in(cut._replace(swapped=cut.swapped ^ where), self._swapped(self.shapes, where))
 
     def scaled(self, size: Indices, filter: str) -> Self:
         return replace(self, steps=(*self.steps, Scale(size, filter), Cut.of_all(size)), shapes=size)

@@ -25,7 +25,10 @@ PATCHES_A_VOLUME = 16
 
 @dataclass(frozen=True)
 class Volumes(Data):
-    """Stacks of drifting crops of the camera frames, each with a ball for a mask."""
+    """Stacks of crops of the camera frames, each with a ball for a mask.
+
+    The slices are cut at unrelated places, or they would compress ten times better than a scan does.
+    """
 
     def __len__(self) -> int:
         return max(2, int(8 * self.scale))
@@ -35,10 +38,8 @@ class Volumes(Data):
         for number in range(len(self)):
             rng, frame = np.random.default_rng(number), frames[number % len(frames)]
             shape = (rng.integers(-20, 21, 3) + np.array([200, 420, 420])).tolist()
-            rows, columns = (np.arange(shape[axis]) for axis in (1, 2))
-            image = np.stack(
-                [frame.take(rows + z, 0, mode="wrap").take(columns + z, 1, mode="wrap") for z in range(shape[0])]
-            )
+            corners = rng.integers(np.subtract(frame.shape, shape[1:]) + 1, size=(shape[0], 2)).tolist()
+            image = np.stack([frame[top : top + shape[1], left : left + shape[2]] for top, left in corners])
             distances = sum(np.square(grid - rng.integers(60, 120)) for grid in np.ogrid[tuple(map(slice, shape))])
             yield {"image": image, "mask": (distances < 40**2).astype(np.uint8)}
 

@@ -1,7 +1,6 @@
 """The two ways to get a chunk: from its bytes, or through the backend's library."""
 
 import copy
-import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -97,27 +96,26 @@ class DirectChunks(Chunks):
             super().fill(ids, out, done)
             return
 
+        stored: list[Any] = [None] * len(ids)
+
         def use(found: Located) -> None:
-            positions = found.positions
-            if found.blob is None:
-                out[positions] = self._fill_value()
-                for position in positions.tolist():
-                    done(position, position + 1)
-                return
-            stored = iter(found.blob.read_many(found.offsets, found.sizes))
+            positions = found.positions.tolist()
+            chunks = [None] * len(positions) if found.blob is None else found.blob.read_many(found.offsets, found.sizes)
             skipped = [0] * len(positions) if found.skipped_steps is None else found.skipped_steps.tolist()
-            is_first = (np.diff(positions, prepend=-2) != 1) | (positions % (splicing.RUN_BYTES // size) == 0)
-            firsts = np.flatnonzero(is_first)
-            for start, (low, high) in zip(
-                positions[firsts].tolist(), itertools.pairwise([*firsts.tolist(), len(positions)]), strict=True
-            ):
-                run, rows = list(itertools.islice(stored, high - low)), out[start : start + high - low]
-                if any(skipped[low:high]) or not splicing.decode_together(run, as_bytes(rows)):
-                    for data, row, steps in zip(run, rows, skipped[low:high], strict=True):
-                        codec.decode(data, as_bytes(row), steps)
-                done(start, start + len(run))
+            for position, data, skipped_steps in zip(positions, chunks, skipped, strict=True):
+                if data is None:
+                    out[position] = self._fill_value()
+                elif skipped_steps:
+                    codec.decode(data, as_bytes(out[position]), skipped_steps)
+                else:
+                    stored[position] = data
 
         self.index.locate(ids, use)
+        for start in range(0, len(ids), step := splicing.RUN_BYTES // size):
+            run = slice(start, min(start + step, len(ids)))
+            for position in splicing.decode_together(stored[run], as_bytes(out[run])):
+                codec.decode(stored[start + position], as_bytes(out[start + position]))
+            done(run.start, run.stop)
 
     def mapped(self, ids: Indices, starts: Indices, size: int) -> list[MappedRanges] | None:
         """Where `size` bytes of each raw chunk lie in memory, if all of them do."""

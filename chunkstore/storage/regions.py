@@ -2,13 +2,12 @@
 
 import itertools
 import math
-import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from chunkstore.core import Array, Indices, Region, Shape, groups, ranges, regions_between
+from chunkstore.core import Array, Indices, Region, Shape, groups, part_of, ranges, regions_between
 from chunkstore.storage.grid import PIXEL_RUN_BYTES
 
 SLAB_BYTES = 8 * 1024 * 1024  # What one thread loads at a time.
@@ -75,55 +74,62 @@ def tiled_regions(
 ) -> Iterator[Array]:
     """Regions of pictures whose tiles are numbered in C order, each from its origin on, with `counts` along each axis.
 
-    The tiles of many regions are read in one call. A layer is all of a region's tiles at one step along the first
-    axis. Neighbouring regions whose layers are alike are stacked on one canvas, so that one call puts them in place.
+    The tiles of a slab of regions are read in one call, and those of neighbours of one size put in place in another.
     """
     bounds = np.array([[(part.start, part.stop) for part in region] for region in regions], np.int64)
     low, high = bounds.reshape(len(regions), len(tile), 2).transpose(2, 0, 1)
+    spans = -(-high // tile) - low // tile
+    nbytes = spans.prod(axis=1) * math.prod(tile) * dtype.itemsize
+    is_banded = (nbytes > SLAB_BYTES) & (spans[:, 0] > 1)
+    # A region larger than a slab begins one by its size, and is made to end it.
+    for _, rows in groups((np.cumsum(nbytes) - 1) // SLAB_BYTES + np.cumsum(is_banded) - is_banded):
+        if not is_banded[at := rows[0]]:
+            yield from _from_slab(read_tiles, tile, origins[rows], counts[rows], low[rows], high[rows])
+            continue
+        pixels = np.empty(high[at] - low[at], dtype)
+        step = max(1, SLAB_BYTES * spans[at, 0] // nbytes[at]) * tile[0]
+        for top in range(low[at, 0] // tile[0] * tile[0], high[at, 0], step):
+            start, stop = low[rows], high[rows]
+            start[0, 0], stop[0, 0] = max(top, low[at, 0]), min(top + step, high[at, 0])
+            band = slice(start[0, 0] - low[at, 0], stop[0, 0] - low[at, 0])
+            [pixels[band]] = _from_slab(read_tiles, tile, origins[rows], counts[rows], start, stop)
+        yield pixels
+
+
+def _from_slab(
+    read_tiles: Callable[[Indices], Array], tile: Shape, origins: Indices, counts: Indices, low: Indices, high: Indices
+) -> Iterator[Array]:
     first, spans = low // tile, -(-high // tile) - low // tile
-    owners = np.repeat(np.arange(len(spans)), spans.prod(axis=1))
-    within, ids, stride = ranges(np.zeros_like(origins), spans.prod(axis=1)), origins[owners], np.ones_like(owners)
+    totals = spans.prod(axis=1)
+    owners = np.repeat(np.arange(len(spans)), totals)
+    within, ids, stride = ranges(np.zeros_like(origins), totals), origins[owners], np.ones_like(owners)
     for axis in reversed(range(len(tile))):
         within, step = np.divmod(within, spans[owners, axis])
         ids += (first[owners, axis] + step) * stride
         stride *= counts[owners, axis]
-    tile_bytes = math.prod(tile) * dtype.itemsize
-    canvases = list(_canvases(spans, tile_bytes))
-    sizes = [depth * math.prod(canvas.steps) for canvas in canvases for depth in canvas.depths]
-    stacks = _read_ahead(read_tiles, ids, np.array(sizes, np.int64), tile_bytes)
-    # From (layers, steps, ..., sizes, ...) to (layers, size, step, size, ...).
-    order = list(itertools.chain(*((at, at + len(tile)) for at in range(len(tile)))))
-    for rows, steps, depths in canvases:
-        canvas = np.empty((sum(depths), tile[0], *itertools.chain(*zip(steps, tile[1:], strict=True))), dtype)
-        for top, bottom in itertools.pairwise([0, *itertools.accumulate(depths)]):
-            canvas[top:bottom] = next(stacks).reshape(-1, *steps, *tile).transpose(order)
-        starts = low[rows] % tile
-        starts[:, 0] += (np.cumsum(spans[rows, 0]) - spans[rows, 0]) * tile[0]
-        pixels = canvas.reshape(len(canvas) * tile[0], *map(operator.mul, steps, tile[1:]))
-        yield from map(pixels.__getitem__, regions_between(starts, starts + high[rows] - low[rows]))
+    # A line is what lies together both in a tile and in a picture: from the last axis that is cut, on.
+    cut = max(np.flatnonzero((spans > 1).any(axis=0)).tolist(), default=0)
+    lines = read_tiles(ids).reshape(-1, *tile[cut:])
+    if not len(lines):
+        yield from (np.empty(size, lines.dtype) for size in high - low)
+        return
+    starts, sizes, places, stop = low % tile, high - low, np.cumsum(totals) - totals, 0
+    for size, alike in itertools.groupby(sizes.tolist()):
+        rows = slice(stop, stop := stop + len(list(alike)))
+        numbers = _line_numbers(tile[:cut], size[:cut], places[rows], spans[rows], starts[rows])
+        # A region that spans fewer tiles than its neighbours gets lines that are then cut off.
+        canvas = lines.take(numbers, axis=0, mode="clip")
+        canvas = canvas.reshape(*numbers.shape[:-1], numbers.shape[-1] * tile[cut], *tile[cut + 1 :])
+        starts[rows, :cut] = 0
+        yield from map(part_of, canvas, regions_between(starts[rows], starts[rows] + size))
 
 
-class _Canvas(NamedTuple):
-    rows: slice  # Its regions.
-    steps: list[int]  # The tiles of a layer, along each further axis.
-    depths: list[int]  # Its layers, as many at a time as fill a slab.
-
-
-def _canvases(spans: Indices, tile_bytes: int) -> Iterator[_Canvas]:
-    slab_numbers = (np.cumsum(spans.prod(axis=1)) - 1) * tile_bytes // SLAB_BYTES
-    stop = 0
-    for (_, *steps), alike in itertools.groupby(np.column_stack([slab_numbers, spans[:, 1:]]).tolist()):
-        start, stop = stop, stop + len(list(alike))
-        depth, most = int(spans[start:stop, 0].sum()), max(1, SLAB_BYTES // (math.prod(steps) * tile_bytes))
-        yield _Canvas(slice(start, stop), steps, [min(most, depth - top) for top in range(0, depth, most)])
-
-
-def _read_ahead(
-    read_tiles: Callable[[Indices], Array], ids: Indices, sizes: Indices, tile_bytes: int
-) -> Iterator[Array]:
-    """Stacks of tiles, of these sizes."""
-    ends = np.cumsum(sizes)
-    for _, slab in groups((ends - 1) * tile_bytes // SLAB_BYTES):
-        start = ends[slab[0]] - sizes[slab[0]]
-        tiles = read_tiles(ids[start : ends[slab[-1]]])
-        yield from (tiles[low:high] for low, high in itertools.pairwise([0, *(ends[slab] - start).tolist()]))
+def _line_numbers(tile: Shape, size: list[int], places: Indices, spans: Indices, starts: Indices) -> Indices:
+    """By region, by each axis before the lines', and by tile along that one. `places` are the regions' first tiles."""
+    lines_a_tile = math.prod(tile)
+    numbers = (places[:, None] + np.arange(spans[:, len(tile)].max())) * lines_a_tile
+    for axis in reversed(range(len(tile))):
+        step, within = np.divmod(starts[:, axis, None] + np.arange(size[axis]), tile[axis])
+        ahead = step * spans[:, axis + 1 :].prod(axis=1)[:, None] * lines_a_tile + within * math.prod(tile[axis + 1 :])
+        numbers = numbers[:, None] + ahead.reshape(*ahead.shape, *[1] * (numbers.ndim - 1))
+    return np.asarray(numbers)

@@ -13,6 +13,7 @@ import chunkstore
 from chunkstore import Field, Loader, transforms
 from chunkstore.core import derive_key
 from chunkstore.transforms import Chance
+from chunkstore.transforms.engine import executor
 
 SIZES = st.tuples(st.integers(1, 24), st.integers(1, 24))
 FILLS = st.sampled_from([0, 7])
@@ -91,6 +92,26 @@ def by_steps(kind, steps, position):
 @settings(max_examples=250)
 @given(st.sampled_from(list(KINDS)), st.lists(STEPS, min_size=1, max_size=6), st.sampled_from([1, 3, COUNT]))
 def test_a_plan_gives_what_its_steps_give_one_by_one(datasets, kind, steps, batch_size):
+    check_against_steps(datasets, kind, steps, batch_size)
+
+
+@pytest.mark.parametrize("kind", ["small", "ragged"])
+@pytest.mark.parametrize("group_bytes", [1, 400, 2**20])
+@pytest.mark.parametrize(
+    "first",
+    [
+        ("RandomResizedCrop", {"size": (7, 7)}),
+        ("RandomCrop", {"size": (7, 7), "padding": 3, "pad_if_needed": True, "fill": 7}),
+        ("CenterCrop", {"size": (1, 1), "fill": 0}),
+    ],
+)
+def test_colour_pictures_become_planes_in_groups_of_any_size(datasets, monkeypatch, kind, group_bytes, first):
+    monkeypatch.setattr(executor, "GROUP_BYTES", group_bytes)
+    steps = [first, ("RandomFlip", {"vertical": True, "pairs": []}), ("RandomRotate90", {}), ("ChannelsFirst", {})]
+    check_against_steps(datasets, kind, steps, COUNT)
+
+
+def check_against_steps(datasets, kind, steps, batch_size):
     made = [reversing if name == "function" else getattr(transforms, name)(**arguments) for name, arguments in steps]
     loader = Loader(datasets[kind], batch_size, transforms=made, ragged="list", num_workers=0)
     found = [{name: batch[name][row] for name in batch} for batch in loader for row in range(len(batch["image"]))]

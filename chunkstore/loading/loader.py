@@ -329,8 +329,10 @@ class Loader:
     def _batches_per_job(self, share: order.Share | order.Stride, left: int) -> int:
         if (self._costs.waits and not self._blocks) or self._costs.decodes or not self._recipe.works_on_columns:
             return 1
-        transforms = self._recipe.pipeline.transforms
-        samples = self._recipe.job_size.samples if transforms else job_size.to_read(self._costs.sample_bytes)
+        if self._recipe.pipeline.transforms:
+            samples = self._recipe.job_size.samples
+        else:  # These jobs are too short to gain by ending together.
+            samples, left = job_size.to_read(self._costs.sample_bytes), share.batch_count
         if self._blocks:  # Or threads would be several windows apart, and push out each other's blocks.
             samples = min(samples, self._blocks.window // max(1, self._ahead))
         return max(1, min(samples // share.batch_size, left // max(1, self._worker_count)))  # So that all end together.

@@ -1,5 +1,7 @@
 """What a field is."""
 
+from __future__ import annotations  # Or help() would spell out all that a DTypeLike is.
+
 import dataclasses
 import operator
 from collections.abc import Iterable, Sequence

@@ -16,12 +16,13 @@ from chunkstore.datasets.opening import (
 )
 from chunkstore.datasets.saving import stored_runs
 from chunkstore.datasets.splits import numbered
-from chunkstore.datasets.view import View
+from chunkstore.datasets.view import Costs, View
 
 __all__ = [
     "ROOT_ARRAY_NAME",
     "SPLIT_FIELD",
     "SPLIT_NAMES",
+    "Costs",
     "Dataset",
     "FieldChoice",
     "View",

@@ -19,6 +19,7 @@ class Costs(NamedTuple):
     decodes: bool  # Image files.
     thread_count: int
     has_checksums: bool
+    stores: int = 1  # Each must be asked where its share of a read lies.
 
 
 class Keeping(NamedTuple):

@@ -43,7 +43,7 @@ class FixedColumn(Column):
             return self.data.regions(indices[places], regions, check)
 
         mapped = (lambda: None) if self._is_oversized else partial(self.data.mapped, indices, check)
-        return Unread(np.tile(grid.shape[1:], (len(indices), 1)), grid.dtype, regions, None, mapped)
+        return Unread(np.full((len(indices), len(grid.shape) - 1), grid.shape[1:]), grid.dtype, regions, None, mapped)
 
     def loaded(self, indices: Indices, check: bool, mapper: Mapper) -> Self:
         return replace(self, arrays=(MemoryReader.of(self.data, indices, indices + 1, check, mapper),))

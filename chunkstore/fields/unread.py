@@ -3,7 +3,8 @@
 import itertools
 import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,13 @@ class Unread:
 
         return Unread(self.shapes[rows], self.dtype, regions, key and (lambda place: key(rows[place])))
 
+    def split(self, size: int) -> Iterator["Unread"]:
+        """Runs of places, for which the stores are asked only once where the pictures lie."""
+        in_memory = self.mapped()
+        for start in range(0, len(self.shapes), size):
+            rows = np.arange(start, min(start + size, len(self.shapes)))
+            yield replace(self.take(rows), mapped=partial(_among, in_memory, start, start + size))
+
     def whole(self) -> Iterator[Array]:
         regions = [tuple(slice(0, size) for size in shape) for shape in self.shapes.tolist()]
         return self.regions(np.arange(len(regions)), regions)
@@ -55,6 +63,15 @@ class Unread:
         if varies(field):
             return [np.array(pixels, order="C") for pixels in self.whole()]
         return self.stacked() if len(self.shapes) else np.empty([0, *(size or 0 for size in field.shape)], self.dtype)
+
+
+def _among(parts: list[MappedRanges] | None, start: int, stop: int) -> list[MappedRanges] | None:
+    found = []
+    for file, offsets, positions in parts or ():
+        assert isinstance(positions, np.ndarray)
+        chosen = (start <= positions) & (positions < stop)
+        found.append(MappedRanges(file, offsets[chosen], positions[chosen] - start))
+    return found or None
 
 
 def interleaved(pieces: Sequence[tuple[Indices, Any]]) -> Any:

@@ -7,9 +7,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from chunkstore.core import ChunkstoreError, DataError, Indices
 from chunkstore.datasets import View
-from chunkstore.fields import sample_names
+from chunkstore.fields import Unread, sample_names
 from chunkstore.loading.frameworks import HandOff
 from chunkstore.loading.job_size import Transformed
 from chunkstore.loading.parallel.contention import Contention
@@ -92,7 +94,7 @@ class BatchMaker:
 
     def __init__(self, recipe: Recipe, view: View, rng_key: int) -> None:
         self._recipe, self._view, self._rng_key = recipe, view, rng_key
-        self._forms = forms_of(view.fields)
+        self._forms, self._has_several_stores = forms_of(view.fields), view.costs.stores > 1
         self.abandoned = threading.Event()
 
     def make(self, indices: Indices, positions: Indices, batch_size: int) -> list[Any]:
@@ -100,6 +102,8 @@ class BatchMaker:
         parts = [slice(start, start + batch_size) for start in range(0, len(indices), batch_size)]
         if len(parts) > 1 and self._recipe.works_on_columns:
             with contextlib.suppress(ChunkstoreError):  # The batches before the faulty one must still arrive.
+                if not self._recipe.pipeline.transforms and delegated() is None:
+                    return self._only_read(indices, parts)
                 return self._made(indices, positions, batch_size)
         batches: list[Any] = []
         for part in parts:
@@ -127,6 +131,22 @@ class BatchMaker:
         if recipe.works_on_columns and recipe.pipeline.transforms:
             nbytes = max(_bytes_of(read.columns.values()), sum(_bytes_of(batch.values()) for batch in batches))
             recipe.job_size.learn(len(indices), nbytes, time.perf_counter() - started)
+        return list(map(recipe.handed_off, batches))
+
+    def _only_read(self, indices: Indices, parts: list[slice]) -> list[Any]:
+        """From several stores, pictures are copied batch by batch, since one array would be too large to reuse."""
+        recipe, view = self._recipe, self._view
+        columns, numbers = view.read(indices, recipe.verify, self._has_several_stores), view.in_store(indices)
+        pieces = [
+            [each.column(view.fields[name]) for each in column.split(parts[0].stop)]
+            if isinstance(column, Unread)
+            else [column[part] for part in parts]
+            for name, column in columns.items()
+        ]
+        batches = [dict(zip(columns, values, strict=True)) for values in zip(*pieces, strict=True)]
+        is_stacked = recipe.ragged == "error" and all(isinstance(each[0], np.ndarray) for each in pieces)
+        for at, part in enumerate(parts[:1] if is_stacked else parts):  # The first shows any fault in the options.
+            batches[at] = collate(batches[at], self._forms, numbers[part], recipe.ragged, recipe.fill)
         return list(map(recipe.handed_off, batches))
 
     def _paced(self, samples: Iterator[Sample]) -> Iterator[Sample]:

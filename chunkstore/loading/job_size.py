@@ -2,14 +2,17 @@
 
 from dataclasses import dataclass
 
+from chunkstore.datasets import Costs
+
 MAX_SAMPLES = 8192
-READ_BYTES = 4 * 1024 * 1024
+READ_BYTES = 4 * 1024 * 1024  # From one store. Each further one adds to the planning, and so to the job.
+MAX_READ_BYTES = 40 * 1024 * 1024
 TRANSFORMED_BYTES = 16 * 1024 * 1024  # More, since there is more to plan.
 TRANSFORMED_SECONDS = 0.03
 
 
-def to_read(sample_bytes: int) -> int:
-    return min(MAX_SAMPLES, READ_BYTES // sample_bytes)
+def to_read(costs: Costs) -> int:
+    return min(MAX_SAMPLES, min(READ_BYTES * (2 * costs.stores - 1), MAX_READ_BYTES) // costs.sample_bytes)
 
 
 @dataclass

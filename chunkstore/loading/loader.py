@@ -332,7 +332,7 @@ class Loader:
         if self._recipe.pipeline.transforms:
             samples = self._recipe.job_size.samples
         else:  # These jobs are too short to gain by ending together.
-            samples, left = job_size.to_read(self._costs.sample_bytes), share.batch_count
+            samples, left = job_size.to_read(self._costs), share.batch_count
         if self._blocks:  # Or threads would be several windows apart, and push out each other's blocks.
             samples = min(samples, self._blocks.window // max(1, self._ahead))
         return max(1, min(samples // share.batch_size, left // max(1, self._worker_count)))  # So that all end together.

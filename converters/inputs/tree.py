@@ -19,7 +19,7 @@ def stem_of(name: str) -> str:
 
 
 def is_hidden(component: str) -> bool:
-    return component.startswith(".") or component in _SYSTEM_NAMES or suffix_of(component) == ".partial"
+    return component.startswith(".") or component in _SYSTEM_NAMES or component.lower().endswith(".partial")
 
 
 class Tree(ABC):

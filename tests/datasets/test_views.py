@@ -162,3 +162,20 @@ def test_samples_with_no_label_are_not_a_class_to_balance(tmp_path):
     path = write(tmp_path / "store.h5", {"id": [0, 1, -1] * 9}, {"id": Field("int64", classes=["a", "b"])})
     with pytest.warns(UserWarning, match="9 samples have no 'id'"):
         assert set(ids_of(Loader(path, 27, weights="id"))) == {0, 1}
+
+
+@pytest.mark.parametrize("compression", ["none", "zstd"])
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_batches_of_large_pictures_that_are_planned_together_have_their_own(tmp_path, compression, shuffle):
+    images = np.random.default_rng(0).integers(0, 2**16, (150, 130, 130), np.uint16)
+    paths = [
+        write(tmp_path / name, {"id": ids, "image": images[ids]}, compression=compression)
+        for name, ids in zip(["a.h5", "b.zarr", "c.h5"], np.split(np.arange(150), [70, 140]), strict=True)
+    ]
+    loader = Loader(chunkstore.concat(paths), 16, shuffle, num_workers=2)
+    for _ in range(3):  # Files are mapped only once they have been read for a while.
+        batches = list(loader)
+        assert [len(batch["id"]) for batch in batches] == [16] * 9 + [6]
+        assert sorted(np.concatenate([batch["id"] for batch in batches])) == list(range(150))
+        for batch in batches:
+            assert_same(batch["image"], images[batch["id"]])

@@ -117,8 +117,8 @@ def test_a_block_takes_about_one_request_whatever_small_fields_it_has(server, st
 
 
 def test_a_full_shuffle_fills_its_connections_and_takes_under_a_request_a_sample(server, store_path):
-    images = np.random.default_rng(0).integers(0, 255, (1024, 128, 80), np.uint8)
-    loader = Loader(url_of(server, write(store_path, {"id": np.arange(1024), "image": images})), 64, True)
+    images = np.random.default_rng(0).integers(0, 255, (2048, 128, 80), np.uint8)  # Twice what the threads ask for.
+    loader = Loader(url_of(server, write(store_path, {"id": np.arange(2048), "image": images})), 64, True)
     # Nothing is answered until the limit is reached, and then everything is.
     is_full, waiting = threading.Event(), []
 
@@ -134,7 +134,7 @@ def test_a_full_shuffle_fills_its_connections_and_takes_under_a_request_a_sample
     for batch in loader:
         assert_same(batch["image"], images[batch["id"]])
     assert len({request.client_address for request in waiting}) == fetcher.REQUESTS_IN_FLIGHT
-    assert len(waiting) < 0.9 * 1024 and downloaded(server) < 1.05 * images.nbytes
+    assert len(waiting) < 0.95 * 2048 and downloaded(server) < 1.05 * images.nbytes
 
 
 @pytest.mark.parametrize("refusal", [403, 405, 501])

@@ -30,8 +30,8 @@ class Concat(View):
 
     @property
     def costs(self) -> Costs:
-        sizes, waits, decodes, threads, checksums = zip(*(part.costs for part in self._parts), strict=True)
-        return Costs(max(sizes), any(waits), any(decodes), max(threads), all(checksums))
+        sizes, waits, decodes, threads, checksums, stores = zip(*(part.costs for part in self._parts), strict=True)
+        return Costs(max(sizes), any(waits), any(decodes), max(threads), all(checksums), sum(stores))
 
     @property
     def fingerprint(self) -> dict[str, str]:

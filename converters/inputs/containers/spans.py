@@ -43,6 +43,13 @@ class OnDisk(NamedTuple):
             return file.read(size)
 
 
+class InMemory(NamedTuple):
+    data: bytes
+
+    def read(self, offset: int, size: int) -> bytes:
+        return self.data[offset : offset + size]
+
+
 class Scratch:
     """One temporary file beside the destination, since the system's folder for those is often small, or in RAM.
 
@@ -94,7 +101,7 @@ class Scratch:
 
 
 class Span(NamedTuple):
-    file: OnDisk | Scratch
+    file: OnDisk | InMemory | Scratch
     offset: int
     size: int
 

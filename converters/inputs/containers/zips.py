@@ -15,7 +15,7 @@ from imagecodecs import deflate_decode
 
 from chunkstore.core import DataError
 from converters.inputs.containers.packed import Contents, Member, Unreadable, link_to, plain_name
-from converters.inputs.containers.spans import Span, check_expansion, checked, unreadable
+from converters.inputs.containers.spans import WHOLE_BYTES, InMemory, Span, check_expansion, checked, unreadable
 
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 _ENCRYPTED, _UTF8 = 0x1, 0x800
@@ -25,6 +25,7 @@ _DAMAGED = "it is damaged, and cannot be unpacked"
 INFLATED_AT_ONCE = 512 * 1024  # libdeflate does this in about the time that zlib takes to reach a header.
 LZMA_MEMORY = 256 * 1024**2  # Four times what its strongest preset needs.
 MAX_LINK_BYTES = 4096
+USUAL_NAME_BYTES = 512
 
 
 class _Zipped(NamedTuple):
@@ -36,10 +37,16 @@ class _Zipped(NamedTuple):
     stamp: int  # Its CRC.
 
     def open(self) -> IO[bytes]:
-        signature, *lengths = _LOCAL_HEADER.unpack(self.archive.part(self.offset, _LOCAL_HEADER.size).read())
+        # A small member comes with its header in one read, unless its name and extra fields are unusually long.
+        ahead = _LOCAL_HEADER.size + (USUAL_NAME_BYTES + self.packed) * (self.packed <= WHOLE_BYTES)
+        head = self.archive.part(self.offset, self.archive.size - self.offset).start(ahead)
+        read = Span(InMemory(head), 0, len(head))
+        signature, *lengths = _LOCAL_HEADER.unpack(read.part(0, _LOCAL_HEADER.size).read())
         if signature != b"PK\3\4":
             raise unreadable(_DAMAGED)
-        span = self.archive.part(self.offset + _LOCAL_HEADER.size + sum(lengths), self.packed)
+        start = _LOCAL_HEADER.size + sum(lengths)
+        is_read = start + self.packed <= read.size
+        span = read.part(start, self.packed) if is_read else self.archive.part(self.offset + start, self.packed)
         if self.method == zipfile.ZIP_STORED:
             return span.open(self.stamp)
         if self.method == zipfile.ZIP_DEFLATED and self.size > INFLATED_AT_ONCE:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Mapping
 from chunkstore.core import DataError, byte_size
 from chunkstore.datasets import SPLIT_NAMES
 from chunkstore.images import SECONDARY_SUFFIXES, SUFFIXES, UNREAD_FORMATS
-from converters.inputs import Entry, Tree, suffix_of
+from converters.inputs import Entry, Tree, stem_of, suffix_of
 from converters.layouts.images import LABEL_SUFFIXES
 from converters.layouts.samples import Samples
 from converters.layouts.splits import chosen
@@ -31,10 +31,6 @@ class LineError(Exception):
             into.reject(image.name, f"{file.name}{line}: {self.reason}", file)
         else:
             into.reject(image.name, self.reason, f"{file}{line}")
-
-
-def stem_of(name: str) -> str:
-    return posixpath.splitext(name)[0]
 
 
 def folders_of(name: str) -> list[str]:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from chunkstore.core import DataError, Field, UsageError, listing
-from converters.inputs import Entry, Input, Tree, suffix_of
+from converters.inputs import Entry, Input, Tree, stem_of, suffix_of
 from converters.labels import Matcher, Record, read_text
 from converters.layouts.objects.files import (
     MAX_FILE_BYTES,
@@ -21,7 +21,6 @@ from converters.layouts.objects.files import (
     in_splits,
     name_classes,
     note_left_out,
-    stem_of,
 )
 from converters.layouts.objects.voc_xml import FLAGS, Annotation, parse_annotation
 from converters.layouts.samples import Samples

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 
 from chunkstore.core import DataError, Field, listing
-from converters.inputs import Entry, Input, Tree, local, suffix_of
+from converters.inputs import Entry, Input, Tree, local, stem_of, suffix_of
 from converters.labels import Record, read_classes, read_text
 from converters.layouts.objects.files import (
     MAX_FILE_BYTES,
@@ -19,7 +19,6 @@ from converters.layouts.objects.files import (
     in_splits,
     name_classes,
     note_left_out,
-    stem_of,
 )
 from converters.layouts.objects.yolo_paths import listed_splits, root_of
 from converters.layouts.objects.yolo_rows import looks_like_rows, parse_rows

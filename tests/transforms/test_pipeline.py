@@ -9,6 +9,7 @@ from samples import assert_same, numbered, write
 
 import chunkstore
 from chunkstore import ChunkstoreError, DamageError, Field, Loader
+from chunkstore.loading import job_size
 from chunkstore.transforms import CenterCrop, ChannelsFirst, Normalize, RandomCrop, RandomFlip, Resize, Views
 
 IMAGES = np.random.default_rng(0).integers(0, 4096, (6, 20, 24, 3), np.uint16)
@@ -140,5 +141,7 @@ def test_a_job_holds_few_batches_however_much_the_transforms_enlarge_them(tmp_pa
     monkeypatch.setattr(
         chunkstore.loading.batches.BatchMaker, "make", lambda *given: sizes.append(len(given[1])) or make(*given)
     )
-    assert sum(1 for _ in Loader(numbered(tmp_path / "store.h5", 400), 2, transforms=[Resize((256, 256))])) == 200
-    assert 2 < max(sizes) <= 32
+    monkeypatch.setattr(job_size, "TRANSFORMED_SECONDS", 3600)
+    loader = Loader(numbered(tmp_path / "store.h5", 400), 2, transforms=[Resize((256, 256))], num_workers=0)
+    (batch_bytes,) = {batch["image"].nbytes for batch in loader}
+    assert sum(sizes) == 400 and 2 < max(sizes) <= 2 * 16 * 2**20 // batch_bytes < 400

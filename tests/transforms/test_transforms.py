@@ -233,10 +233,13 @@ def test_a_crop_that_comes_first_decodes_only_its_chunks(store_path, monkeypatch
     write(
         store_path, [{"image": np.ones((2048, 2048), np.uint16)}], {"image": Field("uint16", shape)}, compression="zstd"
     )
-    decoded, decode = [], imagecodecs.blosc_decode
-    monkeypatch.setattr(
-        imagecodecs, "blosc_decode", lambda data, **given: decoded.append(len(given["out"])) or decode(data, **given)
-    )
+    decoded = []
+
+    def counting(decode):
+        return lambda data, **given: decoded.append(len(given["out"])) or decode(data, **given)
+
+    for name in ("blosc_decode", "blosc2_decode"):
+        monkeypatch.setattr(imagecodecs, name, counting(getattr(imagecodecs, name)))
     list(Loader(store_path, transforms=[RandomCrop(64)]))
     assert 0 < sum(decoded) < 2048 * 2048 * 2 / 12
 

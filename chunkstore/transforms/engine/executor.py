@@ -17,6 +17,7 @@ from chunkstore.transforms.engine.plan import Cut, Plan, Scale
 from chunkstore.transforms.engine.recycling import recycled
 
 GROUP_BYTES = 4 * 1024 * 1024  # Finishing takes several passes, so it goes by as much as stays in the caches.
+UFUNC_BUFFER_ITEMS = 1024  # numpy copies planes that are smaller than its buffer, to join them, which is slower.
 
 
 def carried_out(plan: Plan) -> Array | list[Array]:
@@ -76,10 +77,12 @@ def _normalised(pictures: Array, plan: Plan) -> Array:
         else:  # Broadcasting over so short an axis is slow, so repeat the numbers along a whole line.
             mean, std = np.tile(mean, pictures.shape[-2]), np.tile(std, pictures.shape[-2])
             lines = pictures.reshape(-1, len(mean))
-    if scale != 1:
-        lines *= scale
-    lines -= mean
-    lines /= std
+    with np.errstate():  # Which restores the size.
+        np.setbufsize(UFUNC_BUFFER_ITEMS)
+        if scale != 1:
+            lines *= scale
+        lines -= mean
+        lines /= std
     return pictures
 
 

@@ -93,7 +93,7 @@ def _stacked(plan: Plan, groups: list[slice]) -> Iterator[Array] | None:
         return None
     if isinstance(source, np.ndarray) and len(plan.steps) == 1 and stacks.suit(source, cut):
         windows = (stacks.windows(source[rows], cut.of(rows)) for rows in groups)
-    elif plan.axes == "YXC" and plan.final_axes == "CYX" and stacks.are_rgb(plan.dtype, tuple(cut.size[0])):
+    elif stacks.become_rgb_planes(plan):
         pictures = _each(replace(plan, steps=(*plan.steps[:-1], cut.unturned())))
         windows = (np.array(list(itertools.islice(pictures, rows.stop - rows.start))) for rows in groups)
     else:

@@ -1,10 +1,8 @@
 """Carrying out a cut on a stack of pictures of one shape, in a few calls for all of them."""
 
-from typing import Any
-
 import numpy as np
 
-from chunkstore.core import Array, Shape
+from chunkstore.core import Array
 from chunkstore.fields import SMALL_PICTURE_BYTES
 from chunkstore.transforms.engine.plan import Cut, Plan
 
@@ -37,13 +35,14 @@ def windows(source: Array, cut: Cut) -> Array:
     return np.asarray(every[(np.arange(len(source)), *(cut.start + before).T)])
 
 
-def are_rgb(dtype: np.dtype[Any], shape: Shape) -> bool:
-    return dtype == np.uint8 and shape[-1] == 3 and all(shape)
+def become_rgb_planes(plan: Plan) -> bool:
+    size = plan.last_cut.size[0].tolist()
+    return (plan.axes, plan.final_axes) == ("YXC", "CYX") and plan.dtype == np.uint8 and size[-1] == 3 and all(size)
 
 
 def turned(pictures: Array, cut: Cut, plan: Plan) -> Array:
     """The windows mirrored and swapped, still seen along the source's axes. Those given are left as they are."""
-    if plan.axes == "YXC" and plan.final_axes == "CYX" and are_rgb(pictures.dtype, pictures.shape):
+    if become_rgb_planes(plan):
         pictures = _rgb_planes(pictures, cut.mirrored).transpose(0, 2, 3, 1)
     elif cut.is_turned:
         # With channels first, mirroring runs along whole lines.

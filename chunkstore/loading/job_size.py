@@ -1,5 +1,6 @@
-"""How many samples go in one job. Planning it and handing it between threads cost as much as a small batch does."""
+"""How many batches go in each job. Planning it and handing it between threads cost as much as a small batch does."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from chunkstore.datasets import Costs
@@ -11,18 +12,29 @@ TRANSFORMED_BYTES = 16 * 1024 * 1024  # More, since there is more to plan.
 TRANSFORMED_SECONDS = 0.03
 
 
-def to_read(costs: Costs) -> int:
-    return min(MAX_SAMPLES, min(READ_BYTES * (2 * costs.stores - 1), MAX_READ_BYTES) // costs.sample_bytes)
+def to_read(costs: Costs, batches: int, batch_size: int, workers: int, most_samples: int) -> Iterator[int]:
+    """Each worker gets as many jobs, of about one size, so that all end together."""
+    nbytes = min(READ_BYTES * (2 * costs.stores - 1), MAX_READ_BYTES)
+    largest = max(1, min(most_samples, nbytes // costs.sample_bytes) // batch_size)
+    jobs = min(batches, -(-batches // (largest * workers)) * workers)
+    return (batches // jobs + (job < batches % jobs) for job in range(jobs))
 
 
 @dataclass
 class Transformed:
     """Learns from finished jobs, since nothing tells beforehand how much of a picture is read, or what it becomes."""
 
-    samples: int = 1
+    _samples: int = 1
     _largest_sample: int = 1
 
     def learn(self, samples: int, nbytes: int, seconds: float) -> None:
         self._largest_sample = max(self._largest_sample, nbytes // samples)
         in_time = int(samples * TRANSFORMED_SECONDS / max(seconds, 1e-6))
-        self.samples = min(MAX_SAMPLES, TRANSFORMED_BYTES // self._largest_sample, in_time)
+        self._samples = min(TRANSFORMED_BYTES // self._largest_sample, in_time)
+
+    def counts(self, batches: int, batch_size: int, workers: int, most_samples: int) -> Iterator[int]:
+        """The last jobs shrink, so that all workers end together."""
+        while batches:
+            count = max(1, min(min(self._samples, most_samples) // batch_size, batches // workers))
+            batches -= count
+            yield count

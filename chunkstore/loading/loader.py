@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
+from itertools import repeat
 from types import SimpleNamespace
 from typing import Any, NoReturn
 
@@ -326,21 +327,18 @@ class Loader:
             )
         return order.shuffled(len(self._dataset), seed, epoch) if self._shuffle else order.in_sequence
 
-    def _batches_per_job(self, share: order.Share | order.Stride, left: int) -> int:
-        if (self._costs.waits and not self._blocks) or self._costs.decodes or not self._recipe.works_on_columns:
-            return 1
-        if self._recipe.pipeline.transforms:
-            samples = self._recipe.job_size.samples
-        else:  # These jobs are too short to gain by ending together.
-            samples, left = job_size.to_read(self._costs), share.batch_count
-        if self._blocks:  # Or threads would be several windows apart, and push out each other's blocks.
-            samples = min(samples, self._blocks.window // max(1, self._ahead))
-        return max(1, min(samples // share.batch_size, left // max(1, self._worker_count)))  # So that all end together.
-
     def _jobs(self, maker: BatchMaker, share: order.Share | order.Stride, in_order: order.Order) -> Iterator[Job]:
+        costs, recipe, blocks, workers = self._costs, self._recipe, self._blocks, max(1, self._worker_count)
+        # In a larger job, threads would be several windows apart, and push out each other's blocks.
+        most = min(job_size.MAX_SAMPLES, blocks.window // max(1, self._ahead)) if blocks else job_size.MAX_SAMPLES
+        if (costs.waits and not blocks) or costs.decodes or not recipe.works_on_columns:
+            counts: Iterator[int] = repeat(1, share.batch_count)
+        elif recipe.pipeline.transforms:
+            counts = recipe.job_size.counts(share.batch_count, share.batch_size, workers, most)
+        else:
+            counts = job_size.to_read(costs, share.batch_count, share.batch_size, workers, most)
         first = 0
-        while first < share.batch_count:
-            count = self._batches_per_job(share, share.batch_count - first)
+        for count in counts:
             yield partial(_make_batches, maker, share, in_order, count, first)
             first += count
 

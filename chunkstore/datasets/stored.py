@@ -102,8 +102,9 @@ class Stored(View):
     def for_pass(self, blocks: Blocks | None = None) -> View:
         table = self.table
         # A sample that fills a window by itself is read faster by its crops than whole.
-        is_held = not table.in_memory and self.costs.sample_bytes <= WINDOW_BYTES
-        return replace(self, block_reader=BlockReader(table, blocks) if blocks and is_held else None)
+        if blocks and not table.in_memory and self.costs.sample_bytes <= WINDOW_BYTES:
+            return replace(self, block_reader=BlockReader(table, blocks))
+        return replace(self, block_reader=None)
 
     def apart(self) -> View:
         return replace(self)

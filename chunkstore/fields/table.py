@@ -119,7 +119,14 @@ class Table:
         column, rows = self.columns[name], self._rows(indices)
         if unread and column.field.role in PICTURE_ROLES and (pictures := column.unread(rows, check)):
             regions = partial(self._named_regions, name, indices, pictures)
-            return replace(pictures, regions=regions, key=lambda place: (column.identity, int(indices[place])))
+            return Unread(
+                pictures.shapes,
+                pictures.dtype,
+                regions,
+                lambda place: (column.identity, int(indices[place])),
+                pictures.mapped,
+                self.watch.check if self.watch else pictures.vouch,
+            )
         return column.read(rows, check)
 
     def _named_regions(

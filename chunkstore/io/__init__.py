@@ -5,7 +5,7 @@ from chunkstore.io.address import PARTIAL, Address, PathLike, place_at
 from chunkstore.io.blobs import Blob, BlobStream, MemoryBlob, Place, Version
 from chunkstore.io.cache import Cache, afresh, is_suspect
 from chunkstore.io.local import LocalFile, LocalPlace, file_version
-from chunkstore.io.mapped import MappedRanges, gather, lent
+from chunkstore.io.mapped import MappedRanges, gather, gather_apart, lent
 from chunkstore.io.remote import FetchError
 from chunkstore.io.waiting import Threads, give_up_when
 
@@ -27,6 +27,7 @@ __all__ = [
     "afresh",
     "file_version",
     "gather",
+    "gather_apart",
     "give_up_when",
     "is_suspect",
     "lent",

@@ -19,7 +19,12 @@ class MappedRanges(NamedTuple):
 
 
 def gather(parts: Sequence[MappedRanges], size: int) -> Array:
-    """Ranges of one size as the rows of a new array of bytes.
+    """Ranges of one size as the rows of a new array of bytes."""
+    return gather_apart(parts, size, [slice(None)])[0]
+
+
+def gather_apart(parts: Sequence[MappedRanges], size: int, runs: Sequence[slice]) -> list[Array]:
+    """As `gather`, with a new array for each run of the rows.
 
     Every byte of memory from the first file to the last starts an item of one view, which is then indexed. What lies
     between the files is never touched. A call for each range would instead queue for the GIL each time.
@@ -31,17 +36,15 @@ def gather(parts: Sequence[MappedRanges], size: int) -> Array:
         addresses[part.positions] = part.offsets + (start - first)
     count = int(addresses.max()) + 1
     if count * size >= 2**63:  # More bytes than numpy can count.
-        rows = np.empty((len(addresses), size), np.uint8)
-        for part in parts:
-            rows[part.positions] = [part.file[offset : offset + size] for offset in part.offsets.tolist()]
-        return rows
+        views = lent(parts, (size,), np.dtype(np.uint8))
+        return [np.array(views[run]) for run in runs]
     # numpy has less to do for each item of the first kind, but lets go of the GIL for it only when there are hundreds.
     if size <= SMALL_RANGE_BYTES:
         layout = {"typestr": f"|V{size}", "shape": (count,), "strides": (1,)}
     else:
         layout = {"typestr": "|u1", "shape": (count, size), "strides": (1, 1)}
     memory = np.asarray(SimpleNamespace(__array_interface__={"version": 3, "data": (first, True), **layout}))
-    return memory[addresses].view(np.uint8).reshape(-1, size)
+    return [memory[addresses[run]].view(np.uint8).reshape(-1, size) for run in runs]
 
 
 def lent(parts: Sequence[MappedRanges], shape: Shape, dtype: np.dtype[Any]) -> list[Array]:

@@ -138,9 +138,7 @@ class BatchMaker:
         recipe, view = self._recipe, self._view
         columns, numbers = view.read(indices, recipe.verify, self._has_several_stores), view.in_store(indices)
         pieces = [
-            [each.column(view.fields[name]) for each in column.split(parts[0].stop)]
-            if isinstance(column, Unread)
-            else [column[part] for part in parts]
+            column.columns(view.fields[name], parts) if isinstance(column, Unread) else [column[at] for at in parts]
             for name, column in columns.items()
         ]
         batches = [dict(zip(columns, values, strict=True)) for values in zip(*pieces, strict=True)]

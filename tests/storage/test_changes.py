@@ -16,6 +16,7 @@ from samples import assert_same, files_of, numbered, read_all, write
 import chunkstore
 from chunkstore import ChunkstoreError, Loader, StoreError
 from chunkstore.datasets import open_table, stamp_of
+from chunkstore.fields import unread
 from chunkstore.io import Address
 from chunkstore.storage import store as stores
 from chunkstore.transforms import CenterCrop
@@ -68,6 +69,21 @@ def test_a_store_copied_over_an_open_one_is_an_error(store_path, make, count):
         with pytest.raises(StoreError, match=CHANGED):
             read()
     assert_same(chunkstore.open(store_path)[:], columns(1, count))
+
+
+@pytest.mark.parametrize("read", [lambda dataset: dataset[:], lambda dataset: list(Loader(dataset, 8, num_workers=0))])
+def test_a_concat_notices_a_change_while_it_copies_the_pictures(store_path, monkeypatch, read):
+    write(other(store_path), columns(1, side=200))
+    dataset = chunkstore.concat([write(store_path, columns(0, side=200))] * 2)
+    gather_apart = unread.gather_apart
+
+    def overtaken(*arguments):
+        cp(other(store_path), store_path)
+        return gather_apart(*arguments)
+
+    monkeypatch.setattr(unread, "gather_apart", overtaken)
+    with pytest.raises(StoreError, match=CHANGED):
+        read(dataset)
 
 
 def test_a_copy_with_the_same_size_and_time_is_noticed(store_path):

@@ -24,7 +24,7 @@ from chunkstore.core import (
 )
 from chunkstore.fields.column import Column
 from chunkstore.fields.encoded import EncodedColumn
-from chunkstore.fields.unread import Unread
+from chunkstore.fields.unread import Read, Unread
 from chunkstore.io import Threads, afresh, system
 from chunkstore.storage import Watch
 
@@ -118,11 +118,11 @@ class Table:
     def _read(self, name: str, check: bool, unread: bool, indices: Indices) -> Any:
         column, rows = self.columns[name], self._rows(indices)
         if unread and column.field.role in PICTURE_ROLES and (pictures := column.unread(rows, check)):
-            regions = partial(self._named_regions, name, indices, pictures)
             return Unread(
                 pictures.shapes,
                 pictures.dtype,
-                regions,
+                partial(self._named_regions, name, indices, pictures.regions),
+                pictures.fill and partial(self._named_regions, name, indices, pictures.fill),
                 lambda place: (column.identity, int(indices[place])),
                 pictures.mapped,
                 self.watch.check if self.watch else pictures.vouch,
@@ -130,18 +130,18 @@ class Table:
         return column.read(rows, check)
 
     def _named_regions(
-        self, name: str, indices: Indices, pictures: Unread, places: Indices, regions: Sequence[Region]
+        self, name: str, indices: Indices, read: Read, places: Indices, *by_place: Sequence[Any]
     ) -> Iterator[Array]:
         done = 0
         with contextlib.suppress(StoreError, OSError):
-            for part in pictures.regions(places, regions):
+            for part in read(places, *by_place):
                 if self.watch and done == len(places) - 1:  # The caller may not ask again after the last.
                     self.watch.check()
                 done += 1
                 yield part
 
         def alone(at: int, _: Indices) -> Array:
-            return next(pictures.regions(places[at : at + 1], regions[at : at + 1]))
+            return next(read(places[at : at + 1], *(items[at : at + 1] for items in by_place)))
 
         for at in range(done, len(places)):  # One by one, to learn which is at fault.
             yield self._watched(partial(self._named, name, [indices[places[at]]], partial(alone, at)))

@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,8 @@ from chunkstore.core import Array, Field, Indices, Region, groups, varies
 from chunkstore.io import MappedRanges, gather_apart
 
 SMALL_PICTURE_BYTES = 32 * 1024  # Up to this size, a call for each picture costs more than copying all of them twice.
+
+Read = Callable[..., Iterator[Array]]  # `regions` or `fill`: takes places, and then lists with an item for each.
 
 
 @dataclass(frozen=True)
@@ -23,17 +26,18 @@ class Unread:
     # Gives a region of the picture at each place. It may read ahead, where that saves calls or round trips.
     # A region may be a view of what the store holds, to be copied and never changed.
     regions: Callable[[Indices, Sequence[Region]], Iterator[Array]]
+    # As `regions`, but into a given array for each, of any strides and dtype. Only where that spares a copy.
+    fill: Callable[[Indices, Sequence[Region], Sequence[Array]], Iterator[Array]] | None = None
     key: Callable[[int], Hashable] | None = None  # Of a place: the same whenever that stored picture is read.
     mapped: Callable[[], list[MappedRanges] | None] = lambda: None  # Where all the pictures lie in memory, if they do.
     vouch: Callable[[], None] = lambda: None  # Once they are copied from there, raises if the store has changed.
 
     def take(self, rows: Indices) -> "Unread":
-        key = self.key
+        def taken(read: Read) -> Read:
+            return lambda places, *by_place: read(rows[places], *by_place)
 
-        def regions(places: Indices, regions: Sequence[Region]) -> Iterator[Array]:
-            return self.regions(rows[places], regions)
-
-        return Unread(self.shapes[rows], self.dtype, regions, key and (lambda place: key(rows[place])))
+        key, fill = self.key, self.fill and taken(self.fill)
+        return Unread(self.shapes[rows], self.dtype, taken(self.regions), fill, key and (lambda at: key(rows[at])))
 
     def whole(self) -> Iterator[Array]:
         regions = [tuple(slice(0, size) for size in shape) for shape in self.shapes.tolist()]
@@ -86,9 +90,9 @@ def interleaved(pieces: Sequence[tuple[Indices, Any]]) -> Any:
     owners = np.repeat(np.arange(len(values)), counts)[order]
     within = order - (counts.cumsum() - counts)[owners]
 
-    def regions(places: Indices, regions: Sequence[Region]) -> Iterator[Array]:
+    def dealt(reads: list[Read], places: Indices, *by_place: Sequence[Any]) -> Iterator[Array]:
         readers = {
-            owner: values[owner].regions(within[places[at]], [regions[each] for each in at])
+            owner: reads[owner](within[places[at]], *([items[each] for each in at] for items in by_place))
             for owner, at in groups(owners[places])
         }
         return (next(readers[owner]) for owner in owners[places].tolist())
@@ -107,4 +111,6 @@ def interleaved(pieces: Sequence[tuple[Indices, Any]]) -> Any:
             each.vouch()
 
     shapes, have_keys = np.concatenate([each.shapes for each in values])[order], all(each.key for each in values)
-    return Unread(shapes, values[0].dtype, regions, key if have_keys else None, mapped, vouch)
+    regions, fills = partial(dealt, [each.regions for each in values]), [each.fill for each in values]
+    fill = partial(dealt, fills) if all(fills) else None
+    return Unread(shapes, values[0].dtype, regions, fill, key if have_keys else None, mapped, vouch)

@@ -5,7 +5,7 @@ from chunkstore.io.address import PARTIAL, Address, PathLike, place_at
 from chunkstore.io.blobs import Blob, BlobStream, MemoryBlob, Place, Version
 from chunkstore.io.cache import Cache, afresh, is_suspect
 from chunkstore.io.local import LocalFile, LocalPlace, file_version
-from chunkstore.io.mapped import MappedRanges, gather, gather_apart, lent
+from chunkstore.io.mapped import MappedRanges, ScatteredRanges, gather, gather_apart, lent
 from chunkstore.io.remote import FetchError
 from chunkstore.io.waiting import Threads, give_up_when
 
@@ -22,6 +22,7 @@ __all__ = [
     "MemoryBlob",
     "PathLike",
     "Place",
+    "ScatteredRanges",
     "Threads",
     "Version",
     "afresh",

@@ -9,7 +9,7 @@ MAX_SAMPLES = 8192
 READ_BYTES = 4 * 1024 * 1024  # From one store. Each further one adds to the planning, and so to the job.
 MAX_READ_BYTES = 40 * 1024 * 1024
 TRANSFORMED_BYTES = 16 * 1024 * 1024  # More, since there is more to plan.
-TRANSFORMED_SECONDS = 0.03
+TRANSFORMED_SECONDS = 0.1
 
 
 def to_read(costs: Costs, batches: int, batch_size: int, workers: int, most_samples: int) -> Iterator[int]:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from chunkstore.core import Array, ChunkstoreError, DamageError, Indices, Region, as_bytes
-from chunkstore.io import Blob, MappedRanges, gather
+from chunkstore.io import Blob, MappedRanges, ScatteredRanges, gather
 from chunkstore.storage import splicing
 from chunkstore.storage.codecs import Codec
 from chunkstore.storage.grid import Grid
@@ -53,9 +53,9 @@ class Chunks(ABC):
         lifted.grid = Grid((1, *self.grid.shape), (1, *self.grid.chunks), self.grid.dtype)
         return lifted
 
-    def fill(self, ids: Indices, out: Array, done: Callable[[int, int], None]) -> None:
-        """Decode each chunk into its row of `out`. `done` hears the start and stop of each finished run of rows."""
-        self.decode(ids, out.__getitem__, lambda position, _: done(position, position + 1))
+    def spliced(self, ids: Indices) -> splicing.Spliced | None:
+        """The chunks, fetched, if they are best decoded many at a time."""
+        return None
 
 
 class DirectChunks(Chunks):
@@ -90,32 +90,40 @@ class DirectChunks(Chunks):
 
         self.index.locate(ids, use)
 
-    def fill(self, ids: Indices, out: Array, done: Callable[[int, int], None]) -> None:
+    def spliced(self, ids: Indices) -> splicing.Spliced | None:
         codec, size = self.codec, self.grid.chunk_bytes
-        if codec.steps != ("blosc",) or not codec.stored_dtype.isnative or size > splicing.MAX_CHUNK_BYTES:
-            super().fill(ids, out, done)
-            return
-
-        stored: list[Any] = [None] * len(ids)
+        is_blosc = codec.steps == ("blosc",) and codec.stored_dtype.isnative
+        if not is_blosc or size > splicing.MAX_CHUNK_BYTES or len(ids) < splicing.MIN_CHUNKS:
+            return None
+        parts: list[MappedRanges] = []
+        sizes, is_absent = np.zeros(len(ids), np.int64), np.zeros(len(ids), bool)
+        unfiltered: dict[int, tuple[Any, int]] = {}
 
         def use(found: Located) -> None:
-            positions = found.positions.tolist()
-            chunks = [None] * len(positions) if found.blob is None else found.blob.read_many(found.offsets, found.sizes)
-            skipped = [0] * len(positions) if found.skipped_steps is None else found.skipped_steps.tolist()
-            for position, data, skipped_steps in zip(positions, chunks, skipped, strict=True):
-                if data is None:
-                    out[position] = self._fill_value()
-                elif skipped_steps:
-                    codec.decode(data, as_bytes(out[position]), skipped_steps)
-                else:
-                    stored[position] = data
+            blob, positions, offsets, lengths, skipped = found
+            if blob is None:
+                is_absent[positions] = True
+                return
+            if (file := blob.mapped(offsets, lengths)) is None:
+                file = np.frombuffer(b"".join(blob.read_many(offsets, lengths)), np.uint8)
+                offsets = np.cumsum(lengths) - lengths
+            parts.append(MappedRanges(file, offsets, positions))
+            sizes[positions] = lengths
+            if skipped is not None:
+                for at in np.flatnonzero(skipped).tolist():
+                    unfiltered[positions[at]] = file[offsets[at] :][: lengths[at]], skipped[at]
+                    sizes[positions[at]] = 0
+
+        def alone(position: int, out: Array) -> None:
+            if is_absent[position]:
+                out.view(self.grid.dtype)[:] = self._fill_value()
+            else:
+                data, skipped_steps = unfiltered.get(position) or (stored[position], 0)
+                codec.decode(data, out, skipped_steps)
 
         self.index.locate(ids, use)
-        for start in range(0, len(ids), step := splicing.RUN_BYTES // size):
-            run = slice(start, min(start + step, len(ids)))
-            for position in splicing.decode_together(stored[run], as_bytes(out[run])):
-                codec.decode(stored[start + position], as_bytes(out[start + position]))
-            done(run.start, run.stop)
+        stored = ScatteredRanges(parts, sizes)
+        return splicing.Spliced(stored, size, alone)
 
     def mapped(self, ids: Indices, starts: Indices, size: int) -> list[MappedRanges] | None:
         """Where `size` bytes of each raw chunk lie in memory, if all of them do."""

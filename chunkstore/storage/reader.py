@@ -1,9 +1,10 @@
 """Reading rows, regions and runs of an array, a whole batch at a time."""
 
+import bisect
 import contextlib
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -26,7 +27,8 @@ from chunkstore.io import Cache, MappedRanges, is_suspect, lent
 from chunkstore.storage.chunks import Chunks, DirectChunks, Target
 from chunkstore.storage.grid import MAX_CHUNK_BYTES, Grid
 from chunkstore.storage.manifest import ArrayRecord
-from chunkstore.storage.regions import flat_regions, shape_of, slabs, tiled_regions
+from chunkstore.storage.regions import SLAB_BYTES, flat_regions, shape_of, slabs
+from chunkstore.storage.tiles import tiled_regions
 
 NARROW_ROW_BYTES = 256  # Over a network, rows this small are not worth a request each.
 # Finding a batch's labels or checksums costs as much as decoding a sample, so short lists that are in use are kept.
@@ -35,6 +37,7 @@ KEPT_AFTER_READS = 8
 MAX_STACKED_TILE_BYTES = 256 * 1024  # A larger tile is copied out by itself, which spares a second copy.
 
 ChunkCache = Cache[tuple[object, int], Array]
+Filler = Callable[[Indices, Sequence[Region], Sequence[Array]], Iterator[Array]]
 
 
 class ArrayReader(ABC):
@@ -45,12 +48,21 @@ class ArrayReader(ABC):
     @abstractmethod
     def rows(self, indices: Indices, check: bool = False) -> Array: ...
 
+    def row_runs(self, indices: Indices, edges: list[int], check: bool = False) -> Iterator[Array]:
+        """The rows, in runs between the edges. The next run may overwrite the one before."""
+        return _in_runs(partial(self.rows, check=check), self.grid.row_bytes, indices, edges)
+
     @abstractmethod
     def regions(self, indices: Indices, regions: Sequence[Region], check: bool = False) -> Iterator[Array]:
         """A part of each row. Each slice has a start and a stop within the row, and no step.
 
         A part may be a view of what the reader holds, to be copied and never changed.
         """
+
+    @property
+    def filler(self) -> Filler | None:
+        """As `regions`, checked, and into a given array for each; if that spares a copy."""
+        return None
 
     def mapped(self, indices: Indices, check: bool = False) -> list[MappedRanges] | None:
         """Where the rows lie in memory, if they can be copied from there as they are."""
@@ -84,6 +96,16 @@ class Checksums:
         committed = chunk if chunk_id < grid.full_count else chunk[: grid.shape[0] % grid.chunks[0]]
         if crc32(committed.data.cast("B")) != expected:
             raise DamageError(f"chunk {chunk_id} of {self.record.path} fails its checksum")
+
+    def checked(self, runs: Iterator[memoryview], ids: Indices, edges: list[int]) -> Iterator[memoryview]:
+        """Runs of chunks of one row each, with one call for each run."""
+        grid, expected, bounds = self.record.grid, self.expected(ids), list(itertools.pairwise(edges))
+        joined = [joined_crc32(expected[start:stop], grid.chunk_bytes) for start, stop in bounds]
+        for run, crc, (start, _) in zip(runs, joined, bounds, strict=True):
+            if crc32(run) != crc:
+                for position, chunk in enumerate(np.asarray(run).reshape(-1, 1, grid.chunk_bytes), start):
+                    self.check(int(ids[position]), chunk, expected[position])
+            yield run
 
 
 class ChunkReader(ArrayReader):
@@ -127,35 +149,54 @@ class ChunkReader(ArrayReader):
             return self._stacked(indices).reshape(shape)
         out = np.empty(shape, grid.dtype)
         if self._has_small_tiles:
-            parts = self._from_small_tiles(indices, [grid.whole_row] * len(indices))
-            for row, part in zip(out, parts, strict=True):
-                row[...] = part
+            list(self._from_small_tiles(indices, [grid.whole_row] * len(indices), out))
         else:
             self._assemble(indices, out)
         return out
 
     def _stacked(self, ids: Indices) -> Array:
         """Chunks of one row each, decoded and checked."""
-        out, checksums = np.empty((len(ids), *self.grid.chunks), self.grid.dtype), self.checksums
-        expected = checksums.expected(ids) if checksums else []
-
-        def check(start: int, stop: int) -> None:
-            if checksums and crc32(as_bytes(out[start:stop])) != _joined(expected[start:stop], self.grid.chunk_bytes):
-                for position in range(start, stop):
-                    checksums.check(int(ids[position]), out[position], expected[position])
-
-        self.chunks.fill(ids, out, check)
+        out, size = np.empty((len(ids), *self.grid.chunks), self.grid.dtype), self.grid.chunk_bytes
+        if (spliced := self.chunks.spliced(ids)) is None:
+            self.decode(ids, out.__getitem__)
+            return out[:, 0]
+        edges, view = [*range(0, len(ids), SLAB_BYTES // size), len(ids)], as_bytes(out).data
+        outs = [view[start * size : stop * size] for start, stop in itertools.pairwise(edges)]
+        list(self._checked(spliced.decode(edges, outs), ids, edges))
         return out[:, 0]
+
+    def row_runs(self, indices: Indices, edges: list[int], check: bool = False) -> Iterator[Array]:
+        if self.grid.chunks[0] == 1 and self.grid.holds_whole_rows and not self._unchecked(check):
+            return self._chunk_runs(indices, edges)
+        return super().row_runs(indices, edges, check)
+
+    def _chunk_runs(self, ids: Indices, edges: list[int]) -> Iterator[Array]:
+        """As `row_runs`, of chunks of one row each."""
+        if (spliced := self.chunks.spliced(ids)) is None:
+            return _in_runs(self._stacked, self.grid.chunk_bytes, ids, edges)
+        counts = [stop - start for start, stop in itertools.pairwise(edges)]
+        room = np.empty((max(counts), *self.grid.chunks[1:]), self.grid.dtype)
+        view, runs = as_bytes(room).data, [room[:count] for count in counts]
+        filled = self._checked(spliced.decode(edges, [view[: run.nbytes] for run in runs]), ids, edges)
+        return (run for run, _ in zip(runs, filled, strict=True))
+
+    def _checked(self, runs: Iterator[memoryview], ids: Indices, edges: list[int]) -> Iterator[memoryview]:
+        return self.checksums.checked(runs, ids, edges) if self.checksums else runs
 
     @property
     def _has_small_tiles(self) -> bool:
         return self.grid.chunks[0] == 1 and self.grid.tiles > 1 and self.grid.chunk_bytes <= MAX_STACKED_TILE_BYTES
 
-    def _from_small_tiles(self, indices: Indices, regions: Sequence[Region]) -> Iterator[Array]:
-        counts = np.tile(self.grid.counts[1:], (len(indices), 1))
-        return tiled_regions(
-            self._stacked, self.grid.chunks[1:], self.grid.dtype, indices * self.grid.tiles, counts, regions
-        )
+    def _from_small_tiles(
+        self, indices: Indices, regions: Sequence[Region], targets: Iterable[Array] | None = None
+    ) -> Iterator[Array]:
+        grid, counts = self.grid, np.tile(self.grid.counts[1:], (len(indices), 1))
+        origins = indices * grid.tiles
+        return tiled_regions(self._chunk_runs, grid.chunks[1:], grid.dtype, origins, counts, regions, targets)
+
+    @property
+    def filler(self) -> Filler | None:
+        return self._from_small_tiles if self._has_small_tiles else None
 
     def mapped(self, indices: Indices, check: bool = False) -> list[MappedRanges] | None:
         if not (raw := self._unchecked(check)):
@@ -287,8 +328,15 @@ class ChunkReader(ArrayReader):
         self.chunks.decode(ids, target, finish)
 
 
-def _joined(crcs: list[int], size: int) -> int:
-    return crcs[0] if len(crcs) == 1 else joined_crc32(crcs, size)
+def _in_runs(read: Callable[[Indices], Array], row_bytes: int, indices: Indices, edges: list[int]) -> Iterator[Array]:
+    """Rows are read a slab at a time, and given in runs between the edges."""
+    first = last = 0
+    for start, stop in itertools.pairwise(edges):
+        if stop > last:
+            fitting = bisect.bisect_right(edges, start + SLAB_BYTES // row_bytes)
+            first, last = start, max(stop, edges[fitting - 1])
+            rows = read(indices[first:last])
+        yield rows[start - first : stop - first]
 
 
 def _raw_runs(raw: DirectChunks, starts: Indices, stops: Indices) -> Array:

@@ -4,51 +4,70 @@ A Blosc frame is a header, the offsets of its blocks, and the blocks, each compr
 as ours are, become the blocks of one larger frame by putting a new header before them.
 """
 
+import bisect
 import itertools
 import struct
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from chunkstore.core import Array
+from chunkstore.io import ScatteredRanges
 
 MAX_CHUNK_BYTES = 128 * 1024  # A larger chunk takes long enough to be worth its own call.
-RUN_BYTES = 8 * 1024 * 1024  # Decoded at once.
-_HEADER = struct.Struct("<4sIIII")  # Versions, flags and item size; bytes decoded, in a block and stored; an offset.
+MIN_CHUNKS = 32  # Fewer do not repay the preparation.
+# Versions, flags and item size, which the chunks of a frame share; bytes decoded, in a block and stored.
+_HEADER = struct.Struct("<4I")
+_ONE_BLOCK_START = _HEADER.size + 4
+_VERSION_AND_UNCOMPRESSED = 0x0200FF  # An uncompressed frame has no blocks.
 _BLOSC_1_VERSION = 2
-_UNCOMPRESSED = 0x02  # Such a frame has no blocks.
 
 
-def decode_together(chunks: Sequence[Any], out: Array) -> list[int]:
-    """Fill each chunk's share of the bytes `out`, passing over None.
-
-    Gives the positions of those that are unusual or damaged, which decoding them one by one then tells.
-    """
-    size, left, stop = len(out) // len(chunks), [], 0
-    for kind, alike in itertools.groupby(map(_kind, chunks, itertools.repeat(size))):
-        start, stop = stop, stop + len(list(alike))
-        if not kind or not _decoded(kind, chunks[start:stop], out[start * size : stop * size]):
-            left += [position for position in range(start, stop) if chunks[position] is not None]
-    return left
+class _Frame(NamedTuple):
+    header: bytes  # Empty for chunks that cannot be joined.
+    copy_blocks: Callable[[], Array]
+    positions: range
+    out: memoryview
 
 
-def _kind(chunk: Any, size: int) -> bytes | None:
-    """What the chunks of one frame must share; or None, if it is not one compressed block of this size."""
-    if chunk is None or len(chunk) < _HEADER.size:
-        return None
-    kind, *numbers = _HEADER.unpack_from(chunk)
-    return kind if numbers == [size, size, len(chunk), _HEADER.size] else None
+class Spliced:
+    """Stored chunks of `size` bytes once decoded. `alone` decodes, by position, one that is unusual or damaged."""
+
+    def __init__(self, stored: ScatteredRanges, size: int, alone: Callable[[int, Array], None]) -> None:
+        self._stored, self._size, self._alone = stored, size, alone
+        heads = stored.heads(_ONE_BLOCK_START).view("<u4")
+        is_usual = (heads[:, [1, 2, 4]] == (size, size, _ONE_BLOCK_START)).all(axis=1) & (heads[:, 3] == stored.sizes)
+        self._kinds = heads[:, 0] * (is_usual & (heads[:, 0] & _VERSION_AND_UNCOMPRESSED == _BLOSC_1_VERSION))
+        self._changes = (np.flatnonzero(self._kinds[1:] != self._kinds[:-1]) + 1).tolist()
+
+    def decode(self, edges: list[int], outs: Sequence[memoryview]) -> Iterator[memoryview]:
+        """Fill each of the bytes `outs` in turn with the chunks between two edges, and give it."""
+        planned = list(map(self._frames, edges, edges[1:], outs))  # Ahead, while the cache is still Python's.
+        for frames, filled in zip(planned, outs, strict=True):
+            for header, copy_blocks, positions, out in frames:
+                if not (header and _decoded(header, copy_blocks().data.cast("B"), out)):
+                    for position, chunk in zip(positions, np.asarray(out).reshape(-1, self._size), strict=True):
+                        self._alone(position, chunk)
+            yield filled
+
+    def _frames(self, start: int, stop: int, out: memoryview) -> list[_Frame]:
+        changes = self._changes[bisect.bisect_right(self._changes, start) : bisect.bisect_left(self._changes, stop)]
+        frames, size = [], self._size
+        for low, high in itertools.pairwise([start, *changes, stop] if start < stop else []):
+            copy_blocks, starts, end = self._stored.copier(low, high, _HEADER.size + 4 * (high - low))
+            share, header = out[(low - start) * size : (high - start) * size], b""
+            if kind := self._kinds[low]:
+                header = _HEADER.pack(kind, len(share), size, end) + (starts + _ONE_BLOCK_START).astype("<u4").tobytes()
+            frames.append(_Frame(header, copy_blocks, range(low, high), share))
+        return frames
 
 
-def _decoded(kind: bytes, chunks: Sequence[Any], out: Array) -> bool:
+def _decoded(header: bytes, frame: Any, out: memoryview) -> bool:
     import imagecodecs
 
-    if kind[0] != _BLOSC_1_VERSION or kind[2] & _UNCOMPRESSED:
-        return False
-    count = len(chunks)
-    *starts, end = itertools.accumulate(map(len, chunks), initial=16 + 4 * count)
-    offsets = [start + _HEADER.size for start in starts]
-    header = struct.pack(f"<4s{3 + count}I", kind, len(out), len(out) // count, end, *offsets)
+    frame[: len(header)] = header
     try:  # Blosc 2 reads these frames too, and unlike Blosc 1 does not set zstd up anew for each block.
-        return len(imagecodecs.blosc2_decode(b"".join([header, *chunks]), numthreads=1, out=out.data)) == len(out)
+        return len(imagecodecs.blosc2_decode(frame, numthreads=1, out=out)) == len(out)
     except (RuntimeError, ValueError):
         return False

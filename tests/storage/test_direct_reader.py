@@ -256,3 +256,22 @@ def test_chunks_of_several_members_or_with_padding(tmp_path, codec, encode):
         (tmp_path / "a/0.0").write_bytes(damaged)
         with pytest.raises(chunkstore.DamageError):
             chunkstore.open(tmp_path / "a")[0]
+
+
+@pytest.mark.parametrize("kind", ["hdf5", "zarr", "shards"])
+def test_many_blosc_tiles_of_which_some_are_unwritten_or_incompressible(tmp_path, kind):
+    rng, layout = np.random.default_rng(0), {"shape": (3, 200, 170), "dtype": "uint16", "chunks": (1, 16, 16)}
+    values = rng.integers(0, 9, (2, 150, 170), np.uint16)
+    values[:, 30:70, 20:90] = rng.integers(0, 2**16, (2, 40, 70))  # HDF5 then skips its filter.
+    path = tmp_path / ("store.h5" if kind == "hdf5" else "store.zarr")
+    if kind == "hdf5":
+        with h5py.File(path, "w") as file:
+            array = file.create_dataset("x", fillvalue=7, **layout, **hdf5plugin.Blosc("zstd"))
+            array[:2, :150] = values
+            expected = array[:]
+    else:
+        options = {"compressors": zarr.codecs.BloscCodec(), "shards": (1, 64, 96) if kind == "shards" else None}
+        array = zarr.open_group(path, mode="w").create_array("x", fill_value=7, **layout, **options)
+        array[:2, :150] = values
+        expected = array[:]
+    assert_reads_as(path, "x", expected, direct=True)

@@ -18,8 +18,8 @@ from chunkstore import ChunkstoreError, Field, Loader
 from chunkstore.datasets import open_table
 from chunkstore.fields.tiled import choice, geometry
 from chunkstore.io import Address
-from chunkstore.storage import grid
-from chunkstore.transforms import CenterCrop
+from chunkstore.storage import grid, splicing, tiles
+from chunkstore.transforms import CenterCrop, ChannelsFirst, Normalize, RandomCrop, RandomFlip, RandomRotate90
 from converters import convert
 
 __all__ = ["small_steps"]
@@ -33,6 +33,7 @@ def small_tiles(monkeypatch):
     for name, value in (("MAX_CHUNK_BYTES", 2048), ("TILE_BYTES", 2048), ("LEAST_TILE_BYTES", 512)):
         monkeypatch.setattr(choice, name, value)
     monkeypatch.setattr(geometry, "CUT_BYTES", 5000)
+    monkeypatch.setattr(splicing, "MIN_CHUNKS", 4)
 
 
 def scans(numbers):
@@ -102,6 +103,39 @@ def test_any_region_is_numpys(tmp_path, small_tiles, shape):
         assert_same(list(unread.regions(np.array(places), regions)), expected)
 
     check()
+
+
+@pytest.mark.parametrize("shape", [(None, None, None), (None, None, None, 2), (70, 90, 90)])
+@pytest.mark.parametrize(
+    "steps",
+    [[], [RandomFlip(vertical=True, depth=True)], [RandomFlip(), RandomRotate90(), Normalize(3, 2), ChannelsFirst()]],
+)
+def test_patches_put_straight_into_a_batch_are_those_cut_from_whole_volumes(
+    tmp_path, small_tiles, monkeypatch, shape, steps
+):
+    monkeypatch.setattr(tiles, "RUN_BYTES", 100_000)
+    rng, field = np.random.default_rng(0), Field("uint16", shape, axes="ZYXC"[: len(shape)])
+    paths = [tmp_path / "store.h5", tmp_path / "store.zarr"]
+    for path in paths:
+        images = [rng.integers(0, 4096, [size or 50 + n for size in shape], np.uint16) for n in range(3)]
+        write(path, {"image": images}, {"image": field}, compression="zstd")
+    both = chunkstore.concat([chunkstore.open(path) for path in paths]).repeat(2)
+    direct, from_whole = (
+        list(Loader(both, 4, True, transforms=[*before, RandomCrop((41, 37, 37)), *steps]))
+        for before in ([], [lambda sample, rng: sample])
+    )
+    assert_same(direct, from_whole)
+
+
+def test_a_damaged_tile_in_a_patch_fails_its_own_batch(store_path, small_tiles):
+    write(store_path, scans(range(4)), FIELDS, compression="zstd")
+    starts = plainly(store_path)["image/offsets"][:]
+    for file, offset, size in stored_ranges(store_path, "image/tiles")[starts[2] : starts[3]]:
+        flip(file, offset + size // 2)
+    batches = iter(Loader(store_path, 2, transforms=[CenterCrop((19,) * 3)], num_workers=0))
+    assert_same(next(batches)["image"], centres(scans(range(2)), 19))
+    with pytest.raises(ChunkstoreError, match="'image' is damaged at sample 2:"):
+        next(batches)
 
 
 def test_a_patch_decodes_only_the_tiles_that_it_touches(tmp_path, monkeypatch):

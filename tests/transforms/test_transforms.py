@@ -11,7 +11,7 @@ import chunkstore
 import converters
 from chunkstore import ChunkstoreError, Field, Loader
 from chunkstore.images import resizing
-from chunkstore.storage import regions
+from chunkstore.storage import regions, tiles
 from chunkstore.transforms import (
     Cast,
     CenterCrop,
@@ -179,6 +179,7 @@ def test_a_crop_that_comes_first_gives_what_a_later_one_does(store_path, shape, 
 @pytest.mark.parametrize("shuffle", [True, "block"])
 def test_steps_that_are_planned_before_reading_give_what_they_do_afterwards(store_path, monkeypatch, shape, shuffle):
     monkeypatch.setattr(regions, "SLAB_BYTES", 20_000)
+    monkeypatch.setattr(tiles, "PLANNED_BYTES", 100_000)
     images = [rng(at).integers(0, 4096, shape if shape[0] else (90 + at, 110 - at), np.uint16) for at in range(7)]
     samples = [{"image": each, "mask": each % 3, "boxes": np.array([[5.0, 9, 60, 50]])} for each in images]
     fields = {"image": Field("uint16", shape), "mask": Field("uint16", shape), "boxes": Field("float64", (None, 4))}

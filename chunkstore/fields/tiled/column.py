@@ -65,13 +65,15 @@ class TiledColumn(RunColumn):
             raise DamageError("its shapes and offsets disagree")
         largest = tuple(shapes.max(axis=0, initial=0).tolist())
 
-        def regions(places: Indices, regions: Sequence[Region]) -> Iterator[Array]:
+        def regions(
+            places: Indices, regions: Sequence[Region], targets: Sequence[Array] | None = None
+        ) -> Iterator[Array]:
             if is_oversized(largest, dtype):
                 check_regions(regions, dtype)
-            read_tiles = partial(self.data.rows, check=check)
-            return tiled_regions(read_tiles, tile, dtype, starts[places], counts[places], regions)
+            read_runs = partial(self.data.row_runs, check=check)
+            return tiled_regions(read_runs, tile, dtype, starts[places], counts[places], regions, targets)
 
-        return Unread(shapes, dtype, regions)
+        return Unread(shapes, dtype, regions, regions)
 
     @property
     def piece_unit(self) -> Shape:

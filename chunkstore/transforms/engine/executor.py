@@ -17,6 +17,7 @@ from chunkstore.transforms.engine.plan import Cut, Plan, Scale
 from chunkstore.transforms.engine.recycling import recycled
 
 GROUP_BYTES = 4 * 1024 * 1024  # Finishing takes several passes, so it goes by as much as stays in the caches.
+FEW_CHANNELS = 4
 UFUNC_BUFFER_ITEMS = 1024  # numpy copies planes that are smaller than its buffer, to join them, which is slower.
 
 
@@ -43,20 +44,30 @@ def carried_out(plan: Plan) -> Array | list[Array]:
     step = max(1, GROUP_BYTES // max(1, result[0].nbytes))
     groups = [slice(start, start + step) for start in range(0, len(result), step)]
     stacked = _stacked(plan, groups)
-    pictures = _each(plan) if stacked is None else iter(())
+    placed = _placed(plan, seen) if stacked is None else iter(())
     for rows in groups:
         if stacked is not None:
             _copy(seen[rows], next(stacked))
         else:
-            for place, pixels in zip(seen[rows], pictures, strict=False):
-                _copy(place, pixels)
+            list(itertools.islice(placed, step))
         _normalised(result[rows], plan)
     return result
 
 
+def _placed(plan: Plan, places: Array) -> Iterator[object]:
+    """Writes one picture each time it is asked."""
+    source, cut = plan.source, plan.last_cut
+    is_one_copy = len(plan.steps) == 1 and cut.fill is None
+    goes_by_channel = cut.is_turned and places.shape[-1] <= FEW_CHANNELS
+    if isinstance(source, Unread) and source.fill and is_one_copy and not goes_by_channel:
+        unturned = list(_mirrored(_swapped(iter(places), cut, plan.axes), cut))
+        return source.fill(np.arange(len(places)), regions_between(cut.low, cut.high), unturned)
+    return map(_copy, places, _each(plan))
+
+
 def _copy(target: Array, pixels: Array) -> None:
     channels, pixel_step = pixels.shape[-1], pixels.strides[-1] * pixels.shape[-1]
-    if 1 < channels <= 4 and target.strides[-1] == target.itemsize and pixels.strides[-2] != pixel_step:
+    if 1 < channels <= FEW_CHANNELS and target.strides[-1] == target.itemsize and pixels.strides[-2] != pixel_step:
         # numpy copies slowly when the innermost run is as short as one pixel, so go channel by channel.
         for channel in range(channels):
             target[..., channel] = pixels[..., channel]
@@ -130,13 +141,21 @@ def _cut(pictures: Iterable[Array] | Unread, cut: Cut, axes: str) -> Iterator[Ar
     if cut.fill is not None:
         places = regions_between((cut.low - cut.start) * shows, (cut.high - cut.start) * shows)
         parts = map(partial(_padded, cut.fill), parts, map(tuple, cut.size.tolist()), places)
-    if cut.mirrored.any():
-        directions = np.array([slice(None), slice(None, None, -1)])[cut.mirrored.astype(np.intp)]
-        parts = map(part_of, parts, map(tuple, directions.tolist()))
-    if cut.swapped.any():
-        y, x = axes.index("Y"), axes.index("X")
-        parts = map(np.swapaxes, parts, itertools.repeat(y), np.where(cut.swapped, x, y).tolist())
-    return parts
+    return _swapped(_mirrored(parts, cut), cut, axes)
+
+
+def _mirrored(pictures: Iterator[Array], cut: Cut) -> Iterator[Array]:
+    if not cut.mirrored.any():
+        return pictures
+    directions = np.array([slice(None), slice(None, None, -1)])[cut.mirrored.astype(np.intp)]
+    return map(part_of, pictures, map(tuple, directions.tolist()))
+
+
+def _swapped(pictures: Iterator[Array], cut: Cut, axes: str) -> Iterator[Array]:
+    if not cut.swapped.any():
+        return pictures
+    y, x = axes.index("Y"), axes.index("X")
+    return map(np.swapaxes, pictures, itertools.repeat(y), np.where(cut.swapped, x, y).tolist())
 
 
 def _padded(fill: Array, pixels: Array, size: Shape, place: Region) -> Array:

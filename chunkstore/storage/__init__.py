@@ -3,12 +3,13 @@
 from chunkstore.storage import codecs
 from chunkstore.storage.appender import ArrayAppender
 from chunkstore.storage.backend import Node, Sink
+from chunkstore.storage.chunk_reader import ChunkReader
 from chunkstore.storage.codecs import COMPRESSIONS
 from chunkstore.storage.destination import SUFFIXES, Destination, backend_for
 from chunkstore.storage.grid import MAX_CHUNK_BYTES, PIXEL_RUN_BYTES, SMALL_CHUNK_BYTES, TILE_BYTES, Grid, row_chunks
 from chunkstore.storage.manifest import BOOKKEEPING, REMEMBERED_VERSIONS, ArrayRecord, FieldRecord, Manifest
 from chunkstore.storage.memory import MemoryReader
-from chunkstore.storage.reader import ArrayReader, ChunkReader
+from chunkstore.storage.reader import ArrayReader
 from chunkstore.storage.regions import flat_regions
 from chunkstore.storage.revisions import as_next
 from chunkstore.storage.store import Store, open_store

@@ -8,8 +8,9 @@ from chunkstore.core import DamageError, StoreError
 from chunkstore.io import PARTIAL, Address, Cache, Place, place_at
 from chunkstore.storage import manifest as manifests
 from chunkstore.storage.backend import Backend, Node, Versions
+from chunkstore.storage.checksums import Checksums
+from chunkstore.storage.chunk_reader import ChunkCache, ChunkReader
 from chunkstore.storage.manifest import ArrayRecord, Manifest
-from chunkstore.storage.reader import Checksums, ChunkCache, ChunkReader
 from chunkstore.storage.revisions import as_now_stored
 from chunkstore.storage.watch import Watch, reads_as_opened
 from chunkstore.storage.zarr.backend import open_backend

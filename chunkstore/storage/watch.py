@@ -6,7 +6,7 @@ import numpy as np
 
 from chunkstore.core import StoreError, crc32
 from chunkstore.storage.backend import Versions
-from chunkstore.storage.reader import ChunkReader
+from chunkstore.storage.chunk_reader import ChunkReader
 
 
 class Watch:

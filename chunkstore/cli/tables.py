@@ -18,7 +18,7 @@ Description = Mapping[str, Any]
 
 def show(store: Description) -> None:
     backend = {"hdf5": "HDF5", "zarr": "Zarr"}[store["backend"]]
-    samples = "" if store["length"] is None else f", {store['length']:,} samples"
+    samples = "" if (count := store["length"]) is None else f", {count:,} sample{'s' * (count != 1)}"
     output.line(f"{store['path']}: {backend}{samples}, {_size(store['stored_bytes'])} on disk")
     if not store["complete"]:
         planned = f" of {store['planned_length']:,}" if store.get("planned_length") else ""

@@ -42,15 +42,12 @@ class FixedColumn(Column):
                 check_regions(regions, grid.dtype)
             return self.data.regions(indices[places], regions, check)
 
-        def fill(places: Indices, regions: Sequence[Region], targets: Sequence[Array]) -> Iterator[Array]:
-            assert filler
-            return filler(indices[places], regions, targets)
-
         shapes = np.full((len(indices), len(grid.shape) - 1), grid.shape[1:])
         if self._is_oversized:
             return Unread(shapes, grid.dtype, regions)
         filler = self.data.filler
-        return Unread(shapes, grid.dtype, regions, filler and fill, mapped=partial(self.data.mapped, indices, check))
+        fill = filler and (lambda places, regions, targets: filler(indices[places], regions, targets))
+        return Unread(shapes, grid.dtype, regions, fill, mapped=partial(self.data.mapped, indices, check))
 
     def loaded(self, indices: Indices, check: bool, mapper: Mapper) -> Self:
         return replace(self, arrays=(MemoryReader.of(self.data, indices, indices + 1, check, mapper),))

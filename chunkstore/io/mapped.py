@@ -38,10 +38,9 @@ def gather_apart(parts: Sequence[MappedRanges], size: int, runs: Sequence[slice]
         return [np.array(views[run]) for run in runs]
     # numpy has less to do for each item of the first kind, but lets go of the GIL for it only when there are hundreds.
     if size <= SMALL_RANGE_BYTES:
-        layout: dict[str, Any] = {"typestr": f"|V{size}", "shape": (count,), "strides": (1,)}
+        memory = _memory(first, f"|V{size}", (count,), (1,))
     else:
-        layout = {"typestr": "|u1", "shape": (count, size), "strides": (1, 1)}
-    memory = _memory(first, **layout)
+        memory = _memory(first, "|u1", (count, size), (1, 1))
     return [memory[addresses[run]].view(np.uint8).reshape(-1, size) for run in runs]
 
 

@@ -1,6 +1,5 @@
 """What can be read of an array, wherever it is held."""
 
-import bisect
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -9,7 +8,7 @@ from functools import partial
 from chunkstore.core import Array, Indices, Region
 from chunkstore.io import MappedRanges
 from chunkstore.storage.grid import Grid
-from chunkstore.storage.regions import SLAB_BYTES
+from chunkstore.storage.regions import SLAB_BYTES, packed
 
 Filler = Callable[[Indices, Sequence[Region], Sequence[Array]], Iterator[Array]]
 
@@ -53,10 +52,8 @@ class ArrayReader(ABC):
 
 def in_runs(read: Callable[[Indices], Array], row_bytes: int, indices: Indices, edges: list[int]) -> Iterator[Array]:
     """Rows are read a slab at a time, and given in runs between the edges."""
-    first = last = 0
-    for start, stop in itertools.pairwise(edges):
-        if stop > last:
-            fitting = bisect.bisect_right(edges, start + SLAB_BYTES // row_bytes)
-            first, last = start, max(stop, edges[fitting - 1])
-            rows = read(indices[first:last])
-        yield rows[start - first : stop - first]
+    counts = [stop - start for start, stop in itertools.pairwise(edges)]
+    for first, last in itertools.pairwise(packed(counts, SLAB_BYTES // row_bytes)):
+        rows = read(indices[edges[first] : edges[last]])
+        for start, stop in itertools.pairwise(edges[first : last + 1]):
+            yield rows[start - edges[first] : stop - edges[first]]

@@ -16,6 +16,17 @@ def shape_of(region: Region) -> Shape:
     return tuple([part.stop - part.start for part in region])
 
 
+def packed(sizes: list[int], most: int) -> list[int]:
+    """The edges of runs of the sizes. No run adds up to more than `most`, unless one size does."""
+    edges, total = [0], 0
+    for at, size in enumerate(sizes):
+        if total and size and total + size > most:
+            edges.append(at)
+            total = 0
+        total += size
+    return [*edges, len(sizes)]
+
+
 def slabs(regions: Sequence[Region], itemsize: int) -> Iterator[slice]:
     """Runs of regions to read in one call."""
     start = total = 0

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from chunkstore.core import Array, Indices, Region, Shape, ranges, regions_between
-from chunkstore.storage.regions import shape_of
+from chunkstore.storage.regions import packed, shape_of
 
 RUN_BYTES = 2 * 1024 * 1024  # Less takes more turns at the GIL, and more leaves the cache.
 PLANNED_BYTES = 32 * 1024 * 1024  # Tiles are looked up and fetched this much at a time.
@@ -57,12 +57,12 @@ def tiled_regions(
     moves, totals = _moves(tile, boxes, low, targets), boxes.spans.prod(axis=1).tolist()
     # Along the first axis, and then for each other axis by tile and within it.
     order = [len(tile) - 1, *(at for axis in range(len(tile) - 1) for at in (axis, len(tile) + axis))]
-    for start, stop in itertools.pairwise(_packed(totals, PLANNED_BYTES // tile_bytes)):
+    for start, stop in itertools.pairwise(packed(totals, PLANNED_BYTES // tile_bytes)):
         owners = boxes.owners[start:stop]
         numbers = _numbers(boxes.first[start:stop], boxes.spans[start:stop], origins[owners], counts[owners])
         planned = list(itertools.islice(moves, stop - start))
         edges = list(itertools.accumulate(totals[start:stop], initial=0))
-        runs = _packed(totals[start:stop], RUN_BYTES // tile_bytes)
+        runs = packed(totals[start:stop], RUN_BYTES // tile_bytes)
         tiles_by_run = read_runs(numbers, [edges[at] for at in runs]) if len(numbers) else [np.empty(0)]
         for (first, last), tiles in zip(itertools.pairwise(runs), tiles_by_run, strict=True):
             for at in range(first, last):
@@ -112,17 +112,6 @@ def _numbers(first: Indices, spans: Indices, origins: Indices, counts: Indices) 
     owners, coordinates = _cells(spans[:, order])
     corners = origins + (first * strides).sum(axis=1)
     return np.asarray(corners[owners] + np.einsum("ij,ij->i", coordinates, strides[:, order][owners]))
-
-
-def _packed(sizes: list[int], most: int) -> list[int]:
-    """The edges of runs of the sizes. No run adds up to more than `most`, unless one size does."""
-    edges, total = [0], 0
-    for at, size in enumerate(sizes):
-        if total and size and total + size > most:
-            edges.append(at)
-            total = 0
-        total += size
-    return [*edges, len(sizes)]
 
 
 def _moves(tile: Shape, boxes: _Boxes, region_starts: Indices, targets: Iterable[Array]) -> Iterator[_Move]:

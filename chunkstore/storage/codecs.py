@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from chunkstore.core import Array, DamageError, crc32c
+from chunkstore.storage import planes
 
 COMPRESSIONS = ("none", "gzip", "zstd", "lz4")
 # On 12-bit camera frames, higher levels gain a tenth at most, in size or in speed of decoding.
@@ -33,6 +34,8 @@ def encode(chunk: Array, itemsize: int, compression: str, *, hdf5: bool) -> Any:
     """The stored form of a chunk's bytes."""
     if compression == "none":
         return chunk
+    if compression == "zstd" and (frame := planes.frame(chunk, itemsize)) is not None:
+        return frame
     level = LEVELS[compression]
     if compression != "gzip":
         # One block for the whole chunk decodes a quarter faster than Blosc's own choice, and is no larger.
@@ -74,14 +77,14 @@ _CHECKSUMS: dict[str, Callable[[Any], int]] = {
 }
 
 
-def _unshuffle(planes: Array, out: Array) -> None:
-    if len(planes) == 2:  # Two vectorised passes beat a strided copy.
+def _unshuffle(shuffled: Array, out: Array) -> None:
+    if len(shuffled) == 2:  # Two vectorised passes beat a strided copy.
         words = out.view("<u2")
-        np.left_shift(planes[1], 8, out=words, dtype=np.uint16)
-        words |= planes[0]
+        np.left_shift(shuffled[1], 8, out=words, dtype=np.uint16)
+        words |= shuffled[0]
         return
-    for position, plane in enumerate(planes):
-        out[position :: len(planes)] = plane
+    for position, plane in enumerate(shuffled):
+        out[position :: len(shuffled)] = plane
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ READ_BYTES = 4 * 1024 * 1024  # From one store. Each further one adds to the pla
 MAX_READ_BYTES = 40 * 1024 * 1024
 TRANSFORMED_BYTES = 16 * 1024 * 1024  # More, since there is more to plan.
 TRANSFORMED_SECONDS = 0.1
+REMEMBERED_JOBS = 8  # The quickest of them counts, since any may have been held up by other work on the machine.
 
 
 def to_read(costs: Costs, batches: int, batch_size: int, workers: int, most_samples: int) -> Iterator[int]:
@@ -26,11 +27,12 @@ class Transformed:
 
     _samples: int = 1
     _largest_sample: int = 1
+    _rates: tuple[float, ...] = ()
 
     def learn(self, samples: int, nbytes: int, seconds: float) -> None:
         self._largest_sample = max(self._largest_sample, nbytes // samples)
-        in_time = int(samples * TRANSFORMED_SECONDS / max(seconds, 1e-6))
-        self._samples = min(TRANSFORMED_BYTES // self._largest_sample, in_time)
+        self._rates = (samples / max(seconds, 1e-6), *self._rates)[:REMEMBERED_JOBS]
+        self._samples = min(TRANSFORMED_BYTES // self._largest_sample, int(max(self._rates) * TRANSFORMED_SECONDS))
 
     def counts(self, batches: int, batch_size: int, workers: int, most_samples: int) -> Iterator[int]:
         """The last jobs shrink, so that all workers end together."""

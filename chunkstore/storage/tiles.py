@@ -15,7 +15,7 @@ import numpy as np
 from chunkstore.core import Array, Indices, Region, Shape, ranges, regions_between
 from chunkstore.storage.regions import packed, shape_of
 
-RUN_BYTES = 2 * 1024 * 1024  # Less takes more turns at the GIL, and more leaves the cache.
+RUN_BYTES = 1024 * 1024  # Less takes more turns at the GIL, and more leaves the cache.
 PLANNED_BYTES = 32 * 1024 * 1024  # Tiles are looked up and fetched this much at a time.
 
 # Gives the tiles of these numbers in runs between these edges. The next run may overwrite the one before.
@@ -54,7 +54,7 @@ def tiled_regions(
         targets = (np.empty(size, dtype) for size in (high - low).tolist())
     tile_bytes = math.prod(tile) * dtype.itemsize
     boxes = _boxes(tile, max(1, RUN_BYTES // tile_bytes), low, high)
-    moves, totals = _moves(tile, boxes, low, targets), boxes.spans.prod(axis=1).tolist()
+    moves, totals = _moves(tile, dtype, boxes, low, targets), boxes.spans.prod(axis=1).tolist()
     # Along the first axis, and then for each other axis by tile and within it.
     order = [len(tile) - 1, *(at for axis in range(len(tile) - 1) for at in (axis, len(tile) + axis))]
     for start, stop in itertools.pairwise(packed(totals, PLANNED_BYTES // tile_bytes)):
@@ -69,7 +69,7 @@ def tiled_regions(
                 shape, copies, finished = planned[at]
                 box = tiles[edges[at] - edges[first] : edges[at + 1] - edges[first]].reshape(shape).transpose(order)
                 for place, part in copies:
-                    place[...] = box[part]
+                    place[...] = box[part].view(place.dtype) if place.dtype.kind == "V" else box[part]
                 if finished is not None:
                     yield finished
 
@@ -114,7 +114,9 @@ def _numbers(first: Indices, spans: Indices, origins: Indices, counts: Indices) 
     return np.asarray(corners[owners] + np.einsum("ij,ij->i", coordinates, strides[:, order][owners]))
 
 
-def _moves(tile: Shape, boxes: _Boxes, region_starts: Indices, targets: Iterable[Array]) -> Iterator[_Move]:
+def _moves(
+    tile: Shape, dtype: np.dtype[Any], boxes: _Boxes, region_starts: Indices, targets: Iterable[Array]
+) -> Iterator[_Move]:
     skipped, starts, sizes = boxes.low % tile, boxes.low - region_starts[boxes.owners], boxes.high - boxes.low
     heights = boxes.spans[:, :1] * tile[0]
     shapes = np.column_stack([boxes.spans[:, 1:], heights, np.tile(tile[1:], (len(heights), 1))]).astype(int).tolist()
@@ -122,12 +124,21 @@ def _moves(tile: Shape, boxes: _Boxes, region_starts: Indices, targets: Iterable
     across = np.stack([skipped, starts, sizes], axis=2)[:, 1:].reshape(len(sizes), -1).tolist()
     by_box = zip(shapes, rows_to, rows_from, across, strict=True)
     for target, count in zip(targets, np.bincount(boxes.owners).tolist(), strict=True):
+        is_plain = len(tile) > 1 and target.dtype == dtype and target.strides[-1] == dtype.itemsize
         for left in reversed(range(count)):
             shape, row_to, row_from, numbers = next(by_box)
             parts = _parts(tile[1:], *numbers) if target.size else []
             # Splitting axes never makes a copy.
             copies = [(target[row_to + place].reshape(-1, *split), row_from + part) for place, split, part in parts]
+            if is_plain:
+                copies = [(place.view(_line(place.shape[-1] * dtype.itemsize)), part) for place, part in copies]
             yield shape, copies, None if left else target
+
+
+@functools.cache
+def _line(size: int) -> np.dtype[np.void]:
+    """numpy copies short lines a fifth faster as one item each."""
+    return np.dtype((np.void, size))
 
 
 @functools.lru_cache(4096)
@@ -145,4 +156,5 @@ def _parts(sides: Shape, *numbers: int) -> list[_Part]:
         tiles, within = slice(low // side, -(-high // side)), slice(low % side, (high - 1) % side + 1)
         place, split = slice(start + low - skipped, start + high - skipped), shape_of((tiles, within))
         parts += [((place, *places), split + splits, (tiles, within, *rest)) for places, splits, rest in further]
-    return parts
+    # The largest goes first, and brings the target into the cache in the longest strides.
+    return sorted(parts, key=lambda part: -math.prod(part[1]))

@@ -1,8 +1,8 @@
 """Writing a chunk as a Blosc frame of zstd that is quick to decode.
 
-Shuffling turns values into planes of bytes, and Blosc lets each plane be a stream of its own. In measured data the low
-plane is nearly noise, and the high one full of short repeats. zstd gains little from either, and decodes both slowly.
-So each plane takes the quickest form that the chunk can afford: as it is, with long repeats only, or with all of them.
+Shuffling turns values into planes of bytes. In measured data the low plane is nearly noise, and the high one full of
+short repeats: zstd gains little from either, and decodes both slowly. zstd data may be several frames end to end, so
+each plane becomes a frame in the quickest form that the chunk can afford.
 """
 
 import struct
@@ -15,36 +15,59 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd
 
-SPARE_SHARE = 0.1  # The most that a chunk grows for the sake of speed.
-LEAST_PLANE_BYTES = 4096  # Below this, a stream's own tables cost more than it gains.
-MOST_PLANES = 16  # Blosc splits no wider values.
-SPARSE_STEP = 1024  # How far apart the places are at which a long repeat is looked for.
+MOST_GROWTH = 0.1  # Of a chunk, for the sake of speed.
+LEAST_CHANGE = 0.01  # Forms whose sizes differ by less from the usual one's leave out too little to be quicker.
+LEAST_PLANE_BYTES = 4096  # Below this, a plane's own tables cost more than they gain.
+# What packs into less than this is made of long repeats, which are quick as they are: a plane, and a chunk of a mask.
+LONG_REPEATS_SHARE, SPARSE_SHARE = 1 / 32, 1 / 8
 
-# Versions, flags and item size; bytes decoded, in a block and stored; where the one block starts.
-_HEADER = struct.Struct("<4B4I")
-_VERSIONS_AND_FLAGS = (2, 1, 0x81)  # Blosc 1; zstd, shuffled and split.
-_OPTION = zstd.CompressionParameter
-_ALWAYS_CODE_LITERALS: dict[int, int] = {1002: 1}  # ZSTD_c_literalCompressionMode, which a step would turn off.
-_DENSE: dict[int, int] = {_OPTION.compression_level: 1, _OPTION.strategy: zstd.Strategy.fast, _OPTION.min_match: 7}
-_SPARSE = {**_DENSE, **_ALWAYS_CODE_LITERALS, _OPTION.target_length: SPARSE_STEP}
+# Versions, flags and item size; bytes decoded, in a block and stored; where the one block starts, and its size.
+_HEADER = struct.Struct("<4B5I")
+_BLOCK_START = _HEADER.size - 4
+_VERSIONS_AND_FLAGS = (2, 1, 0x91)  # As Blosc 1 marks shuffled zstd, so that its chunks and these splice together.
+_LITERAL_MODE, _CODED, _PLAIN = 1002, 1, 2  # zstd's own numbers for whether single bytes are entropy-coded.
+_STEP, _NO_REPEATS = zstd.CompressionParameter.target_length, 128 * 1024  # How far apart repeats are looked for.
+_USUAL = {
+    zstd.CompressionParameter.compression_level: 1,
+    zstd.CompressionParameter.min_match: 7,
+    _LITERAL_MODE: _CODED,
+}
+_QUICKEST_FIRST = [
+    {**_USUAL, _STEP: _NO_REPEATS, _LITERAL_MODE: _PLAIN},
+    {**_USUAL, _STEP: _NO_REPEATS},
+    {**_USUAL, _STEP: 256},
+    _USUAL,
+]
 
 
 def frame(chunk: Array, itemsize: int) -> bytes | None:
-    """None for the bytes that Blosc's own encoder serves as well."""
-    if not 1 < itemsize <= MOST_PLANES or len(chunk) < LEAST_PLANE_BYTES * itemsize:
+    """None for what Blosc's own encoder serves as well."""
+    if itemsize == 1 or len(chunk) < LEAST_PLANE_BYTES * itemsize:
         return None
     planes = [plane.data for plane in chunk.reshape(-1, itemsize).T.copy()]
-    smallest = [zstd.compress(plane, options=_DENSE) for plane in planes]
-    spare, parts = SPARE_SHARE * sum(map(len, smallest)), list[bytes | memoryview]()
-    for plane, dense in zip(planes, smallest, strict=True):
-        most = len(dense) + spare
-        # Blosc knows a plane that is stored as it is by its length, which the other forms here stay below.
-        stream = plane if len(plane) <= most else zstd.compress(plane, options=_SPARSE)
-        if len(stream) > most:
-            stream = dense
-        spare = most - len(stream)
-        parts += [len(stream).to_bytes(4, "little"), stream]
-    size = _HEADER.size + sum(map(len, parts))
-    if size >= len(chunk):
+    together = zstd.ZstdCompressor(options=_USUAL)
+    together.set_pledged_input_size(len(chunk))
+    usual = [together.compress(plane, together.FLUSH_BLOCK) for plane in planes]
+    block = b"".join(_apart(planes, list(map(len, usual))) or [*usual, together.flush()])
+    if (size := _HEADER.size + len(block)) >= len(chunk):
         return None
-    return b"".join([_HEADER.pack(*_VERSIONS_AND_FLAGS, itemsize, len(chunk), len(chunk), size, _HEADER.size), *parts])
+    sizes = (len(chunk), len(chunk), size, _BLOCK_START, len(block))
+    return _HEADER.pack(*_VERSIONS_AND_FLAGS, itemsize, *sizes) + block
+
+
+def _apart(planes: list[memoryview], usual_sizes: list[int]) -> list[bytes] | None:
+    """None if that gains nothing, or costs too much, as for 8-bit values times 257, whose planes are alike."""
+    total, long_repeats = sum(usual_sizes), LONG_REPEATS_SHARE * len(planes[0])
+    if total < SPARSE_SHARE * len(planes[0]) * len(planes):
+        return None
+    room, frames = MOST_GROWTH * total, []
+    for plane, usual in zip(planes, usual_sizes, strict=True):
+        room += usual
+        forms = [_USUAL] if usual < long_repeats else _QUICKEST_FIRST[room < len(plane) :]
+        tries = (zstd.compress(plane, options=options) for options in forms)
+        if (found := next((each for each in tries if len(each) <= room), None)) is None:
+            return None
+        room -= len(found)
+        frames.append(found)
+    change = sum(abs(len(each) - usual) for each, usual in zip(frames, usual_sizes, strict=True))
+    return frames if change > LEAST_CHANGE * total else None

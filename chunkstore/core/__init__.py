@@ -2,7 +2,7 @@
 
 from chunkstore.core.arrays import as_bytes, groups, part_of, ranges, regions_between
 from chunkstore.core.casting import as_numbers, cast
-from chunkstore.core.checksums import crc32, crc32c, digest, joined_crc32
+from chunkstore.core.checksums import crc32, crc32c, digest, joined_crc32s
 from chunkstore.core.errors import (
     ChunkstoreError,
     DamageError,
@@ -91,7 +91,7 @@ __all__ = [
     "in_order",
     "is_numeric",
     "is_oversized",
-    "joined_crc32",
+    "joined_crc32s",
     "listing",
     "native_attributes",
     "packing_of",

@@ -2,8 +2,9 @@
 
 import functools
 import hashlib
-from collections.abc import Iterable
 from typing import Any
+
+import numpy as np
 
 from chunkstore.core.schema import Array
 
@@ -29,23 +30,26 @@ def digest(values: Array | None) -> str:
     return "none" if values is None else hashlib.sha256(values.tobytes()).hexdigest()[:32]
 
 
+def _advanced(crcs: Array, effects: Array) -> Array:
+    """A CRC is linear in its start, so the `effects` of its 32 bits say what it becomes over further bytes."""
+    bits = np.unpackbits(crcs.astype("<u4")[..., None].view(np.uint8), axis=-1, bitorder="little")
+    return np.asarray(np.bitwise_xor.reduce(effects * bits, axis=-1))
+
+
 @functools.lru_cache(64)
-def _advancing(size: int) -> list[list[int]]:
-    """For each byte of a CRC, what each of its values becomes over `size` more bytes. A CRC is linear in its start."""
-    zeros = bytes(size)
-    plain, tables = crc32(zeros), []
-    for byte in range(4):
-        table = [0]
-        for bit in range(8):
-            change = crc32(zeros, 1 << (8 * byte + bit)) ^ plain
-            table += [value ^ change for value in table]
-        tables.append(table)
-    return tables
+def _effects(size: int, doublings: int) -> Array:
+    """A row for each number of further pieces of `size` bytes, from none on."""
+    zeros, effects = bytes(size), np.uint32(1) << np.arange(32, dtype=np.uint32)[None]
+    leap = np.array([crc32(zeros, bit) ^ crc32(zeros) for bit in effects[0].tolist()], np.uint32)
+    for _ in range(doublings):
+        effects, leap = np.concatenate([effects, _advanced(effects, leap)]), _advanced(leap, leap)
+    return effects
 
 
-def joined_crc32(crcs: Iterable[int], size: int) -> int:
-    """The CRC of pieces of `size` bytes end to end, from their own."""
-    total, (first, second, third, fourth) = 0, _advancing(size)
-    for crc in crcs:
-        total = first[total & 255] ^ second[total >> 8 & 255] ^ third[total >> 16 & 255] ^ fourth[total >> 24] ^ crc
-    return total
+def joined_crc32s(crcs: Array, size: int, edges: list[int]) -> list[int]:
+    """The CRC of each run of pieces of `size` bytes, from their own. The edges go from 0 to the number of pieces."""
+    counts = np.diff(edges)
+    further = np.repeat(edges[1:], counts) - np.arange(1, len(crcs) + 1)
+    totals = np.zeros(len(crcs) + 1, np.uint32)
+    np.bitwise_xor.accumulate(_advanced(crcs, _effects(size, int(counts.max()).bit_length())[further]), out=totals[1:])
+    return list((totals[edges[1:]] ^ totals[edges[:-1]]).tolist())

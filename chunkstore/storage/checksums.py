@@ -1,11 +1,10 @@
 """Checking decoded chunks against the CRCs that were stored with them."""
 
-import itertools
 from collections.abc import Iterator
 
 import numpy as np
 
-from chunkstore.core import Array, DamageError, Indices, crc32, joined_crc32
+from chunkstore.core import Array, DamageError, Indices, crc32, joined_crc32s
 from chunkstore.storage.manifest import ArrayRecord
 from chunkstore.storage.reader import ArrayReader
 
@@ -16,13 +15,13 @@ class Checksums:
     def __init__(self, record: ArrayRecord, crcs: ArrayReader) -> None:
         self.record, self.crcs = record, crcs
 
-    def expected(self, ids: Indices) -> list[int]:
+    def expected(self, ids: Indices) -> Array:
         full = ids < self.record.grid.full_count
         if full.all():
-            return list(self.crcs.rows(ids).tolist())
+            return self.crcs.rows(ids)
         crcs = np.full(len(ids), self.record.tail_crc)
         crcs[full] = self.crcs.rows(ids[full])
-        return list(crcs.tolist())
+        return crcs
 
     def check(self, chunk_id: int, chunk: Array, expected: int) -> None:
         grid = self.record.grid
@@ -32,10 +31,9 @@ class Checksums:
 
     def checked(self, runs: Iterator[memoryview], ids: Indices, edges: list[int]) -> Iterator[memoryview]:
         """Runs of chunks of one row each, with one call for each run."""
-        grid, expected, bounds = self.record.grid, self.expected(ids), list(itertools.pairwise(edges))
-        joined = [joined_crc32(expected[start:stop], grid.chunk_bytes) for start, stop in bounds]
-        for run, crc, (start, _) in zip(runs, joined, bounds, strict=True):
+        grid, expected = self.record.grid, self.expected(ids)
+        for run, crc, start in zip(runs, joined_crc32s(expected, grid.chunk_bytes, edges), edges[:-1], strict=True):
             if crc32(run) != crc:
                 for position, chunk in enumerate(np.asarray(run).reshape(-1, 1, grid.chunk_bytes), start):
-                    self.check(int(ids[position]), chunk, expected[position])
+                    self.check(int(ids[position]), chunk, int(expected[position]))
             yield run

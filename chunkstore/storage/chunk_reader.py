@@ -244,7 +244,7 @@ class ChunkReader(ArrayReader):
         if not len(ids):
             return
         checksums, numbers = self.checksums, ids.tolist()
-        expected = checksums.expected(ids) if checksums else []
+        expected = checksums.expected(ids).tolist() if checksums else []
 
         def finish(position: int, chunk: Array) -> None:
             if checksums:

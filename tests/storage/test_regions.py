@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from chunkstore.core import joined_crc32
+from chunkstore.core import joined_crc32s
 from chunkstore.io import MappedRanges, ScatteredRanges
 from chunkstore.storage import codecs, splicing, tiles
 
@@ -30,10 +30,13 @@ def runs_in_one_buffer(stored, numbers, edges):
 
 
 BUDGETS = st.sampled_from([1, 40, 200, 2**20])
+TARGETS = st.none() | st.tuples(
+    st.sampled_from([np.uint16, np.float32]), st.sampled_from("CF"), st.sampled_from([0, -1])
+)
 
 
-@given(st.lists(st.integers(1, 5), min_size=1, max_size=4), BUDGETS, BUDGETS, st.booleans(), st.integers(0, 2**32))
-def test_regions_of_tiles_are_slices_of_their_pictures(tile, run_bytes, planned_bytes, has_targets, seed):
+@given(st.lists(st.integers(1, 5), min_size=1, max_size=4), BUDGETS, BUDGETS, TARGETS, st.integers(0, 2**32))
+def test_regions_of_tiles_are_slices_of_their_pictures(tile, run_bytes, planned_bytes, target_kind, seed):
     rng = np.random.default_rng(seed)
     pictures = [rng.integers(0, 2**16, rng.integers(4, 10, len(tile)), np.uint16) for _ in range(6)]
     counts, cut = zip(*(cut_into_tiles(each, tile) for each in pictures), strict=True)
@@ -45,9 +48,10 @@ def test_regions_of_tiles_are_slices_of_their_pictures(tile, run_bytes, planned_
         wanted.append(tuple(map(slice, start.tolist(), (start + size).tolist())))
     expected = [picture[region] for picture, region in zip(pictures, wanted, strict=True)]
     targets = None
-    if has_targets:
-        expected = [each.astype(np.float32) for each in expected]
-        targets = [np.flip(np.full(each.shape[::-1], -1, np.float32).T, 0) for each in expected]
+    if target_kind:
+        dtype, order, flipped = target_kind
+        expected = [each.astype(dtype) for each in expected]
+        targets = [np.flip(np.ones(each.shape, dtype, order), flipped) for each in expected]
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(tiles, "RUN_BYTES", run_bytes)
         patch.setattr(tiles, "PLANNED_BYTES", planned_bytes)
@@ -90,7 +94,9 @@ def test_chunks_decode_together_and_unusual_ones_are_left(compression, edges):
     assert [stored[position].tobytes() for position in range(11)] == chunks
 
 
-@given(st.integers(1, 3000), st.integers(1, 9))
-def test_the_crcs_of_pieces_give_that_of_the_whole(size, count):
-    pieces = [np.random.default_rng(number).bytes(size) for number in range(count)]
-    assert joined_crc32(map(zlib.crc32, pieces), size) == zlib.crc32(b"".join(pieces))
+@given(st.integers(1, 3000), st.lists(st.integers(0, 70), min_size=1, max_size=4))
+def test_the_crcs_of_pieces_give_those_of_runs_of_them(size, counts):
+    pieces = [np.random.default_rng(number).bytes(size) for number in range(sum(counts))]
+    edges = [0, *itertools.accumulate(counts)]
+    expected = [zlib.crc32(b"".join(pieces[start:stop])) for start, stop in itertools.pairwise(edges)]
+    assert joined_crc32s(np.array(list(map(zlib.crc32, pieces)), np.int64), size, edges) == expected

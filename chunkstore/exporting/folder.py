@@ -10,14 +10,12 @@ from typing import Any
 import numpy as np
 
 from chunkstore.core import (
-    MAX_SAMPLE_BYTES,
     PICTURE_ROLES,
     Array,
     DataError,
     Field,
     Piecewise,
     UsageError,
-    byte_size,
     in_order,
     listing,
     shape_text,
@@ -27,6 +25,7 @@ from chunkstore.core import (
 from chunkstore.datasets import SPLIT_FIELD, SPLIT_NAMES, View, stored_runs
 from chunkstore.exporting import restoring
 from chunkstore.exporting.labels import CLASSES, LABELS, Labels, text_file, unused
+from chunkstore.exporting.large import LargeTiff
 from chunkstore.exporting.names import Names, safe_part
 from chunkstore.exporting.pictures import encoded, holds, split_suffix, suffix_for
 from chunkstore.io import system
@@ -99,7 +98,7 @@ class Export:
                 lines.write(self._labels.lines(names, paths, columns))
         self._labels.finish(unfinished, self._folder)
 
-    def _encode(self, columns: Mapping[str, Any], at: int, sample: int) -> dict[str, bytes]:
+    def _encode(self, columns: Mapping[str, Any], at: int, sample: int) -> dict[str, bytes | LargeTiff]:
         files, affine = {name: columns[name][at] for name in self._files}, np.eye(4)
         if self._affine and np.isfinite(columns[self._affine][at]).all():
             affine = np.asarray(columns[self._affine][at], np.float64)
@@ -108,18 +107,18 @@ class Export:
         for name, format in self._formats.items():
             try:
                 if isinstance(pixels := columns[name][at], Piecewise):
-                    raise DataError(
-                        f"it takes {byte_size(pixels.nbytes)}, and the limit is {byte_size(MAX_SAMPLE_BYTES)}"
-                    )
-                files[name] = encoded(pixels, self._pictures[name], format, affine, self._asked is not None)
+                    files[name] = LargeTiff(pixels, self._pictures[name], format, self._asked is not None)
+                else:
+                    files[name] = encoded(pixels, self._pictures[name], format, affine, self._asked is not None)
             except DataError as error:
                 raise DataError(f"field {name!r} of sample {sample} cannot be exported: {error}") from None
         return {name: files[name] for name in self._pictures}
 
-    def _write(self, files: Mapping[str, bytes], path: str, sample: int) -> str:
+    def _write(self, files: Mapping[str, bytes | LargeTiff], path: str, sample: int) -> str:
         """Gives the name of the first."""
         stem, stored = split_suffix(path)
-        suffixes = {name: suffix_for(file, stored, name in self._files) for name, file in files.items()}
+        kinds = {name: file.of_its_kind if isinstance(file, LargeTiff) else file for name, file in files.items()}
+        suffixes = {name: suffix_for(file, stored, name in self._files) for name, file in kinds.items()}
         if self._folders:
             stem = self._names.flat(path, stem, sample)
             names = [f"{self._folders[name]}/{stem}{suffix}" for name, suffix in suffixes.items()]
@@ -128,7 +127,7 @@ class Export:
         for name, file in zip(names, files.values(), strict=True):
             (target := self._folder / name).parent.mkdir(parents=True, exist_ok=True)
             with target.open("xb") as out:
-                out.write(file)
+                file.write(out) if isinstance(file, LargeTiff) else out.write(file)
         return names[0]
 
     def notes(self) -> Iterator[str]:

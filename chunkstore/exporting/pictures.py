@@ -4,10 +4,11 @@ import contextlib
 import gzip
 import io
 import posixpath
+from typing import Any
 
 import numpy as np
 
-from chunkstore.core import Array, DataError, Decoding, Field, default_axes, shape_text
+from chunkstore.core import Array, DataError, Decoding, Field, Shape, default_axes, shape_text
 from chunkstore.images import (
     DICOM_SUFFIXES,
     NIFTI_SUFFIXES,
@@ -61,21 +62,22 @@ def _png(pixels: Array) -> bytes:
     return bytes(imagecodecs.png_encode(pixels, level=FAST_LEVEL))
 
 
+def tiff_options(shape: Shape, dtype: np.dtype[Any], axes: str) -> dict[str, Any]:
+    channels = shape[-1] if axes.endswith("C") else 1
+    return {
+        "photometric": "rgb" if channels == 3 and dtype.kind in "uf" else "minisblack",
+        "planarconfig": "contig" if channels > 1 else None,
+        "compression": "zlib",
+        "compressionargs": {"level": FAST_LEVEL},
+        "metadata": {"axes": axes[:-1] + "S" if axes.endswith("C") else axes},
+        "maxworkers": 1,
+    }
+
+
 def _tiff(pixels: Array, axes: str) -> bytes:
     import tifffile
 
-    file, channels = io.BytesIO(), pixels.shape[-1] if axes.endswith("C") else 1
-    is_rgb = channels == 3 and pixels.dtype.kind in "uf"
-    tifffile.imwrite(
-        file,
-        pixels,
-        photometric="rgb" if is_rgb else "minisblack",
-        planarconfig="contig" if channels > 1 else None,
-        compression="zlib",
-        compressionargs={"level": FAST_LEVEL},
-        metadata={"axes": axes[:-1] + "S" if axes.endswith("C") else axes},
-        maxworkers=1,
-    )
+    tifffile.imwrite(file := io.BytesIO(), pixels, **tiff_options(pixels.shape, pixels.dtype, axes))
     return file.getvalue()
 
 

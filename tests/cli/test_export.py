@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 import tifffile
 from PIL import Image
-from samples import assert_same, read_all, write, write_every_kind
+from samples import assert_same, lower_limit, read_all, write, write_every_kind
 
 import chunkstore
 from chunkstore import Field
+from chunkstore.exporting import large
 from converters import convert
 
 
@@ -134,3 +135,45 @@ def test_what_cannot_be_done_is_refused_before_anything_is_written(tmp_path, fol
     folder.mkdir()
     (folder / ".keep").touch()
     assert "not empty" in cli("export", store, folder).err and names_in(folder) == [".keep"]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "shape", "axes"),
+    [
+        ("uint8", (150, 410, 3), "YXC"),
+        ("uint16", (40, 1900), "YX"),
+        ("bool", (301, 403), "YX"),
+        ("float32", (70, 20, 35), "ZYX"),
+        ("int16", (2, 3, 70, 45, 7), "TZYXC"),
+    ],
+)
+def test_a_picture_over_the_limit_becomes_a_tiled_tiff(store_path, folder, cli, monkeypatch, dtype, shape, axes):
+    pixels = np.random.default_rng(0).integers(0, 9, shape).astype(dtype)
+    small = pixels[tuple(slice(None if axis == "C" else 6) for axis in axes)]
+    field = Field(dtype, [size if axis == "C" else None for axis, size in zip(axes, shape, strict=True)], axes=axes)
+    lower_limit(monkeypatch, 40_000)
+    monkeypatch.setattr(large, "TILE_SIDE", 32)
+    with chunkstore.Writer(store_path, {"image": field}) as writer:
+        writer.extend([{"image": pixels}, {"image": small}])
+    exported = cli("export", store_path, folder)
+    with tifffile.TiffFile(folder / "0.tif") as file:
+        assert file.pages[0].is_tiled
+        assert_same(file.asarray(), pixels)
+    arguments = shlex.split(exported.out.splitlines()[-1])[1:]
+    assert cli(*arguments).status == 0
+    monkeypatch.undo()
+    assert_same(chunkstore.open(arguments[2])[:]["image"], [pixels, small])
+
+
+@pytest.mark.parametrize(
+    ("shape", "axes", "options", "message"),
+    [((300, 400), "YX", ["--as", "png"], "use --as tiff"), ((300, 20, 20), "YXZ", [], "cannot hold its axes")],
+)
+def test_no_other_format_takes_a_picture_over_the_limit(
+    store_path, folder, cli, monkeypatch, shape, axes, options, message
+):
+    lower_limit(monkeypatch, 40_000)
+    with chunkstore.Writer(store_path, {"image": Field("uint8", shape, axes=axes)}) as writer:
+        writer.append({"image": np.ones(shape, np.uint8)})
+    result = cli("export", store_path, folder, *options)
+    assert result.status and "'image' of sample 0" in result.err and message in " ".join(result.err.split())

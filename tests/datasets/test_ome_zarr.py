@@ -121,6 +121,34 @@ def test_labels_are_matched_by_scale_and_one_that_does_not_fit_is_said_to_be_lef
         chunkstore.open(path, fields=["image", "coarse"])
 
 
+@pytest.mark.parametrize(
+    ("of_image", "of_label", "common", "fits"),
+    [
+        ([40, 7], None, None, True),  # Many tools that add labels state no place.
+        ([40, 7], [0, 0], None, True),
+        ([40, 7], [40.25, 7.25], None, True),
+        ([40, 7], [30, 0], [10, 7], True),
+        ([40, 7], [40, 8.5], None, False),
+        (None, [0, 1.5], None, False),
+    ],
+)
+def test_a_label_that_is_placed_elsewhere_is_left_out(tmp_path, of_image, of_label, common, fits):
+    image, path = noise(0, 1, 16, 16), tmp_path / "image.zarr"
+    root = pyramid(zarr.create_group(path), image, "cyx", (1,))
+    labelled(root, "cells", image, "cyx", (1,))
+    for group, own, shared in ((root, of_image, None), (root["labels/cells"], of_label, common)):
+        [described] = group.attrs["ome"]["multiscales"]
+        for part, shift in ((described["datasets"][0], own), (described, shared)):
+            steps = [{"type": "translation", "translation": [0, *shift]}] if shift else []
+            part["coordinateTransformations"] = part.get("coordinateTransformations", []) + steps
+        describe(group, {"multiscales": [described]})
+    if fits:
+        assert_same(chunkstore.open(path, level=0)[0]["cells"], image)
+    else:
+        with pytest.warns(UserWarning, match="'cells'.*3 voxels off its image in X.*left out"):
+            assert "cells" not in chunkstore.open(path, level=0).fields
+
+
 def test_what_opened_as_plain_arrays_still_does(tmp_path):
     stack, channels = noise(0, 5, 8, 8), noise(1, 2, 8, 8)
     pyramid(zarr.create_group(tmp_path / "stack.zarr"), stack, "zyx")

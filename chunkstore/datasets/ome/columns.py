@@ -105,7 +105,7 @@ def _matching(
     label: Pyramid, pyramid: Pyramid, level: int, image: Source, source: Callable[[Pyramid, Level], Source]
 ) -> Source:
     """The label's level that lies on the image's grid. Its number and its name may be any."""
-    scale = pyramid.levels[level].scale
+    _, scale, origin = pyramid.levels[level]
 
     def has_scale(each: Level) -> bool:
         if not (label.states_size and pyramid.states_size):
@@ -117,8 +117,18 @@ def _matching(
     for each in filter(has_scale, label.levels):
         found = source(label, each)
         if all(found.extent.get(axis, 1) == image.extent.get(axis, 1) for axis in "ZYX"):
+            if label.states_size and pyramid.states_size and any(label.levels[0].origin.values()):
+                _check_origin(each, origin, [axis for axis, size in image.extent.items() if size > 1])
             return found
     raise _MisfitError(f"no level of {label.path} has the scale and the size of {image.node.path}")
+
+
+def _check_origin(label: Level, origin: Mapping[str, float], axes: Sequence[str]) -> None:
+    """Writers differ on whether a place is a voxel's corner or its centre, so less than one voxel tells nothing."""
+    for axis in axes:
+        shift, step = abs(label.origin[axis] - origin[axis]), label.scale[axis]
+        if shift > (1 - SCALE_TOLERANCE) * step > 0:
+            raise _MisfitError(f"{label.path} is translated {shift / step:.3g} voxels off its image in {axis}")
 
 
 def _field(store_name: str, sources: Sequence[Source], role: str) -> Field:

@@ -26,6 +26,7 @@ AXIS_TYPES = {"channel": "C", "time": "T"}
 class Level(NamedTuple):
     path: str
     scale: dict[str, float]  # By spatial axis, in micrometres if there is a unit.
+    origin: dict[str, float]  # Likewise.
 
 
 class Pyramid(NamedTuple):
@@ -118,13 +119,14 @@ class Collection:
             described = attributes["multiscales"][0]
             axes = _letters(described["axes"])
             units = [axis.get("unit") for axis in described["axes"]]
-            common = _scale(described, len(axes)) * [MICROMETRES.get(unit, 1.0) for unit in units]
             levels = []
             for dataset in described["datasets"]:
-                scale = zip(axes, (common * _scale(dataset, len(axes))).tolist(), strict=True)
-                levels.append(
-                    Level(_joined(path, dataset["path"]), {axis: size for axis, size in scale if axis in "ZYX"})
+                placed = _placed([dataset, described], len(axes)) * [MICROMETRES.get(unit, 1.0) for unit in units]
+                scale, origin = (
+                    {axis: value for axis, value in zip(axes, row, strict=True) if axis in "ZYX"}
+                    for row in placed.tolist()
                 )
+                levels.append(Level(_joined(path, dataset["path"]), scale, origin))
             sizes = levels[0].scale.values()
             has_unit = any(unit for axis, unit in zip(axes, units, strict=True) if axis in "ZYX")
             is_stated = (has_unit or set(sizes) != {1}) and all(0 < size < math.inf for size in sizes)
@@ -178,9 +180,13 @@ def _letters(axes: Sequence[Any]) -> str:
     return letters
 
 
-def _scale(described: Any, dimensions: int) -> Any:
-    scale = np.ones(dimensions)
-    for step in described.get("coordinateTransformations") or ():
-        if step["type"] == "scale":
-            scale *= np.array(step["scale"], float).reshape(dimensions)
-    return scale
+def _placed(descriptions: Sequence[Any], dimensions: int) -> Any:
+    """The size of a voxel and the place of the first, after the transformations of each description in turn."""
+    placed = np.array([np.ones(dimensions), np.zeros(dimensions)])
+    for described in descriptions:
+        for step in described.get("coordinateTransformations") or ():
+            if step["type"] == "scale":
+                placed *= np.array(step["scale"], float).reshape(dimensions)
+            elif np.shape(step.get("translation")) == (dimensions,):  # It may instead name a file.
+                placed[1] += np.array(step["translation"], float)
+    return placed

@@ -133,7 +133,9 @@ def test_a_full_shuffle_fills_its_connections_and_takes_under_a_request_a_sample
     downloaded(server)
     for batch in loader:
         assert_same(batch["image"], images[batch["id"]])
-    assert len({request.client_address for request in waiting}) == fetcher.REQUESTS_IN_FLIGHT
+    # obstore opens another connection when the last one is not back in its pool yet.
+    connections = len({request.client_address for request in waiting})
+    assert fetcher.REQUESTS_IN_FLIGHT <= connections < 1.5 * fetcher.REQUESTS_IN_FLIGHT
     assert len(waiting) < 0.95 * 2048 and downloaded(server) < 1.05 * images.nbytes
 
 

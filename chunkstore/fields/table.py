@@ -136,6 +136,7 @@ class Table:
         with contextlib.suppress(StoreError, OSError):
             for part in read(places, *by_place):
                 if self.watch and done == len(places) - 1:  # The caller may not ask again after the last.
+                    part = part if part.flags.writeable else part.copy()  # A view of the file could change later.
                     self.watch.check()
                 done += 1
                 yield part

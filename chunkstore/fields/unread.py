@@ -37,7 +37,8 @@ class Unread:
             return lambda places, *by_place: read(rows[places], *by_place)
 
         key, fill = self.key, self.fill and taken(self.fill)
-        return Unread(self.shapes[rows], self.dtype, taken(self.regions), fill, key and (lambda at: key(rows[at])))
+        key_at = key and (lambda at: key(rows[at]))
+        return Unread(self.shapes[rows], self.dtype, taken(self.regions), fill, key_at, vouch=self.vouch)
 
     def whole(self) -> Iterator[Array]:
         regions = [tuple(slice(0, size) for size in shape) for shape in self.shapes.tolist()]

@@ -17,9 +17,10 @@ import chunkstore
 from chunkstore import ChunkstoreError, Loader, StoreError
 from chunkstore.datasets import open_table, stamp_of
 from chunkstore.fields import unread
-from chunkstore.io import Address
+from chunkstore.io import Address, local
 from chunkstore.storage import store as stores
-from chunkstore.transforms import CenterCrop
+from chunkstore.storage.watch import Watch
+from chunkstore.transforms import CenterCrop, ChannelsFirst
 from chunkstore.writing import Builder
 from converters import convert
 
@@ -84,6 +85,34 @@ def test_a_concat_notices_a_change_while_it_copies_the_pictures(store_path, monk
     monkeypatch.setattr(unread, "gather_apart", overtaken)
     with pytest.raises(StoreError, match=CHANGED):
         read(dataset)
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda dataset: dataset.read(2, np.s_[:50, :50]),
+        lambda dataset: next(iter(Loader(dataset, 3, transforms=[CenterCrop(99)], num_workers=0))),
+        lambda dataset: next(iter(Loader(dataset, 3, transforms=[CenterCrop(99), ChannelsFirst()], num_workers=0))),
+    ],
+)
+def test_pixels_are_copied_before_the_last_check_for_a_change(store_path, monkeypatch, read):
+    for seed, path in enumerate([store_path, other(store_path)]):
+        write(path, {"image": np.random.default_rng(seed).integers(0, 255, (3, 128, 128, 3), np.uint8)})
+    dataset, check, checks = chunkstore.open(store_path), Watch.check, []
+    dataset[[0, 1] * local.MIN_MAPPED_RANGES]
+
+    def overtaken(*arguments):
+        check(*arguments)
+        checks.append(None)
+        if len(checks) == last:
+            cp(other(store_path), store_path)
+
+    last = None
+    monkeypatch.setattr(Watch, "check", overtaken)
+    expected = read(dataset)
+    last = 2 * len(checks)
+    assert_same(read(dataset), expected)
+    assert len(checks) == last
 
 
 def test_a_copy_with_the_same_size_and_time_is_noticed(store_path):

@@ -51,6 +51,8 @@ def carried_out(plan: Plan) -> Array | list[Array]:
         else:
             list(itertools.islice(placed, step))
         _normalised(result[rows], plan)
+    if stacked is not None and isinstance(plan.source, Unread):
+        plan.source.vouch()  # A group's views are copied only once the last of them has come.
     return result
 
 

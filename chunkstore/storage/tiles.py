@@ -16,6 +16,7 @@ from chunkstore.core import Array, Indices, Region, Shape, ranges, regions_betwe
 from chunkstore.storage.regions import packed, shape_of
 
 RUN_BYTES = 1024 * 1024  # Less takes more turns at the GIL, and more leaves the cache.
+MOST_LOCKED_ITEMS = 500  # numpy keeps the GIL for a copy of no more.
 PLANNED_BYTES = 32 * 1024 * 1024  # Tiles are looked up and fetched this much at a time.
 
 # Gives the tiles of these numbers in runs between these edges. The next run may overwrite the one before.
@@ -131,14 +132,14 @@ def _moves(
             # Splitting axes never makes a copy.
             copies = [(target[row_to + place].reshape(-1, *split), row_from + part) for place, split, part in parts]
             if is_plain:
-                copies = [(place.view(_line(place.shape[-1] * dtype.itemsize)), part) for place, part in copies]
+                copies = [(_by_lines(place), part) for place, part in copies]
             yield shape, copies, None if left else target
 
 
-@functools.cache
-def _line(size: int) -> np.dtype[np.void]:
+def _by_lines(place: Array) -> Array:
     """numpy copies short lines a fifth faster as one item each."""
-    return np.dtype((np.void, size))
+    width = place.shape[-1]
+    return place.view(f"V{width * place.itemsize}") if place.size > MOST_LOCKED_ITEMS * width else place
 
 
 @functools.lru_cache(4096)

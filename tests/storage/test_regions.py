@@ -54,6 +54,7 @@ def test_regions_of_tiles_are_slices_of_their_pictures(tile, run_bytes, planned_
         targets = [np.flip(np.ones(each.shape, dtype, order), flipped) for each in expected]
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(tiles, "RUN_BYTES", run_bytes)
+        patch.setattr(tiles, "MOST_LOCKED_ITEMS", seed % 4)
         patch.setattr(tiles, "PLANNED_BYTES", planned_bytes)
         read = partial(runs_in_one_buffer, stored)
         found = tiles.tiled_regions(read, tuple(tile), stored.dtype, origins, np.array(counts), wanted, targets)

@@ -22,6 +22,7 @@ _HEADER = struct.Struct("<4I")
 _ONE_BLOCK_START = _HEADER.size + 4
 _VERSION_AND_UNCOMPRESSED = 0x0200FF  # An uncompressed frame has no blocks.
 _BLOSC_1_VERSION = 2
+_ITEM_SIZE_AND_SHUFFLES, _ONE_BYTE, _BYTE_SHUFFLE = 0xFF050000, 0x01000000, 0x010000
 
 
 class _Frame(NamedTuple):
@@ -39,6 +40,8 @@ class Spliced:
         heads = stored.heads(_ONE_BLOCK_START).view("<u4")
         is_usual = (heads[:, [1, 2, 4]] == (size, size, _ONE_BLOCK_START)).all(axis=1) & (heads[:, 3] == stored.sizes)
         self._kinds = heads[:, 0] * (is_usual & (heads[:, 0] & _VERSION_AND_UNCOMPRESSED == _BLOSC_1_VERSION))
+        # Shuffling single bytes changes nothing, yet Blosc 2 would undo it one byte at a time.
+        self._kinds[self._kinds & _ITEM_SIZE_AND_SHUFFLES == _ONE_BYTE | _BYTE_SHUFFLE] ^= _BYTE_SHUFFLE
         self._changes = (np.flatnonzero(self._kinds[1:] != self._kinds[:-1]) + 1).tolist()
 
     def decode(self, edges: list[int], outs: Sequence[memoryview]) -> Iterator[memoryview]:

@@ -95,6 +95,22 @@ def test_chunks_decode_together_and_unusual_ones_are_left(compression, edges):
     assert [stored[position].tobytes() for position in range(11)] == chunks
 
 
+def test_single_bytes_decode_under_any_shuffle_and_are_not_unshuffled(monkeypatch):
+    values = np.random.default_rng(0).integers(0, 4, (3, 4096), np.uint8)
+    options = {"compressor": "zstd", "blocksize": 4096}
+    chunks = [imagecodecs.blosc_encode(row, 1, shuffle=shuffle, **options) for shuffle, row in enumerate(values)]
+    out, decode, shuffles = np.zeros_like(values), imagecodecs.blosc2_decode, []
+
+    def watched(frame, **options):
+        shuffles.append(frame[2] & 0b101)
+        return decode(frame, **options)
+
+    monkeypatch.setattr(imagecodecs, "blosc2_decode", watched)
+    list(splicing.Spliced(scattered(chunks), 4096, None).decode([0, 3], [out.reshape(-1).data]))
+    np.testing.assert_array_equal(out, values)
+    assert shuffles == [0, 0b100]
+
+
 @given(st.integers(1, 3000), st.lists(st.integers(0, 70), min_size=1, max_size=4))
 def test_the_crcs_of_pieces_give_those_of_runs_of_them(size, counts):
     pieces = [np.random.default_rng(number).bytes(size) for number in range(sum(counts))]

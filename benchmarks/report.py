@@ -1,11 +1,13 @@
 """Results as a table and a chart."""
 
+import textwrap
 from collections.abc import Mapping
 from pathlib import Path
 
 from benchmarks.measuring import Result
 from benchmarks.rows import BACKENDS
 
+TITLE_LETTERS = 40  # A longer line runs off the chart.
 HEADER = (
     "| Work | Loader | Workers | Samples a second | Spread | HDF5 ratio | Zarr ratio |\n"
     + "| --- " * 3
@@ -57,7 +59,7 @@ def draw_chart(rows: Mapping[str, Mapping[str, Result]], path: Path) -> None:
         axes.bar_label(
             axes.barh(list(rates), list(rates.values()), color=colours), list(map(_figure, rates.values())), padding=3
         )
-        axes.set_title(title, loc="left", fontweight="bold", fontsize=9)
+        axes.set_title(textwrap.fill(title, TITLE_LETTERS), loc="left", fontweight="bold", fontsize=9)
         axes.set(xticks=[], xlim=(0, 1.2 * max(rates.values())))
         axes.invert_yaxis()
         axes.spines[["top", "right", "bottom"]].set_visible(False)

@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 import textwrap
+import threading
 import time
 import warnings
 from pathlib import Path
@@ -100,6 +101,24 @@ def test_a_worker_that_dies_fails_or_sticks_is_an_error_after_the_batches_before
     assert [next(batches)["id"].tolist() for _ in range(2)] == [[0, 1], [2, 3]]
     with pytest.raises(kind, match=message):
         next(batches)
+
+
+def test_a_killed_worker_is_gone_whichever_thread_would_collect_it(tmp_path, monkeypatch):
+    real_waitpid = os.waitpid
+
+    def favouring_worker_threads(pid, flags):
+        in_caller = threading.current_thread() is threading.main_thread()
+        time.sleep(0.1 if in_caller and not flags else 0)
+        result = real_waitpid(pid, flags)
+        time.sleep(0 if in_caller else 0.5)
+        return result
+
+    options = {"transforms": [lambda sample, rng: time.sleep(600)], "timeout": 0.3, "num_workers": 1}
+    batches = iter(Loader(numbered(tmp_path / "store.h5", 2), processes=True, **options))
+    monkeypatch.setattr(os, "waitpid", favouring_worker_threads)
+    with pytest.raises(WaitError, match="timed out"):
+        next(batches)
+    assert not [each for each in multiprocessing.active_children() if each.name.startswith("chunkstore")]
 
 
 @pytest.mark.parametrize("size", [(1024, 1024), (1, 1)], ids=["on the way out", "on the way back"])

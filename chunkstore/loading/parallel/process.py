@@ -64,6 +64,9 @@ class WorkerProcess:
             if chosen is None:  # Spawning has fixed it.
                 multiprocessing.set_start_method(None, force=True)
         self._number, self.has_died = task.number, False
+        # Of two threads that join a process at once, one is told that it still runs. Re-entrant, since garbage
+        # collection can call `kill` at any point.
+        self._joining = threading.RLock()
 
     def call(self, *arguments: object) -> Reply:
         try:
@@ -74,8 +77,9 @@ class WorkerProcess:
         except (EOFError, OSError):
             pass
         self.has_died = True
-        self._process.join(WATCH_SECONDS)
-        code = self._process.exitcode
+        with self._joining:
+            self._process.join(WATCH_SECONDS)
+            code = self._process.exitcode
         how = (
             f"exited with status {code}" if code is None or code >= 0 else f"was ended by {signal.Signals(-code).name}"
         )
@@ -84,8 +88,9 @@ class WorkerProcess:
 
     def kill(self) -> None:
         """It holds nothing that needs saving, and under fork it has the parent's handlers for any gentler signal."""
-        self._process.kill()
-        self._process.join(WATCH_SECONDS)
+        with self._joining:
+            self._process.kill()
+            self._process.join(WATCH_SECONDS)
 
 
 def _serve(task: Task, channel: Channel) -> None:

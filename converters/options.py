@@ -13,7 +13,7 @@ from typing import Any, Generic, TypeVar, get_args
 import numpy as np
 
 from chunkstore.core import FILTERS, UsageError, parse_dtype
-from chunkstore.images import SECONDARY_SUFFIXES, SUFFIXES
+from chunkstore.images import SUFFIXES
 from chunkstore.io import PathLike
 from chunkstore.writing import COMPRESSIONS
 
@@ -25,7 +25,7 @@ Parsed = TypeVar("Parsed")
 # Arrays have no use for these.
 FOR_FILES = (
     *("path_key", "group_rows", "categorical", "multi_label", "rle", "stack", "no_exif", "skip_bad"),
-    *("slices", "orient", "spacing"),
+    *("upright", "slices", "orient", "spacing"),
 )
 LABELS, IMAGES, VOLUMES, RUN = "Labels", "Images", "Volumes", "The run"  # The panels of --help.
 
@@ -189,6 +189,8 @@ class Options:
     mode: Text = Option(IMAGES, "RGB|L", "Make every image colour or grey, at its own bit depth.", _one_of("RGB", "L"))
     axes: TextByName = Option(IMAGES, "FIELD=AXES", "Name a picture's axes, as in image=YXC or image=ZYX.", _axes)
     no_exif: Flag = Option(IMAGES, help="Do not turn images upright by their orientation tag.")
+    upright: Flag = Option(IMAGES, help="Masks and coordinates fit the images once those are turned upright.")
+    stored_values: Flag = Option(IMAGES, help="Keep packed, inverted and YCbCr values as the files store them.")
     keep_encoded: Flag = Option(IMAGES, help="Store each file's bytes, and decode when reading.")
     slices: Flag = Option(VOLUMES, help="Make each DICOM file a sample, instead of each series.")
     orient: Text = Option(
@@ -241,7 +243,7 @@ class Options:
             name: text
             for name, text in self.mask.items()
             if not re.search(r"[*{/\\]|::|\.(nii|nii\.gz|dcm)$", text, re.I)
-            and os.path.splitext(text)[1].lower() not in SUFFIXES | SECONDARY_SUFFIXES
+            and os.path.splitext(text)[1].lower() not in SUFFIXES
         }
 
     @property

@@ -37,7 +37,7 @@ def test_version_1_stores_open_whole_and_can_be_added_to(version_1, cli, compres
     write_every_kind(path, [20], mode="a")
     assert_same(read_all(path), [every_kind(number) for number in range(21)])
     assert cli("verify", path).status == 0
-    assert manifest_of(path)["version"] == 1
+    assert manifest_of(path)["version"] == 3
 
 
 @pytest.mark.parametrize("suffix", [".h5", ".zarr"])

@@ -3,6 +3,7 @@
 from __future__ import annotations  # Or help() would spell out all that a DTypeLike is.
 
 import dataclasses
+import numbers
 import operator
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -42,6 +43,8 @@ class Traits(NamedTuple):
     frame: str | None = None
     geometry: str | None = None  # "affine" or "spacing", for a field of ours that says where the voxels lie.
     packing: Packing | None = None  # netCDF's scale_factor and the like, by name.
+    # Whether files that store inverted or YCbCr values were converted to what a viewer shows.
+    as_displayed: bool = False
 
 
 NO_TRAITS = Traits()
@@ -62,6 +65,8 @@ class Field:
         encoded: A `Writer` then takes an image file's bytes, which must
             decode to this type. A dataset gives pixels, so its fields never
             have it.
+        nodata: The value that stands for no measurement. Statistics leave it
+            out, and resizing never blends it into its neighbours.
 
     >>> chunkstore.Field("uint16", (None, None, 3), "image", "YXC").shape
     (None, None, 3)
@@ -73,6 +78,7 @@ class Field:
     axes: str | None
     classes: tuple[str, ...] | None
     encoded: bool
+    nodata: int | float | None
     _traits: Traits = dataclasses.field(default=NO_TRAITS, compare=False, repr=False)
 
     def __init__(
@@ -84,6 +90,7 @@ class Field:
         classes: Iterable[str] | None = None,
         *,
         encoded: bool = False,
+        nodata: float | None = None,
         _traits: Traits = NO_TRAITS,
     ) -> None:
         object.__setattr__(self, "dtype", parse_dtype(dtype))
@@ -92,12 +99,16 @@ class Field:
         object.__setattr__(self, "axes", axes)
         object.__setattr__(self, "classes", None if classes is None else _parse_classes(classes))
         object.__setattr__(self, "encoded", bool(encoded))
+        object.__setattr__(self, "nodata", _parse_nodata(nodata, self.dtype))
         object.__setattr__(self, "_traits", _traits)
         _check(self)
 
     def __repr__(self) -> str:
-        # It is part of a conversion's key, which the first release spelled without `encoded`.
-        names = ["dtype", "shape", "role", "axes", "classes"] + ["encoded"] * self.encoded
+        names = ["dtype", "shape", "role", "axes", "classes"]
+        if self.encoded:
+            names.append("encoded")
+        if self.nodata is not None:
+            names.append("nodata")
         return f"Field({', '.join(f'{name}={getattr(self, name)!r}' for name in names)})"
 
 
@@ -144,6 +155,20 @@ def _parse_classes(classes: Iterable[str]) -> tuple[str, ...]:
     if isinstance(classes, str) or not all(isinstance(name, str) for name in names):
         raise UsageError("classes must be a list of names")
     return tuple(map(str, names))
+
+
+def _parse_nodata(nodata: float | None, dtype: np.dtype[Any] | str) -> int | float | None:
+    """As the dtype holds it, so that it equals the stored values. NaN needs no stating, since it always means that."""
+    if nodata is None:
+        return None
+    if isinstance(nodata, numbers.Real) and not isinstance(dtype, str):
+        if dtype.kind == "f":
+            with np.errstate(over="ignore"):
+                held = float(dtype.type(nodata))
+            return None if np.isnan(held) else held
+        if dtype.kind in "iu" and np.iinfo(dtype).min <= nodata <= np.iinfo(dtype).max and nodata % 1 == 0:
+            return int(nodata)
+    raise UsageError(f"nodata must be a number that a {dtype} field can hold, not {nodata!r}")
 
 
 def _check(field: Field) -> None:
@@ -193,10 +218,4 @@ class Decoding:
     indices: bool = False  # Keep stored numbers, as a mask must, instead of the colours that they stand for.
     mode: str | None = None
     axes: str | None = None  # In place of those that the file states or suggests.
-
-    def stated(self) -> dict[str, Any]:
-        """As a manifest and a conversion's key spell it, which the first release did without `axes`."""
-        return {name: value for name, value in vars(self).items() if value or name != "axes"}
-
-    def __repr__(self) -> str:
-        return f"Decoding({', '.join(f'{name}={value!r}' for name, value in self.stated().items())})"
+    as_displayed: bool = False  # Give what a viewer shows, where the file stores inverted or YCbCr values.

@@ -90,7 +90,7 @@ class BlockReader:
             length = max(blocks.length, STRETCH_BYTES * table.length // max(1, light.nbytes))
             self._parts.append(_Runs(light, length, Cache(table.length)))
 
-    def read(self, indices: Indices, check: bool, unread: bool) -> dict[str, Any]:
+    def read(self, indices: Indices, check: bool | None, unread: bool) -> dict[str, Any]:
         values = {name: value for part in self._parts for name, value in part.read(indices, check, unread).items()}
         return {name: values[name] for name in self._names}
 
@@ -110,10 +110,10 @@ class _Runs:
     def __init__(self, table: Table, length: int, cache: Cache[tuple[object, int], Table]) -> None:
         self._table, self._length, self._cache, self._identity = table, length, cache, object()
 
-    def _load(self, block: int, check: bool) -> Table:
+    def _load(self, block: int, check: bool | None) -> Table:
         return self._table.loaded(range(self._table.length)[block * self._length :][: self._length], check)
 
-    def read(self, indices: Indices, check: bool, unread: bool) -> dict[str, Any]:
+    def read(self, indices: Indices, check: bool | None, unread: bool) -> dict[str, Any]:
         pending, pieces = list(groups(indices // self._length)), []
         while pending:
             # Take a block that no other thread is loading, so that threads share the work instead of queueing for it.

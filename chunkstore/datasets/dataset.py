@@ -135,7 +135,7 @@ class Dataset:
         return self._view.length
 
     def _batch(self, indices: Indices) -> Batch:
-        view, columns = self._view, self._view.read(indices, False, self._pipeline.leaves_unread)
+        view, columns = self._view, self._view.read(indices, None, self._pipeline.leaves_unread)
         return Batch.of(columns, forms_of(view.fields), view.in_store(indices), np.arange(len(indices)), Chance.fresh())
 
     def __getitem__(self, key: Any) -> dict[str, Any]:

@@ -63,7 +63,7 @@ class Stored(View):
     def in_store(self, indices: Indices) -> Indices:
         return indices
 
-    def read(self, indices: Indices, check: bool = False, unread: bool = False) -> dict[str, Any]:
+    def read(self, indices: Indices, check: bool | None = None, unread: bool = False) -> dict[str, Any]:
         return (self.block_reader or self.table).read(indices, check, unread)
 
     @property

@@ -50,7 +50,7 @@ class View(ABC):
         """The numbers by which errors and `Dataset.indices` name these samples."""
 
     @abstractmethod
-    def read(self, indices: Indices, check: bool = False, unread: bool = False) -> dict[str, Any]:
+    def read(self, indices: Indices, check: bool | None = None, unread: bool = False) -> dict[str, Any]:
         """For each field an array, a list or, with `unread`, perhaps an `Unread`."""
 
     @property
@@ -145,7 +145,7 @@ class Derived(View):
     def in_store(self, indices: Indices) -> Indices:
         return self._whole.in_store(self._sources(indices))
 
-    def read(self, indices: Indices, check: bool = False, unread: bool = False) -> dict[str, Any]:
+    def read(self, indices: Indices, check: bool | None = None, unread: bool = False) -> dict[str, Any]:
         return self._whole.read(self._sources(indices), check, unread)
 
     @property

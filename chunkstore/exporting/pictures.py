@@ -12,7 +12,6 @@ from chunkstore.core import Array, DataError, Decoding, Field, Shape, default_ax
 from chunkstore.images import (
     DICOM_SUFFIXES,
     NIFTI_SUFFIXES,
-    SECONDARY_SUFFIXES,
     SUFFIXES,
     Picture,
     nifti_bytes,
@@ -22,7 +21,7 @@ from chunkstore.images import (
 FORMATS = ("png", "tiff", "nifti")
 PLAIN_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".gif", ".bmp")  # Downloads often have another of these.
 NIFTI_AXES = ("YX", "ZYX", "TZYX", "ZYXC", "TZYXC")
-KNOWN_SUFFIXES = SUFFIXES | SECONDARY_SUFFIXES | NIFTI_SUFFIXES | DICOM_SUFFIXES
+KNOWN_SUFFIXES = SUFFIXES | NIFTI_SUFFIXES | DICOM_SUFFIXES
 FAST_LEVEL = 1  # Of deflate. Higher ones take several times as long for a tenth less.
 
 

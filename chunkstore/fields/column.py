@@ -96,15 +96,15 @@ class Column(ABC):
         return stored_numbers(field, value)
 
     @abstractmethod
-    def read(self, indices: Indices, check: bool) -> Any:
+    def read(self, indices: Indices, check: bool | None) -> Any:
         """An array with a row for each sample where the field's shape is fixed, and otherwise a list."""
 
-    def unread(self, indices: Indices, check: bool) -> Unread | None:
+    def unread(self, indices: Indices, check: bool | None) -> Unread | None:
         """The samples by their shapes alone, if a region of one is cheaper to read than the whole."""
         return None
 
     @abstractmethod
-    def loaded(self, indices: Indices, check: bool, mapper: Mapper) -> Self:
+    def loaded(self, indices: Indices, check: bool | None, mapper: Mapper) -> Self:
         """A column of these samples alone, in RAM."""
 
     def samples_in(self, part: int, rows: range) -> range:

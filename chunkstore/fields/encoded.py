@@ -29,14 +29,14 @@ class EncodedColumn(RunColumn):
         """Always checked, since a decoder may make a plausible picture of damaged bytes."""
         return self.data.checked_runs(*self._bounds(indices, True))
 
-    def read(self, indices: Indices, check: bool) -> Any:
+    def read(self, indices: Indices, check: bool | None) -> Any:
         pictures = list(self.unread(indices, check).whole())
         if varies(self.field):
             return list(map(np.ascontiguousarray, pictures))
         shape = (len(pictures), *(size or 0 for size in self.field.shape))
         return np.array(pictures, self.field.dtype).reshape(shape)
 
-    def unread(self, indices: Indices, check: bool) -> Unread:
+    def unread(self, indices: Indices, check: bool | None) -> Unread:
         return self.pictures_of(self.files(indices))
 
     def pictures_of(self, files: Sequence[bytes]) -> Unread:
@@ -74,5 +74,5 @@ class EncodedColumn(RunColumn):
             size in (None, got) for size, got in zip(shape, picture.shape, strict=False)
         )
 
-    def loaded(self, indices: Indices, check: bool, mapper: Mapper) -> Self:
+    def loaded(self, indices: Indices, check: bool | None, mapper: Mapper) -> Self:
         return super().loaded(indices, True, mapper)

@@ -26,13 +26,13 @@ class FixedColumn(Column):
     def row_counts(length: int) -> list[int | None]:
         return [length]
 
-    def read(self, indices: Indices, check: bool) -> Any:
+    def read(self, indices: Indices, check: bool | None) -> Any:
         if self._is_oversized:
             check_regions([self.data.grid.whole_row], self.data.grid.dtype)
         rows = self.data.rows(indices, check)
         return rows.tolist() if isinstance(self.field.dtype, str) else rows
 
-    def unread(self, indices: Indices, check: bool) -> Unread | None:
+    def unread(self, indices: Indices, check: bool | None) -> Unread | None:
         grid = self.data.grid
         if grid.row_bytes <= SMALL_PICTURE_BYTES or (grid.chunks[0] > 1 and grid.holds_whole_rows):
             return None
@@ -49,7 +49,7 @@ class FixedColumn(Column):
         fill = filler and (lambda places, regions, targets: filler(indices[places], regions, targets))
         return Unread(shapes, grid.dtype, regions, fill, mapped=partial(self.data.mapped, indices, check))
 
-    def loaded(self, indices: Indices, check: bool, mapper: Mapper) -> Self:
+    def loaded(self, indices: Indices, check: bool | None, mapper: Mapper) -> Self:
         return replace(self, arrays=(MemoryReader.of(self.data, indices, indices + 1, check, mapper),))
 
     @property

@@ -31,7 +31,7 @@ class RaggedColumn(RunColumn):
         is_large = field.role in PICTURE_ROLES or field.shape.count(None) > 1
         return run_parts(field.dtype, PIXEL_RUN_BYTES if is_large else SMALL_CHUNK_BYTES, len(field.shape))
 
-    def _places(self, indices: Indices, check: bool) -> tuple[Indices, Indices, Indices]:
+    def _places(self, indices: Indices, check: bool | None) -> tuple[Indices, Indices, Indices]:
         starts, stops = self._bounds(indices, check)
         shapes = self.arrays[SHAPES].rows(indices, check)
         is_absurd = ((shapes < 0) | (shapes > MAX_SAMPLE_BYTES)).any()
@@ -39,12 +39,12 @@ class RaggedColumn(RunColumn):
             raise DamageError("its shapes and offsets disagree")
         return starts, stops, shapes
 
-    def read(self, indices: Indices, check: bool) -> Any:
+    def read(self, indices: Indices, check: bool | None) -> Any:
         starts, stops, shapes = self._places(indices, check)
         flat, bounds = self._runs(starts, stops, check)
         return [flat[start:stop].reshape(shape) for (start, stop), shape in zip(bounds, shapes.tolist(), strict=True)]
 
-    def unread(self, indices: Indices, check: bool) -> Unread:
+    def unread(self, indices: Indices, check: bool | None) -> Unread:
         starts, _, shapes = self._places(indices, check)
         dtype, read_runs = self.data.grid.dtype, partial(self.data.runs, check=check)
 

@@ -53,18 +53,18 @@ class RunColumn(Column):
     def row_counts(length: int) -> list[int | None]:
         return [None, length + 1, length]
 
-    def _bounds(self, indices: Indices, check: bool) -> tuple[Indices, Indices]:
+    def _bounds(self, indices: Indices, check: bool | None) -> tuple[Indices, Indices]:
         starts, stops = self.arrays[OFFSETS].rows(np.concatenate([indices, indices + 1]), check).reshape(2, -1)
         sound = (starts >= 0) & (starts <= stops) & (stops <= self.data.grid.shape[0])
         if not (sound & (stops - starts <= MAX_SAMPLE_BYTES)).all():
             raise DamageError("its offsets are out of order")
         return starts, stops
 
-    def _runs(self, starts: Indices, stops: Indices, check: bool) -> tuple[Array, Iterator[tuple[int, int]]]:
+    def _runs(self, starts: Indices, stops: Indices, check: bool | None) -> tuple[Array, Iterator[tuple[int, int]]]:
         """The samples end to end, and the bounds of each."""
         return self.data.runs(starts, stops, check), itertools.pairwise([0, *np.cumsum(stops - starts).tolist()])
 
-    def loaded(self, indices: Indices, check: bool, mapper: Mapper) -> Self:
+    def loaded(self, indices: Indices, check: bool | None, mapper: Mapper) -> Self:
         starts, stops = self._bounds(indices, True)
         arrays = (
             MemoryReader.of(self.data, starts, stops, check, mapper),

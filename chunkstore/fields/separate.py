@@ -15,10 +15,10 @@ from chunkstore.storage import ArrayReader, MemoryReader
 class SeparateColumn(FixedColumn):
     """Has a reader for each sample, of which the picture is the only row. It is never written."""
 
-    def read(self, indices: Indices, check: bool) -> Any:
+    def read(self, indices: Indices, check: bool | None) -> Any:
         return self.unread(indices, check).column(self.field)
 
-    def unread(self, indices: Indices, check: bool) -> Unread:
+    def unread(self, indices: Indices, check: bool | None) -> Unread:
         dtype = np.dtype(self.field.dtype)
 
         def regions(places: Indices, regions: Sequence[Region]) -> Iterator[Array]:
@@ -33,7 +33,7 @@ class SeparateColumn(FixedColumn):
         shapes = np.array([self.arrays[index].grid.shape[1:] for index in indices.tolist()], np.int64)
         return Unread(shapes.reshape(-1, len(self.field.shape)), dtype, regions)
 
-    def loaded(self, indices: Indices, check: bool, mapper: Mapper) -> Self:
+    def loaded(self, indices: Indices, check: bool | None, mapper: Mapper) -> Self:
         def held(index: int) -> ArrayReader:
             return MemoryReader.of(self.arrays[index], np.array([0]), np.array([1]), check, map)
 

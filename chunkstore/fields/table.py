@@ -65,7 +65,7 @@ class Table:
     def of(self, names: Iterable[str]) -> "Table":
         return replace(self, columns={name: self.columns[name] for name in names})
 
-    def read(self, indices: Indices, check: bool = False, unread: bool = False) -> dict[str, Any]:
+    def read(self, indices: Indices, check: bool | None = None, unread: bool = False) -> dict[str, Any]:
         """With `unread`, a field of pictures may come as an `Unread`."""
         return self._watched(
             lambda: {
@@ -73,7 +73,7 @@ class Table:
             }
         )
 
-    def values(self, name: str, indices: Indices, check: bool = False) -> Any:
+    def values(self, name: str, indices: Indices, check: bool | None = None) -> Any:
         """One field as `read` gives it, or a list with a `Piecewise` for each sample that is too large for that."""
         column, alone = self.columns[name], self.of([name])
         if (unit := column.piece_unit) is None:
@@ -115,7 +115,7 @@ class Table:
             return indices
         return indices - self.held.start if isinstance(self.held, range) else np.searchsorted(self.held, indices)
 
-    def _read(self, name: str, check: bool, unread: bool, indices: Indices) -> Any:
+    def _read(self, name: str, check: bool | None, unread: bool, indices: Indices) -> Any:
         column, rows = self.columns[name], self._rows(indices)
         if unread and column.field.role in PICTURE_ROLES and (pictures := column.unread(rows, check)):
             return Unread(
@@ -147,11 +147,11 @@ class Table:
         for at in range(done, len(places)):  # One by one, to learn which is at fault.
             yield self._watched(partial(self._named, name, [indices[places[at]]], partial(alone, at)))
 
-    def loaded(self, held: range | Indices, check: bool, mapper: Mapper = map) -> "Table":
+    def loaded(self, held: range | Indices, check: bool | None, mapper: Mapper = map) -> "Table":
         """The same table, with just these samples, in RAM."""
         return replace(self, columns=self._watched(partial(self._loaded, held, check, mapper)), held=held, watch=None)
 
-    def _loaded(self, held: range | Indices, check: bool, mapper: Mapper) -> dict[str, Column]:
+    def _loaded(self, held: range | Indices, check: bool | None, mapper: Mapper) -> dict[str, Column]:
         indices = np.arange(held.start, held.stop) if isinstance(held, range) else held
         columns = {}
         for name, column in self.columns.items():

@@ -32,7 +32,7 @@ class TextColumn(RunColumn):
             raise DataError(f"{repr(value)[:60]} is not text")
         return within_limit(np.frombuffer(value.encode("utf-8", TEXT_ERRORS), np.uint8))
 
-    def read(self, indices: Indices, check: bool) -> Any:
+    def read(self, indices: Indices, check: bool | None) -> Any:
         flat, bounds = self._runs(*self._bounds(indices, check), check)
         data = flat.tobytes()
         try:

@@ -2,7 +2,7 @@
 
 from chunkstore.images.colour import has_transparent_pixels, in_mode
 from chunkstore.images.decoder import may_end_in_channels
-from chunkstore.images.formats import FORMAT_NAMES, SECONDARY_SUFFIXES, SUFFIXES, UNREAD_FORMATS, suffixes_of
+from chunkstore.images.formats import FORMAT_NAMES, SUFFIXES, suffixes_of
 from chunkstore.images.picture import Picture
 from chunkstore.images.resizing import resize, resize_depth
 from chunkstore.images.volumes.dicom import DICOM_SUFFIXES, DicomDecoder, is_dicom, series_of
@@ -16,9 +16,7 @@ __all__ = [
     "HOLDER_SUFFIXES",
     "NIFTI_SUFFIXES",
     "NO_TURN",
-    "SECONDARY_SUFFIXES",
     "SUFFIXES",
-    "UNREAD_FORMATS",
     "DicomDecoder",
     "Grid",
     "HeldDecoder",

@@ -15,29 +15,24 @@ class Format(NamedTuple):
     name: str
     signature: bytes  # A regular expression for the start of a file.
     decoder: str  # Within this package. It is named, so that its libraries are imported only when they are needed.
-    suffixes: str = ""
-    secondary_suffixes: str = ""  # These count as images only where no file has one of the others.
+    suffixes: str
     is_read: bool = True  # Otherwise its decoder only says what to do.
 
 
 FORMATS = (
     Format("PNG", rb"\x89PNG", "png:PngDecoder", ".png .apng"),
-    Format("TIFF", rb"II[*+]\0|MM\0[*+]", "tiff:TiffDecoder", ".tif .tiff", ".btf .tf2 .tf8 .svs"),
+    Format("TIFF", rb"II[*+]\0|MM\0[*+]", "tiff:TiffDecoder", ".tif .tiff .btf .tf2 .tf8 .svs"),
     Format("JPEG", rb"\xff\xd8", "jpeg:JpegDecoder", ".jpg .jpeg .jpe .jfif"),
     Format("BMP", rb"BM", "pillow:BmpDecoder", ".bmp"),
     Format("WebP", rb"RIFF....WEBP", "pillow:WebpDecoder", ".webp"),
     Format("GIF", rb"GIF8", "pillow:GifDecoder", ".gif"),
     Format(".npy", rb"\x93NUMPY", "npy:NpyDecoder", ".npy"),
-    Format("PGM/PPM", rb"P[2356][\s#]", "netpbm:NetpbmDecoder", "", ".pgm .ppm .pnm"),
-    Format("AVIF", rb"....ftyp(?:....)*?avi[fs]", "heif:AvifDecoder", "", ".avif"),
-    Format("HEIC", rb"....ftyp(?:....)*?he[iv][cxms]", "heif:refuse_heic", "", ".heic .heif .hif", is_read=False),
+    Format("PGM/PPM", rb"P[2356][\s#]", "netpbm:NetpbmDecoder", ".pgm .ppm .pnm"),
+    Format("AVIF", rb"....ftyp(?:....)*?avi[fs]", "heif:AvifDecoder", ".avif"),
+    Format("HEIC", rb"....ftyp(?:....)*?he[iv][cxms]", "heif:refuse_heic", ".heic .heif .hif", is_read=False),
 )
 
 SUFFIXES = frozenset(suffix for each in FORMATS for suffix in each.suffixes.split())
-SECONDARY_SUFFIXES = frozenset(suffix for each in FORMATS for suffix in each.secondary_suffixes.split())
-UNREAD_FORMATS = {
-    suffix: each.name for each in FORMATS if not each.is_read for suffix in each.secondary_suffixes.split()
-}
 FORMAT_NAMES = " or ".join(", ".join(each.name for each in FORMATS if each.is_read).rsplit(", ", 1))
 
 _SIGNATURES = re.compile(b"|".join(b"(%b)" % each.signature for each in FORMATS), re.DOTALL)
@@ -48,7 +43,7 @@ def suffixes_of(data: bytes) -> list[str]:
     """Those of a file's format, the usual one first. Empty if it has no row."""
     match = _SIGNATURES.match(data[:SIGNATURE_BYTES])
     found = FORMATS[match.lastindex - 1] if match and match.lastindex else None
-    return f"{found.suffixes} {found.secondary_suffixes}".split() if found else []
+    return found.suffixes.split() if found else []
 
 
 def decoder_for(file: IO[bytes], indices: bool) -> Decoder:

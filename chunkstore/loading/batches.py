@@ -37,7 +37,7 @@ class Recipe:
     collate_fn: Callable[[Any], Any] | None
     tuple_of: Sequence[str] | None
     batched: bool
-    verify: bool
+    verify: bool | None
     hand_off: HandOff
     fill: Any = None
     contention: Contention = field(default_factory=Contention)

@@ -66,8 +66,9 @@ class Loader:
         timeout: Seconds to wait for a batch; 0 waits for ever.
         worker_init_fn: Called in each worker, with its number.
         persistent_workers: Keep the workers between epochs.
-        verify: Check raw data against its checksums, as compressed and
-            encoded data always is.
+        verify: When raw chunks are checked against their checksums: None,
+            the first time that each is read; True, always; False, never.
+            Compressed and encoded data is always checked.
         processes: Run functions among the transforms, and `collate_fn`, in
             worker processes, for those written in Python.
         fill: What `ragged="pad"` pads pictures with: a number, or a map by
@@ -109,7 +110,7 @@ class Loader:
         timeout: float = 0,
         worker_init_fn: Callable[[int], object] | None = None,
         persistent_workers: bool = False,
-        verify: bool = False,
+        verify: bool | None = None,
         processes: bool = False,
         fill: float | Mapping[str, float] | None = None,
         split: str | None = None,

@@ -48,11 +48,11 @@ class ChunkReader(ArrayReader):
             narrow = chunks.index.is_remote and self.grid.row_bytes <= NARROW_ROW_BYTES and chunks.index.pads_chunks
             self._raw = None if narrow else chunks
 
-    def _unchecked(self, check: bool) -> DirectChunks | None:
+    def _unchecked(self, check: bool | None) -> DirectChunks | None:
         """The chunks, if any range of their bytes can be copied straight from the file."""
         return None if check and self.checksums else self._raw
 
-    def rows(self, indices: Indices, check: bool = False) -> Array:
+    def rows(self, indices: Indices, check: bool | None = None) -> Array:
         if (kept := self._kept) is not None:
             if not is_suspect(self):
                 return kept.take(indices, axis=0)
@@ -64,7 +64,7 @@ class ChunkReader(ArrayReader):
                 self._kept = self._read_rows(np.arange(grid.shape[0]), check=True)
         return self._read_rows(indices, check)
 
-    def _read_rows(self, indices: Indices, check: bool) -> Array:
+    def _read_rows(self, indices: Indices, check: bool | None) -> Array:
         grid = self.grid
         shape = (len(indices), *grid.shape[1:])
         if not len(indices) or not grid.row_bytes:
@@ -92,7 +92,7 @@ class ChunkReader(ArrayReader):
         list(self._checked(spliced.decode(edges, outs), ids, edges))
         return out[:, 0]
 
-    def row_runs(self, indices: Indices, edges: list[int], check: bool = False) -> Iterator[Array]:
+    def row_runs(self, indices: Indices, edges: list[int], check: bool | None = None) -> Iterator[Array]:
         if self.grid.chunks[0] == 1 and self.grid.holds_whole_rows and not self._unchecked(check):
             return self._chunk_runs(indices, edges)
         return super().row_runs(indices, edges, check)
@@ -125,13 +125,13 @@ class ChunkReader(ArrayReader):
     def filler(self) -> Filler | None:
         return self._from_small_tiles if self._has_small_tiles else None
 
-    def mapped(self, indices: Indices, check: bool = False) -> list[MappedRanges] | None:
+    def mapped(self, indices: Indices, check: bool | None = None) -> list[MappedRanges] | None:
         if not (raw := self._unchecked(check)):
             return None
         ids, within = np.divmod(indices, self.grid.chunks[0])
         return raw.mapped(ids, within * self.grid.row_bytes, self.grid.row_bytes)
 
-    def regions(self, indices: Indices, regions: Sequence[Region], check: bool = False) -> Iterator[Array]:
+    def regions(self, indices: Indices, regions: Sequence[Region], check: bool | None = None) -> Iterator[Array]:
         grid, itemsize = self.grid, self.grid.dtype.itemsize
         # A cold page is fetched with its whole row, so larger rows are better read by their regions.
         if grid.row_bytes <= MAX_CHUNK_BYTES and (in_memory := self.mapped(indices, check)):
@@ -159,7 +159,7 @@ class ChunkReader(ArrayReader):
         self._visit(ids, use)
         return parts
 
-    def runs(self, starts: Indices, stops: Indices, check: bool = False) -> Array:
+    def runs(self, starts: Indices, stops: Indices, check: bool | None = None) -> Array:
         if raw := self._unchecked(check):
             return _raw_runs(raw, starts, stops)
         out = np.empty(int((stops - starts).sum()), self.grid.dtype)

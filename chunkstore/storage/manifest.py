@@ -26,9 +26,8 @@ from chunkstore.storage.grid import MAX_CHUNK_BYTES, Grid
 
 ATTRIBUTE = "chunkstore"
 BOOKKEEPING = "_chunkstore"
-VERSION = 2  # The newest that can be read. A store is written as the oldest that can hold it.
+VERSION = 3
 CRC_CHUNK_ROWS = 1024
-FIRST_ROLES = (None, "image", "mask", "boxes", "other")  # Any other goes among the traits, which old readers pass over.
 REMEMBERED_VERSIONS = 256  # A pickled dataset can still be reopened after this many appends.
 
 T = TypeVar("T")
@@ -70,16 +69,14 @@ class Manifest:
     progress: dict[str, Any] | None = None  # What a conversion needs to resume.
     # By array path. HDF5: where the pages of its chunk list start. Zarr: the committed size of its last shard.
     addresses: dict[str, list[int]] = field(default_factory=dict)
+    appended_at: tuple[int, ...] = ()  # The store's length before each append, so that splits can outlast it.
+    version: int = VERSION  # The one that was read. Every commit writes the newest.
 
     @property
     def arrays(self) -> list[ArrayRecord]:
         """Every array, those of CRCs included."""
         data = [array for record in self.fields.values() for array in record.arrays]
         return data + [crcs for array in data if (crcs := array.crc_record())]
-
-    @property
-    def version(self) -> int:
-        return 2 if any(record.tile for record in self.fields.values()) else 1
 
     @property
     def digest(self) -> str:
@@ -97,13 +94,14 @@ def _canonical(value: object) -> bytes:
 
 def dump(manifest: Manifest) -> str:
     document = {
-        "version": manifest.version,
+        "version": VERSION,
         "length": manifest.length,
         "digest": manifest.digest,
         "complete": manifest.complete,
         "compression": manifest.compression,
         "fields": [_dump_field(name, record) for name, record in manifest.fields.items()],
         "earlier": manifest.earlier,
+        "appended_at": manifest.appended_at,
         "skipped": [{"path": path, "reason": reason} for path, reason in manifest.skipped],
         "progress": manifest.progress,
         "addresses": manifest.addresses,
@@ -114,8 +112,6 @@ def dump(manifest: Manifest) -> str:
 def _dump_field(name: str, record: FieldRecord) -> dict[str, Any]:
     field = record.field
     traits = {key: value for key, value in traits_of(field)._asdict().items() if value not in (None, False)}
-    if field.role not in FIRST_ROLES:
-        traits["role"] = field.role
     if "packing" in traits:
         traits["packing"] = attributes_of(field)
     return {
@@ -123,11 +119,13 @@ def _dump_field(name: str, record: FieldRecord) -> dict[str, Any]:
         "path": record.path,
         "dtype": str(field.dtype),
         "shape": field.shape,
-        "role": field.role if field.role in FIRST_ROLES else None,
+        "role": field.role,
         "axes": field.axes,
         "classes": field.classes,
+        # As text, since JSON has no infinity, and many readers round its integers.
+        **({} if field.nodata is None else {"nodata": repr(field.nodata)}),
         **({"traits": traits} if traits else {}),
-        "encoded": record.encoded and record.encoded.stated(),
+        "encoded": record.encoded and vars(record.encoded),
         "shape_range": record.shape_range,
         **({"tile": record.tile} if record.tile else {}),
         "arrays": [
@@ -167,6 +165,8 @@ def parse(text: Any, store_name: str) -> Manifest:
             tuple((_typed(entry["path"], str), _typed(entry["reason"], str)) for entry in document["skipped"]),
             None if document["progress"] is None else _typed(document["progress"], dict),
             {path: list(map(_count, places)) for path, places in _typed(document["addresses"], dict).items()},
+            tuple(map(_count, document.get("appended_at", ()))),
+            version,
         )
     except (ValueError, TypeError, LookupError, SyntaxError, RecursionError) as error:
         raise DamageError(f"the manifest of {store_name} is damaged: {error}") from None
@@ -174,16 +174,20 @@ def parse(text: Any, store_name: str) -> Manifest:
 
 def _parse_field(entry: Any, is_resized: bool) -> FieldRecord:
     traits = _typed(entry.get("traits", {}), dict)
-    role, pairs = traits.get("role", entry["role"]), traits.get("pairs")
+    role = traits.get("role", entry["role"])  # Versions 1 and 2 have the role "keypoints" among the traits.
+    pairs, dtype, nodata = traits.get("pairs"), _typed(entry["dtype"], str), entry.get("nodata")
+    if nodata is not None:
+        nodata = float(nodata) if dtype.startswith("float") else int(nodata)
     # The first release recorded no frame, and never resized outlines.
     frame = traits.get("frame", "original" if is_resized and entry["name"] == "segmentation" else None)
     field = with_traits(
-        Field(_typed(entry["dtype"], str), entry["shape"], role, entry["axes"], entry["classes"]),
+        Field(dtype, entry["shape"], role, entry["axes"], entry["classes"], nodata=nodata),
         per_object=_typed(traits.get("per_object", False), bool),
         pairs=None if pairs is None else tuple((_count(one), _count(other)) for one, other in pairs),
         frame=frame,
         geometry=traits.get("geometry"),
         packing=packing_of(_typed(traits.get("packing", {}), dict)),
+        as_displayed=_typed(traits.get("as_displayed", False), bool),
     )
     encoded = None if entry["encoded"] is None else Decoding(**entry["encoded"])
     _require(encoded is None or encoded.mode in (None, "RGB", "L"), "it names an unknown colour mode")

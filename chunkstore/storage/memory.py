@@ -19,7 +19,7 @@ class MemoryReader(ArrayReader):
         self.grid, self._values = grid, values
 
     @classmethod
-    def of(cls, reader: ArrayReader, starts: Indices, stops: Indices, check: bool, mapper: Mapper) -> Self:
+    def of(cls, reader: ArrayReader, starts: Indices, stops: Indices, check: bool | None, mapper: Mapper) -> Self:
         """Runs of rows, end to end."""
         grid = reader.grid
         if not (total := int((stops - starts).sum())):
@@ -48,19 +48,19 @@ class MemoryReader(ArrayReader):
         list(mapper(fill, range(0, total, step)))
         return cls(grid, values)
 
-    def rows(self, indices: Indices, check: bool = False) -> Array:
+    def rows(self, indices: Indices, check: bool | None = None) -> Array:
         return self._values.take(indices, axis=0)
 
-    def regions(self, indices: Indices, regions: Sequence[Region], check: bool = False) -> Iterator[Array]:
+    def regions(self, indices: Indices, regions: Sequence[Region], check: bool | None = None) -> Iterator[Array]:
         return map(part_of, map(self._values.__getitem__, indices.tolist()), regions)
 
-    def mapped(self, indices: Indices, check: bool = False) -> list[MappedRanges] | None:
+    def mapped(self, indices: Indices, check: bool | None = None) -> list[MappedRanges] | None:
         return [MappedRanges(as_bytes(self._values), indices * self.grid.row_bytes)]
 
     def _views(self, starts: Indices, stops: Indices) -> list[Array]:
         return [self._values[start:stop] for start, stop in zip(starts.tolist(), stops.tolist(), strict=True)]
 
-    def runs(self, starts: Indices, stops: Indices, check: bool = False) -> Array:
+    def runs(self, starts: Indices, stops: Indices, check: bool | None = None) -> Array:
         return np.concatenate([self._values[:0], *self._views(starts, stops)])
 
     def checked_runs(self, starts: Indices, stops: Indices) -> list[bytes]:

@@ -19,14 +19,14 @@ class ArrayReader(ABC):
     grid: Grid
 
     @abstractmethod
-    def rows(self, indices: Indices, check: bool = False) -> Array: ...
+    def rows(self, indices: Indices, check: bool | None = None) -> Array: ...
 
-    def row_runs(self, indices: Indices, edges: list[int], check: bool = False) -> Iterator[Array]:
+    def row_runs(self, indices: Indices, edges: list[int], check: bool | None = None) -> Iterator[Array]:
         """The rows, in runs between the edges. The next run may overwrite the one before."""
         return in_runs(partial(self.rows, check=check), self.grid.row_bytes, indices, edges)
 
     @abstractmethod
-    def regions(self, indices: Indices, regions: Sequence[Region], check: bool = False) -> Iterator[Array]:
+    def regions(self, indices: Indices, regions: Sequence[Region], check: bool | None = None) -> Iterator[Array]:
         """A part of each row. Each slice has a start and a stop within the row, and no step.
 
         A part may be a view of what the reader holds, to be copied and never changed.
@@ -37,12 +37,12 @@ class ArrayReader(ABC):
         """As `regions`, checked, and into a given array for each; if that spares a copy."""
         return None
 
-    def mapped(self, indices: Indices, check: bool = False) -> list[MappedRanges] | None:
+    def mapped(self, indices: Indices, check: bool | None = None) -> list[MappedRanges] | None:
         """Where the rows lie in memory, if they can be copied from there as they are."""
         return None
 
     @abstractmethod
-    def runs(self, starts: Indices, stops: Indices, check: bool = False) -> Array:
+    def runs(self, starts: Indices, stops: Indices, check: bool | None = None) -> Array:
         """Ranges of a one-dimensional array, end to end."""
 
     @abstractmethod

@@ -9,10 +9,10 @@ from functools import cached_property
 from typing import NamedTuple
 from urllib.parse import unquote, unquote_plus
 
-from chunkstore.images import DICOM_SUFFIXES, NIFTI_SUFFIXES, SECONDARY_SUFFIXES, SUFFIXES
+from chunkstore.images import DICOM_SUFFIXES, NIFTI_SUFFIXES, SUFFIXES
 from converters.inputs import Entry, stem_of
 
-_SUFFIXES = sorted(SUFFIXES | SECONDARY_SUFFIXES | NIFTI_SUFFIXES | DICOM_SUFFIXES)
+_SUFFIXES = sorted(SUFFIXES | NIFTI_SUFFIXES | DICOM_SUFFIXES)
 IMAGE_SUFFIX = f"(?:{'|'.join(map(re.escape, _SUFFIXES))})"
 
 # Label Studio's two kinds of address, then any other.

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from chunkstore.core import DataError
-from chunkstore.images import SECONDARY_SUFFIXES, SUFFIXES
+from chunkstore.images import SUFFIXES
 from converters.inputs import Entry, suffix_of
 from converters.labels.cells import Cell, CommaSeparatedCell
 from converters.labels.documents import Fault, Record, lines_of, read_text
@@ -107,7 +107,7 @@ def _holds_other_rows(cells: list[str], separator: str, matcher: Matcher) -> boo
 
 
 def _has_image_suffix(cell: str) -> bool:
-    return suffix_of(cell) in SUFFIXES | SECONDARY_SUFFIXES
+    return suffix_of(cell) in SUFFIXES
 
 
 def _rows(text: str, separator: str, entry: Entry | None) -> Iterator[Row]:

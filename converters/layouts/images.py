@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from chunkstore.core import DataError, listing
-from chunkstore.images import FORMAT_NAMES, SECONDARY_SUFFIXES, SUFFIXES, UNREAD_FORMATS
+from chunkstore.images import FORMAT_NAMES, SUFFIXES
 from converters.inputs import TAR_SUFFIXES, Entry, Input, Tree, local, stem_of, suffix_of
 from converters.labels import Matcher, Record
 from converters.layouts.label_files import add_labelled, read_sidecar
@@ -99,27 +99,20 @@ def _merge(record: Record, more: Record, giver: Entry) -> None:
 def _sorted_out(tree: Tree, scans: Scans, options: Options, report: Report) -> tuple[list[str], list[str]]:
     """The images, and the label files."""
     images, label_files, kinds = [], [], Counter[str]()
-    taken, passed = _image_suffixes(tree, options), []
     for name in tree.names:
-        if (suffix := suffix_of(name)) in taken:
+        if (suffix := suffix_of(name)) in SUFFIXES:
             images.append(name)
-        elif suffix in SECONDARY_SUFFIXES:
-            passed.append(name)
         elif suffix in LABEL_SUFFIXES:
             label_files.append(name)
         elif name not in scans.names and not _is_given(Entry(tree, name), options):
             kinds[suffix or "no suffix"] += 1
     images, label_files = scans.joined(images), scans.labelling(label_files)
     others = listing(f"{count:,} {suffix}" for suffix, count in kinds.most_common())
-    if not images and passed:
-        raise DataError(f"{tree} holds no {FORMAT_NAMES} image, only {_passed_over(passed)}")
     if not images:
         hint = holder_hint([*kinds, *map(suffix_of, tree.zarr_folders())]) or _archive_hint(tree)
         raise DataError(f"{tree} holds no {FORMAT_NAMES} image" + f" (only {others})" * bool(others) + hint)
     if others:
         report.note(f"{tree}: passed over files that are neither images nor labels ({others})")
-    if passed:
-        report.note(f"{tree}: passed over {_passed_over(passed)}")
     return images, label_files
 
 
@@ -133,26 +126,6 @@ def _is_given(file: Entry, options: Options) -> bool:
     base = posixpath.basename(file.name)
     given = [name for name in map(str, (options.labels, options.classes)) if name.endswith(base)]
     return any(found and found.real == file.real for name in given for found in (file.tree.find(name), local(name)))
-
-
-def _image_suffixes(tree: Tree, options: Options) -> frozenset[str]:
-    """A secondary format is taken where a pattern names it, or where there is no other."""
-    named = SECONDARY_SUFFIXES & set(map(suffix_of, (options.image | options.mask).values()))
-    if any(suffix_of(name) in SUFFIXES for name in tree.names):
-        return SUFFIXES | named
-    return SECONDARY_SUFFIXES.difference(UNREAD_FORMATS) | named
-
-
-def _passed_over(names: list[str]) -> str:
-    kinds = listing(f"{count:,} {suffix}" for suffix, count in Counter(map(suffix_of, names)).most_common())
-    unread = {UNREAD_FORMATS[suffix] for suffix in map(suffix_of, names) if suffix in UNREAD_FORMATS}
-    advice = [f"{format} is not read, not even with --image, so save those as PNG or JPEG" for format in sorted(unread)]
-    if example := next((name for name in names if suffix_of(name) not in UNREAD_FORMATS), None):
-        folders = "".join(f"{{folder{depth}}}/" if depth else "{label}/" for depth in range(example.count("/")))
-        advice.append(
-            f"to take them, name them as in --image 'image={folders}{{name}}{posixpath.splitext(example)[1]}'"
-        )
-    return f"images in other formats ({kinds}); {'; '.join(advice)}"
 
 
 def _sidecars(images: list[str], label_files: list[str]) -> dict[str, str]:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from chunkstore.core import DataError
-from chunkstore.images import SECONDARY_SUFFIXES, SUFFIXES
+from chunkstore.images import SUFFIXES
 from converters.inputs import Input, store_arrays, suffix_of
 from converters.layouts.images import LABEL_SUFFIXES
 from converters.layouts.samples import Samples
@@ -16,7 +16,7 @@ def suits(given: Input, options: Options) -> bool:
 
 def add(inputs: Sequence[Input], into: Samples) -> None:
     options, file = into.options, inputs[0].entry
-    if file and (suffix := suffix_of(file.name)) in SUFFIXES | SECONDARY_SUFFIXES | LABEL_SUFFIXES:
+    if file and (suffix := suffix_of(file.name)) in SUFFIXES | LABEL_SUFFIXES:
         advice = "the folder of the images" + ", and this file as --labels" * (suffix in LABEL_SUFFIXES)
         raise DataError(f"{file} is one file, and not an HDF5 or Zarr store; as SOURCE give {advice}")
     options.refuse([*FOR_FILES, "labels", "encoding", "classes"], "does not apply to a source that is a store")

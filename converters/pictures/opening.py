@@ -10,7 +10,6 @@ from chunkstore.images import (
     DICOM_SUFFIXES,
     HOLDER_SUFFIXES,
     NIFTI_SUFFIXES,
-    SECONDARY_SUFFIXES,
     SUFFIXES,
     DicomDecoder,
     HeldDecoder,
@@ -23,8 +22,6 @@ from converters.layouts import ARRAY_MARK, SERIES_MARK
 STAMPED_BYTES = 64 * 1024  # About what a disk reads ahead with a header anyway.
 
 Stamp = tuple[int, int, bytes]  # A file's size, when it changed, and its first bytes.
-
-_IMAGE_SUFFIXES = SUFFIXES | SECONDARY_SUFFIXES
 
 
 class Opened(NamedTuple):
@@ -60,7 +57,7 @@ def opened(layer: Sequence[Entry]) -> Iterator[Opened]:
             return
     with entry.open() as file:
         stamps = lambda: [_stamp(entry, file)]  # noqa: E731
-        if decoder or (suffix := suffix_of(entry.name)) in _IMAGE_SUFFIXES:
+        if decoder or (suffix := suffix_of(entry.name)) in SUFFIXES:
             yield Opened(file, decoder, stamps)
         elif suffix in NIFTI_SUFFIXES:
             yield Opened(file, NiftiDecoder, stamps)

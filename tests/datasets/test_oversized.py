@@ -80,7 +80,7 @@ def test_a_writer_slices_an_array_that_is_over_the_limit(tmp_path, store_path, c
         with pytest.raises(ChunkstoreError, match="must have its field's dtype"):
             writer.append({"image": PICTURE.astype("int64"), "label": 1})
         writer.extend({"image": PICTURE[None, ::-1], "label": [1]})
-    assert manifest_of(store_path)["version"] == 2
+    assert any("tile" in field for field in manifest_of(store_path)["fields"])
     assert_same([sample["image"] for sample in plain_samples(store_path)], [PICTURE, PICTURE[::-1]])
     dataset = chunkstore.open(store_path)
     assert dataset.fields["image"].shape == (shape or PICTURE.shape)

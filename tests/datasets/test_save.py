@@ -50,7 +50,7 @@ def test_large_pictures_stay_tiled_and_windows_can_be_saved(tmp_path, store_path
     dataset = chunkstore.open(write(tmp_path / "a.h5", map(large_volume, range(2)), fields))
     dataset.save(store_path)
     assert_same(read_all(store_path), list(map(large_volume, range(2))))
-    assert manifest_of(store_path)["version"] == 2
+    assert any("tile" in field for field in manifest_of(store_path)["fields"])
     dataset.tiles((40, 100, 100)).save(tmp_path / "tiles.h5")
     assert_same(read_all(tmp_path / "tiles.h5")[1]["image"], large_volume(0)["image"][:, :100, 40:])
 

@@ -141,7 +141,7 @@ def set_manifest(path, change):
 
 
 @pytest.mark.parametrize(
-    ("change", "message"), [({"version": 3}, "format version 3.*upgrade"), ({"length": 2}, "manifest.*checksum")]
+    ("change", "message"), [({"version": 4}, "format version 4.*upgrade"), ({"length": 2}, "manifest.*checksum")]
 )
 def test_a_newer_or_altered_manifest_is_refused(store_path, change, message):
     set_manifest(write_every_kind(store_path, range(3)), change)

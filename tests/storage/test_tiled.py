@@ -1,4 +1,4 @@
-"""Large ragged pictures are stored in tiles, as format version 2, and behave like any other field."""
+"""Large ragged pictures are stored in tiles, and behave like any other field."""
 
 import json
 import pickle
@@ -63,7 +63,7 @@ def test_tiles_hold_every_bit_and_take_appends(store_path, small_tiles, cli, com
         assert dataset[0:0]["image"] == []
     described = json.loads(cli("inspect", store_path, "--json", "--stats").out)
     image = described["fields"]["image"]
-    assert (described["format_version"], image["max_shape"]) == (2, [23, 41, 37])
+    assert (described["format_version"], image["max_shape"]) == (3, [23, 41, 37])
     assert image["tile"] == list(plainly(store_path)["image/tiles"].chunks[1:])
     assert image["stats"]["mean"] == pytest.approx([np.concatenate([s["image"].ravel() for s in expected]).mean()])
     assert cli("verify", store_path).status == 0
@@ -88,7 +88,7 @@ def test_any_region_is_numpys(tmp_path, small_tiles, shape):
     rng, least = np.random.default_rng(0), 90 if shape.count(None) < 3 else 20
     images = [rng.random([size or least + 7 * n + at for at, size in enumerate(shape)], np.float32) for n in range(3)]
     path = write(tmp_path / "store.zarr", {"image": images}, {"image": Field("float32", shape)}, compression="lz4")
-    assert manifest_of(path)["version"] == 2
+    assert any("tile" in field for field in manifest_of(path)["fields"])
     unread = open_table(Address.of(path), None)[0].read(np.arange(3), unread=True)["image"]
 
     @settings(max_examples=30)
@@ -180,7 +180,7 @@ def test_the_writer_looks_past_a_small_first_sample_and_copies_what_it_holds(sto
             expected.append({"image": reused[:side].copy()})
         with pytest.raises(ChunkstoreError, match="sample 4"):
             writer.append({"image": reused[0]})
-    assert manifest_of(store_path)["version"] == 2
+    assert any("tile" in field for field in manifest_of(store_path)["fields"])
     assert_same(read_all(store_path), expected)
 
 
@@ -188,7 +188,7 @@ def test_a_flat_field_stays_flat_when_large_pictures_are_appended(store_path):
     samples = [{"image": np.full((side, 1500), side, np.uint16)} for side in (2, 1500)]
     write(store_path, samples[:1], {"image": Field("uint16", (None, None))})
     write(store_path, samples[1:], mode="a")
-    assert manifest_of(store_path)["version"] == 1
+    assert not any("tile" in field for field in manifest_of(store_path)["fields"])
     assert_same(plain_samples(store_path), samples)
 
 
@@ -212,11 +212,11 @@ def test_files_stores_and_clusters_convert_to_the_same_tiles(source, tmp_path, s
     with ThreadPoolExecutor(2) as pool:
         convert(source, tmp_path / "cluster.zarr", executor=pool)
     for name in ("files.h5", "store.zarr", "cluster.zarr"):
-        assert manifest_of(tmp_path / name)["version"] == 2
+        assert any("tile" in field for field in manifest_of(tmp_path / name)["fields"])
         assert_same(plain_samples(tmp_path / name), expected)
         assert_same(read_all(tmp_path / name, preload=True), expected)
     convert(tmp_path / "files.h5", tmp_path / "small.h5", resize=8)
-    assert manifest_of(tmp_path / "small.h5")["version"] == 1
+    assert not any("tile" in field for field in manifest_of(tmp_path / "small.h5")["fields"])
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
@@ -238,5 +238,5 @@ def test_a_kill_among_the_tiles_loses_nothing(tmp_path, store_path, small_tiles,
         if len(found) == len(old):
             assert_same(found, old)
             change()
-        assert manifest_of(store_path)["version"] == 2
+        assert any("tile" in field for field in manifest_of(store_path)["fields"])
         assert_same(read_all(store_path, preload=True), old + expected_from(second))

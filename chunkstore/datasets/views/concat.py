@@ -46,7 +46,7 @@ class Concat(View):
     def _owners(self, indices: Indices) -> Indices:
         return np.searchsorted(self._starts, indices, side="right") - 1
 
-    def read(self, indices: Indices, check: bool = False, unread: bool = False) -> dict[str, Any]:
+    def read(self, indices: Indices, check: bool | None = None, unread: bool = False) -> dict[str, Any]:
         if not len(indices):
             first = self._parts[0].read(indices)
             return {name: list(first[name]) if varies(field) else first[name] for name, field in self.fields.items()}
@@ -64,7 +64,7 @@ class Concat(View):
     def _waits(self) -> bool:
         return self.costs.waits
 
-    def _read(self, owner: int, indices: Indices, check: bool, unread: bool) -> dict[str, Any]:
+    def _read(self, owner: int, indices: Indices, check: bool | None, unread: bool) -> dict[str, Any]:
         columns = self._parts[owner].read(indices, check, unread)
         return columns | {name: _renumbered(table, columns[name]) for name, table in self._tables[owner].items()}
 

@@ -16,7 +16,7 @@ SAMPLE, START = "tile.sample", "tile.start"
 SHAPES_AT_ONCE = 256  # An encoded image is read whole for its shape.
 
 
-def unread_batch(view: View, indices: Indices, check: bool = False) -> Batch:
+def unread_batch(view: View, indices: Indices, check: bool | None = None) -> Batch:
     """A sample that is asked for several times is read once."""
     distinct, rows = np.unique(indices, return_inverse=True)
     columns = {name: taken(column, rows) for name, column in view.read(distinct, check, unread=True).items()}
@@ -87,7 +87,7 @@ class Tiles(Derived):
     def keeping(self) -> Keeping:
         return self._whole.keeping._replace(decodings={})
 
-    def read(self, indices: Indices, check: bool = False, unread: bool = False) -> dict[str, Any]:
+    def read(self, indices: Indices, check: bool | None = None, unread: bool = False) -> dict[str, Any]:
         samples, starts = self._sources(indices), np.zeros((len(indices), len(self.size)), np.int64)
         counts = self._counts[samples]
         within = indices - (self._ends[samples] - counts.prod(axis=1))

@@ -52,10 +52,10 @@ class TiledColumn(RunColumn):
     def parts(field: Field, tile: Shape = ()) -> list[Part]:
         return [Part("/tiles", Grid((0, *tile), (1, *tile), np.dtype(field.dtype))), *index_parts(len(field.shape))]
 
-    def read(self, indices: Indices, check: bool) -> Any:
+    def read(self, indices: Indices, check: bool | None) -> Any:
         return self.unread(indices, check).column(self.field)
 
-    def unread(self, indices: Indices, check: bool) -> Unread:
+    def unread(self, indices: Indices, check: bool | None) -> Unread:
         tile, dtype = self.data.grid.shape[1:], self.data.grid.dtype
         starts, stops = self._bounds(indices, check)
         # Always checked, since a wrong size within the last tile would agree with the offsets.

@@ -5,14 +5,13 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 
 from chunkstore.core import DataError, listing
-from chunkstore.images import SECONDARY_SUFFIXES, SUFFIXES
+from chunkstore.images import SUFFIXES
 from converters.inputs import Entry, Input, Tree, suffix_of
 from converters.labels import Record
 from converters.layouts.samples import Samples
 from converters.layouts.splits import chosen, note_passed_over, split_in
 from converters.options import Options
 
-IMAGE_SUFFIXES = SUFFIXES | SECONDARY_SUFFIXES
 FOR_FOLDERS = ("slices", "labels", "image", "path_key", "group_rows")
 
 _MASK_WORDS = re.compile(r"(?<![a-z])(masks?|seg|segmentations?|annotations?|labels?)(?![a-z])")
@@ -23,7 +22,7 @@ def shards_in(tree: Tree, suffixes: tuple[str, ...], options: Options) -> list[s
     shards = [name for name in tree.names if name.lower().endswith(suffixes)]
     if not shards or options.image or options.labels is not None:
         return []
-    images = [name for name in tree.names if suffix_of(name) in IMAGE_SUFFIXES]
+    images = [name for name in tree.names if suffix_of(name) in SUFFIXES]
     is_repository = "README.md" in tree.names and all("/" in name for name in shards)
     return shards if not images or (is_repository and not any("/" in name for name in images)) else []
 

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from chunkstore.core import DataError, listing
+from chunkstore.images import SUFFIXES
 from converters.inputs import TAR_SUFFIXES, Archive, Entry, Input, open_archive, reading
 from converters.labels import Record, read_text
 from converters.layouts.containers import shards
@@ -41,7 +42,7 @@ def _kind(extension: str) -> str:
 
 
 def _is_picture(extension: str) -> bool:
-    return f".{_kind(extension)}" in shards.IMAGE_SUFFIXES
+    return f".{_kind(extension)}" in SUFFIXES
 
 
 def _is_shard(archive: Archive) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping
 
 from chunkstore.core import DataError, byte_size
 from chunkstore.datasets import SPLIT_NAMES
-from chunkstore.images import SECONDARY_SUFFIXES, SUFFIXES, UNREAD_FORMATS
+from chunkstore.images import SUFFIXES
 from converters.inputs import Entry, Tree, stem_of, suffix_of
 from converters.layouts.images import LABEL_SUFFIXES
 from converters.layouts.samples import Samples
@@ -40,7 +40,7 @@ def folders_of(name: str) -> list[str]:
 
 
 def images_in(tree: Tree) -> list[str]:
-    return ending_in(tree, SUFFIXES) or ending_in(tree, SECONDARY_SUFFIXES.difference(UNREAD_FORMATS))
+    return ending_in(tree, SUFFIXES)
 
 
 def ending_in(tree: Tree, suffixes: Iterable[str]) -> list[str]:

@@ -5,21 +5,13 @@ from collections.abc import Sequence
 
 from chunkstore.core import DataError
 from chunkstore.datasets import SPLIT_NAMES
-from chunkstore.images import SECONDARY_SUFFIXES
 from converters.inputs import Entry, Input, Tree, stem_of, suffix_of
 from converters.layouts.mistaken import IMAGE_FOLDERS
 from converters.layouts.objects.files import folders_of, has_other_labels, images_in
 from converters.layouts.samples import Samples
 from converters.options import Options
 
-_PICTURE_ENDINGS = (
-    ".nii",
-    ".nii.gz",
-    ".dcm",
-    ".dicom",
-    ".svs",
-    *SECONDARY_SUFFIXES,
-)  # Pictures themselves, which get a note.
+_PICTURE_ENDINGS = (".nii", ".nii.gz", ".dcm", ".dicom")  # Pictures themselves, which get a note.
 
 
 def _sister(tree: Tree) -> tuple[str, str] | None:

@@ -43,6 +43,7 @@ class Origin:
     manifest: Manifest | None
     level: int | None = None  # Of an OME-Zarr store that was opened as images.
     notes: tuple[str, ...] = ()
+    unpack: bool = True
 
 
 def chosen_fields(fields: FieldChoice) -> dict[str, str]:
@@ -59,20 +60,24 @@ def no_such_field(name: str, store_name: str, known: Mapping[str, object]) -> Us
 
 
 def open_table(
-    address: Address, fields: FieldChoice | None, as_of: Manifest | None = None, level: int | None = None
+    address: Address,
+    fields: FieldChoice | None,
+    as_of: Manifest | None = None,
+    level: int | None = None,
+    unpack: bool = True,
 ) -> tuple[Table, Origin]:
     """`as_of` is the manifest that the store had when it was first opened."""
     try:
-        return _open_table(address, fields, as_of, level)
+        return _open_table(address, fields, as_of, level, unpack)
     except ChunkstoreError as error:
         if address.cache_dir is None or isinstance(error, FetchError):
             raise
     with afresh():  # A corrupt response in the cache could cause any error, in every later run.
-        return _open_table(address, fields, as_of, level)
+        return _open_table(address, fields, as_of, level, unpack)
 
 
 def _open_table(
-    address: Address, fields: FieldChoice | None, as_of: Manifest | None, level: int | None
+    address: Address, fields: FieldChoice | None, as_of: Manifest | None, level: int | None, unpack: bool
 ) -> tuple[Table, Origin]:
     stored_names = None if fields is None else chosen_fields(fields)
     with open_store(address) as store:
@@ -90,7 +95,7 @@ def _open_table(
         else:
             stored_names = stored_names or {name: name for name in manifest.fields}
             table = _own_table(store, manifest, stored_names)
-        return replace(table, watch=store.watch()), Origin(address, stored_names, manifest)
+        return replace(table, watch=store.watch()), Origin(address, stored_names, manifest, unpack=unpack)
 
 
 def stamp_of(origin: Origin) -> str:

@@ -1,7 +1,14 @@
 """`open`, `Dataset`, and the `View` through which a loader sees one."""
 
 from chunkstore.datasets.dataset import Dataset, concat, contents, narrowed, open
-from chunkstore.datasets.named_splits import SPLIT_FIELD, SPLIT_NAMES, spellings_of, warn_if_splits_mix
+from chunkstore.datasets.named_splits import (
+    SPLIT_NAMES,
+    SplitChoice,
+    purpose_of,
+    refuse_mixed_splits,
+    spellings_of,
+    warn_if_splits_mix,
+)
 from chunkstore.datasets.opening import (
     ROOT_ARRAY_NAME,
     FieldChoice,
@@ -17,6 +24,7 @@ from chunkstore.datasets.opening import (
 from chunkstore.datasets.saving import stored_runs
 from chunkstore.datasets.splits import numbered
 from chunkstore.datasets.view import Costs, View
+from chunkstore.writing import SPLIT_FIELD
 
 __all__ = [
     "ROOT_ARRAY_NAME",
@@ -25,6 +33,7 @@ __all__ = [
     "Costs",
     "Dataset",
     "FieldChoice",
+    "SplitChoice",
     "View",
     "as_ome",
     "concat",
@@ -36,6 +45,8 @@ __all__ = [
     "open",
     "open_table",
     "packing_note",
+    "purpose_of",
+    "refuse_mixed_splits",
     "spellings_of",
     "stamp_of",
     "stored_runs",

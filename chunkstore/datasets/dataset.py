@@ -3,7 +3,6 @@
 import html
 import operator
 import os
-import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from numbers import Integral
 from typing import Any, Self
@@ -19,8 +18,8 @@ from chunkstore.core import (
     printable,
     shape_text,
 )
-from chunkstore.datasets.named_splits import of_split
-from chunkstore.datasets.opening import FieldChoice, open_table, packing_note, with_overrides
+from chunkstore.datasets.named_splits import SplitChoice, of_split
+from chunkstore.datasets.opening import FieldChoice, open_table, with_overrides
 from chunkstore.datasets.saving import save
 from chunkstore.datasets.splits import assign_parts, numbered
 from chunkstore.datasets.stored import Stored
@@ -42,8 +41,9 @@ def open(
     axes: Mapping[str, str] | None = None,
     storage_options: Mapping[str, Any] | None = None,
     cache_dir: PathLike | None = None,
-    split: str | None = None,
+    split: SplitChoice | None = None,
     level: int | None = None,
+    unpack: bool = True,
 ) -> "Dataset":
     """Open an HDF5 or Zarr store, whoever wrote it, for reading.
 
@@ -57,16 +57,18 @@ def open(
         storage_options: For an address: its endpoint, credentials and the
             like.
         cache_dir: For an address: a folder that keeps what is fetched.
-        split: Keep only the samples whose field `split` has this value.
+        split: Keep the samples whose field `split` has this name, or one of
+            a list. A list, or "all", also lets training samples be shuffled
+            or split together with validation and test ones.
         level: Of an OME-Zarr image or plate, from 0 for the finest.
+        unpack: Apply netCDF's and xarray's packing and fill values. False
+            gives the numbers as they are stored.
 
     >>> with chunkstore.open("cells.h5", fields=["image", "label"]) as dataset:
     ...     dataset[3]["image"].dtype
     dtype('uint16')
     """
-    table, origin = open_table(Address.of(path, storage_options, cache_dir), fields, level=level)
-    for note in filter(None, (packing_note(table), *origin.notes)):
-        warnings.warn(note, stacklevel=2)
+    table, origin = open_table(Address.of(path, storage_options, cache_dir), fields, level=level, unpack=unpack)
     return Dataset(of_split(Stored.of(with_overrides(table, roles, axes), origin), split).narrowed(None, preload))
 
 
@@ -91,7 +93,7 @@ def concat(datasets: Iterable["Dataset | PathLike"]) -> "Dataset":
 
 
 def narrowed(
-    source: "Dataset | PathLike", fields: FieldChoice | None, preload: bool, split: str | None = None
+    source: "Dataset | PathLike", fields: FieldChoice | None, preload: bool, split: SplitChoice | None = None
 ) -> "Dataset":
     """What `open` gives for these arguments, also from a dataset that is open already."""
     if not isinstance(source, Dataset):
@@ -123,7 +125,7 @@ class Dataset:
 
     @property
     def fields(self) -> dict[str, Field]:
-        """The type of each field as it is stored, before any transform."""
+        """The type of each field, before any transform."""
         return dict(self._view.fields)
 
     @property
@@ -146,13 +148,12 @@ class Dataset:
         """
         if isinstance(key, int | np.integer) or getattr(key, "ndim", None) == 0:
             return self.__getitems__([key])[0]
-        indices = self._view.checked(key)
         if isinstance(key, tuple) and len(key) > 1:
-            warnings.warn(
-                f"dataset[{listing(key)}] gives {len(key)} samples; write dataset[[{listing(key)}]] for that, or "
-                f'dataset[{key[0]}]["image"][{listing(key[1:])}] for a part of one',
-                stacklevel=2,
+            raise UsageError(
+                f"a dataset has one axis, its samples; write dataset[[{listing(key)}]] for several, or "
+                f'dataset[{key[0]}]["image"][{listing(key[1:])}] for a part of one'
             )
+        indices = self._view.checked(key)
         if not self._pipeline.transforms or not len(indices):
             return self._view.read(indices)
         batch = joined(self._pipeline.finished(self._pipeline.begun(self._batch(indices)), self._view.fields))

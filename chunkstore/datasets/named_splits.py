@@ -1,77 +1,150 @@
 """The splits that a data set was published with, which its field `split` names."""
 
-import contextlib
-import warnings
-from collections.abc import Iterable
+import itertools
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from chunkstore.core import ChunkstoreError, Indices, UsageError, listing
+from chunkstore.core import Indices, UsageError, groups, listing
+from chunkstore.datasets.stored import Stored
 from chunkstore.datasets.view import View
+from chunkstore.writing import SPLIT_FIELD
 
-SPLIT_FIELD = "split"
+SplitChoice = str | Sequence[str]
+
 SPLIT_NAMES = frozenset({"train", "val", "valid", "validation", "test"})
 
+# In order of precedence: `trainval` is for training, and `test-dev` for testing.
+_PURPOSES = {
+    "train": re.compile("(pre)?train(ing)?(val)?|trn|tr"),
+    "test": re.compile("(public|private)?test(ing|s|dev|[abc12])?|tst|te|ts|hold|holdout|held|heldout"),
+    "val": re.compile("(mini)?val|valid|validat(e|ion|ing)|va|dev|devel|development|eval|evaluation"),
+}
 SAMPLES_AT_ONCE = 65536
-# Splits lie in long runs or, in a shuffled store, everywhere. A few runs of samples show them either way.
-PROBED_SAMPLES = 1024
-PROBED_RUNS = 16
-PROBED_REMOTE_RUNS = 2
+
+
+def purpose_of(name: str) -> str | None:
+    """Whether a split is for "train", "val" or "test", by the words in a name such as `Training` or `val2017`."""
+    words = re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower())
+    stems = [re.sub("(set|data|images)$", "", word) for word in words]
+    return next((purpose for purpose, pattern in _PURPOSES.items() if any(map(pattern.fullmatch, stems))), None)
 
 
 def spellings_of(wanted: str, names: Iterable[str]) -> list[str]:
-    """The names that mean this split. Letter case matters only where it tells two apart."""
-    alike = [name for name in names if name.casefold() == wanted.casefold()]
-    return [wanted] if wanted in alike else alike
+    """The names that mean this split. Letter case and spelling matter only where they tell two apart."""
+    names = list(names)
+    if alike := [name for name in names if name.casefold() == wanted.casefold()]:
+        return [wanted] if wanted in alike else alike
+    is_general = wanted.casefold() in SPLIT_NAMES  # `test_a` must not find `test_b`.
+    return [name for name in names if is_general and purpose_of(name) == purpose_of(wanted)]
 
 
-def _splits(view: View) -> View | None:
+def of_split(view: View, split: SplitChoice | None) -> View:
+    """The samples of one split, of a list of them, or of "all". What is chosen together may be mixed."""
+    if split is None:
+        return view
+    wanted = [split] if isinstance(split, str) else split
+    if not isinstance(wanted, Collection) or not len(wanted) or not all(isinstance(name, str) for name in wanted):
+        raise UsageError(f"split is a name, such as 'train', a list of names, or 'all', not {split!r:.60}")
+    view = view.apart()  # Its stores are then its own to mark.
+    stores = view.stores
+    if isinstance(split, str) and split == "all":
+        for store in stores:
+            store.may_mix = True
+        return view
+    columns = {store: column for store in stores if (column := _split_column(store))}
+    if lacking := [store.name for store in stores if store not in columns]:
+        raise UsageError(
+            f"{lacking[0]} has no field 'split' of text or classes to find {split!r} in; "
+            "for random parts, see Dataset.split"
+        )
+    # A number for each name in each store, since joined stores may spell one split differently.
+    numbers, found = {store: dict[str, int]() for store in stores}, np.zeros(view.length, np.int64)
+    count = itertools.count()
+    for store, indices, names in _read_names(view, columns):
+        numbers[store] |= {name: next(count) for name in dict.fromkeys(names) if name not in numbers[store]}
+        found[indices] = [numbers[store][name] for name in names]
+    present = list(dict.fromkeys(name for names in numbers.values() for name in names))
+    if absent := [name for name in wanted if not spellings_of(name, present)]:
+        raise UsageError(f"{view.name} has no split {absent[0]!r}; it has {listing(map(repr, present), 10) or 'none'}")
+    for store in stores:
+        store.chosen_splits = {each for name in wanted for each in spellings_of(name, numbers[store])}
+        store.may_mix |= len(wanted) > 1 and "train" in map(purpose_of, wanted)
+    chosen = [numbers[store][name] for store in stores for name in store.chosen_splits or ()]
+    return view.subset(np.flatnonzero(np.isin(found, chosen)))
+
+
+def refuse_mixed_splits(view: View, action: str) -> None:
+    """Raise if training samples lie among validation or test ones, and `split` has not chosen them together.
+
+    `action` is what would mix them, such as "shuffle".
+    """
+    stores = view.stores
+    if all(store.may_mix for store in stores):
+        return
+    known = {store: _possible_names(store) for store in stores}
+    if None not in known.values() and not _mix({store: names or () for store, names in known.items()}):
+        return
+    found = {store: set[str]() for store in stores}
+    if isinstance(view, Stored) and (recorded := _recorded_names(view)) is not None:
+        found[view].update(recorded)
+    else:
+        columns = {store: column for store in stores if (column := _split_column(store))}
+        for store, _, names in _read_names(view, columns):
+            if not found[store].issuperset(names):
+                found[store].update(names)
+                if _mix(found):
+                    break
+    if mix := _mix(found):
+        raise UsageError(
+            f"{action} would mix the splits {mix[0]!r} and {mix[1]!r} of {view.name}; give open or Loader "
+            f"split={mix[0]!r} for the training samples alone, or split={list(mix)!r} or split='all' to mix them"
+        )
+
+
+def _mix(names: Mapping[Stored, Collection[str]]) -> tuple[str, str] | None:
+    """A training split, and one that must stay apart from it."""
+    training = [name for each in names.values() for name in each if purpose_of(name) == "train"]
+    guarded = [name for store, each in names.items() if not store.may_mix for name in each]
+    held_out = [name for name in guarded if purpose_of(name) in ("val", "test")]
+    return (min(training), min(held_out)) if training and held_out else None
+
+
+def _recorded_names(store: Stored) -> Collection[str] | None:
+    manifest, stored_name = store.origin.manifest, store.origin.stored_names.get(SPLIT_FIELD, SPLIT_FIELD)
+    record = manifest and manifest.fields.get(stored_name)
+    return getattr(record, "names", None) if record else None
+
+
+def _possible_names(store: Stored) -> Collection[str] | None:
+    """All that its samples can have, where that is known without reading them."""
+    if (names := _recorded_names(store) if store.chosen_splits is None else store.chosen_splits) is not None:
+        return names
+    column = _split_column(store)
+    return () if column is None else column.fields[SPLIT_FIELD].classes
+
+
+def _split_column(store: Stored) -> View | None:
     """The field alone, if it has a name for each sample."""
-    if (column := view.field_alone(SPLIT_FIELD)) is None:
+    if (column := store.field_alone(SPLIT_FIELD)) is None:
         return None
     field = column.fields[SPLIT_FIELD]
     return column if str(field.dtype) == "text" or (field.classes is not None and not field.shape) else None
 
 
-def _names(column: View, indices: Indices) -> list[str]:
-    values, classes = column.read(indices)[SPLIT_FIELD], column.fields[SPLIT_FIELD].classes
-    if classes is None:
-        return list(values)
-    return [classes[index] if 0 <= index < len(classes) else "" for index in values.tolist()]
-
-
-def of_split(view: View, split: str | None) -> View:
-    if split is None:
-        return view
-    if not isinstance(split, str):
-        raise UsageError(f"split is a name, such as 'train', not {split!r:.60}")
-    if (column := _splits(view)) is None:
-        raise UsageError(
-            f"{view.name} has no field 'split' of text or classes to find {split!r} in; "
-            "for random parts, see Dataset.split"
-        )
-    numbers, found = dict[str, int](), np.zeros(view.length, np.int64)
+def _read_names(view: View, columns: Mapping[Stored, View]) -> Iterator[tuple[Stored, Indices, list[str]]]:
+    """A store, some of the view's samples that lie in it, and the split of each."""
+    stores = view.stores
     for start in range(0, view.length, SAMPLES_AT_ONCE):
-        indices = np.arange(start, min(start + SAMPLES_AT_ONCE, view.length))
-        found[indices] = [numbers.setdefault(name, len(numbers)) for name in _names(column, indices)]
-    if not (names := spellings_of(split, numbers)):
-        raise UsageError(f"{view.name} has no split {split!r}; it has {listing(map(repr, numbers), 10) or 'none'}")
-    return view.subset(np.flatnonzero(np.isin(found, [numbers[name] for name in names])))
+        numbers, rows = view.locate(np.arange(start, min(start + SAMPLES_AT_ONCE, view.length)))
+        for number, places in groups(numbers):
+            if column := columns.get(stores[number]):
+                names, classes = column.read(rows[places])[SPLIT_FIELD], column.fields[SPLIT_FIELD].classes
+                if classes is not None:
+                    names = [classes[index] if 0 <= index < len(classes) else "" for index in names.tolist()]
+                yield stores[number], start + places, names
 
 
 def warn_if_splits_mix(view: View, stacklevel: int) -> None:
-    names: list[str] = []
-    with contextlib.suppress(ChunkstoreError):  # The field need not be readable for the others to load.
-        if view.length and (column := _splits(view)):
-            runs = PROBED_REMOTE_RUNS if column.costs.waits else PROBED_RUNS
-            length = min(view.length, PROBED_SAMPLES // runs)
-            starts = np.linspace(0, view.length - length, runs).astype(np.int64)
-            probed = _names(column, np.unique(np.add.outer(starts, np.arange(length))))
-            names = sorted(name for name in set(probed) if name.lower() in SPLIT_NAMES)
-    if len(names) > 1:
-        example = next((name for name in names if name.lower() == "train"), names[0])
-        warnings.warn(
-            f"this loader shuffles together the splits {listing(map(repr, names))} of {view.name}; "
-            f"to train on one, pass split={example!r}",
-            stacklevel=stacklevel + 1,
-        )
+    refuse_mixed_splits(view, "shuffle")

@@ -11,9 +11,11 @@ from chunkstore.datasets.blocks import WINDOW_BYTES, BlockReader, Blocks
 from chunkstore.datasets.opening import FieldChoice, Origin, chosen_fields, no_such_field, open_table
 from chunkstore.datasets.view import Costs, Keeping, View
 from chunkstore.fields import Table
+from chunkstore.io import FetchError
+from chunkstore.storage import open_store
 
 
-@dataclass
+@dataclass(eq=False)
 class Stored(View):
     origin: Origin
     length: int
@@ -23,6 +25,9 @@ class Stored(View):
     open_table: Table | None  # None once it is closed or pickled.
     block_reader: BlockReader | None = None
     is_closed: bool = False
+    # What `split=` chose, which holds for every view that rests on this one.
+    chosen_splits: set[str] | None = None
+    may_mix: bool = False  # Its validation and test samples were asked for together with training ones.
 
     def __post_init__(self) -> None:
         self.name = self.origin.address.name
@@ -37,7 +42,7 @@ class Stored(View):
             raise StoreError(f"{self.name} is closed")
         if self.open_table is None:
             origin = self.origin
-            table, _ = open_table(origin.address, origin.stored_names, origin.manifest, origin.level)
+            table, _ = open_table(origin.address, origin.stored_names, origin.manifest, origin.level, origin.unpack)
             if self.origin.manifest is None and table.length != self.length:
                 raise StoreError(f"{self.name} has changed since this dataset was opened; open it again")
             columns = {name: replace(column, field=self.fields[name]) for name, column in table.columns.items()}
@@ -62,6 +67,13 @@ class Stored(View):
 
     def in_store(self, indices: Indices) -> Indices:
         return indices
+
+    @property
+    def stores(self) -> list["Stored"]:
+        return [self]
+
+    def locate(self, indices: Indices) -> tuple[Indices, Indices]:
+        return np.zeros_like(indices), indices
 
     def read(self, indices: Indices, check: bool | None = None, unread: bool = False) -> dict[str, Any]:
         return (self.block_reader or self.table).read(indices, check, unread)
@@ -91,13 +103,27 @@ class Stored(View):
             origin = replace(origin, stored_names={new: origin.stored_names[old] for new, old in chosen.items()})
         if preload and not table.in_memory:
             table = table.preloaded(range(table.length) if among is None else np.unique(among))
-        return Stored.of(table, origin)
+        return replace(Stored.of(table, origin), chosen_splits=self.chosen_splits, may_mix=self.may_mix)
 
     def field_alone(self, name: str) -> View | None:
-        manifest = self.origin.manifest
-        if name in self.fields or manifest is None or name not in manifest.fields:
-            return super().field_alone(name)
-        return Stored.of(*open_table(self.origin.address, [name], manifest))
+        """One field of the same samples, even if `fields` has left it out. None if there is no such field."""
+        if name in self.fields:
+            return self.narrowed([name], preload=False)
+        origin = self.origin
+        if not (name in origin.manifest.fields if origin.manifest else self._has_array(name)):
+            return None
+        return Stored.of(*open_table(origin.address, [name], origin.manifest, unpack=origin.unpack))
+
+    def _has_array(self, name: str) -> bool:
+        """Whether another tool's store has text of this name for each sample."""
+        try:
+            with open_store(self.origin.address) as store:
+                node = store.backend.node(f"/{name}")
+        except FetchError as error:
+            if error.status != 403:  # S3 answers so for what is not there, unless one may list.
+                raise
+            return False
+        return bool(node and node.is_text and node.shape == (self.length,) and self.origin.level is None)
 
     def for_pass(self, blocks: Blocks | None = None) -> View:
         table = self.table

@@ -2,13 +2,16 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from chunkstore.core import Decoding, Field, Indices, SampleIndexError, UsageError, digest
 from chunkstore.datasets.blocks import Blocks
 from chunkstore.datasets.opening import FieldChoice
+
+if TYPE_CHECKING:
+    from chunkstore.datasets.stored import Stored
 
 
 class Costs(NamedTuple):
@@ -49,6 +52,15 @@ class View(ABC):
     def in_store(self, indices: Indices) -> Indices:
         """The numbers by which errors and `Dataset.indices` name these samples."""
 
+    @property
+    @abstractmethod
+    def stores(self) -> "list[Stored]":
+        """The whole stores that it rests on. One may be there twice."""
+
+    @abstractmethod
+    def locate(self, indices: Indices) -> tuple[Indices, Indices]:
+        """For each sample, which of the `stores` it comes from, and its index there."""
+
     @abstractmethod
     def read(self, indices: Indices, check: bool | None = None, unread: bool = False) -> dict[str, Any]:
         """For each field an array, a list or, with `unread`, perhaps an `Unread`."""
@@ -78,10 +90,6 @@ class View(ABC):
 
     @abstractmethod
     def close(self) -> None: ...
-
-    def field_alone(self, name: str) -> "View | None":
-        """One field of the same samples, even if `fields` has left it out. None if there is no such field."""
-        return self.narrowed([name], preload=False) if name in self.fields else None
 
     def subset(self, indices: Indices) -> "View":
         return Subset(self, indices)
@@ -145,6 +153,13 @@ class Derived(View):
     def in_store(self, indices: Indices) -> Indices:
         return self._whole.in_store(self._sources(indices))
 
+    @property
+    def stores(self) -> "list[Stored]":
+        return self._whole.stores
+
+    def locate(self, indices: Indices) -> tuple[Indices, Indices]:
+        return self._whole.locate(self._sources(indices))
+
     def read(self, indices: Indices, check: bool | None = None, unread: bool = False) -> dict[str, Any]:
         return self._whole.read(self._sources(indices), check, unread)
 
@@ -169,10 +184,6 @@ class Derived(View):
 
     def close(self) -> None:
         self._whole.close()
-
-    def field_alone(self, name: str) -> View | None:
-        whole = self._whole.field_alone(name)
-        return whole and self._over(whole)
 
     def describe(self) -> str:
         return f"{self.length:,} of {self._whole.describe()}"

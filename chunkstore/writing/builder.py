@@ -49,6 +49,7 @@ from chunkstore.storage import (
     open_store,
 )
 
+SPLIT_FIELD = "split"
 FLUSH_BYTES = 8 * 1024 * 1024  # Enough to keep every core compressing.
 IF_IT_EXISTS = 'use --overwrite (mode="w") to replace it or --append (mode="a") to add to it'
 

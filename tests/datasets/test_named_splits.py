@@ -8,7 +8,6 @@ from samples import ids_of, write
 
 import chunkstore
 from chunkstore import Field, Loader, UsageError
-from chunkstore.datasets.stored import Stored
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -34,16 +33,6 @@ def test_the_field_may_hold_classes(store_path):
     assert ids_of(Loader(store_path, split="val")) == [0, 2]
     with pytest.raises(UsageError, match="no split 'test'; it has 'val', 'train'"):
         chunkstore.open(store_path, split="test")
-
-
-def test_a_shuffle_across_splits_warns_after_reading_little(store_path, monkeypatch):
-    with_splits(store_path, ["train"] * 9990 + ["val"] * 10)
-    counts, read = [], Stored.read
-    monkeypatch.setattr(Stored, "read", lambda self, rows, *rest: counts.append(len(rows)) or read(self, rows, *rest))
-    Loader(store_path)
-    with pytest.warns(UserWarning, match="'train', 'val'.*pass split='train'") as caught:
-        Loader(store_path, shuffle=True, fields=["id"])
-    assert caught[0].filename == __file__ and counts == [1024]
 
 
 @pytest.mark.parametrize(

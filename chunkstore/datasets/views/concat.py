@@ -11,6 +11,7 @@ import numpy as np
 from chunkstore.core import Array, Field, Indices, Region, groups, listing, varies
 from chunkstore.datasets.blocks import Blocks
 from chunkstore.datasets.opening import FieldChoice
+from chunkstore.datasets.stored import Stored
 from chunkstore.datasets.view import Costs, Keeping, View
 from chunkstore.datasets.views.joining import joined_decoding, joined_fields, renumbered, renumberings
 from chunkstore.fields import Unread, interleaved
@@ -42,6 +43,18 @@ class Concat(View):
 
     def in_store(self, indices: Indices) -> Indices:
         return indices
+
+    @property
+    def stores(self) -> list[Stored]:
+        return [store for part in self._parts for store in part.stores]
+
+    def locate(self, indices: Indices) -> tuple[Indices, Indices]:
+        firsts = np.cumsum([0, *(len(part.stores) for part in self._parts)])
+        numbers, rows = np.empty_like(indices), np.empty_like(indices)
+        for owner, places in groups(self._owners(indices)):
+            own, rows[places] = self._parts[owner].locate(indices[places] - self._starts[owner])
+            numbers[places] = firsts[owner] + own
+        return numbers, rows
 
     def _owners(self, indices: Indices) -> Indices:
         return np.searchsorted(self._starts, indices, side="right") - 1
@@ -95,10 +108,6 @@ class Concat(View):
             for owner in range(len(self._parts))
         ]
         return Concat([part.narrowed(fields, preload, each) for part, each in zip(self._parts, chosen, strict=True)])
-
-    def field_alone(self, name: str) -> View | None:
-        parts = [alone for part in self._parts if (alone := part.field_alone(name))]
-        return Concat(parts) if len(parts) == len(self._parts) else None
 
     def for_pass(self, blocks: Blocks | None = None) -> View:
         own = iter(blocks.sharing_a_cache() if blocks else [None] * len(self._parts))

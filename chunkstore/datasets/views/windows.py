@@ -119,12 +119,6 @@ class Tiles(Derived):
         tiles._names = {new: self._names[old] for new, old in names.items()}
         return tiles
 
-    def field_alone(self, name: str) -> View | None:
-        if name in self.fields:
-            return self.narrowed([name], preload=False)
-        whole = self._whole.field_alone(name)
-        return whole and whole.subset(self._sources(np.arange(self.length)))
-
     def describe(self) -> str:
         return f"{self.length:,} tiles of {self._whole.describe()}"
 

@@ -56,6 +56,7 @@ class FieldRecord:
     encoded: Decoding | None = None
     shape_range: tuple[Shape, Shape] | None = None  # The least and the greatest size along each axis.
     tile: Shape | None = None  # For a field that is stored in tiles.
+    names: tuple[str, ...] | None = None  # The distinct values of the text field `split`, where they are known.
 
 
 @dataclass(frozen=True)
@@ -128,6 +129,7 @@ def _dump_field(name: str, record: FieldRecord) -> dict[str, Any]:
         "encoded": record.encoded and vars(record.encoded),
         "shape_range": record.shape_range,
         **({"tile": record.tile} if record.tile else {}),
+        **({} if record.names is None else {"names": record.names}),
         "arrays": [
             {
                 "path": array.path,
@@ -199,7 +201,8 @@ def _parse_field(entry: Any, is_resized: bool) -> FieldRecord:
         shape_range = (least, greatest)
     tile = tuple(map(_count, entry["tile"])) if "tile" in entry else None
     _require(tile is None or (len(tile) == len(field.shape) > 0 and not encoded), "a field does not match its tiles")
-    return FieldRecord(field, _path(entry["path"]), arrays, encoded, shape_range, tile)
+    names = tuple(_typed(name, str) for name in entry["names"]) if "names" in entry else None
+    return FieldRecord(field, _path(entry["path"]), arrays, encoded, shape_range, tile, names)
 
 
 def _parse_array(entry: Any) -> ArrayRecord:

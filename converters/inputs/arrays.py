@@ -39,3 +39,4 @@ class Arrays:
     rows_per_chunk: int = 1
     skipped: Sequence[tuple[str, str]] = ()
     note: str | None = None
+    appended_at: tuple[int, ...] = ()  # Of a store of ours, so that its copy splits as it does.

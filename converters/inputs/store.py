@@ -50,6 +50,7 @@ def store_arrays(name: PathLike, images: Mapping[str, str], masks: Mapping[str, 
         max(table.columns.values(), key=lambda column: column.nbytes).samples_per_chunk,
         origin.manifest.skipped if origin.manifest else (),
         "; ".join(filter(None, (packing_note(table), *origin.notes, *left_out))),
+        origin.manifest.appended_at if origin.manifest else (),
     )
 
 

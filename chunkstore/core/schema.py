@@ -39,9 +39,11 @@ class Traits(NamedTuple):
 
     per_object: bool = False  # Whether a sample has one entry for each of its boxes.
     pairs: tuple[tuple[int, int], ...] | None = None  # The keypoints that change places in a mirror.
-    # In a store of resized images, whether outlines are in "original" pixels or "stored" ones.
+    # Which pixels coordinates are in, if not the stored ones: the "original" image's, or for a tile the "whole" one's.
     frame: str | None = None
-    geometry: str | None = None  # "affine" or "spacing", for a field of ours that says where the voxels lie.
+    # What follows the image without having a role: "affine", "spacing", "polygons", "area" or LabelMe's "shapes".
+    geometry: str | None = None
+    regridded: bool = False  # Of an image, whether it was moved in a way that the field original_size does not tell.
     packing: Packing | None = None  # netCDF's scale_factor and the like, by name.
     # Whether files that store inverted or YCbCr values were converted to what a viewer shows.
     as_displayed: bool = False

@@ -3,6 +3,7 @@
 import html
 import operator
 import os
+import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from numbers import Integral
 from typing import Any, Self
@@ -18,10 +19,10 @@ from chunkstore.core import (
     printable,
     shape_text,
 )
-from chunkstore.datasets.named_splits import SplitChoice, of_split
+from chunkstore.datasets.named_splits import SplitChoice, of_split, refuse_mixed_splits
 from chunkstore.datasets.opening import FieldChoice, open_table, with_overrides
 from chunkstore.datasets.saving import save
-from chunkstore.datasets.splits import assign_parts, numbered
+from chunkstore.datasets.splits import assign_parts
 from chunkstore.datasets.stored import Stored
 from chunkstore.datasets.view import View
 from chunkstore.datasets.views.concat import Concat
@@ -44,6 +45,7 @@ def open(
     split: SplitChoice | None = None,
     level: int | None = None,
     unpack: bool = True,
+    pickle_credentials: bool = False,
 ) -> "Dataset":
     """Open an HDF5 or Zarr store, whoever wrote it, for reading.
 
@@ -63,12 +65,18 @@ def open(
         level: Of an OME-Zarr image or plate, from 0 for the finest.
         unpack: Apply netCDF's and xarray's packing and fill values. False
             gives the numbers as they are stored.
+        pickle_credentials: Keep credentials and a signed address in every
+            pickle, checkpoints included. Otherwise only this program's own
+            worker processes get them.
 
     >>> with chunkstore.open("cells.h5", fields=["image", "label"]) as dataset:
     ...     dataset[3]["image"].dtype
     dtype('uint16')
     """
-    table, origin = open_table(Address.of(path, storage_options, cache_dir), fields, level=level, unpack=unpack)
+    address = Address.of(path, storage_options, cache_dir, pickle_credentials)
+    table, origin = open_table(address, fields, level=level, unpack=unpack)
+    for note in origin.notes:
+        warnings.warn(note, stacklevel=2)
     return Dataset(of_split(Stored.of(with_overrides(table, roles, axes), origin), split).narrowed(None, preload))
 
 
@@ -186,7 +194,9 @@ class Dataset:
     def split(
         self, fractions: Sequence[float], seed: int = 0, stratify: str | None = None, group: str | None = None
     ) -> list[Self]:
-        """Random parts that share no sample. They change after an append.
+        """Random parts that share no stored sample.
+
+        A sample's repeats and tiles stay with it, and an append moves none.
 
         Args:
             fractions: Shares that add up to 1, or counts that add up to all.
@@ -199,17 +209,9 @@ class Dataset:
         >>> [len(p) for p in dataset.split([0.75, 0.25], stratify="label")]
         [18, 6]
         """
-        parts = assign_parts(
-            len(self), fractions, operator.index(seed), self._numbered(stratify), self._numbered(group)
-        )
+        refuse_mixed_splits(self._view, "split()")
+        parts = assign_parts(self._view, fractions, operator.index(seed), stratify, group)
         return [self.subset(np.flatnonzero(parts == part)) for part in range(len(fractions))]
-
-    def _numbered(self, name: str | None) -> Indices | None:
-        if name is None:
-            return None
-        if name in self.fields and (self.fields[name].shape or str(self.fields[name].dtype) == "json"):
-            raise UsageError(f"a split needs one number or text a sample, and field {name!r} holds more")
-        return numbered(self.column(name))
 
     def folds(
         self, count: int = 5, seed: int = 0, stratify: str | None = None, group: str | None = None
@@ -227,9 +229,8 @@ class Dataset:
         """
         if not isinstance(count, Integral) or not 2 <= count <= len(self):
             raise UsageError(f"count must be an integer from 2 to the {len(self)} samples, not {count!r}")
-        parts = assign_parts(
-            len(self), [1 / count] * count, operator.index(seed), self._numbered(stratify), self._numbered(group)
-        )
+        refuse_mixed_splits(self._view, "folds()")
+        parts = assign_parts(self._view, [1 / count] * count, operator.index(seed), stratify, group)
         return [(self.subset(parts != part), self.subset(parts == part)) for part in range(count)]
 
     def column(self, name: str) -> Any:

@@ -114,7 +114,7 @@ def _mix(names: Mapping[Stored, Collection[str]]) -> tuple[str, str] | None:
 def _recorded_names(store: Stored) -> Collection[str] | None:
     manifest, stored_name = store.origin.manifest, store.origin.stored_names.get(SPLIT_FIELD, SPLIT_FIELD)
     record = manifest and manifest.fields.get(stored_name)
-    return getattr(record, "names", None) if record else None
+    return record.names if record else None
 
 
 def _possible_names(store: Stored) -> Collection[str] | None:

@@ -1,79 +1,139 @@
-"""Dividing samples into parts."""
+"""Dividing a view into parts, so that no stored sample is in two and none changes its part after an append."""
 
-import itertools
 import math
-import operator
 from collections.abc import Sequence
 from numbers import Integral, Real
+from typing import Any
 
 import numpy as np
 
-from chunkstore.core import Array, DataError, Indices, Permutation, UsageError, derive_key
+from chunkstore.core import Array, DataError, Indices, UsageError, derive_key, groups
+from chunkstore.datasets.dealing import deal_groups, deal_more_samples, deal_samples, part_sizes
+from chunkstore.datasets.view import View
 
 
-def assign_parts(
-    length: int, shares: Sequence[float], seed: int, classes: Indices | None, units: Indices | None
-) -> Indices:
-    """The part that each sample falls in. `classes` and `units` (groups that stay together) are numbered from 0."""
-    sizes = _sizes(length, shares)
-    if units is not None:
-        return _assign_units(units, np.zeros_like(units) if classes is None else classes, np.array(shares, float), seed)
-    order = Permutation(length, derive_key("split", seed))(np.arange(length))
-    turns = np.repeat(np.arange(len(sizes)), sizes)
-    if classes is not None:
-        # With each part's turns spread evenly along the samples, every class gets its share to within about one.
-        order = order[np.argsort(classes[order], kind="stable")]
-        turns = turns[
-            np.argsort(np.concatenate([(np.arange(size) + 0.5) / max(size, 1) for size in sizes]), kind="stable")
-        ]
-    parts = np.empty(length, np.int64)
-    parts[order] = turns
-    return parts
+def assign_parts(view: View, shares: Sequence[float], seed: int, stratify: str | None, group: str | None) -> Indices:
+    """The part that each sample falls in."""
+    fractions = _fractions(shares, view.length)
+    classes = None if stratify is None else numbered(_column(view, stratify))
+    stores, rows, appends = _trace(view)
+    identities = rows * len(view.stores) + stores
+    firsts = _first_appearances(identities)
+    is_first = firsts == np.arange(view.length)
+    values = None if group is None else _column(view, group)
+    if values is None and not is_first.all():
+        sizes = part_sizes(np.count_nonzero(is_first & (appends == 0)), fractions)
+        if np.count_nonzero(sizes) < np.count_nonzero(fractions):
+            values = identities  # As groups, so few stored samples still fill every part.
+    if values is None:
+        parts = np.empty(view.length, np.int64)
+        classes = None if classes is None else classes[is_first]
+        are_counts = fractions is not shares
+        parts[is_first] = _assign_samples(classes, stores[is_first], appends[is_first], fractions, seed, are_counts)
+        return parts[firsts]
+    units = numbered(values)
+    if (units[firsts] != units).any():
+        raise DataError(f"a sample is here twice, with different values of {group!r}; split first, and then join")
+    if (count := int(units.max(initial=-1)) + 1) < np.count_nonzero(fractions):
+        what = "stored samples" if group is None else "groups"
+        raise DataError(f"{count} {what} cannot fill {np.count_nonzero(fractions)} parts")
+    sides = np.full(count, -1)
+    if appends.any() and _number_stores(view).any():
+        # Which store grew first is unknown, and a new group may come to several. So its value alone decides.
+        new = np.flatnonzero(~np.isin(units, units[appends == 0]))
+        new = new[np.unique(units[new], return_index=True)[1]]
+        names = dict(enumerate(view.fields[group].classes or ())) if group else {}
+        draws = [derive_key("split", seed, ascii(str(names.get(values[at], values[at])))) / 2**64 for at in new]
+        sides[units[new]] = np.searchsorted(np.cumsum(fractions[:-1]), draws, side="right")
+    classes = np.zeros_like(units) if classes is None else classes
+    return _assign_groups(classes, units, sides, appends, np.array(shares, float), seed)
 
 
-def _sizes(length: int, shares: Sequence[float]) -> list[int]:
+def append_lengths(view: View) -> tuple[int, ...]:
+    """What a copy must record as its lengths before appends, to split as the view does."""
+    if not any(store.appended_at for store in view.stores):
+        return ()
+    stores, _, appends = _trace(view)
+    steps = np.diff(appends, prepend=0)
+    return () if stores.any() or (steps < 0).any() else tuple(np.flatnonzero(steps).tolist())
+
+
+def _fractions(shares: Sequence[float], length: int) -> Sequence[float]:
     if (
         isinstance(shares, Sequence | np.ndarray)
         and len(shares)
         and all(isinstance(s, Real) and s >= 0 for s in shares)
     ):
         if all(isinstance(share, Integral) for share in shares) and sum(shares) == length:
-            return [int(share) for share in shares]
+            return [share / max(length, 1) for share in shares]
         if math.isclose(sum(shares), 1):
-            edges = [0, *(round(length * total) for total in np.cumsum(shares[:-1]).tolist()), length]
-            return list(np.diff(edges).tolist())
+            return shares
     raise UsageError(f"split takes fractions that add up to 1, or counts that add up to {length}, not {shares!r}")
 
 
-def _assign_units(units: Indices, classes: Indices, shares: np.ndarray, seed: int) -> Indices:
-    """Each unit, in random order, goes to the part that is furthest from its share of that unit's classes."""
-    count, class_count = int(units.max(initial=-1)) + 1, int(classes.max(initial=0)) + 1
-    wanted = np.flatnonzero(shares)
-    if count < len(wanted):
-        raise DataError(f"{count} groups cannot fill {len(wanted)} parts")
-    turns = np.empty(count, np.int64)
-    turns[Permutation(count, derive_key("split", seed))(np.arange(count))] = np.arange(count)
-    # For each unit in turn, its classes and how many samples it has of each.
-    pairs, sizes = np.unique(turns[units] * class_count + classes, return_counts=True)
-    firsts = np.searchsorted(pairs, np.arange(count) * class_count)
-    halves = (np.add.reduceat(sizes * sizes, firsts) / 2).tolist()
-    present, amounts = (pairs % class_count).tolist(), sizes.tolist()
-    # Plain lists, since each choice depends on the one before, and numpy is slow with so few numbers.
-    filled = [([0] * class_count, share) for share in shares[wanted].tolist()]
-    empty, chosen = set(range(len(wanted))), list[int]()
-    for (start, stop), half in zip(itertools.pairwise([*firsts.tolist(), len(pairs)]), halves, strict=True):
-        if stop - start == 1:
-            label, amount = present[start], amounts[start]
-            fullness = [(held[label] * amount + half) / share for held, share in filled]
-        else:
-            of_labels, each = operator.itemgetter(*present[start:stop]), amounts[start:stop]
-            fullness = [(sum(map(operator.mul, of_labels(held), each)) + half) / share for held, share in filled]
-        part = min(empty) if count - len(chosen) == len(empty) else fullness.index(min(fullness))
-        for at in range(start, stop):
-            filled[part][0][present[at]] += amounts[at]
-        empty.discard(part)
-        chosen.append(part)
-    return np.asarray(wanted[chosen][turns[units]])
+def _column(view: View, name: str) -> Any:
+    if name in view.fields and (view.fields[name].shape or str(view.fields[name].dtype) == "json"):
+        raise UsageError(f"a split needs one number or text a sample, and field {name!r} holds more")
+    return view.narrowed([name], preload=False).read(np.arange(view.length))[name]
+
+
+def _number_stores(view: View) -> Indices:
+    """A store that was opened twice, perhaps before and after a change, has one number."""
+    newest, numbers = dict[str, str](), dict[str, int]()
+    for store in sorted(view.stores, key=lambda store: len(store.lineage)):
+        newest |= dict.fromkeys(store.lineage, store.lineage[-1])
+    return np.array([numbers.setdefault(newest[store.lineage[-1]], len(numbers)) for store in view.stores])
+
+
+def _trace(view: View) -> tuple[Indices, Indices, Indices]:
+    """For each sample: a number for its store, its index there, and which append brought it, from 0 for none."""
+    owners, rows = view.locate(np.arange(view.length))
+    stores, appends = view.stores, np.zeros_like(rows)
+    for owner, places in groups(owners):
+        appends[places] = np.searchsorted(stores[owner].appended_at, rows[places], side="right")
+    return _number_stores(view)[owners], rows, appends
+
+
+def _first_appearances(identities: Indices) -> Indices:
+    if (np.diff(identities) > 0).all():
+        return np.arange(len(identities))
+    _, firsts, inverse = np.unique(identities, return_index=True, return_inverse=True)
+    return firsts[inverse]
+
+
+def _assign_samples(
+    classes: Indices | None, stores: Indices, appends: Indices, fractions: Sequence[float], seed: int, are_counts: bool
+) -> Indices:
+    """The samples from before any append are dealt as if they were all, and then those of each append in turn."""
+    parts, is_original = np.empty_like(appends), appends == 0
+    original_classes = None if classes is None else classes[is_original]
+    parts[is_original] = deal_samples(original_classes, int(is_original.sum()), fractions, derive_key("split", seed))
+    if len(later := np.flatnonzero(appends)):
+        classes = np.zeros_like(appends) if classes is None else classes
+        original = np.zeros((len(fractions), classes.max() + 1), np.int64)
+        np.add.at(original, (parts[is_original], classes[is_original]), 1)
+        for _, places in groups(stores[later]):
+            # Which store grew first is unknown, so none heeds another's appends, unless counts must be met.
+            held, own = original if are_counts else original.copy(), later[places]
+            for _, added in groups(appends[own]):
+                key = derive_key("split", seed, int(held.sum()))
+                parts[own[added]] = deal_more_samples(classes[own[added]], held, fractions, key)
+    return parts
+
+
+def _assign_groups(
+    classes: Indices, units: Indices, sides: Indices, appends: Indices, shares: Array, seed: int
+) -> Indices:
+    """`sides` has each group's part, or -1 until an append brings its first sample."""
+    held = np.zeros((len(shares), classes.max(initial=0) + 1), np.int64)
+    for append, added in groups(appends):
+        key = derive_key("split", seed, int(held.sum())) if append else derive_key("split", seed)
+        is_known = sides[units[added]] >= 0
+        known, new = added[is_known], added[~is_known]
+        np.add.at(held, (sides[units[known]], classes[known]), 1)
+        if len(new):
+            sides[units[new]] = deal_groups(numbered(units[new]), classes[new], held, shares, key)
+    return sides[units]
 
 
 def numbered(values: Array | list[str]) -> Indices:

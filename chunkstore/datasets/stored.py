@@ -72,6 +72,19 @@ class Stored(View):
     def stores(self) -> list["Stored"]:
         return [self]
 
+    @property
+    def lineage(self) -> tuple[str, ...]:
+        """Tells these samples from all others: as they were before each append or update, and as they are."""
+        if manifest := self.origin.manifest:
+            return (*manifest.earlier, self.identity)
+        # The identity of another tool's store is only its shapes, and one file may hold several sets of samples.
+        paths = sorted(name.strip("/") for name in self.origin.stored_names.values())
+        return (repr((self.origin.address.identity, paths)),)
+
+    @property
+    def appended_at(self) -> tuple[int, ...]:
+        return self.origin.manifest.appended_at if self.origin.manifest else ()
+
     def locate(self, indices: Indices) -> tuple[Indices, Indices]:
         return np.zeros_like(indices), indices
 

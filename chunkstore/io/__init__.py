@@ -6,7 +6,7 @@ from chunkstore.io.blobs import Blob, BlobStream, MemoryBlob, Place, Version
 from chunkstore.io.cache import Cache, afresh, is_suspect
 from chunkstore.io.local import LocalFile, LocalPlace, file_version
 from chunkstore.io.mapped import MappedRanges, ScatteredRanges, gather, gather_apart, lent
-from chunkstore.io.remote import FetchError
+from chunkstore.io.remote import FetchError, shown_address
 from chunkstore.io.waiting import Threads, give_up_when
 
 __all__ = [
@@ -33,5 +33,6 @@ __all__ = [
     "is_suspect",
     "lent",
     "place_at",
+    "shown_address",
     "system",
 ]

@@ -9,7 +9,7 @@ from typing import Any
 from chunkstore.core import StoreError, UsageError
 from chunkstore.io.blobs import Place
 from chunkstore.io.local import LocalPlace
-from chunkstore.io.remote import Contact, remote_place, shown_address
+from chunkstore.io.remote import Access, identity_of, remote_place, shown_address
 
 PARTIAL = ".partial"
 
@@ -22,24 +22,31 @@ class Address:
 
     name: str  # As the user gave it, but without credentials.
     path: Path | None  # None for a store on a network.
-    url: str = field(default="", repr=False)
-    storage_options: Mapping[str, Any] | None = field(default=None, repr=False)
+    access: Access | None = field(default=None, repr=False)  # None for a local one.
     cache_dir: Path | None = None
-    contact: Contact = field(default_factory=Contact, repr=False, compare=False)
 
     @classmethod
     def of(
-        cls, path: PathLike, storage_options: Mapping[str, Any] | None = None, cache_dir: PathLike | None = None
+        cls,
+        path: PathLike,
+        storage_options: Mapping[str, Any] | None = None,
+        cache_dir: PathLike | None = None,
+        pickle_credentials: bool = False,
     ) -> "Address":
         if not isinstance(path, str | os.PathLike):
             raise UsageError(f"a store is named by a path, not by a {type(path).__name__}")
         name = os.fspath(path)
         if "://" in name:
             cache = None if cache_dir is None else Path(cache_dir).expanduser().absolute()
-            return cls(shown_address(name), None, name, storage_options, cache)
+            return cls(shown_address(name), None, Access(name, dict(storage_options or {}), pickle_credentials), cache)
         if storage_options or cache_dir is not None:
             raise UsageError(f"storage_options and cache_dir are for stores on a network, and {name} is a local path")
         return cls(name, Path(name).expanduser().resolve())
+
+    @property
+    def identity(self) -> str:
+        """The same for two addresses of one store."""
+        return identity_of(self.access.url, self.access.options) if self.access else str(self.path)
 
     def partial(self) -> "Address":
         assert self.path is not None
@@ -47,8 +54,9 @@ class Address:
 
 
 def place_at(address: Address) -> Place:
-    if address.path is None:
-        return remote_place(address.url, address.storage_options or {}, address.cache_dir, address.contact)
+    if address.access is not None:
+        return remote_place(address.access, address.cache_dir)
+    assert address.path is not None
     try:
         if address.path.exists():
             return LocalPlace(address.path, address.name)

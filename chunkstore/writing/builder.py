@@ -50,6 +50,7 @@ from chunkstore.storage import (
 )
 
 SPLIT_FIELD = "split"
+MAX_SPLIT_NAMES = 64  # With more, the field is no list of splits, and would swell the manifest.
 FLUSH_BYTES = 8 * 1024 * 1024  # Enough to keep every core compressing.
 IF_IT_EXISTS = 'use --overwrite (mode="w") to replace it or --append (mode="a") to add to it'
 
@@ -99,7 +100,9 @@ class Builder:
         self.staging = Staging(self.destination.partial)
         self.length = self._unflushed = 0
         self.skipped: list[tuple[str, str]] = []
+        self.appended_at: tuple[int, ...] = ()  # For a new store that is a copy, so that it splits as its source does.
         self.fields: dict[str, FieldAppender] = {}
+        self._split_names: set[str] | None = None  # None where they are unknown, or too many.
         self._class_maps: dict[str, Indices] = {}
         with self._writing():
             self.existing = self._look_at_destination()
@@ -177,6 +180,8 @@ class Builder:
             for array in Manifest(0, self.compression, records).arrays:
                 sink.create(array)
             self._attach(records, {})
+            if SPLIT_FIELD in records and str(records[SPLIT_FIELD].field.dtype) == "text":
+                self._split_names = set()
             if progress:
                 self.commit(progress)
 
@@ -215,6 +220,8 @@ class Builder:
             self._resources.sink = self.destination.sink(address.path, manifest)
             self._attach(records, tails)
             self.length, self.skipped = manifest.length, list(manifest.skipped)
+            if SPLIT_FIELD in records and (names := records[SPLIT_FIELD].names) is not None:
+                self._split_names = set(names)
 
     def _attach(self, records: Mapping[str, FieldRecord], tails: Mapping[str, bytes]) -> None:
         sink = self._resources.sink
@@ -244,6 +251,10 @@ class Builder:
                     self._unflushed += added
                     if field.is_tiled and self._unflushed >= FLUSH_BYTES:
                         self._flush(with_tail=False)
+            if self._split_names is not None and SPLIT_FIELD in columns:
+                self._split_names |= {each.tobytes().decode(errors="surrogatepass") for each in columns[SPLIT_FIELD]}
+                if len(self._split_names) > MAX_SPLIT_NAMES:
+                    self._split_names = None
             self.length += count
             if self._unflushed >= FLUSH_BYTES:
                 self._flush(with_tail=False)
@@ -267,10 +278,17 @@ class Builder:
         """Make the samples so far survive a crash, with what a conversion needs to carry on after them."""
         with self._writing():
             self._flush(with_tail=True)
-            earlier = (*self.existing.earlier, self.existing.digest)[-REMEMBERED_VERSIONS:] if self.existing else ()
             records = {name: field.record for name, field in self.fields.items()}
+            if SPLIT_FIELD in records:
+                names = None if self._split_names is None else tuple(sorted(self._split_names))
+                records[SPLIT_FIELD] = replace(records[SPLIT_FIELD], names=names)
+            earlier, appended_at, skipped = tuple[str, ...](), self.appended_at, tuple(self.skipped)
+            if before := self.existing:
+                earlier, appended_at = (*before.earlier, before.digest)[-REMEMBERED_VERSIONS:], before.appended_at
+                if 0 < before.length < self.length:
+                    appended_at += (before.length,)
             manifest = Manifest(
-                self.length, self.compression, records, complete, earlier, tuple(self.skipped), progress
+                self.length, self.compression, records, complete, earlier, skipped, progress, appended_at=appended_at
             )
             assert self._resources.sink is not None
             self._resources.sink.commit(manifest)

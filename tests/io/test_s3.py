@@ -72,9 +72,13 @@ def test_s3_gives_what_the_disk_does(s3, store_path, tmp_path, cli, monkeypatch)
     expected = read_all(write_every_kind(store_path, range(150), compression="zstd"))
     url = upload(store_path, s3, "own")
     assert_same(read_all(url, storage_options=s3, cache_dir=tmp_path / "cache"), expected)
-    assert_same(pickle.loads(pickle.dumps(chunkstore.open(url, storage_options=s3)))[149], expected[149])
+    pickled = pickle.dumps(chunkstore.open(url, storage_options=s3))
+    assert SECRET.encode() not in pickled and KEY.encode() not in pickled
+    with pytest.raises(ChunkstoreError, match=r"comes from a pickle.*give credentials in the environment"):
+        pickle.loads(pickled)[149]
     for name in ("endpoint", "access_key_id", "secret_access_key", "region"):
         monkeypatch.setenv(f"AWS_{name.upper()}", s3[name])
+    assert_same(pickle.loads(pickled)[149], expected[149])
     monkeypatch.setenv("AWS_ALLOW_HTTP", "true")
     assert "150 samples" in cli("inspect", url).out and cli("verify", url).status == 0
 

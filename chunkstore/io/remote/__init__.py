@@ -1,7 +1,8 @@
 """Stores on a network, through obstore."""
 
-from chunkstore.io.remote.connection import Contact, FetchError
+from chunkstore.io.remote.access import Access
+from chunkstore.io.remote.connection import FetchError
 from chunkstore.io.remote.place import remote_place
-from chunkstore.io.remote.settings import shown_address
+from chunkstore.io.remote.settings import identity_of, shown_address
 
-__all__ = ["Contact", "FetchError", "remote_place", "shown_address"]
+__all__ = ["Access", "FetchError", "identity_of", "remote_place", "shown_address"]

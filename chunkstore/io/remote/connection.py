@@ -24,6 +24,11 @@ FIRST_PAUSE_SECONDS = 0.1
 LONGEST_PAUSE_SECONDS = 5.0
 OBSTORE_RETRIES = 1000  # Where obstore does the retrying: so many that the clock ends them, and not the count.
 
+PICKLE_ADVICE = (
+    "this dataset comes from a pickle, which left out its credentials or its address's query; give credentials in the "
+    "environment, open the store again, or pickle a dataset from open(..., pickle_credentials=True)"
+)
+
 _STATUS = re.compile(r"(?:status code:?|with status) (\d{3})")
 _PASSING_STATUSES = {408, 429, *range(500, 600)} - {501, 505}
 _HEAD_REFUSALS = {400, 401, 403, 405, 501}
@@ -45,6 +50,7 @@ class Contact:
     has_answered: bool = False
     allows_head: bool | None = None
     is_unsigned: bool = False  # No credentials were found, so the bucket is tried as a public one.
+    lacks_credentials: bool = False  # A pickle has left them out.
 
 
 @functools.cache
@@ -157,13 +163,13 @@ class Connection:
                 raise
             except Exception as error:
                 failure, may_pass = self.explain(error), _may_pass(error)
-                lacks_credentials = bool(_METADATA_SERVICE.search(_summary(error)))
-            is_known = contact.has_answered or (failure.status is not None and not lacks_credentials)
+                found_no_keys = bool(_METADATA_SERVICE.search(_summary(error)))
+            is_known = contact.has_answered or (failure.status is not None and not found_no_keys)
             patience = RETRY_SECONDS if is_known else FIRST_CONTACT_SECONDS
             if may_pass and not self._settings.options.get("retry_config") and time.monotonic() - began < patience:
                 pause(longest * random.SystemRandom().uniform(0.5, 1))  # Unevenly, so that ranks do not return as one.
                 longest = min(2 * longest, LONGEST_PAUSE_SECONDS)
-            elif lacks_credentials and not contact.has_answered and not contact.is_unsigned:
+            elif found_no_keys and not contact.has_answered and not contact.is_unsigned:
                 contact.is_unsigned, began = True, time.monotonic()
             else:
                 raise failure
@@ -185,6 +191,8 @@ class Connection:
     def _advice(self, text: str, status: int | None) -> str:
         if "redirect without" in text.lower():
             return '; give the bucket\'s region, as storage_options={"region": ...} or AWS_REGION'
+        if self._contact.lacks_credentials and status in (400, 401, 403):
+            return f"; {PICKLE_ADVICE}"
         advice = ""
         if status == 403:
             advice = (

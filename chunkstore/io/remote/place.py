@@ -13,6 +13,7 @@ from urllib.parse import quote, unquote, urlsplit
 from chunkstore.core import StoreError, UsageError
 from chunkstore.io.blobs import Blob, MemoryBlob, Place, Version
 from chunkstore.io.cache import Cache
+from chunkstore.io.remote.access import Access
 from chunkstore.io.remote.connection import Connection, Contact, FetchError, Meta, check_not_forked
 from chunkstore.io.remote.disk_cache import DiskCache
 from chunkstore.io.remote.fetcher import REQUESTS_IN_FLIGHT, Fetcher
@@ -139,8 +140,10 @@ def _stamp(version: Version | None) -> bytes:
     return _STAMP.pack(version.size, hashlib.sha256(repr(version).encode()).digest()) if version else b""
 
 
-def remote_place(url: str, options: Mapping[str, Any], cache_dir: Path | None, contact: Contact) -> RemotePlace:
+def remote_place(access: Access, cache_dir: Path | None) -> RemotePlace:
     """In a bucket, # and % are ordinary characters, and on the web they are not. Either is tried if the other fails."""
+    access.check_usable()
+    url, options, contact = access.url, access.options, access.contact
     disk = None if cache_dir is None else DiskCache(cache_dir)
     place = RemotePlace(url, options, disk, contact)
     address, mark, query = url.partition("?")

@@ -19,7 +19,10 @@ PROFILE_ADVICE = (
 # What s3fs and boto3 call them.
 _OTHERS_NAMES = {"anon": "skip_signature", "key": "access_key_id", "secret": "secret_access_key"}
 
-_SECRET_NAME = re.compile("key|secret|token|password|credential|signature|authorization|sas|proxy_url", re.I)
+_SECRET_NAME = re.compile(
+    "key|secret|token|password|credential|signature|authorization|sas|proxy_url|service_account", re.I
+)
+_PUBLIC_PARAMETER = re.compile("(download|dl|raw|version|versionid|generation|revision|ref)=", re.I)
 _SERVER_NAME = re.compile("endpoint|account_name", re.I)
 _AWS_CREDENTIAL = re.compile("access_key_id|credential_provider|web_identity|container_credentials", re.I)
 _S3_HOST = re.compile(
@@ -37,7 +40,34 @@ _SIGNING = {
 
 def shown_address(url: str) -> str:
     """Without a password or a signed query."""
-    return re.sub(r"^(\w+://)[^/]*:[^/]*@", r"\1", url.partition("?")[0])
+    # In abfs://CONTAINER@ACCOUNT, a lone name is no token.
+    return re.sub(r"^(https?://|\w+://(?=[^/]*:[^/]*@))[^/]*@", r"\1", url.partition("?")[0], flags=re.I)
+
+
+def public_address(url: str) -> str:
+    """With only those parameters that are known to be no secret."""
+    kept = [pair for pair in url.partition("?")[2].split("&") if _PUBLIC_PARAMETER.match(pair)]
+    return f"{shown_address(url)}?{'&'.join(kept)}" if kept else shown_address(url)
+
+
+def may_choose_data(url: str) -> bool:
+    """Whether a parameter that `public_address` leaves out may do more than grant access."""
+    return any(not (_PUBLIC_PARAMETER.match(f"{name}=") or _SECRET_NAME.search(name)) for name, _ in _unsigned(url))
+
+
+def public_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    kept: dict[str, Any] = {}
+    for name, value in options.items():
+        if isinstance(value, bool) or not (_SECRET_NAME.search(name) or name == "default_headers"):
+            if isinstance(value, Mapping):
+                value = public_options(value)
+            kept[name] = shown_address(value) if isinstance(value, str) else value
+    return kept
+
+
+def may_sign(options: Mapping[str, Any]) -> bool:
+    """Whether the options or the environment say how to sign requests, or not to."""
+    return any(_SECRET_NAME.search(name) for name, _ in (*_flat(options), *_ambient()))
 
 
 @dataclass(frozen=True, repr=False)
@@ -91,16 +121,22 @@ def secrets_of(url: str, options: Mapping[str, Any]) -> list[str]:
     """Longest first, since one may hold another."""
     parts = urlsplit(url)
     found = [value for name, value in (*_flat(options), *_ambient()) if _SECRET_NAME.search(name)]
-    texts = [each for each in (*found, parts.password, parts.query) if isinstance(each, str) and len(each) > 3]
+    found += [urlsplit(value).password for _, value in _flat(options) if isinstance(value, str) and "://" in value]
+    found += [parts.password or (parts.username if parts.scheme.startswith("http") else None), parts.query]
+    texts = [each for each in found if isinstance(each, str) and len(each) > 3]
     return sorted(texts, key=len, reverse=True)
+
+
+def _unsigned(url: str) -> list[tuple[str, str]]:
+    """The parameters, but for those of a signature."""
+    query = parse_qsl(urlsplit(url).query, keep_blank_values=True, errors="surrogateescape")
+    for signature in _SIGNING.keys() & {name.lower() for name, _ in query}:
+        query = [(name, value) for name, value in query if not re.fullmatch(_SIGNING[signature], name, re.I)]
+    return query
 
 
 def identity_of(url: str, options: Mapping[str, Any]) -> str:
     """All that chooses the bytes, and nothing that only grants access to them."""
-    parts = urlsplit(url)
-    query = parse_qsl(parts.query, keep_blank_values=True, errors="surrogateescape")
-    for signature in _SIGNING.keys() & {name.lower() for name, _ in query}:
-        query = [(name, value) for name, value in query if not re.fullmatch(_SIGNING[signature], name, re.I)]
-    settings = [] if parts.scheme.startswith("http") else [*_flat(options), *_ambient()]
+    settings = [] if urlsplit(url).scheme.startswith("http") else [*_flat(options), *_ambient()]
     servers = sorted({str(value) for name, value in settings if _SERVER_NAME.search(name)})
-    return repr((shown_address(url).rstrip("/"), query, servers))
+    return repr((shown_address(url).rstrip("/"), _unsigned(url), servers))

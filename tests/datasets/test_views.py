@@ -9,6 +9,7 @@ from samples import assert_same, every_kind, ids_of, numbered, write, write_ever
 import chunkstore
 from benchmarks.server import FileServer
 from chunkstore import ChunkstoreError, Field, Loader
+from chunkstore.datasets import contents
 from chunkstore.datasets.splits import assign_parts
 from chunkstore.fields import Table
 from chunkstore.transforms import CenterCrop
@@ -144,9 +145,10 @@ def test_folds_validate_each_sample_once_and_keep_classes_even_and_groups_whole(
         dataset.folds(1)
 
 
-def test_splits_by_group_are_those_of_the_first_release():
+def test_splits_by_group_are_those_of_the_first_release(tmp_path):
     numbers = np.arange(40)
-    found = [assign_parts(40, [0.5, 0, 0.3, 0.2], 3, classes, numbers * 7 % 13) for classes in (None, numbers**2 % 5)]
+    dataset = chunkstore.open(write(tmp_path / "store.h5", {"label": numbers**2 % 5, "patient": numbers * 7 % 13}))
+    found = [assign_parts(contents(dataset)[0], [0.5, 0, 0.3, 0.2], 3, name, "patient") for name in (None, "label")]
     assert ["".join(map(str, parts[:13])) for parts in found] == ["2002232003003", "2000232230003"]
 
 

@@ -39,7 +39,9 @@ _SIGNING = {
 
 
 def shown_address(url: str) -> str:
-    """Without a password or a signed query."""
+    """Without a password or a signed query. A local path stays as it is."""
+    if "://" not in url:
+        return url
     # In abfs://CONTAINER@ACCOUNT, a lone name is no token.
     return re.sub(r"^(https?://|\w+://(?=[^/]*:[^/]*@))[^/]*@", r"\1", url.partition("?")[0], flags=re.I)
 

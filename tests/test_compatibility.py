@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import typer
+from PIL import Image
 from samples import COMPRESSIONS, assert_same, every_kind, large_volume, manifest_of, read_all, write, write_every_kind
 
 import chunkstore
@@ -76,6 +77,96 @@ def test_saved_loader_states_carry_on_where_they_stopped(version_1, suffix):
         )
         loader.load_state_dict(saved["state"])
         assert [[batch["fixed"][:, 0, 0].tolist(), batch["draw"].tolist()] for batch in loader] == saved["rest"]
+
+
+@pytest.fixture
+def converted(tmp_path, monkeypatch):
+    """Stores that version 2 converted from `first/` and appended `second/` to. `later/` has more of each source."""
+    with tarfile.open(FIXTURES / "converted.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    monkeypatch.chdir(tmp_path)
+    return json.loads(Path("recorded.json").read_bytes())
+
+
+def pixels_of(source, dataset):
+    files = [next(Path().glob(f"*/{source}/{path}")) for path in dataset.column("path")]
+    return np.stack([Image.open(file) for file in files])
+
+
+@pytest.mark.parametrize("suffix", [".h5", ".zarr"])
+@pytest.mark.parametrize(
+    ("name", "source", "options", "added"),
+    [
+        ("pets", "pets", [], 12),
+        ("table", "table", [], 12),
+        ("people", "people", [], 3),
+        ("encoded", "people", ["--keep-encoded"], 3),
+    ],
+)
+def test_converted_stores_open_verify_and_take_appends(converted, cli, name, source, options, added, suffix):
+    path = Path(name + suffix)
+    before = read_all(path)
+    assert cli("verify", path).status == 0
+    assert cli("convert", f"later/{source}", path, "--append", *options).status == 0
+    assert cli("verify", path).status == 0
+    assert_same(read_all(path)[:-added], before)
+    with chunkstore.open(path) as dataset:
+        assert_same(np.stack(dataset.column("image")), pixels_of(source, dataset))
+        if source == "people":
+            assert [np.ravel(each).tolist() for each in dataset.column("keypoints")] == [[4, 2, 2, 8, 6, 1]] * 9
+
+
+@pytest.mark.parametrize("suffix", [".h5", ".zarr"])
+def test_a_store_with_missing_labels_marks_them_after_an_append(converted, suffix):
+    converters.convert("later/table", f"table{suffix}", append=True)
+    numbers, samples = np.arange(48), chunkstore.open(f"table{suffix}")[:]
+    for name, values, is_missing in (
+        ("label", numbers**2 % 3, numbers % 7 == 2),
+        ("age", numbers + 20, numbers % 5 == 1),
+        ("healthy", numbers % 2 == 0, numbers % 6 == 3),
+    ):
+        assert_same(samples[f"{name}.valid"], ~is_missing)
+        assert samples[name][~is_missing].tolist() == values[~is_missing].tolist()
+
+
+@pytest.mark.parametrize("suffix", [".h5", ".zarr"])
+@pytest.mark.parametrize(("name", "points"), [("resized", [4, 2, 2, 8, 6, 1]), ("resized-labels", [2, 1, 2, 4, 3, 1])])
+def test_a_resized_store_never_holds_keypoints_in_two_scales(converted, cli, name, points, suffix):
+    path = Path(name + suffix)
+    assert cli("verify", path).status == 0
+    result = cli("convert", "later/people", path, "--append", "--resize", "4x8")
+    print(result)
+    assert result.status == 0
+    with chunkstore.open(path) as dataset:
+        assert [np.ravel(each).tolist() for each in dataset.column("keypoints")] == [points] * 9
+        assert [each.tolist() for each in dataset.column("boxes")] == [[[1, 1, 4, 2]]] * 9
+
+
+@pytest.mark.parametrize("suffix", [".h5", ".zarr"])
+def test_converted_stores_split_as_they_did_also_after_an_append(converted, suffix):
+    for is_appended in (False, True):
+        for case in converted["splits"]:
+            dataset = chunkstore.open(case["store"] + suffix, split=case["split"] or "all")
+            found = {
+                "fractions": dataset.split([0.6, 0.25, 0.15], 4, **case["way"]),
+                "counts": dataset.split([len(dataset) * 2 // 3, len(dataset) // 3], 4, **case["way"]),
+                "folds": [validation for _, validation in dataset.folds(3, 4, **case["way"])],
+            }
+            for kind, parts in found.items():
+                assert [part.indices[part.indices < 36].tolist() for part in parts] == case[kind]
+            assert (dataset.indices.max() >= 36) == is_appended
+        for store in () if is_appended else ("pets", "table"):
+            converters.convert(f"later/{store}", store + suffix, append=True)
+
+
+@pytest.mark.parametrize("suffix", [".h5", ".zarr"])
+def test_a_converted_store_keeps_its_splits_apart_and_resumes_over_them(converted, suffix):
+    with pytest.raises(chunkstore.UsageError, match="would mix the splits 'train' and 'test'"):
+        Loader(f"pets{suffix}", 4, True)
+    for saved in converted["states"]:
+        loader = Loader(f"pets{suffix}", 4, True, split=saved["split"] or "all")
+        loader.load_state_dict(saved["state"])
+        assert [batch["path"] for batch in loader] == saved["rest"]
 
 
 def described(name, value):

@@ -80,7 +80,7 @@ def refuse_mixed_splits(view: View, action: str) -> None:
 
     `action` is what would mix them, such as "shuffle".
     """
-    stores = view.stores
+    view, stores = view.without_repeats(), view.stores
     if all(store.may_mix for store in stores):
         return
     known = {store: _possible_names(store) for store in stores}

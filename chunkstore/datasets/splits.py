@@ -9,13 +9,15 @@ import numpy as np
 
 from chunkstore.core import Array, DataError, Indices, UsageError, derive_key, groups
 from chunkstore.datasets.dealing import deal_groups, deal_more_samples, deal_samples, part_sizes
+from chunkstore.datasets.stored import Stored
 from chunkstore.datasets.view import View
+from chunkstore.datasets.views.joining import renumbered
 
 
 def assign_parts(view: View, shares: Sequence[float], seed: int, stratify: str | None, group: str | None) -> Indices:
     """The part that each sample falls in."""
     fractions = _fractions(shares, view.length)
-    classes = None if stratify is None else numbered(_column(view, stratify))
+    classes = None if stratify is None else _rank(view, stratify, _column(view, stratify))
     stores, rows, appends = _trace(view)
     identities = rows * len(view.stores) + stores
     firsts = _first_appearances(identities)
@@ -31,7 +33,7 @@ def assign_parts(view: View, shares: Sequence[float], seed: int, stratify: str |
         are_counts = fractions is not shares
         parts[is_first] = _assign_samples(classes, stores[is_first], appends[is_first], fractions, seed, are_counts)
         return parts[firsts]
-    units = numbered(values)
+    units = numbered(values) if group is None else _rank(view, group, values)
     if (units[firsts] != units).any():
         raise DataError(f"a sample is here twice, with different values of {group!r}; split first, and then join")
     if (count := int(units.max(initial=-1)) + 1) < np.count_nonzero(fractions):
@@ -75,6 +77,24 @@ def _column(view: View, name: str) -> Any:
     if name in view.fields and (view.fields[name].shape or str(view.fields[name].dtype) == "json"):
         raise UsageError(f"a split needs one number or text a sample, and field {name!r} holds more")
     return view.narrowed([name], preload=False).read(np.arange(view.length))[name]
+
+
+def _rank(view: View, name: str, values: Any) -> Indices:
+    """Joined stores' classes rank as before any append, which renumbers them if it brings one store another's class."""
+    lists = {field.classes for store in view.stores if (field := store.fields.get(name))}
+    if len(lists) < 2 or (classes := view.fields[name].classes) is None:
+        return numbered(values)
+    order = dict.fromkeys([*(each for store in view.stores for each in _original_classes(store, name)), *classes])
+    ranks = {each: rank for rank, each in enumerate(order)}
+    return numbered(renumbered(np.array([ranks[each] for each in classes]), values))
+
+
+def _original_classes(store: Stored, name: str) -> tuple[str, ...]:
+    classes = store.fields[name].classes or ()
+    if not store.appended_at:
+        return classes
+    original, added = np.split(_column(store, name).astype(np.int64), store.appended_at[:1])
+    return classes[: added[added > original.max(initial=-1)].min(initial=len(classes))]
 
 
 def _number_stores(view: View) -> Indices:
@@ -132,7 +152,8 @@ def _assign_groups(
         known, new = added[is_known], added[~is_known]
         np.add.at(held, (sides[units[known]], classes[known]), 1)
         if len(new):
-            sides[units[new]] = deal_groups(numbered(units[new]), classes[new], held, shares, key)
+            ranks = units if len(new) == len(units) else numbered(units[new])
+            sides[units[new]] = deal_groups(ranks, classes[new], held, shares, key)
     return sides[units]
 
 

@@ -123,7 +123,7 @@ class Stored(View):
         if name in self.fields:
             return self.narrowed([name], preload=False)
         origin = self.origin
-        if not (name in origin.manifest.fields if origin.manifest else self._has_array(name)):
+        if not (name in origin.manifest.fields if origin.manifest else origin.level is None and self._has_array(name)):
             return None
         return Stored.of(*open_table(origin.address, [name], origin.manifest, unpack=origin.unpack))
 
@@ -132,11 +132,12 @@ class Stored(View):
         try:
             with open_store(self.origin.address) as store:
                 node = store.backend.node(f"/{name}")
-        except FetchError as error:
-            if error.status != 403:  # S3 answers so for what is not there, unless one may list.
+        except StoreError as error:
+            # S3 answers 403 for what is not there, unless one may list. A preloaded store may be gone.
+            if isinstance(error, FetchError) and error.status != 403:
                 raise
             return False
-        return bool(node and node.is_text and node.shape == (self.length,) and self.origin.level is None)
+        return bool(node and node.is_text and node.shape == (self.length,))
 
     def for_pass(self, blocks: Blocks | None = None) -> View:
         table = self.table

@@ -91,6 +91,10 @@ class View(ABC):
     @abstractmethod
     def close(self) -> None: ...
 
+    def without_repeats(self) -> "View":
+        """A view of the same stored samples, which is shorter if this one is a repeat or tiles."""
+        return self
+
     def subset(self, indices: Indices) -> "View":
         return Subset(self, indices)
 

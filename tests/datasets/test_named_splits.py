@@ -141,6 +141,7 @@ def test_one_test_sample_among_many_is_found_and_a_whole_store_is_not_read_for_i
     assert not samples_read
     with pytest.raises(UsageError, match="would mix"):
         Loader(chunkstore.open(store_path).subset(slice(1, None)), shuffle=True)
+    Loader(chunkstore.open(store_path).subset([0, 1]).repeat(10**12), shuffle=True)
     training = chunkstore.open(store_path, split="train")
     samples_read.clear()
     Loader(training.repeat(2), shuffle=True)

@@ -133,6 +133,18 @@ def test_joined_stores_may_grow_in_any_order(tmp_path, way):
             assert_groups_apart(parts)
 
 
+@pytest.mark.parametrize("way", [{"stratify": "label"}, {"group": "label"}], ids=str)
+def test_a_joined_store_may_gain_a_class_that_another_has(tmp_path, way):
+    def add_classes(name, start, classes):
+        fields, ids = {"id": Field("int64"), "label": Field("int64", classes=classes)}, np.arange(start, start + 47)
+        return write(tmp_path / name, {"id": ids, "label": ids % len(classes)}, fields, mode="a")
+
+    paths = [add_classes("a.h5", 0, ["cat"]), add_classes("b.h5", 100, ["cat", "dog", "elk", "fox", "owl"])]
+    before = sides(chunkstore.concat(paths).split([0.6, 0.4], **way))
+    add_classes("a.h5", 200, ["bat", "fox", "owl"])
+    assert before.items() < sides(chunkstore.concat(paths).split([0.6, 0.4], **way)).items()
+
+
 def test_a_store_that_grew_by_single_samples_splits_evenly(tmp_path):
     for number in range(20):
         sample = {"id": number, "label": number % 2, "patient": str(number)}

@@ -19,5 +19,8 @@ class Repeat(Derived):
     def _choice(self) -> str:
         return f"repeat {self._count}"
 
+    def without_repeats(self) -> View:
+        return self._whole.without_repeats()
+
     def describe(self) -> str:
         return f"{self._count:,} times {self._whole.describe()}"

@@ -119,6 +119,9 @@ class Tiles(Derived):
         tiles._names = {new: self._names[old] for new, old in names.items()}
         return tiles
 
+    def without_repeats(self) -> View:
+        return self._whole.without_repeats()
+
     def describe(self) -> str:
         return f"{self.length:,} tiles of {self._whole.describe()}"
 

@@ -25,7 +25,7 @@ Parsed = TypeVar("Parsed")
 # Arrays have no use for these.
 FOR_FILES = (
     *("path_key", "group_rows", "categorical", "multi_label", "rle", "stack", "no_exif", "skip_bad"),
-    *("upright", "slices", "orient", "spacing"),
+    *("upright", "slices", "orient", "spacing", "mask_colors"),
 )
 LABELS, IMAGES, VOLUMES, RUN = "Labels", "Images", "Volumes", "The run"  # The panels of --help.
 
@@ -164,7 +164,7 @@ class Options:
     drop: NameList = Option(LABELS, "KEY", "Leave a label out.", _names)
     rename: TextByName = Option(LABELS, "OLD=NEW", "Give a field another name.", _pairs)
     group_rows: Flag = Option(LABELS, help="Gather the rows that name one image.")
-    encoding: Text = Option(LABELS, "NAME", "Of label files that are not UTF-8.")
+    encoding: Text = Option(LABELS, "NAME", "Of label files, and names in a zip, that are not UTF-8.")
     categorical: NameList = Option(LABELS, "KEY", "Store a label as a class index.", _names)
     multi_label: Option[Pairs, dict[str, str | None]] = Option(
         LABELS, "KEY[=SEPARATOR]", "Split a label into several classes, by default at white space.", _separators
@@ -178,6 +178,9 @@ class Options:
     )
     image: TextByName = Option(IMAGES, "NAME=PATTERN", "Choose images by name, as in 'image=img/{well}.tif'.", _pairs)
     mask: TextByName = Option(IMAGES, "NAME=PATTERN", "Pair masks by their captures, or by a label: mask=KEY.", _pairs)
+    mask_colors: Option[Pairs, dict[str, Any]] = Option(
+        IMAGES, "NAME=COLOURS", "Turn a mask's colours into class indices, as in mask=000000,ff0000.", _pairs
+    )
     stack: Option[Pairs, dict[str, tuple[str, ...]]] = Option(
         IMAGES, "KEY=A,B,C", "Stack files as channels, in this order.", _stacks
     )
@@ -220,6 +223,8 @@ class Options:
             self.refuse(["resize_labels"], "scales labels with their images, so it needs --resize")
         if not self.image:
             self.refuse(["stack"] if self.mask_keys == self.mask else ["mask", "stack"], "needs --image NAME=PATTERN")
+        if self.no_exif:
+            self.refuse(["upright"], "and --no-exif exclude each other")
         if self.append:
             self.refuse(["overwrite"], "and --append exclude each other")
             self.refuse(["scheduler", "executor"], "builds a new store, and cannot --append")

@@ -37,6 +37,8 @@ def _plan(samples: Samples, builder: Builder, spread: Spread) -> StorePlan:
     options, stored, kept = samples.options, builder.existing_fields, builder.existing_decodings
     if options.shuffle is not None:
         samples = samples.reordered(_order(samples))
+    if samples.arrays:
+        builder.appended_at = samples.arrays.appended_at
     if not samples.files and not samples.arrays:
         raise DataError(f"no sample is left: {listing(f'{path}: {reason}' for path, reason in samples.skipped)}")
 

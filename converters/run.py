@@ -4,12 +4,12 @@ import contextlib
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
-from chunkstore.core import Array, DataError, Piecewise, StoreError, UsageError, byte_size, in_order
+from chunkstore.core import Array, DataError, Piecewise, StoreError, UsageError, byte_size, in_order, packing_text
 from chunkstore.io import PathLike, Threads, system
 from chunkstore.writing import Builder, backend_for
 from converters import distributed
@@ -48,6 +48,8 @@ def run(sources: Sequence[PathLike], dest: PathLike, options: Options, report: R
     names = checked_sources(sources, dest)
     workers = options.workers or system.core_count()
     builder = Builder(dest, "a" if options.append else "w" if options.overwrite else "x", options.compression, workers)
+    if any(map(packing_text, builder.existing_fields.values())):  # New numbers stay packed, as the stored ones are.
+        options = replace(options, stored_values=True)
     with contextlib.ExitStack() as stack:
         stack.callback(builder.close)
         scratch = stack.enter_context(contextlib.closing(Scratch(dest, options.is_distributed, report)))

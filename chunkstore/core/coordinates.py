@@ -116,12 +116,13 @@ def with_implied_traits(fields: Mapping[str, Field], is_resized_alone: bool = Fa
     for name, field in fields.items():
         ndim = None if str(field.dtype) == "json" else len(field.shape)
         is_unmarked = field.role is None and not traits_of(field).geometry
-        if is_unmarked and traits_of(field).frame and ndim is None and is_resized_alone:
+        if is_unmarked and traits_of(field).frame and ndim is None:
             found[name] = with_traits(field, geometry="polygons")  # Under another name.
         elif is_unmarked and (geometry := implied_geometry(name, ndim, fields)):
             found[name] = with_traits(field, geometry=geometry)
     if is_resized_alone:
-        unknown = {name: len(each.shape) for name, each in fields.items() if may_be_coordinates(each)}
+        numbers = {name: field for name, field in fields.items() if not isinstance(field.dtype, str)}
+        unknown = {name: len(field.shape) for name, field in numbers.items() if may_be_coordinates(field)}
         for name in {*find_coordinates(unknown, {}), *(name for name in found if found[name] is not fields[name])}:
             found[name] = with_traits(found[name], frame=traits_of(found[name]).frame or "original")
     return found

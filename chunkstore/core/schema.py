@@ -45,6 +45,7 @@ class Traits(NamedTuple):
     geometry: str | None = None
     regridded: bool = False  # Of an image, whether it was moved in a way that the field original_size does not tell.
     packing: Packing | None = None  # netCDF's scale_factor and the like, by name.
+    stays_packed: bool = False  # Whether its numbers were asked for as stored, so that opening does not unpack them.
     # Whether files that store inverted or YCbCr values were converted to what a viewer shows.
     as_displayed: bool = False
 

@@ -1,10 +1,11 @@
 """Reading label files into records, matching their names to images, and typing their columns as `Values`."""
 
-from converters.labels.classes import CLASS_KEYS, read_classes
+from converters.labels.classes import CLASS_KEYS, KnownClasses, is_class_key, read_classes
 from converters.labels.documents import Fault, Record, as_integer, as_number, check_nesting, read_json, read_text
 from converters.labels.keys import OTHER_LABELS_ADVICE, KeyPath, given_key, leaves, no_such_key, probed, take
 from converters.labels.lists import read_list
 from converters.labels.matching import Matcher
+from converters.labels.missing import check_appended_labels, fill_missing, is_spreadsheet_error
 from converters.labels.naming import Naming
 from converters.labels.records import Named, as_record, name_records, records_in
 from converters.labels.tables import read_table
@@ -17,6 +18,7 @@ __all__ = [
     "BadLabelsError",
     "Fault",
     "KeyPath",
+    "KnownClasses",
     "LabelTyper",
     "Matcher",
     "Named",
@@ -28,8 +30,12 @@ __all__ = [
     "as_record",
     "blank",
     "cast_values",
+    "check_appended_labels",
     "check_nesting",
+    "fill_missing",
     "given_key",
+    "is_class_key",
+    "is_spreadsheet_error",
     "leaves",
     "name_records",
     "no_such_key",

@@ -24,11 +24,11 @@ class CommaSeparatedCell(Cell):
     __slots__ = ()
 
 
-_MISSING = frozenset({"na", "n/a", "#n/a", "nan", "null", "none", "-", "\u2013", "\u2014"})
+_MISSING = frozenset({"na", "n/a", "nan", "null", "none", "?", "-", "\u2013", "\u2014"})
 _BOOLEANS = {"true": True, "false": False}
 _GROUPERS = "'\u2019\u00a0\u202f"  # Apostrophes and unbreakable spaces. A plain space may as well separate a list.
 _SIGN = "[-+−]?"
-_NOT_A_CLASS = frozenset({"NaN", "nan", "#N/A"})  # Programs write these. "NA" and "None" are often real classes.
+_NOT_A_CLASS = frozenset({"NaN", "nan"})  # Programs write these. "NA" and "None" are often real classes.
 _ITEM = re.compile(r"""'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*"|-?(?:0|[1-9]\d{0,17})(?![\d.])""", re.A)
 _PRINTED_LIST = re.compile(rf"[\[({{]\s*(?:(?:{_ITEM.pattern})\s*(?:,\s*)?)*[\])}}]", re.A)
 _BOOKKEEPING_MINUS = re.compile(r"\((\d[\d.,]*)\)|(\d[\d.,]*)-")

@@ -3,20 +3,35 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
 
 from chunkstore.core import DataError, listing
 from chunkstore.io import PathLike
 from converters.inputs import is_store, local_entry, store_fields, suffix_of
-from converters.labels.documents import read_json, read_text
+from converters.labels.documents import Record, as_integer, read_json, read_text
 
 CLASS_KEYS = ("label", "class", "category")
+
+_JOINERS = (",", ";", "|", "+", "/", "&", " ")
+
+
+def is_class_key(name: str) -> bool:
+    return name.rpartition(".")[2].lower() in CLASS_KEYS
 
 
 def class_name(label: object) -> str:
     """Spellings that look the same are one class."""
     return unicodedata.normalize("NFC", str(label)).strip()
+
+
+@dataclass
+class KnownClasses:
+    """What a source tells of its classes, beyond the labels of the samples that are converted."""
+
+    listed: dict[str, Sequence[str]] = field(default_factory=dict)  # By key, where it states them in order.
+    training: list[Record] = field(default_factory=list)  # The labels of its training split, whose classes come first.
+    folders: set[str] = field(default_factory=set)  # The names of its class folders.
 
 
 @dataclass(frozen=True)
@@ -27,17 +42,32 @@ class Classes:
 
     @classmethod
     def of(cls, names: Iterable[str]) -> "Classes":
+        """A name that two classes share stands for neither."""
         ordered = tuple(names)
-        return cls(ordered, {class_name(name): index for index, name in enumerate(ordered)})
+        uses = Counter(spelled := list(map(class_name, ordered)))
+        return cls(ordered, {name: index for index, name in enumerate(spelled) if uses[name] == 1})
 
     @classmethod
     def by_key(cls, pairs: Sequence[tuple[str, str]]) -> "Classes":
-        named = cls.of(name for _, name in pairs)
-        return cls(
-            named.names,
-            named.indices | {class_name(key): index for index, (key, _) in enumerate(pairs)},
-            by_position=False,
-        )
+        """Keys that are given one name are one class."""
+        named = cls.of(dict.fromkeys(class_name(name) for _, name in pairs))
+        keys = {class_name(key): named.indices[class_name(name)] for key, name in pairs}
+        return cls(named.names, named.indices | keys, by_position=False)
+
+    def for_categories(self, categories: dict[int, str]) -> dict[str, int]:
+        """By id, the indices of those that are here. Categories of one name take its classes in turn."""
+        own, theirs = dict[str, list[int]](), dict[str, list[str]]()
+        for index, name in enumerate(self.names):
+            own.setdefault(class_name(name), []).append(index)
+        for key, name in sorted(categories.items()):
+            theirs.setdefault(class_name(name), []).append(str(key))
+        indices = {}
+        for name, keys in theirs.items():
+            if name in self.indices:
+                indices |= dict.fromkeys(keys, self.indices[name])
+            elif len(own.get(name, ())) == len(keys):
+                indices |= zip(keys, own[name], strict=True)
+        return indices
 
     def index(self, value: str | float, field: str) -> int:
         if isinstance(value, float) and value.is_integer() and str(value) not in self.indices:
@@ -47,8 +77,33 @@ class Classes:
                 return value
         elif (name := class_name(value)) in self.indices:
             return self.indices[name]
+        elif name in map(class_name, self.names):
+            raise DataError(
+                f"{field!r} has the class {value!r}, and several of those given are called so; "
+                "give --classes a list that tells them apart, or label by index"
+            )
         raise DataError(
             f"{field!r} has the class {value!r}, which is not among the {len(self.names)} given ({listing(self.names)})"
+        )
+
+
+def check_class_names(key: str, names: Collection[str], certain: Collection[str]) -> None:
+    """Refuse labels that are text by accident, or that each hold several classes. Those in `certain` are neither."""
+    doubtful, advice = sorted(set(names).difference(certain)), f"--categorical '{key}'"
+    for name in doubtful:
+        for joiner in (joiner for joiner in _JOINERS if joiner in name):
+            parts = {part.strip() for part in name.split(joiner)} - {""}
+            if len(parts) > 1 and all(part in names for part in parts):
+                option = key if joiner == " " else f"{key}={joiner}"
+                raise DataError(
+                    f"{key!r} has {name!r}, which joins its classes {listing(map(repr, sorted(parts)))}; pass "
+                    f"--multi-label '{option}' to give an image several, or {advice} to keep it as a class of its own"
+                )
+    words = [name for name in names if as_integer(name) is None]
+    if len(words) == 1 and len(names) > 2 and words[0] in doubtful:
+        raise DataError(
+            f"{key!r} has {words[0]!r} among class numbers; leave that cell blank if its label is missing, "
+            f"or pass {advice} to make them all names of classes, which are numbered anew"
         )
 
 

@@ -73,9 +73,16 @@ def _not_in(entry: Entry, encoding: str | None) -> DataError:
     )
 
 
+def _is_utf8(data: bytes) -> bool:
+    return b"\0" not in data and data.decode(errors="ignore").encode() == data
+
+
 def read_text(entry: Entry, encoding: str | None) -> str:
+    data = _bytes(entry)
+    if encoding and not entry.real.is_file() and _is_utf8(data):
+        encoding = None  # It may be given for the names in an archive, and not for its files.
     try:
-        text = _bytes(entry).decode(encoding or "utf-8-sig").removeprefix("\ufeff")
+        text = data.decode(encoding or "utf-8-sig").removeprefix("\ufeff")
     except UnicodeError:
         raise _not_in(entry, encoding) from None
     if "\0" in text:

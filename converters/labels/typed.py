@@ -11,8 +11,10 @@ import numpy as np
 
 from chunkstore.core import DataError, Field, UsageError, default_role, listing, with_traits
 from converters.labels.cells import Cell, parse_cells, parse_class_cells, shows_decimal_commas
-from converters.labels.classes import CLASS_KEYS, Classes, class_name, read_classes
+from converters.labels.classes import Classes, KnownClasses, check_class_names, class_name, is_class_key, read_classes
 from converters.labels.documents import Record
+from converters.labels.keys import get
+from converters.labels.missing import fill_missing, is_spreadsheet_error
 from converters.labels.naming import Naming
 from converters.labels.values import (
     Values,
@@ -44,6 +46,7 @@ _COCO_FIELDS = {
     "segmentation": Field("json"),
 }
 _COCO_DTYPES = {name: _COCO_FIELDS[name].dtype for name in ("boxes", "area", "segmentation")}
+_COCO_ZEROS = ("iscrowd", "keypoints", "num_keypoints")  # An object that lacks these is no crowd, and has no points.
 
 
 class BadLabelsError(Exception):
@@ -64,14 +67,14 @@ class LabelTyper:
         naming: Naming,
         stored: Mapping[str, Field],
         report: Report,
-        listed: Mapping[str, Sequence[str]],
+        known: KnownClasses,
         elsewhere: Sequence[Record],
     ) -> None:
         """`stored` has the fields of the store that is being appended to.
 
-        `listed` has the classes that the source states, by key, and `elsewhere` the records of its other splits.
+        `elsewhere` has the records of the source's other splits, whose classes count too.
         """
-        self._listed, self._elsewhere = listed, elsewhere
+        self._known, self._elsewhere = known, elsewhere
         self._naming, self._stored, self._report = naming, stored, report
         self._given = {} if options.classes is None else read_classes(options.classes, options.encoding)
         self._given_was_used = False
@@ -83,10 +86,13 @@ class LabelTyper:
         self,
         records: Sequence[Record],
         groups: Sequence[Sequence[Record]],
-        categories: Mapping[int, str] | None,
+        categories: dict[int, str] | None,
         usual: Mapping[str, Field] | None = None,
     ) -> dict[str, Values]:
-        """Each sample has a record, and a group of objects. `usual` are their fields, if those are not COCO's."""
+        """Each sample has a record, and a group of objects. `usual` are their fields, if those are not COCO's.
+
+        The objects' `labels` are ids among the `categories` or, if those are empty, the names of classes.
+        """
         is_coco, usual = categories is not None, usual or _COCO_FIELDS
         objects = [each for group in groups for each in group]
         of_samples = list(self._flatten(records, "", "", {}))
@@ -102,11 +108,10 @@ class LabelTyper:
         counts = [len(group) for group in groups]
         for raw in of_objects:
             classes = self._given_classes(raw.name, candidates)
-            if categories is not None and raw.key == "labels":
-                _check_classes(
-                    raw._replace(values=[key and categories[int(key)] for key in raw.values]), classes, counts
-                )
-                classes = _coco_classes(categories, classes, raw)
+            if categories and raw.key == "labels":
+                classes = _coco_classes(categories, classes, raw, counts)
+            elif is_coco and raw.key == "labels" and classes is None:
+                classes = self._found_classes(raw, _names_in(raw.values))
             else:
                 _check_classes(raw, classes, counts)
             if raw.values:
@@ -114,7 +119,7 @@ class LabelTyper:
             else:
                 field = replace(usual[raw.key], classes=classes.names if classes else None)
                 column = self._cast(raw, Values(field, blank(field, 0)), counts)
-            self._add(raw, column, counts)
+            self._add(raw, column, counts, has_zeros=is_coco and raw.key in _COCO_ZEROS)
         if self._given and not self._given_was_used:
             raise UsageError("--classes finds no field of classes; name one with --categorical")
         for note in self._notes:
@@ -149,10 +154,13 @@ class LabelTyper:
         values, stored = raw.values, self._stored.get(raw.name)
         known = {
             *((stored and stored.classes) or ()),
-            *(name for each in self._given.values() for name in each.indices),
+            *(name for each in self._given.values() for name in (*each.names, *each.indices)),
         }
         is_class = self._naming.is_categorical(raw.name, raw.key) or (bool(known) and _has_class_name(raw))
         is_class |= stored is not None and stored.classes is not None
+        # In JSON, text that looks like an error is one only among classes or numbers.
+        if not isinstance(raw.wanted, str) and (has_cells or is_class or _has_class_name(raw) or _has_numbers(values)):
+            values = [None if is_spreadsheet_error(value) and value not in known else value for value in values]
         if has_cells:
             if is_class or (_has_class_name(raw) and not isinstance(raw.wanted, str)):
                 values = parse_class_cells(values, known)
@@ -160,6 +168,7 @@ class LabelTyper:
         kinds = set(map(type, values))
         # pandas marks a gap with NaN, whatever the column holds. Among numbers it can stay one.
         is_whole = isinstance(raw.wanted, np.dtype) and raw.wanted.kind in "biu"
+        is_whole |= _has_class_name(raw) and int in kinds and all(type(v) is not float or is_nan(v) for v in values)
         if float in kinds and str(raw.wanted) != "json" and (is_class or is_whole or kinds & {str, bool, list, dict}):
             values = [None if is_nan(value) else value for value in values]
         return values
@@ -187,8 +196,8 @@ class LabelTyper:
         return classes
 
     def _column(self, raw: _Raw, classes: Classes | None, counts: list[int] | None) -> Values:
-        if classes is None and raw.key in self._listed and not isinstance(raw.wanted, str):
-            classes = Classes.of(self._listed[raw.key])
+        if classes is None and raw.key in self._known.listed and not isinstance(raw.wanted, str):
+            classes = Classes.of(self._known.listed[raw.key])
         is_asked = classes is not None or self._naming.is_categorical(raw.name, raw.key)
         if isinstance(raw.wanted, str) and not is_asked:
             return (as_text if raw.wanted == "text" else as_json)(raw.values)
@@ -198,9 +207,10 @@ class LabelTyper:
             labels = class_values(raw.values) or set()
             names = set(map(class_name, labels)) - {""}
             if names and (is_asked or all(isinstance(label, str) for label in labels) or names <= (known or set())):
-                others = class_values([record.get(raw.key) for record in self._elsewhere]) or ()
-                classes = Classes.of(sorted(names.union(map(class_name, others)) - {""}))
-                self._note_similar(raw.name, classes.names)
+                classes = self._found_classes(raw, names)
+                if not is_asked and not any(isinstance(value, list) for value in raw.values):
+                    certain = {*map(class_name, self._known.folders), *(known or ())}
+                    check_class_names(raw.name, {*classes.names, *certain}, certain)
         if classes:  # As in a table, a blank label is a missing one.
             raw.values[:] = [None if isinstance(value, str) and not value.strip() else value for value in raw.values]
         if is_asked and any(isinstance(value, list) for value in raw.values):
@@ -222,6 +232,23 @@ class LabelTyper:
             )
         return column
 
+    def _found_classes(self, raw: _Raw, names: set[str]) -> Classes:
+        """Those of the training split come first, so that a store of it alone has the same indices."""
+
+        def names_of(records: Sequence[Record]) -> set[str]:
+            path = tuple(raw.key.split("."))
+            values = [record[raw.key] if raw.key in record else get(record, path) for record in records]
+            try:
+                values = self._parsed(raw._replace(values=values), any(isinstance(value, Cell) for value in values))
+            except DataError:  # A fault in another split stops nothing.
+                return set()
+            return _names_in(values)
+
+        first = names_of(self._known.training)
+        ordered = [*sorted(first), *sorted((names | names_of(self._elsewhere)) - first)]
+        self._note_similar(raw.name, ordered)
+        return Classes.of(ordered)
+
     def _note_similar(self, name: str, classes: Sequence[str]) -> None:
         uses = Counter(each.casefold() for each in classes)
         if similar := [repr(each) for each in classes if uses[each.casefold()] > 1]:
@@ -240,7 +267,7 @@ class LabelTyper:
                 _blame(raw.values, lambda value: _in_dtype([value], typed([value]), dtype), start, counts)
             raise DataError(f"{start}{error}") from None
 
-    def _add(self, raw: _Raw, column: Values, counts: list[int] | None) -> None:
+    def _add(self, raw: _Raw, column: Values, counts: list[int] | None, has_zeros: bool = False) -> None:
         is_json = str(column.field.dtype) == "json" or (
             counts is not None and not isinstance(column.values, np.ndarray)
         )
@@ -248,9 +275,13 @@ class LabelTyper:
         if not is_json and (missing := sum(value is None for value in raw.values)):  # JSON has null for this.
             name = f"{raw.name}.valid"
             self._notes.append(f"{raw.name!r} has {counted(missing, 'missing value')}, marked in {name!r}")
-            made[self._naming.claim(name)] = Values(
-                Field("bool"), np.array([value is not None for value in raw.values])
-            )
+            present = np.array([value is not None for value in raw.values])
+            made[self._naming.claim(name)] = Values(Field("bool"), present)
+            if not has_zeros:
+                dtype, stored = raw.wanted if isinstance(raw.wanted, np.dtype) else None, self._stored.get(raw.name)
+                made[raw.name] = fill_missing(
+                    raw.name, column, present, is_class=_has_class_name(raw), dtype=dtype, stored=stored
+                )
         for name, each in made.items():
             each = each if counts is None else grouped(each, raw.values, counts)
             field = with_traits(each.field, per_object=counts is not None)
@@ -312,7 +343,15 @@ def _odd_among_numbers(values: Sequence[Any]) -> str | None:
 
 
 def _has_class_name(raw: _Raw) -> bool:
-    return any(name.rpartition(".")[2].lower() in CLASS_KEYS for name in (raw.name, raw.key))
+    return is_class_key(raw.name) or is_class_key(raw.key)
+
+
+def _has_numbers(values: Sequence[Any]) -> bool:
+    return not {int, float, bool}.isdisjoint(map(type, values))
+
+
+def _names_in(values: Sequence[Any]) -> set[str]:
+    return set(map(class_name, class_values(values) or ())) - {""}
 
 
 def _is_record(values: Sequence[Record | None]) -> bool:
@@ -334,8 +373,12 @@ def _forced(values: Sequence[Any], dtype: np.dtype[Any]) -> Values:
     raise DataError(f"it holds {odd!r:.60}")
 
 
-def _coco_classes(categories: Mapping[int, str], given: Classes | None, raw: _Raw) -> Classes:
-    if given is None:
-        return Classes.by_key([(str(key), name) for key, name in sorted(categories.items())])
-    indices = {key: given.index(categories[int(key)], raw.name) for key in set(raw.values) - {None}}
-    return Classes(given.names, indices, by_position=False)
+def _coco_classes(categories: dict[int, str], given: Classes | None, raw: _Raw, counts: list[int]) -> Classes:
+    classes = given or Classes.of(name for _, name in sorted(categories.items()))
+    indices = classes.for_categories(categories)
+    # Those that have an index are checked by it, and the others fail by their name.
+    labels = [key and indices.get(key, categories[int(key)]) for key in raw.values]
+    _check_classes(raw._replace(values=labels), Classes(classes.names, {}), counts)
+    for label in {label for label in labels if isinstance(label, str)}:
+        classes.index(label, raw.name)
+    return Classes(classes.names, indices, by_position=False)

@@ -106,9 +106,9 @@ def _numbers(leaves: list[Any]) -> Array | None:
 
 
 def _indices(leaves: list[Any], classes: Classes, name: str) -> Array | None:
-    if not set(map(type, leaves)) <= {str, int, bool, float}:
+    if not set(map(type, leaves)) <= {str, int, bool, float, type(None)}:
         return None
-    return np.array([-1 if is_nan(leaf) else classes.index(leaf, name) for leaf in leaves], np.int64)
+    return np.array([-1 if leaf is None or is_nan(leaf) else classes.index(leaf, name) for leaf in leaves], np.int64)
 
 
 def is_nan(value: Any) -> bool:
@@ -117,16 +117,13 @@ def is_nan(value: Any) -> bool:
 
 def class_values(values: Sequence[Any]) -> set[Any] | None:
     """The labels in a column of labels or lists of them. None if it holds anything else."""
-    leaves = [leaf for value in values if value is not None for leaf in (value if isinstance(value, list) else [value])]
-    return (
-        {leaf for leaf in leaves if not is_nan(leaf)}
-        if all(isinstance(leaf, str | int | float) for leaf in leaves)
-        else None
-    )
+    leaves = [leaf for value in values for leaf in (value if isinstance(value, list) else [value])]
+    labels = [leaf for leaf in leaves if leaf is not None and not is_nan(leaf)]
+    return set(labels) if all(isinstance(label, str | int | float) for label in labels) else None
 
 
 def blank(field: Field, count: int) -> Any:
-    """Missing values: NaN in floats, -1 in class indices, and otherwise zero or empty."""
+    """Missing values: NaN in floats, -1 in class indices, and otherwise zero or empty. See `fill_missing`."""
     if isinstance(field.dtype, str):
         return ["" if field.dtype == "text" else None] * count
     fill = -1 if field.classes is not None else np.nan if field.dtype.kind == "f" else 0

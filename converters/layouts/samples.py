@@ -4,9 +4,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
+
 from chunkstore.core import DataError, Indices, listing
 from converters.inputs import Arrays, Entry
-from converters.labels import Matcher, Named, Record
+from converters.labels import KnownClasses, Matcher, Named, Record
 from converters.layouts.target_facts import TargetFacts
 from converters.options import Options
 from converters.report import Report
@@ -33,7 +35,7 @@ class Samples:
     objects: list[list[Record]] = field(default_factory=list)  # Labels of which a sample has any number.
     splits: list[str | None] = field(default_factory=list)  # `list_samples` then leaves those that --split asks for.
     records_elsewhere: list[Record] = field(default_factory=list)  # Of the other splits, whose classes count too.
-    classes: dict[str, Sequence[str]] = field(default_factory=dict)  # By key, where the source lists them.
+    classes: KnownClasses = field(default_factory=KnownClasses)
     roles: dict[str, str] = field(default_factory=lambda: {"image": "image"})  # Of the fields that files fill.
     # For a sample of several files, their names by field. They lie in the tree of the first, which is the key.
     sets: dict[Entry, dict[str, tuple[str, ...]]] = field(default_factory=dict)
@@ -110,12 +112,14 @@ class Samples:
         def taken(items: list[Any]) -> list[Any]:
             return items and [items[row] for row in order.tolist()]
 
+        is_in_order = (np.diff(order) > 0).all()  # A shuffled copy mixes the appends, and is split afresh.
         arrays = self.arrays and replace(
             self.arrays,
             fields={key: array.reordered(order) for key, array in self.arrays.fields.items()},
             length=len(order),
             nbytes=self.arrays.nbytes * len(order) // max(1, self.arrays.length),
             rows_per_chunk=1,
+            appended_at=tuple(np.searchsorted(order, self.arrays.appended_at).tolist()) if is_in_order else (),
         )
         lists = {name: taken(getattr(self, name)) for name in ("files", "records", "objects", "splits")}
         return replace(self, arrays=arrays, **lists)  # type: ignore[arg-type]

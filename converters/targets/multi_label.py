@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from chunkstore.core import DataError
-from converters.labels import Record, Values
+from converters.labels import Record, Values, is_spreadsheet_error
 from converters.layouts import Samples
 from converters.options import Options
 from converters.plan import Feed
@@ -30,12 +30,18 @@ def split_labels(samples: Samples) -> None:
             continue  # Naming reports an option that finds nothing.
         lists = [[label for row in each for label in _taken(row, key, separator)] for each in rows]
         # Numbers are indices into --classes, as they are in a column of single labels.
-        are_indices = all(isinstance(label, str) and _INDEX.fullmatch(label) for each in lists for label in each)
+        found = (label for each in lists if not _is_missing(each) for label in each)
+        are_indices = all(isinstance(label, str) and _INDEX.fullmatch(label) for label in found)
         for record, labels in zip(records, lists, strict=True):
             holder, name = _holder(record, key) or (record, key)
-            holder[name] = list(map(int, labels)) if are_indices else labels
+            holder[name] = None if _is_missing(labels) else list(map(int, labels)) if are_indices else labels
         for each in (each for group in samples.objects for each in group if is_grouped):
             each.pop(key, None)
+
+
+def _is_missing(labels: list[Any]) -> bool:
+    """A blank cell says that there is no class, and a formula's error that they are not known."""
+    return any(map(is_spreadsheet_error, labels))
 
 
 def _holder(record: Record, key: str) -> tuple[Record, str] | None:

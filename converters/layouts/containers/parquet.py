@@ -23,7 +23,7 @@ def suits(given: Input, options: Options) -> bool:
 
 
 def add(inputs: Sequence[Input], into: Samples) -> None:
-    into.options.refuse([*shards.FOR_FOLDERS, "encoding"], "does not apply to Parquet files")
+    into.options.refuse(shards.FOR_FOLDERS, "does not apply to Parquet files")
     found: list[tuple[Entry, str]] = []
     for given in inputs:
         found += [(given.entry, given.entry.name)] if given.entry else shards.of_folder(given, SUFFIXES, into)
@@ -94,7 +94,7 @@ def _class_namer(listed: Any, key: str, into: Samples) -> Namer | None:
     uses = Counter(names)
     # Each index keeps a class of its own, though two may share a name.
     names = [name if name and uses[name] == 1 else f"{name} ({index})".strip() for index, name in enumerate(names)]
-    into.classes[key] = list(dict.fromkeys([*into.classes.get(key, ()), *names]))
+    into.classes.listed[key] = list(dict.fromkeys([*into.classes.listed.get(key, ()), *names]))
 
     def named(value: Any) -> Any:
         if isinstance(value, list):

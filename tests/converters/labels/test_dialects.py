@@ -18,7 +18,7 @@ PET_LISTS = Field("int64", (None,), classes=["cat", "dog"])
         ("label", [1.0, 0.0], {"classes": ["cat", "dog"]}, PETS, [1, 0, -1]),
         ("label", [["dog", "cat"], ["dog", math.nan, "cat"]], {}, PET_LISTS, [[1, 0], [1, -1, 0], []]),
         ("note", ["a", "b"], {}, Field("text"), ["a", "b", ""]),
-        ("ok", [True, False], {}, Field("bool"), [True, False, False]),
+        ("ok", [True, False], {}, Field("float64"), [1, 0, pytest.approx(math.nan, nan_ok=True)]),
         ("n", [1.0, 2.0], {"dtype": "n=int64"}, Field("int64"), [1, 2, 0]),
     ],
 )

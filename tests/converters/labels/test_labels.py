@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 
 import numpy as np
 import pytest
@@ -46,7 +47,7 @@ def test_a_column_has_one_type_in_either_order(stored, values, field, order):
 
 def test_missing_differs_from_zero_even_when_the_value_comes_last(stored):
     found = stored([{"n": None}, {}] * 5000 + [{"n": 0}])
-    assert found == {"n": (Field("int64"), [0] * 10_001), "n.valid": (Field("bool"), [False] * 10_000 + [True])}
+    assert found == {"n": (Field("float64"), [NAN] * 10_000 + [0]), "n.valid": (Field("bool"), [False] * 10_000 + [True])}
 
 
 def test_each_type_has_its_stand_in_for_a_missing_value(stored, caplog):
@@ -54,7 +55,7 @@ def test_each_type_has_its_stand_in_for_a_missing_value(stored, caplog):
         [{"x": 0.5, "Label": "cat", "name": "a", "point": [1.5, 2], "deep": {"er": {"n": 3}}}, {"deep": None}]
     )
     assert {name: values[1] for name, (_, values) in found.items() if not name.endswith(".valid")} == {
-        "x": NAN, "Label": -1, "name": "", "point": [NAN, NAN], "deep.er.n": 0,
+        "x": NAN, "Label": -1, "name": "", "point": [NAN, NAN], "deep.er.n": NAN,
     }  # fmt: skip
     assert [values for name, (_, values) in found.items() if name.endswith(".valid")] == [[True, False]] * 5
     assert "'x' has 1 missing value" in caplog.text
@@ -222,7 +223,7 @@ def test_an_ambiguous_table_gets_a_message(stored, text, message):
 def test_grouped_rows_become_ragged_columns(stored):
     assert stored("file,label,x,note\n1.png,b,1,p\n0.png,a,,q\n1.png,a,3,r", group_rows=True) == {
         "label": (Field("int64", (None,), classes=["a", "b"]), [[1, 0], [0]]),
-        "x": (Field("int64", (None,)), [[1, 3], [0]]),
+        "x": (Field("float64", (None,)), [[1, 3], [NAN]]),
         "x.valid": (Field("bool", (None,)), [[True, True], [False]]),
         "note": (Field("json"), [["p", "r"], ["q"]]),
     }
@@ -236,7 +237,7 @@ def test_appended_labels_take_the_stores_types(stored):
     found = stored([{"x": 2, "any": {"a": 1}, "list": [], "site": 9}], append=True)
     found = stored([{"x": 3, "n": 7, "any": 5, "list": [4], "site": 10}], append=True)
     assert {name: values[2:] for name, (_, values) in found.items()} == {
-        "x": [2, 3], "n": [0, 7], "n.valid": [False, True], "any": [{"a": 1}, 5], "list": [[], [4]], "site": [1, 0],
+        "x": [2, 3], "n": [NAN, 7], "n.valid": [False, True], "any": [{"a": 1}, 5], "list": [[], [4]], "site": [1, 0],
     }  # fmt: skip
 
 
@@ -275,14 +276,18 @@ def rebuilt(found, name, row):
 def without_nulls(value):
     """A missing key, a null and an object that holds nothing else are all missing values."""
     if not isinstance(value, dict):
-        return [type(value) is bool, value]
-    return {key: item for key, each in value.items() if (item := without_nulls(each)) != [False, None]} or [False, None]
+        return value
+    return {key: item for key, each in value.items() if (item := without_nulls(each)) is not None} or None
 
 
 @settings(max_examples=150)
 @given(st.sampled_from(KINDS).flatmap(lambda kind: st.lists(st.none() | kind, min_size=1, max_size=4)))
 def test_any_json_column_survives_the_trip(stored, values):
-    found = stored([{"v": value} for value in values])
+    try:
+        found = stored([{"v": value} for value in values])
+    except ChunkstoreError as error:
+        assert "need a float" in str(error) and re.search(r"\d{16}", str(error))  # Past 2**53.
+        return
     assert [without_nulls(rebuilt(found, "v", row)) for row in range(len(values))] == list(map(without_nulls, values))
 
 
@@ -303,5 +308,5 @@ def test_class_names_that_look_the_same_are_one_class(stored, caplog):
 
 
 def test_a_stray_cell_among_numbers_is_pointed_out(stored, caplog):
-    assert stored("file,n\n0.png,1.5\n1.png,#DIV/0!\n2.png,2")["n"][1] == ["1.5", "#DIV/0!", "2"]
-    assert "kept as text because of '#DIV/0!'" in caplog.text
+    assert stored("file,n\n0.png,1.5\n1.png,<0.1\n2.png,2")["n"][1] == ["1.5", "<0.1", "2"]
+    assert "kept as text because of '<0.1'" in caplog.text

@@ -1,0 +1,134 @@
+"""A missing label never passes for a real one."""
+
+import io
+import math
+import re
+import shlex
+import tarfile
+
+import pytest
+from samples import column, save_images, write
+
+import chunkstore
+from chunkstore import DataError, Field
+from converters import convert
+
+NAN = pytest.approx(math.nan, nan_ok=True)
+
+
+def table(key, *cells):
+    return f"file,{key}\n" + "".join(f"{number}.png,{cell}\n" for number, cell in enumerate(cells))
+
+
+@pytest.mark.parametrize(
+    ("key", "values", "dtype", "expected"),
+    [
+        ("label", [0, None, 2], "int64", [0, -1, 2]),
+        ("Class", [True, None, False], "int64", [1, -1, 0]),
+        ("category", [0.0, None, 2.0], "int64", [0, -1, 2]),
+        ("label", [0, math.nan, 2], "int64", [0, -1, 2]),
+        ("label", [0, "#VALUE!", 2], "int64", [0, -1, 2]),
+        ("label", [0.5, None, 2], "float64", [0.5, NAN, 2]),
+        ("label", [[0, 1], None, [1, 0]], "int64", [[0, 1], [-1, -1], [1, 0]]),
+        ("age", [0, None, 2], "float64", [0, NAN, 2]),
+        ("ok", [True, None, False], "float64", [1, NAN, 0]),
+        ("point", [[0, 1], None, [1, 0]], "float64", [[0, 1], [NAN, NAN], [1, 0]]),
+        ("ids", [[0, 1], None, [1]], "int64", [[0, 1], [], [1]]),
+    ],
+)
+def test_a_gap_is_minus_one_under_a_class_key_and_otherwise_nan(stored, key, values, dtype, expected):
+    found = stored([{key: value} for value in values])
+    assert (found[key][0].dtype, found[key][1], found[f"{key}.valid"][1]) == (dtype, expected, [True, False, True])
+
+
+@pytest.mark.parametrize("cell", ["", "NA", "?", "#VALUE!", "#DIV/0!", "#NAME?", "#N/A", "#WERT!", "#¡REF!", "Err:502"])
+def test_a_cell_without_a_number_leaves_the_other_labels_as_they_are(stored, cell):
+    assert stored(table("label", 0, 1, cell, 2))["label"] == (Field("int64"), [0, 1, -1, 2])
+
+
+def test_a_spreadsheets_error_is_no_class_and_no_text(stored):
+    assert stored(table("label", "cat", "#REF!"))["label"] == (Field("int64", classes=["cat"]), [0, -1])
+    assert stored(table("note", "#wow!", "#REF!"))["note"][1] == ["#wow!", ""]
+    found = stored(table("tags", "a b", "#REF!", ""), multi_label="tags")
+    assert (found["tags"][1], found["tags.valid"][1]) == ([[0, 1], [], []], [True, False, True])
+
+
+def test_a_gap_within_a_list_of_classes_is_minus_one(stored):
+    assert stored([{"label": ["cat", None]}])["label"][1] == [[0, -1]]
+
+
+@pytest.mark.parametrize(
+    ("key", "cells", "options", "expected"),
+    [
+        ("label", [-1, "", 1], {}, [-1, NAN, 1]),
+        ("label", [0, "", 1], {"dtype": "label=uint8"}, [0, -1, 1]),
+        ("id", [2**53 + 1, "", 1], {}, [2**53 + 1, 0, 1]),
+    ],
+)
+def test_a_gap_that_has_no_safe_stand_in_is_refused_with_a_dtype(stored, key, cells, options, expected):
+    with pytest.raises(DataError) as refusal:
+        stored(table(key, *cells), **options)
+    (dtype,) = shlex.split(re.search(r"--dtype (\S+)", str(refusal.value))[1])
+    assert stored(table(key, *cells), dtype=dtype)[key][1] == expected
+
+
+def test_a_dtype_that_is_asked_for_is_kept(stored):
+    assert stored(table("label", 0, ""), dtype="label=int8")["label"] == (Field("int8"), [0, -1])
+    assert stored(table("age", 5, ""), dtype="age=uint8")["age"] == (Field("uint8"), [5, 0])
+
+
+def test_a_word_among_class_numbers_is_refused_until_they_are_made_names(stored):
+    with pytest.raises(DataError, match=r"'unsure'.*--categorical 'label'"):
+        stored(table("label", 2, 10, "unsure"))
+    assert stored(table("label", 2, 10, "unsure"), categorical="label")["label"][0].classes == ("10", "2", "unsure")
+
+
+def test_grouped_rows_have_the_same_stand_ins(stored):
+    found = stored("file,label,n\n0.png,0,\n0.png,,0\n1.png,1,1", group_rows=True)
+    assert (found["label"][1], found["n"][1]) == ([[0, -1], [1]], [[NAN, 0], [1]])
+
+
+def test_shards_have_the_same_stand_ins(source, store_path, tmp_path):
+    arrow = pytest.importorskip("pyarrow")
+    save_images(source, ["0.png"])
+    png = (source / "0.png").read_bytes()
+    columns = {"image": [{"bytes": png, "path": None}] * 2, "label": [0, None], "age": [None, 0]}
+    pytest.importorskip("pyarrow.parquet").write_table(arrow.table(columns), tmp_path / "a.parquet")
+    members = {"0.png": png, "0.cls": b"0", "1.png": png, "1.json": b'{"age": 0}'}
+    with tarfile.open(tmp_path / "a.tar", "w") as tar:
+        for name, data in members.items():
+            (member := tarfile.TarInfo(name)).size = len(data)
+            tar.addfile(member, io.BytesIO(data))
+    for name in ("a.parquet", "a.tar"):
+        convert(tmp_path / name, store_path, overwrite=True)
+        assert (column(store_path, "label"), column(store_path, "age")) == ([0, -1], [NAN, 0])
+
+
+def test_an_append_fills_its_gaps_as_the_store_does(stored):
+    stored([{"label": 0, "age": 1}, {}])
+    found = stored([{"label": 1, "age": 2}, {"label": None, "age": None}], append=True)
+    assert (found["label"][1], found["age"][1]) == ([0, -1, 1, -1], [1, NAN, 2, NAN])
+    stored([{"label": 0}, {}], dtype="label=float64")
+    assert stored([{"label": 1}, {}], append=True)["label"][1] == [0, NAN, 1, NAN]
+
+
+@pytest.fixture
+def with_zeros(source, tmp_path):
+    """A store whose gaps are 0, as those of format version 2 are."""
+    save_images(source, ["0.png"])
+    convert(source, path := tmp_path / "store.h5")
+    (image,) = chunkstore.open(path)[:]["image"]
+
+    def make(label):
+        path.unlink()
+        gaps = {"label": [label, 0], "label.valid": [True, False], "age": [7, 0], "age.valid": [True, False]}
+        return write(path, {"image": [image] * 2, **gaps, "path": ["0.png", "1.png"]})
+
+    return make
+
+
+def test_a_store_whose_gaps_are_zero_takes_appends(with_zeros, stored):
+    with_zeros(1)
+    found = stored([{"label": 0, "age": 3}, {}], append=True)
+    assert (found["label"][1], found["age"]) == ([1, 0, 0, -1], (Field("int64"), [7, 0, 3, 0]))
+    assert found["age.valid"][1] == [True, False, True, False]

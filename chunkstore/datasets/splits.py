@@ -24,7 +24,7 @@ def assign_parts(view: View, shares: Sequence[float], seed: int, stratify: str |
     is_first = firsts == np.arange(view.length)
     values = None if group is None else _column(view, group)
     if values is None and not is_first.all():
-        sizes = part_sizes(np.count_nonzero(is_first & (appends == 0)), fractions)
+        sizes = part_sizes(int(np.sum(is_first & (appends == 0))), fractions)
         if np.count_nonzero(sizes) < np.count_nonzero(fractions):
             values = identities  # As groups, so few stored samples still fill every part.
     if values is None:

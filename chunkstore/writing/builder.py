@@ -252,7 +252,8 @@ class Builder:
                     if field.is_tiled and self._unflushed >= FLUSH_BYTES:
                         self._flush(with_tail=False)
             if self._split_names is not None and SPLIT_FIELD in columns:
-                self._split_names |= {each.tobytes().decode(errors="surrogatepass") for each in columns[SPLIT_FIELD]}
+                texts = {np.asarray(each).tobytes() for each in columns[SPLIT_FIELD]}
+                self._split_names |= {text.decode(errors="surrogatepass") for text in texts}
                 if len(self._split_names) > MAX_SPLIT_NAMES:
                     self._split_names = None
             self.length += count

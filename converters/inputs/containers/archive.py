@@ -62,11 +62,6 @@ def open_archive(entry: Entry, scratch: Scratch) -> Archive:
         span = span_of(entry, scratch)
         start = span.start(_START_BYTES)
         if not is_tar(start) and (start.startswith(_ZIP) or entry.name.lower().endswith((".zip", ".npz"))):
-            if (contents := zip_contents(span, shown)).garbled:
-                scratch.report.note(
-                    f"{shown} does not say how its names are encoded, and one reads {contents.garbled!r}; "
-                    "if that is wrong, unpack it first, with a program that is told their language"
-                )
-            return Archive(shown, contents, False)
+            return Archive(shown, zip_contents(span, shown, scratch.encoding), False)
         # Tar keeps no checksum of a file, and its times are often all alike.
         return Archive(shown, tar_contents(span, entry.stat()[1], shown, scratch), True)

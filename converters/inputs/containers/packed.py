@@ -64,7 +64,6 @@ class Contents:
     def __init__(self) -> None:
         self._members: dict[str, Member] = {}
         self.folders: set[str] = set()  # Those that have an entry of their own.
-        self.garbled: str | None = None  # A name that seems to be in another encoding than it was read in.
 
     def add(self, name: str, member: Member) -> None:
         if name := plain_name(name):

@@ -56,8 +56,11 @@ class Scratch:
     It has no name, so that nothing outlives a crash, unless it `is_shared` with workers on other machines.
     """
 
-    def __init__(self, dest: PathLike, is_shared: bool, report: Report | None = None) -> None:
+    def __init__(
+        self, dest: PathLike, is_shared: bool, report: Report | None = None, encoding: str | None = None
+    ) -> None:
         self.report = report or Report()  # Of what is unpacked.
+        self.encoding = encoding  # Of the names in a zip that does not state theirs.
         path = Path(dest).expanduser().absolute()
         self._path, self._is_shared = path.with_name(f".{path.name}.unpacked"), is_shared
         self._file: IO[bytes] | None = None

@@ -1,10 +1,10 @@
 """Zip files. zipfile reads the list; members are then read by position, so threads and workers share no open file."""
 
 import bz2
+import contextlib
 import io
 import lzma
 import posixpath
-import re
 import stat
 import struct
 import zipfile
@@ -13,14 +13,14 @@ from typing import IO, NamedTuple
 
 from imagecodecs import deflate_decode
 
-from chunkstore.core import DataError
+from chunkstore.core import DataError, UsageError
 from converters.inputs.containers.packed import Contents, Member, Unreadable, link_to, plain_name
 from converters.inputs.containers.spans import WHOLE_BYTES, InMemory, Span, check_expansion, checked, unreadable
 
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 _ENCRYPTED, _UTF8 = 0x1, 0x800
 _METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
-_NOT_WESTERN = re.compile("[\u0370-\u25ff]")  # Code page 437's Greek letters, signs and lines.
+_UNICODE_PATH = 0x7075  # The extra field in which Info-ZIP, WinZip and 7-Zip repeat a name in UTF-8.
 _DAMAGED = "it is damaged, and cannot be unpacked"
 INFLATED_AT_ONCE = 512 * 1024  # libdeflate does this in about the time that zlib takes to reach a header.
 LZMA_MEMORY = 256 * 1024**2  # Four times what its strongest preset needs.
@@ -80,7 +80,7 @@ class _Inflating(zipfile.ZipExtFile):
             raise unreadable(_DAMAGED) from None
 
 
-def zip_contents(archive: Span, shown: object) -> Contents:
+def zip_contents(archive: Span, shown: object, encoding: str | None) -> Contents:
     try:
         with archive.open() as file, zipfile.ZipFile(file) as opened:
             infos = opened.infolist()
@@ -89,24 +89,41 @@ def zip_contents(archive: Span, shown: object) -> Contents:
     if sum(info.compress_size for info in infos) > archive.size:
         raise DataError(f"{shown} is damaged, or one part of several: its files are larger than itself")
     contents = Contents()
-    for info in infos:
-        if (name := _name(info)).endswith("/"):
+    for info in infos:  # PowerShell writes backslashes.
+        if (name := _name(info, shown, encoding).replace("\\", "/")).endswith("/"):
             contents.folders.add(plain_name(name))
         else:
             check_expansion(f"{shown}/{name}", info.file_size, info.compress_size)
             contents.add(name, _member(archive, name, info))
-            if not info.flag_bits & _UTF8 and name == info.filename.replace("\\", "/") and _NOT_WESTERN.search(name):
-                contents.garbled = name
     return contents
 
 
-def _name(info: zipfile.ZipInfo) -> str:
-    """macOS and Info-ZIP write UTF-8 without saying so, and PowerShell writes backslashes."""
-    name = info.filename.replace("\\", "/")
+def _name(info: zipfile.ZipInfo, shown: object, encoding: str | None) -> str:
+    """macOS and Info-ZIP write UTF-8 without saying so. Windows writes a code page, without saying which."""
+    if info.flag_bits & _UTF8:
+        return info.orig_filename
+    written = info.orig_filename.encode("cp437")
+    with contextlib.suppress(UnicodeError):
+        return (_unicode_path(info.extra, written) or written).decode()
     try:
-        return name if info.flag_bits & _UTF8 or name.isascii() else name.encode("cp437").decode()
+        return written.decode(encoding or "utf-8")
+    except LookupError:
+        raise UsageError(f"--encoding {encoding} is not a known encoding") from None
     except UnicodeError:
-        return name
+        raise DataError(
+            f"{shown} has a name that is not {encoding or 'UTF-8'}, {written!r:.100}; name the encoding, as in "
+            "--encoding cp850 for Western European languages, cp866 for Russian, gbk for Chinese or cp932 for Japanese"
+        ) from None
+
+
+def _unicode_path(extra: bytes, written: bytes) -> bytes | None:
+    """It counts only with the checksum of the written name, since a tool that renames a file may leave it behind."""
+    while len(extra) >= 4:
+        kind, size = struct.unpack_from("<HH", extra)
+        field, extra = extra[4 : 4 + size], extra[4 + size :]
+        if kind == _UNICODE_PATH and field[:5] == struct.pack("<BI", 1, zlib.crc32(written)):
+            return field[5:]
+    return None
 
 
 def _member(archive: Span, name: str, info: zipfile.ZipInfo) -> Member:

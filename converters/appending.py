@@ -6,8 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from chunkstore.core import PICTURE_ROLES, DataError, Decoding, Field, Indices, listing, packing_text, shape_text
+from chunkstore.core import (
+    PICTURE_ROLES,
+    DataError,
+    Decoding,
+    Field,
+    Indices,
+    is_scaled,
+    listing,
+    meaning_difference,
+    packing_text,
+    shape_text,
+    traits_of,
+)
 from chunkstore.fields import is_ragged, stored_value
+from converters.inputs import ArrayInput
 from converters.labels import Values, blank
 from converters.plan import Feed
 
@@ -30,11 +43,33 @@ def check(
             f"the new samples lack {listing(map(repr, missing))}, which the store has; use the options that made it"
         )
     for name, field in fields.items():
+        _check_meaning(name, field, stored[name])
         _check_fits(name, field, stored[name])
         if encoded.get(name) != kept.get(name):
             raise DataError(
                 f"field {name!r} is encoded differently in the store and the new samples; see --keep-encoded"
             )
+
+
+def _check_meaning(name: str, new: Field, stored: Field) -> None:
+    # Older stores may hold packed numbers with no record of it, and take more of them if those are asked for.
+    says_nothing = not traits_of(stored).packing and stored.nodata is None
+    if says_nothing and traits_of(new).stays_packed and new.dtype == stored.dtype:
+        return
+    if found := meaning_difference(stored, new):
+        advice = "rewrite the new files to agree with it, or convert them to a store of their own"
+        if traits_of(new).stays_packed:
+            advice = "leave out --stored-values"
+        elif says_nothing and new.nodata is not None:
+            advice = "convert the store's sources anew with these, or pass --stored-values to append plain numbers"
+        if packing_text(stored):
+            advice = "unpack it with `chunkstore convert STORE NEW`, and append to that"
+        if traits_of(stored).stays_packed:
+            advice = "convert its sources anew without --stored-values, and append to that"
+        raise DataError(
+            f"field {name!r} has {found[0]} in the store, but {found[1]} in the new samples, so one number would mean "
+            f"two things; {advice}"
+        )
 
 
 def _check_fits(name: str, new: Field, stored: Field) -> None:
@@ -44,19 +79,22 @@ def _check_fits(name: str, new: Field, stored: Field) -> None:
         raise DataError(
             f"field {name!r} is {stored.dtype} {shape_text(stored.shape)} in the store, and {new.dtype} "
             f"{shape_text(new.shape)}{' with classes' * bool(new.classes)} in the new samples; see --resize, "
-            "--mode and --dtype"
+            f"--mode and --dtype{_packing_advice(new, stored)}"
         )
+
+
+def _packing_advice(new: Field, stored: Field) -> str:
+    """For a store that may hold packed numbers with no record of it."""
+    if not (str(new.dtype).startswith("float") and "int" in str(stored.dtype)):
+        return ""
+    return ". If the store holds packed numbers, convert its sources anew, or pass --stored-values"
 
 
 def fitted(new: Mapping[str, Feed], stored: Mapping[str, Field], length: int) -> dict[str, Feed]:
     """The labels in the store's types, with the marks of missing values that the store keeps."""
     for name in new.keys() & stored.keys():
-        given, kept = packing_text(new[name].field), packing_text(stored[name])
-        if given and kept and given != kept:
-            raise DataError(
-                f"field {name!r} has {kept} in the store, and {given} in the new samples, so the same number would "
-                "mean two things; convert them to a store of their own"
-            )
+        if isinstance(new[name], ArrayInput) or is_scaled(stored[name]):  # A label file states no nodata or units.
+            _check_meaning(name, new[name].field, stored[name])
     feeds, rows = dict(new), np.arange(length)
     for name, field in stored.items():
         valid = f"{name}.valid"
@@ -83,7 +121,8 @@ def _fitted(name: str, feed: Feed, stored: Field) -> Feed:
         try:
             arrays = [stored_value(field, value) for value in values]
         except DataError as error:
-            raise DataError(f"a new value of {name!r} does not fit the store's field: {error}") from None
+            advice = _packing_advice(feed.field, stored) if isinstance(feed, ArrayInput) else ""
+            raise DataError(f"a new value of {name!r} does not fit the store's field: {error}{advice}") from None
         return list(values) if isinstance(field.dtype, str) else arrays if is_ragged(field, None) else np.array(arrays)
 
     return feed.changed(field, change)

@@ -14,6 +14,7 @@ from chunkstore.core import DamageError, UsageError, byte_size, printable
 from chunkstore.datasets import contents, open
 from chunkstore.exporting import FORMATS, Export
 from chunkstore.inspection import Verification, add_statistics, describe, write_preview
+from chunkstore.io import shown_address
 
 Store = Annotated[str, typer.Argument(metavar="STORE", help="An HDF5 file or a Zarr store: a path or an address.")]
 
@@ -64,7 +65,7 @@ def verify(store: Store) -> None:
         chunkstore verify cells.h5
         chunkstore verify s3://bucket/cells.zarr
     """
-    verification = Verification(store)
+    verification, name = Verification(store), shown_address(store)
     with output.progress("Verifying", verification.total_bytes) as advance:
         damages = verification.run(advance)
     for damage in damages:
@@ -78,12 +79,12 @@ def verify(store: Store) -> None:
         )
         output.line(f"field {damage.field!r}{where}: {damage.reason}")
     if damages:
-        raise DamageError(f"{store} is damaged")
+        raise DamageError(f"{name} is damaged")
     checked = byte_size(verification.total_bytes)
     if verification.has_checksums:
-        output.line(f"{store} is intact: all {checked} match their checksums")
+        output.line(f"{name} is intact: all {checked} match their checksums")
     else:
-        output.line(f"{store} is readable ({checked}), but another tool wrote it, so a changed value may not show")
+        output.line(f"{name} is readable ({checked}), but another tool wrote it, so a changed value may not show")
 
 
 def export(

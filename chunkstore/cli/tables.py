@@ -92,6 +92,12 @@ def _show_fields(store: Description) -> None:
             print()
             numbered = listing((f"{index}={each}" for index, each in enumerate(field["classes"])), SHOWN_ITEMS)
             output.line(f"{len(field['classes']):,} classes of {name}: {numbered}")
+        if field["nodata"] is not None:
+            print()
+            output.line(f"The nodata value of {name} is {field['nodata']}")
+        if field["unpacked_dtype"]:
+            print()
+            output.line(f"{name} is packed, and opens as {field['unpacked_dtype']}")
         if field["attributes"]:
             print()
             output.line(f"Attributes of {name}:")
@@ -145,6 +151,10 @@ def _array_line(array: Description) -> str:
         parts += [array["codec"]] * (array["codec"] != "none") + [f"{_size(array['stored_bytes'])} on disk"]
         if array["codec"] != "none" and array["compression_ratio"]:
             parts.append(f"ratio {array['compression_ratio']}")
+    if array["unpacked_dtype"]:
+        parts.append(f"opens as {array['unpacked_dtype']}")
+    if array["nodata"] is not None:
+        parts.append(f"nodata {array['nodata']}")
     return ", ".join(parts)
 
 
@@ -159,11 +169,11 @@ def _show_statistics(fields: Description) -> None:
             ]
             counts = [
                 ("" if stats[key] is None or number else str(stats[key]))
-                for key in ("bits_used", "nan_count", "inf_count")
+                for key in ("bits_used", "nan_count", "inf_count", "nodata_count")
             ]
             rows.append([f"{name}[{number}]" if len(channels) > 1 else name, *numbers, *counts])
     if rows:
-        _table(["field", "min", "max", "mean", "std", "bits used", "NaN", "infinite"], rows)
+        _table(["field", "min", "max", "mean", "std", "bits used", "NaN", "infinite", "nodata"], rows)
     for name, stats in found.items():
         if stats["class_counts"] is not None:
             print()

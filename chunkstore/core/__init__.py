@@ -3,6 +3,14 @@
 from chunkstore.core.arrays import as_bytes, groups, part_of, ranges, regions_between
 from chunkstore.core.casting import as_numbers, cast
 from chunkstore.core.checksums import crc32, crc32c, digest, joined_crc32s
+from chunkstore.core.coordinates import (
+    ORIGINAL_SIZE,
+    coordinate_fields,
+    find_coordinates,
+    implied_geometry,
+    may_be_coordinates,
+    with_implied_traits,
+)
 from chunkstore.core.errors import (
     ChunkstoreError,
     DamageError,
@@ -16,7 +24,20 @@ from chunkstore.core.errors import (
     rewritten,
 )
 from chunkstore.core.jobs import Mapper, in_order, uninterrupted
-from chunkstore.core.packing import attributes_of, native_attributes, packing_of, packing_text
+from chunkstore.core.packing import (
+    MEANINGS,
+    Unpacking,
+    array_attributes,
+    attributes_of,
+    is_scaled,
+    kept_packed,
+    native_attributes,
+    packing_of,
+    packing_text,
+    unpacking_of,
+    with_packing,
+    with_readable_fill,
+)
 from chunkstore.core.permutation import Permutation, derive_key, random_bits
 from chunkstore.core.pieces import Piecewise, check_pieces, check_regions, is_oversized, piece_regions, piece_values
 from chunkstore.core.printing import printable
@@ -31,6 +52,7 @@ from chunkstore.core.schema import (
     Decoding,
     Field,
     Indices,
+    Packing,
     Region,
     Shape,
     Traits,
@@ -45,6 +67,7 @@ from chunkstore.core.schema import (
     with_traits,
 )
 from chunkstore.core.sizes import FILTERS, resized_size, scaled_boxes
+from chunkstore.core.units import meaning_difference
 from chunkstore.core.version import VERSION
 from chunkstore.core.wrapping import with_context
 
@@ -54,7 +77,9 @@ __all__ = [
     "MAX_FIELDS",
     "MAX_NESTING",
     "MAX_SAMPLE_BYTES",
+    "MEANINGS",
     "NO_TRAITS",
+    "ORIGINAL_SIZE",
     "PICTURE_ROLES",
     "VERSION",
     "Array",
@@ -65,6 +90,7 @@ __all__ = [
     "Field",
     "Indices",
     "Mapper",
+    "Packing",
     "Permutation",
     "Piecewise",
     "Region",
@@ -72,8 +98,10 @@ __all__ = [
     "Shape",
     "StoreError",
     "Traits",
+    "Unpacking",
     "UsageError",
     "WaitError",
+    "array_attributes",
     "as_bytes",
     "as_numbers",
     "attributes_of",
@@ -81,18 +109,25 @@ __all__ = [
     "cast",
     "check_pieces",
     "check_regions",
+    "coordinate_fields",
     "crc32",
     "crc32c",
     "default_axes",
     "default_role",
     "derive_key",
     "digest",
+    "find_coordinates",
     "groups",
+    "implied_geometry",
     "in_order",
     "is_numeric",
     "is_oversized",
+    "is_scaled",
     "joined_crc32s",
+    "kept_packed",
     "listing",
+    "may_be_coordinates",
+    "meaning_difference",
     "native_attributes",
     "packing_of",
     "packing_text",
@@ -110,8 +145,12 @@ __all__ = [
     "shape_text",
     "traits_of",
     "uninterrupted",
+    "unpacking_of",
     "varies",
     "with_context",
     "with_defaults",
+    "with_implied_traits",
+    "with_packing",
+    "with_readable_fill",
     "with_traits",
 ]

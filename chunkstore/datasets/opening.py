@@ -1,6 +1,5 @@
 """Finding the fields of a store: in its manifest or, in another tool's store, among its arrays."""
 
-import contextlib
 import hashlib
 import math
 import numbers
@@ -13,17 +12,17 @@ from chunkstore.core import (
     Field,
     StoreError,
     UsageError,
+    attributes_of,
     byte_size,
     is_numeric,
     is_oversized,
     listing,
-    packing_of,
-    packing_text,
     shape_text,
     with_defaults,
-    with_traits,
+    with_packing,
 )
-from chunkstore.datasets.ome import Collection, OmeFields, collection_in, ome_fields
+from chunkstore.datasets.ome import OmeFields, collection_in, ome_fields
+from chunkstore.datasets.unpacking import unpacked_column
 from chunkstore.fields import Column, FixedColumn, Table, open_columns
 from chunkstore.io import Address, FetchError, afresh
 from chunkstore.storage import Manifest, Node, Store, open_store
@@ -91,10 +90,10 @@ def _open_table(
             return replace(table, watch=store.watch()), origin
         if manifest is None:
             stored_names = stored_names or _all_arrays(store)
-            table = _foreign_table(store, stored_names)
+            table = _foreign_table(store, stored_names, unpack)
         else:
             stored_names = stored_names or {name: name for name in manifest.fields}
-            table = _own_table(store, manifest, stored_names)
+            table = _own_table(store, manifest, stored_names, unpack)
         return replace(table, watch=store.watch()), Origin(address, stored_names, manifest, unpack=unpack)
 
 
@@ -107,15 +106,7 @@ def stamp_of(origin: Origin) -> str:
         return store.stamp([_foreign_node(store, name).path for name in names])
 
 
-def packing_note(table: Table) -> str | None:
-    """What to say of fields whose stored numbers stand for others."""
-    packed = [f"{name!r} has {text}" for name, field in table.fields.items() if (text := packing_text(field))]
-    if not packed:
-        return None
-    return f"in {table.name}, {listing(packed)}; values stay as they are stored, so mask and scale them yourself"
-
-
-def _own_table(store: Store, manifest: Manifest, stored_names: Mapping[str, str]) -> Table:
+def _own_table(store: Store, manifest: Manifest, stored_names: Mapping[str, str], unpack: bool) -> Table:
     known = {record.path: record for record in manifest.fields.values()} | manifest.fields
     for stored_name in stored_names.values():
         if stored_name not in known:
@@ -123,35 +114,28 @@ def _own_table(store: Store, manifest: Manifest, stored_names: Mapping[str, str]
     columns = open_columns(
         store, {name: known[stored_name] for name, stored_name in stored_names.items()}, manifest.length
     )
+    for name, column in columns.items():
+        columns[name] = unpacked_column(column, attributes_of(column.field), unpack, f"{name!r} in {store.name}")
     return Table(store.name, manifest.length, columns, manifest.digest, store.is_remote)
 
 
 def as_ome(store: Store, stored_names: Mapping[str, str] | None = None, level: int | None = None) -> OmeFields | None:
-    """The store's images, unless it is to be opened as plain arrays."""
+    """The store's images, unless `stored_names` are the paths of arrays."""
     collection = collection_in(store)
     if level is not None:
         if isinstance(level, bool) or not isinstance(level, numbers.Integral):
             raise UsageError(f"level is a whole number, with 0 for the finest resolution, not {level!r}")
         if collection is None:
             raise UsageError(f"{store.name} is not an OME-Zarr image or plate (0.4 or 0.5), so it has no levels")
-    if collection is None or (level is None and _opens_as_arrays(store, collection, stored_names)):
+    paths = stored_names.values() if stored_names and level is None else ()
+    if collection is None or (paths and all(_is_array(store, path) for path in paths)):
         return None
     return ome_fields(collection, int(level or 0), why_unreadable)
 
 
-def _opens_as_arrays(store: Store, collection: Collection, stored_names: Mapping[str, str] | None) -> bool:
-    if stored_names:
-        nodes = (store.backend.node("/" + name.strip("/")) for name in stored_names.values())
-        return all(node and (node.shape is not None or node.fault) for node in nodes)
-    with contextlib.suppress(StoreError):
-        if collection.first.axes.startswith("C"):
-            return False
-    try:
-        for path in _all_arrays(store).values():
-            _foreign_node(store, path)
-    except StoreError:
-        return False
-    return True
+def _is_array(store: Store, path: str) -> bool:
+    node = store.backend.node("/" + path.strip("/"))
+    return node is not None and (node.shape is not None or bool(node.fault))
 
 
 def _ome_table(store: Store, ome: OmeFields, origin: Origin) -> tuple[Table, Origin]:
@@ -203,7 +187,7 @@ def _array_lines(arrays: Sequence[Node]) -> str:
     return "\n".join(lines + ([f"  and {rest} smaller ones, which `chunkstore inspect` lists"] if rest else []))
 
 
-def _foreign_table(store: Store, stored_names: Mapping[str, str]) -> Table:
+def _foreign_table(store: Store, stored_names: Mapping[str, str], unpack: bool) -> Table:
     nodes = {name: _foreign_node(store, stored_name) for name, stored_name in stored_names.items()}
     lengths = {node.shape[0] for node in nodes.values() if node.shape}
     if len(lengths) > 1:
@@ -215,8 +199,9 @@ def _foreign_table(store: Store, stored_names: Mapping[str, str]) -> Table:
         assert node.shape is not None and node.dtype is not None
         field = Field("text")
         if not node.is_text:
-            field = with_traits(Field(node.dtype, node.shape[1:]), packing=packing_of(node.attributes))
-        columns[name] = FixedColumn(with_defaults(name, field), (store.foreign_reader(node),))
+            field = with_packing(Field(node.dtype, node.shape[1:]), node.attributes)
+        column = FixedColumn(with_defaults(name, field), (store.foreign_reader(node),))
+        columns[name] = unpacked_column(column, node.attributes, unpack, f"{node.path} in {store.name}")
     return Table(store.name, lengths.pop(), columns, _identity(nodes.values()), store.is_remote)
 
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from chunkstore.core import Array, Decoding, Indices, Piecewise, Region, StoreError, is_oversized, listing, varies
+from chunkstore.datasets.splits import append_lengths
 from chunkstore.datasets.view import View
 from chunkstore.fields import Unread, stored_value
 from chunkstore.images import Picture
@@ -68,6 +69,7 @@ def save(view: View, path: PathLike, compression: str | None) -> None:
         first = list(itertools.islice(runs, 1))
         ragged = [name for name, field in fields.items() if varies(field) and name not in encoded]
         shapes = {name: [each.shape for _, columns in first for each in columns[name]] for name in ragged}
+        builder.appended_at = append_lengths(view)
         builder.start(fields, encoded, shapes=shapes)
         for indices, columns in itertools.chain(first, runs):
             pictures = {

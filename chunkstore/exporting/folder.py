@@ -75,6 +75,8 @@ class Export:
         field = self._pictures[name]
         if self._asked is None:
             usual = ["nifti"] * (is_placed and "Z" in (field.axes or "")) + ["png", "tiff", "npy"]
+            if field.nodata is not None:  # Only a TIFF can state it.
+                usual.insert(0, "tiff")
             return next(format for format in usual if holds(format, field))
         if not holds(self._asked, field):
             raise UsageError(
@@ -138,7 +140,7 @@ class Export:
                 f"{count:,} of the stored paths repeat or are no safe name in a folder, and their files have other "
                 f"names, such as {name!r} for {path!r:.200}; {self._labels.path_key!r} in {LABELS} has them as stored"
             )
-        if lost := list(restoring.losses(self._pictures, self._labels)):
+        if lost := list(restoring.losses(self._pictures, self._formats, self._labels)):
             yield f"converting these files again gives the values back, but not {listing(lost, 8)}"
         if gained := [repr(name) for name in self._labels.implied if name not in self._labels.fields]:
             yield f"converting these files again adds {listing(gained)}, to mark the missing classes"

@@ -17,7 +17,7 @@ STAND_IN_SIDE = 5  # The least that no reader takes for a count of colours.
 class LargeTiff:
     def __init__(self, picture: Piecewise, field: Field, format: str, is_asked: bool) -> None:
         """It stands in for the field's `format`, unless that was asked for or holds more than pixels."""
-        self._axes = field.axes or ""
+        self._field = field
         shape = [min(size, STAND_IN_SIDE) for size in picture.shape]
         may_stand_in = holds("tiff", field) and (format == "tiff" or (format == "png" and not is_asked))
         # A small picture of its kind shows whether a TIFF gives its axes back.
@@ -28,14 +28,14 @@ class LargeTiff:
                 f"it takes {byte_size(picture.nbytes)}, and over {byte_size(MAX_SAMPLE_BYTES)} only a TIFF is "
                 f"written{advice}"
             )
-        self.of_its_kind, self._y = small, self._axes.index("Y")
+        self.of_its_kind, self._y = small, (field.axes or "").index("Y")
         self._picture = replace(picture, unit=(*[1] * self._y, TILE_SIDE, TILE_SIDE, *picture.shape[self._y + 2 :]))
 
     def write(self, file: IO[bytes]) -> None:
         import tifffile
 
         shape, dtype = self._picture.shape, self._picture.dtype
-        options = tiff_options(shape, dtype, self._axes)
+        options = tiff_options(shape, dtype, self._field)
         tifffile.imwrite(file, self._tiles(), shape=shape, dtype=dtype, tile=(TILE_SIDE,) * 2, bigtiff=True, **options)
 
     def _tiles(self) -> Iterator[Array]:

@@ -22,6 +22,7 @@ FORMATS = ("png", "tiff", "nifti")
 PLAIN_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".gif", ".bmp")  # Downloads often have another of these.
 NIFTI_AXES = ("YX", "ZYX", "TZYX", "ZYXC", "TZYXC")
 KNOWN_SUFFIXES = SUFFIXES | NIFTI_SUFFIXES | DICOM_SUFFIXES
+GDAL_NODATA = 42113  # The TIFF tag.
 FAST_LEVEL = 1  # Of deflate. Higher ones take several times as long for a tenth less.
 
 
@@ -38,7 +39,8 @@ def holds(format: str, field: Field) -> bool:
 
 def named_axes(field: Field) -> str | None:
     """Those that a conversion must be told."""
-    return None if field.axes == default_axes(field.shape) else field.axes
+    is_colour_mask = field.role == "mask" and "C" in (field.axes or "")  # Otherwise its channels would become one.
+    return None if field.axes == default_axes(field.shape) and not is_colour_mask else field.axes
 
 
 def split_suffix(path: str) -> tuple[str, str]:
@@ -61,7 +63,8 @@ def _png(pixels: Array) -> bytes:
     return bytes(imagecodecs.png_encode(pixels, level=FAST_LEVEL))
 
 
-def tiff_options(shape: Shape, dtype: np.dtype[Any], axes: str) -> dict[str, Any]:
+def tiff_options(shape: Shape, dtype: np.dtype[Any], field: Field) -> dict[str, Any]:
+    axes = field.axes or ""
     channels = shape[-1] if axes.endswith("C") else 1
     return {
         "photometric": "rgb" if channels == 3 and dtype.kind in "uf" else "minisblack",
@@ -69,14 +72,15 @@ def tiff_options(shape: Shape, dtype: np.dtype[Any], axes: str) -> dict[str, Any
         "compression": "zlib",
         "compressionargs": {"level": FAST_LEVEL},
         "metadata": {"axes": axes[:-1] + "S" if axes.endswith("C") else axes},
+        "extratags": [] if field.nodata is None else [(GDAL_NODATA, "s", 0, repr(field.nodata), False)],
         "maxworkers": 1,
     }
 
 
-def _tiff(pixels: Array, axes: str) -> bytes:
+def _tiff(pixels: Array, field: Field) -> bytes:
     import tifffile
 
-    tifffile.imwrite(file := io.BytesIO(), pixels, **tiff_options(pixels.shape, pixels.dtype, axes))
+    tifffile.imwrite(file := io.BytesIO(), pixels, **tiff_options(pixels.shape, pixels.dtype, field))
     return file.getvalue()
 
 
@@ -86,7 +90,7 @@ def encoded(pixels: Array, field: Field, format: str, affine: Array, is_asked: b
         return gzip.compress(nifti_bytes(pixels, field.axes or "", affine), FAST_LEVEL, mtime=0)
     if format != "npy" and pixels.size:
         with contextlib.suppress(ValueError):
-            file = _png(pixels) if format == "png" else _tiff(pixels, field.axes or "")
+            file = _png(pixels) if format == "png" else _tiff(pixels, field)
             header = Picture.of_bytes(file, Decoding(indices=field.role == "mask", axes=named_axes(field)))
             if (header.shape, header.dtype) == (pixels.shape, pixels.dtype):
                 return file

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from chunkstore.core import Decoding, Field, default_role, packing_text, traits_of
+from chunkstore.core import Decoding, Field, attributes_of, default_role, packing_text, traits_of
 from chunkstore.exporting.labels import CLASSES, FILE_KEY, LABELS, Labels, unused
 from chunkstore.exporting.pictures import named_axes
 
@@ -36,6 +36,8 @@ def picture_options(
         yield "--keep-encoded"
     if any(not decoding.upright for decoding in files.values()):
         yield "--no-exif"
+    if any(not (decoding.as_displayed or decoding.indices) for decoding in files.values()):
+        yield "--stored-values"
     modes = {files[name].mode if name in files else None for name, field in pictures.items() if field.role != "mask"}
     if len(modes) == 1 and (mode := modes.pop()):
         yield from ("--mode", mode)
@@ -58,7 +60,7 @@ def label_options(labels: Labels, folder: Path, has_paths: bool) -> Iterator[str
             yield from ("--dtype", f"{name}={field.dtype}")
 
 
-def losses(pictures: Mapping[str, Field], labels: Labels) -> Iterator[str]:
+def losses(pictures: Mapping[str, Field], formats: Mapping[str, str], labels: Labels) -> Iterator[str]:
     """What no option gives back."""
     for name, field in (dict(pictures) | labels.fields).items():
         traits, is_label = traits_of(field), name in labels.fields
@@ -66,8 +68,11 @@ def losses(pictures: Mapping[str, Field], labels: Labels) -> Iterator[str]:
             "the names of its classes": field.classes and name not in labels.classes,
             f"its role, {field.role}": is_label and field.role not in (None, "other", default_role(name)),
             "its type": is_label and (name in labels.never_filled or str(field.dtype).startswith("complex")),
-            "its tie to the geometry": is_label and traits.geometry,
+            "its tie to the geometry": is_label and traits.geometry in ("affine", "spacing"),
+            "that it is not in the stored image's pixels": traits.frame not in (None, "stored"),
             "its packing": packing_text(field),
+            "its units": "units" in attributes_of(field),
+            "its nodata": field.nodata is not None and formats.get(name, "npy" if is_label else "tiff") != "tiff",
         }
         if parts := [what for what, applies in lost.items() if applies]:
             yield f"{' and '.join(parts)} ({name!r})"

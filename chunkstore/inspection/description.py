@@ -1,12 +1,23 @@
 """What a store holds, from its metadata alone, as plain JSON values."""
 
 import math
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from chunkstore.core import StoreError, attributes_of, byte_size, is_numeric
+from chunkstore.core import (
+    DataError,
+    Field,
+    StoreError,
+    attributes_of,
+    byte_size,
+    is_numeric,
+    unpacking_of,
+    with_packing,
+)
 from chunkstore.datasets import ROOT_ARRAY_NAME, as_ome, nodes_of, why_unreadable
 from chunkstore.fields import open_columns
 from chunkstore.io import Address, PathLike
@@ -59,6 +70,7 @@ def _own_field(store: Store, record: FieldRecord) -> dict[str, Any]:
         "axes": field.axes,
         "classes": None if field.classes is None else list(field.classes),
         "encoded": record.encoded is not None,
+        **_meaning(field, attributes_of(field)),
         "attributes": plain(attributes_of(field)),
         "path": record.path,
         **({"tile": list(record.tile)} if record.tile else {}),
@@ -67,6 +79,15 @@ def _own_field(store: Store, record: FieldRecord) -> dict[str, Any]:
         "codec": data.compression,
         "decoded_bytes": sum(array.grid.shape[0] * array.grid.row_bytes for array in record.arrays),
         "stored_bytes": _total([store.backend.stored_bytes(array.path) for array in record.arrays]),
+    }
+
+
+def _meaning(field: Field, attributes: Mapping[str, Any]) -> dict[str, Any]:
+    """Of its numbers as `open` gives them."""
+    unpacking = unpacking_of(field, attributes)
+    return {
+        "nodata": plain((unpacking.field if unpacking else field).nodata),
+        "unpacked_dtype": str(unpacking.dtype) if unpacking and unpacking.changes_values else None,
     }
 
 
@@ -82,7 +103,8 @@ def _foreign(store: Store) -> dict[str, Any]:
         "stored_bytes": _total([array["stored_bytes"] for array in arrays.values()]),
         "fields": {
             path.strip("/") or ROOT_ARRAY_NAME: {
-                "dtype": array["dtype"],
+                "dtype": array["unpacked_dtype"] or array["dtype"],
+                "nodata": array["nodata"],
                 "shape": array["shape"][1:],
                 "classes": None,
                 "path": path,
@@ -122,6 +144,12 @@ def _ome(store: Store) -> dict[str, Any]:
 
 
 def _array(store: Store, node: Node) -> dict[str, Any]:
+    meaning = {"nodata": None, "unpacked_dtype": None}
+    if node.dtype is not None and is_numeric(node.dtype):
+        try:
+            meaning = _meaning(with_packing(Field(node.dtype), node.attributes), node.attributes)
+        except DataError as error:
+            node = replace(node, fault=str(error))
     assert node.shape is not None
     decoded = None if node.dtype is None else math.prod(node.shape) * node.dtype.itemsize
     stored = store.backend.stored_bytes(node.path)
@@ -136,6 +164,7 @@ def _array(store: Store, node: Node) -> dict[str, Any]:
         "compression_ratio": round(decoded / stored, 2)
         if decoded is not None and stored and not node.is_text
         else None,
+        **meaning,
         "attributes": plain(node.attributes),
         "readable": why_unreadable(node) is None,
         "direct": not (node.slow_reason or node.fault),

@@ -79,8 +79,10 @@ def _plane(pixels: Array, field: Field) -> Array:
     return np.atleast_3d(pixels.transpose([kept.index(axis) for axis in "YXC" if axis in kept]))
 
 
-def _visible(plane: Array) -> Array:
-    """Eight-bit RGB. Other types are stretched, each channel by itself."""
+def _visible(plane: Array, nodata: float | None) -> Array:
+    """Eight-bit RGB. Other types are stretched, each channel by itself. Missing values are black."""
+    if nodata is not None:
+        plane = np.where(plane == nodata, 0 if plane.dtype == np.uint8 else np.float64("nan"), plane)
     if plane.dtype != np.uint8:
         values = np.abs(plane) if plane.dtype.kind == "c" else plane
         plane = np.stack(
@@ -115,12 +117,13 @@ def _cell(sample: dict[str, Any], fields: Mapping[str, Field], name: str, font: 
     size = (max(1, round(plane.shape[1] * scale)), max(1, round(plane.shape[0] * stretch * scale)))
     is_mask = fields[name].role == "mask"
     step = max(1, int(0.25 / scale / max(stretch, 1)))  # Spares stretching pixels that cannot show.
-    pixels = np.zeros((1, 1, 3), np.uint8) if is_mask else _visible(plane[::step, ::step])
+    pixels = np.zeros((1, 1, 3), np.uint8) if is_mask else _visible(plane[::step, ::step], fields[name].nodata)
     cell = Image.fromarray(pixels).resize(size, Image.Resampling.NEAREST if scale > 2 else Image.Resampling.LANCZOS)
     for other, value in sample.items():
         if fields[other].role == "mask" and (other == name or not is_mask):
             mask = _plane(value, fields[other])
             if mask.shape[:2] == plane.shape[:2]:
+                mask = np.where(mask == fields[other].nodata, 0, mask) if fields[other].nodata else mask
                 cell = _with_mask(cell, mask[..., 0], 1.0 if is_mask else MASK_OPACITY)
     draw = ImageDraw.Draw(cell)
     draw_outlines(draw, sample, fields, plane.shape[:2], scale, _colour)

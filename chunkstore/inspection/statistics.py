@@ -16,6 +16,7 @@ READ_BYTES = 8 * 1024 * 1024
 STEP_VALUES = 1 << 16  # Their float64 copy stays in the processor's cache.
 ENCODED_GROWTH = 16  # About how much larger an image is once decoded.
 MAX_CHANNELS = 64
+MISSING_CLASS = -1
 MAX_COUNTED_VALUES = 100_000  # An integer label with more values than this is not a class.
 
 Seer = Callable[[str, range, Any], None]  # Is shown each run of each field, from any thread.
@@ -25,14 +26,17 @@ class _Channel:
     """Merges by Chan's rule, which unlike a sum of squares keeps its precision when the mean is large."""
 
     def __init__(self) -> None:
-        self.count = self.nans = self.infinities = 0
+        self.count = self.nans = self.infinities = self.gaps = 0
         self.mean = self.squares = 0.0
         self.least: Any = None
         self.greatest: Any = None
 
-    def add(self, values: Array) -> None:
+    def add(self, values: Array, nodata: float | None) -> None:
         for start in range(0, len(values), STEP_VALUES):
             part, step = np.ascontiguousarray(values[start : start + STEP_VALUES]), _Channel()
+            if nodata is not None:
+                is_measured = part != nodata
+                step.gaps, part = len(part) - int(is_measured.sum()), part[is_measured]
             if part.dtype.kind == "f" and not (finite := np.isfinite(part)).all():
                 step.nans, step.infinities = int(np.isnan(part).sum()), int(np.isinf(part).sum())
                 part = part[finite]
@@ -49,6 +53,7 @@ class _Channel:
 
     def merge(self, other: "_Channel") -> None:
         self.nans, self.infinities = self.nans + other.nans, self.infinities + other.infinities
+        self.gaps += other.gaps
         if not other.count:
             return
         total, gap = self.count + other.count, other.mean - self.mean
@@ -72,6 +77,7 @@ class _Tally:
             name.rpartition("/")[2].lower() in ("label", "labels") and self._kind in "iu"
         )
         self._counts: Counter[int] | None = Counter() if is_class else None
+        self._nodata = MISSING_CLASS if field.nodata is None and field.classes is not None else field.nodata
 
     def add(self, values: Array | Piecewise) -> None:
         if isinstance(values, Piecewise):
@@ -80,7 +86,7 @@ class _Tally:
             return
         by_channel = values.reshape(1, -1) if self._axis is None else np.moveaxis(values, self._axis, 0)
         for channel, each in zip(self._channels, by_channel, strict=True):
-            channel.add(each.reshape(-1))
+            channel.add(each.reshape(-1), self._nodata)
         if self._counts is not None:
             found, counts = np.unique(values, return_counts=True)
             self._counts.update(dict(zip(found.tolist(), counts.tolist(), strict=True)))
@@ -101,6 +107,7 @@ class _Tally:
             "std": [(channel.squares / channel.count) ** 0.5 if channel.count else None for channel in channels],
             "nan_count": sum(channel.nans for channel in channels),
             "inf_count": sum(channel.infinities for channel in channels),
+            "nodata_count": sum(channel.gaps for channel in channels),
             "bits_used": None,
             "class_counts": None,
         }
@@ -110,6 +117,8 @@ class _Tally:
         if self._counts is not None:
             names, named = dict(enumerate(self._field.classes or ())), Counter[str]()
             for value in sorted(names.keys() | self._counts.keys()):
+                if value == self._field.nodata:
+                    continue
                 named[names.get(value, str(value))] += self._counts[value]
             result["class_counts"] = dict(named)
         return dict(plain(result))
@@ -138,7 +147,7 @@ def _tally(table: Table, name: str, valid: str | None, see: Seer, run: range) ->
 
 
 def statistics(table: Table, advance: Callable[[int], None], see: Seer = lambda *_: None) -> dict[str, dict[str, Any]]:
-    """By field, for those that hold real numbers. NaN and infinite values are counted, and left out of the rest."""
+    """By field, for those that hold real numbers. NaN, infinities and `nodata` are only counted."""
     results = {}
     with Threads(table.thread_count, "chunkstore-statistics") as pool:
         for name, field in table.fields.items():

@@ -21,7 +21,7 @@ def _has_ome_fields(description: dict[str, Any]) -> bool:
     return "ome" in description and bool(description["fields"])
 
 
-def _foreign_choice(store: str, description: dict[str, Any], field: str | None) -> tuple[str, dict[str, str]]:
+def _foreign_choice(description: dict[str, Any], field: str | None) -> tuple[str, dict[str, str]]:
     """The array to show, by default the largest stack of pictures, and the others that have its length."""
     arrays = _readable_arrays(description)
     if field is not None:
@@ -36,7 +36,7 @@ def _foreign_choice(store: str, description: dict[str, Any], field: str | None) 
             ),
         )
     else:
-        raise DataError(f"{store} holds no array that can be shown")
+        raise DataError(f"{description['path']} holds no array that can be shown")
     name, length = path.strip("/") or ROOT_ARRAY_NAME, arrays[path]["shape"][0] if path in arrays else None
     alike = [each for each, array in arrays.items() if array["shape"][0] == length and each != path]
     return name, {name: path} | {each.strip("/"): each for each in alike[:16]}
@@ -79,15 +79,15 @@ def write_preview(store: str, field: str | None, out: Path) -> str:
 
     description = describe(store)
     if "arrays" in description and not (_has_ome_fields(description) and field in (None, *description["fields"])):
-        name, fields = _foreign_choice(store, description, field)
+        name, fields = _foreign_choice(description, field)
         table = open_table(Address.of(store), fields)[0]
     else:
         table = open_table(Address.of(store), None)[0]
         ranked = sorted(table.fields.items(), key=lambda item: (item[1].role != "image", -len(item[1].shape)))
         name = ranked[0][0] if field is None else field
         if name not in table.fields:
-            raise no_such_field(name, store, table.fields)
+            raise no_such_field(name, table.name, table.fields)
     if not table.fields[name].shape:
-        raise (DataError if field is None else UsageError)(f"field {name!r} of {store} is not a picture")
+        raise (DataError if field is None else UsageError)(f"field {name!r} of {table.name} is not a picture")
     draw_grid(table, name).save(out)
     return name

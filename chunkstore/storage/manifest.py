@@ -3,13 +3,14 @@
 import hashlib
 import json
 import zlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 import numpy as np
 
 from chunkstore.core import (
     MAX_SAMPLE_BYTES,
+    ORIGINAL_SIZE,
     DamageError,
     Decoding,
     Field,
@@ -17,8 +18,9 @@ from chunkstore.core import (
     StoreError,
     attributes_of,
     is_numeric,
-    packing_of,
     traits_of,
+    with_implied_traits,
+    with_packing,
     with_traits,
 )
 from chunkstore.storage.codecs import COMPRESSIONS
@@ -157,11 +159,14 @@ def parse(text: Any, store_name: str) -> Manifest:
             )
         _require(document.pop("crc") == zlib.crc32(_canonical(document)), "it fails its checksum")
         length = _count(document["length"])
-        is_resized = any(entry["name"] == "original_size" for entry in document["fields"])
+        records = {_typed(entry["name"], str): _parse_field(entry) for entry in document["fields"]}
+        fields = with_implied_traits(
+            {name: record.field for name, record in records.items()}, version < 3 and ORIGINAL_SIZE in records
+        )
         return Manifest(
             length,
             _compression(document["compression"]),
-            {_typed(entry["name"], str): _parse_field(entry, is_resized) for entry in document["fields"]},
+            {name: replace(record, field=fields[name]) for name, record in records.items()},
             _typed(document["complete"], bool),
             tuple(_typed(digest, str) for digest in document["earlier"]),
             tuple((_typed(entry["path"], str), _typed(entry["reason"], str)) for entry in document["skipped"]),
@@ -174,23 +179,23 @@ def parse(text: Any, store_name: str) -> Manifest:
         raise DamageError(f"the manifest of {store_name} is damaged: {error}") from None
 
 
-def _parse_field(entry: Any, is_resized: bool) -> FieldRecord:
+def _parse_field(entry: Any) -> FieldRecord:
     traits = _typed(entry.get("traits", {}), dict)
     role = traits.get("role", entry["role"])  # Versions 1 and 2 have the role "keypoints" among the traits.
     pairs, dtype, nodata = traits.get("pairs"), _typed(entry["dtype"], str), entry.get("nodata")
     if nodata is not None:
         nodata = float(nodata) if dtype.startswith("float") else int(nodata)
-    # The first release recorded no frame, and never resized outlines.
-    frame = traits.get("frame", "original" if is_resized and entry["name"] == "segmentation" else None)
     field = with_traits(
         Field(dtype, entry["shape"], role, entry["axes"], entry["classes"], nodata=nodata),
         per_object=_typed(traits.get("per_object", False), bool),
         pairs=None if pairs is None else tuple((_count(one), _count(other)) for one, other in pairs),
-        frame=frame,
+        frame=traits.get("frame"),
+        regridded=_typed(traits.get("regridded", False), bool),
         geometry=traits.get("geometry"),
-        packing=packing_of(_typed(traits.get("packing", {}), dict)),
+        stays_packed=_typed(traits.get("stays_packed", False), bool),
         as_displayed=_typed(traits.get("as_displayed", False), bool),
     )
+    field = with_packing(field, _typed(traits.get("packing", {}), dict))
     encoded = None if entry["encoded"] is None else Decoding(**entry["encoded"])
     _require(encoded is None or encoded.mode in (None, "RGB", "L"), "it names an unknown colour mode")
     arrays = tuple(_parse_array(array) for array in entry["arrays"])

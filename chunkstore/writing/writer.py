@@ -16,9 +16,14 @@ from chunkstore.core import (
     Shape,
     StoreError,
     UsageError,
+    as_numbers,
+    is_scaled,
     listing,
+    meaning_difference,
+    traits_of,
     varies,
     with_defaults,
+    with_traits,
 )
 from chunkstore.fields import (
     Values,
@@ -72,6 +77,7 @@ class Writer:
         self._builder = builder = Builder(path, mode, None if compression == "none" else compression)
         self._fields: dict[str, Field] = {}
         self._encoded: dict[str, Decoding] = dict(builder.existing_decodings)
+        self._packed: set[str] = set()  # Fields that hold packed numbers, though a dataset gives them unpacked.
         self._published = False
         self._length = builder.existing.length if builder.existing else 0
         # Samples that wait for the store to be laid out.
@@ -117,6 +123,7 @@ class Writer:
 
     def _begin_append(self, fields: Mapping[str, Field] | None) -> None:
         self._fields = dict(self._builder.existing_fields)
+        self._packed = {name for name, f in self._fields.items() if is_scaled(f) and not traits_of(f).stays_packed}
         classes = {}
         if fields is not None:
             self._check_names(fields, "fields")
@@ -128,12 +135,24 @@ class Writer:
                         f"field {name!r} holds {held} images in {self._builder.name}; pass encoded={not field.encoded}"
                     )
                 given = replace(field, encoded=False, role=field.role or stored.role, axes=field.axes or stored.axes)
+                if given.nodata is None and given.dtype == stored.dtype:
+                    given = replace(given, nodata=stored.nodata)
+                if traits_of(field).packing:
+                    self._check_meaning(name, field)
                 if given.classes is not None and stored.classes is not None:
                     classes[name] = given.classes
                     stored = self._fields[name] = replace(stored, classes=given.classes)
                 if with_defaults(name, replace(given, classes=given.classes or stored.classes)) != stored:
                     raise DataError(f"field {name!r} is {stored} in {self._builder.name}, not {field}")
         self._builder.extend_existing(classes)
+
+    def _check_meaning(self, name: str, given: Field) -> None:
+        if found := meaning_difference(self._fields[name], given):
+            raise DataError(
+                f"field {name!r} has {found[0]} in {self._builder.name}, but {found[1]} in the new samples, so one "
+                "number would mean two things; write them to a store of their own, or open both alike (see `unpack`)"
+            )
+        self._packed.discard(name)
 
     def append(self, sample: Mapping[str, Any]) -> None:
         """Add one sample. One that is refused leaves the writer as it was.
@@ -155,7 +174,10 @@ class Writer:
         """
         self._check_open()
         if not isinstance(batch, Mapping):
-            for sample in batch:
+            known = getattr(batch, "fields", None)
+            for number, sample in enumerate(batch):
+                if not number and isinstance(known, Mapping) and isinstance(sample, Mapping):
+                    self._take_meanings(known, sample)
                 self.append(sample)
             return
         counts = {name: _count(name, values) for name, values in batch.items()}
@@ -167,15 +189,29 @@ class Writer:
         if count := next(iter(counts.values())):
             self._add(batch, count)
 
+    def _take_meanings(self, known: Mapping[str, Field], first: Mapping[str, Any]) -> None:
+        """A dataset's `nodata`, packing and units hold for the fields whose dtype its transforms have left alone."""
+        found = self._fields or self._inferred(first)
+        dtypes = {name: str(getattr(value, "dtype", "")) for name, value in first.items()}
+        alike = [name for name in known if name in found and str(known[name].dtype) == dtypes.get(name)]
+        if not self._fields:
+            for name in alike:
+                traits = traits_of(known[name])
+                field = replace(found[name], nodata=known[name].nodata)
+                found[name] = with_traits(field, packing=traits.packing, stays_packed=traits.stays_packed)
+            self._begin(found)
+        for name in alike:
+            self._check_meaning(name, known[name])
+
+    def _inferred(self, sample: Mapping[str, Any]) -> dict[str, Field]:
+        return {name: with_defaults(name, self._attempt(name, 0, infer_field, each)) for name, each in sample.items()}
+
     def _add(self, batch: Mapping[str, Any], count: int) -> None:
         fields = self._fields
         if fields:
             self._check_names(batch, f"sample {self._length}")
         else:
-            fields = {
-                name: with_defaults(name, self._attempt(name, 0, infer_field, next(iter(values))))
-                for name, values in batch.items()
-            }
+            fields = self._inferred({name: next(iter(values)) for name, values in batch.items()})
         columns, pictures = dict[str, Values](), dict[str, list[Shape]]()
         for name, field in fields.items():
             if decoding := self._encoded.get(name):
@@ -193,6 +229,12 @@ class Writer:
             self._put(min(step, count - start), some, {name: shapes[part] for name, shapes in pictures.items()})
 
     def _stored(self, name: str, field: Field, values: Any) -> Values:
+        if name in self._packed and any(self._attempt(name, 0, as_numbers, each).dtype.kind == "f" for each in values):
+            raise DataError(
+                f"field {name!r} of {self._builder.name} holds packed numbers, and these seem unpacked; unpack the "
+                "store with `chunkstore convert STORE NEW` and append to that, or pass the `fields` of "
+                "open(STORE, unpack=False) to write packed ones"
+            )
         if not (is_ragged(field) or may_be_tiled(field) or isinstance(values, list | tuple)):
             try:
                 return stored_rows(field, values)

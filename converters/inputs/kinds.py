@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from chunkstore.core import DataError, UsageError
-from chunkstore.io import PathLike
+from chunkstore.io import PathLike, shown_address
 from converters.inputs.containers.archive import is_archive, open_archive
 from converters.inputs.containers.spans import Scratch
 from converters.inputs.folder import Folder, local_entry
@@ -16,10 +16,11 @@ from converters.inputs.tree import Entry, Tree
 class Input(NamedTuple):
     """A tree of files, or a lone file, or neither: a Zarr folder or an address."""
 
-    name: str  # As it was given.
+    name: str  # As it was given, but without credentials.
     scratch: Scratch  # For what can be read only in sequence.
     tree: Tree | None = None
     entry: Entry | None = None
+    address: str = ""  # Of a store, as it was given.
 
 
 def checked_sources(sources: Sequence[PathLike], dest: PathLike) -> list[str]:
@@ -65,4 +66,4 @@ def open_input(name: str, scratch: Scratch) -> Input:
     entry = local_entry(path) if path.is_file() else None
     if entry and is_archive(entry):
         return Input(name, scratch, tree=open_archive(entry, scratch))
-    return Input(name, scratch, entry=entry)
+    return Input(shown_address(name), scratch, entry=entry, address=name)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from chunkstore.core import Field, Indices, StoreError, UsageError, listing, shape_text
-from chunkstore.datasets import as_ome, open_table, packing_note, stamp_of, why_unreadable, with_overrides
+from chunkstore.datasets import as_ome, open_table, stamp_of, why_unreadable, with_overrides
 from chunkstore.fields import EncodedColumn, Table
 from chunkstore.io import Address, PathLike
 from chunkstore.storage import ROOT_DOCUMENTS, SUFFIXES, open_store
@@ -31,12 +31,12 @@ def store_fields(name: PathLike) -> dict[str, Field]:
         return {name: record.field for name, record in store.manifest.fields.items()} if store.manifest else {}
 
 
-def store_arrays(name: PathLike, images: Mapping[str, str], masks: Mapping[str, str]) -> Arrays:
+def store_arrays(name: PathLike, images: Mapping[str, str], masks: Mapping[str, str], unpack: bool = True) -> Arrays:
     """In another tool's store, `images` and `masks` map fields to the paths of their arrays."""
     address = Address.of(name)
     paths, left_out = _with_others(address, {**images, **masks}) if images else (None, [])
     try:
-        table, origin = open_table(address, paths)
+        table, origin = open_table(address, paths, unpack=unpack)
     except StoreError:
         if not images:
             _ask_for_image(address)
@@ -49,7 +49,7 @@ def store_arrays(name: PathLike, images: Mapping[str, str], masks: Mapping[str, 
         (table.identity, None if origin.manifest else stamp_of(origin)),
         max(table.columns.values(), key=lambda column: column.nbytes).samples_per_chunk,
         origin.manifest.skipped if origin.manifest else (),
-        "; ".join(filter(None, (packing_note(table), *origin.notes, *left_out))),
+        "; ".join((*origin.notes, *left_out)),
         origin.manifest.appended_at if origin.manifest else (),
     )
 
@@ -68,7 +68,7 @@ def _array(table: Table, name: str) -> ArrayInput:
 def _with_others(address: Address, paths: Mapping[str, str]) -> tuple[dict[str, str], list[str]]:
     """Every other array of the same length comes along. The list says which cannot."""
     chosen = {name: "/" + path.strip("/") for name, path in paths.items()}
-    length = open_table(address, chosen)[0].length
+    length = open_table(address, chosen, unpack=False)[0].length
     with open_store(address) as store:
         if store.manifest is not None:
             raise UsageError(f"{store.name} has its fields already, so --image does not apply; see --rename")

@@ -22,7 +22,9 @@ def add(inputs: Sequence[Input], into: Samples) -> None:
     options.refuse([*FOR_FILES, "labels", "encoding", "classes"], "does not apply to a source that is a store")
     if not options.image:
         options.refuse(["mask"], "needs --image NAME=ARRAY")
-    into.arrays = store_arrays(inputs[0].name, options.image, options.mask)
+    into.arrays = store_arrays(
+        inputs[0].address or inputs[0].name, options.image, options.mask, not options.stored_values
+    )
     into.skipped += into.arrays.skipped
     if into.arrays.note:
         into.report.note(into.arrays.note)

@@ -149,14 +149,17 @@ def test_a_label_that_is_placed_elsewhere_is_left_out(tmp_path, of_image, of_lab
             assert "cells" not in chunkstore.open(path, level=0).fields
 
 
-def test_what_opened_as_plain_arrays_still_does(tmp_path):
-    stack, channels = noise(0, 5, 8, 8), noise(1, 2, 8, 8)
-    pyramid(zarr.create_group(tmp_path / "stack.zarr"), stack, "zyx")
-    pyramid(zarr.create_group(tmp_path / "channels.zarr"), channels, "cyx")
-    assert_same(chunkstore.open(tmp_path / "stack.zarr")[3], {"0": stack[3], "1": stack[3, ::2, ::2]})
-    assert_same(chunkstore.open(tmp_path / "stack.zarr", level=0)[0]["image"], stack)
-    assert_same(chunkstore.open(tmp_path / "channels.zarr")[:]["image"], channels[None])
-    assert_same(chunkstore.open(tmp_path / "channels.zarr", fields={"image": "/0"})[1], {"image": channels[1]})
+@pytest.mark.parametrize("axes", ["yx", "zyx", "cyx", "tyx", "tczyx"])
+def test_any_axes_open_as_one_image_unless_arrays_are_named(tmp_path, store_path, axes):
+    image, path = noise(0, *(4, 2, 3, 8, 8)[-len(axes) :]), tmp_path / "image.zarr"
+    pyramid(zarr.create_group(path), image, axes)
+    convert(path, store_path)
+    for dataset in map(chunkstore.open, (path, store_path)):
+        assert dataset.fields["image"].axes == axes.upper()
+        assert_same(dataset[:]["image"], image[None])
+    assert_same(chunkstore.open(path, fields={"image": "0"})[1], {"image": image[1]})
+    convert(path, planes := tmp_path / "planes.h5", image={"image": "0"})
+    assert_same(chunkstore.open(planes)[:]["image"], image)
 
 
 @pytest.mark.parametrize("options", [{"compressors": None}, {"filters": [zarr.codecs.TransposeCodec(order=(2, 0, 1))]}])

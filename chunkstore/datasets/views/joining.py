@@ -5,7 +5,20 @@ from dataclasses import replace
 
 import numpy as np
 
-from chunkstore.core import Array, DataError, Decoding, Field, listing, shape_text, traits_of
+from chunkstore.core import (
+    Array,
+    DataError,
+    Decoding,
+    Field,
+    attributes_of,
+    listing,
+    meaning_difference,
+    packing_of,
+    packing_text,
+    shape_text,
+    traits_of,
+    with_traits,
+)
 from chunkstore.datasets.view import View
 
 
@@ -20,7 +33,18 @@ def joined_fields(parts: Sequence[View]) -> dict[str, Field]:
             )
         for name, field in fields.items():
             if found := _difference(field, part.fields[name]):
-                raise DataError(f"field {name!r} has {found[0]} in {first.name}, but {found[1]} in {part.name}")
+                raise DataError(
+                    f"field {name!r} has {found[0]} in {first.name}, but {found[1]} in {part.name}; convert them "
+                    "with the same options, such as --dtype, or leave the field out with `fields`"
+                )
+            if found := meaning_difference(field, part.fields[name]):
+                advice = "rewrite one to agree with the other, or leave the field out with `fields`"
+                if packing_text(field) or packing_text(part.fields[name]):
+                    advice = "let them be unpacked, without unpack=False or --stored-values"
+                raise DataError(
+                    f"field {name!r} has {found[0]} in {first.name}, but {found[1]} in {part.name}, so one number "
+                    f"would mean two things; {advice}"
+                )
             fields[name] = _joined(name, field, part.fields[name])
     return fields
 
@@ -37,7 +61,7 @@ def _difference(one: Field, other: Field) -> tuple[str, str] | None:
             f"axes {field.axes}",
             "no classes" if field.classes is None else "classes",
             f"keypoint pairs {traits_of(field).pairs}",
-            f"outlines in {traits_of(field).frame or 'stored'} pixels",
+            f"coordinates in {traits_of(field).frame or 'stored'} pixels",
             "updating by geometry" if traits_of(field).geometry else "the user's own values",
         ]
         for field in (one, other)
@@ -47,6 +71,9 @@ def _difference(one: Field, other: Field) -> tuple[str, str] | None:
 
 def _joined(name: str, one: Field, other: Field) -> Field:
     shape = tuple(size if size == theirs else None for size, theirs in zip(one.shape, other.shape, strict=True))
+    # Units that only a later part states must still be compared with those after it.
+    one = with_traits(one, packing=packing_of(attributes_of(other) | attributes_of(one)))
+    one = with_traits(one, regridded=traits_of(one).regridded or traits_of(other).regridded)
     if one.classes is None or other.classes is None or one.classes == other.classes:
         return replace(one, shape=shape)
     for names in (one.classes, other.classes):

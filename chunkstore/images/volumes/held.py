@@ -1,4 +1,4 @@
-"""One array of a file that holds several: HDF5, MATLAB, .npz or Zarr."""
+"""One array of a file that holds several: HDF5, netCDF-4, MATLAB, .npz or Zarr."""
 
 import io
 import math
@@ -8,12 +8,26 @@ from typing import IO, Any
 
 import numpy as np
 
-from chunkstore.core import Array, DataError, Shape, default_axes, is_numeric, listing
+from chunkstore.core import (
+    MEANINGS,
+    Array,
+    DataError,
+    Field,
+    Shape,
+    default_axes,
+    is_numeric,
+    listing,
+    traits_of,
+    unpacking_of,
+    with_packing,
+)
 from chunkstore.images.decoder import Decoder, may_end_in_channels
 from chunkstore.images.npy import NpyDecoder
 from chunkstore.images.volumes.extra import library
+from chunkstore.io import Address
+from chunkstore.storage import open_store
 
-HOLDER_SUFFIXES = frozenset({".h5", ".hdf5", ".hdf", ".mat", ".npz", ".zarr"})
+HOLDER_SUFFIXES = frozenset({".h5", ".hdf5", ".hdf", ".nc", ".nc4", ".nxs", ".mat", ".npz", ".zarr"})
 MOST_COLOURS = 4
 
 
@@ -23,14 +37,20 @@ def _absent(name: str, names: Iterable[str]) -> DataError:
 
 class HeldDecoder(Decoder):
     _read: Callable[[], Any]
+    is_unpacked = False  # Whether its numbers are on another scale than the file's.
 
-    def __init__(self, name: str, holder: IO[bytes] | str, indices: bool) -> None:
+    def __init__(self, name: str, holder: IO[bytes] | str, indices: bool, unpack: bool = True) -> None:
         """`holder` is a file, or the path of a Zarr folder."""
-        self._name = name.strip("/")
+        self._name, self._attributes = name.strip("/"), dict[str, Any]()
         shape, dtype = self._open_zarr(holder) if isinstance(holder, str) else self._open(holder)
         if not is_numeric(dtype):
             raise DataError(f"it holds {dtype}, not numbers")
-        self.shape, self.dtype, self.axes = shape, np.dtype(dtype.name), default_axes(shape)
+        self._stored = field = with_packing(Field(dtype), self._attributes)
+        self._unpacking = unpacking_of(field, self._attributes) if unpack else None
+        if self._unpacking:
+            field, self.is_unpacked = self._unpacking.field, self._unpacking.rescales
+        self.shape, self.dtype, self.axes = shape, np.dtype(field.dtype), default_axes(shape)
+        self.nodata, self.packing = field.nodata, traits_of(field).packing
         if len(shape) == 3 and min(shape[0], shape[2]) > MOST_COLOURS:
             self.axes, self.axes_in_doubt = "ZYX", may_end_in_channels(shape)
 
@@ -44,14 +64,15 @@ class HeldDecoder(Decoder):
         return self._open_hdf5(file)
 
     def _open_zarr(self, path: str) -> tuple[Shape, np.dtype[Any]]:
-        import zarr
-
-        root: Any = zarr.open(path, mode="r")
-        if isinstance(root, zarr.Array) or not isinstance(array := root.get(self._name), zarr.Array):
-            members = () if isinstance(root, zarr.Array) else root.members(max_depth=None)
-            raise _absent(self._name, sorted(name for name, each in members if isinstance(each, zarr.Array)))
-        self._read = lambda: array[...]
-        return array.shape, array.dtype
+        with open_store(Address.of(path)) as store:
+            node = store.backend.node(f"/{self._name}")
+            if node and node.fault:
+                raise DataError(f"it cannot be read: {node.fault}")
+            if node is None or node.shape is None or node.dtype is None:
+                raise _absent(self._name, (each.path[1:] for each in store.backend.tree() if each.shape))
+            reader = store.whole_reader(node, is_watched=False)
+        self._read, self._attributes = lambda: reader.rows(np.zeros(1, np.int64))[0], node.attributes
+        return node.shape, node.dtype
 
     def _open_npz(self, file: IO[bytes]) -> tuple[Shape, np.dtype[Any]]:
         archive = zipfile.ZipFile(file)
@@ -102,6 +123,7 @@ class HeldDecoder(Decoder):
                 raise DataError("its values lie in other files; name those, or save it whole")
             if array.chunks is None and array.nbytes > file.seek(0, io.SEEK_END):
                 raise DataError("its header claims more than the file holds")
+            self._attributes = {name: array.attrs[name] for name in MEANINGS if name in array.attrs}
             matlab_class = array.attrs.get("MATLAB_class")  # It writes the axes in reverse.
             shape, dtype = array.shape or (), np.dtype(bool) if matlab_class == b"logical" else array.dtype
 
@@ -114,4 +136,5 @@ class HeldDecoder(Decoder):
         return shape[::-1] if matlab_class else shape, dtype
 
     def pixels(self) -> Array:
-        return np.asarray(self._read(), self.dtype)
+        values = np.asarray(self._read(), self._stored.dtype)
+        return self._unpacking.apply(values) if self._unpacking and self._unpacking.changes_values else values

@@ -11,6 +11,7 @@ from chunkstore.storage.codecs import BLOSC_COMPRESSORS, Codec
 from chunkstore.storage.hdf5.sources import H5PY_ERRORS, SourceError, linked_file, source_files
 
 COUNTS_USER_BLOCK = (1, 14, 4)  # The first HDF5 whose offsets of chunks are from the start of the file.
+BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable"  # It has a length, and no values.
 
 _FILTERS = {1: "deflate", 2: "shuffle", 3: "fletcher32", 32001: "blosc", 32015: "zstd"}
 _OTHER_FILTERS = {4: "szip", 5: "nbit", 6: "scaleoffset", 32000: "lzf", 32004: "lz4", 32008: "bitshuffle"}
@@ -49,7 +50,7 @@ def walk(file: Any, is_remote: bool) -> Iterator[Node]:
     pending, seen = ["/"], set()
     while pending:
         path = pending.pop()
-        if (node := describe(file, path, is_remote)) is None:
+        if (node := describe(file, path, is_remote)) is None or BARE_DIMENSION in str(node.attributes.get("NAME")):
             continue
         yield node
         if node.shape is None and not node.fault and (group := file[path]).id not in seen:

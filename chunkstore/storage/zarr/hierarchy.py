@@ -10,6 +10,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
+from pathlib import PurePosixPath
 from typing import Any
 
 from chunkstore.io import Place
@@ -102,8 +103,20 @@ class Hierarchy:
             return None  # It has been deleted since the copy was made.
         if array.layout is None and not array.node.fault:
             array = replace(array, node=self._from_library(array))
+        if self.is_v2 and self._marks_gaps_by_fill(array):
+            attributes = {"_FillValue": document["fill_value"]} | array.node.attributes
+            array = replace(array, node=replace(array.node, attributes=attributes))
         self.arrays[path] = array
         return array.node
+
+    def _marks_gaps_by_fill(self, array: ZarrArray) -> bool:
+        """In Zarr 2, xarray keeps `_FillValue` as `fill_value`. But 0 is the default, and in OME-Zarr it is blank."""
+        if "_ARRAY_DIMENSIONS" not in array.node.attributes or not array.document.get("fill_value"):
+            return False
+        groups = (self.node(str(parent)) for parent in PurePosixPath(array.node.path).parents)
+        pyramids = (group.attributes.get("multiscales") for group in groups if group)
+        # Pyramids of maps use the same key, and have no `axes` in it.
+        return not any("axes" in each for listed in pyramids if isinstance(listed, list) for each in listed)
 
     def _has_chunks(self, array: ZarrArray, tries: int) -> bool:
         counts, found = array.file_counts, list[object]()

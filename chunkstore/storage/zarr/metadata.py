@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from chunkstore.core import Shape, is_numeric
+from chunkstore.core import Shape, is_numeric, with_readable_fill
 from chunkstore.storage.backend import Node
 from chunkstore.storage.codecs import BLOSC_COMPRESSORS, Codec
 from chunkstore.storage.zarr.shards import Sharding
@@ -79,7 +79,7 @@ def parse(path: str, document: Document, dtype: np.dtype[Any] | None = None) -> 
     names = [f"blosc {options.get('cname')}" if name == "blosc" else name for name, options in codecs]
     node = Node(
         path,
-        dict(document.get("attributes") or {}),
+        with_readable_fill(document.get("attributes") or {}),
         _sizes(document["shape"], least=0),
         dtype,
         chunks=chunks,

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from chunkstore.core import Array, DamageError, StoreError, attributes_of, crc32, rewritten
+from chunkstore.core import Array, DamageError, StoreError, array_attributes, crc32, rewritten
 from chunkstore.io import LocalFile, system
 from chunkstore.storage import codecs
 from chunkstore.storage.appender import cut
@@ -277,7 +277,7 @@ class ZarrSink(Sink):
                 self._set_shape(record)
                 self._grids[record.path] = record.grid
         for field in manifest.fields.values():
-            if attributes := attributes_of(field.field):
+            if attributes := array_attributes(field.field):
                 self._add_attributes(field.path, attributes)
         document = json.loads((self._root / "zarr.json").read_bytes())
         document.setdefault("attributes", {})[ATTRIBUTE] = dump(replace(manifest, addresses=self._ends))

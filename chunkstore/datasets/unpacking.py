@@ -1,0 +1,63 @@
+"""Fields of packed numbers, which are unpacked as they are read."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from chunkstore.core import (
+    Array,
+    DataError,
+    Indices,
+    Mapper,
+    Region,
+    Shape,
+    StoreError,
+    Unpacking,
+    kept_packed,
+    unpacking_of,
+)
+from chunkstore.fields import Column, FixedColumn, Unread
+
+
+@dataclass(frozen=True, kw_only=True)
+class UnpackedColumn(FixedColumn):
+    """Stands before a column of any kind, which stays packed in RAM too. It is never written."""
+
+    packed: Column
+    unpacking: Unpacking
+
+    def read(self, indices: Indices, check: bool | None) -> Any:
+        values = self.packed.read(indices, check)
+        return list(map(self.unpacking.apply, values)) if isinstance(values, list) else self.unpacking.apply(values)
+
+    def unread(self, indices: Indices, check: bool | None) -> Unread | None:
+        if (images := self.packed.unread(indices, check)) is None:
+            return None
+
+        def regions(places: Indices, regions: Sequence[Region]) -> Iterator[Array]:
+            return map(self.unpacking.apply, images.regions(places, regions))
+
+        return Unread(images.shapes, self.unpacking.dtype, regions)
+
+    def loaded(self, indices: Indices, check: bool | None, mapper: Mapper) -> Self:
+        packed = self.packed.loaded(indices, check, mapper)
+        return replace(self, arrays=packed.arrays, packed=packed)
+
+    @property
+    def samples_per_chunk(self) -> int:
+        return self.packed.samples_per_chunk
+
+    @property
+    def piece_unit(self) -> Shape | None:
+        return self.packed.piece_unit
+
+
+def unpacked_column(column: Column, attributes: Mapping[str, Any], unpack: bool, name: str) -> Column:
+    """The column as `open` gives it. `name` is what an error calls it."""
+    try:
+        unpacking = unpacking_of(column.field, attributes) if unpack else None
+    except DataError as error:
+        raise StoreError(f"{name} cannot be unpacked: {error}") from None
+    if unpacking and unpacking.changes_values:
+        return UnpackedColumn(unpacking.field, column.arrays, packed=column, unpacking=unpacking)
+    return replace(column, field=unpacking.field if unpacking else kept_packed(column.field))

@@ -5,6 +5,7 @@ import math
 import os
 import shutil
 import weakref
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -194,14 +195,11 @@ class Builder:
         records = dict(self.existing.fields)
         for name, given in classes.items():
             field = records[name].field
-            merged = list(field.classes or ())
-            if tuple(given[: len(merged)]) == tuple(merged):
+            stored = field.classes or ()
+            if tuple(given[: len(stored)]) == stored:
                 merged = list(given)
             else:
-                known = set(merged)
-                merged += [each for each in dict.fromkeys(given) if each not in known]
-                index = {each: number for number, each in enumerate(merged)}
-                self._class_maps[name] = np.array([*(index[each] for each in given), -1])
+                merged, self._class_maps[name] = _merge_classes(name, stored, given)
             records[name] = replace(records[name], field=replace(field, classes=tuple(merged)))
         self._reopen(self.destination.address, self.existing, records)
 
@@ -305,6 +303,21 @@ class Builder:
             if not self.existing:
                 self.destination.publish(replace=self._mode == "w")
         self.close()
+
+
+def _merge_classes(name: str, stored: Sequence[str], given: Sequence[str]) -> tuple[list[str], Indices]:
+    """All the classes, and the index of each given one among them. Classes that share a name are matched in order."""
+    merged, known, counts = list(stored), set(stored), Counter(given)
+    merged += [each for each in given if each not in known]
+    if odd := [each for each, count in Counter(stored).items() if counts[each] not in (0, count)]:
+        raise DataError(
+            f"field {name!r} has several classes named {odd[0]!r}, and the new samples' cannot be matched to the "
+            "store's; begin their classes with all of the store's, as --classes STORE does"
+        )
+    indices = defaultdict[str, deque[int]](deque)
+    for index, each in enumerate(merged):
+        indices[each].append(index)
+    return merged, np.array([*(indices[each].popleft() for each in given), -1])
 
 
 def _tail(reader: ArrayReader) -> bytes:

@@ -21,7 +21,7 @@ from chunkstore.core import (
 )
 from chunkstore.fields import is_ragged, stored_value
 from converters.inputs import ArrayInput
-from converters.labels import Values, blank
+from converters.labels import Values, blank, fill_missing
 from converters.plan import Feed
 
 
@@ -34,7 +34,10 @@ def check(
     """`encoded` and `kept` say how the new and the stored fields are decoded, where they are held encoded."""
     if extra := [name for name in fields if name not in stored]:
         if extra[0].endswith(".valid"):
-            raise DataError(f"some new samples lack {extra[0].removesuffix('.valid')!r}, which every stored sample has")
+            raise DataError(
+                f"some new samples lack {extra[0].removesuffix('.valid')!r}, which every stored sample has; "
+                "fill it in or leave them out, or convert all the sources together"
+            )
         raise DataError(
             f"the new samples have {listing(map(repr, extra))}, which the store lacks; see --drop and --rename"
         )
@@ -102,7 +105,8 @@ def fitted(new: Mapping[str, Feed], stored: Mapping[str, Field], length: int) ->
             continue
         feed, marks = feeds.get(name), stored[valid]
         if feed is None or (str(feed.field.dtype) == "json" and all(value is None for value in feed.take(rows))):
-            feeds |= {name: Values(field, blank(field, length)), valid: Values(marks, blank(marks, length))}
+            feeds[valid] = absent = Values(marks, blank(marks, length))
+            feeds[name] = fill_missing(name, Values(field, blank(field, length)), absent.values, stored=field)
         elif marks.shape:  # Where rows were grouped, each object has a mark.
             feeds[valid] = Values(marks, [np.ones(len(value), bool) for value in feed.take(rows)])
         else:

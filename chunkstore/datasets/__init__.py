@@ -1,5 +1,6 @@
 """`open`, `Dataset`, and the `View` through which a loader sees one."""
 
+from chunkstore.datasets.blocks import Blocks
 from chunkstore.datasets.dataset import Dataset, concat, contents, narrowed, open
 from chunkstore.datasets.named_splits import (
     SPLIT_NAMES,
@@ -29,6 +30,7 @@ __all__ = [
     "ROOT_ARRAY_NAME",
     "SPLIT_FIELD",
     "SPLIT_NAMES",
+    "Blocks",
     "Costs",
     "Dataset",
     "FieldChoice",

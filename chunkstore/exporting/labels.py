@@ -43,7 +43,7 @@ class Labels:
             indices = np.concatenate([np.ravel(each) for each in read[name]]) if field.shape else read[name]
             has_gaps |= bool((indices < 0).any())
             marks_agree = marks_agree and not field.shape and bool((read[marks] == (indices >= 0)).all())
-            if (indices >= len(field.classes or ())).any():
+            if ((indices < -1) | (indices >= len(field.classes or ()))).any():
                 return
         if has_gaps and (field.shape or (has_marks and not marks_agree)):
             return
@@ -68,6 +68,8 @@ class Labels:
         if name in self.classes:
             names = np.array([*self.classes[name], None], object)
             return [names[value].tolist() if np.ndim(value) else names[value] for value in values]
+        if (nodata := self.fields[name].nodata) is not None:
+            return [np.where(value == nodata, np.nan, np.asarray(value).astype(object)).tolist() for value in values]
         if np.dtype(self.fields[name].dtype).kind == "c":
             return [np.stack([value.real, value.imag], axis=-1).tolist() for value in values]
         return list(values.tolist()) if isinstance(values, np.ndarray) else [value.tolist() for value in values]

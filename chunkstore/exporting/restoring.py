@@ -56,6 +56,8 @@ def label_options(labels: Labels, folder: Path, has_paths: bool) -> Iterator[str
             continue
         if name in labels.classes:
             yield from ("--categorical", name)
+        elif field.nodata is not None:  # It is written as NaN, which needs a float.
+            continue
         if str(field.dtype) not in USUAL_DTYPES and not str(field.dtype).startswith("complex"):
             yield from ("--dtype", f"{name}={field.dtype}")
 
@@ -72,7 +74,8 @@ def losses(pictures: Mapping[str, Field], formats: Mapping[str, str], labels: La
             "that it is not in the stored image's pixels": traits.frame not in (None, "stored"),
             "its packing": packing_text(field),
             "its units": "units" in attributes_of(field),
-            "its nodata": field.nodata is not None and formats.get(name, "npy" if is_label else "tiff") != "tiff",
+            "its nodata": field.nodata is not None and formats.get(name, "tiff") != "tiff",
+            "its type, since its nodata is now NaN": is_label and field.nodata is not None,
         }
         if parts := [what for what, applies in lost.items() if applies]:
             yield f"{' and '.join(parts)} ({name!r})"

@@ -162,6 +162,15 @@ def test_any_axes_open_as_one_image_unless_arrays_are_named(tmp_path, store_path
     assert_same(chunkstore.open(planes)[:]["image"], image)
 
 
+def test_the_series_that_bioformats2raw_wrote_are_samples(tmp_path):
+    root, images = zarr.create_group(tmp_path / "all.zarr", zarr_format=2), noise(0, 2, 1, 2, 1, 8, 8)
+    describe(root, {"bioformats2raw.layout": 3})
+    root.create_group("OME")
+    for number, image in enumerate(images):
+        pyramid(root.create_group(str(number)), image, "tczyx")
+    assert_same(chunkstore.open(tmp_path / "all.zarr").column("image"), images)
+
+
 @pytest.mark.parametrize("options", [{"compressors": None}, {"filters": [zarr.codecs.TransposeCodec(order=(2, 0, 1))]}])
 def test_raw_chunks_and_those_that_need_the_library_are_read(tmp_path, options):
     image = noise(0, 2, 10, 11)

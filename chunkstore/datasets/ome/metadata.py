@@ -145,7 +145,7 @@ def collection_in(store: Store) -> Collection | None:
         attributes = _attributes(root)
         if "plate" in attributes:
             return Collection(store, [_joined("/", well["path"]) for well in attributes["plate"]["wells"]])
-        if "well" in attributes:
+        if "well" in attributes or "bioformats2raw.layout" in attributes:  # The latter numbers its images from 0.
             return Collection(store, ["/"])
         if isinstance(attributes["multiscales"][0]["axes"][0], dict):
             return Collection(store, None)

@@ -116,7 +116,7 @@ class Hierarchy:
         groups = (self.node(str(parent)) for parent in PurePosixPath(array.node.path).parents)
         pyramids = (group.attributes.get("multiscales") for group in groups if group)
         # Pyramids of maps use the same key, and have no `axes` in it.
-        return not any("axes" in each for listed in pyramids if isinstance(listed, list) for each in listed)
+        return not any("axes" in str(each) for each in pyramids)
 
     def _has_chunks(self, array: ZarrArray, tries: int) -> bool:
         counts, found = array.file_counts, list[object]()

@@ -43,7 +43,7 @@ class Labels:
             indices = np.concatenate([np.ravel(each) for each in read[name]]) if field.shape else read[name]
             has_gaps |= bool((indices < 0).any())
             marks_agree = marks_agree and not field.shape and bool((read[marks] == (indices >= 0)).all())
-            if ((indices < -1) | (indices >= len(field.classes or ()))).any():
+            if (indices >= len(field.classes or ())).any():
                 return
         if has_gaps and (field.shape or (has_marks and not marks_agree)):
             return

@@ -20,6 +20,7 @@ from chunkstore.core import (
     cast,
     resized_size,
     shape_text,
+    traits_of,
     varies,
     with_defaults,
 )
@@ -53,6 +54,9 @@ def planned(
         if array.decoding and array.files and (options.keep_encoded or name in kept):
             options.refuse(["resize"], "cannot change images that are already encoded")
             feeds[name], encoded[name] = _still_encoded(name, array, changed, options.mode)
+            if name in kept and encoded[name].as_displayed != kept[name].as_displayed:
+                encoded[name] = replace(encoded[name], as_displayed=kept[name].as_displayed)
+                feeds[name] = feeds[name].changed(changed.field, partial(_check_displayed_as_stored, encoded[name]))
     if options.mask or options.resize:  # Otherwise a store is copied as it is.
         _check_masks(samples, keys)
     if not any(feed.field.role == "image" for feed in feeds.values()):
@@ -101,15 +105,16 @@ def _check_masks(samples: Samples, keys: Mapping[str, str]) -> None:
         for name in images + masks
     }
     for name in masks:
-        fits = list(map(fit, grids[name], zip(*(grids[image] for image in images), strict=True)))
+        by_row = zip(grids[name], zip(*(grids[image] for image in images), strict=True), strict=True)
+        fits = [fit(mask, own, samples.options.resize) for mask, own in by_row]
         if (worst := max(fits, default=Fit.SAME)) != Fit.SAME:
             row = fits.index(worst)
             text = (
                 f"in sample {row}, {name!r} {misfit(worst, grids[name][row], grids[images[0]][row], repr(images[0]))}"
             )
             if worst == Fit.TRANSPOSED:
-                raise DataError(f"{text}; if its axes are in another order, name them with --axes {name}=AXES")
-            samples.report.note(f"some masks ({fits.count(worst):,}) differ in size from their images: {text}")
+                text += f"; if its axes are in another order, name them with --axes {name}=AXES"
+            raise DataError(text)
 
 
 def _still_encoded(name: str, array: ArrayInput, changed: ArrayInput, mode: str | None) -> tuple[ArrayInput, Decoding]:
@@ -131,6 +136,17 @@ def _still_encoded(name: str, array: ArrayInput, changed: ArrayInput, mode: str 
     return ArrayInput(changed.field, checked_files), replace(decoding, mode=mode, axes=named)
 
 
+def _check_displayed_as_stored(decoding: Decoding, files: list[bytes], rows: Indices) -> list[bytes]:
+    """For encoded images that go into a store which treats inverted and YCbCr values in the other way."""
+    for file, row in zip(files, rows.tolist(), strict=True):
+        if Picture.of_bytes(file, decoding).differs_from_display:
+            raise DataError(
+                f"sample {row} stores inverted or YCbCr values, which only one of the two stores converts; "
+                "convert all their files anew, as SOURCEs of one conversion"
+            )
+    return files
+
+
 def _with_options(name: str, array: ArrayInput, dtype: np.dtype[Any] | str | None, samples: Samples) -> ArrayInput:
     field, axes, options, sightings = array.field, array.field.axes or "", samples.options, samples.report.sightings
     if dtype is not None:
@@ -144,8 +160,10 @@ def _with_options(name: str, array: ArrayInput, dtype: np.dtype[Any] | str | Non
     if is_redrawn:
         field = _redrawn(name, field, mode, options.resize, _has_alpha(array, len(samples)))
         known = [size or 0 for size in array.field.shape]
-        if axes.endswith("ZYX") and not options.axes and known[-1] and may_end_in_channels(known):
-            samples.report.note(f"{name!r} is taken as {axes} although X is narrow; {naming_axes(name, known, axes)}")
+        # A conversion that records how it read its files does not guess at such axes.
+        is_guess = axes.endswith("ZYX") and not (options.axes or traits_of(field).as_displayed)
+        if is_guess and known[-1] and may_end_in_channels(known):
+            raise DataError(f"{name!r} is {axes}, but its last axis may be channels; {naming_axes(name, known, axes)}")
 
     def redraw(pixels: Array, row: int) -> Array:
         """In the order in which a file's pixels are changed."""

@@ -1,10 +1,11 @@
 """Changing the channels of pixels, which come last."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from chunkstore.core import Array
+from chunkstore.core import Array, DataError
 
 _LUMA = (19595, 38470, 7471)  # ITU-R 601 in 16-bit fixed point, which gives Pillow's greys exactly.
 
@@ -25,6 +26,32 @@ def has_transparent_pixels(pixels: Array) -> bool:
     alpha = pixels[..., -1]
     # Full scale does not follow from the dtype: 8-bit values are kept in floats, and 12-bit ones in 16 bits.
     return bool(alpha.max() == 0 or alpha.min() < (255 if pixels.dtype == np.uint8 else alpha.max()))
+
+
+def invert(pixels: Array, bits: int) -> Array:
+    """The least value that so many bits hold changes places with the greatest."""
+    if pixels.dtype.kind != "u":
+        return ~pixels
+    if pixels.max() >= 2**bits:
+        raise DataError(f"it holds {pixels.max()} in {bits} bits, so it cannot be inverted; pass --stored-values")
+    return np.asarray(2**bits - 1 - pixels)
+
+
+def ycbcr_to_rgb(pixels: Array, bits: int, weights: Sequence[float], reference: Sequence[float]) -> Array:
+    """By section 21 of TIFF 6.0. `reference` has the codes of zero and of full scale, for each channel in turn."""
+    top, (red_weight, green_weight, blue_weight) = 2**bits - 1, weights
+    luma, blue, red = (
+        (pixels[..., channel].astype(np.float32) - zero) * (scale / (full - zero))
+        for channel, scale, zero, full in zip(
+            range(3), (top, top // 2, top // 2), reference[::2], reference[1::2], strict=True
+        )
+    )
+    red, blue = luma + red * (2 - 2 * red_weight), luma + blue * (2 - 2 * blue_weight)
+    green = (luma - red_weight * red - blue_weight * blue) / green_weight
+    result = pixels.copy()  # With any alpha.
+    for channel, values in enumerate((red, green, blue)):
+        result[..., channel] = np.rint(values).clip(0, top)
+    return result
 
 
 def cmyk_to_rgb(light: Array) -> Array:

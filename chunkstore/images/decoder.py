@@ -6,7 +6,8 @@ from typing import IO, Any
 
 import numpy as np
 
-from chunkstore.core import Array, Region, Shape
+from chunkstore.core import Array, Packing, Region, Shape
+from chunkstore.images.geotiff import Footprint
 from chunkstore.images.volumes.grid import Grid
 
 ORIENTATION_TAG = 274
@@ -22,7 +23,17 @@ class Decoder(ABC):
     axes_in_doubt = False  # The file does not explain its axes, and its shape suggests others than these.
     channels_from = -1  # Where the file itself has the channels.
     has_alpha = False
+    has_colours = False  # Its format says that its channels are colours, as opposed to bands or classes.
+    is_lossy = False
+    differs_from_display = False  # It stores inverted or YCbCr values, which `as_displayed` converts.
+    as_displayed = False  # Set by whoever asks for its pixels.
+    is_unpacked = False  # Its numbers are scaled as netCDF's attributes say.
     orientation = 1
+    nodata: float | None = None
+    packing: Packing | None = None
+    positions = 1  # How many separate images its pages are, which are stacked only if the user names that axis.
+    omits_images = False  # It holds others of full size, which are not decoded.
+    footprint: Footprint | None = None  # Where it lies on Earth.
     grid: Grid | None = None  # Where its voxels lie.
     notes: tuple[str, ...] = ()  # What users should be told, each as the end of the sentence "Some images ...".
 
@@ -33,7 +44,7 @@ class Decoder(ABC):
     def set_shape(self, height: int, width: int, channels: int, frames: int = 1) -> None:
         self.shape = (frames,) * (frames > 1) + (height, width) + (channels,) * (channels > 1)
         self.axes = "T" * (frames > 1) + "YX" + "C" * (channels > 1)
-        self.has_alpha = channels in (2, 4)
+        self.has_alpha, self.has_colours = channels in (2, 4), channels > 1
 
     def data(self) -> bytes:
         self.file.seek(0)
@@ -52,8 +63,9 @@ class Decoder(ABC):
 
 
 def may_end_in_channels(stack: Sequence[int]) -> bool:
-    """Whether what was taken for a stack of pictures is so narrow that its last axis is likelier to be channels."""
-    return 2 * stack[-1] < min(stack[-3:-1])
+    """Whether what looks like a stack of images may as well be one image whose last axis is channels."""
+    planes, height, width = stack[-3:]
+    return 2 * width < min(planes, height) or planes == height != width
 
 
 def orientation_in(info: Mapping[Any, Any]) -> int:

@@ -17,18 +17,19 @@ class Format(NamedTuple):
     decoder: str  # Within this package. It is named, so that its libraries are imported only when they are needed.
     suffixes: str
     is_read: bool = True  # Otherwise its decoder only says what to do.
+    is_lossy: bool = False
 
 
 FORMATS = (
     Format("PNG", rb"\x89PNG", "png:PngDecoder", ".png .apng"),
     Format("TIFF", rb"II[*+]\0|MM\0[*+]", "tiff:TiffDecoder", ".tif .tiff .btf .tf2 .tf8 .svs"),
-    Format("JPEG", rb"\xff\xd8", "jpeg:JpegDecoder", ".jpg .jpeg .jpe .jfif"),
+    Format("JPEG", rb"\xff\xd8", "jpeg:JpegDecoder", ".jpg .jpeg .jpe .jfif", is_lossy=True),
     Format("BMP", rb"BM", "pillow:BmpDecoder", ".bmp"),
     Format("WebP", rb"RIFF....WEBP", "pillow:WebpDecoder", ".webp"),
     Format("GIF", rb"GIF8", "pillow:GifDecoder", ".gif"),
     Format(".npy", rb"\x93NUMPY", "npy:NpyDecoder", ".npy"),
     Format("PGM/PPM", rb"P[2356][\s#]", "netpbm:NetpbmDecoder", ".pgm .ppm .pnm"),
-    Format("AVIF", rb"....ftyp(?:....)*?avi[fs]", "heif:AvifDecoder", ".avif"),
+    Format("AVIF", rb"....ftyp(?:....)*?avi[fs]", "heif:AvifDecoder", ".avif", is_lossy=True),
     Format("HEIC", rb"....ftyp(?:....)*?he[iv][cxms]", "heif:refuse_heic", ".heic .heif .hif", is_read=False),
 )
 
@@ -51,6 +52,8 @@ def decoder_for(file: IO[bytes], indices: bool) -> Decoder:
     start = file.read(SIGNATURE_BYTES)
     file.seek(0)
     if (match := _SIGNATURES.match(start)) and match.lastindex:
-        decoder: Decoder = _resolved(f"{__package__}.{FORMATS[match.lastindex - 1].decoder}")(file, indices)
+        found = FORMATS[match.lastindex - 1]
+        decoder: Decoder = _resolved(f"{__package__}.{found.decoder}")(file, indices)
+        decoder.is_lossy |= found.is_lossy
         return decoder
     raise DataError(f"it is not a {FORMAT_NAMES} file" if start else "it is empty")

@@ -2,7 +2,7 @@
 
 import io
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 import numpy as np
@@ -24,6 +24,7 @@ from chunkstore.core import (
 from chunkstore.images.colour import has_transparent_pixels, in_mode
 from chunkstore.images.decoder import Decoder
 from chunkstore.images.formats import decoder_for
+from chunkstore.images.mask_colours import Colours, ColourSurvey, class_indices, survey_colours
 from chunkstore.images.volumes.grid import Grid, Known, Turn
 
 T = TypeVar("T")
@@ -48,15 +49,27 @@ class Picture:
     lost_transparency = False  # Whether `pixels` has dropped an alpha channel that hid something.
 
     def __init__(
-        self, file: Any, decoding: Decoding, dtype: Any = None, kind: Callable[..., Any] | None = None
+        self,
+        file: Any,
+        decoding: Decoding,
+        dtype: Any = None,
+        kind: Callable[..., Any] | None = None,
+        colours: Colours = (),
     ) -> None:
-        """`kind` makes a decoder of `file`, for a format that is not known by its content."""
-        self._decoder: Decoder = _decoding(kind or decoder_for, file, decoding.indices)
-        decoder = self._decoder
-        self._mode = decoding.mode
-        self.dtype: np.dtype[Any] = decoder.dtype if dtype is None else dtype
+        """`kind` makes a decoder of `file`, for a format that is not known by its content.
+
+        With `colours`, it is a mask whose pixels become their colours' positions among those.
+        """
+        self.decoder: Decoder = _decoding(kind or decoder_for, file, decoding.indices and not colours)
+        decoder = self.decoder
+        decoder.as_displayed, self._colours = decoding.as_displayed, colours
+        self._has_colours = decoder.has_colours and "C" in (decoding.axes or "C")
+        # A mask's mode applies to colours alone, since other channels may be a plane for each class.
+        self._mode = None if decoding.indices and not (self._has_colours or colours) else decoding.mode
+        own_dtype = np.min_scalar_type(len(colours) - 1) if colours else decoder.dtype
+        self.dtype: np.dtype[Any] = own_dtype if dtype is None else dtype
         self.axes, self.has_alpha, self.notes = decoding.axes or decoder.axes, decoder.has_alpha, decoder.notes
-        self.axes_in_doubt = decoder.axes_in_doubt and not decoding.axes
+        self._has_named_axes, self._is_mask = bool(decoding.axes), decoding.indices
         self._axes, shape = self.axes or "", list(decoder.shape)
         if not shape or min(shape) < 1:
             raise DataError(f"its shape is {shape_text(shape)}, so it has no pixels")
@@ -72,8 +85,11 @@ class Picture:
         if self._turn and self._turn[2]:
             y, x = self._axes.index("Y"), self._axes.index("X")
             shape[y], shape[x] = shape[x], shape[y]
+        if decoder.axes_in_doubt and not decoding.axes:
+            self.axes = None
         if self._mode:
             self._apply_mode(shape)
+            self.drops_channel &= not decoding.indices
         self.shape = tuple(shape)
         self.grid = decoder.grid and self._grid(decoder.grid)
         size = max(math.prod(decoder.shape) * decoder.dtype.itemsize, math.prod(shape) * self.dtype.itemsize)
@@ -93,17 +109,15 @@ class Picture:
         """The file's own, if it describes these axes."""
         if self._turn and self._turn[2]:
             grid = grid.turned(Turn((1, 0, 2), (False, False, False)))
-        own, named = ([axis for axis in axes or "" if axis in "ZYX"] for axes in (self._decoder.axes, self.axes))
+        own, named = ([axis for axis in axes or "" if axis in "ZYX"] for axes in (self.decoder.axes, self.axes))
         if own == named and grid.shape_of(self.shape, self.axes or "") == self.shape:
             return grid
         if grid.known > Known.SPACING:
-            raise DataError(
-                f"its axes are {self._decoder.axes}, and --axes may rename only those other than Z, Y and X"
-            )
+            raise DataError(f"its axes are {self.decoder.axes}, and --axes may rename only those other than Z, Y and X")
         return None
 
     def _apply_mode(self, shape: list[int]) -> None:
-        if self.axes is None or self.axes_in_doubt:
+        if self.axes is None:
             raise DataError(
                 f"its shape is {shape_text(shape)}, so --mode cannot tell which axis holds the channels; "
                 "name the axes with --axes FIELD=AXES"
@@ -119,13 +133,55 @@ class Picture:
     def of_bytes(cls, data: bytes, decoding: Decoding, dtype: Any = None) -> "Picture":
         return cls(io.BytesIO(data), decoding, dtype)
 
+    @property
+    def nodata(self) -> float | None:
+        """As its dtype holds it. None if that cannot, since then no pixel has it."""
+        if self.decoder.nodata is None or self._colours or self.dtype.kind not in "iuf":
+            return None
+        try:
+            value: float = cast(
+                np.array([self.decoder.nodata], self.decoder.dtype), self.dtype, round_floats=True
+            ).item()
+        except DataError:
+            return None
+        return value
+
+    @property
+    def differs_from_display(self) -> bool:
+        """Whether its values depend on `Decoding.as_displayed`. A mask's never do."""
+        return self.decoder.differs_from_display and not self._is_mask
+
+    def check_storable(self, name: str = "FIELD") -> None:
+        """Refuse a file that is no one sample. Reading does not ask, since a store may hold such a file."""
+        if self.decoder.omits_images:
+            raise DataError("it holds further images of full size in SubIFDs; save each as a file of its own")
+        if self.decoder.positions > 1 and not self._has_named_axes:
+            raise DataError(
+                f"it holds {self.decoder.positions} separate images, such as positions; save each as a file, as "
+                f"bfconvert does, or keep their planes as one stack with --axes {name}=P{self._axes[1:]}"
+            )
+
+    def survey_colours(self) -> ColourSurvey | None:
+        """Decodes a mask that has colours or is compressed with loss. None for any other."""
+        decoder, read = self.decoder, self._read_piece
+        if not (self._has_colours or decoder.is_lossy):
+            return None
+        if read:
+            regions = Piecewise(decoder.shape, decoder.dtype, read).regions(
+                whole_axis=-1 if self._has_colours else None
+            )
+            pieces: Iterable[Array] = (_decoding(read, region) for region in regions)
+        else:
+            pieces = [_decoding(decoder.pixels)]
+        return survey_colours(pieces, decoder.shape[-1] if self._has_colours else 1, decoder.is_lossy)
+
     def piece(self, region: Region) -> Array:
         """Part of a picture that decodes to more than the limit."""
-        if self._read_piece is None or self.axes is None:
+        if self._read_piece is None:
             raise DataError("it changed after its header was read")
-        parts = dict(zip(self.axes, region, strict=True))
+        parts = dict(zip(self.axes or self._axes, region, strict=True))
         order = self._axes.replace("C", "") + "C" if self._channels_to >= 0 else self._axes
-        own = {axis: slice(0, size) for axis, size in zip(order, self._decoder.shape, strict=True)}
+        own = {axis: slice(0, size) for axis, size in zip(order, self.decoder.shape, strict=True)}
         own |= {axis: part for axis, part in parts.items() if not (self._mode and axis == "C")}
         pixels = self._arranged(_decoding(self._read_piece, tuple(own.values())))
         self.lost_transparency |= self.drops_channel and has_transparent_pixels(pixels)
@@ -136,10 +192,10 @@ class Picture:
             raise DataError("it is too large to be changed as a whole; convert it as it is")
         if self._read_piece:  # A mode or a dtype may have brought it within the limit.
             return Piecewise(self.shape, self.dtype, self.piece).whole()
-        pixels = _decoding(self._decoder.pixels)
-        if pixels.shape != self._decoder.shape:
+        pixels = _decoding(self.decoder.pixels)
+        if pixels.shape != self.decoder.shape:
             raise DataError(
-                f"its header says {shape_text(self._decoder.shape)}, but it holds {shape_text(pixels.shape)}"
+                f"its header says {shape_text(self.decoder.shape)}, but it holds {shape_text(pixels.shape)}"
             )
         pixels = self._arranged(pixels)
         self.lost_transparency = self.drops_channel and has_transparent_pixels(pixels)
@@ -152,7 +208,7 @@ class Picture:
     def region(self, region: Region) -> Array:
         """Part of a file that has been decoded before, and so is known to be sound. It may not be contiguous."""
         keeps_rows = not self._turn and self._axes.startswith("Y")
-        pixels = _decoding(self._decoder.top_rows, region[0].stop if keeps_rows else self._decoder.shape[0])
+        pixels = _decoding(self.decoder.top_rows, region[0].stop if keeps_rows else self.decoder.shape[0])
         return self._finished(self._arranged(pixels))[region]
 
     def _arranged(self, pixels: Array) -> Array:
@@ -169,4 +225,8 @@ class Picture:
         return pixels
 
     def _finished(self, pixels: Array) -> Array:
-        return cast(in_mode(pixels, self._mode) if self._mode else pixels, self.dtype, round_floats=True)
+        if self._colours:
+            pixels = class_indices(pixels, self._colours, nearest=self.decoder.is_lossy)
+        elif self._mode:
+            pixels = in_mode(pixels, self._mode)
+        return cast(pixels, self.dtype, round_floats=True)

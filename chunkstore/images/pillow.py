@@ -49,3 +49,7 @@ class GifDecoder(PillowDecoder):
 
 class WebpDecoder(PillowDecoder):
     plugin = WebPImagePlugin.WebPImageFile
+
+    def __init__(self, file: IO[bytes], indices: bool) -> None:
+        super().__init__(file, indices)
+        self.is_lossy = b"VP8L" not in self.data()  # The chunk that holds lossless pixels.

@@ -8,14 +8,18 @@ import numpy as np
 import tifffile
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 
-from chunkstore.core import Array, Region, listing, shape_text
-from chunkstore.images.colour import cmyk_to_rgb
+from chunkstore.core import Array, DataError, Region, listing, shape_text
+from chunkstore.images.colour import cmyk_to_rgb, invert, ycbcr_to_rgb
 from chunkstore.images.decoder import FURTHER_PICTURES, ORIENTATION_TAG, Decoder, may_end_in_channels, orientation_in
+from chunkstore.images.geotiff import read_footprint, read_nodata
 from chunkstore.images.tiff_tiles import TiffTiles
 from chunkstore.images.volumes.grid import Grid, Known
 from chunkstore.images.volumes.voxel_size import voxel_size
 
-XMP_TAG = 700
+LUMA_WEIGHTS_TAG, REFERENCE_TAG, XMP_TAG = 529, 532, 700
+USUAL_LUMA_WEIGHTS = (0.299, 0.587, 0.114)
+JPEG_COMPRESSIONS = (COMPRESSION.JPEG, COMPRESSION.OJPEG, COMPRESSION.ALT_JPEG, COMPRESSION.JPEG_LOSSY)
+LAB = (PHOTOMETRIC.CIELAB, PHOTOMETRIC.ICCLAB, PHOTOMETRIC.ITULAB)
 SIDE_PICTURES = ("thumbnail", "preview", "overview", "label", "macro", "map")  # As slide scanners name them.
 UNEXPLAINED_AXES = "QI"
 
@@ -57,7 +61,17 @@ class TiffDecoder(Decoder):
             self.orientation = int(orientation)
         elif xmp:
             self.orientation = orientation_in({"xmp": xmp})
+        self.has_colours = page.photometric in (PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR) and self.shape[-1] in (3, 4)
+        self.is_lossy = page.compression in JPEG_COMPRESSIONS
+        self.nodata = None if self._coloured or self._inked else read_nodata(page, self.dtype)
+        self.footprint = read_footprint(page)
+        self.differs_from_display = self._differs_from_display()
         self.notes = self._notes()
+        others = (each.aspage() for each in page.pages or ())
+        self.omits_images = any(each.shape == page.shape and not (each.is_reduced or each.is_mask) for each in others)
+        if self._tiff.is_ome and not self._series:
+            offsets = {each.offset for each in self._pages}
+            self.positions = sum(series.keyframe.offset in offsets for series in self._tiff.series)
         if {*"ZYX"} <= {*self.axes} and (steps := voxel_size(self._tiff)):
             sizes = [self.shape[self.axes.index(axis)] for axis in "XYZ"]
             self.grid = Grid.of(sizes, np.diag([*steps, 1]), Known.SPACING)
@@ -100,16 +114,43 @@ class TiffDecoder(Decoder):
         smaller = [each for each in (*named, *overviews) if each.keyframe.shape[:2] != main.keyframe.shape[:2]]
         return {page.offset for series in smaller for page in series if page is not None}
 
+    def _differs_from_display(self) -> bool:
+        page = self._page
+        if self.dtype.kind not in "biu" or self.nodata is not None:  # Measurements, which no viewer's rule changes.
+            return False
+        if page.photometric == PHOTOMETRIC.YCBCR:  # A JPEG decoder gives RGB, if it sees all three channels.
+            is_rgb = self.is_lossy and page.axes.endswith("S") and not page.extrasamples
+            return page.samplesperpixel >= 3 and not is_rgb
+        is_inked = page.photometric == PHOTOMETRIC.SEPARATED and not self._inked
+        return is_inked or page.photometric in (PHOTOMETRIC.MINISWHITE, *LAB)
+
     def _notes(self) -> tuple[str, ...]:
         page = self._page
-        as_stored = page.photometric not in (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.RGB, PHOTOMETRIC.PALETTE)
-        as_stored &= not self._inked and page.compression not in (COMPRESSION.JPEG, COMPRESSION.OJPEG)
         notes = {
             "are CMYK, and became RGB": self._inked,
-            f"are {getattr(page.photometric, 'name', 'unusual')} TIFFs, and keep their stored numbers": as_stored,
             FURTHER_PICTURES: bool(page.subifds or page.is_subifd) or len(self._pages) < len(self._tiff.pages),
         }
         return tuple(note for note, applies in notes.items() if applies)
+
+    def _display(self, pixels: Array) -> Array:
+        """`pixels` have all their channels, last."""
+        page = self._page
+        if not (self.as_displayed and self.differs_from_display):
+            return pixels
+        if page.photometric == PHOTOMETRIC.YCBCR:
+            top, half = 2**page.bitspersample - 1, 2 ** (page.bitspersample - 1)
+            weights = _fractions(page, LUMA_WEIGHTS_TAG) or USUAL_LUMA_WEIGHTS
+            reference = _fractions(page, REFERENCE_TAG) or (0, top, half, top, half, top)
+            return ycbcr_to_rgb(pixels, page.bitspersample, weights, reference)
+        if page.photometric != PHOTOMETRIC.MINISWHITE:
+            raise DataError(
+                f"its colours are {page.photometric.name}, which only a colour profile turns into RGB; "
+                "save it as RGB, or pass --stored-values to keep its numbers"
+            )
+        shown = invert(pixels, page.bitspersample)
+        if self.has_alpha:
+            shown[..., 1:] = pixels[..., 1:]
+        return shown
 
     def pixels(self) -> Array:
         # With one worker, since images are already decoded in parallel.
@@ -123,15 +164,26 @@ class TiffDecoder(Decoder):
             pixels = np.stack(planes).reshape(*self._stored_shape, *[3] * self._coloured)
         if self.channels_from >= 0:
             pixels = np.moveaxis(pixels, self.channels_from, -1)
-        return cmyk_to_rgb(~pixels) if self._inked else pixels
+        return cmyk_to_rgb(~pixels) if self._inked else self._display(pixels)
 
     def piece_reader(self) -> Callable[[Region], Array] | None:
         tiles = TiffTiles.of(list(self._series or self._pages), self._stored_shape)
         if tiles is None or self._coloured or self._inked:
             return None
-        if (at := self.channels_from) < 0:
-            return tiles.read
-        return lambda region: np.moveaxis(tiles.read((*region[:at], region[-1], *region[at:-1])), at, -1)
+
+        def read(region: Region) -> Array:
+            if (at := self.channels_from) < 0:
+                return self._display(tiles.read(region))
+            # A displayed channel may depend on the others.
+            channels = slice(0, self.shape[-1]) if self.differs_from_display else region[-1]
+            pixels = self._display(np.moveaxis(tiles.read((*region[:at], channels, *region[at:-1])), at, -1))
+            return pixels[..., region[-1]] if self.differs_from_display else pixels
+
+        return read
+
+
+def _fractions(page: Any, tag: int) -> list[float]:
+    return [above / below for above, below in np.reshape(page.tags.valueof(tag, ()), (-1, 2)).tolist()]
 
 
 def _kinds(pages: list[Any]) -> list[str]:

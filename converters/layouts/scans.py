@@ -5,13 +5,12 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 
 from chunkstore.core import UsageError
-from chunkstore.images import DICOM_SUFFIXES, HOLDER_SUFFIXES, NIFTI_SUFFIXES, SUFFIXES, is_dicom, series_of
+from chunkstore.images import DICOM_SUFFIXES, HOLDER_SUFFIXES, NIFTI_SUFFIXES, is_dicom, series_of
 from converters.inputs import Entry, Input, Tree, suffix_of
 from converters.labels import read_json
 from converters.layouts.patterns import patterns_of
 from converters.layouts.samples import Samples, series_names
 from converters.options import Options
-from converters.report import counted
 
 TOP = "."  # The name of a series that lies directly in its SOURCE.
 
@@ -37,7 +36,7 @@ def add_alone(inputs: Sequence[Input], into: Samples) -> None:
 
 
 class Scans:
-    """Those of one tree. Beside images of the first kind, they are taken only by a pattern that matches no image."""
+    """Those of one tree."""
 
     def __init__(self, tree: Tree, into: Samples) -> None:
         self._tree, self._into, options = tree, into, into.options
@@ -80,26 +79,11 @@ class Scans:
         """The images, with every file and series that may be a sample or part of one."""
         if not (self._files or self._holders):
             return images
-        takes_all = not any(suffix_of(name) in SUFFIXES for name in images)
-        named = set(self._folders if takes_all and not self._patterns else ())
+        named = set() if self._patterns else set(self._folders)
         for pattern in self._patterns:
-            if not any(map(pattern.matches, images)):
-                named.update([*filter(pattern.matches, self._folders)] or filter(pattern.matches, self._files))
-        in_series = {name for folder in named if self._patterns for name in self._folders.get(folder, ())}
-        rest = [name for name in self._files if name not in named and name not in in_series]
-        if rest and not takes_all:
-            self._note_passed_over(rest)
-        return _in_order([*images, *named, *self._holders, *(rest if takes_all else ())])
-
-    def _note_passed_over(self, names: list[str]) -> None:
-        folders = "".join(f"{{folder{depth}}}/" if depth else "{label}/" for depth in range(names[0].count("/")))
-        suffix = names[0][len(names[0]) - len(suffix_of(names[0])) :]
-        is_known = suffix.lower() in NIFTI_SUFFIXES | DICOM_SUFFIXES
-        pattern = f"{folders}{{name}}{suffix}" if is_known or not folders else folders[:-1]
-        self._into.report.note(
-            f"{self._tree}: passed over {counted(len(names), 'NIfTI or DICOM file')}; to take them, name them"
-            f"{', or the folder of a series,' * bool(self._folders)} as in --image 'image={pattern}'"
-        )
+            named.update(filter(pattern.matches, self._folders))
+        in_series = {name for folder in named if self._patterns for name in self._folders[folder]}
+        return _in_order([*images, *named, *self._holders, *(name for name in self._files if name not in in_series)])
 
     def settled(self, images: list[str], is_labelled: bool) -> list[str]:
         """Without patterns, either a folder is a sample or its files are. Where there are labels, they decide."""

@@ -1,49 +1,71 @@
-"""Whether masks and coordinates lie on the same grid as their images."""
+"""Whether masks lie on the same grid as their images."""
 
 import enum
 import functools
-import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 
-from chunkstore.core import Field, Shape, shape_text
-from converters.labels import Record
+from chunkstore.core import Field, Shape, resized_size, shape_text
+from chunkstore.core.coordinates import coordinate_fields
 from converters.pictures.recipe import Header
 
 Grid = tuple[Shape, str | None]  # A picture's shape and axes.
-Headers = Sequence[Header | None]
+Resize = int | tuple[int, int] | None
 
-# What labelling tools call the keys that hold positions in a picture.
-_COORDINATES = re.compile(r"box|polygon|segmentation|point|landmark|shape|region|result|^[xy]_?(min|max|\d)?$", re.I)
+ASPECT_TOLERANCE = 0.05  # In a very small mask, even the rounding of a side is a stretch.
 
 
 class Fit(enum.IntEnum):
     SAME = 0
-    OTHER_SIZE = 1
-    TRANSPOSED = 2
+    OTHER_SCALE = 1
+    OTHER_SIZE = 2
+    TRANSPOSED = 3
 
 
 @functools.lru_cache(1024)
-def fit(mask: Grid, images: tuple[Grid, ...]) -> Fit:
-    """A mask that fits any image of its sample is taken to belong to that one."""
-    fits = [_fit(mask, image) for image in images]
+def fit(mask: Grid, images: tuple[Grid, ...], resize: Resize) -> Fit:
+    """Once they are resized. A mask that fits any image of its sample is taken to belong to that one."""
+    fits = [_fit(mask, image, resize) for image in images]
     return Fit.SAME if Fit.SAME in fits else fits[0]
 
 
-def _fit(mask: Grid, image: Grid) -> Fit:
+def _fit(mask: Grid, image: Grid, resize: Resize) -> Fit:
     if not mask[1] or not image[1]:
         could_agree = len(mask[0]) != len(image[0]) or mask[0] == image[0]
         return Fit.SAME if could_agree else Fit.OTHER_SIZE
     ours, theirs = (dict(zip(axes or "", shape, strict=True)) for shape, axes in (mask, image))
-    if all(ours[axis] == theirs[axis] for axis in ours.keys() & theirs.keys() - {"C"}):
+    differing = {axis for axis in ours.keys() & theirs.keys() - {"C"} if ours[axis] != theirs[axis]}
+    if not differing:
         return Fit.SAME
-    is_transposed = ours.get("Y") == theirs.get("X") != theirs.get("Y") == ours.get("X")
-    return Fit.TRANSPOSED if is_transposed else Fit.OTHER_SIZE
+    if not differing <= {"Y", "X"} <= ours.keys() & theirs.keys():
+        return Fit.OTHER_SIZE
+    size, wanted = (ours["Y"], ours["X"]), (theirs["Y"], theirs["X"])
+    if size == wanted[::-1]:
+        return Fit.TRANSPOSED
+    if not has_same_aspect(size, wanted):
+        return Fit.OTHER_SIZE
+    return Fit.SAME if resize and resized_size(*size, resize) == resized_size(*wanted, resize) else Fit.OTHER_SCALE
+
+
+def are_stored_so(stored: Mapping[str, Field], grids: Mapping[str, Grid]) -> bool:
+    """Whether all samples of the store that is appended to have just these shapes, so that new ones may too."""
+    return all(name in stored and stored[name].shape == shape for name, (shape, _) in grids.items())
+
+
+def has_same_aspect(one: tuple[int, int], other: tuple[int, int]) -> bool:
+    """Whether the smaller could be the larger scaled, with its sides rounded."""
+    difference = abs(one[0] * other[1] - one[1] * other[0])
+    return difference < max(*one, *other) and difference <= ASPECT_TOLERANCE * one[0] * other[1]
 
 
 def misfit(found: Fit, mask: Grid, image: Grid, image_name: object) -> str:
     """What follows the mask's name in a message."""
     text = f"is {shape_text(mask[0])}, but its image {image_name} is {shape_text(image[0])}"
-    return text + ", so one of them is turned or transposed" * (found == Fit.TRANSPOSED)
+    if found == Fit.TRANSPOSED:
+        return f"{text}, so one of them is turned or transposed"
+    if found == Fit.OTHER_SCALE:
+        sizes = dict(zip(image[1] or "", image[0], strict=True))
+        return f"{text}; to bring them to one size, pass --resize {sizes['Y']}x{sizes['X']}"
+    return f"{text}, so it is no scaled copy; save it on its image's grid, or take it as it is with --image"
 
 
 def orientation_hint(headers: Iterable[Header], no_exif: bool) -> str:
@@ -54,34 +76,4 @@ def orientation_hint(headers: Iterable[Header], no_exif: bool) -> str:
 
 
 def has_coordinates(labels: Mapping[str, Field]) -> bool:
-    return any(
-        field.role in ("boxes", "keypoints")
-        or (field.classes is None and str(field.dtype) not in ("text", "bool") and _COORDINATES.search(name))
-        for name, field in labels.items()
-    )
-
-
-def doubtful_turns(
-    images: Headers, masks: Sequence[Headers], records: Sequence[Record] | None
-) -> Iterator[tuple[int, int | None]]:
-    """Rows whose labels may be in stored pixels while their image is turned upright, as no size tells.
-
-    Each comes with the position of its mask, if that is what was turned. `records` is None without coordinates.
-    """
-    for row, image in enumerate(images):
-        if image is None:
-            continue
-        if image.is_turned and records is not None:
-            declared = (records[row].get("height"), records[row].get("width"))
-            if not (_changes_size(image) and declared == image.size):
-                yield row, None
-                continue
-        for position, headers in enumerate(masks):
-            mask = headers[row]
-            if mask and mask.orientation != image.orientation and _changes_size(mask) == _changes_size(image):
-                yield row, None if image.is_turned else position
-                break
-
-
-def _changes_size(header: Header) -> bool:
-    return header.orientation > 4 and header.size[0] != header.size[1]
+    return bool(coordinate_fields(labels, dict.fromkeys(labels, ())))

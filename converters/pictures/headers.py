@@ -6,8 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from chunkstore.core import DataError, Field, shape_text
-from converters.inputs import Entry
+from chunkstore.core import DataError, Field, is_scaled, kept_packed, meaning_difference, shape_text, with_traits
+from converters.inputs import Entry, stem_of
+from converters.layouts import SERIES_MARK
 from converters.pictures.recipe import Files, Header, PictureRecipe
 from converters.report import Report
 
@@ -42,7 +43,28 @@ def unify(
     first = next(iter(examples))
     by_axis = zip(*map(recipe.stored_shape, examples), strict=True)
     shape = [sizes[0] if len(set(sizes)) == 1 else None for sizes in by_axis]
-    return Field(first.dtype, shape, role, first.axes), replace(recipe, dtype=first.dtype), list(headers)
+    field = _with_meaning(Field(first.dtype, shape, role, first.axes), examples, recipe.keeps_stored_values)
+    field = with_traits(field, as_displayed=recipe.decoding.as_displayed)
+    return field, replace(recipe, dtype=first.dtype, nodata=field.nodata), list(headers)
+
+
+def _with_meaning(field: Field, examples: Examples, keeps_stored_values: bool) -> Field:
+    """With the no-data value and the units that all files state."""
+    files = {(header.nodata, header.packing): file for header, file in examples.items()}
+    (first, first_file), *others = (
+        (with_traits(replace(field, nodata=nodata), packing=packing), file) for (nodata, packing), file in files.items()
+    )
+    for other, file in others:
+        if not (found := meaning_difference(first, other)):
+            continue
+        if keeps_stored_values and not (is_scaled(first) or is_scaled(other)):
+            return field
+        option = "leave out --stored-values" if keeps_stored_values else "pass --stored-values to store bare numbers"
+        raise DataError(
+            f"{first_file} has {found[0]}, but {file} has {found[1]}, so one number would mean two things; "
+            f"rewrite them to agree, convert them separately, or {option}"
+        )
+    return kept_packed(first)
 
 
 def _channels(picture: Header | Field) -> int | None:
@@ -74,11 +96,6 @@ def _require_alike(examples: Examples, name: str, role: str) -> None:
     wide = np.result_type(*{header.dtype for header in examples})
     drop_alpha = "pass --mode RGB to drop the alpha" if role == "image" else "save the masks alike"
     require(
-        lambda header: header.dtype,
-        lambda header: f"is {header.dtype}",
-        f"pass --dtype {name}={wide} to store them together with their values unchanged",
-    )
-    require(
         lambda header: header.has_alpha, lambda header: "has alpha" if header.has_alpha else "has no alpha", drop_alpha
     )
     require(
@@ -89,6 +106,19 @@ def _require_alike(examples: Examples, name: str, role: str) -> None:
     require(
         lambda header: (len(header.shape), header.axes),
         lambda header: f"is {shape_text(header.shape)}" + f" with axes {header.axes}" * bool(header.axes),
-        "one field cannot hold both, so convert them separately"
-        + f", or name their axes with --axes {name}=AXES" * (len({len(each.shape) for each in examples}) == 1),
+        f"one field cannot hold both, so {_advice_on_kinds(examples, name, role)}",
     )
+    require(
+        lambda header: header.dtype,
+        lambda header: f"is {header.dtype}",
+        f"pass --dtype {name}={wide} to store them together with their values unchanged",
+    )
+
+
+def _advice_on_kinds(examples: Examples, name: str, role: str) -> str:
+    if len({len(header.shape) for header in examples}) == 1:
+        return f"convert them separately, or name their axes with --axes {name}=AXES"
+    file = examples[max(examples, key=lambda header: len(header.shape))].name
+    folders = "".join(f"{{folder{depth}}}/" if depth else "{label}/" for depth in range(file.count("/")))
+    pattern = folders[:-1] if file.endswith(SERIES_MARK) else f"{folders}{{name}}{file[len(stem_of(file)) :]}"
+    return f"convert them separately, choosing the files of one kind as in --{role} '{name}={pattern}'"

@@ -42,7 +42,8 @@ def layers_of(files: Sequence[Entry]) -> list[list[Entry]]:
 
 
 @contextlib.contextmanager
-def opened(layer: Sequence[Entry]) -> Iterator[Opened]:
+def opened(layer: Sequence[Entry], axes: str | None, unpack: bool) -> Iterator[Opened]:
+    """`axes` are those that the user names."""
     entry, *members = layer
     if members:
         openers = {posixpath.basename(each.name): each.open for each in members}
@@ -51,7 +52,7 @@ def opened(layer: Sequence[Entry]) -> Iterator[Opened]:
     holder, is_marked, array = entry.name.rpartition(ARRAY_MARK)
     decoder: Callable[[Any, bool], Any] | None = None
     if is_marked and suffix_of(holder) in HOLDER_SUFFIXES:
-        entry, decoder = Entry(entry.tree, holder), partial(HeldDecoder, array)
+        entry, decoder = Entry(entry.tree, holder), partial(HeldDecoder, array, unpack=unpack)
         if suffix_of(holder) == ".zarr":
             yield Opened(str(entry.real), decoder, lambda: _stamps_within(local(entry.real / array.strip("/"))))
             return
@@ -60,7 +61,7 @@ def opened(layer: Sequence[Entry]) -> Iterator[Opened]:
         if decoder or (suffix := suffix_of(entry.name)) in SUFFIXES:
             yield Opened(file, decoder, stamps)
         elif suffix in NIFTI_SUFFIXES:
-            yield Opened(file, NiftiDecoder, stamps)
+            yield Opened(file, partial(NiftiDecoder, fourth_is_channels=axes == "ZYXC"), stamps)
         elif suffix in DICOM_SUFFIXES or is_dicom(file):
             yield Opened({posixpath.basename(entry.name): entry.open}, DicomDecoder, stamps)
         else:

@@ -4,6 +4,8 @@ import math
 from collections import Counter
 from collections.abc import Callable, Mapping
 
+import numpy as np
+
 from chunkstore.core import DataError, shape_text
 from chunkstore.images import NO_TURN, Grid, Known
 from converters.inputs import Entry
@@ -75,6 +77,7 @@ class Placer:
         are_placed = [each is not None and each.known == Known.PLACE for each in (own, grid)]
         # Flat images may be different views, or neighbouring slices.
         if own and all(are_placed) and (is_mask or not is_flat) and ("Z" in axes or is_flat):
+            own = own.relative_to(grid)
             self._check_place(name, own, file, grid, image)
             return own
         sizes = dict(zip(axes, header.shape, strict=False))
@@ -104,6 +107,11 @@ class Placer:
                 file,
                 f"{found}, so they do not meet and --spacing cannot bring them onto one grid; "
                 "if its header is wrong, save it with its image's affine",
+            )
+        # nibabel's users write the identity, and SimpleITK writes its own, for an array that has no geometry.
+        if own.shape == grid.shape and np.array_equal(np.abs(own.affine), np.eye(4)):
+            raise BadFileError(
+                file, f"{found}, so it seems to be saved without its geometry; save it with its image's affine"
             )
         if not self._options.spacing:
             steps = ",".join(f"{step:.6g}" for step in grid.steps[::-1])

@@ -4,7 +4,7 @@ import contextlib
 import io
 import math
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -16,6 +16,7 @@ from chunkstore.core import (
     Array,
     DataError,
     Decoding,
+    Packing,
     Piecewise,
     Region,
     Shape,
@@ -26,16 +27,27 @@ from chunkstore.core import (
     resized_size,
     shape_text,
 )
-from chunkstore.images import Grid, Known, Picture, regridded, resize
+from chunkstore.images import (
+    Colours,
+    ColourSurvey,
+    Footprint,
+    Grid,
+    Known,
+    Picture,
+    coverage,
+    regridded,
+    resize,
+)
 from converters.inputs import Entry
 from converters.layouts import SERIES_MARK
 from converters.options import Options
-from converters.pictures.opening import layers_of, opened
+from converters.pictures.opening import Opened, layers_of, opened
 from converters.report import Sightings
 
 Files = Sequence[Entry]  # One file or series, or the layers of a stack.
 
 TRANSPARENT = "have transparent pixels, and --mode drops their alpha: they show the colour beneath it, often black"
+WARP = "resample it onto that grid, as gdalwarp does, or save it without georeferencing if that is wrong"
 CHANGED = "it changed after its header was read"
 
 
@@ -77,6 +89,11 @@ class Header(NamedTuple):
     can_stay_encoded: bool = True
     grids: tuple[Grid | None, ...] = ()  # Of each layer, if any has one.
     move: Move | None = None
+    nodata: float | None = None
+    packing: Packing | None = None
+    footprint: Footprint | None = None
+    survey: ColourSurvey | None = None  # Of a mask that has colours, or is compressed with loss.
+    depends_on_stored_values: bool = False  # Its values are inverted, YCbCr or packed.
 
     @property
     def place(self) -> Grid | None:
@@ -89,6 +106,10 @@ class Header(NamedTuple):
     @property
     def grid(self) -> tuple[Shape, str | None]:
         return self.shape, self.axes
+
+    @property
+    def has_size(self) -> bool:
+        return {"Y", "X"} <= set(self.axes or "")
 
     @property
     def size(self) -> tuple[int, int]:
@@ -143,17 +164,24 @@ def resized(pixels: Array, axes: str | None, target: int | tuple[int, int] | Non
 
 @dataclass(frozen=True)
 class PictureRecipe:
-    """Its `repr` is part of a plan's key, so a new attribute must stay out of that where it has its default."""
-
     decoding: Decoding
     dtype: np.dtype[Any] | None
     is_stack: bool
     resize: int | tuple[int, int] | None
     filter: str
     keeps_encoded: bool
+    keeps_stored_values: bool
+    colours: Colours  # Of a mask's classes.
     name: str = field(repr=False)  # Of the field.
     # None on other machines, whose work is a shard and no more. There the scan looks at pixels.
     sightings: Sightings | None = field(repr=False, compare=False)
+    nodata: float | None = None
+
+    def _opened(self, layer: Files) -> contextlib.AbstractContextManager[Opened]:
+        return opened(layer, self.decoding.axes, unpack=not self.keeps_stored_values)
+
+    def _picture(self, source: Any, decoder: Callable[..., Any] | None = None) -> Picture:
+        return Picture(source, self.decoding, self.dtype, decoder, self.colours)
 
     def scan_all(self, samples: Sequence[Files], decode: bool) -> list[Scan]:
         """With `decode`, also find the files whose pixels are bad."""
@@ -163,13 +191,13 @@ class PictureRecipe:
         headers, size, stamp, checksum = [], 0, 0, 0
         try:
             for layer in (layers := layers_of(files)):
-                with _blaming(layer[0]), opened(layer) as (source, decoder, stamps):
+                with _blaming(layer[0]), self._opened(layer) as (source, decoder, stamps):
                     if decoder and self.keeps_encoded:
                         raise UsageError(f"only image files can be kept encoded, and not {layer[0]}; see --compression")
                     for file_bytes, changed, start in stamps():
                         size, stamp = size + file_bytes, stamp ^ changed
                         checksum = zlib.crc32(b"%d %d " % (file_bytes, changed) + start, checksum)
-                    headers.append(self._header(Picture(source, self.decoding, self.dtype, decoder), decoder is None))
+                    headers.append(self._header(self._picture(source, decoder), decoder is None))
             header = _stacked(self.name, [layer[0] for layer in layers], headers) if self.is_stack else headers[0]
             with _blaming(files[0]):
                 self._check_size(header, size)
@@ -183,22 +211,33 @@ class PictureRecipe:
             return Scan(BadFileError(error.file, error.reason), size, stamp, checksum)
 
     def _header(self, each: Picture, can_stay_encoded: bool) -> Header:
-        notes = each.notes
-        if each.axes_in_doubt:
-            advice = naming_axes(self.name, each.shape, each.axes)
-            if self.resize:
-                raise DataError(f"its shape is {shape_text(each.shape)}, and it does not name its axes; {advice}")
-            notes += (f"do not name their axes, which are taken as {each.axes} although X is narrow; {advice}",)
+        each.check_storable(self.name)
+        decoder, notes = each.decoder, each.notes
+        if each.axes is None and decoder.axes_in_doubt:
+            advice = naming_axes(self.name, each.shape, None)
+            notes += (f"do not name their axes, which stay unknown; to transform them, {advice}",)
         if self.sightings is None and each.drops_channel:
             each.check()
             notes += (TRANSPARENT,) * each.lost_transparency
-        grids = (each.grid,) if each.grid else ()
+        needs_survey = self.decoding.indices and self.decoding.mode and not self.colours
         return Header(
-            each.shape, each.dtype, each.axes, each.has_alpha, each.orientation, notes, can_stay_encoded, grids
+            each.shape,
+            each.dtype,
+            each.axes,
+            each.has_alpha,
+            each.orientation,
+            notes,
+            can_stay_encoded,
+            grids=(each.grid,) if each.grid else (),
+            nodata=each.nodata,
+            packing=decoder.packing,
+            footprint=decoder.footprint,
+            survey=each.survey_colours() if needs_survey else None,
+            depends_on_stored_values=each.differs_from_display or decoder.is_unpacked,
         )
 
     def _check_size(self, header: Header, file_bytes: int) -> None:
-        if self.resize and not {"Y", "X"} <= set(header.axes or ""):
+        if self.resize and not header.has_size:
             raise DataError(
                 f"its shape is {shape_text(header.shape)}, so --resize cannot tell which axes to resize; "
                 + naming_axes(self.name, header.shape, None)
@@ -235,7 +274,7 @@ class PictureRecipe:
                 if isinstance(files, MovedFiles) and axes:
                     if (source := files.move.sources[number]).shape_of(pixels.shape, axes) != pixels.shape:
                         raise DataError(CHANGED)
-                    pixels = regridded(pixels, axes, source, files.move.target, self.decoding.indices)
+                    pixels = self._regrid(pixels, axes, source, files.move.target)
                 pixels = resized(pixels, axes, self.resize, self.filter)
                 if pixels.shape != (shape[:-1] if self.is_stack else shape):
                     raise DataError(CHANGED)
@@ -244,9 +283,15 @@ class PictureRecipe:
             return np.frombuffer(data, np.uint8)
         return np.stack(layers, axis=-1) if self.is_stack else layers[0]
 
+    def _regrid(self, pixels: Array, axes: str, source: Grid, target: Grid) -> Array:
+        moved = regridded(pixels, axes, source, target, self.decoding.indices, self.nodata)
+        if self.decoding.indices and not (source.covers(target) and target.covers(source)):
+            _check_mostly_kept(pixels, axes, coverage(target, source), moved)
+        return moved
+
     def _piece(self, entry: Entry, shape: Shape, region: Region) -> Array:
         with _blaming(entry), entry.open() as file:
-            picture = Picture(file, self.decoding, self.dtype)
+            picture = self._picture(file)
             if picture.shape != shape:
                 raise DataError(CHANGED)
             pixels = picture.piece(region)
@@ -256,9 +301,9 @@ class PictureRecipe:
 
     def _decoded(self, layer: Files) -> tuple[Array, str | None, bytes]:
         """Its pixels, their axes, and the bytes of an image file."""
-        with _blaming(layer[0]), opened(layer) as (source, decoder, _):
+        with _blaming(layer[0]), self._opened(layer) as (source, decoder, _):
             data = b"" if decoder else source.read()
-            picture = Picture(source if decoder else io.BytesIO(data), self.decoding, self.dtype, decoder)
+            picture = self._picture(source if decoder else io.BytesIO(data), decoder)
             pixels = picture.pixels()
             if self.decoding.indices and picture.grid and picture.grid.known > Known.SPACING:
                 _check_whole(pixels)
@@ -277,6 +322,18 @@ def _check_whole(mask: Array) -> None:
             )
 
 
+def _check_mostly_kept(mask: Array, axes: str, is_inside: Array, moved: Array) -> None:
+    """`is_inside` says, in the order ZYX, which of the mask's voxels lie within its image."""
+    is_labelled = mask.any(axis=tuple(at for at, axis in enumerate(axes) if axis not in "ZYX"))
+    labelled = np.count_nonzero(is_labelled)
+    kept = np.count_nonzero(is_labelled & is_inside) if moved.any() else 0
+    if 2 * kept < labelled:
+        raise DataError(
+            f"{labelled - kept:,} of its {labelled:,} labelled voxels would be lost on its image's grid; if its header "
+            "is wrong, save it with its image's affine, and otherwise crop it to its image"
+        )
+
+
 def _stacked(name: str, files: Files, headers: list[Header]) -> Header:
     first = headers[0]
     for entry, header in zip(files, headers, strict=True):
@@ -292,7 +349,22 @@ def _stacked(name: str, files: Files, headers: list[Header]) -> Header:
                 header.dtype != first.dtype
             )
             raise BadFileError(entry, f"it is {found}, but is stacked with {files[0]}, which is {wanted}{advice}")
-    grids = tuple(header.place for header in headers)
-    first = first._replace(grids=grids if any(grids) else ())
+        if header.nodata != first.nodata:
+            raise BadFileError(
+                entry,
+                f"its no-data value is {header.nodata}, but it is stacked with {files[0]}, whose is {first.nodata}; "
+                "give them one value, or take each as a field of its own with --image",
+            )
+        if header.footprint and first.footprint and not header.footprint.coincides(first.footprint):
+            raise BadFileError(
+                entry, f"it has {header.footprint}, but is stacked with {files[0]}, which has {first.footprint}; {WARP}"
+            )
+    grids, surveys = tuple(header.place for header in headers), [each.survey for each in headers if each.survey]
+    first = first._replace(
+        grids=grids if any(grids) else (),
+        packing=first.packing if all(each.packing == first.packing for each in headers) else None,
+        survey=min(surveys, key=lambda each: (not each.is_smeared, each.is_grey), default=None),
+        depends_on_stored_values=any(each.depends_on_stored_values for each in headers),
+    )
     notes = tuple(dict.fromkeys(note for header in headers for note in header.notes))
     return first._replace(shape=(*first.shape, len(headers)), axes=first.axes and first.axes + "C", notes=notes)

@@ -21,15 +21,19 @@ from chunkstore.core import (
     byte_size,
     listing,
 )
+from chunkstore.images import parse_colours
 from converters.inputs import Entry
 from converters.labels import Naming
 from converters.layouts import Samples
-from converters.pictures import alignment
+from converters.pictures import alignment, appends
 from converters.pictures.alignment import Fit
-from converters.pictures.boxes import declared_size, note_stray_boxes
+from converters.pictures.boxes import declared_size
+from converters.pictures.decathlon import has_modalities
 from converters.pictures.headers import unify
+from converters.pictures.mask_colours import check_mask_colours
+from converters.pictures.orientation import OrientationEvidence
 from converters.pictures.placing import Placer
-from converters.pictures.recipe import BadFileError, Files, Header, MovedFiles, PictureRecipe, Scan, resampling
+from converters.pictures.recipe import WARP, BadFileError, Files, Header, MovedFiles, PictureRecipe, Scan, resampling
 
 FILES_PER_SCAN = 256
 NOTEWORTHY_GROWTH = 3  # Decoding usually grows a JPEG six to ten times, and a PNG about twice.
@@ -37,6 +41,7 @@ NOTEWORTHY_BYTES = 1024 * 1024
 
 # Runs jobs in parallel, and gives their results in order.
 Spread = Callable[[Iterable[Callable[[], Any]]], Iterable[Any]]
+Headers = dict[str, list[Header | None]]  # By field and row. A bad file has none.
 
 
 @dataclass(frozen=True)
@@ -72,9 +77,10 @@ class PictureScanner:
         self, samples: Samples, naming: Naming, stored: Mapping[str, Field], kept: Mapping[str, Decoding]
     ) -> None:
         """`stored` has the fields of the store that is appended to, and `kept` those that it holds encoded."""
-        self._samples, self._options, self._stored = samples, samples.options, stored
+        self._samples, self._options, self._stored, self._kept = samples, samples.options, stored, kept
         self._keys: dict[str, str] = {}  # By field, its name before --rename.
         self._recipes: dict[str, PictureRecipe] = {}
+        self._file_bytes: dict[str, Indices] = {}
         self.faults: dict[int, BadFileError] = {}
         self.stamps = np.zeros((len(samples), 3 if samples.files else 1), np.int64)
         for key, role in samples.roles.items() if samples.files else ():
@@ -84,6 +90,11 @@ class PictureScanner:
                 raise UsageError(f"--dtype {name} must be a numeric type")
             self._keys[name] = key
             self._recipes[name] = self._recipe(name, dtype, naming.axes(name, key), kept.get(name))
+        masks = {each for name in self._with_role("mask") for each in (name, self._keys[name])}
+        if odd := self._options.mask_colors.keys() - masks:
+            raise UsageError(
+                f"--mask-colors {min(odd)} names no mask; the masks are {listing(sorted(masks)) or 'none'}"
+            )
 
     def _recipe(self, name: str, dtype: np.dtype[Any] | None, axes: str | None, kept: Decoding | None) -> PictureRecipe:
         options, key = self._options, self._keys[name]
@@ -91,43 +102,111 @@ class PictureScanner:
         is_stack = any(f"{{{capture}}}" in (options.image | options.mask).get(key, "") for capture in options.stack)
         if axes and is_stack:
             axes = axes.removesuffix("C")  # Its files have all but that one.
-        decoding = Decoding(not options.no_exif, role == "mask", None if role == "mask" else options.mode, axes)
+        stored, listed = self._stored.get(name), options.mask_colors.get(name, options.mask_colors.get(key))
+        colours = () if listed is None else parse_colours(listed)
+        if role == "mask":
+            has_planes = "C" in (axes or "") or bool(stored and not is_stack and "C" in (stored.axes or ""))
+            keeps_channels = (has_planes or options.stored_values) and not colours
+            decoding = Decoding(not options.no_exif, True, None if keeps_channels else "L", axes)
+        else:
+            decoding = Decoding(not options.no_exif, False, options.mode, axes, not options.stored_values)
         if kept:
             options.refuse(
-                ["resize", "stack", "orient", "spacing"], f"changes pixels, and the store keeps {name!r} encoded"
+                ["resize", "stack", "orient", "spacing", *(["mask_colors"] if colours else [])],
+                f"changes pixels, and the store keeps {name!r} encoded",
             )
-            if replace(decoding, mode=decoding.mode or kept.mode, axes=axes or kept.axes) != kept:
+            mode = kept.mode if role == "mask" else options.mode or kept.mode
+            if replace(decoding, mode=mode, axes=axes or kept.axes, as_displayed=kept.as_displayed) != kept:
                 raise DataError(
                     f"the store decodes {name!r} with another --mode, --axes or --no-exif; use the options that made it"
                 )
-        elif self._stored and options.keep_encoded:
+        elif self._stored and options.keep_encoded and not colours:
             raise DataError(f"the store holds {name!r} decoded, so an append cannot --keep-encoded")
-        keeps_encoded, filter = options.keep_encoded or bool(kept), resampling(role, options)
-        sightings = None if options.is_distributed else self._samples.report.sightings
-        return PictureRecipe(kept or decoding, dtype, is_stack, options.resize, filter, keeps_encoded, name, sightings)
+        return PictureRecipe(
+            kept or decoding,
+            dtype,
+            is_stack,
+            options.resize,
+            resampling(role, options),
+            keeps_encoded=bool(kept) or (options.keep_encoded and not colours),
+            keeps_stored_values=options.stored_values,
+            colours=colours,
+            name=name,
+            sightings=None if options.is_distributed else self._samples.report.sightings,
+        )
 
-    def scan(self, spread: Spread, labels: Mapping[str, Field]) -> dict[str, PictureFiles]:
-        samples, pictures = self._samples, {}
-        scanned = {name: self._read_headers(name, spread) for name in self._keys}
+    def scan(
+        self, spread: Spread, labels: Mapping[str, Field], has_coordinates: bool | None = None
+    ) -> dict[str, PictureFiles]:
+        samples = self._samples
+        if not self._keys:
+            return {}
+        if has_coordinates is None:
+            has_coordinates = alignment.has_coordinates(labels)
+        headers = {name: self._read_headers(name, spread) for name in self._keys}
+        if self._take_modalities_for_channels(headers) | self._follow_orientation(headers, has_coordinates):
+            self.stamps[:] = 0
+            headers = {name: self._read_headers(name, spread) for name in self._keys}
         if samples.categories is not None:
-            self._check_declared_sizes(next(iter(scanned.values()))[0])
-        self._place({name: headers for name, (headers, _) in scanned.items()})
-        self._check_masks({name: headers for name, (headers, _) in scanned.items()})
+            self._check_declared_sizes(next(iter(headers.values())))
+        self._place(headers)
+        self._check_masks(headers)
         if self.faults and len(self.faults) == len(samples):
             raise DataError(f"no sample is left: {listing(self.faults.values(), 3)}")
-        for name, (headers, file_bytes) in scanned.items():
-            files, role = partial(samples.files_of, self._keys[name]), samples.roles[self._keys[name]]
-            sound = [None if row in self.faults else header for row, header in enumerate(headers)]
-            field, recipe, sound = unify(
-                name, role, self._recipes[name], sound, files, self._stored.get(name), samples.report
-            )
-            pictures[name] = PictureFiles(field, recipe, partial(_with_move, files, sound), sound, file_bytes)
-        self._note_doubtful_turns(pictures, labels)
-        if samples.categories is not None and any(field.role == "boxes" for field in labels.values()):
-            note_stray_boxes(samples, next(iter(pictures.values())).headers)
-        return pictures
+        return {name: self._plan_field(name, each) for name, each in headers.items()}
 
-    def _read_headers(self, name: str, spread: Spread) -> tuple[list[Header | None], Indices]:
+    def _plan_field(self, name: str, headers: Sequence[Header | None]) -> PictureFiles:
+        samples, key, stored = self._samples, self._keys[name], self._stored.get(name)
+        files, role = partial(samples.files_of, key), samples.roles[key]
+        sound = [None if row in self.faults else header for row, header in enumerate(headers)]
+        if any(header and header.survey for header in sound):
+            check_mask_colours(name, sound, files)
+        elif role == "mask" and not (name in self._kept or self._recipes[name].colours):
+            self._change_decoding(name, mode=None)  # So that it equals that of any other store of plain masks.
+        field, recipe, sound = unify(name, role, self._recipes[name], sound, files, stored, samples.report)
+        if stored:
+            affected = [files(row)[0] for row, each in enumerate(sound) if each and each.depends_on_stored_values]
+            store_converts = appends.is_displayed(self._stored, self._kept.get(name))
+            appends.check_values_match(affected, store_converts, self._options.stored_values)
+            field = appends.with_stored_nodata(name, field, self._stored, samples.report)
+        return PictureFiles(field, recipe, partial(_with_move, files, sound), sound, self._file_bytes[name])
+
+    def _change_decoding(self, name: str, **changes: Any) -> None:
+        self._recipes[name] = replace(self._recipes[name], decoding=replace(self._recipes[name].decoding, **changes))
+
+    def _take_modalities_for_channels(self, headers: Headers) -> bool:
+        """Whether any field is now read so. A store that has them as times goes on that way."""
+        names = [
+            name
+            for name in self._with_role("image")
+            if not (self._recipes[name].decoding.axes or (name in self._stored and self._stored[name].axes != "ZYXC"))
+            and has_modalities(self._file(name, 0), headers[name], self._options.encoding)
+        ]
+        for name in names:
+            self._change_decoding(name, axes="ZYXC")
+        return bool(names)
+
+    def _follow_orientation(self, headers: Headers, has_coordinates: bool) -> bool:
+        """Whether the labels fit the stored pixels, so that orientation tags are now ignored."""
+        samples, masks = self._samples, {name: headers[name] for name in self._with_role("mask")}
+        images = next(iter(headers.values()))
+        evidence = OrientationEvidence(samples, images, masks, has_coordinates or bool(self._options.rle))
+        if evidence.stored and not (evidence.upright or self._options.upright or self._kept):
+            for name in self._keys:
+                self._change_decoding(name, upright=False)
+            samples.report.note(
+                f"the labels of {samples.files[evidence.stored[0]]} have the size of its stored pixels, so no image is "
+                "turned by its orientation tag, as under --no-exif"
+            )
+            return True
+        for row in evidence.stored:
+            reason = "its labels have the size of its stored pixels, and not of the image once it is turned upright"
+            self.fault(row, BadFileError(samples.files[row], f"{reason}; if all labels are so, pass --no-exif"))
+        if not self._options.upright:
+            evidence.check_settled()
+        return False
+
+    def _read_headers(self, name: str, spread: Spread) -> list[Header | None]:
         samples, count = self._samples, len(self._samples)
         samples.report.stage(f"Reading headers ({name})" if len(self._keys) > 1 else "Reading headers", count)
         # Workers on other machines are told where each sample goes, so which are bad must be known beforehand.
@@ -149,7 +228,8 @@ class PictureScanner:
                     self.fault(row, header)
                 headers.append(None if isinstance(header, BadFileError) else distinct.setdefault(header, header))
             samples.report.advance(len(scans))
-        return headers, file_bytes
+        self._file_bytes[name] = file_bytes
+        return headers
 
     def fault(self, row: int, error: BadFileError) -> None:
         if not self._options.skip_bad:
@@ -166,9 +246,7 @@ class PictureScanner:
                     row, BadFileError(self._samples.files[row], f"it is {found}, but its label says {said}{hint}")
                 )
 
-    def _place(self, headers: Mapping[str, list[Header | None]]) -> None:
-        if not headers:
-            return
+    def _place(self, headers: Headers) -> None:
         roles = {name: self._samples.roles[key] for name, key in self._keys.items()}
         placer = Placer(roles, lambda name, row: self._samples.files_of(self._keys[name], row), self._options)
         for row, first in enumerate(next(iter(headers.values()))):
@@ -188,38 +266,24 @@ class PictureScanner:
     def _file(self, name: str, row: int) -> Entry:
         return self._samples.files_of(self._keys[name], row)[0]
 
-    def _check_masks(self, headers: Mapping[str, Sequence[Header | None]]) -> None:
+    def _check_masks(self, headers: Headers) -> None:
         names = self._with_role("image")
         for name in self._with_role("mask"):
-            count, example = 0, ""
             for row, mask in enumerate(headers[name]):
                 images = [header for each in names if (header := headers[each][row])]
-                if mask is None or row in self.faults:
-                    continue
-                if (found := alignment.fit(mask.grid, tuple(image.grid for image in images))) == Fit.SAME:
-                    continue
-                text = alignment.misfit(found, mask.grid, images[0].grid, self._file(names[0], row))
-                if found == Fit.TRANSPOSED:
-                    hint = alignment.orientation_hint([mask, images[0]], self._options.no_exif)
-                    self.fault(row, BadFileError(self._file(name, row), f"it {text}{hint}"))
-                else:
-                    count, example = count + 1, example or f"{self._file(name, row)} {text}"
-            if count:
-                self._samples.report.note(f"some masks ({count:,}) differ in size from their images: {example}")
+                if mask and row not in self.faults and (reason := self._misfit(name, mask, images, row)):
+                    self.fault(row, BadFileError(self._file(name, row), reason))
 
-    def _note_doubtful_turns(self, pictures: Mapping[str, PictureFiles], labels: Mapping[str, Field]) -> None:
-        images, masks = self._with_role("image"), self._with_role("mask")
-        records = self._samples.records if alignment.has_coordinates(labels) else None
-        if not images or not (masks or records):
-            return
-        mask_headers = [pictures[name].headers for name in masks]
-        if rows := list(alignment.doubtful_turns(pictures[images[0]].headers, mask_headers, records)):
-            row, mask = rows[0]
-            self._samples.report.note(
-                f"some pictures ({len(rows):,}, such as {self._file(images[0] if mask is None else masks[mask], row)}) "
-                "are turned upright by their orientation tag, and their masks or coordinates are not turned with them; "
-                "if those were drawn on the stored pixels, pass --no-exif"
-            )
+    def _misfit(self, name: str, mask: Header, images: Sequence[Header], row: int) -> str | None:
+        image_name = self._with_role("image")[0]
+        places = [image.footprint for image in images if image.footprint]
+        if mask.footprint and places and not any(map(mask.footprint.coincides, places)):
+            return f"it has {mask.footprint}, but its image {self._file(image_name, row)} has {places[0]}; {WARP}"
+        found = alignment.fit(mask.grid, tuple(image.grid for image in images), self._options.resize)
+        if found == Fit.SAME or alignment.are_stored_so(self._stored, {name: mask.grid, image_name: images[0].grid}):
+            return None
+        hint = alignment.orientation_hint([mask, images[0]], self._options.no_exif) if found == Fit.TRANSPOSED else ""
+        return f"it {alignment.misfit(found, mask.grid, images[0].grid, self._file(image_name, row))}{hint}"
 
     def measured(self, pictures: Mapping[str, PictureFiles]) -> tuple[Indices, Indices]:
         """For each row, the bytes that its pictures take while they are made, and in the store."""

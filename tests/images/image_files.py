@@ -28,8 +28,8 @@ def converted(file, tmp_path, **options):
     return results[0]["mask" if "mask" in options else "image"]
 
 
-def as_mask(file, tmp_path):
-    return converted(file, tmp_path, image=f"image={file.name}", mask=f"mask={file.name}")
+def as_mask(file, tmp_path, **options):
+    return converted(file, tmp_path, image=f"image={file.name}", mask=f"mask={file.name}", **options)
 
 
 def exif(orientation):

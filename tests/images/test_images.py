@@ -47,7 +47,7 @@ def test_all_of_pngsuite_as_images_and_as_masks(shared, tmp_path, capfd, caplog)
         pixels, stored = map(without_lone_channel, by_pypng(file))
         assert_same(converted(file, tmp_path), pixels)
         if file.name.startswith(("bas", "t")):
-            assert_same(as_mask(file, tmp_path), stored)
+            assert_same(as_mask(file, tmp_path, stored_values=stored.ndim == 3), stored)
     assert not capfd.readouterr().err and "PNG warning" not in caplog.text
     assert not logging.getLogger("imagecodecs").filters
 

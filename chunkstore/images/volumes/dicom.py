@@ -9,6 +9,7 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 
 from chunkstore.core import Array, DataError, Shape, byte_size, listing, shape_text
+from chunkstore.images.colour import invert
 from chunkstore.images.decoder import Decoder
 from chunkstore.images.volumes.dicom_frames import AS_SLICES, Frame, Numbers, arranged
 from chunkstore.images.volumes.extra import library
@@ -22,7 +23,10 @@ FRAGMENT_TAG = b"\xfe\xff\0\xe0"
 MAX_RLE_RATIO = 64
 MIN_FRAME_BYTES = 10  # A compressed frame's own header, and something in it.
 CUT_SHORT = "it is cut short or damaged, so copy or download it again"
-INVERTED = "are MONOCHROME1, which viewers show inverted, and keep their true values"
+MEASURING_MODALITIES = ("CT", "PT", "NM", "RTDOSE")  # Their values have units, however they are displayed.
+# Of each, the first that a file states counts.
+SPACING_KEYWORDS = ("PixelSpacing", "ImagerPixelSpacing", "ImagePlanePixelSpacing", "NominalScannedPixelSpacing")
+TIME_KEYWORDS = ("TemporalPositionIdentifier", "TriggerTime", "FrameReferenceTime")
 NOT_PICTURES = "lie among DICOM files that hold no picture, such as contours or reports, which were passed over"
 
 Opener = Callable[[], IO[bytes]]
@@ -77,7 +81,8 @@ class DicomDecoder(Decoder):
         self.shape, self.axes = (*lengths.values(), *first.shape), "".join(lengths) + "YXC"[: len(first.shape)]
         bits = max(file.bits for file in self._files)
         self.dtype = true_dtype(first.dtype, bits, {frame.scaling for frame in frames})
-        self.notes = (INVERTED,) * first.is_inverted + (NOT_PICTURES,) * (len(self._files) < len(files))
+        self.differs_from_display = any(file.is_inverted for file in self._files)
+        self.notes = (NOT_PICTURES,) if len(self._files) < len(files) else ()
 
     def _blaming(self, name: str, step: Callable[[str, IO[bytes]], Any]) -> Any:
         try:
@@ -115,13 +120,14 @@ class DicomDecoder(Decoder):
         probe = np.zeros((1, 1, *[3] * (dataset.SamplesPerPixel > 1)), f"{kind}{-(-dataset.BitsAllocated // 8)}")
         looked_up = self._looked_up(probe, dataset)
         bits = dataset.get("BitsStored", dataset.BitsAllocated) if looked_up is probe else 8 * looked_up.itemsize
+        is_measured = is_float or dataset.get("Modality") in MEASURING_MODALITIES or dataset.get("RescaleType") == "HU"
         return _File(
             name,
             str(dataset.get("SeriesInstanceUID", "")),
             (dataset.Rows, dataset.Columns, *looked_up.shape[2:]),
             looked_up.dtype,
             bits,
-            dataset.PhotometricInterpretation == "MONOCHROME1",
+            dataset.PhotometricInterpretation == "MONOCHROME1" and not is_measured,
             list(_frames(dataset, name, len(self._files), count)),
         )
 
@@ -175,6 +181,8 @@ class DicomDecoder(Decoder):
             decoded = self._blaming(file.name, self._decoded)
             if [each.shape for each in decoded] != [file.shape] * len(file.frames):
                 raise DataError(f"{file.name} does not hold the {len(file.frames)} frames of its header; {CUT_SHORT}")
+            if self.as_displayed and file.is_inverted:
+                decoded = [invert(pixels, file.bits) for pixels in decoded]
             if not number:  # Only now, since nothing short of decoding bounds the size of a compressed frame.
                 result = np.empty((len(places), *file.shape), self.dtype)
             for frame, pixels in zip(file.frames, decoded, strict=True):
@@ -211,19 +219,41 @@ def _numbers(holders: list[Any], keyword: str) -> Numbers:
     return ()
 
 
+def _times(dataset: Any, count: int) -> list[Numbers]:
+    """For each frame, what tells the volumes of a series apart."""
+    if slots := _numbers([dataset], "TimeSlotVector"):
+        return [(slot,) for slot in slots]
+    index, slices = _numbers([dataset], "ImageIndex"), _numbers([dataset], "NumberOfSlices")
+    if index and any(slices):  # PET counts its images through one volume after another.
+        return [((index[0] - 1) // slices[0],)] * count
+    stated = (_numbers([dataset], keyword) for keyword in TIME_KEYWORDS)
+    return [next(filter(None, stated), ())] * count
+
+
+def _offsets(dataset: Any) -> Numbers:
+    """The distance of each frame along the normal, in a dose grid or a SPECT volume."""
+    if slices := _numbers([dataset], "SliceVector"):
+        stated = _numbers([dataset], "SpacingBetweenSlices") + _numbers([dataset], "SliceThickness")
+        return tuple((number - 1) * next(filter(None, stated), 1.0) for number in slices)
+    offsets = _numbers([dataset], "GridFrameOffsetVector")
+    return tuple(each - offsets[0] for each in offsets)
+
+
 def _frames(dataset: Any, name: str, file: int, count: int) -> Iterator[Frame]:
     own, shared = (dataset.get(f"{kind}FunctionalGroupsSequence") or [] for kind in ("PerFrame", "Shared"))
-    offsets = _numbers([dataset], "GridFrameOffsetVector")  # A dose grid's distances along the normal.
-    if any(each and len(each) < count for each in (own, offsets)):
-        raise DataError(f"it has {count} frames, and describes only {len(own or offsets)}")
+    offsets, times = _offsets(dataset), _times(dataset, count)
+    # SPECT states its place as that of its detector.
+    top = [dataset, *dataset.get("DetectorInformationSequence", [])[:1]] if "SliceVector" in dataset else [dataset]
+    if short := next((each for each in (own, offsets, times) if 0 < len(each) < count), None):
+        raise DataError(f"it has {count} frames, and describes only {len(short)}")
 
     def numbers(index: int, group: str, keyword: str) -> Numbers:
         """An enhanced file has them in a group for each frame or for all, and another at its top."""
         groups = [*own[index : index + 1], *shared] if own or shared else []
-        return _numbers([*(item for each in groups for item in each.get(f"{group}Sequence") or ()), dataset], keyword)
+        return _numbers([*(item for each in groups for item in each.get(f"{group}Sequence") or ()), *top], keyword)
 
     for index in range(count):
-        size = numbers(index, "PixelMeasures", "PixelSpacing")
+        size = next(filter(any, (numbers(index, "PixelMeasures", keyword) for keyword in SPACING_KEYWORDS)), ())
         depth = [numbers(index, "PixelMeasures", keyword) for keyword in ("SpacingBetweenSlices", "SliceThickness")]
         slope = numbers(index, "PixelValueTransformation", "RescaleSlope")
         intercept = numbers(index, "PixelValueTransformation", "RescaleIntercept")
@@ -237,11 +267,11 @@ def _frames(dataset: Any, name: str, file: int, count: int) -> Iterator[Frame]:
             numbers(index, "PlaneOrientation", "ImageOrientationPatient"),
             size if all(each > 0 for each in size) else (),
             abs(next(filter(None, depth[0] + depth[1]), 1.0)),
-            numbers(index, "FrameContent", "TemporalPositionIndex")
-            or _numbers([dataset], "TemporalPositionIdentifier"),
+            numbers(index, "FrameContent", "TemporalPositionIndex") or times[index],
             Scaling() if dataset.get("ModalityLUTSequence") else scaling,
+            offsets[index] if offsets else None,
         )
         if offsets and frame.is_placed:
-            position = np.add(frame.position, frame.normal * (offsets[index] - offsets[0]))
+            position = np.add(frame.position, frame.normal * offsets[index])
             frame = frame._replace(position=tuple(position.tolist()))
         yield frame

@@ -28,6 +28,7 @@ class Frame(NamedTuple):
     thickness: float
     time: Numbers
     scaling: Scaling
+    offset: float | None  # Along the normal, where its file says that its frames are slices.
 
     @property
     def is_placed(self) -> bool:
@@ -48,9 +49,15 @@ def arranged(frames: Sequence[Frame], height: int, width: int) -> tuple[list[Fra
     if unplaced := next((frame for frame in frames if not frame.is_placed), None):
         if not is_one_file:
             raise DataError(f"{unplaced.name} does not say where it lies, so the files form no volume; {advice}")
-        affine = np.diag([*first.pixel_size[::-1], first.thickness, 1])
-        grid = Grid.of((width, height, 1), affine, Known.SPACING) if len(first.pixel_size) == 2 else None
-        return list(frames), {"T": len(frames)} if len(frames) > 1 else {}, grid
+        frames, lengths = list(frames), {"T": len(frames)}
+        if first.offset is not None:  # Slices that do not say where they lie.
+            frames.sort(key=lambda frame: (frame.time, abs(frame.offset or 0)))
+            lengths = {"T": len({frame.time for frame in frames}), "Z": len({frame.offset for frame in frames})}
+            if lengths["T"] * lengths["Z"] != len(frames):
+                raise DataError(f"its slices repeat, or some are missing; {advice}")
+        affine, shape = np.diag([*first.pixel_size[::-1], first.thickness, 1]), (width, height, lengths.get("Z", 1))
+        grid = Grid.of(shape, affine, Known.SPACING) if len(first.pixel_size) == 2 else None
+        return frames, {axis: size for axis, size in lengths.items() if size > 1}, grid
     _check_alike(frames, advice)
     normal = first.normal
     if is_one_file and len({frame.position for frame in frames}) == 1:

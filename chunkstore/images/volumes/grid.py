@@ -3,7 +3,7 @@
 import enum
 import itertools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -38,6 +38,8 @@ class Grid(NamedTuple):
     shape: Shape
     numbers: tuple[float, ...]  # Of the affine, so that a grid can be compared and hashed.
     known: Known
+    unit: float | None = None  # The millimetres in its file's unit, where that is stated.
+    qform: "Grid | None" = None  # NIfTI may state a place in two ways.
 
     @classmethod
     def of(cls, shape: Sequence[int], affine: Array, known: Known) -> "Grid":
@@ -90,6 +92,21 @@ class Grid(NamedTuple):
         tolerance = TOLERANCE + TOLERANCE_PER_VOXEL * max(self.shape)
         return self.shape == other.shape and bool(np.abs(np.subtract(*self._corners(other))).max() <= tolerance)
 
+    def matches(self, other: "Grid") -> bool:
+        """Whether flips and transpositions make it the other."""
+        return self.turned(self.turn_towards(other.affine[:3, :3])).coincides(other)
+
+    def relative_to(self, image: "Grid") -> "Grid":
+        """Where it lies beside that image. Tools that write masks drop the unit, or go by the qform alone."""
+        scale = 1.0 if self.unit and image.unit else (image.unit or 1.0) / (self.unit or 1.0)
+        readings = [
+            Grid.of(self.shape, image.affine @ np.linalg.solve(theirs.affine, scaling @ own.affine), self.known)
+            for scaling in (np.diag([scale, scale, scale, 1]), np.eye(4))
+            for theirs in filter(None, (image, image.qform))
+            for own in filter(None, (self, self.qform))
+        ]
+        return max(readings, key=lambda each: (each.matches(image), image.covers(each), each.overlaps(image)))
+
     def overlaps(self, other: "Grid") -> bool:
         corners = self._corners(other, 0.5)[1]
         return bool((corners.max(axis=0) > -0.5).all() and (corners.min(axis=0) < np.subtract(other.shape, 0.5)).all())
@@ -104,10 +121,12 @@ class Grid(NamedTuple):
         return tuple(sizes.get(axis, size) for axis, size in zip(axes, shape, strict=True))
 
 
-def regridded(pixels: Array, axes: str, source: Grid, target: Grid, nearest: bool) -> Array:
+def regridded(
+    pixels: Array, axes: str, source: Grid, target: Grid, nearest: bool, nodata: float | None = None
+) -> Array:
     """By flips and transpositions alone where those suffice, and otherwise by linear or nearest interpolation."""
     if "Z" not in axes:
-        return regridded(pixels[None], "Z" + axes, source, target, nearest).squeeze(0)
+        return regridded(pixels[None], "Z" + axes, source, target, nearest, nodata).squeeze(0)
     places, turn = [axes.index(axis) for axis in "XYZ"], source.turn_towards(target.affine[:3, :3])
     pixels = np.moveaxis(pixels, [places[axis] for axis in turn.order], places)
     pixels = np.flip(pixels, tuple(itertools.compress(places, turn.flips)))
@@ -116,22 +135,33 @@ def regridded(pixels: Array, axes: str, source: Grid, target: Grid, nearest: boo
     result = np.empty(target.shape_of(pixels.shape, axes), pixels.dtype)
     volumes, results = (np.moveaxis(each, places[::-1], (-3, -2, -1)) for each in (pixels, result))
     for index in np.ndindex(volumes.shape[:-3]):
-        results[index] = _resampled(volumes[index], source, target, nearest or pixels.dtype == bool)
+        results[index] = _resampled(volumes[index], source, target, nearest or pixels.dtype == bool, nodata)
     return result
 
 
-def _resampled(volume: Array, source: Grid, target: Grid, nearest: bool) -> Any:
-    """`volume` is ZYX. What lies outside it is zero."""
+def _resampled(volume: Array, source: Grid, target: Grid, nearest: bool, nodata: float | None) -> Array:
+    """`volume` is ZYX. What lies outside it is `nodata`, or else zero."""
+    volume = volume.astype(np.float32) if volume.dtype == np.float16 else volume
+    if nearest or not (is_missing := (volume != volume) | (volume == nodata)).any():
+        values = _sample(volume, source, target, order=0 if nearest else 1)
+    else:  # A voxel is missing where its nearest is, and elsewhere blends only those that are present.
+        values, is_present = _sample(volume, source, target, order=0), ~_sample(is_missing, source, target, order=0)
+        exact = np.result_type(volume.dtype, np.float32)
+        sums = _sample(np.where(is_missing, 0, volume).astype(exact), source, target, order=1)[is_present]
+        means = sums / _sample((~is_missing).astype(exact), source, target, order=1)[is_present]
+        values[is_present] = np.rint(means) if volume.dtype.kind in "iu" else means
+    if not source.covers(target):
+        values[~coverage(source, target)] = nodata or 0
+    return values
+
+
+def coverage(grid: Grid, other: Grid) -> Array:
+    """For each voxel of `other`, in the order ZYX, whether it lies within `grid`."""
+    return _sample(np.ones(grid.shape[::-1], bool), grid, other, order=0, mode="grid-constant")
+
+
+def _sample(volume: Array, source: Grid, target: Grid, order: int, mode: str = "nearest") -> Array:
     ndimage = library("scipy.ndimage", "--spacing")
     change = np.linalg.solve(source.affine, target.affine)
-    matrix, offset = change[2::-1, 2::-1], change[2::-1, 3]
-
-    def sampled(values: Array, order: int, mode: str) -> Any:
-        shift = offset + TIE_BREAK * (order == 0)
-        return ndimage.affine_transform(values, matrix, shift, target.shape[::-1], order=order, mode=mode)
-
-    volume = volume.astype(np.float32) if volume.dtype == np.float16 else volume
-    values = sampled(volume, 0 if nearest else 1, "nearest")
-    if not source.covers(target):
-        values[~sampled(np.ones(volume.shape, bool), 0, "grid-constant")] = 0
-    return values
+    matrix, offset = change[2::-1, 2::-1], change[2::-1, 3] + (TIE_BREAK if order == 0 else 0)
+    return np.asarray(ndimage.affine_transform(volume, matrix, offset, target.shape[::-1], order=order, mode=mode))

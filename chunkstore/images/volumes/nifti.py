@@ -1,5 +1,6 @@
 """NIfTI-1 and NIfTI-2, gzipped or not. nibabel reads and writes the header."""
 
+import contextlib
 import gzip
 import io
 import logging
@@ -16,7 +17,7 @@ from chunkstore.images.volumes.scaling import UNSCALED, Scaling, true_dtype
 
 NIFTI_SUFFIXES = frozenset({".nii", ".nii.gz"})
 FILE_AXES = "XYZTC"  # The first varies fastest.
-MILLIMETRES = {1: 1000.0, 3: 0.001}  # By unit code: metres and micrometres.
+MILLIMETRES = {1: 1000.0, 2: 1.0, 3: 0.001}  # By unit code.
 MAX_DEFLATE_RATIO = 1032
 MAX_NIFTI1_SIZE = 2**15 - 1
 READ_BYTES = 4 * 1024 * 1024
@@ -25,7 +26,8 @@ _UNHEARD = logging.Logger("nibabel", logging.CRITICAL + 1)  # For the repairs th
 
 
 class NiftiDecoder(Decoder):
-    def __init__(self, file: IO[bytes], indices: bool) -> None:
+    def __init__(self, file: IO[bytes], indices: bool, fourth_is_channels: bool = False) -> None:
+        """The format calls its fourth axis time, though some data sets keep their modalities there."""
         super().__init__(file, indices)
         self._is_gzipped = file.read(2) == b"\x1f\x8b"
         header = self._header()
@@ -35,7 +37,8 @@ class NiftiDecoder(Decoder):
         self._start = max(header.get_data_offset(), header.single_vox_offset)
         self._end = self._start + math.prod(sizes) * self._stored.itemsize
         self._check_length()
-        lengths = {axis: size for axis, size in zip(FILE_AXES, sizes, strict=False) if axis in "XYZ" or size > 1}
+        axes = "XYZC" if fourth_is_channels and len(sizes) == 4 else FILE_AXES
+        lengths = {axis: size for axis, size in zip(axes, sizes, strict=False) if axis in "XYZ" or size > 1}
         self._stored_shape, self._stored_axes = tuple(lengths.values())[::-1], "".join(lengths)[::-1]
         slope, intercept = header.get_slope_inter()
         self._scaling = UNSCALED if slope is None else Scaling(slope, intercept or 0.0)
@@ -48,12 +51,7 @@ class NiftiDecoder(Decoder):
         self.axes = "".join(axis for axis in "TZYXC" if axis in lengths)
         self.shape = tuple(lengths[axis] for axis in self.axes)
         self.dtype = true_dtype(np.dtype(self._stored.name), 8 * self._stored.itemsize, [self._scaling])
-        affine = header.get_best_affine()
-        affine[:3] *= MILLIMETRES.get(int(header["xyzt_units"]) % 8, 1.0)
-        if not np.isfinite(affine).all() or np.linalg.matrix_rank(affine[:3, :3]) < 3:
-            raise DataError(f"its affine {affine[:3].tolist()} places no volume; save it with a valid one")
-        known = Known.PLACE if header["sform_code"] or header["qform_code"] else Known.CONVENTION
-        self.grid = Grid.of([lengths.get(axis, 1) for axis in "XYZ"], affine, known)
+        self.grid = _grid(header, [lengths.get(axis, 1) for axis in "XYZ"])
 
     def _stream(self) -> Any:
         self.file.seek(0)
@@ -100,6 +98,23 @@ class NiftiDecoder(Decoder):
             for span in (np.s_[start : start + READ_BYTES] for start in range(0, len(values), READ_BYTES)):
                 values[span] = self._scaling.apply(numbers[span], self.dtype)
         return values.reshape(self._stored_shape).transpose([self._stored_axes.index(a) for a in self.axes or ""])
+
+
+def _grid(header: Any, shape: list[int]) -> Grid:
+    unit = MILLIMETRES.get(int(header["xyzt_units"]) % 8)
+    to_millimetres = np.diag([*[unit or 1.0] * 3, 1])
+    if not _places_volume(affine := header.get_best_affine()):
+        raise DataError(f"its affine {affine[:3].tolist()} places no volume; save it with a valid one")
+    known = Known.PLACE if header["sform_code"] or header["qform_code"] else Known.CONVENTION
+    grid = Grid.of(shape, to_millimetres @ affine, known)._replace(unit=unit)
+    with contextlib.suppress(ValueError):  # Beside an sform, a qform that is no rotation does no harm.
+        if header["sform_code"] and header["qform_code"] and _places_volume(qform := header.get_qform()):
+            return grid._replace(qform=Grid.of(shape, to_millimetres @ qform, known))
+    return grid
+
+
+def _places_volume(affine: Array) -> bool:
+    return bool(np.isfinite(affine).all() and np.linalg.matrix_rank(affine[:3, :3]) == 3)
 
 
 def nifti_bytes(pixels: Array, axes: str, affine: Array) -> bytes:

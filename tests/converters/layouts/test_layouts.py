@@ -309,9 +309,8 @@ def test_a_coco_box_agrees_with_the_upright_pixels(source, store_path):
     convert(source, store_path)
     assert read_all(store_path)[0]["image"][0:16, 16:32].min() > 200
     save_json(source / "c.json", coco([{"id": 1, "file_name": "a.jpg", "width": 64, "height": 32}], [box]))
-    with pytest.raises(ChunkstoreError, match=r"a\.jpg.*--no-exif"):
-        convert(source, store_path, overwrite=True)
-    convert(source, store_path, overwrite=True, no_exif=True)
+    convert(source, store_path, overwrite=True)
+    assert read_all(store_path)[0]["image"][:16, :16].min() > 200
 
 
 def test_patterns_resize_masks_by_nearest_and_take_labels(source, store_path):

@@ -1,4 +1,4 @@
-"""Masks and coordinates stay on their images' grids, or the user is told."""
+"""Masks lie on their images' grids, or the conversion is refused."""
 
 import os
 import shutil
@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import tifffile
 from PIL import Image
-from samples import assert_same, column, read_all, save_json
+from samples import assert_same, column, read_all, write
 
 from chunkstore import ChunkstoreError
 from converters import convert, run
@@ -16,61 +16,8 @@ from converters import convert, run
 PAIRED = {"image": "image={id}.jpg", "mask": "mask={id}.png"}
 
 
-def save(path, shape, orientation=1):
-    tags = Image.Exif()
-    tags[274] = orientation
-    pixels = (np.arange(np.prod(shape)) // 8 % 200).astype(np.uint8).reshape(shape)
-    Image.fromarray(pixels).save(path, exif=tags)
-    return np.asarray(Image.open(path))
-
-
-@pytest.mark.parametrize(("shape", "orientation"), [((32, 48), 3), ((32, 48), 2), ((32, 32), 6)])
-def test_a_turn_that_sizes_cannot_show_gets_a_note_whose_advice_works(source, store_path, caplog, shape, orientation):
-    image, mask = save(source / "a.jpg", shape, orientation), save(source / "a.png", shape)
-    convert(source, store_path, **PAIRED)
-    (note,) = caplog.messages
-    assert "a.jpg" in note and "--no-exif" in note
-    convert(source, store_path, **PAIRED, no_exif=True, overwrite=True)
-    (sample,) = read_all(store_path)
-    assert_same([sample["image"], sample["mask"]], [image, mask])
-    assert len(caplog.messages) == 1
-
-
-@pytest.mark.parametrize(
-    ("image", "mask", "named"),
-    [
-        (((32, 48), 6), ((48, 32), 1), None),
-        (((32, 48), 3), ((32, 48), 3), None),
-        (((32, 48), 1), ((32, 48), 1), None),
-        (((32, 48), 1), ((32, 48), 3), "a.png"),
-        (((32, 48), 6), ((32, 48), 8), "a.jpg"),
-    ],
-)
-def test_there_is_no_note_where_sizes_or_tags_agree(source, tmp_path, caplog, image, mask, named):
-    save(source / "a.jpg", *image)
-    save(source / "a.png", *mask)
-    convert(source, tmp_path / "a.h5", **PAIRED)
-    assert named in caplog.text if named else not caplog.messages
-
-
-@pytest.mark.parametrize(
-    ("orientation", "labels", "is_noted"),
-    [
-        (3, {"boxes": [[1, 2, 3, 4]], "height": 32, "width": 48}, True),
-        (6, {"boxes": [[1, 2, 3, 4]]}, True),
-        (6, {"boxes": [[1, 2, 3, 4]], "height": 48, "width": 32}, False),
-        (3, {"xmin": 1, "xmax": 2}, True),
-        (3, {"label": "cat", "age": 2, "region": "north"}, False),
-    ],
-)
-def test_coordinates_of_a_turned_image_get_the_note(source, tmp_path, caplog, orientation, labels, is_noted):
-    save(source / "a.jpg", (32, 48), orientation)
-    save_json(source / "labels.json", {"a.jpg": labels})
-    convert(source, tmp_path / "a.h5")
-    assert ("a.jpg" in caplog.text and "--no-exif" in caplog.text) if is_noted else not caplog.messages
-    caplog.clear()
-    convert(source, tmp_path / "stored.h5", no_exif=True)
-    assert not caplog.messages
+def save(path, shape):
+    Image.fromarray((np.arange(np.prod(shape)) // 8 % 200).astype(np.uint8).reshape(shape)).save(path)
 
 
 def test_a_transposed_mask_is_an_error_that_names_both(source, store_path):
@@ -82,22 +29,34 @@ def test_a_transposed_mask_is_an_error_that_names_both(source, store_path):
     assert column(store_path, "path") == ["b.jpg"]
 
 
-def test_a_mask_of_the_stored_pixels_names_no_exif(source, store_path):
-    image = save(source / "a.jpg", (32, 48), 6)
-    save(source / "a.png", (32, 48))
-    with pytest.raises(ChunkstoreError, match="pass --no-exif"):
-        convert(source, store_path, **PAIRED)
-    convert(source, store_path, **PAIRED, no_exif=True)
-    assert_same(read_all(store_path)[0]["image"], image)
-
-
-@pytest.mark.parametrize(("shape", "is_noted"), [((6, 16, 24), True), ((5, 32, 48), True), ((32, 48), False)])
-def test_any_other_size_gets_a_note(source, store_path, caplog, shape, is_noted):
+@pytest.mark.parametrize("resize", [None, (8, 8)])
+@pytest.mark.parametrize("shape", [(6, 32, 32), (6, 31, 48), (5, 32, 48)])
+def test_a_mask_that_is_no_scaled_copy_is_refused(source, store_path, shape, resize):
     tifffile.imwrite(source / "a.tif", np.ones((6, 32, 48), np.uint8))
-    tifffile.imwrite(source / "a.tiff", np.ones(shape, np.uint8))
-    convert(source, store_path, image="image={id}.tif", mask="mask={id}.tiff")
-    assert read_all(store_path)[0]["mask"].shape == shape
-    assert (f"a.tiff is {shape}" in caplog.text and "a.tif is (6, 32, 48)" in caplog.text) == is_noted
+    tifffile.imwrite(source / "a.tiff", np.ones(shape, np.uint8), metadata={"axes": "ZYX"})
+    with pytest.raises(ChunkstoreError, match=r"a\.tiff: it is.*a\.tif is \(6, 32, 48\).*--image"):
+        convert(source, store_path, image="image={id}.tif", mask="mask={id}.tiff", resize=resize)
+    convert(source, store_path, image=["image={id}.tif", "other={id}.tiff"])
+    assert read_all(store_path)[0]["other"].shape == shape
+
+
+def test_a_scaled_mask_needs_the_resize_that_is_advised(source, store_path):
+    save(source / "a.jpg", (33, 48))
+    save(source / "a.png", (16, 24))
+    for resize in (None, 16):
+        with pytest.raises(ChunkstoreError, match="--resize 33x48"):
+            convert(source, store_path, **PAIRED, resize=resize)
+    convert(source, store_path, **PAIRED, resize="33x48")
+    expected = Image.open(source / "a.png").resize((48, 33), Image.Resampling.NEAREST)
+    assert_same(read_all(store_path)[0]["mask"], np.asarray(expected))
+
+
+def test_a_store_whose_masks_have_another_size_takes_more_of_them(source, store_path):
+    save(source / "a.jpg", (32, 48))
+    save(source / "a.png", (16, 24))
+    write(store_path, [{"image": np.ones((32, 48), "u1"), "mask": np.ones((16, 24), "u1"), "path": "b.jpg"}])
+    convert(source, store_path, **PAIRED, drop="id", append=True)
+    assert column(store_path, "path") == ["b.jpg", "a.jpg"]
 
 
 def test_a_stores_masks_are_checked_as_files_are(tmp_path, store_path, caplog):
@@ -107,8 +66,9 @@ def test_a_stores_masks_are_checked_as_files_are(tmp_path, store_path, caplog):
         convert(tmp_path / "theirs.h5", store_path, image="image=x", mask="mask=turned")
     convert(tmp_path / "theirs.h5", store_path, image="image=x", mask="mask=turned", axes="mask=XY")
     assert not caplog.messages
-    convert(tmp_path / "theirs.h5", store_path, image="image=x", mask="mask=half", overwrite=True)
-    assert "'mask' is (16, 24)" in caplog.text
+    with pytest.raises(ChunkstoreError, match=r"'mask' is \(16, 24\).*--resize 32x48"):
+        convert(tmp_path / "theirs.h5", store_path, image="image=x", mask="mask=half", overwrite=True)
+    convert(tmp_path / "theirs.h5", store_path, image="image=x", mask="mask=half", overwrite=True, resize="32x48")
 
 
 def rewrite_pair(source):

@@ -35,16 +35,24 @@ def test_resizing_unnamed_axes_is_an_error_whose_advice_works(source, store_path
     assert image_of(store_path)[0].shape == (32, 16, 16) and image_of(store_path)[1] == "ZYX"
 
 
-@pytest.mark.parametrize(("shape", "is_noted"), [((32, 32, 5), True), ((32, 32, 16), False), ((6, 32, 5), False)])
-def test_a_bare_stack_stays_zyx_with_a_note_if_it_is_narrow(source, store_path, tmp_path, caplog, shape, is_noted):
+@pytest.mark.parametrize(("shape", "axes"), [((32, 30, 5), None), ((32, 32, 40), None), ((6, 32, 5), "ZYX")])
+def test_a_bare_stack_is_zyx_unless_it_may_end_in_bands(source, store_path, tmp_path, shape, axes):
     tifffile.imwrite(source / "a.tif", pixels := np.resize(BANDS, shape))
     convert(source, store_path)
-    assert_same(list(image_of(store_path)), [pixels, "ZYX"])
-    convert(store_path, tmp_path / "small.h5", resize=(4, 4))
-    assert sum("--axes image=YXC" in note for note in caplog.messages) == 2 * is_noted
-    if is_noted:
-        convert(source, store_path, axes="image=YXC", overwrite=True)
-        assert_same(list(image_of(store_path)), [pixels, "YXC"])
+    assert_same(list(image_of(store_path)), [pixels, axes])
+    convert(source, store_path, axes="image=YXC", overwrite=True)
+    assert_same(list(image_of(store_path)), [pixels, "YXC"])
+
+
+def test_a_narrow_stack_of_a_store_is_resized_once_its_axes_are_sure(source, store_path, tmp_path):
+    tifffile.imwrite(source / "a.tif", BANDS, metadata={"axes": "ZYX"})
+    convert(source, store_path)
+    convert(store_path, tmp_path / "a.h5", resize=(4, 4))
+    convert(source, store_path, stored_values=True, overwrite=True)  # As earlier releases, which guessed, stored it.
+    with pytest.raises(ChunkstoreError, match="--axes image=YXC"):
+        convert(store_path, tmp_path / "b.h5", resize=(4, 4))
+    convert(store_path, tmp_path / "b.h5", resize=(4, 4), axes="image=YXC")
+    assert image_of(tmp_path / "b.h5")[0].shape == (4, 4, 5)
 
 
 def test_a_narrow_stack_that_names_its_axes_is_believed(source, tmp_path, caplog):
@@ -123,35 +131,22 @@ def save_pgm(path, pixels):
 DEEP = RNG.integers(0, 4096, (4, 6), np.uint16)
 
 
-def test_secondary_formats_are_read_where_there_is_no_other(source, store_path, caplog):
+def test_every_format_counts_beside_the_others(source, store_path, caplog):
     save_pgm(source / "a.pgm", DEEP)
     tifffile.imwrite(source / "b.BTF", DEEP, bigtiff=True)
+    save_png(source / "c.png", DEEP)
     convert(source, store_path)
-    assert_same([sample["image"] for sample in read_all(store_path)], [DEEP, DEEP])
+    assert_same([sample["image"] for sample in read_all(store_path)], [DEEP] * 3)
     assert not caplog.messages
 
 
-def test_beside_other_images_they_are_passed_over_with_advice_that_works(source, store_path, caplog):
-    save_png(source / "cat/a.png", DEEP)
-    save_pgm(source / "dog/a.pgm", DEEP)
-    convert(source, store_path)
-    assert column(store_path, "path") == ["cat/a.png"] and "1 .pgm" in caplog.text
-    convert(source, store_path, image=re.search("--image '(.*)'", caplog.text)[1], overwrite=True)
-    assert column(store_path, "path") == ["dog/a.pgm"]
-    assert chunkstore.open(store_path).fields["label"].classes == ("dog",)
-    convert(source, store_path, image="image=cat/{id}.png", mask="mask=dog/{id}.pgm", overwrite=True)
-    assert_same(read_all(store_path)[0]["mask"], DEEP)
-
-
-def test_heic_is_named_whether_alone_or_beside_other_images(source, store_path, caplog):
+def test_heic_beside_other_images_is_refused_by_name(source, store_path):
     (source / "a.HEIC").write_bytes(b"\0\0\0\x18ftypheic\0\0\0\0mif1heic")
-    with pytest.raises(ChunkstoreError, match=r"1 \.heic.*HEIC is not read"):
-        convert(source, store_path)
-    with pytest.raises(ChunkstoreError, match=r"a\.HEIC: it is a HEIC file"):
-        convert(source, store_path, image="image={name}.HEIC")
     save_png(source / "b.png", DEEP)
-    convert(source, store_path)
-    assert "HEIC is not read" in caplog.text
+    with pytest.raises(ChunkstoreError, match=r"a\.HEIC: it is a HEIC file.*--skip-bad"):
+        convert(source, store_path)
+    convert(source, store_path, skip_bad=True)
+    assert column(store_path, "path") == ["b.png"]
 
 
 def test_a_store_that_decodes_to_grey_cannot_keep_its_files_as_colour(source, tmp_path):

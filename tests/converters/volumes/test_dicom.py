@@ -215,11 +215,11 @@ def test_series_convert_from_split_folders_and_from_an_archive(source, tmp_path,
 def test_radiographs_in_class_folders_are_a_sample_each(source, store_path, caplog):
     for number, name in enumerate(["ill/a.dcm", "ill/b.dcm", "well/c.dcm"]):
         stated = {"PixelSpacing": [0.5, 0.25]} if number else {}
-        save_dicom(source / name, dicom(noise()[number], f"1.{number}", "MONOCHROME1", **stated))
+        save_dicom(source / name, dicom(noise()[number], f"1.{number}", **stated))
     convert(source, store_path)
     assert_same([each["image"] for each in read_all(store_path)], list(noise()[:3]))
     np.testing.assert_array_equal(column(store_path, "spacing")[:2], [[np.nan] * 3, [1, 0.5, 0.25]])
-    assert "MONOCHROME1" in caplog.text and "NaN" in caplog.text
+    assert "NaN" in caplog.text
 
 
 def test_series_stack_as_channels_past_contours(source, tmp_path, caplog):

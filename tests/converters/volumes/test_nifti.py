@@ -230,11 +230,12 @@ def test_geometry_yields_to_labels_and_to_a_store_without_it(source, store_path)
     assert only(source, store_path, resize=4)["spacing"] == "wide"
 
 
-def test_beside_images_scans_are_passed_over_with_advice_that_works(source, tmp_path, caplog):
+def test_scans_beside_images_are_refused_with_advice_that_works(source, tmp_path):
     save_images(source, ["cat/a.png"])
     save_nifti(source / "cat/b.nii.gz", noise())
-    assert only(source, tmp_path / "a.h5").keys() == {"image", "label", "path"}
-    (pattern,) = re.findall("--image '(.*)'", caplog.text)
+    with pytest.raises(DataError, match="cannot hold both") as refusal:
+        only(source, tmp_path / "a.h5")
+    (pattern,) = re.findall("--image '(.*)'", str(refusal.value))
     assert_same(only(source, tmp_path / "a.h5", image=pattern)["image"], noise())
 
 

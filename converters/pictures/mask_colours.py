@@ -1,0 +1,28 @@
+"""Refusing masks whose values are no class indices, with the option that makes them so."""
+
+from collections.abc import Callable, Sequence
+
+from chunkstore.core import DataError
+from chunkstore.images import MOST_LISTED, colour_text
+from converters.pictures.recipe import Files, Header
+
+
+def check_mask_colours(name: str, headers: Sequence[Header | None], files: Callable[[int], Files]) -> None:
+    surveys = {row: header.survey for row, header in enumerate(headers) if header and header.survey}
+    if (row := next((row for row, each in surveys.items() if each.is_smeared), None)) is not None:
+        raise DataError(
+            f"{files(row)[0]} is a mask whose values are smeared by lossy compression; to give each pixel the class of "
+            f"the nearest colour, list those that were drawn, as in --mask-colors {name}=000000,ffffff for black and "
+            "white; or pass --stored-values to keep its values"
+        )
+    if (row := next((row for row, each in surveys.items() if not each.is_grey), None)) is None:
+        return
+    colours = sorted({colour for each in surveys.values() for colour in each.colours})
+    advice = f"save it with one class index for each pixel, or list its classes with --mask-colors {name}=COLOURS"
+    if 0 < len(colours) <= MOST_LISTED:
+        listed = ",".join(map(colour_text, colours))
+        advice = f"to number its colours from 0, in an order of your choice, pass --mask-colors {name}={listed}"
+    raise DataError(
+        f"{files(row)[0]} is a mask whose colour channels differ; {advice}; "
+        f"or, if each channel is a mask of its own, pass --axes {name}=YXC"
+    )

@@ -9,7 +9,7 @@ import numpy as np
 from chunkstore.core import DataError, Field, Indices, Permutation, derive_key, listing
 from chunkstore.writing import Builder
 from converters import appending, array_fields, geometry, split_field
-from converters.labels import BadLabelsError, LabelTyper, Naming, Values
+from converters.labels import BadLabelsError, LabelTyper, Naming, Values, check_appended_labels
 from converters.layouts import Samples
 from converters.pictures import PictureFiles, PictureScanner, Spread, resampling
 from converters.plan import Feed, StorePlan
@@ -83,6 +83,7 @@ def _plan(samples: Samples, builder: Builder, spread: Spread) -> StorePlan:
     fields = {name: each.field for name, each in pictures.items()} | {name: each.field for name, each in feeds.items()}
     if stored:
         appending.check(fields, encoded, stored, kept)
+        check_appended_labels(feeds, builder.name)
 
     work_bytes, stored_bytes = scanner.measured(pictures)
     plan = StorePlan(

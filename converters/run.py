@@ -52,7 +52,9 @@ def run(sources: Sequence[PathLike], dest: PathLike, options: Options, report: R
         options = replace(options, stored_values=True)
     with contextlib.ExitStack() as stack:
         stack.callback(builder.close)
-        scratch = stack.enter_context(contextlib.closing(Scratch(dest, options.is_distributed, report)))
+        scratch = stack.enter_context(
+            contextlib.closing(Scratch(dest, options.is_distributed, report, options.encoding))
+        )
         inputs = [open_input(name, scratch) for name in names]
         threads = stack.enter_context(Threads(workers, "chunkstore-convert"))
         remote = stack.enter_context(distributed.connected(options)) if options.is_distributed else None

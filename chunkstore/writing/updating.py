@@ -7,7 +7,17 @@ from typing import Any, Self
 
 import numpy as np
 
-from chunkstore.core import ChunkstoreError, DataError, Field, StoreError, UsageError, listing, rewritten, traits_of
+from chunkstore.core import (
+    ChunkstoreError,
+    DataError,
+    Field,
+    StoreError,
+    UsageError,
+    is_scaled,
+    listing,
+    rewritten,
+    traits_of,
+)
 from chunkstore.fields import Table, Values, lay_out, open_columns
 from chunkstore.io import Address, PathLike
 from chunkstore.storage import REMEMBERED_VERSIONS, ChunkReader, Manifest, as_next, backend_for, open_store
@@ -43,6 +53,10 @@ def update(path: PathLike, values: Mapping[str, Any], replace: bool = False) -> 
                 raise DataError(f"{marks!r} marks which values of {name!r} are there, so replace the two together")
             try:
                 given = _listed(given, updater.count)
+                if name in stored and is_scaled(stored[name]) and not traits_of(stored[name]).stays_packed:
+                    raise DataError(
+                        "it holds packed numbers; unpack the store with `chunkstore convert STORE NEW`, and update that"
+                    )
                 field, given = with_class_names(stored[name], given) if name in stored else (column_field(given), given)
             except ChunkstoreError as error:
                 raise DataError(f"field {name!r}: {error}") from None

@@ -65,7 +65,9 @@ def join(
         _check_frame(samples, labels, stored)
         row_of = {path: row for row, path in enumerate(tree.names)}
         paths = [file.name for file in samples.files]
-        columns = merged(labels, np.array([row_of[path] for path in paths], np.int64), paths, updater, report)
+        rows = np.array([row_of[path] for path in paths], np.int64)
+        dtypes = {options.rename.get(key, key): dtype for key, dtype in options.dtype.items()}
+        columns = merged(labels, rows, paths, updater, report, dtypes)
         updater.write(columns)
     return len(paths), stored, {name: field for name, (field, _) in columns.items()}
 

@@ -8,16 +8,21 @@ import numpy as np
 from chunkstore.core import Array, DataError, Field, Indices, cast, traits_of, with_traits
 from chunkstore.fields import stored_value
 from chunkstore.writing import Updater, with_class_names
-from converters.labels import Values, blank
+from converters.labels import Values, blank, fill_missing, is_class_key
 from converters.report import Report, counted
 
 Columns = dict[str, tuple[Field, Any]]
 
 
 def merged(
-    labels: Mapping[str, Values], rows: Indices, paths: Sequence[str], updater: Updater, report: Report
+    labels: Mapping[str, Values],
+    rows: Indices,
+    paths: Sequence[str],
+    updater: Updater,
+    report: Report,
+    dtypes: Mapping[str, Any],
 ) -> Columns:
-    """`rows` and `paths` are those of the samples that the labels are for."""
+    """`rows` and `paths` are those of the samples that the labels are for. `dtypes` are those that are asked for."""
     columns: Columns = {}
     stored, count = updater.existing_fields, updater.count
     for name, label in labels.items():
@@ -37,6 +42,11 @@ def merged(
         columns[name] = field, values
         if str(field.dtype) != "json":
             columns |= _marks(name, columns[name], marks, present, rows, updater)
+        has_new_gaps = is_new or marks is not None or not present.all()
+        is_whole = isinstance(field.dtype, np.dtype) and field.dtype.kind in "biu"
+        if is_whole and f"{name}.valid" in columns and (has_new_gaps or is_class_key(name)):
+            filled = fill_missing(name, Values(field, values), columns[f"{name}.valid"][1], dtype=dtypes.get(name))
+            columns[name] = filled.field, filled.values
         if is_new and len(rows) < count:
             marked = f", as '{name}.valid' shows" * (f"{name}.valid" in columns and not traits_of(field).per_object)
             report.note(f"{name!r} is empty for the {counted(count - len(rows), 'sample')} that no row names{marked}")
@@ -56,6 +66,8 @@ def _in_classes(label: Values, stored: Field, present: Array) -> tuple[Field, An
     names, dtype = label.field.classes, label.field.dtype
     if stored.classes is None:
         return stored, label.values if names is None else [_named(value, names) for value in label.values]
+    if names is not None and names == stored.classes[: len(names)]:  # Its indices hold, even where names repeat.
+        return stored, label.values
     is_whole = isinstance(dtype, np.dtype) and dtype.kind in "iu"
     if names is not None:
         field, _ = with_class_names(stored, list(names))  # Those that a file only lists count too.

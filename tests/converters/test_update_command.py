@@ -38,11 +38,11 @@ def test_named_rows_change_and_classes_are_extended(pets, update):
 
 def test_missing_values_are_marked_until_they_are_filled(pets, update):
     assert "2 samples that no row names" in update(pets, "path,age,label2\na.png,3,x\nc.png,,y\n").err
-    assert list(column(pets, "age")) == [3, 0, 0, 0]
+    assert np.array_equal(column(pets, "age"), [3, np.nan, np.nan, np.nan], equal_nan=True)
     assert list(column(pets, "age.valid")) == [True, False, False, False]
     assert list(column(pets, "label2")) == ["x", "", "", "y"]
     assert update(pets, "path,age,label\ndog/b.png,5,\n", "--replace").status == 0
-    assert list(column(pets, "age")) == [3, 0, 5, 0]
+    assert np.array_equal(column(pets, "age"), [3, np.nan, 5, np.nan], equal_nan=True)
     assert list(column(pets, "age.valid")) == [True, False, True, False]
     assert list(column(pets, "label")) == [0, 0, -1, 1]
     assert list(column(pets, "label.valid")) == [True, True, False, True]

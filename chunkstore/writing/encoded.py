@@ -17,10 +17,11 @@ def as_decoded(name: str, field: Field) -> Field:
 
 
 def decoding_for(field: Field) -> Decoding:
-    """As a conversion's: upright, with the stored indices of a mask, and grey repeated among RGB."""
-    is_rgb = field.role != "mask" and field.axes == "YXC" and field.shape[-1] == 3
+    """As a conversion's: upright and as displayed, with the stored indices of a mask, and grey repeated among RGB."""
+    is_mask = field.role == "mask"
+    is_rgb = not is_mask and field.axes == "YXC" and field.shape[-1] == 3
     axes = None if field.axes == default_axes(field.shape) else field.axes
-    return Decoding(True, field.role == "mask", "RGB" if is_rgb else None, axes)
+    return Decoding(True, is_mask, "RGB" if is_rgb else None, axes, as_displayed=not is_mask)
 
 
 def checked_file(field: Field, decoding: Decoding, file: object) -> tuple[Array, Shape]:
@@ -29,6 +30,12 @@ def checked_file(field: Field, decoding: Decoding, file: object) -> tuple[Array,
         raise DataError(f"it is held encoded, so it takes an image file's bytes, not a {type(file).__name__}")
     data = within_limit(np.frombuffer(bytes(file), np.uint8))
     picture = Picture.of_bytes(bytes(file), decoding, field.dtype)
+    picture.check_storable()
+    if picture.differs_from_display and not decoding.as_displayed:
+        raise DataError(
+            "the file stores inverted or YCbCr values, which this store would not convert; "
+            "write all the files to a new store"
+        )
     if picture.drops_channel:
         raise DataError(f"the file has an alpha channel, and the field's shape is {shape_text(field.shape)}")
     sizes = zip(field.shape, picture.shape, strict=False)

@@ -55,24 +55,24 @@ def check(
 
 
 def _check_meaning(name: str, new: Field, stored: Field) -> None:
-    # Older stores may hold packed numbers with no record of it, and take more of them if those are asked for.
-    says_nothing = not traits_of(stored).packing and stored.nodata is None
-    if says_nothing and traits_of(new).stays_packed and new.dtype == stored.dtype:
+    if not (found := meaning_difference(stored, new)):
         return
-    if found := meaning_difference(stored, new):
-        advice = "rewrite the new files to agree with it, or convert them to a store of their own"
-        if traits_of(new).stays_packed:
-            advice = "leave out --stored-values"
-        elif says_nothing and new.nodata is not None:
-            advice = "convert the store's sources anew with these, or pass --stored-values to append plain numbers"
-        if packing_text(stored):
-            advice = "unpack it with `chunkstore convert STORE NEW`, and append to that"
-        if traits_of(stored).stays_packed:
-            advice = "convert its sources anew without --stored-values, and append to that"
-        raise DataError(
-            f"field {name!r} has {found[0]} in the store, but {found[1]} in the new samples, so one number would mean "
-            f"two things; {advice}"
-        )
+    advice = "rewrite the new files to agree with it, or convert them to a store of their own"
+    if not traits_of(stored).packing and stored.nodata is None:  # An older store may hold such numbers, unrecorded.
+        if new.dtype == stored.dtype and traits_of(new).stays_packed:
+            return
+        if new.dtype == stored.dtype:
+            advice = "convert the store's sources anew, or pass --stored-values to append the bare numbers"
+    elif packing_text(stored) and traits_of(stored).stays_packed:
+        advice = "convert its sources anew without --stored-values, and append to that"
+    elif packing_text(stored):
+        advice = "unpack it with `chunkstore convert STORE NEW`, and append to that"
+    elif packing_text(new):
+        advice = "leave out --stored-values"
+    raise DataError(
+        f"field {name!r} has {found[0]} in the store, but {found[1]} in the new samples, so one number would mean "
+        f"two things; {advice}"
+    )
 
 
 def _check_fits(name: str, new: Field, stored: Field) -> None:

@@ -112,7 +112,7 @@ def is_scaled(field: Field) -> bool:
 
 def kept_packed(field: Field) -> Field:
     """The field, marked so that a store of it opens with the same numbers."""
-    return with_traits(field, stays_packed=bool(packing_text(field)))
+    return with_traits(field, stays_packed=bool(packing_text(field)) or field.nodata is not None)
 
 
 class Unpacking:

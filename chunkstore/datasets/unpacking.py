@@ -54,10 +54,12 @@ class UnpackedColumn(FixedColumn):
 
 def unpacked_column(column: Column, attributes: Mapping[str, Any], unpack: bool, name: str) -> Column:
     """The column as `open` gives it. `name` is what an error calls it."""
+    if not unpack:
+        return replace(column, field=kept_packed(column.field))
     try:
-        unpacking = unpacking_of(column.field, attributes) if unpack else None
+        unpacking = unpacking_of(column.field, attributes)
     except DataError as error:
         raise StoreError(f"{name} cannot be unpacked: {error}") from None
     if unpacking and unpacking.changes_values:
         return UnpackedColumn(unpacking.field, column.arrays, packed=column, unpacking=unpacking)
-    return replace(column, field=unpacking.field if unpacking else kept_packed(column.field))
+    return replace(column, field=unpacking.field) if unpacking else column

@@ -85,6 +85,14 @@ def test_different_ones_are_not_merged(tmp_path, store_path, nodata):
     assert len(chunkstore.concat([store_path, tmp_path / "rewritten.h5"])) == 4
 
 
+def test_a_store_that_records_none_takes_bare_numbers_if_asked(tmp_path, store_path):
+    other = write(tmp_path / "other.h5", -9999)
+    with pytest.raises(DataError, match="anew, or pass --stored-values"):
+        convert(other, write(store_path, None), append=True)
+    convert(other, store_path, append=True, stored_values=True)
+    assert_same(chunkstore.open(store_path)[2:]["image"], heights(-9999))
+
+
 @pytest.mark.parametrize(("dtype", "nodata"), [("uint16", 65535), ("float32", -9999.9)])
 def test_export_states_it_as_gdal_does(tmp_path, store_path, cli, dtype, nodata):
     result = cli("export", write(store_path, nodata, dtype), tmp_path / "files")

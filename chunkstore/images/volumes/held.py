@@ -37,7 +37,6 @@ def _absent(name: str, names: Iterable[str]) -> DataError:
 
 class HeldDecoder(Decoder):
     _read: Callable[[], Any]
-    is_unpacked = False  # Whether its numbers are on another scale than the file's.
 
     def __init__(self, name: str, holder: IO[bytes] | str, indices: bool, unpack: bool = True) -> None:
         """`holder` is a file, or the path of a Zarr folder."""

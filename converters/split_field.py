@@ -4,10 +4,10 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from chunkstore.core import Field
-from chunkstore.datasets import SPLIT_FIELD
+from chunkstore.core import DataError, Field, listing
+from chunkstore.datasets import SPLIT_FIELD, purpose_of
 from converters.labels import Naming, Values
-from converters.layouts import Samples
+from converters.layouts import Samples, split_folder
 
 
 def planned(samples: Samples, naming: Naming, stored: Mapping[str, Field]) -> dict[str, Values]:
@@ -15,20 +15,34 @@ def planned(samples: Samples, naming: Naming, stored: Mapping[str, Field]) -> di
     records = [*samples.records, *(each for objects in samples.objects for each in objects)]
     if SPLIT_FIELD in naming.taken or any(SPLIT_FIELD in record for record in records):
         return {}
-    if not any(samples.splits):
-        return _blank(samples, stored)
-    name = naming.final(SPLIT_FIELD, is_label=False)
-    if name is None or (stored and name not in stored):
-        return {}
     splits = [split or "" for split in samples.splits]
+    if not any(splits):
+        if stored.get(SPLIT_FIELD) != Field("text") or f"{SPLIT_FIELD}.valid" in stored:
+            return {}
+        return {SPLIT_FIELD: Values(Field("text"), _of_sources(samples))}
+    if (name := naming.final(SPLIT_FIELD, is_label=False)) is None:
+        return {}
+    if stored and name not in stored:
+        _check_unmixed(set(splits))
+        return {}
     if naming.is_categorical(name, SPLIT_FIELD) or (stored and stored[name].classes is not None):
         classes, indices = np.unique(splits, return_inverse=True)
         return {naming.claim(name): Values(Field("int64", classes=classes.tolist()), indices.astype(np.int64))}
     return {naming.claim(name): Values(Field("text"), splits)}
 
 
-def _blank(samples: Samples, stored: Mapping[str, Field]) -> dict[str, Values]:
-    if stored.get(SPLIT_FIELD) != Field("text") or f"{SPLIT_FIELD}.valid" in stored:
-        return {}
-    samples.report.note("the new samples belong to no split, so their 'split' is empty; a top folder `train` names one")
-    return {SPLIT_FIELD: Values(Field("text"), [""] * len(samples))}
+def _of_sources(samples: Samples) -> list[str]:
+    """For an append of pets/val to a store that has splits."""
+    names = {tree: split_folder(tree.real) or "" for tree in {file.tree for file in samples.files}}
+    if not (names and all(names.values())):
+        samples.report.note("the new samples belong to no split, so their 'split' is empty; a folder `train` names one")
+    return [names[file.tree] for file in samples.files] or [""] * len(samples)
+
+
+def _check_unmixed(splits: set[str]) -> None:
+    purposes = set(map(purpose_of, splits)) - {None}
+    if "train" in purposes and len(purposes) > 1:
+        raise DataError(
+            f"the new samples are of the splits {listing(map(repr, sorted(splits)))}, and the store has no field "
+            "'split' to keep them apart; append one with --split, or pass --drop split to mix them"
+        )

@@ -74,13 +74,14 @@ def _not_in(entry: Entry, encoding: str | None) -> DataError:
 
 
 def _is_utf8(data: bytes) -> bool:
-    return b"\0" not in data and data.decode(errors="ignore").encode() == data
+    """NUL and ESC show UTF-16 and ISO 2022, whose bytes may all be ASCII."""
+    return not re.search(b"[\0\x1b]", data) and data.decode(errors="ignore").encode() == data
 
 
 def read_text(entry: Entry, encoding: str | None) -> str:
     data = _bytes(entry)
-    if encoding and not entry.real.is_file() and _is_utf8(data):
-        encoding = None  # It may be given for the names in an archive, and not for its files.
+    if encoding and _is_utf8(data):
+        encoding = None  # It is given for other files, or for the names in an archive.
     try:
         text = data.decode(encoding or "utf-8-sig").removeprefix("\ufeff")
     except UnicodeError:

@@ -145,6 +145,11 @@ def choose_key(
                 f"choose one with --path-key{advice}"
             )
     for key in _doubts(records, chosen, found, masks):
+        if not has_suffix(kept[chosen]):  # Numbers and stems may match files by chance.
+            raise DataError(
+                f"in {entry}, {_shown(chosen)} matches the images best, but {_shown(key)} is called as if it named "
+                "them; choose one with --path-key"
+            )
         report.note(f"{entry}: {_shown(chosen)} names the images, and not {_shown(key)}; see --path-key")
     for key in found.keys() - kept.keys():
         if _INDEX.fullmatch(key[-1]) and key != (FRAME_INDEX,) and not has_suffix(found[key]):

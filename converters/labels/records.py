@@ -56,7 +56,7 @@ def records_in(
     if path_key is None and any(
         match.files and (match.has_suffix or not collections) for match in map(matcher.find, probed(list(document)))
     ):
-        if _is_numbered(document, entry, matcher, report):
+        if _is_numbered(document, entry, matcher):
             return named(values, places)
         check_nesting(records := list(map(as_record, values)), entry)
         return list(map(Named, document, records, places))
@@ -78,7 +78,7 @@ def records_in(
     raise keys.names_no_image(entry, list(document)[:1], matcher)
 
 
-def _is_numbered(document: Record, entry: Entry, matcher: Matcher, report: Report) -> bool:
+def _is_numbered(document: Record, entry: Entry, matcher: Matcher) -> bool:
     """Whether the keys of a map only number its records, and match files such as 0.png by chance."""
     own = {number: match for number, match in enumerate(map(matcher.find, probed(list(document)))) if match.files}
     if keys.has_suffix(own) or not all(isinstance(value, dict) for value in document.values()):
@@ -89,7 +89,10 @@ def _is_numbered(document: Record, entry: Entry, matcher: Matcher, report: Repor
                 keys.has_suffix(matches) and all(map(str.isdecimal, document))
             ):
                 return True
-            report.note(f"{entry}: its keys name the images, and not {'.'.join(key)!r}; see --path-key")
+            raise DataError(
+                f"the keys of {entry} and its {'.'.join(key)!r} name different images; "
+                f"pass --path-key {'.'.join(key)}, or give the keys their files' extensions"
+            )
     return False
 
 

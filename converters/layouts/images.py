@@ -1,5 +1,6 @@
 """A tree of images, labelled by a label file, by a JSON file beside each, by their folders, or not at all."""
 
+import functools
 import posixpath
 from collections import Counter
 from collections.abc import Sequence
@@ -9,9 +10,10 @@ from chunkstore.core import DataError, listing
 from chunkstore.images import FORMAT_NAMES, SUFFIXES
 from converters.inputs import TAR_SUFFIXES, Entry, Input, Tree, local, stem_of, suffix_of
 from converters.labels import Matcher, Record
+from converters.layouts.folder_names import IMAGE_FOLDERS, purpose_in, split_folder
 from converters.layouts.label_files import add_labelled, read_sidecar
 from converters.layouts.masks import add_masks
-from converters.layouts.mistaken import IMAGE_FOLDERS, check_for_masks, note_odd_classes
+from converters.layouts.mistaken import check_class_folders, check_for_labels, check_for_masks
 from converters.layouts.patterns import gather_sets
 from converters.layouts.samples import Samples
 from converters.layouts.scans import Scans, holder_hint, left_out
@@ -19,6 +21,7 @@ from converters.options import Options
 from converters.report import Report, counted
 
 LABEL_SUFFIXES = frozenset({".json", ".jsonl", ".ndjson", ".csv", ".tsv"})
+MOST_UNLABELLED = 3  # For each sample. With more images left out than this, the labels are taken to be the wrong ones.
 
 
 class _Group(NamedTuple):
@@ -60,9 +63,40 @@ def add(inputs: Sequence[Input], into: Samples) -> None:
     accounted_for, skipped = add_masks(pictures, start, into) | set(into.files), {path for path, _ in into.skipped}
     for group in groups.values():
         if left := [file for file in left_out(group.files, accounted_for, into) if file.name not in skipped]:
+            _check_left_out(group, left, into)
             into.report.note(f"left out {counted(len(left), 'image')} with no label, such as {left[0]}")
-    if not options.image:
-        _note_empty_classes([group.files for group in groups.values() if not (group.labels or group.sidecars)], into)
+    if any(name.lower() not in IMAGE_FOLDERS for name in into.classes.folders):
+        _unlabel_image_folders([group.files for group in groups.values() if not (group.labels or group.sidecars)], into)
+
+
+def _check_left_out(group: _Group, left: list[Entry], into: Samples) -> None:
+    """Test images often have no labels. Those for training do, and most of the others."""
+    if into.options.labels not in (None, "none") or into.options.skip_bad:
+        return
+    purpose = functools.cache(purpose_in)
+    lost, kept = (
+        Counter(purpose(posixpath.dirname(file.name)) for file in files) for files in (left, {*group.files} - {*left})
+    )
+    if lost[None] + lost["train"] > MOST_UNLABELLED * kept.total() or (lost["train"] and not kept["train"]):
+        advice = "--labels none" if group.labels or group.sidecars else "--drop label"
+        raise DataError(
+            f"{counted(len(left), 'image')} of {len(group.files):,} would be left out for lack of a label"
+            f"{f' in {group.labels}' if group.labels else ''}, such as {left[0]}; "
+            f"pass {advice} to take them all, or --skip-bad to leave them out"
+        )
+
+
+def _unlabel_image_folders(groups: list[list[Entry]], into: Samples) -> None:
+    """Beside splits that have class folders, test/images is no class."""
+    bare = {file for files in groups if _are_in_image_folder(files) for file in files}
+    for file, record in zip(into.files, into.records, strict=True) if bare else ():
+        if file in bare:
+            record["label"] = None
+
+
+def _are_in_image_folder(files: list[Entry]) -> bool:
+    tops = {file.name.partition("/")[0] for file in files if "/" in file.name}
+    return len(tops) == 1 and min(tops).lower() in IMAGE_FOLDERS
 
 
 def _add_group(group: _Group, captures: dict[Entry, Record], into: Samples) -> None:
@@ -169,31 +203,19 @@ def _label_file(tree: Tree, label_files: list[str], sidecars: dict[str, str], in
     return Entry(tree, own[0]) if own else None
 
 
-def _note_empty_classes(groups: list[list[Entry]], into: Samples) -> None:
-    """The classes after an empty folder have other indices than in a set where it has images."""
-    options = into.options
-    classes = {file.name.partition("/")[0] for files in groups for file in files if "/" in file.name}
-    are_classes = any(name.lower() not in IMAGE_FOLDERS for name in classes)
-    if not are_classes or options.classes is not None or options.append or "label" in options.drop:
-        return
-    for tree in (files[0].tree for files in groups):
-        of_labels = {name.partition("/")[0] for name in tree.names if suffix_of(name) in LABEL_SUFFIXES}
-        if empty := sorted(tree.top_folders() - classes - of_labels):
-            into.report.note(
-                f"{tree}: a folder with no image gives no class ({listing(map(repr, empty))}); "
-                "to give each class the index that it has elsewhere, list them all with --classes"
-            )
-
-
 def _add_by_folder(files: list[Entry], into: Samples) -> None:
-    in_folders, note = [file for file in files if "/" in file.name], into.report.note
-    if into.options.image or not in_folders:
+    tree, options, in_folders = files[0].tree, into.options, [file for file in files if "/" in file.name]
+    if not in_folders or _are_in_image_folder(files):
+        check_for_labels(tree, tree.names, files, options)
+    is_dropped = "label" in options.drop and not options.image
+    if options.image or not in_folders or is_dropped:
         for file in files:
-            into.add(file, {})
+            into.add(file, {"label": None} if is_dropped else {})  # For --drop to find.
         return
-    note_odd_classes(in_folders, into)
-    keeps_all = "label" in into.options.drop
-    if len(in_folders) < len(files) and not keeps_all:
-        note(f"{files[0].tree} has images both in class folders and beside them; --drop label takes them all")
-    for file in files if keeps_all else in_folders:
-        into.add(file, {"label": file.name.partition("/")[0] if "/" in file.name else None})
+    check_class_folders(in_folders, into)
+    for file in in_folders:
+        into.add(file, {"label": file.name.partition("/")[0]})
+    filled = {name.partition("/")[0] for name in tree.names}
+    empty = set() if _are_in_image_folder(files) else tree.top_folders() - filled
+    into.classes.folders |= empty | {file.name.partition("/")[0] for file in in_folders}
+    into.add_classes([{"label": name} for name in empty], split_folder(tree.real))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from chunkstore.core import UsageError, listing
 from converters.inputs import Input
-from converters.layouts import idx, images, scans, splits, store
+from converters.layouts import idx, images, other_splits, scans, splits, store
 from converters.layouts.containers import npz, parquet, webdataset
 from converters.layouts.objects import sisters, voc, yolo
 from converters.layouts.samples import Samples
@@ -37,6 +37,10 @@ LAYOUTS: tuple[Layout, ...] = (
 )
 
 
+def _add_any(inputs: Sequence[Input], into: Samples) -> None:
+    _add([(next(layout for layout in LAYOUTS if layout.suits(each, into.options)), each) for each in inputs], into)
+
+
 def _add_within_splits(inputs: Sequence[Input], into: Samples) -> None:
     inner = [layout for layout in LAYOUTS if layout.suits is not splits.suits]
     _add([(next(layout for layout in inner if layout.suits(each, into.options)), each) for each in inputs], into)
@@ -61,4 +65,10 @@ def list_samples(inputs: Sequence[Input], options: Options, report: Report) -> S
         first = list(samples.roles)[:1]
         if odd := next((f for f in samples.files if set(samples.sets.get(f, first)) != samples.roles.keys()), None):
             raise UsageError(f"{odd} does not have the pictures {listing(samples.roles)}; convert each SOURCE alone")
+        if samples.categories and any(layout.add is voc.add for layout, _ in chosen):
+            raise UsageError("Pascal VOC has no ids for its classes, as another SOURCE has; add it with --append")
+    if len(inputs) > 1:
+        splits.name_by_sources(samples)
+    other_splits.find_training_labels(samples)
+    other_splits.add_sibling_classes(inputs, samples, _add_any)
     return splits.narrowed(samples, listing(each.name for each in inputs))

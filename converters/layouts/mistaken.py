@@ -1,33 +1,49 @@
 """Folders that would pass for class folders and are something else, with the command that reads each rightly."""
 
+import contextlib
 import posixpath
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
-from chunkstore.core import DataError
-from chunkstore.images import NIFTI_SUFFIXES
-from converters.inputs import Entry, Tree, stem_of, suffix_of
+from chunkstore.core import DataError, listing
+from converters.inputs import Entry, Tree, stem_of
+from converters.layouts.folder_names import IMAGE_FOLDERS, purpose_in
 from converters.layouts.patterns import Pattern
 from converters.layouts.samples import Samples
+from converters.options import Options
 
-IMAGE_FOLDERS = frozenset({"images", "image", "imgs", "img", "jpegimages"})
+PROBED_FILES, PROBED_BYTES = 20, 1024 * 1024
 
+_LABEL_FILE = re.compile(r".*\.(json|jsonl|ndjson|csv|tsv)|.*(label|annot)[^/]*\.txt", re.IGNORECASE)
 _MASK = re.compile(r"(?<![a-z])(?:masks?|seg|segs|segmentations?|labels?|labelsT[rs]|gt)(?![a-z])", re.IGNORECASE)
 _SEPARATORS = "_-. "
 
 
 def check_for_masks(tree: Tree, images: Sequence[str], into: Samples) -> None:
     """Masks that no option names would become samples."""
-    if not (masks := list(filter(_MASK.search, images))):
+    if into.options.labels == "none" or not (masks := list(filter(_MASK.search, images))):
         return
     if not (flags := _pairing(masks, sorted(set(images).difference(masks)))):
         return
-    found = f"{Entry(tree, masks[0])} looks like a mask"
-    advice = f"to pair masks with their images, pass {shlex.join(flags)}"
-    if suffix_of(masks[0]) in NIFTI_SUFFIXES and into.options.labels is None:
-        raise DataError(f"{found}; {advice}; or pass --labels none to take every file for a sample")
-    into.report.note(f"{found}, and is taken for a sample; {advice}")
+    raise DataError(
+        f"{Entry(tree, masks[0])} looks like a mask; to pair masks with their images, pass {shlex.join(flags)}; "
+        "or pass --labels none to take every file for a sample"
+    )
+
+
+def check_for_labels(tree: Tree, unread: Iterable[str], images: Sequence[Entry], options: Options) -> None:
+    """These images have no labels, unless one of the files that were not read names them."""
+    if options.labels is not None or options.image or "label" in options.drop:
+        return
+    names = {posixpath.basename(image.name) for image in images}
+    for name in list(filter(_LABEL_FILE.fullmatch, unread))[:PROBED_FILES]:
+        with contextlib.suppress(OSError), tree.open(name) as file:
+            if not names.isdisjoint(re.split(r"[\s\"',;|/\\]+", file.read(PROBED_BYTES).decode(errors="ignore"))):
+                raise DataError(
+                    f"{Entry(tree, name)} names images, which would be stored without labels; "
+                    f"pass --labels {shlex.quote(name)} to read it, or --labels none to convert them without it"
+                )
 
 
 def _pairing(masks: list[str], others: list[str]) -> list[str] | None:
@@ -60,25 +76,25 @@ def _image_flags(images: list[str]) -> list[str]:
     return ["--image", f"image={start}{{channel}}{end}", "--stack", f"channel={','.join(each[1] for each in parts)}"]
 
 
-def note_odd_classes(files: Sequence[Entry], into: Samples) -> None:
+def check_class_folders(files: Sequence[Entry], into: Samples) -> None:
     """`files` all lie in folders, of which the first is taken for the class."""
     tree, folders = files[0].tree, {tuple(file.name.split("/")[:-1]) for file in files}
-    tops = {folder[0] for folder in folders}
-    if deeper := next((file for file in files if file.name.count("/") > 1), None):
-        into.report.note(
-            f"the class is the first folder, though some images lie deeper, such as {deeper}{_way_down(tree, folders)}"
+    tops = sorted({folder[0] for folder in folders})
+    is_open = into.options.classes is None and into.options.labels is None
+    shared = posixpath.commonpath(["/".join(folder) for folder in folders])
+    if is_open and len(set(map(purpose_in, tops)) - {None}) > 1:
+        depth = max(map(len, folders))
+        inner = "*/" * (depth - 2) + "{label}/" if depth > 1 else ""
+        raise DataError(
+            f"some of the folders in {tree} ({listing(tops)}) are named as splits, and would become classes; "
+            f"to take them for splits, pass --image 'image={{split}}/{inner}{{name}}'; or list them with --classes"
         )
-    elif len(tops) == 1 and min(tops).lower() in IMAGE_FOLDERS and "label" not in into.options.drop:
-        into.report.note(f"{tree}: the folder {min(tops)!r} is taken for the only class; --drop label leaves that out")
-
-
-def _way_down(tree: Tree, folders: set[tuple[str, ...]]) -> str:
-    if len({folder[0] for folder in folders}) == 1:
-        shared = posixpath.commonpath(["/".join(folder) for folder in folders])
-        return f"; to start from within, give {shlex.quote(str(Entry(tree, shared)))} as SOURCE"
-    depths = set(map(len, folders))
-    if len(depths) > 1 or len({folder[-1] for folder in folders}) == len(folders):
-        return ""
-    first = "split" if any("train" in folder[0].lower() for folder in folders) else "group"
-    between = "*/" * (min(depths) - 2)
-    return f"; to take the last folder, pass --image 'image={{{first}}}/{between}{{label}}/{{name}}'"
+    if is_open and shared and len(folders) > 1:
+        raise DataError(
+            f"all the images in {tree} lie in {shared}, which would be their only class; to take the folders there for "
+            f"classes, give {shlex.quote(str(Entry(tree, shared)))} as SOURCE; or pass --drop label, or --classes"
+        )
+    if deeper := next((file for file in files if file.name.count("/") > 1), None):
+        into.report.note(f"the class is the first folder, though some images lie deeper, such as {deeper}")
+    elif len(tops) == 1 and tops[0].lower() in IMAGE_FOLDERS:
+        into.report.note(f"{tree}: the folder {tops[0]!r} is taken for the only class; --drop label leaves that out")

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 
 from chunkstore.core import DataError, UsageError, listing
-from chunkstore.images import DICOM_SUFFIXES, HOLDER_SUFFIXES, SUFFIXES
+from chunkstore.images import DICOM_SUFFIXES, HOLDER_SUFFIXES
 from converters.inputs import Entry, Tree, suffix_of
 from converters.labels import Record
 from converters.layouts.samples import ARRAY_MARK, Samples
@@ -19,23 +19,21 @@ class Pattern:
         self.field, self.text = field, text
         self.file, self.array = _file_and_array(text)
         self.names: list[str] = []
-        parts, exact = [], {}
+        parts = []
         for token in re.split(r"(\{[^{}]*\}|\*+)", self.file.replace("\\", "/").removeprefix("./").removesuffix("/")):
             if re.fullmatch(r"\{[^{}]+\}", token):
                 if token[1:-1] in self.names:
                     parts.append(rf"(?:\{self.names.index(token[1:-1]) + 1})")
                 else:
                     self.names.append(token[1:-1])
-                    if token[1:-1] in stack:
-                        exact[len(parts)] = f"({'|'.join(map(re.escape, stack[token[1:-1]]))})"
-                    parts.append("([^/]+?)")
+                    # A stacked capture matches only its values, so liver_7_0000 is case liver_7 and channel 0000.
+                    values = "|".join(map(re.escape, stack.get(token[1:-1], ())))
+                    parts.append(f"({values or '[^/]+?'})")
             elif "{" in token or "}" in token:
                 raise UsageError(f"pattern {text!r} has a brace that is not part of a {{name}}")
             else:
                 parts.append("[^/]*?" if token.startswith("*") else re.escape(token))
         self._expression = re.compile("".join(parts))
-        # Here a stacked capture matches only its values, so that liver_7_0000 is case liver_7 and channel 0000.
-        self._exact = re.compile("".join(exact.get(at, part) for at, part in enumerate(parts)))
         stacked = [name for name in self.names if name in stack]
         if len(stacked) > 1:
             raise UsageError(f"pattern {text!r} can be stacked along one capture, not {listing(stacked)}")
@@ -51,28 +49,22 @@ class Pattern:
 
     def find(self, tree: Tree, images: list[str]) -> dict[Captures, dict[str, str]]:
         """The matching files, by their captures and then by their layer."""
-        # The first release left out images that only the exact form finds, so it is tried on those last.
-        loose = self._found(tree, [path for path in images if suffix_of(path) in SUFFIXES], self._expression)
-        if not (found := loose or self._found(tree, images, self._exact)):
-            values = f" with {self.stacked} among {listing(self.layers)}" if self.stacked else ""
-            raise DataError(f"no file under {tree} matches {self.text!r}{values}; one is {images[0]!r}")
-        return found
-
-    def _found(self, tree: Tree, images: list[str], expression: re.Pattern[str]) -> dict[Captures, dict[str, str]]:
         found: dict[Captures, dict[str, str]] = {}
         for path in images:
-            if not (match := expression.fullmatch(path)) or not self.matches(path):
+            if not (match := self._expression.fullmatch(path)) or not self.matches(path):
                 continue
             captures = dict(zip(self.names, match.groups(), strict=True))
-            if (layer := captures.get(self.stacked or "", "")) in self.layers:
-                layers = found.setdefault(tuple(captures[key] for key in self.keys), {})
-                if layers.setdefault(layer, path) != path:
-                    raise DataError(
-                        f"{Entry(tree, layers[layer])} and {Entry(tree, path)} both match {self.text!r} with the "
-                        "same captures; capture what differs with a {name}"
-                        + ", or match the folder of a DICOM series"
-                        * (suffix_of(path) in {"", *DICOM_SUFFIXES})
-                    )
+            layer = captures.get(self.stacked or "", "")
+            layers = found.setdefault(tuple(captures[key] for key in self.keys), {})
+            if layers.setdefault(layer, path) != path:
+                advice = ", or match the folder of a DICOM series" if suffix_of(path) in {"", *DICOM_SUFFIXES} else ""
+                raise DataError(
+                    f"{Entry(tree, layers[layer])} and {Entry(tree, path)} both match {self.text!r} with the "
+                    f"same captures; capture what differs with a {{name}}{advice}"
+                )
+        if not found:
+            values = f" with {self.stacked} among {listing(self.layers)}" if self.stacked else ""
+            raise DataError(f"no file under {tree} matches {self.text!r}{values}; one is {images[0]!r}")
         return found
 
 

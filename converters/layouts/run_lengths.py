@@ -41,7 +41,7 @@ def add(rows: Mapping[Entry, Sequence[Named]], labels: object, into: Samples) ->
     if is_grouped and not into.options.group_rows:
         into.report.note(
             f"{labels} has several rows for an image, so as with --group-rows its mask is 1 for the first row's "
-            "pixels, 2 for the second's, and so on"
+            "pixels, 2 for the second's, and so on; or, if any rows overlap, 'masks' has a plane for each"
         )
     for file, group in rows.items():
         runs = []

@@ -1,5 +1,6 @@
 """What every layout is read into: files or arrays, with labels as they were written."""
 
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -7,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from chunkstore.core import DataError, Indices, listing
+from chunkstore.datasets import purpose_of
 from converters.inputs import Arrays, Entry
 from converters.labels import KnownClasses, Matcher, Named, Record
+from converters.layouts.folder_names import names_other_folder
 from converters.layouts.target_facts import TargetFacts
 from converters.options import Options
 from converters.report import Report
@@ -39,7 +42,7 @@ class Samples:
     roles: dict[str, str] = field(default_factory=lambda: {"image": "image"})  # Of the fields that files fill.
     # For a sample of several files, their names by field. They lie in the tree of the first, which is the key.
     sets: dict[Entry, dict[str, tuple[str, ...]]] = field(default_factory=dict)
-    categories: dict[int, str] | None = None  # By id, where objects are as COCO's.
+    categories: dict[int, str] | None = None  # By id, where objects are as COCO's. Empty if they have names.
     targets: TargetFacts = field(default_factory=TargetFacts)
     arrays: Arrays | None = None
     has_paths: bool = True  # Whether the names of the files are worth a field.
@@ -54,6 +57,12 @@ class Samples:
         self.records.append(record)
         self.objects.append(_NO_OBJECTS if objects is None else objects)
         self.splits.append(split)
+
+    def add_classes(self, records: Sequence[Record], split: str | None) -> None:
+        """Labels that are of no sample here, and whose classes count."""
+        self.records_elsewhere += records
+        if purpose_of(split or "") == "train":
+            self.classes.training += records
 
     def reject(self, path: str, reason: str, where: object) -> None:
         if not self.options.skip_bad:
@@ -75,7 +84,7 @@ class Samples:
         """Each record with the image that it names. Those that name none, or leave a doubt, are rejected."""
         spellings: dict[Entry, Any] = {}
         ignored: dict[str, None] = {}
-        pairs, doubtful = [], set[Entry]()
+        pairs, doubtful, is_elsewhere = [], set[Entry](), functools.cache(names_other_folder)
         for each in named:
             match, where = matcher.find(each.name), f"{label_file}, {each.where}"
             if not match.files:
@@ -92,12 +101,18 @@ class Samples:
                     str(each.name), f"{each.name!r} could be {listing(match.files)}, without more of its path", where
                 )
                 continue
-            file = match.files[0]
+            file, folders = match.files[0], match.ignored_folders
+            if folders and not file.name.startswith(f"{folders}/") and is_elsewhere(folders, file.tree):
+                reason = (
+                    f"{each.name!r} lies in {folders}, and not in {file.tree}, so its labels are not those of {file}"
+                )
+                self.reject(str(each.name), f"{reason} (give the right folder as SOURCE, or correct the names)", where)
+                continue
             if spellings.setdefault(file, each.name) != each.name and file not in doubtful:
                 self.reject(file.name, f"both {spellings[file]!r} and {each.name!r} match {file}", where)
                 doubtful.add(file)
-            if match.ignored_folders:
-                ignored[match.ignored_folders] = None
+            if folders:
+                ignored[folders] = None
             pairs.append((file, each))
         if ignored:
             self.report.note(f"{label_file}: to match labels with images, ignored the folders {listing(ignored)}")

@@ -1,23 +1,22 @@
 """Splits: folders named train, val and test, and choosing one with --split."""
 
-import contextlib
 import functools
 import posixpath
-import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from chunkstore.core import ChunkstoreError, DataError, UsageError, listing
-from chunkstore.datasets import SPLIT_FIELD, SPLIT_NAMES, spellings_of
+from chunkstore.core import DataError, UsageError, listing
+from chunkstore.datasets import SPLIT_FIELD, spellings_of
 from converters.inputs import Entry, Input, Tree, local, stem_of, suffix_of
+from converters.layouts.folder_names import are_splits, split_folder, split_in
+from converters.layouts.mistaken import check_for_labels
+from converters.layouts.other_splits import AddInputs, add_classes_of, labels_of
 from converters.layouts.samples import Samples
 from converters.layouts.scans import may_be_dicom
 from converters.options import Options
-from converters.report import Report, counted
-
-AddInputs = Callable[[Sequence[Input], Samples], None]
+from converters.report import counted
 
 _LABELS = frozenset({".json", ".jsonl", ".ndjson", ".csv", ".tsv"})
 _TEXTS = _LABELS | {".txt", ".md", ".rst", ".pdf", ".html", ".xml", ".yaml", ".yml", ".py", ".ipynb", ".cache"}
@@ -33,12 +32,11 @@ def chosen(splits: Iterable[str], options: Options, where: object) -> list[str]:
     raise UsageError(f"--split {options.split} is not among the splits of {where}: {listing(map(repr, names), 10)}")
 
 
-def split_in(name: str) -> str | None:
-    """The split that a shard's name tells, as in train-00001.parquet or val/0.tar."""
-    for part in reversed(name.split("/")):
-        if words := {word for word in re.findall(r"[^\W\d_]+", part) if word.lower() in SPLIT_NAMES}:
-            return words.pop() if len(words) == 1 else None
-    return None
+def name_by_sources(samples: Samples) -> None:
+    """Several SOURCEs that are each a split, as pets/train and pets/val are."""
+    splits = {tree: split_folder(tree.real) for tree in {file.tree for file in samples.files}}
+    if not any(samples.splits) and len(set(splits.values())) > 1 and all(splits.values()):
+        samples.splits[:] = [splits[file.tree] for file in samples.files]
 
 
 def narrowed(samples: Samples, where: object) -> Samples:
@@ -57,7 +55,7 @@ def narrowed(samples: Samples, where: object) -> Samples:
     names = chosen(filter(None, splits), samples.options, where)
     if all(is_kept := [split in names for split in splits]):
         return samples
-    _keep_classes(samples, samples)
+    samples.records_elsewhere += labels_of(samples, (row for row, kept in enumerate(is_kept) if not kept))
     if samples.arrays:  # Two splits of one length must not resume each other.
         samples.arrays = replace(samples.arrays, identity=(samples.arrays.identity, names))
     return samples.reordered(np.flatnonzero(is_kept))
@@ -73,19 +71,14 @@ def _labelled_splits(samples: Samples) -> list[str | None]:
     return [None if value is None else str(value) for value in values]
 
 
-def _keep_classes(others: Samples, into: Samples) -> None:
-    """So that a class has one index in the stores of all splits, even where one of them lacks it."""
-    into.records_elsewhere += [*others.records, *(each for objects in others.objects for each in objects)]
-
-
 def _folders(tree: Tree) -> list[str]:
     """The top folders that hold samples, if each is a split and no other may hold their labels."""
     tops = dict.fromkeys(name.partition("/")[0] for name in tree.names if "/" in name)
-    if not any(top.lower() in SPLIT_NAMES for top in tops):
+    if not any(map(split_in, tops)):
         return []
     inside = [name for name in tree.names if "/" in name]
     folders = dict.fromkeys(name.partition("/")[0] for name in inside if suffix_of(name) not in _TEXTS)
-    if not all(folder.lower() in SPLIT_NAMES for folder in folders):
+    if not are_splits(folders):
         return []
     if others := {_stem(name) for name in inside if name.partition("/")[0] not in folders}:
         return [] if any(_stem(name) in others for name in inside if suffix_of(name) not in _TEXTS) else list(folders)
@@ -106,10 +99,12 @@ def add(inputs: Sequence[Input], into: Samples, add_inputs: AddInputs) -> None:
     first = len(into.files)
     if any(_is_labelled_as_a_whole(tree, into.options) for tree in trees):
         add_inputs(inputs, into)
+        known = {folder for tree in trees for folder in _folders(tree)}
         tops = (file.name.partition("/")[0] for file in into.files[first:])
-        into.splits[first:] = [top if top.lower() in SPLIT_NAMES else "" for top in tops]
+        into.splits[first:] = [top if top in known else "" for top in tops]
         return
-    parts, others = dict[Tree, tuple[Tree, str]](), list[Input]()
+    parts, others = dict[Tree, tuple[Tree, str]](), list[tuple[Input, str]]()
+    beside: dict[Tree, list[str]] = {}
     for given, tree in zip(inputs, trees, strict=True):
         folders = _folders(tree)
         wanted = chosen(folders, into.options, tree)
@@ -123,12 +118,16 @@ def add(inputs: Sequence[Input], into: Samples, add_inputs: AddInputs) -> None:
             if folder in wanted:
                 parts[part] = tree, folder
             else:
-                others.append(given._replace(tree=part))
-        note_passed_over(tree, (name for name in tree.names if name.partition("/")[0] not in folders), "splits", into)
+                others.append((given._replace(tree=part), folder))
+        beside[tree] = [name for name in tree.names if name.partition("/")[0] not in folders]
     add_inputs([inputs[0]._replace(name=str(part), tree=part) for part in parts], into)
     _name_from_the_top(into, first, parts)
-    for other in others:
-        _keep_classes(_listed_quietly(other, into.options, add_inputs), into)
+    for tree, names in beside.items():
+        if not any(into.records[first:]) and not any(into.objects[first:]):
+            check_for_labels(tree, names, into.files[first:], into.options)
+        note_passed_over(tree, names, "splits", into)
+    for other, folder in others:
+        add_classes_of([other], folder, into, add_inputs)
 
 
 def note_passed_over(tree: Tree, names: Iterable[str], beside: str, into: Samples) -> None:
@@ -145,16 +144,11 @@ def _is_labelled_as_a_whole(tree: Tree, options: Options) -> bool:
         if not suffix_of(pattern := pattern.removesuffix("/")):  # It may name the folder of a DICOM series.
             depths |= {name.count("/") - 1 for name in names if may_be_dicom(name)}
         top = pattern.partition("/")[0]
-        is_from_the_top = top.lower() in SPLIT_NAMES or "{" in top or "*" in top
+        is_from_the_top = top in _folders(tree) or "{" in top or "*" in top
         return is_from_the_top and pattern.partition("::")[0].count("/") in depths
     if options.labels not in (None, "none"):
         return bool(tree.find(str(options.labels)) or local(str(options.labels)))
     labels = [name for name in tree.names if suffix_of(name) in _LABELS and options.labels is None]
-    if not labels:  # The top folder is then the label that these options mean.
-        is_flat = all(name.count("/") < 2 for name in tree.names if suffix_of(name) not in _TEXTS)
-        if is_flat and options.split is None and ("label" in options.rename | options.dtype or options.classes):
-            return True
-        return "label" in options.drop or options.rename.get("label") == SPLIT_FIELD
     described = {name[:-5] for name in labels if suffix_of(name) == ".json"}
     files = (name for name in tree.names if suffix_of(name) not in _TEXTS)
     has_sidecars = any(name in described or stem_of(name) in described for name in files)
@@ -182,15 +176,3 @@ def _name_from_the_top(into: Samples, first: int, parts: dict[Tree, tuple[Tree, 
     into.skipped_at.clear()
     for file in [file for file in into.sets if file.tree in parts]:
         del into.sets[file]
-
-
-class _Silence(Report):
-    def note(self, text: str) -> None:
-        pass
-
-
-def _listed_quietly(given: Input, options: Options, add_inputs: AddInputs) -> Samples:
-    samples = Samples(replace(options, skip_bad=True, split=None), _Silence())
-    with contextlib.suppress(ChunkstoreError):  # A fault in a split that was not asked for stops nothing.
-        add_inputs([given], samples)
-    return samples

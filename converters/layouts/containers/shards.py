@@ -8,8 +8,9 @@ from chunkstore.core import DataError, listing
 from chunkstore.images import SUFFIXES
 from converters.inputs import Entry, Input, Tree, suffix_of
 from converters.labels import Record
+from converters.layouts.folder_names import split_in
 from converters.layouts.samples import Samples
-from converters.layouts.splits import chosen, note_passed_over, split_in
+from converters.layouts.splits import chosen, note_passed_over
 from converters.options import Options
 
 FOR_FOLDERS = ("slices", "labels", "image", "path_key", "group_rows")

@@ -1,12 +1,14 @@
 """What layouts with a file of annotations for each image have in common."""
 
+import functools
 import posixpath
 from collections.abc import Collection, Iterable, Mapping
 
 from chunkstore.core import DataError, byte_size
-from chunkstore.datasets import SPLIT_NAMES
+from chunkstore.datasets import SPLIT_NAMES, purpose_of
 from chunkstore.images import SUFFIXES
 from converters.inputs import Entry, Tree, stem_of, suffix_of
+from converters.layouts.folder_names import are_splits, split_in
 from converters.layouts.images import LABEL_SUFFIXES
 from converters.layouts.samples import Samples
 from converters.layouts.splits import chosen
@@ -80,11 +82,12 @@ def are_in_class_folders(images: Iterable[str]) -> bool:
 def by_folder(images: list[str]) -> dict[str, list[str]]:
     """The images of each split, if every one lies in a folder such as train."""
     splits: dict[str, list[str]] = {}
+    is_split = functools.cache(split_in)
     for name in images:
-        if not (split := next((part for part in name.split("/")[:-1] if part.lower() in SPLIT_NAMES), None)):
+        if not (split := next((part for part in name.split("/")[:-1] if is_split(part)), None)):
             return {}
         splits.setdefault(split, []).append(name)
-    return splits
+    return splits if are_splits(splits) else {}
 
 
 def in_splits(tree: Tree, images: list[str], splits: dict[str, list[str]], into: Samples) -> dict[str, str | None]:
@@ -94,7 +97,7 @@ def in_splits(tree: Tree, images: list[str], splits: dict[str, list[str]], into:
     if (wanted := into.options.split) in VALIDATION_NAMES and wanted not in splits:  # The key val, the folder valid.
         splits = {wanted if key in VALIDATION_NAMES else key: names for key, names in splits.items()}
     found, shared = dict[str, str](), set[str]()
-    for split in sorted(chosen(splits, into.options, tree), key=lambda split: split != "train"):
+    for split in sorted(chosen(splits, into.options, tree), key=lambda split: purpose_of(split) != "train"):
         shared.update(name for name in splits[split] if found.setdefault(name, split) != split)
     if shared:
         into.report.note(

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from chunkstore.core import DataError
 from chunkstore.datasets import SPLIT_NAMES
 from converters.inputs import Entry, Input, Tree, stem_of, suffix_of
-from converters.layouts.mistaken import IMAGE_FOLDERS
+from converters.layouts.folder_names import IMAGE_FOLDERS
 from converters.layouts.objects.files import folders_of, has_other_labels, images_in
 from converters.layouts.samples import Samples
 from converters.options import Options

@@ -1,13 +1,14 @@
 """Pascal VOC: an XML file for each image, and perhaps SegmentationClass and ImageSets."""
 
 import posixpath
-import unicodedata
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from chunkstore.core import DataError, Field, UsageError, listing
+from chunkstore.datasets import purpose_of
 from converters.inputs import Entry, Input, Tree, stem_of, suffix_of
 from converters.labels import Matcher, Record, read_text
+from converters.layouts.folder_names import split_folder, split_in
 from converters.layouts.objects.files import (
     MAX_FILE_BYTES,
     LineError,
@@ -19,10 +20,9 @@ from converters.layouts.objects.files import (
     has_other_labels,
     images_in,
     in_splits,
-    name_classes,
     note_left_out,
 )
-from converters.layouts.objects.voc_xml import FLAGS, Annotation, parse_annotation
+from converters.layouts.objects.voc_xml import Annotation, parse_annotation
 from converters.layouts.samples import Samples
 from converters.options import Options
 
@@ -105,20 +105,16 @@ def add(inputs: Sequence[Input], into: Samples) -> None:
     read = [{name: _read(Entry(tree, name), into.options) for name in files.xml} for tree, files in trees]
     sound = [[each for each in found.values() if isinstance(each, Annotation)] for found in read]
     everything = [each for found in sound for annotation in found for each in annotation.objects]
-    for each in everything:
-        each["labels"] = unicodedata.normalize("NFC", each["labels"])
-    numbers = {name: number for number, name in enumerate(sorted({each["labels"] for each in everything}))}
     usual = {key: value for key, value in {"occluded": 0, "pose": "Unspecified"}.items() if _any_has(everything, key)}
     for each in everything:
-        each |= usual | each | {"labels": str(numbers[each["labels"]])}
+        each |= usual | each
     for (tree, files), found in zip(trees, read, strict=True):
         _to_boxes(tree, found, into)
         _add_tree(tree, files, found, into)
     if "mask" in into.roles and (bare := next((file for file in into.files if file not in into.sets), None)):
         raise DataError(f"{bare.tree} has no masks, and another SOURCE has; pass --drop mask, or convert them apart")
     if any(read) and len(into.files) > first:
-        name_classes({number: name for name, number in numbers.items()}, trees[0][0], into)
-        into.targets.plain |= {*FLAGS, "pose", "width", "height"}
+        into.categories = into.categories or {}
         into.targets.fields = {"boxes": Field("float64", (4,))} | {
             key: Field("json" if key == "pose" else "int64") for key in ("labels", "difficult", "truncated", *usual)
         }
@@ -184,11 +180,26 @@ def _image_sets(tree: Tree) -> dict[str, list[str]]:
     return sets
 
 
-def _in_image_set(tree: Tree, images: list[str], sets: dict[str, list[str]], into: Samples) -> list[str]:
-    wanted = (into.options.split or "").replace("\\", "/")
+def _wanted_set(tree: Tree, sets: dict[str, list[str]], split: str) -> list[str]:
+    wanted = split.replace("\\", "/")
     if (names := sets.get(wanted) or {key.lower(): each for key, each in sets.items()}.get(wanted.lower())) is None:
         known = sorted(sets, key=lambda key: ("_" in key, "/" in key, key))
         raise UsageError(f"{tree} has no split {wanted!r}; its ImageSets are {listing(known, 12)}")
+    return names
+
+
+def _published_splits(tree: Tree, images: list[str], sets: dict[str, list[str]], into: Samples) -> dict[str, list[str]]:
+    """`trainval` keeps only the images that `train` and `val` lack. Lists for one class are no splits."""
+    splits = {key: _listed(tree, images, names, into) for key, names in sets.items() if split_in(key) == key}
+    if "trainval" in splits:
+        both = splits.pop("trainval")
+        others = {name for names in splits.values() for name in names}
+        splits["trainval"] = [name for name in both if name not in others]
+    return {key: names for key, names in splits.items() if names}
+
+
+def _listed(tree: Tree, images: list[str], names: list[str], into: Samples, must_exist: bool = False) -> list[str]:
+    """The images that the files `names` list."""
     by_key, listed = {_key(name): name for name in images}, set()
     for file in (Entry(tree, name) for name in names):
         root = file.name[: file.name.lower().rindex("imagesets/")]
@@ -198,17 +209,22 @@ def _in_image_set(tree: Tree, images: list[str], sets: dict[str, list[str]], int
                 name = "" if mark == "-1" else before.strip()
             if image := by_key.get(_key(f"{root}{name}.")) or by_key.get(_key(root + name)):
                 listed.add(image)
-            elif name:
+            elif name and must_exist:
                 LineError(number, f"there is no image {name[:300]!r}").reject(Entry(tree, name[:300]), file, into)
     return [name for name in images if name in listed]
 
 
 def _add_tree(tree: Tree, files: _Files, read: dict[str, Annotation | LineError], into: Samples) -> None:
     paired, sets, images = _paired(tree, files.images, read, into), _image_sets(tree), files.images
+    splits = _published_splits(tree, images, sets, into) or by_folder(images)
+    _keep_classes(tree, {name: read[file] for name, file in paired.items()}, splits, into)
     if is_listed := bool(sets) and into.options.split is not None:
-        images = _in_image_set(tree, images, sets, into)
+        images = _listed(tree, images, _wanted_set(tree, sets, into.options.split or ""), into, must_exist=True)
+        splits = {into.options.split or "": images}
     labelled = [name for name in images if name in paired or (not read and _key(name) in files.masks)]
-    kept = in_splits(tree, labelled, {into.options.split or "": labelled} if is_listed else by_folder(labelled), into)
+    kept = in_splits(tree, labelled, splits if sets else by_folder(labelled), into)
+    if into.options.split is None:  # An image that no list names is of no split.
+        kept = {name: kept.get(name, "") for name in labelled}
     if is_listed or into.options.split is None:
         note_left_out(tree, set(images) - set(labelled), "with no label", into)
     masks = _masks(tree, files.masks, list(kept), sets, into)
@@ -227,6 +243,17 @@ def _add_tree(tree: Tree, files: _Files, read: dict[str, Annotation | LineError]
             elif "mask" in into.options.drop and files.masks:
                 record["mask"] = None  # For --drop to find.
             into.add(image, record, annotation.objects if annotation else None, split)
+
+
+def _keep_classes(
+    tree: Tree, read: dict[str, Annotation | LineError], splits: dict[str, list[str]], into: Samples
+) -> None:
+    """`read` is by image. Whichever split is converted, the classes are those of all."""
+    training = next((set(names) for key, names in splits.items() if purpose_of(key) == "train"), set())
+    own = split_folder(tree.real) if not splits else None
+    for name, annotation in read.items():
+        if isinstance(annotation, Annotation):
+            into.add_classes(annotation.objects, "train" if name in training else own)
 
 
 def _masks(

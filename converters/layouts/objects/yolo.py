@@ -168,7 +168,7 @@ def _add_tree(tree: Tree, settings: Settings, into: Samples) -> None:
         raise DataError(f"{tree} holds no images for {settings.file}; correct its path")
     labels, first = _label_files(tree, images), len(into.files)
     names = settings.names or _listed_names(tree, into.options)
-    splits = listed_splits(tree, images, settings, into)
+    splits = listed_splits(tree, images, labels, settings, into)
     folders = {posixpath.dirname(name).lower() for name in (*labels, *labels.values())}
     if splits:
         taken, why = {name for each in splits.values() for name in each}, f"that {settings.file} does not name"
@@ -179,6 +179,7 @@ def _add_tree(tree: Tree, settings: Settings, into: Samples) -> None:
     if into.options.split is None:
         note_left_out(tree, set(images) - taken, why, into)
     _check_pairing(tree, list(kept), labels, into)
+    lengths = set[int]()
     for name, split in kept.items():
         image, objects = Entry(tree, name), list[Record]()
         if name in labels:
@@ -190,18 +191,25 @@ def _add_tree(tree: Tree, settings: Settings, into: Samples) -> None:
                 error.reject(image, file, into)
                 continue
         into.add(image, {}, objects, split)
+        lengths.update(len(each["segmentation"][0]) + 1 if "segmentation" in each else 5 for each in objects)
+    if settings.file is None and len(lengths) == 1 and lengths != {5}:
+        raise DataError(
+            f"every row of the labels in {tree} has {min(lengths)} numbers, so they may be poses or polygons; add a "
+            "data.yaml that has the classes, as in `names: [person]`, and for poses `kpt_shape: [POINTS, 2 or 3]`"
+        )
     if names is None:
         count = 1 + max((int(each["labels"]) for group in into.objects[first:] for each in group), default=0)
         names = list(map(str, range(count)))
-        into.report.note(
-            f"{tree} has YOLO's labels and no .yaml, so classes are named by number and no row is taken for a pose; "
-            "see --labels and --classes"
-        )
+        into.report.note(f"{tree} has YOLO's labels and no .yaml, so classes are named by number; see --classes")
     name_classes(dict(enumerate(names)), settings.file or tree, into)
 
 
 def _folder(name: str) -> str:
     return posixpath.dirname(name).lower()
+
+
+def _stem(name: str) -> str:
+    return stem_of(posixpath.basename(name))
 
 
 def _check_pairing(tree: Tree, images: list[str], labels: dict[str, str], into: Samples) -> None:
@@ -213,6 +221,13 @@ def _check_pairing(tree: Tree, images: list[str], labels: dict[str, str], into: 
         if is_label and name not in paired and _folder(name) in folders:
             into.reject(name, "there is no image of that name", Entry(tree, name))
     if bare := sorted(set(map(_folder, images)) - set(map(_folder, labels))):
+        stems = {_stem(name) for name in images if _folder(name) in bare}
+        for name in ending_in(tree, [".txt"]):
+            if name not in paired and _stem(name) in stems and "/labels/" in f"/{name.lower()}":
+                usual = next(label_name(image) for image in images if _stem(image) == _stem(name))
+                raise DataError(
+                    f"{Entry(tree, name)} is named after an image whose labels are sought in {usual}; move it there"
+                )
         example = next(name for name in images if _folder(name) == bare[0])
         into.report.note(
             f"{tree}: no image in {listing(folder or '.' for folder in bare)} has a label file, such as "

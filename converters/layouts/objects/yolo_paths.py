@@ -1,12 +1,13 @@
 """Finding what a YOLO .yaml names, though its paths were written on another machine."""
 
 import posixpath
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from chunkstore.core import DataError, listing
 from chunkstore.datasets import SPLIT_NAMES
 from converters.inputs import Entry, Tree, local, suffix_of
 from converters.labels import read_text
+from converters.layouts.folder_names import purpose_in
 from converters.layouts.objects.files import VALIDATION_NAMES, LineError, folders_of
 from converters.layouts.objects.yolo_settings import Settings
 from converters.layouts.samples import Samples
@@ -93,7 +94,9 @@ class _Finder:
         return found
 
 
-def listed_splits(tree: Tree, images: list[str], settings: Settings, into: Samples) -> dict[str, list[str]]:
+def listed_splits(
+    tree: Tree, images: list[str], labelled: Collection[str], settings: Settings, into: Samples
+) -> dict[str, list[str]]:
     """The images of each split that the settings name. It is empty if they name none."""
     asked = into.options.split
     finder, splits, absent = _Finder(tree, images, settings), dict[str, list[str]](), []
@@ -105,7 +108,10 @@ def listed_splits(tree: Tree, images: list[str], settings: Settings, into: Sampl
                 absent.append(f"{split}: {place:.200}")
             else:
                 splits.setdefault(split, []).extend(found)
-    if absent and not splits:
+    # A split that was not downloaded is no fault. One whose images lie elsewhere is.
+    unlisted = set(labelled).difference(*splits.values()) if absent and asked is None else ()
+    lacking = {None, *map(purpose_in, settings.splits.keys() - splits.keys())}
+    if absent and (not splits or any(purpose_in(posixpath.dirname(name)) in lacking for name in unlisted)):
         raise DataError(f"{settings.file} names {listing(absent)}, and {tree} has no images there; correct its paths")
     if absent and asked in (None, *settings.splits):
         into.report.note(f"{settings.file} names {listing(absent)}, and {tree} has no images there")

@@ -47,7 +47,10 @@ def test_a_column_has_one_type_in_either_order(stored, values, field, order):
 
 def test_missing_differs_from_zero_even_when_the_value_comes_last(stored):
     found = stored([{"n": None}, {}] * 5000 + [{"n": 0}])
-    assert found == {"n": (Field("float64"), [NAN] * 10_000 + [0]), "n.valid": (Field("bool"), [False] * 10_000 + [True])}
+    assert found == {
+        "n": (Field("float64"), [NAN] * 10_000 + [0]),
+        "n.valid": (Field("bool"), [False] * 10_000 + [True]),
+    }
 
 
 def test_each_type_has_its_stand_in_for_a_missing_value(stored, caplog):

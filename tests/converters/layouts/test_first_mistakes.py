@@ -57,10 +57,10 @@ def test_scans_with_masks_are_refused_with_the_patterns_that_pair_them(source, s
 
 
 @pytest.mark.parametrize("top", ["", "train/"])
-def test_pictures_with_masks_get_a_note_with_their_patterns(source, store_path, cli, top):
+def test_images_with_masks_are_refused_with_their_patterns(source, store_path, cli, top):
     save_images(source, [f"{top}{folder}/{n}.png" for folder in ("images", "masks") for n in "ab"])
-    flags = advice(cli("convert", source, store_path), "pass (--image .*)")
-    assert not cli("convert", source, store_path, "--overwrite", *flags).err
+    flags = advice(cli("convert", source, store_path), "pass (--image .*); or")
+    assert not cli("convert", source, store_path, *flags).err
     assert column(store_path, "case") == ["a", "b"] and len(column(store_path, "mask")) == 2
 
 
@@ -91,31 +91,54 @@ def test_an_archive_within_an_archive_can_be_reached(source, store_path, cli, tm
 
 
 @pytest.mark.parametrize("tops", [("Testing", "Training"), ("seg_test/seg_test", "seg_train/seg_train")])
-def test_splits_of_other_names_get_a_pattern(source, store_path, cli, tops):
+def test_splits_may_have_other_names(source, store_path, cli, tops):
     save_images(source, [f"{top}/{name}/0.png" for top in tops for name in ("cat", "dog")])
-    flags = advice(cli("convert", source, store_path), "pass (--image .*)")
-    assert not cli("convert", source, store_path, "--overwrite", *flags).err
-    with chunkstore.open(store_path, split=tops[1].partition("/")[0]) as dataset:
+    assert not cli("convert", source, store_path).err
+    with chunkstore.open(store_path, split="train") as dataset:
         assert dataset.fields["label"].classes == ("cat", "dog") and len(dataset) == 2
+
+
+def test_splits_beside_another_folder_are_refused_with_a_pattern(source, store_path, cli):
+    save_images(source, [f"{top}/{name}/0.png" for top in ("extra", "test", "train") for name in ("cat", "dog")])
+    flags = advice(cli("convert", source, store_path), "pass (--image .*); or")
+    assert not cli("convert", source, store_path, *flags).err
+    assert (column(store_path, "label"), column(store_path, "split")[::2]) == ([0, 1] * 3, ["extra", "test", "train"])
+
+
+@pytest.mark.parametrize("folders", [["images"], ["train2017", "val2017"]])
+def test_a_label_file_that_would_go_unread_is_refused(source, store_path, cli, folders):
+    save_images(source, [f"{folder}/{number}.png" for number, folder in enumerate(folders)])
+    (source / "annotations").mkdir()
+    (source / "annotations/all.csv").write_text("file,age\n0.png,7\n")
+    flags = advice(cli("convert", source, store_path), "pass (--labels .*) to read")
+    assert cli("convert", source, store_path, *flags).status == 0 and column(store_path, "age") == [7]
+
+
+@pytest.mark.parametrize(
+    ("names", "text"),
+    [
+        (["test/0.png", "train/1.png"], "file,label\n0.png,0\n"),
+        ([f"{number}.png" for number in range(5)], "file,label\n0.png,0\n"),
+        ([*(f"{number}.png" for number in range(4)), "old/0.png"], None),
+    ],
+)
+def test_labels_that_leave_out_the_bulk_of_the_images_are_refused(source, store_path, cli, names, text):
+    save_images(source, names)
+    if text:
+        (source / "sample_submission.csv").write_text(text)
+    flags = advice(cli("convert", source, store_path), "pass (.*) to take them all, or --skip-bad")
+    assert cli("convert", source, store_path, *flags).status == 0 and column(store_path, "path") == names
+    assert cli("convert", source, store_path, "--skip-bad", "--overwrite").status == 0
+    assert len(column(store_path, "path")) == 1
 
 
 @pytest.mark.parametrize("kind", ["zip", "tar"])
 @pytest.mark.parametrize("top", ["", "train/"])
-def test_an_empty_class_folder_is_noticed_in_an_archive(source, store_path, cli, kind, top):
+def test_an_empty_folder_is_a_class_in_an_archive(source, store_path, cli, kind, top):
     save_images(source, [f"{top}cat/0.png", f"{top}dog/0.png"])
     (source / top / "bird").mkdir()
     archive = shutil.make_archive(source, kind, source.parent, source.name)
-    assert "gives no class ('bird')" in cli("convert", archive, store_path).err
-
-
-@pytest.mark.parametrize(("name", "encoding"), [("狗", "gbk"), ("кот", "cp866"), ("Möwe", "cp437")])
-def test_names_in_another_code_page_are_noted(source, store_path, cli, name, encoding):
-    raw = name.encode(encoding)
-    save_images(source, ["cat/0.png", f"{'Q' * len(raw)}/0.png"])
-    archive = pack(source, ".zip")
-    archive.write_bytes(archive.read_bytes().replace(b"Q" * len(raw) + b"/", raw + b"/"))
-    result = cli("convert", archive, store_path)
-    assert result.status == 0 and ("how its names are encoded" in result.err) == (encoding != "cp437")
+    assert not cli("convert", archive, store_path).err and column(store_path, "label") == [1, 2]
 
 
 def test_an_archive_that_is_not_read_is_called_one(tmp_path, cli):
@@ -209,11 +232,19 @@ def test_what_a_split_skips_is_named_from_the_top(source, store_path, cli):
     assert "lists: val/i/0.png" in result.out
 
 
-@pytest.mark.parametrize(("options", "name"), [({"classes": ["test", "train"]}, "label"), ({"rename": "label=a"}, "a")])
-def test_options_for_a_label_take_flat_splits_for_classes(source, store_path, options, name):
+@pytest.mark.parametrize("option", [["--dtype", "label=int8"], ["--rename", "label=a"]])
+def test_no_option_turns_splits_into_classes(source, store_path, cli, option):
     save_images(source, ["test/0.png", "train/0.png"])
-    convert(source, store_path, **options)
-    assert column(store_path, name) == [0, 1]
+    assert "finds nothing to apply to" in cli("convert", source, store_path, *option).err
+    save_images(source / "pets", ["test/cat/0.png", "train/dog/0.png"])
+    assert cli("convert", source / "pets", store_path, *option).status == 0
+    assert column(store_path, "split") == ["test", "train"]
+
+
+def test_a_stacked_capture_takes_only_its_values(source, store_path):
+    save_images(source, [f"{case}_{channel}.png" for case in ("a", "liver_7", "liver_8") for channel in ("0", "1")])
+    convert(source, store_path, image="image={case}_{channel}.png", stack="channel=0,1")
+    assert column(store_path, "case") == ["a", "liver_7", "liver_8"]
 
 
 def test_a_dataset_json_that_has_labels_is_read_beside_patterns(source, store_path, caplog):

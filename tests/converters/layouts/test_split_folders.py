@@ -5,7 +5,7 @@ from archives import pack
 from samples import column, image_numbers, save_images, save_json
 
 import chunkstore
-from chunkstore import UsageError
+from chunkstore import DataError, UsageError
 from converters import convert
 
 PETS = ["Valid/dog/0.png", "train/cat/0.png", "train/dog/0.png"]
@@ -29,7 +29,7 @@ def test_splits_make_one_store_with_one_list_of_classes(source, store_path, capl
 def test_one_split_keeps_the_classes_of_all_and_ignores_the_faults_of_others(source, store_path, cli):
     save_images(source, [*PETS, "test/0.png"])
     (source / "test/labels.json").write_text("{")
-    result = cli("convert", source, store_path, "--split", "val")
+    result = cli("convert", source, store_path, "--split", "other")
     assert result.status == 2 and "'Valid', 'test', 'train'" in result.err
     assert cli("convert", source, store_path, "--split", "valid").status == 0
     assert (column(store_path, "label"), classes_of(store_path)) == ([1], ("cat", "dog"))
@@ -105,7 +105,48 @@ def test_appending_neither_adds_the_field_nor_needs_it(source, store_path, caplo
     convert(source, store_path, split="Valid", overwrite=True)
     convert(source, store_path, split="train", append=True)
     convert(source / "Valid", store_path, append=True)
-    assert column(store_path, "split") == ["Valid", "train", "train", ""] and "no split" in caplog.text
+    convert((source / "Valid").rename(source / "more"), store_path, append=True)
+    assert column(store_path, "split") == ["Valid", "train", "train", "Valid", ""] and "no split" in caplog.text
+
+
+def test_an_append_does_not_mix_splits_in_a_store_that_cannot_tell_them_apart(source, store_path):
+    save_images(source, PETS)
+    convert(source / "train", store_path)
+    with pytest.raises(DataError, match="--drop split"):
+        convert(source, store_path, append=True)
+    convert(source, store_path, append=True, drop="split")
+    assert column(store_path, "label") == [0, 1, 1, 0, 1]
+
+
+def test_sources_that_are_each_a_split_give_the_field(source, store_path):
+    save_images(source, PETS)
+    convert([source / "train", source / "Valid"], store_path)
+    assert column(store_path, "split") == ["train", "train", "Valid"]
+
+
+def test_a_folder_called_images_is_no_class_beside_the_classes_of_other_splits(source, store_path):
+    save_images(source, ["test/images/0.png", "train/cat/0.png"])
+    convert(source, store_path)
+    assert (column(store_path, "label"), classes_of(store_path)) == ([-1, 0], ("cat",))
+
+
+@pytest.mark.parametrize(
+    ("folder", "named"), [("train", "val"), ("train/images", "D:/valid/images"), ("train2017", "val2017"), ("a", "b")]
+)
+def test_labels_of_another_folder_do_not_land_on_these_images(source, store_path, tmp_path, folder, named):
+    save_images(source, [f"{folder}/0.png", f"{named.removeprefix('D:/')}/0.png"])
+    (labels := tmp_path / "labels.csv").write_text(f"file,label\n{named}/0.png,7\n")
+    with pytest.raises(DataError, match="give the right folder as SOURCE"):
+        convert(source / folder, store_path, labels=labels)
+    convert(source / named.removeprefix("D:/"), store_path, labels=labels)
+    assert (image_numbers(store_path), column(store_path, "label")) == ([1], [7])
+
+
+def test_an_update_does_not_take_the_labels_of_another_split(source, tmp_path, cli):
+    save_images(source, ["0.png"])
+    convert(source, tmp_path / "train.h5")
+    (tmp_path / "val.csv").write_text("file,label\nval/0.png,7\n")
+    assert "lies in val" in cli("update", tmp_path / "train.h5", "--labels", tmp_path / "val.csv").err
 
 
 def test_a_class_may_be_called_train(source, store_path):
@@ -117,7 +158,7 @@ def test_a_class_may_be_called_train(source, store_path):
 def test_a_split_folder_within_its_namesake_is_no_class(source, store_path):
     save_images(source, names := ["test/test/cat/0.png", "train/train/dog/0.png"])
     convert(source, store_path)
-    assert (classes_of(store_path), column(store_path, "path")) == (("cat", "dog"), names)
+    assert (classes_of(store_path), column(store_path, "path")) == (("dog", "cat"), names)
 
 
 @pytest.mark.parametrize("categorical", [None, "split"])

@@ -12,6 +12,7 @@ from samples import column, read_all, save_images, save_json
 
 import chunkstore
 from chunkstore import DataError, UsageError
+from chunkstore.transforms import RandomFlip
 from converters import convert
 from converters.layouts.run_lengths import parse_runs
 
@@ -99,15 +100,32 @@ def test_run_lengths_become_masks(source, store_path, caplog, options):
 
 
 def test_several_rows_number_their_pixels_and_keep_their_other_columns(source, store_path, caplog):
-    table(source, "id,ClassId,runs", "0.png,4,1 3", "1.png,1,", "0.png,2,3 3")
+    table(source, "id,ClassId,runs", "0.png,4,1 3", "1.png,1,", "0.png,2,4 2")
     convert(source, store_path, rle="runs")
     convert(source, store_path, rle="runs", append=True)
     assert [np.transpose(each).ravel()[:6].tolist() for each in column(store_path, "mask")] == [
-        [1, 1, 2, 2, 2, 0],
+        [1, 1, 1, 2, 2, 0],
         [0] * 6,
     ] * 2
     assert column(store_path, "ClassId") == [[4, 2], [1]] * 2
-    assert "1 for the first row" in caplog.text and "overlap" in caplog.text
+    assert "1 for the first row" in caplog.text
+    table(source, "id,ClassId,runs", "0.png,4,1 3", "0.png,2,3 3")
+    with pytest.raises(DataError, match="convert all the sources together"):
+        convert(source, store_path, rle="runs", append=True)
+
+
+@pytest.mark.parametrize("options", [{}, {"resize": (8, 12)}])
+def test_rows_that_overlap_get_a_plane_each(source, store_path, options):
+    masks = np.random.default_rng(0).integers(0, 2, (3, 4, 6), np.uint8)
+    rows = [f"{name}.png,{number},{kaggle(masks[number])}" for number, name in enumerate("001")]
+    table(source, "id,ClassId,runs", *rows)
+    convert(source, store_path, rle="runs", **options)
+    table(source, "id,ClassId,runs", rows[2])
+    convert(source, store_path, rle="runs", group_rows=True, append=True, **options)
+    masks = masks.repeat(2, 1).repeat(2, 2) if options else masks
+    assert column(store_path, "masks") == [masks[:2].tolist(), masks[2:].tolist(), masks[2:].tolist()]
+    (batch,) = chunkstore.Loader(store_path, 3, transforms=[RandomFlip(p=1)], ragged="pad")
+    assert np.array_equal(batch["masks"][0], masks[:2, :, ::-1])
 
 
 def test_splits_in_an_archive_keep_their_masks_and_share_their_classes(source, tmp_path):

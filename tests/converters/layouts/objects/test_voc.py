@@ -85,12 +85,25 @@ def test_a_part_is_no_object(voc, store_path, caplog):
     assert column(store_path, "boxes") == [[[1, 0, 3, 3]]] and "<part>" in caplog.text
 
 
+def test_image_sets_give_the_field_split(voc, store_path, caplog):
+    save_images(voc / "JPEGImages", ["d.png", "e.png", "f.png"])
+    for name in "def":
+        annotate(voc / f"Annotations/{name}.xml", thing("ant"))
+    save(voc / "ImageSets/Main/trainval.txt", "a\nb\nc\nd\n")
+    save(voc / "ImageSets/Main/test.txt", "e\nnot_downloaded\n")
+    convert(voc, store_path)
+    assert column(store_path, "split") == ["train", "val", "train", "trainval", "test", ""] and not caplog.text
+    assert chunkstore.open(store_path).fields["labels"].classes == ("dog", "émeu", "ant", "cat")
+    with pytest.raises(UsageError, match="split="):
+        chunkstore.Loader(store_path, 2, shuffle=True)
+
+
 def test_image_sets_are_splits_with_the_same_classes(voc, store_path):
     convert(voc, store_path, split="val")
-    assert chunkstore.open(store_path).fields["labels"].classes == ("cat", "dog", "émeu")
+    assert chunkstore.open(store_path).fields["labels"].classes == ("dog", "émeu", "cat")
     for split in ("train", "dog_train"):
         convert(voc, store_path, split=split, append=True)
-    assert column(store_path, "labels") == [[0], [1, 2], [], [1, 2]]
+    assert column(store_path, "labels") == [[2], [0, 1], [], [0, 1]]
     with pytest.raises(UsageError, match="train, val"):
         convert(voc, store_path, split="test", overwrite=True)
     save(voc / "ImageSets/Main/val.txt", "b\ngone\n")
@@ -154,7 +167,9 @@ def test_split_folders_with_xml_beside_the_images(source, store_path):
     annotate(source / "train/0.xml", thing("dog"))
     annotate(source / "valid/0.xml", thing("cat"))
     convert(source, store_path)
-    assert (column(store_path, "split"), column(store_path, "labels")) == (["train", "valid"], [[1], [0]])
+    assert (column(store_path, "split"), column(store_path, "labels")) == (["train", "valid"], [[0], [1]])
+    convert(source / "valid", store_path, overwrite=True)
+    assert column(store_path, "labels") == [[1]]
 
 
 @pytest.mark.parametrize(
@@ -209,7 +224,7 @@ def test_a_sister_folder_that_is_not_understood_stops_the_conversion(source, tmp
     assert cli("convert", source, tmp_path / "out.h5", "--labels", "none").status == 0
 
 
-@pytest.mark.parametrize("other", ["cat/0.txt", "cat/0.xml", "cat/meta/0.xml", "docs/licence.txt", "owl/0.heic"])
+@pytest.mark.parametrize("other", ["cat/0.txt", "cat/0.xml", "cat/meta/0.xml", "docs/licence.txt"])
 def test_class_folders_with_other_files_stay_class_folders(source, tmp_path, caplog, other):
     save_images(source, ["cat/0.png", "dog/1.png"])
     save(source / "classes.txt", "cat\ndog")

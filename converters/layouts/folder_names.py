@@ -1,0 +1,60 @@
+"""What the name of a folder or a file tells of the images in it."""
+
+import re
+from collections.abc import Collection
+from pathlib import PurePath
+
+from chunkstore.datasets import SPLIT_NAMES, purpose_of
+from converters.inputs import Tree
+
+IMAGE_FOLDERS = frozenset({"images", "image", "imgs", "img", "jpegimages"})
+
+_WORD = re.compile(r"[^\W\d_]{3,}")
+
+
+def split_in(name: str) -> str | None:
+    """The split that a path tells, as in train-00001.parquet, val/0.tar or Testing."""
+    for part in reversed(name.split("/")):
+        words = _WORD.findall(part)
+        if found := {word for word in words if word.lower() in SPLIT_NAMES} or set(filter(purpose_of, words)):
+            return found.pop() if len(found) == 1 else None
+    return None
+
+
+def purpose_in(name: str) -> str | None:
+    """Whether that split is for "train", "val" or "test"."""
+    return purpose_of(split_in(name) or "")
+
+
+def are_splits(folders: Collection[str]) -> bool:
+    """Other names than the usual ones must differ only in their split, as train2017 and val2017 do."""
+    if all(folder.lower() in SPLIT_NAMES for folder in folders):
+        return True
+    if len(set(map(purpose_in, folders)) - {None}) < len(folders):
+        return False
+    rests = {folder.replace(split_in(folder) or "", "") for folder in folders}
+    return rests == {""} or len(rests) == 1 < len(folders)
+
+
+def split_folder(path: PurePath) -> str | None:
+    """The name of the split that is this folder or archive, as in pets/val, val.zip or val/images."""
+    if path.name.lower() in IMAGE_FOLDERS:
+        return path.parent.name if path.parent.name.lower() in SPLIT_NAMES else None
+    return split_in(path.name)
+
+
+def names_other_folder(folders: str, tree: Tree) -> bool:
+    """Whether names that start with `folders` speak of another split than the tree, or of a folder beside it."""
+    theirs, ours = folders.split("/"), list(tree.real.parts)
+    depth = 1
+    while theirs and ours and theirs[-1].casefold() == ours[-1].casefold():
+        del theirs[-1], ours[-1]
+        depth += 1
+    if not (theirs and ours) or theirs[-1] == "..":
+        return False
+    # Far above the images, a folder with a word such as "test" in its name is seldom a split.
+    own, other = purpose_in(ours[-1]) if depth == 1 or ours[-1].lower() in SPLIT_NAMES else None, purpose_in(theirs[-1])
+    if own and other and own != other:
+        return True
+    is_copy = ours[-1].startswith((f"{theirs[-1]}_", f"{theirs[-1]}-"))  # As images_small is of images.
+    return not is_copy and depth == 1 and isinstance(tree.find(f"../{theirs[-1]}"), Tree)

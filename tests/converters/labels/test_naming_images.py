@@ -45,22 +45,27 @@ def test_a_class_number_is_not_taken_for_an_image(source, store_path, labels, ca
 
 
 @pytest.mark.parametrize(
-    ("name", "text"),
+    ("name", "text", "key", "expected"),
     [
-        ("labels.csv", "id,file\n0,x.jpg\n1,y.jpg"),
-        ("labels.csv", "id,age\n1,0\n2,1\n7,2"),
-        ("labels.csv", "name,image_id\n0.png,1\n1.png,2"),
-        ("labels.json", '{"0": {"image_id": 1}, "01": {"image_id": 2}}'),
+        ("labels.csv", "id,file\n0,x.jpg\n1,y.jpg", "id", [0, 1]),
+        ("labels.csv", "id,age\n1,0\n2,1\n7,2", "age", [0, 1, 2]),
+        ("labels.json", '{"0": {"image_id": 1}, "01": {"image_id": 2}}', "image_id", [1, 2]),
     ],
 )
-def test_a_weaker_doubt_is_a_note(source, tmp_path, name, text, caplog):
+def test_a_match_that_may_be_by_chance_needs_a_choice(source, tmp_path, name, text, key, expected):
     save_images(source, [*NUMBERED, "01.png"])
     (source / name).write_text(text)
+    with pytest.raises(ChunkstoreError, match="--path-key"):
+        convert(source, tmp_path / "store.h5")
+    convert(source, tmp_path / "store.h5", path_key=key)
+    assert image_numbers(tmp_path / "store.h5") == expected
+
+
+def test_whole_file_names_win_over_numbers_with_a_note(source, tmp_path, caplog):
+    save_images(source, NUMBERED)
+    (source / "labels.csv").write_text("name,image_id\n0.png,1\n1.png,2")
     convert(source, tmp_path / "store.h5")
-    assert image_numbers(tmp_path / "store.h5")[0] == 0 and "the images, and not '" in caplog.text
-    if "image_id" in text:
-        convert(source, tmp_path / "other.h5", path_key="image_id")
-        assert image_numbers(tmp_path / "other.h5") == [1, 2]
+    assert image_numbers(tmp_path / "store.h5") == [0, 1] and "the images, and not 'image_id'" in caplog.text
 
 
 @pytest.mark.parametrize("index", ["", "Unnamed: 0"])
@@ -258,13 +263,9 @@ def test_each_split_has_its_own_masks_and_faults(source, store_path):
     assert [mask[0][0] for mask in column(store_path, "mask")] == [2, 5]
 
 
-def test_an_empty_class_folder_is_pointed_out(source, store_path, caplog):
+def test_an_empty_folder_is_a_class(source, store_path, caplog):
     save_images(source, ["a/0.png", "c/0.png"])
     (source / "b").mkdir()
     (source / ".git").mkdir()
     convert(source, store_path)
-    assert column(store_path, "label") == [0, 1] and "('b')" in caplog.text and "--classes" in caplog.text
-    caplog.clear()
-    (source / "classes.txt").write_text("a\nb\nc")
-    convert(source, store_path, classes=source / "classes.txt", overwrite=True)
     assert column(store_path, "label") == [0, 2] and not caplog.messages

@@ -39,6 +39,32 @@ def pets(source):
     return lay_out(source, images | {"labels/train/a.b.txt": ROW, "labels/val/c.txt": ROW * 2, "data.yaml": SETTINGS})
 
 
+@pytest.mark.parametrize("points", ["0.4 0.2 0.6 0.3", "0.4 0.2 1 0.6 0.3 1"])
+def test_rows_of_one_length_need_a_yaml_to_tell_poses_from_polygons(source, store_path, points):
+    row = f"{ROW.strip()} {points}\n"
+    lay_out(source, {"images/a.png": None, "labels/a.txt": row * 2})
+    with pytest.raises(DataError, match=r"data\.yaml.*kpt_shape"):
+        convert(source, store_path)
+    lay_out(source, {"data.yaml": f"names: [cat, dog]\nkpt_shape: [2, {len(points.split()) // 2}]"})
+    convert(source, store_path)
+    assert column(store_path, "boxes") == [[BOX, BOX]]
+
+
+def test_labels_in_a_folder_of_another_name_are_not_lost(pets, store_path):
+    (pets / "labels/val").rename(pets / "labels/valid")
+    with pytest.raises(DataError, match=r"sought in labels/val/c\.txt"):
+        convert(pets, store_path)
+    (pets / "labels/valid").rename(pets / "labels/val")
+    convert(pets, store_path)
+    assert column(store_path, "boxes")[-1] == [BOX, BOX]
+
+
+def test_a_split_whose_path_is_wrong_is_not_lost(pets, store_path):
+    lay_out(pets, {"data.yaml": SETTINGS.replace("images/val", "images/held")})
+    with pytest.raises(DataError, match="correct its paths"):
+        convert(pets, store_path)
+
+
 def classes_of(path):
     with chunkstore.open(path) as dataset:
         return dataset.fields["labels"].classes

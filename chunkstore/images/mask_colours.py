@@ -36,7 +36,8 @@ def colour_text(colour: int) -> str:
 
 
 def survey_colours(pieces: Iterable[Array], channels: int, is_lossy: bool) -> ColourSurvey:
-    found = np.unique(np.concatenate([_distinct(piece.reshape(-1, channels)) for piece in pieces]), axis=0)
+    flat = (piece.reshape(-1, channels) for piece in pieces)
+    found = np.unique(np.concatenate([np.unique(pixels[_run_starts(pixels)], axis=0) for pixels in flat]), axis=0)
     greys = np.unique(found[:, 0])
     is_grey = len(greys) == len(found) and (channels < 3 or bool((found[:, :3] == found[:, :1]).all()))
     is_smeared = is_lossy and (not is_grey or bool((np.diff(greys) < SMEAR_LEVELS).any()))
@@ -44,21 +45,24 @@ def survey_colours(pieces: Iterable[Array], channels: int, is_lossy: bool) -> Co
     return ColourSurvey(is_grey, is_smeared, tuple(colours))
 
 
-def _distinct(pixels: Array) -> Array:
-    """Only the first pixel of each run is sorted, since a mask is mostly long runs."""
-    return np.unique(pixels[np.r_[True, (pixels[1:] != pixels[:-1]).any(axis=1)]], axis=0)
+def _run_starts(pixels: Array) -> Array:
+    """A mask is mostly long runs of one colour, so only the first pixel of each needs a look."""
+    return np.flatnonzero(np.r_[True, (pixels[1:] != pixels[:-1]).any(axis=1)])
 
 
 def class_indices(pixels: Array, colours: Colours, nearest: bool) -> Array:
     """`pixels` have their channels last. With `nearest`, each counts as the colour that is closest to it."""
     if pixels.dtype != np.uint8:
         raise DataError(f"it is {pixels.dtype}, and --mask-colors applies to masks of 8 bits")
-    found, positions = np.unique(packed := _pack(pixels), return_inverse=True)
+    packed = _pack(pixels).ravel()
+    starts = _run_starts(packed[:, None])
+    found, positions = np.unique(packed[starts], return_inverse=True)
     if not nearest and len(unlisted := np.setdiff1d(found, colours)):
         raise DataError(f"it has the colour {colour_text(int(unlisted[0]))}, so add that to --mask-colors")
     channels = found.astype(">u4").view(np.uint8).reshape(-1, 4).astype(np.int32)
     distances = [np.square(channels - list(colour.to_bytes(4))).sum(axis=1) for colour in colours]
-    return np.asarray(np.argmin(distances, axis=0)[positions].reshape(packed.shape))
+    classes = np.argmin(distances, axis=0).astype(np.min_scalar_type(len(colours) - 1))
+    return np.repeat(classes[positions], np.diff(starts, append=len(packed))).reshape(pixels.shape[:-1])
 
 
 def _pack(pixels: Array) -> Array:

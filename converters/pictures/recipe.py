@@ -172,6 +172,7 @@ class PictureRecipe:
     keeps_encoded: bool
     keeps_stored_values: bool
     colours: Colours  # Of a mask's classes.
+    checks_colours: bool  # Whether it is a mask that must have one unsmeared value for each pixel.
     name: str = field(repr=False)  # Of the field.
     # None on other machines, whose work is a shard and no more. There the scan looks at pixels.
     sightings: Sightings | None = field(repr=False, compare=False)
@@ -219,7 +220,6 @@ class PictureRecipe:
         if self.sightings is None and each.drops_channel:
             each.check()
             notes += (TRANSPARENT,) * each.lost_transparency
-        needs_survey = self.decoding.indices and self.decoding.mode and not self.colours
         return Header(
             each.shape,
             each.dtype,
@@ -232,7 +232,7 @@ class PictureRecipe:
             nodata=each.nodata,
             packing=decoder.packing,
             footprint=decoder.footprint,
-            survey=each.survey_colours() if needs_survey else None,
+            survey=each.survey_colours() if self.checks_colours else None,
             depends_on_stored_values=each.differs_from_display or decoder.is_unpacked,
         )
 

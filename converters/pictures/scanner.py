@@ -104,10 +104,10 @@ class PictureScanner:
             axes = axes.removesuffix("C")  # Its files have all but that one.
         stored, listed = self._stored.get(name), options.mask_colors.get(name, options.mask_colors.get(key))
         colours = () if listed is None else parse_colours(listed)
+        has_planes = "C" in (axes or "") or bool(stored and not is_stack and "C" in (stored.axes or ""))
+        checks_colours = role == "mask" and not (colours or has_planes or options.stored_values)
         if role == "mask":
-            has_planes = "C" in (axes or "") or bool(stored and not is_stack and "C" in (stored.axes or ""))
-            keeps_channels = (has_planes or options.stored_values) and not colours
-            decoding = Decoding(not options.no_exif, True, None if keeps_channels else "L", axes)
+            decoding = Decoding(not options.no_exif, True, "L" if colours or checks_colours else None, axes)
         else:
             decoding = Decoding(not options.no_exif, False, options.mode, axes, not options.stored_values)
         if kept:
@@ -131,6 +131,7 @@ class PictureScanner:
             keeps_encoded=bool(kept) or (options.keep_encoded and not colours),
             keeps_stored_values=options.stored_values,
             colours=colours,
+            checks_colours=checks_colours,
             name=name,
             sightings=None if options.is_distributed else self._samples.report.sightings,
         )

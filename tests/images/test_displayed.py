@@ -25,9 +25,7 @@ def save_white_is_zero(path, pixels=GREY, **options):
 @pytest.mark.parametrize("pixels", [GREY, GREY > 99])
 def test_white_is_zero_is_as_in_pillow_but_not_in_a_mask(tmp_path, pixels):
     file = save_white_is_zero(tmp_path / "a.tif", pixels)
-    assert np.array_equal(
-        converted(file, tmp_path), np.asarray(Image.open(file)) != 0 if pixels.dtype == bool else ~GREY
-    )
+    assert np.array_equal(converted(file, tmp_path), np.asarray(Image.open(file)))
     assert_same(converted(file, tmp_path, stored_values=True), pixels)
     assert_same(as_mask(file, tmp_path), pixels)
 

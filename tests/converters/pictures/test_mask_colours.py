@@ -76,6 +76,14 @@ def test_a_smeared_mask_is_refused_with_advice_that_restores_it(source, store_pa
     assert_same(masks_of(source, store_path, stored_values=True), [np.asarray(Image.open(source / "masks" / name))])
 
 
+def test_a_store_of_encoded_masks_takes_no_smeared_one(source, store_path):
+    save(source, "a.png", CLASSES)
+    masks_of(source, store_path, keep_encoded=True)
+    save(source, "b.jpg", CLASSES * 100)
+    with pytest.raises(DataError, match=r"b\.jpg.*smeared"):
+        convert(source, store_path, append=True, **PAIRED)
+
+
 def test_a_jpeg_mask_that_came_through_whole_is_taken(source, store_path):
     blocks = np.kron(np.eye(5, 7, dtype=np.uint8), np.full((8, 8), 255, np.uint8))
     save(source, "a.jpg", blocks, quality=100)

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from chunkstore.core import PICTURE_ROLES, DataError, Field, Indices, UsageError, listing, traits_of
+from chunkstore.core import ORIGINAL_SIZE, PICTURE_ROLES, DataError, Field, Indices, UsageError, listing, traits_of
 from chunkstore.datasets.opening import FieldChoice, chosen_fields
 from chunkstore.datasets.view import Costs, Derived, Keeping, View
-from chunkstore.transforms import Batch, Chance, Once, cut_windows, extent_of, forms_of, taken, window_fields
+from chunkstore.transforms import Batch, Chance, cut_windows, extent_of, forms_of, taken, window_fields
 
 SAMPLE, START = "tile.sample", "tile.start"
 SHAPES_AT_ONCE = 256  # An encoded image is read whole for its shape.
@@ -57,7 +57,7 @@ class Tiles(Derived):
         super().__init__(whole, int(self._ends[-1]) if whole.length else 0)
         own = {SAMPLE: Field("int64", (), "other"), START: Field("int64", (len(size),), "other")}
         self.fields = window_fields(whole.fields, size) | own
-        self._names, self._warn = {name: name for name in self.fields}, Once()
+        self._names = {name: name for name in self.fields}
 
     def _sources(self, indices: Indices) -> Indices:
         return np.searchsorted(self._ends, indices, side="right")
@@ -97,7 +97,6 @@ class Tiles(Derived):
         columns: dict[str, Any] = {SAMPLE: samples, START: starts}
         if len(indices) and any(name not in columns for name in self._names.values()):
             batch = unread_batch(self._whole, samples, check)
-            batch.warn = self._warn
             if any(form.role == "image" for form in batch.forms.values()):
                 size = dict(zip(self.axes, self.size.tolist(), strict=True))
                 cut_windows(batch, dict(zip(self.axes, starts.T, strict=True)), size)
@@ -113,6 +112,10 @@ class Tiles(Derived):
         moving = [stored[name] for name in wanted & stored.keys() if _moves(stored[name])]
         if moving and not any(field.role == "image" for field in moving):  # Geometry needs one to go by.
             wanted.add(next(name for name, field in stored.items() if field.role == "image"))
+        if any(traits_of(field).frame == "original" for field in moving):
+            wanted.add(ORIGINAL_SIZE)
+        if any(traits_of(field).geometry == "area" for field in moving):  # It goes by what is left of its object.
+            wanted |= {name for name, field in stored.items() if _moves(field) and field.role not in PICTURE_ROLES}
         kept = [name for name in stored if name in wanted] or None
         tiles = self._over(self._whole.narrowed(kept, preload, None if among is None else self._sources(among)))
         tiles.fields = {new: self.fields[old] for new, old in names.items()}

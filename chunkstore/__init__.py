@@ -16,7 +16,7 @@ from chunkstore.core import (
     WaitError,
 )
 from chunkstore.datasets import Dataset, concat, open
-from chunkstore.loading import Loader
+from chunkstore.loader import Loader
 from chunkstore.writing import Writer, update
 
 __version__ = core.VERSION

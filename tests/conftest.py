@@ -12,6 +12,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from chunkstore.cli import main
+from chunkstore.loading import cursor
 from converters import convert
 
 ROOT = Path(__file__).parents[1]
@@ -88,6 +89,12 @@ def cli(capsys, monkeypatch):
         return SimpleNamespace(status=exit.value.code or 0, out=out, err=err)
 
     return run
+
+
+@pytest.fixture(autouse=True)
+def no_earlier_loaders():
+    """Loaders without a seed carry on from one another, and each test stands for a program of its own."""
+    cursor._next_epochs.clear()
 
 
 @pytest.fixture(autouse=True)

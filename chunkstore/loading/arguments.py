@@ -22,7 +22,11 @@ def _refuse_with(name: str, **others: object) -> None:
         raise UsageError(f"{name} is mutually exclusive with {' and '.join(given)}")
 
 
-def check_order(batch_size: Any, shuffle: Any, drop_last: Any, weights: Any, sampler: Any, batch_sampler: Any) -> None:
+def check_order(
+    batch_size: Any, shuffle: Any, drop_last: Any, weights: Any, sampler: Any, batch_sampler: Any, even_batches: Any
+) -> None:
+    if even_batches is not None and not isinstance(even_batches, bool):
+        raise UsageError(f"even_batches must be True, False or None, not {even_batches!r}")
     if shuffle not in (True, False, None, "block"):
         raise UsageError(f'shuffle must be True, False or "block", not {shuffle!r}')
     if drop_last not in (True, False):

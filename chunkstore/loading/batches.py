@@ -5,14 +5,13 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from chunkstore.core import ChunkstoreError, DataError, Indices
+from chunkstore.core import DataError, Indices, WaitError
 from chunkstore.datasets import View
 from chunkstore.fields import Unread, sample_names
-from chunkstore.loading.frameworks import HandOff
 from chunkstore.loading.job_size import Transformed
 from chunkstore.loading.parallel.contention import Contention
 from chunkstore.loading.parallel.workers import delegated
@@ -28,6 +27,20 @@ class Failure:
     error: Exception
 
 
+class TensorConverter:
+    """Turns a batch's arrays into a framework's tensors. This one leaves them as they are."""
+
+    def for_pass(self) -> Self:
+        """Called in the thread that begins a pass."""
+        return self
+
+    def in_worker(self, batch: Any) -> Any:
+        return batch
+
+    def in_caller(self, batch: Any) -> Any:
+        return batch
+
+
 @dataclass(frozen=True)
 class Recipe:
     """What a loader does to the samples of each batch."""
@@ -38,7 +51,7 @@ class Recipe:
     tuple_of: Sequence[str] | None
     batched: bool
     verify: bool | None
-    hand_off: HandOff
+    converter: TensorConverter
     fill: Any = None
     contention: Contention = field(default_factory=Contention)
     job_size: Transformed = field(default_factory=Transformed)
@@ -86,39 +99,41 @@ class Recipe:
         return values if names is None else tuple(values[name] for name in names)
 
     def handed_off(self, batch: Any) -> Any:
-        return self.hand_off.in_worker(self.shaped(batch) if self._collates else batch)
+        return self.converter.in_worker(self.shaped(batch) if self._collates else batch)
 
 
 class BatchMaker:
     """Makes the batches of one epoch."""
 
     def __init__(self, recipe: Recipe, view: View, rng_key: int) -> None:
-        self._recipe, self._view, self._rng_key = recipe, view, rng_key
+        self.recipe, self._view, self._rng_key = recipe, view, rng_key
         self._forms, self._has_several_stores = forms_of(view.fields), view.costs.stores > 1
         self.abandoned = threading.Event()
 
     def make(self, indices: Indices, positions: Indices, batch_size: int) -> list[Any]:
-        """Consecutive batches. One that fails stands as its error, and is the last."""
+        """Consecutive batches. One that fails stands as its error."""
         parts = [slice(start, start + batch_size) for start in range(0, len(indices), batch_size)]
-        if len(parts) > 1 and self._recipe.works_on_columns:
-            with contextlib.suppress(ChunkstoreError):  # The batches before the faulty one must still arrive.
-                if not self._recipe.pipeline.transforms and delegated() is None:
+        if len(parts) > 1 and self.recipe.works_on_columns:
+            with contextlib.suppress(Exception):  # Then they are made one by one, to lose only the faulty one.
+                if not self.recipe.pipeline.transforms and delegated() is None:
                     return self._only_read(indices, parts)
                 return self._made(indices, positions, batch_size)
         batches: list[Any] = []
         for part in parts:
             try:
                 batches += self._made(indices[part], positions[part], batch_size)
-            except ChunkstoreError as error:
-                return [*batches, Failure(error)]
+            except WaitError:  # The worker is lost, and another must do the rest.
+                raise
+            except Exception as error:
+                batches.append(Failure(error))
         return batches
 
     def _read(self, indices: Indices, positions: Indices) -> Batch:
-        columns = self._view.read(indices, self._recipe.verify, self._recipe.pipeline.leaves_unread)
+        columns = self._view.read(indices, self.recipe.verify, self.recipe.pipeline.leaves_unread)
         return Batch.of(columns, self._forms, self._view.in_store(indices), positions, Chance(self._rng_key))
 
     def _made(self, indices: Indices, positions: Indices, batch_size: int) -> list[Any]:
-        recipe, started = self._recipe, time.perf_counter()
+        recipe, started = self.recipe, time.perf_counter()
         read = self._read(indices, positions)
         work = (recipe.pipeline.begun(read), list(self._forms), batch_size)
         if (in_process := delegated()) is not None:
@@ -135,7 +150,7 @@ class BatchMaker:
 
     def _only_read(self, indices: Indices, parts: list[slice]) -> list[Any]:
         """From several stores, pictures are copied batch by batch, since one array would be too large to reuse."""
-        recipe, view = self._recipe, self._view
+        recipe, view = self.recipe, self._view
         columns, numbers = view.read(indices, recipe.verify, self._has_several_stores), view.in_store(indices)
         pieces = [
             column.columns(view.fields[name], parts) if isinstance(column, Unread) else [column[at] for at in parts]
@@ -155,7 +170,7 @@ class BatchMaker:
 
     def collated(self, indices: Indices, positions: Indices) -> tuple[dict[str, Any], Mapping[str, Form]]:
         """One batch before its hand-off, with the forms of its fields."""
-        recipe = self._recipe
+        recipe = self.recipe
         batch = joined(recipe.pipeline.finished(recipe.pipeline.begun(self._read(indices, positions)), self._forms))
         return collate(batch.columns, batch.forms, batch.numbers, recipe.ragged, recipe.fill), batch.forms
 

@@ -6,74 +6,108 @@ from typing import Any
 
 from chunkstore.core import DataError, UsageError
 from chunkstore.loading.ranks import Ranks
-from chunkstore.loading.samplers import Mark
+from chunkstore.loading.samplers import Checksum
 
 STATE_VERSION = 1
+PEEK_BATCHES = 2  # A pass that is left after no more than these was a look at the data, and not an epoch.
+
+# Where the next loader without a seed begins, by its fingerprint and rank.
+_next_epochs: dict[tuple[object, ...], int] = {}
 
 
 @dataclass(frozen=True)
-class Place:
+class EpochPosition:
     epoch: int
-    start: int = 0
-    is_given: bool = False  # By `set_epoch` or a state, with nothing read since. That outranks a trainer's count.
-    mark: Mark | None = None
+    offset: int = 0  # The samples handed over on all ranks together, or else a sampler's batches.
+    checksum: Checksum | None = None
 
 
 class Cursor:
-    """Positions count the samples handed over on all ranks together or, if `length` is None, a sampler's batches."""
+    """Decides where each pass begins, and saves and restores that. `length` is None with a sampler."""
 
-    def __init__(self, seed: int, length: int | None, ranks: Ranks) -> None:
-        self.seed, self._length, self._ranks = seed, length, ranks
-        self.pass_number = 0
-        self.choose(Place(0))
+    def __init__(
+        self, seed: int | None, length: int | None, ranks: Ranks, fingerprint: Mapping[str, str], is_shuffled: bool
+    ) -> None:
+        self.seed, self._has_seed = seed or 0, seed is not None
+        self._length, self._ranks, self._fingerprint, self._is_shuffled = length, ranks, fingerprint, is_shuffled
+        self.is_driven = False  # Whether the caller chooses every epoch, even after it has called `iter()`.
+        self.next_epoch = 0  # The one after the last that this loader has run.
+        self.pass_number = -1  # 0 until the first pass or choice.
+        self.choose(EpochPosition(0))
 
-    def choose(self, place: Place) -> None:
-        self.place = place  # Where the present pass began, or the next will.
-        self._position, self._mark = place.start, place.mark
-        self._is_chosen = True  # Whether the next pass begins here, instead of moving on.
-        self.is_held = False  # Whether every pass does so, until one is read.
-        self._is_finished = self._is_lent = False
+    def choose(self, start: EpochPosition, is_named: bool = False) -> None:
+        self.start = start  # Where the present pass began, or the next will.
+        self.is_named = is_named  # By the user's `set_epoch` or state, with nothing read since.
+        self.batches: int | None = None  # Handed over in the present pass. None before it begins.
+        self._reached: EpochPosition | None = start  # None where only a wrapper knows.
+        self._is_finished = False
         self.pass_number += 1
+
+    def _history_key(self) -> tuple[object, ...]:
+        return *self._fingerprint.values(), *self._ranks.now()
+
+    def _inherited_epoch(self) -> int:
+        """Where an unused loader begins, so that one built for each epoch does not repeat one order."""
+        return 0 if self._has_seed or self.pass_number else _next_epochs.get(self._history_key(), 0)
+
+    def record_run(self, epoch: int) -> None:
+        self.next_epoch = max(self.next_epoch, epoch + 1)
+        if not self._has_seed:
+            key = self._history_key()
+            _next_epochs[key] = max(_next_epochs.get(key, 0), epoch + 1)
+
+    @property
+    def refusal(self) -> str | None:
+        """Why no pass can begin. Ranks that moved on by themselves could each be in another epoch."""
+        if self._ranks.size == 1 or not self._is_shuffled:
+            return None
+        if self._inherited_epoch():
+            reason = "a loader like this one has run before, and the ranks may have counted its epochs differently"
+        elif (self.batches or 0) > PEEK_BATCHES and not self._is_finished:
+            reason = f"epoch {self.start.epoch} was left after {self.batches} batches, and would repeat its samples"
+        else:
+            return None
+        return f"{reason}; with several ranks, call loader.set_epoch(epoch) before each pass"
+
+    def _keeps_start(self) -> bool:
+        """With several ranks a peek is repeated, so that one on a single rank cannot part it from the others."""
+        if self.batches is None or self.is_named:
+            return True
+        return not self._is_finished and (self._ranks.size > 1 or (self.is_driven and self.batches <= PEEK_BATCHES))
 
     def begin(self) -> int:
         """Move to where a new pass begins. Returns its number, for `advance`."""
-        place, is_held = self.place, self.is_held
-        # With several ranks an abandoned pass is repeated, so that a peek on one rank cannot part it from the others.
-        if not self._is_chosen and not is_held and (self._ranks.size == 1 or self._is_finished):
-            place = Place(place.epoch + 1, is_given=place.is_given)
-        self.choose(place)
-        self._is_chosen, self.is_held = False, is_held
+        if refusal := self.refusal:
+            raise UsageError(refusal)
+        if epoch := self._inherited_epoch():
+            self.choose(EpochPosition(epoch))
+        self.choose(self.start if self._keeps_start() else EpochPosition(self.start.epoch + 1), self.is_named)
+        self.batches = 0
         return self.pass_number
 
-    def lend(self) -> None:
-        """Begin a pass whose progress only the wrapper of `as_torch` knows."""
+    def begin_untracked(self) -> None:
+        """Begin a pass whose progress only the caller knows."""
         self.begin()
-        self.place, self.is_held, self._is_lent = replace(self.place, is_given=False), False, True
+        self.is_named, self._reached = False, None
 
-    def advance(self, number: int, position: int, is_last: bool, mark: Mark | None = None) -> None:
+    def advance(self, number: int, batches: int, offset: int, is_last: bool, checksum: Checksum | None = None) -> None:
         if number == self.pass_number:  # An older iterator no longer speaks for the loader.
-            self._position, self._is_finished, self._mark, self.is_held = position, is_last, mark, False
-            if self.place.is_given:
-                self.place = replace(self.place, is_given=False)
+            self._reached = replace(self.start, offset=offset, checksum=checksum)
+            self.batches, self._is_finished, self.is_named = batches, is_last, False
+            if batches == PEEK_BATCHES + 1:
+                self.record_run(self.start.epoch)
 
     def end(self, number: int) -> None:
         if number == self.pass_number:
-            self.choose(Place(self.place.epoch + 1))
+            self.record_run(self.start.epoch)
+            self.choose(EpochPosition(self.start.epoch + 1))
 
     def set_epoch(self, epoch: int) -> None:
-        # A restored position lasts until its epoch is over, even past a peek.
-        lasts = not self._is_finished and (self._is_chosen or self.is_held or self._ranks.size > 1)
-        self.choose(replace(self.place if lasts and epoch == self.place.epoch else Place(epoch), is_given=True))
+        # A restored position lasts until its epoch is over.
+        self.choose(self.start if epoch == self.start.epoch and self._keeps_start() else EpochPosition(epoch), True)
 
-    def follow(self, count: int, origin: int) -> int:
-        """Go to the epoch that a trainer calls `count`, if its 0 is `origin`. Returns the origin from now on."""
-        if self.place.is_given:
-            return self.place.epoch - count
-        self.choose(Place(max(0, origin + count)))
-        return origin
-
-    def state(self, fingerprint: Mapping[str, str]) -> dict[str, Any]:
-        if self._is_lent:
+    def state(self) -> dict[str, Any]:
+        if (reached := self._reached) is None:
             raise UsageError(
                 "the loader cannot tell how far a pass over as_torch() has come; save the epoch and the number of "
                 "batches, and resume with set_epoch and the trainer's own skipping"
@@ -81,13 +115,13 @@ class Cursor:
         return {
             "version": STATE_VERSION,
             "seed": self.seed,
-            "epoch": self.place.epoch,
-            "position": self._position,
+            "epoch": self._inherited_epoch() or reached.epoch,
+            "position": reached.offset,
             "world_size": self._ranks.size,
-            "fingerprint": dict(fingerprint),
-        } | ({} if self._mark is None else {"sampled": list(self._mark)})
+            "fingerprint": dict(self._fingerprint),
+        } | ({} if reached.checksum is None else {"sampled": list(reached.checksum)})
 
-    def restore(self, state: Mapping[str, Any], fingerprint: Mapping[str, str], by_block: bool) -> None:
+    def restore(self, state: Mapping[str, Any], by_block: bool) -> None:
         version = state.get("version") if isinstance(state, Mapping) else None
         if isinstance(version, int) and version > STATE_VERSION:
             raise DataError(f"the state has version {version}, and this chunkstore reads {STATE_VERSION}; upgrade it")
@@ -96,10 +130,10 @@ class Cursor:
             version is None
             or any(type(state.get(key)) is not int for key in numbers)
             or not isinstance(state.get("fingerprint"), Mapping)
-            or not (isinstance(mark := state.get("sampled", (0, 0)), list | tuple) and len(mark) == 2)
+            or not (isinstance(sampled := state.get("sampled", (0, 0)), list | tuple) and len(sampled) == 2)
         ):
             raise UsageError("this is not a state from Loader.state_dict()")
-        if changed := [part for part, value in fingerprint.items() if state["fingerprint"].get(part) != value]:
+        if changed := [part for part, value in self._fingerprint.items() if state["fingerprint"].get(part) != value]:
             raise DataError(
                 f"the state was saved with another {' and '.join(changed)}, so its position means nothing here; "
                 "use set_epoch to begin a whole epoch"
@@ -113,4 +147,4 @@ class Cursor:
                 f"{state['world_size']}; use set_epoch to begin a whole epoch"
             )
         self.seed = state["seed"]
-        self.choose(Place(epoch, position, True, (mark[0], mark[1]) if "sampled" in state else None))
+        self.choose(EpochPosition(epoch, position, (sampled[0], sampled[1]) if "sampled" in state else None), True)

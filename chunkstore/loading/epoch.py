@@ -8,16 +8,27 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, Future
-from typing import Any, Self
+from typing import Any, NamedTuple
 
 from chunkstore.core import UsageError, WaitError
-from chunkstore.loading.batches import Failure
-from chunkstore.loading.frameworks import HandOff
+from chunkstore.loading.batches import Failure, TensorConverter
 from chunkstore.loading.parallel.workers import Workers
 
-Job = Callable[[], list[Any]]
-
 WAKE_SECONDS = 0.5  # Windows delivers Ctrl-C only between waits.
+
+
+class Job(NamedTuple):
+    run: Callable[[], list[Any]]
+    batch_count: int
+
+
+class WorkerOptions(NamedTuple):
+    worker_count: int
+    jobs_ahead: int
+    timeout: float
+    initialise: Callable[[int], object] | None
+    persistent: bool
+    processes: bool
 
 
 class Epoch:
@@ -25,81 +36,95 @@ class Epoch:
         self,
         jobs: Iterator[Job],
         abandoned: threading.Event,
-        hand_off: HandOff,
+        converter: TensorConverter,
         report: Callable[[int, bool], None],
-        *,
-        workers: Workers | None,
-        owns_workers: bool,
-        ahead: int,
-        timeout: float,
+        start_workers: Callable[[], Workers | None],
+        options: WorkerOptions,
     ) -> None:
         """`report` hears how many batches the caller has had, and whether it has seen the end."""
-        self._jobs, self._hand_off, self._report = jobs, hand_off, report
-        self._workers, self._ahead, self._timeout = workers, ahead, timeout
-        self._futures: deque[Future[list[Any]]] = deque()
+        self._jobs, self._abandoned, self._converter, self._report = jobs, abandoned, converter, report
+        self._start_workers, self._options = start_workers, options
+        self._pending: deque[Job] = deque()
+        self._futures: deque[Future[list[Any]]] = deque()  # Of the pending jobs, while there are workers.
         self._ready: deque[Any] = deque()
-        self._handed = 0
-        self._end = weakref.finalize(self, _end, self._futures, abandoned, workers if owns_workers else None)
+        self._handed, self._is_closed = 0, False
+        self._start()
+
+    def _start(self) -> None:
+        """Any error stops the workers, lest they outlive the caller's loop. If it goes on, new ones do what is left."""
+        self._abandoned.clear()
+        self._workers = self._start_workers()
+        owned = None if self._options.persistent else self._workers
+        self._stop = weakref.finalize(self, _end, self._futures, self._abandoned, owned)
         self._top_up()
 
     def _top_up(self) -> None:
         if self._workers is not None:
-            self._futures.extend(
-                map(self._workers.submit, itertools.islice(self._jobs, self._ahead - len(self._futures)))
-            )
-
-    def __iter__(self) -> Self:
-        return self
+            self._pending.extend(itertools.islice(self._jobs, self._options.jobs_ahead - len(self._pending)))
+            unsent = itertools.islice(self._pending, len(self._futures), None)
+            self._futures.extend(self._workers.submit(job.run) for job in unsent)
 
     def __next__(self) -> Any:
+        """The next batch. One that fails is raised, and counts as handed over."""
         if self._workers is not None and self._workers.are_left_behind:
             raise UsageError(
                 "this iterator belongs to the process that made it, and its threads did not survive the fork; "
                 "call iter(loader) again in this one"
             )
         try:
-            if not self._ready and self._end.alive:
-                self._ready.extend(self._next_batches())
+            if not self._ready and not self._is_closed:
+                self._collect_job()
             if not self._ready:
                 raise StopIteration
             batch = self._ready.popleft()
+            self._handed += 1
+            self._report(self._handed, False)
             if isinstance(batch, Failure):
                 raise batch.error
-            batch = self._hand_off.in_caller(batch)
+            return self._converter.in_caller(batch)
         except BaseException:
-            self.close()
+            self._stop()
             raise
-        self._handed += 1
-        self._report(self._handed, False)
-        return batch
 
-    def _next_batches(self) -> list[Any]:
-        if self._futures:
-            self._wait_for(self._futures[0])
-            batches = self._futures.popleft().result()
-            self._top_up()
-            return batches
-        if (job := next(self._jobs, None)) is not None:
-            return job()
-        self._report(self._handed, True)
-        return []
+    def _collect_job(self) -> None:
+        if not self._stop.alive:
+            self._start()
+        if not self._pending:
+            self._pending.extend(itertools.islice(self._jobs, 1))
+        if not self._pending:
+            self._report(self._handed, True)
+            self.close()
+            return
+        job = self._pending[0]
+        try:
+            self._ready.extend(self._wait_for_job() if self._futures else job.run())
+        except WaitError as error:
+            if self._workers is not None:
+                self._workers.stop(wait=0)
+            self._ready.append(Failure(error))
+            self._pending.popleft()
+            if job.batch_count > 1:
+                self._pending.appendleft(Job(lambda: job.run()[1:], job.batch_count - 1))
+            return
+        except Exception as error:
+            self._ready.extend([Failure(error)] * job.batch_count)
+        self._pending.popleft()
+        self._top_up()
 
-    def _wait_for(self, future: Future[list[Any]]) -> None:
-        deadline = time.monotonic() + (self._timeout or float("inf"))
+    def _wait_for_job(self) -> list[Any]:
+        future, timeout = self._futures[0], self._options.timeout
+        deadline = time.monotonic() + (timeout or float("inf"))
         while not future.done():
             if (left := deadline - time.monotonic()) <= 0:
-                assert self._workers is not None
-                self._workers.stop(wait=0)
-                raise WaitError(
-                    f"the loader timed out: batch {self._handed} did not arrive within {self._timeout} seconds"
-                )
+                raise WaitError(f"the loader timed out: batch {self._handed} did not arrive within {timeout} seconds")
             with contextlib.suppress(TimeoutError, CancelledError):
                 future.exception(min(left, WAKE_SECONDS))
+        return self._futures.popleft().result()
 
     def close(self) -> None:
-        self._end()
+        self._stop()
         self._ready.clear()
-        self._jobs, self._workers = iter(()), None
+        self._is_closed, self._workers = True, None
 
 
 def _end(futures: deque[Future[list[Any]]], abandoned: threading.Event, workers: Workers | None) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
@@ -63,8 +64,11 @@ class BlockOrder:
 
 
 @dataclass(frozen=True)
-class Share:
-    """One rank's part of an epoch: ranks take turns along its positions, from `start` on."""
+class RankShard:
+    """One rank's part of an epoch: ranks take turns along its positions, from `start` on.
+
+    If `even_batches` is True, ranks get equally many samples. If it is None, they get equally many batches.
+    """
 
     length: int
     start: int
@@ -72,30 +76,49 @@ class Share:
     rank: int
     world_size: int
     drop_last: bool
-    even_batches: bool
+    even_batches: bool | None
 
-    @property
+    @cached_property
+    def _short_batch(self) -> int | None:
+        """The batch that leaves a sample to the last one, which would otherwise be empty on some ranks.
+
+        It does so on every rank, so that what has been handed over is always the beginning of the epoch.
+        """
+        fewest, extra = divmod(self.length - self.start, self.world_size)
+        full, rest = divmod(fewest, self.batch_size)
+        return full - 1 if self.even_batches is None and extra and full and not rest and self.batch_size > 1 else None
+
+    @cached_property
     def sample_count(self) -> int:
         left = self.length - self.start
-        if not self.even_batches:
+        fewest = left // self.world_size
+        has_last_batch = fewest % self.batch_size or self._short_batch is not None
+        if self.even_batches is False or (self.even_batches is None and has_last_batch):
             count = len(range(self.rank, left, self.world_size))
         else:
-            count = left // self.world_size if self.drop_last else -(-left // self.world_size)
+            count = fewest if self.drop_last else -(-left // self.world_size)
         return count - count % self.batch_size if self.drop_last else count
 
     @property
     def batch_count(self) -> int:
-        return -(-self.sample_count // self.batch_size)
+        return -(-self.sample_count // self.batch_size) if self._short_batch is None else self._short_batch + 2
 
-    def positions(self, first_batch: int, batches: int) -> Indices:
-        """Positions past the end of the epoch are padding, and stand for those at its beginning."""
-        steps = np.arange(
-            first_batch * self.batch_size, min((first_batch + batches) * self.batch_size, self.sample_count)
-        )
-        return steps * self.world_size + (self.start + self.rank)
+    def _samples_in(self, batches: int) -> int:
+        return batches * self.batch_size - (batches - 1 == self._short_batch)
+
+    def runs(self, first_batch: int, batches: int) -> list[Indices]:
+        """The positions of these batches, in runs that only end in a short one.
+
+        Positions past the end of the epoch are padding, and stand for those at its beginning.
+        """
+        edges = [first_batch, first_batch + batches]
+        if self._short_batch is not None and edges[0] <= self._short_batch < edges[1] - 1:
+            edges.insert(1, self._short_batch + 1)
+        steps = [min(self._samples_in(edge), self.sample_count) for edge in edges]
+        return [np.arange(*pair) * self.world_size + (self.start + self.rank) for pair in pairwise(steps)]
 
     def position_after(self, batches: int) -> int:
-        return min(self.length, self.start + batches * self.batch_size * self.world_size)
+        return min(self.length, self.start + self._samples_in(batches) * self.world_size)
 
 
 @dataclass(frozen=True)
@@ -115,7 +138,7 @@ class Stride:
     def batch_count(self) -> int:
         return len(range(self.first[-1 if self.drop_last else 0], self.length, self.step)) if self.step else 1
 
-    def positions(self, first_batch: int, batches: int) -> Indices:
+    def runs(self, first_batch: int, batches: int) -> list[Indices]:
         numbers = np.arange(first_batch, min(first_batch + batches, self.batch_count))
         positions: Indices = (numbers[:, None] * (self.step or 0) + self.first).ravel()
-        return positions if positions[-1] < self.length else positions[positions < self.length]
+        return [positions[positions < self.length]]

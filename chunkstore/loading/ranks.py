@@ -2,22 +2,20 @@
 
 import os
 import sys
-import warnings
 from numbers import Integral
 from typing import NamedTuple
 
 from chunkstore.core import UsageError
+from chunkstore.loading.samplers import Sampler
 
-ADVICE = (
-    'world_size="auto" gives each rank its share, and world_size=1 gives each rank everything, which is what '
-    "as_torch() needs"
-)
 FIRST_SPECIAL_STEP = 0xFFFFFFF0  # From here on, Slurm numbers batch scripts and interactive shells, which are one task.
 
 # The innermost launcher comes first, since its processes inherit the variables of the one that started it.
 LAUNCHERS = (
     ("Paddle's launcher", "PADDLE_TRAINER_ID", "PADDLE_TRAINERS_NUM"),
+    ("Horovod", "HOROVOD_RANK", "HOROVOD_SIZE"),
     ("mpirun", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+    ("MVAPICH", "MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE"),
     ("the MPI launcher", "PMI_RANK", "PMI_SIZE"),
 )
 
@@ -55,13 +53,26 @@ def _from_jax() -> Found | None:
     return Found(sys.modules["jax"].process_index(), sys.modules["jax"].process_count(), "JAX")
 
 
+def _is_slurm_shell() -> bool:
+    """Whether this runs in the terminal of `srun --pty`. Tasks started from there inherit its variables, but not it."""
+    if not os.environ.get("SLURM_PTY_PORT") or _number("SLURM_PROCID"):
+        return False
+    if (task := _number("SLURM_TASK_PID")) is None:
+        return True
+    try:
+        os.close(os.open("/dev/tty", os.O_RDONLY))
+    except OSError:
+        return False
+    return task != os.getpid()
+
+
 def _from_launcher() -> Found | None:
     for source, rank, size in LAUNCHERS:
         if os.environ.get(rank) and (count := _number(size)):
             return Found(_number(rank), count, source)
     # An allocation's own shell has SLURM_NTASKS and SLURM_PROCID too, but no step.
     step = os.environ.get("SLURM_STEP_ID") or os.environ.get("SLURM_STEPID")
-    if step is not None and not (step.isdecimal() and int(step) < FIRST_SPECIAL_STEP):
+    if _is_slurm_shell() or (step is not None and not (step.isdecimal() and int(step) < FIRST_SPECIAL_STEP)):
         return None
     count = _number("SLURM_STEP_NUM_TASKS") or (_number("SLURM_NTASKS") if step else None)
     return Found(_number("SLURM_PROCID"), count, "srun") if count and os.environ.get("SLURM_PROCID") else None
@@ -72,7 +83,7 @@ def _detected() -> Found:
 
 
 def _waits_for_lightning() -> bool:
-    """Until `fit`, the processes that Lightning starts have no RANK, and the first of them believes itself alone."""
+    """Until `fit`, the processes that Lightning launches have no RANK, and the first of them believes itself alone."""
     return "NODE_RANK" in os.environ and not {"lightning", "pytorch_lightning"}.isdisjoint(sys.modules)
 
 
@@ -89,46 +100,45 @@ def _checked(rank: object, size: object) -> tuple[int, int]:
 class Ranks:
     """A sampler does its own splitting, so with one only the rank matters, for the transforms' randomness."""
 
-    def __init__(self, rank: int | None, world_size: int | str | None, has_sampler: bool) -> None:
-        self._has_sampler = has_sampler
-        self._is_unsaid = world_size is None and not has_sampler
-        self._given: tuple[int, int] | None = None
+    def __init__(self, rank: int | None, world_size: int | str | None, sampler: Sampler | None) -> None:
+        self._sampler, self._is_unsaid = sampler, world_size is None
+        self._given: Found | None = None
         self._several: Found | None = None
         if world_size is not None and world_size != "auto":
-            rank, size = _checked(rank, world_size)
-            self._given = rank, 1 if has_sampler else size
+            self._given = Found(*_checked(rank, world_size), "world_size")
         elif rank is not None:
-            if not has_sampler:
+            if sampler is None:
                 raise UsageError("rank needs a number for world_size")
-            self._given = rank, 1
-        elif self._is_unsaid:
-            self._given = 0, 1
-            if (found := _from_process_group() or _from_torchrun()) and found.size > 1:
-                raise UsageError(f"this is one of {found.size} ranks, so say how to split the data: {ADVICE}")
-            self.warn_if_unsplit(stacklevel=4)
-
-    def warn_if_unsplit(self, stacklevel: int) -> None:
-        if self._is_unsaid and (found := _detected()).size > 1:
-            self._is_unsaid = False
-            warnings.warn(
-                f"{found.source} shows {found.size} ranks, and each gets every sample, since the Loader has no "
-                f"world_size; {ADVICE}",
-                stacklevel=stacklevel,
-            )
+            self._given = Found(rank, 1)
+        if self._is_unsaid or sampler is not None:
+            self.now()
 
     def now(self) -> tuple[int, int]:
         """The rank and the world size. Ranks may appear after a loader is built, and then they stay."""
-        if self._given is not None:
-            return self._given
-        found = _from_process_group() or self._several or _detected()
-        if self._has_sampler:
+        found = self._given or _from_process_group() or self._several or _detected()
+        if self._sampler is not None:
+            self._check_sampler(self._sampler, found)
             return found.rank or 0, 1
+        if found.size > 1 and self._is_unsaid:
+            raise UsageError(
+                f'{found.source} shows {found.size} ranks, so say how to split the data: world_size="auto" gives each '
+                "rank its share, and world_size=1 gives each rank everything, which is what as_torch() needs"
+            )
         if found.size == 1 or (found.rank is None and _waits_for_lightning()):
             return 0, 1
         if found.rank is None:
             raise UsageError(f"WORLD_SIZE is {found.size} but RANK is not set; pass rank and world_size")
         self._several = found
         return _checked(found.rank, found.size)
+
+    def _check_sampler(self, sampler: Sampler, found: Found) -> None:
+        if found.size == 1 or sampler.is_distributed or (not self._is_unsaid and sampler.fits_one_rank(found.size)):
+            return
+        raise UsageError(
+            f"{found.source} shows {found.size} ranks, and nothing shows that the sampler splits the data among them; "
+            'use shuffle or weights with world_size="auto", or a DistributedSampler. If it does split, pass rank '
+            "without world_size; if each rank is to get all of it, pass world_size=1"
+        )
 
     @property
     def rank(self) -> int:

@@ -1,19 +1,22 @@
 """Orders that come from the user's `sampler` or `batch_sampler`."""
 
+import contextlib
 import itertools
-import warnings
 import zlib
 from collections import deque
-from collections.abc import Iterable, Iterator, Sized
+from collections.abc import Iterable, Iterator, Sequence, Sized
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from chunkstore.core import DataError, Indices
-from chunkstore.datasets import View
+from chunkstore.core import ChunkstoreError, DataError, Indices, SampleIndexError
+from chunkstore.datasets import View, refuse_mixed_splits
 
-Mark = tuple[int, int]  # A rank, and a checksum of the indices that its sampler has given in this epoch.
+Checksum = tuple[int, int]  # A rank, and a checksum of the indices that its sampler has given in this epoch.
+
+# What the distributed samplers of torch, mmengine, Paddle and Accelerate call the number of ranks.
+WORLD_SIZE_NAMES = ("num_replicas", "world_size", "nranks", "num_processes")
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,7 @@ class Sampler:
     source: Iterable[Any]
     batch_size: int | None
     drop_last: bool
+    dataset_length: int
 
     def __len__(self) -> int:
         """In batches."""
@@ -36,18 +40,51 @@ class Sampler:
         """The sampler of single indices, which may lie inside a batch sampler."""
         return self.source if self.batch_size else getattr(self.source, "sampler", None)
 
-    def set_epoch(self, epoch: int) -> bool:
-        """Whether the sampler has epochs."""
-        told = {id(each): each for each in (self.source, self.of_samples) if hasattr(each, "set_epoch")}
-        for each in told.values():
-            each.set_epoch(epoch)
-        return bool(told)
+    @property
+    def is_distributed(self) -> bool:
+        parts = (self.source, self.of_samples)
+        return any((getattr(each, name, None) or 1) > 1 for each in parts for name in WORLD_SIZE_NAMES)
 
-    def batches(self, view: View) -> Iterator[Indices]:
+    def fits_one_rank(self, world_size: int) -> bool:
+        """Whether it is as short as one rank's share. torch's plain samplers know no ranks, however short they are."""
+        indices = self._listed()
+        if not isinstance(indices, Sized) or type(indices).__module__.startswith("torch.utils"):
+            return False
+        return len(indices) <= -(-self.dataset_length // world_size)
+
+    def _listed(self) -> Any:
+        """What gives the single indices, also where batches are written out as lists."""
+        if self.batch_size is None and isinstance(self.source, Sequence):
+            return list(itertools.chain.from_iterable(self.source))
+        return self.of_samples
+
+    def refuse_mixed_splits(self, view: View) -> None:
+        """As far as it shows, without being run, that it shuffles and among which samples."""
+        sampler = self._listed()
+        with contextlib.suppress(SampleIndexError):  # Which is raised in place of the batch that has the index.
+            if isinstance(sampler, list | tuple | np.ndarray):
+                if (np.diff(indices := view.checked(sampler)) < 0).any():
+                    refuse_mixed_splits(view.subset(indices), "the sampler")
+            elif hasattr(sampler, "replacement") and hasattr(sampler, "weights"):
+                refuse_mixed_splits(view.subset(view.checked(np.flatnonzero(sampler.weights))), "the sampler")
+            elif hasattr(sampler, "generator") and hasattr(sampler, "indices"):
+                refuse_mixed_splits(view.subset(view.checked(sampler.indices)), "the sampler")
+            elif hasattr(sampler, "replacement") or any(
+                getattr(each, "shuffle", None) is True for each in (sampler, self.source)
+            ):
+                refuse_mixed_splits(view, "the sampler")
+
+    def set_epoch(self, epoch: int) -> None:
+        for each in {id(each): each for each in (self.source, self.of_samples) if hasattr(each, "set_epoch")}.values():
+            each.set_epoch(epoch)
+
+    def batches(self, view: View) -> Iterator[Indices | ChunkstoreError]:
+        """The indices of each batch, or what is wrong with them."""
         for chosen in self._lists():
-            if not len(indices := view.checked(chosen)):
-                raise DataError("the batch_sampler gave an empty batch")
-            yield indices
+            try:
+                yield view.checked(chosen) if chosen else DataError("the batch_sampler gave an empty batch")
+            except ChunkstoreError as error:
+                yield error
 
     def _lists(self) -> Iterator[list[int]]:
         if self.batch_size is None:
@@ -61,29 +98,29 @@ class Sampler:
 class SampledPass:
     """A sampler's batches after the first `start`, and a check that those are the ones that a saved run had."""
 
-    def __init__(self, rank: int, start: int, saved: Mark | None) -> None:
+    def __init__(self, rank: int, start: int, saved: Checksum | None) -> None:
         self._rank, self._start, self._saved = rank, start, saved
         self._checksums: deque[int] = deque()  # Of the batches that are on their way to the caller.
-        self._has_strayed = False
 
-    def remaining(self, batches: Iterator[Indices]) -> Iterator[tuple[Indices, Indices]]:
-        """The indices and the positions of each batch."""
+    def remaining(self, batches: Iterator[Indices | ChunkstoreError]) -> Iterator[tuple[Indices, Indices] | Exception]:
+        """The indices and the positions of each batch, or the error that stands in its place."""
         position = checksum = 0
-        for count, indices in enumerate(batches, 1):
-            checksum = zlib.crc32(indices.tobytes(), checksum)
-            if count == self._start and self._saved is not None:
-                self._has_strayed = self._saved[0] == self._rank and self._saved[1] != checksum
+        refusal: ChunkstoreError | None = None
+        for count, batch in enumerate(batches, 1):
+            first, error = position, refusal
+            if isinstance(batch, ChunkstoreError):
+                error = batch
+            else:
+                position, checksum = position + len(batch), zlib.crc32(batch.tobytes(), checksum)
+            if count == self._start and self._saved and self._saved[0] == self._rank and self._saved[1] != checksum:
+                refusal = DataError(
+                    "the sampler gives another order than when the checkpoint was saved, so the rest of this epoch "
+                    "would repeat some samples and miss others; resume from the end of an epoch, or use shuffle, "
+                    "weights or a sampler that set_epoch seeds"
+                )
             elif count > self._start:
                 self._checksums.append(checksum)
-                yield indices, np.arange(position, position + len(indices))
-            position += len(indices)
+                yield error or (np.asarray(batch), np.arange(first, position))
 
-    def handed_over(self) -> Mark:
-        if self._has_strayed:
-            self._has_strayed = False
-            warnings.warn(
-                "the sampler gives another order than when the checkpoint was saved, so the rest of this epoch repeats "
-                "some samples and misses others; use shuffle or weights, or a sampler that set_epoch seeds",
-                stacklevel=2,
-            )
+    def hand_over(self) -> Checksum:
         return self._rank, self._checksums.popleft()

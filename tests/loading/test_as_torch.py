@@ -62,7 +62,7 @@ def test_batches_and_draws_are_the_loaders_own(store_path, options):
 
 
 def test_any_choice_of_the_samplers_values_gives_those_samples(dataset):
-    expected = drawn(Loader(dataset, 5, True, transforms=[draw]))
+    expected = drawn(Loader(dataset, 5, True, seed=0, transforms=[draw]))
     wrapped = Loader(dataset, 5, True, transforms=[draw]).as_torch()
     tickets, rng = np.array(list(wrapped.sampler)), np.random.default_rng(0)
     for chosen in (rng.permutation(47), np.arange(1, 49, 2) % 47, np.arange(47)[::-1]):
@@ -100,7 +100,7 @@ def test_a_peek_leaves_the_pass_that_is_under_way_alone(dataset):
     batches = iter(wrapped)
     seen = ids_of(itertools.islice(batches, 3))
     next(iter(wrapped))
-    assert seen + ids_of(batches) == ids_of(Loader(dataset, 4, True))
+    assert seen + ids_of(batches) == ids_of(Loader(dataset, 4, True, seed=0))
 
 
 def test_the_loaders_set_epoch_outranks_a_wrappers_count(dataset):
@@ -134,6 +134,24 @@ def test_an_error_arrives_at_its_own_batch(dataset):
     assert ids_of(itertools.islice(batches, 2)) == list(range(8))
     with pytest.raises(ZeroDivisionError):
         next(batches)
+    assert ids_of(batches) == list(range(12, 47))
+
+
+def test_a_wrapper_that_counts_only_whole_passes_cannot_repeat_an_epoch_unasked(dataset):
+    loader = Loader(dataset, 4, True)
+    wrapped = loader.as_torch()
+
+    def run(fetches):
+        wrapped.sampler.set_epoch(0)
+        return ids_of(itertools.islice(wrapped, fetches))
+
+    assert run(3) == run(3) == run(4)[:12]  # A peek of two batches, and the one that Accelerate fetches ahead.
+    with pytest.raises(ChunkstoreError, match=r"loader.set_epoch\(epoch\)"):
+        run(4)
+    wrapped.sampler.set_epoch(0)  # The user's, through the wrapper.
+    first = run(12)
+    loader.set_epoch(1)
+    assert run(12) != first
 
 
 def test_what_would_go_wrong_in_silence_is_refused(dataset):

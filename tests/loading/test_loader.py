@@ -132,6 +132,7 @@ def test_tuples_have_exactly_the_fields_asked_for(dataset):
 
 def test_transform_randomness_depends_on_seed_epoch_and_position_alone(dataset):
     def draws(batch_size=4, **options):
+        options = {"seed": 0} | options
         loader = Loader(dataset, batch_size, transforms=[lambda sample, rng: {"draw": rng.random()}], **options)
         return [draw for _ in range(2) for batch in loader for draw in batch["draw"].tolist()]
 

@@ -102,7 +102,7 @@ def test_a_peek_on_one_rank_does_not_part_it_from_the_others(dataset):
 )
 def test_ranks_share_an_epoch(dataset, length, batch_size, world_size, shuffle, drop_last, even):
     subset = dataset.subset(range(0, length * 400, 400))
-    options = {"drop_last": drop_last, "even_batches": even, "world_size": world_size, "num_workers": 0}
+    options = {"seed": 0, "drop_last": drop_last, "even_batches": even, "world_size": world_size, "num_workers": 0}
     loaders = [Loader(subset, batch_size, shuffle, rank=rank, **options) for rank in range(world_size)]
     batches = [list(loader) for loader in loaders]
     assert [len(each) for each in batches] == [len(loader) for loader in loaders]
@@ -122,7 +122,7 @@ def test_unshuffled_ranks_match_torchs_distributed_sampler(dataset, drop_last):
     data = pytest.importorskip("torch").utils.data
     for rank in range(3):
         sampler = data.DistributedSampler(range(11), 3, rank, shuffle=False, drop_last=drop_last)
-        ours = Loader(first(dataset, 11), 2, rank=rank, world_size=3, drop_last=drop_last)
+        ours = Loader(first(dataset, 11), 2, rank=rank, world_size=3, drop_last=drop_last, even_batches=True)
         assert [ids_of([batch]) for batch in ours] == list(data.BatchSampler(sampler, 2, drop_last))
 
 
@@ -137,7 +137,7 @@ def test_splitting_is_never_guessed(dataset, monkeypatch):
     with pytest.raises(ChunkstoreError, match='world_size="auto"'):
         Loader(dataset)
     assert ids_of(Loader(first(dataset, 4), world_size="auto")) == [1, 3]
-    assert ids_of(Loader(first(dataset, 4), world_size=1)) == ids_of(Loader(dataset, sampler=range(4))) == [0, 1, 2, 3]
+    assert ids_of(Loader(first(dataset, 4), world_size=1)) == [0, 1, 2, 3]
 
 
 def test_weights_draw_with_replacement_in_proportion(dataset):

@@ -36,7 +36,7 @@ def script(code, *arguments, **options):
 @pytest.mark.parametrize("options", [{"ragged": "pad"}, {"collate_fn": list}, {"batch_size": None}], ids=str)
 def test_batches_and_states_are_those_of_threads_and_stay_the_callers_own(store_path, options):
     write_every_kind(store_path, range(23))
-    options = {"batch_size": 4, "shuffle": True, "transforms": STEPS} | options
+    options = {"batch_size": 4, "shuffle": True, "seed": 0, "transforms": STEPS} | options
     threads, processes = Loader(store_path, **options), Loader(store_path, **options, processes=True)
     for _ in range(2):
         assert_same(*([[batch, each.state_dict()] for batch in each] for each in (processes, threads)))
@@ -66,7 +66,7 @@ def test_a_remote_store_is_read(store_path):
     write_every_kind(store_path, range(9))
     with FileServer(store_path.parent).running() as server:
         found = list(Loader(f"{server.url}/{store_path.name}", 4, transforms=STEPS, ragged="list", processes=True))
-    assert_same(found, list(Loader(store_path, 4, transforms=STEPS, ragged="list")))
+    assert_same(found, list(Loader(store_path, 4, seed=0, transforms=STEPS, ragged="list")))
 
 
 @pytest.mark.parametrize("method", ["spawn", "forkserver"])
@@ -95,12 +95,13 @@ def at_sample_5(action):
         (lambda: time.sleep(600), WaitError, "timed out"),
     ],
 )
-def test_a_worker_that_dies_fails_or_sticks_is_an_error_after_the_batches_before_it(tmp_path, action, kind, message):
+def test_a_worker_that_dies_fails_or_sticks_loses_only_its_batch(tmp_path, action, kind, message):
     options = {"transforms": [at_sample_5(action)], "timeout": 3 if "timed" in message else 0}
     batches = iter(Loader(numbered(tmp_path / "store.h5", 12), 2, processes=True, **options))
     assert [next(batches)["id"].tolist() for _ in range(2)] == [[0, 1], [2, 3]]
     with pytest.raises(kind, match=message):
         next(batches)
+    assert [batch["id"].tolist() for batch in batches] == [[6, 7], [8, 9], [10, 11]]
 
 
 def test_a_killed_worker_is_gone_whichever_thread_would_collect_it(tmp_path, monkeypatch):

@@ -53,7 +53,7 @@ def test_resuming_from_every_step_repeats_samples_and_augmentations(dataset, mod
 
 
 def test_a_restored_loader_can_be_saved_again(dataset):
-    unbroken = list(itertools.islice(steps(Loader(dataset, 2, True, transforms=[draw])), 16))
+    unbroken = list(itertools.islice(steps(Loader(dataset, 2, True, seed=0, transforms=[draw])), 16))
     joined, loader = [], Loader(dataset, 2, True, transforms=[draw])
     for _ in range(8):
         joined += itertools.islice(steps(loader), 2)
@@ -137,3 +137,11 @@ def test_a_block_shuffle_changes_world_size_only_between_epochs(dataset):
 def test_a_samplers_place_cannot_be_saved(dataset):
     with pytest.raises(ChunkstoreError, match="sampler"):
         Loader(dataset, sampler=[0]).state_dict()
+
+
+@pytest.mark.parametrize("folder", ["version-1-auto", "version-2-auto"])
+def test_states_of_earlier_releases_resume_exactly(earlier, folder):
+    for saved in json.loads((earlier / folder / "states.json").read_text()):
+        loader = Loader(earlier / folder / "store.h5", 4, transforms=[draw], **saved["options"])
+        found = itertools.islice(steps(restored(loader, saved["state"])), len(saved["rest"]))
+        assert list(map(list, found)) == saved["rest"]

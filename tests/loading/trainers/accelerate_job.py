@@ -2,13 +2,15 @@
 
 import itertools
 import os
-import warnings
 
+import pytest
 import torch
 import transformers
 from accelerate import Accelerator, DataLoaderConfiguration
 from lightning.fabric import Fabric
 from recording import epochs_of, loader_of, step_of, write_down
+
+from chunkstore import UsageError
 
 RANKS = int(os.environ.get("WORLD_SIZE", 1))
 BATCH_SIZE = 12 // RANKS  # Four steps an epoch.
@@ -35,18 +37,18 @@ def under_accelerate():
     prepared = accelerator.prepare(loader.as_torch())
     for epoch in range(3):
         loader.set_epoch(epoch)
-        results["cut short"].append(list(map(step_of, itertools.islice(prepared, 2))))
+        results["cut short"].append(list(map(step_of, itertools.islice(prepared, 3))))
 
     prepared = accelerator.prepare(lent())
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        next(iter(prepared))
-        list(itertools.islice(prepared, 2))
-        list(accelerator.skip_first_batches(prepared, 2))
-        results["warnings"] = [len(caught)]
-        for _ in range(2):
-            list(itertools.islice(prepared, 2))
-        results["warnings"] += [str(warning.message) for warning in caught]
+    next(iter(prepared))
+    list(itertools.islice(prepared, 2))
+    list(accelerator.skip_first_batches(prepared, 2))
+    list(itertools.islice(prepared, 3))
+    with pytest.raises(UsageError) as refusal:
+        list(itertools.islice(prepared, 3))
+    results["refusal"] = str(refusal.value)
+    prepared.set_epoch(0)
+    assert len(list(prepared)) == 4
 
     model, prepared = accelerator.prepare(torch.nn.Linear(1, 1), lent())
     results["synchronised"] = []
@@ -108,5 +110,4 @@ def under_trainer():
 
 
 if __name__ == "__main__":
-    warnings.filterwarnings("error", ".*was cut short")
     write_down(os.environ.get("RANK", 0), under_accelerate() | under_trainer() | under_fabric())

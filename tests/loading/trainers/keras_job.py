@@ -23,7 +23,7 @@ class Recorder(keras.metrics.Metric):
 
 
 def fit(initial_epoch, chooses):
-    loader = loader_of(12, fields={"x": "id", "id": "id"}, transforms=[draw, as_target], as_tuple=True)
+    loader = loader_of(12, seed=0, fields={"x": "id", "id": "id"}, transforms=[draw, as_target], as_tuple=True)
     model = keras.Sequential([keras.Input([1]), keras.layers.Dense(1)])
     model.compile(keras.optimizers.SGD(0.0), "mae", metrics=[Recorder()])
     steps = []

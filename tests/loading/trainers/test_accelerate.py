@@ -21,7 +21,7 @@ def pairs_of(steps):
 @pytest.mark.parametrize("setting", ["prepared", "split", "fabric"])
 def test_the_ranks_together_have_each_of_the_loaders_epochs(job, setting):
     store, runs = job
-    for number, expected in enumerate(epochs_of(loader_of(12, store), 3)):
+    for number, expected in enumerate(epochs_of(loader_of(12, store, seed=0), 3)):
         found = [pair for epochs in runs[setting] for pair in pairs_of(epochs[number])]
         assert set(found) == set(pairs_of(expected)) and len(found) == 46 + len(runs[setting])
         for steps in zip(expected[:3], *(epochs[number] for epochs in runs[setting]), strict=False):
@@ -49,12 +49,11 @@ def test_skipping_resumes_an_epoch(runs):
 
 
 def test_set_epoch_moves_on_from_an_epoch_that_was_cut_short(runs):
-    assert runs["cut short"] == [[epoch[:2] for epoch in epochs] for epochs in runs["prepared"]]
+    assert runs["cut short"] == [[epoch[:3] for epoch in epochs] for epochs in runs["prepared"]]
 
 
-def test_an_epoch_that_was_cut_short_and_comes_again_is_warned_of(runs):
-    for after_peeking_and_skipping, message in runs["warnings"]:
-        assert after_peeking_and_skipping == 0 and "loader.set_epoch" in message
+def test_an_epoch_that_was_cut_short_cannot_come_again(runs):
+    assert all("loader.set_epoch" in message for message in runs["refusal"])
 
 
 def test_trainer_has_the_same_epochs_and_resumes_them(runs):

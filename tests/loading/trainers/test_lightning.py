@@ -1,5 +1,6 @@
 """Under Lightning each epoch has a new order, ranks share only padding, and a resumed run equals an unbroken one."""
 
+import json
 from functools import cache
 
 import pytest
@@ -15,17 +16,22 @@ def fitted(launch):
 
 def by_hand(store, ranks, first, limit=None):
     """Three epochs of a plain loop, for each rank."""
-    loaders = [loader_of(12 // ranks, store, rank=rank, world_size=ranks) for rank in range(ranks)]
+    loaders = [loader_of(12 // ranks, store, seed=0, rank=rank, world_size=ranks) for rank in range(ranks)]
     return [[step for epoch in epochs_of(each, first + 3)[first:] for step in epoch[:limit]] for each in loaders]
 
 
+def steps_done(checkpoint, steps):
+    return (int(checkpoint[5:]) + 1) * len(steps) // 3 if "epoch" in checkpoint else int(checkpoint[4:])
+
+
 def first_epoch(strategy):
-    return 1 if strategy == "auto" else 0  # Lightning's trial `iter()` has always cost a lone rank its epoch 0.
+    return 1 if strategy == "auto" else 0  # Lightning's trial `iter()` costs a lone rank its epoch 0.
 
 
 @BOTH
 @pytest.mark.parametrize(
-    "setting", ["plain", "validated", "reloaded", "reloaded seldom", "kept", "by steps", "peeked", "chosen"]
+    "setting",
+    ["plain", "estimated", "validated", "reloaded", "reloaded seldom", "kept", "by steps", "peeked", "chosen"],
 )
 def test_epochs_are_those_of_a_plain_loop(fitted, strategy, setting):
     store, runs = fitted(strategy)
@@ -59,12 +65,18 @@ def test_a_resumed_run_equals_an_unbroken_one(fitted, strategy):
     runs, found, expected = fitted(strategy)[1], {}, {}
     for name in (name for name in runs if " from " in name and not name.startswith("random")):
         setting, checkpoint = name.split(" from ")
-        done = (int(checkpoint[5:]) + 1) * len(runs[setting][0]) // 3 if "epoch" in checkpoint else int(checkpoint[4:])
+        done = steps_done(checkpoint, runs[setting][0])
         if setting == "stopped":
             setting, done = "by steps", 6
         found[name], expected[name] = runs[name], [steps[done:] for steps in runs[setting]]
     assert found and [name for name in found if found[name] != expected[name]] == []
 
 
-def test_a_sampler_that_cannot_repeat_its_order_is_warned_of(fitted):
-    assert sum("the sampler gives another order" in each for each in fitted("auto")[1]["warnings"][0]) == 1
+@pytest.mark.parametrize("folder", ["version-1-auto", "version-2-auto", "version-2-ddp"])
+def test_checkpoints_of_earlier_releases_resume_exactly(launch, earlier, folder):
+    unbroken = [json.loads(path.read_text()) for path in sorted((earlier / folder).glob("unbroken*.json"))]
+    runs = launch("lightning_job.py", folder.split("-")[-1], earlier / folder, needs=["lightning"])[1]
+    assert len(runs) == len(list((earlier / folder).glob("*/*.ckpt"))) > 0
+    for name, found in runs.items():
+        setting, checkpoint = name.split(" from ")
+        assert found == [each[setting][steps_done(checkpoint, each[setting]) :] for each in unbroken], name

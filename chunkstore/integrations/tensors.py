@@ -11,6 +11,7 @@ from typing import Any, Protocol, Self, runtime_checkable
 import numpy as np
 
 from chunkstore.core import Array, DataError, UsageError, cast
+from chunkstore.loading import TensorConverter
 
 
 @runtime_checkable
@@ -57,35 +58,13 @@ def imported(module: str) -> Any:
         raise UsageError(f"{module} cannot be imported ({error}); install it first") from None
 
 
-class HandOff:
-    """Leaves numpy arrays as they are."""
-
-    def __init__(self, device: Any, pin_memory: bool) -> None:
-        self._device = device
-        if pin_memory:
-            warnings.warn('pin_memory has an effect only with to="torch"', stacklevel=4)
-
-    def for_pass(self) -> Self:
-        """Called in the thread that begins a pass."""
-        return self
-
-    def to_torch(self) -> "HandOff":
-        return _Torch(None, False)
-
-    def in_worker(self, batch: Any) -> Any:
-        return batch
-
-    def in_caller(self, batch: Any) -> Any:
-        return batch
-
-
-class _Torch(HandOff):
+class TorchConverter(TensorConverter):
     """CUDA is not started before the first pass: a trainer may still fork, and has yet to choose each rank's GPU."""
 
     def __init__(self, device: Any, pin_memory: bool) -> None:
         torch = imported("torch")
         try:
-            self._device = None if device is None else torch.device(device)
+            self._device: Any = None if device is None else torch.device(device)
             self._to_gpu = self._device is not None and self._device.type == "cuda"
             if self._device is not None and not self._to_gpu:
                 self._device = torch.empty(0, device=device).device
@@ -108,9 +87,6 @@ class _Torch(HandOff):
         bound._gpu = imported("torch").cuda.current_device() if index is None else index
         bound._caller, bound._streams = threading.get_ident(), {}
         return bound
-
-    def to_torch(self) -> HandOff:
-        return self
 
     def in_worker(self, batch: Any) -> Any:
         import torch
@@ -161,17 +137,14 @@ class _Torch(HandOff):
         return map_leaves(batch, _Movable, moved)
 
 
-class _Converting(HandOff):
+class CallerConverter(TensorConverter):
     """These frameworks keep their settings by thread, so tensors are made in the caller's."""
 
     module: str
 
-    def __init__(self, device: Any, pin_memory: bool) -> None:
-        super().__init__(device, pin_memory)
+    def __init__(self, device: Any) -> None:
+        self._device = device
         imported(self.module)
-
-    def to_torch(self) -> HandOff:
-        raise UsageError(f'as_torch gives torch tensors, so leave out to="{self.module}"')
 
     def _tensor(self, array: Array, name: str) -> Any:
         raise NotImplementedError
@@ -183,7 +156,7 @@ class _Converting(HandOff):
         return map_leaves(batch, np.ndarray | np.generic, tensor)
 
 
-class _TensorFlow(_Converting):
+class _TensorFlow(CallerConverter):
     module = "tensorflow"
 
     def _tensor(self, array: Array, name: str) -> Any:
@@ -194,7 +167,7 @@ class _TensorFlow(_Converting):
             return tf.identity(array)
 
 
-class _Jax(_Converting):
+class _Jax(CallerConverter):
     module = "jax"
 
     def _tensor(self, array: Array, name: str) -> Any:
@@ -206,7 +179,7 @@ class _Jax(_Converting):
         return jax.device_put(array, jax.devices(self._device)[0] if isinstance(self._device, str) else self._device)
 
 
-class _Paddle(_Converting):
+class _Paddle(CallerConverter):
     module = "paddle"
 
     def _tensor(self, array: Array, name: str) -> Any:
@@ -231,12 +204,16 @@ def _narrowed(array: Array, dtype: np.dtype[Any], problem: str, advice: str) -> 
         raise DataError(f"{problem}: {error}; {advice}") from None
 
 
-_FRAMEWORKS = {"numpy": HandOff, "torch": _Torch, "tensorflow": _TensorFlow, "jax": _Jax, "paddle": _Paddle}
+_CALLER_CONVERTERS = {"tensorflow": _TensorFlow, "jax": _Jax, "paddle": _Paddle}
 
 
-def hand_off(to: str, device: Any, pin_memory: bool) -> HandOff:
-    if to not in _FRAMEWORKS:
-        raise UsageError(f"to must be one of {', '.join(_FRAMEWORKS)}, not {to!r}")
+def make_converter(to: str, device: Any, pin_memory: bool) -> TensorConverter:
+    if to == "torch":
+        return TorchConverter(device, pin_memory)
+    if to != "numpy" and to not in _CALLER_CONVERTERS:
+        raise UsageError(f"to must be one of numpy, torch, {', '.join(_CALLER_CONVERTERS)}, not {to!r}")
     if to == "numpy" and device is not None:
         raise UsageError('numpy arrays have no device; pass to="torch" or another framework')
-    return _FRAMEWORKS[to](device, pin_memory)
+    if pin_memory:
+        warnings.warn('pin_memory has an effect only with to="torch"', stacklevel=3)
+    return TensorConverter() if to == "numpy" else _CALLER_CONVERTERS[to](device)

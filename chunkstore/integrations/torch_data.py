@@ -6,39 +6,32 @@ come at a steady stride, which lets the loader's threads work ahead; a wrong gue
 """
 
 import itertools
-import warnings
 from collections.abc import Callable, Iterator, Sequence, Sized
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from chunkstore.core import Indices, UsageError
-from chunkstore.datasets import View
+from chunkstore.integrations.tensors import CallerConverter, TorchConverter, imported
 from chunkstore.io import Cache
-from chunkstore.loading.cursor import Cursor
-from chunkstore.loading.epoch import Epoch
-from chunkstore.loading.frameworks import imported
-from chunkstore.loading.order import Order, Stride, in_sequence
-from chunkstore.loading.samplers import Sampler
+from chunkstore.loading import (
+    PEEK_BATCHES,
+    Epoch,
+    EpochPosition,
+    Order,
+    Recipe,
+    Sampler,
+    Stream,
+    Stride,
+    in_sequence,
+)
 
 PASS_TICKETS = 2**40  # More than any store has samples.
-PEEK_BATCHES = 2  # Accelerate fetches one more than it hands over.
+PEEK_FETCHES = PEEK_BATCHES + 1  # Accelerate fetches one more than it hands over.
 PASSES_KEPT = 8  # A callback may peek while the training pass is under way.
 
 Read = Callable[[Stride, Order, bool], Epoch]  # The last argument says whether threads work ahead.
-
-
-@dataclass(frozen=True)
-class Lender:
-    """What is needed of a loader. `lend` begins a pass."""
-
-    lend: Callable[[], tuple[Read, Order]]
-    cursor: Cursor
-    view: View
-    sampler: Sampler | None
-    batch_size: int | None
-    drop_last: bool
 
 
 @dataclass
@@ -47,6 +40,7 @@ class _Pass:
     order: Order
     length: int
     epoch: int
+    is_named: bool  # By the user, who may ask for an epoch again.
     first: int = 0  # The first position that was asked for.
     batch_count: int = 0
 
@@ -65,7 +59,7 @@ class _Prefetcher:
     def batch(self, asked: _Pass, positions: Indices) -> Any:
         is_first, self._pass = asked is not self._pass, asked
         step, self._first = int(positions[0]) - self._first, int(positions[0])
-        if is_first or self._ahead is None or not np.array_equal(positions, self._ahead[0].positions(self._handed, 1)):
+        if is_first or self._ahead is None or not np.array_equal(positions, self._ahead[0].runs(self._handed, 1)[0]):
             self.stop()
             if is_first:
                 step = self._step or int(positions[-1] - positions[0]) + 1
@@ -76,7 +70,7 @@ class _Prefetcher:
             stride = Stride(positions, step if is_steady else None, asked.length, self._drop_last)
             self._ahead, self._handed = (stride, asked.read(stride, asked.order, is_steady)), 0
         stride, epoch = self._ahead
-        self._ahead = None  # An error closes the epoch.
+        self._ahead = None  # After an error, the following batch begins a new run.
         batch = next(epoch)
         self._handed += 1
         if self._handed < stride.batch_count:
@@ -91,24 +85,25 @@ class _Prefetcher:
             self._ahead = None
 
 
-class Batches:
-    """The `DataLoader`'s dataset."""
+class TorchBridge:
+    """The `DataLoader`'s dataset. `origin` is the loader's epoch when a wrapper's count is 0."""
 
-    def __init__(self, lender: Lender, origin: int = 0) -> None:
-        self.lender, self._origin = lender, origin
+    def __init__(self, stream: Stream, recipe: Recipe, origin: int = 0) -> None:
+        self.stream, self._recipe, self._origin = stream, recipe, origin
         self._count: int | None = None
+        self.announcements = 0  # To the sampler, for the coming pass. A wrapper makes one, so more are the user's.
         self._passes: Cache[int, _Pass] = Cache(PASSES_KEPT)
         self._number = 0
-        self._cut_short: _Pass | None = None
-        self._prefetcher = _Prefetcher(lender.drop_last)
+        self._last_run: _Pass | None = None
+        self._prefetcher = _Prefetcher(stream.sampling.drop_last)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Batches, (self.lender, self._origin)
+        return TorchBridge, (self.stream, self._recipe, self._origin)
 
     def __len__(self) -> int:
-        sampler = self.lender.sampler
+        sampler = self.stream.sampling.sampler
         if sampler is None or sampler.batch_size is None:
-            return self.lender.view.length
+            return self.stream.view.length
         assert isinstance(sampler.source, Sized)
         return min(len(sampler.source), len(sampler) * sampler.batch_size)
 
@@ -116,28 +111,38 @@ class Batches:
         """Wrappers call this here or on the sampler, and some call both."""
         self._count = epoch
 
+    def _follow_count(self, count: int) -> None:
+        cursor, sampler = self.stream.cursor, self.stream.sampling.sampler
+        if cursor.is_named:  # The loader's own `set_epoch` outranks a wrapper's.
+            self._origin = cursor.start.epoch - count
+        else:
+            cursor.choose(EpochPosition(max(0, self._origin + count)))
+        if sampler is not None:
+            sampler.set_epoch(max(0, self._origin + count))
+
     def _begin(self) -> tuple[_Pass, int, list[int]]:
         """A new pass, its first ticket, and the positions at which it begins, ends, and a sampler's batches end."""
-        lender, count, self._count = self.lender, self._count, None
-        if lender.cursor.place.is_given:  # If an epoch comes again, the user has asked for it.
-            self._cut_short = None
-        if count is not None:
-            self._origin = lender.cursor.follow(count, self._origin)
-            if lender.sampler is not None:
-                lender.sampler.set_epoch(count)
-        read, order = lender.lend()
-        start = lender.cursor.place.start
-        edges = [start, lender.view.length]
-        if lender.sampler is not None:
-            batches = list(lender.sampler.batches(lender.view))
-            order = np.concatenate([np.zeros(0, np.int64), *batches]).__getitem__
-            edges = list(itertools.accumulate(map(len, batches), initial=0))
-            edges = edges[min(start, len(batches)) :]
+        stream, sampler = self.stream, self.stream.sampling.sampler
+        _check_unsplit(stream)
+        is_named = stream.cursor.is_named or self.announcements > 1
+        if self._count is not None:
+            self._follow_count(self._count)
+        self._count, self.announcements = None, 0
+        read, order, start = stream.begin_untracked(self._recipe), stream.epoch_order(), stream.cursor.start
+        edges = [start.offset, stream.view.length]
+        if sampler is not None:
+            batches = [np.zeros(0, np.int64)]
+            for batch in sampler.batches(stream.view):
+                if isinstance(batch, Exception):
+                    raise batch
+                batches.append(batch)
+            order, edges = np.concatenate(batches).__getitem__, list(itertools.accumulate(map(len, batches)))
+            edges = edges[min(start.offset, len(edges) - 1) :]
         # In sequence, tickets are the samples' own indices, which trainers may report with their predictions.
         self._number = 0 if order is in_sequence else self._number + 1
         if order is in_sequence:
             self._passes = Cache(PASSES_KEPT)
-        self._passes.put(self._number, new := _Pass(read, order, edges[-1], lender.cursor.place.epoch))
+        self._passes.put(self._number, new := _Pass(read, order, edges[-1], start.epoch, is_named))
         return new, self._number * PASS_TICKETS, edges
 
     def tickets(self, in_batches: bool) -> Iterator[Any]:
@@ -149,9 +154,8 @@ class Batches:
                 yield from range(first + edges[0], first + edges[-1])
         except GeneratorExit:  # The pass was abandoned.
             self._prefetcher.stop(only=new)
-            if new.batch_count > PEEK_BATCHES and new.order is not in_sequence:
-                self._cut_short = new
             raise
+        self.stream.cursor.record_run(new.epoch)
 
     def __getitems__(self, tickets: Sequence[int]) -> Any:
         number = tickets[0] // PASS_TICKETS
@@ -163,18 +167,21 @@ class Batches:
         positions = np.array(tickets, np.int64) - number * PASS_TICKETS
         if not asked.batch_count:
             asked.first = int(positions[0])
-            self._warn_if_repeated(asked)
+            self._refuse_repeat(asked)
         asked.batch_count += 1
+        if asked.batch_count == PEEK_BATCHES + 1:
+            self.stream.cursor.record_run(asked.epoch)
+        if asked.batch_count > PEEK_FETCHES and self.stream.sampling.is_shuffled:
+            self._last_run = asked
         return self._prefetcher.batch(asked, positions)
 
-    def _warn_if_repeated(self, new: _Pass) -> None:
+    def _refuse_repeat(self, new: _Pass) -> None:
         """Moving on unasked could part this rank from the others."""
-        before, self._cut_short = self._cut_short, None
-        if before is not None and (before.epoch, before.first) == (new.epoch, new.first):
-            warnings.warn(
-                f"epoch {new.epoch} was cut short and now begins again with the same samples, since the wrapper of "
-                "as_torch() counts only finished epochs; call loader.set_epoch(epoch) before each",
-                stacklevel=2,
+        before = self._last_run
+        if before is not None and not new.is_named and (before.epoch, before.first) == (new.epoch, new.first):
+            raise UsageError(
+                f"epoch {new.epoch} would begin again with the same samples, since the wrapper of as_torch() counts "
+                "only passes that ran to their end; call loader.set_epoch(epoch) before each pass"
             )
 
     def __getitem__(self, index: int) -> Any:
@@ -184,7 +191,7 @@ class Batches:
 class Tickets:
     """The `DataLoader`'s sampler."""
 
-    def __init__(self, dataset: Batches) -> None:
+    def __init__(self, dataset: TorchBridge) -> None:
         self._dataset = dataset
 
     def __len__(self) -> int:
@@ -195,10 +202,11 @@ class Tickets:
 
     def set_epoch(self, epoch: int) -> None:
         self._dataset.set_epoch(epoch)
+        self._dataset.announcements += 1
 
     @property
     def _users(self) -> Any:
-        return getattr(self._dataset.lender.sampler, "of_samples", None)
+        return getattr(self._dataset.stream.sampling.sampler, "of_samples", None)
 
     @property
     def generator(self) -> Any:
@@ -213,7 +221,7 @@ class Tickets:
 class TicketBatches:
     """The `DataLoader`'s batch sampler, where the loader has one."""
 
-    def __init__(self, dataset: Batches, users: Sampler) -> None:
+    def __init__(self, dataset: TorchBridge, users: Sampler) -> None:
         self._dataset, self._users, self.sampler = dataset, users, Tickets(dataset)
         self.batch_size = getattr(users.source, "batch_size", None)
         self.drop_last = getattr(users.source, "drop_last", False)
@@ -229,12 +237,27 @@ def _as_it_is(batch: Any) -> Any:
     return batch
 
 
-def torch_loader(lender: Lender) -> Any:
-    data, dataset, sampler = imported("torch.utils.data"), Batches(lender), lender.sampler
+def _check_unsplit(stream: Stream) -> None:
+    sampler = stream.sampling.sampler
+    if stream.ranks.size > 1 or (sampler is not None and sampler.is_distributed):
+        raise UsageError(
+            "this loader gives one rank's share, which the wrapper of as_torch() would split again; build it with "
+            "world_size=1, and no distributed sampler"
+        )
+
+
+def make_torch_loader(stream: Stream) -> Any:
+    _check_unsplit(stream)
+    recipe, sampling, sampler = stream.recipe, stream.sampling, stream.sampling.sampler
+    if isinstance(recipe.converter, CallerConverter):
+        raise UsageError(f'as_torch gives torch tensors, so leave out to="{recipe.converter.module}"')
+    if not isinstance(recipe.converter, TorchConverter):
+        recipe = replace(recipe, converter=TorchConverter(None, False))
+    data, dataset = imported("torch.utils.data"), TorchBridge(stream, recipe)
     if sampler is not None and not isinstance(sampler.source, Sized):
         raise UsageError("as_torch needs a sampler that has a length")
     if sampler is not None and sampler.batch_size is None:
         return data.DataLoader(dataset, batch_sampler=TicketBatches(dataset, sampler), collate_fn=_as_it_is)
     return data.DataLoader(
-        dataset, lender.batch_size or 1, sampler=Tickets(dataset), collate_fn=_as_it_is, drop_last=lender.drop_last
+        dataset, sampling.batch_size or 1, sampler=Tickets(dataset), collate_fn=_as_it_is, drop_last=sampling.drop_last
     )

@@ -1,24 +1,26 @@
 """A loader as a `tf.data.Dataset`."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from chunkstore.core import DataError, UsageError
-from chunkstore.loading.frameworks import imported
-from chunkstore.transforms import Form
+from chunkstore.integrations.tensors import imported
+from chunkstore.loading import BatchIterator, BatchMaker, Stream, TensorConverter
 
 
-def tf_dataset(
-    batches: Callable[[], Iterable[Mapping[str, Any]]],
-    example: Mapping[str, Any],
-    form: Mapping[str, Form],
-    json_fields: set[str],
-    tuple_of: Sequence[str] | None,
-    batch_size: int | None,
-) -> Any:
-    """`example` is one batch, and `batch_size` is given if every batch has it."""
+def make_tf_dataset(stream: Stream) -> Any:
+    recipe, sampling, tuple_of = stream.recipe, stream.sampling, stream.recipe.tuple_of
+    if recipe.collate_fn is not None or not recipe.batched or not stream.view.length:
+        raise UsageError("as_tf_dataset needs at least one sample, a batch_size, and no collate_fn")
     tf = imported("tensorflow")
+    plain, first = replace(recipe, tuple_of=None, converter=TensorConverter()), np.zeros(1, np.int64)
+    example, form = BatchMaker(plain, stream.view, 0).collated(first, first)
+    json_fields = {name for name, field in stream.view.fields.items() if str(field.dtype) == "json"}
+    batch_size = sampling.batch_size if sampling.drop_last else None
     signature, as_json = {}, set()
     for name in tuple_of or example:
         values = example[name]
@@ -41,10 +43,13 @@ def tf_dataset(
         return values
 
     def generate() -> Iterator[Any]:
-        for batch in batches():
+        for batch in BatchIterator(stream, plain):
             values = {name: checked(name, batch[name]) for name in signature}
             yield tuple(values.values()) if tuple_of else values
 
-    return tf.data.Dataset.from_generator(
+    dataset = tf.data.Dataset.from_generator(
         generate, output_signature=tuple(signature.values()) if tuple_of else signature
     )
+    if sampling.sampler is not None or stream.cursor.start.offset:  # Passes may differ in length.
+        return dataset
+    return dataset.apply(tf.data.experimental.assert_cardinality(len(stream)))

@@ -1,0 +1,131 @@
+"""A callback that keeps loaders in step with Lightning's epochs and checkpoints.
+
+Every `Trainer` gets it through an entry point. Lightning restores a loader only from some checkpoints, and only if
+nothing has set the loader up earlier, as `estimated_stepping_batches` does. It also calls `iter()` before any hook.
+"""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any, Protocol, runtime_checkable
+
+from chunkstore.integrations.tensors import imported, map_leaves
+from chunkstore.loading import EpochPosition, Stream
+
+CHECKPOINT_KEY = "chunkstore_next_epochs"
+
+
+@runtime_checkable
+class _Stateful(Protocol):
+    def state_dict(self) -> Any: ...
+
+    def load_state_dict(self, state: Any) -> Any: ...
+
+
+def _find_streams(loaders: Any) -> dict[int, Stream]:
+    """Those of our loaders, by their places among the states that Lightning saves."""
+    found: list[Any] = []
+    map_leaves(loaders, _Stateful, lambda loader, _: found.append(getattr(loader, "_stream", None)))
+    return {slot: stream for slot, stream in enumerate(found) if isinstance(stream, Stream)}
+
+
+class LightningEpochs:
+    def __init__(self, package: str) -> None:
+        self._package = package
+        self._saved_states: list[Mapping[str, Any]] = []
+        self._next_epochs: dict[int, int] = {}  # Each loader's epoch in Lightning's next.
+        self._resumes_within_epoch = False
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _make_callback, (self._package,), vars(self)
+
+    def setup(self, trainer: Any, module: Any, stage: str) -> None:
+        self._saved_states, self._next_epochs = [], {}
+        # The user's callbacks may peek at a loader, or choose its epoch, so they come later.
+        trainer.callbacks = [self, *(each for each in trainer.callbacks if each is not self)]
+
+    def on_save_checkpoint(self, trainer: Any, module: Any, checkpoint: dict[str, Any]) -> None:
+        if self._next_epochs:
+            checkpoint[CHECKPOINT_KEY] = dict(self._next_epochs)
+
+    def on_load_checkpoint(self, trainer: Any, module: Any, checkpoint: dict[str, Any]) -> None:
+        loop = checkpoint.get("loops", {}).get("fit_loop", {})
+        self._saved_states = loop.get("state_dict", {}).get("combined_loader", [])
+        self._next_epochs = dict(checkpoint.get(CHECKPOINT_KEY, {}))
+
+    def on_train_start(self, trainer: Any, module: Any) -> None:
+        states, self._saved_states = self._saved_states, []
+        loop, is_over = trainer.fit_loop, trainer.is_last_batch
+        moves_on = not loop.restarting or (is_over and loop.epoch_loop.restarted_on_train_batch_end)
+        self._resumes_within_epoch = bool(states) and not moves_on
+        if states and _find_streams(trainer.train_dataloader):
+            loop.setup_data()  # A reload that is due now would come after the last hook.
+        for slot, stream in _find_streams(trainer.train_dataloader).items():
+            if not _drive(stream, trainer):
+                continue
+            if slot >= len(states) or "fingerprint" not in states[slot]:
+                stream.cursor.set_epoch(self._next_epochs.setdefault(slot, _first_epoch(stream, trainer)))
+                continue
+            state = states[slot]
+            next_epoch = self._next_epochs.setdefault(slot, state["epoch"] + (state["position"] > 0))
+            if moves_on:
+                stream.cursor.choose(EpochPosition(next_epoch))
+            elif is_over:  # Lightning only closes the epoch, but would train on any batch that it got.
+                end = stream.view.length if stream.sampling.sampler is None else len(stream)
+                stream.cursor.choose(EpochPosition(state["epoch"], end))
+            else:
+                stream.cursor.restore(state, by_block=stream.sampling.blocks is not None)
+
+    def on_train_epoch_start(self, trainer: Any, module: Any) -> None:
+        for slot, stream in _find_streams(trainer.train_dataloader).items():
+            if not self._resumes_within_epoch and _drive(stream, trainer) and not stream.cursor.is_named:
+                stream.cursor.choose(EpochPosition(self._next_epochs.get(slot, _first_epoch(stream, trainer))))
+
+    def on_train_batch_start(self, trainer: Any, module: Any, batch: Any, index: int) -> None:
+        if index == 0:  # Only now can no hook of the user's choose another epoch.
+            streams = _find_streams(trainer.train_dataloader)
+            self._next_epochs = {slot: stream.cursor.start.epoch + 1 for slot, stream in streams.items()}
+
+    def on_train_epoch_end(self, trainer: Any, module: Any) -> None:
+        self._resumes_within_epoch = False
+
+    def on_validation_start(self, trainer: Any, module: Any) -> None:
+        _name_shuffled_epochs(trainer.val_dataloaders, trainer)
+
+    def on_test_start(self, trainer: Any, module: Any) -> None:
+        _name_shuffled_epochs(trainer.test_dataloaders, trainer)
+
+    def on_predict_start(self, trainer: Any, module: Any) -> None:
+        _name_shuffled_epochs(trainer.predict_dataloaders, trainer)
+
+
+def _drive(stream: Stream, trainer: Any) -> bool:
+    """Take charge of a loader's epochs. False if Lightning has read ahead, as it does where there is no length."""
+    stream.cursor.is_driven = True
+    if (sampler := stream.sampling.sampler) is not None:
+        sampler.set_epoch(trainer.current_epoch)
+    return sampler is None or hasattr(sampler.source, "__len__") or stream.cursor.batches != 1
+
+
+def _first_epoch(stream: Stream, trainer: Any) -> int:
+    count: int = trainer.current_epoch
+    if stream.cursor.is_named:
+        return stream.cursor.start.epoch
+    # Several ranks have only the count in common. A lone one spends an epoch on the trial `iter()`, or carries on.
+    return count if trainer.world_size > 1 else max(count + 1, stream.cursor.next_epoch)
+
+
+def _name_shuffled_epochs(loaders: Any, trainer: Any) -> None:
+    """On several ranks, they would refuse to begin again after `limit_val_batches` has cut them short."""
+    for stream in _find_streams(loaders).values():
+        if stream.sampling.is_shuffled and stream.ranks.size > 1 and not stream.cursor.is_named:
+            stream.cursor.is_driven = True
+            stream.cursor.choose(EpochPosition(trainer.current_epoch))
+
+
+def _make_callback(package: str) -> Any:
+    """Lightning comes as two packages, each with a `Callback` of its own."""
+    return type("LightningEpochs", (LightningEpochs, imported(package).Callback), {})(package)
+
+
+for_lightning = partial(_make_callback, "lightning.pytorch")
+for_pytorch_lightning = partial(_make_callback, "pytorch_lightning")

@@ -215,7 +215,8 @@ def _add_by_folder(files: list[Entry], into: Samples) -> None:
     check_class_folders(in_folders, into)
     for file in in_folders:
         into.add(file, {"label": file.name.partition("/")[0]})
-    filled = {name.partition("/")[0] for name in tree.names}
-    empty = set() if _are_in_image_folder(files) else tree.top_folders() - filled
-    into.classes.folders |= empty | {file.name.partition("/")[0] for file in in_folders}
-    into.add_classes([{"label": name} for name in empty], split_folder(tree.real))
+    names = {file.name.partition("/")[0] for file in in_folders}
+    if not _are_in_image_folder(files):
+        names |= tree.top_folders() - {name.partition("/")[0] for name in tree.names}  # Those that are empty.
+        into.add_classes([{"label": name} for name in names], split_folder(tree.real))
+    into.classes.folders |= names

@@ -71,11 +71,13 @@ def add_sibling_classes(inputs: Sequence[Input], into: Samples, add_inputs: AddI
 def _has_class_names(samples: Samples) -> bool:
     """Whether the indices depend on which names there are. Numbers and listed classes are the same in any split."""
     options = samples.options
-    if options.categorical or options.multi_label or samples.categories == {}:
+    if options.categorical or options.multi_label:
         return True
     pending = [("", each) for each in labels_of(samples, probed(range(len(samples.records))))]
     for prefix, record in pending:
         for key, value in ((prefix + key, value) for key, value in record.items()):
+            if key == "labels" and samples.categories == {}:
+                return True
             if isinstance(value, dict):
                 pending.append((f"{key}.", value))
             elif is_class_key(options.rename.get(key, key)) and key not in samples.classes.listed:

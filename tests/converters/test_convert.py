@@ -129,12 +129,12 @@ def test_wrong_usage_exits_with_2(source, store_path, cli, arguments):
 
 
 def test_faults_exit_with_1_and_one_line(source, store_path, cli):
-    (source / "a.heic").touch()
+    (source / "a.psd").touch()
     for arguments, message in (
         (["convert", source / "absent", store_path], "absent does not exist"),
         (["convert", source, store_path], "holds no PNG"),
-        (["convert", source / "a.heic", store_path], "not an HDF5 or Zarr store"),
-        (["convert", source, source / "a.heic/store.h5"], "cannot be written"),
+        (["convert", source / "a.psd", store_path], "not an HDF5 or Zarr store"),
+        (["convert", source, source / "a.psd/store.h5"], "cannot be written"),
         (["inspect", source], "not an HDF5 or Zarr store"),
         (["verify", store_path], "does not exist"),
     ):

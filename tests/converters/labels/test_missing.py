@@ -132,3 +132,41 @@ def test_a_store_whose_gaps_are_zero_takes_appends(with_zeros, stored):
     found = stored([{"label": 0, "age": 3}, {}], append=True)
     assert (found["label"][1], found["age"]) == ([1, 0, 0, -1], (Field("int64"), [7, 0, 3, 0]))
     assert found["age.valid"][1] == [True, False, True, False]
+
+
+def test_an_append_that_lacks_the_labels_altogether_has_their_stand_ins(stored):
+    stored([{"label": 0, "age": 1}, {}])
+    found = stored([{}], append=True)
+    assert (found["label"][1], found["age"][1]) == ([0, -1, -1], [1, NAN, NAN])
+
+
+def test_an_append_may_not_give_minus_one_a_second_meaning(with_zeros, stored):
+    with_zeros(-1)
+    assert stored([{"label": -1, "age": 1}], append=True)["label"][1] == [-1, 0, -1]
+    with pytest.raises(DataError, match="both for a label and for a missing one"):
+        stored([{"label": 1, "age": 1}, {}], append=True)
+    stored([{"label": 0}, {}])
+    with pytest.raises(DataError, match="--dtype 'label=float64'"):
+        stored([{"label": -1}], append=True)
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "expected"),
+    [
+        ("path,label,age\n0.png,,", ["--replace"], {"label": [-1, -1], "age": [NAN, NAN]}),
+        ("path,age\n0.png,8", ["--replace"], {"age": [8, 0]}),
+        ("path,age\n0.png,\n1.png,1", ["--replace", "--dtype", "age=int64"], {"age": [0, 1]}),
+        ("path,class,ok\n1.png,0,false", [], {"class": [-1, 0], "ok": [NAN, 0]}),
+        ("path,n\n1.png,0\n1.png,", ["--group-rows"], {"n": [[], [0, NAN]]}),
+        ("path,class\n1.png,-1", ["--dtype", "class=float64"], {"class": [NAN, -1]}),
+    ],
+)
+def test_an_update_fills_the_gaps_that_it_leaves(with_zeros, cli, tmp_path, text, options, expected):
+    (tmp_path / "fix.csv").write_text(text)
+    result = cli("update", path := with_zeros(1), "--labels", tmp_path / "fix.csv", *options)
+    assert result.status == 0 and {name: column(path, name) for name in expected} == expected
+
+
+def test_an_update_may_not_give_minus_one_a_second_meaning(with_zeros, cli, tmp_path):
+    (tmp_path / "fix.csv").write_text("path,class\n1.png,-1")
+    assert "--dtype 'class=float64'" in cli("update", with_zeros(1), "--labels", tmp_path / "fix.csv").err

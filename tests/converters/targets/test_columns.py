@@ -12,7 +12,7 @@ from samples import column, read_all, save_images, save_json
 
 import chunkstore
 from chunkstore import DataError, UsageError
-from chunkstore.transforms import RandomFlip
+from chunkstore.transforms import CenterCrop
 from converters import convert
 from converters.layouts.run_lengths import parse_runs
 
@@ -124,8 +124,9 @@ def test_rows_that_overlap_get_a_plane_each(source, store_path, options):
     convert(source, store_path, rle="runs", group_rows=True, append=True, **options)
     masks = masks.repeat(2, 1).repeat(2, 2) if options else masks
     assert column(store_path, "masks") == [masks[:2].tolist(), masks[2:].tolist(), masks[2:].tolist()]
-    (batch,) = chunkstore.Loader(store_path, 3, transforms=[RandomFlip(p=1)], ragged="pad")
-    assert np.array_equal(batch["masks"][0], masks[:2, :, ::-1])
+    (batch,) = chunkstore.Loader(store_path, 3, transforms=[CenterCrop(2)], ragged="pad")
+    top, left = (size // 2 - 1 for size in masks.shape[1:])
+    assert np.array_equal(batch["masks"][0], masks[:2, top : top + 2, left : left + 2])
 
 
 def test_splits_in_an_archive_keep_their_masks_and_share_their_classes(source, tmp_path):

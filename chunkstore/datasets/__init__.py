@@ -8,7 +8,6 @@ from chunkstore.datasets.named_splits import (
     purpose_of,
     refuse_mixed_splits,
     spellings_of,
-    warn_if_splits_mix,
 )
 from chunkstore.datasets.opening import (
     ROOT_ARRAY_NAME,
@@ -50,7 +49,6 @@ __all__ = [
     "spellings_of",
     "stamp_of",
     "stored_runs",
-    "warn_if_splits_mix",
     "why_unreadable",
     "with_overrides",
 ]

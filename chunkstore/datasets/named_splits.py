@@ -144,7 +144,3 @@ def _read_names(view: View, columns: Mapping[Stored, View]) -> Iterator[tuple[St
                 if classes is not None:
                     names = [classes[index] if 0 <= index < len(classes) else "" for index in names.tolist()]
                 yield stores[number], start + places, names
-
-
-def warn_if_splits_mix(view: View, stacklevel: int) -> None:
-    refuse_mixed_splits(view, "shuffle")

@@ -1,4 +1,4 @@
-"""The fields `affine` and `spacing`, which say where the voxels of each sample's first image lie."""
+"""Where the voxels of each sample's first image lie: the fields `affine` and `spacing`, and how options move them."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,12 +7,15 @@ import numpy as np
 
 from chunkstore.core import Field, Indices, UsageError, resized_size, traits_of, with_traits
 from chunkstore.images import Grid, Known
+from chunkstore.transforms import Move
 from converters.labels import Naming, Values
 from converters.layouts import Samples
-from converters.pictures import PictureFiles, has_coordinates
+from converters.options import Options
+from converters.pictures import PictureFiles
 from converters.plan import Feed
 
 SHAPES = {"affine": (4, 4), "spacing": (3,)}
+DECIMALS = 12  # So that a flip or a transposition is exactly that.
 
 
 def named(samples: Samples, naming: Naming) -> dict[str, str | None]:
@@ -54,39 +57,25 @@ def _value(kind: str, grid: Grid) -> Any:
     return grid.affine if kind == "affine" else grid.steps[::-1]
 
 
-def check_labels(samples: Samples, labels: Mapping[str, Field]) -> None:
-    """--orient and --spacing move pictures alone."""
-    options = samples.options
-    if moved := [name for name, field in labels.items() if field.role in ("boxes", "keypoints")]:
-        options.refuse(["orient", "spacing"], f"would move the pictures without {moved[0]!r}; --drop that first")
+def moving_option(options: Options) -> str | None:
+    """What makes the stored images' pixels other than the source's."""
     if options.rle:
-        options.refuse(["orient", "spacing"], "would move the pictures without the masks of --rle")
-    if (options.orient or options.spacing) and has_coordinates(labels):
-        samples.report.note("--orient and --spacing change no label; any coordinates stay in source voxels")
+        options.refuse(["orient", "spacing"], "would move the images without the masks of --rle")
+    given = [name for name in ("orient", "spacing", "resize") if getattr(options, name)]
+    return f"--{given[0]} moves the images" if given else None
 
 
-def following_resize(
-    feeds: Mapping[str, Feed], sizes: Indices, target: int | tuple[int, int] | None
-) -> dict[str, Feed]:
-    """`sizes` has the height and width of each sample's first image."""
-    return {
-        name: _resized(feed, sizes, target) if target and traits_of(feed.field).geometry else feed
-        for name, feed in feeds.items()
-    }
-
-
-def _resized(feed: Feed, sizes: Indices, target: int | tuple[int, int]) -> Feed:
-    def change(values: Any, rows: Indices) -> Any:
-        ratios = np.ones((len(rows), 3))  # Along x, y and z.
-        ratios[:, 1::-1] = sizes[rows] / np.reshape(
-            [resized_size(height, width, target) for height, width in sizes[rows].tolist()], (-1, 2)
-        )
-        values = np.array(values, feed.field.dtype)
-        if traits_of(feed.field).geometry == "spacing":
-            values *= ratios[:, ::-1]
-        else:  # The picture's edges stay where they are, so the centre of its first voxel moves.
-            values[:, :, 3] += np.einsum("nij,nj->ni", values[:, :, :3], (ratios - 1) / 2)
-            values[:, :, :3] *= ratios[:, None]
-        return values
-
-    return feed.changed(feed.field, change)
+def image_moves(first: PictureFiles | None, sizes: Indices, options: Options) -> tuple[Move, Move]:
+    """From each sample's first image to the stored one; and the last part of that, from the `sizes` before --resize."""
+    new = [resized_size(height, width, options.resize) for height, width in sizes.tolist()] if options.resize else sizes
+    resize = Move.scaling(sizes[:, ::-1], np.reshape(new, (-1, 2))[:, ::-1])
+    if not first or not (options.orient or options.spacing):
+        return resize, resize
+    matrices, old_sizes = resize.matrices.copy(), resize.old_sizes.copy()
+    for row, header in enumerate(first.headers):
+        if header and header.move:
+            source = header.move.sources[0]
+            matrix = np.linalg.solve(header.move.target.affine, source.affine)
+            matrix[:3, 3] += (1 - matrix[:3, :3].sum(axis=1)) / 2  # An affine counts from the first voxel's centre.
+            matrices[row], old_sizes[row] = matrices[row] @ matrix.round(DECIMALS), source.shape[:2]
+    return Move(matrices, old_sizes, resize.new_sizes), resize

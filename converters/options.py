@@ -27,6 +27,7 @@ FOR_FILES = (
     *("path_key", "group_rows", "categorical", "multi_label", "rle", "stack", "no_exif", "skip_bad"),
     *("upright", "slices", "orient", "spacing", "mask_colors"),
 )
+BOX_FORMS = ("xywh", "xyxy", "cxcywh")
 LABELS, IMAGES, VOLUMES, RUN = "Labels", "Images", "Volumes", "The run"  # The panels of --help.
 
 
@@ -104,6 +105,17 @@ def _axes(option: str, value: Pairs) -> dict[str, str]:
     return named
 
 
+def _box_form(option: str, value: Pairs) -> tuple[tuple[str, ...], str] | None:
+    """The one key that holds the boxes, or the four that do, and their form."""
+    found = [(tuple(map(str.strip, key.split(","))), str(form).lower()) for key, form in _pairs(option, value).items()]
+    if len(found) > 1 or any(len(keys) not in (1, 4) or form not in BOX_FORMS for keys, form in found):
+        raise UsageError(
+            f"--boxes takes one key, or four with commas between, and one of {', '.join(BOX_FORMS)}, "
+            f"as in bbox=xyxy, not {value!r}"
+        )
+    return found[0] if found else None
+
+
 def _size(option: str, value: Any) -> int | tuple[int, int] | None:
     if value is None:
         return None
@@ -169,6 +181,9 @@ class Options:
     multi_label: Option[Pairs, dict[str, str | None]] = Option(
         LABELS, "KEY[=SEPARATOR]", "Split a label into several classes, by default at white space.", _separators
     )
+    boxes: Option[Pairs, tuple[tuple[str, ...], str] | None] = Option(
+        LABELS, "KEY=FORM", "Store KEY, which is xywh, xyxy or cxcywh, as boxes.", _box_form
+    )
     rle: Text = Option(LABELS, "KEY", "Turn Kaggle's run lengths into the field mask.")
     classes: Option[PathLike | Sequence[str] | None, PathLike | Sequence[str] | None] = Option(
         LABELS, "FILE_OR_STORE", "Take the classes and their order from here."
@@ -185,9 +200,9 @@ class Options:
         IMAGES, "KEY=A,B,C", "Stack files as channels, in this order.", _stacks
     )
     resize: Option[str | int | Sequence[int] | None, int | tuple[int, int] | None] = Option(
-        IMAGES, "HxW|SHORT_SIDE", "Resize images, masks and boxes.", _size
+        IMAGES, "HxW|SHORT_SIDE", "Resize images, masks and coordinates.", _size
     )
-    resize_labels: Flag = Option(IMAGES, help="Also scale COCO's keypoints and segmentation.")
+    source_pixels: NameList = Option(IMAGES, "FIELD", "Keep a field as it is, though the images move.", _names)
     filter: Text = Option(IMAGES, "NAME", "lanczos (the default), bicubic, bilinear or nearest.", _one_of(*FILTERS))
     mode: Text = Option(IMAGES, "RGB|L", "Make every image colour or grey, at its own bit depth.", _one_of("RGB", "L"))
     axes: TextByName = Option(IMAGES, "FIELD=AXES", "Name a picture's axes, as in image=YXC or image=ZYX.", _axes)
@@ -220,7 +235,6 @@ class Options:
             )
         if self.resize is None:
             self.refuse(["filter"], "says how to resize, so it needs --resize")
-            self.refuse(["resize_labels"], "scales labels with their images, so it needs --resize")
         if not self.image:
             self.refuse(["stack"] if self.mask_keys == self.mask else ["mask", "stack"], "needs --image NAME=PATTERN")
         if self.no_exif:

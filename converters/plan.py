@@ -1,15 +1,31 @@
 """What a conversion will write, known before it writes anything."""
 
+import hashlib
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
-from chunkstore.core import Array, Decoding, Field, Indices, Piecewise, Shape, check_pieces, varies, with_defaults
+from chunkstore.core import (
+    Array,
+    Decoding,
+    Field,
+    Indices,
+    Piecewise,
+    Shape,
+    check_pieces,
+    traits_of,
+    varies,
+    with_defaults,
+)
 from chunkstore.fields import may_be_tiled, stored_value
 from chunkstore.images import Picture
 from converters.inputs import ArrayInput
 from converters.labels import Values
+from converters.layouts import Samples
+from converters.options import DECLARED, IMAGES, VOLUMES
 from converters.pictures import BadFileError, PictureFiles
 
 Feed = Values | ArrayInput  # A field whose values are at hand, or are read by rows.
@@ -103,3 +119,32 @@ def _stored(field: Field, value: object) -> Array | Piecewise:
     if isinstance(value, np.ndarray):
         return np.asarray(value, order="C")
     return value if isinstance(value, Piecewise) else stored_value(field, value)  # Text and JSON become bytes.
+
+
+def plan_key(samples: Samples, fields: Mapping[str, Field], feeds: Mapping[str, Feed], compression: str) -> str:
+    """The options for labels count through what they made of those, so that a label file may be given another way."""
+    names = [name for name, option in DECLARED.items() if option.panel in (IMAGES, VOLUMES)]
+    description = {
+        "options": {name: getattr(samples.options, name) for name in (*names, "shuffle", "rename", "boxes")},
+        "compression": compression,
+        "fields": fields,
+        "length": len(samples),
+        "files": [[file.name for file in samples.files], list(samples.sets.values())],
+        "arrays": samples.arrays and samples.arrays.identity,
+        "labels": [feed.values for feed in feeds.values() if isinstance(feed, Values)],
+        "runs": [[each.bounds for each in runs] for runs in samples.targets.runs.values()],
+    }
+    digest = hashlib.sha256()
+    for key, part in description.items():
+        for item in part if isinstance(part, list) else [part]:  # One at a time, since labels may be large.
+            digest.update(json.dumps([key, item], default=_describe).encode())
+    return digest.hexdigest()[:32]
+
+
+def _describe(value: Any) -> Any:
+    """What JSON has no form for."""
+    if isinstance(value, Field):
+        return [str(value.dtype), value.shape, value.role, value.axes, value.classes, value.nodata, traits_of(value)]
+    if isinstance(value, np.ndarray | np.generic):
+        return [value.shape, hashlib.sha256(value.tobytes()).hexdigest()]
+    raise TypeError(f"{type(value).__name__} has no description")

@@ -1,18 +1,17 @@
 """From listed samples to a plan. Each option is applied here once, whether the samples are files or arrays."""
 
-import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
 
-from chunkstore.core import DataError, Field, Indices, Permutation, derive_key, listing
+from chunkstore.core import ORIGINAL_SIZE, DataError, Field, Indices, Permutation, derive_key, listing, with_traits
 from chunkstore.writing import Builder
 from converters import appending, array_fields, geometry, split_field
 from converters.labels import BadLabelsError, LabelTyper, Naming, Values, check_appended_labels
 from converters.layouts import Samples
-from converters.pictures import PictureFiles, PictureScanner, Spread, resampling
-from converters.plan import Feed, StorePlan
+from converters.pictures import PictureFiles, PictureScanner, Spread
+from converters.plan import StorePlan, plan_key
 from converters.targets import Coordinates, RunMasks, ragged_labels, split_labels
 
 PROBED_ROWS = 4
@@ -51,27 +50,29 @@ def _plan(samples: Samples, builder: Builder, spread: Spread) -> StorePlan:
         typer = LabelTyper(options, naming, stored, samples.report, samples.classes, samples.records_elsewhere)
         labels = typer.typed(samples.records, samples.objects, samples.categories, samples.targets.fields)
         feeds |= ragged_labels(labels, options)
-    coordinates, masks = Coordinates(samples, stored), RunMasks(samples, naming, stored) if options.rle else None
+    cause = geometry.moving_option(options)
+    coordinates = Coordinates(samples, stored, cause)
+    feeds = coordinates.recognise(feeds, naming)
+    masks = RunMasks(samples, naming, stored) if options.rle else None
     scanner = PictureScanner(samples, naming, stored, kept)
     feeds |= split_field.planned(samples, naming, stored)
     path_name = naming.added("path") if samples.files and samples.has_paths else None
-    has_sizes = samples.arrays is not None and "original_size" in samples.arrays.fields
-    size_name = naming.added("original_size") if options.resize and not has_sizes else None
+    has_sizes = samples.arrays is not None and ORIGINAL_SIZE in samples.arrays.fields
+    size_name = naming.added(ORIGINAL_SIZE) if options.resize and not has_sizes else None
     geometry_names = geometry.named(samples, naming)
     naming.check_all_used()
-    geometry.check_labels(samples, {name: feed.field for name, feed in feeds.items()})
 
-    # Fractions are of the upright image by definition, so they leave no doubt about its orientation.
-    pictures = scanner.scan(
-        spread, {name: each.field for name, each in feeds.items() if not samples.targets.fractional}
-    )
+    pictures = scanner.scan(spread, has_coordinates=bool(coordinates.names))
     encoded |= {name: each.recipe.decoding for name, each in pictures.items() if each.recipe.keeps_encoded}
     if pictures:
         feeds |= geometry.planned(samples, geometry_names, next(iter(pictures.values())), naming, stored)
     mask_bytes = np.zeros(len(samples), np.int64)
-    if coordinates.need_sizes or masks:
+    images = [each.field for each in (*pictures.values(), *feeds.values()) if each.field.role == "image"]
+    is_planar = bool(images) and {"Y", "X"} <= set(images[0].axes or "")
+    is_needed = cause or options.boxes or samples.targets.fractional
+    if options.resize or masks or options.source_pixels or (coordinates.names and (is_planar or is_needed)):
         sizes = _sizes(pictures) if pictures else array_fields.sizes(samples, keys, feeds)
-        feeds = geometry.following_resize(coordinates.in_pixels(feeds, sizes), sizes, options.resize)
+        feeds = coordinates.in_pixels(feeds, *geometry.image_moves(next(iter(pictures.values()), None), sizes, options))
         if masks:
             feeds[masks.name], mask_bytes = masks.feed(next(iter(pictures.values())), scanner.fault)
         if size_name:
@@ -79,19 +80,22 @@ def _plan(samples: Samples, builder: Builder, spread: Spread) -> StorePlan:
     if path_name:
         feeds[path_name] = Values(Field("text"), [file.name for file in samples.files])
     if stored:
-        feeds = appending.fitted(coordinates.appended(feeds), stored, len(samples))
+        coordinates.check_against_store(feeds)
+        feeds = appending.fitted(coordinates.with_empty_polygons(feeds), stored, len(samples))
     fields = {name: each.field for name, each in pictures.items()} | {name: each.field for name, each in feeds.items()}
     if stored:
         appending.check(fields, encoded, stored, kept)
         check_appended_labels(feeds, builder.name)
+    elif options.orient or options.spacing or (options.resize and ORIGINAL_SIZE not in feeds):
+        fields |= {name: with_traits(each, regridded=True) for name, each in fields.items() if each.role == "image"}
 
     work_bytes, stored_bytes = scanner.measured(pictures)
     plan = StorePlan(
         pictures,
         feeds,
-        coordinates.recorded(fields),
+        fields,
         encoded,
-        _digest([(builder.compression, fields, encoded, len(samples)), *_recipe(samples, keys, pictures, feeds)]),
+        plan_key(samples, fields, feeds, builder.compression),
         scanner.stamps,
         work_bytes + mask_bytes,
         stored_bytes + mask_bytes,
@@ -109,34 +113,6 @@ def _sizes(pictures: Mapping[str, PictureFiles]) -> Indices:
     if not {"Y", "X"} <= set(first.field.axes or ""):
         raise DataError(f"the labels need the height and width of {name!r}, whose axes are not known; see --axes")
     return first.sizes()
-
-
-def _recipe(
-    samples: Samples, keys: Mapping[str, str], pictures: Mapping[str, PictureFiles], feeds: Mapping[str, Feed]
-) -> list[object]:
-    """What decides the stored values. An earlier release's conversion resumes only while this is spelled the same."""
-    options, parts = samples.options, list[object]()
-    if samples.files:
-        parts += [[file.name for file in samples.files], list(samples.sets.values())]
-        parts += [each.recipe for each in pictures.values()]
-        parts += filter(None, [options.orient, options.spacing])
-    if samples.records:
-        parts += [feed.values for feed in feeds.values() if isinstance(feed, Values)]
-        parts += [[each.bounds for each in runs] for runs in samples.targets.runs.values()]
-    if samples.arrays:
-        parts += [samples.arrays.identity, keys, options.shuffle, options.resize, resampling("image", options)]
-        parts += [options.mode, *options.axes.items(), *["resize_labels"] * options.resize_labels]
-    return parts
-
-
-def _digest(parts: Iterable[object]) -> str:
-    digest = hashlib.sha256()
-    for part in parts:
-        for item in part if isinstance(part, list) else [part]:
-            digest.update(
-                repr(item.shape).encode() + item.tobytes() if isinstance(item, np.ndarray) else ascii(item).encode()
-            )
-    return digest.hexdigest()[:32]
 
 
 def _with_array_bytes(plan: StorePlan, samples: Samples) -> StorePlan:

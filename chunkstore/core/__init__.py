@@ -66,7 +66,7 @@ from chunkstore.core.schema import (
     with_defaults,
     with_traits,
 )
-from chunkstore.core.sizes import FILTERS, resized_size, scaled_boxes
+from chunkstore.core.sizes import FILTERS, resized_size
 from chunkstore.core.units import meaning_difference
 from chunkstore.core.version import VERSION
 from chunkstore.core.wrapping import with_context
@@ -141,7 +141,6 @@ __all__ = [
     "regions_between",
     "resized_size",
     "rewritten",
-    "scaled_boxes",
     "shape_text",
     "traits_of",
     "uninterrupted",

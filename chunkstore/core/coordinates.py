@@ -31,6 +31,7 @@ def _words(name: str) -> tuple[str, ...]:
     return () if any(_OTHER_MEANINGS.fullmatch(word.lower()) for word in last) else words
 
 
+@functools.lru_cache(4096)
 def _names_a_list(name: str) -> bool:
     return any(map(_LISTS.fullmatch, _words(name)))
 

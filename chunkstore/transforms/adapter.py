@@ -1,32 +1,69 @@
 """What the adapters for other libraries share: taking a sample apart into targets, and putting it together again."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from chunkstore.core import PICTURE_ROLES, Array, DataError, shape_text
-from chunkstore.transforms.engine.cautions import Warn, left_behind
 from chunkstore.transforms.engine.places import (
+    GRID_KINDS,
     PLACE_ROLES,
+    Move,
+    UnmovableError,
     are_inside,
     are_labelled,
     as_points,
+    by_row,
     check_boxes,
+    find_movers,
     in_dtype,
+    kind_of,
     mirror_order,
+    move_fields,
 )
 from chunkstore.transforms.engine.sample import Sample, as_array
 from chunkstore.transforms.engine.scene import check_roles, picture_axes
-from chunkstore.transforms.objects import caution_others, kept_objects, object_groups, with_any_count
+from chunkstore.transforms.objects import kept_objects, object_groups, refuse_unplaced, with_any_count
 
-# Three extra keypoints, as shares of the picture. Where they end up shows whether it has been mirrored.
-PROBES = np.array([[0.3, 0.3], [0.7, 0.3], [0.3, 0.7]])
+# Extra keypoints, as shares of the image. Where they end up shows what has been done to it.
+PROBES = np.array([[0.3, 0.3], [0.7, 0.3], [0.3, 0.7], [0.7, 0.7], [0.45, 0.55], [0.1, 0.9], [0.9, 0.15]])
 HALF_PIXEL = 0.5  # Both libraries count keypoints from the centre of the first pixel, and we from its corner.
+FIT_PIXELS = 0.01  # The libraries work in float32.
+FIT_DECIMALS = 9  # So that a flip or a shift is exactly that.
+UNEVEN_WARP = "no matrix describes this warp, and polygons follow such a one only as masks, after InstanceMasks()"
 
 
-def is_mirrored(given: Array, moved: Array) -> bool:
-    return bool(np.linalg.det((given - given.mean(axis=0)).T @ (moved - moved.mean(axis=0))) < 0)
+class Fit(NamedTuple):
+    """What a library did to an image, as nearly as a matrix can say."""
+
+    matrix: Array
+    old_size: Array  # Width and height.
+    is_exact: bool
+
+    @classmethod
+    def unknown(cls, size: Array) -> "Fit":
+        return cls(np.eye(4), size, False)
+
+    @classmethod
+    def of_probes(cls, size: Array, moved: Array) -> "Fit":
+        """`moved` is what became of `probes(size)`."""
+        if moved.shape != PROBES.shape or not np.isfinite(moved).all():
+            return cls.unknown(size)
+        given, matrix = np.column_stack([probes(size) + HALF_PIXEL, np.ones(len(PROBES))]), np.eye(4)
+        solution = np.linalg.lstsq(given, moved + HALF_PIXEL, rcond=None)[0].round(FIT_DECIMALS)
+        matrix[:2, [0, 1, 3]] = solution.T
+        return cls(matrix, size, bool(np.abs(given @ solution - HALF_PIXEL - moved).max() < FIT_PIXELS))
+
+
+def probes(size: Array) -> Array:
+    """At eighths of a pixel, which float32 holds exactly."""
+    return np.asarray(np.rint(PROBES * size * 8) / 8 - HALF_PIXEL)
+
+
+def is_mirrored(steps: Sequence[Fit]) -> bool:
+    return bool(np.prod([np.sign(np.linalg.det(step.matrix)) for step in steps]) < 0)
 
 
 @dataclass(frozen=True)
@@ -51,32 +88,35 @@ class Picture:
 class Targets:
     """The parts of one sample that a library may change. Boxes and points of all fields go end to end."""
 
-    def __init__(self, sample: Sample, warn: Warn, moves: bool, per_object: Collection[str] = ()) -> None:
+    def __init__(self, sample: Sample, moves: bool, per_object: Collection[str] = ()) -> None:
         """A library that `moves` nothing is given the pictures alone."""
-        self._values, self._forms, self._warn = dict(sample), dict(sample.forms), warn
+        self._values, self._forms = dict(sample), dict(sample.forms)
         for name, form in sample.forms.items():
             if form.shape is None and form.role in PICTURE_ROLES + PLACE_ROLES * moves:
                 self._values[name], self._forms[name] = as_array(name, sample[name], form)
-        self._before = sample = Sample(self._values, dict(self._forms))
-        forms = sample.forms
-        self.pictures = {name: Picture(np.asarray(sample[name]), axes) for name, axes in picture_axes(forms).items()}
-        self.extent = next(iter(self.pictures.values())).extent
-        self._boxes = [name for name, form in forms.items() if form.role == "boxes" and moves]
-        self._points = {
-            name: as_points(name, np.asarray(sample[name]))
-            for name, form in forms.items()
-            if form.role == "keypoints" and moves
+        forms = self._forms
+        self.pictures = {
+            name: Picture(np.asarray(self._values[name]), axes) for name, axes in picture_axes(forms).items()
         }
+        self.extent = next(iter(self.pictures.values())).extent
+        movers = self._find_movers() if moves else []
+        self._before = dict(self._values)
+        self._boxes = [name for name in movers if forms[name].role == "boxes"]
+        self._points = {
+            name: as_points(name, np.asarray(self._values[name])) for name in movers if forms[name].role == "keypoints"
+        }
+        self.followers = [name for name in movers if forms[name].role not in PLACE_ROLES]
         self._per_object = [name for name in per_object if name in sample]
-        if moves:
-            check_roles(forms, {name: [value] for name, value in sample.items()}, *self.extent[::-1])
-            self._forms |= left_behind(forms, warn)
-            for name in (name for name, form in forms.items() if form.traits.geometry):
-                warn(f"another library may move the image, so field {name!r} becomes NaN; leave it out with fields")
-                self._values[name] = np.full(np.shape(sample[name]), np.nan)
-            if any((each.extent != self.extent).any() for each in self.pictures.values()):
-                shapes = ", ".join(f"{name!r} is {shape_text(np.shape(sample[name]))}" for name in self.pictures)
-                raise DataError(f'images and masks move together, but {shapes}; give one the role "other"')
+
+    def _find_movers(self) -> list[str]:
+        columns = {name: [value] for name, value in self._values.items()}
+        check_roles(self._forms, columns, *self.extent[::-1])
+        if any((each.extent != self.extent).any() for each in self.pictures.values()):
+            shapes = ", ".join(f"{name!r} is {shape_text(each.pixels.shape)}" for name, each in self.pictures.items())
+            raise DataError(f'images and masks move together, but {shapes}; give one the role "other"')
+        movers = find_movers(columns, self._forms, self.extent[None])
+        self._values |= {name: by_row(columns[name])[0] for name in movers}
+        return movers
 
     def is_mask(self, name: str) -> bool:
         return self._forms[name].role == "mask"
@@ -108,6 +148,23 @@ class Targets:
             self._forms[name] = form._replace(shape=(None,) * pixels.ndim, axes=picture.axes)
         self.pictures[name] = picture
 
+    def follow(self, steps: Sequence[Fit]) -> None:
+        """Move what the library has no place for, as it moved the images. They must be back already."""
+        columns, forms = {name: [value] for name, value in self._values.items()}, self._forms
+        names, last = self.followers, next(iter(self.pictures.values())).extent
+        if not all(step.is_exact for step in steps):
+            for name in names:
+                if kind_of(forms[name]) in GRID_KINDS:  # A warped image has none.
+                    self._values[name] = np.full(np.shape(self._values[name]), np.nan)
+                elif kind_of(forms[name]) != "area":
+                    raise UnmovableError(name, UNEVEN_WARP)
+            names = [name for name in names if kind_of(forms[name]) == "area"]
+        boxes = self._boxes[:1] if names else []  # An area goes by its box, but the library's are the ones to keep.
+        for step, size in zip(steps, [*(step.old_size for step in steps[1:]), last], strict=False):
+            move = Move(step.matrix[None], step.old_size[None], size[None], clips=True)
+            move_fields(names + boxes, columns, dict(forms), move)
+        self._values |= {name: by_row(columns[name])[0] for name in names}
+
     def put_points(self, moved: Array, changes_sides: bool) -> None:
         """A row for each of `points`, NaN where the library has dropped one. The pictures must be back already."""
         extent = next(iter(self.pictures.values())).extent
@@ -117,7 +174,7 @@ class Targets:
             points[labelled, :2] = mine + HALF_PIXEL
             points[~(labelled & are_inside(points[:, :2], extent))] = 0
             if changes_sides:
-                points = points[mirror_order(name, self._forms[name], shape, None, self._warn)]
+                points = points[mirror_order(name, self._forms[name], shape, None)]
             self._values[name] = points.reshape(shape)
 
     def put_boxes(self, corners: Array, numbers: Array, may_drop: bool) -> None:
@@ -136,8 +193,8 @@ class Targets:
         groups = object_groups(self._forms, self._per_object) if may_drop else {}
         for name, group in groups.items():
             if np.ndim(self._values[name]) == 2:
-                if len(unique := np.unique(kept[name])) < (count := len(self._values[name])):
-                    caution_others(self._values, self._forms, groups, count, self._warn)
+                if len(unique := np.unique(kept[name])) < len(self._values[name]):
+                    refuse_unplaced([self._values], self._forms, groups, name)
                 self._values |= kept_objects(self._values, group, unique)
                 self._forms |= {each: with_any_count(self._forms[each]) for each in group}
 

@@ -1,5 +1,6 @@
 """The adapter for albumentations."""
 
+import contextlib
 import copy
 import random
 from collections.abc import Callable
@@ -9,8 +10,7 @@ from typing import Any
 import numpy as np
 
 from chunkstore.core import Array, DataError, UsageError, cast
-from chunkstore.transforms.adapter import HALF_PIXEL, PROBES, Picture, Targets, is_mirrored
-from chunkstore.transforms.engine.cautions import Warn
+from chunkstore.transforms.adapter import HALF_PIXEL, Fit, Picture, Targets, is_mirrored, probes
 from chunkstore.transforms.engine.pipeline import BuiltIn, Step
 from chunkstore.transforms.engine.places import are_inside
 from chunkstore.transforms.engine.sample import Sample
@@ -18,7 +18,12 @@ from chunkstore.transforms.engine.sample import Sample
 # The library's name for a picture, by whether it is a mask and by its axes besides Y, X and C.
 KINDS = {(False, ""): "image", (True, ""): "mask", (False, "Z"): "volume", (True, "Z"): "mask3d", (True, "N"): "masks"}
 REFLECTING_BORDERS, CONSTANT_BORDER = (2, 4), 0  # As OpenCV numbers them.
-MAY_MIRROR = {"HorizontalFlip", "VerticalFlip", "Transpose", "D4", "SquareSymmetry", "Affine", "Lambda"}
+POINT_COLUMNS = 5  # Within the library a keypoint is x, y, z, an angle and a scale, and then what we add.
+# By the names of their classes or bases: those that no matrix describes, and those that scale keypoints.
+DISTORTING = {"BaseDistortion", "GridElasticDeform", "RandomGridShuffle", "Mosaic", "Transform3D"}
+RESIZING = {"Resize", "RandomScale", "MaxSizeTransform"}
+RESIZING |= {"_BaseRandomSizedCrop", "RandomSizedBBoxSafeCrop", "CropAndPad"}
+STILL = {"ImageOnlyTransform", "BaseDropout", "MaskDropout", "Morphological", "PixelDropout", "OverlayElements"}
 
 
 class Albumentations(BuiltIn):
@@ -61,7 +66,8 @@ class Albumentations(BuiltIn):
         processor = getattr(self._compose, "processors", {}).get(target)
         return {} if processor is None else vars(processor.params)
 
-    def _copy(self, kinds: dict[str, str], targets: Any) -> Any:
+    def _copy(self, kinds: dict[str, str], targets: Any, is_traced: bool) -> tuple[Any, list[Fit]]:
+        """If it `is_traced`, its steps add what they do to the list."""
         import albumentations
 
         options: dict[str, Any] = {"additional_targets": {key: kind for key, kind in kinds.items() if key != kind}}
@@ -70,13 +76,13 @@ class Albumentations(BuiltIn):
         if "keypoints" in targets:
             removes = self._params("keypoints").get("remove_invisible", True)
             options["keypoint_params"] = {"format": "xy", "remove_invisible": removes}
-        compose = copy.deepcopy(self._compose)
-        _prepare(compose)
-        return albumentations.Compose([compose], is_check_shapes=False, **options)
+        compose, steps = copy.deepcopy(self._compose), list[Fit]()
+        _prepare(compose, steps if is_traced else None)
+        return albumentations.Compose([compose], is_check_shapes=False, **options), steps
 
-    def _on_sample(self, sample: Sample, rng: np.random.Generator, warn: Warn) -> Sample:
+    def _on_sample(self, sample: Sample, rng: np.random.Generator) -> Sample:
         moves = bool({"bboxes", "keypoints"} & self._compose.available_keys)
-        targets = Targets(sample, warn, moves, self._params("bboxes").get("label_fields") or ())
+        targets = Targets(sample, moves, self._params("bboxes").get("label_fields") or ())
         given, kinds, keys = {}, dict[str, str](), {}
         for name, picture in targets.pictures.items():
             kind = KINDS.get((targets.is_mask(name), picture.axes.translate(dict.fromkeys(b"YXC"))))
@@ -90,19 +96,22 @@ class Albumentations(BuiltIn):
         if (points := targets.points()) is not None:
             given["keypoints"] = _given_points(points, targets.extent)
 
-        idle = self._idle.setdefault(tuple(given), [])
+        is_traced = points is not None or bool(targets.followers)
+        idle = self._idle.setdefault((*given, is_traced), [])
         try:
-            compose = idle.pop()
+            compose, steps = idle.pop()
         except IndexError:
-            compose = self._copy(kinds, given)
+            compose, steps = self._copy(kinds, given, is_traced)
         compose.set_random_state(rng, random.Random(rng.bytes(8)))
-        result = compose(**given)
-        idle.append(compose)
+        steps.clear()
+        result, fits = compose(**given), list(steps)
+        idle.append((compose, steps))
 
         for name, key in keys.items():
             targets.put_picture(name, _picture(result[key], targets.pictures[name], targets.is_mask(name)))
+        targets.follow(fits)
         if points is not None:
-            targets.put_points(*_by_number(result["keypoints"], len(points)))
+            targets.put_points(_by_number(result["keypoints"], len(points)), is_mirrored(fits))
         if corners is not None:
             boxes = np.asarray(result["bboxes"], float).reshape(-1, 5)
             targets.put_boxes(boxes[:, :4], boxes[:, 4].astype(np.int64), may_drop=True)
@@ -114,31 +123,33 @@ def _numbered(rows: Array) -> Array:
 
 
 def _given_points(points: Array, extent: Array) -> Array:
-    """x, y, a number, and a side that each mirror negates. The library refuses any beyond its outer pixels' centres."""
-    rows = np.column_stack([_numbered(np.clip(points, 0, extent - 1)), np.ones(len(points))])
-    return np.asarray(rows[are_inside(points + HALF_PIXEL, extent)])
+    """x, y and a number. The library refuses any beyond its outer pixels' centres."""
+    return np.asarray(_numbered(np.clip(points, 0, extent - 1))[are_inside(points + HALF_PIXEL, extent)])
 
 
-def _by_number(points: Any, count: int) -> tuple[Array, bool]:
-    """Where each point has gone, and whether they were mirrored on the way."""
-    rows, found = np.asarray(points, float).reshape(-1, 4), np.full((count, 2), np.nan)
+def _by_number(points: Any, count: int) -> Array:
+    """Where each point has gone."""
+    rows, found = np.asarray(points, float).reshape(-1, 3), np.full((count, 2), np.nan)
     found[rows[:, 2].astype(np.int64)] = rows[:, :2]
-    return found, bool((rows[:, 3] < 0).any())
+    return found
 
 
-def _prepare(transform: Any) -> None:
+def _prepare(transform: Any, steps: list[Fit] | None) -> None:
     """Of our own copy, and all that it holds."""
     from albumentations import BaseCompose
 
     if isinstance(transform, BaseCompose):
         for each in transform.transforms:
-            _prepare(each)
+            _prepare(each, steps)
         return
     if getattr(transform, "border_mode", None) in REFLECTING_BORDERS:
         _wrap(transform, "bboxes", partial(_with_constant_border, transform))
         _wrap(transform, "keypoints", partial(_with_constant_border, transform))
-    if type(transform).__name__ in MAY_MIRROR or not type(transform).__module__.startswith("albumentations."):
-        _wrap(transform, "keypoints", _noting_mirrors)
+    names = {kind.__name__ for kind in type(transform).__mro__ if kind.__module__.startswith("albumentations.")}
+    if names & RESIZING:
+        _wrap(transform, "keypoints", _scale_from_corner)
+    if steps is not None and names & {"DualTransform", "NoOp", "Transform3D"} and not names & STILL:
+        transform.apply_with_params = partial(_trace, transform, not names & DISTORTING, steps)
 
 
 def _wrap(transform: Any, target: str, wrapper: Callable[..., Array]) -> None:
@@ -147,16 +158,22 @@ def _wrap(transform: Any, target: str, wrapper: Callable[..., Array]) -> None:
         transform.add_targets({target: target})  # Which makes it look the method up again.
 
 
-def _noting_mirrors(apply: Callable[..., Array], points: Array, /, **params: Any) -> Array:
+def _scale_from_corner(apply: Callable[..., Array], points: Array, /, **params: Any) -> Array:
+    """Unlike its flips and turns, the library's resizing counts from the image's corner."""
+    shift = np.pad([HALF_PIXEL] * 2, (0, points.shape[-1] - 2))
+    moved = apply(points + shift, **params) - shift
+    # It would drop those in the outer half pixel. Probes, which have no number, are not judged.
+    return np.where((moved < 0) & (moved >= -shift) & (points.shape[-1] > POINT_COLUMNS), 0, moved)
+
+
+def _trace(transform: Any, may_fit: bool, steps: list[Fit], params: dict[str, Any], /, **data: Any) -> Any:
     """Probes go through each step by themselves, since a crop before it could have cut them off."""
-    moved = apply(points, **params)
-    if not len(moved):
-        return moved
-    probes = points[[0] * len(PROBES)]
-    probes[:, :2] = given = PROBES * params["shape"][1::-1]
-    if len(probes := apply(probes, **params)) == len(given) and is_mirrored(given, probes[:, :2]):
-        moved = np.column_stack([moved[:, :-1], -moved[:, -1]])
-    return moved
+    size = np.array(params["shape"][1::-1])
+    fit, given = Fit.unknown(size), np.pad(probes(size), ((0, 0), (0, POINT_COLUMNS - 2)))
+    with contextlib.suppress(NotImplementedError):
+        fit = Fit.of_probes(size, transform.apply_to_keypoints(given, **params)[:, :2]) if may_fit else fit
+    steps.append(fit)
+    return type(transform).apply_with_params(transform, params, **data)
 
 
 def _with_constant_border(transform: Any, apply: Callable[..., Any], /, *arguments: Any, **params: Any) -> Any:

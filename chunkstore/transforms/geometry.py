@@ -1,4 +1,4 @@
-"""Transforms that move images, masks, boxes and keypoints together. Pictures and boxes keep their dtypes."""
+"""Transforms that move images, masks and coordinates together. Images, masks and boxes keep their dtypes."""
 
 import itertools
 import math
@@ -305,7 +305,8 @@ class RandomFlip(_Geometry):
         depth: Along Z, for a volume.
         pairs: The keypoints of an object that change places in a mirror,
             such as the two eyes, counted from 0. By default, those that the
-            conversion recorded. `[]` says that there are none.
+            conversion recorded; where it recorded none, they must be given.
+            `[]` says that there are none.
 
     >>> from chunkstore.transforms import RandomFlip
     >>> sample = {"image": np.zeros((2, 3))}

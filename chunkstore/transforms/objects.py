@@ -1,14 +1,13 @@
 """Dropping boxes, and with them their entries in every field that has one for each object."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from chunkstore.core import DataError, Indices, UsageError, listing, shape_text
+from chunkstore.core import ORIGINAL_SIZE, DataError, Indices, UsageError, listing, shape_text
 from chunkstore.transforms.engine.batch import Batch
-from chunkstore.transforms.engine.cautions import Warn
 from chunkstore.transforms.engine.pipeline import BuiltIn
 from chunkstore.transforms.engine.sample import Form
 
@@ -23,6 +22,7 @@ USUAL_NAMES = (
     "keypoints",
     "num_keypoints",
 )
+OF_THE_IMAGE = ("neg_category_ids", "not_exhaustive_category_ids", ORIGINAL_SIZE)  # The first two are LVIS's.
 
 
 def object_groups(forms: Mapping[str, Form], named: Collection[str]) -> dict[str, list[str]]:
@@ -39,6 +39,7 @@ def object_groups(forms: Mapping[str, Form], named: Collection[str]) -> dict[str
         for name, form in forms.items()
         if name in named
         or form.traits.per_object
+        or (form.traits.geometry in ("polygons", "area") and form.role is None)
         or (name in usual and form.shape != () and (form.role != "other" or name == "segmentation"))
     ]
     groups = {main: [main, *(name for name in followers if name != main)]}
@@ -69,18 +70,21 @@ def kept_objects(sample: Mapping[str, Any], group: list[str], kept: Indices) -> 
     return values
 
 
-def caution_others(
-    sample: Mapping[str, Any], forms: Mapping[str, Form], groups: Mapping[str, list[str]], count: int, warn: Warn
+def refuse_unplaced(
+    samples: Sequence[Mapping[str, Any]], forms: Mapping[str, Form], groups: Mapping[str, list[str]], boxes: str
 ) -> None:
-    """Some of `count` boxes are being dropped. A field that is as long may be of them too."""
-    for name, value in sample.items():
-        form = forms[name]
-        may_vary = form.shape is None or form.shape[:1] == (None,)
-        is_known = form.role not in (None, "keypoints") or any(name in group for group in groups.values())
-        if may_vary and not is_known and count > 1 and _length(value) == count:
-            warn(
-                f"boxes are dropped, and field {name!r} is left whole although it has as many entries; if it has one "
-                f"""for each box, pass fields=["{name}"] to DropBoxes, and otherwise give it the role "other\""""
+    """Some of `boxes` are being dropped. A list that is as long in every sample may be of them too."""
+    placed = {name for group in groups.values() for name in group}.union(OF_THE_IMAGE)
+    for name, form in forms.items():
+        if form.role not in (None, "keypoints") or form.traits.geometry or name in placed:
+            continue
+        is_fixed = form.shape is not None and form.shape[:1] != (None,)
+        if is_fixed and form.shape and form.shape[:1] != (forms[boxes].shape or ())[:1]:
+            continue
+        if {_length(each[name]) == len(each[boxes]) for each in samples if each[name] is not None} == {True}:
+            raise DataError(
+                f"boxes are dropped, and field {name!r} has as many entries; if it has one for each box, drop them "
+                f'with DropBoxes(fields=["{name}"]), and otherwise pass open(..., roles={{"{name}": "other"}})'
             )
 
 
@@ -97,7 +101,9 @@ class DropBoxes(BuiltIn):
     """Drop small boxes, such as those that a crop has left behind.
 
     Their entries go from every per-object field too: those that a
-    conversion made, such as `labels`; `masks`; and `boxes.visible`.
+    conversion made, such as `labels`; `masks`; and `boxes.visible`. Any
+    other list with as many entries must be in `fields`, or have the role
+    "other".
 
     Args:
         min_size: A box less than this many pixels wide or high is dropped.
@@ -126,13 +132,14 @@ class DropBoxes(BuiltIn):
         followers = {name for group in groups.values() for name in group}
         names = [name for name, form in batch.forms.items() if name in followers or form.role in (None, "keypoints")]
         samples = [dict(zip(names, row, strict=True)) for row in zip(*map(batch.settled, names), strict=True)]
-        for sample in samples:
-            for boxes, group in groups.items():
+        for boxes, group in groups.items():
+            for sample in samples:
                 check_listed(boxes, sample[boxes])
-                are_large = np.asarray(sample[boxes])[:, 2:].min(axis=1) >= self._min_size
-                if not are_large.all():
-                    caution_others(sample, batch.forms, groups, len(are_large), batch.warn)
-                sample |= kept_objects(sample, group, np.flatnonzero(are_large))
+            are_large = [np.asarray(sample[boxes])[:, 2:].min(axis=1) >= self._min_size for sample in samples]
+            if not all(map(np.all, are_large)):
+                refuse_unplaced(samples, batch.forms, groups, boxes)
+            for sample, kept in zip(samples, are_large, strict=True):
+                sample |= kept_objects(sample, group, np.flatnonzero(kept))
         for name in followers:
             batch.columns[name] = [sample[name] for sample in samples]
             batch.forms[name] = with_any_count(batch.forms[name])

@@ -1,19 +1,21 @@
 """The adapter for torchvision's transforms."""
 
+import copy
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from chunkstore.core import Array, DataError, UsageError, listing, shape_text
-from chunkstore.transforms.adapter import PROBES, Picture, Targets, is_mirrored
+from chunkstore.transforms.adapter import HALF_PIXEL, PROBES, Fit, Picture, Targets, is_mirrored, probes
 from chunkstore.transforms.engine.batch import Batch
-from chunkstore.transforms.engine.cautions import Warn
 from chunkstore.transforms.engine.pipeline import BuiltIn, Step
 from chunkstore.transforms.engine.sample import Form, Sample
 from chunkstore.transforms.engine.scene import picture_axes
 
 MIXERS = {"MixUp", "CutMix"}
+RESIZING = {"Resize", "RandomResizedCrop", "ScaleJitter", "RandomShortestSize", "RandomResize"}
 TO_TENSOR = {"ToTensor", "PILToTensor", "ToImage"}
 STILL_MODULES = ("._color", "._misc", "._type_conversion", "._deprecated")  # Of v2. Their transforms move no pixel.
 STILL_V1 = {"ColorJitter", "GaussianBlur", "Grayscale", "RandomGrayscale", "Normalize", "ToPILImage", *TO_TENSOR}
@@ -82,6 +84,11 @@ class Torchvision(BuiltIn):
             raise UsageError("MixUp and CutMix take whole batches; give them a Torchvision of their own")
         self._transform, self._mixes = transform, bool(mixers)
         self._takes_targets = "Transform" in _names(transform) and not any(map(_is_v1, parts))
+        self._takes_points = self._takes_targets and not any("_AutoAugmentBase" in _names(each) for each in leaves)
+        if self._takes_points and any(_names(each) & RESIZING for each in leaves):
+            self._transform = copy.deepcopy(transform)
+            for each in (each for each in _within(self._transform) if _names(each) & RESIZING):
+                each.transform = partial(_scale_from_corner, each)
         self._drops = any("SanitizeBoundingBoxes" in _names(each) for each in leaves)
         self._may_move = self._drops or not all(map(_is_still, leaves))
         conversions = [name for each in leaves for name in _names(each) & {*TO_TENSOR, "ToPILImage"}]
@@ -94,14 +101,15 @@ class Torchvision(BuiltIn):
     def _steps(self) -> list[Step]:
         return [Step(self, self._mixes)]
 
-    def _on_sample(self, sample: Sample, rng: np.random.Generator, warn: Warn) -> Sample:
+    def _on_sample(self, sample: Sample, rng: np.random.Generator) -> Sample:
         from chunkstore.transforms.torch_targets import as_targets, seeded
 
-        targets = Targets(sample, warn, self._may_move)
+        targets = Targets(sample, self._may_move)
         names = [name for name in targets.pictures if self._may_move or not targets.is_mask(name)]
         planes = {name: _planes(targets.pictures[name], targets.is_mask(name)) for name in names}
         corners, points = targets.corners(), targets.points()
-        points = None if points is None else np.concatenate([points, PROBES * targets.extent])
+        if points is not None or (targets.followers and self._takes_points):
+            points = np.concatenate([np.empty((0, 2)) if points is None else points, probes(targets.extent)])
         given = as_targets(planes, set(filter(targets.is_mask, names)), corners, points, targets.extent)
         if self._takes_pillow:
             if sum(not targets.is_mask(name) for name in names) > 1:
@@ -125,9 +133,12 @@ class Torchvision(BuiltIn):
             raise UsageError("leave SanitizeKeyPoints out: points that leave the picture are set to zero")
         if len(result.get("boxes", ())) != len(result.get("labels", ())):
             raise UsageError("leave labels_getter at its default, so that the labels follow the boxes")
+        fit = Fit.unknown(targets.extent)
         if points is not None:
-            moved = np.asarray(result["points"], float)
-            targets.put_points(moved[: -len(PROBES)], is_mirrored(points, moved))
+            moved, probed = np.split(np.asarray(result["points"], float), [-len(PROBES)])
+            fit = Fit.of_probes(targets.extent, probed)
+            targets.put_points(moved, is_mirrored([fit]))
+        targets.follow([fit])
         if corners is not None:
             numbers = np.asarray(result["labels"])
             targets.put_boxes(np.asarray(result["boxes"], float), numbers, self._drops)
@@ -154,6 +165,17 @@ class Torchvision(BuiltIn):
         after = Picture(mixed, "BCYX") if "C" in axes else Picture(mixed[:, 0], "BYX")
         batch.columns[image] = np.ascontiguousarray(after.along(before.axes).pixels)
         batch.columns[labels[0]], forms[labels[0]] = shares, Form(shares.shape[1:], "other")
+
+
+def _scale_from_corner(transform: Any, target: Any, params: dict[str, Any]) -> Any:
+    """Unlike its flips and turns, the library's resizing counts keypoints from the image's corner."""
+    from torchvision import tv_tensors
+
+    resize = partial(type(transform).transform, transform, params=params)
+    if not isinstance(target, tv_tensors.KeyPoints):
+        return resize(target)
+    moved = resize(tv_tensors.wrap(target + HALF_PIXEL, like=target))
+    return tv_tensors.wrap(moved - HALF_PIXEL, like=moved)
 
 
 def _order(picture: Picture) -> str:

@@ -28,7 +28,6 @@ class TargetFacts:
     pairs: set[Pairs | None] = field(default_factory=set)  # Of each kind of object that has keypoints.
     # For one object, the fields to make though no object shows their types. Without them, they are COCO's.
     fields: dict[str, Field] | None = None
-    plain: set[str] = field(default_factory=set)  # Numbers that are known to be no coordinates.
     runs: dict[str, list[Runs]] = field(default_factory=dict)
 
     def is_fractional(self, image: Entry) -> bool:

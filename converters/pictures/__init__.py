@@ -1,6 +1,6 @@
 """Image files as fields: reading their headers, making those agree, and decoding them."""
 
-from converters.pictures.alignment import Fit, fit, has_coordinates, misfit
+from converters.pictures.alignment import Fit, fit, misfit
 from converters.pictures.recipe import (
     TRANSPARENT,
     BadFileError,
@@ -24,7 +24,6 @@ __all__ = [
     "Spread",
     "check_limit",
     "fit",
-    "has_coordinates",
     "misfit",
     "naming_axes",
     "resampling",

@@ -5,7 +5,6 @@ import functools
 from collections.abc import Iterable, Mapping
 
 from chunkstore.core import Field, Shape, resized_size, shape_text
-from chunkstore.core.coordinates import coordinate_fields
 from converters.pictures.recipe import Header
 
 Grid = tuple[Shape, str | None]  # A picture's shape and axes.
@@ -73,7 +72,3 @@ def orientation_hint(headers: Iterable[Header], no_exif: bool) -> str:
     if no_exif:
         return "; if the labels follow its orientation tag, leave out --no-exif"
     return "; if the labels ignore its orientation tag, pass --no-exif" * any(each.is_turned for each in headers)
-
-
-def has_coordinates(labels: Mapping[str, Field]) -> bool:
-    return bool(coordinate_fields(labels, dict.fromkeys(labels, ())))

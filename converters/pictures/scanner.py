@@ -136,14 +136,10 @@ class PictureScanner:
             sightings=None if options.is_distributed else self._samples.report.sightings,
         )
 
-    def scan(
-        self, spread: Spread, labels: Mapping[str, Field], has_coordinates: bool | None = None
-    ) -> dict[str, PictureFiles]:
+    def scan(self, spread: Spread, has_coordinates: bool) -> dict[str, PictureFiles]:
         samples = self._samples
         if not self._keys:
             return {}
-        if has_coordinates is None:
-            has_coordinates = alignment.has_coordinates(labels)
         headers = {name: self._read_headers(name, spread) for name in self._keys}
         if self._take_modalities_for_channels(headers) | self._follow_orientation(headers, has_coordinates):
             self.stamps[:] = 0

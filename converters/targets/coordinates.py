@@ -1,171 +1,252 @@
-"""Boxes, keypoints and outlines: bringing them into the stored pixels, and recording which pixels they are in."""
+"""Fields of coordinates: saying what they hold, and bringing them into the pixels of the stored images."""
 
-from collections.abc import Callable, Mapping
+import shlex
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from chunkstore.core import (
-    PICTURE_ROLES,
+    ORIGINAL_SIZE,
     Array,
     DataError,
     Field,
     Indices,
     UsageError,
+    cast,
+    coordinate_fields,
+    implied_geometry,
     listing,
-    resized_size,
-    scaled_boxes,
+    may_be_coordinates,
     traits_of,
     varies,
     with_traits,
 )
-from converters.labels import CLASS_KEYS, Values, cast_values
+from chunkstore.transforms import GRID_KINDS, Form, Move, UnmovableError, kind_of, move_values
+from converters.labels import Naming, Values
 from converters.layouts import Samples
 from converters.plan import Feed
-from converters.targets.outlines import scaled_outlines
+from converters.targets import box_forms
+
+PROBED_ROWS = 256  # Of arrays, which may be too large to read twice. Labels are all at hand.
+PLANAR = 1e-6  # The most that z may add to x or y, in pixels a slice.
 
 
 class Coordinates:
-    def __init__(self, samples: Samples, stored: Mapping[str, Field]) -> None:
-        self._samples, self._options, self._stored = samples, samples.options, stored
+    def __init__(self, samples: Samples, stored: Mapping[str, Field], cause: str | None) -> None:
+        """`stored` has the fields of the store that is added to, and `cause` says what moves the images, if any."""
+        self._samples, self._options, self._stored, self._cause = samples, samples.options, stored, cause
         self._is_fractional = np.array(list(map(samples.targets.is_fractional, samples.files)), bool)
-        self._outlines, self._points = (self._options.rename.get(key, key) for key in ("segmentation", "keypoints"))
+        self._kept = {self._name(key) for key in self._options.source_pixels}
+        self._stated: str | None = None  # The field of boxes whose form is known.
+        self.names: list[str] = []  # Of the fields that hold coordinates, or look so.
 
-    @property
-    def need_sizes(self) -> bool:
-        return bool(self._options.resize or self._is_fractional.any())
+    def _name(self, key: str) -> str:
+        return self._options.rename.get(key, key)
 
-    def _kind(self, name: str, field: Field) -> str | None:
-        if field.role in ("boxes", "keypoints"):
-            return field.role
-        if str(field.dtype) == "json":
-            return "outlines" if name == self._outlines or traits_of(field).frame else None
-        width = field.shape[-1] if field.shape else None
-        is_points = name == self._points and field.role is None and field.classes is None and field.dtype != bool
-        return "keypoints" if is_points and width and (width == 2 or width % 3 == 0) else None
+    def _is_behind(self, name: str) -> bool:
+        return name in self._stored and traits_of(self._stored[name]).frame == "original"
 
-    def _follows(self, name: str, field: Field) -> bool:
-        """Whether --resize scales it. COCO's points and outlines wait for --resize-labels, in a store as in a file."""
-        kind, traits = self._kind(name, field), traits_of(field)
-        is_declared = field.role == "keypoints" and not traits.per_object
-        is_asked = self._options.resize_labels or self._is_fractional.any() or traits.frame == "stored"
-        return kind == "boxes" or (kind is not None and bool(is_declared or is_asked))
+    def recognise(self, feeds: Mapping[str, Feed], naming: Naming) -> dict[str, Feed]:
+        """With the roles and traits that say what they hold. What the images would leave behind is refused."""
+        feeds = self._with_boxes(feeds, naming)
+        feeds = {name: replace(feed, field=self._marked(name, feed, feeds)) for name, feed in feeds.items()}
+        if unknown := sorted(self._kept - feeds.keys()):
+            raise UsageError(f"--source-pixels finds no field {unknown[0]!r} among {listing(map(repr, feeds), 20)}")
+        fields = {name: feed.field for name, feed in feeds.items()}
+        if not self._cause:
+            self._options.refuse(["source_pixels"], "applies only where --resize, --orient or --spacing moves images")
+        if self._samples.arrays and not self._cause:  # A conversion has checked the boxes that it marked.
+            boxes = [name for name, field in fields.items() if field.role == "boxes"]
+            self.names = [name for name in boxes if name == self._stated or not traits_of(fields[name]).per_object]
+            return feeds
+        texts = [name for name, field in fields.items() if isinstance(field.dtype, str) and may_be_coordinates(field)]
+        self.names = coordinate_fields(fields, {name: self._probe(feeds[name])[1] for name in texts})
+        known = [name for name in self.names if _kind(fields[name]) and _has_usual_shape(fields[name])]
+        if self._cause and (left := [name for name in self.names if name not in (*self._kept, *known)]):
+            advice = f"--boxes {shlex.quote(left[0])}=xywh, xyxy or cxcywh if it holds boxes, or else "
+            raise self._refusal(left, "may hold coordinates, in a form that is not known", advice)
+        return feeds
 
-    def in_pixels(self, feeds: Mapping[str, Feed], sizes: Indices) -> dict[str, Feed]:
-        """`sizes` has the height and width of each sample's first image, before any resizing."""
-        target, placed = self._options.resize, dict(feeds)
-        new = np.array([resized_size(height, width, target) for height, width in sizes.tolist()]) if target else sizes
-        old = np.where(self._is_fractional[:, None], 1, sizes) if self._is_fractional.any() else sizes
+    def refuse_moving(self, reason: str) -> None:
+        if names := [name for name in self.names if name not in self._kept]:
+            raise self._refusal(names, reason)
+
+    def _refusal(self, names: list[str], reason: str, advice: str = "") -> DataError:
+        flags = " ".join(f"--source-pixels {shlex.quote(name)}" for name in names)
+        return DataError(
+            f"{self._cause or 'fractions become pixels'}, and {listing(map(repr, names), 12)} {reason}; "
+            f"pass {advice}{flags} to keep the values as they are, or --drop them"
+        )
+
+    def _probe(self, feed: Feed) -> tuple[Indices, Any]:
+        count = len(self._samples)
+        probed = count if isinstance(feed, Values) else min(count, PROBED_ROWS)
+        rows = np.arange(probed) * count // max(1, probed)
+        return rows, feed.take(rows) if count else []
+
+    def _with_boxes(self, feeds: Mapping[str, Feed], naming: Naming) -> dict[str, Feed]:
+        fields, keys, form = {name: feed.field for name, feed in feeds.items()}, list[str](), "xyxy"
+        if self._options.boxes:
+            given, form = self._options.boxes
+            is_coco = self._samples.categories is not None
+            keys = [self._name("boxes" if is_coco and key == "bbox" else key) for key in given]
+        elif (self._cause or not self._samples.arrays) and self._name("boxes") not in feeds:
+            keys = box_forms.corner_columns(fields)
+            keys = keys if self._kept.union(self._stored).isdisjoint(keys) else []
+        if not keys:
+            return dict(feeds)
+        self._stated, feeds = box_forms.as_boxes(feeds, keys, form, naming)
+        return feeds
+
+    def _marked(self, name: str, feed: Feed, feeds: Mapping[str, Feed]) -> Field:
+        field, samples = feed.field, self._samples
+        if name == self._name("boxes") and field.role == "other" and not samples.arrays:
+            field = replace(field, role=None)  # It has some other shape, which nothing can move.
+        if not may_be_coordinates(field) or str(field.dtype) == "text":
+            return field
+        keys = {new: old for old, new in self._options.rename.items()}
+        key, stored = keys.get(name, name), self._stored.get(name)
+        others = {*feeds, *self._options.rename, *self._options.drop}
+        if geometry := implied_geometry(key, None if field.dtype == "json" else len(field.shape), others):
+            return with_traits(field, geometry=geometry)
+        if stored and _kind(stored) and isinstance(stored.dtype, str) == isinstance(field.dtype, str):
+            field = with_traits(replace(field, role=stored.role), geometry=traits_of(stored).geometry)
+        elif "keypoints" in (name, key) and (self._cause or not samples.arrays) and self._are_keypoints(feed):
+            field = replace(field, role="keypoints")
+        pairs = samples.targets.pairs
+        is_paired = field.role == "keypoints" and len(pairs) == 1 and None not in pairs
+        return with_traits(field, pairs=next(iter(pairs))) if is_paired else field
+
+    def _are_keypoints(self, feed: Feed) -> bool:
+        """Outside COCO and YOLO, the same shapes may hold x, y, z, pairs end to end, or fractions of the image."""
+        width = feed.field.shape[-1] if feed.field.shape else None
+        if not width or (width != 2 and width % 3):
+            return False
+        if self._samples.categories is not None:
+            return True
+        points = _end_to_end(self._probe(feed)[1], min(width, 3))
+        third = points[:, 2:][np.isfinite(points[:, 2:])]
+        is_visibility = np.isin(third, (0, 1, 2)).all() or ((third >= 0) & (third <= 1)).all()
+        return bool(is_visibility) and not box_forms.are_fractions(points[:, :2])
+
+    def in_pixels(self, feeds: Mapping[str, Feed], move: Move, resize: Move) -> dict[str, Feed]:
+        """`move` leads from the source's images to the stored ones, and `resize` is --resize's part of it."""
+        placed = dict(feeds)
         for name, feed in feeds.items():
-            if self._follows(name, feed.field):
-                is_behind = self._samples.arrays and "original_size" in feeds and _is_behind(feed.field)
-                frames = np.array(feeds["original_size"].take(np.arange(len(old)))) if is_behind else old
-                placed[name] = self._scaled(name, feed, frames.reshape(-1, 2), new)
-        if target:
-            self._tell_of_the_rest({name: feed.field for name, feed in feeds.items()})
+            kind, frame = _kind(feed.field), traits_of(feed.field).frame
+            if kind in GRID_KINDS:  # They describe the images as --orient and --spacing leave them.
+                feed = self._moved(name, feed, resize) if self._options.resize else feed
+            elif kind:
+                feed = self._from_fractions(name, feed, move.old_sizes)
+                if kind == "area" and self._is_behind(name) and not self._samples.arrays:
+                    # It is no reason to refuse: the store says that it is unscaled, and geometry scales it.
+                    feed = replace(feed, field=with_traits(feed.field, frame="original"))
+                elif self._cause and name not in self._kept:
+                    feed = self._moved(name, feed, self._move_for(name, frame, feeds, move))
+            if name in self._kept:
+                feed = replace(feed, field=with_traits(replace(feed.field, role="other"), frame=frame or "original"))
+            placed[name] = feed
         return placed
 
-    def _scaled(self, name: str, feed: Feed, old: Indices, new: Indices) -> Feed:
-        field, kind, options = feed.field, self._kind(name, feed.field), self._options
-        is_typed = name in {*options.dtype, *(options.rename.get(key) for key in options.dtype)}
-        if not isinstance(field.dtype, str) and field.dtype.kind != "f" and not is_typed:
-            field = replace(field, dtype=np.dtype(np.float64))
-        scale = _SCALES[kind or ""]
+    def _from_fractions(self, name: str, feed: Feed, sizes: Array) -> Feed:
+        """Boxes are checked on the way, since their values show whether they are what they are taken for."""
+        is_fractional = self._is_fractional
+        are_boxes = feed.field.role == "boxes" and feed.field.shape[-1:] == (4,)
+        if are_boxes and not is_fractional.any() and traits_of(feed.field).frame in (None, "stored"):
+            rows, values = self._probe(feed)
+            boxes, rows = _end_to_end(values, 4), np.repeat(rows, [np.size(each) // 4 for each in values])
+            is_stated = name == self._stated
+            if not box_forms.are_fractions(boxes):
+                known = np.isfinite(boxes).all(axis=1) & (sizes[rows] > 1).any(axis=1)  # A bad image has no size.
+                box_forms.check_boxes(name, boxes[known], rows[known], sizes[rows[known]], is_stated, self._samples)
+            elif is_stated:
+                is_fractional = np.ones(len(sizes), bool)
+            elif self._cause or not self._samples.arrays:
+                raise DataError(
+                    f"all of {name!r} lies between 0 and 1, so it holds fractions of the image; say which form they "
+                    f"have with --boxes {name}=xywh, xyxy or cxcywh, and they are stored in pixels"
+                )
+        if not is_fractional.any():
+            return feed
+        return self._moved(name, feed, Move.scaling(np.where(is_fractional[:, None], 1, sizes), sizes))
 
-        def one(value: Any, row: int) -> Any:
-            try:
-                return scale(value, old[row], new[row])
-            except DataError as error:
-                where = self._samples.files[row] if self._samples.files else f"sample {row}"
-                raise DataError(f"field {name!r} of {where} cannot be resized: {error}") from None
+    def _move_for(self, name: str, frame: str | None, feeds: Mapping[str, Feed], move: Move) -> Move:
+        if (np.abs(move.matrices[:, :2, 2]) > PLANAR).any():
+            raise self._refusal([name], "has only x and y, one of which would become z")
+        if frame in (None, "stored"):
+            return move
+        is_regridded = any(traits_of(feed.field).regridded for feed in feeds.values())
+        if frame != "original" or is_regridded or ORIGINAL_SIZE not in feeds:
+            raise self._refusal([name], "is in the pixels of other images than the source holds")
+        sizes = np.array(feeds[ORIGINAL_SIZE].take(np.arange(len(self._samples)))).reshape(-1, 2)
+        return Move.scaling(sizes[:, ::-1], move.new_sizes)
+
+    def _moved(self, name: str, feed: Feed, move: Move) -> Feed:
+        field, is_json = with_traits(feed.field, frame=None), isinstance(feed.field.dtype, str)
+        is_typed = name in {*self._options.dtype, *map(self._name, self._options.dtype)}
+        if not is_json and np.dtype(field.dtype).kind != "f" and not is_typed:
+            field = replace(field, dtype=np.dtype(np.float64))
 
         def change(values: Any, rows: Indices) -> Any:
-            if isinstance(field.dtype, str):
-                return list(map(one, values, rows.tolist()))
-            scaled = list(map(one, cast_values(values, field.dtype), rows.tolist()))
-            return scaled if varies(field) else np.array(scaled)
+            if not len(rows):
+                return values
+            try:
+                given = values if is_json else [np.asarray(each, float) for each in values]
+                moved = move_values(name, field, given, move.take(rows))
+                moved = moved if is_json else [_in_dtype(each, np.dtype(field.dtype)) for each in moved]
+            except DataError as error:
+                if len(rows) > 1:  # To learn which sample is at fault.
+                    return [change(values[at : at + 1], rows[at : at + 1])[0] for at in range(len(rows))]
+                where = self._samples.files[rows[0]] if self._samples.files else f"sample {rows[0]}"
+                reason = error.args[1] if isinstance(error, UnmovableError) else error
+                raise self._refusal([name], f"of {where} cannot follow: {reason}") from None
+            return moved if is_json or varies(field) else np.array(moved)
 
         return feed.changed(field, change)
 
-    def _tell_of_the_rest(self, fields: Mapping[str, Field]) -> None:
-        options = self._options
-        scaled = [name for name, field in fields.items() if self._follows(name, field)]
-        if options.resize_labels and not scaled:
-            raise UsageError("--resize-labels finds no boxes, keypoints or segmentation")
-        plain = {"original_size", *(options.rename.get(key, key) for key in self._samples.targets.plain)}
-        rest = [
-            name
-            for name, field in fields.items()
-            if field.role not in PICTURE_ROLES and field.classes is None and str(field.dtype) not in ("text", "bool")
-            if name not in scaled and name not in plain and not traits_of(field).geometry
-            if field.shape or name.lower() not in CLASS_KEYS
-        ]
-        if rest:
-            changed = ["boxes", *(name for name in scaled if fields[name].role != "boxes")]
-            waiting = [repr(name) for name in rest if self._kind(name, fields[name])]
-            self._samples.report.note(
-                f"--resize changes no label but {listing(changed)}; any coordinates in "
-                f"{listing(map(repr, rest))} stay in source pixels"
-                + f"; --resize-labels scales {listing(waiting)}"
-                * bool(waiting)
+    def check_against_store(self, feeds: Mapping[str, Feed]) -> None:
+        """The store's traits will hold for the new values too, so they must be true of them."""
+        for name in (name for name in feeds if name in self._stored):
+            stored = self._stored[name]
+            ours, theirs = traits_of(feeds[name].field), traits_of(stored)
+            if None not in (ours.pairs, theirs.pairs) and ours.pairs != theirs.pairs:
+                raise DataError(f"a flip swaps other points of {name!r} in the new samples than in the store")
+            if ours.frame == "original" and theirs.frame != "original" and _kind(stored):
+                raise DataError(
+                    f"the store has {name!r} in the pixels of its images, and the new values are in source pixels; "
+                    "leave out --source-pixels, or convert their source anew with --resize"
+                )
+        moved = [name for name, feed in feeds.items() if _kind(feed.field) and not traits_of(feed.field).frame]
+        behind = list(filter(self._is_behind, moved))
+        if behind and (self._cause or ORIGINAL_SIZE in feeds):
+            flags = " ".join(f"--source-pixels {shlex.quote(name)}" for name in behind)
+            raise DataError(
+                f"the store has {listing(map(repr, behind))} in source pixels, and the new values would be in those of "
+                "its images; convert it anew with `chunkstore convert STORE NEW --resize SIZE` at the size that it "
+                f"has, or pass {flags}"
             )
 
-    def appended(self, feeds: Mapping[str, Feed]) -> dict[str, Feed]:
-        """The store's traits will hold for the new samples too, so they must be true of them."""
-        for name in (name for name in feeds if name in self._stored):
-            self._check_append(name, self._recorded(name, feeds[name].field), self._stored[name])
-        # YOLO's files show polygons only by having some, so those that are appended may well have none.
-        name, objects = self._outlines, self._samples.objects
+    def with_empty_polygons(self, feeds: Mapping[str, Feed]) -> dict[str, Feed]:
+        """YOLO's files show polygons only by having some, so those that are appended may well have none."""
+        name, objects = self._name("segmentation"), self._samples.objects
         if name in feeds or name not in self._stored or not self._is_fractional.any():
             return dict(feeds)
         return {**feeds, name: Values(self._stored[name], [[[] for _ in group] for group in objects])}
 
-    def recorded(self, fields: Mapping[str, Field]) -> dict[str, Field]:
-        """With the roles and traits that tell the transforms what the fields hold."""
-        return {name: field if self._stored else self._recorded(name, field) for name, field in fields.items()}
 
-    def _recorded(self, name: str, field: Field) -> Field:
-        kind, is_resized, pairs = self._kind(name, field), bool(self._options.resize), self._samples.targets.pairs
-        if kind not in ("keypoints", "outlines"):
-            return field
-        if len(pairs) == 1 and kind == "keypoints" and None not in pairs:
-            field = with_traits(field, pairs=next(iter(pairs)))
-        if is_resized and not self._follows(name, field):
-            role = None if kind == "keypoints" else field.role
-            return with_traits(replace(field, role=role), frame="original")
-        if is_resized or self._is_fractional.any():
-            field = with_traits(field, frame="stored")
-        elif self._samples.categories is None:
-            return field
-        return replace(field, role="keypoints") if kind == "keypoints" else field
-
-    def _check_append(self, name: str, new: Field, stored: Field) -> None:
-        ours, theirs = traits_of(new), traits_of(stored)
-        if None not in (ours.pairs, theirs.pairs) and ours.pairs != theirs.pairs:
-            raise DataError(f"a flip swaps other points of {name!r} in the new samples than in the store")
-        if not self._options.resize or not ours.frame:
-            return
-        was_behind = theirs.frame == "original" or ("original_size" in self._stored and _is_behind(stored))
-        if was_behind and ours.frame == "stored":
-            raise DataError(f"the store has {name!r} in source pixels, so an append cannot --resize-labels")
-        if ours.frame == "original" and (theirs.frame == "stored" or stored.role == "keypoints"):
-            raise DataError(f"the store has {name!r} in the pixels of its images; pass --resize-labels")
+def _kind(field: Field) -> str | None:
+    return kind_of(Form.of_field(field))
 
 
-def _is_behind(field: Field) -> bool:
-    """In a store of resized images, whether a field of coordinates is still in source pixels."""
-    return field.role not in ("boxes", "keypoints") and traits_of(field).frame != "stored"
+def _has_usual_shape(field: Field) -> bool:
+    return field.role != "boxes" or field.shape[-1:] in ((4,), (None,))
 
 
-def _scaled_points(points: Array, old: Indices, new: Indices) -> Array:
-    width = 2 if points.shape[-1] == 2 else 3
-    scaled = (points.reshape(-1, width) * [*(new / old)[::-1], 1][:width]).reshape(points.shape)
-    return np.asarray(scaled if points.dtype.kind == "f" else np.rint(scaled)).astype(points.dtype)
+def _end_to_end(values: Iterable[Any], width: int) -> Array:
+    return np.concatenate([np.empty((0, width)), *(np.reshape(each, (-1, width)) for each in values)])
 
 
-_SCALES: dict[str, Callable[[Any, Indices, Indices], Any]] = {
-    "boxes": lambda boxes, old, new: scaled_boxes(boxes, old.tolist(), new.tolist()),
-    "keypoints": _scaled_points,
-    "outlines": lambda outlines, old, new: scaled_outlines(outlines, (new / old)[::-1], new),
-}
+def _in_dtype(values: Array, dtype: np.dtype[Any]) -> Array:
+    return cast(values if dtype.kind == "f" else np.rint(values), dtype, round_floats=True)

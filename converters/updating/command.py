@@ -10,7 +10,10 @@ from converters.command import FLAGS, ShownReport
 from converters.options import Options, signature_with_options
 from converters.report import counted
 
-OPTIONS = ("path_key", "drop", "rename", "group_rows", "encoding", "categorical", "multi_label", "classes", "dtype")
+OPTIONS = (
+    *("path_key", "drop", "rename", "group_rows", "encoding", "categorical", "multi_label", "boxes", "classes"),
+    *("dtype", "source_pixels"),
+)
 
 
 def update(
@@ -22,6 +25,7 @@ def update(
     """Add labels to a store, or correct them, without rewriting its images.
 
     Rows are joined on the field path, and samples that no row names keep their values. It is all or nothing.
+    Coordinates are in the pixels of the source's images, and follow a --resize that made the store.
 
     Examples:
         chunkstore update cells.h5 --labels scores.csv

@@ -7,12 +7,14 @@ from typing import IO
 
 import numpy as np
 
-from chunkstore.core import DataError, Field, listing
+from chunkstore.core import ORIGINAL_SIZE, DataError, Field, Indices, traits_of, varies
+from chunkstore.transforms import Move
 from chunkstore.writing import Updater
-from converters.inputs import Entry, Tree, local
-from converters.labels import OTHER_LABELS_ADVICE, BadLabelsError, LabelTyper, Matcher, Naming, Values
+from converters.inputs import Entry, Tree, local, store_arrays
+from converters.labels import OTHER_LABELS_ADVICE, BadLabelsError, LabelTyper, Matcher, Naming, Values, as_number
 from converters.layouts import Samples, add_labelled
 from converters.options import Options
+from converters.plan import Feed
 from converters.report import Report
 from converters.targets import Coordinates, ragged_labels, split_labels
 from converters.updating.merging import merged
@@ -55,17 +57,21 @@ def join(
             )
         tree = _StoredPaths(store, updater.column("path"))
         samples = _listed(tree, options, report)
-        labels = _typed(samples, stored)
+        coordinates = Coordinates(samples, stored, _moving_cause(stored))
+        labels = _typed(samples, stored, coordinates)
         if "path" in labels:
             raise DataError(
                 f"{options.labels} is joined on another key than its 'path', and an update changes no path; "
                 "pass --drop path"
             )
         updater.check_names(labels, may_replace)
-        _check_frame(samples, labels, stored)
         row_of = {path: row for row, path in enumerate(tree.names)}
         paths = [file.name for file in samples.files]
         rows = np.array([row_of[path] for path in paths], np.int64)
+        if coordinates.names or options.source_pixels:
+            move = _image_move(store, samples, rows, stored, coordinates)
+            labels = _only_values(coordinates.in_pixels(labels, move, move) if move else labels)
+            coordinates.check_against_store(labels)
         dtypes = {options.rename.get(key, key): dtype for key, dtype in options.dtype.items()}
         columns = merged(labels, rows, paths, updater, report, dtypes)
         updater.write(columns)
@@ -83,7 +89,7 @@ def _listed(tree: Tree, options: Options, report: Report) -> Samples:
     return samples
 
 
-def _typed(samples: Samples, stored: Mapping[str, Field]) -> dict[str, Values]:
+def _typed(samples: Samples, stored: Mapping[str, Field], coordinates: Coordinates) -> dict[str, Values]:
     options, naming = samples.options, Naming(samples.options)
     split_labels(samples)
     typer = LabelTyper(options, naming, stored, samples.report, samples.classes, [])
@@ -92,23 +98,42 @@ def _typed(samples: Samples, stored: Mapping[str, Field]) -> dict[str, Values]:
     except BadLabelsError as error:
         samples.leave_out(error.args[0])
         raise
+    labels = _only_values(coordinates.recognise(ragged_labels(typed, options), naming))
     naming.check_all_used()
     if not typed:
         raise DataError(f"{options.labels} names images, and gives them no labels")
-    labels = {name: each for name, each in ragged_labels(typed, options).items() if isinstance(each, Values)}
-    fields = Coordinates(samples, {}).recorded({name: each.field for name, each in labels.items()})
-    return {name: Values(fields[name], each.values) for name, each in labels.items()}
+    return labels
 
 
-def _check_frame(samples: Samples, labels: Mapping[str, Values], stored: Mapping[str, Field]) -> None:
-    """A conversion scales coordinates as it resizes, and an update cannot tell which pixels they were drawn on."""
-    fields = {name: stored.get(name, each.field) for name, each in labels.items()}
-    placed = listing(repr(name) for name, field in fields.items() if field.role in ("boxes", "keypoints"))
-    if not placed or "original_size" not in stored:
-        return
-    if samples.categories is not None:
-        raise DataError(
-            f"the store's images were resized, and {samples.options.labels} has {placed} in source pixels; "
-            "convert the images again with it, or --drop those"
-        )
-    samples.report.note(f"the store's images were resized, and {placed} are taken to be in the stored pixels")
+def _only_values(feeds: Mapping[str, Feed]) -> dict[str, Values]:
+    return {name: feed for name, feed in feeds.items() if isinstance(feed, Values)}
+
+
+def _moving_cause(stored: Mapping[str, Field]) -> str | None:
+    if any(traits_of(field).regridded for field in stored.values()):
+        return "the store's images were moved in a way that it does not record"
+    return "the store's images were resized" if ORIGINAL_SIZE in stored else None
+
+
+def _image_move(
+    store: str, samples: Samples, rows: Indices, stored: Mapping[str, Field], coordinates: Coordinates
+) -> Move | None:
+    """From the images that the labels were drawn on to the stored ones. None where their axes are not known."""
+    name, image = next(((name, field) for name, field in stored.items() if field.role == "image"), ("", None))
+    if image is None or not {"Y", "X"} <= set(axes := image.axes or ""):
+        return None
+    if traits_of(image).regridded:
+        coordinates.refuse_moving("cannot follow them, unless the images are converted anew with these labels")
+    arrays = store_arrays(store, {}, {}).fields
+    read_shapes = arrays[name].shapes
+    shapes = read_shapes(rows) if read_shapes and varies(image) else np.tile(np.array(image.shape), (len(rows), 1))
+    sizes = np.asarray(shapes)[:, [axes.index(axis) for axis in "XY"]]
+    old = np.array(arrays[ORIGINAL_SIZE].take(rows))[:, ::-1] if ORIGINAL_SIZE in stored else sizes.copy()
+    for row, record in enumerate(samples.records if samples.categories is not None else ()):
+        stated = [as_number(record.get(key)) for key in ("width", "height")]
+        if stated == sizes[row].tolist():  # The labels were drawn on the stored images.
+            old[row] = sizes[row]
+        elif all(stated) and stated != old[row].tolist() and not traits_of(image).regridded:
+            found, said = ("{1} high and {0} wide".format(*size) for size in (old[row], stated))
+            samples.reject(samples.files[row].name, f"it was {found}, but its label says {said}", samples.files[row])
+    return Move.scaling(old, sizes)

@@ -1,7 +1,6 @@
 """Keypoints, dropping boxes, and outlines as masks."""
 
 import json
-import warnings
 
 import numpy as np
 import pytest
@@ -44,38 +43,18 @@ def test_a_flip_swaps_the_pairs_and_two_flips_do_not(tmp_path):
         list(Loader(dataset, transforms=[RandomFlip(pairs=[(0, 3)])]))
 
 
-def warnings_of(loader):
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        list(loader), list(loader)
-    return [str(each.message) for each in caught]
-
-
-def test_a_flip_with_no_pairs_known_warns_once(tmp_path):
+def test_a_flip_with_no_pairs_known_is_refused(tmp_path):
     dataset = with_points(tmp_path / "store.h5", np.ones((2, 17, 3)), (None, 17, 3))
-    (message,) = warnings_of(Loader(dataset, 2, transforms=[RandomFlip()]))
-    assert "pairs=[]" in message and not warnings_of(Loader(dataset, 2, transforms=[RandomFlip(pairs=[])]))
+    with pytest.raises(ChunkstoreError, match=r"pairs=\[\]"):
+        next(iter(Loader(dataset, 2, transforms=[RandomFlip()])))
     separate = with_points(tmp_path / "separate.h5", np.ones((5, 2)), (None, 2))
-    assert not warnings_of(Loader(separate, 2, transforms=[RandomFlip()]))
+    for points, pairs in ((dataset, []), (separate, None)):
+        (batch,) = Loader(points, 16, transforms=[RandomFlip(pairs=pairs)])
+        assert set(batch["keypoints"][..., 0].ravel()) == {1, 29}
 
 
-@pytest.mark.parametrize("more", [{}, {"processes": True}])
-def test_geometry_warns_once_of_what_it_leaves_behind(tmp_path, more):
-    fields = {"image": Field("uint8", (20, 30)), "keypoints": Field("int32", (2,)), "segmentation": Field("json")}
-    path = write(tmp_path / "store.h5", [{"image": IMAGE, "keypoints": [9, 9], "segmentation": []}] * 6, fields)
-    steps = [CenterCrop(10), RandomFlip()]
-    outlines, points = warnings_of(Loader(path, transforms=steps, **more))
-    assert "InstanceMasks()" in outlines and 'roles={"keypoints": "keypoints"}' in points
-    dataset = chunkstore.open(path, roles={"keypoints": "keypoints"})
-    assert not warnings_of(Loader(dataset, transforms=[InstanceMasks(), *steps], **more))
-    with pytest.raises(ChunkstoreError, match=r"put InstanceMasks\(\) first"):
-        warnings_of(Loader(dataset, transforms=[*steps, lambda sample, rng: dict(sample), InstanceMasks()]))
-
-
-def test_boxes_are_dropped_from_the_fields_that_are_named_and_others_are_warned_of():
+def test_boxes_are_dropped_from_the_fields_that_are_named():
     sample = {"boxes": np.array([[0, 0, 4, 4], [0, 0, 9, 2], [0, 0, np.nan, 9]]), "score": np.array([1, 2, 3])}
-    with pytest.warns(UserWarning, match=r'fields=\["score"\]'):
-        assert len(DropBoxes(3)(sample, None)["score"]) == 3
     assert DropBoxes(3, fields=["score"])(sample, None)["score"].tolist() == [1]
     del sample["score"]
     with pytest.raises(ChunkstoreError, match="'labels' does not have one entry for each of the 3"):
@@ -101,22 +80,22 @@ def test_after_a_crop_each_box_that_is_kept_has_its_own_label_and_mask(coco):
     path, truth = coco
     steps, count = [InstanceMasks(), CenterCrop(200), DropBoxes(8)], 0
     for batch in Loader(path, 9, transforms=steps, ragged="list"):
-        for ids, masks, areas, seen in zip(
-            *map(batch.get, ["annotation_id", "masks", "area", "boxes.visible"]), strict=True
-        ):
+        for ids, masks, seen in zip(*map(batch.get, ["annotation_id", "masks", "boxes.visible"]), strict=True):
             objects = truth.loadAnns(ids.tolist())
             expected = [CenterCrop(200)({"image": truth.annToMask(each)}, None)["image"] for each in objects]
             assert_same(masks, np.array(expected, np.uint8).reshape(-1, 200, 200))
-            assert areas.tolist() == [each["area"] for each in objects] and seen.tolist() == [True] * len(ids)
+            assert seen.tolist() == [True] * len(ids)
             count += len(ids)
     assert 0 < count < len(truth.anns)
 
 
-def test_outlines_of_resized_images_are_drawn_at_their_original_size(source, tmp_path):
+def test_polygons_in_source_pixels_are_drawn_at_their_original_size(source, tmp_path):
     Image.fromarray(IMAGE).save(source / "a.png")
     objects = [{"id": 1, "image_id": 1, "bbox": [0, 0, 10, 10], "segmentation": [[0, 0, 10, 0, 10, 10, 0, 10]]}]
     (source / "coco.json").write_text(json.dumps({"images": [{"id": 1, "file_name": "a.png"}], "annotations": objects}))
-    converters.convert(source, tmp_path / "store.h5", labels=source / "coco.json", resize=(10, 15))
+    converters.convert(
+        source, tmp_path / "store.h5", labels=source / "coco.json", resize=(10, 15), source_pixels="segmentation"
+    )
     expected = np.zeros((1, 10, 15), np.uint8)
     expected[:, :5, :5] = 1
     assert_same(chunkstore.open(tmp_path / "store.h5").with_transforms([InstanceMasks()])[0]["masks"], expected)

@@ -58,10 +58,10 @@ def test_a_direct_call_takes_boxes_in_a_list(rng):
         Resize(16)({"image": IMAGE, "boxes": [{"x": 1}]}, rng)
 
 
-def test_boxes_in_json_are_warned_of_until_a_function_makes_an_array_of_them(tmp_path):
+def test_boxes_in_json_are_refused_until_a_function_makes_an_array_of_them(tmp_path):
     fields = {"image": Field("uint8", (8, 12, 3)), "boxes": Field("json")}
     dataset = chunkstore.open(write(tmp_path / "store.h5", [{"image": IMAGE, "boxes": BOXES}], fields))
-    with pytest.warns(UserWarning, match="leaves field 'boxes'.* turns it into an array"):
+    with pytest.raises(DataError, match="would move without 'boxes'"):
         dataset.with_transforms([Resize(16)])[0]
     steps = [lambda sample, rng: sample | {"boxes": np.array(sample["boxes"])}, Resize(16)]
     assert dataset.with_transforms(steps)[0]["boxes"][0].tolist() == [2, 4, 6, 8]
@@ -86,14 +86,6 @@ def test_the_masks_of_objects_take_a_fill_only_by_name(outlined):
     batch = next(iter(Loader(outlined, 2, transforms=steps, ragged="pad", fill=114)))
     assert (batch["image"][0, 0, 0, 0], batch["masks"].sum()) == (114, 12)
     assert outlined.with_transforms([InstanceMasks(), Letterbox(12, fill={"masks": 9})])[0]["masks"].max() == 9
-
-
-@pytest.mark.filterwarnings("ignore:geometry leaves")
-def test_the_outlines_of_a_whole_picture_are_not_drawn_on_its_tiles(outlined, tmp_path):
-    outlined.tiles(4).save(tmp_path / "tiles.h5")
-    for tiles in (outlined.tiles(4), chunkstore.open(tmp_path / "tiles.h5")):
-        with pytest.raises(DataError, match="those of its whole picture"):
-            tiles.with_transforms([InstanceMasks()])[5]
 
 
 def test_views_of_views_stay_apart_in_direct_calls(rng):

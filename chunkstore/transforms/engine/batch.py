@@ -5,14 +5,13 @@ import itertools
 import math
 import operator
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from chunkstore.core import Array, DataError, Indices, Shape, listing, shape_text
 from chunkstore.fields import Unread
-from chunkstore.transforms.engine.cautions import Once, Warn
 from chunkstore.transforms.engine.chance import Chance
 from chunkstore.transforms.engine.executor import carried_out
 from chunkstore.transforms.engine.plan import Plan
@@ -54,7 +53,6 @@ class Batch:
     positions: Indices  # In the epoch.
     chance: Chance
     views: Indices  # Under `Views`, a sample has a row for each. This says which view a row is.
-    warn: Warn = field(default_factory=Once)
     turn: int = 0  # How many built-in transforms have drawn.
     is_checked: bool = False  # Whether the fields have been found fit to move together.
 
@@ -107,7 +105,7 @@ class Batch:
 
     def _at(self, rows: slice | Indices, columns: dict[str, Any], forms: Mapping[str, Form]) -> Self:
         numbers, positions, views = self.numbers[rows], self.positions[rows], self.views[rows]
-        return type(self)(columns, dict(forms), numbers, positions, self.chance, views, self.warn, self.turn)
+        return type(self)(columns, dict(forms), numbers, positions, self.chance, views, self.turn)
 
     def repeat(self, count: int) -> None:
         """Give each row `count` rows, which share no value."""
@@ -154,7 +152,7 @@ def joined(batches: Sequence[Batch]) -> Batch:
     numbers, positions, views = map(
         np.concatenate, zip(*((b.numbers, b.positions, b.views) for b in batches), strict=True)
     )
-    return Batch(columns, forms, numbers, positions, first.chance, views, first.warn, first.turn)
+    return Batch(columns, forms, numbers, positions, first.chance, views, first.turn)
 
 
 def folded(batch: Batch, counts: Sequence[int], stored: Iterable[str]) -> Batch:

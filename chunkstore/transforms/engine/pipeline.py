@@ -3,14 +3,12 @@
 import itertools
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import partial
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from chunkstore.core import StoreError, UsageError, with_context
 from chunkstore.transforms.engine.batch import Batch, folded, joined
-from chunkstore.transforms.engine.cautions import Once, Warn
 from chunkstore.transforms.engine.chance import Chance
 from chunkstore.transforms.engine.sample import Sample, Transform
 
@@ -26,7 +24,7 @@ class BuiltIn:
     def _add_to(self, batch: Batch) -> None:
         raise NotImplementedError
 
-    def _on_sample(self, sample: Sample, rng: np.random.Generator, warn: Warn) -> Sample:
+    def _on_sample(self, sample: Sample, rng: np.random.Generator) -> Sample:
         """In place of `_add_to`, for one whose step is not batched."""
         raise NotImplementedError
 
@@ -83,7 +81,7 @@ def _refuse_unwrapped(transform: object) -> None:
 
 class Pipeline:
     def __init__(self, transforms: Iterable[Transform] | Transform, steps: Sequence[Step] | None = None) -> None:
-        self.transforms, self._warn = listed(transforms), Once()
+        self.transforms = listed(transforms)
         steps = [step for each in self.transforms for step in steps_of(each)] if steps is None else steps
         self._views = [step.views for step in steps if step.views]
         self.mixes = any(step.is_batched and step.transform._mixes for step in steps)
@@ -98,13 +96,10 @@ class Pipeline:
 
     def begun(self, batch: Batch) -> list[Batch]:
         """After the built-ins that come first, and with them all the reading."""
-        batch.warn = self._warn
         return _built_ins(self._head, batch) if self._head else [batch]
 
     def finished(self, batches: list[Batch], stored: Iterable[str], pace: Pacer = iter) -> list[Batch]:
         """The rest, for what `begun` gave. `stored` names the fields as they were read."""
-        for batch in batches:
-            batch.warn = self._warn
         for stage in self._stages:
             if stage[0].is_batched:
                 if any(step.transform._mixes for step in stage):
@@ -141,7 +136,7 @@ def _built_ins(stage: Sequence[Step], batch: Batch) -> list[Batch]:
 
 def _functions(stage: Sequence[Step], batch: Batch) -> Iterator[Sample]:
     rngs = list(map(batch.chance.rng, batch.positions.tolist()))
-    calls = [(each, partial(each._on_sample, warn=batch.warn) if _is_ours(each) else each) for each, _, _ in stage]
+    calls = [(each, each._on_sample if _is_ours(each) else each) for each, _, _ in stage]
     for sample, rng, number in zip(batch.samples(), rngs, batch.numbers.tolist(), strict=True):
         for function, call in calls:
             try:

@@ -1,20 +1,63 @@
-"""Fields of coordinates, which follow their pictures. Each kind is a class, and a row in `KINDS`."""
+"""Moving fields of coordinates with their images, for the transforms and the converters alike.
+
+Each kind is a function, and a row in `MOVERS`.
+"""
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from chunkstore.core import Array, DataError, Indices, Shape, cast, shape_text
-from chunkstore.transforms.engine.batch import Batch, Objects
-from chunkstore.transforms.engine.cautions import Warn
-from chunkstore.transforms.engine.sample import Form
+from chunkstore.core import (
+    ORIGINAL_SIZE,
+    Array,
+    DataError,
+    Field,
+    Indices,
+    Shape,
+    cast,
+    find_coordinates,
+    implied_geometry,
+    listing,
+    shape_text,
+    with_traits,
+)
+from chunkstore.transforms.engine import polygons
+from chunkstore.transforms.engine.batch import Objects
+from chunkstore.transforms.engine.polygons import Warp
+from chunkstore.transforms.engine.sample import WHOLE_FRAME, Form
 
-ByAxis = Mapping[str, Array]  # For each axis, an array with an entry for each row of the batch.
 Pairs = Sequence[tuple[int, int]] | None
+Columns = dict[str, Any]
+Forms = dict[str, Form]
 
 PLACE_ROLES = ("boxes", "keypoints")
+GRID_KINDS = ("affine", "spacing")
+
+
+class Move(NamedTuple):
+    """What happens to the images of a batch, with an entry for each row."""
+
+    matrices: Array  # 4×4, from the old x, y, z to the new, all counted from the image's corner.
+    old_sizes: Array  # Width and height.
+    new_sizes: Array
+    clips: bool = False  # Whether parts of the images may be cut away.
+
+    @classmethod
+    def scaling(cls, old_sizes: Array, new_sizes: Array) -> Self:
+        matrices = np.tile(np.eye(4), (len(old_sizes), 1, 1))
+        matrices[:, [0, 1], [0, 1]] = new_sizes / old_sizes
+        return cls(matrices, old_sizes, new_sizes)
+
+    def take(self, rows: Indices) -> "Move":
+        return Move(self.matrices[rows], self.old_sizes[rows], self.new_sizes[rows], self.clips)
+
+    def warps(self) -> list[Warp]:
+        planar = self.matrices[:, [0, 1, 3]][:, :, [0, 1, 3]]
+        return [Warp(*each, self.clips) for each in zip(planar, self.old_sizes, self.new_sizes, strict=True)]
 
 
 def in_dtype(name: str, places: Array, dtype: np.dtype[Any]) -> Array:
@@ -27,78 +70,43 @@ def in_dtype(name: str, places: Array, dtype: np.dtype[Any]) -> Array:
         raise DataError(f'in field {name!r}, {error}; put Cast({{{name!r}: "float32"}}) first') from None
 
 
-class Places:
-    """One field of a batch. A kind has a method for each change that affects it."""
-
-    def __init__(self, batch: Batch, name: str) -> None:
-        self._batch, self._name = batch, name
-        if not isinstance(batch.columns[name], Objects):
-            batch.columns[name] = self._objects_of(batch.columns[name])
-
-    def _objects_of(self, column: Sequence[Array]) -> Objects:
-        raise NotImplementedError
-
-    def crop(self, start: ByAxis, size: ByAxis, clips: bool) -> None: ...
-
-    def resize(self, old: ByAxis, new: ByAxis) -> None: ...
-
-    def mirror(self, extent: ByAxis, where: ByAxis) -> None: ...
-
-    def transpose(self, where: Array) -> None: ...
-
-    def change_sides(self, where: Array, pairs: Pairs) -> None:
-        """Left has become right in some rows."""
-
-    @property
-    def _objects(self) -> Objects:
-        objects: Objects = self._batch.columns[self._name]
-        return objects
-
-    def _xy(self, by_axis: ByAxis) -> Array:
-        return np.column_stack([by_axis["X"], by_axis["Y"]])[self._objects.rows]
-
-    def _set(self, *columns: Array) -> None:
-        values = in_dtype(self._name, np.concatenate(columns, axis=1), self._objects.values.dtype)
-        self._batch.columns[self._name] = self._objects._replace(values=values)
+def by_row(column: Any) -> Any:
+    return column.by_row() if isinstance(column, Objects) else column
 
 
-def check_boxes(name: str, shapes: Sequence[Shape]) -> None:
+def _objects(column: Any, coordinates: Shape) -> Objects:
+    return column if isinstance(column, Objects) else Objects.of(column, coordinates)
+
+
+def _times(matrices: Array, vectors: Array) -> Array:
+    """A zero passes over a NaN, so that what is missing along one axis leaves the other alone."""
+    return np.asarray(np.where(matrices == 0, 0, matrices * vectors[:, None]).sum(axis=2))
+
+
+def check_boxes(name: str, shapes: Iterable[Shape]) -> None:
     if odd := [shape for shape in shapes if shape[-1:] != (4,)]:
-        raise DataError(f"field {name!r} is {shape_text(odd[0])}, but a box is x, y, width, height")
+        reshape = 'put a function first that makes it so, or give it the role "other" through roles'
+        raise DataError(f"field {name!r} is {shape_text(odd[0])}, but a box is x, y, width, height; {reshape}")
 
 
-class Boxes(Places):
-    def _objects_of(self, column: Sequence[Array]) -> Objects:
-        check_boxes(self._name, list(map(np.shape, column)))
-        return Objects.of(column, (4,))
-
-    def crop(self, start: ByAxis, size: ByAxis, clips: bool) -> None:
-        batch, boxes, extent = self._batch, self._objects.values, self._xy(size)
-        low = boxes[:, :2].astype(float) - self._xy(start)
-        if not clips:
-            self._set(low, boxes[:, 2:])
-            return
-        high = low + boxes[:, 2:]
+def _move_boxes(name: str, columns: Columns, forms: Forms, move: Move) -> Objects:
+    if not isinstance(columns[name], Objects):
+        check_boxes(name, map(np.shape, columns[name]))
+    boxes = _objects(columns[name], (4,))
+    linear, shift = move.matrices[boxes.rows, :2, :2], move.matrices[boxes.rows, :2, 3]
+    corners, sides = boxes.values[:, :2].astype(float), boxes.values[:, 2:].astype(float)
+    low, sides = shift + _times(linear, corners) + _times(np.minimum(linear, 0), sides), _times(np.abs(linear), sides)
+    if move.clips:
+        high, extent = low + sides, move.new_sizes[boxes.rows]
         clipped_low, clipped_high = np.clip(low, 0, extent), np.clip(high, 0, extent)
         whole = (clipped_low == low) & (clipped_high == high)
-        sizes = np.where(whole, boxes[:, 2:], clipped_high - clipped_low)
-        self._set(clipped_low, sizes)
-        flags, visible = f"{self._name}.visible", ((sizes > 0) | whole).all(axis=1)
-        if flags in batch.columns:
-            visible &= Objects.of(batch.settled(flags), ()).values
-        batch.columns[flags] = Objects(visible, self._objects.rows, [shape[:-1] for shape in self._objects.shapes])
-        batch.forms[flags] = Form((batch.forms[self._name].shape or ())[:-1], "other")
-
-    def resize(self, old: ByAxis, new: ByAxis) -> None:
-        self._set(self._objects.values * np.tile(self._xy(new) / self._xy(old), 2))
-
-    def mirror(self, extent: ByAxis, where: ByAxis) -> None:
-        corners, sizes = np.hsplit(self._objects.values, 2)
-        self._set(np.where(self._xy(where), self._xy(extent) - corners.astype(float) - sizes, corners), sizes)
-
-    def transpose(self, where: Array) -> None:
-        boxes = self._objects.values
-        self._set(np.where(where[self._objects.rows, None], boxes[:, [1, 0, 3, 2]], boxes))
+        low, sides = clipped_low, np.where(whole, sides, clipped_high - clipped_low)
+        flags, visible = f"{name}.visible", ((sides > 0) | whole).all(axis=1)
+        if flags in columns:
+            visible &= _objects(columns[flags], ()).values
+        columns[flags] = Objects(visible, boxes.rows, [shape[:-1] for shape in boxes.shapes])
+        forms[flags] = Form((forms[name].shape or ())[:-1], "other")
+    return boxes._replace(values=in_dtype(name, np.hstack([low, sides]), boxes.values.dtype))
 
 
 def as_points(name: str, value: Array) -> Array:
@@ -118,7 +126,25 @@ def are_inside(xy: Array, extent: Array) -> Array:
     return np.asarray(((xy >= 0) & (xy <= extent)).all(axis=1))
 
 
-def mirror_order(name: str, form: Form, shape: Shape, pairs: Pairs, warn: Warn) -> Indices:
+def _points(name: str, column: Any) -> Objects:
+    if isinstance(column, Objects):
+        return column
+    points = [as_points(name, np.asarray(each)) for each in column]
+    widths = {each.shape[1] for each in points if len(each)} or {3}
+    if len(widths) > 1:
+        raise DataError("only some samples have visibilities")
+    return Objects.of(points, (widths.pop(),))._replace(shapes=list(map(np.shape, column)))
+
+
+def _move_keypoints(name: str, columns: Columns, forms: Forms, move: Move) -> Objects:
+    points = _points(name, columns[name])
+    xy = move.matrices[points.rows, :2, 3] + _times(move.matrices[points.rows, :2, :2], points.values[:, :2])
+    kept = are_labelled(points.values) & (are_inside(xy, move.new_sizes[points.rows]) if move.clips else True)
+    values = np.where(kept[:, None], np.hstack([xy, points.values[:, 2:]]), 0)
+    return points._replace(values=values.astype(points.values.dtype))
+
+
+def mirror_order(name: str, form: Form, shape: Shape, pairs: Pairs) -> Indices:
     """For each point of one sample, the one whose place it takes when left becomes right."""
     pairs = form.traits.pairs if pairs is None else pairs
     order = np.arange(math.prod(shape) // (2 if shape[-1] == 2 else 3))
@@ -127,9 +153,9 @@ def mirror_order(name: str, form: Form, shape: Shape, pairs: Pairs, warn: Warn) 
     else:  # A list of points whose length varies is of separate things, unless pairs say otherwise.
         count = shape[-2] if pairs or len(shape) > 2 or (form.shape or (None,))[0] is not None else 1
     if pairs is None and count > 1:
-        warn(
-            f"a flip mirrors the points of field {name!r} without swapping left for right; "
-            "pass RandomFlip(pairs=[(1, 2), ...]), or pairs=[] if there are none"
+        raise DataError(
+            f"a flip must swap the left and right points of field {name!r}, and which those are is not known; "
+            "flip with chunkstore's RandomFlip(pairs=[(1, 2), ...]), or pairs=[] if there are none"
         )
     if not pairs or not len(order):
         return order
@@ -141,86 +167,162 @@ def mirror_order(name: str, form: Form, shape: Shape, pairs: Pairs, warn: Warn) 
     return order
 
 
-class Keypoints(Places):
-    def _objects_of(self, column: Sequence[Array]) -> Objects:
-        points = [as_points(self._name, np.asarray(each)) for each in column]
-        widths = {each.shape[1] for each in points if len(each)} or {3}
-        if len(widths) > 1:
-            raise DataError("only some samples have visibilities")
-        return Objects.of(points, (widths.pop(),))._replace(shapes=list(map(np.shape, column)))
-
-    @property
-    def _places(self) -> Array:
-        return self._objects.values[:, :2].astype(float)
-
-    def _move_to(self, xy: Array, stay: Array | bool = True) -> None:
-        points = self._objects.values
-        self._set(np.where((are_labelled(points) & stay)[:, None], np.hstack([xy, points[:, 2:]]), 0))
-
-    def crop(self, start: ByAxis, size: ByAxis, clips: bool) -> None:
-        xy = self._places - self._xy(start)
-        self._move_to(xy, are_inside(xy, self._xy(size)))
-
-    def resize(self, old: ByAxis, new: ByAxis) -> None:
-        self._move_to(self._places * self._xy(new) / self._xy(old))
-
-    def mirror(self, extent: ByAxis, where: ByAxis) -> None:
-        self._move_to(np.where(self._xy(where), self._xy(extent) - self._places, self._places))
-
-    def transpose(self, where: Array) -> None:
-        self._move_to(np.where(where[self._objects.rows, None], self._places[:, ::-1], self._places))
-
-    def change_sides(self, where: Array, pairs: Pairs) -> None:
-        objects, form = self._objects, self._batch.forms[self._name]
-        by_shape = {each: mirror_order(self._name, form, each, pairs, self._batch.warn) for each in {*objects.shapes}}
-        mirrored = np.concatenate(list(map(by_shape.__getitem__, objects.shapes)))
-        mirrored += np.searchsorted(objects.rows, objects.rows)
-        self._set(np.where(where[objects.rows, None], objects.values[mirrored], objects.values))
+def swap_sides(name: str, column: Any, form: Form, where: Array, pairs: Pairs) -> Objects:
+    """Left has become right in some rows of a field of keypoints."""
+    points = _points(name, column)
+    by_shape = {shape: mirror_order(name, form, shape, pairs) for shape in {*points.shapes}}
+    mirrored = np.concatenate([by_shape[shape] for shape in points.shapes]) + np.searchsorted(points.rows, points.rows)
+    return points._replace(values=np.where(where[points.rows, None], points.values[mirrored], points.values))
 
 
-class Affine(Places):
-    """From a voxel's x, y, z index to millimetres. Each change is a map from new indices to old ones."""
-
-    def _objects_of(self, column: Sequence[Array]) -> Objects:
-        return Objects.of(column, (4, 4))
-
-    def _compose(self, scale: ByAxis, shift: ByAxis) -> None:
-        change = np.tile(np.eye(4), (len(self._batch), 1, 1))
-        for at, axis in enumerate("XYZ"):
-            change[:, at, at], change[:, at, 3] = scale.get(axis, 1), shift.get(axis, 0)
-        self._set(self._objects.values @ change)
-
-    def crop(self, start: ByAxis, size: ByAxis, clips: bool) -> None:
-        self._compose({}, start)
-
-    def resize(self, old: ByAxis, new: ByAxis) -> None:
-        scale = {axis: old[axis] / new[axis] for axis in new}
-        self._compose(scale, {axis: (each - 1) / 2 for axis, each in scale.items()})  # The outer edges stay.
-
-    def mirror(self, extent: ByAxis, where: ByAxis) -> None:
-        signs = {axis: np.where(where[axis], -1, 1) for axis in where}
-        self._compose(signs, {axis: where[axis] * (extent[axis] - 1) for axis in where})
-
-    def transpose(self, where: Array) -> None:
-        self._set(np.where(where[:, None, None], self._objects.values[..., [1, 0, 2, 3]], self._objects.values))
+def _move_json(mover: Callable[[Any, Warp], Any], name: str, columns: Columns, forms: Forms, move: Move) -> list[Any]:
+    try:
+        return list(map(mover, columns[name], move.warps()))
+    except DataError as error:
+        raise UnmovableError(name, str(error)) from None
 
 
-class Spacing(Places):
-    """A voxel's size along Z, Y and X."""
+class UnmovableError(DataError):
+    """The arguments are a field's name, and why it cannot follow its image."""
 
-    def _objects_of(self, column: Sequence[Array]) -> Objects:
-        return Objects.of(column, (3,))
-
-    def resize(self, old: ByAxis, new: ByAxis) -> None:
-        scales = [old[axis] / new[axis] if axis in new else np.ones(len(self._batch)) for axis in "ZYX"]
-        self._set(self._objects.values * np.column_stack(scales))
-
-    def transpose(self, where: Array) -> None:
-        self._set(np.where(where[:, None], self._objects.values[:, [0, 2, 1]], self._objects.values))
+    def __str__(self) -> str:
+        name, reason = self.args
+        return (
+            f"field {name!r} cannot move with the image: {reason}; leave it out with fields, or keep it as it is with "
+            f'open(..., roles={{"{name}": "other"}})'
+        )
 
 
-KINDS: dict[str | None, type[Places]] = {"boxes": Boxes, "keypoints": Keypoints, "affine": Affine, "spacing": Spacing}
+def _move_area(name: str, columns: Columns, forms: Forms, move: Move) -> Objects:
+    areas = _objects(columns[name], ())
+    linear = move.matrices[areas.rows, :2, :2]
+    factors = np.abs(linear[:, 0, 0] * linear[:, 1, 1] - linear[:, 0, 1] * linear[:, 1, 0])
+    if move.clips and len(factors):
+        guides = {kind_of(form): columns[each] for each, form in reversed(forms.items())}  # The first of each kind.
+        outlines, boxes = (by_row(guides.get(kind, [None] * len(areas.shapes))) for kind in ("polygons", "boxes"))
+        rows = zip(map(math.prod, areas.shapes), outlines, boxes, move.warps(), strict=True)
+        factors *= [share for row in rows for share in _kept_shares(*row)]
+    dtype = areas.values.dtype if areas.values.dtype.kind == "f" else float
+    return areas._replace(values=(areas.values * factors).astype(dtype))
 
 
-def kind_of(form: Form) -> type[Places] | None:
-    return KINDS.get(form.traits.geometry or form.role)
+def _kept_shares(count: int, outlines: Any, boxes: Any, warp: Warp) -> list[float]:
+    """How much of each object stays in view: by its polygons, or else by its box."""
+    outlines = outlines if isinstance(outlines, list) and len(outlines) == count else [None] * count
+    boxes = np.asarray(boxes, float) if np.shape(boxes) == (count, 4) else None
+    shares = []
+    for number, outline in enumerate(outlines):
+        parts = polygons.parse_polygons(outline) if isinstance(outline, list) else []
+        if not parts and boxes is not None:
+            parts = [polygons.rectangle_corners(boxes[number, :2], boxes[number, :2] + boxes[number, 2:])]
+        moved = list(map(warp.apply, parts))
+        kept = [polygons.clip_polygon(each, warp.new_size) for each in moved]
+        is_whole = all(one is other for one, other in zip(moved, kept, strict=True))
+        whole = 0 if is_whole else sum(map(polygons.polygon_area, moved))
+        shares.append(sum(map(polygons.polygon_area, kept)) / whole if whole > 0 else 1)
+    return shares
+
+
+def _to_old_indices(move: Move) -> Array:
+    """A voxel's index is that of its centre, half a voxel from its corner."""
+    inverse = np.linalg.inv(move.matrices)
+    inverse[:, :3, 3] += (inverse[:, :3, :3].sum(axis=2) - 1) / 2
+    return inverse
+
+
+def _move_affine(name: str, columns: Columns, forms: Forms, move: Move) -> Objects:
+    """It leads from a voxel's x, y, z index to millimetres."""
+    affines = _objects(columns[name], (4, 4))
+    return affines._replace(values=in_dtype(name, affines.values @ _to_old_indices(move), affines.values.dtype))
+
+
+def _move_spacing(name: str, columns: Columns, forms: Forms, move: Move) -> Objects:
+    """It is a voxel's size along Z, Y and X."""
+    steps = _objects(columns[name], (3,))
+    squares = _times(np.square(_to_old_indices(move)[:, :3, :3]).transpose(0, 2, 1), np.square(steps.values[:, ::-1]))
+    return steps._replace(values=in_dtype(name, np.sqrt(squares)[:, ::-1], steps.values.dtype))
+
+
+# In the order in which they move: an area goes by its polygons and box as they were.
+MOVERS: dict[str, Callable[[str, Columns, Forms, Move], Any]] = {
+    "area": _move_area,
+    "boxes": _move_boxes,
+    "keypoints": _move_keypoints,
+    "polygons": partial(_move_json, polygons.move_segmentation),
+    "shapes": partial(_move_json, polygons.move_shapes),
+    "affine": _move_affine,
+    "spacing": _move_spacing,
+}
+
+
+def kind_of(form: Form) -> str | None:
+    """The role "other" keeps any coordinates as they are. A conversion's affine and spacing have it, and yet move."""
+    if form.role is None or form.traits.geometry in GRID_KINDS:
+        return form.traits.geometry
+    return form.role if form.role in PLACE_ROLES else None
+
+
+def move_fields(names: Iterable[str], columns: Columns, forms: Forms, move: Move) -> None:
+    """A column may be left as `Objects`."""
+    kinds = {name: kind_of(forms[name]) for name in names}
+    for kind, mover in MOVERS.items():
+        for name in (name for name in kinds if kinds[name] == kind):
+            columns[name] = mover(name, columns, forms, move)
+
+
+def move_values(name: str, field: Field, values: Any, move: Move) -> list[Any]:
+    """Those of one field, with an item for each row."""
+    columns = {name: values}
+    move_fields([name], columns, {name: Form.of_field(field)}, move)
+    return list(by_row(columns[name]))
+
+
+def moved_field(field: Field) -> Field:
+    """What a field that is no image or mask is, after a crop."""
+    form = Form.of_field(field)
+    if (kind := kind_of(form)) is None:
+        return with_traits(field, frame=WHOLE_FRAME) if form.traits.geometry or form.traits.frame else field
+    if kind in ("keypoints", "area") and np.dtype(field.dtype).kind != "f":
+        field = replace(field, dtype=np.dtype(float))
+    return with_traits(field, frame=None)
+
+
+def original_sizes(name: str, columns: Columns, forms: Forms) -> Array:
+    """The widths and heights of the images that a field in source pixels was drawn on."""
+    if forms[name].traits.frame == WHOLE_FRAME or forms[name].is_left_behind:
+        raise UnmovableError(name, "it is in the pixels of the whole image, from before it was cut or moved")
+    if any(form.traits.regridded for form in forms.values()):
+        raise UnmovableError(name, "it is in source pixels, and the store does not record how its images were moved")
+    if ORIGINAL_SIZE not in columns or np.shape(columns[ORIGINAL_SIZE])[1:] != (2,):
+        raise DataError(f"field {name!r} is in the pixels of the images before --resize; read {ORIGINAL_SIZE!r} too")
+    return np.array(columns[ORIGINAL_SIZE])[:, ::-1]
+
+
+def find_movers(columns: Columns, forms: Forms, sizes: Array) -> list[str]:
+    """The fields that must follow images of these widths and heights, which are brought into their pixels.
+
+    Any other that looks like coordinates is refused, unless it has the role "other".
+    """
+    for name, form in forms.items():
+        if form.role is None and not form.traits.geometry and not isinstance(columns[name][0], str):
+            geometry = implied_geometry(name, None if form.shape is None else len(form.shape), forms)
+            forms[name] = form._replace(traits=form.traits._replace(geometry=geometry)) if geometry else form
+        elif form.role == "other" and not kind_of(form) and (form.traits.geometry or form.traits.frame):
+            forms[name] = form._replace(is_left_behind=True)
+    _refuse_unknown(columns, forms)
+    names = [name for name, form in forms.items() if kind_of(form)]
+    for name in (name for name in names if forms[name].traits.frame in ("original", WHOLE_FRAME)):
+        move_fields([name], columns, forms, Move.scaling(original_sizes(name, columns, forms), sizes))
+        forms[name] = forms[name]._replace(traits=forms[name].traits._replace(frame=None))
+    return names
+
+
+def _refuse_unknown(columns: Columns, forms: Mapping[str, Form]) -> None:
+    unknown = {name: form for name, form in forms.items() if not (form.role or kind_of(form) or form.is_class_index)}
+    numbers = {name: len(form.shape) for name, form in unknown.items() if form.shape is not None}
+    if found := find_coordinates(numbers, {name: columns[name] for name in unknown if name not in numbers}):
+        raise DataError(
+            f"the image would move without {listing(map(repr, found), 8)}, which may hold coordinates; pass "
+            f'open(..., roles={{"{found[0]}": ROLE}}) with "boxes" for an array of x, y, width, height, "keypoints" '
+            'for one of points, or "other" to keep it as it is; or leave it out with fields'
+        )

@@ -17,9 +17,8 @@ from chunkstore.core import (
     shape_text,
 )
 from chunkstore.transforms.engine.batch import Batch
-from chunkstore.transforms.engine.cautions import left_behind
 from chunkstore.transforms.engine.collation import fill_for
-from chunkstore.transforms.engine.places import PLACE_ROLES, Pairs, kind_of
+from chunkstore.transforms.engine.places import PLACE_ROLES, Move, Pairs, find_movers, move_fields, swap_sides
 from chunkstore.transforms.engine.plan import Plan, shapes_of
 from chunkstore.transforms.engine.sample import Form
 
@@ -90,8 +89,22 @@ class Scene:
         if not (self.extent["Y"].all() and self.extent["X"].all()):
             raise DataError("the image is empty")
         batch.make_arrays(PLACE_ROLES)
-        self._places = [kind(batch, name) for name, form in batch.forms.items() if (kind := kind_of(form))]
-        batch.forms |= left_behind(batch.forms, batch.warn)
+        self._movers = find_movers(batch.columns, batch.forms, self._sizes({}))
+
+    def _sizes(self, changed: Mapping[str, Any]) -> Indices:
+        """Widths and heights."""
+        sizes = self.extent | self._by_row(changed)
+        return np.column_stack([sizes["X"], sizes["Y"]])
+
+    def _move(
+        self, scale: Mapping[str, Any], shift: Mapping[str, Any], size: Mapping[str, Any], clips: bool = False
+    ) -> None:
+        if self._movers:
+            matrices = np.tile(np.eye(4), (len(self._batch), 1, 1))
+            for at, axis in enumerate("XYZ"):
+                matrices[:, at, at], matrices[:, at, 3] = scale.get(axis, 1), shift.get(axis, 0)
+            move = Move(matrices, self._sizes({}), self._sizes(size), clips)
+            move_fields(self._movers, self._batch.columns, self._batch.forms, move)
 
     def _by_row(self, by_axis: Mapping[str, Any]) -> dict[str, Indices]:
         return {axis: np.full(len(self._batch), sizes, np.int64) for axis, sizes in by_axis.items()}
@@ -132,8 +145,7 @@ class Scene:
             value = value.reshape([-1 if axis == "C" else 1 for axis in plan.axes]) if value.ndim else value
             starts, sizes = plan.along(start, np.zeros_like(plan.shapes)), plan.along(size, plan.shapes)
             batch.columns[name] = plan.cropped(starts, sizes, value)
-        for places in self._places:
-            places.crop(self._by_row(start), self._by_row(size), clips)
+        self._move({}, {axis: -start[axis] for axis in start}, size, clips)
         self._record(size)
 
     def check_axes(self, changed: Collection[str]) -> None:
@@ -159,8 +171,7 @@ class Scene:
             self._batch.columns[name] = plan.scaled(
                 sizes, "nearest" if self._batch.forms[name].role == "mask" else filter
             )
-        for places in self._places:
-            places.resize(self.extent, self._by_row(size))
+        self._move({axis: size[axis] / self.extent[axis] for axis in size}, {}, size)
         self._record(size)
 
     def flip(self, where: Mapping[str, Array]) -> None:
@@ -169,12 +180,13 @@ class Scene:
         for name in self._pictures:
             plan = self._batch.columns[name]
             self._batch.columns[name] = plan.mirrored(plan.along(where, np.zeros(plan.shapes.shape, bool)))
-        for places in self._places:
-            places.mirror(self.extent, where)
+        signs = {axis: np.where(where[axis], -1, 1) for axis in where}
+        self._move(signs, {axis: where[axis] * self.extent[axis] for axis in where}, {})
 
     def change_sides(self, where: Array, pairs: Pairs) -> None:
-        for places in self._places:
-            places.change_sides(where, pairs)
+        columns, forms = self._batch.columns, self._batch.forms
+        for name in (name for name in self._movers if forms[name].role == "keypoints"):
+            columns[name] = swap_sides(name, columns[name], forms[name], where, pairs)
 
     def transpose(self, where: Array) -> None:
         """Swap Y and X in some rows."""
@@ -184,10 +196,13 @@ class Scene:
             shape = dict(zip(form.axes or "", form.shape or (), strict=True))
             if shape["Y"] != shape["X"]:
                 self._batch.forms[name] = form._replace(shape=tuple((shape | {"Y": None, "X": None}).values()))
-        for places in self._places:
-            places.transpose(where)
         height, width = self.extent["Y"], self.extent["X"]
-        self.extent |= {"Y": np.where(where, width, height), "X": np.where(where, height, width)}
+        size = {"Y": np.where(where, width, height), "X": np.where(where, height, width)}
+        move = Move(
+            np.where(where[:, None, None], np.eye(4)[[1, 0, 2, 3]], np.eye(4)), self._sizes({}), self._sizes(size)
+        )
+        move_fields(self._movers, self._batch.columns, self._batch.forms, move)
+        self.extent |= size
 
 
 def _fill_value(fill: Fill, name: str, form: Form, plan: Plan) -> Array:

@@ -4,11 +4,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
-from chunkstore.core import PICTURE_ROLES, Field, Indices, with_traits
+from chunkstore.core import PICTURE_ROLES, Field, Indices
 from chunkstore.transforms.engine.batch import Batch
-from chunkstore.transforms.engine.sample import WHOLE_FRAME
+from chunkstore.transforms.engine.places import moved_field
 from chunkstore.transforms.engine.scene import Scene
 
 
@@ -30,10 +28,8 @@ def window_fields(fields: Mapping[str, Field], size: Mapping[str, int]) -> dict[
     for name, field in fields.items():
         if field.role in PICTURE_ROLES:
             found[name] = replace(field, shape=tuple(map(size.get, field.axes or "", field.shape)))
-        elif field.role == "boxes":
+        else:
+            found[name] = moved_field(field)
+        if field.role == "boxes":
             found[f"{name}.visible"] = Field(bool, field.shape[:-1], "other")
-        elif field.role == "keypoints" and np.dtype(field.dtype).kind != "f":
-            found[name] = replace(field, dtype=np.dtype(float))
-        elif name == "segmentation":
-            found[name] = with_traits(field, frame=WHOLE_FRAME)
     return found

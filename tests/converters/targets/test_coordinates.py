@@ -1,14 +1,13 @@
 """What a conversion records of keypoints and outlines, and how --resize and the transforms then treat them."""
 
 import json
-import warnings
 
 import numpy as np
 import pytest
 from PIL import Image
 from pycocotools import mask as coco_mask
 from pycocotools.coco import COCO
-from samples import assert_same, read_all, save_json, save_png, write
+from samples import assert_same, column, read_all, save_json, save_png, write
 
 import chunkstore
 from chunkstore import DataError, Field, UsageError
@@ -32,7 +31,13 @@ def tiny(source):
         {"size": [20, 40], "counts": packed["counts"].decode()},
         {"size": [20, 40], "counts": [0, 200, 600]},
     ]
-    shared = {"image_id": 1, "category_id": 1, "bbox": [4, 2, 16, 8], "keypoints": [10, 4, 2, 0, 0, 0, 30, 6, 1]}
+    shared = {
+        "image_id": 1,
+        "category_id": 1,
+        "bbox": [4, 2, 16, 8],
+        "area": 64,
+        "keypoints": [10, 4, 2, 0, 0, 0, 30, 6, 1],
+    }
     document = {
         "images": [{"id": 1, "file_name": "a.png"}],
         "categories": [{"id": 1, "name": "face", "keypoints": ["L_eye", "nose", "R_eye"]}],
@@ -51,8 +56,7 @@ def test_real_keypoints_and_masks_follow_a_flip_and_a_crop(shared, store_path):
     labels = shared / "layouts/coco-keypoints/person_keypoints.json"
     convert(shared / "coco", store_path, labels=labels, keep_encoded=True)
     truth, flips, drops = COCO(labels), 0, 0
-    with chunkstore.open(store_path) as dataset, warnings.catch_warnings():
-        warnings.simplefilter("error", UserWarning)
+    with chunkstore.open(store_path) as dataset:
         dataset = dataset.subset(
             [at for at, each in enumerate(read_all(store_path, fields=["labels"])) if len(each["labels"])][:8]
         )
@@ -83,22 +87,14 @@ def test_every_field_of_objects_is_marked_and_sides_are_paired(tiny, store_path)
     assert (fields["joints"].role, traits_of(fields["joints"]).pairs) == ("keypoints", ((0, 2),))
 
 
-def test_resize_alone_leaves_points_and_outlines_and_says_how_to_scale_them(tiny, store_path, caplog):
-    convert(tiny, store_path, resize=(10, 10))
-    fields, (sample,) = fields_of(store_path), read_all(store_path)
-    assert fields["keypoints"].role is None and traits_of(fields["segmentation"]).frame == "original"
-    assert sample["keypoints"][0, :3].tolist() == [10, 4, 2] and sample["keypoints"].dtype == np.int64
-    assert "--resize-labels scales" in caplog.text
-
-
-@pytest.mark.parametrize("first", [None, {}, {"resize": (5, 8)}, {"resize": (40, 40), "resize_labels": True}])
-def test_resize_labels_scales_points_polygons_and_run_lengths(tiny, tmp_path, store_path, first):
+@pytest.mark.parametrize("first", [None, {}, {"resize": (40, 40)}])
+def test_resize_scales_points_polygons_run_lengths_and_areas(tiny, tmp_path, store_path, first):
     if first is not None:
         convert(tiny, tiny := tmp_path / "first.h5", **first)
-    convert(tiny, store_path, resize=(10, 10), resize_labels=True)
+    convert(tiny, store_path, resize=(10, 10))
     fields, (sample,) = fields_of(store_path), read_all(store_path)
     assert (fields["keypoints"].role, traits_of(fields["keypoints"]).pairs) == ("keypoints", ((0, 2),))
-    assert traits_of(fields["segmentation"]).frame == "stored"
+    assert sample["area"].tolist() == [8] * 3
     assert sample["keypoints"][0].tolist() == [2.5, 2, 2, 0, 0, 0, 7.5, 3, 1]
     polygon, packed, listed = sample["segmentation"]
     assert polygon == [[1, 1, 5, 1, 5, 5]] and listed == {"size": [10, 10], "counts": [0, 20, 80]}
@@ -120,13 +116,25 @@ def test_points_that_a_writer_declared_always_follow_resize(tmp_path, store_path
     assert read_all(store_path)[0]["eyes"].tolist() == [[2.5, 2], [7.5, 3]]
 
 
-@pytest.mark.parametrize("scaled", [False, True])
-def test_an_append_cannot_mix_source_and_stored_pixels(tiny, store_path, scaled):
-    convert(tiny, store_path, resize=10, resize_labels=scaled)
-    with pytest.raises(DataError, match="--resize-labels"):
-        convert(tiny, store_path, resize=10, resize_labels=not scaled, append=True)
-    convert(tiny, store_path, resize=10, resize_labels=scaled, append=True)
-    assert_same(*read_all(store_path))
+def test_an_append_cannot_mix_source_and_stored_pixels(tiny, tmp_path, store_path):
+    convert(tiny, store_path, resize=10, source_pixels="keypoints")
+    with pytest.raises(DataError, match=r"convert it anew.*--source-pixels keypoints"):
+        convert(tiny, store_path, resize=10, append=True)
+    convert(tiny, store_path, resize=10, source_pixels="keypoints", append=True)
+    assert [each[0][:2] for each in column(store_path, "keypoints")] == [[10, 4]] * 2
+    convert(tiny, tmp_path / "moved.h5", resize=10)
+    with pytest.raises(DataError, match="leave out --source-pixels"):
+        convert(tiny, tmp_path / "moved.h5", resize=10, source_pixels="keypoints", append=True)
+
+
+def test_source_pixels_stay_through_transforms_until_they_are_given_a_role(tiny, store_path):
+    convert(tiny, store_path, resize=10, source_pixels=["keypoints", "segmentation"])
+    for roles, expected in (({}, [10, 4]), ({"keypoints": "keypoints"}, [4, 1])):
+        dataset = chunkstore.open(store_path, roles=roles).with_transforms([CenterCrop((8, 18))])
+        assert dataset[0]["keypoints"][0, :2].tolist() == expected
+    with pytest.raises(DataError, match="from before it was cut or moved"):
+        dataset.with_transforms([InstanceMasks()])[0]
+    assert chunkstore.open(store_path).with_transforms([InstanceMasks()])[0]["masks"][2].sum() == 50
 
 
 def test_an_append_cannot_change_which_points_are_paired(tiny, store_path):
@@ -151,14 +159,14 @@ def test_a_store_without_traits_takes_an_append_and_keeps_its_fields(tiny, tmp_p
     assert fields_of(store_path) == fields
 
 
-def test_resize_labels_needs_resize_and_something_to_scale(tiny, store_path):
-    with pytest.raises(UsageError, match="needs --resize"):
-        convert(tiny, store_path, resize_labels=True)
-    with pytest.raises(UsageError, match="finds no"):
-        convert(tiny, store_path, resize=10, resize_labels=True, labels="none")
+def test_source_pixels_needs_a_field_and_images_that_move(tiny, store_path):
+    with pytest.raises(UsageError, match="applies only where --resize"):
+        convert(tiny, store_path, source_pixels="keypoints")
+    with pytest.raises(UsageError, match="finds no field 'eyes'"):
+        convert(tiny, store_path, resize=10, source_pixels="eyes")
 
 
-@pytest.mark.parametrize("options", [{}, {"resize": (10, 20)}, {"resize": (10, 20), "resize_labels": True}])
+@pytest.mark.parametrize("options", [{}, {"resize": (10, 20)}])
 def test_a_preview_draws_polygons_and_points_where_they_are(tiny, tmp_path, store_path, cli, options):
     convert(tiny, store_path, drop="boxes", **options)
     assert cli("preview", store_path, "-o", tmp_path / "grid.png").status == 0
@@ -168,4 +176,103 @@ def test_a_preview_draws_polygons_and_points_where_they_are(tiny, tmp_path, stor
         return cell[round(y * 6.4) - 1 : round(y * 6.4) + 2, round(x * 6.4) - 1 : round(x * 6.4) + 2].any()
 
     assert is_drawn(12, 2) and is_drawn(20, 6) and is_drawn(12, 6) and not is_drawn(16, 4) and not is_drawn(0.2, 0.2)
-    assert is_drawn(30, 6) == (options != {"resize": (10, 20)})  # Points without a role may be anything.
+    assert is_drawn(30, 6)
+
+
+def labelled(source, labels):
+    save_png(source / "a.png", np.zeros((20, 40), np.uint8))
+    save_json(source / "labels.json", [{"file": "a.png", **labels}])
+    return source
+
+
+@pytest.mark.parametrize("points", [[[10, 4], [30, 6]], [[10, 4, 2], [30, 6, 1]], [10, 4, 2, 30, 6, 1]])
+def test_keypoints_in_records_follow_resize(source, store_path, points):
+    convert(labelled(source, {"keypoints": points, "x": 3, "y": 4, "width": 40, "height": 20}), store_path, resize=10)
+    (sample,) = read_all(store_path)
+    assert sample["keypoints"].reshape(2, -1)[:, :2].tolist() == [[5, 2], [15, 3]] and sample["x"] == 3
+
+
+@pytest.mark.parametrize("through_store", [False, True])
+@pytest.mark.parametrize(
+    "labels",
+    [
+        {"landmarks": [[10, 4], [30, 6]]},
+        {"keypoints": [10, 4, 30, 6, 20, 9]},
+        {"keypoints": [[0.5, 0.25]]},
+        {"objects": [{"bbox": [1, 2, 3, 4], "name": "a"}]},
+        {"nose_x": 3, "nose_y": 4},
+        {"boxes": [[1, 2, 3, 4, 7]]},
+        {"segmentation": [{"points": [1, 2]}]},
+    ],
+)
+def test_coordinates_of_unknown_form_stay_only_when_asked(source, tmp_path, labels, through_store):
+    labelled(source, labels)
+    if through_store:
+        convert(source, source := tmp_path / "plain.h5")
+    with pytest.raises(DataError, match=" ".join(f"--source-pixels {name}" for name in labels)):
+        convert(source, tmp_path / "a.h5", resize=10)
+    convert(source, tmp_path / "a.h5", resize=10, source_pixels=list(labels), overwrite=True)
+    (sample,) = read_all(tmp_path / "a.h5")
+    assert {name: np.asarray(sample[name]).tolist() for name in labels} == labels
+
+
+def test_labelme_shapes_follow_resize_and_transforms(source, store_path):
+    save_png(source / "a.png", np.zeros((20, 40), np.uint8))
+    kinds = {"polygon": [[4, 2], [20, 2], [20, 10]], "rectangle": [[4, 2], [20, 10]], "circle": [[20, 10], [28, 10]]}
+    shapes = [{"label": "a", "shape_type": kind, "points": points} for kind, points in kinds.items()]
+    save_json(source / "a.json", {"version": "5", "shapes": shapes, "imageHeight": 20, "imageWidth": 40})
+    convert(source, store_path, resize=(10, 10))
+    polygon, rectangle, ellipse = read_all(store_path)[0]["shapes"]
+    assert polygon["points"] == [[1, 1], [5, 1], [5, 5]] and rectangle["points"] == [[1, 1], [5, 5]]
+    assert np.allclose(np.linalg.norm((np.array(ellipse["points"]) - 5) / [2, 4], axis=1), 1)
+    cropped = chunkstore.open(store_path).with_transforms([CenterCrop(6)])[0]["shapes"]
+    assert cropped[1] == shapes[1] | {"points": [[0, 0], [3, 3]]}
+
+
+@pytest.mark.parametrize(
+    "options", [{"orient": "RAS"}, {"orient": "PLS"}, {"spacing": "1,0.5,0.25"}, {"orient": "RPI", "resize": (24, 24)}]
+)
+def test_boxes_and_points_stay_on_their_voxels_under_orient_and_spacing(source, tmp_path, options):
+    nibabel = pytest.importorskip("nibabel")
+    volume = np.zeros((12, 8, 3), np.uint8)
+    volume[2:6, 1:3] = 200
+    nibabel.save(nibabel.Nifti1Image(volume, np.diag([-1.0, 1, 1, 1])), source / "a.nii")
+    save_json(source / "labels.json", [{"file": "a.nii", "boxes": [[2, 1, 4, 2]], "keypoints": [[4, 2]]}])
+    convert(source, tmp_path / "a.h5", **options)
+    (sample,) = read_all(tmp_path / "a.h5")
+    rows, columns = np.nonzero(sample["image"][0] > 100)
+    box = [columns.min(), rows.min(), np.ptp(columns) + 1, np.ptp(rows) + 1]
+    assert sample["boxes"].tolist() == [box]
+    assert sample["keypoints"].tolist() == [[box[0] + box[2] / 2, box[1] + box[3] / 2]]
+
+
+def test_what_orient_cannot_move_is_refused_also_in_an_update(source, store_path, cli):
+    nibabel = pytest.importorskip("nibabel")
+    nibabel.save(nibabel.Nifti1Image(np.zeros((12, 8, 3), np.uint8), np.eye(4)), source / "a.nii")
+    save_json(source / "labels.json", [{"file": "a.nii", "boxes": [[2, 1, 4, 2]]}])
+    with pytest.raises(DataError, match=r"would become z.*--source-pixels boxes"):
+        convert(source, store_path, orient="SAR")
+    convert(source, store_path, orient="SAR", drop="boxes")
+    update = ("update", store_path, "--labels", source / "labels.json")
+    assert "--source-pixels boxes" in cli(*update).err
+    assert cli(*update, "--source-pixels", "boxes").status == 0 and column(store_path, "boxes") == [[[2, 1, 4, 2]]]
+
+
+@pytest.mark.parametrize("size", [10, (10, 10)])
+def test_an_update_of_a_resized_store_gives_what_a_conversion_does(tiny, tmp_path, store_path, cli, size):
+    save_png(tiny / "0.png", np.zeros((30, 30), np.uint8))
+    convert(tiny, store_path, resize=size, labels="none")
+    convert(tiny, tmp_path / "whole.h5", resize=size)
+    (expected,) = read_all(tmp_path / "whole.h5")
+    for options in ((), ("--replace",)):
+        assert cli("update", store_path, "--labels", tiny / "labels.json", *options).status == 0
+        for name in ("boxes", "keypoints", "segmentation", "area"):
+            assert_same(read_all(store_path)[1][name], expected[name])
+
+
+def test_an_update_takes_boxes_in_other_forms_and_refuses_unknown_points(source, tmp_path, store_path, cli):
+    convert(labelled(source, {"label": 1}), store_path, resize=10)
+    (labels := tmp_path / "more.csv").write_text("path,xmin,ymin,xmax,ymax,eye_x,eye_y\na.png,4,2,24,10,5,5\n")
+    assert "--source-pixels eye_x --source-pixels eye_y" in cli("update", store_path, "--labels", labels).err
+    assert cli("update", store_path, "--labels", labels, "--drop", "eye_x", "--drop", "eye_y").status == 0
+    assert column(store_path, "boxes") == [[[2, 1, 10, 4]]]

@@ -130,16 +130,21 @@ def test_a_store_with_missing_labels_marks_them_after_an_append(converted, suffi
 
 
 @pytest.mark.parametrize("suffix", [".h5", ".zarr"])
-@pytest.mark.parametrize(("name", "points"), [("resized", [4, 2, 2, 8, 6, 1]), ("resized-labels", [2, 1, 2, 4, 3, 1])])
-def test_a_resized_store_never_holds_keypoints_in_two_scales(converted, cli, name, points, suffix):
-    path = Path(name + suffix)
-    assert cli("verify", path).status == 0
-    result = cli("convert", "later/people", path, "--append", "--resize", "4x8")
-    print(result)
-    assert result.status == 0
-    with chunkstore.open(path) as dataset:
-        assert [np.ravel(each).tolist() for each in dataset.column("keypoints")] == [points] * 9
-        assert [each.tolist() for each in dataset.column("boxes")] == [[[1, 1, 4, 2]]] * 9
+def test_a_resized_store_never_holds_keypoints_in_two_scales(converted, cli, suffix):
+    def append(name, *options):
+        return cli("convert", "later/people", name + suffix, "--append", "--resize", "4x8", *options)
+
+    assert append("resized-labels").status == 0
+    refusal = append("resized").err
+    assert "convert STORE NEW --resize" in refusal and "--source-pixels keypoints" in refusal
+    assert cli("convert", f"resized{suffix}", f"anew{suffix}", "--resize", "4x8").status == 0
+    assert append("anew").status == append("resized", "--source-pixels", "keypoints").status == 0
+    halved = [2, 1, 2, 4, 3, 1]
+    for name, points in (("resized", [4, 2, 2, 8, 6, 1]), ("resized-labels", halved), ("anew", halved)):
+        assert cli("verify", name + suffix).status == 0
+        with chunkstore.open(name + suffix) as dataset:
+            assert [np.ravel(each).tolist() for each in dataset.column("keypoints")] == [points] * 9
+            assert [each.tolist() for each in dataset.column("boxes")] == [[[1, 1, 4, 2]]] * 9
 
 
 @pytest.mark.parametrize("suffix", [".h5", ".zarr"])

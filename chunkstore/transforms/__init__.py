@@ -17,7 +17,6 @@ from chunkstore.transforms.engine.pipeline import Pacer as Pacer
 from chunkstore.transforms.engine.pipeline import Pipeline as Pipeline
 from chunkstore.transforms.engine.places import GRID_KINDS as GRID_KINDS
 from chunkstore.transforms.engine.places import Move as Move
-from chunkstore.transforms.engine.places import UnmovableError as UnmovableError
 from chunkstore.transforms.engine.places import kind_of as kind_of
 from chunkstore.transforms.engine.places import move_values as move_values
 from chunkstore.transforms.engine.sample import Form as Form

@@ -11,11 +11,11 @@ from chunkstore.transforms.engine.places import (
     GRID_KINDS,
     PLACE_ROLES,
     Move,
-    UnmovableError,
     are_inside,
     are_labelled,
     as_points,
     by_row,
+    cannot_move,
     check_boxes,
     find_movers,
     in_dtype,
@@ -157,7 +157,7 @@ class Targets:
                 if kind_of(forms[name]) in GRID_KINDS:  # A warped image has none.
                     self._values[name] = np.full(np.shape(self._values[name]), np.nan)
                 elif kind_of(forms[name]) != "area":
-                    raise UnmovableError(name, UNEVEN_WARP)
+                    raise cannot_move(name, UNEVEN_WARP)
             names = [name for name in names if kind_of(forms[name]) == "area"]
         boxes = self._boxes[:1] if names else []  # An area goes by its box, but the library's are the ones to keep.
         for step, size in zip(steps, [*(step.old_size for step in steps[1:]), last], strict=False):

@@ -35,7 +35,12 @@ class InstanceMasks(BuiltIn):
             raise DataError(f"it needs a field 'segmentation' and none named 'masks', not {listing(batch.forms, 12)}")
         name, image = next(iter(picture_plans(batch).items()))
         sizes = frames = np.column_stack([image.sizes("Y"), image.sizes("X")])
-        if form.traits.frame not in (None, "stored") or form.is_left_behind:
+        if form.is_left_behind:
+            raise DataError(
+                "the polygons are those of the whole image, from before it was cut or moved; put InstanceMasks() "
+                "first, and cut with RandomCrop"
+            )
+        if form.traits.frame == "original":
             frames = original_sizes("segmentation", batch.columns, batch.forms)[:, ::-1]
         outlines = batch.settled("segmentation")
         del batch.columns["segmentation"], batch.forms["segmentation"]

@@ -23,7 +23,7 @@ from chunkstore.core import (
     varies,
     with_traits,
 )
-from chunkstore.transforms import GRID_KINDS, Form, Move, UnmovableError, kind_of, move_values
+from chunkstore.transforms import GRID_KINDS, Form, Move, kind_of, move_values
 from converters.labels import Naming, Values
 from converters.layouts import Samples
 from converters.plan import Feed
@@ -200,7 +200,7 @@ class Coordinates:
                 if len(rows) > 1:  # To learn which sample is at fault.
                     return [change(values[at : at + 1], rows[at : at + 1])[0] for at in range(len(rows))]
                 where = self._samples.files[rows[0]] if self._samples.files else f"sample {rows[0]}"
-                reason = error.args[1] if isinstance(error, UnmovableError) else error
+                reason = error.__cause__ or error  # Without the loader's advice.
                 raise self._refusal([name], f"of {where} cannot follow: {reason}") from None
             return moved if is_json or varies(field) else np.array(moved)
 

@@ -47,6 +47,11 @@ def objects(tmp_path_factory):
     )
 
 
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
 def masks_of(sample):
     return InstanceMasks()({name: sample[name] for name in ("image", "segmentation")}, None)["masks"]
 
@@ -128,7 +133,7 @@ def test_a_warp_that_no_matrix_describes_takes_polygons_as_masks(objects, adapte
     assert sample["masks"].shape == (2, 20, 40) and np.isnan(sample["affine"]).all()
 
 
-def test_a_librarys_flip_needs_pairs_too(adapted, rng, tmp_path):
+def test_a_librarys_flip_needs_pairs_too(adapted, tmp_path):
     fields = {"image": FIELDS["image"], "eyes": Field("float64", (2, 2), "keypoints")}
     eyes = chunkstore.open(write(tmp_path / "a.h5", [{"image": IMAGE, "eyes": [[14, 8], [26, 9]]}], fields))
     with pytest.raises(DataError, match=r"RandomFlip\(pairs="):

@@ -179,18 +179,14 @@ def _move_json(mover: Callable[[Any, Warp], Any], name: str, columns: Columns, f
     try:
         return list(map(mover, columns[name], move.warps()))
     except DataError as error:
-        raise UnmovableError(name, str(error)) from None
+        raise cannot_move(name, error) from error
 
 
-class UnmovableError(DataError):
-    """The arguments are a field's name, and why it cannot follow its image."""
-
-    def __str__(self) -> str:
-        name, reason = self.args
-        return (
-            f"field {name!r} cannot move with the image: {reason}; leave it out with fields, or keep it as it is with "
-            f'open(..., roles={{"{name}": "other"}})'
-        )
+def cannot_move(name: str, reason: object) -> DataError:
+    return DataError(
+        f"field {name!r} cannot move with the image: {reason}; leave it out with fields, or keep it as it is with "
+        f'open(..., roles={{"{name}": "other"}})'
+    )
 
 
 def _move_area(name: str, columns: Columns, forms: Forms, move: Move) -> Objects:
@@ -289,10 +285,10 @@ def moved_field(field: Field) -> Field:
 
 def original_sizes(name: str, columns: Columns, forms: Forms) -> Array:
     """The widths and heights of the images that a field in source pixels was drawn on."""
-    if forms[name].traits.frame == WHOLE_FRAME or forms[name].is_left_behind:
-        raise UnmovableError(name, "it is in the pixels of the whole image, from before it was cut or moved")
+    if forms[name].is_left_behind:
+        raise cannot_move(name, "it is in the pixels of the whole image, from before it was cut or moved")
     if any(form.traits.regridded for form in forms.values()):
-        raise UnmovableError(name, "it is in source pixels, and the store does not record how its images were moved")
+        raise cannot_move(name, "it is in source pixels, and the store does not record how its images were moved")
     if ORIGINAL_SIZE not in columns or np.shape(columns[ORIGINAL_SIZE])[1:] != (2,):
         raise DataError(f"field {name!r} is in the pixels of the images before --resize; read {ORIGINAL_SIZE!r} too")
     return np.array(columns[ORIGINAL_SIZE])[:, ::-1]

@@ -110,12 +110,12 @@ def test_a_share_of_crops_is_centred_on_the_mask_which_is_read_whole_once(scans,
         ChunkReader, "runs", lambda self, *a, **k: (found := runs(self, *a, **k), sizes.append(found.size))[0]
     )
     crop, dataset = RandomCrop((3, 3, 3), foreground=0.33), scans.subset([0]).repeat(600)
-    loader = Loader(dataset, 1, transforms=[crop], num_workers=0)
+    loader = Loader(dataset, 1, seed=0, transforms=[crop], num_workers=0)
     masks = np.concatenate([batch["mask"] for batch in loader])
     assert 0.27 < masks[:, 1, 1, 1].mean() < 0.39 and len({each.tobytes() for each in masks if each[1, 1, 1]}) == 2
     assert sizes.count(np.prod(SHAPES[0])) == 1
     for more in ({"preload": True, "transforms": [crop]}, {"transforms": [lambda sample, rng: sample, crop]}):
-        assert_same(next(iter(Loader(dataset, 30, **more)))["mask"], masks[:30])
+        assert_same(next(iter(Loader(dataset, 30, seed=0, **more)))["mask"], masks[:30])
 
 
 def test_a_foreground_crop_stays_inside_and_is_random_where_nothing_is_marked():

@@ -61,7 +61,7 @@ def cost(server, url, **options):
     """The requests and bytes of one shuffled epoch."""
     server.requests.clear()
     downloaded(server)
-    for _ in Loader(chunkstore.open(url, **options), 16, True, num_workers=0):
+    for _ in Loader(chunkstore.open(url, **options), 16, True, seed=0, num_workers=0):
         pass
     return np.array([len(server.requests), downloaded(server)])
 

@@ -27,7 +27,7 @@ def test_http_gives_what_the_disk_does(server, store_path, cli, tmp_path, compre
     url = url_of(server, store_path)
     assert_same(read_all(url), expected)
     assert_same(read_all(url, preload=True), expected)
-    assert_same(*(list(Loader(each, 32, "block", ragged="list")) for each in (url, store_path)))
+    assert_same(*(list(Loader(each, 32, "block", seed=0, ragged="list")) for each in (url, store_path)))
     remote, local = (json.loads(cli("inspect", each, "--json").out) for each in (url, store_path))
     assert remote["fields"] == local["fields"] and cli("verify", url).status == 0
     convert(url, tmp_path / "copy.h5")
@@ -109,8 +109,8 @@ def converted_like(path, count=6400):
 
 
 def test_a_block_takes_about_one_request_whatever_small_fields_it_has(server, store_path):
-    loader = Loader(url_of(server, converted_like(store_path)), 64, "block")
-    server.delay, expected = 0.01, list(Loader(store_path, 64, "block"))
+    loader = Loader(url_of(server, converted_like(store_path)), 64, "block", seed=0)
+    server.delay, expected = 0.01, list(Loader(store_path, 64, "block", seed=0))
     server.requests.clear()
     assert_same(list(loader), expected)
     assert len(server.requests) < 1.5 * len(loader._blocks.sizes)

@@ -121,7 +121,7 @@ def test_patches_put_straight_into_a_batch_are_those_cut_from_whole_volumes(
         write(path, {"image": images}, {"image": field}, compression="zstd")
     both = chunkstore.concat([chunkstore.open(path) for path in paths]).repeat(2)
     direct, from_whole = (
-        list(Loader(both, 4, True, transforms=[*before, RandomCrop((41, 37, 37)), *steps]))
+        list(Loader(both, 4, True, seed=0, transforms=[*before, RandomCrop((41, 37, 37)), *steps]))
         for before in ([], [lambda sample, rng: sample])
     )
     assert_same(direct, from_whole)

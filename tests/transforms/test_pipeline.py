@@ -22,7 +22,7 @@ def test_views_are_independent_and_later_transforms_act_on_each(store_path):
         RandomFlip(),
         ChannelsFirst(),
     ]
-    (batch,) = Loader(store_path, 6, transforms=steps)
+    (batch,) = Loader(store_path, 6, seed=0, transforms=steps)
     assert {name: value.shape for name, value in batch.items()} == {
         "image": (6, 3, 3, 8, 8),
         "mask": (6, 3, 8, 8),
@@ -34,7 +34,9 @@ def test_views_are_independent_and_later_transforms_act_on_each(store_path):
     for image, views in zip(IMAGES, batch["mask"], strict=True):
         windows = np.lib.stride_tricks.sliding_window_view(image[..., 0], (8, 8))
         assert all(any((windows == each).all(axis=(2, 3)).any() for each in (view, view[:, ::-1])) for view in views)
-    assert_same(np.concatenate([each["image"] for each in Loader(store_path, 4, transforms=steps)]), batch["image"])
+    assert_same(
+        np.concatenate([each["image"] for each in Loader(store_path, 4, seed=0, transforms=steps)]), batch["image"]
+    )
 
 
 def test_the_loaders_fill_pads_pictures_and_leaves_the_rest(tmp_path):

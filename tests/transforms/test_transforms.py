@@ -170,9 +170,9 @@ def test_a_crop_that_comes_first_gives_what_a_later_one_does(store_path, shape, 
     image = rng().integers(0, 4096, shape if shape[0] else (700, 900, 3), np.uint16)
     write(store_path, [{"image": image}] * 3, {"image": Field("uint16", shape)}, **options)
     for crop in (RandomCrop(100), CenterCrop(250), RandomResizedCrop(32)):
-        expected = list(Loader(store_path, 3, transforms=[unchanged, crop]))
+        expected = list(Loader(store_path, 3, seed=0, transforms=[unchanged, crop]))
         for more in ({}, {"preload": True}, {"verify": True}):
-            assert_same(list(Loader(store_path, 3, transforms=[crop], **more)), expected)
+            assert_same(list(Loader(store_path, 3, seed=0, transforms=[crop], **more)), expected)
 
 
 @pytest.mark.parametrize("shape", [(90, 110), (None, None), (900, 1300)])
@@ -187,7 +187,7 @@ def test_steps_that_are_planned_before_reading_give_what_they_do_afterwards(stor
     steps = [RandomCrop(80), RandomFlip(vertical=True), Resize(41), CenterCrop((50, 30)), RandomResizedCrop(16)]
     for count in range(1, len(steps) + 1):
         loaders = [
-            Loader(store_path, 5, shuffle, transforms=[*before, *steps[:count], Normalize(0, 2), RandomFlip()])
+            Loader(store_path, 5, shuffle, seed=0, transforms=[*before, *steps[:count], Normalize(0, 2), RandomFlip()])
             for before in ([], [unchanged])
         ]
         assert_same(*map(list, loaders))
@@ -221,7 +221,9 @@ def test_a_crop_of_an_encoded_jpeg_has_the_pixels_that_pillow_decodes(source, tm
     def by_pillow(sample, rng):
         return {"image": np.asarray(Image.open(source / "a.jpg"))}
 
-    assert_same(*(list(Loader(dataset, 50, transforms=[*before, RandomCrop(20)])) for before in ([], [by_pillow])))
+    assert_same(
+        *(list(Loader(dataset, 50, seed=0, transforms=[*before, RandomCrop(20)])) for before in ([], [by_pillow]))
+    )
 
 
 def test_each_position_draws_from_philox_under_a_key_of_its_own():

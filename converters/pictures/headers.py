@@ -64,7 +64,7 @@ def _with_meaning(field: Field, examples: Examples, keeps_stored_values: bool) -
             f"{first_file} has {found[0]}, but {file} has {found[1]}, so one number would mean two things; "
             f"rewrite them to agree, convert them separately, or {option}"
         )
-    return kept_packed(first)
+    return kept_packed(first) if keeps_stored_values else first
 
 
 def _channels(picture: Header | Field) -> int | None:

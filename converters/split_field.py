@@ -33,7 +33,7 @@ def planned(samples: Samples, naming: Naming, stored: Mapping[str, Field]) -> di
 
 def _of_sources(samples: Samples) -> list[str]:
     """For an append of pets/val to a store that has splits."""
-    names = {tree: split_folder(tree.real) or "" for tree in {file.tree for file in samples.files}}
+    names = {tree: split_folder(tree) or "" for tree in {file.tree for file in samples.files}}
     if not (names and all(names.values())):
         samples.report.note("the new samples belong to no split, so their 'split' is empty; a folder `train` names one")
     return [names[file.tree] for file in samples.files] or [""] * len(samples)

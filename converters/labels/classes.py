@@ -61,7 +61,7 @@ class Classes:
             own.setdefault(class_name(name), []).append(index)
         for key, name in sorted(categories.items()):
             theirs.setdefault(class_name(name), []).append(str(key))
-        indices = {}
+        indices: dict[str, int] = {}
         for name, keys in theirs.items():
             if name in self.indices:
                 indices |= dict.fromkeys(keys, self.indices[name])

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Collection
-from pathlib import PurePath
 
 from chunkstore.datasets import SPLIT_NAMES, purpose_of
 from converters.inputs import Tree
@@ -36,8 +35,9 @@ def are_splits(folders: Collection[str]) -> bool:
     return rests == {""} or len(rests) == 1 < len(folders)
 
 
-def split_folder(path: PurePath) -> str | None:
+def split_folder(tree: Tree) -> str | None:
     """The name of the split that is this folder or archive, as in pets/val, val.zip or val/images."""
+    path = tree.real
     if path.name.lower() in IMAGE_FOLDERS:
         return path.parent.name if path.parent.name.lower() in SPLIT_NAMES else None
     return split_in(path.name)

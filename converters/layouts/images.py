@@ -218,5 +218,5 @@ def _add_by_folder(files: list[Entry], into: Samples) -> None:
     names = {file.name.partition("/")[0] for file in in_folders}
     if not _are_in_image_folder(files):
         names |= tree.top_folders() - {name.partition("/")[0] for name in tree.names}  # Those that are empty.
-        into.add_classes([{"label": name} for name in names], split_folder(tree.real))
+        into.add_classes([{"label": name} for name in names], split_folder(tree))
     into.classes.folders |= names

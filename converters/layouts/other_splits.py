@@ -2,16 +2,15 @@
 
 import contextlib
 import functools
-import os
+import posixpath
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from chunkstore.core import ChunkstoreError
 from chunkstore.datasets import SPLIT_FIELD, purpose_of
-from converters.inputs import Input, Tree, open_input
+from converters.inputs import Input, Tree, local, local_entry, open_input
 from converters.labels import Record, as_number, is_class_key, probed
-from converters.layouts.folder_names import purpose_in, split_folder, split_in
+from converters.layouts.folder_names import split_in
 from converters.layouts.samples import Samples
 from converters.report import Report
 
@@ -60,12 +59,11 @@ def add_sibling_classes(inputs: Sequence[Input], into: Samples, add_inputs: AddI
     if options.split is not None and purpose_of(options.split) != "train":  # Other shards have not been read.
         add_classes_of(inputs, "train", into, add_inputs, split="train")
     for given in inputs:
-        path, labels = Path(os.path.abspath(os.path.expanduser(given.name))), options.labels
-        purpose = _purpose_of_labels(Path(labels or "")) or purpose_in(split_folder(path) or "")
+        path, labels = _absolute(given.name), options.labels
+        purpose = _purpose_of_path(labels or "") or _purpose_of_path(path)
         for name in _SPELLINGS if purpose in ("val", "test") else ():
-            other_path, other_labels = _renamed(path, purpose, name), labels and _renamed(Path(labels), purpose, name)
-            if purpose_of(name) != purpose and (other := _opened(other_path, path, given)):
-                add_classes_of([other], name, into, add_inputs, labels=other_labels and str(other_labels))
+            if purpose_of(name) != purpose and (other := _opened(_renamed(path, purpose, name), path, given)):
+                add_classes_of([other], name, into, add_inputs, labels=labels and _renamed(labels, purpose, name))
 
 
 def _has_class_names(samples: Samples) -> bool:
@@ -88,31 +86,38 @@ def _has_class_names(samples: Samples) -> bool:
     return False
 
 
-def _purpose_of_labels(path: Path) -> str | None:
-    return purpose_in(path.name) or (purpose_of(path.parent.name) if path.parent.name.lower() in _SPELLINGS else None)
+def _absolute(name: str) -> str:
+    entry = local_entry(name)
+    return posixpath.normpath((entry.tree.absolute / entry.name).as_posix())
 
 
-def _renamed(path: Path, purpose: str | None, name: str) -> Path:
-    """With the split `name`, in the same letter case, for one of this purpose in its own name or as its folder."""
-    parts = list(path.parts)
-    for at in range(len(parts))[-2:]:
-        if (
-            (word := split_in(parts[at]))
-            and purpose_of(word) == purpose
-            and (at == len(parts) - 1 or word == parts[at])
-        ):
+def _split_words(parts: list[str]) -> dict[int, str]:
+    """By position: a split in the last part of a path, or its folder if that is called nothing else."""
+    words = {at: split_in(parts[at]) for at in (-1, -2)[: len(parts)]}
+    return {at: word for at, word in words.items() if word and (at == -1 or word == parts[at])}
+
+
+def _purpose_of_path(path: str) -> str | None:
+    return next(map(purpose_of, _split_words(path.split("/")).values()), None)
+
+
+def _renamed(path: str, purpose: str | None, name: str) -> str:
+    """With the split `name`, in the same letter case, in place of the one of this purpose."""
+    parts = path.split("/")
+    for at, word in _split_words(parts).items():
+        if purpose_of(word) == purpose:
             spelled = name.upper() if word.isupper() else name.title() if word.istitle() else name
             parts[at] = parts[at].replace(word, spelled)
-    return Path(*parts)
+    return "/".join(parts)
 
 
-def _opened(other: Path, path: Path, given: Input) -> Input | None:
+def _opened(other: str, path: str, given: Input) -> Input | None:
     """`given` is what lies at `path`."""
     if other == path:
         return given
     with contextlib.suppress(ChunkstoreError, OSError):
-        if other.exists():
-            return open_input(str(other), given.scratch)
-        if given.tree and isinstance(found := given.tree.find(os.path.relpath(other, path)), Tree):  # In an archive.
+        if local(other):
+            return open_input(other, given.scratch)
+        if given.tree and isinstance(found := given.tree.find(posixpath.relpath(other, path)), Tree):  # In an archive.
             return given._replace(tree=found)
     return None

@@ -34,7 +34,7 @@ def chosen(splits: Iterable[str], options: Options, where: object) -> list[str]:
 
 def name_by_sources(samples: Samples) -> None:
     """Several SOURCEs that are each a split, as pets/train and pets/val are."""
-    splits = {tree: split_folder(tree.real) for tree in {file.tree for file in samples.files}}
+    splits = {tree: split_folder(tree) for tree in {file.tree for file in samples.files}}
     if not any(samples.splits) and len(set(splits.values())) > 1 and all(splits.values()):
         samples.splits[:] = [splits[file.tree] for file in samples.files]
 

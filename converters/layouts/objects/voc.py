@@ -250,7 +250,7 @@ def _keep_classes(
 ) -> None:
     """`read` is by image. Whichever split is converted, the classes are those of all."""
     training = next((set(names) for key, names in splits.items() if purpose_of(key) == "train"), set())
-    own = split_folder(tree.real) if not splits else None
+    own = split_folder(tree) if not splits else None
     for name, annotation in read.items():
         if isinstance(annotation, Annotation):
             into.add_classes(annotation.objects, "train" if name in training else own)

@@ -65,8 +65,6 @@ def add(inputs: Sequence[Input], into: Samples) -> None:
         if left := [file for file in left_out(group.files, accounted_for, into) if file.name not in skipped]:
             _check_left_out(group, left, into)
             into.report.note(f"left out {counted(len(left), 'image')} with no label, such as {left[0]}")
-    if any(name.lower() not in IMAGE_FOLDERS for name in into.classes.folders):
-        _unlabel_image_folders([group.files for group in groups.values() if not (group.labels or group.sidecars)], into)
 
 
 def _check_left_out(group: _Group, left: list[Entry], into: Samples) -> None:
@@ -77,26 +75,14 @@ def _check_left_out(group: _Group, left: list[Entry], into: Samples) -> None:
     lost, kept = (
         Counter(purpose(posixpath.dirname(file.name)) for file in files) for files in (left, {*group.files} - {*left})
     )
-    if lost[None] + lost["train"] > MOST_UNLABELLED * kept.total() or (lost["train"] and not kept["train"]):
+    is_submission = lost["train"] and kept.keys() == {"test"}
+    if is_submission or lost[None] + lost["train"] > MOST_UNLABELLED * kept.total():
         advice = "--labels none" if group.labels or group.sidecars else "--drop label"
         raise DataError(
             f"{counted(len(left), 'image')} of {len(group.files):,} would be left out for lack of a label"
             f"{f' in {group.labels}' if group.labels else ''}, such as {left[0]}; "
             f"pass {advice} to take them all, or --skip-bad to leave them out"
         )
-
-
-def _unlabel_image_folders(groups: list[list[Entry]], into: Samples) -> None:
-    """Beside splits that have class folders, test/images is no class."""
-    bare = {file for files in groups if _are_in_image_folder(files) for file in files}
-    for file, record in zip(into.files, into.records, strict=True) if bare else ():
-        if file in bare:
-            record["label"] = None
-
-
-def _are_in_image_folder(files: list[Entry]) -> bool:
-    tops = {file.name.partition("/")[0] for file in files if "/" in file.name}
-    return len(tops) == 1 and min(tops).lower() in IMAGE_FOLDERS
 
 
 def _add_group(group: _Group, captures: dict[Entry, Record], into: Samples) -> None:
@@ -205,18 +191,19 @@ def _label_file(tree: Tree, label_files: list[str], sidecars: dict[str, str], in
 
 def _add_by_folder(files: list[Entry], into: Samples) -> None:
     tree, options, in_folders = files[0].tree, into.options, [file for file in files if "/" in file.name]
-    if not in_folders or _are_in_image_folder(files):
+    names = {file.name.partition("/")[0] for file in in_folders}
+    is_plain = len(names) == 1 and min(names).lower() in IMAGE_FOLDERS
+    if is_plain or not names:
         check_for_labels(tree, tree.names, files, options)
     is_dropped = "label" in options.drop and not options.image
-    if options.image or not in_folders or is_dropped:
+    if options.image or is_dropped or not names or (is_plain and split_folder(tree)):  # test/images is no class.
         for file in files:
             into.add(file, {"label": None} if is_dropped else {})  # For --drop to find.
         return
     check_class_folders(in_folders, into)
     for file in in_folders:
         into.add(file, {"label": file.name.partition("/")[0]})
-    names = {file.name.partition("/")[0] for file in in_folders}
-    if not _are_in_image_folder(files):
+    if not is_plain:
         names |= tree.top_folders() - {name.partition("/")[0] for name in tree.names}  # Those that are empty.
-        into.add_classes([{"label": name} for name in names], split_folder(tree))
+    into.add_classes([{"label": name} for name in names], split_folder(tree))
     into.classes.folders |= names

@@ -94,7 +94,6 @@ class TorchBridge:
         self.announcements = 0  # To the sampler, for the coming pass. A wrapper makes one, so more are the user's.
         self._passes: Cache[int, _Pass] = Cache(PASSES_KEPT)
         self._number = 0
-        self._last_run: _Pass | None = None
         self._prefetcher = _Prefetcher(stream.sampling.drop_last)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -172,16 +171,15 @@ class TorchBridge:
         if asked.batch_count == PEEK_BATCHES + 1:
             self.stream.cursor.record_run(asked.epoch)
         if asked.batch_count > PEEK_FETCHES and self.stream.sampling.is_shuffled:
-            self._last_run = asked
+            self.stream.last_untracked_run = asked.epoch, asked.first
         return self._prefetcher.batch(asked, positions)
 
     def _refuse_repeat(self, new: _Pass) -> None:
         """Moving on unasked could part this rank from the others."""
-        before = self._last_run
-        if before is not None and not new.is_named and (before.epoch, before.first) == (new.epoch, new.first):
+        if not new.is_named and self.stream.last_untracked_run == (new.epoch, new.first):
             raise UsageError(
-                f"epoch {new.epoch} would begin again with the same samples, since the wrapper of as_torch() counts "
-                "only passes that ran to their end; call loader.set_epoch(epoch) before each pass"
+                f"epoch {new.epoch} would begin again with the same samples, since a wrapper of as_torch() counts "
+                "only its own passes that ran to their end; call loader.set_epoch(epoch) before each pass"
             )
 
     def __getitem__(self, index: int) -> Any:

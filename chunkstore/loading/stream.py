@@ -60,6 +60,7 @@ class Stream:
         view = self.view
         length = view.length if sampling.sampler is None else None
         self.cursor = Cursor(seed, length, ranks, view.fingerprint | sampling.fingerprint, sampling.is_shuffled)
+        self.last_untracked_run: tuple[int, int] | None = None  # Its epoch and first position, as its caller notes.
         self._kept_workers: Workers | None = None
 
     def __getstate__(self) -> dict[str, Any]:

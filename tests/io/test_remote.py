@@ -113,7 +113,7 @@ def test_a_block_takes_about_one_request_whatever_small_fields_it_has(server, st
     server.delay, expected = 0.01, list(Loader(store_path, 64, "block", seed=0))
     server.requests.clear()
     assert_same(list(loader), expected)
-    assert len(server.requests) < 1.5 * len(loader._blocks.sizes)
+    assert len(server.requests) < 1.5 * len(loader._stream.sampling.blocks.sizes)
 
 
 def test_a_full_shuffle_fills_its_connections_and_takes_under_a_request_a_sample(server, store_path):

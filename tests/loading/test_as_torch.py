@@ -152,6 +152,11 @@ def test_a_wrapper_that_counts_only_whole_passes_cannot_repeat_an_epoch_unasked(
     first = run(12)
     loader.set_epoch(1)
     assert run(12) != first
+    wrapped = loader.as_torch()  # A new wrapper counts from 0 again.
+    assert run(12) == first
+    wrapped = loader.as_torch()
+    with pytest.raises(ChunkstoreError, match="would begin again"):
+        run(12)
 
 
 def test_what_would_go_wrong_in_silence_is_refused(dataset):

@@ -1,14 +1,17 @@
 """The part of the torchvision adapter that needs torch, and so is imported only when one runs."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode
 from torchvision import tv_tensors
+from torchvision.transforms import v2
 
-from chunkstore.core import Array
+from chunkstore.core import Array, UsageError
+from chunkstore.transforms.adapter import HALF_PIXEL, PROBES, Fit, probes
+from chunkstore.transforms.engine.places import are_inside
 
 _DRAWING = frozenset(
     {"rand", "randn", "randint", "randperm", "multinomial", "normal", "bernoulli", "poisson", "_sample_dirichlet"}
@@ -59,3 +62,30 @@ def as_targets(
     if points is not None:
         targets["points"] = tv_tensors.KeyPoints(points, **size)
     return targets
+
+
+def _steps_of(transform: Any) -> Iterator[Any]:
+    if type(transform) is v2.Compose:
+        for each in transform.transforms:
+            yield from _steps_of(each)
+    else:
+        yield transform
+
+
+def run_traced(transform: Any, targets: dict[str, Any]) -> tuple[dict[str, Any], list[Fit]]:
+    """Step by step, so that what a crop has cut off does not come back in the padding of a later step.
+
+    Keypoints that have left the image come back as NaN.
+    """
+    points, fits = targets["points"], []
+    are_lost = np.zeros(len(points), bool)
+    for step in _steps_of(transform):
+        size = np.array(points.canvas_size[::-1])
+        given = tv_tensors.wrap(torch.cat([points, as_tensor(probes(size))]), like=points)
+        targets = step(targets | {"points": given})
+        if len(moved := targets["points"]) != len(given):
+            raise UsageError("leave SanitizeKeyPoints out: points that leave the image are set to zero")
+        points = tv_tensors.wrap(moved[: -len(PROBES)], like=moved)
+        fits.append(Fit.of_probes(size, np.asarray(moved[-len(PROBES) :], float)))
+        are_lost |= ~are_inside(np.asarray(points) + HALF_PIXEL, np.array(points.canvas_size[::-1]))
+    return targets | {"points": np.where(are_lost[:, None], np.nan, np.asarray(points, float))}, fits

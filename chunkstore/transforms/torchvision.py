@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from chunkstore.core import Array, DataError, UsageError, listing, shape_text
-from chunkstore.transforms.adapter import HALF_PIXEL, PROBES, Fit, Picture, Targets, is_mirrored, probes
+from chunkstore.transforms.adapter import HALF_PIXEL, Fit, Picture, Targets, is_mirrored
 from chunkstore.transforms.engine.batch import Batch
 from chunkstore.transforms.engine.pipeline import BuiltIn, Step
 from chunkstore.transforms.engine.sample import Form, Sample
@@ -102,14 +102,14 @@ class Torchvision(BuiltIn):
         return [Step(self, self._mixes)]
 
     def _on_sample(self, sample: Sample, rng: np.random.Generator) -> Sample:
-        from chunkstore.transforms.torch_targets import as_targets, seeded
+        from chunkstore.transforms.torch_targets import as_targets, run_traced, seeded
 
         targets = Targets(sample, self._may_move)
         names = [name for name in targets.pictures if self._may_move or not targets.is_mask(name)]
         planes = {name: _planes(targets.pictures[name], targets.is_mask(name)) for name in names}
         corners, points = targets.corners(), targets.points()
-        if points is not None or (targets.followers and self._takes_points):
-            points = np.concatenate([np.empty((0, 2)) if points is None else points, probes(targets.extent)])
+        if points is None and targets.followers and self._takes_points:
+            points = np.empty((0, 2))
         given = as_targets(planes, set(filter(targets.is_mask, names)), corners, points, targets.extent)
         if self._takes_pillow:
             if sum(not targets.is_mask(name) for name in names) > 1:
@@ -121,24 +121,22 @@ class Torchvision(BuiltIn):
                 f"only torchvision.transforms.v2 moves several fields together, and here are {listing(sample, 12)}; "
                 "use that, or leave some out with fields"
             )
+        fits = [Fit.unknown(targets.extent)]
         with seeded(rng):
             if is_alone:
                 result = {"pictures": {names[0]: self._transform(given["pictures"][names[0]])}}
-            else:
+            elif points is None:
                 result = self._transform(given)
+            else:
+                result, fits = run_traced(self._transform, given)
         for name in names:
             keeps_order = self._gives_planes and not targets.is_mask(name)
             targets.put_picture(name, _picture(name, result["pictures"][name], targets, keeps_order))
-        if len(result.get("points", ())) != len(given.get("points", ())):
-            raise UsageError("leave SanitizeKeyPoints out: points that leave the picture are set to zero")
         if len(result.get("boxes", ())) != len(result.get("labels", ())):
             raise UsageError("leave labels_getter at its default, so that the labels follow the boxes")
-        fit = Fit.unknown(targets.extent)
+        targets.follow(fits)
         if points is not None:
-            moved, probed = np.split(np.asarray(result["points"], float), [-len(PROBES)])
-            fit = Fit.of_probes(targets.extent, probed)
-            targets.put_points(moved, is_mirrored([fit]))
-        targets.follow([fit])
+            targets.put_points(result["points"], is_mirrored(fits))
         if corners is not None:
             numbers = np.asarray(result["labels"])
             targets.put_boxes(np.asarray(result["boxes"], float), numbers, self._drops)

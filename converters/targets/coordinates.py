@@ -65,7 +65,7 @@ class Coordinates:
         self.names = coordinate_fields(fields, {name: self._probe(feeds[name])[1] for name in texts})
         known = [name for name in self.names if _kind(fields[name]) and _has_usual_shape(fields[name])]
         if self._cause and (left := [name for name in self.names if name not in (*self._kept, *known)]):
-            advice = f"--boxes {shlex.quote(left[0])}=xywh, xyxy or cxcywh if it holds boxes, or else "
+            advice = "--boxes KEY=xywh, xyxy or cxcywh for boxes in one field or four, or else "
             raise self._refusal(left, "may hold coordinates, in a form that is not known", advice)
         return feeds
 
@@ -159,7 +159,7 @@ class Coordinates:
             boxes, rows = _end_to_end(values, 4), np.repeat(rows, [np.size(each) // 4 for each in values])
             is_stated = name == self._stated
             if not box_forms.are_fractions(boxes):
-                known = np.isfinite(boxes).all(axis=1) & (sizes[rows] > 1).any(axis=1)  # A bad image has no size.
+                known = ~np.isnan(boxes).all(axis=1) & (sizes[rows] > 1).any(axis=1)  # A bad image has no size.
                 box_forms.check_boxes(name, boxes[known], rows[known], sizes[rows[known]], is_stated, self._samples)
             elif is_stated:
                 is_fractional = np.ones(len(sizes), bool)

@@ -11,6 +11,7 @@ import chunkstore
 from chunkstore import UsageError
 from chunkstore.io import system
 from converters import convert
+from converters.checkpoint import Checkpoint
 
 
 @pytest.fixture
@@ -82,7 +83,13 @@ def test_a_long_cell_is_read_without_changing_the_process(source, store_path, mo
     assert column(store_path, "note") == ["x" * 200_000] and csv.field_size_limit() == limit
 
 
-def test_the_first_releases_unfinished_conversions_have_the_same_key(labelled, tmp_path):
-    """A stopped conversion resumes only under its key, which a finished store records too."""
-    convert(labelled, tmp_path / "store.zarr", resize=4, shuffle=1)
-    assert "f7fc548e27ec045076157d6472c6d691" in (tmp_path / "store.zarr/zarr.json").read_text()
+def test_a_conversion_that_an_earlier_release_left_unfinished_starts_afresh(labelled, store_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(Checkpoint, "record", lambda self: {"plan": "f7fc548e", "files": 0, "done": 0, "total": 2})
+        patch.setattr(Checkpoint, "advance", None)
+        with pytest.raises(TypeError):
+            convert(labelled, store_path)
+    with pytest.raises(chunkstore.StoreError, match="an earlier release began it; pass --overwrite"):
+        convert(labelled, store_path)
+    convert(labelled, store_path, overwrite=True)
+    assert len(column(store_path, "path")) > 0

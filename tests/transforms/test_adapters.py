@@ -85,11 +85,11 @@ def test_a_box_that_is_dropped_leaves_every_per_object_field(dataset, adapted, c
 def test_results_repeat_at_any_worker_count_and_differ_between_samples(dataset, adapted):
     options = {"transforms": [adapted["random"]], "ragged": "list"}
     repeated = dataset.subset([2] * 12)
-    expected = list(Loader(repeated, 3, num_workers=0, **options))
+    expected = list(Loader(repeated, 3, seed=0, num_workers=0, **options))
     assert len({image.tobytes() for batch in expected for image in batch["image"]}) == 12
-    assert_same(list(Loader(repeated, 3, num_workers=4, **options)), expected)
-    assert_same(list(Loader(repeated, 3, processes=True, **options)), expected)
-    assert_same(list(pickle.loads(pickle.dumps(Loader(repeated, 3, **options)))), expected)
+    assert_same(list(Loader(repeated, 3, seed=0, num_workers=4, **options)), expected)
+    assert_same(list(Loader(repeated, 3, seed=0, processes=True, **options)), expected)
+    assert_same(list(pickle.loads(pickle.dumps(Loader(repeated, 3, seed=0, **options)))), expected)
 
 
 def test_channels_may_come_first_or_be_absent(adapted):
@@ -138,12 +138,12 @@ def test_mixup_blends_each_image_and_its_label_by_one_share(tmp_path, v2, more):
     ids = np.arange(8)
     path = write(tmp_path / "store.h5", {"image": np.ones((8, 4, 5, 3), "u1") * ids[:, None, None, None], "label": ids})
     steps = [Normalize(0, 1), Torchvision(v2.RandomChoice([v2.MixUp(num_classes=8), v2.CutMix(num_classes=8)]))]
-    batches = list(Loader(path, 4, transforms=steps, **more))
+    batches = list(Loader(path, 4, seed=0, transforms=steps, **more))
     for batch in batches:
         assert batch["image"].shape == (4, 4, 5, 3) and batch["label"].shape == (4, 8)
         np.testing.assert_allclose(batch["image"].mean(axis=(1, 2, 3)), batch["label"] @ ids, atol=1e-5)
     assert any(batch["label"].max() < 1 for batch in batches)
-    assert_same(list(Loader(path, 4, transforms=steps, num_workers=0)), batches)
+    assert_same(list(Loader(path, 4, seed=0, transforms=steps, num_workers=0)), batches)
     with pytest.raises(ChunkstoreError, match="whole batches"):
         chunkstore.open(path).with_transforms(steps)[0]
 

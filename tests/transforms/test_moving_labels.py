@@ -98,6 +98,7 @@ def adapted(request):
         library = pytest.importorskip("albumentations")
         steps = {
             "rigid": [library.HorizontalFlip(p=1), library.Resize(40, 120), library.CenterCrop(20, 60)],
+            "padded": [library.CenterCrop(8, 24), library.PadIfNeeded(20, 40)],
             "turn": [library.Affine(rotate=(30, 30), p=1)],
             "warp": [library.ElasticTransform(alpha=50, sigma=3, p=1)],
         }
@@ -105,6 +106,7 @@ def adapted(request):
     v2 = request.getfixturevalue("torchvision").transforms.v2
     steps = {
         "rigid": [v2.RandomHorizontalFlip(1), v2.Resize((40, 120)), v2.CenterCrop((20, 60))],
+        "padded": [v2.CenterCrop((8, 24)), v2.Pad((8, 6))],
         "turn": [v2.RandomRotation((30, 30))],
         "warp": [v2.RandomPerspective(1, p=1)],
     }
@@ -118,6 +120,11 @@ def test_adapters_move_polygons_areas_and_affines(objects, adapted):
     # The first pixel's centre lies 30.5 / 3 from the source's right edge, and 10.5 / 2 from its top.
     np.testing.assert_allclose(sample["affine"] @ [0, 0, 0, 1], AFFINE @ [39.5 - 30.5 / 3, 4.75, 0, 1], atol=1e-5)
     np.testing.assert_allclose(sample["spacing"], [3, 1, 0.5 / 3], atol=1e-6)
+
+
+def test_what_a_library_crops_away_does_not_return_in_its_padding(objects, adapted):
+    expected = objects.with_transforms([InstanceMasks(), adapted["padded"]])[0]["masks"]
+    assert np.array_equal(masks_of(objects.with_transforms([adapted["padded"]])[0]), expected)
 
 
 def test_polygons_follow_a_librarys_rotation_as_masks_do(objects, adapted):

@@ -1,9 +1,12 @@
 """Moving the outlines that are kept as JSON: COCO's polygons and run lengths, and LabelMe's shapes."""
 
+import base64
+import io
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+from PIL import Image
 
 from chunkstore.core import MAX_SAMPLE_BYTES, Array, DataError
 
@@ -89,14 +92,19 @@ def decode_runs(runs: Mapping[str, Any]) -> Array:
     return mask
 
 
+def _resample(mask: Image.Image, matrix: Array, size: Array) -> Image.Image:
+    """By nearest neighbour."""
+    inverse = np.linalg.inv(matrix)[:2].ravel().tolist()
+    return mask.transform((int(size[0]), int(size[1])), Image.Transform.AFFINE, inverse)
+
+
 def move_runs(runs: Mapping[str, Any], warp: Warp) -> dict[str, Any]:
-    """By nearest neighbour, into the form that they had: a list of counts, or COCO's compressed text."""
-    from PIL import Image
+    """Into the form that they had: a list of counts, or COCO's compressed text."""
     from pycocotools import mask as coco
 
     before, (width, height) = Image.fromarray(decode_runs(runs)), map(int, warp.new_size)
-    inverse = np.diag([*np.divide(before.size, warp.old_size), 1]) @ np.linalg.inv(warp.matrix)
-    mask = np.asfortranarray(before.transform((width, height), Image.Transform.AFFINE, inverse[:2].ravel().tolist()))
+    matrix = warp.matrix @ np.diag([*np.divide(warp.old_size, before.size), 1])
+    mask = np.asfortranarray(_resample(before, matrix, warp.new_size))
     if isinstance(runs["counts"], str | bytes):
         return {**runs, "size": [height, width], "counts": coco.encode(mask)["counts"].decode()}
     changes = np.flatnonzero(np.diff(mask.ravel("F"), prepend=0))
@@ -115,7 +123,7 @@ def move_segmentation(value: Any, warp: Warp) -> Any:
 
 
 def move_shapes(value: Any, warp: Warp) -> Any:
-    """One sample's. Polygons and rectangles that are cut away altogether are dropped."""
+    """One sample's. Polygons, rectangles and masks that are cut away altogether are dropped."""
     moved = (_move_shape(shape, warp) for shape in list_objects(value))
     return None if value is None else [shape for shape in moved if shape["points"]]
 
@@ -126,7 +134,7 @@ def _move_shape(shape: Any, warp: Warp) -> dict[str, Any]:
     except (ValueError, TypeError, LookupError, AttributeError):
         raise DataError(f"{shape!r:.40} is not one of LabelMe's shapes") from None
     if shape.get("mask"):
-        raise DataError("one of its shapes is a bitmap")
+        return {**shape, **_move_bitmap(shape["mask"], points, warp)}
     linear = warp.matrix[:2, :2]
     if kind == "circle" and len(points) == 2 and np.linalg.cond(linear) > 1 + ROUNDNESS:
         angles = np.linspace(0, 2 * np.pi, CIRCLE_CORNERS, endpoint=False)
@@ -140,3 +148,20 @@ def _move_shape(shape: Any, warp: Warp) -> dict[str, Any]:
         points = np.clip(points, 0, warp.new_size)
         points = points if np.ptp(points, axis=0).all() else points[:0]
     return {**shape, "points": points.tolist()}
+
+
+def _move_bitmap(text: Any, points: Array, warp: Warp) -> dict[str, Any]:
+    """LabelMe's mask is a PNG in base64, and its points are its first pixel and its last."""
+    try:
+        mask, origin = Image.open(io.BytesIO(base64.b64decode(text)), formats=["PNG"]), np.floor(points.min(axis=0))
+        mask.load()
+    except (OSError, ValueError, TypeError, Image.DecompressionBombError) as error:
+        raise DataError(f"the mask of one of its shapes cannot be read: {error}") from None
+    corners = np.clip(warp.apply(rectangle_corners(origin, origin + mask.size)), 0, warp.new_size)
+    low, high = np.floor(corners.min(axis=0)), np.ceil(corners.max(axis=0))
+    if (high <= low).any():
+        return {"points": []}
+    matrix, file = warp.matrix.copy(), io.BytesIO()
+    matrix[:2, 2] = warp.apply(origin) - low
+    _resample(mask, matrix, high - low).save(file, "PNG")
+    return {"points": [low.tolist(), (high - 1).tolist()], "mask": base64.b64encode(file.getvalue()).decode()}

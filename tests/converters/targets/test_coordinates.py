@@ -1,5 +1,7 @@
 """What a conversion records of keypoints and outlines, and how --resize and the transforms then treat them."""
 
+import base64
+import io
 import json
 
 import numpy as np
@@ -276,3 +278,17 @@ def test_an_update_takes_boxes_in_other_forms_and_refuses_unknown_points(source,
     assert "--source-pixels eye_x --source-pixels eye_y" in cli("update", store_path, "--labels", labels).err
     assert cli("update", store_path, "--labels", labels, "--drop", "eye_x", "--drop", "eye_y").status == 0
     assert column(store_path, "boxes") == [[[2, 1, 10, 4]]]
+
+
+def test_real_labelme_masks_follow_resize(shared, tmp_path):
+    def drawn(shapes, size):
+        (shape,), canvas = [each for each in shapes if each.get("mask")], Image.new("L", size)
+        canvas.paste(Image.open(io.BytesIO(base64.b64decode(shape["mask"]))), tuple(map(int, shape["points"][0])))
+        return canvas
+
+    convert(shared / "labels/labelme", tmp_path / "a.h5", resize=(128, 256), filter="nearest")
+    (sample,) = [each for each in read_all(tmp_path / "a.h5") if each["path"] == "primitives.jpg"]
+    given = json.loads((shared / "labels/labelme/primitives.json").read_text())
+    expected = drawn(given["shapes"], (given["imageWidth"], given["imageHeight"]))
+    expected = np.asarray(expected.resize((256, 128), Image.Resampling.NEAREST))
+    assert expected.any() and np.array_equal(drawn(sample["shapes"], (256, 128)), expected)

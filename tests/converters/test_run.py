@@ -85,8 +85,9 @@ def test_a_long_cell_is_read_without_changing_the_process(source, store_path, mo
 
 def test_a_conversion_that_an_earlier_release_left_unfinished_starts_afresh(labelled, store_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(Checkpoint, "record", lambda self: {"plan": "f7fc548e", "files": 0, "done": 0, "total": 2})
-        patch.setattr(Checkpoint, "advance", None)
+        patch.setattr(Checkpoint, "record", lambda self: {"plan": "f7fc548e", "files": 0, "done": 1, "total": 2})
+        patch.setattr("converters.run.COMMIT_SECONDS", 0)
+        patch.setattr("chunkstore.writing.Builder.finish", None)
         with pytest.raises(TypeError):
             convert(labelled, store_path)
     with pytest.raises(chunkstore.StoreError, match="an earlier release began it; pass --overwrite"):

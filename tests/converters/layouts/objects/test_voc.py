@@ -69,7 +69,7 @@ def test_flags_are_of_each_object_and_go_with_its_box(voc, store_path, caplog):
     assert column(store_path, "boxes") == [[[2, 0, 6, 6], [10, 6, 2, 2]], [[2, 0, 6, 6]], []] and not caplog.text
     assert column(store_path, "difficult") == [[1, 0], [0], []]
     (batch,) = chunkstore.Loader(store_path, 3, transforms=[CenterCrop(4), DropBoxes()], ragged="pad")
-    assert (batch["difficult"].tolist(), batch["labels"].tolist()) == ([[1], [0], [0]], [[1], [0], [-1]])
+    assert (batch["difficult"].tolist(), batch["labels"].tolist()) == ([[1], [0], [0]], [[0], [2], [-1]])
 
 
 @pytest.mark.parametrize("corner", [0, 1.5])

@@ -124,7 +124,7 @@ class Torchvision(BuiltIn):
         fits = [Fit.unknown(targets.extent)]
         with seeded(rng):
             if is_alone:
-                result = {"pictures": {names[0]: self._transform(given["pictures"][names[0]])}}
+                result: dict[str, Any] = {"pictures": {names[0]: self._transform(given["pictures"][names[0]])}}
             elif points is None:
                 result = self._transform(given)
             else:

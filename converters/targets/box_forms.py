@@ -119,6 +119,12 @@ def check_boxes(name: str, boxes: Array, rows: Indices, sizes: Array, is_stated:
             f"as x, y, width, height, most of {name!r} leave their images, such as {example}, and as two corners they "
             f"fit; say which they are with --boxes {name}=xyxy or --boxes {name}=xywh"
         )
+    is_elsewhere = ((low > sizes) | (low + sides < 0)).any(axis=1)
+    if is_stated and not samples.options.boxes and 2 * is_elsewhere.sum() > len(boxes):
+        raise DataError(
+            f"the columns xmin to ymax cannot be pixels, since most lie beside their images, such as {example}; "
+            "--rename one of them to keep all four as they are, or name the four in --boxes A,B,C,D=xyxy"
+        )
     samples.report.note(
         f"some boxes ({len(strays):,}) lie outside their image or have a negative size, and are kept as they are, "
         f"such as {example}"

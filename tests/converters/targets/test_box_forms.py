@@ -44,6 +44,14 @@ def test_corner_columns_may_be_blank_or_fractions(table, store_path):
     assert list(column(store_path, "boxes.valid")) == [True, False] * 2
 
 
+def test_corner_columns_on_a_map_are_refused_until_one_is_renamed(table, store_path):
+    source = table("file,xmin,ymin,xmax,ymax\na.png,500000,4100000,500400,4100200\n")
+    with pytest.raises(DataError, match="--rename one of them"):
+        convert(source, store_path)
+    convert(source, store_path, rename="xmin=west")
+    assert list(column(store_path, "xmax")) == [500400]
+
+
 def test_a_store_that_has_the_columns_takes_more_of_them(table, store_path):
     corners = {"xmin": 4, "ymin": 2, "xmax": 24, "ymax": 10}
     write(store_path, [{"image": np.zeros((20, 40), np.uint8), "path": "z.png", **corners}])

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -147,4 +148,4 @@ def _describe(value: Any) -> Any:
         return [str(value.dtype), value.shape, value.role, value.axes, value.classes, value.nodata, traits_of(value)]
     if isinstance(value, np.ndarray | np.generic):
         return [value.shape, hashlib.sha256(value.tobytes()).hexdigest()]
-    raise TypeError(f"{type(value).__name__} has no description")
+    return os.fspath(value) if isinstance(value, os.PathLike) else list(value)

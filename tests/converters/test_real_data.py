@@ -48,7 +48,7 @@ def test_several_folders_each_with_its_data_json(shared, tmp_path, cli):
     options = ["--mode", "RGB", "--resize", "128x128", "--filter", "lanczos"]
     assert cli("convert", tmp_path / "set1", tmp_path / "set2", tmp_path / "car.h5", *options).status == 0
     lazy, preloaded = (
-        list(Loader(tmp_path / "car.h5", 256, shuffle=True, preload=preload)) for preload in (False, True)
+        list(Loader(tmp_path / "car.h5", 256, shuffle=True, seed=0, preload=preload)) for preload in (False, True)
     )
     assert_same(preloaded, lazy)
     assert [batch["image"].shape for batch in lazy] == [(256, 128, 128, 3), (44, 128, 128, 3)]
@@ -72,11 +72,16 @@ def test_coco_keeps_every_image_and_annotation(shared, store_path, resize):
         scale = [200 / image["width"], 100 / image["height"]] * 2 if resize else 1
         assert np.allclose(sample["boxes"], np.reshape([each["bbox"] for each in objects], (-1, 4)) * scale, rtol=1e-12)
         assert [classes[label] for label in sample["labels"]] == [names[each["category_id"]] for each in objects]
-        for field, key in (
-            ("annotation_id", "id"),
-            *((key, key) for key in ("category_id", "area", "iscrowd", "segmentation")),
-        ):
+        for field, key in (("annotation_id", "id"), ("category_id", "category_id"), ("iscrowd", "iscrowd")):
             assert list(sample[field]) == [each[key] for each in objects]
+        assert np.allclose(sample["area"], np.multiply([each["area"] for each in objects], np.prod(scale) ** 0.5))
+        for found, each in zip(sample["segmentation"], objects, strict=True):
+            if not resize:
+                assert found == each["segmentation"]
+            elif not each["iscrowd"]:
+                assert np.allclose(
+                    np.reshape(found[0], (-1, 2)), np.reshape(each["segmentation"][0], (-1, 2)) * scale[:2]
+                )
         if not resize:
             assert_same(sample["image"], np.asarray(Image.open(shared / "coco" / sample["path"])))
 

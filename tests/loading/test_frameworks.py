@@ -1,5 +1,7 @@
 """No value changes on its way into a framework. Each test skips where its framework is absent."""
 
+import gc
+
 import numpy as np
 import pytest
 from samples import assert_same, ids_of, numbered, write, write_every_kind
@@ -140,4 +142,5 @@ def test_a_dataset_feeds_paddles_own_loader_in_static_mode(store_path, num_worke
             ]
     finally:
         paddle.disable_static()
+        gc.collect()  # Paddle's iterator lies in a cycle, and must not be left for a later fork to finalise.
     assert np.concatenate(found).tolist() == [[2, 1001, 16257, 65536]] * 4

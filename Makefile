@@ -1,7 +1,8 @@
 PYTHON ?= python3
 ARGS ?=
+KERNELS = $(wildcard chunkstore/pixels/kernels/*)
 
-.PHONY: demo docs test test-frameworks test-lowest test-wheel lint bench
+.PHONY: demo docs test test-frameworks test-lowest test-wheel test-kernels wheels lint bench
 .PRECIOUS: .venv-%/ready
 
 demo: .venv-demo/ready
@@ -32,12 +33,23 @@ test-lowest: .venv-lowest/ready
 test-wheel: .venv-test/ready
 	bash .ci/check-wheel .venv-test/bin/python
 
+# For each level of x86-64 that this processor has, and for ARM under qemu.
+test-kernels: .venv-test/ready
+	bash .ci/check-kernels .venv-test/bin/python $(ARGS)
+
+# For Linux, macOS and Windows, on any of them.
+wheels: .venv-test/ready
+	for platform in $$(.venv-test/bin/python -c "import hatch_build; print(*hatch_build.PLATFORMS)"); do \
+		CHUNKSTORE_PLATFORM=$$platform .venv-test/bin/python -m build --wheel || exit; \
+	done
+
 docs: .venv-docs/ready
 	PATH="$(CURDIR)/.venv-docs/bin:$$PATH" mkdocs build
 
 lint: .venv-test/ready
 	.venv-test/bin/ruff check .
 	.venv-test/bin/ruff format --check .
+	.venv-test/bin/clang-format --dry-run --Werror $(KERNELS)
 	.venv-test/bin/mypy
 	.venv-test/bin/lint-imports
 
@@ -51,7 +63,8 @@ bench: .venv-bench/peers
 	-.venv-bench/bin/pip install --quiet nvidia-dali-cuda120
 	touch $@
 
-.venv-%/ready: requirements/%.txt pyproject.toml
+# Installing the project compiles its kernels.
+.venv-%/ready: requirements/%.txt pyproject.toml hatch_build.py $(KERNELS)
 	$(PYTHON) -m venv .venv-$*
 	.venv-$*/bin/python -m pip install --quiet --requirement $<
 	touch $@

@@ -6,7 +6,7 @@ import os
 import platform
 from pathlib import Path
 
-from benchmarks import caching, containers, patches, recipes, report, stores
+from benchmarks import caching, checking, containers, patches, recipes, report, stores
 from benchmarks.command_line import parser_for, work_folder
 from benchmarks.measuring import measure
 from benchmarks.rows import rows
@@ -34,7 +34,7 @@ def main() -> None:
         stack.callback(process.kill)
         known = {row.key: row for row in rows(arguments.data, work, arguments.scale, server.url)}
         known |= {row.key: row for row in caching.rows(arguments.data, work, arguments.scale, server.url)}
-        for module in (recipes, patches, containers, stores):
+        for module in (recipes, patches, checking, containers, stores):
             known |= {row.key: row for row in module.rows(arguments.data, work, arguments.scale)}
         if unknown := set(arguments.rows) - known.keys():
             parser.error(f"there is no row {min(unknown)}")

@@ -21,10 +21,13 @@ COUNTS = {
     "crops": 10_000,
     "camera": 1_500,
     "jpegs": 3_000,
+    "photos": 256,
     "large": 24,
     "tiny": 50_000,
     "medium": 4_000,
 }
+JPEG_SETS = ("jpegs", "photos")
+PHOTO_SIZE = (4000, 3000)
 SIDES = {"tiny": 32, "crops": 128, "medium": 256}  # Of the sets that are crops of photographs.
 
 
@@ -81,11 +84,23 @@ class Data:
     def _photographs(self) -> list[Path]:
         return sorted((self.source / "coco/images").glob("*.jpg"))
 
+    def _mosaics(self, folder: Path) -> None:
+        """Twelve megapixels of the photographs at their own scale, saved as a camera would."""
+        folder.mkdir()
+        rng, photographs = np.random.default_rng(0), self._photographs()
+        for number in range(8):
+            mosaic = Image.new("RGB", PHOTO_SIZE)
+            for top in range(0, mosaic.height, 300):
+                for left in range(0, mosaic.width, 333):
+                    mosaic.paste(Image.open(photographs[rng.integers(len(photographs))]), (left, top))
+            mosaic.save(folder / f"{number}.jpg", quality=90, subsampling="4:2:0")
+
     def jpeg_folder(self) -> Path:
-        """Class folders of copies of the photographs."""
+        """Class folders of copies of the photographs, or of mosaics of them."""
 
         def make(folder: Path) -> None:
-            photographs = self._photographs()
+            is_large = self.name == "photos"
+            photographs = sorted(self.made("-mosaics", self._mosaics).iterdir()) if is_large else self._photographs()
             for number, label in enumerate(self.labels):
                 (folder / str(label)).mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(photographs[number % len(photographs)], folder / str(label) / f"{number}.jpg")
@@ -97,7 +112,7 @@ class Data:
 
     def store(self, suffix: str, compression: str = "none") -> Path:
         def make(path: Path) -> None:
-            if self.name == "jpegs":
+            if self.name in JPEG_SETS:
                 converters.convert(self.jpeg_folder(), path, keep_encoded=True)
                 return
             with chunkstore.Writer(path, compression=compression) as writer:

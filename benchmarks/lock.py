@@ -1,4 +1,4 @@
-"""python -m benchmarks.lock: the share of each recipe's time in which the interpreter's lock is held.
+"""python -m benchmarks.lock: the share of each recipe's time in which the GIL is held.
 
 One thread does all the work, and py-spy samples it from outside. The inverse bounds what any number of cores can gain.
 """
@@ -56,7 +56,7 @@ def main() -> None:
             )
         volumes = patches.Volumes(arguments.data, work, "volumes", arguments.scale)
         makers["patches"] = partial(patches.loader_for, volumes, ".h5", ["image"], num_workers=0)
-        print("| Row | Lock held |\n| --- | ---: |")
+        print("| Row | GIL held |\n| --- | ---: |")
         for key, make in makers.items():
             print(f"| `{key}` | {share_held(make, work):.0%} |", flush=True)
 

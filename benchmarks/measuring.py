@@ -13,7 +13,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-Run = Callable[[], int]  # Does the work once, and returns the number of samples.
+Run = Callable[[], int]  # Does the work once, and returns the number of samples. Any `set_up` of its is not timed.
 
 TURN_SECONDS = 0.1  # Shorter than a shared machine's slow spells, and long beside refilling the processor's caches.
 CLOSE_RATIO = 0.75
@@ -90,6 +90,7 @@ class _Entrant:
             while not samples or elapsed < seconds:
                 if contender.cold:
                     drop_from_cache(contender.cold())
+                getattr(run, "set_up", lambda: None)()
                 started = self._clock()
                 samples += run()
                 elapsed += self._clock() - started

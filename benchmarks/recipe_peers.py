@@ -33,7 +33,7 @@ def ffcv_steps(recipe: str) -> list[Any]:
     return [*geometry, normalize, transforms.ToTensor(), transforms.ToTorchImage()]
 
 
-def dali(data: Data, batch_size: int, is_training: bool, workers: int) -> Run:
+def dali(data: Data, batch_size: int, recipe: str, workers: int) -> Run:
     from nvidia.dali import fn, pipeline_def, types
 
     linear = {"interp_type": types.INTERP_LINEAR, "antialias": True}
@@ -41,7 +41,10 @@ def dali(data: Data, batch_size: int, is_training: bool, workers: int) -> Run:
     @pipeline_def(batch_size=batch_size, num_threads=workers, device_id=None)
     def pipeline() -> Any:
         files, labels = fn.readers.file(file_root=str(data.jpeg_folder()), shuffle_after_epoch=True)
-        if is_training:
+        if recipe == "photos":
+            place = {name: fn.random.uniform(range=[0.0, 1.0]) for name in ("crop_pos_x", "crop_pos_y")}
+            images, last = fn.decoders.image_crop(files, device="cpu", crop=[512, 512], **place), {}
+        elif recipe == "imagenet":
             images = fn.decoders.image_random_crop(
                 files, device="cpu", random_area=[0.08, 1.0], random_aspect_ratio=[3 / 4, 4 / 3]
             )
@@ -54,6 +57,29 @@ def dali(data: Data, batch_size: int, is_training: bool, workers: int) -> Run:
     pipe = pipeline()
     pipe.build()
     return lambda: sum(len(np.asarray(pipe.run()[0].as_tensor())) for _ in range(-(-len(data) // batch_size)))
+
+
+def variopinta(data: Data, batch_size: int, workers: int) -> Run:
+    """From RAM, in bare threads that each make whole batches."""
+    import torch
+    import variopinta as vp
+
+    torch.set_num_threads(1)
+    images, labels, output = np.array(data.images()), data.labels, vp.ReturnTensor(name="tensor")
+    target = vp.Image(name="image", output_specs=output)
+    steps = [
+        vp.RandomResizedCrop(160, 160, antialias=True),
+        vp.HorizontalFlip(p=0.5),
+        vp.Normalize(MEAN.tolist(), STD.tolist()),
+    ]
+    pipeline, pool = vp.Pipeline(steps, seed=0, targets=target).compile(), ThreadPoolExecutor(workers)
+
+    def batch(indices: Any) -> int:
+        made = torch.stack([pipeline(image=target.bind(images[index]))[target][output] for index in indices.tolist()])
+        return min(len(made), len(labels[indices]))
+
+    edges = range(batch_size, len(data), batch_size)
+    return lambda: sum(pool.map(batch, np.split(np.random.permutation(len(data)), edges)))
 
 
 def _spin(rounds: int) -> None:

@@ -28,6 +28,7 @@ RECIPES = {
     "resized": ("medium", 128, [RandomResizedCrop(160), RandomFlip(), *LAST]),
     "imagenet": ("jpegs", 64, [RandomResizedCrop(224), RandomFlip(), *LAST]),
     "validation": ("jpegs", 64, [Resize(256), CenterCrop(224), *LAST]),
+    "photos": ("photos", 16, [RandomCrop(512), *LAST]),
     "crop": ("large", 16, [RandomCrop(256)]),
     "python": ("crops", 64, []),
 }
@@ -98,11 +99,16 @@ def rows(source: Path, folder: Path, scale: float) -> Iterator[Row]:
         "accelerate", "The same, through Accelerate", [*wrapped, variant("cifar", "the Loader itself"), one_by_one]
     )
 
-    yield Row("resized", "256×256×3 raw: resized crop to 160, flip, normalise", [*ours("resized"), ffcv("resized")])
+    in_ram = Contender("variopinta, from RAM", partial(recipe_peers.variopinta, sets["resized"], 128), [cores])
+    title = "256×256×3 raw: resized crop to 160, flip, normalise"
+    yield Row("resized", title, [*ours("resized"), in_ram, ffcv("resized")])
 
     for key, title in (("imagenet", "resized crop to 224, flip"), ("validation", "resize 256, centre crop 224")):
-        dali = Contender("DALI (CPU)", partial(recipe_peers.dali, sets[key], 64, key == "imagenet"), busy)
+        dali = Contender("DALI (CPU)", partial(recipe_peers.dali, sets[key], 64, key), busy)
         yield Row(key, f"JPEG: {title}, normalise", [*ours(key), dali, ffcv(key)])
+
+    dali = Contender("DALI (CPU)", partial(recipe_peers.dali, sets["photos"], 16, "photos"), busy)
+    yield Row("photos", "12-megapixel JPEG: crop 512, normalise", [*ours("photos"), dali])
 
     large = sets["crop"]
     blosc2 = partial(

@@ -37,10 +37,10 @@ def _ours_reopened(path: Callable[[], Path], batch_size: int) -> Run:
     return lambda: _ours(path, batch_size)()  # Mapped pages cannot be dropped from the cache.
 
 
-def _our_conversion(data: Data, suffix: str) -> Run:
+def _our_conversion(data: Data, suffix: str, **options: Any) -> Run:
     def run() -> int:
         remove(data.folder / f"converted{suffix}")
-        converters.convert(data.jpeg_folder(), data.folder / f"converted{suffix}", resize=peers.SMALL, filter="lanczos")
+        converters.convert(data.jpeg_folder(), data.folder / f"converted{suffix}", **options)
         return len(data)
 
     return run
@@ -116,16 +116,23 @@ def rows(source: Path, folder: Path, scale: float, url: str) -> Iterator[Row]:
         waits=True,
     )
 
+    resized = {"resize": peers.SMALL, "filter": "lanczos"}
     yield Row(
         "convert",
         "Converting JPEGs to 128×128",
         [
-            *(Contender(name, partial(_our_conversion, jpegs, suffix)) for name, suffix in BACKENDS.items()),
+            *(Contender(name, partial(_our_conversion, jpegs, suffix, **resized)) for name, suffix in BACKENDS.items()),
             Contender("Pillow + h5py loop", partial(peers.pillow_h5py_conversion, jpegs)),
             Contender("FFCV's writer", partial(peers.ffcv_conversion, jpegs), busy),
             Contender("decoding alone", partial(ceilings.jpeg_decoding, jpegs)),
         ],
     )
+
+    kept = [
+        Contender(name, partial(_our_conversion, jpegs, each, keep_encoded=True)) for name, each in BACKENDS.items()
+    ]
+    kept.append(Contender("decoding alone", partial(ceilings.jpeg_decoding, jpegs)))
+    yield Row("encoded", "Converting JPEGs with --keep-encoded", kept)
 
     automatic = partial(crops.plain_hdf5, True, "gzip")
     yield Row(

@@ -173,7 +173,7 @@ def _with_options(name: str, array: ArrayInput, dtype: np.dtype[Any] | str | Non
                 sightings.add(TRANSPARENT, f"{name!r} of sample {row}")
             pixels = in_mode(pixels, mode)
         pixels = cast(pixels, np.dtype(field.dtype), round_floats=True)
-        return resized(pixels, field.axes, options.resize, resampling(field.role, options))
+        return resized(pixels, field.axes, options.resize, resampling(field.role, options), field.nodata)
 
     def change(values: Any, rows: Indices) -> Any:
         if isinstance(values, np.ndarray) or not any(isinstance(each, Piecewise) for each in values):

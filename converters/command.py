@@ -9,7 +9,6 @@ from rich import progress
 from chunkstore.cli import output
 from chunkstore.core import byte_size, listing, printable, shape_text
 from chunkstore.inspection import describe
-from chunkstore.io import system
 from converters.options import DECLARED, Names, Option, Options, Pairs, signature_with_options
 from converters.report import Report, counted
 
@@ -70,7 +69,6 @@ def convert(
     from converters.run import run  # Here, so that the other commands start without the image codecs.
 
     options = Options(**given)
-    system.keep_freed_memory()  # The process is the command's own to tune.
     report, started = ShownReport(), time.monotonic()
     with report.bar:
         outcome = run(sources, dest, options, report)

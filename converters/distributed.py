@@ -53,6 +53,8 @@ def write(plan: StorePlan, builder: Builder, spread: Spread, report: Report) -> 
             for receipt in spread(jobs):
                 fields[name].receipts.append(receipt)
                 report.advance(1)
+            for entries in spread(fields[name].index_jobs(_read_file, list(map(pictures.files, rows)))):
+                fields[name].entries += entries
         # Only now, since a resumed conversion would trim what is in the store.
         for field in fields.values():
             field.move_into_store()
@@ -69,6 +71,11 @@ def write(plan: StorePlan, builder: Builder, spread: Spread, report: Report) -> 
         labels = plan.fed(np.array(rows[start : start + step]))
         builder.add(labels.count, labels.values)
     builder.skipped += [error.as_skipped() for _, error in sorted(plan.faults.items())]
+
+
+def _read_file(files: Files) -> Array:
+    with files[0].open() as file:
+        return np.frombuffer(file.read(), np.uint8)
 
 
 def _load(recipe: PictureRecipe, files: Files, shape: Shape, size: int) -> Array | Piecewise:

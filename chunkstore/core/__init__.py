@@ -1,6 +1,6 @@
 """Values and pure functions: errors, the schema, casting, permutations, checksums."""
 
-from chunkstore.core.arrays import as_bytes, groups, part_of, ranges, regions_between
+from chunkstore.core.arrays import as_bytes, cells, groups, ranges, runs_within
 from chunkstore.core.casting import as_numbers, cast
 from chunkstore.core.checksums import crc32, crc32c, digest, joined_crc32s
 from chunkstore.core.coordinates import (
@@ -39,7 +39,7 @@ from chunkstore.core.packing import (
     with_readable_fill,
 )
 from chunkstore.core.permutation import Permutation, derive_key, random_bits
-from chunkstore.core.pieces import Piecewise, check_pieces, check_regions, is_oversized, piece_regions, piece_values
+from chunkstore.core.pieces import Piecewise, check_pieces, check_read_size, is_oversized, piece_regions, piece_values
 from chunkstore.core.printing import printable
 from chunkstore.core.schema import (
     MAX_DIMENSIONS,
@@ -107,8 +107,9 @@ __all__ = [
     "attributes_of",
     "byte_size",
     "cast",
+    "cells",
     "check_pieces",
-    "check_regions",
+    "check_read_size",
     "coordinate_fields",
     "crc32",
     "crc32c",
@@ -132,15 +133,14 @@ __all__ = [
     "packing_of",
     "packing_text",
     "parse_dtype",
-    "part_of",
     "piece_regions",
     "piece_values",
     "printable",
     "random_bits",
     "ranges",
-    "regions_between",
     "resized_size",
     "rewritten",
+    "runs_within",
     "shape_text",
     "traits_of",
     "uninterrupted",

@@ -1,13 +1,11 @@
 """Small operations on arrays."""
 
 import itertools
-import operator
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
 
-from chunkstore.core.schema import Array, Indices, Region
+from chunkstore.core.schema import Array, Indices
 
 
 def as_bytes(array: Array) -> Array:
@@ -29,9 +27,19 @@ def ranges(starts: Indices, counts: Indices) -> Indices:
     return np.asarray(np.arange(counts.sum()) + np.repeat(starts - (np.cumsum(counts) - counts), counts))
 
 
-part_of: Callable[[Array, Any], Array] = operator.getitem  # For `map`, which then runs no Python for each array.
+def cells(counts: Indices) -> tuple[Indices, Indices]:
+    """For grids with these counts along each axis: the grid of each cell and its coordinates, in C order."""
+    totals = counts.prod(axis=1)
+    owners, within = np.repeat(np.arange(len(counts)), totals), ranges(np.zeros_like(totals), totals)
+    coordinates, counts = np.empty((len(owners), counts.shape[1]), np.int64), counts[owners]
+    for axis in reversed(range(counts.shape[1])):
+        within, coordinates[:, axis] = np.divmod(within, counts[:, axis])
+    return owners, coordinates
 
 
-def regions_between(low: Indices, high: Indices) -> list[Region]:
-    """A region for each row of starts and stops."""
-    return list(zip(*map(map, itertools.repeat(slice), low.T.tolist(), high.T.tolist()), strict=True))
+def runs_within(sizes: Indices, most: int) -> list[slice]:
+    """Consecutive runs of the sizes. No run adds up to more than `most`, unless one size does."""
+    stops, edges = sizes.cumsum(), [0]
+    while (start := edges[-1]) < len(sizes):
+        edges.append(max(start + 1, int(stops.searchsorted(stops[start] - sizes[start] + most, "right"))))
+    return list(itertools.starmap(slice, itertools.pairwise(edges)))

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,9 +19,9 @@ def is_oversized(shape: Shape, dtype: Any) -> bool:
     return bool(math.prod(shape) * np.dtype(dtype).itemsize > MAX_SAMPLE_BYTES)
 
 
-def check_regions(regions: Sequence[Region], dtype: np.dtype[Any]) -> None:
-    values = max((math.prod([part.stop - part.start for part in region]) for region in regions), default=0)
-    if (size := values * dtype.itemsize) > MAX_SAMPLE_BYTES:
+def check_read_size(shapes: Array, dtype: np.dtype[Any]) -> None:
+    """`shapes` has a row for each image or window that is to be read."""
+    if (size := shapes.prod(axis=1, dtype=float).max(initial=0) * dtype.itemsize) > MAX_SAMPLE_BYTES:
         raise StoreError(
             f"it takes {byte_size(size)}, and the limit for one read is {byte_size(MAX_SAMPLE_BYTES)}; "
             "read less of it, with a crop such as RandomCrop or with ds.read(index, region)"

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from chunkstore.core import Indices, groups
-from chunkstore.fields import Table, interleaved
+from chunkstore.fields import Table, interleave
 from chunkstore.io import Cache
 
 # Saved loader states depend on these numbers, through the fingerprint.
@@ -90,8 +90,8 @@ class BlockReader:
             length = max(blocks.length, STRETCH_BYTES * table.length // max(1, light.nbytes))
             self._parts.append(_Runs(light, length, Cache(table.length)))
 
-    def read(self, indices: Indices, check: bool | None, unread: bool) -> dict[str, Any]:
-        values = {name: value for part in self._parts for name, value in part.read(indices, check, unread).items()}
+    def read(self, indices: Indices, check: bool | None, lazy: bool) -> dict[str, Any]:
+        values = {name: value for part in self._parts for name, value in part.read(indices, check, lazy).items()}
         return {name: values[name] for name in self._names}
 
 
@@ -111,9 +111,11 @@ class _Runs:
         self._table, self._length, self._cache, self._identity = table, length, cache, object()
 
     def _load(self, block: int, check: bool | None) -> Table:
-        return self._table.loaded(range(self._table.length)[block * self._length :][: self._length], check)
+        """It is checked whether or not it has been read before, since this copy will serve many reads."""
+        samples = range(self._table.length)[block * self._length :][: self._length]
+        return self._table.loaded(samples, check is not False)
 
-    def read(self, indices: Indices, check: bool | None, unread: bool) -> dict[str, Any]:
+    def read(self, indices: Indices, check: bool | None, lazy: bool) -> dict[str, Any]:
         pending, pieces = list(groups(indices // self._length)), []
         while pending:
             # Take a block that no other thread is loading, so that threads share the work instead of queueing for it.
@@ -121,8 +123,8 @@ class _Runs:
             at = next((at for at, is_loading in enumerate(are_loading) if not is_loading), 0)
             block, places = pending.pop(at)
             table = self._cache.load((self._identity, block), partial(self._load, block, check))
-            pieces.append((places, table.read(indices[places], check, unread)))
-        return {name: interleaved([(places, read[name]) for places, read in pieces]) for name in self._table.columns}
+            pieces.append((places, table.read(indices[places], check, lazy)))
+        return {name: interleave([(places, read[name]) for places, read in pieces]) for name in self._table.columns}
 
 
 def _is_sorted_by(table: Table, name: str) -> bool:

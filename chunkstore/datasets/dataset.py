@@ -28,7 +28,7 @@ from chunkstore.datasets.view import View
 from chunkstore.datasets.views.concat import Concat
 from chunkstore.datasets.views.repeat import Repeat
 from chunkstore.datasets.views.stitching import stitched
-from chunkstore.datasets.views.windows import Tiles, cut_region, unread_batch
+from chunkstore.datasets.views.windows import Tiles, cut_region, lazy_batch
 from chunkstore.io import Address, PathLike
 from chunkstore.transforms import Batch, Chance, Pipeline, Transform, by_axis, collate, forms_of, joined
 
@@ -144,8 +144,8 @@ class Dataset:
     def __len__(self) -> int:
         return self._view.length
 
-    def _batch(self, indices: Indices) -> Batch:
-        view, columns = self._view, self._view.read(indices, None, self._pipeline.leaves_unread)
+    def _batch(self, indices: Indices, check: bool | None = None) -> Batch:
+        view, columns = self._view, self._view.read(indices, check, self._pipeline.reads_lazily)
         return Batch.of(columns, forms_of(view.fields), view.in_store(indices), np.arange(len(indices)), Chance.fresh())
 
     def __getitem__(self, key: Any) -> dict[str, Any]:
@@ -177,7 +177,9 @@ class Dataset:
         return type(self)(view, self._pipeline, is_derived=self._is_derived)
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        return map(self.__getitem__, range(len(self)))
+        # This is how a `Writer` copies a dataset, and it would give damaged values a new checksum.
+        batches = (self._batch(np.array([index]), check=True) for index in range(len(self)))
+        return (dict(self._pipeline.samples(batch)[0]) for batch in batches)
 
     def subset(self, indices: Iterable[int] | slice) -> Self:
         """The chosen samples, in the given order. Nothing is copied.
@@ -269,7 +271,7 @@ class Dataset:
         >>> dataset.read(3, np.s_[10:42, :16])["image"].shape
         (32, 16)
         """
-        batch = unread_batch(self._view, self._view.checked([operator.index(index)]))
+        batch = lazy_batch(self._view, self._view.checked([operator.index(index)]))
         cut_region(batch, region)
         return dict(self._pipeline.samples(batch)[0])
 

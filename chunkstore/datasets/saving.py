@@ -4,17 +4,17 @@ import contextlib
 import itertools
 import warnings
 from collections.abc import Iterator, Mapping
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from chunkstore.core import Array, Decoding, Indices, Piecewise, Region, StoreError, is_oversized, listing, varies
+from chunkstore.core import Decoding, Indices, StoreError, listing, varies
 from chunkstore.datasets.splits import append_lengths
 from chunkstore.datasets.view import View
-from chunkstore.fields import Unread, stored_value
+from chunkstore.fields import stored_value, whole_or_piecewise
 from chunkstore.images import Picture
 from chunkstore.io import PathLike
+from chunkstore.pixels import LazyImages
 from chunkstore.writing import Builder
 
 RUN_BYTES = 8 * 1024 * 1024
@@ -33,24 +33,11 @@ def stored_runs(view: View, encoded: Mapping[str, Decoding]) -> Iterator[tuple[I
     rest = view.narrowed(others, preload=False) if others and encoded else view
     for start in range(0, view.length, step):
         indices = np.arange(start, min(start + step, view.length))
-        read = rest.read(indices, check=True, unread=True) if others else {}
-        columns = {name: _pictures(each) if isinstance(each, Unread) else each for name, each in read.items()}
+        read = rest.read(indices, check=True, lazy=True) if others else {}
+        columns = {
+            name: whole_or_piecewise(each) if isinstance(each, LazyImages) else each for name, each in read.items()
+        }
         yield indices, columns | {name: view.files(name, indices) for name in encoded}
-
-
-def _pictures(unread: Unread) -> list[Array | Piecewise]:
-    def region(place: int, region: Region) -> Array:
-        return np.array(next(unread.regions(np.array([place]), [region])), order="C")
-
-    shapes = list(map(tuple, unread.shapes.tolist()))
-    if not any(is_oversized(shape, unread.dtype) for shape in shapes):
-        return [np.array(each, order="C") for each in unread.whole()]
-    return [
-        Piecewise(shape, unread.dtype, partial(region, place))
-        if is_oversized(shape, unread.dtype)
-        else region(place, tuple(slice(0, size) for size in shape))
-        for place, shape in enumerate(shapes)
-    ]
 
 
 def save(view: View, path: PathLike, compression: str | None) -> None:

@@ -88,8 +88,8 @@ class Stored(View):
     def locate(self, indices: Indices) -> tuple[Indices, Indices]:
         return np.zeros_like(indices), indices
 
-    def read(self, indices: Indices, check: bool | None = None, unread: bool = False) -> dict[str, Any]:
-        return (self.block_reader or self.table).read(indices, check, unread)
+    def read(self, indices: Indices, check: bool | None = None, lazy: bool = False) -> dict[str, Any]:
+        return (self.block_reader or self.table).read(indices, check, lazy)
 
     @property
     def keeping(self) -> Keeping:

@@ -1,22 +1,21 @@
 """Fields of packed numbers, which are unpacked as they are read."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from chunkstore.core import (
-    Array,
     DataError,
     Indices,
     Mapper,
-    Region,
     Shape,
     StoreError,
     Unpacking,
     kept_packed,
     unpacking_of,
 )
-from chunkstore.fields import Column, FixedColumn, Unread
+from chunkstore.fields import Column, FixedColumn
+from chunkstore.pixels import ImageSource, MappedImages
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,14 +29,8 @@ class UnpackedColumn(FixedColumn):
         values = self.packed.read(indices, check)
         return list(map(self.unpacking.apply, values)) if isinstance(values, list) else self.unpacking.apply(values)
 
-    def unread(self, indices: Indices, check: bool | None) -> Unread | None:
-        if (images := self.packed.unread(indices, check)) is None:
-            return None
-
-        def regions(places: Indices, regions: Sequence[Region]) -> Iterator[Array]:
-            return map(self.unpacking.apply, images.regions(places, regions))
-
-        return Unread(images.shapes, self.unpacking.dtype, regions)
+    def images(self, indices: Indices, check: bool | None) -> ImageSource:
+        return MappedImages(self.packed.images(indices, check), self.unpacking.apply, self.unpacking.dtype)
 
     def loaded(self, indices: Indices, check: bool | None, mapper: Mapper) -> Self:
         packed = self.packed.loaded(indices, check, mapper)

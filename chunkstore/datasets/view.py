@@ -62,8 +62,8 @@ class View(ABC):
         """For each sample, which of the `stores` it comes from, and its index there."""
 
     @abstractmethod
-    def read(self, indices: Indices, check: bool | None = None, unread: bool = False) -> dict[str, Any]:
-        """For each field an array, a list or, with `unread`, perhaps an `Unread`."""
+    def read(self, indices: Indices, check: bool | None = None, lazy: bool = False) -> dict[str, Any]:
+        """For each field an array or a list. With `lazy`, images and masks may come as `LazyImages`."""
 
     @property
     @abstractmethod
@@ -164,8 +164,8 @@ class Derived(View):
     def locate(self, indices: Indices) -> tuple[Indices, Indices]:
         return self._whole.locate(self._sources(indices))
 
-    def read(self, indices: Indices, check: bool | None = None, unread: bool = False) -> dict[str, Any]:
-        return self._whole.read(self._sources(indices), check, unread)
+    def read(self, indices: Indices, check: bool | None = None, lazy: bool = False) -> dict[str, Any]:
+        return self._whole.read(self._sources(indices), check, lazy)
 
     @property
     def keeping(self) -> Keeping:

@@ -1,29 +1,29 @@
 """The kinds of field, each knowing how it is laid out, read and written; and a `Table` of them."""
 
+from chunkstore.fields.batches import interleave
 from chunkstore.fields.column import Column, FieldAppender, Values
-from chunkstore.fields.encoded import EncodedColumn
+from chunkstore.fields.encoded import EncodedColumn, IndexedAppender, index_file
 from chunkstore.fields.fixed import FixedColumn
 from chunkstore.fields.kinds import is_ragged, recorded_kind, stored_value
 from chunkstore.fields.records import lay_out, open_columns
 from chunkstore.fields.separate import SeparateColumn
-from chunkstore.fields.table import NETWORK_THREADS, Table, sample_names
+from chunkstore.fields.table import NETWORK_THREADS, Table, sample_names, whole_or_piecewise
 from chunkstore.fields.tiled import may_be_tiled, tiles_of
-from chunkstore.fields.unread import SMALL_PICTURE_BYTES, Unread, interleaved
 from chunkstore.fields.values import infer_field, stored_piecewise, stored_rows, within_limit
 
 __all__ = [
     "NETWORK_THREADS",
-    "SMALL_PICTURE_BYTES",
     "Column",
     "EncodedColumn",
     "FieldAppender",
     "FixedColumn",
+    "IndexedAppender",
     "SeparateColumn",
     "Table",
-    "Unread",
     "Values",
+    "index_file",
     "infer_field",
-    "interleaved",
+    "interleave",
     "is_ragged",
     "lay_out",
     "may_be_tiled",
@@ -34,5 +34,6 @@ __all__ = [
     "stored_rows",
     "stored_value",
     "tiles_of",
+    "whole_or_piecewise",
     "within_limit",
 ]

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from chunkstore.core import Array, DataError, Decoding, Field, Indices, Mapper, Piecewise, Shape, as_bytes, byte_size
-from chunkstore.fields.unread import Unread
 from chunkstore.fields.values import stored_numbers
+from chunkstore.pixels import ImageSource
 from chunkstore.storage import ArrayAppender, ArrayReader, FieldRecord, Grid, row_chunks
 
 Values: TypeAlias = Array | Sequence[Array | Piecewise]  # Of several samples, in their stored form.
@@ -35,10 +35,10 @@ class FieldAppender:
     def __init__(self, record: FieldRecord, arrays: Sequence[ArrayAppender]) -> None:
         self._record, self.arrays, self.is_tiled = record, arrays, bool(record.tile)
 
-    def add(self, values: Values, pictures: Sequence[Shape] | None = None) -> Iterator[int]:
+    def add(self, values: Values, pictures: Sequence[Shape] | None, mapper: Mapper) -> Iterator[int]:
         """Yields the bytes added, step by step, so that the arrays can be flushed within a large sample.
 
-        `pictures` has the decoded shapes of values that are encoded images.
+        `pictures` has the decoded shapes of values that are encoded images. `mapper` spreads work over threads.
         """
         parts = [values] if isinstance(values, np.ndarray) else values
         for part in parts:
@@ -99,9 +99,9 @@ class Column(ABC):
     def read(self, indices: Indices, check: bool | None) -> Any:
         """An array with a row for each sample where the field's shape is fixed, and otherwise a list."""
 
-    def unread(self, indices: Indices, check: bool | None) -> Unread | None:
-        """The samples by their shapes alone, if a region of one is cheaper to read than the whole."""
-        return None
+    def images(self, indices: Indices, check: bool | None) -> ImageSource:
+        """The samples by their shapes alone, with their pixels to be fetched. Every kind that holds arrays has it."""
+        raise NotImplementedError
 
     @abstractmethod
     def loaded(self, indices: Indices, check: bool | None, mapper: Mapper) -> Self:

@@ -1,78 +1,160 @@
-"""Images kept as their files' bytes, and decoded when they are read."""
+"""Images kept as their files' bytes, and decoded when they are read: a JPEG that has an index, only where needed."""
 
-import itertools
-import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
-from chunkstore.core import Array, DamageError, DataError, Decoding, Field, Indices, Mapper, Region, shape_text, varies
-from chunkstore.fields.column import Part
-from chunkstore.fields.runs import RunColumn, run_parts
-from chunkstore.fields.unread import Unread
-from chunkstore.images import Picture
-from chunkstore.storage import PIXEL_RUN_BYTES
+from chunkstore.core import (
+    Array,
+    DamageError,
+    DataError,
+    Decoding,
+    Field,
+    Indices,
+    Mapper,
+    Shape,
+    as_bytes,
+    groups,
+    shape_text,
+)
+from chunkstore.fields.column import Part, Values
+from chunkstore.fields.runs import RunAppender, RunColumn, load_runs, read_bounds, run_parts
+from chunkstore.images import IndexedJpegs, Picture, index_jpeg
+from chunkstore.pixels import ImageSource, LazyImages, Pieces, read_images
+from chunkstore.storage import PIXEL_RUN_BYTES, SMALL_CHUNK_BYTES, ArrayAppender, FieldRecord, Grid
+
+INDEX, INDEX_OFFSETS = 3, 4  # Among the field's arrays.
+
+
+def open_file(field: Field, decoding: Decoding, file: bytes) -> Picture:
+    """A stored file, which was decoded once when it was stored."""
+    # Version 1 missed orientation tags in XMP and after a PNG's pixels, and recorded the shape without them.
+    for each in (decoding, replace(decoding, upright=False)):
+        picture = Picture.of_bytes(file, each, field.dtype)
+        if all(size in (None, found) for size, found in zip(field.shape, picture.shape, strict=False)):
+            return picture
+    raise DataError(f"a file decodes to {shape_text(picture.shape)}, not {shape_text(field.shape)}")
+
+
+def index_file(field: Field, decoding: Decoding, file: Array) -> bytes:
+    """The file's entry in the index. Empty for one that is decoded whole."""
+    data = file.tobytes()
+    return index_jpeg(data, open_file(field, decoding, data), decoding) if data.startswith(b"\xff\xd8") else b""
 
 
 class EncodedColumn(RunColumn):
+    """As versions 1 and 2 store it, with no index. Files are always checked, since damaged ones may still decode."""
+
     @staticmethod
     def suits(field: Field, decoding: Decoding | None) -> bool:
-        return decoding is not None
+        return False
 
     @staticmethod
     def parts(field: Field) -> list[Part]:
         return run_parts(np.uint8, PIXEL_RUN_BYTES, 1, is_compressed=False)
 
     def files(self, indices: Indices) -> list[bytes]:
-        """Always checked, since a decoder may make a plausible picture of damaged bytes."""
-        return self.data.checked_runs(*self._bounds(indices, True))
+        starts, stops = self._bounds(indices, True)
+        flat, bounds = self._runs(starts, stops, True)
+        return [flat[start:stop].tobytes() for start, stop in bounds]
 
     def read(self, indices: Indices, check: bool | None) -> Any:
-        pictures = list(self.unread(indices, check).whole())
-        if varies(self.field):
-            return list(map(np.ascontiguousarray, pictures))
-        shape = (len(pictures), *(size or 0 for size in self.field.shape))
-        return np.array(pictures, self.field.dtype).reshape(shape)
+        return read_images(LazyImages.of(self.images(indices, check)), self.field.shape)
 
-    def unread(self, indices: Indices, check: bool | None) -> Unread:
-        return self.pictures_of(self.files(indices))
-
-    def pictures_of(self, files: Sequence[bytes]) -> Unread:
-        try:
-            pictures = list(map(self._picture, files))
-        except DataError as error:
-            raise DamageError(str(error)) from None
-
-        def regions(places: Indices, regions: Sequence[Region]) -> Iterator[Array]:
-            for place, asked in itertools.groupby(zip(places.tolist(), regions, strict=True), operator.itemgetter(0)):
-                first, *others = (region for _, region in asked)
-                if not others:
-                    yield pictures[place].region(first)
-                    continue
-                stops = [max(part.stop for part in parts) for parts in zip(first, *others, strict=True)]
-                pixels = pictures[place].region(tuple(slice(0, stop) for stop in stops))  # Once for all its views.
-                yield from (pixels[region] for region in (first, *others))
-
-        shapes = np.array([picture.shape for picture in pictures], np.int64).reshape(-1, len(self.field.shape))
-        return Unread(shapes, np.dtype(self.field.dtype), regions)
-
-    def _picture(self, file: bytes) -> Picture:
+    def images(self, indices: Indices, check: bool | None) -> ImageSource:
         assert self.decoding is not None
-        picture = Picture.of_bytes(file, self.decoding, self.field.dtype)
-        if not self._fits(picture):
-            # The first release, which fixed this shape, missed tags in XMP and after a PNG's pixels.
-            picture = Picture.of_bytes(file, replace(self.decoding, upright=False), self.field.dtype)
-            if not self._fits(picture):
-                raise DataError(f"a file decodes to {shape_text(picture.shape)}, not {shape_text(self.field.shape)}")
-        return picture
-
-    def _fits(self, picture: Picture) -> bool:
-        shape = self.field.shape
-        return shape == picture.shape or all(
-            size in (None, got) for size, got in zip(shape, picture.shape, strict=False)
-        )
+        return WholeFiles(self.field, self.decoding, self.files(indices))
 
     def loaded(self, indices: Indices, check: bool | None, mapper: Mapper) -> Self:
         return super().loaded(indices, True, mapper)
+
+
+class IndexedAppender(RunAppender):
+    def __init__(self, record: FieldRecord, arrays: Sequence[ArrayAppender]) -> None:
+        super().__init__(record, arrays)
+        if not arrays[INDEX_OFFSETS].rows:
+            arrays[INDEX_OFFSETS].add(bytes(8))
+
+    def add(self, values: Values, pictures: Sequence[Shape] | None, mapper: Mapper) -> Iterator[int]:
+        assert self._record.encoded is not None
+        self.add_entries(list(mapper(partial(index_file, self._record.field, self._record.encoded), values)))
+        return super().add(values, pictures, mapper)
+
+    def add_entries(self, entries: Sequence[bytes]) -> None:
+        stops = self.arrays[INDEX].rows + np.cumsum(list(map(len, entries)), dtype=np.int64)
+        self.arrays[INDEX].add(b"".join(entries))
+        self.arrays[INDEX_OFFSETS].add(as_bytes(stops))
+
+
+class IndexedColumn(EncodedColumn):
+    appender = IndexedAppender
+
+    @staticmethod
+    def suits(field: Field, decoding: Decoding | None) -> bool:
+        return decoding is not None
+
+    @staticmethod
+    def parts(field: Field) -> list[Part]:
+        index = Part("/index", Grid((0,), (SMALL_CHUNK_BYTES,), np.dtype(np.uint8)), is_compressed=False)
+        return [*EncodedColumn.parts(field), index, Part.of_rows("/index_offsets", (), np.int64)]
+
+    @staticmethod
+    def row_counts(length: int) -> list[int | None]:
+        return [*RunColumn.row_counts(length), None, length + 1]
+
+    def images(self, indices: Indices, check: bool | None) -> ImageSource:
+        index, dtype = self.arrays[INDEX], np.dtype(self.field.dtype)
+        entries = read_bounds(index, self.arrays[INDEX_OFFSETS], indices, True)
+        is_indexed = entries[1] > entries[0]
+        if not is_indexed.any():
+            return super().images(indices, check)
+        jpegs = IndexedJpegs(
+            partial(index.runs, check=True),
+            entries[:, is_indexed],
+            partial(self.data.runs, check=True),
+            self._bounds(indices[is_indexed], True),
+            self.field.shape[2:],
+            dtype,
+        )
+        return jpegs if is_indexed.all() else _Mixed(is_indexed, super().images(indices[~is_indexed], check), jpegs)
+
+    def loaded(self, indices: Indices, check: bool | None, mapper: Mapper) -> Self:
+        index = load_runs(self.arrays[INDEX], self.arrays[INDEX_OFFSETS], indices, True, mapper)
+        return replace(self, arrays=(*super().loaded(indices, check, mapper).arrays, *index))
+
+    def samples_in(self, part: int, rows: range) -> range:
+        if part < INDEX:
+            return super().samples_in(part, rows)
+        return RunColumn.samples_in(replace(self, arrays=self.arrays[INDEX:]), part - INDEX, rows)
+
+
+class WholeFiles(ImageSource):
+    def __init__(self, field: Field, decoding: Decoding, files: Sequence[bytes]) -> None:
+        try:
+            self._pictures = [open_file(field, decoding, file) for file in files]
+        except DataError as error:
+            raise DamageError(str(error)) from None
+        self.shapes = np.array([each.shape for each in self._pictures], np.int64).reshape(-1, len(field.shape))
+        self.dtype = np.dtype(field.dtype)
+
+    def fetch(self, numbers: Indices, low: Indices, high: Indices) -> Iterator[Pieces]:
+        for number, rows in groups(numbers):  # A file is decoded once for all its windows.
+            yield Pieces.of_arrays([self._pictures[number].known_pixels()] * len(rows), rows)
+
+
+class _Mixed(ImageSource):
+    """Files of which some have an index."""
+
+    def __init__(self, is_indexed: Array, *sources: ImageSource) -> None:
+        order = np.argsort(np.argsort(is_indexed, kind="stable"))
+        self._images = LazyImages.concatenate(list(map(LazyImages.of, sources)))[order]
+        self.shapes, self.dtype = self._images.shapes, self._images.dtype
+
+    def fetch(self, numbers: Indices, low: Indices, high: Indices) -> Iterator[Pieces]:
+        images = self._images[numbers]
+        for source, rows in images.by_source():
+            for pieces in source.fetch(images.numbers[rows], low[rows], high[rows]):
+                yield pieces.for_rows(np.arange(len(numbers))[rows])

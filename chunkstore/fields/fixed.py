@@ -1,16 +1,16 @@
 """Fields whose samples have one shape: a row of one array each. Other tools' arrays are read as these."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
-from chunkstore.core import Array, Decoding, Field, Indices, Mapper, Region, Shape, check_regions, is_oversized, varies
+from chunkstore.core import Decoding, Field, Indices, Mapper, Shape, check_read_size, is_oversized, varies
 from chunkstore.fields.column import Column, Part
-from chunkstore.fields.unread import SMALL_PICTURE_BYTES, Unread
-from chunkstore.storage import MemoryReader
+from chunkstore.pixels import ImageSource, Pieces
+from chunkstore.storage import ArrayReader, MemoryReader, row_pieces
 
 
 class FixedColumn(Column):
@@ -28,26 +28,12 @@ class FixedColumn(Column):
 
     def read(self, indices: Indices, check: bool | None) -> Any:
         if self._is_oversized:
-            check_regions([self.data.grid.whole_row], self.data.grid.dtype)
+            check_read_size(np.array([self.data.grid.shape[1:]]), self.data.grid.dtype)
         rows = self.data.rows(indices, check)
         return rows.tolist() if isinstance(self.field.dtype, str) else rows
 
-    def unread(self, indices: Indices, check: bool | None) -> Unread | None:
-        grid = self.data.grid
-        if grid.row_bytes <= SMALL_PICTURE_BYTES or (grid.chunks[0] > 1 and grid.holds_whole_rows):
-            return None
-
-        def regions(places: Indices, regions: Sequence[Region]) -> Iterator[Array]:
-            if self._is_oversized:
-                check_regions(regions, grid.dtype)
-            return self.data.regions(indices[places], regions, check)
-
-        shapes = np.full((len(indices), len(grid.shape) - 1), grid.shape[1:])
-        if self._is_oversized:
-            return Unread(shapes, grid.dtype, regions)
-        filler = self.data.filler
-        fill = filler and (lambda places, regions, targets: filler(indices[places], regions, targets))
-        return Unread(shapes, grid.dtype, regions, fill, mapped=partial(self.data.mapped, indices, check))
+    def images(self, indices: Indices, check: bool | None) -> ImageSource:
+        return _Rows(self.data, indices, check)
 
     def loaded(self, indices: Indices, check: bool | None, mapper: Mapper) -> Self:
         return replace(self, arrays=(MemoryReader.of(self.data, indices, indices + 1, check, mapper),))
@@ -66,3 +52,13 @@ class FixedColumn(Column):
     @property
     def samples_per_chunk(self) -> int:
         return self.data.grid.chunks[0]
+
+
+class _Rows(ImageSource):
+    def __init__(self, reader: ArrayReader, indices: Indices, check: bool | None) -> None:
+        self._reader, self._indices, self._check, grid = reader, indices, check, reader.grid
+        self.shapes, self.dtype = np.full((len(indices), len(grid.shape) - 1), grid.shape[1:]), grid.dtype
+        self.is_tiled = not (grid.holds_whole_rows or reader.is_in_memory)
+
+    def fetch(self, numbers: Indices, low: Indices, high: Indices) -> Iterator[Pieces]:
+        return row_pieces(self._reader, self._indices[numbers], low, high, self._check)

@@ -2,7 +2,7 @@
 
 from chunkstore.core import Array, Decoding, Field
 from chunkstore.fields.column import Column
-from chunkstore.fields.encoded import EncodedColumn
+from chunkstore.fields.encoded import INDEX, EncodedColumn, IndexedColumn
 from chunkstore.fields.fixed import FixedColumn
 from chunkstore.fields.ragged import RaggedColumn
 from chunkstore.fields.text import TextColumn
@@ -10,7 +10,7 @@ from chunkstore.fields.tiled import TiledColumn
 from chunkstore.storage import FieldRecord
 
 # The first that suits a field holds it.
-KINDS: tuple[type[Column], ...] = (EncodedColumn, TextColumn, RaggedColumn, FixedColumn)
+KINDS: tuple[type[Column], ...] = (IndexedColumn, TextColumn, RaggedColumn, FixedColumn)
 
 
 def kind_of(field: Field, decoding: Decoding | None = None) -> type[Column]:
@@ -18,6 +18,8 @@ def kind_of(field: Field, decoding: Decoding | None = None) -> type[Column]:
 
 
 def recorded_kind(record: FieldRecord) -> type[Column]:
+    if record.encoded and len(record.arrays) == INDEX:
+        return EncodedColumn
     return TiledColumn if record.tile else kind_of(record.field, record.encoded)
 
 

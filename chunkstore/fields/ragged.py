@@ -1,24 +1,21 @@
 """Arrays whose shapes differ between samples."""
 
-from collections.abc import Iterator, Sequence
-from functools import partial
+from collections.abc import Iterator
 from typing import Any
 
 from chunkstore.core import (
     MAX_SAMPLE_BYTES,
     PICTURE_ROLES,
-    Array,
     DamageError,
     Decoding,
     Field,
     Indices,
-    Region,
     varies,
 )
 from chunkstore.fields.column import Part
 from chunkstore.fields.runs import SHAPES, RunColumn, run_parts
-from chunkstore.fields.unread import Unread
-from chunkstore.storage import PIXEL_RUN_BYTES, SMALL_CHUNK_BYTES, flat_regions
+from chunkstore.pixels import ImageSource, Pieces
+from chunkstore.storage import PIXEL_RUN_BYTES, SMALL_CHUNK_BYTES, ArrayReader, flat_pieces
 
 
 class RaggedColumn(RunColumn):
@@ -44,11 +41,15 @@ class RaggedColumn(RunColumn):
         flat, bounds = self._runs(starts, stops, check)
         return [flat[start:stop].reshape(shape) for (start, stop), shape in zip(bounds, shapes.tolist(), strict=True)]
 
-    def unread(self, indices: Indices, check: bool | None) -> Unread:
+    def images(self, indices: Indices, check: bool | None) -> ImageSource:
         starts, _, shapes = self._places(indices, check)
-        dtype, read_runs = self.data.grid.dtype, partial(self.data.runs, check=check)
+        return _Runs(self.data, starts, shapes, check)
 
-        def regions(places: Indices, regions: Sequence[Region]) -> Iterator[Array]:
-            return flat_regions(read_runs, dtype.itemsize, starts[places], shapes[places].tolist(), regions)
 
-        return Unread(shapes, dtype, regions)
+class _Runs(ImageSource):
+    def __init__(self, reader: ArrayReader, starts: Indices, shapes: Indices, check: bool | None) -> None:
+        self._reader, self._starts, self._check = reader, starts, check
+        self.shapes, self.dtype = shapes, reader.grid.dtype
+
+    def fetch(self, numbers: Indices, low: Indices, high: Indices) -> Iterator[Pieces]:
+        return flat_pieces(self._reader, self._starts[numbers], self.shapes[numbers], low, high, self._check)

@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 
 from chunkstore.core import MAX_SAMPLE_BYTES, Array, DamageError, Indices, Mapper, Shape, as_bytes, varies
 from chunkstore.fields.column import Column, FieldAppender, Part
-from chunkstore.storage import ArrayAppender, FieldRecord, Grid, MemoryReader
+from chunkstore.storage import ArrayAppender, ArrayReader, FieldRecord, Grid, MemoryReader
 
 DATA, OFFSETS, SHAPES = range(3)
 
@@ -24,6 +24,24 @@ def run_parts(dtype: DTypeLike, chunk_bytes: int, dimensions: int, is_compressed
 
 def index_parts(dimensions: int) -> list[Part]:
     return [Part.of_rows("/offsets", (), np.int64), Part.of_rows("/shapes", (dimensions,), np.int64)]
+
+
+def read_bounds(data: ArrayReader, offsets: ArrayReader, indices: Indices, check: bool | None) -> Indices:
+    """A row with the start of each sample's run, and a row with its stop."""
+    starts, stops = bounds = offsets.rows(np.concatenate([indices, indices + 1]), check).reshape(2, -1)
+    sound = (starts >= 0) & (starts <= stops) & (stops <= data.grid.shape[0])
+    if not (sound & (stops - starts <= MAX_SAMPLE_BYTES)).all():
+        raise DamageError("its offsets are out of order")
+    return bounds
+
+
+def load_runs(
+    data: ArrayReader, offsets: ArrayReader, indices: Indices, check: bool | None, mapper: Mapper
+) -> tuple[MemoryReader, MemoryReader]:
+    """The runs of these samples alone, and their new offsets."""
+    starts, stops = read_bounds(data, offsets, indices, True)
+    held = MemoryReader.of(data, starts, stops, check, mapper)
+    return held, MemoryReader(offsets.grid, np.append(0, np.cumsum(stops - starts)))
 
 
 class RunAppender(FieldAppender):
@@ -53,25 +71,16 @@ class RunColumn(Column):
     def row_counts(length: int) -> list[int | None]:
         return [None, length + 1, length]
 
-    def _bounds(self, indices: Indices, check: bool | None) -> tuple[Indices, Indices]:
-        starts, stops = self.arrays[OFFSETS].rows(np.concatenate([indices, indices + 1]), check).reshape(2, -1)
-        sound = (starts >= 0) & (starts <= stops) & (stops <= self.data.grid.shape[0])
-        if not (sound & (stops - starts <= MAX_SAMPLE_BYTES)).all():
-            raise DamageError("its offsets are out of order")
-        return starts, stops
+    def _bounds(self, indices: Indices, check: bool | None) -> Indices:
+        return read_bounds(self.data, self.arrays[OFFSETS], indices, check)
 
     def _runs(self, starts: Indices, stops: Indices, check: bool | None) -> tuple[Array, Iterator[tuple[int, int]]]:
         """The samples end to end, and the bounds of each."""
         return self.data.runs(starts, stops, check), itertools.pairwise([0, *np.cumsum(stops - starts).tolist()])
 
     def loaded(self, indices: Indices, check: bool | None, mapper: Mapper) -> Self:
-        starts, stops = self._bounds(indices, True)
-        arrays = (
-            MemoryReader.of(self.data, starts, stops, check, mapper),
-            MemoryReader(self.arrays[OFFSETS].grid, np.append(0, np.cumsum(stops - starts))),
-            MemoryReader.of(self.arrays[SHAPES], indices, indices + 1, check, mapper),
-        )
-        return replace(self, arrays=arrays)
+        shapes = MemoryReader.of(self.arrays[SHAPES], indices, indices + 1, check, mapper)
+        return replace(self, arrays=(*load_runs(self.data, self.arrays[OFFSETS], indices, check, mapper), shapes))
 
     def samples_in(self, part: int, rows: range) -> range:
         offsets = self.arrays[OFFSETS]

@@ -1,37 +1,27 @@
 """Pictures that another tool keeps as an array each."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 
-from chunkstore.core import Array, Indices, Mapper, Region, Shape, check_regions, groups
+from chunkstore.core import Field, Indices, Mapper, Shape, check_read_size, groups
 from chunkstore.fields.fixed import FixedColumn
-from chunkstore.fields.unread import Unread
-from chunkstore.storage import ArrayReader, MemoryReader
+from chunkstore.pixels import ImageSource, LazyImages, Pieces, read_images
+from chunkstore.storage import ArrayReader, MemoryReader, row_pieces
 
 
 class SeparateColumn(FixedColumn):
     """Has a reader for each sample, of which the picture is the only row. It is never written."""
 
     def read(self, indices: Indices, check: bool | None) -> Any:
-        return self.unread(indices, check).column(self.field)
+        images = LazyImages.of(self.images(indices, check))
+        check_read_size(images.shapes, images.dtype)
+        return read_images(images, self.field.shape)
 
-    def unread(self, indices: Indices, check: bool | None) -> Unread:
-        dtype = np.dtype(self.field.dtype)
-
-        def regions(places: Indices, regions: Sequence[Region]) -> Iterator[Array]:
-            check_regions(regions, dtype)
-            samples = indices[places]
-            readers = {
-                sample: self.arrays[sample].regions(np.zeros_like(at), [regions[each] for each in at], check)
-                for sample, at in groups(samples)
-            }
-            return (next(readers[sample]) for sample in samples.tolist())
-
-        shapes = np.array([self.arrays[index].grid.shape[1:] for index in indices.tolist()], np.int64)
-        return Unread(shapes.reshape(-1, len(self.field.shape)), dtype, regions)
+    def images(self, indices: Indices, check: bool | None) -> ImageSource:
+        return _Arrays([self.arrays[index] for index in indices.tolist()], self.field, check)
 
     def loaded(self, indices: Indices, check: bool | None, mapper: Mapper) -> Self:
         def held(index: int) -> ArrayReader:
@@ -42,3 +32,16 @@ class SeparateColumn(FixedColumn):
     @property
     def piece_unit(self) -> Shape:
         return self.data.grid.chunks[1:]
+
+
+class _Arrays(ImageSource):
+    is_tiled = True
+
+    def __init__(self, readers: list[ArrayReader], field: Field, check: bool | None) -> None:
+        self._readers, self._check, self.dtype = readers, check, np.dtype(field.dtype)
+        self.shapes = np.array([each.grid.shape[1:] for each in readers], np.int64).reshape(-1, len(field.shape))
+
+    def fetch(self, numbers: Indices, low: Indices, high: Indices) -> Iterator[Pieces]:
+        for number, rows in groups(numbers):
+            for pieces in row_pieces(self._readers[number], np.zeros_like(rows), low[rows], high[rows], self._check):
+                yield pieces.for_rows(rows)

@@ -1,7 +1,7 @@
 """The columns of a store, read together."""
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, TypeVar
@@ -16,16 +16,17 @@ from chunkstore.core import (
     Indices,
     Mapper,
     Piecewise,
-    Region,
+    Shape,
     StoreError,
     byte_size,
+    check_read_size,
     is_oversized,
     listing,
 )
 from chunkstore.fields.column import Column
 from chunkstore.fields.encoded import EncodedColumn
-from chunkstore.fields.unread import Read, Unread
 from chunkstore.io import Threads, afresh, system
+from chunkstore.pixels import ImageSource, LazyImages, Pieces, read_images, read_region, read_windows
 from chunkstore.storage import Watch
 
 T = TypeVar("T")
@@ -65,12 +66,10 @@ class Table:
     def of(self, names: Iterable[str]) -> "Table":
         return replace(self, columns={name: self.columns[name] for name in names})
 
-    def read(self, indices: Indices, check: bool | None = None, unread: bool = False) -> dict[str, Any]:
-        """With `unread`, a field of pictures may come as an `Unread`."""
+    def read(self, indices: Indices, check: bool | None = None, lazy: bool = False) -> dict[str, Any]:
+        """With `lazy`, images and masks come as `LazyImages`."""
         return self._watched(
-            lambda: {
-                name: self._named(name, indices, partial(self._read, name, check, unread)) for name in self.columns
-            }
+            lambda: {name: self._named(name, indices, partial(self._read, name, check, lazy)) for name in self.columns}
         )
 
     def values(self, name: str, indices: Indices, check: bool | None = None) -> Any:
@@ -79,19 +78,10 @@ class Table:
         if (unit := column.piece_unit) is None:
             return alone.read(indices, check)[name]
         as_pictures = replace(self, columns={name: replace(column, field=replace(column.field, role="image"))})
-        unread = as_pictures.read(indices, check, unread=True)[name]
-        if not any(is_oversized(shape, unread.dtype) for shape in unread.shapes.tolist()):
+        images = as_pictures.read(indices, check, lazy=True)[name]
+        if not any(is_oversized(shape, images.dtype) for shape in images.shapes.tolist()):
             return alone.read(indices, check)[name]
-
-        def region(place: int, region: Region) -> Array:
-            return np.array(next(unread.regions(np.array([place]), [region])), order="C")
-
-        return [
-            Piecewise(tuple(shape), unread.dtype, partial(region, place), unit)
-            if is_oversized(shape, unread.dtype)
-            else alone.read(indices[place : place + 1], check)[name][0]
-            for place, shape in enumerate(unread.shapes.tolist())
-        ]
+        return whole_or_piecewise(images, unit)
 
     def _watched(self, read: Callable[[], T]) -> T:
         if self.watch is None:
@@ -115,37 +105,11 @@ class Table:
             return indices
         return indices - self.held.start if isinstance(self.held, range) else np.searchsorted(self.held, indices)
 
-    def _read(self, name: str, check: bool | None, unread: bool, indices: Indices) -> Any:
+    def _read(self, name: str, check: bool | None, lazy: bool, indices: Indices) -> Any:
         column, rows = self.columns[name], self._rows(indices)
-        if unread and column.field.role in PICTURE_ROLES and (pictures := column.unread(rows, check)):
-            return Unread(
-                pictures.shapes,
-                pictures.dtype,
-                partial(self._named_regions, name, indices, pictures.regions),
-                pictures.fill and partial(self._named_regions, name, indices, pictures.fill),
-                lambda place: (column.identity, int(indices[place])),
-                pictures.mapped,
-                self.watch.check if self.watch else pictures.vouch,
-            )
+        if lazy and column.field.role in PICTURE_ROLES and column.field.shape:
+            return LazyImages.of(_StoredImages(self, name, indices, column.images(rows, check)))
         return column.read(rows, check)
-
-    def _named_regions(
-        self, name: str, indices: Indices, read: Read, places: Indices, *by_place: Sequence[Any]
-    ) -> Iterator[Array]:
-        done = 0
-        with contextlib.suppress(StoreError, OSError):
-            for part in read(places, *by_place):
-                if self.watch and done == len(places) - 1:  # The caller may not ask again after the last.
-                    part = part if part.flags.writeable else part.copy()  # A view of the file could change later.
-                    self.watch.check()
-                done += 1
-                yield part
-
-        def alone(at: int, _: Indices) -> Array:
-            return next(read(places[at : at + 1], *(items[at : at + 1] for items in by_place)))
-
-        for at in range(done, len(places)):  # One by one, to learn which is at fault.
-            yield self._watched(partial(self._named, name, [indices[places[at]]], partial(alone, at)))
 
     def loaded(self, held: range | Indices, check: bool | None, mapper: Mapper = map) -> "Table":
         """The same table, with just these samples, in RAM."""
@@ -196,6 +160,49 @@ class Table:
         except (StoreError, OSError) as error:
             where = sample_names(np.unique(indices).tolist())
             raise StoreError(f"{self.name}: field {name!r} cannot be read at {where}: {error}") from None
+
+
+class _StoredImages(ImageSource):
+    """A column's images, whose failures name their samples like those of any other read."""
+
+    def __init__(self, table: Table, name: str, indices: Indices, source: ImageSource) -> None:
+        self._table, self._name, self._indices, self._source = table, name, indices, source
+        self.shapes, self.dtype, self.is_tiled = source.shapes, source.dtype, source.is_tiled
+
+    def key(self, number: int) -> Hashable:
+        return self._table.columns[self._name].identity, int(self._indices[number])
+
+    def fetch(self, numbers: Indices, low: Indices, high: Indices) -> Iterator[Pieces]:
+        self._table._named(self._name, self._indices[numbers], lambda _: check_read_size(high - low, self.dtype))
+        return self._pieces(numbers, low, high)
+
+    def _pieces(self, numbers: Indices, low: Indices, high: Indices) -> Iterator[Pieces]:
+        table, indices = self._table, self._indices[numbers]
+        try:
+            yield from self._source.fetch(numbers, low, high)
+        except (StoreError, OSError):
+            pass
+        else:
+            table._watched(lambda: None)  # Only now have the pieces been drawn, some straight from the file.
+            return
+
+        def read(some: Indices) -> Any:
+            rows = np.flatnonzero(np.isin(indices, some))
+            return read_windows(LazyImages.of(self._source)[numbers[rows]], low[rows], high[rows])
+
+        windows = table._watched(partial(table._named, self._name, indices, read))
+        yield Pieces.of_arrays(list(windows), np.arange(len(numbers)), low)
+
+
+def whole_or_piecewise(images: LazyImages, unit: Shape | None = None) -> list[Array | Piecewise]:
+    """Each image as an array, or as a `Piecewise` if it is too large for one read."""
+    shapes = list(map(tuple, images.shapes.tolist()))
+    is_large = np.array([is_oversized(shape, images.dtype) for shape in shapes], bool)
+    small = iter(read_images(images[~is_large], (None,)))
+    return [
+        Piecewise(shape, images.dtype, partial(read_region, images, row), unit) if is_large[row] else next(small)
+        for row, shape in enumerate(shapes)
+    ]
 
 
 def _fails(read: Callable[[Indices], object], index: int) -> bool:

@@ -33,7 +33,8 @@ class TextColumn(RunColumn):
         return within_limit(np.frombuffer(value.encode("utf-8", TEXT_ERRORS), np.uint8))
 
     def read(self, indices: Indices, check: bool | None) -> Any:
-        flat, bounds = self._runs(*self._bounds(indices, check), check)
+        starts, stops = self._bounds(indices, check)
+        flat, bounds = self._runs(starts, stops, check)
         data = flat.tobytes()
         try:
             texts = [data[start:stop].decode("utf-8", TEXT_ERRORS) for start, stop in bounds]

@@ -4,6 +4,8 @@ from chunkstore.images.colour import has_transparent_pixels, in_mode
 from chunkstore.images.decoder import may_end_in_channels
 from chunkstore.images.formats import FORMAT_NAMES, SUFFIXES, suffixes_of
 from chunkstore.images.geotiff import Footprint
+from chunkstore.images.jpeg_index import index_jpeg
+from chunkstore.images.jpeg_regions import IndexedJpegs
 from chunkstore.images.mask_colours import (
     MOST_LISTED,
     Colours,
@@ -12,7 +14,6 @@ from chunkstore.images.mask_colours import (
     parse_colours,
 )
 from chunkstore.images.picture import Picture
-from chunkstore.images.resizing import resize, resize_depth
 from chunkstore.images.volumes.dicom import DICOM_SUFFIXES, DicomDecoder, is_dicom, series_of
 from chunkstore.images.volumes.grid import NO_TURN, Grid, Known, coverage, regridded
 from chunkstore.images.volumes.held import HOLDER_SUFFIXES, HeldDecoder
@@ -32,6 +33,7 @@ __all__ = [
     "Footprint",
     "Grid",
     "HeldDecoder",
+    "IndexedJpegs",
     "Known",
     "NiftiDecoder",
     "Picture",
@@ -39,13 +41,12 @@ __all__ = [
     "coverage",
     "has_transparent_pixels",
     "in_mode",
+    "index_jpeg",
     "is_dicom",
     "may_end_in_channels",
     "nifti_bytes",
     "parse_colours",
     "regridded",
-    "resize",
-    "resize_depth",
     "series_of",
     "suffixes_of",
 ]

@@ -11,6 +11,8 @@ from chunkstore.images.geotiff import Footprint
 from chunkstore.images.volumes.grid import Grid
 
 ORIENTATION_TAG = 274
+# For each orientation: whether to reverse the rows, reverse the columns, and then swap the two.
+TURNS = {2: (0, 1, 0), 3: (1, 1, 0), 4: (1, 0, 0), 5: (0, 0, 1), 6: (1, 0, 1), 7: (1, 1, 1), 8: (0, 1, 1)}
 FURTHER_PICTURES = "carry overviews, thumbnails, previews or mask pages, and only the main picture is decoded"
 
 
@@ -53,8 +55,8 @@ class Decoder(ABC):
     @abstractmethod
     def pixels(self) -> Array: ...
 
-    def top_rows(self, count: int) -> Array:
-        """At least the first `count` rows, of a file that is known to be sound."""
+    def known_pixels(self) -> Array:
+        """Of a file that is known to be sound."""
         return self.pixels()
 
     def piece_reader(self) -> Callable[[Region], Array] | None:

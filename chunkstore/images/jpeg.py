@@ -1,9 +1,7 @@
 """JPEG, checked by simplejpeg, which unlike the other decoders refuses damaged files."""
 
 import io
-import re
 import struct
-from collections.abc import Iterator
 from typing import IO
 
 import imagecodecs
@@ -13,41 +11,25 @@ import simplejpeg
 from chunkstore.core import Array
 from chunkstore.images.colour import cmyk_to_rgb
 from chunkstore.images.decoder import FURTHER_PICTURES, Decoder, orientation_in
-from chunkstore.images.jpeg_scan import (
+from chunkstore.images.jpeg_segments import (
+    ADOBE,
+    END_OF_SCAN,
+    EXIF,
+    FRAMES,
     HUFFMAN_TABLES,
+    JFIF,
+    LOSSLESS_FRAME,
+    MULTI_PICTURE,
     PROGRESSIVE_FRAME,
     SEQUENTIAL_FRAMES,
     START_OF_SCAN,
+    WHOLE_SPECTRUM,
     Segment,
-    ends_whole,
+    read_segments,
 )
+from chunkstore.images.jpeg_walk import ends_whole
 
-END_OF_IMAGE, JFIF, EXIF, MULTI_PICTURE, ADOBE = 0xD9, 0xE0, 0xE1, 0xE2, 0xEE
-LOSSLESS_FRAME = 0xC3
-FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
-NO_SEGMENT = frozenset({0x00, 0x01, 0xFF, *range(0xD0, 0xD9)})
-FULL_SAMPLING = 0x11
-CONTEXT_ROWS = 4  # Upsampling colour looks at the rows below.
-WHOLE_SPECTRUM = bytes([0, 63, 0])
 STRAY_BYTES = "extraneous bytes before marker 0xd9"  # In libjpeg's message.
-
-_END_OF_SCAN = re.compile(rb"\xff[^\x00\xd0-\xd7]")
-
-
-def _segments(file: IO[bytes]) -> Iterator[tuple[int, int, bytes]]:
-    """Each segment's marker, offset and content, passing over any padding between them."""
-    offset = file.tell()  # Counted from here on, since asking a real file is a system call.
-    pair = file.read(2)
-    while len(pair) == 2:
-        if pair[0] != 0xFF or pair[1] in NO_SEGMENT:
-            pair, offset = pair[1:] + file.read(1), offset + 1
-        elif (marker := pair[1]) == END_OF_IMAGE:
-            return
-        else:
-            content = file.read(max(0, struct.unpack(">H", file.read(2))[0] - 2))
-            yield marker, offset + 4, content
-            offset = file.tell() if marker == START_OF_SCAN else offset + 4 + len(content)  # A scan may have been read.
-            pair = file.read(2)
 
 
 class JpegDecoder(Decoder):
@@ -55,11 +37,10 @@ class JpegDecoder(Decoder):
         super().__init__(file, indices)
         self._frame = 0
         metadata: dict[str, bytes] = {}
-        for marker, offset, content in _segments(file):
+        for marker, content, _ in read_segments(file):
             if marker in FRAMES:
-                self._frame, self._height_offset = marker, offset + 1
+                self._frame = marker
                 self._bits, height, width, self._components = struct.unpack_from(">BHHB", content)
-                self._context_rows = 0 if set(content[7::3]) == {FULL_SAMPLING} else CONTEXT_ROWS
             elif marker == EXIF and content.startswith(b"Exif\0\0"):  # A further segment continues the first.
                 metadata["exif"] = metadata.get("exif", b"") + content[6:]
             elif marker == EXIF and content.startswith(b"http://ns.adobe.com/xap/1.0/\0"):
@@ -67,7 +48,6 @@ class JpegDecoder(Decoder):
             elif marker == MULTI_PICTURE and content.startswith(b"MPF\0"):
                 self.notes += (FURTHER_PICTURES,)
             elif marker == START_OF_SCAN and self._frame:
-                self._in_one_pass = self._frame in SEQUENTIAL_FRAMES and content[0] == self._components
                 break
         else:
             raise ValueError("it ends before its pixels begin")
@@ -98,14 +78,14 @@ class JpegDecoder(Decoder):
     def _parts(self, data: bytes) -> list[Segment]:
         """The file's segments, with the values that libjpeg assumes in place of those that it warns of."""
         file, parts, missing = io.BytesIO(data), [], 64 * self._components
-        for marker, _, content in _segments(file):
+        for marker, content, _ in read_segments(file):
             scan = b""
             if marker == JFIF and content.startswith(b"JFIF\0"):
                 content = content[:5] + b"\1" + content[6:]  # The major version.
             elif marker == ADOBE and content.startswith(b"Adobe") and any(content[11:12]):
                 content = content[:11] + bytes([2 if self._components == 4 else 1])  # The colour transform.
             elif marker == START_OF_SCAN:
-                if (end := _END_OF_SCAN.search(data, file.tell())) is None:
+                if (end := END_OF_SCAN.search(data, file.tell())) is None:
                     break
                 scan = file.read(end.start() - file.tell())
                 content = content[:-3] + WHOLE_SPECTRUM if self._frame in SEQUENTIAL_FRAMES else content
@@ -125,20 +105,15 @@ class JpegDecoder(Decoder):
             return False
         # Frames from a camera's video leave out the standard tables, which any encoder writes.
         plain = io.BytesIO(simplejpeg.encode_jpeg(np.zeros((1, 1, 3), np.uint8)))
-        standard = [Segment(marker, content) for marker, _, content in _segments(plain) if marker == HUFFMAN_TABLES]
+        standard = [each for each in read_segments(plain) if each.marker == HUFFMAN_TABLES]
         return ends_whole([*standard, *parts], self._frame == PROGRESSIVE_FRAME)
 
-    def top_rows(self, count: int) -> Array:
+    def known_pixels(self) -> Array:
         if self._bits != 8 or self._frame not in (*SEQUENTIAL_FRAMES, PROGRESSIVE_FRAME) or self._components == 4:
             return self.pixels()
-        data, height = self.data(), count + self._context_rows
-        if self._in_one_pass and height < self.shape[0]:
-            # Told of a smaller height, the decoder stops early.
-            view = memoryview(data)
-            data = b"".join([view[: self._height_offset], height.to_bytes(2, "big"), view[self._height_offset + 2 :]])
         # The same libjpeg-turbo as simplejpeg's, a little faster. It overlooks damage, but this file has none.
         try:
-            return np.asarray(imagecodecs.jpeg8_decode(data))
+            return np.asarray(imagecodecs.jpeg8_decode(self.data()))
         except imagecodecs.Jpeg8Error:  # Stray bytes that look like a marker.
             return self.pixels()
 
@@ -162,5 +137,5 @@ def _joined(parts: list[Segment], zeros_kept: int) -> bytes:
     for part in parts:
         stripped = part.scan.rstrip(b"\0")
         scan = part.scan[: len(stripped) + stripped.endswith(b"\xff") + zeros_kept]
-        pieces += [struct.pack(">BBH", 0xFF, part.marker, len(part.content) + 2), part.content, scan]
+        pieces.append(part._replace(scan=scan).pack())
     return b"".join([*pieces, b"\xff\xd9"])

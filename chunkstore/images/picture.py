@@ -22,15 +22,12 @@ from chunkstore.core import (
     shape_text,
 )
 from chunkstore.images.colour import has_transparent_pixels, in_mode
-from chunkstore.images.decoder import Decoder
+from chunkstore.images.decoder import TURNS, Decoder
 from chunkstore.images.formats import decoder_for
 from chunkstore.images.mask_colours import Colours, ColourSurvey, class_indices, survey_colours
 from chunkstore.images.volumes.grid import Grid, Known, Turn
 
 T = TypeVar("T")
-
-# For each EXIF orientation: whether to reverse the rows, reverse the columns, and then swap the two.
-_TURNS = {2: (0, 1, 0), 3: (1, 1, 0), 4: (1, 0, 0), 5: (0, 0, 1), 6: (1, 0, 1), 7: (1, 1, 1), 8: (0, 1, 1)}
 
 
 def _decoding(step: Callable[..., T], *arguments: Any) -> T:
@@ -80,7 +77,7 @@ class Picture:
         if decoding.axes and len(decoding.axes) != len(shape):
             raise DataError(f"its shape is {shape_text(shape)}, but --axes names {len(decoding.axes)} axes")
         spatial = "Y" in self._axes and "X" in self._axes
-        self._turn = _TURNS.get(decoder.orientation) if decoding.upright and spatial else None
+        self._turn = TURNS.get(decoder.orientation) if decoding.upright and spatial else None
         self.orientation = decoder.orientation if self._turn else 1  # The one that is applied.
         if self._turn and self._turn[2]:
             y, x = self._axes.index("Y"), self._axes.index("X")
@@ -205,11 +202,9 @@ class Picture:
         """Decode it all, and keep nothing."""
         check_pieces([Piecewise(self.shape, self.dtype, self.piece) if self._read_piece else self.pixels()])
 
-    def region(self, region: Region) -> Array:
-        """Part of a file that has been decoded before, and so is known to be sound. It may not be contiguous."""
-        keeps_rows = not self._turn and self._axes.startswith("Y")
-        pixels = _decoding(self.decoder.top_rows, region[0].stop if keeps_rows else self.decoder.shape[0])
-        return self._finished(self._arranged(pixels))[region]
+    def known_pixels(self) -> Array:
+        """Of a file that has been decoded before, and so is known to be sound. They may not be contiguous."""
+        return self._finished(self._arranged(_decoding(self.decoder.known_pixels)))
 
     def _arranged(self, pixels: Array) -> Array:
         """A view that is upright and, if there is a mode to apply, has a last axis of channels."""

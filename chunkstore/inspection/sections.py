@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from chunkstore.core import Array, Field, Shape, traits_of
-from chunkstore.fields import Table, Unread
+from chunkstore.fields import Table
 from chunkstore.inspection.outlines import is_drawn
+from chunkstore.pixels import LazyImages, read_images, read_region
 
 PLANES = {"Z": "YX", "Y": "ZX", "X": "ZY"}  # By the axis that is cut, those that run down and across.
 
@@ -29,9 +30,12 @@ def is_volume(field: Field) -> bool:
 
 def sections(table: Table, index: int, name: str) -> Iterator[Section]:
     """Of the field `name` and the masks that have its sizes. Only those slices are read, and Z runs upward."""
-    read, fields = table.read(np.array([index]), unread=True), table.fields
+    read, fields = table.read(np.array([index]), lazy=True), table.fields
     pictures = {each: read.pop(each) for each in fields if each == name or fields[each].role == "mask"}
-    labels = {each: next(values.whole()) if isinstance(values, Unread) else values[0] for each, values in read.items()}
+    labels = {
+        each: (read_images(values, (None,)) if isinstance(values, LazyImages) else values)[0]
+        for each, values in read.items()
+    }
     sizes = {each: dict(zip(fields[each].axes or "", _shape(pictures[each]), strict=False)) for each in pictures}
     steps = _steps(labels, fields)
     marks = {each for each in labels if fields[each].role == "boxes" or is_drawn(each, fields[each])}
@@ -49,7 +53,7 @@ def sections(table: Table, index: int, name: str) -> Iterator[Section]:
 
 
 def _shape(values: Any) -> Shape:
-    return tuple(values.shapes[0].tolist()) if isinstance(values, Unread) else np.shape(values[0])
+    return tuple(values.shapes[0].tolist()) if isinstance(values, LazyImages) else np.shape(values[0])
 
 
 def _slice(values: Any, sizes: Mapping[str, int], plane: str) -> Array:
@@ -58,7 +62,7 @@ def _slice(values: Any, sizes: Mapping[str, int], plane: str) -> Array:
     if not all(sizes.values()):
         return np.zeros((0, 0, 1))
     region = tuple(slice(0, size) if axis in kept else slice(size // 2, size // 2 + 1) for axis, size in sizes.items())
-    pixels = next(values.regions(np.arange(1), [region])) if isinstance(values, Unread) else values[0][region]
+    pixels = read_region(values, 0, region) if isinstance(values, LazyImages) else values[0][region]
     pixels = np.moveaxis(pixels, [list(sizes).index(axis) for axis in kept], range(len(kept)))
     return np.array(pixels.reshape(*pixels.shape[:2], sizes.get("C", 1)))
 

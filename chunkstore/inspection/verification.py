@@ -11,7 +11,8 @@ from chunkstore.core import DamageError, in_order, is_numeric, is_oversized, pie
 from chunkstore.datasets import nodes_of, why_unreadable
 from chunkstore.fields import NETWORK_THREADS, open_columns
 from chunkstore.io import Address, PathLike, Threads, system
-from chunkstore.storage import ChunkReader, open_store
+from chunkstore.pixels import assemble
+from chunkstore.storage import ChunkReader, open_store, row_pieces
 
 JOB_BYTES = 8 * 1024 * 1024
 
@@ -89,7 +90,9 @@ def _read(reader: ChunkReader, chunks: range) -> None:
         return
     for row in chunks:  # An array without chunks has one for each row.
         for region in piece_regions(grid.shape[1:], (1,) * len(grid.shape[1:]), JOB_BYTES // grid.dtype.itemsize):
-            next(reader.regions(np.array([row]), [region]))
+            low, high = np.array([(part.start, part.stop) for part in region]).T[:, None]
+            out = np.empty((high - low)[0], grid.dtype)
+            assemble(row_pieces(reader, np.array([row]), low, high), low, high, out)
 
 
 def _samples(target: _Target, chunk: int) -> range | None:

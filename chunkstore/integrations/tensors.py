@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import importlib
+import math
 import threading
 import warnings
 from collections.abc import Callable, Mapping, MutableMapping, MutableSequence
@@ -10,8 +11,9 @@ from typing import Any, Protocol, Self, runtime_checkable
 
 import numpy as np
 
-from chunkstore.core import Array, DataError, UsageError, cast
+from chunkstore.core import Array, DataError, Shape, UsageError, cast
 from chunkstore.loading import TensorConverter
+from chunkstore.pixels import Allocate
 
 
 @runtime_checkable
@@ -58,6 +60,23 @@ def imported(module: str) -> Any:
         raise UsageError(f"{module} cannot be imported ({error}); install it first") from None
 
 
+def _torch_tensor(array: Any, name: str) -> Any:
+    import torch
+
+    if array.dtype.kind not in "biufc":
+        return array
+    array = _plain(array)
+    owner: Any = array
+    tensor = torch.from_numpy(array)
+    while isinstance(owner, np.ndarray):
+        owner = owner.base
+    if not (isinstance(owner, torch.Tensor) and array.flags.c_contiguous and array.size):
+        return tensor
+    # torch waits for a copy out of pinned memory before it reuses that, but only if the tensor has its own storage.
+    offset, remainder = divmod(tensor.data_ptr() - owner.untyped_storage().data_ptr(), array.itemsize)
+    return tensor if remainder else tensor.new_empty(0).set_(owner.untyped_storage(), offset, array.shape)
+
+
 class TorchConverter(TensorConverter):
     """CUDA is not started before the first pass: a trainer may still fork, and has yet to choose each rank's GPU."""
 
@@ -88,18 +107,29 @@ class TorchConverter(TensorConverter):
         bound._caller, bound._streams = threading.get_ident(), {}
         return bound
 
+    def _on_own_gpu(self) -> Any:
+        torch = imported("torch")
+        # A new thread is on the first GPU, and a block that returned to it would open a context there.
+        if threading.get_ident() != self._caller:
+            torch.cuda.set_device(self._gpu)
+        return torch.cuda.device(self._gpu)
+
+    @property
+    def allocator(self) -> Allocate | None:
+        return self._allocate_pinned if self._pins and self._gpu is not None else None
+
+    def _allocate_pinned(self, shape: Shape, dtype: np.dtype[Any]) -> Array:
+        torch = imported("torch")
+        with self._on_own_gpu():
+            memory = torch.empty(math.prod(shape) * dtype.itemsize, dtype=torch.uint8, pin_memory=True)
+        return np.asarray(memory.numpy().view(dtype).reshape(shape))
+
     def in_worker(self, batch: Any) -> Any:
         import torch
 
-        def tensor(array: Any, name: str) -> Any:
-            return torch.from_numpy(_plain(array)) if array.dtype.kind in "biufc" else array
-
-        batch = map_leaves(batch, np.ndarray | np.generic, tensor)
+        batch = map_leaves(batch, np.ndarray | np.generic, _torch_tensor)
         if self._pins:
-            # A new thread is on the first GPU, and a block that returned to it would open a context there.
-            if threading.get_ident() != self._caller:
-                torch.cuda.set_device(self._gpu)
-            with torch.cuda.device(self._gpu):
+            with self._on_own_gpu():
                 batch = map_leaves(
                     batch, _Pinnable, lambda each, _: each.pin_memory() if getattr(each, "is_cpu", True) else each
                 )

@@ -5,7 +5,6 @@ from chunkstore.io.address import PARTIAL, Address, PathLike, place_at
 from chunkstore.io.blobs import Blob, BlobStream, MemoryBlob, Place, Version
 from chunkstore.io.cache import Cache, afresh, is_suspect
 from chunkstore.io.local import LocalFile, LocalPlace, file_version
-from chunkstore.io.mapped import MappedRanges, ScatteredRanges, gather, gather_apart, lent
 from chunkstore.io.remote import FetchError, shown_address
 from chunkstore.io.waiting import Threads, give_up_when
 
@@ -18,20 +17,15 @@ __all__ = [
     "FetchError",
     "LocalFile",
     "LocalPlace",
-    "MappedRanges",
     "MemoryBlob",
     "PathLike",
     "Place",
-    "ScatteredRanges",
     "Threads",
     "Version",
     "afresh",
     "file_version",
-    "gather",
-    "gather_apart",
     "give_up_when",
     "is_suspect",
-    "lent",
     "place_at",
     "shown_address",
     "system",

@@ -6,10 +6,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-import numpy as np
-
-from chunkstore.core import Array, DamageError, Indices, StoreError
-from chunkstore.io.mapped import MappedRanges, gather
+from chunkstore.core import DamageError, Indices, StoreError
+from chunkstore.pixels import Spans
 
 T = TypeVar("T")
 
@@ -34,23 +32,9 @@ class Blob(ABC):
     def read_many(self, offsets: Indices, sizes: Indices) -> Iterable[Any]:
         return map(self.read, offsets.tolist(), sizes.tolist())
 
-    def read_into(self, offsets: Indices, sizes: Indices, out: Array, starts: Indices) -> None:
-        """Copy each range into the bytes `out`, at its start."""
-        view = out.data
-        for start, data in zip(starts.tolist(), self.read_many(offsets, sizes), strict=True):
-            view[start : start + len(data)] = data
-
-    def gather(self, offsets: Indices, size: int) -> Array:
-        """Ranges of one size, as the rows of a new array of bytes."""
-        if (file := self.mapped(offsets, size)) is not None:
-            return gather([MappedRanges(file, offsets)], size)
-        out = np.empty((len(offsets), size), np.uint8)
-        self.read_into(offsets, np.full(len(offsets), size), out.reshape(-1), np.arange(len(offsets)) * size)
-        return out
-
-    def mapped(self, offsets: Indices, sizes: Indices | int) -> Array | None:
-        """The whole file in memory, if it holds these ranges and is best read that way."""
-        return None
+    def spans(self, offsets: Indices, sizes: Indices) -> Spans:
+        """Where these ranges lie in memory, once any that are not there have been fetched."""
+        return Spans.of(list(self.read_many(offsets, sizes)))
 
     def version(self) -> Version:
         """As it is now, where the file can change under its reader."""

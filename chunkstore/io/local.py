@@ -11,13 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from chunkstore.core import Array, Indices, ranges
+from chunkstore.core import Array, Indices
 from chunkstore.io import system
 from chunkstore.io.blobs import Blob, Place, Version
+from chunkstore.pixels import Spans
 
-MIN_MAPPED_RANGES = 32  # A file that is closed again after fewer ranges than this does not repay mapping.
+MIN_MAPPED_RANGES = 32  # A file that is closed again after fewer ranges than this does not repay mapping,
+MIN_MAPPED_BYTES = 4 * 1024 * 1024  # unless they are this large.
 WARM_READS = 16
-TINY_RANGE_BYTES = 128  # Up to this size, indexing each byte costs less than a call for each range.
 
 
 def _version(found: os.stat_result) -> Version:
@@ -57,40 +58,24 @@ class LocalFile(Blob):
     def version(self) -> Version:
         return _version(os.fstat(self.fd))
 
-    def read_many(self, offsets: Indices, sizes: Indices) -> Iterable[Any]:
-        if (mapped := self.mapped(offsets, sizes)) is None:
-            return super().read_many(offsets, sizes)
-        view = mapped.data
-        return [view[start:stop] for start, stop in zip(offsets.tolist(), (offsets + sizes).tolist(), strict=True)]
-
-    def read_into(self, offsets: Indices, sizes: Indices, out: Array, starts: Indices) -> None:
-        mapped, total = self.mapped(offsets, sizes), int(sizes.sum())
-        if mapped is not None and total <= TINY_RANGE_BYTES * len(offsets):
-            out[ranges(starts, sizes)] = mapped[ranges(offsets, sizes)]
-            return
-        for offset, size, start in zip(offsets.tolist(), sizes.tolist(), starts.tolist(), strict=True):
-            if mapped is not None:
-                out[start : start + size] = mapped[offset : offset + size]
-            elif not 0 <= offset < 2**62 or system.read_into(self.fd, out.data[start : start + size], offset) < size:
-                raise self.cut_short(offset + size)
-
-    def mapped(self, offsets: Indices, sizes: Indices | int) -> Array | None:
-        self._ranges_read += len(offsets)
-        if len(offsets) < (2 if self._map is None else 1):
-            return None
-        stops = offsets + sizes
-        end = int(stops.max())
-        # Touching a page that was cut off kills the process, whereas a call reports it.
-        if offsets.min() < 0 or (stops < offsets).any() or end > os.fstat(self.fd).st_size:
-            return None
-        if self._seems_cold(int(offsets[0]), int(stops[-1]) - 1):
+    def spans(self, offsets: Indices, sizes: Indices) -> Spans:
+        stops, size = offsets + sizes, os.fstat(self.fd).st_size
+        # Touching a page that was cut off kills the process, and a damaged index can ask for anything.
+        if (offsets | sizes | stops | (size - stops)).min(initial=0) < 0:
+            raise self.cut_short(int(stops.max()))
+        if len(offsets) and self._seems_cold(int(offsets[0]), max(0, int(stops[-1]) - 1)):
             # A cold page would be waited for alone. Asked for together, they keep the disk's queue full.
-            for start, stop in zip(offsets.tolist(), stops.tolist(), strict=True):
-                system.prefetch(self.fd, start, stop - start)
-        if (self._map is None or end > len(self._map)) and self._ranges_read >= MIN_MAPPED_RANGES:
-            with contextlib.suppress(OSError, ValueError):  # Not every file system can map.
-                self._map = np.frombuffer(mmap.mmap(self.fd, 0, access=mmap.ACCESS_READ), np.uint8)
-        return self._map if self._map is not None and end <= len(self._map) else None
+            apart = offsets[1:] != stops[:-1]
+            for start, stop in zip(*(offsets[np.append(True, apart)], stops[np.append(apart, True)]), strict=True):
+                system.prefetch(self.fd, int(start), int(stop - start))
+        if self._map is None or len(self._map) < size:
+            self._ranges_read += len(offsets)
+            if self._ranges_read >= MIN_MAPPED_RANGES or sizes.sum() >= MIN_MAPPED_BYTES:
+                with contextlib.suppress(OSError, ValueError):  # Not every file system can map.
+                    self._map = np.frombuffer(mmap.mmap(self.fd, 0, access=mmap.ACCESS_READ), np.uint8)
+        if (mapped := self._map) is None or len(mapped) < size:
+            return super().spans(offsets, sizes)
+        return Spans.within(mapped, offsets, sizes)
 
     def _seems_cold(self, first: int, last: int) -> bool:
         """Asking takes two calls, so a file that has long been in memory is asked less often."""

@@ -10,8 +10,6 @@ import time
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 # How network and FUSE file systems say that they do not sync folders.
 _UNSUPPORTED = {errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP, errno.EBADF, errno.EACCES, errno.EPERM}
 
@@ -151,15 +149,6 @@ def exchange(first: Path, second: Path) -> bool:
     renameat2 = getattr(ctypes.CDLL(None), "renameat2", None)
     at_cwd, rename_exchange = -100, 2
     return renameat2 is not None and not renameat2(at_cwd, bytes(first), at_cwd, bytes(second), rename_exchange)
-
-
-def keep_freed_memory() -> None:
-    """Spare each new batch the faults that fresh pages cost.
-
-    glibc hands freed memory back to the system until it has once seen a large block freed, of up to 32 MiB.
-    This block is never touched, so it costs nothing.
-    """
-    np.empty(31 * 1024 * 1024, np.uint8)
 
 
 def core_count() -> int:

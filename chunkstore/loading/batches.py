@@ -2,8 +2,7 @@
 
 import contextlib
 import threading
-import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -11,10 +10,10 @@ import numpy as np
 
 from chunkstore.core import DataError, Indices, WaitError
 from chunkstore.datasets import View
-from chunkstore.fields import Unread, sample_names
-from chunkstore.loading.job_size import Transformed
+from chunkstore.fields import sample_names
 from chunkstore.loading.parallel.contention import Contention
 from chunkstore.loading.parallel.workers import delegated
+from chunkstore.pixels import Allocate, allocate
 from chunkstore.transforms import Batch, Chance, Form, Pacer, Pipeline, Ragged, Sample, collate, forms_of, joined
 
 
@@ -29,6 +28,11 @@ class Failure:
 
 class TensorConverter:
     """Turns a batch's arrays into a framework's tensors. This one leaves them as they are."""
+
+    @property
+    def allocator(self) -> Allocate | None:
+        """Gives arrays in memory that it would otherwise copy them to."""
+        return None
 
     def for_pass(self) -> Self:
         """Called in the thread that begins a pass."""
@@ -54,7 +58,6 @@ class Recipe:
     converter: TensorConverter
     fill: Any = None
     contention: Contention = field(default_factory=Contention)
-    job_size: Transformed = field(default_factory=Transformed)
 
     def __post_init__(self) -> None:
         if not self._collates:
@@ -107,7 +110,9 @@ class BatchMaker:
 
     def __init__(self, recipe: Recipe, view: View, rng_key: int) -> None:
         self.recipe, self._view, self._rng_key = recipe, view, rng_key
-        self._forms, self._has_several_stores = forms_of(view.fields), view.costs.stores > 1
+        self._forms = forms_of(view.fields)
+        # Only images that no function and no other process will touch are finished when they are first rendered.
+        self._allocate = recipe.converter.allocator if recipe.works_on_columns else None
         self.abandoned = threading.Event()
 
     def make(self, indices: Indices, positions: Indices, batch_size: int) -> list[Any]:
@@ -115,7 +120,7 @@ class BatchMaker:
         parts = [slice(start, start + batch_size) for start in range(0, len(indices), batch_size)]
         if len(parts) > 1 and self.recipe.works_on_columns:
             with contextlib.suppress(Exception):  # Then they are made one by one, to lose only the faulty one.
-                if not self.recipe.pipeline.transforms and delegated() is None:
+                if not self.recipe.pipeline.transforms and delegated() is None and not self._allocate:
                     return self._only_read(indices, parts)
                 return self._made(indices, positions, batch_size)
         batches: list[Any] = []
@@ -129,13 +134,20 @@ class BatchMaker:
         return batches
 
     def _read(self, indices: Indices, positions: Indices) -> Batch:
-        columns = self._view.read(indices, self.recipe.verify, self.recipe.pipeline.leaves_unread)
+        lazy = self.recipe.pipeline.reads_lazily or self._allocate is not None
+        columns = self._view.read(indices, self.recipe.verify, lazy)
         return Batch.of(columns, self._forms, self._view.in_store(indices), positions, Chance(self._rng_key))
 
+    def planned_bytes(self, indices: Indices) -> int:
+        return self.recipe.pipeline.planned_bytes(self._read(indices, indices))
+
     def _made(self, indices: Indices, positions: Indices, batch_size: int) -> list[Any]:
-        recipe, started = self.recipe, time.perf_counter()
-        read = self._read(indices, positions)
-        work = (recipe.pipeline.begun(read), list(self._forms), batch_size)
+        recipe = self.recipe
+        work = (
+            recipe.pipeline.begun(self._read(indices, positions), self._allocate or allocate),
+            list(self._forms),
+            batch_size,
+        )
         if (in_process := delegated()) is not None:
             batches = in_process(*work)
         elif not recipe.pipeline.has_functions and recipe.collate_fn is None:
@@ -143,19 +155,13 @@ class BatchMaker:
         else:
             with recipe.contention.watching():
                 batches = recipe.finished(*work, self._paced)
-        if recipe.works_on_columns and recipe.pipeline.transforms:
-            nbytes = max(_bytes_of(read.columns.values()), sum(_bytes_of(batch.values()) for batch in batches))
-            recipe.job_size.learn(len(indices), nbytes, time.perf_counter() - started)
         return list(map(recipe.handed_off, batches))
 
     def _only_read(self, indices: Indices, parts: list[slice]) -> list[Any]:
-        """From several stores, pictures are copied batch by batch, since one array would be too large to reuse."""
+        """Batches that need no transform are slices of one read."""
         recipe, view = self.recipe, self._view
-        columns, numbers = view.read(indices, recipe.verify, self._has_several_stores), view.in_store(indices)
-        pieces = [
-            column.columns(view.fields[name], parts) if isinstance(column, Unread) else [column[at] for at in parts]
-            for name, column in columns.items()
-        ]
+        columns, numbers = view.read(indices, recipe.verify), view.in_store(indices)
+        pieces = [[column[part] for part in parts] for column in columns.values()]
         batches = [dict(zip(columns, values, strict=True)) for values in zip(*pieces, strict=True)]
         is_stacked = recipe.ragged == "error" and all(isinstance(each[0], np.ndarray) for each in pieces)
         for at, part in enumerate(parts[:1] if is_stacked else parts):  # The first shows any fault in the options.
@@ -173,7 +179,3 @@ class BatchMaker:
         recipe = self.recipe
         batch = joined(recipe.pipeline.finished(recipe.pipeline.begun(self._read(indices, positions)), self._forms))
         return collate(batch.columns, batch.forms, batch.numbers, recipe.ragged, recipe.fill), batch.forms
-
-
-def _bytes_of(values: Iterable[Any]) -> int:
-    return sum(_bytes_of(each) if isinstance(each, list) else getattr(each, "nbytes", 0) for each in values)

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
-from itertools import repeat
+from functools import cached_property, partial
 from typing import Any, Self
+
+import numpy as np
 
 from chunkstore.core import Array, Indices, derive_key, digest
 from chunkstore.datasets import Blocks, Dataset, View, contents
@@ -15,6 +16,7 @@ from chunkstore.loading.epoch import Epoch, Job, WorkerOptions
 from chunkstore.loading.parallel.workers import Workers
 from chunkstore.loading.ranks import Ranks
 from chunkstore.loading.samplers import SampledPass, Sampler
+from chunkstore.pixels import buffer_pool
 
 
 @dataclass(frozen=True)
@@ -62,9 +64,10 @@ class Stream:
         self.cursor = Cursor(seed, length, ranks, view.fingerprint | sampling.fingerprint, sampling.is_shuffled)
         self.last_untracked_run: tuple[int, int] | None = None  # Its epoch and first position, as its caller notes.
         self._kept_workers: Workers | None = None
+        self._buffers = buffer_pool()  # So that one epoch's memory serves the next.
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_kept_workers": None}
+        return vars(self) | {"_kept_workers": None, "_buffers": None}
 
     @property
     def view(self) -> View:
@@ -153,16 +156,25 @@ class Stream:
         workers, ahead = max(1, self.options.worker_count), max(1, self.options.jobs_ahead)
         # In a larger job, threads would be several windows apart, and push out each other's blocks.
         most = min(job_size.MAX_SAMPLES, blocks.window // ahead) if blocks else job_size.MAX_SAMPLES
-        if (costs.waits and not blocks) or costs.decodes or not recipe.works_on_columns:
-            counts: Iterator[int] = repeat(1, shard.batch_count)
+        if (costs.waits and not blocks) or not recipe.works_on_columns:
+            most = 1
         elif recipe.pipeline.transforms:
-            counts = recipe.job_size.counts(shard.batch_count, shard.batch_size, workers, most)
+            most = min(most, job_size.TRANSFORMED_BYTES // self._planned_sample_bytes)
         else:
-            counts = job_size.to_read(costs, shard.batch_count, shard.batch_size, workers, most)
+            most = 1 if costs.decodes else min(most, job_size.read_bytes(costs.stores) // costs.sample_bytes)
         first = 0
-        for count in counts:
+        for count in job_size.deal_batches(shard.batch_count, most // shard.batch_size, workers):
             yield Job(partial(_make_batches, maker, shard, in_order, first, count), count)
             first += count
+
+    @cached_property
+    def _planned_sample_bytes(self) -> int:
+        view = self.view
+        indices = np.unique(np.linspace(0, view.length - 1, min(view.length, job_size.PROBED_SAMPLES), dtype=np.int64))
+        try:
+            return max(1, BatchMaker(self.recipe, view, 0).planned_bytes(indices) // len(indices))
+        except Exception:  # Whatever it is, the batch that has the sample will report it.
+            return job_size.TRANSFORMED_BYTES
 
 
 def _make_batches(

@@ -10,10 +10,9 @@ from chunkstore.storage.grid import MAX_CHUNK_BYTES, PIXEL_RUN_BYTES, SMALL_CHUN
 from chunkstore.storage.manifest import BOOKKEEPING, REMEMBERED_VERSIONS, ArrayRecord, FieldRecord, Manifest
 from chunkstore.storage.memory import MemoryReader
 from chunkstore.storage.reader import ArrayReader
-from chunkstore.storage.regions import flat_regions
+from chunkstore.storage.regions import flat_pieces, row_pieces, tile_pieces
 from chunkstore.storage.revisions import as_next
 from chunkstore.storage.store import Store, open_store
-from chunkstore.storage.tiles import tiled_regions
 from chunkstore.storage.watch import Watch
 from chunkstore.storage.zarr.hierarchy import ROOT_DOCUMENTS
 from chunkstore.storage.zarr.staging import Receipt, Staging
@@ -46,8 +45,9 @@ __all__ = [
     "as_next",
     "backend_for",
     "codecs",
-    "flat_regions",
+    "flat_pieces",
     "open_store",
     "row_chunks",
-    "tiled_regions",
+    "row_pieces",
+    "tile_pieces",
 ]

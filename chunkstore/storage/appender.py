@@ -17,15 +17,15 @@ JOB_BYTES = 512 * 1024  # Enough compression to repay a hand-over to another thr
 
 def cut(rows: Array, grid: Grid) -> Iterator[Array]:
     """The bytes of the chunks that hold `rows`, which start at a chunk's first row. Edges are padded with zeros."""
-    tiles = list(grid.overlaps(grid.whole_row))
     for start in range(0, len(rows), grid.chunks[0]):
         band = rows[start : start + grid.chunks[0]]
         if band.shape == grid.chunks:
             yield as_bytes(band)
             continue
-        for _, in_tile, in_row in tiles:
+        for region in grid.tile_regions:
             chunk = np.zeros(grid.chunks, grid.dtype)
-            chunk[(slice(len(band)), *in_tile)] = band[(slice(None), *in_row)]
+            part = band[(slice(None), *region)]
+            chunk[tuple(map(slice, part.shape))] = part
             yield as_bytes(chunk)
 
 

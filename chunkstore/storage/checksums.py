@@ -1,6 +1,4 @@
-"""Checking decoded chunks against the CRCs that were stored with them."""
-
-from collections.abc import Iterator
+"""Checking decoded chunks against the CRCs that were stored with them, and remembering which have passed."""
 
 import numpy as np
 
@@ -15,7 +13,7 @@ class Checksums:
     def __init__(self, record: ArrayRecord, crcs: ArrayReader) -> None:
         self.record, self.crcs = record, crcs
 
-    def expected(self, ids: Indices) -> Array:
+    def _expected(self, ids: Indices) -> Array:
         full = ids < self.record.grid.full_count
         if full.all():
             return self.crcs.rows(ids)
@@ -23,17 +21,37 @@ class Checksums:
         crcs[full] = self.crcs.rows(ids[full])
         return crcs
 
-    def check(self, chunk_id: int, chunk: Array, expected: int) -> None:
-        grid = self.record.grid
-        committed = chunk if chunk_id < grid.full_count else chunk[: grid.shape[0] % grid.chunks[0]]
-        if crc32(committed.data.cast("B")) != expected:
-            raise DamageError(f"chunk {chunk_id} of {self.record.path} fails its checksum")
+    def of_runs(self, ids: Indices, edges: list[int]) -> list[int]:
+        """The CRC of each run of the chunks, so that one call checks a run."""
+        expected = self._expected(ids)
+        if len(ids) == len(edges) - 1:
+            return list(expected.tolist())
+        return joined_crc32s(expected, self.record.grid.chunk_bytes, edges)
 
-    def checked(self, runs: Iterator[memoryview], ids: Indices, edges: list[int]) -> Iterator[memoryview]:
-        """Runs of chunks of one row each, with one call for each run."""
-        grid, expected = self.record.grid, self.expected(ids)
-        for run, crc, start in zip(runs, joined_crc32s(expected, grid.chunk_bytes, edges), edges[:-1], strict=True):
-            if crc32(run) != crc:
-                for position, chunk in enumerate(np.asarray(run).reshape(-1, 1, grid.chunk_bytes), start):
-                    self.check(int(ids[position]), chunk, int(expected[position]))
-            yield run
+    def check_run(self, ids: Indices, chunks: Array, crc: int) -> None:
+        grid = self.record.grid
+        if crc32(chunks.data.cast("B")) == crc:
+            return
+        # One is damaged; or one is the last, whose CRC is of its committed rows alone.
+        for chunk_id, chunk, expected in zip(ids.tolist(), chunks, self._expected(ids).tolist(), strict=True):
+            committed = chunk if chunk_id < grid.full_count else chunk[: grid.shape[0] % grid.chunks[0]]
+            if crc32(committed.data.cast("B")) != expected:
+                raise DamageError(f"chunk {chunk_id} of {self.record.path} fails its checksum")
+
+
+class CheckedChunks:
+    """A bit for each chunk. Threads take no lock, since a lost bit only means that a chunk is checked twice."""
+
+    def __init__(self, count: int) -> None:
+        self._bits, self._count, self._unchecked = np.zeros(-(-count // 8), np.uint8), count, count
+
+    def lacks(self, ids: Indices) -> Indices:
+        """Those of the chunks that are not checked yet."""
+        return ids[self._bits[ids >> 3] >> (ids & 7) & 1 == 0] if self._unchecked else ids[:0]
+
+    def add(self, ids: Indices) -> None:
+        new = self.lacks(ids)
+        np.bitwise_or.at(self._bits, new >> 3, (1 << (new & 7)).astype(np.uint8))
+        # Threads may count a chunk twice, so only the bits can say that none is left.
+        unchecked = self._unchecked - len(new)
+        self._unchecked = unchecked if unchecked > 0 else self._count - int(np.bitwise_count(self._bits).sum())

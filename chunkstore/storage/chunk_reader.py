@@ -1,36 +1,28 @@
-"""Reading rows, regions and runs of an array from its chunks, a whole batch at a time."""
+"""Reading rows and ranges of an array from its chunks, a whole batch at a time.
+
+Raw chunks that need no check are read where they lie. All others are fetched, decoded and checked in runs.
+"""
 
 import contextlib
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
 
-from chunkstore.core import (
-    Array,
-    Indices,
-    Region,
-    StoreError,
-    as_bytes,
-    groups,
-    part_of,
-    ranges,
-)
-from chunkstore.io import Cache, MappedRanges, is_suspect, lent
-from chunkstore.storage.checksums import Checksums
-from chunkstore.storage.chunks import Chunks, DirectChunks, Target
-from chunkstore.storage.grid import MAX_CHUNK_BYTES
-from chunkstore.storage.reader import ArrayReader, Filler, in_runs
-from chunkstore.storage.regions import SLAB_BYTES, flat_regions, shape_of, slabs
-from chunkstore.storage.tiles import tiled_regions
+from chunkstore.core import Array, Indices, StoreError, ranges, runs_within
+from chunkstore.io import Cache, is_suspect
+from chunkstore.pixels import Spans, allocate, assemble
+from chunkstore.storage.checksums import CheckedChunks, Checksums
+from chunkstore.storage.chunks import Chunks, DirectChunks
+from chunkstore.storage.reader import SLAB_BYTES, ArrayReader, Fetched
+from chunkstore.storage.regions import tile_pieces
 
 NARROW_ROW_BYTES = 256  # Over a network, rows this small are not worth a request each.
 # Finding a batch's labels or checksums costs as much as decoding a sample, so short lists that are in use are kept.
 KEPT_BYTES = 1024 * 1024
 KEPT_AFTER_READS = 8
-MAX_STACKED_TILE_BYTES = 256 * 1024  # A larger tile is copied out by itself, which spares a second copy.
+RUN_BYTES = 2 * 1024 * 1024  # Decoded, checked and drawn at a time. Less takes more turns at the GIL.
+FETCHED_BYTES = 32 * 1024 * 1024  # Chunks are looked up and fetched this much at a time.
 
 ChunkCache = Cache[tuple[object, int], Array]
 
@@ -39,18 +31,20 @@ class ChunkReader(ArrayReader):
     """Reads from a store's chunks."""
 
     def __init__(self, chunks: Chunks, cache: ChunkCache, checksums: Checksums | None = None) -> None:
-        self.grid, self.chunks, self.checksums = chunks.grid, chunks, checksums
+        grid = self.grid = chunks.grid
+        self.chunks, self.checksums = chunks, checksums
         self._cache, self._identity = cache, object()
         self._reads = itertools.count(1)
         self._kept: Array | None = None
-        self._raw = None
-        if isinstance(chunks, DirectChunks) and not chunks.codec.steps and self.grid.holds_whole_rows:
-            narrow = chunks.index.is_remote and self.grid.row_bytes <= NARROW_ROW_BYTES and chunks.index.pads_chunks
-            self._raw = None if narrow else chunks
-
-    def _unchecked(self, check: bool | None) -> DirectChunks | None:
-        """The chunks, if any range of their bytes can be copied straight from the file."""
-        return None if check and self.checksums else self._raw
+        self._raw: DirectChunks | None = None
+        self._checked: CheckedChunks | None = None
+        # Chunks that hold several rows are kept, since other batches need them. The system keeps local raw ones.
+        self._caches_chunks = grid.chunks[0] > 1
+        if isinstance(chunks, DirectChunks) and not chunks.codec.steps:
+            is_shared = self._caches_chunks and (grid.row_bytes <= NARROW_ROW_BYTES or not grid.holds_whole_rows)
+            self._raw = None if chunks.index.is_remote and is_shared and chunks.index.pads_chunks else chunks
+            if not chunks.index.is_remote:  # Each download may be corrupt by itself, so there a check never lasts.
+                self._checked, self._caches_chunks = CheckedChunks(grid.count) if checksums else None, False
 
     def rows(self, indices: Indices, check: bool | None = None) -> Array:
         if (kept := self._kept) is not None:
@@ -66,164 +60,146 @@ class ChunkReader(ArrayReader):
 
     def _read_rows(self, indices: Indices, check: bool | None) -> Array:
         grid = self.grid
-        shape = (len(indices), *grid.shape[1:])
-        if not len(indices) or not grid.row_bytes:
-            return np.empty(shape, grid.dtype)
-        if raw := self._unchecked(check):
+        out = allocate((len(indices), *grid.shape[1:]), grid.dtype)
+        if not out.size:
+            return out
+        if not grid.holds_whole_rows:
+            self._assemble(indices, check, out)
+        elif grid.dtype.hasobject:  # Another tool's text.
             ids, within = np.divmod(indices, grid.chunks[0])
-            return raw.gather(ids, within * grid.row_bytes, grid.row_bytes).reshape(shape)
-        if grid.chunks[0] == 1 and grid.holds_whole_rows:
-            return self._stacked(indices).reshape(shape)
-        out = np.empty(shape, grid.dtype)
-        if self._has_small_tiles:
-            list(self._from_small_tiles(indices, [grid.whole_row] * len(indices), out))
+            for positions, chunks, numbers in self._decode_distinct(ids):
+                out[positions] = [chunks[number][row] for number, row in zip(numbers, within[positions], strict=True)]
+        elif grid.chunks[0] == 1 and not self._is_trusted(indices, check):
+            for _ in self._decode_runs(indices, out[:, None]):
+                pass
         else:
-            self._assemble(indices, out)
+            ids, within = np.divmod(indices, grid.chunks[0])
+            self._copy(ids, within * grid.row_bytes, np.full(len(ids), grid.row_bytes), check, out)
         return out
 
-    def _stacked(self, ids: Indices) -> Array:
-        """Chunks of one row each, decoded and checked."""
-        out, size = np.empty((len(ids), *self.grid.chunks), self.grid.dtype), self.grid.chunk_bytes
-        if (spliced := self.chunks.spliced(ids)) is None:
-            self.decode(ids, out.__getitem__)
-            return out[:, 0]
-        edges, view = [*range(0, len(ids), SLAB_BYTES // size), len(ids)], as_bytes(out).data
-        outs = [view[start * size : stop * size] for start, stop in itertools.pairwise(edges)]
-        list(self._checked(spliced.decode(edges, outs), ids, edges))
-        return out[:, 0]
-
-    def row_runs(self, indices: Indices, edges: list[int], check: bool | None = None) -> Iterator[Array]:
-        if self.grid.chunks[0] == 1 and self.grid.holds_whole_rows and not self._unchecked(check):
-            return self._chunk_runs(indices, edges)
-        return super().row_runs(indices, edges, check)
-
-    def _chunk_runs(self, ids: Indices, edges: list[int]) -> Iterator[Array]:
-        """As `row_runs`, of chunks of one row each."""
-        if (spliced := self.chunks.spliced(ids)) is None:
-            return in_runs(self._stacked, self.grid.chunk_bytes, ids, edges)
-        counts = [stop - start for start, stop in itertools.pairwise(edges)]
-        room = np.empty((max(counts), *self.grid.chunks[1:]), self.grid.dtype)
-        view, runs = as_bytes(room).data, [room[:count] for count in counts]
-        filled = self._checked(spliced.decode(edges, [view[: run.nbytes] for run in runs]), ids, edges)
-        return (run for run, _ in zip(runs, filled, strict=True))
-
-    def _checked(self, runs: Iterator[memoryview], ids: Indices, edges: list[int]) -> Iterator[memoryview]:
-        return self.checksums.checked(runs, ids, edges) if self.checksums else runs
-
-    @property
-    def _has_small_tiles(self) -> bool:
-        return self.grid.chunks[0] == 1 and self.grid.tiles > 1 and self.grid.chunk_bytes <= MAX_STACKED_TILE_BYTES
-
-    def _from_small_tiles(
-        self, indices: Indices, regions: Sequence[Region], targets: Iterable[Array] | None = None
-    ) -> Iterator[Array]:
-        grid, counts = self.grid, np.tile(self.grid.counts[1:], (len(indices), 1))
-        origins = indices * grid.tiles
-        return tiled_regions(self._chunk_runs, grid.chunks[1:], grid.dtype, origins, counts, regions, targets)
-
-    @property
-    def filler(self) -> Filler | None:
-        return self._from_small_tiles if self._has_small_tiles else None
-
-    def mapped(self, indices: Indices, check: bool | None = None) -> list[MappedRanges] | None:
-        if not (raw := self._unchecked(check)):
-            return None
-        ids, within = np.divmod(indices, self.grid.chunks[0])
-        return raw.mapped(ids, within * self.grid.row_bytes, self.grid.row_bytes)
-
-    def regions(self, indices: Indices, regions: Sequence[Region], check: bool | None = None) -> Iterator[Array]:
-        grid, itemsize = self.grid, self.grid.dtype.itemsize
-        # A cold page is fetched with its whole row, so larger rows are better read by their regions.
-        if grid.row_bytes <= MAX_CHUNK_BYTES and (in_memory := self.mapped(indices, check)):
-            return map(part_of, lent(in_memory, grid.shape[1:], grid.dtype), regions)
-        if self._has_small_tiles:
-            return self._from_small_tiles(indices, regions)
-        if raw := self._unchecked(check):
-            origins, shapes = indices * (grid.row_bytes // itemsize), [grid.shape[1:]] * len(indices)
-            return flat_regions(partial(_raw_runs, raw), itemsize, origins, shapes, regions)
-        return (part for slab in slabs(regions, itemsize) for part in self._from_tiles(indices[slab], regions[slab]))
-
-    def _from_tiles(self, indices: Indices, regions: Sequence[Region]) -> list[Array]:
-        grid = self.grid
-        parts = [np.empty(shape_of(region), grid.dtype) for region in regions]
-        ids, copies = [], []
-        for index, region, part in zip(indices.tolist(), regions, parts, strict=True):
-            band, row = divmod(index, grid.chunks[0])
-            for tile, in_tile, in_region in grid.overlaps(region):
-                ids.append(band * grid.tiles + tile)
-                copies.append((part[in_region], (row, *in_tile)))
-
-        def use(position: int, chunk: Array) -> None:
-            copies[position][0][...] = chunk[copies[position][1]]
-
-        self._visit(ids, use)
-        return parts
+    def _assemble(self, indices: Indices, check: bool | None, out: Array) -> None:
+        """Rows that are spread over tiles. Neighbours are one window, since a chunk may hold only a little of each."""
+        grid, firsts = self.grid, np.flatnonzero(np.append(True, np.diff(indices) != 1))
+        low, high = np.zeros((len(firsts), out.ndim), np.int64), np.tile(grid.shape, (len(firsts), 1))
+        low[:, 0], high[:, 0] = indices[firsts], indices[firsts] + np.diff(firsts, append=len(indices))
+        origins, counts = np.zeros_like(firsts), np.array([grid.counts])
+        assemble(tile_pieces(self, grid.chunks, origins, counts, low, high, check), low, high, out)
 
     def runs(self, starts: Indices, stops: Indices, check: bool | None = None) -> Array:
-        if raw := self._unchecked(check):
-            return _raw_runs(raw, starts, stops)
-        out = np.empty(int((stops - starts).sum()), self.grid.dtype)
-        _, ids, within, sizes = _pieces(starts, stops, self.grid.chunks[0])
-        targets = np.cumsum(sizes) - sizes
-        whole = (sizes == self.grid.chunks[0]) & (not self.chunks.lends_chunks)  # These decode straight into place.
-        whole_targets = targets[whole].tolist()
-        self.decode(ids[whole], lambda position: out[whole_targets[position] :][: self.grid.chunks[0]])
-        parts: dict[int, list[list[int]]] = {}
-        for chunk_id, *piece in np.stack([ids, within, sizes, targets], axis=1)[~whole].tolist():
-            parts.setdefault(chunk_id, []).append(piece)
-        pieces = list(parts.values())
-
-        def use(position: int, chunk: Array) -> None:
-            for start, size, target in pieces[position]:
-                out[target : target + size] = chunk[start : start + size]
-
-        self._visit(list(parts), use)
+        itemsize, size = self.grid.dtype.itemsize, self.grid.chunk_bytes
+        out = allocate((int((stops - starts).sum()),), self.grid.dtype)
+        if len(out):
+            starts, stops = starts * itemsize, stops * itemsize
+            counts = np.where(stops > starts, (stops - 1) // size - starts // size + 1, 0)
+            ids = ranges(starts // size, counts)
+            low = np.maximum(np.repeat(starts, counts) - ids * size, 0)
+            self._copy(ids, low, np.minimum(np.repeat(stops, counts) - ids * size, size) - low, check, out)
         return out
 
-    def checked_runs(self, starts: Indices, stops: Indices) -> list[bytes]:
-        runs, ids, within, sizes = _pieces(starts, stops, self.grid.chunks[0])
-        needed, places = np.unique(ids, return_inverse=True)
-        chunks: dict[int, Array] = {}
-        self._visit(needed.tolist(), chunks.__setitem__)
-        pieces: list[list[Any]] = [[] for _ in starts]
-        for run, place, start, stop in np.stack([runs, places, within, within + sizes], axis=1).tolist():
-            pieces[run].append(chunks[place][start:stop])
-        return list(map(b"".join, pieces))
+    def spans(self, starts: Indices, stops: Indices, check: bool | None = None) -> Fetched:
+        itemsize, size = self.grid.dtype.itemsize, self.grid.chunk_bytes
+        (ids, within), sizes = np.divmod(starts * itemsize, size), (stops - starts) * itemsize
+        if (within + sizes).max() <= size:
+            yield from self._locate(ids, within, sizes, check)
+            return
+        for run in runs_within(sizes, SLAB_BYTES):
+            yield run, Spans.end_to_end(self.runs(starts[run], stops[run], check), sizes[run])
 
-    def _assemble(self, indices: Indices, out: Array) -> None:
-        bands, within = np.divmod(indices, self.grid.chunks[0])
-        overlaps = list(self.grid.overlaps(self.grid.whole_row))
-        ids, copies = [], []
-        for band, positions in groups(bands):
-            # Plain integers index faster than arrays of one.
-            target, row = (
-                (positions[0], within[positions[0]]) if len(positions) == 1 else (positions, within[positions])
+    def _copy(self, ids: Indices, starts: Indices, sizes: Indices, check: bool | None, out: Array) -> None:
+        offsets = sizes.cumsum() - sizes
+        for positions, spans in self._locate(ids, starts, sizes, check):
+            spans.copy_into(out, offsets[positions])
+
+    def _is_trusted(self, ids: Indices, check: bool | None) -> bool:
+        """Whether these chunks can be read where they lie."""
+        if self._raw is None or not self.checksums or check is False:
+            return self._raw is not None
+        return check is None and self._checked is not None and not len(self._checked.lacks(ids))
+
+    def _locate(self, ids: Indices, starts: Indices, sizes: Indices, check: bool | None) -> Fetched:
+        """Ranges of bytes, each within a chunk."""
+        if check is None and self._checked is not None:
+            self._check_first_reads(self._checked, ids)
+            check = False
+        if self._raw is not None and self._is_trusted(ids, check):
+            for run in runs_within(sizes, FETCHED_BYTES):
+                yield run, self._raw.spans(ids[run], starts[run], sizes[run])
+            return
+        # A chunk that one range takes whole is of no use to other batches.
+        unshared = (
+            ids[sizes == self.grid.chunk_bytes] if self._caches_chunks and self.grid.holds_whole_rows else ids[:0]
+        )
+        for positions, chunks, numbers in self._decode_distinct(ids, unshared):
+            whole = Spans.of(chunks) if isinstance(chunks, list) else Spans.of_rows(chunks)
+            yield positions, whole[numbers].narrow(starts[positions], sizes[positions])
+
+    def _check_first_reads(self, checked: CheckedChunks, ids: Indices) -> None:
+        if not len(unchecked := checked.lacks(ids)):
+            return
+        # Shuffled batches of small rows need the same chunks, so each thread begins elsewhere and skips what is done.
+        distinct = np.unique(unchecked)
+        distinct = np.roll(distinct, -int(distinct.searchsorted(unchecked[0])))
+        step = max(1, SLAB_BYTES // self.grid.chunk_bytes)
+        for start in range(0, len(distinct), step):
+            self.check_chunks(checked.lacks(distinct[start : start + step]))
+
+    def _decode_distinct(
+        self, ids: Indices, unshared: Indices | None = None
+    ) -> Iterator[tuple[Indices, Array | list[Array], Indices]]:
+        """Decodes each chunk once. Gives positions in `ids`, some chunks, and which of those each position needs."""
+        distinct, numbers = np.unique(ids, return_inverse=True)
+        cached, is_missing = [], np.ones(len(distinct), bool)
+        if self._caches_chunks:
+            found = [self._cache.get((self._identity, chunk_id)) for chunk_id in distinct.tolist()]
+            cached, is_missing = (
+                [each for each in found if each is not None],
+                np.array([each is None for each in found]),
             )
-            for tile, in_tile, in_region in overlaps:
-                ids.append(band * self.grid.tiles + tile)
-                copies.append(((target, *in_region), (row, *in_tile)))
+        missing = distinct[is_missing]
+        # Cached chunks get the negative numbers, and so come first.
+        numbers = np.where(is_missing, is_missing.cumsum() - 1, (~is_missing).cumsum() - 1 - len(cached))[numbers]
+        order = np.argsort(numbers, kind="stable")
+        numbers = numbers[order]
+        edges = numbers.searchsorted(np.arange(len(missing) + 1))
+        if cached:
+            yield order[: edges[0]], cached, numbers[: edges[0]]
+        left_out = set(() if unshared is None else unshared.tolist())
+        for run, chunks in self._decode_runs(missing):
+            for chunk_id, chunk in zip(missing[run].tolist(), chunks, strict=True) if self._caches_chunks else ():
+                if chunk_id not in left_out:
+                    self._cache.put((self._identity, chunk_id), chunk.copy())
+            own = slice(edges[run.start], edges[run.stop])
+            yield order[own], chunks, numbers[own] - run.start
 
-        def use(position: int, chunk: Array) -> None:
-            out[copies[position][0]] = chunk[copies[position][1]]
+    def _decode_runs(self, ids: Indices, out: Array | None = None) -> Iterator[tuple[slice, Array]]:
+        """Runs of the chunks, checked: in their places in `out`, or else each over the one before."""
+        grid = self.grid
+        step = max(1, RUN_BYTES // grid.chunk_bytes)
+        fetched = max(1, FETCHED_BYTES // (step * grid.chunk_bytes)) * step
+        room = allocate((min(step, len(ids)), *grid.chunks), grid.dtype) if out is None else out
+        for first in range(0, len(ids), fetched):
+            some = ids[first : first + fetched]
+            # A part-filled last chunk has a CRC of its own kind, so it is a run by itself.
+            tails = np.flatnonzero(some >= grid.full_count).tolist() if self.checksums else []
+            edges = sorted({*range(0, len(some), step), len(some), *tails, *(tail + 1 for tail in tails)})
+            decode = self.chunks.fetch(some)
+            crcs = self.checksums.of_runs(some, edges) if self.checksums else []
+            for number, (start, stop) in enumerate(itertools.pairwise(edges)):
+                run = slice(first + start, first + stop)
+                chunks = room[: stop - start] if out is None else out[run]
+                decode(slice(start, stop), chunks)
+                if self.checksums:
+                    self.checksums.check_run(ids[run], chunks, crcs[number])
+                yield run, chunks
+            if self._checked is not None:
+                self._checked.add(some)
 
-        self._visit(ids, use)
-
-    def _visit(self, ids: list[int], use: Callable[[int, Array], None]) -> None:
-        """Hand each decoded chunk to `use`. Chunks that hold several rows are kept, since other batches need them."""
-        shared = self.grid.chunks[0] > 1 and not self.chunks.lends_chunks
-        missing = []
-        for position, chunk_id in enumerate(ids):
-            if shared and (chunk := self._cache.get((self._identity, chunk_id))) is not None:
-                use(position, chunk)
-            else:
-                missing.append(position)
-
-        def keep(position: int, chunk: Array) -> None:
-            if shared:
-                self._cache.put((self._identity, ids[missing[position]]), chunk)
-            use(missing[position], chunk)
-
-        self.decode(np.array(ids, np.int64)[missing], done=keep)
+    def decode(self, ids: Indices) -> Array:
+        """Chunks, read afresh and checked."""
+        out = np.empty((len(ids), *self.grid.chunks), self.grid.dtype)
+        for _ in self._decode_runs(ids, out):
+            pass
+        return out
 
     def check_chunks(self, ids: Indices) -> None:
         """Read chunks afresh, and raise if any is damaged."""
@@ -232,43 +208,5 @@ class ChunkReader(ArrayReader):
             indices = [np.arange(chunk * rows, min((chunk + 1) * rows, self.grid.shape[0])) for chunk in ids]
             self._read_rows(np.concatenate(indices), check=False)
         else:
-            self.decode(ids)
-
-    def decode(
-        self,
-        ids: Indices,
-        target: Target = None,
-        done: Callable[[int, Array], None] | None = None,
-    ) -> None:
-        """Decode and check chunks, each into its `target` or a new array. The callbacks take a position in `ids`."""
-        if not len(ids):
-            return
-        checksums, numbers = self.checksums, ids.tolist()
-        expected = checksums.expected(ids).tolist() if checksums else []
-
-        def finish(position: int, chunk: Array) -> None:
-            if checksums:
-                checksums.check(numbers[position], chunk, expected[position])
-            if done:
-                done(position, chunk)
-
-        self.chunks.decode(ids, target, finish)
-
-
-def _raw_runs(raw: DirectChunks, starts: Indices, stops: Indices) -> Array:
-    """Ranges of the values in C order, end to end."""
-    out = np.empty(int((stops - starts).sum()), raw.grid.dtype)
-    if len(out):
-        _, ids, within, sizes = _pieces(starts * out.itemsize, stops * out.itemsize, raw.grid.chunk_bytes)
-        raw.copy(ids, within, sizes, out, np.cumsum(sizes) - sizes)
-    return out
-
-
-def _pieces(starts: Indices, stops: Indices, chunk: int) -> tuple[Any, Any, Any, Any]:
-    """Runs cut at chunk boundaries: each piece's run, its chunk, its start within that chunk, and its length."""
-    first = starts // chunk
-    counts = np.where(stops > starts, (stops - 1) // chunk - first + 1, 0)
-    run = np.repeat(np.arange(len(starts)), counts)
-    ids = ranges(first, counts)
-    low, high = np.maximum(starts[run], ids * chunk), np.minimum(stops[run], (ids + 1) * chunk)
-    return run, ids, low - ids * chunk, high - low
+            for _ in self._decode_runs(ids):
+                pass

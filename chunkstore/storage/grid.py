@@ -2,7 +2,6 @@
 
 import itertools
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -59,10 +58,6 @@ class Grid:
         """Chunks that further rows cannot change."""
         return self.shape[0] // self.chunks[0] * self.tiles
 
-    @property
-    def whole_row(self) -> Region:
-        return tuple(slice(0, size) for size in self.shape[1:])
-
     def corner(self, chunk: int) -> Shape:
         corner = []
         for count, size in zip(self.counts[:0:-1], self.chunks[:0:-1], strict=True):
@@ -70,20 +65,12 @@ class Grid:
             corner.append(step * size)
         return (chunk * self.chunks[0], *reversed(corner))
 
-    def overlaps(self, region: Region) -> Iterator[tuple[int, Region, Region]]:
-        """For each tile that a region of a row touches: its number, and their overlap in the tile and in the region."""
-        by_axis = []
-        for axis, (part, size) in enumerate(zip(region, self.chunks[1:], strict=True), start=1):
-            stride = math.prod(self.counts[axis + 1 :])
-            steps = []
-            for step in range(part.start // size, -(-part.stop // size)):
-                low, high = max(part.start, step * size), min(part.stop, (step + 1) * size)
-                in_tile = slice(low - step * size, high - step * size)
-                steps.append((step * stride, in_tile, slice(low - part.start, high - part.start)))
-            by_axis.append(steps)
-        for combination in itertools.product(*by_axis):
-            numbers, inside, outside = zip(*combination, strict=True) if combination else ((), (), ())
-            yield sum(numbers), inside, outside
+    @cached_property
+    def tile_regions(self) -> list[Region]:
+        """The part of a row that each of its chunks holds."""
+        sizes = zip(self.shape[1:], self.chunks[1:], strict=True)
+        by_axis = [[slice(start, min(start + side, size)) for start in range(0, size, side)] for size, side in sizes]
+        return list(itertools.product(*by_axis))
 
 
 def row_chunks(row_shape: Shape, itemsize: int) -> Shape:

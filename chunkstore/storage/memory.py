@@ -1,19 +1,19 @@
 """Rows of an array, held in RAM."""
 
-from collections.abc import Iterator, Sequence
 from typing import Self
 
 import numpy as np
 
-from chunkstore.core import Array, Indices, Mapper, Region, as_bytes, part_of, ranges
-from chunkstore.io import MappedRanges
+from chunkstore.core import Array, Indices, Mapper, ranges
+from chunkstore.pixels import Spans, allocate
 from chunkstore.storage.grid import Grid
-from chunkstore.storage.reader import ArrayReader
-from chunkstore.storage.regions import SLAB_BYTES
+from chunkstore.storage.reader import SLAB_BYTES, ArrayReader, Fetched
 
 
 class MemoryReader(ArrayReader):
     """Its rows are numbered from 0, whichever of the array's they are. `grid` remains the whole array's."""
+
+    is_in_memory = True
 
     def __init__(self, grid: Grid, values: Array) -> None:
         self.grid, self._values = grid, values
@@ -39,7 +39,7 @@ class MemoryReader(ArrayReader):
 
         step = max(1, SLAB_BYTES // (grid.row_bytes * grid.chunks[0])) * grid.chunks[0]
         if total <= step:
-            return cls(grid, slab(0, total))
+            return cls(grid, slab(0, total).copy())  # Out of the pool, which is for what is soon done with.
         values = np.empty((total, *grid.shape[1:]), grid.dtype)
 
         def fill(low: int) -> None:
@@ -49,19 +49,19 @@ class MemoryReader(ArrayReader):
         return cls(grid, values)
 
     def rows(self, indices: Indices, check: bool | None = None) -> Array:
-        return self._values.take(indices, axis=0)
-
-    def regions(self, indices: Indices, regions: Sequence[Region], check: bool | None = None) -> Iterator[Array]:
-        return map(part_of, map(self._values.__getitem__, indices.tolist()), regions)
-
-    def mapped(self, indices: Indices, check: bool | None = None) -> list[MappedRanges] | None:
-        return [MappedRanges(as_bytes(self._values), indices * self.grid.row_bytes)]
-
-    def _views(self, starts: Indices, stops: Indices) -> list[Array]:
-        return [self._values[start:stop] for start, stop in zip(starts.tolist(), stops.tolist(), strict=True)]
+        if self.grid.dtype.hasobject:
+            return self._values.take(indices, axis=0)
+        out, size = allocate((len(indices), *self.grid.shape[1:]), self.grid.dtype), self.grid.row_bytes
+        spans = Spans.within(self._values, indices * size, np.full(len(indices), size))
+        spans.copy_into(out, np.arange(len(indices)) * size)
+        return out
 
     def runs(self, starts: Indices, stops: Indices, check: bool | None = None) -> Array:
-        return np.concatenate([self._values[:0], *self._views(starts, stops)])
+        return self._spans(starts, stops).join().view(self.grid.dtype)
 
-    def checked_runs(self, starts: Indices, stops: Indices) -> list[bytes]:
-        return [view.tobytes() for view in self._views(starts, stops)]
+    def spans(self, starts: Indices, stops: Indices, check: bool | None = None) -> Fetched:
+        yield slice(None), self._spans(starts, stops)
+
+    def _spans(self, starts: Indices, stops: Indices) -> Spans:
+        itemsize = self._values.itemsize
+        return Spans.within(self._values, starts * itemsize, (stops - starts) * itemsize)

@@ -1,59 +1,36 @@
 """What can be read of an array, wherever it is held."""
 
-import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from collections.abc import Iterator
 
-from chunkstore.core import Array, Indices, Region
-from chunkstore.io import MappedRanges
+from chunkstore.core import Array, Indices
+from chunkstore.pixels import Spans
 from chunkstore.storage.grid import Grid
-from chunkstore.storage.regions import SLAB_BYTES, packed
 
-Filler = Callable[[Indices, Sequence[Region], Sequence[Array]], Iterator[Array]]
+SLAB_BYTES = 8 * 1024 * 1024  # What one thread loads at a time.
+
+# Some of the ranges that were asked for, by their positions, and where they lie. The next may overwrite them.
+Fetched = Iterator[tuple[slice | Indices, Spans]]
 
 
 class ArrayReader(ABC):
-    """`check` asks that raw data be checked against its CRCs, as the rest always is. Rows and runs are new arrays."""
+    """`check` says when raw chunks are held to their CRCs: None for the first time that each is read, True for always
+    and False for never. Other chunks always are.
+
+    A range counts the values of the chunks, end to end. Where chunks hold whole rows, that is the array in C order.
+    """
 
     grid: Grid
+    is_in_memory = False
 
     @abstractmethod
-    def rows(self, indices: Indices, check: bool | None = None) -> Array: ...
-
-    def row_runs(self, indices: Indices, edges: list[int], check: bool | None = None) -> Iterator[Array]:
-        """The rows, in runs between the edges. The next run may overwrite the one before."""
-        return in_runs(partial(self.rows, check=check), self.grid.row_bytes, indices, edges)
-
-    @abstractmethod
-    def regions(self, indices: Indices, regions: Sequence[Region], check: bool | None = None) -> Iterator[Array]:
-        """A part of each row. Each slice has a start and a stop within the row, and no step.
-
-        A part may be a view of what the reader holds, to be copied and never changed.
-        """
-
-    @property
-    def filler(self) -> Filler | None:
-        """As `regions`, checked, and into a given array for each; if that spares a copy."""
-        return None
-
-    def mapped(self, indices: Indices, check: bool | None = None) -> list[MappedRanges] | None:
-        """Where the rows lie in memory, if they can be copied from there as they are."""
-        return None
+    def rows(self, indices: Indices, check: bool | None = None) -> Array:
+        """In a new array."""
 
     @abstractmethod
     def runs(self, starts: Indices, stops: Indices, check: bool | None = None) -> Array:
-        """Ranges of a one-dimensional array, end to end."""
+        """Ranges end to end, in a new array."""
 
     @abstractmethod
-    def checked_runs(self, starts: Indices, stops: Indices) -> list[bytes]:
-        """Ranges of an array of bytes, each copied just once."""
-
-
-def in_runs(read: Callable[[Indices], Array], row_bytes: int, indices: Indices, edges: list[int]) -> Iterator[Array]:
-    """Rows are read a slab at a time, and given in runs between the edges."""
-    counts = [stop - start for start, stop in itertools.pairwise(edges)]
-    for first, last in itertools.pairwise(packed(counts, SLAB_BYTES // row_bytes)):
-        rows = read(indices[edges[first] : edges[last]])
-        for start, stop in itertools.pairwise(edges[first : last + 1]):
-            yield rows[start - edges[first] : stop - edges[first]]
+    def spans(self, starts: Indices, stops: Indices, check: bool | None = None) -> Fetched:
+        """Ranges in memory, copied only where they must be. None is empty."""

@@ -1,74 +1,82 @@
-"""Reading regions of many pictures in few calls."""
+"""Finding the pieces that cover windows of images, for each way in which an array can hold images.
 
-import math
-from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+Windows go from `low` to `high`, with a row for each and a column for each axis.
+"""
+
+from collections.abc import Iterator
 
 import numpy as np
 
-from chunkstore.core import Array, Indices, Region, Shape
-from chunkstore.storage.grid import PIXEL_RUN_BYTES
+from chunkstore.core import Indices, Shape, cells, runs_within
+from chunkstore.pixels import Pieces, Spans, layouts_of, strides_of
+from chunkstore.storage.grid import MAX_CHUNK_BYTES, PIXEL_RUN_BYTES
+from chunkstore.storage.reader import SLAB_BYTES, ArrayReader
 
-SLAB_BYTES = 8 * 1024 * 1024  # What one thread loads at a time.
-
-
-def shape_of(region: Region) -> Shape:
-    return tuple([part.stop - part.start for part in region])
+MAX_PIECES = 256 * 1024  # At a time, since another tool's chunks may be so thin that the pieces outweigh the pixels.
 
 
-def packed(sizes: list[int], most: int) -> list[int]:
-    """The edges of runs of the sizes. No run adds up to more than `most`, unless one size does."""
-    edges, total = [0], 0
-    for at, size in enumerate(sizes):
-        if total and size and total + size > most:
-            edges.append(at)
-            total = 0
-        total += size
-    return [*edges, len(sizes)]
+def row_pieces(
+    reader: ArrayReader, indices: Indices, low: Indices, high: Indices, check: bool | None = None
+) -> Iterator[Pieces]:
+    """Of images that are each a row of the array."""
+    grid = reader.grid
+    if grid.holds_whole_rows or reader.is_in_memory:
+        origins = indices * (grid.row_bytes // grid.dtype.itemsize)
+        return flat_pieces(reader, origins, np.array([grid.shape[1:]]), low, high, check)
+    bands, within = np.divmod(indices, grid.chunks[0])
+    return tile_pieces(
+        reader, grid.chunks[1:], bands * grid.tiles, np.array([grid.counts[1:]]), low, high, check, within
+    )
 
 
-def slabs(regions: Sequence[Region], itemsize: int) -> Iterator[slice]:
-    """Runs of regions to read in one call."""
-    start = total = 0
-    for stop, region in enumerate(regions, start=1):
-        total += math.prod(shape_of(region)) * itemsize
-        if total >= SLAB_BYTES or stop == len(regions):
-            yield slice(start, stop)
-            start, total = stop, 0
-
-
-class _Bands(NamedTuple):
-    """A region widened to whole steps along the first axis whose steps are short, so that it is a few runs."""
-
-    widened: Region
-    wanted: Region  # Within the widened region.
-    starts: list[int]
-    length: int
-
-
-def _bands(origin: int, shape: Shape, region: Region, itemsize: int) -> _Bands:
-    steps = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
-    axis = next(axis for axis, step in enumerate(steps) if step * itemsize <= PIXEL_RUN_BYTES)
-    starts = [origin + region[axis].start * steps[axis]]
-    for part, step in zip(region[:axis], steps, strict=False):
-        starts = [start + at * step for start in starts for at in range(part.start, part.stop)]
-    widened = (*region[: axis + 1], *(slice(0, size) for size in shape[axis + 1 :]))
-    wanted = (slice(None),) * (axis + 1) + region[axis + 1 :]
-    return _Bands(widened, wanted, starts, math.prod(shape_of(widened)[axis:]))
-
-
-def flat_regions(
-    read_runs: Callable[[Indices, Indices], Array],
-    itemsize: int,
+def tile_pieces(
+    reader: ArrayReader,
+    tile: Shape,
     origins: Indices,
-    shapes: Sequence[Shape],
-    regions: Sequence[Region],
-) -> Iterator[Array]:
-    """Regions of pictures that lie in C order among flat values, each from its origin on."""
-    bands = [_bands(*picture, itemsize) for picture in zip(origins.tolist(), shapes, regions, strict=True)]
-    for slab in slabs([each.widened for each in bands], itemsize):
-        runs = np.array([(start, start + each.length) for each in bands[slab] for start in each.starts], np.int64)
-        flat, stop = read_runs(*runs.T), 0
-        for each in bands[slab]:
-            start, stop = stop, stop + each.length * len(each.starts)
-            yield flat[start:stop].reshape(shape_of(each.widened))[each.wanted]
+    counts: Indices,
+    low: Indices,
+    high: Indices,
+    check: bool | None,
+    layers: Indices | None = None,
+) -> Iterator[Pieces]:
+    """Of images whose tiles are chunks, numbered in C order from each origin on, with `counts` along each axis.
+
+    Where a chunk holds that tile of several images, `layers` says which is each one's.
+    """
+    sides, itemsize = np.array(tile), reader.grid.dtype.itemsize
+    chunk_values, first = reader.grid.chunk_bytes // itemsize, low // sides
+    touched, steps = -(-high // sides) - first, np.broadcast_to(strides_of(counts), low.shape)
+    for run in runs_within(touched.prod(axis=1), MAX_PIECES):
+        owners, coordinates = cells(touched[run])
+        owners += run.start
+        coordinates += first[owners]
+        starts = (origins[owners] + np.einsum("ij,ij->i", coordinates, steps[owners])) * chunk_values
+        offsets = 0 if layers is None else layers[owners] * (sides.prod() * itemsize)
+        layouts = layouts_of(owners, offsets, coordinates * sides, sides, strides_of(sides, itemsize))
+        for positions, spans in reader.spans(starts, starts + chunk_values, check):
+            yield Pieces(spans, layouts[positions])
+
+
+def flat_pieces(
+    reader: ArrayReader, origins: Indices, shapes: Indices, low: Indices, high: Indices, check: bool | None
+) -> Iterator[Pieces]:
+    """Of images that lie in C order, each from its origin on. Each window is one piece."""
+    itemsize, rows, steps = reader.grid.dtype.itemsize, np.arange(len(low)), strides_of(shapes)
+    # A window is widened to whole steps along one axis, so that it is few ranges: the first whose steps are short.
+    is_small = reader.is_in_memory or (shapes[:, 0] * steps[:, 0]).max() * itemsize <= MAX_CHUNK_BYTES
+    axis = 0 if is_small else int(np.argmax(steps.max(axis=0) * itemsize <= PIXEL_RUN_BYTES))
+    first, extents = low.copy(), high - low
+    first[:, axis + 1 :], extents[:, axis + 1 :] = 0, shapes[:, axis + 1 :]
+    starts, lengths = origins + low[:, axis] * steps[:, axis], extents[:, axis] * steps[:, axis]
+    if axis == 0:
+        layouts = layouts_of(rows, 0, first, extents, steps * itemsize)
+        for positions, spans in reader.spans(starts, starts + lengths, check):
+            yield Pieces(spans, layouts[positions])
+        return
+    layouts, sizes = layouts_of(rows, 0, first, extents, strides_of(extents, itemsize)), extents.prod(axis=1) * itemsize
+    for run in runs_within(sizes, SLAB_BYTES):
+        owners, coordinates = cells(extents[run, :axis])
+        owners += run.start
+        leading_steps = np.broadcast_to(steps, low.shape)[owners, :axis]
+        bands = starts[owners] + np.einsum("ij,ij->i", coordinates + low[owners, :axis], leading_steps)
+        yield Pieces(Spans.end_to_end(reader.runs(bands, bands + lengths[owners], check), sizes[run]), layouts[run])

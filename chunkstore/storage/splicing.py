@@ -1,4 +1,4 @@
-"""Decoding many small Blosc chunks in one call, since each call costs a turn at the interpreter's lock.
+"""Decoding many Blosc chunks in one call, since each call costs a turn at the GIL.
 
 A Blosc frame is a header, the offsets of its blocks, and the blocks, each compressed by itself. So chunks of one block,
 as ours are, become the blocks of one larger frame by putting a new header before them.
@@ -6,71 +6,59 @@ as ours are, become the blocks of one larger frame by putting a new header befor
 
 import bisect
 import itertools
-import struct
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from chunkstore.core import Array
-from chunkstore.io import ScatteredRanges
+from chunkstore.pixels import Spans, allocate
 
-MAX_CHUNK_BYTES = 128 * 1024  # A larger chunk takes long enough to be worth its own call.
-MIN_CHUNKS = 32  # Fewer do not repay the preparation.
-# Versions, flags and item size, which the chunks of a frame share; bytes decoded, in a block and stored.
-_HEADER = struct.Struct("<4I")
-_ONE_BLOCK_START = _HEADER.size + 4
+Decode = Callable[[slice, Array], None]  # Fills an array of chunks with a run of those that were fetched.
+
+# A header is four 32-bit words: versions, flags and item size; and the bytes decoded, in a block and stored.
+_HEADER_WORDS = 4
+_ONE_BLOCK_START = 4 * (_HEADER_WORDS + 1)
 _VERSION_AND_UNCOMPRESSED = 0x0200FF  # An uncompressed frame has no blocks.
 _BLOSC_1_VERSION = 2
 _ITEM_SIZE_AND_SHUFFLES, _ONE_BYTE, _BYTE_SHUFFLE = 0xFF050000, 0x01000000, 0x010000
 
 
-class _Frame(NamedTuple):
-    header: bytes  # Empty for chunks that cannot be joined.
-    copy_blocks: Callable[[], Array]
-    positions: range
-    out: memoryview
+class Splicer:
+    """Stored chunks of `size` bytes once decoded. `decode_each` takes those that are unusual or damaged."""
 
-
-class Spliced:
-    """Stored chunks of `size` bytes once decoded. `alone` decodes, by position, one that is unusual or damaged."""
-
-    def __init__(self, stored: ScatteredRanges, size: int, alone: Callable[[int, Array], None]) -> None:
-        self._stored, self._size, self._alone = stored, size, alone
-        heads = stored.heads(_ONE_BLOCK_START).view("<u4")
-        is_usual = (heads[:, [1, 2, 4]] == (size, size, _ONE_BLOCK_START)).all(axis=1) & (heads[:, 3] == stored.sizes)
-        self._kinds = heads[:, 0] * (is_usual & (heads[:, 0] & _VERSION_AND_UNCOMPRESSED == _BLOSC_1_VERSION))
+    def __init__(self, stored: Spans, size: int, is_blosc: Array, decode_each: Decode) -> None:
+        self._size, self._decode_each = size, decode_each
+        skipped = np.minimum(stored.sizes, _ONE_BLOCK_START)
+        heads = np.zeros((len(stored), _HEADER_WORDS + 1), "<u4")
+        stored.narrow(np.zeros_like(skipped), skipped).copy_into(heads, np.arange(len(stored)) * _ONE_BLOCK_START)
+        kinds, decoded, block, total, start = heads.T
+        is_usual = (decoded == size) & (block == size) & (total == stored.sizes) & (start == _ONE_BLOCK_START)
+        self._kinds = kinds * (is_blosc & is_usual & (kinds & _VERSION_AND_UNCOMPRESSED == _BLOSC_1_VERSION))
         # Shuffling single bytes changes nothing, yet Blosc 2 would undo it one byte at a time.
         self._kinds[self._kinds & _ITEM_SIZE_AND_SHUFFLES == _ONE_BYTE | _BYTE_SHUFFLE] ^= _BYTE_SHUFFLE
         self._changes = (np.flatnonzero(self._kinds[1:] != self._kinds[:-1]) + 1).tolist()
+        self._blocks = stored.narrow(skipped, stored.sizes - skipped)
+        self._starts = np.append(0, self._blocks.sizes.cumsum())
 
-    def decode(self, edges: list[int], outs: Sequence[memoryview]) -> Iterator[memoryview]:
-        """Fill each of the bytes `outs` in turn with the chunks between two edges, and give it."""
-        planned = list(map(self._frames, edges, edges[1:], outs))  # Ahead, while the cache is still Python's.
-        for frames, filled in zip(planned, outs, strict=True):
-            for header, copy_blocks, positions, out in frames:
-                if not (header and _decoded(header, copy_blocks().data.cast("B"), out)):
-                    for position, chunk in zip(positions, np.asarray(out).reshape(-1, self._size), strict=True):
-                        self._alone(position, chunk)
-            yield filled
+    def decode(self, run: slice, out: Array) -> None:
+        first, last = bisect.bisect_right(self._changes, run.start), bisect.bisect_left(self._changes, run.stop)
+        for start, stop in itertools.pairwise([run.start, *self._changes[first:last], run.stop]):
+            share = out[start - run.start : stop - run.start]
+            if not (self._kinds[start] and self._decode_together(start, stop, share)):
+                self._decode_each(slice(start, stop), share)
 
-    def _frames(self, start: int, stop: int, out: memoryview) -> list[_Frame]:
-        changes = self._changes[bisect.bisect_right(self._changes, start) : bisect.bisect_left(self._changes, stop)]
-        frames, size = [], self._size
-        for low, high in itertools.pairwise([start, *changes, stop] if start < stop else []):
-            copy_blocks, starts, end = self._stored.copier(low, high, _HEADER.size + 4 * (high - low))
-            share, header = out[(low - start) * size : (high - start) * size], b""
-            if kind := self._kinds[low]:
-                header = _HEADER.pack(kind, len(share), size, end) + (starts + _ONE_BLOCK_START).astype("<u4").tobytes()
-            frames.append(_Frame(header, copy_blocks, range(low, high), share))
-        return frames
+    def _decode_together(self, start: int, stop: int, out: Array) -> bool:
+        import imagecodecs
 
-
-def _decoded(header: bytes, frame: Any, out: memoryview) -> bool:
-    import imagecodecs
-
-    frame[: len(header)] = header
-    try:  # Blosc 2 reads these frames too, and unlike Blosc 1 does not set zstd up anew for each block.
-        return len(imagecodecs.blosc2_decode(frame, numthreads=1, out=out)) == len(out)
-    except (RuntimeError, ValueError):
-        return False
+        words = _HEADER_WORDS + stop - start
+        offsets = self._starts[start : stop + 1] + (4 * words - self._starts[start])
+        frame: Any = allocate((int(offsets[-1]),), np.uint8)
+        header = frame[: 4 * words].view("<u4")
+        header[:_HEADER_WORDS] = self._kinds[start], out.nbytes, self._size, len(frame)
+        header[_HEADER_WORDS:] = offsets[:-1]
+        self._blocks[start:stop].copy_into(frame, offsets[:-1])
+        try:  # Blosc 2 reads these frames too, and unlike Blosc 1 does not set zstd up anew for each block.
+            return len(imagecodecs.blosc2_decode(frame, numthreads=1, out=out.data.cast("B"))) == out.nbytes
+        except (RuntimeError, ValueError):
+            return False

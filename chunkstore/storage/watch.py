@@ -34,8 +34,7 @@ def reads_as_opened(reader: ChunkReader) -> bool:
     """Whether the same CRCs, and chunks that match them, still lie where they did. Appends and updates see to it."""
     assert reader.checksums is not None and isinstance(reader.checksums.crcs, ChunkReader)
     crcs = reader.checksums.crcs
-    grid, found = reader.checksums.record.grid, np.empty((crcs.grid.count, *crcs.grid.chunks), "<u4")
-    crcs.decode(np.arange(len(found)), found.__getitem__)  # Unlike `rows`, this uses no cache.
+    grid, found = reader.checksums.record.grid, crcs.decode(np.arange(crcs.grid.count))  # Unlike `rows`, uses no cache.
     if crc32(found.ravel()[: grid.full_count].tobytes()) != reader.checksums.record.chained_crc:
         return False
     if grid.count:

@@ -71,11 +71,7 @@ def _whole(values: Array) -> Indices:
     return values.astype(np.int64)
 
 
-class _Geometry(BuiltIn):
-    _moves = True
-
-
-class Resize(_Geometry):
+class Resize(BuiltIn):
     """Resize pictures, keeping their dtypes.
 
     Args:
@@ -113,7 +109,7 @@ class Resize(_Geometry):
         scene.resize({"Y": np.where(is_wide, short, long), "X": np.where(is_wide, long, short)}, self._filter)
 
 
-class Letterbox(_Geometry):
+class Letterbox(BuiltIn):
     """Resize to fit inside `size`, keeping the aspect ratio, and centre.
 
     Args:
@@ -138,7 +134,7 @@ class Letterbox(_Geometry):
         scene.crop({axis: -((size[axis] - inner[axis]) // 2) for axis in size}, size, self._fill, clips=False)
 
 
-class _Crop(_Geometry):
+class _Crop(BuiltIn):
     def __init__(self, size: Size, fill: Fill) -> None:
         self._size, self._fill = _square(size, 3), check_fill(fill, by_channel=True)
 
@@ -248,7 +244,7 @@ class RandomCrop(_Crop):
         return starts
 
 
-class RandomResizedCrop(_Geometry):
+class RandomResizedCrop(BuiltIn):
     """Crop a window of random size and shape, and resize it.
 
     Args:
@@ -296,7 +292,7 @@ class RandomResizedCrop(_Geometry):
         scene.resize(by_axis(self._size), self._filter)
 
 
-class RandomFlip(_Geometry):
+class RandomFlip(BuiltIn):
     """Mirror along each chosen direction, half of the time.
 
     Args:
@@ -331,7 +327,7 @@ class RandomFlip(_Geometry):
         scene.change_sides(for_x ^ for_y, self._pairs)
 
 
-class RandomRotate90(_Geometry):
+class RandomRotate90(BuiltIn):
     """Turn by none, one, two or three quarters, each as often.
 
     An image that is not square then has two shapes.

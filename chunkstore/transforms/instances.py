@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from chunkstore.core import MAX_SAMPLE_BYTES, Array, DataError, byte_size, listing
-from chunkstore.images import resize
+from chunkstore.pixels import resize
 from chunkstore.transforms.engine.batch import Batch
 from chunkstore.transforms.engine.pipeline import BuiltIn
 from chunkstore.transforms.engine.places import original_sizes

@@ -8,20 +8,29 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from chunkstore.core import Array, DataError, UsageError, as_numbers, cast, listing, parse_dtype
+from chunkstore.pixels import Normalization, PixelPlan
 from chunkstore.transforms.engine.batch import Batch
-from chunkstore.transforms.engine.executor import GROUP_BYTES
 from chunkstore.transforms.engine.pipeline import BuiltIn
-from chunkstore.transforms.engine.plan import Affine, Plan
 from chunkstore.transforms.engine.sample import VIEW_AXES
-from chunkstore.transforms.engine.scene import picture_plans, without_affine
+from chunkstore.transforms.engine.scene import picture_plans, without_normalization
+
+GROUP_BYTES = 4 * 1024 * 1024  # Standardising takes several passes, so it goes by as much as stays in the caches.
 
 
-def _images(batch: Batch) -> dict[str, Plan]:
-    return {name: plan for name, plan in picture_plans(batch).items() if batch.forms[name].role == "image"}
+def _images(batch: Batch) -> dict[str, PixelPlan]:
+    """The plans of those that are about to be rescaled, after which no value of theirs stands for no data."""
+    plans = {name: plan for name, plan in picture_plans(batch).items() if batch.forms[name].role == "image"}
+    for name, plan in plans.items():
+        if plan.dtype.kind == "c":
+            raise DataError(f"field {name!r} is complex")
+        batch.forms[name] = batch.forms[name]._replace(nodata=None)
+    return plans
 
 
 class Normalize(BuiltIn):
     """Turn every image into float32 of `(x * scale - mean) / std`.
+
+    A field's `nodata` becomes 0, and NaN stays NaN.
 
     Args:
         mean: A number, or one for each channel.
@@ -51,7 +60,7 @@ class Normalize(BuiltIn):
                 channels = plan.sizes("C")[odd][0]
                 raise DataError(f"mean and std are for {len(self._mean)} channels, and field {name!r} has {channels}")
             batch.columns[name] = replace(
-                without_affine(batch, name), affine=Affine(self._scale, self._mean, self._std)
+                without_normalization(batch, name), normalization=Normalization(self._scale, self._mean, self._std)
             )
 
 
@@ -59,6 +68,8 @@ class Standardize(BuiltIn):
     """Turn every image into float32 of mean 0 and deviation 1.
 
     Each channel of each image is taken by itself. A flat one becomes zeros.
+    NaN and the field's `nodata` are left out of the figures; NaN stays, and
+    `nodata` becomes 0.
 
     Args:
         percentiles: A range of its own values, such as `(0.5, 99.5)`, to
@@ -78,16 +89,15 @@ class Standardize(BuiltIn):
 
     def _add_to(self, batch: Batch) -> None:
         for name, plan in _images(batch).items():
-            if plan.dtype.kind == "c":
-                raise DataError(f"field {name!r} is complex")
             pictures = batch.settled(name)
             apart = [at + 1 for at, axis in enumerate(plan.final_axes) if axis in VIEW_AXES + "C"]
+            nodata = None if plan.normalization else plan.nodata
             if isinstance(pictures, list):
-                batch.columns[name] = [self._standardized(each[None], apart)[0] for each in pictures]
+                batch.columns[name] = [self._standardized(each[None], apart, nodata)[0] for each in pictures]
             else:
-                batch.columns[name] = self._standardized(pictures, apart)
+                batch.columns[name] = self._standardized(pictures, apart, nodata)
 
-    def _standardized(self, pictures: Array, apart: list[int]) -> Array:
+    def _standardized(self, pictures: Array, apart: list[int], nodata: float | None) -> Array:
         """`apart` lists the axes, besides the first, along which each step has its own mean and deviation."""
         result = np.empty(pictures.shape, np.float32)
         source, target = (np.moveaxis(each, apart, range(1, len(apart) + 1)) for each in (pictures, result))
@@ -95,14 +105,26 @@ class Standardize(BuiltIn):
         for start in range(0, len(pictures) if result.size else 0, step):
             group = source[start : start + step].astype(np.float64, order="C")
             lines = group.reshape(math.prod(group.shape[: len(apart) + 1]), -1)
-            if self._percentiles:
-                np.clip(lines, *np.percentile(lines, self._percentiles, axis=1, keepdims=True), out=lines)
-            lines -= lines[:, :1].copy()  # So that a flat channel is exactly zero, whatever its mean rounds to.
-            lines -= lines.mean(axis=1, keepdims=True)
-            deviation = np.sqrt(np.square(lines).mean(axis=1, keepdims=True))
-            lines /= np.where(deviation == 0, 1, deviation)
+            is_gap = np.isnan(lines) | (lines == (np.nan if nodata is None else nodata))
+            if not is_gap.any():
+                self._standardize_lines(lines)
+            else:
+                for line, gaps in zip(lines, is_gap, strict=True):
+                    measured = line[~gaps]
+                    line[gaps & ~np.isnan(line)] = 0
+                    line[~gaps] = self._standardize_lines(measured[None])[0] if len(measured) else measured
             target[start : start + step] = group
         return result
+
+    def _standardize_lines(self, lines: Array) -> Array:
+        """In place."""
+        if self._percentiles:
+            np.clip(lines, *np.percentile(lines, self._percentiles, axis=1, keepdims=True), out=lines)
+        lines -= lines[:, :1].copy()  # So that a flat channel is exactly zero, whatever its mean rounds to.
+        lines -= lines.mean(axis=1, keepdims=True)
+        deviation = np.sqrt(np.square(lines).mean(axis=1, keepdims=True))
+        lines /= np.where(deviation == 0, 1, deviation)
+        return lines
 
 
 class ChannelsFirst(BuiltIn):

@@ -245,7 +245,7 @@ class Builder:
         with self._writing():
             for name, values in columns.items():
                 field = self.fields[name]
-                for added in field.add(values, (pictures and pictures.get(name)) or None):
+                for added in field.add(values, (pictures and pictures.get(name)) or None, self._resources.pool.map):
                     self._unflushed += added
                     if field.is_tiled and self._unflushed >= FLUSH_BYTES:
                         self._flush(with_tail=False)

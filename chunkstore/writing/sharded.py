@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 
 from chunkstore.core import Array, Indices, Piecewise, Shape
-from chunkstore.fields import tiles_of
-from chunkstore.storage import Grid, Receipt
+from chunkstore.fields import IndexedAppender, index_file, tiles_of
+from chunkstore.storage import FieldRecord, Grid, Receipt
 from chunkstore.writing.builder import Builder
+
+FILES_PER_INDEX_JOB = 64
 
 # From a sample, its shape and the rows that it fills, to its stored value.
 Load = Callable[[Any, Shape, int], Array | Piecewise]
@@ -28,6 +30,7 @@ class ShardedField:
         number = list(builder.fields).index(name)
         self._shards = self._staging.shards(self._appender.arrays[0].record, number, int(self._rows.sum()))
         self.receipts: list[Receipt] = []
+        self.entries: list[bytes] = []
 
     def __len__(self) -> int:
         return len(self._shards)
@@ -45,11 +48,26 @@ class ShardedField:
             yield partial(shard.write, partial(rows, load, own, skip, grid), stamp.hexdigest())
             start += grid.shape[0]
 
+    def index_jobs(
+        self, read: Callable[[Any], Array], samples: Sequence[object]
+    ) -> Iterator[Callable[[], list[bytes]]]:
+        """For a field that is encoded. Their results, joined in order, go in `entries`."""
+        record = self._appender.record
+        for start in range(0, len(samples) if record.encoded else 0, FILES_PER_INDEX_JOB):
+            yield partial(_index, record, read, samples[start : start + FILES_PER_INDEX_JOB])
+
     def move_into_store(self) -> None:
+        if isinstance(self._appender, IndexedAppender):
+            self._appender.add_entries(self.entries)
         self._staging.move_in(self._appender.arrays[0], self._shards, self.receipts)
         if self._is_ragged:
             stored = [(size,) for size in self._rows.tolist()] if self._is_encoded else self._shapes
             self._appender.index(stored, self._shapes)
+
+
+def _index(record: FieldRecord, read: Callable[[Any], Array], samples: Sequence[object]) -> list[bytes]:
+    assert record.encoded is not None
+    return [index_file(record.field, record.encoded, read(sample)) for sample in samples]
 
 
 def _rows(load: Load, samples: Sequence[tuple[object, Shape, int]], skip: int, grid: Grid) -> Array:

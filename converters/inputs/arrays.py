@@ -35,7 +35,7 @@ class Arrays:
     length: int
     fields: Mapping[str, ArrayInput]
     nbytes: int
-    identity: object  # Its `ascii` changes when the arrays do.
+    identity: object  # Plain data, which changes when the arrays do.
     rows_per_chunk: int = 1
     skipped: Sequence[tuple[str, str]] = ()
     note: str | None = None

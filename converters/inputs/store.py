@@ -58,8 +58,7 @@ def _array(table: Table, name: str) -> ArrayInput:
     column = table.columns[name]
 
     def shapes(rows: Indices) -> Any:
-        unread = column.unread(rows, True)
-        return [each.shape for each in array.take(rows)] if unread is None else unread.shapes
+        return column.images(rows, True).shapes
 
     array = ArrayInput(table.fields[name], lambda rows: table.values(name, rows, check=True), shapes)
     return replace(array, decoding=column.decoding, files=column.files) if isinstance(column, EncodedColumn) else array

@@ -36,8 +36,8 @@ from chunkstore.images import (
     Picture,
     coverage,
     regridded,
-    resize,
 )
+from chunkstore.pixels import resize
 from converters.inputs import Entry
 from converters.layouts import SERIES_MARK
 from converters.options import Options
@@ -155,11 +155,13 @@ def check_limit(size: int) -> None:
         )
 
 
-def resized(pixels: Array, axes: str | None, target: int | tuple[int, int] | None, filter: str) -> Array:
+def resized(
+    pixels: Array, axes: str | None, target: int | tuple[int, int] | None, filter: str, nodata: float | None = None
+) -> Array:
     if not target or not axes:
         return pixels
     height, width = (pixels.shape[axes.index(axis)] for axis in "YX")
-    return resize(pixels, axes, resized_size(height, width, target), filter)
+    return resize(pixels, axes, resized_size(height, width, target), filter, nodata)
 
 
 @dataclass(frozen=True)
@@ -173,7 +175,7 @@ class PictureRecipe:
     keeps_stored_values: bool
     colours: Colours  # Of a mask's classes.
     checks_colours: bool  # Whether it is a mask that must have one unsmeared value for each pixel.
-    name: str = field(repr=False)  # Of the field.
+    name: str  # Of the field.
     # None on other machines, whose work is a shard and no more. There the scan looks at pixels.
     sightings: Sightings | None = field(repr=False, compare=False)
     nodata: float | None = None
@@ -275,7 +277,7 @@ class PictureRecipe:
                     if (source := files.move.sources[number]).shape_of(pixels.shape, axes) != pixels.shape:
                         raise DataError(CHANGED)
                     pixels = self._regrid(pixels, axes, source, files.move.target)
-                pixels = resized(pixels, axes, self.resize, self.filter)
+                pixels = resized(pixels, axes, self.resize, self.filter, self.nodata)
                 if pixels.shape != (shape[:-1] if self.is_stack else shape):
                     raise DataError(CHANGED)
                 layers.append(pixels)

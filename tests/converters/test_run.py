@@ -9,7 +9,6 @@ from samples import assert_same, column, read_all, save_images, save_json, save_
 
 import chunkstore
 from chunkstore import UsageError
-from chunkstore.io import system
 from converters import convert
 from converters.checkpoint import Checkpoint
 
@@ -78,7 +77,6 @@ def test_a_long_cell_is_read_without_changing_the_process(source, store_path, mo
     limit = csv.field_size_limit()
     with monkeypatch.context() as patch:
         patch.setattr(csv, "field_size_limit", None)
-        patch.setattr(system, "keep_freed_memory", None)
         convert(source, store_path)
     assert column(store_path, "note") == ["x" * 200_000] and csv.field_size_limit() == limit
 

@@ -105,10 +105,13 @@ def test_a_volume_is_resized_as_torch_does_it():
 
 
 def test_a_share_of_crops_is_centred_on_the_mask_which_is_read_whole_once(scans, monkeypatch):
-    sizes, runs = [], ChunkReader.runs
-    monkeypatch.setattr(
-        ChunkReader, "runs", lambda self, *a, **k: (found := runs(self, *a, **k), sizes.append(found.size))[0]
-    )
+    sizes, spans = [], ChunkReader.spans
+
+    def counted(self, starts, stops, check):
+        sizes.append((stops - starts).sum())
+        return spans(self, starts, stops, check)
+
+    monkeypatch.setattr(ChunkReader, "spans", counted)
     crop, dataset = RandomCrop((3, 3, 3), foreground=0.33), scans.subset([0]).repeat(600)
     loader = Loader(dataset, 1, seed=0, transforms=[crop], num_workers=0)
     masks = np.concatenate([batch["mask"] for batch in loader])

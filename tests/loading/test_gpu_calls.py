@@ -9,13 +9,14 @@ import pytest
 from samples import ids_of, numbered
 
 from chunkstore import ChunkstoreError, Loader
+from chunkstore.transforms import ChannelsFirst, Normalize, RandomFlip
 
 torch = pytest.importorskip("torch")
 
 
 class Cuda:
     def __init__(self):
-        self._current, self.contexts = {}, set()
+        self._current, self.contexts, self.pinned = {}, set(), []
 
     def device_count(self):
         return 3
@@ -46,7 +47,7 @@ class Cuda:
 
 @pytest.fixture
 def cuda(monkeypatch):
-    fake = Cuda()
+    fake, empty = Cuda(), torch.empty
     for name in ("device_count", "current_device", "set_device", "device", "Stream", "current_stream", "stream"):
         monkeypatch.setattr(torch.cuda, name, getattr(fake, name))
 
@@ -54,6 +55,14 @@ def cuda(monkeypatch):
         fake.contexts.add(fake.current_device())
         return noted(tensor, pinned=True)
 
+    def empty_pinned(*size, pin_memory=False, **options):
+        tensor = empty(*size, **options)
+        if pin_memory:
+            fake.contexts.add(fake.current_device())
+            fake.pinned.append(tensor)
+        return tensor
+
+    monkeypatch.setattr(torch, "empty", empty_pinned)
     monkeypatch.setattr(torch.Tensor, "pin_memory", pin_memory)
     monkeypatch.setattr(torch.Tensor, "to", lambda tensor, device, non_blocking: noted(tensor, gpu=device.index))
     monkeypatch.setattr(torch.Tensor, "record_stream", lambda tensor, stream: noted(tensor, recorded=stream.index))
@@ -81,6 +90,14 @@ def test_only_the_gpu_that_a_rank_chooses_later_is_touched(cuda, store, options,
     assert cuda.contexts == {1} and ids_of(batches) == list(range(8))
     expected = {"pinned": True} | ({"gpu": 1, "recorded": 1} if "device" in options else {})
     assert [vars(batch["image"]) for batch in batches] == [expected] * 4
+
+
+@pytest.mark.parametrize("steps", [[], [RandomFlip(), ChannelsFirst(), Normalize(0, 1)]])
+def test_images_are_rendered_straight_into_pinned_memory(cuda, store, steps):
+    batches = list(Loader(store, 2, to="torch", pin_memory=True, transforms=steps, num_workers=0))
+    storages = {each.untyped_storage().data_ptr() for each in cuda.pinned}
+    assert all(batch["image"].untyped_storage().data_ptr() in storages for batch in batches)
+    assert [set(image.numpy().ravel()) for batch in batches for image in batch["image"]] == [{n} for n in range(8)]
 
 
 def test_a_named_gpu_leaves_the_callers_choice_alone(cuda, store):

@@ -1,30 +1,33 @@
 """How an epoch's batches are dealt into jobs."""
 
 import itertools
+import tracemalloc
 
+import numpy as np
 import pytest
+from samples import write
 
-from chunkstore.datasets import Costs
+import chunkstore
+from chunkstore import Loader
 from chunkstore.loading import job_size
+from chunkstore.transforms import Resize
 
 
-@pytest.mark.parametrize("stores", [1, 10])
-def test_jobs_that_only_read_are_even_and_bounded(stores):
-    costs = Costs(50_000, False, False, 2, True, stores)
-    for batches, batch_size, workers in itertools.product([0, 1, 5, 40, 41], [1, 256, 5000], [1, 2, 16]):
-        counts = list(job_size.to_read(costs, batches, batch_size, workers, job_size.MAX_SAMPLES))
-        assert sum(counts) == batches and all(counts)
+def test_jobs_are_even_and_bounded():
+    for batches, most, workers in itertools.product([0, 1, 5, 40, 41], [0, 1, 3, 5000], [1, 2, 16]):
+        counts = list(job_size.deal_batches(batches, most, workers))
+        assert sum(counts) == batches and all(1 <= count <= max(1, most) for count in counts)
         assert len(counts) % workers == 0 or set(counts) == {1}
         assert all(count - min(counts) <= 1 for count in counts)
-        assert all(count == 1 or count * batch_size * 50_000 <= job_size.MAX_READ_BYTES for count in counts)
 
 
-def test_jobs_shrink_when_work_stays_slow_and_not_when_one_is_held_up():
-    sizer = job_size.Transformed()
-
-    def batches_after(seconds):
-        sizer.learn(8, 8000, seconds * job_size.TRANSFORMED_SECONDS)
-        return next(sizer.counts(1000, 2, 2, job_size.MAX_SAMPLES))
-
-    assert batches_after(0.49) == 8
-    assert [batches_after(10) for _ in range(job_size.REMEMBERED_JOBS)] == [8] * (job_size.REMEMBERED_JOBS - 1) + [1]
+@pytest.mark.parametrize(("stored", "size"), [(4, 512), (512, 4)])
+def test_memory_stays_bounded_whether_transforms_grow_or_shrink_samples(tmp_path, stored, size):
+    path = write(tmp_path / "store.h5", {"image": np.zeros((4, stored, stored), np.float32)}, compression="lz4")
+    loader = Loader(chunkstore.open(path).repeat(150), 2, transforms=[Resize(size)], num_workers=0)
+    tracemalloc.start()
+    try:
+        assert sum(len(batch["image"]) for batch in loader) == 600
+        assert tracemalloc.get_traced_memory()[1] < 64e6  # Of the 629 MB that pass through.
+    finally:
+        tracemalloc.stop()

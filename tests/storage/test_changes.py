@@ -16,8 +16,8 @@ from samples import assert_same, files_of, numbered, read_all, write
 import chunkstore
 from chunkstore import ChunkstoreError, Loader, StoreError
 from chunkstore.datasets import open_table, stamp_of
-from chunkstore.fields import unread
 from chunkstore.io import Address, local
+from chunkstore.pixels.drawing import Painter
 from chunkstore.storage import store as stores
 from chunkstore.storage.watch import Watch
 from chunkstore.transforms import CenterCrop, ChannelsFirst
@@ -76,13 +76,13 @@ def test_a_store_copied_over_an_open_one_is_an_error(store_path, make, count):
 def test_a_concat_notices_a_change_while_it_copies_the_pictures(store_path, monkeypatch, read):
     write(other(store_path), columns(1, side=200))
     dataset = chunkstore.concat([write(store_path, columns(0, side=200))] * 2)
-    gather_apart = unread.gather_apart
+    place = Painter.place
 
     def overtaken(*arguments):
         cp(other(store_path), store_path)
-        return gather_apart(*arguments)
+        return place(*arguments)
 
-    monkeypatch.setattr(unread, "gather_apart", overtaken)
+    monkeypatch.setattr(Painter, "place", overtaken)
     with pytest.raises(StoreError, match=CHANGED):
         read(dataset)
 

@@ -12,9 +12,9 @@ import re
 import struct
 import zlib
 
-import h5py
 import numpy as np
 import pytest
+from damaging import flip, stored_ranges
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from samples import COMPRESSIONS, assert_same, numbered, plainly, read_all, save_png, write, write_every_kind
@@ -33,28 +33,6 @@ from converters.inputs import local_entry
 from converters.layouts.idx import read_idx
 
 
-def stored_ranges(path, array):
-    """The file, offset and size of each chunk, from h5py or from the shard's own index."""
-    if not path.is_dir():
-        found = []
-        with h5py.File(path) as file:
-            file[array].id.chunk_iter(lambda info: found.append((path, info.byte_offset, info.size)))
-        return found
-    stored = plainly(path)[array]
-    count = np.prod(stored.shards) // np.prod(stored.chunks)
-    files = sorted(each for each in (path / array / "c").rglob("*") if each.is_file())
-    indexes = [np.frombuffer(file.read_bytes()[-16 * count - 4 : -4], "<i8").reshape(-1, 2).tolist() for file in files]
-    return [
-        (file, offset, size) for file, index in zip(files, indexes, strict=True) for offset, size in index if size > 0
-    ]
-
-
-def flip(file, offset, bit=0):
-    with file.open("r+b") as stream:
-        byte = os.pread(stream.fileno(), 1, offset)[0]
-        os.pwrite(stream.fileno(), bytes([byte ^ 1 << bit]), offset)
-
-
 @pytest.mark.parametrize("codec", [*COMPRESSIONS, "encoded"])
 def test_no_flipped_bit_is_read_as_data(source, store_path, exhaustive, codec):
     arrays = ["image/data", "image/offsets"]
@@ -67,7 +45,7 @@ def test_no_flipped_bit_is_read_as_data(source, store_path, exhaustive, codec):
         arrays += ["image/shapes", "fixed", "label", "name/data", "notes/data"]
 
     def read():
-        return list(Loader(store_path, 200, ragged="list", verify=codec == "none", num_workers=0))
+        return list(Loader(store_path, 200, ragged="list", num_workers=0))
 
     expected, rng, caught = read(), random.Random(0), 0
     ranges = [(array, *each) for array in arrays for each in stored_ranges(store_path, array)]

@@ -14,7 +14,7 @@ from samples import assert_reads_as, assert_same, files_of, is_direct, read_all
 
 import chunkstore
 from chunkstore import ChunkstoreError, Loader
-from chunkstore.storage.codecs import Codec
+from chunkstore.storage.chunks import DirectChunks
 from converters import convert
 
 
@@ -129,8 +129,8 @@ def test_a_store_whose_arrays_agree_just_opens_pickles_and_forks(plain_store):
 def test_a_block_shuffle_decodes_each_chunk_once(plain_store, monkeypatch):
     monkeypatch.setattr("chunkstore.storage.store.CHUNK_CACHE_BYTES", 1)
     monkeypatch.setattr("chunkstore.datasets.blocks.MAX_WINDOW_BLOCKS", 4)
-    decoded, decode = [], Codec.decode
-    monkeypatch.setattr(Codec, "decode", lambda *arguments: decoded.append(1) or decode(*arguments))
+    decoded, fetch = [], DirectChunks.fetch
+    monkeypatch.setattr(DirectChunks, "fetch", lambda self, ids: decoded.extend(ids) or fetch(self, ids))
     images = np.concatenate([batch["image"] for batch in Loader(plain_store[0], 16, "block", fields=["image"])])
     assert sorted(map(bytes, images)) == sorted(bytes(sample["image"]) for sample in plain_store[1])
     assert len(decoded) == 16 * 4 * 2

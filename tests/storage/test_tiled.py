@@ -18,7 +18,8 @@ from chunkstore import ChunkstoreError, Field, Loader
 from chunkstore.datasets import open_table
 from chunkstore.fields.tiled import choice, geometry
 from chunkstore.io import Address
-from chunkstore.storage import grid, splicing, tiles
+from chunkstore.pixels import read_windows
+from chunkstore.storage import chunk_reader, grid
 from chunkstore.transforms import CenterCrop, ChannelsFirst, Normalize, RandomCrop, RandomFlip, RandomRotate90
 from converters import convert
 
@@ -33,7 +34,6 @@ def small_tiles(monkeypatch):
     for name, value in (("MAX_CHUNK_BYTES", 2048), ("TILE_BYTES", 2048), ("LEAST_TILE_BYTES", 512)):
         monkeypatch.setattr(choice, name, value)
     monkeypatch.setattr(geometry, "CUT_BYTES", 5000)
-    monkeypatch.setattr(splicing, "MIN_CHUNKS", 4)
 
 
 def scans(numbers):
@@ -89,7 +89,7 @@ def test_any_region_is_numpys(tmp_path, small_tiles, shape):
     images = [rng.random([size or least + 7 * n + at for at, size in enumerate(shape)], np.float32) for n in range(3)]
     path = write(tmp_path / "store.zarr", {"image": images}, {"image": Field("float32", shape)}, compression="lz4")
     assert any("tile" in field for field in manifest_of(path)["fields"])
-    unread = open_table(Address.of(path), None)[0].read(np.arange(3), unread=True)["image"]
+    lazy = open_table(Address.of(path), None)[0].read(np.arange(3), lazy=True)["image"]
 
     @settings(max_examples=30)
     @given(st.data())
@@ -100,7 +100,8 @@ def test_any_region_is_numpys(tmp_path, small_tiles, shape):
             for place in places
         ]
         expected = [images[place][region] for place, region in zip(places, regions, strict=True)]
-        assert_same(list(unread.regions(np.array(places), regions)), expected)
+        low, high = np.array([[(part.start, part.stop) for part in each] for each in regions]).transpose(2, 0, 1)
+        assert_same(list(read_windows(lazy[np.array(places)], low, high)), expected)
 
     check()
 
@@ -113,7 +114,7 @@ def test_any_region_is_numpys(tmp_path, small_tiles, shape):
 def test_patches_put_straight_into_a_batch_are_those_cut_from_whole_volumes(
     tmp_path, small_tiles, monkeypatch, shape, steps
 ):
-    monkeypatch.setattr(tiles, "RUN_BYTES", 100_000)
+    monkeypatch.setattr(chunk_reader, "RUN_BYTES", 100_000)
     rng, field = np.random.default_rng(0), Field("uint16", shape, axes="ZYXC"[: len(shape)])
     paths = [tmp_path / "store.h5", tmp_path / "store.zarr"]
     for path in paths:

@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from chunkstore.images import resize
+from chunkstore.pixels import resize
 
 
 class Stepwise:

@@ -13,7 +13,6 @@ import chunkstore
 from chunkstore import Field, Loader, transforms
 from chunkstore.core import derive_key
 from chunkstore.transforms import Chance
-from chunkstore.transforms.engine import executor
 
 SIZES = st.tuples(st.integers(1, 24), st.integers(1, 24))
 FILLS = st.sampled_from([0, 7])
@@ -96,7 +95,6 @@ def test_a_plan_gives_what_its_steps_give_one_by_one(datasets, kind, steps, batc
 
 
 @pytest.mark.parametrize("kind", ["small", "ragged"])
-@pytest.mark.parametrize("group_bytes", [1, 400, 2**20])
 @pytest.mark.parametrize(
     "first",
     [
@@ -105,15 +103,14 @@ def test_a_plan_gives_what_its_steps_give_one_by_one(datasets, kind, steps, batc
         ("CenterCrop", {"size": (1, 1), "fill": 0}),
     ],
 )
-def test_colour_pictures_become_planes_in_groups_of_any_size(datasets, monkeypatch, kind, group_bytes, first):
-    monkeypatch.setattr(executor, "GROUP_BYTES", group_bytes)
+def test_colour_pictures_become_planes(datasets, kind, first):
     steps = [first, ("RandomFlip", {"vertical": True, "pairs": []}), ("RandomRotate90", {}), ("ChannelsFirst", {})]
     check_against_steps(datasets, kind, steps, COUNT)
 
 
 def check_against_steps(datasets, kind, steps, batch_size):
     made = [reversing if name == "function" else getattr(transforms, name)(**arguments) for name, arguments in steps]
-    loader = Loader(datasets[kind], batch_size, transforms=made, ragged="list", num_workers=0)
+    loader = Loader(datasets[kind], batch_size, seed=0, transforms=made, ragged="list", num_workers=0)
     found = [{name: batch[name][row] for name in batch} for batch in loader for row in range(len(batch["image"]))]
     for position, sample in enumerate(found):
         expected = by_steps(kind, steps, position)
@@ -127,7 +124,9 @@ def check_against_steps(datasets, kind, steps, batch_size):
 def test_draws_depend_on_neither_batch_size_nor_workers_nor_ranks(datasets):
     made = [transforms.RandomResizedCrop(6), reversing, transforms.RandomRotate90()]
     options = {"fields": ["image"], "transforms": made}
-    (whole,) = Loader(datasets["large"], COUNT, **options, num_workers=0)
-    assert_same(np.concatenate([each["image"] for each in Loader(datasets["large"], 2, **options)]), whole["image"])
-    (second,) = Loader(datasets["large"], 3, **options, rank=1, world_size=2, even_batches=False)
+    (whole,) = Loader(datasets["large"], COUNT, seed=0, **options, num_workers=0)
+    assert_same(
+        np.concatenate([each["image"] for each in Loader(datasets["large"], 2, seed=0, **options)]), whole["image"]
+    )
+    (second,) = Loader(datasets["large"], 3, seed=0, **options, rank=1, world_size=2, even_batches=False)
     assert {each.tobytes() for each in second["image"]} < {each.tobytes() for each in whole["image"]}

@@ -1,5 +1,3 @@
-import sys
-
 import h5py
 import imagecodecs
 import numpy as np
@@ -10,8 +8,8 @@ from samples import assert_same, write
 import chunkstore
 import converters
 from chunkstore import ChunkstoreError, Field, Loader
-from chunkstore.images import resizing
-from chunkstore.storage import regions, tiles
+from chunkstore.pixels import resize
+from chunkstore.storage import chunk_reader
 from chunkstore.transforms import (
     Cast,
     CenterCrop,
@@ -71,11 +69,7 @@ def test_image_mask_and_boxes_move_together_in_their_dtypes(transform, dtype):
 )
 @pytest.mark.parametrize("size", [(20, 31), (90, 100)])
 @pytest.mark.parametrize("channels", [1, 3, 4, 6])
-@pytest.mark.parametrize("has_cykooz", [True, False])
-def test_resizing_matches_pillow(monkeypatch, dtype, top, size, channels, has_cykooz):
-    if not has_cykooz:
-        monkeypatch.setitem(sys.modules, "chunkstore.images.simd", None)
-        monkeypatch.setattr(resizing, "_convolver", resizing._convolver.__wrapped__)
+def test_resizing_matches_pillow(dtype, top, size, channels):
     image = (rng().random((47, 53, channels)) * top).astype(dtype)
     planes = [
         Image.fromarray(image[..., c].astype("float32")).resize(size[::-1], Image.Resampling.BILINEAR)
@@ -83,7 +77,7 @@ def test_resizing_matches_pillow(monkeypatch, dtype, top, size, channels, has_cy
     ]
     dataset_sample = {"image": image[..., 0]} if channels == 1 else {"image": image}
     if channels > 4:
-        found = resizing.resize(image, "YXC", size, "bilinear")
+        found = resize(image, "YXC", size, "bilinear")
     else:
         found = np.atleast_3d(Resize(size)(dataset_sample, rng())["image"])
     assert found.dtype == dtype and np.abs(found - np.stack(planes, axis=-1)).max() <= (1.01 if top > 1 else 1e-5)
@@ -178,8 +172,8 @@ def test_a_crop_that_comes_first_gives_what_a_later_one_does(store_path, shape, 
 @pytest.mark.parametrize("shape", [(90, 110), (None, None), (900, 1300)])
 @pytest.mark.parametrize("shuffle", [True, "block"])
 def test_steps_that_are_planned_before_reading_give_what_they_do_afterwards(store_path, monkeypatch, shape, shuffle):
-    monkeypatch.setattr(regions, "SLAB_BYTES", 20_000)
-    monkeypatch.setattr(tiles, "PLANNED_BYTES", 100_000)
+    monkeypatch.setattr(chunk_reader, "SLAB_BYTES", 20_000)
+    monkeypatch.setattr(chunk_reader, "FETCHED_BYTES", 100_000)
     images = [rng(at).integers(0, 4096, shape if shape[0] else (90 + at, 110 - at), np.uint16) for at in range(7)]
     samples = [{"image": each, "mask": each % 3, "boxes": np.array([[5.0, 9, 60, 50]])} for each in images]
     fields = {"image": Field("uint16", shape), "mask": Field("uint16", shape), "boxes": Field("float64", (None, 4))}

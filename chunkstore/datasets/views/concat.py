@@ -2,19 +2,20 @@
 
 import copy
 import hashlib
-from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property, partial
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from chunkstore.core import Array, Field, Indices, Region, groups, listing, varies
+from chunkstore.core import Array, Field, Indices, groups, listing, varies
 from chunkstore.datasets.blocks import Blocks
 from chunkstore.datasets.opening import FieldChoice
 from chunkstore.datasets.stored import Stored
 from chunkstore.datasets.view import Costs, Keeping, View
 from chunkstore.datasets.views.joining import joined_decoding, joined_fields, renumbered, renumberings
-from chunkstore.fields import Unread, interleaved
+from chunkstore.fields import interleave
+from chunkstore.pixels import LazyImages, map_images, read_images
 
 
 class Concat(View):
@@ -59,26 +60,22 @@ class Concat(View):
     def _owners(self, indices: Indices) -> Indices:
         return np.searchsorted(self._starts, indices, side="right") - 1
 
-    def read(self, indices: Indices, check: bool | None = None, unread: bool = False) -> dict[str, Any]:
+    def read(self, indices: Indices, check: bool | None = None, lazy: bool = False) -> dict[str, Any]:
         if not len(indices):
             first = self._parts[0].read(indices)
             return {name: list(first[name]) if varies(field) else first[name] for name, field in self.fields.items()}
-        # Pictures that wait on nothing are left unread, so that they are copied once, into their places.
+        # Images are fetched only once all parts are joined, so that they are copied once, into their places.
         pieces = [
-            (places, self._read(owner, indices[places] - self._starts[owner], check, unread or not self._waits))
+            (places, self._read(owner, indices[places] - self._starts[owner], check, lazy=True))
             for owner, places in groups(self._owners(indices))
         ]
         return {
-            name: _joined([(places, read[name]) for places, read in pieces], field, unread)
+            name: _joined([(places, read[name]) for places, read in pieces], field, lazy)
             for name, field in self.fields.items()
         }
 
-    @cached_property
-    def _waits(self) -> bool:
-        return self.costs.waits
-
-    def _read(self, owner: int, indices: Indices, check: bool | None, unread: bool) -> dict[str, Any]:
-        columns = self._parts[owner].read(indices, check, unread)
+    def _read(self, owner: int, indices: Indices, check: bool | None, lazy: bool) -> dict[str, Any]:
+        columns = self._parts[owner].read(indices, check, lazy)
         return columns | {name: _renumbered(table, columns[name]) for name, table in self._tables[owner].items()}
 
     @property
@@ -97,7 +94,7 @@ class Concat(View):
             (places, self._parts[owner].files(name, indices[places] - self._starts[owner]))
             for owner, places in groups(self._owners(indices))
         ]
-        return list(interleaved(pieces))
+        return list(interleave(pieces))
 
     def blocks(self) -> Blocks:
         return Blocks.joined([part.blocks() for part in self._parts])
@@ -122,24 +119,16 @@ class Concat(View):
 
 
 def _renumbered(table: Array, column: Any) -> Any:
-    if not isinstance(column, Unread):
-        return [renumbered(table, each) for each in column] if isinstance(column, list) else renumbered(table, column)
-
-    def regions(places: Indices, regions: Sequence[Region]) -> Iterator[Array]:
-        return map(partial(renumbered, table), column.regions(places, regions))
-
-    return Unread(column.shapes, column.dtype, regions)
+    renumber = partial(renumbered, table)
+    if isinstance(column, LazyImages):
+        return map_images(column, renumber, np.result_type(table, column.dtype))
+    return list(map(renumber, column)) if isinstance(column, list) else renumber(column)
 
 
-def _joined(pieces: list[tuple[Indices, Any]], field: Field, may_stay_unread: bool) -> Any:
+def _joined(parts: list[tuple[Indices, Any]], field: Field, lazy: bool) -> Any:
+    if all(isinstance(column, LazyImages) for _, column in parts):
+        images = interleave(parts)
+        return images if lazy else read_images(images, field.shape)
+    read = [read_images(each, field.shape) if isinstance(each, LazyImages) else each for _, each in parts]
     is_list = isinstance(field.dtype, str) or varies(field)
-    if all(isinstance(column, Unread) for _, column in pieces):
-        pictures = interleaved(pieces)
-        return pictures if may_stay_unread else _values(pictures, is_list)
-    return interleaved([(places, _values(column, is_list)) for places, column in pieces])
-
-
-def _values(column: Any, is_list: bool) -> Any:
-    if isinstance(column, Unread):
-        return [np.array(each, order="C") for each in column.whole()] if is_list else column.stacked()
-    return list(column) if is_list else column
+    return interleave([(rows, list(each) if is_list else each) for (rows, _), each in zip(parts, read, strict=True)])

@@ -16,10 +16,10 @@ SAMPLE, START = "tile.sample", "tile.start"
 SHAPES_AT_ONCE = 256  # An encoded image is read whole for its shape.
 
 
-def unread_batch(view: View, indices: Indices, check: bool | None = None) -> Batch:
+def lazy_batch(view: View, indices: Indices, check: bool | None = None) -> Batch:
     """A sample that is asked for several times is read once."""
     distinct, rows = np.unique(indices, return_inverse=True)
-    columns = {name: taken(column, rows) for name, column in view.read(distinct, check, unread=True).items()}
+    columns = {name: taken(column, rows) for name, column in view.read(distinct, check, lazy=True).items()}
     return Batch.of(columns, forms_of(view.fields), view.in_store(indices), np.arange(len(indices)), Chance.fresh())
 
 
@@ -87,7 +87,7 @@ class Tiles(Derived):
     def keeping(self) -> Keeping:
         return self._whole.keeping._replace(decodings={})
 
-    def read(self, indices: Indices, check: bool | None = None, unread: bool = False) -> dict[str, Any]:
+    def read(self, indices: Indices, check: bool | None = None, lazy: bool = False) -> dict[str, Any]:
         samples, starts = self._sources(indices), np.zeros((len(indices), len(self.size)), np.int64)
         counts = self._counts[samples]
         within = indices - (self._ends[samples] - counts.prod(axis=1))
@@ -96,7 +96,7 @@ class Tiles(Derived):
         starts = np.minimum(starts * self._step, np.maximum(0, self.extents[samples] - self.size))
         columns: dict[str, Any] = {SAMPLE: samples, START: starts}
         if len(indices) and any(name not in columns for name in self._names.values()):
-            batch = unread_batch(self._whole, samples, check)
+            batch = lazy_batch(self._whole, samples, check)
             if any(form.role == "image" for form in batch.forms.values()):
                 size = dict(zip(self.axes, self.size.tolist(), strict=True))
                 cut_windows(batch, dict(zip(self.axes, starts.T, strict=True)), size)
@@ -155,7 +155,5 @@ def _extents(view: View, name: str, axes: str) -> Indices:
     if all(sizes[axis] for axis in axes) or not view.length:
         return np.full((view.length, len(axes)), [sizes[axis] or 0 for axis in axes], np.int64)
     images, indices = view.narrowed([name], preload=False), np.arange(view.length)
-    found = (
-        extent_of(unread_batch(images, part)) for part in np.split(indices, indices[SHAPES_AT_ONCE::SHAPES_AT_ONCE])
-    )
+    found = (extent_of(lazy_batch(images, part)) for part in np.split(indices, indices[SHAPES_AT_ONCE::SHAPES_AT_ONCE]))
     return np.concatenate([np.column_stack([each[axis] for axis in axes]) for each in found])

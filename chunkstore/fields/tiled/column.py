@@ -1,32 +1,29 @@
 """Large pictures, each a run of whole tiles in one array that has a tile to a chunk."""
 
 from collections.abc import Iterator, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from chunkstore.core import (
-    Array,
     DamageError,
     Decoding,
     Field,
     Indices,
-    Region,
+    Mapper,
     Shape,
     as_bytes,
-    check_regions,
-    is_oversized,
+    check_read_size,
 )
 from chunkstore.fields.column import Part, Values
 from chunkstore.fields.runs import DATA, SHAPES, RunAppender, RunColumn, index_parts
 from chunkstore.fields.tiled.geometry import tile_counts, tiles_of
-from chunkstore.fields.unread import Unread
-from chunkstore.storage import Grid, tiled_regions
+from chunkstore.pixels import ImageSource, LazyImages, Pieces, read_images
+from chunkstore.storage import ArrayReader, Grid, tile_pieces
 
 
 class TiledAppender(RunAppender):
-    def add(self, values: Values, pictures: Sequence[Shape] | None = None) -> Iterator[int]:
+    def add(self, values: Values, pictures: Sequence[Shape] | None, mapper: Mapper) -> Iterator[int]:
         for value in values:
             for tiles in tiles_of(value, self._tile):
                 self.arrays[DATA].add(as_bytes(tiles))
@@ -53,28 +50,34 @@ class TiledColumn(RunColumn):
         return [Part("/tiles", Grid((0, *tile), (1, *tile), np.dtype(field.dtype))), *index_parts(len(field.shape))]
 
     def read(self, indices: Indices, check: bool | None) -> Any:
-        return self.unread(indices, check).column(self.field)
+        images = LazyImages.of(self.images(indices, check))
+        check_read_size(images.shapes, images.dtype)
+        return read_images(images, self.field.shape)
 
-    def unread(self, indices: Indices, check: bool | None) -> Unread:
-        tile, dtype = self.data.grid.shape[1:], self.data.grid.dtype
+    def images(self, indices: Indices, check: bool | None) -> ImageSource:
+        tile = self.data.grid.shape[1:]
         starts, stops = self._bounds(indices, check)
         # Always checked, since a wrong size within the last tile would agree with the offsets.
         shapes = self.arrays[SHAPES].rows(indices, True)
         counts = tile_counts(shapes, tile)
         if (shapes < 0).any() or (counts.prod(axis=1, dtype=float) != stops - starts).any():
             raise DamageError("its shapes and offsets disagree")
-        largest = tuple(shapes.max(axis=0, initial=0).tolist())
-
-        def regions(
-            places: Indices, regions: Sequence[Region], targets: Sequence[Array] | None = None
-        ) -> Iterator[Array]:
-            if is_oversized(largest, dtype):
-                check_regions(regions, dtype)
-            read_runs = partial(self.data.row_runs, check=check)
-            return tiled_regions(read_runs, tile, dtype, starts[places], counts[places], regions, targets)
-
-        return Unread(shapes, dtype, regions, regions)
+        return _Tiles(self.data, starts, counts, shapes, check)
 
     @property
     def piece_unit(self) -> Shape:
         return self.data.grid.shape[1:]
+
+
+class _Tiles(ImageSource):
+    is_tiled = True
+
+    def __init__(
+        self, reader: ArrayReader, starts: Indices, counts: Indices, shapes: Indices, check: bool | None
+    ) -> None:
+        self._reader, self._starts, self._counts, self._check = reader, starts, counts, check
+        self.shapes, self.dtype = shapes, reader.grid.dtype
+
+    def fetch(self, numbers: Indices, low: Indices, high: Indices) -> Iterator[Pieces]:
+        tile = self._reader.grid.shape[1:]
+        return tile_pieces(self._reader, tile, self._starts[numbers], self._counts[numbers], low, high, self._check)

@@ -12,7 +12,7 @@ from concurrent.futures import Future
 from functools import partial
 from typing import Any, TypeVar
 
-from chunkstore.io import give_up_when, system
+from chunkstore.io import give_up_when
 from chunkstore.loading.parallel.process import Task, WorkerProcess
 
 T = TypeVar("T")
@@ -31,7 +31,6 @@ class Workers:
         """With `in_processes`, each thread gets a process that `initialise` runs in, and that function `delegated`."""
         self._jobs: _Jobs = queue.SimpleQueue()
         self._pid = os.getpid()
-        system.keep_freed_memory()
         # Before the threads, since a fork would copy the locks that they hold.
         self._processes: list[WorkerProcess] = []
         self._kill = weakref.finalize(self, _kill, self._processes, self._pid)

@@ -42,7 +42,7 @@ class ListedIndex(ChunkIndex):
     def read_entries(self, ids: Indices) -> Indices:
         pages = np.searchsorted(PAGE_STARTS, ids, side="right") - 1
         addresses = self._pages[pages] + (ids - PAGE_STARTS[pages]) * ENTRY_BYTES
-        return self._entry_blob.gather(addresses, ENTRY_BYTES).view("<i8")
+        return self._entry_blob.spans(addresses, np.full(len(ids), ENTRY_BYTES)).join().view("<i8").reshape(-1, 2)
 
     def locate(self, ids: Indices, use: Callable[[Located], None]) -> None:
         positions = np.arange(len(ids))

@@ -11,10 +11,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from chunkstore.core import Array, DataError, Indices, Shape, listing, shape_text
-from chunkstore.fields import Unread
+from chunkstore.pixels import Allocate, LazyImages, PixelPlan, allocate, read_images, render
 from chunkstore.transforms.engine.chance import Chance
-from chunkstore.transforms.engine.executor import carried_out
-from chunkstore.transforms.engine.plan import Plan
 from chunkstore.transforms.engine.sample import VIEW_AXES, Form, Sample, as_array
 
 
@@ -42,9 +40,9 @@ class Objects(NamedTuple):
 
 @dataclass
 class Batch:
-    """A column is an array with a row for each sample, a list, or an `Unread`.
+    """A column is an array with a row for each sample, a list, or `LazyImages`.
 
-    While built-in transforms are at work, it may also be a `Plan` or `Objects`, until it is settled.
+    While built-in transforms are at work, it may also be a `PixelPlan` or `Objects`, until it is settled.
     """
 
     columns: dict[str, Any]
@@ -70,21 +68,21 @@ class Batch:
         self.turn += 1
         return self.chance.uniform(self.turn, self.positions, self.views, count).T
 
-    def settled(self, name: str) -> Any:
+    def settled(self, name: str, allocate: Allocate = allocate) -> Any:
         """The column as an array or a list."""
         column = self.columns[name]
-        if isinstance(column, Unread):
-            column = [np.array(each, order="C") for each in column.whole()]
-        elif isinstance(column, Plan):
-            column = carried_out(column)
+        if isinstance(column, LazyImages):
+            column = read_images(column, self.forms[name].shape or (), allocate)
+        elif isinstance(column, PixelPlan):
+            column = render(column, allocate)
         elif isinstance(column, Objects):
             column = column.by_row()
         self.columns[name] = column
         return column
 
-    def settle(self) -> None:
+    def settle(self, allocate: Allocate = allocate) -> None:
         for name in self.columns:
-            self.settled(name)
+            self.settled(name, allocate)
 
     def make_arrays(self, roles: Collection[str]) -> None:
         """Of the fields in these roles that a user's function has left as something else."""
@@ -97,10 +95,7 @@ class Batch:
 
     def part(self, rows: slice) -> Self:
         """Of a batch that holds no plan."""
-        columns = {
-            name: column.take(np.arange(len(self))[rows]) if isinstance(column, Unread) else column[rows]
-            for name, column in self.columns.items()
-        }
+        columns = {name: column[rows] for name, column in self.columns.items()}
         return self._at(rows, columns, self.forms)
 
     def _at(self, rows: slice | Indices, columns: dict[str, Any], forms: Mapping[str, Form]) -> Self:
@@ -111,7 +106,7 @@ class Batch:
         """Give each row `count` rows, which share no value."""
         rows = np.repeat(np.arange(len(self)), count)
         for name, column in self.columns.items():
-            self.columns[name] = taken(column if isinstance(column, Unread) else self.settled(name), rows)
+            self.columns[name] = taken(column if isinstance(column, LazyImages) else self.settled(name), rows)
         self.views = self.views[rows] * count + np.tile(np.arange(count), len(self))
         self.numbers, self.positions = self.numbers[rows], self.positions[rows]
 
@@ -134,7 +129,7 @@ def taken(column: Any, rows: Indices) -> Any:
     """These rows of a column that holds no plan. Those that repeat share no value."""
     if isinstance(column, list):
         return [copy.deepcopy(column[row]) for row in rows.tolist()]
-    return column.take(rows) if isinstance(column, Unread) else column[rows]
+    return column[rows]
 
 
 def joined(batches: Sequence[Batch]) -> Batch:

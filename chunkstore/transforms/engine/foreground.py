@@ -7,8 +7,8 @@ from functools import partial
 import numpy as np
 
 from chunkstore.core import Array, Indices, Shape, random_bits
-from chunkstore.fields import Unread
 from chunkstore.io import Cache
+from chunkstore.pixels import LazyImages, read_region
 from chunkstore.transforms.engine.batch import Batch
 
 KEPT_VOXELS = 4096  # Of each mask. As many crops of one sample are then nearly all different.
@@ -28,7 +28,7 @@ class Foreground:
     def voxels(self, batch: Batch, name: str, rows: Indices, drawn: Array) -> tuple[Array, dict[str, Indices]]:
         """For each row of the batch, whether it has a voxel; and where that is. Only `rows` are looked at."""
         plan = batch.columns[name]
-        stored = plan.source if isinstance(plan.source, Unread) and plan.is_empty else None
+        stored = plan.source if plan.is_empty else None
         masks = batch.settled(name) if stored is None and len(rows) else None
         found, places = np.zeros(len(batch), bool), np.zeros((len(batch), len(plan.final_axes)), np.int64)
         for row in rows.tolist():
@@ -38,20 +38,20 @@ class Foreground:
                 assert stored is not None
                 shape = tuple(stored.shapes[row].tolist())
                 sample = partial(_sampled, _slabs(stored, row, shape))
-                voxels = self._known.load(stored.key(row), sample) if stored.key else sample()
+                voxels = sample() if (key := stored.key(row)) is None else self._known.load(key, sample)
             if len(voxels):
                 found[row], places[row] = True, np.unravel_index(voxels[int(drawn[row] * len(voxels))], shape)
         return found, dict(zip(plan.final_axes, places.T, strict=True))
 
 
-def _slabs(masks: Unread, row: int, shape: Shape) -> Iterator[Array]:
+def _slabs(masks: LazyImages, row: int, shape: Shape) -> Iterator[Array]:
     """The mask in C order."""
     axis = next(axis for axis in range(len(shape)) if math.prod(shape[axis + 1 :]) <= SLAB_VOXELS)
     step, rest = SLAB_VOXELS // max(1, math.prod(shape[axis + 1 :])), [slice(0, size) for size in shape[axis + 1 :]]
     for before in np.ndindex(*shape[:axis]):
         for start in range(0, shape[axis], step):
             region = (*(slice(at, at + 1) for at in before), slice(start, min(start + step, shape[axis])), *rest)
-            yield from masks.regions(np.array([row]), [region])
+            yield read_region(masks, row, region)
 
 
 def _sampled(slabs: Iterable[Array]) -> Indices:

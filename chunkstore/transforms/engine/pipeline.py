@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from chunkstore.core import StoreError, UsageError, with_context
+from chunkstore.pixels import Allocate, LazyImages, PixelPlan, allocate
 from chunkstore.transforms.engine.batch import Batch, folded, joined
 from chunkstore.transforms.engine.chance import Chance
 from chunkstore.transforms.engine.sample import Sample, Transform
@@ -18,7 +19,6 @@ Pacer = Callable[[Iterator[Sample]], Iterator[Sample]]  # Stands around the call
 class BuiltIn:
     """A transform of ours, which adds to the plans of a whole batch and keeps its forms true."""
 
-    _moves = False  # Whether it is geometry, for which pictures are best left unread.
     _mixes = False  # Whether a sample's result depends on the others of its batch.
 
     def _add_to(self, batch: Batch) -> None:
@@ -89,14 +89,20 @@ class Pipeline:
         # Neighbours of one kind run together: built-ins share their plans, and functions their sample.
         self._stages = [list(stage) for _, stage in itertools.groupby(steps, operator.attrgetter("is_batched"))]
         self._head = self._stages.pop(0) if steps and steps[0].is_batched else []
-        self.leaves_unread = any(step.transform._moves for step in self._head)
+        self.reads_lazily = bool(self._head)  # Built-ins plan first, and so fetch only what they need.
 
     def then(self, transforms: Iterable[Transform]) -> "Pipeline":
         return Pipeline(self.transforms + listed(transforms))
 
-    def begun(self, batch: Batch) -> list[Batch]:
+    def begun(self, batch: Batch, allocate: Allocate = allocate) -> list[Batch]:
         """After the built-ins that come first, and with them all the reading."""
-        return _built_ins(self._head, batch) if self._head else [batch]
+        return _built_ins(self._head, batch, allocate)
+
+    def planned_bytes(self, batch: Batch) -> int:
+        """How much those built-ins would fetch or make. Their images are planned, and mostly not fetched."""
+        for transform, _, _ in self._head:
+            transform._add_to(batch)
+        return sum(map(_planned_bytes, batch.columns.values()))
 
     def finished(self, batches: list[Batch], stored: Iterable[str], pace: Pacer = iter) -> list[Batch]:
         """The rest, for what `begun` gave. `stored` names the fields as they were read."""
@@ -118,13 +124,19 @@ class Pipeline:
             raise UsageError("MixUp and CutMix need whole batches: use a Loader with a batch_size and no collate_fn")
 
 
-def _built_ins(stage: Sequence[Step], batch: Batch) -> list[Batch]:
+def _planned_bytes(column: Any) -> int:
+    if isinstance(column, LazyImages | PixelPlan):
+        return (column if isinstance(column, PixelPlan) else PixelPlan.of(column, "")).work_bytes
+    return sum(map(_planned_bytes, column)) if isinstance(column, list) else int(getattr(column, "nbytes", 0))
+
+
+def _built_ins(stage: Sequence[Step], batch: Batch, allocate: Allocate = allocate) -> list[Batch]:
     """All rows at once. If that fails, one by one: to learn which is at fault, or since they are too unlike."""
     done, transform = batch.part(slice(None)), None
     try:
         for transform, _, _ in stage:
             transform._add_to(done)
-        done.settle()
+        done.settle(allocate)
         return [done]
     except (StoreError, Warning):
         raise  # No fault of a transform's, and damage names its samples already.

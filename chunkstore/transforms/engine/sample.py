@@ -33,13 +33,14 @@ class Form(NamedTuple):
     axes: str | None = None
     is_class_index: bool = False
     traits: Traits = NO_TRAITS
+    nodata: float | None = None
     is_left_behind: bool = False  # Whether it holds places, and geometry has moved the pictures without it.
 
     @classmethod
     def of_field(cls, field: Field) -> "Form":
         is_class_index = field.classes is not None and field.role not in PICTURE_ROLES
         shape, traits = None if isinstance(field.dtype, str) else field.shape, traits_of(field)
-        return cls(shape, field.role, field.axes, is_class_index, traits, traits.frame == WHOLE_FRAME)
+        return cls(shape, field.role, field.axes, is_class_index, traits, field.nodata, traits.frame == WHOLE_FRAME)
 
     @classmethod
     def of_value(cls, name: str, value: Any, before: "Form | None" = None, old_shape: Shape | None = None) -> "Form":

@@ -16,10 +16,10 @@ from chunkstore.core import (
     listing,
     shape_text,
 )
+from chunkstore.pixels import PixelPlan, shapes_of
 from chunkstore.transforms.engine.batch import Batch
 from chunkstore.transforms.engine.collation import fill_for
 from chunkstore.transforms.engine.places import PLACE_ROLES, Move, Pairs, find_movers, move_fields, swap_sides
-from chunkstore.transforms.engine.plan import Plan, shapes_of
 from chunkstore.transforms.engine.sample import Form
 
 Fill = Any  # A number or one for each channel, for every picture; or a map of those by field.
@@ -54,12 +54,14 @@ def check_roles(forms: Mapping[str, Form], columns: Mapping[str, Any], height: A
                 )
 
 
-def picture_plans(batch: Batch) -> dict[str, Plan]:
+def picture_plans(batch: Batch) -> dict[str, PixelPlan]:
     plans = {}
     batch.make_arrays(PICTURE_ROLES)
     for name, axes in picture_axes(batch.forms).items():
         column = batch.columns[name]
-        plans[name] = batch.columns[name] = column if isinstance(column, Plan) else Plan.of(column, axes)
+        plans[name] = batch.columns[name] = (
+            column if isinstance(column, PixelPlan) else PixelPlan.of(column, axes, batch.forms[name].nodata)
+        )
     if not batch.is_checked:
         image = next(iter(plans.values()))
         check_roles(batch.forms, batch.columns, image.sizes("Y"), image.sizes("X"))
@@ -67,10 +69,10 @@ def picture_plans(batch: Batch) -> dict[str, Plan]:
     return plans
 
 
-def without_affine(batch: Batch, name: str) -> Plan:
+def without_normalization(batch: Batch, name: str) -> PixelPlan:
     """For what must see normalised values, and so cannot be done ahead of normalising."""
-    plan: Plan = batch.columns[name]
-    return plan if plan.affine is None else Plan.of(batch.settled(name), plan.final_axes)
+    plan: PixelPlan = batch.columns[name]
+    return plan if plan.normalization is None else PixelPlan.of(batch.settled(name), plan.final_axes)
 
 
 class Scene:
@@ -109,7 +111,7 @@ class Scene:
     def _by_row(self, by_axis: Mapping[str, Any]) -> dict[str, Indices]:
         return {axis: np.full(len(self._batch), sizes, np.int64) for axis, sizes in by_axis.items()}
 
-    def _check_limit(self, name: str, plan: Plan, shapes: Indices) -> None:
+    def _check_limit(self, name: str, plan: PixelPlan, shapes: Indices) -> None:
         if (size := shapes.prod(axis=1, dtype=float).max() * plan.final_dtype.itemsize) > MAX_SAMPLE_BYTES:
             raise DataError(
                 f"field {name!r} would take {byte_size(size)}, and the limit for one sample is "
@@ -134,17 +136,17 @@ class Scene:
         if isinstance(fill, Mapping) and (unknown := fill.keys() - set(self._pictures)):
             raise UsageError(f"fill names {min(unknown)!r}, and the pictures are {listing(map(repr, self._pictures))}")
         for name in self._pictures:
-            plan: Plan = batch.columns[name]
+            plan: PixelPlan = batch.columns[name]
             value = _fill_value(fill, name, batch.forms[name], plan)
             starts, sizes = plan.along(start, np.zeros_like(plan.shapes)), plan.along(size, plan.shapes)
             if starts.min() >= 0 and (starts + sizes <= plan.shapes).all():
-                batch.columns[name] = plan.cropped(starts, sizes, None)
+                batch.columns[name] = plan.crop(starts, sizes, None)
                 continue
             self._check_limit(name, plan, sizes)
-            plan = without_affine(batch, name)
+            plan = without_normalization(batch, name)
             value = value.reshape([-1 if axis == "C" else 1 for axis in plan.axes]) if value.ndim else value
             starts, sizes = plan.along(start, np.zeros_like(plan.shapes)), plan.along(size, plan.shapes)
-            batch.columns[name] = plan.cropped(starts, sizes, value)
+            batch.columns[name] = plan.crop(starts, sizes, value)
         self._move({}, {axis: -start[axis] for axis in start}, size, clips)
         self._record(size)
 
@@ -165,10 +167,10 @@ class Scene:
     def resize(self, size: Mapping[str, Any], filter: str) -> None:
         self.check_axes(size)
         for name in self._pictures:
-            plan = without_affine(self._batch, name)
+            plan = without_normalization(self._batch, name)
             sizes = plan.along(size, plan.shapes)
             self._check_limit(name, plan, sizes)
-            self._batch.columns[name] = plan.scaled(
+            self._batch.columns[name] = plan.resize(
                 sizes, "nearest" if self._batch.forms[name].role == "mask" else filter
             )
         self._move({axis: size[axis] / self.extent[axis] for axis in size}, {}, size)
@@ -179,7 +181,7 @@ class Scene:
         self.check_axes(where)
         for name in self._pictures:
             plan = self._batch.columns[name]
-            self._batch.columns[name] = plan.mirrored(plan.along(where, np.zeros(plan.shapes.shape, bool)))
+            self._batch.columns[name] = plan.mirror(plan.along(where, np.zeros(plan.shapes.shape, bool)))
         signs = {axis: np.where(where[axis], -1, 1) for axis in where}
         self._move(signs, {axis: where[axis] * self.extent[axis] for axis in where}, {})
 
@@ -191,7 +193,7 @@ class Scene:
     def transpose(self, where: Array) -> None:
         """Swap Y and X in some rows."""
         for name in self._pictures:
-            self._batch.columns[name] = self._batch.columns[name].swapped(where)
+            self._batch.columns[name] = self._batch.columns[name].transpose(where)
             form = self._batch.forms[name]
             shape = dict(zip(form.axes or "", form.shape or (), strict=True))
             if shape["Y"] != shape["X"]:
@@ -205,7 +207,7 @@ class Scene:
         self.extent |= size
 
 
-def _fill_value(fill: Fill, name: str, form: Form, plan: Plan) -> Array:
+def _fill_value(fill: Fill, name: str, form: Form, plan: PixelPlan) -> Array:
     is_exempt = form.is_instances or (form.role == "mask" and np.ndim(fill))
     given = fill.get(name, 0) if isinstance(fill, Mapping) else 0 if is_exempt else fill
     value = fill_for(given, name, plan.final_dtype)

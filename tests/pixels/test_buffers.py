@@ -1,26 +1,41 @@
+import gc
+import tracemalloc
+
 import numpy as np
 import pytest
 from samples import write
 
 from chunkstore import Loader
+from chunkstore.pixels import allocate, buffers
 from chunkstore.transforms import CenterCrop, ChannelsFirst, Normalize
-from chunkstore.transforms.engine import recycling
 
-SHAPE, DTYPE = (4, recycling.RECYCLED_FROM_BYTES), np.dtype(np.uint8)
+SHAPE, DTYPE = (4, buffers.POOLED_FROM_BYTES), np.dtype(np.uint8)
 
 
 def test_memory_is_lent_again_only_when_no_view_or_tensor_holds_it():
     torch = pytest.importorskip("torch")
     for hold in (lambda array: array[1:].T[::2], torch.from_numpy, torch.from_dlpack, memoryview):
-        in_use, first = recycling.recycled(SHAPE, DTYPE), recycling.recycled(SHAPE, DTYPE)
+        in_use, first = allocate(SHAPE, DTYPE), allocate(SHAPE, DTYPE)
         address, held = first.ctypes.data, hold(first)
         del first
-        second = recycling.recycled(SHAPE, DTYPE)
+        second = allocate(SHAPE, DTYPE)
         assert second.ctypes.data != address
         del held
-        assert recycling.recycled(SHAPE, DTYPE).ctypes.data == address
+        assert allocate(SHAPE, DTYPE).ctypes.data == address
         del in_use, second
-        assert np.prod(SHAPE) not in recycling._spares
+
+
+def test_spare_memory_is_bounded_and_goes_with_the_last_array():
+    gc.collect()
+    tracemalloc.start()
+    try:
+        kept, arrays = allocate(SHAPE, DTYPE), [allocate((2**24,), DTYPE) for _ in range(40)]
+        del arrays
+        assert tracemalloc.get_traced_memory()[0] < buffers.SPARE_BYTES + 2**20
+        del kept
+        assert tracemalloc.get_traced_memory()[0] < 2**20
+    finally:
+        tracemalloc.stop()
 
 
 @pytest.mark.parametrize("workers", [0, 2])

@@ -1,0 +1,25 @@
+"""One field of a batch that was read in parts."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from chunkstore.core import Indices
+from chunkstore.pixels import LazyImages
+
+
+def interleave(parts: Sequence[tuple[Indices, Any]]) -> Any:
+    """Each part is an array, a list or `LazyImages`, all alike, and is given with its rows in the batch."""
+    values, rows = [each for _, each in parts], np.concatenate([rows for rows, _ in parts])
+    order = np.empty_like(rows)
+    order[rows] = np.arange(len(order))
+    if isinstance(values[0], list):
+        return list(map(list(itertools.chain(*values)).__getitem__, order.tolist()))
+    if isinstance(values[0], LazyImages):
+        return LazyImages.concatenate(values)[order]
+    joined = np.empty((len(rows), *values[0].shape[1:]), values[0].dtype)
+    for own, each in parts:
+        joined[own] = each
+    return joined

@@ -1,0 +1,74 @@
+// Resizing images along two of their axes, straight into their windows.
+#include "resample.h"
+
+enum { NEAREST };
+
+// As offsets in bytes. The centres are summed step by step, as in Pillow, so that one on a border goes the same way.
+static bool find_nearest(const Axis *axis, int64_t *offsets) {
+    const double step = (double)axis->old / (double)axis->new;
+    double centre = step / 2;
+    for (int64_t at = 0; at < axis->first + axis->count; at++, centre += step) {
+        if (at < axis->first) continue;
+        const int64_t index = least((int64_t)centre, axis->old - 1);
+        if (index < axis->low || index >= axis->high) return false;
+        offsets[at - axis->first] = index * axis->from_stride;
+    }
+    return true;
+}
+
+INLINE void pick_line(const char *from, const int64_t *offsets, int64_t count, char *to, int64_t step, int64_t size) {
+    for (int64_t x = 0; x < count; x++) copy_value(to + x * step, from + offsets[x], size);
+}
+
+int64_t resample_nearest(const Format *format, Planes *planes, int64_t filter, Scratch *scratch) {
+    (void)filter;
+    const int64_t height = planes->y.count, width = planes->x.count, step = planes->x.to_stride, size = format->size;
+    int64_t *rows = (void *)reserve(scratch, (height + width) * 8), steps[MAX_AXES] = {0};
+    if (!rows) return NO_MEMORY;
+    int64_t *columns = rows + height;
+    if (!find_nearest(&planes->y, rows) || !find_nearest(&planes->x, columns)) return OUT_OF_BOUNDS;
+    do {
+        for (int64_t y = 0; y < height; y++)
+            for (int64_t c = 0; c < planes->depth; c++) {
+                const char *from = planes->box.from + rows[y] + c * planes->from_depth_stride;
+                char *to = planes->box.to + y * planes->y.to_stride + c * planes->to_depth_stride;
+                const int64_t channel = planes->ends_in_channels ? c : planes->box.channel;
+                if (format->mean)
+                    for (int64_t x = 0; x < width; x++)
+                        WRITE(float, to + x * step,
+                              normalise_value(format, read_value(from + columns[x], (Type)format->type), channel));
+                else if (size == 1)
+                    pick_line(from, columns, width, to, step, 1);
+                else if (size == 2)
+                    pick_line(from, columns, width, to, step, 2);
+                else
+                    pick_line(from, columns, width, to, step, size);
+            }
+    } while (advance(format, &planes->box, steps, planes->inner));
+    return OK;
+}
+
+// `filter` is the radius of the filter: 0 for nearest, 1 for bilinear, 2 for bicubic and 3 for Lanczos.
+EXPORT int64_t resample(const Format *format, int64_t count, const int64_t *addresses, const int64_t *sizes,
+                        const int64_t *layouts, int64_t rows, const int64_t *targets, const int64_t *scalings,
+                        int64_t filter) {
+    const bool fits_floats = format->size <= 2 || format->type == F32;
+    Resampler *resampler = filter == NEAREST ? resample_nearest : fits_floats ? resample_floats : resample_doubles;
+    const Pieces pieces = {addresses, sizes, layouts};
+    Scratch scratch = {0};
+    int64_t status = OK;
+    for (int64_t number = 0; number < count && status == OK; number++) {
+        Piece piece;
+        if (!find_piece(format, &pieces, number, rows, &piece)) {
+            status = OUT_OF_BOUNDS;
+            break;
+        }
+        const Target target = target_at(format, targets, piece.row);
+        Planes planes;
+        status = find_planes(format, &piece, &target, scalings + piece.row * (3 * format->axes + 2), &planes);
+        if (status == OK) status = resampler(format, &planes, filter, &scratch);
+        fill_border(format, &target);
+    }
+    free(scratch.start);
+    return status;
+}

@@ -63,6 +63,8 @@ def compile_kernels(tag: str, folder: Path) -> list[Path]:
     def compile_for(level: str) -> Path:
         library = folder / f"kernels-{level}{suffix}"
         options = ["-target", target, f"-mcpu={level}", *FLAGS, *WARNINGS, "-o", library]
+        if "linux" in target:
+            options.append("-rtlib=none")  # Or zig's own memcpy would stand in for the system's, which is faster.
         subprocess.run([sys.executable, "-m", "ziglang", "cc", *options, *sources, "-lm"], check=True)
         return library
 

@@ -24,7 +24,7 @@ from chunkstore.core import (
     varies,
     with_defaults,
 )
-from chunkstore.images import Picture, has_transparent_pixels, in_mode, may_end_in_channels
+from chunkstore.formats import Picture, has_transparent_pixels, in_mode, may_end_in_channels
 from converters.inputs import ArrayInput
 from converters.labels import Naming, cast_values
 from converters.layouts import Samples

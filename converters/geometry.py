@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from chunkstore.core import Field, Indices, UsageError, resized_size, traits_of, with_traits
-from chunkstore.images import Grid, Known
+from chunkstore.formats import Known, VoxelGrid
 from chunkstore.transforms import Move
 from converters.labels import Naming, Values
 from converters.layouts import Samples
@@ -53,7 +53,7 @@ def planned(
     return feeds
 
 
-def _value(kind: str, grid: Grid) -> Any:
+def _value(kind: str, grid: VoxelGrid) -> Any:
     return grid.affine if kind == "affine" else grid.steps[::-1]
 
 

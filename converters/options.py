@@ -13,7 +13,7 @@ from typing import Any, Generic, TypeVar, get_args
 import numpy as np
 
 from chunkstore.core import FILTERS, UsageError, parse_dtype
-from chunkstore.images import SUFFIXES
+from chunkstore.formats import SUFFIXES
 from chunkstore.io import PathLike
 from chunkstore.writing import COMPRESSIONS
 

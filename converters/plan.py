@@ -22,7 +22,7 @@ from chunkstore.core import (
     with_defaults,
 )
 from chunkstore.fields import may_be_tiled, stored_value
-from chunkstore.images import Picture
+from chunkstore.formats import Picture
 from converters.inputs import ArrayInput
 from converters.labels import Values
 from converters.layouts import Samples

@@ -22,7 +22,7 @@ from chunkstore.datasets.opening import (
 )
 from chunkstore.datasets.saving import stored_runs
 from chunkstore.datasets.splits import numbered
-from chunkstore.datasets.view import Costs, View
+from chunkstore.datasets.view import ReadProfile, View
 from chunkstore.writing import SPLIT_FIELD
 
 __all__ = [
@@ -30,9 +30,9 @@ __all__ = [
     "SPLIT_FIELD",
     "SPLIT_NAMES",
     "Blocks",
-    "Costs",
     "Dataset",
     "FieldChoice",
+    "ReadProfile",
     "SplitChoice",
     "View",
     "as_ome",

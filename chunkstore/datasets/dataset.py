@@ -30,7 +30,7 @@ from chunkstore.datasets.views.repeat import Repeat
 from chunkstore.datasets.views.stitching import stitched
 from chunkstore.datasets.views.windows import Tiles, cut_region, lazy_batch
 from chunkstore.io import Address, PathLike
-from chunkstore.transforms import Batch, Chance, Pipeline, Transform, by_axis, collate, forms_of, joined
+from chunkstore.transforms import Batch, BatchRng, Pipeline, Transform, by_axis, collate, forms_of, joined
 
 
 def open(
@@ -146,7 +146,9 @@ class Dataset:
 
     def _batch(self, indices: Indices, check: bool | None = None) -> Batch:
         view, columns = self._view, self._view.read(indices, check, self._pipeline.reads_lazily)
-        return Batch.of(columns, forms_of(view.fields), view.in_store(indices), np.arange(len(indices)), Chance.fresh())
+        return Batch.of(
+            columns, forms_of(view.fields), view.in_store(indices), np.arange(len(indices)), BatchRng.fresh()
+        )
 
     def __getitem__(self, key: Any) -> dict[str, Any]:
         """One sample; or several, with fixed shapes stacked and others listed.

@@ -24,7 +24,7 @@ from chunkstore.core import (
 from chunkstore.datasets.ome import OmeFields, collection_in, ome_fields
 from chunkstore.datasets.unpacking import unpacked_column
 from chunkstore.fields import Column, FixedColumn, Table, open_columns
-from chunkstore.io import Address, FetchError, afresh
+from chunkstore.io import Address, FetchError, bypass_cache
 from chunkstore.storage import Manifest, Node, Store, open_store
 
 FieldChoice = Sequence[str] | Mapping[str, str]
@@ -71,7 +71,7 @@ def open_table(
     except ChunkstoreError as error:
         if address.cache_dir is None or isinstance(error, FetchError):
             raise
-    with afresh():  # A corrupt response in the cache could cause any error, in every later run.
+    with bypass_cache():  # A corrupt response in the cache could cause any error, in every later run.
         return _open_table(address, fields, as_of, level, unpack)
 
 

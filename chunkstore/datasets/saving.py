@@ -12,7 +12,7 @@ from chunkstore.core import Decoding, Indices, StoreError, listing, varies
 from chunkstore.datasets.splits import append_lengths
 from chunkstore.datasets.view import View
 from chunkstore.fields import stored_value, whole_or_piecewise
-from chunkstore.images import Picture
+from chunkstore.formats import Picture
 from chunkstore.io import PathLike
 from chunkstore.pixels import LazyImages
 from chunkstore.writing import Builder

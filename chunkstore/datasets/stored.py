@@ -9,7 +9,7 @@ import numpy as np
 from chunkstore.core import Field, Indices, StoreError, digest, with_defaults
 from chunkstore.datasets.blocks import WINDOW_BYTES, BlockReader, Blocks
 from chunkstore.datasets.opening import FieldChoice, Origin, chosen_fields, no_such_field, open_table
-from chunkstore.datasets.view import Costs, Keeping, View
+from chunkstore.datasets.view import Keeping, ReadProfile, View
 from chunkstore.fields import Table
 from chunkstore.io import FetchError
 from chunkstore.storage import open_store
@@ -51,9 +51,9 @@ class Stored(View):
         return self.open_table
 
     @property
-    def costs(self) -> Costs:
+    def costs(self) -> ReadProfile:
         table = self.table
-        return Costs(
+        return ReadProfile(
             sample_bytes=max(1, table.nbytes // max(1, table.length)),
             waits=table.is_remote and not table.in_memory,
             decodes=any(column.decoding for column in table.columns.values()),

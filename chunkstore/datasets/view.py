@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from chunkstore.datasets.stored import Stored
 
 
-class Costs(NamedTuple):
+class ReadProfile(NamedTuple):
     """What reading is like, so that work can be cut into jobs."""
 
     sample_bytes: int
@@ -41,7 +41,7 @@ class View(ABC):
 
     @property
     @abstractmethod
-    def costs(self) -> Costs: ...
+    def costs(self) -> ReadProfile: ...
 
     @property
     @abstractmethod
@@ -144,7 +144,7 @@ class Derived(View):
         """Tells it from every other view of the same samples."""
 
     @property
-    def costs(self) -> Costs:
+    def costs(self) -> ReadProfile:
         return self._whole.costs
 
     @property

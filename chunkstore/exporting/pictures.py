@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from chunkstore.core import Array, DataError, Decoding, Field, Shape, default_axes, shape_text
-from chunkstore.images import (
+from chunkstore.formats import (
     DICOM_SUFFIXES,
     NIFTI_SUFFIXES,
     SUFFIXES,

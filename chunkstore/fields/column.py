@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 from chunkstore.core import Array, DataError, Decoding, Field, Indices, Mapper, Piecewise, Shape, as_bytes, byte_size
 from chunkstore.fields.values import stored_numbers
 from chunkstore.pixels import ImageSource
-from chunkstore.storage import ArrayAppender, ArrayReader, FieldRecord, Grid, row_chunks
+from chunkstore.storage import ArrayAppender, ArrayReader, ChunkGrid, FieldRecord, row_chunks
 
 Values: TypeAlias = Array | Sequence[Array | Piecewise]  # Of several samples, in their stored form.
 
@@ -21,12 +21,12 @@ class Part(NamedTuple):
     """One of the arrays that hold a field, before it has any row."""
 
     suffix: str  # Of its path, after the field's.
-    grid: Grid
+    grid: ChunkGrid
     is_compressed: bool = True
 
     @classmethod
     def of_rows(cls, suffix: str, row: Shape, dtype: DTypeLike) -> Self:
-        return cls(suffix, Grid((0, *row), row_chunks(row, np.dtype(dtype).itemsize), np.dtype(dtype)))
+        return cls(suffix, ChunkGrid((0, *row), row_chunks(row, np.dtype(dtype).itemsize), np.dtype(dtype)))
 
 
 class FieldAppender:

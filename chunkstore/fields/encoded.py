@@ -22,9 +22,9 @@ from chunkstore.core import (
 )
 from chunkstore.fields.column import Part, Values
 from chunkstore.fields.runs import RunAppender, RunColumn, load_runs, read_bounds, run_parts
-from chunkstore.images import IndexedJpegs, Picture, index_jpeg
+from chunkstore.formats import IndexedJpegs, Picture, index_jpeg
 from chunkstore.pixels import ImageSource, LazyImages, Pieces, read_images
-from chunkstore.storage import PIXEL_RUN_BYTES, SMALL_CHUNK_BYTES, ArrayAppender, FieldRecord, Grid
+from chunkstore.storage import PIXEL_RUN_BYTES, SMALL_CHUNK_BYTES, ArrayAppender, ChunkGrid, FieldRecord
 
 INDEX, INDEX_OFFSETS = 3, 4  # Among the field's arrays.
 
@@ -98,7 +98,7 @@ class IndexedColumn(EncodedColumn):
 
     @staticmethod
     def parts(field: Field) -> list[Part]:
-        index = Part("/index", Grid((0,), (SMALL_CHUNK_BYTES,), np.dtype(np.uint8)), is_compressed=False)
+        index = Part("/index", ChunkGrid((0,), (SMALL_CHUNK_BYTES,), np.dtype(np.uint8)), is_compressed=False)
         return [*EncodedColumn.parts(field), index, Part.of_rows("/index_offsets", (), np.int64)]
 
     @staticmethod

@@ -12,13 +12,13 @@ from numpy.typing import DTypeLike
 
 from chunkstore.core import MAX_SAMPLE_BYTES, Array, DamageError, Indices, Mapper, Shape, as_bytes, varies
 from chunkstore.fields.column import Column, FieldAppender, Part
-from chunkstore.storage import ArrayAppender, ArrayReader, FieldRecord, Grid, MemoryReader
+from chunkstore.storage import ArrayAppender, ArrayReader, ChunkGrid, FieldRecord, MemoryReader
 
 DATA, OFFSETS, SHAPES = range(3)
 
 
 def run_parts(dtype: DTypeLike, chunk_bytes: int, dimensions: int, is_compressed: bool = True) -> list[Part]:
-    data = Grid((0,), (chunk_bytes // np.dtype(dtype).itemsize,), np.dtype(dtype))
+    data = ChunkGrid((0,), (chunk_bytes // np.dtype(dtype).itemsize,), np.dtype(dtype))
     return [Part("/data", data, is_compressed), *index_parts(dimensions)]
 
 

@@ -25,7 +25,7 @@ from chunkstore.core import (
 )
 from chunkstore.fields.column import Column
 from chunkstore.fields.encoded import EncodedColumn
-from chunkstore.io import Threads, afresh, system
+from chunkstore.io import Threads, bypass_cache, system
 from chunkstore.pixels import ImageSource, LazyImages, Pieces, read_images, read_region, read_windows
 from chunkstore.storage import Watch
 
@@ -151,7 +151,7 @@ class Table:
             except DamageError:
                 if not self.is_remote:
                     raise
-            with afresh():  # A response may have been at fault, and not the store.
+            with bypass_cache():  # A response may have been at fault, and not the store.
                 return read(indices)
         except DamageError as error:
             suspects = np.unique(indices)

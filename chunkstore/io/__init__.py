@@ -2,9 +2,9 @@
 
 from chunkstore.io import system
 from chunkstore.io.address import PARTIAL, Address, PathLike, place_at
-from chunkstore.io.blobs import Blob, BlobStream, MemoryBlob, Place, Version
-from chunkstore.io.cache import Cache, afresh, is_suspect
-from chunkstore.io.local import LocalFile, LocalPlace, file_version
+from chunkstore.io.blobs import Blob, BlobStream, Location, MemoryBlob, Version
+from chunkstore.io.cache import Cache, bypass_cache, should_evict
+from chunkstore.io.local import LocalFile, LocalLocation, file_version
 from chunkstore.io.remote import FetchError, shown_address
 from chunkstore.io.waiting import Threads, give_up_when
 
@@ -16,17 +16,17 @@ __all__ = [
     "Cache",
     "FetchError",
     "LocalFile",
-    "LocalPlace",
+    "LocalLocation",
+    "Location",
     "MemoryBlob",
     "PathLike",
-    "Place",
     "Threads",
     "Version",
-    "afresh",
+    "bypass_cache",
     "file_version",
     "give_up_when",
-    "is_suspect",
     "place_at",
+    "should_evict",
     "shown_address",
     "system",
 ]

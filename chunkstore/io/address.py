@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from chunkstore.core import StoreError, UsageError
-from chunkstore.io.blobs import Place
-from chunkstore.io.local import LocalPlace
+from chunkstore.io.blobs import Location
+from chunkstore.io.local import LocalLocation
 from chunkstore.io.remote import Access, identity_of, remote_place, shown_address
 
 PARTIAL = ".partial"
@@ -53,13 +53,13 @@ class Address:
         return Address(self.name.rstrip("/\\") + PARTIAL, self.path.with_name(self.path.name + PARTIAL))
 
 
-def place_at(address: Address) -> Place:
+def place_at(address: Address) -> Location:
     if address.access is not None:
         return remote_place(address.access, address.cache_dir)
     assert address.path is not None
     try:
         if address.path.exists():
-            return LocalPlace(address.path, address.name)
+            return LocalLocation(address.path, address.name)
     except OSError as error:
         raise StoreError(f"{address.name} cannot be read: {error.strerror}") from None
     if address.path.with_name(address.path.name + PARTIAL).exists():

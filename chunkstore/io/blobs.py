@@ -79,7 +79,7 @@ class BlobStream(io.RawIOBase):
         return size
 
 
-class Place(ABC):
+class Location(ABC):
     """Where a store is: a file, or a folder of files."""
 
     name: str

@@ -15,7 +15,7 @@ _renewed: contextvars.ContextVar[set[Hashable] | None] = contextvars.ContextVar(
 
 
 @contextlib.contextmanager
-def afresh() -> Iterator[None]:
+def bypass_cache() -> Iterator[None]:
     """Within the block, each cached thing that is needed is first dropped. Any of them may hold a corrupt response."""
     token = _renewed.set(set())
     try:
@@ -24,8 +24,8 @@ def afresh() -> Iterator[None]:
         _renewed.reset(token)
 
 
-def is_suspect(*thing: Hashable) -> bool:
-    """True once for each thing within `afresh`."""
+def should_evict(*thing: Hashable) -> bool:
+    """Whether to drop this cached value, because the caller is retrying after a checksum failed. True only once."""
     renewed = _renewed.get()
     if renewed is None or thing in renewed:
         return False
@@ -56,7 +56,7 @@ class Cache(Generic[K, V]):
     def get(self, key: K) -> V | None:
         with self._guard():
             value = self._values.get(key)
-            if is_suspect(self, key) and value is not None:
+            if should_evict(self, key) and value is not None:
                 self._weight -= self._weigh(self._values.pop(key))
                 return None
             if value is not None:

@@ -13,7 +13,7 @@ import numpy as np
 
 from chunkstore.core import Array, Indices
 from chunkstore.io import system
-from chunkstore.io.blobs import Blob, Place, Version
+from chunkstore.io.blobs import Blob, Location, Version
 from chunkstore.pixels import Spans
 
 MIN_MAPPED_RANGES = 32  # A file that is closed again after fewer ranges than this does not repay mapping,
@@ -88,7 +88,7 @@ class LocalFile(Blob):
         return True
 
 
-class LocalPlace(Place):
+class LocalLocation(Location):
     """A folder is held by its descriptor, so that a store put in its place later is never read by mistake."""
 
     def __init__(self, path: Path, name: str) -> None:

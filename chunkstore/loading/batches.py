@@ -14,7 +14,7 @@ from chunkstore.fields import sample_names
 from chunkstore.loading.parallel.contention import Contention
 from chunkstore.loading.parallel.workers import delegated
 from chunkstore.pixels import Allocate, allocate
-from chunkstore.transforms import Batch, Chance, Form, Pacer, Pipeline, Ragged, Sample, collate, forms_of, joined
+from chunkstore.transforms import Batch, BatchRng, Form, Pacer, Pipeline, Ragged, Sample, collate, forms_of, joined
 
 
 class AbandonedError(Exception):
@@ -136,7 +136,7 @@ class BatchMaker:
     def _read(self, indices: Indices, positions: Indices) -> Batch:
         lazy = self.recipe.pipeline.reads_lazily or self._allocate is not None
         columns = self._view.read(indices, self.recipe.verify, lazy)
-        return Batch.of(columns, self._forms, self._view.in_store(indices), positions, Chance(self._rng_key))
+        return Batch.of(columns, self._forms, self._view.in_store(indices), positions, BatchRng(self._rng_key))
 
     def planned_bytes(self, indices: Indices) -> int:
         return self.recipe.pipeline.planned_bytes(self._read(indices, indices))

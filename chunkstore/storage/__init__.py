@@ -6,7 +6,14 @@ from chunkstore.storage.backend import Node, Sink
 from chunkstore.storage.chunk_reader import ChunkReader
 from chunkstore.storage.codecs import COMPRESSIONS
 from chunkstore.storage.destination import SUFFIXES, Destination, backend_for
-from chunkstore.storage.grid import MAX_CHUNK_BYTES, PIXEL_RUN_BYTES, SMALL_CHUNK_BYTES, TILE_BYTES, Grid, row_chunks
+from chunkstore.storage.grid import (
+    MAX_CHUNK_BYTES,
+    PIXEL_RUN_BYTES,
+    SMALL_CHUNK_BYTES,
+    TILE_BYTES,
+    ChunkGrid,
+    row_chunks,
+)
 from chunkstore.storage.manifest import BOOKKEEPING, REMEMBERED_VERSIONS, ArrayRecord, FieldRecord, Manifest
 from chunkstore.storage.memory import MemoryReader
 from chunkstore.storage.reader import ArrayReader
@@ -30,10 +37,10 @@ __all__ = [
     "ArrayAppender",
     "ArrayReader",
     "ArrayRecord",
+    "ChunkGrid",
     "ChunkReader",
     "Destination",
     "FieldRecord",
-    "Grid",
     "Manifest",
     "MemoryReader",
     "Node",

@@ -9,13 +9,13 @@ import numpy as np
 
 from chunkstore.core import Array, Mapper, as_bytes, crc32
 from chunkstore.storage.backend import Sink
-from chunkstore.storage.grid import Grid
+from chunkstore.storage.grid import ChunkGrid
 from chunkstore.storage.manifest import ArrayRecord
 
 JOB_BYTES = 512 * 1024  # Enough compression to repay a hand-over to another thread.
 
 
-def cut(rows: Array, grid: Grid) -> Iterator[Array]:
+def cut(rows: Array, grid: ChunkGrid) -> Iterator[Array]:
     """The bytes of the chunks that hold `rows`, which start at a chunk's first row. Edges are padded with zeros."""
     for start in range(0, len(rows), grid.chunks[0]):
         band = rows[start : start + grid.chunks[0]]

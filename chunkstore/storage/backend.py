@@ -11,7 +11,7 @@ import numpy as np
 from chunkstore.core import DamageError, Shape, StoreError, is_oversized, shape_text
 from chunkstore.io import Version
 from chunkstore.storage.chunks import Chunks
-from chunkstore.storage.grid import Grid, row_chunks
+from chunkstore.storage.grid import ChunkGrid, row_chunks
 from chunkstore.storage.manifest import ArrayRecord, FieldRecord, Manifest
 
 UNCHUNKED_READ_BYTES = 64 * 1024  # How much of an array without chunks is read at a time.
@@ -123,7 +123,7 @@ def check_holds(node: Node | None, record: ArrayRecord) -> Node:
     return node
 
 
-def foreign_grid(node: Node) -> Grid:
+def foreign_grid(node: Node) -> ChunkGrid:
     assert node.shape is not None and node.dtype is not None
     dtype = np.dtype(object) if node.is_text else np.dtype(node.dtype.name)
     row = tuple(max(1, size) for size in node.shape[1:])
@@ -133,4 +133,4 @@ def foreign_grid(node: Node) -> Grid:
         chunks = (chunks[0], *row)
     elif node.slow_reason and not node.chunks and is_oversized(row, dtype):
         chunks = row_chunks(row, dtype.itemsize)
-    return Grid(node.shape, chunks, dtype)
+    return ChunkGrid(node.shape, chunks, dtype)

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from chunkstore.core import Array, Indices, StoreError, ranges, runs_within
-from chunkstore.io import Cache, is_suspect
+from chunkstore.io import Cache, should_evict
 from chunkstore.pixels import Spans, allocate, assemble
 from chunkstore.storage.checksums import CheckedChunks, Checksums
 from chunkstore.storage.chunks import Chunks, DirectChunks
@@ -48,7 +48,7 @@ class ChunkReader(ArrayReader):
 
     def rows(self, indices: Indices, check: bool | None = None) -> Array:
         if (kept := self._kept) is not None:
-            if not is_suspect(self):
+            if not should_evict(self):
                 return kept.take(indices, axis=0)
             self._kept = None
         grid = self.grid

@@ -11,7 +11,7 @@ from chunkstore.core import Array, ChunkstoreError, DamageError, Indices, Region
 from chunkstore.io import Blob
 from chunkstore.pixels import Spans
 from chunkstore.storage.codecs import Codec
-from chunkstore.storage.grid import Grid
+from chunkstore.storage.grid import ChunkGrid
 from chunkstore.storage.splicing import Decode, Splicer
 
 
@@ -38,7 +38,7 @@ class ChunkIndex(ABC):
 
 
 class Chunks(ABC):
-    grid: Grid
+    grid: ChunkGrid
     is_as_written = False
 
     @abstractmethod
@@ -48,12 +48,12 @@ class Chunks(ABC):
     def as_one_row(self) -> "Chunks":
         """With a new first axis of length 1, which leaves each chunk its number and its bytes."""
         lifted = copy.copy(self)
-        lifted.grid = Grid((1, *self.grid.shape), (1, *self.grid.chunks), self.grid.dtype)
+        lifted.grid = ChunkGrid((1, *self.grid.shape), (1, *self.grid.chunks), self.grid.dtype)
         return lifted
 
 
 class DirectChunks(Chunks):
-    def __init__(self, grid: Grid, index: ChunkIndex, codec: Codec, fill: Any = None) -> None:
+    def __init__(self, grid: ChunkGrid, index: ChunkIndex, codec: Codec, fill: Any = None) -> None:
         """Without a `fill`, every chunk must be there."""
         self.grid, self.index, self.codec, self._fill = grid, index, codec, fill
         self.is_as_written = index.is_as_written
@@ -117,7 +117,7 @@ class DirectChunks(Chunks):
 class LibraryChunks(Chunks):
     """The plain path: h5py or zarr-python slices the array."""
 
-    def __init__(self, grid: Grid, read: Callable[[Region], Array]) -> None:
+    def __init__(self, grid: ChunkGrid, read: Callable[[Region], Array]) -> None:
         self.grid, self._read = grid, read
 
     def as_one_row(self) -> Chunks:

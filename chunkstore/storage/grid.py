@@ -20,7 +20,7 @@ SHARD_BYTES = 256 * 1024 * 1024
 
 
 @dataclass(frozen=True)
-class Grid:
+class ChunkGrid:
     """An array and its chunks, which are numbered in C order. A row is one step along the first axis."""
 
     shape: Shape
@@ -85,7 +85,7 @@ def row_chunks(row_shape: Shape, itemsize: int) -> Shape:
     return (1, *tile)
 
 
-def shard_shape(grid: Grid) -> Shape:
+def shard_shape(grid: ChunkGrid) -> Shape:
     """A shard is a run of whole rows. Its index takes 16 bytes a chunk, so small chunks make smaller shards."""
     chunks = min(SHARD_BYTES // grid.chunk_bytes, grid.chunk_bytes // 4)
     counts = (max(1, chunks // grid.tiles), *grid.counts[1:])

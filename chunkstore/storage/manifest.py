@@ -24,7 +24,7 @@ from chunkstore.core import (
     with_traits,
 )
 from chunkstore.storage.codecs import COMPRESSIONS
-from chunkstore.storage.grid import MAX_CHUNK_BYTES, Grid
+from chunkstore.storage.grid import MAX_CHUNK_BYTES, ChunkGrid
 
 ATTRIBUTE = "chunkstore"
 BOOKKEEPING = "_chunkstore"
@@ -38,7 +38,7 @@ T = TypeVar("T")
 @dataclass(frozen=True)
 class ArrayRecord:
     path: str
-    grid: Grid
+    grid: ChunkGrid
     compression: str
     crc_path: str | None = None  # None for an array of CRCs, which has none itself.
     tail_crc: int = 0  # Of the rows in the last, part-filled chunk.
@@ -47,7 +47,9 @@ class ArrayRecord:
     def crc_record(self) -> "ArrayRecord | None":
         if self.crc_path is None:
             return None
-        return ArrayRecord(self.crc_path, Grid((self.grid.full_count,), (CRC_CHUNK_ROWS,), np.dtype("uint32")), "none")
+        return ArrayRecord(
+            self.crc_path, ChunkGrid((self.grid.full_count,), (CRC_CHUNK_ROWS,), np.dtype("uint32")), "none"
+        )
 
 
 @dataclass(frozen=True)
@@ -212,7 +214,7 @@ def _parse_field(entry: Any) -> FieldRecord:
 
 def _parse_array(entry: Any) -> ArrayRecord:
     shape, chunks = tuple(map(_count, entry["shape"])), tuple(map(_count, entry["chunks"]))
-    grid = Grid(shape, chunks, np.dtype(_typed(entry["dtype"], str)))
+    grid = ChunkGrid(shape, chunks, np.dtype(_typed(entry["dtype"], str)))
     _require(is_numeric(grid.dtype) and len(shape) == len(chunks) > 0, "an array has no usable type or shape")
     _require(0 < grid.chunk_bytes <= MAX_CHUNK_BYTES and 0 < grid.row_bytes <= MAX_SAMPLE_BYTES, "a size is absurd")
     crcs = (_count(entry[key], 2**32) for key in ("tail_crc", "chained_crc"))

@@ -6,7 +6,7 @@ import numpy as np
 
 from chunkstore.core import Array, Indices, Mapper, ranges
 from chunkstore.pixels import Spans, allocate
-from chunkstore.storage.grid import Grid
+from chunkstore.storage.grid import ChunkGrid
 from chunkstore.storage.reader import SLAB_BYTES, ArrayReader, Fetched
 
 
@@ -15,7 +15,7 @@ class MemoryReader(ArrayReader):
 
     is_in_memory = True
 
-    def __init__(self, grid: Grid, values: Array) -> None:
+    def __init__(self, grid: ChunkGrid, values: Array) -> None:
         self.grid, self._values = grid, values
 
     @classmethod

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from chunkstore.core import Array, Indices
 from chunkstore.pixels import Spans
-from chunkstore.storage.grid import Grid
+from chunkstore.storage.grid import ChunkGrid
 
 SLAB_BYTES = 8 * 1024 * 1024  # What one thread loads at a time.
 
@@ -20,7 +20,7 @@ class ArrayReader(ABC):
     A range counts the values of the chunks, end to end. Where chunks hold whole rows, that is the array in C order.
     """
 
-    grid: Grid
+    grid: ChunkGrid
     is_in_memory = False
 
     @abstractmethod

@@ -5,7 +5,7 @@ import hashlib
 from collections.abc import Iterator, Sequence
 
 from chunkstore.core import DamageError, StoreError
-from chunkstore.io import PARTIAL, Address, Cache, Place, place_at
+from chunkstore.io import PARTIAL, Address, Cache, Location, place_at
 from chunkstore.storage import manifest as manifests
 from chunkstore.storage.backend import Backend, Node, Versions
 from chunkstore.storage.checksums import Checksums
@@ -21,7 +21,7 @@ CHUNK_CACHE_BYTES = 64 * 1024 * 1024  # Holds the labels and offsets of a few mi
 class Store:
     """A store's metadata, while it is open. The readers that it makes go on working afterwards."""
 
-    def __init__(self, place: Place, backend: Backend) -> None:
+    def __init__(self, place: Location, backend: Backend) -> None:
         self.name, self.is_remote, self.backend = place.name, place.is_remote, backend
         self.is_partial = place.name.rstrip("/\\").endswith(PARTIAL)
         text = backend.manifest_text
@@ -103,7 +103,7 @@ def open_store(address: Address, *, unfinished: bool = False) -> Iterator[Store]
 
 
 @contextlib.contextmanager
-def _backend(place: Place) -> Iterator[Backend]:
+def _backend(place: Location) -> Iterator[Backend]:
     # On a network, looking for a file where there is a folder costs a request, and some servers answer it with a page.
     named_zarr = place.is_remote and place.name.rstrip("/").endswith(".zarr")
     blob = None if named_zarr else place.file()

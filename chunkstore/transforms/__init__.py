@@ -8,7 +8,6 @@ from chunkstore.transforms.albumentations import Albumentations
 from chunkstore.transforms.engine.batch import Batch as Batch
 from chunkstore.transforms.engine.batch import joined as joined
 from chunkstore.transforms.engine.batch import taken as taken
-from chunkstore.transforms.engine.chance import Chance as Chance
 from chunkstore.transforms.engine.collation import Ragged as Ragged
 from chunkstore.transforms.engine.collation import check_fill as check_fill
 from chunkstore.transforms.engine.collation import check_policy as check_policy
@@ -19,6 +18,7 @@ from chunkstore.transforms.engine.places import GRID_KINDS as GRID_KINDS
 from chunkstore.transforms.engine.places import Move as Move
 from chunkstore.transforms.engine.places import kind_of as kind_of
 from chunkstore.transforms.engine.places import move_values as move_values
+from chunkstore.transforms.engine.rng import BatchRng as BatchRng
 from chunkstore.transforms.engine.sample import Form as Form
 from chunkstore.transforms.engine.sample import Sample as Sample
 from chunkstore.transforms.engine.sample import Transform as Transform

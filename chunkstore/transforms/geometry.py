@@ -13,7 +13,7 @@ from chunkstore.transforms.engine.collation import check_fill
 from chunkstore.transforms.engine.foreground import Foreground
 from chunkstore.transforms.engine.pipeline import BuiltIn
 from chunkstore.transforms.engine.places import Pairs
-from chunkstore.transforms.engine.scene import Fill, Scene, picture_plans
+from chunkstore.transforms.engine.scene import Fill, SpatialFields, picture_plans
 
 Size = int | Sequence[int]
 
@@ -95,7 +95,7 @@ class Resize(BuiltIn):
         self._size, self._max_size, self._filter = sizes[0] if len(sizes) == 1 else sizes, max_size, _filter(filter)
 
     def _add_to(self, batch: Batch) -> None:
-        scene = Scene(batch)
+        scene = SpatialFields(batch)
         if not isinstance(self._size, int):
             scene.resize(by_axis(self._size), self._filter)
             return
@@ -127,7 +127,7 @@ class Letterbox(BuiltIn):
         self._size, self._fill = _square(size, 2), check_fill(fill, by_channel=True)
 
     def _add_to(self, batch: Batch) -> None:
-        scene, size = Scene(batch), by_axis(self._size)
+        scene, size = SpatialFields(batch), by_axis(self._size)
         scale = np.minimum(size["Y"] / scene.extent["Y"], size["X"] / scene.extent["X"])
         inner = {axis: np.maximum(1, _whole(np.rint(scene.extent[axis] * scale))) for axis in size}
         scene.resize(inner, "bilinear")
@@ -142,7 +142,7 @@ class _Crop(BuiltIn):
         raise NotImplementedError
 
     def _add_to(self, batch: Batch) -> None:
-        scene, size = Scene(batch), by_axis(self._size)
+        scene, size = SpatialFields(batch), by_axis(self._size)
         scene.check_axes(size)
         start = self._starts(batch, scene.extent, size)
         picture_plans(batch)  # Again, since looking for the foreground may have carried out the mask's.
@@ -272,7 +272,7 @@ class RandomResizedCrop(BuiltIn):
         self._filter = _filter(filter)
 
     def _add_to(self, batch: Batch) -> None:
-        scene, drawn, (narrowest, widest) = Scene(batch), batch.draw(2 * ATTEMPTS + 2), self._ratio
+        scene, drawn, (narrowest, widest) = SpatialFields(batch), batch.draw(2 * ATTEMPTS + 2), self._ratio
         height, width = scene.extent["Y"], scene.extent["X"]
         area = height * width * (self._scale[0] + drawn[:ATTEMPTS] * (self._scale[1] - self._scale[0]))
         ratio = narrowest * (widest / narrowest) ** drawn[ATTEMPTS:-2]
@@ -321,7 +321,7 @@ class RandomFlip(BuiltIn):
         self._pairs = None if pairs is None else _pairs(pairs)
 
     def _add_to(self, batch: Batch) -> None:
-        scene, drawn = Scene(batch), batch.draw(3) < 0.5
+        scene, drawn = SpatialFields(batch), batch.draw(3) < 0.5
         for_x, for_y = drawn[0] & self._horizontal, drawn[1] & self._vertical
         scene.flip({"X": for_x, "Y": for_y} | ({"Z": drawn[2]} if self._depth else {}))
         scene.change_sides(for_x ^ for_y, self._pairs)
@@ -338,6 +338,6 @@ class RandomRotate90(BuiltIn):
     """
 
     def _add_to(self, batch: Batch) -> None:
-        scene, quarters = Scene(batch), _whole(batch.draw(1)[0] * 4)
+        scene, quarters = SpatialFields(batch), _whole(batch.draw(1)[0] * 4)
         scene.flip({"X": (quarters == 1) | (quarters == 2), "Y": quarters >= 2})
         scene.transpose(quarters % 2 == 1)

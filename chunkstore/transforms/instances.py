@@ -42,7 +42,7 @@ class InstanceMasks(BuiltIn):
             )
         if form.traits.frame == "original":
             frames = original_sizes("segmentation", batch.columns, batch.forms)[:, ::-1]
-        outlines = batch.settled("segmentation")
+        outlines = batch.materialize("segmentation")
         del batch.columns["segmentation"], batch.forms["segmentation"]
         batch.columns["masks"] = list(map(drawn_masks, outlines, frames.tolist(), sizes.tolist()))
         extent = dict(zip(image.final_axes, batch.forms[name].shape or (), strict=True))

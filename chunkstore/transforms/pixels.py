@@ -89,7 +89,7 @@ class Standardize(BuiltIn):
 
     def _add_to(self, batch: Batch) -> None:
         for name, plan in _images(batch).items():
-            pictures = batch.settled(name)
+            pictures = batch.materialize(name)
             apart = [at + 1 for at, axis in enumerate(plan.final_axes) if axis in VIEW_AXES + "C"]
             nodata = None if plan.normalization else plan.nodata
             if isinstance(pictures, list):
@@ -172,7 +172,7 @@ class Cast(BuiltIn):
             if name not in batch.columns:
                 raise UsageError(f"there is no field {name!r} among {listing(map(repr, batch.columns), 12)}")
             try:
-                if isinstance(column := batch.settled(name), np.ndarray):
+                if isinstance(column := batch.materialize(name), np.ndarray):
                     batch.columns[name] = cast(column, dtype, round_floats=True)
                 else:
                     batch.columns[name] = [cast(as_numbers(each), dtype, round_floats=True)[()] for each in column]

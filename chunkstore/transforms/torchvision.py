@@ -151,14 +151,14 @@ class Torchvision(BuiltIn):
         labels = ["label"] if "label" in forms else [name for name, form in forms.items() if form.is_class_index]
         if others or len(labels) != 1 or any(form.role in ("boxes", "keypoints") for form in forms.values()):
             raise DataError(f"mixing takes one image and one label, not {listing(forms, 12)}; choose with fields")
-        if len(shapes := set(map(np.shape, images := batch.settled(image)))) > 1:
+        if len(shapes := set(map(np.shape, images := batch.materialize(image)))) > 1:
             raise DataError(f"mixing needs images of one size, and they are {listing(map(shape_text, shapes))}")
-        before, classes = Picture(np.asarray(images), "B" + axes), np.asarray(batch.settled(labels[0]))
+        before, classes = Picture(np.asarray(images), "B" + axes), np.asarray(batch.materialize(labels[0]))
         if before.pixels.dtype.kind != "f" or set(axes) - set("CYX"):
             raise DataError(f"mixing needs flat images of floats, not {before.pixels.dtype} {axes}; Normalize first")
         planes = before.along("BCYX").pixels.reshape(len(batch), -1, before.size("Y"), before.size("X"))
         classes = classes.astype(np.int64) if classes.dtype.kind in "biu" and classes.ndim == 1 else classes
-        with seeded(batch.chance.rng(int(batch.positions[0]))):
+        with seeded(batch.rng.generator(int(batch.positions[0]))):
             mixed, shares = map(np.asarray, self._transform(as_tensor(planes), as_tensor(classes)))
         after = Picture(mixed, "BCYX") if "C" in axes else Picture(mixed[:, 0], "BYX")
         batch.columns[image] = np.ascontiguousarray(after.along(before.axes).pixels)

@@ -6,7 +6,7 @@ import numpy as np
 
 from chunkstore.core import Array, DataError, Decoding, Field, Shape, default_axes, shape_text, with_defaults
 from chunkstore.fields import within_limit
-from chunkstore.images import Picture
+from chunkstore.formats import Picture
 
 
 def as_decoded(name: str, field: Field) -> Field:

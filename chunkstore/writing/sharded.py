@@ -9,7 +9,7 @@ import numpy as np
 
 from chunkstore.core import Array, Indices, Piecewise, Shape
 from chunkstore.fields import IndexedAppender, index_file, tiles_of
-from chunkstore.storage import FieldRecord, Grid, Receipt
+from chunkstore.storage import ChunkGrid, FieldRecord, Receipt
 from chunkstore.writing.builder import Builder
 
 FILES_PER_INDEX_JOB = 64
@@ -70,7 +70,7 @@ def _index(record: FieldRecord, read: Callable[[Any], Array], samples: Sequence[
     return [index_file(record.field, record.encoded, read(sample)) for sample in samples]
 
 
-def _rows(load: Load, samples: Sequence[tuple[object, Shape, int]], skip: int, grid: Grid) -> Array:
+def _rows(load: Load, samples: Sequence[tuple[object, Shape, int]], skip: int, grid: ChunkGrid) -> Array:
     """`skip` counts the first sample's rows that lie in earlier shards."""
     rows, start = np.empty(grid.shape, grid.dtype), -skip
     for sample, shape, count in samples:
@@ -80,7 +80,7 @@ def _rows(load: Load, samples: Sequence[tuple[object, Shape, int]], skip: int, g
     return rows
 
 
-def _tiles(load: Load, samples: Sequence[tuple[object, Shape, int]], skip: int, grid: Grid) -> Array:
+def _tiles(load: Load, samples: Sequence[tuple[object, Shape, int]], skip: int, grid: ChunkGrid) -> Array:
     rows, filled = np.empty(grid.shape, grid.dtype), 0
     for sample, shape, count in samples:
         for tiles in tiles_of(load(sample, shape, count), grid.shape[1:], range(skip, skip + len(rows) - filled)):

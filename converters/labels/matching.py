@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import NamedTuple
 from urllib.parse import unquote, unquote_plus
 
-from chunkstore.images import DICOM_SUFFIXES, NIFTI_SUFFIXES, SUFFIXES
+from chunkstore.formats import DICOM_SUFFIXES, NIFTI_SUFFIXES, SUFFIXES
 from converters.inputs import Entry, stem_of
 
 _SUFFIXES = sorted(SUFFIXES | NIFTI_SUFFIXES | DICOM_SUFFIXES)

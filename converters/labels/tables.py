@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from chunkstore.core import DataError
-from chunkstore.images import SUFFIXES
+from chunkstore.formats import SUFFIXES
 from converters.inputs import Entry, suffix_of
 from converters.labels.cells import Cell, CommaSeparatedCell
 from converters.labels.documents import Fault, Record, lines_of, read_text

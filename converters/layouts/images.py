@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from chunkstore.core import DataError, listing
-from chunkstore.images import FORMAT_NAMES, SUFFIXES
+from chunkstore.formats import FORMAT_NAMES, SUFFIXES
 from converters.inputs import TAR_SUFFIXES, Entry, Input, Tree, local, stem_of, suffix_of
 from converters.labels import Matcher, Record
 from converters.layouts.folder_names import IMAGE_FOLDERS, purpose_in, split_folder
@@ -49,7 +49,7 @@ def add(inputs: Sequence[Input], into: Samples) -> None:
             captures |= (found := gather_sets(tree, images, into, scans.files_of))
             images = [file.name for file in found]
         else:
-            images = scans.settled(images, bool(labels or sidecars))
+            images = scans.materialize(images, bool(labels or sidecars))
             is_described = isinstance(labels, Entry) and labels.name == "dataset.json" and options.labels is None
             if not (sidecars or options.mask or options.path_key) and (is_described or not labels):
                 check_for_masks(tree, images, into)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 
 from chunkstore.core import DataError, UsageError, listing
-from chunkstore.images import DICOM_SUFFIXES, HOLDER_SUFFIXES
+from chunkstore.formats import DICOM_SUFFIXES, HOLDER_SUFFIXES
 from converters.inputs import Entry, Tree, suffix_of
 from converters.labels import Record
 from converters.layouts.samples import ARRAY_MARK, Samples

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from chunkstore.core import DataError
-from chunkstore.images import SUFFIXES
+from chunkstore.formats import SUFFIXES
 from converters.inputs import Input, store_arrays, suffix_of
 from converters.layouts.images import LABEL_SUFFIXES
 from converters.layouts.samples import Samples

@@ -3,7 +3,7 @@
 import posixpath
 from collections.abc import Sequence
 
-from chunkstore.images import NIFTI_SUFFIXES
+from chunkstore.formats import NIFTI_SUFFIXES
 from converters.inputs import Entry, suffix_of
 from converters.labels import read_json
 from converters.pictures.recipe import Header

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from chunkstore.core import DataError
-from chunkstore.images import MOST_LISTED, colour_text
+from chunkstore.formats import MOST_LISTED, colour_text
 from converters.pictures.recipe import Files, Header
 
 

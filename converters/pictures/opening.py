@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from chunkstore.images import (
+from chunkstore.formats import (
     DICOM_SUFFIXES,
     HOLDER_SUFFIXES,
     NIFTI_SUFFIXES,

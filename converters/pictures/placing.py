@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from chunkstore.core import DataError, shape_text
-from chunkstore.images import NO_TURN, Grid, Known
+from chunkstore.formats import NO_TURN, Known, VoxelGrid
 from converters.inputs import Entry
 from converters.options import Options
 from converters.pictures.opening import layers_of
@@ -55,7 +55,7 @@ class Placer:
             )
         return placed
 
-    def _target(self, first: Header, image: Entry) -> Grid:
+    def _target(self, first: Header, image: Entry) -> VoxelGrid:
         grid, orient, spacing = first.place, self._options.orient, self._options.spacing
         if orient and (grid is None or grid.known < Known.PLACE):
             raise BadFileError(image, "it does not say which way it lies, which --orient needs")
@@ -70,8 +70,15 @@ class Placer:
         return grid
 
     def _source(
-        self, name: str, header: Header, own: Grid | None, file: Entry, grid: Grid, image: Entry, target: Grid
-    ) -> Grid | None:
+        self,
+        name: str,
+        header: Header,
+        own: VoxelGrid | None,
+        file: Entry,
+        grid: VoxelGrid,
+        image: Entry,
+        target: VoxelGrid,
+    ) -> VoxelGrid | None:
         """The grid that a file is taken to lie on. None for one that stays as it is. `grid` is that of `image`."""
         axes, is_mask, is_flat = header.axes or "", self._roles[name] == "mask", grid.shape[2] == 1
         are_placed = [each is not None and each.known == Known.PLACE for each in (own, grid)]
@@ -95,7 +102,7 @@ class Placer:
             file, f"it is {shape_text(header.shape)}, but its image {image} is {shape_text(grid.shape[::-1])}; {advice}"
         )
 
-    def _check_place(self, name: str, own: Grid, file: Entry, grid: Grid, image: Entry) -> None:
+    def _check_place(self, name: str, own: VoxelGrid, file: Entry, grid: VoxelGrid, image: Entry) -> None:
         turn = own.turn_towards(grid.affine[:3, :3])
         if own.turned(turn).coincides(grid):
             if turn != NO_TURN:

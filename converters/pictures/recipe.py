@@ -27,13 +27,13 @@ from chunkstore.core import (
     resized_size,
     shape_text,
 )
-from chunkstore.images import (
+from chunkstore.formats import (
     Colours,
     ColourSurvey,
     Footprint,
-    Grid,
     Known,
     Picture,
+    VoxelGrid,
     coverage,
     regridded,
 )
@@ -67,8 +67,8 @@ class BadFileError(DataError):
 
 
 class Move(NamedTuple):
-    sources: tuple[Grid, ...]  # Of each layer.
-    target: Grid
+    sources: tuple[VoxelGrid, ...]  # Of each layer.
+    target: VoxelGrid
 
 
 class MovedFiles(list[Entry]):
@@ -87,7 +87,7 @@ class Header(NamedTuple):
     orientation: int  # The one that is applied.
     notes: tuple[str, ...]
     can_stay_encoded: bool = True
-    grids: tuple[Grid | None, ...] = ()  # Of each layer, if any has one.
+    grids: tuple[VoxelGrid | None, ...] = ()  # Of each layer, if any has one.
     move: Move | None = None
     nodata: float | None = None
     packing: Packing | None = None
@@ -96,7 +96,7 @@ class Header(NamedTuple):
     depends_on_stored_values: bool = False  # Its values are inverted, YCbCr or packed.
 
     @property
-    def place(self) -> Grid | None:
+    def place(self) -> VoxelGrid | None:
         return self.grids[0] if self.grids else None
 
     @property
@@ -285,7 +285,7 @@ class PictureRecipe:
             return np.frombuffer(data, np.uint8)
         return np.stack(layers, axis=-1) if self.is_stack else layers[0]
 
-    def _regrid(self, pixels: Array, axes: str, source: Grid, target: Grid) -> Array:
+    def _regrid(self, pixels: Array, axes: str, source: VoxelGrid, target: VoxelGrid) -> Array:
         moved = regridded(pixels, axes, source, target, self.decoding.indices, self.nodata)
         if self.decoding.indices and not (source.covers(target) and target.covers(source)):
             _check_mostly_kept(pixels, axes, coverage(target, source), moved)

@@ -21,7 +21,7 @@ from chunkstore.core import (
     byte_size,
     listing,
 )
-from chunkstore.images import parse_colours
+from chunkstore.formats import parse_colours
 from converters.inputs import Entry
 from converters.labels import Naming
 from converters.layouts import Samples

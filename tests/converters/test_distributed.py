@@ -49,7 +49,7 @@ def test_the_result_equals_a_local_conversions_and_no_pixel_passes_the_driver(
 ):
     make_source(source)
     with monkeypatch.context() as patch:
-        patch.setattr("chunkstore.images.Picture.pixels", None)
+        patch.setattr("chunkstore.formats.Picture.pixels", None)
         convert(source, tmp_path / "out.zarr", executor=client.get_executor(), **options)
     assert_equals_local(source, tmp_path / "out.zarr", cli, **options)
 

@@ -119,18 +119,17 @@ def test_whichever_response_is_corrupt_the_next_run_is_sound(server, store_path,
     assert bad > 2
 
 
-def test_verify_mends_raw_data_that_was_cached_corrupt_and_still_finds_real_damage(server, store_path, tmp_path):
+def test_raw_data_that_came_corrupt_is_mended_and_real_damage_is_still_found(server, store_path, tmp_path):
     expected, cache = read_all(noise(store_path, 200)), tmp_path / "cache"
-    dataset = chunkstore.open(url_of(server, store_path), fields=["image"], cache_dir=cache)
+    unchecked = chunkstore.open(url_of(server, store_path), fields=["image"], cache_dir=cache).subset([100])
     server.fault = lambda request: "corrupt" if request.length == 64 * 64 else None
-    dataset[100]
+    assert (next(iter(Loader(unchecked, verify=False)))["image"] == ~expected[100]["image"]).all()
     server.fault = lambda request: None
-    list(Loader(dataset, 200, verify=True))
     assert_same(read_all(url_of(server, store_path), cache_dir=cache), expected)
     file = max(store_path.rglob("*"), key=lambda each: each.stat().st_size) if store_path.is_dir() else store_path
     file.write_bytes(file.read_bytes().replace(expected[50]["image"].tobytes(), bytes(64 * 64)))
     with pytest.raises(DamageError, match="50"):
-        list(Loader(chunkstore.open(url_of(server, store_path), cache_dir=cache), 200, verify=True))
+        list(Loader(chunkstore.open(url_of(server, store_path), cache_dir=cache), 200))
 
 
 def test_addresses_that_differ_in_their_query_have_their_own_pages(server, store_path, tmp_path):

@@ -9,7 +9,7 @@ from PIL import Image, ImageOps
 
 from chunkstore import DamageError
 from chunkstore.core import Decoding
-from chunkstore.images import IndexedJpegs, Picture, index_jpeg
+from chunkstore.formats import IndexedJpegs, Picture, index_jpeg
 from chunkstore.pixels import SCAN, LazyImages, read_windows
 
 

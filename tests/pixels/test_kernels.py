@@ -154,6 +154,17 @@ def test_gaps_are_never_blended_into_their_neighbours(filter, size, dtype, gap):
     np.testing.assert_allclose(found, image[np.ix_(*centres)], rtol=1e-5)
 
 
+def test_every_float16_is_read_and_rounded_as_numpy_does():
+    halves = np.arange(2**16, dtype=np.uint16).view(np.float16).reshape(1, -1, 1)
+    plan = PixelPlan.of(halves, "YX")
+    unchanged = Normalization(np.float32(1), np.float32([0]), np.float32([1]))
+    np.testing.assert_array_equal(render(PixelPlan(**vars(plan) | {"normalization": unchanged})), np.float32(halves))
+    finite = np.sort(halves[np.isfinite(halves)])
+    pairs = np.column_stack([finite[:-1], finite[1:]])  # Their means lie just between two float16s.
+    means = np.float16(np.float32(pairs).mean(axis=1, keepdims=True))
+    np.testing.assert_array_equal(resize(pairs, "YX", (len(pairs), 1), "bilinear"), means)
+
+
 def test_a_value_that_overshoots_onto_nodata_does_not_become_a_gap():
     image = np.uint8([[1] * 8 + [255] * 8] * 9)
     assert resize(image, "YX", (12, 64), "lanczos").min() == 0

@@ -12,7 +12,7 @@ from stepwise import Stepwise
 import chunkstore
 from chunkstore import Field, Loader, transforms
 from chunkstore.core import derive_key
-from chunkstore.transforms import Chance
+from chunkstore.transforms import BatchRng
 
 SIZES = st.tuples(st.integers(1, 24), st.integers(1, 24))
 FILLS = st.sampled_from([0, 7])
@@ -77,7 +77,7 @@ def reversing(sample, rng):
 
 
 def by_steps(kind, steps, position):
-    chance, turns = Chance(derive_key("transforms", 0, 0, 0)), itertools.count(1)
+    chance, turns = BatchRng(derive_key("transforms", 0, 0, 0)), itertools.count(1)
 
     def draw(count):
         return chance.uniform(next(turns), np.array([position]), np.array([0]), count)[0].tolist()

@@ -20,7 +20,7 @@ from chunkstore.transforms import (
     RandomResizedCrop,
     Resize,
 )
-from chunkstore.transforms.engine.chance import stream
+from chunkstore.transforms.engine.rng import stream
 
 
 def rng(seed=0):

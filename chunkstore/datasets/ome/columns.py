@@ -11,7 +11,7 @@ import numpy as np
 from chunkstore.core import Array, Field, StoreError, UsageError, listing, shape_text, with_traits
 from chunkstore.datasets.ome.metadata import Collection, Level, Pyramid, Site
 from chunkstore.fields import Column, FixedColumn, SeparateColumn
-from chunkstore.storage import Grid, MemoryReader, Node
+from chunkstore.storage import ChunkGrid, MemoryReader, Node
 
 OWN_NAMES = ("image", "well", "spacing")
 SCALE_TOLERANCE = 0.05  # Writers round scales, or derive them from rounded shapes. Levels differ by far more.
@@ -43,7 +43,8 @@ class OmeFields:
     def column(self, name: str) -> Column:
         if (values := self.values.get(name)) is not None:
             return FixedColumn(
-                self.fields[name], (MemoryReader(Grid(values.shape, (1, *values.shape[1:]), values.dtype), values),)
+                self.fields[name],
+                (MemoryReader(ChunkGrid(values.shape, (1, *values.shape[1:]), values.dtype), values),),
             )
         store = self.collection.store
         # Each watched array costs a system call at every read, so a plate's first stands for the others.

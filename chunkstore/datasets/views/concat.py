@@ -12,7 +12,7 @@ from chunkstore.core import Array, Field, Indices, groups, listing, varies
 from chunkstore.datasets.blocks import Blocks
 from chunkstore.datasets.opening import FieldChoice
 from chunkstore.datasets.stored import Stored
-from chunkstore.datasets.view import Costs, Keeping, View
+from chunkstore.datasets.view import Keeping, ReadProfile, View
 from chunkstore.datasets.views.joining import joined_decoding, joined_fields, renumbered, renumberings
 from chunkstore.fields import interleave
 from chunkstore.pixels import LazyImages, map_images, read_images
@@ -31,9 +31,9 @@ class Concat(View):
         return view
 
     @property
-    def costs(self) -> Costs:
+    def costs(self) -> ReadProfile:
         sizes, waits, decodes, threads, checksums, stores = zip(*(part.costs for part in self._parts), strict=True)
-        return Costs(max(sizes), any(waits), any(decodes), max(threads), all(checksums), sum(stores))
+        return ReadProfile(max(sizes), any(waits), any(decodes), max(threads), all(checksums), sum(stores))
 
     @property
     def fingerprint(self) -> dict[str, str]:

@@ -9,8 +9,8 @@ import numpy as np
 
 from chunkstore.core import ORIGINAL_SIZE, PICTURE_ROLES, DataError, Field, Indices, UsageError, listing, traits_of
 from chunkstore.datasets.opening import FieldChoice, chosen_fields
-from chunkstore.datasets.view import Costs, Derived, Keeping, View
-from chunkstore.transforms import Batch, Chance, cut_windows, extent_of, forms_of, taken, window_fields
+from chunkstore.datasets.view import Derived, Keeping, ReadProfile, View
+from chunkstore.transforms import Batch, BatchRng, cut_windows, extent_of, forms_of, taken, window_fields
 
 SAMPLE, START = "tile.sample", "tile.start"
 SHAPES_AT_ONCE = 256  # An encoded image is read whole for its shape.
@@ -20,7 +20,7 @@ def lazy_batch(view: View, indices: Indices, check: bool | None = None) -> Batch
     """A sample that is asked for several times is read once."""
     distinct, rows = np.unique(indices, return_inverse=True)
     columns = {name: taken(column, rows) for name, column in view.read(distinct, check, lazy=True).items()}
-    return Batch.of(columns, forms_of(view.fields), view.in_store(indices), np.arange(len(indices)), Chance.fresh())
+    return Batch.of(columns, forms_of(view.fields), view.in_store(indices), np.arange(len(indices)), BatchRng.fresh())
 
 
 def cut_region(batch: Batch, region: Any) -> None:
@@ -78,7 +78,7 @@ class Tiles(Derived):
         return f"tiles {self.size.tolist()} {self._step.tolist()}"
 
     @property
-    def costs(self) -> Costs:
+    def costs(self) -> ReadProfile:
         pictures = (field for field in self.fields.values() if field.role in PICTURE_ROLES)
         sizes = [math.prod(size or 1 for size in each.shape) * np.dtype(each.dtype).itemsize for each in pictures]
         return self._whole.costs._replace(sample_bytes=max(1, sum(sizes)), decodes=True)

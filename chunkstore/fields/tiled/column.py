@@ -19,7 +19,7 @@ from chunkstore.fields.column import Part, Values
 from chunkstore.fields.runs import DATA, SHAPES, RunAppender, RunColumn, index_parts
 from chunkstore.fields.tiled.geometry import tile_counts, tiles_of
 from chunkstore.pixels import ImageSource, LazyImages, Pieces, read_images
-from chunkstore.storage import ArrayReader, Grid, tile_pieces
+from chunkstore.storage import ArrayReader, ChunkGrid, tile_pieces
 
 
 class TiledAppender(RunAppender):
@@ -47,7 +47,10 @@ class TiledColumn(RunColumn):
 
     @staticmethod
     def parts(field: Field, tile: Shape = ()) -> list[Part]:
-        return [Part("/tiles", Grid((0, *tile), (1, *tile), np.dtype(field.dtype))), *index_parts(len(field.shape))]
+        return [
+            Part("/tiles", ChunkGrid((0, *tile), (1, *tile), np.dtype(field.dtype))),
+            *index_parts(len(field.shape)),
+        ]
 
     def read(self, indices: Indices, check: bool | None) -> Any:
         images = LazyImages.of(self.images(indices, check))

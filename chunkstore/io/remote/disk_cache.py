@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from chunkstore.core import UsageError, crc32
 from chunkstore.io import system
-from chunkstore.io.cache import is_suspect
+from chunkstore.io.cache import should_evict
 
 SIZE_VARIABLE = "CHUNKSTORE_CACHE_BYTES"
 PAGE_BYTES = 256 * 1024
@@ -169,7 +169,7 @@ class DiskCache:
 
     def _used(self, file: str, number: int) -> _Page:
         page = _Page(self._path(file, number))
-        if is_suspect(self, file, number):
+        if should_evict(self, file, number):
             page.drop()
         elif page.pieces:
             with contextlib.suppress(OSError):

@@ -8,7 +8,7 @@ import numpy as np
 
 from chunkstore.core import DamageError, Indices
 from chunkstore.io.blobs import Blob, Version
-from chunkstore.io.cache import Cache, is_suspect
+from chunkstore.io.cache import Cache, should_evict
 from chunkstore.io.remote.connection import Connection, FetchError, Meta
 from chunkstore.io.remote.disk_cache import DiskCache
 from chunkstore.io.remote.fetcher import Fetcher
@@ -74,7 +74,7 @@ class RemoteFile(Blob):
         for start, stop in spans:
             if not 0 <= start <= stop <= self.size:
                 raise self.cut_short(stop)
-        if disk is not None and is_suspect(self):
+        if disk is not None and should_evict(self):
             # What was learnt from these on opening cannot be renewed now, but the next run must not inherit it.
             for number in list(self._metadata_pages):
                 disk.drop(self._identity, number * METADATA_PAGE_BYTES, (number + 1) * METADATA_PAGE_BYTES)

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from urllib.parse import quote, unquote, urlsplit
 
 from chunkstore.core import StoreError, UsageError
-from chunkstore.io.blobs import Blob, MemoryBlob, Place, Version
+from chunkstore.io.blobs import Blob, Location, MemoryBlob, Version
 from chunkstore.io.cache import Cache
 from chunkstore.io.remote.access import Access
 from chunkstore.io.remote.connection import Connection, Contact, FetchError, Meta, check_not_forked
@@ -31,7 +31,7 @@ _DOCUMENTS = ("zarr.json", ".zgroup", ".zarray", ".zattrs")  # So short that a c
 _STAMP = struct.Struct("<q16s")  # Before the cached copy of a whole file: its size, and a hash of its version.
 
 
-class RemotePlace(Place):
+class RemoteLocation(Location):
     is_remote = True
 
     def __init__(self, url: str, options: Mapping[str, Any], disk: DiskCache | None, contact: Contact) -> None:
@@ -140,17 +140,17 @@ def _stamp(version: Version | None) -> bytes:
     return _STAMP.pack(version.size, hashlib.sha256(repr(version).encode()).digest()) if version else b""
 
 
-def remote_place(access: Access, cache_dir: Path | None) -> RemotePlace:
+def remote_place(access: Access, cache_dir: Path | None) -> RemoteLocation:
     """In a bucket, # and % are ordinary characters, and on the web they are not. Either is tried if the other fails."""
     access.check_usable()
     url, options, contact = access.url, access.options, access.contact
     disk = None if cache_dir is None else DiskCache(cache_dir)
-    place = RemotePlace(url, options, disk, contact)
+    place = RemoteLocation(url, options, disk, contact)
     address, mark, query = url.partition("?")
     *start, path = address.split("/", 3)
     if len(start) < 3 or not re.search("[#%]", path):
         return place
-    literal = RemotePlace("/".join([*start, quote(path)]) + mark + query, options, disk, contact)
+    literal = RemoteLocation("/".join([*start, quote(path)]) + mark + query, options, disk, contact)
     literal.name = place.name
     for each in (literal, place) if place.can_list else (place, literal):
         with contextlib.suppress(StoreError):  # Opening reports it.

@@ -122,9 +122,13 @@ static Real bridge_gaps(const Real *const *values, int64_t offset, const Real *w
     return weight < weights[centre] / 2 || isnan(result) || result == range->nodata ? nearest : result;
 }
 
-INLINE void read_strip_of(const char *const *lines, int64_t count, Type type, int64_t size, Reals *strip) {
+INLINE void read_strip_of(const char *const *lines, int64_t count, int64_t ahead, Type type, int64_t size,
+                          Reals *strip) {
     for (int64_t next = 0; next < count; next += LANES) {
         const int64_t at = least(next, count - LANES);  // The last vector overlaps the one before.
+        // The lines of the next strip lie apart, so the processor would not fetch them by itself.
+        for (int64_t part = 0; part < size; part++)
+            __builtin_prefetch(lines[next / LANES % LANES] + ahead + (next / CACHE_LINE * size + part) * CACHE_LINE);
         Reals v[LANES];
         for (int lane = 0; lane < LANES; lane++)
             v[lane] = __builtin_convertvector(as_floats(read_lanes(lines[lane] + at * size, type), type), Reals);
@@ -152,13 +156,13 @@ static void read_strip(const Format *format, const Planes *planes, const char *c
                           planes->x.from_stride == planes->depth * format->size &&
                           (planes->depth == 1 || planes->from_depth_stride == format->size);
     if (is_dense && type == U8)
-        read_strip_of(lines, count, U8, 1, strip);
+        read_strip_of(lines, count, LANES * planes->y.from_stride, U8, 1, strip);
     else if (is_dense && type == U16)
-        read_strip_of(lines, count, U16, 2, strip);
+        read_strip_of(lines, count, LANES * planes->y.from_stride, U16, 2, strip);
     else if (is_dense && type == I16)
-        read_strip_of(lines, count, I16, 2, strip);
+        read_strip_of(lines, count, LANES * planes->y.from_stride, I16, 2, strip);
     else if (is_dense && type == F32)
-        read_strip_of(lines, count, F32, 4, strip);
+        read_strip_of(lines, count, LANES * planes->y.from_stride, F32, 4, strip);
     else if (type == U8)
         read_strided_strip(planes, lines, width, U8, strip);
     else
@@ -220,19 +224,21 @@ static void filter_strip(const Reals *strip, const Taps *taps, Order order, cons
 }
 
 INLINE void filter_columns_of(const Real *const *restrict lines, const Real *restrict weights, int64_t length,
-                              int64_t vectors, const Range range, Reals *restrict result) {
+                              int64_t vectors, const Range range, bool rounds, Reals *restrict result) {
     for (int64_t at = 0; at < vectors; at++) {
         Reals total = ((const Reals *)lines[0])[at] * weights[0];
         for (int64_t k = 1; k < length; k++) total += ((const Reals *)lines[k])[at] * weights[k];
-        result[at] = range.is_integer ? round_into(total, range.least, range.greatest) : total;
+        result[at] = rounds ? round_into(total, range.least, range.greatest) : total;
     }
 }
 
 static void filter_columns(const Real *const *lines, const Taps *taps, int64_t y, int64_t vectors, const Range *range,
                            Reals *result) {
     const Real *weights = taps->weights + y * taps->length;
-#define FILTER(length) filter_columns_of(lines, weights, length, vectors, *range, result)
-    if (taps->length == 2)
+#define FILTER(length) filter_columns_of(lines, weights, length, vectors, *range, true, result)
+    if (!range->is_integer)
+        filter_columns_of(lines, weights, taps->length, vectors, *range, false, result);
+    else if (taps->length == 2)
         FILTER(2);
     else if (taps->length == 3)
         FILTER(3);
@@ -277,7 +283,7 @@ static void write_line(const Format *format, const Real *line, const float *mean
     for (int64_t at = 0; at < count; at++, to += step) {
         double value = isnan(line[at]) && !isnan(format->nodata) ? format->nodata : (double)line[at];
         if (format->mean) {
-            if (type == F16) value = (double)(_Float16)value;
+            if (type == F16) value = (double)from_half(to_half((float)value));
             const float result = normalise((float)value, scale, mean[at], std[at])[0];
             WRITE(float, to, value == format->nodata ? 0 : result);
             continue;
@@ -292,7 +298,11 @@ static void write_line(const Format *format, const Real *line, const float *mean
         WRITE(type, to, value); \
         break;
         else
-            switch (type) { EACH_TYPE(CASE) }
+            switch (type) {
+                EACH_TYPE(CASE)
+                case F16:
+                    WRITE(uint16_t, to, to_half((float)value));
+            }
 #undef CASE
     }
 }

@@ -1,7 +1,7 @@
 // Copying ranges of bytes from all over the memory.
 #include "kernels.h"
 
-enum { AHEAD = 4, CACHE_LINE = 64, PREFETCHED_BYTES = 1024 };
+enum { AHEAD = 4, PREFETCHED_BYTES = 1024 };
 
 EXPORT int64_t gather(int64_t count, const int64_t *addresses, const int64_t *sizes, char *out, int64_t out_size,
                       const int64_t *offsets) {

@@ -17,7 +17,7 @@
 #define SHUFFLE __builtin_shufflevector
 #define VECTOR(type) __attribute__((ext_vector_type(LANES))) type
 
-enum { LANES = 8, MAX_AXES = 34 };
+enum { LANES = 8, MAX_AXES = 34, CACHE_LINE = 64 };
 enum { OK = 0, NO_MEMORY = -1, OUT_OF_BOUNDS = -2, BAD_CODE = -3 };
 // In the order of `drawing.DTYPES`. Values of any other dtype are only ever copied.
 typedef enum { U8, I8, U16, I16, U32, I32, U64, I64, F16, F32, F64 } Type;
@@ -107,19 +107,38 @@ INLINE bool advance(const Format *format, Box *box, int64_t *steps, uint64_t inn
         const type stored = (type)(value);      \
         memcpy(address, &stored, sizeof(type)); \
     } while (0)
-#define EACH_TYPE(DO)                                                                                      \
-    DO(U8, uint8_t)                                                                                        \
-    DO(I8, int8_t)                                                                                         \
-    DO(U16, uint16_t)                                                                                      \
-    DO(I16, int16_t)                                                                                       \
-    DO(U32, uint32_t) DO(I32, int32_t) DO(U64, uint64_t) DO(I64, int64_t) DO(F16, _Float16) DO(F32, float) \
-        DO(F64, double)
+#define EACH_TYPE(DO) \
+    DO(U8, uint8_t)   \
+    DO(I8, int8_t)    \
+    DO(U16, uint16_t) \
+    DO(I16, int16_t)  \
+    DO(U32, uint32_t) DO(I32, int32_t) DO(U64, uint64_t) DO(I64, int64_t) DO(F32, float) DO(F64, double)
+
+// float16 is converted here, so that the library needs none of the compiler's own functions.
+INLINE float from_half(uint16_t half) {
+    const float scaled = __builtin_bit_cast(float, (uint32_t)(half & 0x7FFF) << 13) * 0x1p112f;
+    const uint32_t special = scaled >= 65536 ? 0x7F800000 : 0;  // Infinity and NaN.
+    return __builtin_bit_cast(float, __builtin_bit_cast(uint32_t, scaled) | special | (uint32_t)(half >> 15) << 31);
+}
+
+INLINE uint16_t to_half(float value) {
+    const uint32_t bits = __builtin_bit_cast(uint32_t, value), magnitude = bits & 0x7FFFFFFF, sign = bits >> 31 << 15;
+    if (magnitude >= 0x47800000) return (uint16_t)(sign | (value != value ? 0x7E00 : 0x7C00));
+    // Below the least normal float16, adding a half leaves just the bits that it can hold.
+    if (magnitude < 0x38800000)
+        return (uint16_t)(sign | (__builtin_bit_cast(uint32_t, __builtin_fabsf(value) + 0.5f) & 0x7FF));
+    return (uint16_t)(sign | (magnitude - 0x38000000 + 0xFFF + (magnitude >> 13 & 1)) >> 13);  // Ties go to even.
+}
 
 INLINE double read_value(const char *address, Type type) {
 #define CASE(name, type) \
     case name:           \
         return (double)READ(type, address);
-    switch (type) { EACH_TYPE(CASE) }
+    switch (type) {
+        EACH_TYPE(CASE)
+        case F16:
+            return (double)from_half(READ(uint16_t, address));
+    }
 #undef CASE
     return 0;
 }

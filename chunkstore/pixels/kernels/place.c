@@ -1,7 +1,7 @@
 // Putting pieces of images into their windows. Flips, turns and the order of axes are all in the targets' strides.
 #include "kernels.h"
 
-enum { SHORT_RUN_BYTES = 256, CACHE_LINE = 64, PREFETCHED_BYTES = 4096 };
+enum { SHORT_RUN_BYTES = 256, PREFETCHED_BYTES = 4096 };
 
 // Any strides and any type, a value at a time.
 INLINE void move_values_of(const Format *format, Box *box, int64_t along, bool normalises, int64_t size) {

@@ -11,10 +11,10 @@ import numpy as np
 from h5py._objects import phil
 
 from chunkstore.core import Array, DamageError, Region, StoreError
-from chunkstore.io import Blob, BlobStream, LocalFile, LocalPlace, Place, file_version
+from chunkstore.io import Blob, BlobStream, LocalFile, LocalLocation, Location, file_version
 from chunkstore.storage.backend import Backend, Node, Versions, check_holds, foreign_grid
 from chunkstore.storage.chunks import ChunkIndex, Chunks, DirectChunks, LibraryChunks
-from chunkstore.storage.grid import Grid
+from chunkstore.storage.grid import ChunkGrid
 from chunkstore.storage.hdf5 import journal
 from chunkstore.storage.hdf5.index import ContiguousIndex, ListedIndex, WalkedIndex, page_count
 from chunkstore.storage.hdf5.nodes import codec_of, describe, fill_of, is_live, walk
@@ -34,7 +34,7 @@ def is_hdf5(blob: Blob) -> bool:
 class Hdf5Backend(Backend):
     kind = "hdf5"
 
-    def __init__(self, place: Place, blob: Blob, undo: journal.Pages) -> None:
+    def __init__(self, place: Location, blob: Blob, undo: journal.Pages) -> None:
         self._blob, self._is_remote = blob, place.is_remote
         self._version = blob.version()
         # An interrupted commit changes no committed chunk's data, only what says where the chunks are.
@@ -48,9 +48,9 @@ class Hdf5Backend(Backend):
                 self.manifest_text = self._file.attrs.get(ATTRIBUTE)
             except OSError as error:
                 # A file that grows may also seem cut short. Opening it by its path tells which it is.
-                if not (isinstance(place, LocalPlace) and (is_being_written(error) or "truncated" in str(error))):
+                if not (isinstance(place, LocalLocation) and (is_being_written(error) or "truncated" in str(error))):
                     raise
-            if self.manifest_text is None and isinstance(place, LocalPlace):
+            if self.manifest_text is None and isinstance(place, LocalLocation):
                 # Links to other files, virtual sources and SWMR work only from a path.
                 self._reopen = lambda: open_by_path(place.path)
                 self._file = self._reopen()
@@ -108,7 +108,7 @@ class Hdf5Backend(Backend):
         index = self._listed(dataset, grid, pages)
         return DirectChunks(grid, index, codec_of(dataset)) if index else self._walked(node, dataset, grid)
 
-    def _listed(self, dataset: Any, grid: Grid, pages: list[int]) -> ChunkIndex | None:
+    def _listed(self, dataset: Any, grid: ChunkGrid, pages: list[int]) -> ChunkIndex | None:
         """The store's own list of chunks, unless it disagrees with where HDF5 finds the first and the last."""
         index = ListedIndex(self._blob, self._metadata, pages, grid.count, self._is_remote)
         if not grid.count:
@@ -140,13 +140,13 @@ class Hdf5Backend(Backend):
             index = ContiguousIndex(self._blob, dataset.id.get_offset(), grid, self._is_remote)
             return DirectChunks(grid, index, codec_of(dataset))
 
-    def _walked(self, node: Node, dataset: Any, grid: Grid, fill: Any = None) -> Chunks:
+    def _walked(self, node: Node, dataset: Any, grid: ChunkGrid, fill: Any = None) -> Chunks:
         index, codec = WalkedIndex(self._blob, dataset, grid, self._is_remote), codec_of(dataset)
         if codec.steps and index.may_have_raw_edges:
             return self._through_library(node, grid)
         return DirectChunks(grid, index, codec, fill)
 
-    def _through_library(self, node: Node, grid: Grid) -> Chunks:
+    def _through_library(self, node: Node, grid: ChunkGrid) -> Chunks:
         import hdf5plugin  # noqa: F401  Importing it registers its filters with HDF5.
 
         reopen = self._reopen
@@ -165,7 +165,7 @@ class Hdf5Backend(Backend):
 
 
 @contextlib.contextmanager
-def opened(place: Place, blob: Blob) -> Iterator[Backend | None]:
+def opened(place: Location, blob: Blob) -> Iterator[Backend | None]:
     """None if the file is not HDF5. No commit can happen while the block runs."""
     with journal.locked(blob, shared=True) if isinstance(blob, LocalFile) else contextlib.nullcontext():
         if isinstance(blob, LocalFile):

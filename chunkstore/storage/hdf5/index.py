@@ -9,7 +9,7 @@ import numpy as np
 from chunkstore.core import DamageError, Indices
 from chunkstore.io import Blob, MemoryBlob
 from chunkstore.storage.chunks import ChunkIndex, Located
-from chunkstore.storage.grid import Grid
+from chunkstore.storage.grid import ChunkGrid
 
 ENTRY_BYTES = 16  # An offset and a size, as little-endian int64.
 SMALL_LIST_ENTRIES = 65536  # A local list up to this long (1 MiB) is read whole, once.
@@ -63,7 +63,7 @@ class ListedIndex(ChunkIndex):
 class WalkedIndex(ChunkIndex):
     """Asks HDF5 for every chunk, once."""
 
-    def __init__(self, blob: Blob, dataset: Any, grid: Grid, is_remote: bool) -> None:
+    def __init__(self, blob: Blob, dataset: Any, grid: ChunkGrid, is_remote: bool) -> None:
         self._blob, self.is_remote = blob, is_remote
         found = array.array("q")
         dataset.id.chunk_iter(
@@ -93,7 +93,7 @@ class ContiguousIndex(ChunkIndex):
 
     pads_chunks = False
 
-    def __init__(self, blob: Blob, start: int, grid: Grid, is_remote: bool) -> None:
+    def __init__(self, blob: Blob, start: int, grid: ChunkGrid, is_remote: bool) -> None:
         self._blob, self._start, self._size, self.is_remote = blob, start, grid.chunk_bytes, is_remote
 
     def locate(self, ids: Indices, use: Callable[[Located], None]) -> None:

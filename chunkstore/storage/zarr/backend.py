@@ -9,11 +9,11 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from chunkstore.core import ChunkstoreError, DamageError, StoreError
-from chunkstore.io import Cache, LocalPlace, Place, Version, system
+from chunkstore.io import Cache, LocalLocation, Location, Version, system
 from chunkstore.storage import manifest as manifests
 from chunkstore.storage.backend import Backend, Node, Versions, check_holds, foreign_grid
 from chunkstore.storage.chunks import Chunks, DirectChunks, LibraryChunks
-from chunkstore.storage.grid import Grid
+from chunkstore.storage.grid import ChunkGrid
 from chunkstore.storage.manifest import ATTRIBUTE, REMEMBERED_VERSIONS, ArrayRecord, Manifest
 from chunkstore.storage.zarr.hierarchy import METADATA_ERRORS, ROOT_DOCUMENTS, Hierarchy, key_of
 from chunkstore.storage.zarr.metadata import ZarrArray
@@ -25,7 +25,7 @@ REMOTE_INDEX_BYTES = 128 * 1024 * 1024
 MAX_MEASURED_FILES = 100_000  # Measuring more than this would make a description slow.
 
 
-def open_backend(place: Place) -> "ZarrBackend | None":
+def open_backend(place: Location) -> "ZarrBackend | None":
     for name in ROOT_DOCUMENTS:
         version = None if place.is_remote else place.version(name)  # First, so that no later change is missed.
         if (document := place.read(name)) is not None:
@@ -36,7 +36,7 @@ def open_backend(place: Place) -> "ZarrBackend | None":
 class ZarrBackend(Backend):
     kind = "zarr"
 
-    def __init__(self, place: Place, root_name: str, root: bytes, root_version: Version | None) -> None:
+    def __init__(self, place: Location, root_name: str, root: bytes, root_version: Version | None) -> None:
         self._place, self._root_name, self._root_version = place, root_name, root_version
         # A mapped shard takes two descriptors, and a program may have several stores open.
         self._shards: ShardCache = Cache(min(MAX_OPEN_SHARDS, system.open_file_limit() // 8))
@@ -47,7 +47,7 @@ class ZarrBackend(Backend):
             self.manifest_text = (document.get("attributes") or {}).get(ATTRIBUTE)
         self._files = FollowingPlace(place)
         self._hierarchy = Hierarchy(self._files, root_name, document)
-        if isinstance(place, LocalPlace) and place.folder is not None:
+        if isinstance(place, LocalLocation) and place.folder is not None:
             system.try_lock(place.folder, shared=True)  # Tells an overwrite that these files are in use.
 
     @contextlib.contextmanager
@@ -101,7 +101,7 @@ class ZarrBackend(Backend):
 
     def versions(self, paths: Sequence[str]) -> tuple[Callable[[], Versions], Versions]:
         place = self._place
-        assert isinstance(place, LocalPlace)
+        assert isinstance(place, LocalLocation)
         keys = [self._root_name, *map(self._document_key, paths)]
         # zarr-python goes by the folder's path, where another store may come to be. An absolute key does too.
         keys += [str(place.path / self._document_key(path)) for path in paths if self._array(path).node.slow_reason]
@@ -129,7 +129,7 @@ class ZarrBackend(Backend):
     def foreign_chunks(self, node: Node) -> Chunks:
         return (self._through_library if node.slow_reason else self._direct)(self._array(node.path), foreign_grid(node))
 
-    def _direct(self, array: ZarrArray, grid: Grid, last_shard_end: int | None = None) -> Chunks:
+    def _direct(self, array: ZarrArray, grid: ChunkGrid, last_shard_end: int | None = None) -> Chunks:
         """`last_shard_end` is given for chunkstore's own arrays, which have every chunk."""
         layout = array.layout
         assert layout is not None
@@ -140,7 +140,7 @@ class ZarrBackend(Backend):
         )
         return DirectChunks(grid, index, layout.codec, layout.fill if last_shard_end is None else None)
 
-    def _through_library(self, array: ZarrArray, grid: Grid) -> Chunks:
+    def _through_library(self, array: ZarrArray, grid: ChunkGrid) -> Chunks:
         with self._translated():
             opened = self._hierarchy.library_array(array)
         run = self._place.through_library

@@ -13,7 +13,7 @@ from functools import cached_property
 from pathlib import PurePosixPath
 from typing import Any
 
-from chunkstore.io import Place
+from chunkstore.io import Location
 from chunkstore.storage.backend import Node
 from chunkstore.storage.zarr import metadata
 from chunkstore.storage.zarr.metadata import Document, ZarrArray
@@ -31,7 +31,7 @@ def key_of(path: str, name: str) -> str:
 
 
 class Hierarchy:
-    def __init__(self, place: Place, root_name: str, root: Document) -> None:
+    def __init__(self, place: Location, root_name: str, root: Document) -> None:
         self._place, self._root_name, self._root = place, root_name, root
         self.is_v2 = root_name != "zarr.json"
         self.arrays: dict[str, ZarrArray] = {}

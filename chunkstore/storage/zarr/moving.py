@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from chunkstore.core import StoreError
-from chunkstore.io import Blob, Place, Version, system
+from chunkstore.io import Blob, Location, Version, system
 from chunkstore.storage.manifest import ArrayRecord, FieldRecord, Manifest
 from chunkstore.storage.revisions import aside_group, next_groups
 
@@ -24,7 +24,7 @@ def move(source: Path, target: Path) -> None:
         system.sync_folder(folder)
 
 
-def settle(root: Path, committed: Manifest) -> None:
+def materialize_all(root: Path, committed: Manifest) -> None:
     """Bring each field to its usual path, and remove what an update wrote without committing it."""
     for record in committed.fields.values():
         if (aside := aside_folder(root, record)).is_dir():
@@ -36,10 +36,10 @@ def settle(root: Path, committed: Manifest) -> None:
             shutil.rmtree(unfinished)
 
 
-class FollowingPlace(Place):
+class FollowingPlace(Location):
     """Finds the files of the arrays that it follows, even once an update has set them aside."""
 
-    def __init__(self, place: Place) -> None:
+    def __init__(self, place: Location) -> None:
         self.name, self.is_remote, self.can_list = place.name, place.is_remote, place.can_list
         self._place = place
         self._asides: dict[str, str] = {}  # By a field's folder.

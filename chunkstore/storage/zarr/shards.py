@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from chunkstore.core import DamageError, Indices, Shape, crc32c, groups
-from chunkstore.io import Blob, Cache, Place
+from chunkstore.io import Blob, Cache, Location
 from chunkstore.storage.chunks import ChunkIndex, Located
-from chunkstore.storage.grid import Grid
+from chunkstore.storage.grid import ChunkGrid
 
 ABSENT = -1  # 2**64 - 1, read as signed.
 
@@ -64,7 +64,7 @@ def read_committed_index(blob: Blob, sharding: Sharding, committed_end: int | No
 class FileIndex(ChunkIndex):
     """One file for each chunk."""
 
-    def __init__(self, place: Place, grid: Grid, key: Callable[[Shape], str], is_raw: bool) -> None:
+    def __init__(self, place: Location, grid: ChunkGrid, key: Callable[[Shape], str], is_raw: bool) -> None:
         self._place, self._grid, self._key, self._is_raw, self.is_remote = place, grid, key, is_raw, place.is_remote
 
     def locate(self, ids: Indices, use: Callable[[Located], None]) -> None:
@@ -82,8 +82,8 @@ class FileIndex(ChunkIndex):
 class ShardIndex(ChunkIndex):
     def __init__(
         self,
-        place: Place,
-        grid: Grid,
+        place: Location,
+        grid: ChunkGrid,
         key: Callable[[Shape], str],
         sharding: Sharding,
         cache: ShardCache,

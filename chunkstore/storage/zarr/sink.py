@@ -17,7 +17,7 @@ from chunkstore.io import LocalFile, system
 from chunkstore.storage import codecs
 from chunkstore.storage.appender import cut
 from chunkstore.storage.backend import Sink, in_the_way
-from chunkstore.storage.grid import Grid, shard_shape
+from chunkstore.storage.grid import ChunkGrid, shard_shape
 from chunkstore.storage.manifest import ATTRIBUTE, ArrayRecord, FieldRecord, Manifest, dump, parse
 from chunkstore.storage.zarr import metadata
 from chunkstore.storage.zarr.moving import aside_folder, move, settle
@@ -31,7 +31,7 @@ COPIED_SHARD_BYTES = 2 * 1024 * 1024  # A smaller shard is copied to be extended
 MAX_DEAD_SHARE = 1 / 5
 
 
-def sharding_of(grid: Grid) -> Sharding:
+def sharding_of(grid: ChunkGrid) -> Sharding:
     """That of a new array."""
     return Sharding(tuple(size // chunk for size, chunk in zip(shard_shape(grid), grid.chunks, strict=True)))
 

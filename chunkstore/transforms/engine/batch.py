@@ -12,7 +12,7 @@ import numpy as np
 
 from chunkstore.core import Array, DataError, Indices, Shape, listing, shape_text
 from chunkstore.pixels import Allocate, LazyImages, PixelPlan, allocate, read_images, render
-from chunkstore.transforms.engine.chance import Chance
+from chunkstore.transforms.engine.rng import BatchRng
 from chunkstore.transforms.engine.sample import VIEW_AXES, Form, Sample, as_array
 
 
@@ -42,23 +42,23 @@ class Objects(NamedTuple):
 class Batch:
     """A column is an array with a row for each sample, a list, or `LazyImages`.
 
-    While built-in transforms are at work, it may also be a `PixelPlan` or `Objects`, until it is settled.
+    While built-in transforms are at work, it may also be a `PixelPlan` or `Objects`, until it is materialized.
     """
 
     columns: dict[str, Any]
     forms: dict[str, Form]
     numbers: Indices  # By which errors name the samples.
     positions: Indices  # In the epoch.
-    chance: Chance
+    rng: BatchRng
     views: Indices  # Under `Views`, a sample has a row for each. This says which view a row is.
     turn: int = 0  # How many built-in transforms have drawn.
     is_checked: bool = False  # Whether the fields have been found fit to move together.
 
     @classmethod
     def of(
-        cls, columns: Mapping[str, Any], forms: Mapping[str, Form], numbers: Indices, positions: Indices, chance: Chance
+        cls, columns: Mapping[str, Any], forms: Mapping[str, Form], numbers: Indices, positions: Indices, rng: BatchRng
     ) -> Self:
-        return cls(dict(columns), dict(forms), numbers, positions, chance, np.zeros_like(positions))
+        return cls(dict(columns), dict(forms), numbers, positions, rng, np.zeros_like(positions))
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -66,9 +66,9 @@ class Batch:
     def draw(self, count: int) -> Array:
         """`count` arrays of a number in [0, 1) for each row."""
         self.turn += 1
-        return self.chance.uniform(self.turn, self.positions, self.views, count).T
+        return self.rng.uniform(self.turn, self.positions, self.views, count).T
 
-    def settled(self, name: str, allocate: Allocate = allocate) -> Any:
+    def materialize(self, name: str, allocate: Allocate = allocate) -> Any:
         """The column as an array or a list."""
         column = self.columns[name]
         if isinstance(column, LazyImages):
@@ -80,9 +80,9 @@ class Batch:
         self.columns[name] = column
         return column
 
-    def settle(self, allocate: Allocate = allocate) -> None:
+    def materialize_all(self, allocate: Allocate = allocate) -> None:
         for name in self.columns:
-            self.settled(name, allocate)
+            self.materialize(name, allocate)
 
     def make_arrays(self, roles: Collection[str]) -> None:
         """Of the fields in these roles that a user's function has left as something else."""
@@ -100,13 +100,13 @@ class Batch:
 
     def _at(self, rows: slice | Indices, columns: dict[str, Any], forms: Mapping[str, Form]) -> Self:
         numbers, positions, views = self.numbers[rows], self.positions[rows], self.views[rows]
-        return type(self)(columns, dict(forms), numbers, positions, self.chance, views, self.turn)
+        return type(self)(columns, dict(forms), numbers, positions, self.rng, views, self.turn)
 
     def repeat(self, count: int) -> None:
         """Give each row `count` rows, which share no value."""
         rows = np.repeat(np.arange(len(self)), count)
         for name, column in self.columns.items():
-            self.columns[name] = taken(column if isinstance(column, LazyImages) else self.settled(name), rows)
+            self.columns[name] = taken(column if isinstance(column, LazyImages) else self.materialize(name), rows)
         self.views = self.views[rows] * count + np.tile(np.arange(count), len(self))
         self.numbers, self.positions = self.numbers[rows], self.positions[rows]
 
@@ -133,7 +133,7 @@ def taken(column: Any, rows: Indices) -> Any:
 
 
 def joined(batches: Sequence[Batch]) -> Batch:
-    """Settled batches as one."""
+    """Materialized batches as one."""
     first, *others = batches
     if not others:
         return first
@@ -147,7 +147,7 @@ def joined(batches: Sequence[Batch]) -> Batch:
     numbers, positions, views = map(
         np.concatenate, zip(*((b.numbers, b.positions, b.views) for b in batches), strict=True)
     )
-    return Batch(columns, forms, numbers, positions, first.chance, views, first.turn)
+    return Batch(columns, forms, numbers, positions, first.rng, views, first.turn)
 
 
 def folded(batch: Batch, counts: Sequence[int], stored: Iterable[str]) -> Batch:

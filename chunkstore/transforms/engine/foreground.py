@@ -29,7 +29,7 @@ class Foreground:
         """For each row of the batch, whether it has a voxel; and where that is. Only `rows` are looked at."""
         plan = batch.columns[name]
         stored = plan.source if plan.is_empty else None
-        masks = batch.settled(name) if stored is None and len(rows) else None
+        masks = batch.materialize(name) if stored is None and len(rows) else None
         found, places = np.zeros(len(batch), bool), np.zeros((len(batch), len(plan.final_axes)), np.int64)
         for row in rows.tolist():
             if masks is not None:

@@ -10,7 +10,7 @@ import numpy as np
 from chunkstore.core import StoreError, UsageError, with_context
 from chunkstore.pixels import Allocate, LazyImages, PixelPlan, allocate
 from chunkstore.transforms.engine.batch import Batch, folded, joined
-from chunkstore.transforms.engine.chance import Chance
+from chunkstore.transforms.engine.rng import BatchRng
 from chunkstore.transforms.engine.sample import Sample, Transform
 
 Pacer = Callable[[Iterator[Sample]], Iterator[Sample]]  # Stands around the calls of users' functions.
@@ -35,7 +35,7 @@ class BuiltIn:
         """Transform one sample, drawing from `rng`."""
         sample, position = Sample({}, {}).updated(sample), np.zeros(1, np.int64)
         columns = {name: [value] for name, value in sample.items()}
-        batch = Batch.of(columns, sample.forms, position + UNNUMBERED, position, Chance(0, rng))
+        batch = Batch.of(columns, sample.forms, position + UNNUMBERED, position, BatchRng(0, rng))
         return Pipeline((self,), self._steps()).samples(batch)[0]
 
     def __repr__(self) -> str:
@@ -136,7 +136,7 @@ def _built_ins(stage: Sequence[Step], batch: Batch, allocate: Allocate = allocat
     try:
         for transform, _, _ in stage:
             transform._add_to(done)
-        done.settle(allocate)
+        done.materialize_all(allocate)
         return [done]
     except (StoreError, Warning):
         raise  # No fault of a transform's, and damage names its samples already.
@@ -147,7 +147,7 @@ def _built_ins(stage: Sequence[Step], batch: Batch, allocate: Allocate = allocat
 
 
 def _functions(stage: Sequence[Step], batch: Batch) -> Iterator[Sample]:
-    rngs = list(map(batch.chance.rng, batch.positions.tolist()))
+    rngs = list(map(batch.rng.generator, batch.positions.tolist()))
     calls = [(each, each._on_sample if _is_ours(each) else each) for each, _, _ in stage]
     for sample, rng, number in zip(batch.samples(), rngs, batch.numbers.tolist(), strict=True):
         for function, call in calls:

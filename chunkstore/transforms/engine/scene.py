@@ -72,10 +72,10 @@ def picture_plans(batch: Batch) -> dict[str, PixelPlan]:
 def without_normalization(batch: Batch, name: str) -> PixelPlan:
     """For what must see normalised values, and so cannot be done ahead of normalising."""
     plan: PixelPlan = batch.columns[name]
-    return plan if plan.normalization is None else PixelPlan.of(batch.settled(name), plan.final_axes)
+    return plan if plan.normalization is None else PixelPlan.of(batch.materialize(name), plan.final_axes)
 
 
-class Scene:
+class SpatialFields:
     """Sizes and places are given by axis, each as a number or as an array with one for each row."""
 
     def __init__(self, batch: Batch) -> None:

@@ -7,18 +7,18 @@ from typing import Any
 from chunkstore.core import PICTURE_ROLES, Field, Indices
 from chunkstore.transforms.engine.batch import Batch
 from chunkstore.transforms.engine.places import moved_field
-from chunkstore.transforms.engine.scene import Scene
+from chunkstore.transforms.engine.scene import SpatialFields
 
 
 def cut_windows(batch: Batch, start: Mapping[str, Any], size: Mapping[str, Any]) -> None:
     """What lies outside a picture is zero."""
-    Scene(batch).crop(start, size)
-    batch.settle()
+    SpatialFields(batch).crop(start, size)
+    batch.materialize_all()
 
 
 def extent_of(batch: Batch) -> dict[str, Indices]:
     """The sizes along Z, Y and X, in the order in which the image has them. No pixel is read for this."""
-    extent, image = Scene(batch).extent, next(form for form in batch.forms.values() if form.role == "image")
+    extent, image = SpatialFields(batch).extent, next(form for form in batch.forms.values() if form.role == "image")
     return {axis: extent[axis] for axis in image.axes or "" if axis in extent}
 
 

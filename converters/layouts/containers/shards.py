@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 
 from chunkstore.core import DataError, listing
-from chunkstore.images import SUFFIXES
+from chunkstore.formats import SUFFIXES
 from converters.inputs import Entry, Input, Tree, suffix_of
 from converters.labels import Record
 from converters.layouts.folder_names import split_in

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from chunkstore.core import DataError, listing
-from chunkstore.images import SUFFIXES
+from chunkstore.formats import SUFFIXES
 from converters.inputs import TAR_SUFFIXES, Archive, Entry, Input, open_archive, reading
 from converters.labels import Record, read_text
 from converters.layouts.containers import shards

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Mapping
 
 from chunkstore.core import DataError, byte_size
 from chunkstore.datasets import SPLIT_NAMES, purpose_of
-from chunkstore.images import SUFFIXES
+from chunkstore.formats import SUFFIXES
 from converters.inputs import Entry, Tree, stem_of, suffix_of
 from converters.layouts.folder_names import are_splits, split_in
 from converters.layouts.images import LABEL_SUFFIXES

@@ -16,7 +16,7 @@ from scans import AFFINE, itk_resampled, nibabel, noise, save_nifti, sitk
 import chunkstore
 from chunkstore import DataError, UsageError
 from chunkstore.core import traits_of
-from chunkstore.images import nifti_bytes
+from chunkstore.formats import nifti_bytes
 from converters import convert, run
 
 PAIRED = {"image": "image={case}.nii.gz", "mask": "mask=masks/{case}.nii.gz"}

@@ -17,7 +17,7 @@ from samples import assert_same, read_all, save_png
 
 import chunkstore
 from chunkstore import ChunkstoreError
-from chunkstore.images.npy import NpyDecoder
+from chunkstore.formats.npy import NpyDecoder
 from converters import convert
 
 

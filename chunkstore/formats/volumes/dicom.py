@@ -9,12 +9,12 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 
 from chunkstore.core import Array, DataError, Shape, byte_size, listing, shape_text
-from chunkstore.images.colour import invert
-from chunkstore.images.decoder import Decoder
-from chunkstore.images.volumes.dicom_frames import AS_SLICES, Frame, Numbers, arranged
-from chunkstore.images.volumes.extra import library
-from chunkstore.images.volumes.nifti import MAX_DEFLATE_RATIO
-from chunkstore.images.volumes.scaling import Scaling, true_dtype
+from chunkstore.formats.colour import invert
+from chunkstore.formats.decoder import Decoder
+from chunkstore.formats.volumes.dicom_frames import AS_SLICES, Frame, Numbers, arranged
+from chunkstore.formats.volumes.extra import library
+from chunkstore.formats.volumes.nifti import MAX_DEFLATE_RATIO
+from chunkstore.formats.volumes.scaling import Scaling, true_dtype
 
 DICOM_SUFFIXES = frozenset({".dcm", ".dicom", ".dic", ".ima"})
 PIXEL_ELEMENTS = ("PixelData", "FloatPixelData", "DoubleFloatPixelData")
@@ -165,7 +165,7 @@ class DicomDecoder(Decoder):
                 raise DataError(f"{' but '.join(found)}, so they form no volume; {AS_SLICES}")
 
     def _decoded(self, name: str, file: IO[bytes]) -> list[Array]:
-        from chunkstore.images.volumes.dicom_codecs import decoder_of  # It imports pydicom.
+        from chunkstore.formats.volumes.dicom_codecs import decoder_of  # It imports pydicom.
 
         dataset = self._read(file)
         if not any(element in dataset for element in PIXEL_ELEMENTS):

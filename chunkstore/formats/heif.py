@@ -7,7 +7,7 @@ import numpy as np
 from PIL.AvifImagePlugin import AvifImageFile
 
 from chunkstore.core import Array, DataError
-from chunkstore.images.pillow import PillowDecoder
+from chunkstore.formats.pillow import PillowDecoder
 
 HIGH_DEPTH, MONOCHROME = 0x40, 0x10  # In the third byte of the `av1C` box.
 

@@ -14,7 +14,7 @@ from samples import assert_same, read_all
 
 from chunkstore import ChunkstoreError
 from chunkstore.core import Decoding
-from chunkstore.images import Picture
+from chunkstore.formats import Picture
 from converters import convert
 
 XMP = b'<x:xmpmeta><rdf:Description tiff:Orientation="8"/></x:xmpmeta>'
@@ -143,6 +143,6 @@ def test_a_damaged_interlaced_png_is_refused(shared):
 def test_a_store_whose_shape_was_fixed_without_a_tag_gives_what_it_gave(source, store_path, monkeypatch):
     (source / "a.png").write_bytes(ORIENTED["after.png"]())
     with monkeypatch.context() as patch:
-        patch.setattr("chunkstore.images.png.orientation_in", lambda info: 1)
+        patch.setattr("chunkstore.formats.png.orientation_in", lambda info: 1)
         convert(source, store_path, keep_encoded=True)
     assert_same(read_all(store_path)[0]["image"], PHOTO)

@@ -21,11 +21,11 @@ from chunkstore.core import (
     is_oversized,
     shape_text,
 )
-from chunkstore.images.colour import has_transparent_pixels, in_mode
-from chunkstore.images.decoder import TURNS, Decoder
-from chunkstore.images.formats import decoder_for
-from chunkstore.images.mask_colours import Colours, ColourSurvey, class_indices, survey_colours
-from chunkstore.images.volumes.grid import Grid, Known, Turn
+from chunkstore.formats.colour import has_transparent_pixels, in_mode
+from chunkstore.formats.decoder import TURNS, Decoder
+from chunkstore.formats.mask_colours import Colours, ColourSurvey, class_indices, survey_colours
+from chunkstore.formats.table import decoder_for
+from chunkstore.formats.volumes.grid import Known, Turn, VoxelGrid
 
 T = TypeVar("T")
 
@@ -102,7 +102,7 @@ class Picture:
                 + advice
             )
 
-    def _grid(self, grid: Grid) -> Grid | None:
+    def _grid(self, grid: VoxelGrid) -> VoxelGrid | None:
         """The file's own, if it describes these axes."""
         if self._turn and self._turn[2]:
             grid = grid.turned(Turn((1, 0, 2), (False, False, False)))

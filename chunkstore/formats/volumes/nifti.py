@@ -10,10 +10,10 @@ from typing import IO, Any
 import numpy as np
 
 from chunkstore.core import Array, DataError, byte_size, is_numeric
-from chunkstore.images.decoder import Decoder
-from chunkstore.images.volumes.extra import library
-from chunkstore.images.volumes.grid import Grid, Known
-from chunkstore.images.volumes.scaling import UNSCALED, Scaling, true_dtype
+from chunkstore.formats.decoder import Decoder
+from chunkstore.formats.volumes.extra import library
+from chunkstore.formats.volumes.grid import Known, VoxelGrid
+from chunkstore.formats.volumes.scaling import UNSCALED, Scaling, true_dtype
 
 NIFTI_SUFFIXES = frozenset({".nii", ".nii.gz"})
 FILE_AXES = "XYZTC"  # The first varies fastest.
@@ -100,16 +100,16 @@ class NiftiDecoder(Decoder):
         return values.reshape(self._stored_shape).transpose([self._stored_axes.index(a) for a in self.axes or ""])
 
 
-def _grid(header: Any, shape: list[int]) -> Grid:
+def _grid(header: Any, shape: list[int]) -> VoxelGrid:
     unit = MILLIMETRES.get(int(header["xyzt_units"]) % 8)
     to_millimetres = np.diag([*[unit or 1.0] * 3, 1])
     if not _places_volume(affine := header.get_best_affine()):
         raise DataError(f"its affine {affine[:3].tolist()} places no volume; save it with a valid one")
     known = Known.PLACE if header["sform_code"] or header["qform_code"] else Known.CONVENTION
-    grid = Grid.of(shape, to_millimetres @ affine, known)._replace(unit=unit)
+    grid = VoxelGrid.of(shape, to_millimetres @ affine, known)._replace(unit=unit)
     with contextlib.suppress(ValueError):  # Beside an sform, a qform that is no rotation does no harm.
         if header["sform_code"] and header["qform_code"] and _places_volume(qform := header.get_qform()):
-            return grid._replace(qform=Grid.of(shape, to_millimetres @ qform, known))
+            return grid._replace(qform=VoxelGrid.of(shape, to_millimetres @ qform, known))
     return grid
 
 

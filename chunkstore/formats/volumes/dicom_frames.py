@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from chunkstore.core import Array, DataError
-from chunkstore.images.volumes.grid import Grid, Known
-from chunkstore.images.volumes.scaling import Scaling
+from chunkstore.formats.volumes.grid import Known, VoxelGrid
+from chunkstore.formats.volumes.scaling import Scaling
 
 AS_SLICES = "pass --slices to make each file a sample"
 LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
@@ -42,7 +42,7 @@ class Frame(NamedTuple):
         return np.asarray(normal / length)
 
 
-def arranged(frames: Sequence[Frame], height: int, width: int) -> tuple[list[Frame], dict[str, int], Grid | None]:
+def arranged(frames: Sequence[Frame], height: int, width: int) -> tuple[list[Frame], dict[str, int], VoxelGrid | None]:
     """The frames in order, the sizes of the axes that they run along, and their grid."""
     first, is_one_file = frames[0], frames[-1].file == 0
     advice = "convert it to NIfTI first, as dcm2niix does" if is_one_file else AS_SLICES
@@ -56,7 +56,7 @@ def arranged(frames: Sequence[Frame], height: int, width: int) -> tuple[list[Fra
             if lengths["T"] * lengths["Z"] != len(frames):
                 raise DataError(f"its slices repeat, or some are missing; {advice}")
         affine, shape = np.diag([*first.pixel_size[::-1], first.thickness, 1]), (width, height, lengths.get("Z", 1))
-        grid = Grid.of(shape, affine, Known.SPACING) if len(first.pixel_size) == 2 else None
+        grid = VoxelGrid.of(shape, affine, Known.SPACING) if len(first.pixel_size) == 2 else None
         return frames, {axis: size for axis, size in lengths.items() if size > 1}, grid
     _check_alike(frames, advice)
     normal = first.normal
@@ -122,8 +122,8 @@ def _step(volume: Sequence[Frame], normal: Array, advice: str) -> Array:
     )
 
 
-def _grid(first: Frame, step: Array, shape: tuple[int, int, int]) -> Grid:
+def _grid(first: Frame, step: Array, shape: tuple[int, int, int]) -> VoxelGrid:
     affine = np.eye(4)
     along, down = np.reshape(first.directions, (2, 3)) * np.array(first.pixel_size)[::-1, None]
     affine[:3] = np.transpose([along, down, step, first.position])
-    return Grid.of(shape, LPS_TO_RAS @ affine, Known.PLACE)
+    return VoxelGrid.of(shape, LPS_TO_RAS @ affine, Known.PLACE)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from chunkstore.core import Array, DamageError, Indices, runs_within
-from chunkstore.images.decoder import TURNS
+from chunkstore.formats.decoder import TURNS
 from chunkstore.pixels import MARK, SCAN, ImageSource, Pieces, Spans, allocate, crop_scans, layouts_of
 
 Read = Callable[[Indices, Indices], Array]  # Gives ranges of bytes, end to end.

@@ -10,7 +10,7 @@ from PIL import Image, ImageOps
 from samples import assert_same
 
 from chunkstore.core import DataError, Decoding
-from chunkstore.images import Picture
+from chunkstore.formats import Picture
 
 KINDS = {
     "baseline": {},

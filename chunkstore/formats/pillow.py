@@ -6,7 +6,7 @@ import numpy as np
 from PIL import BmpImagePlugin, GifImagePlugin, ImageSequence, WebPImagePlugin
 
 from chunkstore.core import Array
-from chunkstore.images.decoder import Decoder, orientation_in
+from chunkstore.formats.decoder import Decoder, orientation_in
 
 
 def frames_of(image: Any, mode: str) -> Array:

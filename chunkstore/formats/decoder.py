@@ -7,8 +7,8 @@ from typing import IO, Any
 import numpy as np
 
 from chunkstore.core import Array, Packing, Region, Shape
-from chunkstore.images.geotiff import Footprint
-from chunkstore.images.volumes.grid import Grid
+from chunkstore.formats.geotiff import Footprint
+from chunkstore.formats.volumes.grid import VoxelGrid
 
 ORIENTATION_TAG = 274
 # For each orientation: whether to reverse the rows, reverse the columns, and then swap the two.
@@ -36,7 +36,7 @@ class Decoder(ABC):
     positions = 1  # How many separate images its pages are, which are stacked only if the user names that axis.
     omits_images = False  # It holds others of full size, which are not decoded.
     footprint: Footprint | None = None  # Where it lies on Earth.
-    grid: Grid | None = None  # Where its voxels lie.
+    grid: VoxelGrid | None = None  # Where its voxels lie.
     notes: tuple[str, ...] = ()  # What users should be told, each as the end of the sentence "Some images ...".
 
     def __init__(self, file: IO[bytes], indices: bool) -> None:

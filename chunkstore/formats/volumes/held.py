@@ -21,9 +21,9 @@ from chunkstore.core import (
     unpacking_of,
     with_packing,
 )
-from chunkstore.images.decoder import Decoder, may_end_in_channels
-from chunkstore.images.npy import NpyDecoder
-from chunkstore.images.volumes.extra import library
+from chunkstore.formats.decoder import Decoder, may_end_in_channels
+from chunkstore.formats.npy import NpyDecoder
+from chunkstore.formats.volumes.extra import library
 from chunkstore.io import Address
 from chunkstore.storage import open_store
 

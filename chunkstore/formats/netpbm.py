@@ -6,7 +6,7 @@ from typing import IO
 import numpy as np
 
 from chunkstore.core import Array
-from chunkstore.images.decoder import Decoder
+from chunkstore.formats.decoder import Decoder
 
 MAX_HEADER_BYTES = 65_536
 

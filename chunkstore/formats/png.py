@@ -12,8 +12,8 @@ import numpy as np
 from PIL.PngImagePlugin import PngImageFile
 
 from chunkstore.core import Array
-from chunkstore.images.decoder import Decoder, orientation_in
-from chunkstore.images.pillow import frames_of
+from chunkstore.formats.decoder import Decoder, orientation_in
+from chunkstore.formats.pillow import frames_of
 
 SIGNATURE = b"\x89PNG\r\n\x1a\n"
 GREY, PALETTE = 0, 3

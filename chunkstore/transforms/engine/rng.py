@@ -24,7 +24,7 @@ def stream(key: int, position: int) -> np.random.Generator:
     return np.random.Generator(np.random.Philox(_Key(position, key)))  # type: ignore[arg-type]
 
 
-class Chance:
+class BatchRng:
     """`rng` is that of a direct call, which its functions then share."""
 
     def __init__(self, key: int, rng: np.random.Generator | None = None) -> None:
@@ -35,7 +35,7 @@ class Chance:
     def fresh(cls) -> Self:
         return cls(int.from_bytes(os.urandom(8)))  # From the system, so that forked workers never share a sequence.
 
-    def rng(self, position: int) -> np.random.Generator:
+    def generator(self, position: int) -> np.random.Generator:
         """For users' functions. Each carries on where the one before it stopped."""
         if position not in self._streams:
             self._streams[position] = self._given or stream(self._key, position)

@@ -14,7 +14,7 @@ from functools import cached_property
 import numpy as np
 
 from chunkstore.core import Array, Indices
-from chunkstore.images.jpeg_segments import (
+from chunkstore.formats.jpeg.segments import (
     HUFFMAN_TABLES,
     PROGRESSIVE_FRAME,
     RESTART_INTERVAL,

@@ -6,7 +6,7 @@ import re
 from typing import IO, NamedTuple
 
 from chunkstore.core import DataError
-from chunkstore.images.decoder import Decoder
+from chunkstore.formats.decoder import Decoder
 
 SIGNATURE_BYTES = 64
 
@@ -23,7 +23,7 @@ class Format(NamedTuple):
 FORMATS = (
     Format("PNG", rb"\x89PNG", "png:PngDecoder", ".png .apng"),
     Format("TIFF", rb"II[*+]\0|MM\0[*+]", "tiff:TiffDecoder", ".tif .tiff .btf .tf2 .tf8 .svs"),
-    Format("JPEG", rb"\xff\xd8", "jpeg:JpegDecoder", ".jpg .jpeg .jpe .jfif", is_lossy=True),
+    Format("JPEG", rb"\xff\xd8", "jpeg.decoder:JpegDecoder", ".jpg .jpeg .jpe .jfif", is_lossy=True),
     Format("BMP", rb"BM", "pillow:BmpDecoder", ".bmp"),
     Format("WebP", rb"RIFF....WEBP", "pillow:WebpDecoder", ".webp"),
     Format("GIF", rb"GIF8", "pillow:GifDecoder", ".gif"),

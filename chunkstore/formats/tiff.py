@@ -9,12 +9,12 @@ import tifffile
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 
 from chunkstore.core import Array, DataError, Region, listing, shape_text
-from chunkstore.images.colour import cmyk_to_rgb, invert, ycbcr_to_rgb
-from chunkstore.images.decoder import FURTHER_PICTURES, ORIENTATION_TAG, Decoder, may_end_in_channels, orientation_in
-from chunkstore.images.geotiff import read_footprint, read_nodata
-from chunkstore.images.tiff_tiles import TiffTiles
-from chunkstore.images.volumes.grid import Grid, Known
-from chunkstore.images.volumes.voxel_size import voxel_size
+from chunkstore.formats.colour import cmyk_to_rgb, invert, ycbcr_to_rgb
+from chunkstore.formats.decoder import FURTHER_PICTURES, ORIENTATION_TAG, Decoder, may_end_in_channels, orientation_in
+from chunkstore.formats.geotiff import read_footprint, read_nodata
+from chunkstore.formats.tiff_tiles import TiffTiles
+from chunkstore.formats.volumes.grid import Known, VoxelGrid
+from chunkstore.formats.volumes.voxel_size import voxel_size
 
 LUMA_WEIGHTS_TAG, REFERENCE_TAG, XMP_TAG = 529, 532, 700
 USUAL_LUMA_WEIGHTS = (0.299, 0.587, 0.114)
@@ -74,7 +74,7 @@ class TiffDecoder(Decoder):
             self.positions = sum(series.keyframe.offset in offsets for series in self._tiff.series)
         if {*"ZYX"} <= {*self.axes} and (steps := voxel_size(self._tiff)):
             sizes = [self.shape[self.axes.index(axis)] for axis in "XYZ"]
-            self.grid = Grid.of(sizes, np.diag([*steps, 1]), Known.SPACING)
+            self.grid = VoxelGrid.of(sizes, np.diag([*steps, 1]), Known.SPACING)
 
     def _check_last_page(self) -> None:
         """tifffile answers a file that was cut between pages with fewer pages."""

@@ -10,7 +10,7 @@ from typing import IO
 import numpy as np
 
 from chunkstore.core import Array, default_axes, is_numeric
-from chunkstore.images.decoder import Decoder
+from chunkstore.formats.decoder import Decoder
 
 MAX_HEADER_BYTES = 10_000  # As in numpy.
 

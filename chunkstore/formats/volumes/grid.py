@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from chunkstore.core import Array, Shape
-from chunkstore.images.volumes.extra import library
+from chunkstore.formats.volumes.extra import library
 
 DIRECTIONS = "RASLPI"  # Of the world's x, y and z, and then their opposites.
 # In voxels. Headers hold float32 or a few decimals, so a direction's error grows with the distance from the origin.
@@ -32,17 +32,17 @@ class Turn(NamedTuple):
 NO_TURN = Turn((0, 1, 2), (False, False, False))
 
 
-class Grid(NamedTuple):
+class VoxelGrid(NamedTuple):
     """Everything here is in the order x, y, z, as an affine is. A flat picture is one voxel deep."""
 
     shape: Shape
     numbers: tuple[float, ...]  # Of the affine, so that a grid can be compared and hashed.
     known: Known
     unit: float | None = None  # The millimetres in its file's unit, where that is stated.
-    qform: "Grid | None" = None  # NIfTI may state a place in two ways.
+    qform: "VoxelGrid | None" = None  # NIfTI may state a place in two ways.
 
     @classmethod
-    def of(cls, shape: Sequence[int], affine: Array, known: Known) -> "Grid":
+    def of(cls, shape: Sequence[int], affine: Array, known: Known) -> "VoxelGrid":
         return cls(tuple(map(int, shape)), tuple((affine + 0.0).ravel().tolist()), known)
 
     @property
@@ -63,55 +63,55 @@ class Grid(NamedTuple):
         order = max(itertools.permutations(range(3)), key=lambda order: np.square(cosines[range(3), order]).sum())
         return Turn(order, tuple((cosines[range(3), order] < 0).tolist()))
 
-    def turned(self, turn: Turn) -> "Grid":
+    def turned(self, turn: Turn) -> "VoxelGrid":
         affine, shape = self.affine[:, [*turn.order, 3]], [self.shape[axis] for axis in turn.order]
         for axis in np.flatnonzero(turn.flips):
             affine[:, 3] += affine[:, axis] * (shape[axis] - 1)
             affine[:, axis] *= -1
-        return Grid.of(shape, affine, self.known)
+        return VoxelGrid.of(shape, affine, self.known)
 
-    def oriented(self, code: str) -> "Grid":
+    def oriented(self, code: str) -> "VoxelGrid":
         """`code` names where x, y and z point, as in RAS."""
         directions = np.hstack([np.eye(3), -np.eye(3)])[:, [DIRECTIONS.index(letter) for letter in code]]
         return self.turned(self.turn_towards(directions))
 
-    def respaced(self, steps: Sequence[float]) -> "Grid":
+    def respaced(self, steps: Sequence[float]) -> "VoxelGrid":
         """Voxels of exactly this size, as many as come closest to the extent, about the same centre."""
         ratios = np.divide(steps, self.steps)
         shape = [max(1, round(size / ratio)) for size, ratio in zip(self.shape, ratios.tolist(), strict=True)]
         change = np.diag([*ratios, 1])
         change[:3, 3] = (np.subtract(self.shape, 1) - ratios * (np.array(shape, float) - 1)) / 2
-        return Grid.of(shape, self.affine @ change, self.known)
+        return VoxelGrid.of(shape, self.affine @ change, self.known)
 
-    def _corners(self, within: "Grid", margin: float = 0) -> tuple[Array, Array]:
+    def _corners(self, within: "VoxelGrid", margin: float = 0) -> tuple[Array, Array]:
         """The outermost voxels' indices, here and in another grid."""
         own = np.array(list(itertools.product(*((-margin, size - 1 + margin) for size in self.shape), [1])))
         return own[:, :3], np.linalg.solve(within.affine, self.affine @ own.T).T[:, :3]
 
-    def coincides(self, other: "Grid") -> bool:
+    def coincides(self, other: "VoxelGrid") -> bool:
         tolerance = TOLERANCE + TOLERANCE_PER_VOXEL * max(self.shape)
         return self.shape == other.shape and bool(np.abs(np.subtract(*self._corners(other))).max() <= tolerance)
 
-    def matches(self, other: "Grid") -> bool:
+    def matches(self, other: "VoxelGrid") -> bool:
         """Whether flips and transpositions make it the other."""
         return self.turned(self.turn_towards(other.affine[:3, :3])).coincides(other)
 
-    def relative_to(self, image: "Grid") -> "Grid":
+    def relative_to(self, image: "VoxelGrid") -> "VoxelGrid":
         """Where it lies beside that image. Tools that write masks drop the unit, or go by the qform alone."""
         scale = 1.0 if self.unit and image.unit else (image.unit or 1.0) / (self.unit or 1.0)
         readings = [
-            Grid.of(self.shape, image.affine @ np.linalg.solve(theirs.affine, scaling @ own.affine), self.known)
+            VoxelGrid.of(self.shape, image.affine @ np.linalg.solve(theirs.affine, scaling @ own.affine), self.known)
             for scaling in (np.diag([scale, scale, scale, 1]), np.eye(4))
             for theirs in filter(None, (image, image.qform))
             for own in filter(None, (self, self.qform))
         ]
         return max(readings, key=lambda each: (each.matches(image), image.covers(each), each.overlaps(image)))
 
-    def overlaps(self, other: "Grid") -> bool:
+    def overlaps(self, other: "VoxelGrid") -> bool:
         corners = self._corners(other, 0.5)[1]
         return bool((corners.max(axis=0) > -0.5).all() and (corners.min(axis=0) < np.subtract(other.shape, 0.5)).all())
 
-    def covers(self, other: "Grid") -> bool:
+    def covers(self, other: "VoxelGrid") -> bool:
         corners = other._corners(self)[1]
         return bool((np.abs(corners - np.subtract(self.shape, 1) / 2) <= np.divide(self.shape, 2) + TOLERANCE).all())
 
@@ -122,7 +122,7 @@ class Grid(NamedTuple):
 
 
 def regridded(
-    pixels: Array, axes: str, source: Grid, target: Grid, nearest: bool, nodata: float | None = None
+    pixels: Array, axes: str, source: VoxelGrid, target: VoxelGrid, nearest: bool, nodata: float | None = None
 ) -> Array:
     """By flips and transpositions alone where those suffice, and otherwise by linear or nearest interpolation."""
     if "Z" not in axes:
@@ -139,7 +139,7 @@ def regridded(
     return result
 
 
-def _resampled(volume: Array, source: Grid, target: Grid, nearest: bool, nodata: float | None) -> Array:
+def _resampled(volume: Array, source: VoxelGrid, target: VoxelGrid, nearest: bool, nodata: float | None) -> Array:
     """`volume` is ZYX. What lies outside it is `nodata`, or else zero."""
     volume = volume.astype(np.float32) if volume.dtype == np.float16 else volume
     if nearest or not (is_missing := (volume != volume) | (volume == nodata)).any():
@@ -155,12 +155,12 @@ def _resampled(volume: Array, source: Grid, target: Grid, nearest: bool, nodata:
     return values
 
 
-def coverage(grid: Grid, other: Grid) -> Array:
+def coverage(grid: VoxelGrid, other: VoxelGrid) -> Array:
     """For each voxel of `other`, in the order ZYX, whether it lies within `grid`."""
     return _sample(np.ones(grid.shape[::-1], bool), grid, other, order=0, mode="grid-constant")
 
 
-def _sample(volume: Array, source: Grid, target: Grid, order: int, mode: str = "nearest") -> Array:
+def _sample(volume: Array, source: VoxelGrid, target: VoxelGrid, order: int, mode: str = "nearest") -> Array:
     ndimage = library("scipy.ndimage", "--spacing")
     change = np.linalg.solve(source.affine, target.affine)
     matrix, offset = change[2::-1, 2::-1], change[2::-1, 3] + (TIE_BREAK if order == 0 else 0)

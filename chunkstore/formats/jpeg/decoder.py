@@ -9,9 +9,9 @@ import numpy as np
 import simplejpeg
 
 from chunkstore.core import Array
-from chunkstore.images.colour import cmyk_to_rgb
-from chunkstore.images.decoder import FURTHER_PICTURES, Decoder, orientation_in
-from chunkstore.images.jpeg_segments import (
+from chunkstore.formats.colour import cmyk_to_rgb
+from chunkstore.formats.decoder import FURTHER_PICTURES, Decoder, orientation_in
+from chunkstore.formats.jpeg.segments import (
     ADOBE,
     END_OF_SCAN,
     EXIF,
@@ -27,7 +27,7 @@ from chunkstore.images.jpeg_segments import (
     Segment,
     read_segments,
 )
-from chunkstore.images.jpeg_walk import ends_whole
+from chunkstore.formats.jpeg.walk import ends_whole
 
 STRAY_BYTES = "extraneous bytes before marker 0xd9"  # In libjpeg's message.
 

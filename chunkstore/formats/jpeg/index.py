@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from chunkstore.core import Decoding
-from chunkstore.images.jpeg_segments import (
+from chunkstore.formats.jpeg.segments import (
     ADOBE,
     END_OF_SCAN,
     FRAMES,
@@ -19,8 +19,8 @@ from chunkstore.images.jpeg_segments import (
     Segment,
     read_segments,
 )
-from chunkstore.images.jpeg_walk import AC, Scan, scans_of
-from chunkstore.images.picture import Picture
+from chunkstore.formats.jpeg.walk import AC, Scan, scans_of
+from chunkstore.formats.picture import Picture
 from chunkstore.pixels import MARK
 
 INDEX_SHARE = 10  # An entry, with its offset, takes at most this fraction of its file.

@@ -1,0 +1,52 @@
+"""Probing, decoding and resizing one image. A new file format is a `Decoder` and a row in `formats`."""
+
+from chunkstore.formats.colour import has_transparent_pixels, in_mode
+from chunkstore.formats.decoder import may_end_in_channels
+from chunkstore.formats.geotiff import Footprint
+from chunkstore.formats.jpeg.index import index_jpeg
+from chunkstore.formats.jpeg.regions import IndexedJpegs
+from chunkstore.formats.mask_colours import (
+    MOST_LISTED,
+    Colours,
+    ColourSurvey,
+    colour_text,
+    parse_colours,
+)
+from chunkstore.formats.picture import Picture
+from chunkstore.formats.table import FORMAT_NAMES, SUFFIXES, suffixes_of
+from chunkstore.formats.volumes.dicom import DICOM_SUFFIXES, DicomDecoder, is_dicom, series_of
+from chunkstore.formats.volumes.grid import NO_TURN, Known, VoxelGrid, coverage, regridded
+from chunkstore.formats.volumes.held import HOLDER_SUFFIXES, HeldDecoder
+from chunkstore.formats.volumes.nifti import NIFTI_SUFFIXES, NiftiDecoder, nifti_bytes
+
+__all__ = [
+    "DICOM_SUFFIXES",
+    "FORMAT_NAMES",
+    "HOLDER_SUFFIXES",
+    "MOST_LISTED",
+    "NIFTI_SUFFIXES",
+    "NO_TURN",
+    "SUFFIXES",
+    "ColourSurvey",
+    "Colours",
+    "DicomDecoder",
+    "Footprint",
+    "HeldDecoder",
+    "IndexedJpegs",
+    "Known",
+    "NiftiDecoder",
+    "Picture",
+    "VoxelGrid",
+    "colour_text",
+    "coverage",
+    "has_transparent_pixels",
+    "in_mode",
+    "index_jpeg",
+    "is_dicom",
+    "may_end_in_channels",
+    "nifti_bytes",
+    "parse_colours",
+    "regridded",
+    "series_of",
+    "suffixes_of",
+]

@@ -1,0 +1,1 @@
+"""JPEG: decoding whole files, and regions by an index."""

@@ -57,7 +57,7 @@ class FixedColumn(Column):
 class _Rows(ImageSource):
     def __init__(self, reader: ArrayReader, indices: Indices, check: bool | None) -> None:
         self._reader, self._indices, self._check, grid = reader, indices, check, reader.grid
-        self.shapes, self.dtype = np.full((len(indices), len(grid.shape) - 1), grid.shape[1:]), grid.dtype
+        self.shapes, self.dtype = np.full((len(indices), len(grid.shape) - 1), grid.shape[1:], order="F"), grid.dtype
         self.is_tiled = not (grid.holds_whole_rows or reader.is_in_memory)
 
     def fetch(self, numbers: Indices, low: Indices, high: Indices) -> Iterator[Pieces]:

@@ -99,7 +99,7 @@ class Recipe:
         names = self.tuple_of
         if names is not None and (missing := [name for name in names if name not in values]):
             raise DataError(f"as_tuple needs field {missing[0]!r}, which a transform has removed")
-        return values if names is None else tuple(values[name] for name in names)
+        return values if names is None else tuple(map(values.__getitem__, names))
 
     def handed_off(self, batch: Any) -> Any:
         return self.converter.in_worker(self.shaped(batch) if self._collates else batch)

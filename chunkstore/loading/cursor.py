@@ -1,8 +1,7 @@
 """Where a loader is: an epoch, and a position in it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from chunkstore.core import DataError, UsageError
 from chunkstore.loading.ranks import Ranks
@@ -15,8 +14,7 @@ PEEK_BATCHES = 2  # A pass that is left after no more than these was a look at t
 _next_epochs: dict[tuple[object, ...], int] = {}
 
 
-@dataclass(frozen=True)
-class EpochPosition:
+class EpochPosition(NamedTuple):
     epoch: int
     offset: int = 0  # The samples handed over on all ranks together, or else a sampler's batches.
     checksum: Checksum | None = None
@@ -92,7 +90,7 @@ class Cursor:
 
     def advance(self, number: int, batches: int, offset: int, is_last: bool, checksum: Checksum | None = None) -> None:
         if number == self.pass_number:  # An older iterator no longer speaks for the loader.
-            self._reached = replace(self.start, offset=offset, checksum=checksum)
+            self._reached = EpochPosition(self.start.epoch, offset, checksum)
             self.batches, self._is_finished, self.is_named = batches, is_last, False
             if batches == PEEK_BATCHES + 1:
                 self.record_run(self.start.epoch)

@@ -34,7 +34,7 @@ def targets_of(
     addresses: Indices, start: Indices, size: Indices, low: Indices, high: Indices, strides: Indices
 ) -> Indices:
     """For each window, the address of its first value; and along each axis its bounds, what shows, and the stride."""
-    return np.concatenate([addresses[:, None], start, start + size, low, high, strides], axis=1)
+    return np.concatenate([addresses[None], start.T, (start + size).T, low.T, high.T, strides.T]).T.copy()
 
 
 class Painter:

@@ -40,11 +40,11 @@ def layouts_of(
     Then, along each axis: where in the image it starts, its size, and its stride in bytes.
     """
     axes = extents.shape[-1]
-    layouts = np.empty((len(rows), 2 + 3 * axes), np.int64)
+    layouts = np.empty((len(rows), 2 + 3 * axes), np.int64, order="F")  # Which is quicker to fill.
     layouts[:, 0], layouts[:, 1] = rows, offsets
     for part, values in enumerate((origins, extents, strides)):
         layouts[:, 2 + part * axes : 2 + (part + 1) * axes] = values
-    return layouts
+    return np.ascontiguousarray(layouts)
 
 
 def strides_of(shapes: Indices, itemsize: int = 1) -> Indices:

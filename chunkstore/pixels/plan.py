@@ -1,4 +1,7 @@
-"""What is to be done to one field of images, as arrays with a row for each image and a column for each axis."""
+"""What is to be done to one field of images, as arrays with a row for each image and a column for each axis.
+
+The arrays are in Fortran order, since numpy is several times slower along a last axis of two or three.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -24,11 +27,11 @@ class Crop(NamedTuple):
 
     @classmethod
     def between(cls, low: Indices, high: Indices) -> Self:
-        return cls(low, high - low, low, high, np.zeros(low.shape, bool), np.zeros(len(low), bool))
+        return cls(low, high - low, low, high, np.zeros_like(low, bool), np.zeros(len(low), bool))
 
     @classmethod
     def of_all(cls, shapes: Indices) -> Self:
-        return cls.between(np.zeros(shapes.shape, np.int64), shapes)
+        return cls.between(np.zeros_like(shapes), shapes)
 
     @property
     def is_plain(self) -> bool:
@@ -57,7 +60,8 @@ class PixelPlan:
     @classmethod
     def of(cls, images: LazyImages | Array | list[Any], axes: str, nodata: float | None = None) -> Self:
         source = images if isinstance(images, LazyImages) else LazyImages.of(ArrayImages(images))
-        return cls(source, axes, (Crop.of_all(source.shapes),), source.shapes, axes, nodata)
+        shapes = np.asfortranarray(source.shapes)
+        return cls(source, axes, (Crop.of_all(shapes),), shapes, axes, nodata)
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -90,7 +94,7 @@ class PixelPlan:
 
     def along(self, by_axis: Mapping[str, Any], others: Array) -> Array:
         """A column for each axis: from `by_axis` where that has it, and otherwise from `others`."""
-        columns = others.copy()
+        columns = others.copy(order="F")
         for at, axis in enumerate(self.axes):
             if axis in by_axis:
                 columns[:, at] = by_axis[axis]

@@ -110,7 +110,7 @@ def _make_room(plan: PixelPlan, crop: Crop, allocate: Allocate) -> tuple[Images,
     if (shapes == shapes[0]).all():
         results = allocate((len(shapes), *result_shape(shapes[0].tolist())), dtype)
         addresses = address_of(results) + np.arange(len(shapes)) * results.strides[0]
-        strides = np.full(shapes.shape, np.array(results.strides[1:])[order])
+        strides = np.full(shapes.shape, np.array(results.strides[1:])[order], order="F")
     else:
         results = [allocate(result_shape(shape), dtype) for shape in shapes.tolist()]
         addresses = np.array(list(map(address_of, results)))
@@ -118,7 +118,7 @@ def _make_room(plan: PixelPlan, crop: Crop, allocate: Allocate) -> tuple[Images,
     strides = plan.swap_columns(strides, crop.swapped)
     if crop.mirrored.any():
         backwards = strides * crop.mirrored
-        addresses = addresses + np.einsum("ij,ij->i", backwards, crop.size - 1)
+        addresses = addresses + (backwards * (crop.size - 1)).sum(axis=1)
         strides = strides - 2 * backwards
     return results, targets_of(addresses, crop.start, crop.size, crop.low, crop.high, strides)
 

@@ -65,7 +65,7 @@ def flat_pieces(
     # A window is widened to whole steps along one axis, so that it is few ranges: the first whose steps are short.
     is_small = reader.is_in_memory or (shapes[:, 0] * steps[:, 0]).max() * itemsize <= MAX_CHUNK_BYTES
     axis = 0 if is_small else int(np.argmax(steps.max(axis=0) * itemsize <= PIXEL_RUN_BYTES))
-    first, extents = low.copy(), high - low
+    first, extents = low.copy(order="F"), high - low
     first[:, axis + 1 :], extents[:, axis + 1 :] = 0, shapes[:, axis + 1 :]
     starts, lengths = origins + low[:, axis] * steps[:, axis], extents[:, axis] * steps[:, axis]
     if axis == 0:

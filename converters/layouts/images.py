@@ -49,7 +49,7 @@ def add(inputs: Sequence[Input], into: Samples) -> None:
             captures |= (found := gather_sets(tree, images, into, scans.files_of))
             images = [file.name for file in found]
         else:
-            images = scans.materialize(images, bool(labels or sidecars))
+            images = scans.choose_samples(images, bool(labels or sidecars))
             is_described = isinstance(labels, Entry) and labels.name == "dataset.json" and options.labels is None
             if not (sidecars or options.mask or options.path_key) and (is_described or not labels):
                 check_for_masks(tree, images, into)

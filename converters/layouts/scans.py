@@ -85,7 +85,7 @@ class Scans:
         in_series = {name for folder in named if self._patterns for name in self._folders[folder]}
         return _in_order([*images, *named, *self._holders, *(name for name in self._files if name not in in_series)])
 
-    def materialize(self, images: list[str], is_labelled: bool) -> list[str]:
+    def choose_samples(self, images: list[str], is_labelled: bool) -> list[str]:
         """Without patterns, either a folder is a sample or its files are. Where there are labels, they decide."""
         folders = [name for name in images if name in self._folders]
         series = {name for name in folders if is_labelled or self._is_series(name)}

@@ -93,6 +93,8 @@ def check_fill(fill: Any, by_channel: bool) -> Any:
 
 
 def fill_for(value: Any, name: str, dtype: np.dtype[Any]) -> Array:
+    if isinstance(value, int) and not value:  # The default, which every dtype holds.
+        return np.zeros((), dtype)
     try:
         return cast(np.array(value, ndmin=1), dtype, round_floats=True).reshape(np.shape(value))
     except DataError as error:

@@ -46,4 +46,6 @@ class BatchRng:
         if self._given is not None:
             return self._given.random((len(positions), count))
         starts = random_bits(derive_key(self._key, turn), positions).view(np.int64) + views * count
-        return np.asarray((random_bits(0, starts[:, None] + np.arange(count)) >> np.uint64(11)) * 2.0**-53)
+        return np.asarray(
+            (random_bits(0, np.arange(count)[:, None] + starts) >> np.uint64(11)).view(np.int64) * 2.0**-53
+        ).T

@@ -143,9 +143,9 @@ class SpatialFields:
                 batch.columns[name] = plan.crop(starts, sizes, None)
                 continue
             self._check_limit(name, plan, sizes)
-            plan = without_normalization(batch, name)
-            value = value.reshape([-1 if axis == "C" else 1 for axis in plan.axes]) if value.ndim else value
-            starts, sizes = plan.along(start, np.zeros_like(plan.shapes)), plan.along(size, plan.shapes)
+            if plan.normalization:
+                plan = without_normalization(batch, name)
+                starts, sizes = plan.along(start, np.zeros_like(plan.shapes)), plan.along(size, plan.shapes)
             batch.columns[name] = plan.crop(starts, sizes, value)
         self._move({}, {axis: -start[axis] for axis in start}, size, clips)
         self._record(size)
@@ -182,8 +182,9 @@ class SpatialFields:
         for name in self._pictures:
             plan = self._batch.columns[name]
             self._batch.columns[name] = plan.mirror(plan.along(where, np.zeros(plan.shapes.shape, bool)))
-        signs = {axis: np.where(where[axis], -1, 1) for axis in where}
-        self._move(signs, {axis: where[axis] * self.extent[axis] for axis in where}, {})
+        if self._movers:
+            signs = {axis: np.where(where[axis], -1, 1) for axis in where}
+            self._move(signs, {axis: where[axis] * self.extent[axis] for axis in where}, {})
 
     def change_sides(self, where: Array, pairs: Pairs) -> None:
         columns, forms = self._batch.columns, self._batch.forms

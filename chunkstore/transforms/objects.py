@@ -131,7 +131,7 @@ class DropBoxes(BuiltIn):
         batch.make_arrays(["boxes"])
         followers = {name for group in groups.values() for name in group}
         names = [name for name, form in batch.forms.items() if name in followers or form.role in (None, "keypoints")]
-        samples = [dict(zip(names, row, strict=True)) for row in zip(*map(batch.settled, names), strict=True)]
+        samples = [dict(zip(names, row, strict=True)) for row in zip(*map(batch.materialize, names), strict=True)]
         for boxes, group in groups.items():
             for sample in samples:
                 check_listed(boxes, sample[boxes])

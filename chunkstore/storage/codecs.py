@@ -30,6 +30,15 @@ def _library() -> Any:
     return imagecodecs
 
 
+@functools.cache
+def hdf5_plugins() -> Any:
+    """hdf5plugin, with its filters in force. netCDF4 offers HDF5 others, which were built for another copy of it."""
+    import hdf5plugin
+
+    hdf5plugin.register(force=True)
+    return hdf5plugin
+
+
 def encode(chunk: Array, itemsize: int, compression: str, *, hdf5: bool) -> Any:
     """The stored form of a chunk's bytes."""
     if compression == "none":

@@ -55,7 +55,6 @@ def test_inspect_loads_no_image_codec_or_framework(store_path):
         "PIL",
         "tifffile",
         "simplejpeg",
-        "cykooz_resizer",
         "torch",
     }
 

@@ -186,6 +186,8 @@ def test_padding_is_zero_or_minus_one_and_comes_with_the_true_shapes(store_path)
 
 def test_memory_levels_off_over_epochs_of_text(store_path, monkeypatch):
     monkeypatch.setattr("chunkstore.storage.store.CHUNK_CACHE_BYTES", 1_000_000)
+    monkeypatch.setattr("chunkstore.pixels.buffers.SPARE_BYTES", 1_000_000)
+    monkeypatch.setattr("chunkstore.pixels.buffers.SPARE_COUNT", 0)
     with chunkstore.Writer(store_path, {"text": Field("text")}, compression="lz4") as writer:
         writer.extend({"text": [f"{number:08}" * 256 for number in range(5000)]})
     loader, levels = Loader(store_path, 64, True), []

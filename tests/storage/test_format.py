@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import zlib
+from pathlib import Path
 
 import h5py
 import hdf5plugin
@@ -211,3 +212,10 @@ def test_importing_loads_no_framework_or_image_codec():
         subprocess.run([sys.executable, "-c", code], check=True, capture_output=True, text=True).stdout.split()
     )
     assert not loaded & {"torch", "tensorflow", "jax", "paddle", "PIL", "imagecodecs", "tifffile", "zarr", "h5py"}
+
+
+def test_a_program_that_has_imported_netcdf4_writes_compressed_hdf5(tmp_path):
+    pytest.importorskip("netCDF4")
+    code = "import netCDF4, samples, sys; samples.numbered(sys.argv[1], 3, compression='zstd')"
+    subprocess.run([sys.executable, "-c", code, tmp_path / "a.h5"], check=True, cwd=Path(__file__).parents[1])
+    assert plainly(tmp_path / "a.h5")["id"][:].tolist() == [0, 1, 2]

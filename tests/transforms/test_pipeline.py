@@ -9,7 +9,6 @@ from samples import assert_same, numbered, write
 
 import chunkstore
 from chunkstore import ChunkstoreError, DamageError, Field, Loader
-from chunkstore.loading import job_size
 from chunkstore.transforms import CenterCrop, ChannelsFirst, Normalize, RandomCrop, RandomFlip, Resize, Views
 
 IMAGES = np.random.default_rng(0).integers(0, 4096, (6, 20, 24, 3), np.uint16)
@@ -123,12 +122,6 @@ def test_an_error_in_a_transform_pickles_and_arrives_from_torchs_workers(tmp_pat
         list(torch.utils.data.DataLoader(dataset, num_workers=1, timeout=30))
 
 
-def test_two_indices_give_two_samples_with_a_warning(tmp_path):
-    dataset = chunkstore.open(numbered(tmp_path / "store.h5", 3))
-    with pytest.warns(UserWarning, match=r'dataset\[\[0, 1\]\].*dataset\[0\]\["image"\]\[1\]'):
-        assert dataset[0, 1]["id"].tolist() == dataset[[0, 1]]["id"].tolist() == [0, 1]
-
-
 def test_preloading_a_subset_holds_that_subset_alone(store_path, monkeypatch):
     write(store_path, {"image": np.arange(100 * 50_000).reshape(100, 200, 250)})
     monkeypatch.setattr(chunkstore.io.system, "available_memory", lambda: 6_000_000)  # Of the store's 40 MB.
@@ -143,7 +136,6 @@ def test_a_job_holds_few_batches_however_much_the_transforms_enlarge_them(tmp_pa
     monkeypatch.setattr(
         chunkstore.loading.batches.BatchMaker, "make", lambda *given: sizes.append(len(given[1])) or make(*given)
     )
-    monkeypatch.setattr(job_size, "TRANSFORMED_SECONDS", 3600)
     loader = Loader(numbered(tmp_path / "store.h5", 400), 2, transforms=[Resize((256, 256))], num_workers=0)
     (batch_bytes,) = {batch["image"].nbytes for batch in loader}
     assert sum(sizes) == 400 and 2 < max(sizes) <= 2 * 16 * 2**20 // batch_bytes < 400

@@ -26,6 +26,7 @@ from chunkstore.formats.npy import NpyDecoder
 from chunkstore.formats.volumes.extra import library
 from chunkstore.io import Address
 from chunkstore.storage import open_store
+from chunkstore.storage.codecs import hdf5_plugins
 
 HOLDER_SUFFIXES = frozenset({".h5", ".hdf5", ".hdf", ".nc", ".nc4", ".nxs", ".mat", ".npz", ".zarr"})
 MOST_COLOURS = 4
@@ -108,8 +109,8 @@ class HeldDecoder(Decoder):
 
     def _open_hdf5(self, file: IO[bytes]) -> tuple[Shape, np.dtype[Any]]:
         import h5py
-        import hdf5plugin  # noqa: F401
 
+        hdf5_plugins()
         with h5py.File(file, "r") as root:
             parts = self._name.split("/")
             paths = ("/".join(parts[: depth + 1]) for depth in range(len(parts)))

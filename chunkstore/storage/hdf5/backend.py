@@ -14,6 +14,7 @@ from chunkstore.core import Array, DamageError, Region, StoreError
 from chunkstore.io import Blob, BlobStream, LocalFile, LocalLocation, Location, file_version
 from chunkstore.storage.backend import Backend, Node, Versions, check_holds, foreign_grid
 from chunkstore.storage.chunks import ChunkIndex, Chunks, DirectChunks, LibraryChunks
+from chunkstore.storage.codecs import hdf5_plugins
 from chunkstore.storage.grid import ChunkGrid
 from chunkstore.storage.hdf5 import journal
 from chunkstore.storage.hdf5.index import ContiguousIndex, ListedIndex, WalkedIndex, page_count
@@ -147,8 +148,7 @@ class Hdf5Backend(Backend):
         return DirectChunks(grid, index, codec, fill)
 
     def _through_library(self, node: Node, grid: ChunkGrid) -> Chunks:
-        import hdf5plugin  # noqa: F401  Importing it registers its filters with HDF5.
-
+        hdf5_plugins()
         reopen = self._reopen
         # h5py over a Python file object gives wrong data after a fork, so each process has its own. A file that is
         # being written is not kept open, since HDF5 would show whoever opens it next the same, old length.

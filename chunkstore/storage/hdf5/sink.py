@@ -55,8 +55,7 @@ class Hdf5Sink(Sink):
         if record.compression == "gzip":
             filters = {"shuffle": True, "compression": "gzip", "compression_opts": codecs.LEVELS["gzip"]}
         elif record.compression != "none":
-            import hdf5plugin
-
+            hdf5plugin = codecs.hdf5_plugins()
             filters = hdf5plugin.Blosc(
                 "zstd" if record.compression == "zstd" else "lz4",
                 codecs.LEVELS[record.compression],

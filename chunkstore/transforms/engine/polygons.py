@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import Image
 
 from chunkstore.core import MAX_SAMPLE_BYTES, Array, DataError
 
@@ -92,14 +91,17 @@ def decode_runs(runs: Mapping[str, Any]) -> Array:
     return mask
 
 
-def _resample(mask: Image.Image, matrix: Array, size: Array) -> Image.Image:
+def _resample(mask: Any, matrix: Array, size: Array) -> Any:
     """By nearest neighbour."""
+    from PIL import Image
+
     inverse = np.linalg.inv(matrix)[:2].ravel().tolist()
     return mask.transform((int(size[0]), int(size[1])), Image.Transform.AFFINE, inverse)
 
 
 def move_runs(runs: Mapping[str, Any], warp: Warp) -> dict[str, Any]:
     """Into the form that they had: a list of counts, or COCO's compressed text."""
+    from PIL import Image
     from pycocotools import mask as coco
 
     before, (width, height) = Image.fromarray(decode_runs(runs)), map(int, warp.new_size)
@@ -152,6 +154,8 @@ def _move_shape(shape: Any, warp: Warp) -> dict[str, Any]:
 
 def _move_bitmap(text: Any, points: Array, warp: Warp) -> dict[str, Any]:
     """LabelMe's mask is a PNG in base64, and its points are its first pixel and its last."""
+    from PIL import Image
+
     try:
         mask, origin = Image.open(io.BytesIO(base64.b64decode(text)), formats=["PNG"]), np.floor(points.min(axis=0))
         mask.load()

@@ -60,26 +60,25 @@ def dali(data: Data, batch_size: int, recipe: str, workers: int) -> Run:
 
 
 def variopinta(data: Data, batch_size: int, workers: int) -> Run:
-    """From RAM, in bare threads that each make whole batches."""
-    import torch
+    """From RAM, in bare threads. Each reuses one batch, whose "channels first" is a view, as FFCV's is."""
     import variopinta as vp
 
-    torch.set_num_threads(1)
-    images, labels, output = np.array(data.images()), data.labels, vp.ReturnTensor(name="tensor")
-    target = vp.Image(name="image", output_specs=output)
-    steps = [
-        vp.RandomResizedCrop(160, 160, antialias=True),
-        vp.HorizontalFlip(p=0.5),
-        vp.Normalize(MEAN.tolist(), STD.tolist()),
-    ]
-    pipeline, pool = vp.Pipeline(steps, seed=0, targets=target).compile(), ThreadPoolExecutor(workers)
+    images, labels = np.array(data.images()), data.labels
+    normalize = vp.Normalize(mean=MEAN.tolist(), std=STD.tolist())
+    steps = [vp.RandomResizedCrop(160, 160, antialias=True), vp.HorizontalFlip(p=0.5), normalize]
+    pipeline, pool = vp.Pipeline(steps, seed=0).compile(), ThreadPoolExecutor(workers)
+    buffers = np.empty((workers, batch_size, 160, 160, 3), np.float32)
 
-    def batch(indices: Any) -> int:
-        made = torch.stack([pipeline(image=target.bind(images[index]))[target][output] for index in indices.tolist()])
-        return min(len(made), len(labels[indices]))
+    def share(buffer: Any, order: Any) -> int:
+        count = 0
+        for indices in np.split(order, range(batch_size, len(order), batch_size)):
+            for row, index in enumerate(indices.tolist()):
+                buffer[row] = pipeline(images[index])
+            batch = buffer[: len(indices)].transpose(0, 3, 1, 2), labels[indices]
+            count += len(batch[1])
+        return count
 
-    edges = range(batch_size, len(data), batch_size)
-    return lambda: sum(pool.map(batch, np.split(np.random.permutation(len(data)), edges)))
+    return lambda: sum(pool.map(share, buffers, np.array_split(np.random.permutation(len(data)), workers)))
 
 
 def _spin(rounds: int) -> None:

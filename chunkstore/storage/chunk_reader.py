@@ -21,7 +21,7 @@ NARROW_ROW_BYTES = 256  # Over a network, rows this small are not worth a reques
 # Finding a batch's labels or checksums costs as much as decoding a sample, so short lists that are in use are kept.
 KEPT_BYTES = 1024 * 1024
 KEPT_AFTER_READS = 8
-RUN_BYTES = 2 * 1024 * 1024  # Decoded, checked and drawn at a time. Less takes more turns at the GIL.
+RUN_BYTES = 4 * 1024 * 1024  # Decoded, checked and drawn at a time. Less takes more turns at the GIL.
 FETCHED_BYTES = 32 * 1024 * 1024  # Chunks are looked up and fetched this much at a time.
 
 ChunkCache = Cache[tuple[object, int], Array]

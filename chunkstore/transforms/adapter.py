@@ -114,7 +114,7 @@ class Targets:
         if any((each.extent != self.extent).any() for each in self.pictures.values()):
             shapes = ", ".join(f"{name!r} is {shape_text(each.pixels.shape)}" for name, each in self.pictures.items())
             raise DataError(f'images and masks move together, but {shapes}; give one the role "other"')
-        movers = find_movers(columns, self._forms, self.extent[None])
+        movers = find_movers(columns, self._forms, lambda: self.extent[None])
         self._values |= {name: by_row(columns[name])[0] for name in movers}
         return movers
 

@@ -12,7 +12,7 @@ from chunkstore.pixels import MARK, SCAN, ImageSource, Pieces, Spans, allocate, 
 Read = Callable[[Indices, Indices], Array]  # Gives ranges of bytes, end to end.
 
 FETCHED_BYTES = 16 * 1024 * 1024  # Of files, at a time. On a network their requests go together.
-RUN_BYTES = 4 * 1024 * 1024  # Decoded at a time, so that they are drawn while they are in the cache.
+RUN_BYTES = 8 * 1024 * 1024  # Decoded at a time, so that they are drawn while they are in the cache.
 LEAST_WIDTH = 16  # libjpeg upsamples the colours of a narrower file in another way.
 
 _TURNS = np.array([TURNS.get(orientation, (0, 0, 0)) for orientation in range(256)], bool)

@@ -294,7 +294,7 @@ def original_sizes(name: str, columns: Columns, forms: Forms) -> Array:
     return np.array(columns[ORIGINAL_SIZE])[:, ::-1]
 
 
-def find_movers(columns: Columns, forms: Forms, sizes: Array) -> list[str]:
+def find_movers(columns: Columns, forms: Forms, sizes: Callable[[], Array]) -> list[str]:
     """The fields that must follow images of these widths and heights, which are brought into their pixels.
 
     Any other that looks like coordinates is refused, unless it has the role "other".
@@ -308,7 +308,7 @@ def find_movers(columns: Columns, forms: Forms, sizes: Array) -> list[str]:
     _refuse_unknown(columns, forms)
     names = [name for name, form in forms.items() if kind_of(form)]
     for name in (name for name in names if forms[name].traits.frame in ("original", WHOLE_FRAME)):
-        move_fields([name], columns, forms, Move.scaling(original_sizes(name, columns, forms), sizes))
+        move_fields([name], columns, forms, Move.scaling(original_sizes(name, columns, forms), sizes()))
         forms[name] = forms[name]._replace(traits=forms[name].traits._replace(frame=None))
     return names
 

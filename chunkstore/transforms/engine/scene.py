@@ -1,6 +1,7 @@
 """The fields of a batch that share one set of coordinates, and moving them together."""
 
 from collections.abc import Collection, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -91,7 +92,7 @@ class SpatialFields:
         if not (self.extent["Y"].all() and self.extent["X"].all()):
             raise DataError("the image is empty")
         batch.make_arrays(PLACE_ROLES)
-        self._movers = find_movers(batch.columns, batch.forms, self._sizes({}))
+        self._movers = find_movers(batch.columns, batch.forms, partial(self._sizes, {}))
 
     def _sizes(self, changed: Mapping[str, Any]) -> Indices:
         """Widths and heights."""

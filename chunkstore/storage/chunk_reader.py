@@ -5,6 +5,7 @@ Raw chunks that need no check are read where they lie. All others are fetched, d
 
 import contextlib
 import itertools
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -36,6 +37,7 @@ class ChunkReader(ArrayReader):
         self._cache, self._identity = cache, object()
         self._reads = itertools.count(1)
         self._kept: Array | None = None
+        self._was_kept = False
         self._raw: DirectChunks | None = None
         self._checked: CheckedChunks | None = None
         # Chunks that hold several rows are kept, since other batches need them. The system keeps local raw ones.
@@ -53,10 +55,24 @@ class ChunkReader(ArrayReader):
             self._kept = None
         grid = self.grid
         is_short = grid.row_bytes <= NARROW_ROW_BYTES and grid.shape[0] * grid.row_bytes <= KEPT_BYTES
-        if is_short and next(self._reads) == KEPT_AFTER_READS:
+        # A read of many more rows than there are chunks would fetch most of them anyway.
+        if (
+            is_short
+            and not self._was_kept
+            and (next(self._reads) >= KEPT_AFTER_READS or len(indices) > 16 * grid.count)
+        ):
+            self._was_kept = True
             with contextlib.suppress(StoreError, OSError):  # Damage must fail only the samples that it touches.
-                self._kept = self._read_rows(np.arange(grid.shape[0]), check=True)
+                self._kept = self._read_all()
+                return self._kept.take(indices, axis=0)
         return self._read_rows(indices, check)
+
+    def _read_all(self) -> Array:
+        grid = self.grid
+        if not grid.holds_whole_rows or grid.dtype.hasobject:
+            return self._read_rows(np.arange(grid.shape[0]), check=True).copy()
+        # Copied out of the pool, which is for what is soon done with.
+        return self.runs(np.array([0]), np.array([math.prod(grid.shape)]), check=True).reshape(grid.shape).copy()
 
     def _read_rows(self, indices: Indices, check: bool | None) -> Array:
         grid = self.grid
@@ -137,7 +153,8 @@ class ChunkReader(ArrayReader):
         if not len(unchecked := checked.lacks(ids)):
             return
         # Shuffled batches of small rows need the same chunks, so each thread begins elsewhere and skips what is done.
-        distinct = np.unique(unchecked)
+        ordered = np.sort(unchecked)
+        distinct = ordered[np.append(True, ordered[1:] != ordered[:-1])]  # Several times quicker than `np.unique`.
         distinct = np.roll(distinct, -int(distinct.searchsorted(unchecked[0])))
         step = max(1, SLAB_BYTES // self.grid.chunk_bytes)
         for start in range(0, len(distinct), step):

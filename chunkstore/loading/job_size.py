@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 MAX_SAMPLES = 8192
 READ_BYTES = 4 * 1024 * 1024  # From one store. Each further one adds to the planning, and so to the job.
-MAX_READ_BYTES = 40 * 1024 * 1024
+MAX_READ_BYTES = 64 * 1024 * 1024
 TRANSFORMED_BYTES = 16 * 1024 * 1024  # More, since there is more to plan.
 PROBED_SAMPLES = 8  # These are planned, but not fetched, to learn how much of a sample the transforms work on.
 

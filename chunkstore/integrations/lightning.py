@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any, Protocol, runtime_checkable
 
+from chunkstore.core import UsageError
 from chunkstore.integrations.tensors import imported, map_leaves
 from chunkstore.loading import EpochPosition, Stream
 
@@ -60,6 +61,12 @@ class LightningEpochs:
         if states and _find_streams(trainer.train_dataloader):
             loop.setup_data()  # A reload that is due now would come after the last hook.
         for slot, stream in _find_streams(trainer.train_dataloader).items():
+            sampler = stream.sampling.sampler
+            if self._resumes_within_epoch and sampler is not None and not hasattr(sampler.source, "__len__"):
+                raise UsageError(
+                    "Lightning reads ahead of a sampler that has no length, so it would resume at the wrong batch; "
+                    "give the sampler a __len__, or resume from the end of an epoch"
+                )
             if not _drive(stream, trainer):
                 continue
             if slot >= len(states) or "fingerprint" not in states[slot]:

@@ -74,7 +74,9 @@ def _torch_tensor(array: Any, name: str) -> Any:
         return tensor
     # torch waits for a copy out of pinned memory before it reuses that, but only if the tensor has its own storage.
     offset, remainder = divmod(tensor.data_ptr() - owner.untyped_storage().data_ptr(), array.itemsize)
-    return tensor if remainder else tensor.new_empty(0).set_(owner.untyped_storage(), offset, array.shape)
+    if remainder:
+        return tensor
+    return tensor.new_empty(0).set_(owner.untyped_storage(), offset, tensor.shape, tensor.stride())
 
 
 class TorchConverter(TensorConverter):

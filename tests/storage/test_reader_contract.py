@@ -28,7 +28,8 @@ def by_h5py(dtype="<u2", **options):
 
 def by_zarr(**options):
     def make(folder):
-        zarr.open_group(folder / "a.zarr", mode="w").create_array("x", data=VALUES, **options)
+        group = zarr.open_group(folder / "a.zarr", mode="w")
+        group.create_array("x", shape=VALUES.shape, dtype=VALUES.dtype, **options)[...] = VALUES
         return folder / "a.zarr"
 
     return make

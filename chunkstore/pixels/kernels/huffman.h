@@ -99,7 +99,7 @@ INLINE uint64_t peek(const uint8_t *codes, int64_t position) {
 // Zero if no code starts so.
 INLINE uint32_t look_up(const Table *table, uint64_t bits) {
     const uint32_t entry = table->fast[bits >> (64 - FAST_BITS)], top = (uint32_t)(bits >> 48);
-    if (__builtin_expect(entry, 1)) return entry;
+    if (__builtin_expect(entry != 0, 1)) return entry;
     for (int length = FAST_BITS + 1; length <= 16; length++)
         if (top < table->limits[length])
             return entry_of(table, length, table->symbols[(int32_t)(top >> (16 - length)) + table->offsets[length]]);

@@ -5,6 +5,8 @@ shared with torchvision mean what they mean there.
 """
 
 from chunkstore.transforms.albumentations import Albumentations
+from chunkstore.transforms.arguments import by_axis as by_axis
+from chunkstore.transforms.cast import Cast
 from chunkstore.transforms.engine.batch import Batch as Batch
 from chunkstore.transforms.engine.batch import joined as joined
 from chunkstore.transforms.engine.batch import taken as taken
@@ -35,10 +37,10 @@ from chunkstore.transforms.geometry import (
     RandomRotate90,
     Resize,
 )
-from chunkstore.transforms.geometry import by_axis as by_axis
 from chunkstore.transforms.instances import InstanceMasks
 from chunkstore.transforms.objects import DropBoxes
-from chunkstore.transforms.pixels import Cast, ChannelsFirst, Normalize, Standardize
+from chunkstore.transforms.pixels import ChannelsFirst, Normalize
+from chunkstore.transforms.standardize import Standardize
 from chunkstore.transforms.torchvision import Torchvision
 from chunkstore.transforms.views import Views
 

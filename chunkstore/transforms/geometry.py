@@ -1,13 +1,21 @@
 """Transforms that move images, masks and coordinates together. Images, masks and boxes keep their dtypes."""
 
 import itertools
-import math
 from collections.abc import Mapping, Sequence
-from numbers import Integral, Real
+from numbers import Real
 
 import numpy as np
 
-from chunkstore.core import FILTERS, Array, DataError, Indices, UsageError, listing
+from chunkstore.core import Array, DataError, Indices, UsageError, listing
+from chunkstore.transforms.arguments import (
+    Size,
+    by_axis,
+    parse_filter,
+    parse_integers,
+    parse_range,
+    parse_sizes,
+    parse_square,
+)
 from chunkstore.transforms.engine.batch import Batch
 from chunkstore.transforms.engine.collation import check_fill
 from chunkstore.transforms.engine.foreground import Foreground
@@ -15,53 +23,11 @@ from chunkstore.transforms.engine.pipeline import BuiltIn
 from chunkstore.transforms.engine.places import Pairs
 from chunkstore.transforms.engine.scene import Fill, SpatialFields, picture_plans
 
-Size = int | Sequence[int]
-
-MAX_SIZE = 2**31  # No sample within the limit is longer along any axis.
 ATTEMPTS = 10  # RandomResizedCrop's, as in torchvision.
 
 
-def _integers(value: Size, least: int) -> tuple[int, ...]:
-    """Empty, if they are anything else."""
-    values = tuple(value) if isinstance(value, Sequence | np.ndarray) else (value,)
-    are_sound = all(isinstance(each, Integral) and least <= int(each) <= MAX_SIZE for each in values)
-    return tuple(map(int, values)) if are_sound else ()
-
-
-def _sizes(size: Size, most: int) -> tuple[int, ...]:
-    if not 1 <= len(sizes := _integers(size, 1)) <= most:
-        raise UsageError(
-            f"size must be a positive integer or (height, width){' or (depth, height, width)' * (most > 2)}, "
-            f"not {size!r}"
-        )
-    return sizes
-
-
-def _square(size: Size, most: int) -> tuple[int, ...]:
-    sizes = _sizes(size, most)
-    return sizes * 2 if len(sizes) == 1 else sizes
-
-
-def by_axis(size: Size) -> dict[str, int]:
-    sizes = _square(size, 3)
-    return dict(zip("ZYX"[-len(sizes) :], sizes, strict=True))
-
-
-def _filter(filter: str) -> str:
-    if filter not in FILTERS:
-        raise UsageError(f"filter must be one of {', '.join(FILTERS)}, not {filter!r}")
-    return filter
-
-
-def _range(name: str, bounds: Sequence[float]) -> tuple[float, float]:
-    is_pair = np.shape(bounds) == (2,) and all(isinstance(each, Real) for each in bounds)
-    if not is_pair or not 0 <= bounds[0] <= bounds[1] < math.inf or not bounds[name == "scale"]:
-        raise UsageError(f"{name} must be the least and the greatest of a positive range, not {bounds!r}")
-    return float(bounds[0]), float(bounds[1])
-
-
 def _pairs(pairs: Sequence[Sequence[int]]) -> Pairs:
-    found = [_integers(pair, 0) for pair in pairs] if isinstance(pairs, Sequence | np.ndarray) else [()]
+    found = [parse_integers(pair, 0) for pair in pairs] if isinstance(pairs, Sequence | np.ndarray) else [()]
     if any(len(pair) != 2 for pair in found) or len({*itertools.chain(*found)}) != 2 * len(found):
         raise UsageError(f"pairs must be like [(1, 2), (3, 4)], and name no point twice, not {pairs!r}")
     return [(one, other) for one, other in found]
@@ -89,10 +55,14 @@ class Resize(BuiltIn):
     """
 
     def __init__(self, size: Size, *, max_size: int | None = None, filter: str = "bilinear") -> None:
-        sizes = _sizes(size, 3)
-        if max_size is not None and (len(sizes) > 1 or len(_integers(max_size, sizes[0] + 1)) != 1):
+        sizes = parse_sizes(size, 3)
+        if max_size is not None and (len(sizes) > 1 or len(parse_integers(max_size, sizes[0] + 1)) != 1):
             raise UsageError(f"max_size needs one number for size, and must be a greater integer, not {max_size!r}")
-        self._size, self._max_size, self._filter = sizes[0] if len(sizes) == 1 else sizes, max_size, _filter(filter)
+        self._size, self._max_size, self._filter = (
+            sizes[0] if len(sizes) == 1 else sizes,
+            max_size,
+            parse_filter(filter),
+        )
 
     def _add_to(self, batch: Batch) -> None:
         scene = SpatialFields(batch)
@@ -124,7 +94,7 @@ class Letterbox(BuiltIn):
     """
 
     def __init__(self, size: Size, *, fill: Fill = 0) -> None:
-        self._size, self._fill = _square(size, 2), check_fill(fill, by_channel=True)
+        self._size, self._fill = parse_square(size, 2), check_fill(fill, by_channel=True)
 
     def _add_to(self, batch: Batch) -> None:
         scene, size = SpatialFields(batch), by_axis(self._size)
@@ -136,7 +106,7 @@ class Letterbox(BuiltIn):
 
 class _Crop(BuiltIn):
     def __init__(self, size: Size, fill: Fill) -> None:
-        self._size, self._fill = _square(size, 3), check_fill(fill, by_channel=True)
+        self._size, self._fill = parse_square(size, 3), check_fill(fill, by_channel=True)
 
     def _starts(self, batch: Batch, extent: Mapping[str, Indices], size: Mapping[str, int]) -> dict[str, Indices]:
         raise NotImplementedError
@@ -203,7 +173,7 @@ class RandomCrop(_Crop):
         self, size: Size, *, padding: Size = 0, pad_if_needed: bool = False, fill: Fill = 0, foreground: float = 0
     ) -> None:
         super().__init__(size, fill)
-        if len(sides := _integers(0 if padding is None else padding, 0)) not in (1, 2, 4):
+        if len(sides := parse_integers(0 if padding is None else padding, 0)) not in (1, 2, 4):
             raise UsageError(f"padding must be one, two or four integers that are not negative, not {padding!r}")
         if pad_if_needed not in (True, False):
             raise UsageError(f"pad_if_needed must be True or False, not {pad_if_needed!r}")
@@ -268,8 +238,12 @@ class RandomResizedCrop(BuiltIn):
         *,
         filter: str = "bilinear",
     ) -> None:
-        self._size, self._scale, self._ratio = _square(size, 2), _range("scale", scale), _range("ratio", ratio)
-        self._filter = _filter(filter)
+        self._size, self._scale, self._ratio = (
+            parse_square(size, 2),
+            parse_range("scale", scale),
+            parse_range("ratio", ratio),
+        )
+        self._filter = parse_filter(filter)
 
     def _add_to(self, batch: Batch) -> None:
         scene, drawn, (narrowest, widest) = SpatialFields(batch), batch.draw(2 * ATTEMPTS + 2), self._ratio

@@ -15,9 +15,10 @@ from chunkstore.formats.mask_colours import (
 from chunkstore.formats.picture import Picture
 from chunkstore.formats.table import FORMAT_NAMES, SUFFIXES, suffixes_of
 from chunkstore.formats.volumes.dicom import DICOM_SUFFIXES, DicomDecoder, is_dicom, series_of
-from chunkstore.formats.volumes.grid import NO_TURN, Known, VoxelGrid, coverage, regridded
+from chunkstore.formats.volumes.grid import NO_TURN, SOURCE_AFFINE, SOURCE_SHAPE, Known, VoxelGrid, coverage, regridded
 from chunkstore.formats.volumes.held import HOLDER_SUFFIXES, HeldDecoder
 from chunkstore.formats.volumes.nifti import NIFTI_SUFFIXES, NiftiDecoder, nifti_bytes
+from chunkstore.formats.volumes.prediction import save_prediction
 
 __all__ = [
     "DICOM_SUFFIXES",
@@ -26,6 +27,8 @@ __all__ = [
     "MOST_LISTED",
     "NIFTI_SUFFIXES",
     "NO_TURN",
+    "SOURCE_AFFINE",
+    "SOURCE_SHAPE",
     "SUFFIXES",
     "ColourSurvey",
     "Colours",
@@ -47,6 +50,7 @@ __all__ = [
     "nifti_bytes",
     "parse_colours",
     "regridded",
+    "save_prediction",
     "series_of",
     "suffixes_of",
 ]

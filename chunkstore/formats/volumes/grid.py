@@ -13,7 +13,10 @@ from chunkstore.formats.volumes.extra import library
 DIRECTIONS = "RASLPI"  # Of the world's x, y and z, and then their opposites.
 # In voxels. Headers hold float32 or a few decimals, so a direction's error grows with the distance from the origin.
 TOLERANCE, TOLERANCE_PER_VOXEL = 0.01, 1e-4
+ROUNDING = 0.25  # In voxels. A respaced grid has a whole number of them, and so may end this far short of its source.
 TIE_BREAK = 1e-3  # In voxels. A centre that falls on a border goes the same way, whatever the header's rounding.
+# The fields in which a conversion that moves a grid records the source's. The shape is in the order Z, Y, X.
+SOURCE_AFFINE, SOURCE_SHAPE = "source_affine", "source_shape"
 
 
 class Known(enum.IntEnum):
@@ -111,9 +114,10 @@ class VoxelGrid(NamedTuple):
         corners = self._corners(other, 0.5)[1]
         return bool((corners.max(axis=0) > -0.5).all() and (corners.min(axis=0) < np.subtract(other.shape, 0.5)).all())
 
-    def covers(self, other: "VoxelGrid") -> bool:
-        corners = other._corners(self)[1]
-        return bool((np.abs(corners - np.subtract(self.shape, 1) / 2) <= np.divide(self.shape, 2) + TOLERANCE).all())
+    def covers(self, other: "VoxelGrid", margin: float = 0) -> bool:
+        """Whether every voxel of the other has its centre in this grid, or at most `margin` voxels outside it."""
+        distances = np.abs(other._corners(self)[1] - np.subtract(self.shape, 1) / 2)
+        return bool((distances <= np.divide(self.shape, 2) + margin + TOLERANCE).all())
 
     def shape_of(self, shape: Shape, axes: str) -> Shape:
         """That of a picture once it lies on this grid."""
@@ -122,11 +126,21 @@ class VoxelGrid(NamedTuple):
 
 
 def regridded(
-    pixels: Array, axes: str, source: VoxelGrid, target: VoxelGrid, nearest: bool, nodata: float | None = None
+    pixels: Array,
+    axes: str,
+    source: VoxelGrid,
+    target: VoxelGrid,
+    nearest: bool,
+    nodata: float | None = None,
+    extend: bool = False,
 ) -> Array:
-    """By flips and transpositions alone where those suffice, and otherwise by linear or nearest interpolation."""
+    """Move values to another grid, by flips and transpositions where those suffice, and otherwise by interpolation.
+
+    What lies outside the source is `nodata`, or else zero. With `extend`, a source that falls short of the target only
+    through the rounding of its shape has its edges repeated instead.
+    """
     if "Z" not in axes:
-        return regridded(pixels[None], "Z" + axes, source, target, nearest, nodata).squeeze(0)
+        return regridded(pixels[None], "Z" + axes, source, target, nearest, nodata, extend).squeeze(0)
     places, turn = [axes.index(axis) for axis in "XYZ"], source.turn_towards(target.affine[:3, :3])
     pixels = np.moveaxis(pixels, [places[axis] for axis in turn.order], places)
     pixels = np.flip(pixels, tuple(itertools.compress(places, turn.flips)))
@@ -136,11 +150,13 @@ def regridded(
     volumes, results = (np.moveaxis(each, places[::-1], (-3, -2, -1)) for each in (pixels, result))
     for index in np.ndindex(volumes.shape[:-3]):
         results[index] = _resampled(volumes[index], source, target, nearest or pixels.dtype == bool, nodata)
+    if not source.covers(target, ROUNDING if extend else 0):
+        results[..., ~coverage(source, target)] = nodata or 0
     return result
 
 
 def _resampled(volume: Array, source: VoxelGrid, target: VoxelGrid, nearest: bool, nodata: float | None) -> Array:
-    """`volume` is ZYX. What lies outside it is `nodata`, or else zero."""
+    """`volume` is ZYX. Its edges are repeated beyond it."""
     volume = volume.astype(np.float32) if volume.dtype == np.float16 else volume
     if nearest or not (is_missing := (volume != volume) | (volume == nodata)).any():
         values = _sample(volume, source, target, order=0 if nearest else 1)
@@ -150,8 +166,6 @@ def _resampled(volume: Array, source: VoxelGrid, target: VoxelGrid, nearest: boo
         sums = _sample(np.where(is_missing, 0, volume).astype(exact), source, target, order=1)[is_present]
         means = sums / _sample((~is_missing).astype(exact), source, target, order=1)[is_present]
         values[is_present] = np.rint(means) if volume.dtype.kind in "iu" else means
-    if not source.covers(target):
-        values[~coverage(source, target)] = nodata or 0
     return values
 
 

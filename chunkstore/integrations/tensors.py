@@ -60,11 +60,15 @@ def imported(module: str) -> Any:
         raise UsageError(f"{module} cannot be imported ({error}); install it first") from None
 
 
+def _is_bfloat16(array: Array) -> bool:
+    return array.dtype.name == "bfloat16"
+
+
 def _torch_tensor(array: Any, name: str) -> Any:
     import torch
 
     if array.dtype.kind not in "biufc":
-        return array
+        return _torch_tensor(array.view(np.int16), name).view(torch.bfloat16) if _is_bfloat16(array) else array
     array = _plain(array)
     owner: Any = array
     tensor = torch.from_numpy(array)
@@ -183,7 +187,7 @@ class CallerConverter(TensorConverter):
 
     def in_caller(self, batch: Any) -> Any:
         def tensor(array: Any, name: str) -> Any:
-            return self._tensor(_plain(array), name) if array.dtype.kind in "biufc" else array
+            return self._tensor(_plain(array), name) if array.dtype.kind in "biufc" or _is_bfloat16(array) else array
 
         return map_leaves(batch, np.ndarray | np.generic, tensor)
 
@@ -215,6 +219,8 @@ class _Paddle(CallerConverter):
     module = "paddle"
 
     def _tensor(self, array: Array, name: str) -> Any:
+        if _is_bfloat16(array):
+            return imported(self.module).to_tensor(array.view(np.uint16), place=self._device)
         # Paddle would read uint16 as bfloat16, and has no wider unsigned type.
         dtype = np.dtype({"uint16": "int32", "uint32": "int64", "uint64": "int64"}.get(array.dtype.name, array.dtype))
         array = _narrowed(array, dtype, f"Paddle would change field {name!r}", "leave the field out with fields")

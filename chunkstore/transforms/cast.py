@@ -1,13 +1,15 @@
 """Changing the dtypes of fields."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from chunkstore.core import DataError, UsageError, as_numbers, cast, listing, parse_dtype
+from chunkstore.core import Array, DataError, UsageError, as_numbers, cast, listing, parse_dtype
 from chunkstore.transforms.engine.batch import Batch
 from chunkstore.transforms.engine.pipeline import BuiltIn
+from chunkstore.transforms.engine.sample import bfloat16, is_bfloat16, to_numpy
 
 
 class Cast(BuiltIn):
@@ -17,7 +19,9 @@ class Cast(BuiltIn):
     an error.
 
     Args:
-        dtypes: A map from field to dtype.
+        dtypes: A map from field to dtype: any of numpy's numeric ones, or
+            "bfloat16". No built-in transform works on bfloat16, so cast to
+            it last.
 
     >>> from chunkstore.transforms import Cast
     >>> sample = {"image": np.uint16([[65535]])}
@@ -26,9 +30,9 @@ class Cast(BuiltIn):
     """
 
     def __init__(self, dtypes: Mapping[str, DTypeLike]) -> None:
-        if not isinstance(dtypes, Mapping) or any(isinstance(parse_dtype(dtype), str) for dtype in dtypes.values()):
-            raise UsageError('Cast takes numeric dtypes by field, as in Cast({"image": "float32"})')
-        self._dtypes = {name: np.dtype(parse_dtype(dtype)) for name, dtype in dtypes.items()}
+        if not isinstance(dtypes, Mapping):
+            raise UsageError('Cast takes dtypes by field, as in Cast({"image": "float32"})')
+        self._dtypes = {name: _parse_numeric(dtype) for name, dtype in dtypes.items()}
 
     def _add_to(self, batch: Batch) -> None:
         for name, dtype in self._dtypes.items():
@@ -36,8 +40,28 @@ class Cast(BuiltIn):
                 raise UsageError(f"there is no field {name!r} among {listing(map(repr, batch.columns), 12)}")
             try:
                 if isinstance(column := batch.materialize(name), np.ndarray):
-                    batch.columns[name] = cast(column, dtype, round_floats=True)
+                    batch.columns[name] = _convert(column, dtype)
                 else:
-                    batch.columns[name] = [cast(as_numbers(each), dtype, round_floats=True)[()] for each in column]
+                    batch.columns[name] = [_convert(each, dtype)[()] for each in column]
             except DataError as error:
                 raise DataError(f"field {name!r}: {error}") from None
+
+
+def _parse_numeric(dtype: DTypeLike) -> np.dtype[Any]:
+    if isinstance(parsed := bfloat16() if is_bfloat16(dtype) else parse_dtype(dtype), str):
+        raise UsageError(f'Cast takes numeric dtypes, as in Cast({{"image": "float32"}}), not {dtype!r}')
+    return parsed
+
+
+def _convert(value: Any, dtype: np.dtype[Any]) -> Array:
+    """bfloat16 goes by way of float32, which holds all its values."""
+    values = as_numbers(to_numpy(value).astype(np.float32) if is_bfloat16(getattr(value, "dtype", None)) else value)
+    if not is_bfloat16(dtype):
+        return cast(values, dtype, round_floats=True)
+    wide = cast(values, np.dtype(np.float32), round_floats=True)
+    with np.errstate(over="ignore"):
+        result = wide.astype(dtype)
+    changed = np.isinf(result) != np.isinf(wide) if values.dtype.kind == "f" else result != wide
+    if changed.any():
+        raise DataError(f"{values[changed].flat[0]} does not fit bfloat16 exactly")
+    return result

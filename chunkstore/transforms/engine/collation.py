@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from chunkstore.core import PICTURE_ROLES, Array, DataError, Indices, UsageError, cast, listing, shape_text
-from chunkstore.transforms.engine.sample import Form
+from chunkstore.transforms.engine.sample import Form, is_bfloat16, to_numpy
 
 POLICIES = ("error", "list", "pad")
 
@@ -36,7 +36,7 @@ def collate(
         if shape is None or (isinstance(values, np.ndarray) and (policy == "error" or not (chosen or None in shape))):
             batch[name] = values
             continue
-        arrays = [np.asarray(value) for value in values]
+        arrays = list(map(to_numpy, values))
         odd = next((position for position, array in enumerate(arrays) if array.shape != arrays[0].shape), None)
         if policy == "error" and odd is not None:
             raise _different_shapes(name, forms[name], indices[[0, odd]].tolist(), [arrays[0], arrays[odd]])
@@ -95,6 +95,8 @@ def check_fill(fill: Any, by_channel: bool) -> Any:
 def fill_for(value: Any, name: str, dtype: np.dtype[Any]) -> Array:
     if isinstance(value, int) and not value:  # The default, which every dtype holds.
         return np.zeros((), dtype)
+    if is_bfloat16(dtype):
+        return np.array(value, dtype)
     try:
         return cast(np.array(value, ndmin=1), dtype, round_floats=True).reshape(np.shape(value))
     except DataError as error:

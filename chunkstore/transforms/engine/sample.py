@@ -1,5 +1,6 @@
 """A sample that knows what its values are, even after a user's function has changed them."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -21,6 +22,7 @@ from chunkstore.core import (
 
 Transform = Callable[[dict[str, Any], np.random.Generator], Mapping[str, Any]]
 
+CLASS_NAMES = re.compile("label|class|cls|categor", re.IGNORECASE)
 VIEW_AXES = "VUW"  # The letters that `Views` gives its axes.
 WHOLE_FRAME = "whole"  # The frame of a tile's outlines, which are in the pixels of the picture that it was cut from.
 
@@ -68,6 +70,24 @@ class Form(NamedTuple):
         return self.role == "mask" and "N" in (self.axes or "")
 
 
+def bfloat16() -> np.dtype[Any]:
+    import ml_dtypes  # numpy has no such dtype of its own, and few programs need it.
+
+    return np.dtype(ml_dtypes.bfloat16)
+
+
+def is_bfloat16(dtype: object) -> bool:
+    """By its name, or as torch, JAX or ml_dtypes gives it."""
+    return "bfloat16" in str(dtype.type if isinstance(dtype, np.dtype) else dtype)
+
+
+def to_numpy(value: Any) -> Array:
+    """Like `np.asarray`, which torch refuses for bfloat16."""
+    if hasattr(value, "float") and is_bfloat16(value.dtype):
+        return np.asarray(value.float()).astype(bfloat16())
+    return np.asarray(value)
+
+
 def as_array(name: str, value: Any, form: Form) -> tuple[Array, Form]:
     """Of a picture or of places, which a user's function has left as a list or as Pillow's."""
     try:
@@ -96,6 +116,13 @@ def _axes_after(axes: str, old: Shape, new: Shape) -> str | None:
     return axes
 
 
+def _states_axes(value: Any) -> bool:
+    """Whether it is like `(array, "CYX")`, by which a function says what an image's axes have become."""
+    if type(value) is not tuple or len(value) != 2:
+        return False
+    return hasattr(value[0], "shape") and isinstance(value[1], str) and "Y" in value[1] and "X" in value[1]
+
+
 def forms_of(fields: Mapping[str, Field]) -> dict[str, Form]:
     return {name: Form.of_field(field) for name, field in fields.items()}
 
@@ -106,7 +133,8 @@ class Sample(dict[str, Any]):
     def __init__(self, values: Mapping[str, Any] | Iterable[tuple[str, Any]], forms: Mapping[str, Form]) -> None:
         super().__init__(values)
         self.forms = forms
-        self._shapes = [getattr(value, "shape", None) for value in self.values()]  # Those that the forms describe.
+        self._described = dict(self)  # The values that the forms describe, since a function may replace them.
+        self._shapes = [getattr(value, "shape", None) for value in self.values()]
 
     def copy(self) -> "Sample":
         return self.updated(self)
@@ -114,13 +142,36 @@ class Sample(dict[str, Any]):
     def updated(self, values: Mapping[str, Any]) -> "Sample":
         """What has become of this sample in a user's code, which may have changed it in place."""
         before = values if isinstance(values, Sample) else self  # A built-in transform returns its own forms.
+        stated = {name: value for name, value in values.items() if _states_axes(value)}
+        if stated:
+            values = {**values, **{name: array for name, (array, _) in stated.items()}}
         after = Sample(values, before.forms)
         if after._shapes != before._shapes or list(after) != list(before.forms):
             old = dict(zip(before.forms, before._shapes, strict=True))
             after.forms = {
-                name: before.forms[name]
-                if name in old and old[name] == shape
-                else Form.of_value(name, value, before.forms.get(name), old.get(name))
+                name: before._form_of_new(name, after)
+                if name not in old
+                else before.forms[name]
+                if old[name] == shape
+                else Form.of_value(name, value, before.forms[name], old[name])
                 for (name, value), shape in zip(after.items(), after._shapes, strict=True)
             }
+        for name, (array, axes) in stated.items():
+            if not len(axes) == len(set(axes)) == len(array.shape):
+                raise DataError(f"field {name!r} has {len(array.shape)} axes, so {axes!r} cannot be a letter for each")
+            after.forms = {**after.forms, name: after.forms[name]._replace(shape=(None,) * len(axes), axes=axes)}
         return after
+
+    def _form_of_new(self, name: str, after: "Sample") -> Form:
+        """A renamed field keeps its form. Integers that stand for class indices are padded like them, not with 0."""
+        value, form = after[name], Form.of_value(name, after[name])
+        gone = [each for each in self.forms if each not in after]
+        renamed = [each for each in gone if self._described[each] is value]
+        if form.shape and renamed and default_role(name) in (None, self.forms[renamed[0]].role):
+            return self.forms[renamed[0]]
+        if form.shape and not form.role and "int" in str(value.dtype):
+            for each, old in self.forms.items():
+                is_related = each in gone or self._described[each] is value or CLASS_NAMES.search(name)
+                if is_related and old.is_class_index and len(old.shape or ()) == len(form.shape):
+                    return form._replace(is_class_index=True)
+        return form

@@ -7,6 +7,7 @@ from chunkstore.fields.fixed import FixedColumn
 from chunkstore.fields.kinds import is_ragged, recorded_kind, stored_value
 from chunkstore.fields.records import lay_out, open_columns
 from chunkstore.fields.separate import SeparateColumn
+from chunkstore.fields.summary import Summary
 from chunkstore.fields.table import NETWORK_THREADS, Table, sample_names, whole_or_piecewise
 from chunkstore.fields.tiled import may_be_tiled, tiles_of
 from chunkstore.fields.values import infer_field, stored_piecewise, stored_rows, within_limit
@@ -19,6 +20,7 @@ __all__ = [
     "FixedColumn",
     "IndexedAppender",
     "SeparateColumn",
+    "Summary",
     "Table",
     "Values",
     "index_file",

@@ -107,6 +107,10 @@ class Column(ABC):
     def loaded(self, indices: Indices, check: bool | None, mapper: Mapper) -> Self:
         """A column of these samples alone, in RAM."""
 
+    def sizes(self, indices: Indices) -> Indices:
+        """The bytes of each sample before compression. Those of an encoded image are its file's."""
+        return np.full(len(indices), self.data.grid.row_bytes)
+
     def samples_in(self, part: int, rows: range) -> range:
         """The samples that depend on some rows of one of the arrays."""
         return rows

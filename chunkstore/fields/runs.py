@@ -78,6 +78,10 @@ class RunColumn(Column):
         """The samples end to end, and the bounds of each."""
         return self.data.runs(starts, stops, check), itertools.pairwise([0, *np.cumsum(stops - starts).tolist()])
 
+    def sizes(self, indices: Indices) -> Indices:
+        starts, stops = self._bounds(indices, True)
+        return np.asarray((stops - starts) * self.data.grid.row_bytes)
+
     def loaded(self, indices: Indices, check: bool | None, mapper: Mapper) -> Self:
         shapes = MemoryReader.of(self.arrays[SHAPES], indices, indices + 1, check, mapper)
         return replace(self, arrays=(*load_runs(self.data, self.arrays[OFFSETS], indices, check, mapper), shapes))

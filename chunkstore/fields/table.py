@@ -100,6 +100,12 @@ class Table:
         assert isinstance(column, EncodedColumn)
         return self._watched(partial(self._named, name, indices, lambda some: column.files(self._rows(some))))
 
+    def sizes(self, name: str, indices: Indices) -> Indices:
+        """The bytes of each sample's value before compression."""
+        return self._watched(
+            partial(self._named, name, indices, lambda some: self.columns[name].sizes(self._rows(some)))
+        )
+
     def _rows(self, indices: Indices) -> Indices:
         if self.held is None:
             return indices

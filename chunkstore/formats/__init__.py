@@ -1,7 +1,7 @@
 """Probing, decoding and resizing one image. A new file format is a `Decoder` and a row in `formats`."""
 
 from chunkstore.formats.colour import has_transparent_pixels, in_mode
-from chunkstore.formats.decoder import may_end_in_channels
+from chunkstore.formats.decoder import Decoder, may_end_in_channels
 from chunkstore.formats.geotiff import Footprint
 from chunkstore.formats.jpeg.index import index_jpeg
 from chunkstore.formats.jpeg.regions import IndexedJpegs
@@ -32,6 +32,7 @@ __all__ = [
     "SUFFIXES",
     "ColourSurvey",
     "Colours",
+    "Decoder",
     "DicomDecoder",
     "Footprint",
     "HeldDecoder",

@@ -5,6 +5,7 @@ from chunkstore.fields.column import Column, FieldAppender, Values
 from chunkstore.fields.encoded import EncodedColumn, IndexedAppender, index_file
 from chunkstore.fields.fixed import FixedColumn
 from chunkstore.fields.kinds import is_ragged, recorded_kind, stored_value
+from chunkstore.fields.listed import ListedColumn
 from chunkstore.fields.records import lay_out, open_columns
 from chunkstore.fields.separate import SeparateColumn
 from chunkstore.fields.summary import Summary
@@ -19,6 +20,7 @@ __all__ = [
     "FieldAppender",
     "FixedColumn",
     "IndexedAppender",
+    "ListedColumn",
     "SeparateColumn",
     "Summary",
     "Table",

@@ -4,13 +4,14 @@ from chunkstore.core import Array, Decoding, Field
 from chunkstore.fields.column import Column
 from chunkstore.fields.encoded import INDEX, EncodedColumn, IndexedColumn
 from chunkstore.fields.fixed import FixedColumn
+from chunkstore.fields.listed import IMAGE_SHAPES, ListedColumn
 from chunkstore.fields.ragged import RaggedColumn
 from chunkstore.fields.text import TextColumn
 from chunkstore.fields.tiled import TiledColumn
 from chunkstore.storage import FieldRecord
 
 # The first that suits a field holds it.
-KINDS: tuple[type[Column], ...] = (IndexedColumn, TextColumn, RaggedColumn, FixedColumn)
+KINDS: tuple[type[Column], ...] = (ListedColumn, TextColumn, RaggedColumn, FixedColumn)
 
 
 def kind_of(field: Field, decoding: Decoding | None = None) -> type[Column]:
@@ -18,8 +19,8 @@ def kind_of(field: Field, decoding: Decoding | None = None) -> type[Column]:
 
 
 def recorded_kind(record: FieldRecord) -> type[Column]:
-    if record.encoded and len(record.arrays) == INDEX:
-        return EncodedColumn
+    if record.encoded:
+        return {INDEX: EncodedColumn, IMAGE_SHAPES: IndexedColumn}.get(len(record.arrays), ListedColumn)
     return TiledColumn if record.tile else kind_of(record.field, record.encoded)
 
 

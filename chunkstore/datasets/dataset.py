@@ -22,6 +22,7 @@ from chunkstore.core import (
 from chunkstore.datasets.named_splits import SplitChoice, of_split, refuse_mixed_splits
 from chunkstore.datasets.opening import FieldChoice, open_table, with_overrides
 from chunkstore.datasets.saving import save
+from chunkstore.datasets.shapes import read_shapes
 from chunkstore.datasets.splits import assign_parts
 from chunkstore.datasets.stored import Stored
 from chunkstore.datasets.view import View
@@ -248,6 +249,17 @@ class Dataset:
         12
         """
         return self._view.narrowed([name], preload=False).read(np.arange(len(self)))[name]
+
+    def shapes(self, name: str) -> Indices:
+        """The stored shape of each sample, as a row. No image is decoded.
+
+        Args:
+            name: The field.
+
+        >>> chunkstore.open("cells.h5").shapes("image")[:2].tolist()
+        [[64, 64], [64, 64]]
+        """
+        return read_shapes(self._view, name)
 
     def repeat(self, count: int) -> Self:
         """All samples, over and over: an epoch of many patches from few scans.

@@ -149,6 +149,15 @@ def _spacing(option: str, value: Any) -> tuple[float, ...] | None:
     return steps
 
 
+def _tile(option: str, value: Any) -> tuple[int, ...] | None:
+    if value is None:
+        return None
+    sizes = re.split("[,xX×]", value) if isinstance(value, str) else list(map(str, np.ravel(value)))
+    if len(sizes) < 2 or not all(re.fullmatch(r"\s*[1-9]\d{0,8}\s*", size) for size in sizes):
+        raise UsageError(f"--tile takes a size above 0 for each axis, such as 256,256 or 1,512,512, not {value!r}")
+    return tuple(map(int, sizes))
+
+
 def _one_of(*choices: str) -> Callable[[str, Any], str | None]:
     def parse(option: str, value: Any) -> str | None:
         choice = next((each for each in choices if str(value).lower() == each.lower()), None)
@@ -210,6 +219,9 @@ class Options:
     upright: Flag = Option(IMAGES, help="Masks and coordinates fit the images once those are turned upright.")
     stored_values: Flag = Option(IMAGES, help="Keep packed, inverted and YCbCr values as the files store them.")
     keep_encoded: Flag = Option(IMAGES, help="Store each file's bytes, and decode when reading.")
+    tile: Option[str | Sequence[int] | None, tuple[int, ...] | None] = Option(
+        IMAGES, "SIZES", "Store images and masks in tiles of this shape, such as 1,512,512 for slices.", _tile
+    )
     slices: Flag = Option(VOLUMES, help="Make each DICOM file a sample, instead of each series.")
     orient: Text = Option(
         VOLUMES, "RAS", "Flip and transpose volumes, so that x, y and z point this way.", _orientation
@@ -233,6 +245,7 @@ class Options:
             self.refuse(
                 ["resize", "stack", "orient", "spacing"], "changes pixels, and --keep-encoded stores each file as it is"
             )
+            self.refuse(["tile"], "applies to pixels, and --keep-encoded stores each file as it is")
         if self.resize is None:
             self.refuse(["filter"], "says how to resize, so it needs --resize")
         if not self.image:

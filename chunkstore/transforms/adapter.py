@@ -1,12 +1,16 @@
 """What the adapters for other libraries share: taking a sample apart into targets, and putting it together again."""
 
+import copy
+import pickle
+import random
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from chunkstore.core import PICTURE_ROLES, Array, DataError, shape_text
+from chunkstore.core import PICTURE_ROLES, Array, DataError, UsageError, shape_text
+from chunkstore.transforms.engine.pipeline import BuiltIn, Step
 from chunkstore.transforms.engine.places import (
     GRID_KINDS,
     PLACE_ROLES,
@@ -33,6 +37,48 @@ HALF_PIXEL = 0.5  # Both libraries count keypoints from the centre of the first 
 FIT_PIXELS = 0.01  # The libraries work in float32.
 FIT_DECIMALS = 9  # So that a flip or a shift is exactly that.
 UNEVEN_WARP = "no matrix describes this warp, and polygons follow such a one only as masks, after InstanceMasks()"
+OVERSHOOT = 0.2  # How far bicubic resizing may take floats beyond 0 and 1.
+USE_BUILT_INS = "use chunkstore's ColorJitter, RandomGamma, GaussianNoise or GaussianBlur, which take any values"
+
+
+class Adapter(BuiltIn):
+    """A transform that hands each sample to another library."""
+
+    def _run(self, sample: Sample, rng: np.random.Generator) -> Sample:
+        raise NotImplementedError
+
+    def _steps(self) -> list[Step]:
+        return [Step(self, False)]
+
+    def _on_sample(self, sample: Sample, rng: np.random.Generator) -> Sample:
+        """The global generators belong to all threads, so they cannot be seeded, and what draws from them is refused.
+
+        Another thread may have been the one to draw, so only results that differ prove it.
+        """
+        before, result = _global_random_state(), self._run(sample, rng)
+        if _global_random_state() != before:
+            one, other = (self._run(copy.deepcopy(sample), copy.deepcopy(rng)) for _ in range(2))
+            if any(isinstance(one[name], np.ndarray) and one[name].tobytes() != other[name].tobytes() for name in one):
+                raise UsageError(
+                    "it draws from Python's or numpy's global generator, as timm's transforms do, so no seed could "
+                    "repeat it; use the built-ins, such as RandomResizedCrop, TimmRandAugment and RandomErasing, or a "
+                    "function of your own that draws from its rng"
+                )
+        return result
+
+
+def _global_random_state() -> bytes:
+    return pickle.dumps((random.getstate(), np.random.get_state(legacy=False)))
+
+
+def check_range(transform: object, pixels: Any) -> None:
+    """Before a step that takes 0 for black and, in floats, 1 for white."""
+    low, high = float(np.min(pixels)), float(np.max(pixels))
+    if low < -OVERSHOOT or (pixels.dtype.kind == "f" and high > 1 + OVERSHOOT):
+        raise DataError(
+            f"{type(transform).__name__} would clip values from {low:.4g} to {high:.4g}, since it takes none below 0 "
+            f"and no floats above 1; put it before normalising, or {USE_BUILT_INS}"
+        )
 
 
 class Fit(NamedTuple):
@@ -119,7 +165,8 @@ class Targets:
         return movers
 
     def is_mask(self, name: str) -> bool:
-        return self._forms[name].role == "mask"
+        """A target, such as depth, goes as one too, since the libraries leave the values of nothing else alone."""
+        return self._forms[name].role != "image"
 
     def corners(self) -> Array | None:
         """Left, top, right and bottom of every box."""
@@ -142,7 +189,7 @@ class Targets:
         before, form = self.pictures[name], self._forms[name]
         if not picture.keeps_order:
             picture = picture.along(before.axes + "C" * ("C" not in before.axes))
-        pixels = picture.pixels.astype(before.pixels.dtype, copy=False) if form.role == "mask" else picture.pixels
+        pixels = picture.pixels.astype(before.pixels.dtype, copy=False) if self.is_mask(name) else picture.pixels
         self._values[name] = np.require(pixels, requirements=["C", "W"])
         if pixels.shape != before.pixels.shape or picture.axes != before.axes:
             self._forms[name] = form._replace(shape=(None,) * pixels.ndim, axes=picture.axes)
@@ -156,9 +203,9 @@ class Targets:
             for name in names:
                 if kind_of(forms[name]) in GRID_KINDS:  # A warped image has none.
                     self._values[name] = np.full(np.shape(self._values[name]), np.nan)
-                elif kind_of(forms[name]) != "area":
+                elif kind_of(forms[name]) in ("polygons", "shapes"):
                     raise cannot_move(name, UNEVEN_WARP)
-            names = [name for name in names if kind_of(forms[name]) == "area"]
+            names = [name for name in names if kind_of(forms[name]) not in GRID_KINDS]
         boxes = self._boxes[:1] if names else []  # An area goes by its box, but the library's are the ones to keep.
         for step, size in zip(steps, [*(step.old_size for step in steps[1:]), last], strict=False):
             move = Move(step.matrix[None], step.old_size[None], size[None], clips=True)

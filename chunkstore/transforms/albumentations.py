@@ -10,8 +10,17 @@ from typing import Any
 import numpy as np
 
 from chunkstore.core import Array, DataError, UsageError, cast
-from chunkstore.transforms.adapter import HALF_PIXEL, Fit, Picture, Targets, is_mirrored, probes
-from chunkstore.transforms.engine.pipeline import BuiltIn, Step
+from chunkstore.transforms.adapter import (
+    HALF_PIXEL,
+    USE_BUILT_INS,
+    Adapter,
+    Fit,
+    Picture,
+    Targets,
+    check_range,
+    is_mirrored,
+    probes,
+)
 from chunkstore.transforms.engine.places import are_inside
 from chunkstore.transforms.engine.sample import Sample
 
@@ -24,9 +33,12 @@ DISTORTING = {"BaseDistortion", "GridElasticDeform", "RandomGridShuffle", "Mosai
 RESIZING = {"Resize", "RandomScale", "MaxSizeTransform"}
 RESIZING |= {"_BaseRandomSizedCrop", "RandomSizedBBoxSafeCrop", "CropAndPad"}
 STILL = {"ImageOnlyTransform", "BaseDropout", "MaskDropout", "Morphological", "PixelDropout", "OverlayElements"}
+# The only steps on values that neither clip them nor turn them into 8 bits on the way.
+ANY_RANGE = {"Normalize", "ToFloat", "FromFloat", "ToGray", "ToRGB", "ChannelShuffle", "ChannelDropout", "InvertImg"}
+ANY_RANGE |= {"Blur", "GlassBlur", "SaltAndPepper"}
 
 
-class Albumentations(BuiltIn):
+class Albumentations(Adapter):
     """Run albumentations on each sample, with randomness from the loader.
 
     Images, masks, boxes and keypoints are handed over by their roles, so it
@@ -59,9 +71,6 @@ class Albumentations(BuiltIn):
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_idle": {}}
 
-    def _steps(self) -> list[Step]:
-        return [Step(self, False)]
-
     def _params(self, target: str) -> dict[str, Any]:
         processor = getattr(self._compose, "processors", {}).get(target)
         return {} if processor is None else vars(processor.params)
@@ -80,7 +89,7 @@ class Albumentations(BuiltIn):
         _prepare(compose, steps if is_traced else None)
         return albumentations.Compose([compose], is_check_shapes=False, **options), steps
 
-    def _on_sample(self, sample: Sample, rng: np.random.Generator) -> Sample:
+    def _run(self, sample: Sample, rng: np.random.Generator) -> Sample:
         moves = bool({"bboxes", "keypoints"} & self._compose.available_keys)
         targets = Targets(sample, moves, self._params("bboxes").get("label_fields") or ())
         given, kinds, keys = {}, dict[str, str](), {}
@@ -114,6 +123,11 @@ class Albumentations(BuiltIn):
             targets.put_points(_by_number(result["keypoints"], len(points)), is_mirrored(fits))
         if corners is not None:
             boxes = np.asarray(result["bboxes"], float).reshape(-1, 5)
+            if len(np.unique(boxes[:, 4])) < len(boxes):
+                raise DataError(
+                    "it cut an object into pieces, as RandomGridShuffle does, and an object has only one box; "
+                    "leave the boxes out with fields, and find them from the masks afterwards"
+                )
             targets.put_boxes(boxes[:, :4], boxes[:, 4].astype(np.int64), may_drop=True)
         return targets.sample()
 
@@ -150,6 +164,8 @@ def _prepare(transform: Any, steps: list[Fit] | None) -> None:
         _wrap(transform, "keypoints", _scale_from_corner)
     if steps is not None and names & {"DualTransform", "NoOp", "Transform3D"} and not names & STILL:
         transform.apply_with_params = partial(_trace, transform, not names & DISTORTING, steps)
+    if "ImageOnlyTransform" in names and (kind := type(transform).__name__) in names and kind not in ANY_RANGE:
+        transform.apply_with_params = partial(_keep_range, transform)
 
 
 def _wrap(transform: Any, target: str, wrapper: Callable[..., Array]) -> None:
@@ -174,6 +190,18 @@ def _trace(transform: Any, may_fit: bool, steps: list[Fit], params: dict[str, An
         fit = Fit.of_probes(size, transform.apply_to_keypoints(given, **params)[:, :2]) if may_fit else fit
     steps.append(fit)
     return type(transform).apply_with_params(transform, params, **data)
+
+
+def _keep_range(transform: Any, params: dict[str, Any], /, **data: Any) -> Any:
+    images = {key: pixels for key, pixels in data.items() if key.startswith(("image", "volume"))}
+    for pixels in images.values():
+        check_range(transform, pixels)
+    result = type(transform).apply_with_params(transform, params, **data)
+    for key, pixels in images.items():
+        # Steps that work in 8 bits take any other dtype for float32, and give that.
+        if pixels.dtype != np.uint8 and result[key].dtype != pixels.dtype:
+            raise DataError(f"{type(transform).__name__} takes uint8 or float32, not {pixels.dtype}; {USE_BUILT_INS}")
+    return result
 
 
 def _with_constant_border(transform: Any, apply: Callable[..., Any], /, *arguments: Any, **params: Any) -> Any:

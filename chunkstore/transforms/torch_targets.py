@@ -10,8 +10,9 @@ from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 from chunkstore.core import Array, UsageError
-from chunkstore.transforms.adapter import HALF_PIXEL, PROBES, Fit, probes
+from chunkstore.transforms.adapter import HALF_PIXEL, PROBES, Fit, check_range, probes
 from chunkstore.transforms.engine.places import are_inside
+from chunkstore.transforms.engine.sample import to_numpy
 
 _DRAWING = frozenset(
     {"rand", "randn", "randint", "randperm", "multinomial", "normal", "bernoulli", "poisson", "_sample_dirichlet"}
@@ -52,7 +53,8 @@ def as_targets(
         if name in masks and pixels.dtype.kind == "u" and pixels.itemsize > 1:  # torch cannot flip or pad these.
             pixels = pixels.astype(np.int64)
         tensor = as_tensor(pixels)
-        targets["pictures"][name] = tv_tensors.Mask(tensor[None]) if name in masks else tv_tensors.Image(tensor)
+        kind = tv_tensors.Image if tensor.ndim == 3 else tv_tensors.Video
+        targets["pictures"][name] = tv_tensors.Mask(tensor[None]) if name in masks else kind(tensor)
     if corners is not None:
         # SanitizeBoundingBoxes drops labels in step, and rows of any mask that is as long as the boxes, whatever they
         # mean. So a mask is one long, and a lone box is given twice.
@@ -62,6 +64,13 @@ def as_targets(
     if points is not None:
         targets["points"] = tv_tensors.KeyPoints(points, **size)
     return targets
+
+
+def check_images(step: Any, arguments: tuple[Any, ...]) -> None:
+    """A hook for steps that clip. They are given what `as_targets` made, or a lone image."""
+    for image in arguments[0]["pictures"].values() if isinstance(arguments[0], dict) else arguments:
+        if isinstance(image, torch.Tensor) and image.is_signed() and not isinstance(image, tv_tensors.Mask):
+            check_range(step, to_numpy(image))
 
 
 def _steps_of(transform: Any) -> Iterator[Any]:

@@ -8,15 +8,17 @@ from typing import Any
 import numpy as np
 
 from chunkstore.core import Array, DataError, UsageError, listing, shape_text
-from chunkstore.transforms.adapter import HALF_PIXEL, Fit, Picture, Targets, is_mirrored
+from chunkstore.transforms.adapter import HALF_PIXEL, Adapter, Fit, Picture, Targets, is_mirrored
 from chunkstore.transforms.engine.batch import Batch
-from chunkstore.transforms.engine.pipeline import BuiltIn, Step
-from chunkstore.transforms.engine.sample import Form, Sample
+from chunkstore.transforms.engine.pipeline import Step
+from chunkstore.transforms.engine.sample import Form, Sample, to_numpy
 from chunkstore.transforms.engine.scene import picture_axes
 
 MIXERS = {"MixUp", "CutMix"}
 RESIZING = {"Resize", "RandomResizedCrop", "ScaleJitter", "RandomShortestSize", "RandomResize"}
 TO_TENSOR = {"ToTensor", "PILToTensor", "ToImage"}
+CLIPPING = {"ColorJitter", "RandomPhotometricDistort", "RandomAdjustSharpness", "RandomAutocontrast", "RandomEqualize"}
+CLIPPING |= {"RandomPosterize", "GaussianNoise", "ToPILImage", "_AutoAugmentBase"}
 STILL_MODULES = ("._color", "._misc", "._type_conversion", "._deprecated")  # Of v2. Their transforms move no pixel.
 STILL_V1 = {"ColorJitter", "GaussianBlur", "Grayscale", "RandomGrayscale", "Normalize", "ToPILImage", *TO_TENSOR}
 
@@ -42,11 +44,11 @@ def _is_still(transform: Any) -> bool:
     return type(transform).__module__.endswith(STILL_MODULES) and "Lambda" not in _names(transform)
 
 
-def _is_corners(format: Any) -> bool:
-    return str(getattr(format, "name", format)).upper() == "XYXY"
+def _clips(transform: Any) -> bool:
+    return bool(_names(transform) & CLIPPING) and getattr(transform, "clip", True)
 
 
-class Torchvision(BuiltIn):
+class Torchvision(Adapter):
     """Run torchvision on each sample, with randomness from the loader.
 
     Images, masks, boxes and keypoints are handed over by their roles, which
@@ -74,22 +76,27 @@ class Torchvision(BuiltIn):
         leaves = [each for each in parts if not hasattr(each, "transforms")]
         if any(_is_v1(each) and _names(each) & {"RandomChoice", "RandomOrder"} for each in parts):
             raise UsageError("RandomChoice and RandomOrder cannot be seeded; take them from torchvision.transforms.v2")
-        if any("ConvertBoundingBoxFormat" in _names(each) and not _is_corners(each.format) for each in leaves):
+        if any("ConvertBoundingBoxFormat" in _names(each) for each in leaves):
             raise UsageError(
-                "boxes always come back as x, y, width, height; leave ConvertBoundingBoxFormat out, and convert them "
-                "in a function of your own at the end"
+                "boxes always come back as x, y, width, height; leave ConvertBoundingBoxFormat out, and end the "
+                'loader\'s transforms with ConvertBoxes("xyxy") or ConvertBoxes("cxcywh")'
             )
         mixers = [each for each in leaves if _names(each) & MIXERS]
         if 0 < len(mixers) < len(leaves):
             raise UsageError("MixUp and CutMix take whole batches; give them a Torchvision of their own")
-        self._transform, self._mixes = transform, bool(mixers)
+        is_altered = any(_clips(each) or _names(each) & RESIZING for each in leaves)
+        self._transform, self._mixes = copy.deepcopy(transform) if is_altered else transform, bool(mixers)
         self._takes_targets = "Transform" in _names(transform) and not any(map(_is_v1, parts))
         self._takes_points = self._takes_targets and not any("_AutoAugmentBase" in _names(each) for each in leaves)
-        if self._takes_points and any(_names(each) & RESIZING for each in leaves):
-            self._transform = copy.deepcopy(transform)
-            for each in (each for each in _within(self._transform) if _names(each) & RESIZING):
+        for each in _within(self._transform):
+            if self._takes_points and _names(each) & RESIZING:
                 each.transform = partial(_scale_from_corner, each)
+            if _clips(each) and hasattr(each, "register_forward_pre_hook"):
+                from chunkstore.transforms.torch_targets import check_images
+
+                each.register_forward_pre_hook(check_images)
         self._drops = any("SanitizeBoundingBoxes" in _names(each) for each in leaves)
+        self._drops_frames = any("UniformTemporalSubsample" in _names(each) for each in leaves)
         self._may_move = self._drops or not all(map(_is_still, leaves))
         conversions = [name for each in leaves for name in _names(each) & {*TO_TENSOR, "ToPILImage"}]
         self._takes_pillow = conversions[:1] in (["ToTensor"], ["PILToTensor"])
@@ -101,13 +108,17 @@ class Torchvision(BuiltIn):
     def _steps(self) -> list[Step]:
         return [Step(self, self._mixes)]
 
-    def _on_sample(self, sample: Sample, rng: np.random.Generator) -> Sample:
+    def _run(self, sample: Sample, rng: np.random.Generator) -> Sample:
         from chunkstore.transforms.torch_targets import as_targets, run_traced, seeded
 
         targets = Targets(sample, self._may_move)
         names = [name for name in targets.pictures if self._may_move or not targets.is_mask(name)]
         planes = {name: _planes(targets.pictures[name], targets.is_mask(name)) for name in names}
         corners, points = targets.corners(), targets.points()
+        if self._drops_frames and any(
+            targets.is_mask(name) == bool({"T", "Z"} & {*each.axes}) for name, each in targets.pictures.items()
+        ):
+            raise DataError("UniformTemporalSubsample takes images that have a T axis, and would leave masks whole")
         if points is None and targets.followers and self._takes_points:
             points = np.empty((0, 2))
         given = as_targets(planes, set(filter(targets.is_mask, names)), corners, points, targets.extent)
@@ -177,7 +188,8 @@ def _scale_from_corner(transform: Any, target: Any, params: dict[str, Any]) -> A
 
 
 def _order(picture: Picture) -> str:
-    return picture.axes.translate(dict.fromkeys(b"CYX")) + "CYX"
+    """A video's frames come just before its channels."""
+    return picture.axes.translate(dict.fromkeys(b"TCYX")) + ("TCYX" if "T" in picture.axes else "CYX")
 
 
 def _planes(picture: Picture, is_mask: bool) -> Array:
@@ -196,7 +208,7 @@ def _pillow(name: str, planes: Array) -> Any:
 def _picture(name: str, result: Any, targets: Targets, keeps_order: bool) -> Picture:
     if isinstance(result, list | tuple):
         raise DataError(f"it gave several pictures for field {name!r}; use Views for that")
-    pixels, before = np.asarray(result), targets.pictures[name]
+    pixels, before = to_numpy(result), targets.pictures[name]
     if hasattr(result, "getbands"):  # Pillow's.
         return Picture(pixels, "YXC"[: pixels.ndim])
     if targets.is_mask(name):

@@ -1,4 +1,5 @@
 import pickle
+import random
 
 import numpy as np
 import pytest
@@ -192,7 +193,8 @@ def test_a_reflecting_border_leaves_boxes_and_points_on_their_objects(dataset, k
     ],
 )
 def test_pairs_are_swapped_after_a_mirror_and_after_nothing_else(dataset, steps, is_mirrored):
-    for sample in Loader(dataset.subset([2] * 8), None, transforms=[Albumentations(A.Compose(steps))]):
+    options = {"fields": ["image", "keypoints"], "transforms": [Albumentations(A.Compose(steps))]}
+    for sample in Loader(dataset.subset([2] * 8), None, **options):
         assert sample["keypoints"][-1, :, 2].tolist() == ([1, 2] if is_mirrored else [2, 1])
 
 
@@ -208,11 +210,77 @@ def test_boxes_in_a_list_are_moved(adapted):
 
 
 def test_what_torchvision_would_hand_back_misread_is_refused(v2):
-    with pytest.raises(ChunkstoreError, match="leave ConvertBoundingBoxFormat out"):
-        Torchvision(v2.Compose([v2.ConvertBoundingBoxFormat("CXCYWH"), v2.ToPureTensor()]))
-    Torchvision(v2.ConvertBoundingBoxFormat("XYXY"))
+    for format in ("CXCYWH", "XYXY"):
+        with pytest.raises(ChunkstoreError, match=r"leave ConvertBoundingBoxFormat out.*ConvertBoxes"):
+            Torchvision(v2.Compose([v2.ConvertBoundingBoxFormat(format), v2.ToPureTensor()]))
     sample = {"image": scene(0)["image"], "mask": scene(0)["image"]}
     sample = Sample(sample, dict.fromkeys(sample, Form((40, 60, 3), "image", "YXC")))
     with pytest.raises(ChunkstoreError, match=r"use v2\.ToImage"):
         Torchvision(v2.PILToTensor())(sample, np.random.default_rng(0))
     assert Torchvision(v2.ToImage())(sample, np.random.default_rng(0))["mask"].shape == (3, 40, 60)
+
+
+def test_what_draws_from_a_global_generator_is_refused(dataset, v2):
+    timm = pytest.importorskip("timm")
+    for transform in (
+        Torchvision(timm.data.create_transform(32, is_training=True, auto_augment="rand-m9-mstd0.5-inc1")),
+        Torchvision(v2.Lambda(lambda image: image * random.random())),
+        Albumentations(A.Lambda(image=lambda image, **_: image * np.random.rand())),
+    ):
+        with pytest.raises(ChunkstoreError, match=r"global generator.*TimmRandAugment"):
+            list(Loader(dataset, 3, fields=["image"], transforms=[transform]))
+    validation = timm.data.create_transform(32)
+    (batch,) = Loader(dataset, 3, fields=["image"], transforms=[Torchvision(validation)])
+    assert_same(batch["image"][0], validation(Image.fromarray(scene(0)["image"])).numpy())
+
+
+def test_global_draws_that_change_no_result_are_allowed(v2):
+    """As when another thread draws."""
+    steps = v2.Compose([v2.Lambda(lambda image: (random.random(), image)[1]), v2.RandomCrop(9)])
+    found, expected = (
+        Torchvision(each)({"image": scene(0)["image"]}, np.random.default_rng(0)) for each in (steps, v2.RandomCrop(9))
+    )
+    assert_same(found["image"], expected["image"])
+
+
+def test_an_object_that_is_cut_into_pieces_is_refused():
+    sample = {"image": scene(0)["image"], "boxes": np.array([[15.0, 10, 30, 20]])}
+    with pytest.raises(ChunkstoreError, match="into pieces"):
+        Albumentations(A.RandomGridShuffle((4, 4), p=1))(sample, np.random.default_rng(1))
+
+
+@pytest.mark.parametrize(("axes", "shape"), [("TYXC", (7, 4, 5, 3)), ("TYX", (7, 4, 5)), ("TZYX", (7, 2, 4, 5))])
+def test_frames_are_taken_from_a_clip(v2, axes, shape):
+    clip, subsample = np.random.default_rng(0).random(shape), Torchvision(v2.UniformTemporalSubsample(3))
+    forms = {"image": Form(shape, "image", axes), "mask": Form(shape, "mask", axes)}
+    found = subsample(Sample({"image": clip}, {"image": forms["image"]}), np.random.default_rng(0))
+    assert_same(found["image"], clip[[0, 3, 6]])
+    with pytest.raises(ChunkstoreError, match="leave masks whole"):
+        subsample(Sample(dict.fromkeys(forms, clip), forms), np.random.default_rng(0))
+
+
+def test_steps_that_would_clip_values_are_refused(torchvision, v2):
+    rng, image = np.random.default_rng(0), scene(0)["image"]
+    noises = [Albumentations(A.GaussNoise(p=1)), Torchvision(v2.GaussianNoise())]
+    colours = [Torchvision(v2.ColorJitter(0.4)), Torchvision(torchvision.transforms.ColorJitter(0.4))]
+    for transform in [*noises, *colours, Albumentations(A.RandomBrightnessContrast(p=1))]:
+        assert transform({"image": image / np.float32(255)}, rng)["image"].max() <= 1
+        for pixels in (image.astype(np.float32), image / np.float32(255) - 0.5):
+            with pytest.raises(ChunkstoreError, match=r"would clip.*chunkstore's ColorJitter"):
+                transform({"image": pixels}, rng)
+    for transform in (
+        Albumentations(A.Compose([A.Normalize(), A.ColorJitter(p=1)])),
+        Torchvision(v2.Compose([v2.ToDtype(pytest.importorskip("torch").float32), v2.ColorJitter(0.4)])),
+    ):
+        with pytest.raises(ChunkstoreError, match="would clip"):
+            transform({"image": image, "mask": image[..., 0]}, rng)
+    with pytest.raises(ChunkstoreError, match="would clip"):
+        colours[0]({"image": image.astype(np.int16) - 99}, rng)
+    with pytest.raises(ChunkstoreError, match="not uint16"):
+        Albumentations(A.Downscale(p=1))({"image": image * np.uint16(16)}, rng)
+
+
+def test_steps_that_keep_values_take_any(v2):
+    sample, rng = {"image": np.full((9, 9), -7, np.float32)}, np.random.default_rng(0)
+    for transform in (Albumentations(A.Blur(p=1)), Torchvision(v2.GaussianNoise(sigma=0.001, clip=False))):
+        np.testing.assert_allclose(transform(sample, rng)["image"], -7, atol=0.01)

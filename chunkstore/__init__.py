@@ -16,6 +16,7 @@ from chunkstore.core import (
     WaitError,
 )
 from chunkstore.datasets import Dataset, concat, open
+from chunkstore.formats import save_prediction
 from chunkstore.loader import Loader
 from chunkstore.writing import Writer, update
 
@@ -35,6 +36,7 @@ __all__ = [
     "Writer",
     "concat",
     "open",
+    "save_prediction",
     "transforms",
     "update",
 ]

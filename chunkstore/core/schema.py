@@ -70,6 +70,10 @@ class Field:
             have it.
         nodata: The value that stands for no measurement. Statistics leave it
             out, and resizing never blends it into its neighbours.
+        tile: The shape of the tiles that a `Writer` stores it in, with a size
+            for each dimension, such as (1, 512, 512) for reading slices. By
+            default, a large image gets tiles that suit small crops. A
+            dataset's fields never have it.
 
     >>> chunkstore.Field("uint16", (None, None, 3), "image", "YXC").shape
     (None, None, 3)
@@ -82,6 +86,7 @@ class Field:
     classes: tuple[str, ...] | None
     encoded: bool
     nodata: int | float | None
+    tile: Shape | None = dataclasses.field(compare=False)
     _traits: Traits = dataclasses.field(default=NO_TRAITS, compare=False, repr=False)
 
     def __init__(
@@ -94,6 +99,7 @@ class Field:
         *,
         encoded: bool = False,
         nodata: float | None = None,
+        tile: Sequence[int] | None = None,
         _traits: Traits = NO_TRAITS,
     ) -> None:
         object.__setattr__(self, "dtype", parse_dtype(dtype))
@@ -103,6 +109,7 @@ class Field:
         object.__setattr__(self, "classes", None if classes is None else _parse_classes(classes))
         object.__setattr__(self, "encoded", bool(encoded))
         object.__setattr__(self, "nodata", _parse_nodata(nodata, self.dtype))
+        object.__setattr__(self, "tile", None if tile is None else _parse_tile(tile, self))
         object.__setattr__(self, "_traits", _traits)
         _check(self)
 
@@ -112,6 +119,8 @@ class Field:
             names.append("encoded")
         if self.nodata is not None:
             names.append("nodata")
+        if self.tile:
+            names.append("tile")
         return f"Field({', '.join(f'{name}={getattr(self, name)!r}' for name in names)})"
 
 
@@ -151,6 +160,15 @@ def _parse_shape(shape: Sequence[int | None]) -> tuple[int | None, ...]:
     if len(parsed) > MAX_DIMENSIONS:
         raise UsageError(f"a field has at most {MAX_DIMENSIONS} dimensions, not {len(parsed)}")
     return parsed
+
+
+def _parse_tile(tile: Sequence[int], field: Field) -> Shape:
+    sizes = np.asarray(tile, object)
+    if sizes.shape != (len(field.shape),) or not all(isinstance(size, numbers.Integral) and size > 0 for size in sizes):
+        raise UsageError(f"tile must have a size of at least 1 for each dimension of shape {field.shape}, not {tile!r}")
+    if field.encoded or len(field.shape) < 2:
+        raise UsageError("only a field of two or more dimensions that is not encoded can be stored in tiles")
+    return tuple(map(int, sizes))
 
 
 def _parse_classes(classes: Iterable[str]) -> tuple[str, ...]:

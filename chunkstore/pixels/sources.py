@@ -48,7 +48,7 @@ class ArrayImages(ImageSource):
             raise DataError("the images differ in dtype")
         self.dtype = dtypes.pop()
         if self.dtype.kind not in "biufc":
-            raise DataError(f"an image holds numbers, not {self.dtype}")
+            raise DataError(f"built-in transforms take numpy's own numbers, not {self.dtype}; cast to it after them")
 
     def fetch(self, numbers: Indices, low: Indices, high: Indices) -> Iterator[Pieces]:
         images, rows = self._images, np.arange(len(numbers))

@@ -7,6 +7,7 @@ shared with torchvision mean what they mean there.
 from chunkstore.transforms.albumentations import Albumentations
 from chunkstore.transforms.arguments import by_axis as by_axis
 from chunkstore.transforms.cast import Cast
+from chunkstore.transforms.coordinates import ConvertBoxes, TrackGeometry
 from chunkstore.transforms.engine.batch import Batch as Batch
 from chunkstore.transforms.engine.batch import joined as joined
 from chunkstore.transforms.engine.batch import taken as taken
@@ -28,6 +29,7 @@ from chunkstore.transforms.engine.sample import forms_of as forms_of
 from chunkstore.transforms.engine.windows import cut_windows as cut_windows
 from chunkstore.transforms.engine.windows import extent_of as extent_of
 from chunkstore.transforms.engine.windows import window_fields as window_fields
+from chunkstore.transforms.fit_bucket import FitBucket
 from chunkstore.transforms.geometry import (
     CenterCrop,
     Letterbox,
@@ -40,6 +42,7 @@ from chunkstore.transforms.geometry import (
 from chunkstore.transforms.instances import InstanceMasks
 from chunkstore.transforms.objects import DropBoxes
 from chunkstore.transforms.pixels import ChannelsFirst, Normalize
+from chunkstore.transforms.sizing import Pad, RandomResize, ScaleJitter
 from chunkstore.transforms.standardize import Standardize
 from chunkstore.transforms.torchvision import Torchvision
 from chunkstore.transforms.views import Views
@@ -49,16 +52,22 @@ __all__ = [
     "Cast",
     "CenterCrop",
     "ChannelsFirst",
+    "ConvertBoxes",
     "DropBoxes",
+    "FitBucket",
     "InstanceMasks",
     "Letterbox",
     "Normalize",
+    "Pad",
     "RandomCrop",
     "RandomFlip",
+    "RandomResize",
     "RandomResizedCrop",
     "RandomRotate90",
     "Resize",
+    "ScaleJitter",
     "Standardize",
     "Torchvision",
+    "TrackGeometry",
     "Views",
 ]

@@ -9,6 +9,7 @@ import numpy as np
 from chunkstore.core import ORIGINAL_SIZE, DataError, Indices, UsageError, listing, shape_text
 from chunkstore.transforms.engine.batch import Batch
 from chunkstore.transforms.engine.pipeline import BuiltIn
+from chunkstore.transforms.engine.places import CONVERTED_BOXES
 from chunkstore.transforms.engine.sample import Form
 
 # A conversion marks its per-object fields. In other stores, and those of the first release, COCO's names stand for it.
@@ -23,6 +24,16 @@ USUAL_NAMES = (
     "num_keypoints",
 )
 OF_THE_IMAGE = ("neg_category_ids", "not_exhaustive_category_ids", ORIGINAL_SIZE)  # The first two are LVIS's.
+
+
+def box_fields(forms: Mapping[str, Form]) -> list[str]:
+    """For a transform that needs some."""
+    if converted := [name for name, form in forms.items() if form.traits.geometry == CONVERTED_BOXES]:
+        raise UsageError(f"field {converted[0]!r} is no longer x, y, width, height; put one ConvertBoxes after this")
+    if not (names := [name for name, form in forms.items() if form.role == "boxes"]):
+        known = listing(map(repr, forms), 12)
+        raise DataError(f'none of {known} holds boxes; say which with open(..., roles={{NAME: "boxes"}})')
+    return names
 
 
 def object_groups(forms: Mapping[str, Form], named: Collection[str]) -> dict[str, list[str]]:
@@ -125,9 +136,8 @@ class DropBoxes(BuiltIn):
         self._fields: tuple[str, ...] = tuple(fields or ())
 
     def _add_to(self, batch: Batch) -> None:
-        if not (groups := object_groups(batch.forms, self._fields)):
-            known = listing(map(repr, batch.forms), 12)
-            raise DataError(f'none of {known} holds boxes; say which with open(..., roles={{NAME: "boxes"}})')
+        box_fields(batch.forms)
+        groups = object_groups(batch.forms, self._fields)
         batch.make_arrays(["boxes"])
         followers = {name for group in groups.values() for name in group}
         names = [name for name, form in batch.forms.items() if name in followers or form.role in (None, "keypoints")]

@@ -52,6 +52,7 @@ class Batch:
     rng: BatchRng
     views: Indices  # Under `Views`, a sample has a row for each. This says which view a row is.
     turn: int = 0  # How many built-in transforms have drawn.
+    bucket: Shape | None = None  # The height and width of the aspect-ratio bucket that all its samples are in.
     is_checked: bool = False  # Whether the fields have been found fit to move together.
 
     @classmethod
@@ -100,7 +101,7 @@ class Batch:
 
     def _at(self, rows: slice | Indices, columns: dict[str, Any], forms: Mapping[str, Form]) -> Self:
         numbers, positions, views = self.numbers[rows], self.positions[rows], self.views[rows]
-        return type(self)(columns, dict(forms), numbers, positions, self.rng, views, self.turn)
+        return type(self)(columns, dict(forms), numbers, positions, self.rng, views, self.turn, self.bucket)
 
     def repeat(self, count: int) -> None:
         """Give each row `count` rows, which share no value."""
@@ -147,7 +148,7 @@ def joined(batches: Sequence[Batch]) -> Batch:
     numbers, positions, views = map(
         np.concatenate, zip(*((b.numbers, b.positions, b.views) for b in batches), strict=True)
     )
-    return Batch(columns, forms, numbers, positions, first.rng, views, first.turn)
+    return Batch(columns, forms, numbers, positions, first.rng, views, first.turn, first.bucket)
 
 
 def folded(batch: Batch, counts: Sequence[int], stored: Iterable[str]) -> Batch:

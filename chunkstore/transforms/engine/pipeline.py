@@ -77,6 +77,11 @@ def _refuse_unwrapped(transform: object) -> None:
             f"{library}'s {type(transform).__name__} does not take a sample; wrap it in chunkstore.transforms."
             f"{library.title()}(...). The adapters are Albumentations and Torchvision"
         )
+    if library in ("monai", "timm", "torchio", "kornia", "batchgeneratorsv2"):  # Some would take `rng` for an option.
+        raise UsageError(
+            f"{library}'s {type(transform).__name__} is not called as f(sample, rng); use the built-in transforms, or "
+            "call it from a function of your own that gives it the axes it expects and seeds it from rng"
+        )
 
 
 class Pipeline:

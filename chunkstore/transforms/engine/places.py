@@ -35,7 +35,9 @@ Columns = dict[str, Any]
 Forms = dict[str, Form]
 
 PLACE_ROLES = ("boxes", "keypoints")
-GRID_KINDS = ("affine", "spacing")
+TO_SOURCE = "to_source"  # The field that `TrackGeometry` adds, and its kind.
+CONVERTED_BOXES = "converted boxes"
+GRID_KINDS = ("affine", "spacing", TO_SOURCE)
 
 
 class Move(NamedTuple):
@@ -239,6 +241,17 @@ def _move_spacing(name: str, columns: Columns, forms: Forms, move: Move) -> Obje
     return steps._replace(values=in_dtype(name, np.sqrt(squares)[:, ::-1], steps.values.dtype))
 
 
+def _move_to_source(name: str, columns: Columns, forms: Forms, move: Move) -> Objects:
+    """It leads from x, y in the result back to x, y in the source, so it is unknown once those depend on z."""
+    matrices, inverse = _objects(columns[name], (3, 3)), np.linalg.inv(move.matrices)
+    inverse[inverse[:, :2, 2].any(axis=1)] = np.nan
+    return matrices._replace(values=matrices.values @ inverse[:, [0, 1, 3]][:, :, [0, 1, 3]])
+
+
+def _refuse_converted(name: str, columns: Columns, forms: Forms, move: Move) -> None:
+    raise DataError(f"field {name!r} is no longer x, y, width, height; put ConvertBoxes after all geometry")
+
+
 # In the order in which they move: an area goes by its polygons and box as they were.
 MOVERS: dict[str, Callable[[str, Columns, Forms, Move], Any]] = {
     "area": _move_area,
@@ -248,6 +261,8 @@ MOVERS: dict[str, Callable[[str, Columns, Forms, Move], Any]] = {
     "shapes": partial(_move_json, polygons.move_shapes),
     "affine": _move_affine,
     "spacing": _move_spacing,
+    TO_SOURCE: _move_to_source,
+    CONVERTED_BOXES: _refuse_converted,
 }
 
 

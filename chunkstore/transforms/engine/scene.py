@@ -84,6 +84,8 @@ class SpatialFields:
         self._pictures = list(plans)
         self.extent: dict[str, Indices] = {}
         for plan in plans.values():
+            if "T" in plan.axes:  # Fields need agree in time only if they are cut along it.
+                self.extent.setdefault("T", plan.sizes("T"))
             for axis in (axis for axis in "ZYX" if axis in plan.axes):
                 sizes = plan.sizes(axis)
                 if self.extent.setdefault(axis, sizes) is not sizes and (self.extent[axis] != sizes).any():
@@ -152,18 +154,20 @@ class SpatialFields:
         self._record(size)
 
     def check_axes(self, changed: Collection[str]) -> None:
-        if "Z" not in changed:
-            return
-        if "Z" not in self.extent:
-            raise DataError("three sizes, or a flip in depth, need an image with a Z axis")
-        for name in self._pictures:
-            plan = self._batch.columns[name]
-            others = [] if "Z" in plan.axes else [axis for axis in plan.axes if axis not in "YX"]
-            if any((plan.sizes(axis) == self.extent["Z"]).any() for axis in others):
-                raise DataError(
-                    f"field {name!r} is as deep as the volume, but its axes are {plan.axes}, so it would not follow "
-                    f'along Z; name them, as in open(..., axes={{"{name}": "ZYX"}})'
-                )
+        image_axes = set(self._batch.columns[self._pictures[0]].axes)
+        for axis in (axis for axis in "TZ" if axis in changed):
+            if axis not in self.extent:
+                raise DataError(f"a size or a flip along {axis} needs an image with a {axis} axis")
+            for name in self._pictures:
+                plan = self._batch.columns[name]
+                if axis in plan.axes and (plan.sizes(axis) != self.extent[axis]).any():
+                    raise DataError(f'field {name!r} and the image differ along {axis}; give one the role "other"')
+                others = set() if axis in plan.axes else set(plan.axes) - image_axes
+                if any((plan.sizes(other) == self.extent[axis]).any() for other in others):
+                    raise DataError(
+                        f"field {name!r} is as long as the image's {axis} axis, but its axes are {plan.axes}, so it "
+                        f'would not follow along {axis}; name them, as in open(..., axes={{"{name}": "{axis}YX"}})'
+                    )
 
     def resize(self, size: Mapping[str, Any], filter: str) -> None:
         self.check_axes(size)

@@ -1,0 +1,75 @@
+"""Coordinates as a model wants them, and the way back from its predictions to the stored image."""
+
+import numpy as np
+
+from chunkstore.core import DataError, Traits, UsageError
+from chunkstore.transforms.engine.batch import Batch, Objects
+from chunkstore.transforms.engine.pipeline import BuiltIn
+from chunkstore.transforms.engine.places import CONVERTED_BOXES, TO_SOURCE, check_boxes, in_dtype
+from chunkstore.transforms.engine.sample import Form
+from chunkstore.transforms.engine.scene import SpatialFields
+from chunkstore.transforms.objects import box_fields
+
+
+class ConvertBoxes(BuiltIn):
+    """Change boxes from x, y, width, height to the form that a model takes.
+
+    Put it after all geometry and after `DropBoxes`, which refuse the result.
+    Integer boxes become float32, unless they are corners in pixels.
+
+    Args:
+        format: "xyxy" for left, top, right, bottom; or "cxcywh" for the
+            centre, the width and the height.
+        normalize: Divide by the image's width and height, as they are at
+            this step.
+
+    >>> from chunkstore.transforms import ConvertBoxes
+    >>> sample = {"image": np.zeros((4, 8)), "boxes": np.array([[2, 0, 4, 2]])}
+    >>> ConvertBoxes("cxcywh", normalize=True)(sample, rng)["boxes"].tolist()
+    [[0.5, 0.25, 0.5, 0.5]]
+    """
+
+    def __init__(self, format: str, normalize: bool = False) -> None:
+        if format not in ("xyxy", "cxcywh") or normalize not in (True, False):
+            raise UsageError(
+                f'format must be "xyxy" or "cxcywh", and normalize True or False, not {format!r} and {normalize!r}'
+            )
+        self._format, self._normalize = format, bool(normalize)
+
+    def _add_to(self, batch: Batch) -> None:
+        extent = SpatialFields(batch).extent if self._normalize else None
+        batch.make_arrays(["boxes"])
+        for name in box_fields(batch.forms):
+            if not isinstance(boxes := batch.columns[name], Objects):
+                check_boxes(name, map(np.shape, boxes))
+                boxes = Objects.of(boxes, (4,))
+            low, sides = np.hsplit(boxes.values.astype(float), 2)
+            values = np.hstack([low, low + sides] if self._format == "xyxy" else [low + sides / 2, sides])
+            if extent is not None:
+                values /= np.column_stack([extent[axis] for axis in "XYXY"])[boxes.rows]
+            dtype, form = boxes.values.dtype, batch.forms[name]
+            if dtype.kind != "f" and (self._normalize or self._format == "cxcywh"):
+                dtype = np.dtype(np.float32)
+            batch.columns[name] = boxes._replace(values=in_dtype(name, values, dtype)).by_row()
+            batch.forms[name] = form._replace(role=None, traits=Traits(geometry=CONVERTED_BOXES))
+
+
+class TrackGeometry(BuiltIn):
+    """Record the geometry that follows, so that predictions can be mapped back.
+
+    Put it first. It adds the field `to_source`, a 3×3 matrix that takes
+    (x, y, 1) in the result's pixels to the same point in the image as it is
+    at this step. Both count from the image's corner, as boxes do. After a
+    warp that no such matrix describes, it is NaN.
+
+    >>> from chunkstore.transforms import Resize, TrackGeometry
+    >>> sample = TrackGeometry()({"image": np.zeros((8, 8))}, rng)
+    >>> (Resize(4)(sample, rng)["to_source"] @ [1, 3, 1]).tolist()
+    [2.0, 6.0, 1.0]
+    """
+
+    def _add_to(self, batch: Batch) -> None:
+        if TO_SOURCE in batch.forms:
+            raise DataError(f"there is a field {TO_SOURCE!r} already; rename it with fields, or track only once")
+        batch.columns[TO_SOURCE] = np.tile(np.eye(3), (len(batch), 1, 1))
+        batch.forms[TO_SOURCE] = Form((3, 3), "other", traits=Traits(geometry=TO_SOURCE))

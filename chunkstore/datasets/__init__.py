@@ -22,6 +22,7 @@ from chunkstore.datasets.opening import (
 )
 from chunkstore.datasets.saving import stored_runs
 from chunkstore.datasets.splits import numbered
+from chunkstore.datasets.statistics import FieldSummary, channel_axis, has_real_numbers, sample_runs, validity_field
 from chunkstore.datasets.view import ReadProfile, View
 from chunkstore.writing import SPLIT_FIELD
 
@@ -32,12 +33,15 @@ __all__ = [
     "Blocks",
     "Dataset",
     "FieldChoice",
+    "FieldSummary",
     "ReadProfile",
     "SplitChoice",
     "View",
     "as_ome",
+    "channel_axis",
     "concat",
     "contents",
+    "has_real_numbers",
     "narrowed",
     "no_such_field",
     "nodes_of",
@@ -46,9 +50,11 @@ __all__ = [
     "open_table",
     "purpose_of",
     "refuse_mixed_splits",
+    "sample_runs",
     "spellings_of",
     "stamp_of",
     "stored_runs",
+    "validity_field",
     "why_unreadable",
     "with_overrides",
 ]

@@ -24,12 +24,13 @@ from chunkstore.datasets.opening import FieldChoice, open_table, with_overrides
 from chunkstore.datasets.saving import save
 from chunkstore.datasets.shapes import read_shapes
 from chunkstore.datasets.splits import assign_parts
+from chunkstore.datasets.statistics import statistics
 from chunkstore.datasets.stored import Stored
 from chunkstore.datasets.view import View
 from chunkstore.datasets.views.concat import Concat
 from chunkstore.datasets.views.repeat import Repeat
-from chunkstore.datasets.views.stitching import stitched
-from chunkstore.datasets.views.windows import Tiles, cut_region, lazy_batch
+from chunkstore.datasets.views.stitching import stitch_windows
+from chunkstore.datasets.views.windows import Tiles, cut_region, lazy_batch, split_transforms
 from chunkstore.io import Address, PathLike
 from chunkstore.transforms import Batch, BatchRng, Pipeline, Transform, by_axis, collate, forms_of, joined
 
@@ -261,6 +262,28 @@ class Dataset:
         """
         return read_shapes(self._view, name)
 
+    def statistics(
+        self, name: str = "image", percentiles: Sequence[float] = (), where: str | None = None
+    ) -> dict[str, Array]:
+        """A field's `mean`, `std`, `min`, `max` and `percentiles`, as stored.
+
+        Each is an array with a number for each channel, and `percentiles` has
+        a row of those for each percentile. NaN, infinities and `nodata` are
+        left out. The samples are streamed once, in bounded memory.
+
+        Args:
+            name: The field.
+            percentiles: From 0 to 100. They are exact for integers of up to 16
+                bits, and otherwise within 0.2% of their value.
+            where: A field, such as a mask. Only values at its non-zero places
+                count.
+
+        >>> figures = chunkstore.open("cells.h5").statistics("image", (1, 99))
+        >>> figures["mean"].shape, figures["percentiles"].shape
+        ((1,), (2, 1))
+        """
+        return statistics(self._view, name, percentiles, where)
+
     def repeat(self, count: int) -> Self:
         """All samples, over and over: an epoch of many patches from few scans.
 
@@ -279,38 +302,45 @@ class Dataset:
 
         Args:
             index: The sample. Its images, masks and boxes are cut alike.
-            region: Slices over the spatial axes: Y and X, or Z, Y and X.
+            region: Slices over the spatial axes: Y and X, or Z, Y and X. Or
+                slices by axis, such as `{"T": slice(2, 6)}`.
 
         >>> dataset = chunkstore.open("cells.h5")
         >>> dataset.read(3, np.s_[10:42, :16])["image"].shape
         (32, 16)
         """
         batch = lazy_batch(self._view, self._view.checked([operator.index(index)]))
-        cut_region(batch, region)
-        return dict(self._pipeline.samples(batch)[0])
+        first, rest = split_transforms(self._pipeline.transforms)
+        cut_region(batch, region, first)
+        return dict(Pipeline(rest).samples(batch)[0])
 
-    def tiles(self, size: int | Sequence[int], overlap: float = 0.5) -> Self:
+    def tiles(self, size: int | Sequence[int] | Mapping[str, int], overlap: float = 0.5, *, fill: Any = 0) -> Self:
         """Windows that cover every sample, with `tile.sample` and `tile.start`.
 
-        The last window moves inward, and a smaller picture is padded with zeros
-        at its far edges. `stitch` joins them again.
+        The last window moves inward, and a smaller image is padded at its far
+        edges. `stitch` joins them again. If this dataset's transforms begin
+        with `Standardize`, it uses each whole sample's mean and deviation.
 
         Args:
-            size: One number, `(height, width)` or `(depth, height, width)`.
+            size: One number, `(height, width)`, `(depth, height, width)`, or
+                sizes by axis such as `{"Z": 1}`. Other axes stay whole.
             overlap: The share of its length that a window has with the next.
+            fill: What to pad with: a number, one for each channel, or a map by
+                field such as `{"image": -1000}`.
 
         >>> tiles = chunkstore.open("cells.h5").tiles(48)
         >>> len(tiles), tiles[1]["tile.start"].tolist()
         (96, [0, 16])
         """
-        return type(self)(Tiles(self._view, by_axis(size), overlap), self._pipeline, is_derived=True)
+        first, rest = split_transforms(self._pipeline.transforms)
+        return type(self)(Tiles(self._view, by_axis(size), overlap, fill, first), Pipeline(rest), is_derived=True)
 
     def stitch(self, batches: Iterable[Any]) -> Iterator[Array]:
         """Of `tiles`: a float32 array for each sample, with Gaussian blending.
 
         Args:
             batches: Arrays or tensors with a row for each window, in order, and
-                the spatial axes last.
+                the window's axes last. Those of length 1 may be left out.
 
         >>> tiles = chunkstore.open("cells.h5").tiles(48)
         >>> halves = (b["image"] / 2 for b in chunkstore.Loader(tiles, 8))
@@ -319,7 +349,7 @@ class Dataset:
         """
         if not isinstance(self._view, Tiles):
             raise UsageError("stitch is for what dataset.tiles(...) gives; take any subset before the tiles")
-        return stitched(self._view, batches)
+        return stitch_windows(self._view, batches)
 
     def save(self, path: PathLike, compression: str | None = None) -> None:
         """Copy these samples, which must have no transforms, to a new store.

@@ -1,7 +1,7 @@
 """Checking the arguments of transforms, so that a wrong one is an error as soon as it is given."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from numbers import Integral, Real
 
 import numpy as np
@@ -9,7 +9,9 @@ import numpy as np
 from chunkstore.core import FILTERS, UsageError
 
 Size = int | Sequence[int]
+WindowSize = Size | Mapping[str, int]
 
+WINDOW_AXES = ("T", "Z", "Y", "X")
 MAX_SIZE = 2**31  # No sample within the limit is longer along any axis.
 
 
@@ -34,9 +36,16 @@ def parse_square(size: Size, most: int) -> tuple[int, ...]:
     return sizes * 2 if len(sizes) == 1 else sizes
 
 
-def by_axis(size: Size) -> dict[str, int]:
-    sizes = parse_square(size, 3)
-    return dict(zip("ZYX"[-len(sizes) :], sizes, strict=True))
+def by_axis(size: WindowSize) -> dict[str, int]:
+    """In the order of `WINDOW_AXES`."""
+    if not isinstance(size, Mapping):
+        sizes = parse_square(size, 3)
+        return dict(zip(WINDOW_AXES[-len(sizes) :], sizes, strict=True))
+    axes = [axis for axis in WINDOW_AXES if axis in size]
+    sizes = parse_integers([size[axis] for axis in axes], 1)
+    if not 0 < len(sizes) == len(size):
+        raise UsageError(f'sizes by axis are positive integers for T, Z, Y or X, such as {{"Z": 1}}, not {size!r}')
+    return dict(zip(axes, sizes, strict=True))
 
 
 def parse_filter(filter: str) -> str:

@@ -9,6 +9,7 @@ import numpy as np
 from chunkstore.core import Array, DataError, Indices, UsageError, listing
 from chunkstore.transforms.arguments import (
     Size,
+    WindowSize,
     by_axis,
     parse_filter,
     parse_integers,
@@ -21,7 +22,8 @@ from chunkstore.transforms.engine.collation import check_fill
 from chunkstore.transforms.engine.foreground import Foreground
 from chunkstore.transforms.engine.pipeline import BuiltIn
 from chunkstore.transforms.engine.places import Pairs
-from chunkstore.transforms.engine.scene import Fill, SpatialFields, picture_plans
+from chunkstore.transforms.engine.scene import Fill, SpatialFields
+from chunkstore.transforms.engine.windows import crop_windows
 
 ATTEMPTS = 10  # RandomResizedCrop's, as in torchvision.
 
@@ -105,8 +107,9 @@ class Letterbox(BuiltIn):
 
 
 class _Crop(BuiltIn):
-    def __init__(self, size: Size, fill: Fill) -> None:
-        self._size, self._fill = parse_square(size, 3), check_fill(fill, by_channel=True)
+    def __init__(self, size: WindowSize, fill: Fill) -> None:
+        self._size = by_axis(size) if isinstance(size, Mapping) else parse_square(size, 3)
+        self._fill = check_fill(fill, by_channel=True)
 
     def _starts(self, batch: Batch, extent: Mapping[str, Indices], size: Mapping[str, int]) -> dict[str, Indices]:
         raise NotImplementedError
@@ -114,9 +117,7 @@ class _Crop(BuiltIn):
     def _add_to(self, batch: Batch) -> None:
         scene, size = SpatialFields(batch), by_axis(self._size)
         scene.check_axes(size)
-        start = self._starts(batch, scene.extent, size)
-        picture_plans(batch)  # Again, since looking for the foreground may have carried out the mask's.
-        scene.crop(start, size, self._fill)
+        crop_windows(batch, scene, self._starts(batch, scene.extent, size), size, self._fill)
 
 
 class CenterCrop(_Crop):
@@ -126,8 +127,9 @@ class CenterCrop(_Crop):
     still in view.
 
     Args:
-        size: One number for height and width, `(height, width)`, or
-            `(depth, height, width)` for a volume.
+        size: One number for height and width, `(height, width)`,
+            `(depth, height, width)`, or sizes by axis such as
+            `{"T": 4, "Y": 64, "X": 64}`. Other axes stay whole.
         fill: What to pad with: a number, one for each channel, or a map by
             field such as `{"mask": 255}`.
 
@@ -137,7 +139,7 @@ class CenterCrop(_Crop):
     [[5, 6], [9, 10]]
     """
 
-    def __init__(self, size: Size, *, fill: Fill = 0) -> None:
+    def __init__(self, size: WindowSize, *, fill: Fill = 0) -> None:
         super().__init__(size, fill)
 
     def _starts(self, batch: Batch, extent: Mapping[str, Indices], size: Mapping[str, int]) -> dict[str, Indices]:
@@ -152,16 +154,19 @@ class RandomCrop(_Crop):
     still in view.
 
     Args:
-        size: One number for height and width, `(height, width)`, or
-            `(depth, height, width)` for a volume.
+        size: One number for height and width, `(height, width)`,
+            `(depth, height, width)`, or sizes by axis such as
+            `{"T": 4, "Y": 64, "X": 64}`. Other axes stay whole.
         padding: Added first: one number, (left and right, top and bottom),
             or (left, top, right, bottom).
         pad_if_needed: Pad a picture that is still too small, on both sides,
             instead of refusing it.
         fill: What to pad with: a number, one for each channel, or a map by
             field such as `{"mask": 255}`.
-        foreground: The share of crops that are centred on a non-zero pixel
-            of the mask, as nearly as the edges allow.
+        foreground: The share of crops that are centred on the mask, as nearly
+            as the edges allow. Each class that a mask holds is drawn equally
+            often, and then any of its pixels. 0 is the background.
+        ignore: A value of the mask, or several, on which no crop is centred.
 
     >>> from chunkstore.transforms import RandomCrop
     >>> sample = {"image": np.zeros((8, 8, 3))}
@@ -170,11 +175,23 @@ class RandomCrop(_Crop):
     """
 
     def __init__(
-        self, size: Size, *, padding: Size = 0, pad_if_needed: bool = False, fill: Fill = 0, foreground: float = 0
+        self,
+        size: WindowSize,
+        *,
+        padding: Size = 0,
+        pad_if_needed: bool = False,
+        fill: Fill = 0,
+        foreground: float = 0,
+        ignore: int | Sequence[int] | None = None,
     ) -> None:
         super().__init__(size, fill)
         if len(sides := parse_integers(0 if padding is None else padding, 0)) not in (1, 2, 4):
             raise UsageError(f"padding must be one, two or four integers that are not negative, not {padding!r}")
+        if any(sides) and not {"Y", "X"} <= by_axis(size).keys():
+            raise UsageError(f"padding is for Y and X, so size must give both, and it is {size!r}")
+        ignored = np.atleast_1d(() if ignore is None else ignore)
+        if ignored.size and (ignored.ndim > 1 or ignored.dtype.kind not in "iu"):
+            raise UsageError(f"ignore must be an integer or a list of them, not {ignore!r}")
         if pad_if_needed not in (True, False):
             raise UsageError(f"pad_if_needed must be True or False, not {pad_if_needed!r}")
         if not isinstance(foreground, Real) or not 0 <= float(foreground) <= 1:
@@ -182,7 +199,8 @@ class RandomCrop(_Crop):
         self._padding: tuple[int, ...] = sides * (4 // len(sides))
         self._pad_if_needed: bool = pad_if_needed
         self._foreground: float = float(foreground)
-        self.__finder: Foreground = Foreground()
+        self._ignore: tuple[int, ...] = tuple(ignored.tolist())
+        self.__finder: Foreground = Foreground(self._ignore)
 
     def _centres(self, batch: Batch) -> tuple[Array, dict[str, Indices]]:
         masks = [name for name, form in batch.forms.items() if form.role == "mask"]
@@ -191,19 +209,19 @@ class RandomCrop(_Crop):
                 f"foreground needs one mask, or one named 'mask', and the masks are: {listing(masks) or 'none'}; "
                 'rename one with fields={"mask": NAME, ...}'
             )
-        whether, which = batch.draw(2)
-        chosen = np.flatnonzero(whether < self._foreground)
-        return self.__finder.voxels(batch, "mask" if "mask" in masks else masks[0], chosen, which)
+        drawn = batch.draw(3)
+        chosen = np.flatnonzero(drawn[0] < self._foreground)
+        return self.__finder.draw(batch, "mask" if "mask" in masks else masks[0], chosen, drawn[1:].T)
 
     def _starts(self, batch: Batch, extent: Mapping[str, Indices], size: Mapping[str, int]) -> dict[str, Indices]:
-        padding, starts = {"Z": (0, 0), "Y": self._padding[1::2], "X": self._padding[::2]}, {}
+        padding, starts = {"T": (0, 0), "Z": (0, 0), "Y": self._padding[1::2], "X": self._padding[::2]}, {}
         places = batch.draw(len(size))
         is_centred, centres = self._centres(batch) if self._foreground else (False, {})
         for (axis, length), drawn in zip(size.items(), places, strict=True):
             spare = extent[axis] + (sum(padding[axis]) - length)
             if spare.min() < 0 and not self._pad_if_needed:
                 raise DataError(
-                    f"the crop is {length} along an axis where the image is only {spare.min() + length}; "
+                    f"the crop is {length} along {axis}, where the image is only {spare.min() + length}; "
                     "put a Resize before it, or pass pad_if_needed=True"
                 )
             first = np.minimum(spare, 0) - padding[axis][0]

@@ -173,3 +173,43 @@ def test_tiles_are_stitched_in_the_order_of_the_images_axes(tmp_path, axes, size
     path = write(tmp_path / "store.h5", [{"image": image}], {"image": Field("float32", image.shape, axes=axes)})
     tiles = chunkstore.open(path).tiles(size)
     np.testing.assert_allclose(next(tiles.stitch(batch["image"] for batch in Loader(tiles, 4))), image, atol=1e-5)
+
+
+@pytest.mark.parametrize("size", [{}, {"C": 1}, {"z": 1}, {"Z": 0}, {"Z": 1.5}, {"Z": None}], ids=str)
+def test_sizes_along_axes_that_cannot_be_cut_are_refused(scans, size):
+    for cut in (scans.tiles, lambda size: scans.with_transforms([RandomCrop(size)])[0]):
+        with pytest.raises(ChunkstoreError, match=r"ax[ie]s"):
+            cut(size)
+    with pytest.raises(ChunkstoreError, match="region"):
+        scans.read(0, size or {"T": slice(1)})
+
+
+def test_slices_keep_the_other_axes_whole_and_are_stitched_with_or_without_their_depth(scans):
+    tiles = scans.tiles({"Z": 1}, overlap=0)
+    assert len(tiles) == 25 and tiles[22]["tile.start"].tolist() == [2]
+    assert_same(tiles[22]["mask"], scan(SHAPES[1])["mask"][2:3])
+    assert_in_place(tiles[22])
+    for depth in (np.s_[:], 0):
+        loader = Loader(tiles, 8, transforms=[ChannelsFirst()], ragged="list")
+        wholes = tiles.stitch([image[:, depth] for image in batch["image"]] for batch in loader)
+        for whole, shape in zip(wholes, SHAPES, strict=True):
+            assert_same(whole, np.moveaxis(scan(shape)["image"], -1, 0))
+
+
+def test_tiles_are_padded_with_their_fill(scans):
+    tiles = scans.subset([1]).tiles({"Z": 7}, fill={"image": -1000, "mask": 255})
+    assert (tiles[0]["image"][5:] == -1000).all() and (tiles[0]["mask"][5:] == 255).all()
+    assert (next(iter(Loader(tiles, fields=["image"])))["image"][0, 5:] == -1000).all()
+    with pytest.raises(ChunkstoreError, match="fill names 'label'"):
+        scans.tiles(8, fill={"label": 1})
+
+
+def test_a_function_may_say_what_the_axes_have_become(scans):
+    def stack_slices(sample, rng):
+        return {"image": (sample["image"][..., 0], "CYX"), "mask": sample["mask"][1]}
+
+    steps = [CenterCrop({"Z": 3}), stack_slices, CenterCrop(3), ChannelsFirst()]
+    (batch,) = Loader(scans.subset([0]), fields=["image", "mask"], transforms=steps)
+    assert_same(batch["image"][0], scan(SHAPES[0])["image"][8:11, 15:18, 18:21, 0])
+    with pytest.raises(ChunkstoreError, match="a letter for each"):
+        scans.with_transforms([lambda sample, rng: {"image": (sample["image"], "CYX")}])[0]

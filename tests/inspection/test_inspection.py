@@ -85,7 +85,7 @@ def test_slow_and_badly_chunked_arrays_come_with_advice(tmp_path, cli):
 
 
 def test_statistics_match_numpys(store_path, cli, monkeypatch):
-    monkeypatch.setattr("chunkstore.inspection.statistics.READ_BYTES", 20_000)
+    monkeypatch.setattr("chunkstore.datasets.statistics.RUN_BYTES", 20_000)
     rng = np.random.default_rng(0)
     images, offset = rng.integers(0, [100, 1000, 4096], (50, 40, 40, 3), np.uint16), 1e9 + rng.random(50)
     offset[:3] = np.nan, np.nan, np.inf

@@ -7,28 +7,37 @@ from typing import Any
 
 import numpy as np
 
-from chunkstore.core import Array, DataError, Indices, shape_text
+from chunkstore.core import Array, DataError, Indices, Shape, shape_text
 from chunkstore.datasets.views.windows import Tiles
 
 SIGMAS_ACROSS = 8  # Of a window, as in nnU-Net.
 
 
-def stitched(tiles: Tiles, batches: Iterable[Any]) -> Iterator[Array]:
-    size = tuple(tiles.size.tolist())
-    windows, count = (window for batch in batches for window in _checked(batch, size)), 0
-    for sample, extent in enumerate(tiles.extents.tolist()):
+def stitch_windows(tiles: Tiles, batches: Iterable[Any]) -> Iterator[Array]:
+    # A batch is a list where its windows differ in shape.
+    arrays = (map(_as_array, batch) if isinstance(batch, list) else _as_array(batch) for batch in batches)
+    windows, count = itertools.chain.from_iterable(arrays), 0
+    # Axes ahead of the first that is cut are like channels: a model may keep, drop or change them.
+    axes = list(itertools.dropwhile(lambda axis: axis not in tiles.axes, tiles.sample_sizes))
+    for sample in range(len(tiles.sample_sizes[axes[0]])):
+        extent = {axis: int(tiles.sample_sizes[axis][sample]) for axis in axes}
+        size = extent | dict(zip(tiles.axes, tiles.size.tolist(), strict=True))
+        starts = dict(zip(tiles.axes, tiles.starts(sample), strict=True))
+        shares = [_shares(starts.get(axis), size[axis], extent[axis]) for axis in axes]
         whole = None
-        for along in itertools.product(*map(_shares, tiles.starts(sample), size, extent)):
+        for along in itertools.product(*shares):
             if (window := next(windows, None)) is None:
                 raise DataError(f"stitch got {count:,} of the {tiles.length:,} windows; use no drop_last and one rank")
             count += 1
-            leading = window.shape[: -len(size)]
-            whole = np.zeros((*leading, *extent), np.float32) if whole is None else whole
-            if leading != whole.shape[: -len(size)]:
+            window = _with_shape(window, tuple(size.values()))
+            leading = window.shape[: -len(axes)]
+            whole = np.zeros((*leading, *extent.values()), np.float32) if whole is None else whole
+            if leading != whole.shape[: -len(axes)]:
                 raise DataError(f"window {count - 1} is {shape_text(window.shape)}, unlike those before it")
-            weights = functools.reduce(np.multiply.outer, [shares for _, shares in along])
-            region: Any = (..., *(place for place, _ in along))
-            whole[region] += window[(..., *map(slice, weights.shape))] * weights
+            places: Any = (..., *(place for place, _ in along))
+            inside: Any = (..., *map(slice, extent.values()))  # Without the padding of a sample that is too small.
+            weights = functools.reduce(np.multiply.outer, [each for _, each in along])
+            whole[places] += window[inside] * weights
         # Before the last is handed over, since a caller who knows the count never asks again.
         if count == tiles.length and next(windows, None) is not None:
             raise DataError(f"stitch got more than the {tiles.length:,} windows")
@@ -36,8 +45,10 @@ def stitched(tiles: Tiles, batches: Iterable[Any]) -> Iterator[Array]:
         yield whole
 
 
-def _shares(starts: Indices, size: int, extent: int) -> list[tuple[slice, Array]]:
+def _shares(starts: Indices | None, size: int, extent: int) -> list[tuple[slice, Array]]:
     """Each window's place along one axis, and its share there. A Gaussian is a product of one for each axis."""
+    if starts is None:
+        return [(slice(None), np.ones(1, np.float32))]
     weights = np.exp(-0.5 * np.square((np.arange(size) - (size - 1) / 2) * SIGMAS_ACROSS / size))[:extent]
     places, totals = [slice(start, start + len(weights)) for start in starts.tolist()], np.zeros(extent)
     for place in places:
@@ -45,15 +56,22 @@ def _shares(starts: Indices, size: int, extent: int) -> list[tuple[slice, Array]
     return [(place, (weights / totals[place]).astype(np.float32)) for place in places]
 
 
-def _checked(batch: Any, size: tuple[int, ...]) -> Array:
-    if hasattr(batch, "detach"):  # torch's or Paddle's, which may be on a GPU or of a type that numpy lacks.
-        batch = batch.detach().cpu()
-        batch = batch.float() if hasattr(batch, "float") else batch
-        batch = batch.numpy()
-    values = np.asarray(batch)
-    if values.dtype.kind not in "biufV" or values.ndim <= len(size) or values.shape[-len(size) :] != size:
-        found = shape_text(values.shape) if values.ndim else f"a {type(batch).__name__}"
-        raise DataError(
-            f"stitch takes batches of numbers whose last axes are the window's, {shape_text(size)}, and got {found}"
-        )
-    return values.astype(np.float32, copy=False)
+def _with_shape(window: Array, size: Shape) -> Array:
+    """A model of slices may have dropped the axes of length 1, which are put back."""
+    for ending in (size, tuple(length for length in size if length > 1)):
+        if window.shape[(leading := window.ndim - len(ending)) :] == ending:
+            return window.reshape(window.shape[:leading] + size)
+    raise DataError(
+        f"stitch takes batches whose last axes are the window's, {shape_text(size)}, and got a window of "
+        f"{shape_text(window.shape)}"
+    )
+
+
+def _as_array(values: Any) -> Array:
+    if hasattr(values, "detach"):  # torch's or Paddle's, which may be on a GPU or of a type that numpy lacks.
+        values = values.detach().cpu()
+        values = (values.float() if hasattr(values, "float") else values).numpy()
+    array = np.asarray(values)
+    if array.dtype.kind not in "biufV" or not array.ndim:
+        raise DataError(f"stitch takes batches of numbers, and got a {type(values).__name__}")
+    return array.astype(np.float32, copy=False)

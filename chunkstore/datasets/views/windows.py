@@ -1,19 +1,34 @@
 """Parts of samples: one that the caller names, or all the windows that cover each."""
 
 import copy
+import itertools
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from chunkstore.core import ORIGINAL_SIZE, PICTURE_ROLES, DataError, Field, Indices, UsageError, listing, traits_of
 from chunkstore.datasets.opening import FieldChoice, chosen_fields
+from chunkstore.datasets.shapes import read_shapes
 from chunkstore.datasets.view import Derived, Keeping, ReadProfile, View
-from chunkstore.transforms import Batch, BatchRng, cut_windows, extent_of, forms_of, taken, window_fields
+from chunkstore.transforms import (
+    Batch,
+    BatchRng,
+    ChannelsFirst,
+    Normalize,
+    Standardize,
+    Transform,
+    check_fill,
+    cut_windows,
+    extent_of,
+    forms_of,
+    taken,
+    window_fields,
+)
 
 SAMPLE, START = "tile.sample", "tile.start"
-SHAPES_AT_ONCE = 256  # An encoded image is read whole for its shape.
 
 
 def lazy_batch(view: View, indices: Indices, check: bool | None = None) -> Batch:
@@ -23,40 +38,66 @@ def lazy_batch(view: View, indices: Indices, check: bool | None = None) -> Batch
     return Batch.of(columns, forms_of(view.fields), view.in_store(indices), np.arange(len(indices)), BatchRng.fresh())
 
 
-def cut_region(batch: Batch, region: Any) -> None:
-    """Of a batch of one. `region` is as numpy reads it, over the image's spatial axes."""
+def cut_region(batch: Batch, region: Any, first: Sequence[Transform]) -> None:
+    """Of a batch of one. `region` is a map of slices by axis, or as numpy reads it over the image's spatial axes."""
     extent = {axis: int(sizes[0]) for axis, sizes in extent_of(batch).items()}
-    parts = list(region) if isinstance(region, tuple) else [region]
-    gap = next((at for at, part in enumerate(parts) if part is ...), len(parts))
-    parts[gap : gap + 1] = [slice(None)] * (len(extent) - len(parts) + (gap < len(parts)))
-    if len(parts) != len(extent) or not all(isinstance(part, slice) and part.step in (None, 1) for part in parts):
+    if isinstance(region, Mapping):
+        axes, parts = list(region), list(region.values())
+    else:
+        axes, parts = [axis for axis in extent if axis != "T"], list(region) if isinstance(region, tuple) else [region]
+        gap = next((at for at, part in enumerate(parts) if part is ...), len(parts))
+        parts[gap : gap + 1] = [slice(None)] * (len(axes) - len(parts) + (gap < len(parts)))
+    are_slices = all(isinstance(part, slice) and part.step in (None, 1) for part in parts)
+    if len(parts) != len(axes) or not set(axes) <= extent.keys() or not are_slices:
         raise UsageError(
-            f"a region is slices with no step along {', '.join(extent)}, as in np.s_[10:11, :64], not {region!r:.60}"
+            f'a region is slices with no step, as in np.s_[10:11, :64] or {{"Y": slice(10, 11)}}, not {region!r:.60}; '
+            f"this image can be cut along {', '.join(extent)}"
         )
-    spans = {axis: range(size)[part] for (axis, size), part in zip(extent.items(), parts, strict=True)}
+    spans = {axis: range(extent[axis])[part] for axis, part in zip(axes, parts, strict=True)}
     if empty := [axis for axis, span in spans.items() if not span]:
         raise DataError(f"the region holds nothing along {empty[0]}, where the sample is {extent[empty[0]]} long")
-    cut_windows(batch, {axis: span.start for axis, span in spans.items()}, {axis: len(spans[axis]) for axis in spans})
+    start, size = {axis: span.start for axis, span in spans.items()}, {axis: len(span) for axis, span in spans.items()}
+    cut_windows(batch, start, size, 0, first)
+
+
+def split_transforms(transforms: Sequence[Transform]) -> tuple[list[Transform], list[Transform]]:
+    """Those that must see a sample before it is cut, which are up to a leading `Standardize`; and the rest."""
+    leading = list(itertools.takewhile(lambda each: type(each) in (ChannelsFirst, Normalize, Standardize), transforms))
+    count = max((at + 1 for at, each in enumerate(leading) if type(each) is Standardize), default=0)
+    first = [each for each in leading[:count] if type(each) is not ChannelsFirst]
+    return first, [each for each in leading[:count] if type(each) is ChannelsFirst] + list(transforms[count:])
 
 
 class Tiles(Derived):
-    """Windows of one size, sample by sample and in C order of the image's axes. The last along each moves inward."""
+    """Windows of one size, sample by sample and in C order of the image's axes. The last along each moves inward.
 
-    def __init__(self, whole: View, size: Mapping[str, int], overlap: float) -> None:
+    `first` are transforms that make float32 of each image before it is cut.
+    """
+
+    def __init__(
+        self, whole: View, size: Mapping[str, int], overlap: float, fill: Any, first: Sequence[Transform]
+    ) -> None:
         if not isinstance(overlap, int | float | np.number) or not 0 <= float(overlap) < 1:
             raise UsageError(f"overlap must be a share of a window, from 0 to less than 1, not {overlap!r}")
         if clash := [name for name in (SAMPLE, START) if name in whole.fields]:
             raise UsageError(f"there is a field {clash[0]!r} already; rename it with fields")
+        images = [name for name, field in whole.fields.items() if field.role in PICTURE_ROLES]
+        if isinstance(check_fill(fill, by_channel=True), Mapping) and (unknown := fill.keys() - set(images)):
+            raise UsageError(f"fill names {min(unknown)!r}, and the images and masks are {listing(map(repr, images))}")
         image = _image_of(whole, size)
-        self.axes = "".join(axis for axis in whole.fields[image].axes or "" if axis in size)
-        self.size = np.array([size[axis] for axis in self.axes])
+        columns = zip(whole.fields[image].axes or "", read_shapes(whole, image).T, strict=True)
+        self.sample_sizes = {axis: sizes for axis, sizes in columns if axis in "TZYX"}  # Also where they stay whole.
+        self.axes = "".join(axis for axis in self.sample_sizes if axis in size)
+        self.size, self._fill, self._first = np.array([size[axis] for axis in self.axes]), fill, first
         self._step = np.maximum(1, np.floor(self.size * (1 - overlap) + 1e-9).astype(np.int64))
-        self.extents = _extents(whole, image, self.axes)
-        self._counts = 1 + np.maximum(0, -((self.size - self.extents) // self._step))
+        self._extents = np.column_stack([self.sample_sizes[axis] for axis in self.axes])
+        self._counts = 1 + np.maximum(0, -((self.size - self._extents) // self._step))
         self._ends = np.cumsum(self._counts.prod(axis=1))
         super().__init__(whole, int(self._ends[-1]) if whole.length else 0)
-        own = {SAMPLE: Field("int64", (), "other"), START: Field("int64", (len(size),), "other")}
-        self.fields = window_fields(whole.fields, size) | own
+        fields = window_fields(whole.fields, size)
+        for name in (name for name, field in fields.items() if first and field.role == "image"):
+            fields[name] = replace(fields[name], dtype=np.dtype(np.float32), nodata=None)
+        self.fields = fields | {SAMPLE: Field("int64", (), "other"), START: Field("int64", (len(size),), "other")}
         self._names = {name: name for name in self.fields}
 
     def _sources(self, indices: Indices) -> Indices:
@@ -64,7 +105,7 @@ class Tiles(Derived):
 
     def starts(self, sample: int) -> list[Indices]:
         """Of a sample's windows, along each axis."""
-        lasts = np.maximum(0, self.extents[sample] - self.size)
+        lasts = np.maximum(0, self._extents[sample] - self.size)
         along = zip(self._counts[sample], self._step, lasts, strict=True)
         return [np.minimum(np.arange(count) * step, last) for count, step, last in along]
 
@@ -75,12 +116,18 @@ class Tiles(Derived):
 
     @property
     def _choice(self) -> str:
-        return f"tiles {self.size.tolist()} {self._step.tolist()}"
+        axes = "" if set(self.axes) in ({*"YX"}, {*"ZYX"}) else f" {self.axes}"
+        return f"tiles {self.size.tolist()} {self._step.tolist()}{axes}"
 
     @property
     def costs(self) -> ReadProfile:
-        pictures = (field for field in self.fields.values() if field.role in PICTURE_ROLES)
-        sizes = [math.prod(size or 1 for size in each.shape) * np.dtype(each.dtype).itemsize for each in pictures]
+        longest = {axis: int(sizes.max(initial=1)) for axis, sizes in self.sample_sizes.items()}
+        sizes = [
+            math.prod(size or longest.get(axis, 1) for axis, size in zip(field.axes, field.shape, strict=True))
+            * np.dtype(field.dtype).itemsize
+            for field in self.fields.values()
+            if field.role in PICTURE_ROLES and field.axes
+        ]
         return self._whole.costs._replace(sample_bytes=max(1, sum(sizes)), decodes=True)
 
     @property
@@ -93,13 +140,16 @@ class Tiles(Derived):
         within = indices - (self._ends[samples] - counts.prod(axis=1))
         for axis in reversed(range(len(self.size))):
             within, starts[:, axis] = np.divmod(within, counts[:, axis])
-        starts = np.minimum(starts * self._step, np.maximum(0, self.extents[samples] - self.size))
+        starts = np.minimum(starts * self._step, np.maximum(0, self._extents[samples] - self.size))
         columns: dict[str, Any] = {SAMPLE: samples, START: starts}
         if len(indices) and any(name not in columns for name in self._names.values()):
             batch = lazy_batch(self._whole, samples, check)
             if any(form.role == "image" for form in batch.forms.values()):
                 size = dict(zip(self.axes, self.size.tolist(), strict=True))
-                cut_windows(batch, dict(zip(self.axes, starts.T, strict=True)), size)
+                fill = self._fill
+                if isinstance(fill, Mapping):  # It may name fields that `narrowed` has left out.
+                    fill = {name: value for name, value in fill.items() if name in batch.columns}
+                cut_windows(batch, dict(zip(self.axes, starts.T, strict=True)), size, fill, self._first)
             columns |= batch.columns
         return {name: _as_declared(columns.get(old, []), self.fields[name]) for name, old in self._names.items()}
 
@@ -130,7 +180,8 @@ class Tiles(Derived):
 
 
 def _moves(field: Field) -> bool:
-    return field.role not in (None, "other") or bool(traits_of(field).geometry)
+    has_frames = field.role is None and "T" in (field.axes or "")
+    return field.role not in (None, "other") or bool(traits_of(field).geometry) or has_frames
 
 
 def _as_declared(column: Any, field: Field) -> Any:
@@ -148,12 +199,3 @@ def _image_of(view: View, axes: Collection[str]) -> str:
             'open(..., roles={NAME: "image"}, axes={NAME: "ZYX"})'
         )
     return name
-
-
-def _extents(view: View, name: str, axes: str) -> Indices:
-    sizes = dict(zip(view.fields[name].axes or "", view.fields[name].shape, strict=True))
-    if all(sizes[axis] for axis in axes) or not view.length:
-        return np.full((view.length, len(axes)), [sizes[axis] or 0 for axis in axes], np.int64)
-    images, indices = view.narrowed([name], preload=False), np.arange(view.length)
-    found = (extent_of(lazy_batch(images, part)) for part in np.split(indices, indices[SHAPES_AT_ONCE::SHAPES_AT_ONCE]))
-    return np.concatenate([np.column_stack([each[axis] for axis in axes]) for each in found])

@@ -1,65 +1,115 @@
-"""Finding a voxel that a mask marks, without reading the whole mask each time."""
+"""Drawing a class that a mask holds, and then a voxel of that class, without reading the whole mask each time."""
 
 import math
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Sequence
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from chunkstore.core import Array, Indices, Shape, random_bits
+from chunkstore.core import Array, Indices, Shape, piece_regions
 from chunkstore.io import Cache
-from chunkstore.pixels import LazyImages, read_region
+from chunkstore.pixels import LazyImages, PixelPlan, read_region, read_windows
 from chunkstore.transforms.engine.batch import Batch
 
-KEPT_VOXELS = 4096  # Of each mask. As many crops of one sample are then nearly all different.
+BLOCK_BITS = 14  # Blocks of 128² or 16³ voxels: each is cheap to read again, and a scan has only thousands of them.
 KEPT_BYTES = 256 * 1024 * 1024
 SLAB_VOXELS = 16 * 1024 * 1024  # Of a mask, read at a time.
 
 
+class _Census(NamedTuple):
+    """How many voxels of each class lie in each block of a mask. Its entries run class by class."""
+
+    values: Array  # Of each class.
+    firsts: Indices  # The first entry of each class, and then the number of entries.
+    blocks: Indices  # Of each entry, numbered in C order.
+    before: Indices  # How many voxels the earlier entries hold, and then the total.
+
+    def draw(self, for_class: float, for_voxel: float) -> tuple[int, float, int]:
+        """A block, a value, and which of the block's voxels of that value."""
+        chosen = int(for_class * len(self.values))
+        first, stop = self.before[self.firsts[chosen : chosen + 2]].tolist()
+        voxel = first + int(for_voxel * (stop - first))
+        entry = self.before.searchsorted(voxel, "right") - 1
+        return self.blocks[entry], self.values[chosen], voxel - self.before[entry]
+
+
 class Foreground:
-    """Remembers, for each stored mask that it has met, a fair sample of its non-zero voxels."""
+    """Remembers the census of each stored mask that it has met. A draw then reads one block."""
 
-    def __init__(self) -> None:
-        self._known: Cache[Hashable, Indices] = Cache(KEPT_BYTES, lambda voxels: voxels.nbytes + 512)
+    def __init__(self, ignore: Sequence[int]) -> None:
+        self._ignore = ignore
+        self._known: Cache[Hashable, _Census] = Cache(KEPT_BYTES, lambda census: sum(a.nbytes + 256 for a in census))
 
-    def __reduce__(self) -> tuple[type, tuple[()]]:
-        return Foreground, ()
+    def __reduce__(self) -> tuple[type, tuple[Sequence[int]]]:
+        return Foreground, (self._ignore,)
 
-    def voxels(self, batch: Batch, name: str, rows: Indices, drawn: Array) -> tuple[Array, dict[str, Indices]]:
-        """For each row of the batch, whether it has a voxel; and where that is. Only `rows` are looked at."""
+    def draw(self, batch: Batch, name: str, rows: Indices, drawn: Array) -> tuple[Array, dict[str, Indices]]:
+        """For each row of the batch, whether it has a voxel; and where that is. Only `rows` are looked at.
+
+        `drawn` has two random numbers for each row of the batch.
+        """
         plan = batch.columns[name]
-        stored = plan.source if plan.is_empty else None
-        masks = batch.materialize(name) if stored is None and len(rows) else None
-        found, places = np.zeros(len(batch), bool), np.zeros((len(batch), len(plan.final_axes)), np.int64)
+        if len(rows) and not plan.is_empty:
+            plan = batch.columns[name] = PixelPlan.of(batch.materialize(name), plan.final_axes, plan.nodata)
+        masks, axes = plan.source, plan.axes
+        side = 1 << BLOCK_BITS // sum(axis in "ZYX" for axis in axes)
+        block = tuple(side if axis in "ZYX" else 1 for axis in axes)
+        ignore = (0, *self._ignore, *([] if plan.nodata is None else [plan.nodata]))
+        found, places, draws = np.zeros(len(batch), bool), np.zeros((len(batch), len(axes)), np.int64), []
         for row in rows.tolist():
-            if masks is not None:
-                shape, voxels = masks[row].shape, _sampled([masks[row]])
-            else:
-                assert stored is not None
-                shape = tuple(stored.shapes[row].tolist())
-                sample = partial(_sampled, _slabs(stored, row, shape))
-                voxels = sample() if (key := stored.key(row)) is None else self._known.load(key, sample)
-            if len(voxels):
-                found[row], places[row] = True, np.unravel_index(voxels[int(drawn[row] * len(voxels))], shape)
-        return found, dict(zip(plan.final_axes, places.T, strict=True))
+            count, key = partial(_take_census, masks, row, axes, block, ignore), masks.key(row)
+            census = count() if key is None else self._known.load((key, axes, ignore), count)
+            if len(census.values):
+                number, value, rank = census.draw(*drawn[row])
+                found[row], places[row] = True, np.unravel_index(number, -(-masks.shapes[row] // block))
+                draws.append((row, value, rank))
+        if draws:
+            places *= block
+            low = places[found]
+            windows = read_windows(masks[found], low, np.minimum(low + block, masks.shapes[found]))
+            for window, (row, value, rank) in zip(windows, draws, strict=True):
+                places[row] += np.unravel_index(np.flatnonzero(_classes(window, ignore) == value)[rank], window.shape)
+        return found, dict(zip(axes, places.T, strict=True))
 
 
-def _slabs(masks: LazyImages, row: int, shape: Shape) -> Iterator[Array]:
-    """The mask in C order."""
-    axis = next(axis for axis in range(len(shape)) if math.prod(shape[axis + 1 :]) <= SLAB_VOXELS)
-    step, rest = SLAB_VOXELS // max(1, math.prod(shape[axis + 1 :])), [slice(0, size) for size in shape[axis + 1 :]]
-    for before in np.ndindex(*shape[:axis]):
-        for start in range(0, shape[axis], step):
-            region = (*(slice(at, at + 1) for at in before), slice(start, min(start + step, shape[axis])), *rest)
-            yield read_region(masks, row, region)
+def _classes(mask: Array, ignore: Sequence[float]) -> Array:
+    """Fractions are rounded away from zero, so that a soft mask is one class. NaN is background."""
+    if mask.dtype.kind != "f":
+        return mask
+    return np.where(np.isin(mask, ignore) | np.isnan(mask), 0, np.copysign(np.ceil(np.abs(mask)), mask))
 
 
-def _sampled(slabs: Iterable[Array]) -> Indices:
-    """The flat indices with the least hashes, which are the same however the mask is cut."""
-    kept, start = np.zeros(0, np.int64), 0
-    for slab in slabs:
-        kept = np.concatenate([kept, np.flatnonzero(slab != 0) + start])
-        start += slab.size
-        if len(kept) > KEPT_VOXELS:
-            kept = kept[np.argpartition(random_bits(0, kept), KEPT_VOXELS)[:KEPT_VOXELS]]
-    return np.sort(kept)
+def _take_census(masks: LazyImages, row: int, axes: str, block: Shape, ignore: Sequence[float]) -> _Census:
+    shape = tuple(masks.shapes[row].tolist())
+    grid, entries = tuple(-(-masks.shapes[row] // block)), [(np.zeros(0, masks.dtype), *np.zeros((2, 0), np.int64))]
+    for region in piece_regions(shape, block, SLAB_VOXELS):
+        values, places, counts = _count_in_blocks(_classes(read_region(masks, row, region), ignore), block)
+        corner = np.array([part.start for part in region]) // block
+        kept = ~np.isin(values, ignore)
+        entries.append((values[kept], np.ravel_multi_index(tuple((places[kept] + corner).T), grid), counts[kept]))
+    values, blocks, counts = map(np.concatenate, zip(*entries, strict=True))
+    # Where a mask has a plane for each class or object, equal values in different planes are different classes.
+    planes = np.zeros_like(blocks)
+    for axis, size, place in zip(axes, grid, np.unravel_index(blocks, [max(1, size) for size in grid]), strict=True):
+        planes = planes * size + place if axis in "CN" else planes
+    order = np.lexsort((blocks, values, planes))
+    values, planes, is_first = values[order], planes[order], np.ones(len(order) + 1, bool)
+    is_first[1:-1] = (values[1:] != values[:-1]) | (planes[1:] != planes[:-1])
+    firsts = np.flatnonzero(is_first)
+    return _Census(values[firsts[:-1]], firsts, blocks[order], np.concatenate([[0], counts[order].cumsum()]))
+
+
+def _count_in_blocks(slab: Array, block: Shape) -> tuple[Array, Indices, Indices]:
+    """For each value in each block that is not all zero: the value, the block's place, and the number of voxels."""
+    slab = np.pad(slab, [(0, -size % side) for size, side in zip(slab.shape, block, strict=True)])
+    split = slab.reshape([each for size, side in zip(slab.shape, block, strict=True) for each in (size // side, side)])
+    by_block = split.transpose(*range(0, split.ndim, 2), *range(1, split.ndim, 2))
+    lines = by_block.reshape(-1, math.prod(block))
+    occupied = np.flatnonzero(lines.any(axis=1))
+    lines = np.sort(lines[occupied], axis=1, kind="stable" if slab.itemsize == 1 else None)  # Bytes sort by radix.
+    is_first = np.ones(lines.shape, bool)
+    is_first[:, 1:] = lines[:, 1:] != lines[:, :-1]
+    starts = np.flatnonzero(is_first)
+    places = np.column_stack(np.unravel_index(occupied[starts // lines.shape[1]], by_block.shape[: slab.ndim]))
+    return lines.ravel()[starts], places, np.diff(starts, append=lines.size)

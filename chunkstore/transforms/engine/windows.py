@@ -1,23 +1,58 @@
 """Cutting given windows out of samples, as a crop would."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from chunkstore.core import PICTURE_ROLES, Field, Indices
+import numpy as np
+
+from chunkstore.core import PICTURE_ROLES, DataError, Field, Indices
 from chunkstore.transforms.engine.batch import Batch
 from chunkstore.transforms.engine.places import moved_field
-from chunkstore.transforms.engine.scene import SpatialFields
+from chunkstore.transforms.engine.sample import Form
+from chunkstore.transforms.engine.scene import Fill, SpatialFields
 
 
-def cut_windows(batch: Batch, start: Mapping[str, Any], size: Mapping[str, Any]) -> None:
-    """What lies outside a picture is zero."""
-    SpatialFields(batch).crop(start, size)
+def crop_windows(
+    batch: Batch, scene: SpatialFields, start: Mapping[str, Any], size: Mapping[str, Any], fill: Fill
+) -> None:
+    """Fields with a value for each frame are cut along T with the images."""
+    scene.check_axes(size)
+    for name, form in list(batch.forms.items()):
+        if "T" in size and _has_frames(form):
+            _cut_frames(batch, name, start["T"], size["T"], scene.extent["T"])
+    scene.crop(start, size, fill)
+
+
+def _has_frames(form: Form | Field) -> bool:
+    return "T" in (form.axes or "") and form.role not in (*PICTURE_ROLES, "other")
+
+
+def _cut_frames(batch: Batch, name: str, start: Any, length: int, extent: Indices) -> None:
+    form, starts = batch.forms[name], np.broadcast_to(start, len(batch))
+    axis, values = (form.axes or "").index("T"), batch.materialize(name)
+    if starts.min() < 0 or (starts + length > extent).any() or [each.shape[axis] for each in values] != extent.tolist():
+        raise DataError(
+            f"field {name!r} has a T axis, but not a value for each frame of the image and of the window; leave it out "
+            f'with fields, or keep it whole with open(..., roles={{"{name}": "other"}})'
+        )
+    frames = [each.take(range(first, first + length), axis) for each, first in zip(values, starts, strict=True)]
+    shape = tuple(length if at == axis else size for at, size in enumerate(form.shape or ()))
+    batch.columns[name], batch.forms[name] = frames if None in shape else np.stack(frames), form._replace(shape=shape)
+
+
+def cut_windows(
+    batch: Batch, start: Mapping[str, Any], size: Mapping[str, Any], fill: Fill, first: Sequence[Any]
+) -> None:
+    """`first` are built-in transforms that see the whole samples."""
+    for transform in first:
+        transform._add_to(batch)
+    crop_windows(batch, SpatialFields(batch), start, size, fill)
     batch.materialize_all()
 
 
 def extent_of(batch: Batch) -> dict[str, Indices]:
-    """The sizes along Z, Y and X, in the order in which the image has them. No pixel is read for this."""
+    """The sizes along T, Z, Y and X, in the order in which the image has them. No pixel is read for this."""
     extent, image = SpatialFields(batch).extent, next(form for form in batch.forms.values() if form.role == "image")
     return {axis: extent[axis] for axis in image.axes or "" if axis in extent}
 
@@ -26,10 +61,9 @@ def window_fields(fields: Mapping[str, Field], size: Mapping[str, int]) -> dict[
     """The fields of such windows."""
     found = dict(fields)
     for name, field in fields.items():
-        if field.role in PICTURE_ROLES:
-            found[name] = replace(field, shape=tuple(map(size.get, field.axes or "", field.shape)))
-        else:
-            found[name] = moved_field(field)
+        cut = size if field.role in PICTURE_ROLES else {"T": size["T"]} if "T" in size and _has_frames(field) else {}
+        shape = tuple(map(cut.get, field.axes or "", field.shape)) if cut else field.shape
+        found[name] = replace(field if field.role in PICTURE_ROLES else moved_field(field), shape=shape)
         if field.role == "boxes":
-            found[f"{name}.visible"] = Field(bool, field.shape[:-1], "other")
+            found[f"{name}.visible"] = Field(bool, shape[:-1], "other")
     return found

@@ -1,0 +1,158 @@
+"""Statistics of one field over all samples, from one pass in bounded memory."""
+
+import math
+import string
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from chunkstore.core import (
+    PICTURE_ROLES,
+    Array,
+    DataError,
+    Field,
+    Indices,
+    Piecewise,
+    Shape,
+    UsageError,
+    default_axes,
+    in_order,
+    is_oversized,
+    shape_text,
+)
+from chunkstore.datasets.view import View
+from chunkstore.fields import Summary
+from chunkstore.io import Threads
+from chunkstore.pixels import LazyImages, read_images, read_region
+
+RUN_BYTES = 8 * 1024 * 1024
+RUN_SAMPLES = 1 << 16
+ENCODED_GROWTH = 16  # About how much larger an image is once decoded.
+MISSING_CLASS = -1
+
+
+def has_real_numbers(field: Field) -> bool:
+    return not isinstance(field.dtype, str) and field.dtype.kind != "c"
+
+
+def channel_axis(field: Field) -> int | None:
+    """Counted from the end. The items of a vector, and a box's four numbers, are channels too."""
+    if "C" in (axes := field.axes or default_axes(field.shape) or ""):
+        return axes.index("C") - len(axes)
+    is_vector = field.role == "boxes" or (len(field.shape) == 1 and field.role not in PICTURE_ROLES)
+    return -1 if is_vector and field.shape[-1] else None
+
+
+def validity_field(fields: Mapping[str, Field], name: str) -> str | None:
+    """The flags that tell a field's values from stand-ins for missing ones, unless the values themselves do."""
+    field, flags = fields[name], fields.get(f"{name}.valid")
+    fits = flags is not None and str(flags.dtype) == "bool" and flags.shape == field.shape[: len(flags.shape)]
+    return f"{name}.valid" if fits and np.dtype(field.dtype).kind != "f" and field.classes is None else None
+
+
+def sample_runs(length: int, sample_bytes: int, decodes: bool, unit: int = 1) -> Iterator[range]:
+    """Runs of a multiple of `unit` samples, each small enough to read at once."""
+    fitting = RUN_BYTES // (max(1, sample_bytes) * (ENCODED_GROWTH if decodes else 1))
+    step = max(1, min(fitting, RUN_SAMPLES) // unit) * unit
+    return (range(start, min(start + step, length)) for start in range(0, length, step))
+
+
+class FieldSummary(Summary):
+    """Of a field's values where those of the field `mask` are not zero. `channels` of None pools all of them."""
+
+    def __init__(self, field: Field, channels: int | None, mask: Field | None, has_histograms: bool) -> None:
+        nodata = MISSING_CLASS if field.nodata is None and field.classes is not None else field.nodata
+        super().__init__(channels or 1, field.dtype, nodata, has_histograms)
+        self._axis, self._mask_nodata = channel_axis(field) if channels else None, mask and mask.nodata
+        # Axes are matched by name, or else in order from the first.
+        self._axes = string.ascii_letters[: len(field.shape)]
+        self._mask_axes = string.ascii_letters[: len(mask.shape) if mask else 0]
+        if mask and field.axes and mask.axes:
+            self._axes, self._mask_axes = field.axes, mask.axes.replace("C", "c")
+
+    def add_samples(self, values: Any, masks: Any = None) -> None:
+        """Each is an array with a row for each sample, or a list of arrays and `Piecewise`."""
+        if isinstance(values, np.ndarray) and not isinstance(masks, list):
+            if masks is not None:
+                self._match_sizes(values.shape[1:], masks.shape[1:])
+            self._add_masked(values, masks)
+            return
+        for value, mask in zip(values, [None] * len(values) if masks is None else masks, strict=True):
+            mask_sizes = {} if mask is None else self._match_sizes(value.shape, mask.shape)
+            is_large = isinstance(value, Piecewise)
+            for region in value.regions(self._axis) if is_large else [tuple(slice(0, size) for size in value.shape)]:
+                spans = dict(zip(self._axes, region, strict=True))
+                part = tuple(spans.get(axis, slice(0, size)) for axis, size in mask_sizes.items())
+                self._add_masked(value[region], None if mask is None else mask[part])
+
+    def _match_sizes(self, shape: Shape, mask_shape: Shape) -> dict[str, int]:
+        """The mask's sizes by axis, which must be the sample's along the axes that both have."""
+        sizes, mask_sizes = (
+            dict(zip(self._axes, shape, strict=True)),
+            dict(zip(self._mask_axes, mask_shape, strict=True)),
+        )
+        if any(sizes.get(axis, size) != size for axis, size in mask_sizes.items()):
+            raise DataError(f"a sample is {shape_text(shape)}, but its mask is {shape_text(mask_shape)}")
+        return mask_sizes
+
+    def _add_masked(self, values: Array, mask: Array | None) -> None:
+        if self._axis is not None and values.shape[self._axis] != len(self.count):
+            raise DataError(f"one sample has {len(self.count)} channels, and another {values.shape[self._axis]}")
+        if mask is not None:
+            shared = "".join(axis for axis in self._axes if axis in self._mask_axes)
+            is_marked = (np.abs(mask) > 0 if mask.dtype.kind == "f" else mask != 0) & (mask != (self._mask_nodata or 0))
+            missing = [at - len(self._axes) for at, axis in enumerate(self._axes) if axis not in shared]
+            mask = np.expand_dims(np.einsum(f"...{self._mask_axes}->...{shared}", is_marked, optimize=False), missing)
+        self.add(values, [] if self._axis is None else [self._axis], mask)
+
+
+def statistics(view: View, name: str, percentiles: Sequence[float], where: str | None) -> dict[str, Array]:
+    percents = np.atleast_1d(percentiles)
+    if percents.ndim > 1 or percents.dtype.kind not in "iuf" or not ((percents >= 0) & (percents <= 100)).all():
+        raise UsageError(f"percentiles must be numbers from 0 to 100, not {percentiles!r}")
+    if not isinstance(name, str) or not isinstance(where, str | None):
+        raise UsageError('statistics takes the names of fields, as in statistics("image", where="mask")')
+    where = where or (validity_field(view.fields, name) if name in view.fields else None)
+    view = view.narrowed(list(dict.fromkeys([name, where or name])), preload=False)
+    if odd := [each for each, field in view.fields.items() if not has_real_numbers(field)]:
+        raise UsageError(f"statistics need real numbers, and field {odd[0]!r} holds {view.fields[odd[0]].dtype}")
+    field, costs = view.fields[name], view.costs
+    channels = None if (axis := channel_axis(field)) is None else field.shape[axis]
+    if axis is not None and channels is None and view.length:
+        channels = _read(view, np.zeros(1, np.int64))[name][0].shape[axis]
+    start = partial(FieldSummary, field, channels, view.fields[where] if where else None, len(percents) > 0)
+
+    def summarize(run: range) -> Summary:
+        summary, columns = start(), _read(view, np.arange(run.start, run.stop))
+        summary.add_samples(columns[name], columns[where] if where else None)
+        return summary
+
+    total = start()
+    with Threads(costs.thread_count, "chunkstore-statistics") as pool:
+        jobs = (partial(summarize, run) for run in sample_runs(view.length, costs.sample_bytes, costs.decodes))
+        for summary in in_order(pool, jobs, 2 * costs.thread_count):
+            total.merge(summary)
+    if not total.count.any():
+        place = f" where {where!r} is not zero" if where else ""
+        raise DataError(f"field {name!r} of {view.name} has no values{place}")
+    return total.figures(percents.tolist())
+
+
+def _read(view: View, indices: Indices) -> dict[str, Any]:
+    """Images that are too large together come as `Piecewise`."""
+    columns = view.read(indices, lazy=True)
+    for name, images in columns.items():
+        if not isinstance(images, LazyImages):
+            continue
+        shapes, dtype = list(map(tuple, images.shapes.tolist())), images.dtype
+        if sum(map(math.prod, shapes)) * dtype.itemsize <= 2 * RUN_BYTES:
+            columns[name] = read_images(images, view.fields[name].shape)
+            continue
+        is_tiled = all(source.is_tiled for source in images.sources)  # Others may be decoded whole for each region.
+        units = [None if is_tiled or is_oversized(shape, dtype) else shape for shape in shapes]
+        columns[name] = [
+            Piecewise(shape, dtype, partial(read_region, images, row), units[row]) for row, shape in enumerate(shapes)
+        ]
+    return columns

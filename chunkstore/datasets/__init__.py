@@ -23,6 +23,7 @@ from chunkstore.datasets.opening import (
 from chunkstore.datasets.saving import stored_runs
 from chunkstore.datasets.splits import numbered
 from chunkstore.datasets.statistics import FieldSummary, channel_axis, has_real_numbers, sample_runs, validity_field
+from chunkstore.datasets.stored import Stored
 from chunkstore.datasets.view import ReadProfile, View
 from chunkstore.writing import SPLIT_FIELD
 
@@ -36,6 +37,7 @@ __all__ = [
     "FieldSummary",
     "ReadProfile",
     "SplitChoice",
+    "Stored",
     "View",
     "as_ome",
     "channel_axis",

@@ -15,7 +15,16 @@ from chunkstore.formats.mask_colours import (
 from chunkstore.formats.picture import Picture
 from chunkstore.formats.table import FORMAT_NAMES, SUFFIXES, suffixes_of
 from chunkstore.formats.volumes.dicom import DICOM_SUFFIXES, DicomDecoder, is_dicom, series_of
-from chunkstore.formats.volumes.grid import NO_TURN, SOURCE_AFFINE, SOURCE_SHAPE, Known, VoxelGrid, coverage, regridded
+from chunkstore.formats.volumes.grid import (
+    NO_TURN,
+    SOURCE_AFFINE,
+    SOURCE_SHAPE,
+    Known,
+    VoxelGrid,
+    coverage,
+    regrid_pieces,
+    regridded,
+)
 from chunkstore.formats.volumes.held import HOLDER_SUFFIXES, HeldDecoder
 from chunkstore.formats.volumes.nifti import NIFTI_SUFFIXES, NiftiDecoder, nifti_bytes
 from chunkstore.formats.volumes.prediction import save_prediction
@@ -50,6 +59,7 @@ __all__ = [
     "may_end_in_channels",
     "nifti_bytes",
     "parse_colours",
+    "regrid_pieces",
     "regridded",
     "save_prediction",
     "series_of",

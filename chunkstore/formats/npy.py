@@ -3,14 +3,17 @@
 numpy reads the header with Python's parser, which in Python 3.11 fails at random when two threads are in it.
 """
 
+import io
 import math
 import re
+from collections.abc import Callable
 from typing import IO
 
 import numpy as np
 
-from chunkstore.core import Array, default_axes, is_numeric
+from chunkstore.core import Array, DataError, Region, default_axes, is_numeric
 from chunkstore.formats.decoder import Decoder
+from chunkstore.formats.raw import CUT_SHORT, RawArray
 
 MAX_HEADER_BYTES = 10_000  # As in numpy.
 
@@ -34,8 +37,14 @@ class NpyDecoder(Decoder):
         self.dtype, self.axes = np.dtype(self._stored.name), default_axes(self.shape)
 
     def pixels(self) -> Array:
-        values = np.empty(math.prod(self.shape), self._stored)
-        self.file.seek(self._start)
-        if self.file.readinto(values.view(np.uint8)) < values.nbytes:  # type: ignore[attr-defined]
-            raise ValueError("it is cut short")
-        return values.reshape(self.shape, order="F" if self._is_fortran else "C")
+        return self.read(tuple(slice(0, size) for size in self.shape))
+
+    def piece_reader(self) -> Callable[[Region], Array]:
+        if self._start + math.prod(self.shape) * self.dtype.itemsize > self.file.seek(0, io.SEEK_END):
+            raise DataError(CUT_SHORT)
+        return self.read
+
+    def read(self, region: Region) -> Array:
+        if self._is_fortran:
+            return RawArray(self.file, self._start, self.shape[::-1], self._stored).read(region[::-1]).T
+        return RawArray(self.file, self._start, self.shape, self._stored).read(region)

@@ -29,6 +29,8 @@ from chunkstore.formats.volumes.grid import Known, Turn, VoxelGrid
 
 T = TypeVar("T")
 
+SAVE_IN_PIECES = "save it as a grey or RGB TIFF in tiles or small strips, which is read piece by piece"
+
 
 def _decoding(step: Callable[..., T], *arguments: Any) -> T:
     try:
@@ -92,11 +94,7 @@ class Picture:
         size = max(math.prod(decoder.shape) * decoder.dtype.itemsize, math.prod(shape) * self.dtype.itemsize)
         self._read_piece = _decoding(decoder.piece_reader) if size > MAX_SAMPLE_BYTES else None
         if size > MAX_SAMPLE_BYTES and (self._turn or not self._read_piece):
-            advice = (
-                "it cannot be turned upright, so pass --no-exif"
-                if self._read_piece
-                else "only a tiled TIFF can be larger"
-            )
+            advice = "it cannot be turned upright, so pass --no-exif" if self._read_piece else SAVE_IN_PIECES
             raise DataError(
                 f"it decodes to {byte_size(size)}, and the limit for one read is {byte_size(MAX_SAMPLE_BYTES)}; "
                 + advice
@@ -176,6 +174,8 @@ class Picture:
         """Part of a picture that decodes to more than the limit."""
         if self._read_piece is None:
             raise DataError("it changed after its header was read")
+        if not self._mode and self._channels_to < 0:
+            return self._finished(_decoding(self._read_piece, region))
         parts = dict(zip(self.axes or self._axes, region, strict=True))
         order = self._axes.replace("C", "") + "C" if self._channels_to >= 0 else self._axes
         own = {axis: slice(0, size) for axis, size in zip(order, self.decoder.shape, strict=True)}

@@ -12,7 +12,7 @@ from chunkstore.core import Array, DataError, Region, listing, shape_text
 from chunkstore.formats.colour import cmyk_to_rgb, invert, ycbcr_to_rgb
 from chunkstore.formats.decoder import FURTHER_PICTURES, ORIENTATION_TAG, Decoder, may_end_in_channels, orientation_in
 from chunkstore.formats.geotiff import read_footprint, read_nodata
-from chunkstore.formats.tiff_tiles import TiffTiles
+from chunkstore.formats.tiff_regions import region_reader
 from chunkstore.formats.volumes.grid import Known, VoxelGrid
 from chunkstore.formats.volumes.voxel_size import voxel_size
 
@@ -167,16 +167,16 @@ class TiffDecoder(Decoder):
         return cmyk_to_rgb(~pixels) if self._inked else self._display(pixels)
 
     def piece_reader(self) -> Callable[[Region], Array] | None:
-        tiles = TiffTiles.of(list(self._series or self._pages), self._stored_shape)
-        if tiles is None or self._coloured or self._inked:
+        read_stored = region_reader(self._tiff, self._series, self._pages, self._stored_shape)
+        if read_stored is None or self._coloured or self._inked:
             return None
 
         def read(region: Region) -> Array:
             if (at := self.channels_from) < 0:
-                return self._display(tiles.read(region))
+                return self._display(read_stored(region))
             # A displayed channel may depend on the others.
             channels = slice(0, self.shape[-1]) if self.differs_from_display else region[-1]
-            pixels = self._display(np.moveaxis(tiles.read((*region[:at], channels, *region[at:-1])), at, -1))
+            pixels = self._display(np.moveaxis(read_stored((*region[:at], channels, *region[at:-1])), at, -1))
             return pixels[..., region[-1]] if self.differs_from_display else pixels
 
         return read

@@ -3,12 +3,14 @@
 import io
 import math
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from chunkstore.core import Array, DataError, Shape, byte_size, listing, shape_text
+from chunkstore.core import Array, DataError, Region, Shape, byte_size, listing, shape_text
 from chunkstore.formats.colour import invert
 from chunkstore.formats.decoder import Decoder
 from chunkstore.formats.volumes.dicom_frames import AS_SLICES, Frame, Numbers, arranged
@@ -164,30 +166,49 @@ class DicomDecoder(Decoder):
                 found = (f"{each.name} is {each.dtype} {shape_text(each.shape)}" for each in (first, file))
                 raise DataError(f"{' but '.join(found)}, so they form no volume; {AS_SLICES}")
 
-    def _decoded(self, name: str, file: IO[bytes]) -> list[Array]:
+    def _decode(self, numbers: list[int] | None, name: str, file: IO[bytes]) -> list[Array]:
+        """Some of a file's frames, without reading the others, or else all that it holds."""
         from chunkstore.formats.volumes.dicom_codecs import decoder_of  # It imports pydicom.
 
-        dataset = self._read(file)
-        if not any(element in dataset for element in PIXEL_ELEMENTS):
+        dataset = source = self._read(file, stop_before_pixels=numbers is not None)
+        syntax, options = dataset.file_meta.TransferSyntaxUID, self._pydicom.pixels.as_pixel_options(dataset)
+        if numbers is not None:
+            source = dataset.buffer if syntax.is_deflated else file
+            elements = self._pydicom.filereader.data_element_generator(source, *dataset.original_encoding, defer_size=0)
+            element = next(elements)
+            options |= {"pixel_keyword": self._pydicom.datadict.keyword_for_tag(element.tag), "pixel_vr": element.VR}
+            source.seek(element.value_tell)
+        elif not any(element in dataset for element in PIXEL_ELEMENTS):
             raise DataError(f"its pixels are missing; {CUT_SHORT}")
-        options = self._pydicom.pixels.as_pixel_options(dataset)
-        frames = decoder_of(dataset.file_meta.TransferSyntaxUID).iter_array(dataset, **options)
+        frames = decoder_of(syntax).iter_array(source, indices=numbers, **options)
         return [self._looked_up(pixels, dataset) for pixels, _ in frames]
 
     def pixels(self) -> Array:
-        places = {(frame.file, frame.number): place for place, frame in enumerate(self._frames)}
-        result = np.empty(0)
-        for number, file in enumerate(self._files):
-            decoded = self._blaming(file.name, self._decoded)
-            if [each.shape for each in decoded] != [file.shape] * len(file.frames):
+        return self._read_region(tuple(slice(0, size) for size in self.shape))
+
+    def piece_reader(self) -> Callable[[Region], Array]:
+        return self._read_region
+
+    def _read_region(self, region: Region) -> Array:
+        depth = len(self.shape) - len(self._files[0].shape)  # The axes that count frames.
+        wanted = np.arange(len(self._frames)).reshape(self.shape[:depth])[region[:depth]].ravel()
+        by_file = defaultdict[int, list[tuple[int, Frame]]](list)
+        for position, frame in enumerate(self._frames[at] for at in wanted.tolist()):
+            by_file[frame.file].append((position, frame))
+        shape, result = [part.stop - part.start for part in region], np.empty(0)
+        for number, frames in sorted(by_file.items()):
+            file = self._files[number]
+            frames.sort(key=lambda pair: pair[1].number)
+            numbers = None if len(frames) == len(file.frames) else [frame.number for _, frame in frames]
+            decoded = self._blaming(file.name, partial(self._decode, numbers))
+            if [each.shape for each in decoded] != [file.shape] * len(frames):
                 raise DataError(f"{file.name} does not hold the {len(file.frames)} frames of its header; {CUT_SHORT}")
-            if self.as_displayed and file.is_inverted:
-                decoded = [invert(pixels, file.bits) for pixels in decoded]
-            if not number:  # Only now, since nothing short of decoding bounds the size of a compressed frame.
-                result = np.empty((len(places), *file.shape), self.dtype)
-            for frame, pixels in zip(file.frames, decoded, strict=True):
-                result[places[number, frame.number]] = frame.scaling.apply(pixels, self.dtype)
-        return result.reshape(self.shape)
+            if not result.size:  # Only now, since nothing short of decoding bounds the size of a compressed frame.
+                result = np.empty((len(wanted), *shape[depth:]), self.dtype)
+            for (position, frame), pixels in zip(frames, decoded, strict=True):
+                shown = invert(pixels, file.bits) if self.as_displayed and file.is_inverted else pixels
+                result[position] = frame.scaling.apply(shown[region[depth:]], self.dtype)
+        return result.reshape(shape)
 
 
 def _has_last_fragment(file: IO[bytes], start: int) -> bool:

@@ -2,18 +2,20 @@
 
 import enum
 import itertools
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from chunkstore.core import Array, Shape
+from chunkstore.core import Array, Piecewise, Region, Shape, piece_values
 from chunkstore.formats.volumes.extra import library
 
 DIRECTIONS = "RASLPI"  # Of the world's x, y and z, and then their opposites.
 # In voxels. Headers hold float32 or a few decimals, so a direction's error grows with the distance from the origin.
 TOLERANCE, TOLERANCE_PER_VOXEL = 0.01, 1e-4
 ROUNDING = 0.25  # In voxels. A respaced grid has a whole number of them, and so may end this far short of its source.
+THIN_SLAB = 8  # In voxels.
 TIE_BREAK = 1e-3  # In voxels. A centre that falls on a border goes the same way, whatever the header's rounding.
 # The fields in which a conversion that moves a grid records the source's. The shape is in the order Z, Y, X.
 SOURCE_AFFINE, SOURCE_SHAPE = "source_affine", "source_shape"
@@ -86,6 +88,19 @@ class VoxelGrid(NamedTuple):
         change[:3, 3] = (np.subtract(self.shape, 1) - ratios * (np.array(shape, float) - 1)) / 2
         return VoxelGrid.of(shape, self.affine @ change, self.known)
 
+    def cropped(self, parts: Mapping[str, slice]) -> "VoxelGrid":
+        """The grid of a region, which has a slice for each of its axes by letter."""
+        x, y, z = (parts.get(axis, slice(0, 1)) for axis in "XYZ")
+        affine = self.affine
+        affine[:, 3] = affine @ (x.start, y.start, z.start, 1)
+        return VoxelGrid.of([part.stop - part.start for part in (x, y, z)], affine, self.known)
+
+    def region_under(self, other: "VoxelGrid") -> dict[str, slice]:
+        """By axis, the voxels that the other grid's values are interpolated from."""
+        corners, last = other._corners(self)[1].round(6), np.subtract(self.shape, 1)
+        low, high = np.floor(corners.min(axis=0)).clip(0, last), np.ceil(corners.max(axis=0)).clip(0, last)
+        return {axis: slice(int(start), int(end) + 1) for axis, start, end in zip("XYZ", low, high, strict=True)}
+
     def _corners(self, within: "VoxelGrid", margin: float = 0) -> tuple[Array, Array]:
         """The outermost voxels' indices, here and in another grid."""
         own = np.array(list(itertools.product(*((-margin, size - 1 + margin) for size in self.shape), [1])))
@@ -153,6 +168,28 @@ def regridded(
     if not source.covers(target, ROUNDING if extend else 0):
         results[..., ~coverage(source, target)] = nodata or 0
     return result
+
+
+def regrid_pieces(
+    image: Piecewise, axes: str, source: VoxelGrid, target: VoxelGrid, nearest: bool, nodata: float | None = None
+) -> Piecewise:
+    """As `regridded`, for an image that is too large to hold. Each region reads only what lies under it."""
+    if source.matches(target):  # The rounding in headers must not make a part of it look shifted.
+        target = source.turned(source.turn_towards(target.affine[:3, :3]))
+
+    def read(region: Region) -> Array:
+        parts = dict(zip(axes, region, strict=True))
+        under = parts | source.region_under(grid := target.cropped(parts))
+        needed, sizes = tuple(under[axis] for axis in axes), [part.stop - part.start for part in region]
+        if math.prod(part.stop - part.start for part in needed) <= piece_values(image.dtype) or max(sizes) == 1:
+            return regridded(image[needed], axes, source.cropped(under), grid, nearest, nodata)
+        # Slabs follow the order of a file, but thin ones cut through much of an oblique grid.
+        at = next((at for at, size in enumerate(sizes) if size > THIN_SLAB), sizes.index(max(sizes)))
+        middle = region[at].start + sizes[at] // 2
+        halves = slice(region[at].start, middle), slice(middle, region[at].stop)
+        return np.concatenate([read((*region[:at], half, *region[at + 1 :])) for half in halves], axis=at)
+
+    return Piecewise(target.shape_of(image.shape, axes), image.dtype, read)
 
 
 def _resampled(volume: Array, source: VoxelGrid, target: VoxelGrid, nearest: bool, nodata: float | None) -> Array:

@@ -3,7 +3,8 @@
 import io
 import math
 import zipfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import IO, Any
 
 import numpy as np
@@ -13,6 +14,8 @@ from chunkstore.core import (
     Array,
     DataError,
     Field,
+    Indices,
+    Region,
     Shape,
     default_axes,
     is_numeric,
@@ -25,7 +28,8 @@ from chunkstore.formats.decoder import Decoder, may_end_in_channels
 from chunkstore.formats.npy import NpyDecoder
 from chunkstore.formats.volumes.extra import library
 from chunkstore.io import Address
-from chunkstore.storage import open_store
+from chunkstore.pixels import ImageSource, LazyImages, Pieces, read_region
+from chunkstore.storage import ArrayReader, open_store, row_pieces
 from chunkstore.storage.codecs import hdf5_plugins
 
 HOLDER_SUFFIXES = frozenset({".h5", ".hdf5", ".hdf", ".nc", ".nc4", ".nxs", ".mat", ".npz", ".zarr"})
@@ -36,8 +40,18 @@ def _absent(name: str, names: Iterable[str]) -> DataError:
     return DataError(f"it has no array {name!r}, but has {listing(map(repr, names), 10) or 'none'}")
 
 
+class _WholeArray(ImageSource):
+    """The one image that is the only row of a reader."""
+
+    def __init__(self, reader: ArrayReader) -> None:
+        self._reader, self.shapes, self.dtype = reader, np.array([reader.grid.shape[1:]]), reader.grid.dtype
+
+    def fetch(self, numbers: Indices, low: Indices, high: Indices) -> Iterator[Pieces]:
+        return row_pieces(self._reader, numbers, low, high)
+
+
 class HeldDecoder(Decoder):
-    _read: Callable[[], Any]
+    _read: Callable[[Region], Any]
 
     def __init__(self, name: str, holder: IO[bytes] | str, indices: bool, unpack: bool = True) -> None:
         """`holder` is a file, or the path of a Zarr folder."""
@@ -71,7 +85,7 @@ class HeldDecoder(Decoder):
             if node is None or node.shape is None or node.dtype is None:
                 raise _absent(self._name, (each.path[1:] for each in store.backend.tree() if each.shape))
             reader = store.whole_reader(node, is_watched=False)
-        self._read, self._attributes = lambda: reader.rows(np.zeros(1, np.int64))[0], node.attributes
+        self._read, self._attributes = partial(read_region, LazyImages.of(_WholeArray(reader)), 0), node.attributes
         return node.shape, node.dtype
 
     def _open_npz(self, file: IO[bytes]) -> tuple[Shape, np.dtype[Any]]:
@@ -82,7 +96,7 @@ class HeldDecoder(Decoder):
         array = NpyDecoder(archive.open(members[self._name]), False)
         if math.prod(array.shape) * array.dtype.itemsize > members[self._name].file_size:
             raise DataError("its header claims more than the file holds")
-        self._read = array.pixels
+        self._read = array.read
         return array.shape, array.dtype
 
     def _open_mat(self, file: IO[bytes]) -> tuple[Shape, np.dtype[Any]]:
@@ -104,7 +118,7 @@ class HeldDecoder(Decoder):
         array = array if array.dtype.kind == "c" else loaded(True)
         if not isinstance(array, np.ndarray):
             raise DataError("it is a sparse matrix; save it as a full one")
-        self._read = lambda: array
+        self._read = array.__getitem__
         return array.shape, array.dtype
 
     def _open_hdf5(self, file: IO[bytes]) -> tuple[Shape, np.dtype[Any]]:
@@ -127,14 +141,19 @@ class HeldDecoder(Decoder):
             matlab_class = array.attrs.get("MATLAB_class")  # It writes the axes in reverse.
             shape, dtype = array.shape or (), np.dtype(bool) if matlab_class == b"logical" else array.dtype
 
-        def read() -> Any:
+        def read(region: Region) -> Any:
             with h5py.File(file, "r") as root:
-                values = root[self._name][...]
-            return values.T if matlab_class else values
+                return root[self._name][region[::-1]].T if matlab_class else root[self._name][region]
 
         self._read = read
         return shape[::-1] if matlab_class else shape, dtype
 
     def pixels(self) -> Array:
-        values = np.asarray(self._read(), self._stored.dtype)
+        return self._read_region(tuple(slice(0, size) for size in self.shape))
+
+    def piece_reader(self) -> Callable[[Region], Array]:
+        return self._read_region
+
+    def _read_region(self, region: Region) -> Array:
+        values = np.asarray(self._read(region), self._stored.dtype)
         return self._unpacking.apply(values) if self._unpacking and self._unpacking.changes_values else values

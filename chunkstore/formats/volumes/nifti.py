@@ -5,12 +5,15 @@ import gzip
 import io
 import logging
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import IO, Any
 
 import numpy as np
 
-from chunkstore.core import Array, DataError, byte_size, is_numeric
+from chunkstore.core import Array, DataError, Region, byte_size, is_numeric
 from chunkstore.formats.decoder import Decoder
+from chunkstore.formats.raw import CUT_SHORT, RawArray, SeekableGzip
 from chunkstore.formats.volumes.extra import library
 from chunkstore.formats.volumes.grid import Known, VoxelGrid
 from chunkstore.formats.volumes.scaling import UNSCALED, Scaling, true_dtype
@@ -20,7 +23,6 @@ FILE_AXES = "XYZTC"  # The first varies fastest.
 MILLIMETRES = {1: 1000.0, 2: 1.0, 3: 0.001}  # By unit code.
 MAX_DEFLATE_RATIO = 1032
 MAX_NIFTI1_SIZE = 2**15 - 1
-READ_BYTES = 4 * 1024 * 1024
 
 _UNHEARD = logging.Logger("nibabel", logging.CRITICAL + 1)  # For the repairs that it makes to every sloppy header.
 
@@ -78,7 +80,7 @@ class NiftiDecoder(Decoder):
             try:  # Its own record of its length differs, which in a file of several parts is no fault.
                 held = self._stream().seek(self._end)
             except EOFError:
-                raise DataError("it is cut short; copy or download it again") from None
+                raise DataError(CUT_SHORT) from None
         if held < self._end:
             raise DataError(
                 f"its header claims {byte_size(self._end)}, which is more than the file holds; "
@@ -86,18 +88,20 @@ class NiftiDecoder(Decoder):
             )
 
     def pixels(self) -> Array:
-        stream, stored = self._stream(), np.empty(self._end - self._start, np.uint8)
-        stream.seek(self._start)
-        for start in range(0, len(stored), READ_BYTES):  # In parts, since gzip copies whatever it is asked for.
-            if stream.readinto(part := stored[start : start + READ_BYTES]) < len(part):
-                raise DataError("it is cut short; copy or download it again")
+        stream = self._stream()
+        values = self._read(stream, tuple(slice(0, size) for size in self.shape))
         stream.seek(0, io.SEEK_END)  # Where gzip compares its checksum.
-        values: Array = stored.view(self._stored)
-        if self._scaling != UNSCALED or values.dtype != self.dtype:
-            numbers, values = values, np.empty(len(values), self.dtype)
-            for span in (np.s_[start : start + READ_BYTES] for start in range(0, len(values), READ_BYTES)):
-                values[span] = self._scaling.apply(numbers[span], self.dtype)
-        return values.reshape(self._stored_shape).transpose([self._stored_axes.index(a) for a in self.axes or ""])
+        return values
+
+    def piece_reader(self) -> Callable[[Region], Array]:
+        return partial(self._read, SeekableGzip(self.file, self._end) if self._is_gzipped else self.file)
+
+    def _read(self, stream: Any, region: Region) -> Array:
+        parts = dict(zip(self.axes or "", region, strict=True))
+        stored = RawArray(stream, self._start, self._stored_shape, self._stored)
+        scale = partial(self._scaling.apply, dtype=self.dtype)
+        values = stored.read(tuple(parts[axis] for axis in self._stored_axes), scale)
+        return values.transpose([self._stored_axes.index(axis) for axis in parts])
 
 
 def _grid(header: Any, shape: list[int]) -> VoxelGrid:

@@ -1,4 +1,4 @@
-"""A tiled TIFF over the limit converts piece by piece. The limit is lowered, so that the files can be small."""
+"""A TIFF over the limit converts piece by piece. The limit is lowered, so that the files can be small."""
 
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
@@ -35,6 +35,8 @@ def only_image(path):
         (RGB, {"compression": "zlib", "predictor": True}, {}, RGB),
         (np.moveaxis(RGB, 2, 0), {"photometric": "rgb", "planarconfig": "separate"}, {}, RGB),
         (RGB[..., 0].astype(">u2"), {"byteorder": ">"}, {"dtype": {"image": "int32"}}, RGB[..., 0].astype("int32")),
+        (RGB, {"tile": None}, {}, RGB),
+        (STACK[0], {"tile": None, "compression": "lzw", "rowsperstrip": 9}, {}, STACK[0]),
         (RGB, {}, {"mode": "L"}, np.asarray(Image.fromarray(RGB).convert("L"))),
         (RGB[:300], {}, {"mode": "L"}, np.asarray(Image.fromarray(RGB[:300]).convert("L"))),
         (RGB[..., 0], {}, {"mode": "RGB"}, RGB[..., [0, 0, 0]]),
@@ -97,7 +99,7 @@ def test_a_damaged_slide_is_named_or_skipped_whole(source, tmp_path, monkeypatch
 @pytest.mark.parametrize(
     ("saving", "options", "message"),
     [
-        ({}, {}, "limit for one read.*tiled TIFF"),
+        ({"compression": "zlib", "rowsperstrip": 500}, {}, "limit for one read.*in tiles or small strips"),
         ({"tile": (64, 64), "extratags": [(274, "H", 1, 3)]}, {}, "limit for one read.*--no-exif"),
         ({"tile": (64, 64)}, {"resize": 32}, "limit for one read.*leave out --resize"),
         ({"tile": (64, 64)}, {"keep_encoded": True}, "limit for one read.*leave out --keep-encoded"),
@@ -107,7 +109,7 @@ def test_what_cannot_go_by_pieces_is_refused(source, tmp_path, saving, options, 
     tifffile.imwrite(source / "slide.tif", RGB, **saving)
     with pytest.raises(ChunkstoreError, match=message):
         convert(source, tmp_path / "store.h5", **options)
-    if saving:
+    if "tile" in saving:
         convert(source, tmp_path / "store.h5", no_exif=True)
         assert_same(only_image(tmp_path / "store.h5"), RGB)
 

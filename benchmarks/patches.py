@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -16,7 +16,7 @@ from benchmarks import peers, recipe_peers
 from benchmarks.data import Array, Data
 from benchmarks.measuring import Contender, Run
 from benchmarks.rows import BACKENDS, Row
-from chunkstore.transforms import RandomCrop
+from chunkstore.transforms import Normalize, RandomCrop, Standardize, Transform
 
 PATCH = (96, 96, 96)
 BATCH_SIZE = 2
@@ -85,17 +85,27 @@ _WRITERS = {
 
 
 def loader_for(
-    data: Volumes, suffix: str, fields: list[str], foreground: float = 0, **options: Any
+    data: Volumes,
+    suffix: str,
+    fields: list[str],
+    foreground: float = 0,
+    first: Sequence[Transform] = (),
+    **options: Any,
 ) -> chunkstore.Loader:
     dataset = chunkstore.open(data.store(suffix), fields=fields).repeat(PATCHES_A_VOLUME)
     return chunkstore.Loader(
-        dataset, BATCH_SIZE, True, transforms=[RandomCrop(PATCH, foreground=foreground)], **options
+        dataset, BATCH_SIZE, True, transforms=[*first, RandomCrop(PATCH, foreground=foreground)], **options
     )
 
 
 def _ours(*arguments: Any, **options: Any) -> Run:
     loader = loader_for(*arguments, **options)
-    return lambda: sum(len(batch["image"]) for batch in loader)
+
+    def run() -> int:
+        return sum(len(batch["image"]) for batch in loader)
+
+    run()  # The first epoch also finds each mask's classes, or each image's mean and deviation.
+    return run
 
 
 def _tensorstore(data: Volumes, ahead: int) -> Run:
@@ -144,3 +154,12 @@ def rows(source: Path, folder: Path, scale: float) -> Iterator[Row]:
     contenders = [Contender(name, partial(_ours, data, suffix, both, 1)) for name, suffix in BACKENDS.items()]
     contenders.append(Contender("ours, at random places", partial(_ours, data, ".h5", both)))
     yield Row("foreground", "The same with masks, all on the foreground", contenders)
+
+    ours = partial(_ours, data, fields=["image"])
+    contenders = [Contender(name, partial(ours, suffix, first=[Standardize()])) for name, suffix in BACKENDS.items()]
+    contenders += [
+        Contender("ours, clipped to percentiles too", partial(ours, ".h5", first=[Standardize((0.5, 99.5))])),
+        Contender("ours, with a fixed mean and deviation", partial(ours, ".h5", first=[Normalize(500, 200)])),
+        Contender("ours, as stored", partial(ours, ".h5")),
+    ]
+    yield Row("standardized", "The same without masks, after Standardize of the whole volume", contenders)

@@ -325,8 +325,8 @@ class Dataset:
             size: One number, `(height, width)`, `(depth, height, width)`, or
                 sizes by axis such as `{"Z": 1}`. Other axes stay whole.
             overlap: The share of its length that a window has with the next.
-            fill: What to pad with: a number, one for each channel, or a map by
-                field such as `{"image": -1000}`.
+            fill: What to pad images with: a number, or one for each channel.
+                Masks get 0, unless it is a map such as `{"mask": 255}`.
 
         >>> tiles = chunkstore.open("cells.h5").tiles(48)
         >>> len(tiles), tiles[1]["tile.start"].tolist()

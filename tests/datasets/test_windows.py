@@ -200,6 +200,8 @@ def test_tiles_are_padded_with_their_fill(scans):
     tiles = scans.subset([1]).tiles({"Z": 7}, fill={"image": -1000, "mask": 255})
     assert (tiles[0]["image"][5:] == -1000).all() and (tiles[0]["mask"][5:] == 255).all()
     assert (next(iter(Loader(tiles, fields=["image"])))["image"][0, 5:] == -1000).all()
+    last = scans.tiles({"Z": 7}, fill=-1000)[-1]
+    assert (last["image"][5:] == -1000).all() and not last["mask"][5:].any()
     with pytest.raises(ChunkstoreError, match="fill names 'label'"):
         scans.tiles(8, fill={"label": 1})
 

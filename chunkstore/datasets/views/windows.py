@@ -81,9 +81,11 @@ class Tiles(Derived):
             raise UsageError(f"overlap must be a share of a window, from 0 to less than 1, not {overlap!r}")
         if clash := [name for name in (SAMPLE, START) if name in whole.fields]:
             raise UsageError(f"there is a field {clash[0]!r} already; rename it with fields")
-        images = [name for name, field in whole.fields.items() if field.role in PICTURE_ROLES]
-        if isinstance(check_fill(fill, by_channel=True), Mapping) and (unknown := fill.keys() - set(images)):
-            raise UsageError(f"fill names {min(unknown)!r}, and the images and masks are {listing(map(repr, images))}")
+        roles = {name: field.role for name, field in whole.fields.items() if field.role in PICTURE_ROLES}
+        if not isinstance(check_fill(fill, by_channel=True), Mapping):
+            fill = {name: fill for name, role in roles.items() if role == "image"}
+        if unknown := fill.keys() - roles.keys():
+            raise UsageError(f"fill names {min(unknown)!r}, and the images and masks are {listing(map(repr, roles))}")
         image = _image_of(whole, size)
         columns = zip(whole.fields[image].axes or "", read_shapes(whole, image).T, strict=True)
         self.sample_sizes = {axis: sizes for axis, sizes in columns if axis in "TZYX"}  # Also where they stay whole.
@@ -146,9 +148,7 @@ class Tiles(Derived):
             batch = lazy_batch(self._whole, samples, check)
             if any(form.role == "image" for form in batch.forms.values()):
                 size = dict(zip(self.axes, self.size.tolist(), strict=True))
-                fill = self._fill
-                if isinstance(fill, Mapping):  # It may name fields that `narrowed` has left out.
-                    fill = {name: value for name, value in fill.items() if name in batch.columns}
+                fill = {name: value for name, value in self._fill.items() if name in batch.columns}
                 cut_windows(batch, dict(zip(self.axes, starts.T, strict=True)), size, fill, self._first)
             columns |= batch.columns
         return {name: _as_declared(columns.get(old, []), self.fields[name]) for name, old in self._names.items()}

@@ -10,7 +10,17 @@ from chunkstore.core import Array, UsageError, listing, printable
 from chunkstore.datasets import Dataset, FieldChoice, SplitChoice, contents, narrowed, refuse_mixed_splits
 from chunkstore.integrations import make_converter, make_tf_dataset, make_torch_loader
 from chunkstore.io import PathLike
-from chunkstore.loading import BatchIterator, Ranks, Recipe, Sampler, Sampling, Stream, WorkerOptions, arguments
+from chunkstore.loading import (
+    BatchIterator,
+    Buckets,
+    Ranks,
+    Recipe,
+    Sampler,
+    Sampling,
+    Stream,
+    WorkerOptions,
+    arguments,
+)
 from chunkstore.transforms import Ragged, Transform
 
 MAX_DEFAULT_WORKERS = 16  # Beyond this, threads mostly wait for the GIL.
@@ -68,6 +78,9 @@ class Loader:
             field such as `{"mask": 255}`.
         split: Keep only the samples whose field `split` has this value, or
             one in a list. "all" lets `shuffle` and `weights` mix every split.
+        buckets: Sizes as `(height, width)`. A sample belongs to the one
+            nearest its image in aspect ratio, and each batch comes from
+            one. `FitBucket` brings images to that size.
 
     >>> loader = chunkstore.Loader("cells.h5", batch_size=8, shuffle=True)
     >>> for batch in loader:
@@ -108,10 +121,13 @@ class Loader:
         processes: bool = False,
         fill: float | Mapping[str, float] | None = None,
         split: SplitChoice | None = None,
+        buckets: Sequence[Sequence[int]] | None = None,
     ) -> None:
         arguments.check_order(batch_size, shuffle, drop_last, weights, sampler, batch_sampler, even_batches)
         arguments.check_workers(num_workers, prefetch_factor, timeout, persistent_workers, processes)
         arguments.check_batches(ragged, collate_fn, as_tuple, fields, batch_size is not None, fill)
+        if buckets is not None:
+            arguments.check_buckets(batch_size, shuffle, sampler, batch_sampler)
         converter = make_converter(to, device, pin_memory)
 
         dataset = narrowed(dataset_or_path, fields, preload, split)
@@ -142,7 +158,10 @@ class Loader:
                 "classes; make a mixed store with `chunkstore convert --shuffle SEED`",
                 stacklevel=2,
             )
-        sampling = Sampling(batch_size, bool(shuffle), blocks, totals, users, drop_last, even_batches)
+        grouped = None if buckets is None else Buckets.of(view, buckets, totals)
+        if grouped and drop_last and (lost := grouped.counts[grouped.counts < batch_size].sum()):
+            warnings.warn(f"drop_last leaves out buckets that cannot fill a batch, with {lost:,} samples", stacklevel=2)
+        sampling = Sampling(batch_size, bool(shuffle), blocks, totals, users, drop_last, even_batches, grouped)
 
         count = min(view.costs.thread_count, MAX_DEFAULT_WORKERS) if num_workers is None else int(num_workers)
         ahead = count * (prefetch_factor or 2)
@@ -161,6 +180,7 @@ class Loader:
             "shuffled": sampling.shuffle or None,
         }
         order = next((name for name, each in orders.items() if each is not None), "in order")
+        order += f", in {len(sampling.buckets.sizes)} buckets" if sampling.buckets else ""
         workers = f"{options.worker_count} {'processes' if options.processes else 'threads'}"
         parts = [
             f"{stream.view.name}: {stream.view.describe()}",

@@ -21,6 +21,7 @@ from chunkstore.datasets.opening import (
     with_overrides,
 )
 from chunkstore.datasets.saving import stored_runs
+from chunkstore.datasets.shapes import SampleSizes, read_shapes
 from chunkstore.datasets.splits import numbered
 from chunkstore.datasets.statistics import FieldSummary, channel_axis, has_real_numbers, sample_runs, validity_field
 from chunkstore.datasets.stored import Stored
@@ -36,6 +37,7 @@ __all__ = [
     "FieldChoice",
     "FieldSummary",
     "ReadProfile",
+    "SampleSizes",
     "SplitChoice",
     "Stored",
     "View",
@@ -51,6 +53,7 @@ __all__ = [
     "open",
     "open_table",
     "purpose_of",
+    "read_shapes",
     "refuse_mixed_splits",
     "sample_runs",
     "spellings_of",

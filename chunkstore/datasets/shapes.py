@@ -1,9 +1,14 @@
 """The shapes of a field's samples, found without decoding them."""
 
+import math
+from dataclasses import replace
+
 import numpy as np
 
-from chunkstore.core import Indices, UsageError
+from chunkstore.core import Indices, UsageError, groups
+from chunkstore.datasets.stored import Stored
 from chunkstore.datasets.view import View
+from chunkstore.fields import ListedColumn, Table
 from chunkstore.pixels import LazyImages, shapes_of
 
 SHAPES_AT_ONCE = 65_536
@@ -28,6 +33,46 @@ def read_shapes(view: View, name: str) -> Indices:
 def _lists_shapes(view: View, name: str) -> bool:
     """Whether a lazy read of the field touches nothing but a list of shapes."""
     columns = [column for store in view.stores for column in store.table.columns.values()]
-    if any(column.decoding for column in columns):
+    if any(column.decoding and not isinstance(column, ListedColumn) for column in columns):
         return False
     return isinstance(view.read(np.zeros(1, np.int64), lazy=True)[name], LazyImages)
+
+
+class SampleSizes:
+    """How many bytes the samples of a view take when they are read. Only `measure` touches the stores."""
+
+    def __init__(self, view: View) -> None:
+        self._view = view
+        self.largest = max(sum(_largest_bytes(store).values()) for store in view.stores)
+
+    def measure(self, indices: Indices) -> Indices:
+        """Of the fields whose shapes vary. One that lists no shapes counts as its largest sample."""
+        stores, (owners, rows) = self._view.stores, self._view.locate(indices)
+        sizes = np.zeros(len(indices), np.int64)
+        for owner, own in groups(owners):
+            for name, largest in _largest_bytes(stores[owner]).items():
+                column = stores[owner].table.columns[name]
+                if column.decoding and not isinstance(column, ListedColumn):
+                    sizes[own] += largest
+                else:
+                    images = _read_lazily(stores[owner].table, name, rows[own])
+                    sizes[own] += images.shapes.prod(axis=1) * images.dtype.itemsize
+        return sizes
+
+
+def _read_lazily(table: Table, name: str, rows: Indices) -> LazyImages:
+    """As if the field were an image, whatever its role."""
+    column = replace(table.columns[name], field=replace(table.fields[name], role="image"))
+    images: LazyImages = replace(table, columns={name: column}).read(rows, lazy=True)[name]
+    return images
+
+
+def _largest_bytes(store: Stored) -> dict[str, int]:
+    """By field, for those whose shapes vary."""
+    records = store.origin.manifest.fields if store.origin.manifest else {}
+    ranges = {name: records[old].shape_range for name, old in store.origin.stored_names.items() if old in records}
+    return {
+        name: math.prod(shapes[1]) * np.dtype(store.fields[name].dtype).itemsize
+        for name, shapes in ranges.items()
+        if shapes and not isinstance(store.fields[name].dtype, str)
+    }

@@ -17,6 +17,8 @@ from chunkstore.integrations.tensors import CallerConverter, TorchConverter, imp
 from chunkstore.io import Cache
 from chunkstore.loading import (
     PEEK_BATCHES,
+    RAN_BEFORE,
+    BucketEpoch,
     Epoch,
     EpochPosition,
     Order,
@@ -24,6 +26,7 @@ from chunkstore.loading import (
     Sampler,
     Stream,
     Stride,
+    count_launched,
     in_sequence,
 )
 
@@ -101,6 +104,8 @@ class TorchBridge:
 
     def __len__(self) -> int:
         sampler = self.stream.sampling.sampler
+        if self.stream.sampling.buckets:  # A short batch has a ticket for each of its empty slots too.
+            return len(self.stream) * (self.stream.sampling.batch_size or 1)
         if sampler is None or sampler.batch_size is None:
             return self.stream.view.length
         assert isinstance(sampler.source, Sized)
@@ -124,11 +129,17 @@ class TorchBridge:
         stream, sampler = self.stream, self.stream.sampling.sampler
         _check_unsplit(stream)
         is_named = stream.cursor.is_named or self.announcements > 1
+        # A wrapper that is made anew for each epoch counts from 0 each time, which is nobody's choice of an epoch.
+        if self._count == 0 and not is_named and stream.cursor.inherited_epoch:
+            if stream.sampling.is_shuffled and count_launched() > 1:
+                raise UsageError(RAN_BEFORE)
+            self._origin = stream.cursor.inherited_epoch
         if self._count is not None:
             self._follow_count(self._count)
         self._count, self.announcements = None, 0
-        read, order, start = stream.begin_untracked(self._recipe), stream.epoch_order(), stream.cursor.start
-        edges = [start.offset, stream.view.length]
+        read, start = stream.begin_untracked(self._recipe), stream.cursor.start
+        order = stream.order_from(start)
+        edges = [0, order.length] if isinstance(order, BucketEpoch) else [start.offset, stream.view.length]
         if sampler is not None:
             batches = [np.zeros(0, np.int64)]
             for batch in sampler.batches(stream.view):

@@ -2,17 +2,21 @@
 
 from chunkstore.loading import arguments
 from chunkstore.loading.batches import BatchMaker, Recipe, TensorConverter
-from chunkstore.loading.cursor import PEEK_BATCHES, EpochPosition
+from chunkstore.loading.buckets import BucketEpoch, Buckets
+from chunkstore.loading.cursor import PEEK_BATCHES, RAN_BEFORE, EpochPosition
 from chunkstore.loading.epoch import Epoch, WorkerOptions
 from chunkstore.loading.order import Order, Stride, in_sequence
-from chunkstore.loading.ranks import Ranks
+from chunkstore.loading.ranks import Ranks, count_launched
 from chunkstore.loading.samplers import Sampler
 from chunkstore.loading.stream import BatchIterator, Sampling, Stream
 
 __all__ = [
     "PEEK_BATCHES",
+    "RAN_BEFORE",
     "BatchIterator",
     "BatchMaker",
+    "BucketEpoch",
+    "Buckets",
     "Epoch",
     "EpochPosition",
     "Order",
@@ -25,5 +29,6 @@ __all__ = [
     "TensorConverter",
     "WorkerOptions",
     "arguments",
+    "count_launched",
     "in_sequence",
 ]

@@ -45,6 +45,11 @@ def check_order(
         integer("batch_size", batch_size, 1)
 
 
+def check_buckets(batch_size: Any, shuffle: Any, sampler: Any, batch_sampler: Any) -> None:
+    others = {"batch_size=None": batch_size is None, 'shuffle="block"': shuffle == "block"}
+    _refuse_with("buckets", sampler=sampler is not None, batch_sampler=batch_sampler is not None, **others)
+
+
 def check_workers(
     num_workers: Any, prefetch_factor: Any, timeout: Any, persistent_workers: bool, processes: Any
 ) -> None:

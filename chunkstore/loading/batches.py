@@ -3,15 +3,15 @@
 import contextlib
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
-from chunkstore.core import DataError, Indices, WaitError
+from chunkstore.core import DataError, Indices, Shape, WaitError
 from chunkstore.datasets import View
 from chunkstore.fields import sample_names
-from chunkstore.loading.parallel.contention import Contention
 from chunkstore.loading.parallel.workers import delegated
 from chunkstore.pixels import Allocate, allocate
 from chunkstore.transforms import Batch, BatchRng, Form, Pacer, Pipeline, Ragged, Sample, collate, forms_of, joined
@@ -29,6 +29,8 @@ class Failure:
 class TensorConverter:
     """Turns a batch's arrays into a framework's tensors. This one leaves them as they are."""
 
+    copies_ahead = False  # Whether `start_copy` returns before the copy is done.
+
     @property
     def allocator(self) -> Allocate | None:
         """Gives arrays in memory that it would otherwise copy them to."""
@@ -39,6 +41,10 @@ class TensorConverter:
         return self
 
     def in_worker(self, batch: Any) -> Any:
+        return batch
+
+    def start_copy(self, batch: Any) -> Any:
+        """In the caller's thread, at most one batch ahead of `in_caller`, so that only two are ever on a device."""
         return batch
 
     def in_caller(self, batch: Any) -> Any:
@@ -57,7 +63,6 @@ class Recipe:
     verify: bool | None
     converter: TensorConverter
     fill: Any = None
-    contention: Contention = field(default_factory=Contention)
 
     def __post_init__(self) -> None:
         if not self._collates:
@@ -72,14 +77,16 @@ class Recipe:
         """Whether samples need never be taken apart, and several batches can be made as one."""
         return self._collates and not self.pipeline.has_functions and not self.pipeline.mixes
 
-    def finished(self, begun: list[Batch], stored: Sequence[str], batch_size: int, pace: Pacer = iter) -> list[Any]:
+    def finish(self, begun: list[Batch], stored: Sequence[str], batch_size: int, pace: Pacer = iter) -> list[Any]:
         """Batches of what has been read. This part needs no store, so another process can do it."""
-        parts = self.pipeline.finished(begun, stored, pace)
+        return self.collate(self.pipeline.finished(begun, stored, pace), batch_size)
+
+    def collate(self, parts: list[Batch], batch_size: int) -> list[Any]:
         if self._collates:
             whole = joined(parts)
             cuts = [slice(start, start + batch_size) for start in range(0, len(whole), batch_size)]
-            return [self._collated(whole, rows) for rows in cuts]
-        samples = [self.shaped(dict(sample)) for part in parts for sample in part.samples()]
+            return [self._collate_rows(whole, rows) for rows in cuts]
+        samples = [self._as_asked(dict(sample)) for part in parts for sample in part.samples()]
         batch = samples if self.batched else samples[0]
         try:
             return [batch if self.collate_fn is None else self.collate_fn(batch)]
@@ -91,18 +98,18 @@ class Recipe:
                 raise DataError("collate_fn raised StopIteration") from error
             raise
 
-    def _collated(self, batch: Batch, rows: slice) -> dict[str, Any]:
+    def _collate_rows(self, batch: Batch, rows: slice) -> dict[str, Any]:
         columns = {name: column[rows] for name, column in batch.columns.items()}
         return collate(columns, batch.forms, batch.numbers[rows], self.ragged, self.fill)
 
-    def shaped(self, values: dict[str, Any]) -> Any:
+    def _as_asked(self, values: dict[str, Any]) -> Any:
         names = self.tuple_of
         if names is not None and (missing := [name for name in names if name not in values]):
             raise DataError(f"as_tuple needs field {missing[0]!r}, which a transform has removed")
         return values if names is None else tuple(map(values.__getitem__, names))
 
-    def handed_off(self, batch: Any) -> Any:
-        return self.converter.in_worker(self.shaped(batch) if self._collates else batch)
+    def hand_off(self, batch: Any) -> Any:
+        return self.converter.in_worker(self._as_asked(batch) if self._collates else batch)
 
 
 class BatchMaker:
@@ -115,67 +122,62 @@ class BatchMaker:
         self._allocate = recipe.converter.allocator if recipe.works_on_columns else None
         self.abandoned = threading.Event()
 
-    def make(self, indices: Indices, positions: Indices, batch_size: int) -> list[Any]:
+    def make(self, indices: Indices, positions: Indices, batch_size: int, bucket: Shape | None = None) -> list[Any]:
         """Consecutive batches. One that fails stands as its error."""
         parts = [slice(start, start + batch_size) for start in range(0, len(indices), batch_size)]
         if len(parts) > 1 and self.recipe.works_on_columns:
             with contextlib.suppress(Exception):  # Then they are made one by one, to lose only the faulty one.
                 if not self.recipe.pipeline.transforms and delegated() is None and not self._allocate:
-                    return self._only_read(indices, parts)
-                return self._made(indices, positions, batch_size)
+                    return self._slice_one_read(indices, parts)
+                return self._transform(self._read(indices, positions, bucket), batch_size)
         batches: list[Any] = []
         for part in parts:
             try:
-                batches += self._made(indices[part], positions[part], batch_size)
+                batches += self._transform(self._read(indices[part], positions[part], bucket), batch_size)
             except WaitError:  # The worker is lost, and another must do the rest.
                 raise
             except Exception as error:
                 batches.append(Failure(error))
         return batches
 
-    def _read(self, indices: Indices, positions: Indices) -> Batch:
-        lazy = self.recipe.pipeline.reads_lazily or self._allocate is not None
-        columns = self._view.read(indices, self.recipe.verify, lazy)
-        return Batch.of(columns, self._forms, self._view.in_store(indices), positions, BatchRng(self._rng_key))
+    def _read_columns(self, indices: Indices, lazy: bool) -> dict[str, Any]:
+        return self._view.read(indices, self.recipe.verify, lazy)
 
-    def planned_bytes(self, indices: Indices) -> int:
-        return self.recipe.pipeline.planned_bytes(self._read(indices, indices))
+    def _read(self, indices: Indices, positions: Indices, bucket: Shape | None) -> Batch:
+        columns = self._read_columns(indices, self.recipe.pipeline.reads_lazily or self._allocate is not None)
+        batch = Batch.of(columns, self._forms, self._view.in_store(indices), positions, BatchRng(self._rng_key))
+        batch.bucket = bucket
+        return batch
 
-    def _made(self, indices: Indices, positions: Indices, batch_size: int) -> list[Any]:
+    def planned_bytes(self, indices: Indices, bucket: Shape | None) -> int:
+        return self.recipe.pipeline.planned_bytes(self._read(indices, indices, bucket))
+
+    def _transform(self, batch: Batch, batch_size: int) -> list[Any]:
         recipe = self.recipe
-        work = (
-            recipe.pipeline.begun(self._read(indices, positions), self._allocate or allocate),
-            list(self._forms),
-            batch_size,
-        )
-        if (in_process := delegated()) is not None:
-            batches = in_process(*work)
-        elif not recipe.pipeline.has_functions and recipe.collate_fn is None:
-            batches = recipe.finished(*work)
-        else:
-            with recipe.contention.watching():
-                batches = recipe.finished(*work, self._paced)
-        return list(map(recipe.handed_off, batches))
+        finish = delegated() or partial(recipe.finish, pace=self._pace)
+        begun = recipe.pipeline.begun(batch, self._allocate or allocate)
+        return list(map(recipe.hand_off, finish(begun, list(self._forms), batch_size)))
 
-    def _only_read(self, indices: Indices, parts: list[slice]) -> list[Any]:
+    def _slice_one_read(self, indices: Indices, parts: list[slice]) -> list[Any]:
         """Batches that need no transform are slices of one read."""
-        recipe, view = self.recipe, self._view
-        columns, numbers = view.read(indices, recipe.verify), view.in_store(indices)
+        recipe, columns, numbers = self.recipe, self._read_columns(indices, False), self._view.in_store(indices)
         pieces = [[column[part] for part in parts] for column in columns.values()]
         batches = [dict(zip(columns, values, strict=True)) for values in zip(*pieces, strict=True)]
         is_stacked = recipe.ragged == "error" and all(isinstance(each[0], np.ndarray) for each in pieces)
         for at, part in enumerate(parts[:1] if is_stacked else parts):  # The first shows any fault in the options.
             batches[at] = collate(batches[at], self._forms, numbers[part], recipe.ragged, recipe.fill)
-        return list(map(recipe.handed_off, batches))
+        return list(map(recipe.hand_off, batches))
 
-    def _paced(self, samples: Iterator[Sample]) -> Iterator[Sample]:
+    def _pace(self, samples: Iterator[Sample]) -> Iterator[Sample]:
         for sample in samples:
             if self.abandoned.is_set():
                 raise AbandonedError
             yield sample
 
-    def collated(self, indices: Indices, positions: Indices) -> tuple[dict[str, Any], Mapping[str, Form]]:
+    def collated(
+        self, indices: Indices, positions: Indices, bucket: Shape | None = None
+    ) -> tuple[dict[str, Any], Mapping[str, Form]]:
         """One batch before its hand-off, with the forms of its fields."""
-        recipe = self.recipe
-        batch = joined(recipe.pipeline.finished(recipe.pipeline.begun(self._read(indices, positions)), self._forms))
+        recipe, read = self.recipe, self._read(indices, positions, bucket)
+        batch = joined(recipe.pipeline.finished(recipe.pipeline.begun(read), self._forms))
         return collate(batch.columns, batch.forms, batch.numbers, recipe.ragged, recipe.fill), batch.forms

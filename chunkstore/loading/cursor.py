@@ -9,6 +9,8 @@ from chunkstore.loading.samplers import Checksum
 
 STATE_VERSION = 1
 PEEK_BATCHES = 2  # A pass that is left after no more than these was a look at the data, and not an epoch.
+NAME_IT = "with several ranks, call loader.set_epoch(epoch) before each pass"
+RAN_BEFORE = f"a loader like this one has run before, and the ranks may have counted its epochs differently; {NAME_IT}"
 
 # Where the next loader without a seed begins, by its fingerprint and rank.
 _next_epochs: dict[tuple[object, ...], int] = {}
@@ -18,6 +20,7 @@ class EpochPosition(NamedTuple):
     epoch: int
     offset: int = 0  # The samples handed over on all ranks together, or else a sampler's batches.
     checksum: Checksum | None = None
+    taken: tuple[int, ...] | None = None  # With buckets, the samples handed over from each.
 
 
 class Cursor:
@@ -44,7 +47,8 @@ class Cursor:
     def _history_key(self) -> tuple[object, ...]:
         return *self._fingerprint.values(), *self._ranks.now()
 
-    def _inherited_epoch(self) -> int:
+    @property
+    def inherited_epoch(self) -> int:
         """Where an unused loader begins, so that one built for each epoch does not repeat one order."""
         return 0 if self._has_seed or self.pass_number else _next_epochs.get(self._history_key(), 0)
 
@@ -59,13 +63,11 @@ class Cursor:
         """Why no pass can begin. Ranks that moved on by themselves could each be in another epoch."""
         if self._ranks.size == 1 or not self._is_shuffled:
             return None
-        if self._inherited_epoch():
-            reason = "a loader like this one has run before, and the ranks may have counted its epochs differently"
-        elif (self.batches or 0) > PEEK_BATCHES and not self._is_finished:
-            reason = f"epoch {self.start.epoch} was left after {self.batches} batches, and would repeat its samples"
-        else:
-            return None
-        return f"{reason}; with several ranks, call loader.set_epoch(epoch) before each pass"
+        if self.inherited_epoch:
+            return RAN_BEFORE
+        if (self.batches or 0) > PEEK_BATCHES and not self._is_finished:
+            return f"epoch {self.start.epoch} was left after {self.batches} batches, and would repeat them; {NAME_IT}"
+        return None
 
     def _keeps_start(self) -> bool:
         """With several ranks a peek is repeated, so that one on a single rank cannot part it from the others."""
@@ -73,13 +75,17 @@ class Cursor:
             return True
         return not self._is_finished and (self._ranks.size > 1 or (self.is_driven and self.batches <= PEEK_BATCHES))
 
+    @property
+    def next_start(self) -> EpochPosition:
+        if epoch := self.inherited_epoch:
+            return EpochPosition(epoch)
+        return self.start if self._keeps_start() else EpochPosition(self.start.epoch + 1)
+
     def begin(self) -> int:
         """Move to where a new pass begins. Returns its number, for `advance`."""
         if refusal := self.refusal:
             raise UsageError(refusal)
-        if epoch := self._inherited_epoch():
-            self.choose(EpochPosition(epoch))
-        self.choose(self.start if self._keeps_start() else EpochPosition(self.start.epoch + 1), self.is_named)
+        self.choose(self.next_start, self.is_named)
         self.batches = 0
         return self.pass_number
 
@@ -88,9 +94,9 @@ class Cursor:
         self.begin()
         self.is_named, self._reached = False, None
 
-    def advance(self, number: int, batches: int, offset: int, is_last: bool, checksum: Checksum | None = None) -> None:
+    def advance(self, number: int, batches: int, reached: EpochPosition, is_last: bool) -> None:
         if number == self.pass_number:  # An older iterator no longer speaks for the loader.
-            self._reached = EpochPosition(self.start.epoch, offset, checksum)
+            self._reached = reached
             self.batches, self._is_finished, self.is_named = batches, is_last, False
             if batches == PEEK_BATCHES + 1:
                 self.record_run(self.start.epoch)
@@ -110,14 +116,15 @@ class Cursor:
                 "the loader cannot tell how far a pass over as_torch() has come; save the epoch and the number of "
                 "batches, and resume with set_epoch and the trainer's own skipping"
             )
+        lists = {"sampled": reached.checksum, "taken": reached.taken}
         return {
             "version": STATE_VERSION,
             "seed": self.seed,
-            "epoch": self._inherited_epoch() or reached.epoch,
+            "epoch": self.inherited_epoch or reached.epoch,
             "position": reached.offset,
             "world_size": self._ranks.size,
             "fingerprint": dict(self._fingerprint),
-        } | ({} if reached.checksum is None else {"sampled": list(reached.checksum)})
+        } | {key: list(numbers) for key, numbers in lists.items() if numbers is not None}
 
     def restore(self, state: Mapping[str, Any], by_block: bool) -> None:
         version = state.get("version") if isinstance(state, Mapping) else None
@@ -129,9 +136,11 @@ class Cursor:
             or any(type(state.get(key)) is not int for key in numbers)
             or not isinstance(state.get("fingerprint"), Mapping)
             or not (isinstance(sampled := state.get("sampled", (0, 0)), list | tuple) and len(sampled) == 2)
+            or not (isinstance(taken := state.get("taken", ()), list | tuple) and {*map(type, taken)} <= {int})
         ):
             raise UsageError("this is not a state from Loader.state_dict()")
-        if changed := [part for part, value in self._fingerprint.items() if state["fingerprint"].get(part) != value]:
+        saved, own = state["fingerprint"], self._fingerprint
+        if changed := [part for part in {**own, "buckets": ""} if saved.get(part) != own.get(part)]:
             raise DataError(
                 f"the state was saved with another {' and '.join(changed)}, so its position means nothing here; "
                 "use set_epoch to begin a whole epoch"
@@ -145,4 +154,5 @@ class Cursor:
                 f"{state['world_size']}; use set_epoch to begin a whole epoch"
             )
         self.seed = state["seed"]
-        self.choose(EpochPosition(epoch, position, (sampled[0], sampled[1]) if "sampled" in state else None), True)
+        checksum = (sampled[0], sampled[1]) if "sampled" in state else None
+        self.choose(EpochPosition(epoch, position, checksum, tuple(taken) or None), True)

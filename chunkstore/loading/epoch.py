@@ -48,6 +48,7 @@ class Epoch:
         self._futures: deque[Future[list[Any]]] = deque()  # Of the pending jobs, while there are workers.
         self._ready: deque[Any] = deque()
         self._handed, self._is_closed = 0, False
+        self._is_copying = False  # Whether the first of the ready batches is on its way to the device.
         self._start()
 
     def _start(self) -> None:
@@ -76,15 +77,29 @@ class Epoch:
                 self._collect_job()
             if not self._ready:
                 raise StopIteration
-            batch = self._ready.popleft()
+            self._start_copy()
+            batch, self._is_copying = self._ready.popleft(), False
             self._handed += 1
             self._report(self._handed, False)
             if isinstance(batch, Failure):
                 raise batch.error
-            return self._converter.in_caller(batch)
+            batch = self._converter.in_caller(batch)
+            if self._converter.copies_ahead:
+                if not self._ready and self._futures and self._futures[0].done() and not self._futures[0].exception():
+                    self._collect_job()
+                self._start_copy()
+            return batch
         except BaseException:
             self._stop()
             raise
+
+    def _start_copy(self) -> None:
+        if self._ready and not self._is_copying and not isinstance(self._ready[0], Failure):
+            self._is_copying = True
+            try:
+                self._ready[0] = self._converter.start_copy(self._ready[0])
+            except Exception as error:
+                self._ready[0] = Failure(error)
 
     def _collect_job(self) -> None:
         if not self._stop.alive:

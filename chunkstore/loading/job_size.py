@@ -1,12 +1,18 @@
 """How many batches go in each job. Planning it and handing it between threads cost as much as a small batch does."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from chunkstore.core import Indices, StoreError, runs_within
+from chunkstore.datasets import SampleSizes
 
 MAX_SAMPLES = 8192
 READ_BYTES = 4 * 1024 * 1024  # From one store. Each further one adds to the planning, and so to the job.
 MAX_READ_BYTES = 64 * 1024 * 1024
 TRANSFORMED_BYTES = 16 * 1024 * 1024  # More, since there is more to plan.
 PROBED_SAMPLES = 8  # These are planned, but not fetched, to learn how much of a sample the transforms work on.
+LEEWAY = 2  # A job is cut up if its samples are this many times as large as expected.
 
 
 def read_bytes(stores: int) -> int:
@@ -17,3 +23,17 @@ def deal_batches(batches: int, most: int, workers: int) -> Iterator[int]:
     """The batches of each job. Each worker gets as many jobs, of about one size, so that all end together."""
     jobs = min(batches, -(-batches // (max(1, most) * workers)) * workers)
     return (batches // jobs + (job < batches % jobs) for job in range(jobs))
+
+
+def split_if_large(
+    count: int, batch_size: int, sizes: SampleSizes, expected: float, find_indices: Callable[[], Indices]
+) -> list[int]:
+    """The batches of each part of a job, which was dealt as if each of its samples took the `expected` bytes."""
+    limit = int(max(TRANSFORMED_BYTES, LEEWAY * expected * batch_size * count))
+    if count == 1 or sizes.largest * batch_size * count <= limit:
+        return [count]
+    try:
+        found = np.resize(sizes.measure(find_indices()), (count, batch_size))
+    except StoreError:  # The batch that has the sample will report it.
+        return [1] * count
+    return [run.stop - run.start for run in runs_within(found.sum(axis=1), limit)]

@@ -21,14 +21,15 @@ def shuffled(length: int, seed: int, epoch: int) -> Order:
     return Permutation(length, derive_key("shuffle", seed, epoch))
 
 
+def uniform(key: int, positions: Indices) -> Array:
+    """A number in [0, 1) for each position."""
+    return (random_bits(key, positions) >> np.uint64(11)) / 2**53
+
+
 def weighted(cumulative_weights: Array, seed: int, epoch: int) -> Order:
     """Draws with replacement. The last cumulative weight is 1."""
     key = derive_key("weights", seed, epoch)
-
-    def order(positions: Indices) -> Indices:
-        return np.searchsorted(cumulative_weights, (random_bits(key, positions) >> np.uint64(11)) / 2**53, side="right")
-
-    return order
+    return lambda positions: np.searchsorted(cumulative_weights, uniform(key, positions), side="right")
 
 
 class BlockOrder:

@@ -82,6 +82,11 @@ def _detected() -> Found:
     return _from_process_group() or _from_torchrun() or _from_jax() or _from_launcher() or Found(_number("RANK"), 1)
 
 
+def count_launched() -> int:
+    """How many ranks there are, whatever a loader was told."""
+    return _detected().size
+
+
 def _waits_for_lightning() -> bool:
     """Until `fit`, the processes that Lightning launches have no RANK, and the first of them believes itself alone."""
     return "NODE_RANK" in os.environ and not {"lightning", "pytorch_lightning"}.isdisjoint(sys.modules)

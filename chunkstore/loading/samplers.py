@@ -1,16 +1,17 @@
 """Orders that come from the user's `sampler` or `batch_sampler`."""
 
 import contextlib
+import copy
 import itertools
 import zlib
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence, Sized
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from chunkstore.core import ChunkstoreError, DataError, Indices, SampleIndexError
+from chunkstore.core import ChunkstoreError, DataError, Indices, SampleIndexError, UsageError
 from chunkstore.datasets import View, refuse_mixed_splits
 
 Checksum = tuple[int, int]  # A rank, and a checksum of the indices that its sampler has given in this epoch.
@@ -73,6 +74,12 @@ class Sampler:
                 getattr(each, "shuffle", None) is True for each in (sampler, self.source)
             ):
                 refuse_mixed_splits(view, "the sampler")
+
+    def copy(self) -> "Sampler":
+        """One that can be run without changing what this one gives next."""
+        if isinstance(self.source, Iterator):
+            raise UsageError("this sampler can be run only once, so a look at its batches would use them up")
+        return replace(self, source=copy.deepcopy(self.source))
 
     def set_epoch(self, epoch: int) -> None:
         for each in {id(each): each for each in (self.source, self.of_samples) if hasattr(each, "set_epoch")}.values():

@@ -1,5 +1,7 @@
 """The passes over a dataset: which batches each has, and the jobs and workers that make them."""
 
+import itertools
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -7,11 +9,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from chunkstore.core import Array, Indices, derive_key, digest
-from chunkstore.datasets import Blocks, Dataset, View, contents
+from chunkstore.core import Array, Indices, Shape, derive_key, digest
+from chunkstore.datasets import Blocks, Dataset, SampleSizes, View, contents
 from chunkstore.loading import job_size, order
 from chunkstore.loading.batches import BatchMaker, Failure, Recipe, TensorConverter
-from chunkstore.loading.cursor import Cursor
+from chunkstore.loading.buckets import BucketEpoch, Buckets
+from chunkstore.loading.cursor import Cursor, EpochPosition
 from chunkstore.loading.epoch import Epoch, Job, WorkerOptions
 from chunkstore.loading.parallel.workers import Workers
 from chunkstore.loading.ranks import Ranks
@@ -30,6 +33,12 @@ class Sampling:
     sampler: Sampler | None
     drop_last: bool
     even_batches: bool | None
+    buckets: Buckets | None
+
+    @property
+    def probed_bucket(self) -> Shape | None:
+        """Stands for all the buckets, where samples are tried out."""
+        return max(self.buckets.sizes, key=math.prod) if self.buckets else None
 
     @property
     def is_shuffled(self) -> bool:
@@ -43,7 +52,8 @@ class Sampling:
             mode = f"block {self.blocks.length} {self.blocks.per_window}"
         else:
             mode = "exact" if self.shuffle and self.cumulative_weights is None else "none"
-        return {"weights": digest(self.cumulative_weights), "shuffle": mode}
+        buckets = {"buckets": digest(np.array(self.buckets.sizes, np.int64))} if self.buckets else {}
+        return {"weights": digest(self.cumulative_weights), "shuffle": mode} | buckets
 
 
 class Stream:
@@ -74,37 +84,56 @@ class Stream:
         return contents(self.dataset)[0]
 
     def __len__(self) -> int:
-        return self._shard(0).batch_count if self.sampling.sampler is None else len(self.sampling.sampler)
+        if self.sampling.sampler is not None:
+            return len(self.sampling.sampler)
+        shard, buckets = self._shard(0), self.sampling.buckets
+        return buckets.count_batches(shard) if buckets else shard.batch_count
 
     def begin(self, recipe: Recipe) -> Epoch:
         """The next pass, which keeps the cursor up to date."""
-        cursor, sampler = self.cursor, self.sampling.sampler
+        cursor = self.cursor
         number, start = cursor.begin(), cursor.start
-        maker = self._makers(recipe)()
-        if sampler is None:
-            shard = self._shard(start.offset)
-            last, jobs = shard.batch_count, self._jobs(maker, shard, self.epoch_order())
+        maker = BatchMaker(*self._prepare(recipe, start.epoch))
+        jobs, reached, last = self._plan(maker, start, self.sampling.sampler)
 
-            def advance(batches: int) -> None:
-                cursor.advance(number, batches, shard.position_after(batches), batches == last)
-        else:
+        def report(batches: int, has_ended: bool) -> None:
+            if has_ended:
+                cursor.end(number)
+            else:
+                cursor.advance(number, batches, next(reached), batches == last)
+
+        return self._run(maker, jobs, report)
+
+    def rehearse(self, recipe: Recipe, make: Callable[..., BatchMaker] = BatchMaker, later: int = 0) -> Iterator[Job]:
+        """The jobs of the coming epoch, or of a `later` one, without moving the cursor or using up a sampler."""
+        start = EpochPosition(self.cursor.next_start.epoch + later)
+        sampler = None if self.sampling.sampler is None else self.sampling.sampler.copy()
+        return self._plan(make(*self._prepare(recipe, start.epoch)), start, sampler)[0]
+
+    def _plan(
+        self, maker: BatchMaker, start: EpochPosition, sampler: Sampler | None
+    ) -> tuple[Iterator[Job], Iterator[EpochPosition], int | None]:
+        """The jobs of a pass, the position after each of its batches, and how many those are, if it is known."""
+        if sampler is not None:
             sampled = SampledPass(self.ranks.rank, start.offset, start.checksum)
-            jobs = (
-                Job(partial(_make_sampled, maker, each), 1) for each in sampled.remaining(sampler.batches(self.view))
-            )
-
-            def advance(batches: int) -> None:
-                cursor.advance(number, batches, start.offset + batches, False, sampled.hand_over())
-
-        return self._run(maker, jobs, lambda batches, ended: cursor.end(number) if ended else advance(batches))
+            batches = sampled.remaining(sampler.batches(self.view))
+            reached = (EpochPosition(start.epoch, at, sampled.hand_over()) for at in itertools.count(start.offset + 1))
+            return (Job(partial(_make_sampled, maker, each), 1) for each in batches), reached, None
+        in_order = self.order_from(start)
+        if isinstance(in_order, BucketEpoch):
+            reached = (EpochPosition(start.epoch, sum(taken), taken=taken) for taken in in_order.count_taken())
+            return self._jobs(maker, in_order.stride, in_order), reached, in_order.stride.batch_count
+        shard = self._shard(start.offset)
+        reached = (EpochPosition(start.epoch, shard.position_after(batches)) for batches in itertools.count(1))
+        return self._jobs(maker, shard, in_order), reached, shard.batch_count
 
     def begin_untracked(self, recipe: Recipe) -> Callable[[order.Stride, order.Order, bool], Epoch]:
         """The next pass, as a function that makes whichever batches of it the caller picks, perhaps working ahead."""
         self.cursor.begin_untracked()
-        makers = self._makers(recipe)
+        shared = self._prepare(recipe, self.cursor.start.epoch)
 
         def read(stride: order.Stride, in_order: order.Order, works_ahead: bool) -> Epoch:
-            maker = makers()
+            maker = BatchMaker(*shared)  # Each run of jobs needs its own, to abandon.
             return self._run(maker, self._jobs(maker, stride, in_order), lambda *_: None, works_ahead)
 
         return read
@@ -118,20 +147,22 @@ class Stream:
         start_workers = self._start_workers if needs_workers else lambda: None
         return Epoch(jobs, maker.abandoned, maker.recipe.converter, report, start_workers, options)
 
-    def _makers(self, recipe: Recipe) -> Callable[[], BatchMaker]:
-        """Each run of jobs needs a maker of its own, to abandon. Those of one epoch share their draws and blocks."""
+    def _prepare(self, recipe: Recipe, epoch: int) -> tuple[Recipe, View, int]:
+        """The arguments of an epoch's `BatchMaker`."""
         rank = 0 if self.sampling.sampler is None else self.ranks.rank
-        key = derive_key("transforms", self.cursor.seed, self.cursor.start.epoch, rank)
-        recipe = replace(recipe, converter=recipe.converter.for_pass())
-        return partial(BatchMaker, recipe, self.view.for_pass(self.sampling.blocks), key)
+        key = derive_key("transforms", self.cursor.seed, epoch, rank)
+        return replace(recipe, converter=recipe.converter.for_pass()), self.view.for_pass(self.sampling.blocks), key
+
+    def make_workers(self) -> Workers | None:
+        options = self.options
+        in_processes = replace(self.recipe, converter=TensorConverter()).finish if options.processes else None
+        return Workers(options.worker_count, options.initialise, in_processes) if options.worker_count else None
 
     def _start_workers(self) -> Workers | None:
         if self._kept_workers is not None and self._kept_workers.usable:
             return self._kept_workers
-        options = self.options
-        in_processes = replace(self.recipe, converter=TensorConverter()).finished if options.processes else None
-        workers = Workers(options.worker_count, options.initialise, in_processes) if options.worker_count else None
-        self._kept_workers = workers if options.persistent else None
+        workers = self.make_workers()
+        self._kept_workers = workers if self.options.persistent else None
         return workers
 
     def _shard(self, start: int) -> order.RankShard:
@@ -143,9 +174,15 @@ class Stream:
             self.view.length, start, sampling.batch_size or 1, rank, world_size, sampling.drop_last, even
         )
 
-    def epoch_order(self) -> order.Order:
-        sampling, seed, epoch = self.sampling, self.cursor.seed, self.cursor.start.epoch
+    def order_from(self, start: EpochPosition) -> order.Order:
+        in_order, buckets = self._sample_order(start.epoch), self.sampling.buckets
+        return BucketEpoch(buckets, in_order, self._shard(start.offset), start.taken) if buckets else in_order
+
+    def _sample_order(self, epoch: int) -> order.Order:
+        sampling, seed = self.sampling, self.cursor.seed
         if sampling.cumulative_weights is not None:
+            if sampling.buckets:
+                return sampling.buckets.draw_by_weight(seed, epoch)
             return order.weighted(sampling.cumulative_weights, seed, epoch)
         if blocks := sampling.blocks:
             return order.BlockOrder(blocks.sizes, blocks.members, blocks.window, self.ranks.size, seed, epoch)
@@ -156,31 +193,43 @@ class Stream:
         workers, ahead = max(1, self.options.worker_count), max(1, self.options.jobs_ahead)
         # In a larger job, threads would be several windows apart, and push out each other's blocks.
         most = min(job_size.MAX_SAMPLES, blocks.window // ahead) if blocks else job_size.MAX_SAMPLES
+        expected = costs.sample_bytes
         if (costs.waits and not blocks) or not recipe.works_on_columns:
             most = 1
         elif recipe.pipeline.transforms:
-            most = min(most, job_size.TRANSFORMED_BYTES // self._planned_sample_bytes)
+            expected, planned = self._probed_bytes
+            most = min(most, job_size.TRANSFORMED_BYTES // planned)
         else:
             most = 1 if costs.decodes else min(most, job_size.read_bytes(costs.stores) // costs.sample_bytes)
-        first = 0
-        for count in job_size.deal_batches(shard.batch_count, most // shard.batch_size, workers):
-            yield Job(partial(_make_batches, maker, shard, in_order, first, count), count)
-            first += count
+        first, sizes = 0, SampleSizes(self.view)
+        for dealt in job_size.deal_batches(shard.batch_count, most // shard.batch_size, workers):
+            find_indices = partial(_find_indices, shard, in_order, first, dealt)
+            for count in job_size.split_if_large(dealt, shard.batch_size, sizes, expected, find_indices):
+                yield Job(partial(_make_batches, maker, shard, in_order, first, count), count)
+                first += count
 
     @cached_property
-    def _planned_sample_bytes(self) -> int:
+    def _probed_bytes(self) -> tuple[int, int]:
+        """Of a typical sample: those of its fields that vary, and those that the transforms work on."""
         view = self.view
         indices = np.unique(np.linspace(0, view.length - 1, min(view.length, job_size.PROBED_SAMPLES), dtype=np.int64))
         try:
-            return max(1, BatchMaker(self.recipe, view, 0).planned_bytes(indices) // len(indices))
+            planned = BatchMaker(self.recipe, view, 0).planned_bytes(indices, self.sampling.probed_bucket)
+            return int(SampleSizes(view).measure(indices).sum()) // len(indices), max(1, planned // len(indices))
         except Exception:  # Whatever it is, the batch that has the sample will report it.
-            return job_size.TRANSFORMED_BYTES
+            return 0, job_size.TRANSFORMED_BYTES
+
+
+def _find_indices(shard: order.RankShard | order.Stride, in_order: order.Order, first: int, count: int) -> Indices:
+    return in_order(np.concatenate(shard.runs(first, count)) % shard.length)
 
 
 def _make_batches(
     maker: BatchMaker, shard: order.RankShard | order.Stride, in_order: order.Order, first: int, count: int
 ) -> list[Any]:
     runs = shard.runs(first, count)
+    if isinstance(in_order, BucketEpoch):
+        return in_order.make_batches(maker, runs[0], shard.batch_size)
     return [batch for run in runs for batch in maker.make(in_order(run % shard.length), run, shard.batch_size)]
 
 

@@ -168,3 +168,16 @@ def test_what_would_go_wrong_in_silence_is_refused(dataset):
         list(rebuilt(Loader(dataset, 4, True).as_torch(), [[0, 1]]))
     with pytest.raises(AttributeError, match=r"as_torch\(\)"):
         _ = Loader(dataset).sampler
+
+
+def test_a_loader_and_a_wrapper_built_anew_for_each_epoch_give_new_orders(dataset, monkeypatch):
+    def run():
+        wrapped = Loader(dataset, 4, True, world_size=1).as_torch()
+        wrapped.sampler.set_epoch(0)  # As each new wrapper does.
+        return ids_of(wrapped)
+
+    seeded = Loader(dataset, 4, True, seed=0)
+    assert [run() for _ in range(3)] == [ids_of(seeded) for _ in range(3)]
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    with pytest.raises(ChunkstoreError, match="has run before"):
+        run()

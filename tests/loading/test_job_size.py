@@ -10,7 +10,7 @@ from samples import write
 import chunkstore
 from chunkstore import Loader
 from chunkstore.loading import job_size
-from chunkstore.transforms import Resize
+from chunkstore.transforms import RandomFlip, Resize
 
 
 def test_jobs_are_even_and_bounded():
@@ -29,5 +29,20 @@ def test_memory_stays_bounded_whether_transforms_grow_or_shrink_samples(tmp_path
     try:
         assert sum(len(batch["image"]) for batch in loader) == 600
         assert tracemalloc.get_traced_memory()[1] < 64e6  # Of the 629 MB that pass through.
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("steps", [[], [RandomFlip()]])
+def test_memory_stays_bounded_in_a_run_of_large_images_among_small_ones(tmp_path, steps):
+    small, large = [{"image": np.zeros((4, 4), np.uint8)}] * 1500, [{"image": np.zeros((2000, 2000), np.uint8)}] * 50
+    fields = {"image": chunkstore.Field("uint8", (None, None))}
+    with chunkstore.Writer(tmp_path / "store.h5", fields, compression="lz4") as writer:
+        writer.extend(small + large + small)
+    loader = Loader(tmp_path / "store.h5", 2, transforms=steps, num_workers=0)
+    tracemalloc.start()
+    try:
+        assert sum(len(batch["image"]) for batch in loader) == 3050
+        assert tracemalloc.get_traced_memory()[1] < 110e6  # Of the 200 MB that the large ones take.
     finally:
         tracemalloc.stop()

@@ -6,7 +6,6 @@ import sys
 import textwrap
 import threading
 import time
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +14,6 @@ from samples import assert_same, numbered, write, write_every_kind
 
 from benchmarks.server import FileServer
 from chunkstore import ChunkstoreError, Loader, WaitError
-from chunkstore.io import system
 from chunkstore.transforms import ChannelsFirst, RandomCrop, RandomFlip
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="these fork, and look at /proc")
@@ -170,30 +168,6 @@ def test_a_forked_child_cannot_carry_on_its_parents_iterator(tmp_path):
     child.start()
     child.join(30)
     assert child.exitcode == 0 and len(list(batches)) == 40
-
-
-def in_python(sample, rng):
-    until = time.thread_time() + 0.004
-    while time.thread_time() < until:
-        pass
-    return sample
-
-
-def waiting(sample, rng):
-    time.sleep(0.004)
-    return sample
-
-
-@pytest.mark.parametrize(
-    ("function", "options", "count"), [(in_python, {}, 1), (in_python, {"processes": True}, 0), (waiting, {}, 0)]
-)
-def test_threads_that_a_function_holds_back_are_reported_once(tmp_path, monkeypatch, function, options, count):
-    monkeypatch.setattr(system, "core_count", lambda: 2)
-    loader = Loader(numbered(tmp_path / "store.h5", 200), 20, transforms=[function], num_workers=3, **options)
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        list(loader), list(loader)
-    assert sum("processes=True" in str(each.message) for each in caught) == count
 
 
 @pytest.mark.parametrize("options", [{"processes": True, "num_workers": 0}, {"processes": 4}])

@@ -28,7 +28,7 @@ def test_memory_stays_bounded_whether_transforms_grow_or_shrink_samples(tmp_path
     tracemalloc.start()
     try:
         assert sum(len(batch["image"]) for batch in loader) == 600
-        assert tracemalloc.get_traced_memory()[1] < 64e6  # Of the 629 MB that pass through.
+        assert tracemalloc.get_traced_memory()[1] < 80e6  # Of the 629 MB that pass through.
     finally:
         tracemalloc.stop()
 

@@ -14,6 +14,7 @@ from chunkstore.formats.mask_colours import (
 )
 from chunkstore.formats.picture import Picture
 from chunkstore.formats.table import FORMAT_NAMES, SUFFIXES, suffixes_of
+from chunkstore.formats.volumes.array_files import HOLDER_SUFFIXES, HeldDecoder
 from chunkstore.formats.volumes.dicom import DICOM_SUFFIXES, DicomDecoder, is_dicom, series_of
 from chunkstore.formats.volumes.grid import (
     NO_TURN,
@@ -25,7 +26,6 @@ from chunkstore.formats.volumes.grid import (
     regrid_pieces,
     regridded,
 )
-from chunkstore.formats.volumes.held import HOLDER_SUFFIXES, HeldDecoder
 from chunkstore.formats.volumes.nifti import NIFTI_SUFFIXES, NiftiDecoder, nifti_bytes
 from chunkstore.formats.volumes.prediction import save_prediction
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import logging
 import struct
 import zlib
 from collections.abc import Iterator
@@ -20,8 +21,6 @@ GREY, PALETTE = 0, 3
 CHANNELS = {GREY: 1, 2: 3, PALETTE: 3, 4: 2, 6: 4}
 TEXT_CHUNKS = (b"tEXt", b"zTXt", b"iTXt")
 ORIENTING_TEXTS = (b"exif\0", b"Raw profile type exif\0", b"XML:com.adobe.xmp\0")
-# Each pass of an interlaced file: its first row and column, and its steps between rows and between columns.
-PASSES = ((0, 0, 8, 8), (0, 4, 8, 8), (4, 0, 8, 4), (0, 2, 4, 4), (2, 0, 4, 2), (0, 1, 2, 2), (1, 0, 2, 1))
 
 
 def _chunks(file: IO[bytes]) -> Iterator[tuple[bytes, int, int]]:
@@ -41,8 +40,23 @@ def _file(header: bytes, *chunks: bytes | memoryview) -> bytes:
     return b"".join([SIGNATURE, _chunk(b"IHDR", header), *chunks, _chunk(b"IEND", b"")])
 
 
+@contextlib.contextmanager
+def _without_interlace_warning() -> Iterator[None]:
+    """imagecodecs decodes an interlaced file correctly, but logs a warning that is meant for its own authors."""
+
+    def is_wanted(record: logging.LogRecord) -> bool:
+        return "Interlace handling" not in record.getMessage()
+
+    logger = logging.getLogger("imagecodecs")
+    logger.addFilter(is_wanted)
+    try:
+        yield
+    finally:
+        logger.removeFilter(is_wanted)
+
+
 class PngDecoder(Decoder):
-    """libpng logs a warning for each odd colour profile and each interlaced file, so it is shown neither."""
+    """libpng is given only the chunks that it needs, since it logs a warning for each odd colour profile."""
 
     def __init__(self, file: IO[bytes], indices: bool) -> None:
         super().__init__(file, indices)
@@ -50,29 +64,28 @@ class PngDecoder(Decoder):
         self._header = start[16:29]
         if start != SIGNATURE + _chunk(b"IHDR", self._header):
             raise ValueError("its header is damaged")
-        self._width, self._height, self._bits, self._colour, self._is_interlaced = struct.unpack(
-            ">IIBB2x?", self._header
-        )
-        self._palette: list[slice] = []  # Whole chunks, as are those of the pixels.
-        self._compressed: list[slice] = []
-        transparent, self._frames, framed, metadata = False, 1, False, []
+        width, height, self._bits, self._colour, self._is_interlaced = struct.unpack(">IIBB2x?", self._header)
+        self._needed: list[slice] = []  # The whole chunks of the palette and the pixels.
+        has_pixels = transparent = framed = False
+        self._frames, metadata = 1, []
         for kind, offset, size in _chunks(file):
             if kind == b"IDAT":
-                self._compressed.append(slice(offset - 8, offset + size + 4))
+                self._needed.append(slice(offset - 8, offset + size + 4))
+                has_pixels = True
             elif kind == b"eXIf" or kind in TEXT_CHUNKS:  # These may follow the pixels.
                 content = file.read(size)
                 if kind == b"eXIf" or content.startswith(ORIENTING_TEXTS):
                     metadata.append(_chunk(kind, content))
-            elif self._compressed:
+            elif has_pixels:
                 continue
             elif kind == b"PLTE" or (kind == b"tRNS" and self._colour <= PALETTE):
-                self._palette.append(slice(offset - 8, offset + size + 4))
+                self._needed.append(slice(offset - 8, offset + size + 4))
                 transparent |= kind == b"tRNS"
             elif kind == b"acTL":
                 self._frames = -struct.unpack(">I", file.read(4))[0]
             elif kind == b"fcTL":
                 framed = True
-        if not self._compressed:
+        if not has_pixels:
             raise ValueError("it ends before its pixels begin")
         if metadata:
             with contextlib.suppress(ValueError, SyntaxError):  # Broken metadata says nothing.
@@ -86,7 +99,7 @@ class PngDecoder(Decoder):
             self._channels = 1 if self._colour == PALETTE else channels
         else:
             self._channels = channels + transparent
-        self.set_shape(self._height, self._width, self._channels, self._frames)
+        self.set_shape(height, width, self._channels, self._frames)
         self.dtype = np.dtype(np.uint16 if self._bits == 16 else np.uint8)
 
     def pixels(self) -> Array:
@@ -106,22 +119,5 @@ class PngDecoder(Decoder):
 
     def _still(self) -> Array:
         data = memoryview(self.data())
-        palette, compressed = ([data[part] for part in parts] for parts in (self._palette, self._compressed))
-        if not self._is_interlaced:
-            return imagecodecs.png_decode(_file(self._header, *palette, *compressed))
-        # Each pass is laid out as a small picture that is not interlaced.
-        stream, rest = zlib.decompressobj(), b"".join(chunk[8:-4] for chunk in compressed)
-        pixel_bits, pixels = self._bits * (1 if self._colour == PALETTE else CHANNELS[self._colour]), None
-        for top, left, down, across in PASSES:
-            height, width = len(range(top, self._height, down)), len(range(left, self._width, across))
-            if height and width:
-                rows = stream.decompress(rest, height * (1 + (width * pixel_bits + 7) // 8))
-                rest = stream.unconsumed_tail
-                header = struct.pack(">IIBB3x", width, height, self._bits, self._colour)
-                part = imagecodecs.png_decode(_file(header, *palette, _chunk(b"IDAT", zlib.compress(rows, 0))))
-                if pixels is None:
-                    pixels = np.empty((self._height, self._width, *part.shape[2:]), part.dtype)
-                pixels[top::down, left::across] = part
-        if pixels is None or any(zlib.crc32(chunk[4:-4]).to_bytes(4) != chunk[-4:] for chunk in compressed):
-            raise ValueError("its pixels do not match their checksum")
-        return pixels
+        with _without_interlace_warning() if self._is_interlaced else contextlib.nullcontext():
+            return imagecodecs.png_decode(_file(self._header, *(data[part] for part in self._needed)))

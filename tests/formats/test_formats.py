@@ -133,6 +133,12 @@ def test_heic_is_refused_by_name(brands):
         decoded(b"\0\0\0\x18ftyp" + brands)
 
 
+def test_an_interlaced_png_decodes_like_its_plain_twin_and_logs_nothing(shared, caplog):
+    for path in sorted((shared / "pngsuite").glob("basi*.png")):
+        assert_same(decoded(path.read_bytes()), decoded(path.with_name(f"basn{path.name[4:]}").read_bytes()))
+    assert path and not caplog.records
+
+
 def test_a_damaged_interlaced_png_is_refused(shared):
     data = (shared / "pngsuite/basi2c16.png").read_bytes()
     for damaged in (data[:-40], data[:-40] + bytes([data[-40] ^ 1]) + data[-39:]):

@@ -1,7 +1,10 @@
-"""Zip files. zipfile reads the list; members are then read by position, so threads and workers share no open file."""
+"""Zip files. zipfile reads the list of members, which are then read by position.
+
+`ZipFile.open` needs that whole list on every worker, cannot seek within a stored member before Python 3.12, and
+unpacks bzip2 and LZMA past their declared sizes.
+"""
 
 import bz2
-import contextlib
 import io
 import lzma
 import posixpath
@@ -13,13 +16,14 @@ from typing import IO, NamedTuple
 
 from imagecodecs import deflate_decode
 
-from chunkstore.core import DataError, UsageError
+from chunkstore.core import DataError
 from converters.inputs.containers.packed import Contents, Member, Unreadable, link_to, plain_name
 from converters.inputs.containers.spans import WHOLE_BYTES, InMemory, Span, check_expansion, checked, unreadable
 
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 _ENCRYPTED, _UTF8 = 0x1, 0x800
 _METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
+_DEFLATE64 = 9  # Windows uses it for large archives.
 _UNICODE_PATH = 0x7075  # The extra field in which Info-ZIP, WinZip and 7-Zip repeat a name in UTF-8.
 _DAMAGED = "it is damaged, and cannot be unpacked"
 INFLATED_AT_ONCE = 512 * 1024  # libdeflate does this in about the time that zlib takes to reach a header.
@@ -102,13 +106,11 @@ def _name(info: zipfile.ZipInfo, shown: object, encoding: str | None) -> str:
     """macOS and Info-ZIP write UTF-8 without saying so. Windows writes a code page, without saying which."""
     if info.flag_bits & _UTF8:
         return info.orig_filename
-    written = info.orig_filename.encode("cp437")
-    with contextlib.suppress(UnicodeError):
-        return (_unicode_path(info.extra, written) or written).decode()
+    written = info.orig_filename.encode("cp437")  # zipfile reads an unmarked name so, which keeps every byte.
+    if (stated := _unicode_path(info.extra, written)) or written.isascii():
+        written, encoding = stated or written, "utf-8"
     try:
         return written.decode(encoding or "utf-8")
-    except LookupError:
-        raise UsageError(f"--encoding {encoding} is not a known encoding") from None
     except UnicodeError:
         raise DataError(
             f"{shown} has a name that is not {encoding or 'UTF-8'}, {written!r:.100}; name the encoding, as in "
@@ -130,7 +132,7 @@ def _member(archive: Span, name: str, info: zipfile.ZipInfo) -> Member:
     if info.flag_bits & _ENCRYPTED:
         return Unreadable("it needs a password, so the archive must be unpacked first")
     if info.compress_type not in _METHODS:
-        method = zipfile.compressor_names.get(info.compress_type, "an unknown method")  # type: ignore[attr-defined]
+        method = "deflate64" if info.compress_type == _DEFLATE64 else f"method {info.compress_type}"
         return Unreadable(f"it is packed with {method}, so the archive must be unpacked first")
     member = _Zipped(archive, info.header_offset, info.compress_type, info.compress_size, info.file_size, info.CRC)
     if not stat.S_ISLNK(info.external_attr >> 16):

@@ -50,3 +50,10 @@ def test_a_code_page_must_be_named(tmp_path, cli, name, encoding):
 def test_unicode_names_need_no_option(tmp_path, cli, folder, extra, name):
     assert cli("convert", zipped(tmp_path / "pets.zip", folder, extra), tmp_path / "pets.h5").status == 0
     assert chunkstore.open(tmp_path / "pets.h5").fields["label"].classes == ("cat", name)
+
+
+def test_a_named_encoding_holds_for_a_name_that_happens_to_be_valid_utf8(tmp_path, cli):
+    archive, path = zipped(tmp_path / "pets.zip", "猫".encode("gbk")), tmp_path / "pets.h5"
+    assert "猫".encode("gbk").decode() == "è"
+    assert cli("convert", archive, path, "--encoding", "gbk").status == 0
+    assert chunkstore.open(path).fields["label"].classes == ("cat", "猫")

@@ -2,15 +2,13 @@
 
 from chunkstore.fields.batches import interleave
 from chunkstore.fields.column import Column, FieldAppender, Values
-from chunkstore.fields.encoded import EncodedColumn, IndexedAppender, index_file
-from chunkstore.fields.fixed import FixedColumn
+from chunkstore.fields.encoded import EncodedColumn, IndexedAppender, ListedColumn, index_file
+from chunkstore.fields.fixed import FixedColumn, SeparateColumn
 from chunkstore.fields.kinds import is_ragged, recorded_kind, stored_value
-from chunkstore.fields.listed import ListedColumn
 from chunkstore.fields.records import lay_out, open_columns
-from chunkstore.fields.separate import SeparateColumn
 from chunkstore.fields.summary import Summary
 from chunkstore.fields.table import NETWORK_THREADS, Table, sample_names, whole_or_piecewise
-from chunkstore.fields.tiled import may_be_tiled, tiles_of
+from chunkstore.fields.tiled import assign_tile, check_tiles, may_be_tiled, tiles_of
 from chunkstore.fields.values import infer_field, stored_piecewise, stored_rows, within_limit
 
 __all__ = [
@@ -25,6 +23,8 @@ __all__ = [
     "Summary",
     "Table",
     "Values",
+    "assign_tile",
+    "check_tiles",
     "index_file",
     "infer_field",
     "interleave",

@@ -9,9 +9,22 @@ from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
-from chunkstore.core import Array, DataError, Decoding, Field, Indices, Mapper, Piecewise, Shape, as_bytes, byte_size
+from chunkstore.core import (
+    Array,
+    DataError,
+    Decoding,
+    Field,
+    Indices,
+    Mapper,
+    Piecewise,
+    Shape,
+    as_bytes,
+    byte_size,
+    check_read_size,
+    is_oversized,
+)
 from chunkstore.fields.values import stored_numbers
-from chunkstore.pixels import ImageSource
+from chunkstore.pixels import ImageSource, LazyImages, read_images
 from chunkstore.storage import ArrayAppender, ArrayReader, ChunkGrid, FieldRecord, row_chunks
 
 Values: TypeAlias = Array | Sequence[Array | Piecewise]  # Of several samples, in their stored form.
@@ -43,12 +56,12 @@ class FieldAppender:
         parts = [values] if isinstance(values, np.ndarray) else values
         for part in parts:
             self.check_holds(part)
-            self.arrays[0].add(as_bytes(np.asarray(part)))
+            self.arrays[0].add(as_bytes(part.whole() if isinstance(part, Piecewise) else np.asarray(part)))
         self.index((value.shape for value in values), pictures)
         yield sum(part.nbytes for part in parts)
 
     def check_holds(self, value: Array | Piecewise) -> None:
-        if isinstance(value, Piecewise) and not self.is_tiled:
+        if isinstance(value, Piecewise) and is_oversized(value.shape, value.dtype) and not self.is_tiled:
             raise DataError(
                 f"a picture of {byte_size(value.nbytes)} needs a field that is stored in tiles, and "
                 f"{self._record.path[1:]!r} is not; put it first in a new store"
@@ -68,7 +81,7 @@ class FieldAppender:
 
 @dataclass(frozen=True)
 class Column(ABC):
-    """One field of many samples. Each subclass is a kind of field, and has a row in `kinds.KINDS`."""
+    """One field of many samples. Each subclass is a kind of field, which `kinds.kind_of` chooses."""
 
     field: Field
     arrays: tuple[ArrayReader, ...]
@@ -76,10 +89,6 @@ class Column(ABC):
     identity: object = dataclasses.field(default_factory=object)  # Shared with its renamed and preloaded copies.
 
     appender: ClassVar[type[FieldAppender]] = FieldAppender
-
-    @staticmethod
-    @abstractmethod
-    def suits(field: Field, decoding: Decoding | None) -> bool: ...
 
     @staticmethod
     @abstractmethod
@@ -95,9 +104,11 @@ class Column(ABC):
         """One sample's value, as the appender takes it."""
         return stored_numbers(field, value)
 
-    @abstractmethod
     def read(self, indices: Indices, check: bool | None) -> Any:
         """An array with a row for each sample where the field's shape is fixed, and otherwise a list."""
+        images = LazyImages.of(self.images(indices, check))
+        check_read_size(images.shapes, images.dtype)
+        return read_images(images, self.field.shape)
 
     def images(self, indices: Indices, check: bool | None) -> ImageSource:
         """The samples by their shapes alone, with their pixels to be fetched. Every kind that holds arrays has it."""

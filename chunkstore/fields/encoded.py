@@ -1,6 +1,6 @@
 """Images kept as their files' bytes, and decoded when they are read: a JPEG that has an index, only where needed."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, Self
@@ -23,10 +23,10 @@ from chunkstore.core import (
 from chunkstore.fields.column import Part, Values
 from chunkstore.fields.runs import RunAppender, RunColumn, load_runs, read_bounds, run_parts
 from chunkstore.formats import IndexedJpegs, Picture, index_jpeg
-from chunkstore.pixels import ImageSource, LazyImages, Pieces, read_images
-from chunkstore.storage import PIXEL_RUN_BYTES, SMALL_CHUNK_BYTES, ArrayAppender, ChunkGrid, FieldRecord
+from chunkstore.pixels import ImageSource, LazyImages, Pieces
+from chunkstore.storage import PIXEL_RUN_BYTES, SMALL_CHUNK_BYTES, ArrayAppender, ChunkGrid, FieldRecord, MemoryReader
 
-INDEX, INDEX_OFFSETS = 3, 4  # Among the field's arrays.
+INDEX, INDEX_OFFSETS, IMAGE_SHAPES = 3, 4, 5  # Among the field's arrays.
 
 
 def open_file(field: Field, decoding: Decoding, file: bytes) -> Picture:
@@ -49,10 +49,6 @@ class EncodedColumn(RunColumn):
     """As versions 1 and 2 store it, with no index. Files are always checked, since damaged ones may still decode."""
 
     @staticmethod
-    def suits(field: Field, decoding: Decoding | None) -> bool:
-        return False
-
-    @staticmethod
     def parts(field: Field) -> list[Part]:
         return run_parts(np.uint8, PIXEL_RUN_BYTES, 1, is_compressed=False)
 
@@ -60,9 +56,6 @@ class EncodedColumn(RunColumn):
         starts, stops = self._bounds(indices, True)
         flat, bounds = self._runs(starts, stops, True)
         return [flat[start:stop].tobytes() for start, stop in bounds]
-
-    def read(self, indices: Indices, check: bool | None) -> Any:
-        return read_images(LazyImages.of(self.images(indices, check)), self.field.shape)
 
     def images(self, indices: Indices, check: bool | None) -> ImageSource:
         assert self.decoding is not None
@@ -90,11 +83,9 @@ class IndexedAppender(RunAppender):
 
 
 class IndexedColumn(EncodedColumn):
-    appender = IndexedAppender
+    """It also has the JPEG index."""
 
-    @staticmethod
-    def suits(field: Field, decoding: Decoding | None) -> bool:
-        return decoding is not None
+    appender = IndexedAppender
 
     @staticmethod
     def parts(field: Field) -> list[Part]:
@@ -131,6 +122,37 @@ class IndexedColumn(EncodedColumn):
         return RunColumn.samples_in(replace(self, arrays=self.arrays[INDEX:]), part - INDEX, rows)
 
 
+class ListedAppender(IndexedAppender):
+    def index(self, shapes: Iterable[Shape], pictures: Sequence[Shape] | None) -> None:
+        super().index(shapes, pictures)
+        self.arrays[IMAGE_SHAPES].add(as_bytes(np.array(pictures or (), np.int64)))
+
+
+class ListedColumn(IndexedColumn):
+    """It also lists the decoded shapes, so that no file is read until its pixels are needed."""
+
+    appender = ListedAppender
+
+    @staticmethod
+    def parts(field: Field) -> list[Part]:
+        return [*IndexedColumn.parts(field), Part.of_rows("/image_shapes", (len(field.shape),), np.int64)]
+
+    @staticmethod
+    def row_counts(length: int) -> list[int | None]:
+        return [*IndexedColumn.row_counts(length), length]
+
+    def images(self, indices: Indices, check: bool | None) -> ImageSource:
+        shapes = self.arrays[IMAGE_SHAPES].rows(indices, check)
+        return _UnopenedFiles(shapes, np.dtype(self.field.dtype), partial(super().images, indices, check))
+
+    def loaded(self, indices: Indices, check: bool | None, mapper: Mapper) -> Self:
+        shapes = MemoryReader.of(self.arrays[IMAGE_SHAPES], indices, indices + 1, True, mapper)
+        return replace(self, arrays=(*super().loaded(indices, check, mapper).arrays, shapes))
+
+    def samples_in(self, part: int, rows: range) -> range:
+        return rows if part == IMAGE_SHAPES else super().samples_in(part, rows)
+
+
 class WholeFiles(ImageSource):
     def __init__(self, field: Field, decoding: Decoding, files: Sequence[bytes]) -> None:
         try:
@@ -158,3 +180,16 @@ class _Mixed(ImageSource):
         for source, rows in images.by_source():
             for pieces in source.fetch(images.numbers[rows], low[rows], high[rows]):
                 yield pieces.for_rows(np.arange(len(numbers))[rows])
+
+
+class _UnopenedFiles(ImageSource):
+    def __init__(self, shapes: Indices, dtype: np.dtype[Any], open_files: Callable[[], ImageSource]) -> None:
+        self.shapes, self.dtype, self._open_files = shapes, dtype, open_files
+        self._files: ImageSource | None = None
+
+    def fetch(self, numbers: Indices, low: Indices, high: Indices) -> Iterator[Pieces]:
+        files = self._files or self._open_files()
+        if not np.array_equal(files.shapes, self.shapes):
+            raise DamageError("its files and their listed shapes disagree")
+        self._files = files
+        yield from files.fetch(numbers, low, high)

@@ -7,20 +7,20 @@ from typing import Any, Self
 
 import numpy as np
 
-from chunkstore.core import Decoding, Field, Indices, Mapper, Shape, check_read_size, is_oversized, varies
+from chunkstore.core import Field, Indices, Mapper, Shape, check_read_size, groups, is_oversized
 from chunkstore.fields.column import Column, Part
+from chunkstore.fields.tiled import requested_tile
 from chunkstore.pixels import ImageSource, Pieces
-from chunkstore.storage import ArrayReader, MemoryReader, row_pieces
+from chunkstore.storage import ArrayReader, ChunkGrid, MemoryReader, row_pieces
 
 
 class FixedColumn(Column):
     @staticmethod
-    def suits(field: Field, decoding: Decoding | None) -> bool:
-        return not varies(field)
-
-    @staticmethod
     def parts(field: Field) -> list[Part]:
-        return [Part.of_rows("", tuple(size or 0 for size in field.shape), field.dtype)]
+        row = tuple(size or 0 for size in field.shape)
+        if tile := requested_tile(field):
+            return [Part("", ChunkGrid((0, *row), (1, *tile), np.dtype(field.dtype)))]
+        return [Part.of_rows("", row, field.dtype)]
 
     @staticmethod
     def row_counts(length: int) -> list[int | None]:
@@ -62,3 +62,35 @@ class _Rows(ImageSource):
 
     def fetch(self, numbers: Indices, low: Indices, high: Indices) -> Iterator[Pieces]:
         return row_pieces(self._reader, self._indices[numbers], low, high, self._check)
+
+
+class SeparateColumn(FixedColumn):
+    """Images that another tool keeps as an array each. It has a reader for each sample, and is never written."""
+
+    read = Column.read
+
+    def images(self, indices: Indices, check: bool | None) -> ImageSource:
+        return _Arrays([self.arrays[index] for index in indices.tolist()], self.field, check)
+
+    def loaded(self, indices: Indices, check: bool | None, mapper: Mapper) -> Self:
+        def load(index: int) -> ArrayReader:
+            return MemoryReader.of(self.arrays[index], np.array([0]), np.array([1]), check, map)
+
+        return replace(self, arrays=tuple(mapper(load, indices.tolist())))
+
+    @property
+    def piece_unit(self) -> Shape:
+        return self.data.grid.chunks[1:]
+
+
+class _Arrays(ImageSource):
+    is_tiled = True
+
+    def __init__(self, readers: list[ArrayReader], field: Field, check: bool | None) -> None:
+        self._readers, self._check, self.dtype = readers, check, np.dtype(field.dtype)
+        self.shapes = np.array([each.grid.shape[1:] for each in readers], np.int64).reshape(-1, len(field.shape))
+
+    def fetch(self, numbers: Indices, low: Indices, high: Indices) -> Iterator[Pieces]:
+        for number, rows in groups(numbers):
+            for pieces in row_pieces(self._readers[number], np.zeros_like(rows), low[rows], high[rows], self._check):
+                yield pieces.for_rows(rows)

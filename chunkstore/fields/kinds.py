@@ -1,21 +1,22 @@
 """Which kind holds a field."""
 
-from chunkstore.core import Array, Decoding, Field
+from chunkstore.core import Array, Decoding, Field, varies
 from chunkstore.fields.column import Column
-from chunkstore.fields.encoded import INDEX, EncodedColumn, IndexedColumn
+from chunkstore.fields.encoded import IMAGE_SHAPES, INDEX, EncodedColumn, IndexedColumn, ListedColumn
 from chunkstore.fields.fixed import FixedColumn
-from chunkstore.fields.listed import IMAGE_SHAPES, ListedColumn
 from chunkstore.fields.ragged import RaggedColumn
 from chunkstore.fields.text import TextColumn
 from chunkstore.fields.tiled import TiledColumn
 from chunkstore.storage import FieldRecord
 
-# The first that suits a field holds it.
-KINDS: tuple[type[Column], ...] = (ListedColumn, TextColumn, RaggedColumn, FixedColumn)
-
 
 def kind_of(field: Field, decoding: Decoding | None = None) -> type[Column]:
-    return next(kind for kind in KINDS if kind.suits(field, decoding))
+    """The kind of a new field, unless the sizes of its samples call for tiles."""
+    if decoding is not None:
+        return ListedColumn
+    if isinstance(field.dtype, str):
+        return TextColumn
+    return RaggedColumn if varies(field) else FixedColumn
 
 
 def recorded_kind(record: FieldRecord) -> type[Column]:

@@ -7,10 +7,8 @@ from chunkstore.core import (
     MAX_SAMPLE_BYTES,
     PICTURE_ROLES,
     DamageError,
-    Decoding,
     Field,
     Indices,
-    varies,
 )
 from chunkstore.fields.column import Part
 from chunkstore.fields.runs import SHAPES, RunColumn, run_parts
@@ -19,10 +17,6 @@ from chunkstore.storage import PIXEL_RUN_BYTES, SMALL_CHUNK_BYTES, ArrayReader, 
 
 
 class RaggedColumn(RunColumn):
-    @staticmethod
-    def suits(field: Field, decoding: Decoding | None) -> bool:
-        return varies(field)
-
     @staticmethod
     def parts(field: Field) -> list[Part]:
         is_large = field.role in PICTURE_ROLES or field.shape.count(None) > 1

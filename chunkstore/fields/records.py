@@ -10,7 +10,7 @@ from urllib.parse import quote
 from chunkstore.core import DamageError, Decoding, Field, Shape, with_defaults
 from chunkstore.fields.column import Column, Part
 from chunkstore.fields.kinds import recorded_kind
-from chunkstore.fields.tiled import TiledColumn, tile_for
+from chunkstore.fields.tiled import TiledColumn, choose_tiles
 from chunkstore.storage import (
     BOOKKEEPING,
     ArrayRecord,
@@ -31,7 +31,8 @@ def lay_out(
     shapes: Mapping[str, Sequence[Shape]],
 ) -> dict[str, FieldRecord]:
     """Records for fields that hold no samples yet. `shapes` has those of ragged pictures to come, or of some."""
-    records, taken = {}, set()
+    decoded = {name: field for name, field in fields.items() if name not in encoded}
+    records, taken, tiles = {}, set(), choose_tiles(decoded, shapes, compression != "none")
     for name, field in fields.items():
         path = stem = _escape(name)
         copy = 1
@@ -39,8 +40,8 @@ def lay_out(
             copy += 1
             path = f"{stem}~{copy}"
         taken.add(key)
-        tile = None if name in encoded else tile_for(field, shapes.get(name, ()), compression != "none")
-        records[name] = _with_arrays(FieldRecord(field, f"/{path}", (), encoded.get(name), tile=tile), compression)
+        record = FieldRecord(field, f"/{path}", (), encoded.get(name), tile=tiles.get(name))
+        records[name] = _with_arrays(record, compression)
     return records
 
 
@@ -70,7 +71,7 @@ def _with_arrays(record: FieldRecord, compression: str) -> FieldRecord:
         ArrayRecord(path + suffix, grid, compression if is_compressed else "none", f"/{BOOKKEEPING}/crc{path}{suffix}")
         for suffix, grid, is_compressed in _parts(record)
     )
-    return replace(record, arrays=arrays)
+    return replace(record, field=replace(record.field, tile=None), arrays=arrays)
 
 
 def check_record(record: FieldRecord, length: int, store_name: str) -> None:

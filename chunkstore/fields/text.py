@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from chunkstore.core import MAX_NESTING, Array, DamageError, DataError, Decoding, Field, Indices
+from chunkstore.core import MAX_NESTING, Array, DamageError, DataError, Field, Indices
 from chunkstore.fields.column import Part
 from chunkstore.fields.runs import RunColumn, run_parts
 from chunkstore.fields.values import within_limit
@@ -16,10 +16,6 @@ TEXT_ERRORS = "surrogatepass"
 
 
 class TextColumn(RunColumn):
-    @staticmethod
-    def suits(field: Field, decoding: Decoding | None) -> bool:
-        return isinstance(field.dtype, str)
-
     @staticmethod
     def parts(field: Field) -> list[Part]:
         return run_parts(np.uint8, SMALL_CHUNK_BYTES, 1)

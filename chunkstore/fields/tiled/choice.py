@@ -1,13 +1,27 @@
 """Which fields of a new store are tiled, and in tiles of what shape."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from chunkstore.core import PICTURE_ROLES, Field, Shape, is_oversized, varies
+from chunkstore.core import (
+    MAX_SAMPLE_BYTES,
+    PICTURE_ROLES,
+    Field,
+    Indices,
+    Shape,
+    UsageError,
+    byte_size,
+    is_oversized,
+    piece_values,
+    shape_text,
+    varies,
+    with_defaults,
+)
 from chunkstore.fields.tiled.geometry import tile_counts
-from chunkstore.storage import MAX_CHUNK_BYTES, TILE_BYTES
+from chunkstore.storage import MAX_CHUNK_BYTES, TILE_BYTES, FieldRecord
 
 LEAST_TILE_BYTES = 16 * 1024  # Below this, the call for a tile costs more than its bytes.
 # By whether the store is compressed, which makes padding nearly free on disk: how many tiles should span a varying
@@ -22,20 +36,91 @@ def may_be_tiled(field: Field) -> bool:
     return varies(field) or is_oversized(tuple(size or 0 for size in field.shape), field.dtype)
 
 
-def tile_for(field: Field, shapes: Sequence[Shape], is_compressed: bool) -> Shape | None:
-    """None for a field that version 1 serves. `shapes` are those of its samples, or of some of them."""
-    if not may_be_tiled(field):
+def assign_tile(fields: Mapping[str, Field], sizes: Shape) -> dict[str, Field]:
+    """Give every image and mask the tile of `--tile`, whose sizes are for the axes of the first image.
+
+    The sizes may leave out its channels, which then stay whole, and its time, which is then cut into single frames.
+    """
+    images = {name: with_defaults(name, field) for name, field in fields.items()}
+    images = {name: field for name, field in images.items() if field.role in PICTURE_ROLES}
+    if not images:
+        raise UsageError("--tile finds no image or mask to apply to; name one with --image")
+    axes = min(images.values(), key=lambda field: field.role == "mask").axes or ""
+    readings = (axes, axes.replace("C", ""), axes.replace("C", "").replace("T", ""))
+    by_axis = next((dict(zip(each, sizes, strict=True)) for each in readings if len(each) == len(sizes)), None)
+    tiled = dict(fields)
+    for name, field in images.items():
+        if by_axis and field.axes:
+            rest = {"C": field.shape[field.axes.find("C")] or 1}
+            tiled[name] = replace(field, tile=tuple((rest | by_axis).get(axis, 1) for axis in field.axes))
+        elif len(sizes) == len(field.shape):
+            tiled[name] = replace(field, tile=sizes)
+        else:
+            raise UsageError(
+                f"--tile has {len(sizes)} sizes, but {name!r} is {shape_text(field.shape)} with axes "
+                f"{field.axes or 'that are not named'}; give a size for each axis"
+            )
+    return tiled
+
+
+def requested_tile(field: Field) -> Shape | None:
+    """The field's own `tile`, cut down along the axes of fixed size where it is larger than the field."""
+    if field.tile is None:
         return None
-    sizes = np.array(shapes if varies(field) else [field.shape], np.int64).reshape(-1, len(field.shape))
-    values = sizes.prod(axis=1, dtype=float)
-    if not len(sizes):
-        return None
+    tile = tuple(min(side, size or side) for side, size in zip(field.tile, field.shape, strict=True))
+    if (size := math.prod(tile) * np.dtype(field.dtype).itemsize) > MAX_CHUNK_BYTES:
+        raise UsageError(
+            f"a tile of {shape_text(tile)} takes {byte_size(size)}, and the limit is {byte_size(MAX_CHUNK_BYTES)}; "
+            "choose a smaller one"
+        )
+    return tile
+
+
+def check_tiles(fields: Mapping[str, Field], stored: Mapping[str, FieldRecord]) -> None:
+    """Refuse an append that asks for other tiles than the store has."""
+    for name, field in fields.items():
+        if not field.tile or len(field.tile) != len(stored[name].field.shape):
+            continue  # Another number of dimensions is refused with a better reason elsewhere.
+        if requested_tile(replace(stored[name].field, tile=field.tile)) != stored[name].arrays[0].grid.chunks[1:]:
+            raise UsageError(
+                f"field {name!r} is not stored in tiles of {shape_text(field.tile)}, and an append cannot change that; "
+                "leave out the tile, or copy the store with `chunkstore convert STORE NEW --tile SIZES`"
+            )
+
+
+def choose_tiles(
+    fields: Mapping[str, Field], shapes: Mapping[str, Sequence[Shape]], is_compressed: bool
+) -> dict[str, Shape | None]:
+    """The `tile_for` each field. `shapes` are those of some samples of the ragged ones."""
+    sizes = {name: _image_sizes(field, shapes.get(name, ())) for name, field in fields.items()}
+    largest = {name: each[each.prod(axis=1, dtype=float).argmax()] for name, each in sizes.items() if len(each)}
+    has_oversized = any(is_oversized(tuple(shape.tolist()), fields[name].dtype) for name, shape in largest.items())
+    return {name: tile_for(field, shapes.get(name, ()), is_compressed, has_oversized) for name, field in fields.items()}
+
+
+def _image_sizes(field: Field, shapes: Sequence[Shape]) -> Indices:
+    """A row for each sample, or one for all if they have one shape. There is none if the field holds no images."""
+    is_image = field.role in PICTURE_ROLES and len(field.shape) > 1
+    return np.array((shapes if varies(field) else [field.shape]) if is_image else [], np.int64)
+
+
+def tile_for(field: Field, shapes: Sequence[Shape], is_compressed: bool, has_oversized: bool = False) -> Shape | None:
+    """The tile of a field that is stored as runs of tiles, or else None.
+
+    Where the store `has_oversized` images, a large mask is written piece by piece too, or it would take all the memory.
+    """
+    if not len(sizes := _image_sizes(field, shapes)):
+        return requested_tile(field) if varies(field) else None
+    values, dtype = sizes.prod(axis=1, dtype=float), np.dtype(field.dtype)
+    in_pieces = values.max() > (piece_values(dtype) if has_oversized else MAX_SAMPLE_BYTES // dtype.itemsize)
+    if not (in_pieces or varies(field)):
+        return None  # Its samples stay the rows of one array, whose chunks may be tiles.
+    if field.tile:
+        return requested_tile(field)
     tile = tile_shape(field, tuple(sizes.mean(axis=0).round().astype(int).tolist()), is_compressed)
-    if is_oversized(tuple(sizes[values.argmax()].tolist()), field.dtype):
-        return tile
-    is_large = values.mean() * np.dtype(field.dtype).itemsize > MAX_CHUNK_BYTES  # Where a fixed field gets tiles.
+    is_large = values.mean() * dtype.itemsize > MAX_CHUNK_BYTES  # Where a fixed field gets tiles.
     padded = tile_counts(sizes, tile).prod(axis=1).sum() * math.prod(tile)
-    return tile if is_large and padded <= MOST_GROWTH[is_compressed] * values.sum() else None
+    return tile if in_pieces or (is_large and padded <= MOST_GROWTH[is_compressed] * values.sum()) else None
 
 
 def tile_shape(field: Field, typical: Shape, is_compressed: bool) -> Shape:

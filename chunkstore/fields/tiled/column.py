@@ -1,24 +1,21 @@
 """Large pictures, each a run of whole tiles in one array that has a tile to a chunk."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
 from chunkstore.core import (
     DamageError,
-    Decoding,
     Field,
     Indices,
     Mapper,
     Shape,
     as_bytes,
-    check_read_size,
 )
 from chunkstore.fields.column import Part, Values
 from chunkstore.fields.runs import DATA, SHAPES, RunAppender, RunColumn, index_parts
 from chunkstore.fields.tiled.geometry import tile_counts, tiles_of
-from chunkstore.pixels import ImageSource, LazyImages, Pieces, read_images
+from chunkstore.pixels import ImageSource, Pieces
 from chunkstore.storage import ArrayReader, ChunkGrid, tile_pieces
 
 
@@ -42,20 +39,11 @@ class TiledColumn(RunColumn):
     appender = TiledAppender
 
     @staticmethod
-    def suits(field: Field, decoding: Decoding | None) -> bool:
-        return False  # The sizes of the samples decide, and the field's record keeps the answer.
-
-    @staticmethod
     def parts(field: Field, tile: Shape = ()) -> list[Part]:
         return [
             Part("/tiles", ChunkGrid((0, *tile), (1, *tile), np.dtype(field.dtype))),
             *index_parts(len(field.shape)),
         ]
-
-    def read(self, indices: Indices, check: bool | None) -> Any:
-        images = LazyImages.of(self.images(indices, check))
-        check_read_size(images.shapes, images.dtype)
-        return read_images(images, self.field.shape)
 
     def images(self, indices: Indices, check: bool | None) -> ImageSource:
         tile = self.data.grid.shape[1:]

@@ -7,9 +7,7 @@ from typing import Any
 import numpy as np
 
 from chunkstore.core import (
-    PICTURE_ROLES,
     DataError,
-    Decoding,
     Field,
     Indices,
     is_scaled,
@@ -22,16 +20,17 @@ from chunkstore.core import (
 from chunkstore.fields import is_ragged, stored_value
 from converters.inputs import ArrayInput
 from converters.labels import Values, blank, fill_missing
-from converters.plan import Feed
+from converters.pictures import ImageField
+from converters.plan import Feed, Target
+from converters.report import Report
 
 
-def check(
-    fields: Mapping[str, Field],
-    encoded: Mapping[str, Decoding],
-    stored: Mapping[str, Field],
-    kept: Mapping[str, Decoding],
-) -> None:
-    """`encoded` and `kept` say how the new and the stored fields are decoded, where they are held encoded."""
+def check(images: Mapping[str, ImageField], feeds: Mapping[str, Feed], target: Target, report: Report) -> None:
+    """Refuse new samples that do not fit the store, or would mean something else than the stored ones."""
+    stored, new = target.fields, dict[str, ImageField | Feed](images) | dict(feeds)
+    fields = {name: each.field for name, each in new.items()}
+    for name in images.keys() & stored.keys():
+        _check_polarity(images[name], target)
     if extra := [name for name in fields if name not in stored]:
         if extra[0].endswith(".valid"):
             raise DataError(
@@ -46,20 +45,47 @@ def check(
             f"the new samples lack {listing(map(repr, missing))}, which the store has; use the options that made it"
         )
     for name, field in fields.items():
-        _check_meaning(name, field, stored[name])
+        _check_meaning(name, field, target)
         _check_fits(name, field, stored[name])
-        if encoded.get(name) != kept.get(name):
+        if (images[name].encoding if name in images else None) != target.decodings.get(name):
             raise DataError(
                 f"field {name!r} is encoded differently in the store and the new samples; see --keep-encoded"
             )
+        if field.nodata is not None and stored[name].nodata is None:
+            report.note(
+                f"the store records no no-data value for {name!r}, so {field.nodata} counts as a value; "
+                "to record it, convert all the sources anew"
+            )
 
 
-def _check_meaning(name: str, new: Field, stored: Field) -> None:
+def _says_how_it_was_read(target: Target) -> bool:
+    """Whether the store is known to convert inverted, YCbCr and packed values, and to record no-data values."""
+    return any(traits_of(field).as_displayed for field in target.fields.values())
+
+
+def _check_polarity(image: ImageField, target: Target) -> None:
+    kept = target.decodings.get(image.recipe.name)
+    store_converts = kept.as_displayed if kept else _says_how_it_was_read(target)
+    affected = [row for header, row, _ in image.headers.distinct() if header.depends_on_stored_values]
+    if not affected or store_converts != image.recipe.keeps_stored_values:
+        return
+    found = f"{image.source.files(affected[0])[0]} stores inverted, YCbCr or packed values"
+    if store_converts:
+        raise DataError(f"{found}, which the store holds converted; leave out --stored-values")
+    raise DataError(
+        f"{found}, and the store holds any such values as their files do; convert all the files anew, as SOURCEs "
+        "of one conversion with --overwrite, or pass --stored-values to append these unconverted"
+    )
+
+
+def _check_meaning(name: str, new: Field, target: Target) -> None:
+    stored = target.fields[name]
     if not (found := meaning_difference(stored, new)):
         return
     advice = "rewrite the new files to agree with it, or convert them to a store of their own"
     if not traits_of(stored).packing and stored.nodata is None:  # An older store may hold such numbers, unrecorded.
-        if new.dtype == stored.dtype and traits_of(new).stays_packed:
+        has_only_nodata = new.nodata is not None and not is_scaled(new) and not _says_how_it_was_read(target)
+        if new.dtype == stored.dtype and (has_only_nodata or traits_of(new).stays_packed):
             return
         if new.dtype == stored.dtype:
             advice = "convert the store's sources anew, or pass --stored-values to append the bare numbers"
@@ -81,7 +107,7 @@ def _check_fits(name: str, new: Field, stored: Field) -> None:
     if not fits or str(new.dtype) != str(stored.dtype) or (new.classes is not None and stored.classes is None):
         raise DataError(
             f"field {name!r} is {stored.dtype} {shape_text(stored.shape)} in the store, and {new.dtype} "
-            f"{shape_text(new.shape)}{' with classes' * bool(new.classes)} in the new samples; see --resize, "
+            f"{shape_text(new.shape)}{' with classes' if new.classes else ''} in the new samples; see --resize, "
             f"--mode and --dtype{_packing_advice(new, stored)}"
         )
 
@@ -93,11 +119,12 @@ def _packing_advice(new: Field, stored: Field) -> str:
     return ". If the store holds packed numbers, convert its sources anew, or pass --stored-values"
 
 
-def fitted(new: Mapping[str, Feed], stored: Mapping[str, Field], length: int) -> dict[str, Feed]:
+def fitted(new: Mapping[str, Feed], target: Target, length: int) -> dict[str, Feed]:
     """The labels in the store's types, with the marks of missing values that the store keeps."""
+    stored = target.fields
     for name in new.keys() & stored.keys():
         if isinstance(new[name], ArrayInput) or is_scaled(stored[name]):  # A label file states no nodata or units.
-            _check_meaning(name, new[name].field, stored[name])
+            _check_meaning(name, new[name].field, target)
     feeds, rows = dict(new), np.arange(length)
     for name, field in stored.items():
         valid = f"{name}.valid"
@@ -115,7 +142,7 @@ def fitted(new: Mapping[str, Feed], stored: Mapping[str, Field], length: int) ->
 
 
 def _fitted(name: str, feed: Feed, stored: Field) -> Feed:
-    if feed.field.role in PICTURE_ROLES or (feed.field.classes is not None and stored.classes is None):
+    if feed.field.classes is not None and stored.classes is None:
         return feed  # It fits as it is, or not at all.
     field = replace(stored, classes=feed.field.classes or stored.classes)
     if replace(feed.field, role=field.role, axes=field.axes) == field:

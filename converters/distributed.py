@@ -1,27 +1,26 @@
 """Converting on other machines: workers write the pixels, and the driver writes the rest."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
 from functools import partial
+from typing import Any
 
 import numpy as np
 
-from chunkstore.core import Array, ChunkstoreError, Piecewise, Shape, StoreError, UsageError
+from chunkstore.core import ChunkstoreError, Indices, StoreError, UsageError
 from chunkstore.writing import Builder, ShardedField
 from converters.options import Options
-from converters.pictures import BadFileError, Files, PictureRecipe, Spread
+from converters.pictures import ImageField, Spread
 from converters.plan import StorePlan
-from converters.report import Report
+from converters.report import Report, Sightings
 
-LABEL_ROWS = 4096
-MASK_ROWS = 32  # Where the driver draws masks from run lengths.
 CONNECT_SECONDS = 30
 
 
 @contextlib.contextmanager
-def connected(options: Options) -> Iterator[Executor]:
-    if options.executor is not None:
+def connected(options: Options) -> Iterator[Executor | None]:
+    if options.scheduler is None:
         yield options.executor
         return
     try:
@@ -36,50 +35,43 @@ def connected(options: Options) -> Iterator[Executor]:
         yield client.get_executor(pure=False)  # type: ignore[no-untyped-call]
 
 
-def write(plan: StorePlan, builder: Builder, spread: Spread, report: Report) -> None:
-    if builder.length:  # It was killed between its last commit and publishing.
-        return
-    rows = [row for row in range(len(plan)) if row not in plan.faults]
+def write_images(plan: StorePlan, builder: Builder, spread: Spread, report: Report) -> None:
+    rows = plan.sound_rows
+    fields = {
+        name: ShardedField(builder, name, each.shapes(rows), each.file_bytes[rows])
+        for name, each in plan.images.items()
+    }
+    report.stage("Writing shards", sum(map(len, fields.values())))
     try:
-        fields = {
-            name: ShardedField(builder, name, list(map(each.shape, rows)), each.file_bytes[rows])
-            for name, each in plan.pictures.items()
-        }
-        report.stage("Writing shards", sum(map(len, fields.values())))
-        for name, pictures in plan.pictures.items():
-            jobs = fields[name].jobs(
-                partial(_load, pictures.recipe), list(map(pictures.files, rows)), plan.stamps[rows]
-            )
-            for receipt in spread(jobs):
-                fields[name].receipts.append(receipt)
+        for name, field in fields.items():
+            images = plan.images[name]
+            jobs = field.jobs(partial(_loader, images, rows), np.stack([rows, plan.stamps[rows]], axis=1))
+            for receipt, sightings in spread((partial(_run, job, images.recipe.sightings) for job in jobs), 1):
+                field.receipts.append(receipt)
+                for note, example in sightings:
+                    report.sightings.add(note, example)
                 report.advance(1)
-            for entries in spread(fields[name].index_jobs(_read_file, list(map(pictures.files, rows)))):
-                fields[name].entries += entries
+            for entries in spread(field.index_jobs(partial(_file_reader, images, rows)), 1):
+                field.entries += entries
         # Only now, since a resumed conversion would trim what is in the store.
         for field in fields.values():
             field.move_into_store()
-    except BadFileError as error:
-        raise error.with_advice() from None
     except ChunkstoreError:
         raise
     except Exception as error:  # Executors have errors of their own for lost workers.
         raise StoreError(
             f"the conversion to {builder.name} stopped ({type(error).__name__}: {error}); run it again to resume"
         ) from error
-    step = MASK_ROWS if any(feed.field.role == "mask" for feed in plan.feeds.values()) else LABEL_ROWS
-    for start in range(0, len(rows), step):
-        labels = plan.fed(np.array(rows[start : start + step]))
-        builder.add(labels.count, labels.values)
-    builder.skipped += [error.as_skipped() for _, error in sorted(plan.faults.items())]
 
 
-def _read_file(files: Files) -> Array:
-    with files[0].open() as file:
-        return np.frombuffer(file.read(), np.uint8)
+def _loader(images: ImageField, rows: Indices, part: slice) -> Callable[[], Any]:
+    return images.select(rows[part]).load_all
 
 
-def _load(recipe: PictureRecipe, files: Files, shape: Shape, size: int) -> Array | Piecewise:
-    values = recipe.load(files, shape)
-    if recipe.keeps_encoded and values.nbytes != size:
-        raise BadFileError(files[0], "it changed after its header was read")
-    return values
+def _file_reader(images: ImageField, rows: Indices, part: slice) -> Callable[[], list[bytes]]:
+    return partial(images.source.select(rows[part]).read_encoded, np.arange(len(rows[part])))
+
+
+def _run(job: Callable[[], Any], sightings: Sightings) -> tuple[Any, list[tuple[str, str]]]:
+    """The job and `sightings` are pickled together, so on a worker too these are the ones that the job adds to."""
+    return job(), list(sightings.items())

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from chunkstore.core import Field, Indices, UsageError, resized_size, traits_of, with_traits
+from chunkstore.core import Field, UsageError, resized_size, traits_of, with_traits
 from chunkstore.formats import Known, VoxelGrid
 from chunkstore.transforms import Move
 from converters.labels import Naming, Values
 from converters.layouts import Samples
 from converters.options import Options
-from converters.pictures import PictureFiles
+from converters.pictures import ImageField
 from converters.plan import Feed
 
 SHAPES = {"affine": (4, 4), "spacing": (3,)}
@@ -29,10 +29,11 @@ def named(samples: Samples, naming: Naming) -> dict[str, str | None]:
 
 
 def planned(
-    samples: Samples, names: Mapping[str, str | None], first: PictureFiles, naming: Naming, stored: Mapping[str, Field]
+    samples: Samples, names: Mapping[str, str | None], first: ImageField, naming: Naming, stored: Mapping[str, Field]
 ) -> dict[str, Feed]:
-    feeds, sound = dict[str, Feed](), [row for row, header in enumerate(first.headers) if header]
-    grids = {row: header.place for row, header in enumerate(first.headers) if header and header.place}
+    feeds, headers = dict[str, Feed](), first.headers
+    placed = np.flatnonzero(headers.tabulate(lambda header: header.place is not None))
+    grids = {row: header.place for row, header in zip(placed.tolist(), headers.take(placed), strict=True)}
     for kind, name in names.items():
         known = {row: grid for row, grid in grids.items() if kind == "spacing" or grid.known > Known.SPACING}
         if name != kind and not known and not stored:
@@ -44,7 +45,7 @@ def planned(
         values = np.full((len(samples), *SHAPES[kind]), np.nan)
         for row, grid in known.items():
             values[row] = _value(kind, grid)
-        if lacking := [row for row in sound if row not in known]:
+        if lacking := [row for row, header in enumerate(headers) if header and row not in known]:
             samples.report.note(
                 f"some images ({len(lacking):,}, such as {samples.files[lacking[0]]}) state no {kind}, so theirs is NaN"
             )
@@ -65,11 +66,12 @@ def moving_option(options: Options) -> str | None:
     return f"--{given[0]} moves the images" if given else None
 
 
-def image_moves(first: PictureFiles | None, sizes: Indices, options: Options) -> tuple[Move, Move]:
-    """From each sample's first image to the stored one; and the last part of that, from the `sizes` before --resize."""
+def image_moves(first: ImageField, options: Options) -> tuple[Move, Move]:
+    """From each sample's first image to the stored one; and the last part of that, which --resize makes."""
+    sizes = first.sizes()
     new = [resized_size(height, width, options.resize) for height, width in sizes.tolist()] if options.resize else sizes
     resize = Move.scaling(sizes[:, ::-1], np.reshape(new, (-1, 2))[:, ::-1])
-    if not first or not (options.orient or options.spacing):
+    if not (options.orient or options.spacing):
         return resize, resize
     matrices, old_sizes = resize.matrices.copy(), resize.old_sizes.copy()
     for row, header in enumerate(first.headers):

@@ -4,122 +4,105 @@ import hashlib
 import json
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from chunkstore.core import (
-    Array,
-    Decoding,
-    Field,
-    Indices,
-    Piecewise,
-    Shape,
-    check_pieces,
-    traits_of,
-    varies,
-    with_defaults,
-)
-from chunkstore.fields import may_be_tiled, stored_value
-from chunkstore.formats import Picture
+from chunkstore.core import Array, Decoding, Field, Indices, Shape, check_pieces, traits_of, varies
+from chunkstore.writing import Run
 from converters.inputs import ArrayInput
 from converters.labels import Values
 from converters.layouts import Samples
 from converters.options import DECLARED, IMAGES, VOLUMES
-from converters.pictures import BadFileError, PictureFiles
+from converters.pictures import BadFileError, ImageField
 
-Feed = Values | ArrayInput  # A field whose values are at hand, or are read by rows.
+Feed = Values | ArrayInput  # A field that is no image, whose values are at hand or are read by rows.
 
-SHAPED_ROWS = 4  # Arrays are read to learn what shapes the options give them.
+DIGESTED_ROWS = 4096  # At once, since labels may be large.
 
 
-@dataclass
-class StoredRows:
-    """Samples in their stored form."""
+class Target(NamedTuple):
+    """The store that is planned. It has fields already if it is appended to."""
 
-    count: int
-    values: dict[str, Array | Sequence[Array | Piecewise]]
-    pictures: dict[str, Sequence[Shape]] = field(default_factory=dict)  # The decoded shapes of encoded images.
-    skipped: list[tuple[str, str]] = field(default_factory=list)
+    name: str
+    compression: str
+    fields: Mapping[str, Field]
+    decodings: Mapping[str, Decoding]  # Of the fields that it holds encoded.
+
+    @classmethod
+    def of(cls, name: object, compression: str | None, manifest: Any) -> Self:
+        records = manifest.fields if manifest else {}
+        fields = {name: record.field for name, record in records.items()}
+        decodings = {name: record.encoded for name, record in records.items() if record.encoded}
+        return cls(str(name), compression or "none", fields, decodings)
 
 
 @dataclass(frozen=True)
 class StorePlan:
     """A row is a sample to be, in the store's order. It may still turn out to be bad."""
 
-    pictures: Mapping[str, PictureFiles]
+    images: Mapping[str, ImageField]
     feeds: Mapping[str, Feed]
     fields: Mapping[str, Field]  # Of both.
-    encoded: Mapping[str, Decoding]
     key: str  # A digest of everything but the files' own content that decides what is stored.
-    stamps: Indices  # For each row, numbers that change when its source files do.
-    work_bytes: Indices  # The memory that each row takes while it is made.
-    stored_bytes: Indices  # Each row's size before compression.
+    stamps: Array  # For each row, a number that changes when its source files do.
+    feed_bytes: Indices  # Of each row.
     row_multiple: int  # Rows that the source can only read together.
+    appended_at: tuple[int, ...]  # Of a store that is copied.
     skips_bad: bool
     faults: Mapping[int, BadFileError]  # The rows that are known to be bad.
     skipped: Sequence[tuple[str, str]]  # What has no row at all.
 
     def __len__(self) -> int:
-        return len(self.stored_bytes)
+        return len(self.stamps)
 
-    def picture_shapes(self) -> dict[str, list[Shape]]:
-        """For each ragged field that tiles may suit, the shapes of its samples, or of a few."""
-        shapes: dict[str, list[Shape]] = {}
-        rows = np.delete(np.arange(len(self)), list(self.faults))
-        for name, each in self.fields.items():
-            if name in self.encoded or not (len(rows) and varies(each) and may_be_tiled(with_defaults(name, each))):
-                continue
-            if name in self.pictures:
-                shapes[name] = list(map(self.pictures[name].shape, rows.tolist()))
-            else:
-                few = np.unique(rows[np.arange(SHAPED_ROWS) * len(rows) // SHAPED_ROWS])
-                shapes[name] = [self.feeds[name].take(row)[0].shape for row in few[:, None]]
-        return shapes
+    @property
+    def encoded(self) -> dict[str, Decoding]:
+        return {name: each.encoding for name, each in self.images.items() if each.encoding}
 
-    def load(self, rows: range) -> StoredRows:
-        """Safe to call from several threads."""
-        loaded, skipped = {}, []
-        for row in rows if self.pictures else ():
-            try:
-                if row in self.faults:
-                    raise self.faults[row]
-                arrays = {name: pictures.load(row) for name, pictures in self.pictures.items()}
-                if self.skips_bad:  # A picture that is half written cannot be left out any more.
-                    check_pieces(arrays.values())
-                loaded[row] = arrays
-            except BadFileError as error:
-                if not self.skips_bad:
-                    raise error.with_advice() from None
-                skipped.append(error.as_skipped())
-        stored = self.fed(np.array(list(loaded if self.pictures else rows), np.int64))
-        stored.skipped = skipped
-        for name, pictures in self.pictures.items():
-            stored.values[name] = [arrays[name] for arrays in loaded.values()]
-            if name in self.encoded:
-                stored.pictures[name] = [pictures.shape(row) for row in loaded]
-        return stored
+    @property
+    def stored_bytes(self) -> Indices:
+        """Each row's size before compression."""
+        return sum((each.stored_bytes() for each in self.images.values()), self.feed_bytes)
 
-    def fed(self, rows: Indices) -> StoredRows:
-        """Every field but those of image files."""
-        stored = StoredRows(len(rows), {})
+    @property
+    def work_bytes(self) -> Indices:
+        """The memory that each row takes while it is made."""
+        return sum((each.work_bytes() for each in self.images.values()), self.feed_bytes)
+
+    @property
+    def sound_rows(self) -> Indices:
+        return np.delete(np.arange(len(self)), list(self.faults))
+
+    def ragged_shapes(self) -> dict[str, list[Shape]]:
+        """The shapes that decide whether a field is stored in tiles."""
+        ragged = {name: each for name, each in self.images.items() if varies(each.field) and not each.encoding}
+        return {name: each.shapes(self.sound_rows) for name, each in ragged.items()}
+
+    def load(self, rows: range) -> list[Run]:
+        """Safe to call from several threads. Rows among which one is bad are halved until it stands alone."""
+        try:
+            return [self._load(rows)]
+        except BadFileError as error:
+            if not self.skips_bad:
+                raise
+            if len(rows) == 1:
+                return [Run(0, skipped=[error.as_skipped()])]
+        return self.load(rows[: len(rows) // 2]) + self.load(rows[len(rows) // 2 :])
+
+    def _load(self, span: range) -> Run:
+        if not self.faults.keys().isdisjoint(span):
+            fault = self.faults[min(self.faults.keys() & span)]
+            raise BadFileError(fault.file, fault.reason)
+        rows, run = np.arange(span.start, span.stop), Run(len(span))
+        for name, each in self.images.items():
+            run.put(name, each.field, values := each.load(rows), each.shapes(rows) if each.encoding else None)
+            if self.skips_bad and isinstance(values, list):  # An image that is half written cannot be left out.
+                check_pieces(values)
         for name, feed in self.feeds.items():
-            values = feed.take(rows)
-            if name in self.encoded:
-                stored.values[name] = [np.frombuffer(file, np.uint8) for file in values]
-                stored.pictures[name] = [Picture.of_bytes(file, self.encoded[name]).shape for file in values]
-            elif isinstance(values, np.ndarray):
-                stored.values[name] = np.ascontiguousarray(values)
-            else:
-                stored.values[name] = [_stored(feed.field, value) for value in values]
-        return stored
-
-
-def _stored(field: Field, value: object) -> Array | Piecewise:
-    if isinstance(value, np.ndarray):
-        return np.asarray(value, order="C")
-    return value if isinstance(value, Piecewise) else stored_value(field, value)  # Text and JSON become bytes.
+            run.put(name, feed.field, feed.take(rows))
+        return run
 
 
 def plan_key(samples: Samples, fields: Mapping[str, Field], feeds: Mapping[str, Feed], compression: str) -> str:
@@ -130,15 +113,18 @@ def plan_key(samples: Samples, fields: Mapping[str, Field], feeds: Mapping[str, 
         "compression": compression,
         "fields": fields,
         "length": len(samples),
-        "files": [[file.name for file in samples.files], list(samples.sets.values())],
         "arrays": samples.arrays and samples.arrays.identity,
-        "labels": [feed.values for feed in feeds.values() if isinstance(feed, Values)],
-        "runs": [[each.bounds for each in runs] for runs in samples.targets.runs.values()],
     }
-    digest = hashlib.sha256()
-    for key, part in description.items():
-        for item in part if isinstance(part, list) else [part]:  # One at a time, since labels may be large.
-            digest.update(json.dumps([key, item], default=_describe).encode())
+    digest = hashlib.sha256(json.dumps(description, default=_describe).encode())
+    columns: list[Any] = [
+        [file.name for file in samples.files],
+        list(samples.sets.values()),
+        [[each.bounds for each in runs] for runs in samples.targets.runs.values()],
+        *(feed.values for feed in feeds.values() if isinstance(feed, Values)),
+    ]
+    for column in columns:
+        for start in range(0, len(column), DIGESTED_ROWS):
+            digest.update(json.dumps(column[start : start + DIGESTED_ROWS], default=_describe).encode())
     return digest.hexdigest()[:32]
 
 

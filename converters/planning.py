@@ -1,127 +1,180 @@
-"""From listed samples to a plan. Each option is applied here once, whether the samples are files or arrays."""
+"""From listed samples to a plan, in steps that each return a value. Files and arrays take the same steps."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
-from chunkstore.core import ORIGINAL_SIZE, DataError, Field, Indices, Permutation, derive_key, listing, with_traits
-from chunkstore.writing import Builder
-from converters import appending, array_fields, geometry, split_field
-from converters.labels import BadLabelsError, LabelTyper, Naming, Values, check_appended_labels
+from chunkstore.core import (
+    ORIGINAL_SIZE,
+    PICTURE_ROLES,
+    DataError,
+    Field,
+    Indices,
+    Permutation,
+    UsageError,
+    derive_key,
+    listing,
+    shape_text,
+    traits_of,
+    varies,
+    with_defaults,
+    with_traits,
+)
+from converters import appending, geometry, split_field
+from converters.inputs import ArrayInput
+from converters.labels import BadLabelsError, LabelTyper, Naming, Values, cast_values, check_appended_labels
 from converters.layouts import Samples
-from converters.pictures import PictureFiles, PictureScanner, Spread
-from converters.plan import StorePlan, plan_key
+from converters.pictures import ImageField, ImageScanner, Spread
+from converters.plan import Feed, StorePlan, Target, plan_key
 from converters.targets import Coordinates, RunMasks, ragged_labels, split_labels
 
-PROBED_ROWS = 4
+SIZED_ROWS = 65536  # At once.
 
 
-def make_plan(samples: Samples, builder: Builder, spread: Spread) -> StorePlan:
+def make_plan(samples: Samples, target: Target, spread: Spread) -> StorePlan:
     while True:
+        order, seed = np.arange(len(samples)), samples.options.shuffle
+        if seed is not None:
+            order = Permutation(len(order), derive_key("convert", seed))(order)
         try:
-            return _plan(samples, builder, spread)
+            return _plan(samples if seed is None else samples.reordered(order), target, spread)
         except BadLabelsError as error:  # Found before any image is read.
             faults = error.args[0]
-        order = _order(samples)
         samples.leave_out({int(order[row]): reason for row, reason in faults.items()})
 
 
-def _order(samples: Samples) -> Indices:
-    rows, seed = np.arange(len(samples)), samples.options.shuffle
-    return rows if seed is None else Permutation(len(rows), derive_key("convert", seed))(rows)
-
-
-def _plan(samples: Samples, builder: Builder, spread: Spread) -> StorePlan:
-    options, stored, kept = samples.options, builder.existing_fields, builder.existing_decodings
-    if options.shuffle is not None:
-        samples = samples.reordered(_order(samples))
-    if samples.arrays:
-        builder.appended_at = samples.arrays.appended_at
+def _plan(samples: Samples, target: Target, spread: Spread) -> StorePlan:
+    options, stored, naming = samples.options, target.fields, Naming(samples.options)
     if not samples.files and not samples.arrays:
         raise DataError(f"no sample is left: {listing(f'{path}: {reason}' for path, reason in samples.skipped)}")
 
     # Every field is named before any image is read, so that a mistyped option is found at once.
-    naming = Naming(options)
-    keys = array_fields.named(samples, naming)
-    feeds, encoded = array_fields.planned(samples, keys, naming, kept)
-    if samples.records:
-        split_labels(samples)
-        typer = LabelTyper(options, naming, stored, samples.report, samples.classes, samples.records_elsewhere)
-        labels = typer.typed(samples.records, samples.objects, samples.categories, samples.targets.fields)
-        feeds |= ragged_labels(labels, options)
-    cause = geometry.moving_option(options)
-    coordinates = Coordinates(samples, stored, cause)
-    feeds = coordinates.recognise(feeds, naming)
+    arrays = _name_arrays(samples, naming)
+    coordinates = Coordinates(samples, stored, geometry.moving_option(options))
+    feeds = {name: each for name, each in arrays.items() if each.field.role not in PICTURE_ROLES}
+    image_arrays = {name: each for name, each in arrays.items() if name not in feeds}
+    labels = coordinates.recognise({**feeds, **type_labels(samples, naming, stored)}, naming)
     masks = RunMasks(samples, naming, stored) if options.rle else None
-    scanner = PictureScanner(samples, naming, stored, kept)
-    feeds |= split_field.planned(samples, naming, stored)
-    path_name = naming.added("path") if samples.files and samples.has_paths else None
-    has_sizes = samples.arrays is not None and ORIGINAL_SIZE in samples.arrays.fields
-    size_name = naming.added(ORIGINAL_SIZE) if options.resize and not has_sizes else None
+    scanner = ImageScanner(samples, image_arrays, naming, stored, target.decodings)
+    labels |= split_field.planned(samples, naming, stored)
+    added = _name_added_fields(samples, naming)
     geometry_names = geometry.named(samples, naming)
     naming.check_all_used()
 
-    pictures = scanner.scan(spread, has_coordinates=bool(coordinates.names))
-    encoded |= {name: each.recipe.decoding for name, each in pictures.items() if each.recipe.keeps_encoded}
-    if pictures:
-        feeds |= geometry.planned(samples, geometry_names, next(iter(pictures.values())), naming, stored)
-    mask_bytes = np.zeros(len(samples), np.int64)
-    images = [each.field for each in (*pictures.values(), *feeds.values()) if each.field.role == "image"]
-    is_planar = bool(images) and {"Y", "X"} <= set(images[0].axes or "")
-    is_needed = cause or options.boxes or samples.targets.fractional
-    if options.resize or masks or options.source_pixels or (coordinates.names and (is_planar or is_needed)):
-        sizes = _sizes(pictures) if pictures else array_fields.sizes(samples, keys, feeds)
-        feeds = coordinates.in_pixels(feeds, *geometry.image_moves(next(iter(pictures.values()), None), sizes, options))
+    images = scanner.scan(spread, has_coordinates=bool(coordinates.names))
+    if first := next((each for each in images.values() if each.field.role == "image"), None):
+        labels |= geometry.planned(samples, geometry_names, first, naming, stored)
+        labels = _move_labels(samples, labels, coordinates, first)
+        labels |= _added_fields(samples, added, first)
         if masks:
-            feeds[masks.name], mask_bytes = masks.feed(next(iter(pictures.values())), scanner.fault)
-        if size_name:
-            feeds[size_name] = Values(Field("int64", (2,)), sizes)
-    if path_name:
-        feeds[path_name] = Values(Field("text"), [file.name for file in samples.files])
+            images[masks.name] = masks.plan(first, scanner, spread)
     if stored:
-        coordinates.check_against_store(feeds)
-        feeds = appending.fitted(coordinates.with_empty_polygons(feeds), stored, len(samples))
-    fields = {name: each.field for name, each in pictures.items()} | {name: each.field for name, each in feeds.items()}
-    if stored:
-        appending.check(fields, encoded, stored, kept)
-        check_appended_labels(feeds, builder.name)
-    elif options.orient or options.spacing or (options.resize and ORIGINAL_SIZE not in feeds):
-        fields |= {name: with_traits(each, regridded=True) for name, each in fields.items() if each.role == "image"}
-
-    work_bytes, stored_bytes = scanner.measured(pictures)
-    plan = StorePlan(
-        pictures,
-        feeds,
+        coordinates.check_against_store(labels)
+        labels = appending.fitted(coordinates.with_empty_polygons(labels), target, len(samples))
+        appending.check(images, labels, target, samples.report)
+        check_appended_labels(labels, target.name)
+    fields = _final_fields(samples, list(arrays), images, labels)
+    return StorePlan(
+        images,
+        labels,
         fields,
-        encoded,
-        plan_key(samples, fields, feeds, builder.compression),
+        plan_key(samples, fields, labels, target.compression),
         scanner.stamps,
-        work_bytes + mask_bytes,
-        stored_bytes + mask_bytes,
+        _feed_bytes(labels, len(samples)),
         samples.arrays.rows_per_chunk if samples.arrays else 1,
+        samples.arrays.appended_at if samples.arrays else (),
         options.skip_bad,
         scanner.faults,
         samples.skipped,
     )
-    return _with_array_bytes(plan, samples)
 
 
-def _sizes(pictures: Mapping[str, PictureFiles]) -> Indices:
-    """The height and width of each sample's first image, before any resizing."""
-    name, first = next(iter(pictures.items()))
-    if not {"Y", "X"} <= set(first.field.axes or ""):
-        raise DataError(f"the labels need the height and width of {name!r}, whose axes are not known; see --axes")
-    return first.sizes()
+def _name_arrays(samples: Samples, naming: Naming) -> dict[str, ArrayInput]:
+    """By their final names, with their roles and axes. Those that are no images have their --dtype too."""
+    arrays = {}
+    for key, array in samples.arrays.fields.items() if samples.arrays else ():
+        if (name := naming.final(key)) is None:
+            continue
+        field = array.field
+        if (axes := naming.axes(naming.claim(name), key)) and len(axes) != len(field.shape):
+            raise UsageError(f"the shape of {name!r} is {shape_text(field.shape)}, but --axes names {len(axes)} axes")
+        field = with_defaults(name, replace(field, axes=axes or field.axes))
+        arrays[name] = replace(array, field=field)
+        if field.role not in PICTURE_ROLES and (dtype := naming.dtype(name, key)) is not None:
+            if isinstance(dtype, str) or isinstance(field.dtype, str):
+                raise UsageError(f"--dtype cannot turn {name!r} from {field.dtype} into {dtype}")
+            field = replace(field, dtype=dtype, classes=field.classes if dtype.kind in "iu" else None)
+            arrays[name] = array.changed(field, partial(_cast_rows, name, dtype))
+    return arrays
 
 
-def _with_array_bytes(plan: StorePlan, samples: Samples) -> StorePlan:
-    """Arrays tell only their size in all, so a few rows show what the options make of it."""
-    if not samples.arrays or not len(plan):
-        return plan
-    options, read = samples.options, samples.arrays.nbytes // len(plan)
-    size, is_encoded = read, any(array.decoding for array in samples.arrays.fields.values())
-    if options.resize or options.mode or options.dtype or options.drop or is_encoded:
-        first = plan.fed(np.arange(min(len(plan), PROBED_ROWS)))
-        size = sum(value.nbytes for values in first.values.values() for value in values) // first.count
-    return replace(plan, work_bytes=plan.work_bytes + max(read, size), stored_bytes=plan.stored_bytes + size)
+def _cast_rows(name: str, dtype: np.dtype[Any], values: Any, rows: Indices) -> Any:
+    try:
+        return cast_values(values, dtype)
+    except DataError as error:
+        raise DataError(f"field {name!r}, among samples {rows.min()} to {rows.max()}: {error}") from None
+
+
+def type_labels(samples: Samples, naming: Naming, stored: Mapping[str, Field]) -> dict[str, Feed]:
+    if not samples.records:
+        return {}
+    split_labels(samples)
+    typer = LabelTyper(samples.options, naming, stored, samples.report, samples.classes, samples.records_elsewhere)
+    labels = typer.typed(samples.records, samples.objects, samples.categories, samples.targets.fields)
+    return ragged_labels(labels, samples.options)
+
+
+def _name_added_fields(samples: Samples, naming: Naming) -> dict[str, str]:
+    """The final names of the fields that say where each image came from."""
+    has_sizes = samples.arrays is not None and ORIGINAL_SIZE in samples.arrays.fields
+    is_wanted = {"path": samples.files and samples.has_paths, ORIGINAL_SIZE: samples.options.resize and not has_sizes}
+    return {key: name for key, wanted in is_wanted.items() if wanted and (name := naming.added(key))}
+
+
+def _added_fields(samples: Samples, names: Mapping[str, str], first: ImageField) -> dict[str, Feed]:
+    feeds: dict[str, Feed] = {}
+    if ORIGINAL_SIZE in names:
+        feeds[names[ORIGINAL_SIZE]] = Values(Field("int64", (2,)), first.sizes())
+    if "path" in names:
+        feeds[names["path"]] = Values(Field("text"), [file.name for file in samples.files])
+    return feeds
+
+
+def _move_labels(
+    samples: Samples, labels: dict[str, Feed], coordinates: Coordinates, first: ImageField
+) -> dict[str, Feed]:
+    """The labels, with their coordinates in the pixels of the stored images."""
+    options, is_planar = samples.options, {"Y", "X"} <= set(first.field.axes or "")
+    is_needed = geometry.moving_option(options) or options.boxes or samples.targets.fractional
+    has_grids = options.resize and any(traits_of(feed.field).geometry for feed in labels.values())
+    if has_grids or options.source_pixels or (coordinates.names and (is_planar or is_needed)):
+        return coordinates.in_pixels(labels, *geometry.image_moves(first, options))
+    return labels
+
+
+def _final_fields(
+    samples: Samples, order: list[str], images: Mapping[str, ImageField], labels: Mapping[str, Feed]
+) -> dict[str, Field]:
+    """Images come first, unless the source has an `order` of its own."""
+    fields = {name: each.field for name, each in images.items()} | {name: each.field for name, each in labels.items()}
+    options = samples.options
+    if options.orient or options.spacing or (options.resize and ORIGINAL_SIZE not in labels):
+        fields |= {name: with_traits(each, regridded=True) for name, each in fields.items() if each.role == "image"}
+    return {name: fields[name] for name in order if name in fields} | fields
+
+
+def _feed_bytes(feeds: Mapping[str, Feed], count: int) -> Indices:
+    """The bytes of each row. Labels that vary in size and are at hand do not count, since they are small."""
+    sizes = np.zeros(count, np.int64)
+    for feed in feeds.values():
+        if not (varies(feed.field) or isinstance(feed.field.dtype, str)):
+            size = math.prod(size or 1 for size in feed.field.shape) * feed.field.dtype.itemsize
+            sizes += size
+        elif isinstance(feed, ArrayInput) and feed.sizes and count:
+            parts = (np.arange(start, min(start + SIZED_ROWS, count)) for start in range(0, count, SIZED_ROWS))
+            sizes += np.concatenate(list(map(feed.sizes, parts)))
+    return sizes

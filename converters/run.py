@@ -1,35 +1,35 @@
 """Carrying out a conversion: list its samples, plan it, resume or begin the store, write in commits, publish."""
 
 import contextlib
+import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
-from functools import partial
+from pathlib import Path
 
 import numpy as np
 
 from chunkstore.core import Array, DataError, Piecewise, StoreError, UsageError, byte_size, in_order, packing_text
 from chunkstore.io import PathLike, Threads, system
-from chunkstore.writing import Builder, backend_for
+from chunkstore.writing import Builder, backend_for, run_small_jobs, write_runs
 from converters import distributed
 from converters.checkpoint import Checkpoint
-from converters.inputs import Scratch, checked_sources, open_input
+from converters.inputs import Scratch, checked_sources, open_input, store_manifest
 from converters.layouts import list_samples
 from converters.options import Options
-from converters.pictures import BadFileError
-from converters.plan import StorePlan
+from converters.pictures import BadFileError, Spread
+from converters.plan import StorePlan, Target
 from converters.planning import make_plan
 from converters.report import Report
 
 COMMIT_SECONDS = 5.0  # The most work that a crash loses, beside what is in flight.
 FIRST_COMMIT_SECONDS = 1.0
-JOB_BYTES = 8 * 1024 * 1024
 FILES_PER_JOB = 32  # Few enough to keep every thread busy to the end.
 ARRAY_ROWS_PER_JOB = 4096
-IN_FLIGHT_BYTES = 2 * 1024**3  # Very large samples are decoded on fewer threads, to stay within this.
 REMOTE_JOBS_AHEAD = 1024  # Enough to keep a large cluster busy.
 PROBED_ROWS = 8
+PROBED_VALUES = 1024 * 1024
 
 
 @dataclass(frozen=True)
@@ -40,42 +40,70 @@ class Outcome:
 
 
 def run(sources: Sequence[PathLike], dest: PathLike, options: Options, report: Report) -> Outcome:
+    _check_backend(dest, options)
+    names = checked_sources(sources, dest)
+    mode = "a" if options.append else "w" if options.overwrite else "x"
+    with contextlib.closing(Builder(dest, mode, options.compression, options.workers)) as builder:
+        before = (builder.existing.length, len(builder.existing.skipped)) if builder.existing else (0, 0)
+        target = Target.of(builder.name, builder.compression, builder.existing)
+        with _planning(names, dest, target, options, report) as (plan, threads, spread):
+            checkpoint = Checkpoint(plan, options)
+            try:
+                _begin(builder, plan, checkpoint, options, report)
+                _write(plan, builder, checkpoint, threads, spread, options, report)
+            except BadFileError as error:
+                raise error.with_advice() from None
+            report.note_sightings()
+            if len(plan) and builder.length == before[0]:
+                raise DataError("no sample is left: {}: {}".format(*builder.skipped[-1]))
+            builder.finish(None if builder.existing else checkpoint.record())
+    return Outcome(builder.length - before[0], builder.length, builder.skipped[before[1] :])
+
+
+def dry_run(sources: Sequence[PathLike], dest: PathLike | None, options: Options, report: Report) -> StorePlan:
+    """Plan a conversion on this machine, and write nothing. The plan describes the store, and cannot load rows."""
+    if dest is not None:
+        _check_backend(dest, options)
+    path = Path(dest or tempfile.gettempdir()).expanduser()
+    manifest = store_manifest(path) if dest is not None and options.append and path.exists() else None
+    beside = path if dest is not None and path.parent.is_dir() else Path(tempfile.gettempdir(), "chunkstore")
+    target, local = Target.of(dest, options.compression, manifest), replace(options, scheduler=None, executor=None)
+    with _planning(checked_sources(sources, dest), beside, target, local, report) as (plan, _, _):
+        return plan
+
+
+def _check_backend(dest: PathLike, options: Options) -> None:
     if backend_for(dest) != "zarr" and options.is_distributed:
         raise UsageError(
             "an HDF5 file has one writer, so a distributed conversion needs a .zarr destination; "
             "afterwards, `chunkstore convert out.zarr out.h5` makes the HDF5 file"
         )
-    names = checked_sources(sources, dest)
-    workers = options.workers or system.core_count()
-    builder = Builder(dest, "a" if options.append else "w" if options.overwrite else "x", options.compression, workers)
-    if any(map(packing_text, builder.existing_fields.values())):  # New numbers stay packed, as the stored ones are.
+
+
+@contextlib.contextmanager
+def _planning(
+    names: Sequence[str], beside: PathLike, target: Target, options: Options, report: Report
+) -> Iterator[tuple[StorePlan, Executor, Spread]]:
+    """The plan, with the threads and workers to carry it out. Archives are unpacked `beside` a path."""
+    if any(map(packing_text, target.fields.values())):  # New numbers stay packed, as the stored ones are.
         options = replace(options, stored_values=True)
-    with contextlib.ExitStack() as stack:
-        stack.callback(builder.close)
-        scratch = stack.enter_context(
-            contextlib.closing(Scratch(dest, options.is_distributed, report, options.encoding))
+    workers = options.workers or system.core_count()
+    with (
+        contextlib.closing(Scratch(beside, options.is_distributed, report, options.encoding)) as scratch,
+        Threads(workers, "chunkstore-convert") as threads,
+        distributed.connected(options) as remote,
+    ):
+        spread: Spread = lambda jobs, rows_each: (  # noqa: E731
+            in_order(remote, jobs, REMOTE_JOBS_AHEAD)
+            if remote
+            else run_small_jobs(threads, jobs, 2 * workers, rows_each)
         )
         inputs = [open_input(name, scratch) for name in names]
-        threads = stack.enter_context(Threads(workers, "chunkstore-convert"))
-        remote = stack.enter_context(distributed.connected(options)) if options.is_distributed else None
-        spread = partial(in_order, remote or threads, ahead=REMOTE_JOBS_AHEAD if remote else 2 * workers)
-        plan = make_plan(list_samples(inputs, options, report), builder, spread)
-        before = (builder.existing.length, len(builder.existing.skipped)) if builder.existing else (0, 0)
-        checkpoint = Checkpoint(plan, options)
-        _begin(builder, plan, checkpoint, options, report)
-        if remote is not None:
-            distributed.write(plan, builder, spread, report)
-            checkpoint.advance(len(plan))
-        else:
-            _write(plan, builder, checkpoint, threads, workers, report)
-        report.note_sightings()
-        if len(plan) and builder.length == before[0]:
-            raise DataError("no sample is left: {}: {}".format(*builder.skipped[-1]))
-        builder.finish(None if builder.existing else checkpoint.record())
-    return Outcome(builder.length - before[0], builder.length, builder.skipped[before[1] :])
+        yield make_plan(list_samples(inputs, options, report), target, spread), threads, spread
 
 
 def _begin(builder: Builder, plan: StorePlan, checkpoint: Checkpoint, options: Options, report: Report) -> None:
+    builder.appended_at = plan.appended_at
     if (interrupted := builder.interrupted()) and interrupted.progress:
         obstacle = checkpoint.restore(interrupted.progress)
         if obstacle is None:
@@ -96,7 +124,7 @@ def _begin(builder: Builder, plan: StorePlan, checkpoint: Checkpoint, options: O
         builder.skipped += plan.skipped
     else:
         builder.skipped += plan.skipped
-        builder.start(plan.fields, plan.encoded, checkpoint.record(), plan.picture_shapes())
+        builder.start(plan.fields, plan.encoded, checkpoint.record(), plan.ragged_shapes())
 
 
 def _check_space(plan: StorePlan, builder: Builder, done: int, staged: int) -> None:
@@ -104,7 +132,8 @@ def _check_space(plan: StorePlan, builder: Builder, done: int, staged: int) -> N
     if needed > free and builder.compression != "none" and not plan.encoded:
         rows = np.unique(np.linspace(done, len(plan) - 1, PROBED_ROWS).astype(int)).tolist()
         raw = packed = 1
-        for values in (values for row in rows for values in plan.load(range(row, row + 1)).values.values()):
+        runs = (run for row in rows for run in plan.load(range(row, row + 1)))
+        for values in (values for run in runs for values in run.values.values()):
             for value in (_probed(each) for each in values if each.nbytes > 1024):
                 raw += value.nbytes
                 packed += builder.packed_bytes(value)
@@ -120,35 +149,43 @@ def _probed(value: Array | Piecewise) -> Array:
     if isinstance(value, Piecewise):  # From its middle, since the edges of a slide are blank.
         regions = list(value.regions())
         value = value[regions[len(regions) // 2]]
-    return value.ravel()[: JOB_BYTES // 8]
-
-
-def _job_rows(plan: StorePlan, start: int) -> Iterator[range]:
-    ends, most = np.cumsum(plan.work_bytes), FILES_PER_JOB if plan.pictures else ARRAY_ROWS_PER_JOB
-    while start < len(plan):
-        stop = int(np.searchsorted(ends, ends[start] + JOB_BYTES))
-        stop = -(-max(start + 1, min(stop, start + most)) // plan.row_multiple) * plan.row_multiple
-        yield range(start, min(stop, len(plan)))
-        start = stop
+    return value.ravel()[:PROBED_VALUES]
 
 
 def _write(
-    plan: StorePlan, builder: Builder, checkpoint: Checkpoint, threads: Executor, workers: int, report: Report
+    plan: StorePlan,
+    builder: Builder,
+    checkpoint: Checkpoint,
+    threads: Executor,
+    spread: Spread,
+    options: Options,
+    report: Report,
 ) -> None:
-    report.stage("Converting", len(plan), checkpoint.done)
-    largest_job = max(JOB_BYTES, int(plan.work_bytes.max(initial=0)) * plan.row_multiple)
-    ahead = max(1, min(2 * workers + 2, IN_FLIGHT_BYTES // largest_job))
-    jobs = (partial(lambda rows: (rows, plan.load(rows)), rows) for rows in _job_rows(plan, checkpoint.done))
+    if options.is_distributed and not checkpoint.done:
+        distributed.write_images(plan, builder, spread, report)
+        plan = replace(plan, images={})
+    # An append is all or nothing. So is what follows the shards, whose rows are all in the store already.
+    may_commit = not (builder.existing or options.is_distributed)
     next_commit = time.monotonic() + min(FIRST_COMMIT_SECONDS, COMMIT_SECONDS)
-    with contextlib.closing(in_order(threads, jobs, ahead)) as results:
-        for rows, loaded in results:
-            try:
-                builder.add(loaded.count, loaded.values, loaded.pictures)
-            except BadFileError as error:  # Of a picture that is decoded as it is written.
-                raise error.with_advice() from None
-            builder.skipped += loaded.skipped
-            checkpoint.advance(rows.stop)
-            report.advance(len(rows))
-            if time.monotonic() >= next_commit and not builder.existing:  # An append is all or nothing.
-                builder.commit(checkpoint.record())
-                next_commit = time.monotonic() + COMMIT_SECONDS
+
+    def written(rows: range) -> None:
+        nonlocal next_commit
+        checkpoint.advance(rows.stop)
+        report.advance(len(rows))
+        if may_commit and time.monotonic() >= next_commit:
+            builder.commit(checkpoint.record())
+            next_commit = time.monotonic() + COMMIT_SECONDS
+
+    report.stage("Converting", len(plan), checkpoint.done)
+    has_files = any(each.source.field is None for each in plan.images.values())
+    write_runs(
+        builder,
+        plan.load,
+        plan.work_bytes,
+        threads,
+        workers=options.workers or system.core_count(),
+        most_rows=FILES_PER_JOB if has_files else ARRAY_ROWS_PER_JOB,
+        start=checkpoint.done,
+        multiple=plan.row_multiple,
+        written=written,
+    )

@@ -1,47 +1,85 @@
 """Reading all of a view as it is stored, in bounded memory, and writing that to a new store."""
 
 import contextlib
-import itertools
 import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
-from chunkstore.core import Decoding, Indices, StoreError, listing, varies
+from chunkstore.core import PICTURE_ROLES, Decoding, Indices, StoreError, groups, listing, varies
 from chunkstore.datasets.splits import append_lengths
 from chunkstore.datasets.view import View
-from chunkstore.fields import stored_value, whole_or_piecewise
+from chunkstore.fields import whole_or_piecewise
 from chunkstore.formats import Picture
-from chunkstore.io import PathLike
-from chunkstore.pixels import LazyImages
-from chunkstore.writing import Builder
+from chunkstore.io import PathLike, Threads
+from chunkstore.pixels import LazyImages, shapes_of
+from chunkstore.writing import Builder, Run, cut_runs, write_runs
 
-RUN_BYTES = 8 * 1024 * 1024
 RUN_SAMPLES = 4096  # Of tiny samples, whose Python objects outweigh their bytes.
-ENCODED_GROWTH = 16  # About how much larger an image is once decoded.
+READERS = 2  # Enough to read ahead of the threads that compress.
+
+
+class _Reader:
+    """Reads samples checked against their CRCs, with the fields in `encoded` as their files' bytes."""
+
+    def __init__(self, view: View, encoded: Mapping[str, Decoding]) -> None:
+        self._view, self._encoded = view, encoded
+        others = [name for name in view.fields if name not in encoded]
+        self._decoded = view.narrowed(others, preload=False) if others else None
+        self.sizes = np.zeros(view.length, np.int64)  # The bytes of each sample, once it is read.
+        for start in range(0, view.length, RUN_SAMPLES):
+            self._add_stored_sizes(np.arange(start, min(start + RUN_SAMPLES, view.length)))
+        images = {name: view.fields[name] for name in others if view.fields[name].role in PICTURE_ROLES}
+        self.shapes: dict[str, Any] = {name: self._read_shapes(name) for name, field in images.items() if varies(field)}
+        for name, field in images.items():
+            shapes = self.shapes[name] if varies(field) else np.array(field.shape)
+            self.sizes += shapes.prod(axis=-1) * np.dtype(field.dtype).itemsize
+
+    def _add_stored_sizes(self, indices: Indices) -> None:
+        """Count all but decoded images, of which a view may show only a part."""
+        (owners, rows), stores = self._view.locate(indices), self._view.stores
+        for owner, places in groups(owners):
+            table = stores[owner].table
+            for name, column in table.columns.items():
+                if column.decoding or column.field.role not in PICTURE_ROLES:
+                    self.sizes[indices[places]] += table.sizes(name, rows[places])
+
+    def _read_shapes(self, name: str) -> Indices:
+        alone = self._view.narrowed([name], preload=False)
+        shapes = np.empty((alone.length, len(alone.fields[name].shape)), np.int64)
+        for rows in cut_runs(self.sizes, RUN_SAMPLES):
+            shapes[rows] = shapes_of(alone.read(np.array(rows), check=True, lazy=True)[name])
+        return shapes
+
+    def read(self, indices: Indices) -> dict[str, Any]:
+        read = self._decoded.read(indices, check=True, lazy=True) if self._decoded else {}
+        return {
+            **{name: whole_or_piecewise(each) if isinstance(each, LazyImages) else each for name, each in read.items()},
+            **{name: self._view.files(name, indices) for name in self._encoded},
+        }
+
+    def load(self, rows: range) -> list[Run]:
+        run = Run(len(rows))
+        for name, values in self.read(np.array(rows)).items():
+            field, decoding = self._view.fields[name], self._encoded.get(name)
+            shapes = [Picture.of_bytes(file, decoding, field.dtype).shape for file in values] if decoding else None
+            run.put(name, field, values, shapes)
+        return [run]
 
 
 def stored_runs(view: View, encoded: Mapping[str, Decoding]) -> Iterator[tuple[Indices, dict[str, Any]]]:
     """The samples in order, checked against their CRCs, with the fields in `encoded` as their files' bytes.
 
-    A picture that is too large for one read comes as a `Piecewise`.
+    An image that is too large for one read comes as a `Piecewise`.
     """
-    costs, others = view.costs, [name for name in view.fields if name not in encoded]
-    decodes = costs.decodes and not (encoded and encoded.keys() == view.keeping.decodings.keys())
-    step = max(1, min(RUN_SAMPLES, RUN_BYTES // (costs.sample_bytes * (ENCODED_GROWTH if decodes else 1))))
-    rest = view.narrowed(others, preload=False) if others and encoded else view
-    for start in range(0, view.length, step):
-        indices = np.arange(start, min(start + step, view.length))
-        read = rest.read(indices, check=True, lazy=True) if others else {}
-        columns = {
-            name: whole_or_piecewise(each) if isinstance(each, LazyImages) else each for name, each in read.items()
-        }
-        yield indices, columns | {name: view.files(name, indices) for name in encoded}
+    reader = _Reader(view, encoded)
+    for indices in map(np.array, cut_runs(reader.sizes, RUN_SAMPLES)):
+        yield indices, reader.read(indices)
 
 
 def save(view: View, path: PathLike, compression: str | None) -> None:
-    keeping, fields = view.keeping, view.fields
+    keeping = view.keeping
     encoded = {name: decoding for name, decoding in keeping.decodings.items() if decoding}
     if mixed := [repr(name) for name in keeping.decodings if name not in encoded]:
         message = f"{listing(mixed)} will be saved decoded, since these stores do not hold it encoded alike"
@@ -49,25 +87,11 @@ def save(view: View, path: PathLike, compression: str | None) -> None:
     builder = Builder(
         path, "x", keeping.compression if compression is None else compression, advice="choose another path"
     )
-    with contextlib.closing(builder):
+    with contextlib.closing(builder), Threads(READERS, "chunkstore-save") as threads:
         if builder.interrupted():
             raise StoreError(f"a conversion to {builder.name} is unfinished; finish it, or choose another path")
-        runs = stored_runs(view, encoded)
-        first = list(itertools.islice(runs, 1))
-        ragged = [name for name, field in fields.items() if varies(field) and name not in encoded]
-        shapes = {name: [each.shape for _, columns in first for each in columns[name]] for name in ragged}
+        reader = _Reader(view, encoded)
         builder.appended_at = append_lengths(view)
-        builder.start(fields, encoded, shapes=shapes)
-        for indices, columns in itertools.chain(first, runs):
-            pictures = {
-                name: [Picture.of_bytes(file, decoding, fields[name].dtype).shape for file in columns[name]]
-                for name, decoding in encoded.items()
-            }
-            for name, field in fields.items():
-                if name in encoded:
-                    columns[name] = [np.frombuffer(file, np.uint8) for file in columns[name]]
-                elif isinstance(field.dtype, str):
-                    columns[name] = [stored_value(field, value) for value in columns[name]]
-            builder.add(len(indices), columns, pictures)
-            first.clear()
+        builder.start(view.fields, encoded, shapes=reader.shapes)
+        write_runs(builder, reader.load, reader.sizes, threads, workers=1, most_rows=RUN_SAMPLES)
         builder.finish()

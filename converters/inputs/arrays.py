@@ -2,32 +2,44 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from chunkstore.core import Decoding, Field, Indices
 
 Change = Callable[[Any, Indices], Any]  # From the values of some rows, and those rows, to new values.
 
 
+class _Reordered(NamedTuple):
+    read: Callable[[Indices], Any]
+    order: Indices
+
+    def __call__(self, rows: Indices) -> Any:
+        return self.read(self.order[rows])
+
+
 @dataclass(frozen=True)
 class ArrayInput:
-    """One field. `take` gives one array where the shape is fixed, and otherwise a list."""
+    """One field. `take` gives one array where the shape is fixed, and otherwise a list. An image's functions pickle."""
 
     field: Field
     take: Callable[[Indices], Any]
-    shapes: Callable[[Indices], Any] | None = None  # Needed for pictures whose shapes vary.
-    decoding: Decoding | None = None  # With `files`, for pictures that are held encoded.
+    shapes: Callable[[Indices], Any] | None = None  # Needed for images whose shapes vary.
+    sizes: Callable[[Indices], Indices] | None = None  # The bytes of each row, needed where they vary much.
+    decoding: Decoding | None = None  # With `files` and `sizes`, for images that are held encoded.
     files: Callable[[Indices], list[bytes]] | None = None
 
     def changed(self, field: Field, change: Change) -> "ArrayInput":
         """The change is made as rows are read."""
-        return ArrayInput(field, lambda rows: change(self.take(rows), rows))
+        return ArrayInput(field, lambda rows: change(self.take(rows), rows), sizes=self.sizes)
 
     def reordered(self, order: Indices) -> "ArrayInput":
-        def through(read: Any) -> Any:
-            return read and (lambda rows: read(order[rows]))
-
-        return replace(self, take=through(self.take), shapes=through(self.shapes), files=through(self.files))
+        """These rows alone. The result holds no earlier order, so a few rows are small to send to a worker."""
+        reads = {name: read for name in ("take", "shapes", "sizes", "files") if (read := getattr(self, name))}
+        changes: dict[str, Any] = {
+            name: _Reordered(read.read, read.order[order]) if isinstance(read, _Reordered) else _Reordered(read, order)
+            for name, read in reads.items()
+        }
+        return replace(self, **changes)
 
 
 @dataclass(frozen=True)

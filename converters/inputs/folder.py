@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import IO
 
 from chunkstore.core import DataError
-from chunkstore.io import PathLike
+from chunkstore.io import PathLike, system
 from converters.inputs.store import is_zarr
-from converters.inputs.tree import Entry, Tree, is_hidden, suffix_of
+from converters.inputs.tree import STAMPED_BYTES, Entry, Stamp, Tree, is_hidden, suffix_of
 
 
 class Folder(Tree):
@@ -17,16 +17,14 @@ class Folder(Tree):
         return path.is_dir() and not is_zarr(path)
 
     def walk(self) -> list[str]:
-        return [name for name in self._listed() if not name.endswith("/")]
-
-    def zarr_folders(self) -> list[str]:
-        return [name[:-1] for name in self._listed() if name.endswith("/")]
-
-    def _listed(self) -> list[str]:
         try:
-            return list(_walk(self.shown, "", frozenset()))
+            listed = list(_walk(self.shown, "", frozenset()))
         except OSError as error:
             raise DataError(f"{error.filename} cannot be read: {error.strerror}") from None
+        return [name for name in listed if not name.endswith("/")]
+
+    def zarr_folders(self) -> list[str]:
+        return [name[:-1] for name in _walk(self.shown, "", frozenset()) if name.endswith("/")]
 
     def top_folders(self) -> set[str]:
         with os.scandir(self.absolute) as found:
@@ -46,20 +44,32 @@ class Folder(Tree):
         status = os.stat(os.path.join(self.absolute, name))
         return status.st_size, status.st_mtime_ns
 
+    def stamp(self, name: str) -> Stamp:
+        # Four system calls, which for a tiny image take as long as decoding it.
+        descriptor = os.open(f"{self.absolute}/{name}", os.O_RDONLY | system.BINARY)
+        try:
+            status = os.fstat(descriptor)
+            return status.st_size, status.st_mtime_ns, os.read(descriptor, min(status.st_size, STAMPED_BYTES))
+        finally:
+            os.close(descriptor)
+
 
 def _walk(directory: Path, prefix: str, ancestors: frozenset[Path]) -> Iterator[str]:
     if (real := directory.resolve()) in ancestors:  # A link that leads back up.
         return
-    with os.scandir(directory) as found:
-        children = sorted((child for child in found if not is_hidden(child.name)), key=lambda child: child.name)
-    for child in children:
-        if child.is_dir():
-            if suffix_of(child.name) == ".zarr":
-                yield f"{prefix}{child.name}/"
-            else:
-                yield from _walk(directory / child.name, f"{prefix}{child.name}/", ancestors | {real})
-        elif child.is_file() or child.is_symlink():  # A broken link is reported when it is read.
-            yield prefix + child.name
+    with os.scandir(directory) as found:  # A broken link is reported when it is read.
+        kept = (child for child in found if child.is_file() or child.is_dir() or child.is_symlink())
+        names = sorted(child.name + "\0" if child.is_dir() else child.name for child in kept)
+    for name in names:
+        folder = name.removesuffix("\0")  # No name has this mark, and it sorts before all else.
+        if is_hidden(folder):
+            continue
+        if folder == name:
+            yield prefix + name
+        elif suffix_of(folder) == ".zarr":
+            yield f"{prefix}{folder}/"
+        else:
+            yield from _walk(directory / folder, f"{prefix}{folder}/", ancestors | {real})
 
 
 def local_entry(name: PathLike) -> Entry:

@@ -23,7 +23,7 @@ class Input(NamedTuple):
     address: str = ""  # Of a store, as it was given.
 
 
-def checked_sources(sources: Sequence[PathLike], dest: PathLike) -> list[str]:
+def checked_sources(sources: Sequence[PathLike], dest: PathLike | None) -> list[str]:
     if not sources:
         raise UsageError("give at least one SOURCE")
     names, seen = [os.fspath(source) for source in sources], set()
@@ -31,7 +31,7 @@ def checked_sources(sources: Sequence[PathLike], dest: PathLike) -> list[str]:
         path = Path(name).expanduser().resolve()
         if not (path.exists() or _archive_above(path)):
             raise DataError(f"{name} does not exist")
-        if path.is_relative_to(Path(dest).expanduser().resolve()):
+        if dest is not None and path.is_relative_to(Path(dest).expanduser().resolve()):
             raise UsageError(f"{name} is the destination, or lies within it; convert to another path")
         if path in seen:
             raise UsageError(f"{name} is given twice")

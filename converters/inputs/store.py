@@ -4,14 +4,16 @@ import math
 import shlex
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from chunkstore.core import Field, Indices, StoreError, UsageError, listing, shape_text
-from chunkstore.datasets import as_ome, open_table, stamp_of, why_unreadable, with_overrides
-from chunkstore.fields import EncodedColumn, Table
+from chunkstore.datasets import Stored, as_ome, open_table, stamp_of, why_unreadable, with_overrides
 from chunkstore.io import Address, PathLike
-from chunkstore.storage import ROOT_DOCUMENTS, SUFFIXES, open_store
+from chunkstore.storage import ROOT_DOCUMENTS, SUFFIXES, Manifest, open_store
 from converters.inputs.arrays import ArrayInput, Arrays
 
 
@@ -25,10 +27,15 @@ def is_store(name: PathLike) -> bool:
     return "://" in str(name) or path.is_dir() or path.suffix.lower() in SUFFIXES
 
 
-def store_fields(name: PathLike) -> dict[str, Field]:
+def store_manifest(name: PathLike) -> Manifest | None:
     """None for another tool's store."""
     with open_store(Address.of(name)) as store:
-        return {name: record.field for name, record in store.manifest.fields.items()} if store.manifest else {}
+        return store.manifest
+
+
+def store_fields(name: PathLike) -> dict[str, Field]:
+    manifest = store_manifest(name)
+    return {name: record.field for name, record in manifest.fields.items()} if manifest else {}
 
 
 def store_arrays(name: PathLike, images: Mapping[str, str], masks: Mapping[str, str], unpack: bool = True) -> Arrays:
@@ -42,9 +49,10 @@ def store_arrays(name: PathLike, images: Mapping[str, str], masks: Mapping[str, 
             _ask_for_image(address)
         raise
     table = with_overrides(table, dict.fromkeys(images, "image") | dict.fromkeys(masks, "mask"), None)
+    view = Stored.of(table, origin)  # It pickles, and opens the store again on a worker.
     return Arrays(
         table.length,
-        {name: _array(table, name) for name in table.fields},
+        {name: _array(view, name) for name in table.fields},
         table.nbytes,
         (table.identity, None if origin.manifest else stamp_of(origin)),
         max(table.columns.values(), key=lambda column: column.nbytes).samples_per_chunk,
@@ -54,14 +62,24 @@ def store_arrays(name: PathLike, images: Mapping[str, str], masks: Mapping[str, 
     )
 
 
-def _array(table: Table, name: str) -> ArrayInput:
-    column = table.columns[name]
+def _array(view: Stored, name: str) -> ArrayInput:
+    take, shapes, sizes = (partial(read, view, name) for read in (_values, _shapes, _sizes))
+    decoding = view.keeping.decodings.get(name)
+    return ArrayInput(view.fields[name], take, shapes, sizes, decoding, partial(view.files, name) if decoding else None)
 
-    def shapes(rows: Indices) -> Any:
-        return column.images(rows, True).shapes
 
-    array = ArrayInput(table.fields[name], lambda rows: table.values(name, rows, check=True), shapes)
-    return replace(array, decoding=column.decoding, files=column.files) if isinstance(column, EncodedColumn) else array
+def _values(view: Stored, name: str, rows: Indices) -> Any:
+    return view.table.values(name, rows, check=True)
+
+
+def _shapes(view: Stored, name: str, rows: Indices) -> Indices:
+    column = view.table.columns[name]
+    as_image = replace(column, field=replace(column.field, role="image"))
+    return np.asarray(replace(view.table, columns={name: as_image}).read(rows, check=True, lazy=True)[name].shapes)
+
+
+def _sizes(view: Stored, name: str, rows: Indices) -> Indices:
+    return view.table.sizes(name, rows)
 
 
 def _with_others(address: Address, paths: Mapping[str, str]) -> tuple[dict[str, str], list[str]]:

@@ -1,21 +1,28 @@
 """What every kind of input that holds files provides."""
 
-import posixpath
 from abc import ABC, abstractmethod
+from collections import Counter
 from functools import cached_property
 from pathlib import Path
 from typing import IO, Any, NamedTuple
+
+STAMPED_BYTES = 64 * 1024  # About what a disk reads ahead with a header anyway.
+
+Stamp = tuple[int, int, bytes]  # A file's size, a number that changes when it does, and its first bytes.
 
 _SYSTEM_NAMES = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN", "Thumbs.db", "desktop.ini"})
 
 
 def suffix_of(name: str) -> str:
-    return name[len(stem_of(name)) :].lower()
+    """In lower case, with its dot. This is `posixpath.splitext`, at a quarter of the cost, and it knows `.nii.gz`."""
+    stem, dot, suffix = name.rpartition("/")[2].lstrip(".").rpartition(".")
+    suffix = suffix.lower()
+    return ".nii.gz" if suffix == "gz" and stem[-4:].lower() == ".nii" else dot and dot + suffix
 
 
 def stem_of(name: str) -> str:
-    stem = posixpath.splitext(name)[0]
-    return stem[:-4] if name[-7:].lower() == ".nii.gz" else stem
+    suffix = suffix_of(name)
+    return name.rsplit(".", suffix.count("."))[0]
 
 
 def is_hidden(component: str) -> bool:
@@ -45,6 +52,12 @@ class Tree(ABC):
     def stat(self, name: str) -> tuple[int, int]:
         """The file's size, and a stamp that changes when the file does; or an `OSError`."""
 
+    def stamp(self, name: str) -> Stamp:
+        """It holds all of a small file, which then need not be opened."""
+        size, changed = self.stat(name)
+        with self.open(name) as file:
+            return size, changed, file.read(-1 if size <= STAMPED_BYTES else STAMPED_BYTES)
+
     def for_worker(self, name: str) -> "Tree":
         """As little of the tree as another machine needs to read this file."""
         return self
@@ -60,6 +73,10 @@ class Tree(ABC):
     @cached_property
     def names(self) -> list[str]:
         return self.walk()
+
+    @cached_property
+    def suffixes(self) -> Counter[str]:
+        return Counter(map(suffix_of, self.names))
 
     @cached_property
     def real(self) -> Path:

@@ -1,31 +1,8 @@
-"""Image files as fields: reading their headers, making those agree, and decoding them."""
+"""Images and masks as fields, from files or arrays: reading their headers, making those agree, and decoding them."""
 
-from converters.pictures.alignment import Fit, fit, misfit
-from converters.pictures.recipe import (
-    TRANSPARENT,
-    BadFileError,
-    Files,
-    PictureRecipe,
-    check_limit,
-    naming_axes,
-    resampling,
-    resized,
-)
-from converters.pictures.scanner import PictureFiles, PictureScanner, Spread
+from converters.pictures.field import ImageField
+from converters.pictures.opening import ArrayRow, BadFileError
+from converters.pictures.recipe import PictureRecipe
+from converters.pictures.scanner import ImageScanner, Spread
 
-__all__ = [
-    "TRANSPARENT",
-    "BadFileError",
-    "Files",
-    "Fit",
-    "PictureFiles",
-    "PictureRecipe",
-    "PictureScanner",
-    "Spread",
-    "check_limit",
-    "fit",
-    "misfit",
-    "naming_axes",
-    "resampling",
-    "resized",
-]
+__all__ = ["ArrayRow", "BadFileError", "ImageField", "ImageScanner", "PictureRecipe", "Spread"]

@@ -1,7 +1,6 @@
 """Whether masks lie on the same grid as their images."""
 
 import enum
-import functools
 from collections.abc import Iterable, Mapping
 
 from chunkstore.core import Field, Shape, resized_size, shape_text
@@ -20,7 +19,6 @@ class Fit(enum.IntEnum):
     TRANSPOSED = 3
 
 
-@functools.lru_cache(1024)
 def fit(mask: VoxelGrid, images: tuple[VoxelGrid, ...], resize: Resize) -> Fit:
     """Once they are resized. A mask that fits any image of its sample is taken to belong to that one."""
     fits = [_fit(mask, image, resize) for image in images]

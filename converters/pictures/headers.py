@@ -1,51 +1,118 @@
-"""One field for the images of all samples, from their headers."""
+"""The headers of all the images of a field, and the one `Field` that holds those images."""
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from chunkstore.core import DataError, Field, is_scaled, kept_packed, meaning_difference, shape_text, with_traits
-from converters.inputs import Entry, stem_of
+from chunkstore.core import (
+    Array,
+    DataError,
+    Field,
+    Indices,
+    is_scaled,
+    kept_packed,
+    meaning_difference,
+    shape_text,
+    with_traits,
+)
+from converters.inputs import stem_of
 from converters.layouts import SERIES_MARK
-from converters.pictures.recipe import Files, Header, PictureRecipe
+from converters.pictures.opening import File
+from converters.pictures.recipe import Header, PictureRecipe
+from converters.pictures.sources import Source
 from converters.report import Report
 
-Examples = Mapping[Header, Entry]  # The first file that has each distinct header.
+Examples = Mapping[Header, File]  # The first file that has each distinct header.
+
+
+@dataclass
+class Headers:
+    """A header for each row, or None for a bad one. Most rows have the same, so each holds only its number."""
+
+    kinds: list[Header | None]  # The first is None.
+    numbers: Array
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def __getitem__(self, row: int) -> Header | None:
+        return self.kinds[int(self.numbers[row])]
+
+    def __setitem__(self, row: int, header: Header) -> None:
+        self.numbers[row] = len(self.kinds)
+        self.kinds.append(header)
+
+    def __iter__(self) -> Iterator[Header | None]:
+        return map(self.kinds.__getitem__, self.numbers)
+
+    def take(self, rows: Indices) -> list[Any]:
+        return [self.kinds[number] for number in self.numbers[rows].tolist()]
+
+    def select(self, rows: Indices) -> "Headers":
+        used, numbers = np.unique(np.append(0, self.numbers[rows]), return_inverse=True)
+        return Headers([self.kinds[number] for number in used.tolist()], numbers[1:])
+
+    def any(self, test: Callable[[Header], object]) -> bool:
+        return any(map(test, filter(None, self.kinds)))
+
+    def tabulate(self, value: Callable[[Header], Any], for_bad: Any = 0) -> Array:
+        """The value of each row's header."""
+        return np.array([value(header) if header else for_bad for header in self.kinds], np.int64)[self.numbers]
+
+    def distinct(self) -> list[tuple[Header, int, int]]:
+        """Each header that is in use, with its first row and how many rows have it, in the order of those rows."""
+        counts, firsts = np.bincount(self.numbers, minlength=len(self.kinds)), np.full(len(self.kinds), len(self))
+        np.minimum.at(firsts, self.numbers, np.arange(len(self)))
+        found = zip(self.kinds, firsts.tolist(), counts.tolist(), strict=True)
+        return sorted(((header, row, count) for header, row, count in found if header and count), key=lambda e: e[1])
 
 
 def unify(
-    name: str,
-    role: str,
-    recipe: PictureRecipe,
-    headers: Sequence[Header | None],
-    files: Callable[[int], Files],
-    stored: Field | None,
-    report: Report,
-) -> tuple[Field, PictureRecipe, list[Header | None]]:
-    """The field, and the recipe and headers that lead to it. A header is None for a file that is skipped."""
+    role: str, source: Source, recipe: PictureRecipe, headers: Headers, stored: Field | None, report: Report
+) -> tuple[Field, PictureRecipe, Headers]:
+    """The field, and the recipe and headers that lead to it. `stored` is that of the store that is appended to."""
     # How a store decodes its encoded images is settled, and masks and the layers of a stack are not colours.
     may_repeat = role == "image" and not (recipe.decoding.mode or recipe.is_stack or (recipe.keeps_encoded and stored))
-    distinct = set(filter(None, headers))
-    if may_repeat and _has_grey_among_rgb(distinct, stored):
+    if may_repeat and _has_grey_among_rgb({header for header, _, _ in headers.distinct()}, stored):
         recipe = replace(recipe, decoding=replace(recipe.decoding, mode="RGB"))
-        as_rgb = {header: _as_rgb(header) for header in distinct}
-        headers = [header and as_rgb[header] for header in headers]
-    examples: dict[Header, Entry] = {}
-    for row, header in enumerate(headers):
-        if header and header not in examples:
-            examples[header] = files(row)[0]
-    _require_alike(examples, name, role)
-    for note, count in Counter(note for header in headers if header for note in header.notes).items():
+        headers = Headers([header and _as_rgb(header) for header in headers.kinds], headers.numbers)
+    examples, notes = dict[Header, File](), Counter[str]()
+    # An array with no rows still has a header.
+    for header, row, count in headers.distinct() or [(header, 0, 0) for header in headers.kinds if header]:
+        examples.setdefault(header, source.files(row)[0])
+        notes.update(dict.fromkeys(header.notes, count))
+    _require_alike(examples, recipe.name, role)
+    for note, count in notes.items():
         example = next(file for header, file in examples.items() if note in header.notes)
         report.note(f"some images ({count:,}, such as {example}) {note}")
     first = next(iter(examples))
     by_axis = zip(*map(recipe.stored_shape, examples), strict=True)
-    shape = [sizes[0] if len(set(sizes)) == 1 else None for sizes in by_axis]
-    field = _with_meaning(Field(first.dtype, shape, role, first.axes), examples, recipe.keeps_stored_values)
-    field = with_traits(field, as_displayed=recipe.decoding.as_displayed)
-    return field, replace(recipe, dtype=first.dtype, nodata=field.nodata), list(headers)
+    shape = [sizes[0] or None if len(set(sizes)) == 1 else None for sizes in by_axis]
+    field = Field(first.dtype, shape, role, first.axes)
+    if source.field:
+        field = _as_declared(field, source.field, recipe)
+    else:
+        field = _with_meaning(field, examples, recipe.keeps_stored_values)
+        field = with_traits(field, as_displayed=recipe.decoding.as_displayed)
+    return field, replace(recipe, dtype=first.dtype, nodata=field.nodata), headers
+
+
+def _as_declared(found: Field, declared: Field, recipe: PictureRecipe) -> Field:
+    """All that an array says of itself still holds, and an axis that may vary still may, unless an option fixes it."""
+    old, new = (each.axes or range(len(each.shape)) for each in (declared, found))
+    varying = {axis for axis, size in zip(old, declared.shape, strict=True) if size is None}
+    if isinstance(recipe.resize, tuple):
+        varying -= {"Y", "X"}
+    elif recipe.resize and varying & {"Y", "X"}:
+        varying |= {"Y", "X"}
+    if recipe.decoding.mode:
+        varying -= {"C"}
+    shape = tuple(None if axis in varying else size for axis, size in zip(new, found.shape, strict=True))
+    classes = declared.classes if found.dtype == declared.dtype or np.dtype(found.dtype).kind in "iu" else None
+    return replace(declared, dtype=found.dtype, shape=shape, axes=found.axes, classes=classes)
 
 
 def _with_meaning(field: Field, examples: Examples, keeps_stored_values: bool) -> Field:

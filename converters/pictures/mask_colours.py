@@ -1,14 +1,15 @@
 """Refusing masks whose values are no class indices, with the option that makes them so."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from chunkstore.core import DataError
 from chunkstore.formats import MOST_LISTED, colour_text
-from converters.pictures.recipe import Files, Header
+from converters.pictures.headers import Headers
+from converters.pictures.opening import Files
 
 
-def check_mask_colours(name: str, headers: Sequence[Header | None], files: Callable[[int], Files]) -> None:
-    surveys = {row: header.survey for row, header in enumerate(headers) if header and header.survey}
+def check_mask_colours(name: str, headers: Headers, files: Callable[[int], Files]) -> None:
+    surveys = {row: header.survey for header, row, _ in headers.distinct() if header.survey}
     if (row := next((row for row, each in surveys.items() if each.is_smeared), None)) is not None:
         raise DataError(
             f"{files(row)[0]} is a mask whose values are smeared by lossy compression; to give each pixel the class of "

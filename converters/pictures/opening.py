@@ -1,27 +1,78 @@
-"""What a picture is read from: a file, the files of a series, or an array within a file."""
+"""What an image is read from: a file, the files of a series, an array within a file, or a row of an array."""
 
 import contextlib
+import io
 import posixpath
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from chunkstore.core import Array, DataError, Field, Piecewise, Region, Shape
 from chunkstore.formats import (
     DICOM_SUFFIXES,
     HOLDER_SUFFIXES,
     NIFTI_SUFFIXES,
     SUFFIXES,
+    Decoder,
     DicomDecoder,
     HeldDecoder,
     NiftiDecoder,
     is_dicom,
 )
-from converters.inputs import Entry, Tree, local, suffix_of
+from converters.inputs import Entry, Stamp, Tree, local, suffix_of
 from converters.layouts import ARRAY_MARK, SERIES_MARK
 
-STAMPED_BYTES = 64 * 1024  # About what a disk reads ahead with a header anyway.
+UNNAMED_AXES = "ABDEFGHI"
 
-Stamp = tuple[int, int, bytes]  # A file's size, when it changed, and its first bytes.
+
+class ArrayRow(NamedTuple):
+    """An image that is an array already. It stands where a file would."""
+
+    name: str  # What messages call it.
+    field: Field
+    shape: Shape
+    read: Callable[[], Any] | None = None  # Gives an array or a `Piecewise`. A header does not need it.
+    has_alpha: bool = False
+
+    def __str__(self) -> str:
+        return self.name
+
+
+File = Entry | ArrayRow
+Files = Sequence[File]  # One file or series, or the layers of a stack.
+
+
+class BadFileError(DataError):
+    def __init__(self, file: File, reason: str) -> None:
+        self.file, self.reason = file._replace(read=None) if isinstance(file, ArrayRow) else file, reason
+        super().__init__(self.file, reason)
+
+    def __str__(self) -> str:
+        return f"{self.file}: {self.reason}"
+
+    def with_advice(self) -> DataError:
+        is_file = isinstance(self.file, Entry)
+        return DataError(f"{self}; fix that, or pass --skip-bad to leave it out" if is_file else str(self))
+
+    def as_skipped(self) -> tuple[str, str]:
+        return self.file.name.removesuffix(SERIES_MARK), self.reason
+
+
+class ArrayDecoder(Decoder):
+    def __init__(self, row: ArrayRow, indices: bool) -> None:
+        self._read: Any = row.read
+        self.shape, self.dtype, self.nodata = row.shape, np.dtype(row.field.dtype), row.field.nodata
+        self.axes, self.axes_in_doubt = row.field.axes or UNNAMED_AXES[: len(row.shape)], row.field.axes is None
+        self.has_alpha = row.has_alpha
+
+    def pixels(self) -> Array:
+        pixels = self._read()
+        return pixels.whole() if isinstance(pixels, Piecewise) else np.asarray(pixels)
+
+    def piece_reader(self) -> Callable[[Region], Array]:
+        return lambda region: self._read()[region]
 
 
 class Opened(NamedTuple):
@@ -30,9 +81,11 @@ class Opened(NamedTuple):
     stamps: Callable[[], list[Stamp]]
 
 
-def layers_of(files: Sequence[Entry]) -> list[list[Entry]]:
-    """The files of each picture. A series has its folder first."""
-    layers: list[list[Entry]] = []
+def layers_of(files: Files) -> list[Files]:
+    """The files of each layer of a stack, or of the one image. A series has its folder first."""
+    if len(files) == 1:
+        return [files]
+    layers: list[Any] = []
     for entry in files:
         if layers and layers[-1][0].name.endswith(SERIES_MARK) and not entry.name.endswith(SERIES_MARK):
             layers[-1].append(entry)
@@ -42,41 +95,39 @@ def layers_of(files: Sequence[Entry]) -> list[list[Entry]]:
 
 
 @contextlib.contextmanager
-def opened(layer: Sequence[Entry], axes: str | None, unpack: bool) -> Iterator[Opened]:
-    """`axes` are those that the user names."""
-    entry, *members = layer
-    if members:
+def open_layer(layer: Files, axes: str | None, unpack: bool) -> Iterator[Opened]:
+    """`axes` are those that the user names. Any fault in the block is blamed on the layer's first file."""
+    opened = None
+    try:
+        yield (opened := _open(layer, axes, unpack))
+    except OSError as error:
+        raise BadFileError(layer[0], f"it cannot be read: {error.strerror}") from None
+    except DataError as error:
+        raise BadFileError(layer[0], str(error)) from None
+    finally:
+        if opened and hasattr(opened.source, "close"):
+            opened.source.close()
+
+
+def _open(layer: Sequence[Any], axes: str | None, unpack: bool) -> Opened:
+    entry, decoder = layer[0], None
+    if isinstance(entry, ArrayRow):
+        return Opened(entry, ArrayDecoder, list)
+    if members := layer[1:]:
         openers = {posixpath.basename(each.name): each.open for each in members}
-        yield Opened(openers, DicomDecoder, lambda: [_stamp_of(each) for each in members])
-        return
+        return Opened(openers, DicomDecoder, lambda: [each.tree.stamp(each.name) for each in members])
     holder, is_marked, array = entry.name.rpartition(ARRAY_MARK)
-    decoder: Callable[[Any, bool], Any] | None = None
     if is_marked and suffix_of(holder) in HOLDER_SUFFIXES:
         entry, decoder = Entry(entry.tree, holder), partial(HeldDecoder, array, unpack=unpack)
         if suffix_of(holder) == ".zarr":
-            yield Opened(str(entry.real), decoder, lambda: _stamps_within(local(entry.real / array.strip("/"))))
-            return
-    with entry.open() as file:
-        stamps = lambda: [_stamp(entry, file)]  # noqa: E731
-        if decoder or (suffix := suffix_of(entry.name)) in SUFFIXES:
-            yield Opened(file, decoder, stamps)
-        elif suffix in NIFTI_SUFFIXES:
-            yield Opened(file, partial(NiftiDecoder, fourth_is_channels=axes == "ZYXC"), stamps)
-        elif suffix in DICOM_SUFFIXES or is_dicom(file):
-            yield Opened({posixpath.basename(entry.name): entry.open}, DicomDecoder, stamps)
-        else:
-            yield Opened(file, None, stamps)
-
-
-def _stamp(entry: Entry, file: Any) -> Stamp:
-    start = file.read(STAMPED_BYTES)
-    file.seek(0)
-    return *entry.stat(), start
-
-
-def _stamp_of(entry: Entry) -> Stamp:
-    with entry.open() as file:
-        return _stamp(entry, file)
+            return Opened(str(entry.real), decoder, lambda: _stamps_within(local(entry.real / array.strip("/"))))
+    size, _, start = stamp = entry.tree.stamp(entry.name)
+    if not decoder and (suffix := suffix_of(entry.name)) not in SUFFIXES:
+        if suffix in NIFTI_SUFFIXES:
+            return Opened(entry.open(), partial(NiftiDecoder, fourth_is_channels=axes == "ZYXC"), lambda: [stamp])
+        if suffix in DICOM_SUFFIXES or is_dicom(io.BytesIO(start)):
+            return Opened({posixpath.basename(entry.name): entry.open}, DicomDecoder, lambda: [stamp])
+    return Opened(io.BytesIO(start) if len(start) == size else entry.open(), decoder, lambda: [stamp])
 
 
 def _stamps_within(folder: Entry | Tree | None) -> list[Stamp]:

@@ -7,6 +7,7 @@ from chunkstore.core import DataError
 from converters.labels import Record, as_number
 from converters.layouts import Samples
 from converters.pictures.alignment import has_same_aspect
+from converters.pictures.headers import Headers
 from converters.pictures.recipe import Header
 
 Size = tuple[float, float]  # Height and width.
@@ -21,8 +22,8 @@ class OrientationEvidence:
     def __init__(
         self,
         samples: Samples,
-        images: Sequence[Header | None],
-        masks: Mapping[str, Sequence[Header | None]],
+        images: Headers,
+        masks: Mapping[str, Headers],
         has_coordinates: bool,
     ) -> None:
         self._samples = samples

@@ -6,12 +6,11 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from chunkstore.core import DataError, shape_text
+from chunkstore.core import shape_text
 from chunkstore.formats import NO_TURN, Known, VoxelGrid
-from converters.inputs import Entry
 from converters.options import Options
-from converters.pictures.opening import layers_of
-from converters.pictures.recipe import BadFileError, Files, Header, Move, check_limit
+from converters.pictures.opening import BadFileError, File, Files, layers_of
+from converters.pictures.recipe import Header, Move, over_limit
 from converters.report import Report
 
 TURNED = "were flipped or transposed onto the grids of their images"
@@ -22,7 +21,7 @@ class Placer:
     def __init__(self, roles: Mapping[str, str], files: Callable[[str, int], Files], options: Options) -> None:
         self._roles, self._files, self._options = roles, files, options
         self._first = next(iter(roles))
-        self._counts, self._examples = Counter[tuple[str, str]](), dict[tuple[str, str], Entry]()
+        self._counts, self._examples = Counter[tuple[str, str]](), dict[tuple[str, str], File]()
 
     def applies(self, first: Header) -> bool:
         """To a sample with this first image."""
@@ -46,16 +45,14 @@ class Placer:
                 placed[name] = header
                 continue
             shape = target.shape_of(header.shape, header.axes or "")
-            try:
-                check_limit(math.prod(shape) * header.dtype.itemsize)
-            except DataError as error:
-                raise BadFileError(files[0], f"at this --spacing {error}") from None
+            if reason := over_limit(math.prod(shape) * header.dtype.itemsize):
+                raise BadFileError(files[0], f"at this --spacing {reason}")
             placed[name] = header._replace(
                 shape=shape, grids=(target,), move=Move(tuple(filter(None, sources)), target)
             )
         return placed
 
-    def _target(self, first: Header, image: Entry) -> VoxelGrid:
+    def _target(self, first: Header, image: File) -> VoxelGrid:
         grid, orient, spacing = first.place, self._options.orient, self._options.spacing
         if orient and (grid is None or grid.known < Known.PLACE):
             raise BadFileError(image, "it does not say which way it lies, which --orient needs")
@@ -74,9 +71,9 @@ class Placer:
         name: str,
         header: Header,
         own: VoxelGrid | None,
-        file: Entry,
+        file: File,
         grid: VoxelGrid,
-        image: Entry,
+        image: File,
         target: VoxelGrid,
     ) -> VoxelGrid | None:
         """The grid that a file is taken to lie on. None for one that stays as it is. `grid` is that of `image`."""
@@ -102,7 +99,7 @@ class Placer:
             file, f"it is {shape_text(header.shape)}, but its image {image} is {shape_text(grid.shape[::-1])}; {advice}"
         )
 
-    def _check_place(self, name: str, own: VoxelGrid, file: Entry, grid: VoxelGrid, image: Entry) -> None:
+    def _check_place(self, name: str, own: VoxelGrid, file: File, grid: VoxelGrid, image: File) -> None:
         turn = own.turn_towards(grid.affine[:3, :3])
         if own.turned(turn).coincides(grid):
             if turn != NO_TURN:
@@ -128,7 +125,7 @@ class Placer:
                 "or, if its header is wrong, save it with its image's affine",
             )
 
-    def _count(self, name: str, note: str, file: Entry) -> None:
+    def _count(self, name: str, note: str, file: File) -> None:
         self._counts[self._roles[name], note] += 1
         self._examples.setdefault((self._roles[name], note), file)
 

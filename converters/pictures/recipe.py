@@ -1,10 +1,13 @@
-"""The work on one sample's image files: reading their headers, and decoding them. It can run on any machine."""
+"""The work on one image, from a file or an array: reading its header, and making the pixels that are stored.
 
-import contextlib
+This is the one place that applies --mode, --dtype, --resize and a change of grid. It can run on any machine.
+"""
+
 import io
 import math
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -38,45 +41,17 @@ from chunkstore.formats import (
     regridded,
 )
 from chunkstore.pixels import resize
-from converters.inputs import Entry
-from converters.layouts import SERIES_MARK
-from converters.options import Options
-from converters.pictures.opening import Opened, layers_of, opened
+from converters.pictures.opening import ArrayRow, BadFileError, Files, Opened, layers_of, open_layer
 from converters.report import Sightings
-
-Files = Sequence[Entry]  # One file or series, or the layers of a stack.
 
 TRANSPARENT = "have transparent pixels, and --mode drops their alpha: they show the colour beneath it, often black"
 WARP = "resample it onto that grid, as gdalwarp does, or save it without georeferencing if that is wrong"
 CHANGED = "it changed after its header was read"
 
 
-class BadFileError(DataError):
-    def __init__(self, file: Entry, reason: str) -> None:
-        super().__init__(file, reason)
-        self.file, self.reason = file, reason
-
-    def __str__(self) -> str:
-        return f"{self.file}: {self.reason}"
-
-    def with_advice(self) -> DataError:
-        return DataError(f"{self}; fix that, or pass --skip-bad to leave it out")
-
-    def as_skipped(self) -> tuple[str, str]:
-        return self.file.name.removesuffix(SERIES_MARK), self.reason
-
-
 class Move(NamedTuple):
     sources: tuple[VoxelGrid, ...]  # Of each layer.
     target: VoxelGrid
-
-
-class MovedFiles(list[Entry]):
-    """Files whose pixels go onto another grid."""
-
-    def __init__(self, files: Files, move: Move) -> None:
-        super().__init__(files)
-        self.move = move
 
 
 class Header(NamedTuple):
@@ -121,22 +96,7 @@ class Header(NamedTuple):
 class Scan(NamedTuple):
     header: Header | BadFileError
     file_bytes: int
-    stamp: int
-    checksum: int  # Of each file's size, stamp and first bytes, in order, since files may share a size and a time.
-
-
-@contextlib.contextmanager
-def _blaming(file: Entry) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise BadFileError(file, f"it cannot be read: {error.strerror}") from None
-    except DataError as error:
-        raise BadFileError(file, str(error)) from None
-
-
-def resampling(role: str | None, options: Options) -> str:
-    return "nearest" if role == "mask" else options.filter or "lanczos"
+    stamp: int  # A checksum of each file's size, time and first bytes, since files may share a size and a time.
 
 
 def naming_axes(name: str, shape: Sequence[int | None], axes: str | None) -> str:
@@ -148,70 +108,58 @@ def naming_axes(name: str, shape: Sequence[int | None], axes: str | None) -> str
     return f"say which they are, as in --axes {name}={stack[:-3]}{end} for channels {order} or --axes {name}={stack}"
 
 
-def check_limit(size: int) -> None:
-    if size > MAX_SAMPLE_BYTES:
-        raise DataError(
-            f"it would take {byte_size(size)}, and the limit for one sample is {byte_size(MAX_SAMPLE_BYTES)}"
-        )
-
-
-def resized(
-    pixels: Array, axes: str | None, target: int | tuple[int, int] | None, filter: str, nodata: float | None = None
-) -> Array:
-    if not target or not axes:
-        return pixels
-    height, width = (pixels.shape[axes.index(axis)] for axis in "YX")
-    return resize(pixels, axes, resized_size(height, width, target), filter, nodata)
+def over_limit(size: int) -> str | None:
+    """The reason to refuse a sample of this many bytes, if there is one."""
+    if size <= MAX_SAMPLE_BYTES:
+        return None
+    return f"it would take {byte_size(size)}, and the limit for one sample is {byte_size(MAX_SAMPLE_BYTES)}"
 
 
 @dataclass(frozen=True)
 class PictureRecipe:
+    name: str  # Of the field.
     decoding: Decoding
     dtype: np.dtype[Any] | None
-    is_stack: bool
     resize: int | tuple[int, int] | None
     filter: str
-    keeps_encoded: bool
-    keeps_stored_values: bool
-    colours: Colours  # Of a mask's classes.
-    checks_colours: bool  # Whether it is a mask that must have one unsmeared value for each pixel.
-    name: str  # Of the field.
-    # None on other machines, whose work is a shard and no more. There the scan looks at pixels.
-    sightings: Sightings | None = field(repr=False, compare=False)
+    sightings: Sightings = field(repr=False, compare=False)
+    is_stack: bool = False
+    keeps_encoded: bool = False
+    keeps_stored_values: bool = False
+    colours: Colours = ()  # Of a mask's classes.
+    checks_colours: bool = False  # Whether it is a mask that must have one unsmeared value for each pixel.
     nodata: float | None = None
 
-    def _opened(self, layer: Files) -> contextlib.AbstractContextManager[Opened]:
-        return opened(layer, self.decoding.axes, unpack=not self.keeps_stored_values)
+    def _open(self, layer: Files) -> AbstractContextManager[Opened]:
+        return open_layer(layer, self.decoding.axes, not self.keeps_stored_values)
 
-    def _picture(self, source: Any, decoder: Callable[..., Any] | None = None) -> Picture:
-        return Picture(source, self.decoding, self.dtype, decoder, self.colours)
+    def _picture(self, opened: Opened) -> Picture:
+        return Picture(opened.source, self.decoding, self.dtype, opened.decoder, self.colours)
 
-    def scan_all(self, samples: Sequence[Files], decode: bool) -> list[Scan]:
-        """With `decode`, also find the files whose pixels are bad."""
-        return [self._scan(files, decode) for files in samples]
-
-    def _scan(self, files: Files, decode: bool) -> Scan:
-        headers, size, stamp, checksum = [], 0, 0, 0
+    def scan(self, files: Files, decode: bool = False) -> Scan:
+        """With `decode`, also find whether the pixels are bad."""
+        headers, size, stamp = [], 0, 0
         try:
             for layer in (layers := layers_of(files)):
-                with _blaming(layer[0]), self._opened(layer) as (source, decoder, stamps):
-                    if decoder and self.keeps_encoded:
+                with self._open(layer) as opened:
+                    if opened.decoder and self.keeps_encoded and not isinstance(layer[0], ArrayRow):
                         raise UsageError(f"only image files can be kept encoded, and not {layer[0]}; see --compression")
-                    for file_bytes, changed, start in stamps():
-                        size, stamp = size + file_bytes, stamp ^ changed
-                        checksum = zlib.crc32(b"%d %d " % (file_bytes, changed) + start, checksum)
-                    headers.append(self._header(self._picture(source, decoder), decoder is None))
+                    for file_bytes, changed, start in opened.stamps():
+                        size += file_bytes
+                        stamp = zlib.crc32(start, zlib.crc32(b"%d %d " % (file_bytes, changed), stamp))
+                    headers.append(self._header(self._picture(opened), opened.decoder is None))
             header = _stacked(self.name, [layer[0] for layer in layers], headers) if self.is_stack else headers[0]
-            with _blaming(files[0]):
-                self._check_size(header, size)
+            if reason := self._too_large(header, size):
+                raise BadFileError(files[0], reason)
             if decode and header.can_stay_encoded:
-                check_pieces([replace(self, dtype=header.dtype).load(files, self.stored_shape(header))])
+                check_pieces([replace(self, dtype=header.dtype).load(files, header)])
             elif decode:  # The layers of a stack may not be on one grid yet.
                 for layer in layers:
-                    self._decoded(layer)
-            return Scan(header, size, stamp, checksum)
+                    with self._open(layer) as opened:
+                        self._decode(self._picture(opened), layer[0])
+            return Scan(header, size, stamp)
         except BadFileError as error:  # It is kept without its traceback's memory.
-            return Scan(BadFileError(error.file, error.reason), size, stamp, checksum)
+            return Scan(BadFileError(error.file, error.reason), size, stamp)
 
     def _header(self, each: Picture, can_stay_encoded: bool) -> Header:
         each.check_storable(self.name)
@@ -219,9 +167,11 @@ class PictureRecipe:
         if each.axes is None and decoder.axes_in_doubt:
             advice = naming_axes(self.name, each.shape, None)
             notes += (f"do not name their axes, which stay unknown; to transform them, {advice}",)
-        if self.sightings is None and each.drops_channel:
-            each.check()
-            notes += (TRANSPARENT,) * each.lost_transparency
+        if self.resize and not {"Y", "X"} <= set(each.axes or ""):
+            raise DataError(
+                f"its shape is {shape_text(each.shape)}, so --resize cannot tell which axes to resize; "
+                + naming_axes(self.name, each.shape, None)
+            )
         return Header(
             each.shape,
             each.dtype,
@@ -238,26 +188,17 @@ class PictureRecipe:
             depends_on_stored_values=each.differs_from_display or decoder.is_unpacked,
         )
 
-    def _check_size(self, header: Header, file_bytes: int) -> None:
-        if self.resize and not header.has_size:
-            raise DataError(
-                f"its shape is {shape_text(header.shape)}, so --resize cannot tell which axes to resize; "
-                + naming_axes(self.name, header.shape, None)
-            )
+    def _too_large(self, header: Header, file_bytes: int) -> str | None:
+        """Why the image cannot be stored, if its size is the reason."""
         size = max(math.prod(header.shape), math.prod(self.stored_shape(header))) * header.dtype.itemsize
         if not is_oversized(header.shape, header.dtype):
-            check_limit(max(size, file_bytes * self.keeps_encoded))
-        elif (
-            option := "--resize"
-            if self.resize
-            else "--keep-encoded"
-            if self.keeps_encoded
-            else "--stack" * self.is_stack
-        ):
-            raise DataError(
-                f"it would take {byte_size(size)}, and the limit for one read is {byte_size(MAX_SAMPLE_BYTES)}; "
-                f"leave out {option}, so that a tiled TIFF can be converted piece by piece"
-            )
+            return over_limit(max(size, file_bytes if self.keeps_encoded else 0))
+        needs_whole = {"--resize": self.resize, "--keep-encoded": self.keeps_encoded, "--stack": self.is_stack}
+        option = next(filter(needs_whole.get, needs_whole), None)
+        return option and (
+            f"it would take {byte_size(size)}, and the limit for one read is {byte_size(MAX_SAMPLE_BYTES)}; "
+            f"leave out {option}, so that it can be converted piece by piece"
+        )
 
     def stored_shape(self, header: Header) -> Shape:
         if not self.resize:
@@ -265,19 +206,23 @@ class PictureRecipe:
         sizes = dict(zip("YX", resized_size(*header.size, self.resize), strict=True))
         return tuple(sizes.get(axis, size) for axis, size in zip(header.axes or "", header.shape, strict=True))
 
-    def load(self, files: Files, shape: Shape) -> Array | Piecewise:
-        """What the store holds for this sample: its pixels, which must have `shape`, or its file's bytes."""
-        if self.dtype is not None and is_oversized(shape, self.dtype):
-            return Piecewise(shape, self.dtype, partial(self._piece, files[0], shape))
-        layers = []
+    def load(self, files: Files, header: Header) -> Array | Piecewise:
+        """What the store holds for this sample: its pixels, or its file's bytes."""
+        shape, layers = self.stored_shape(header), []
+        if is_oversized(shape, header.dtype):
+            return Piecewise(shape, header.dtype, partial(self._piece, files, shape))
         for number, layer in enumerate(layers_of(files)):
-            pixels, axes, data = self._decoded(layer)
-            with _blaming(layer[0]):
-                if isinstance(files, MovedFiles) and axes:
-                    if (source := files.move.sources[number]).shape_of(pixels.shape, axes) != pixels.shape:
-                        raise DataError(CHANGED)
-                    pixels = self._regrid(pixels, axes, source, files.move.target)
-                pixels = resized(pixels, axes, self.resize, self.filter, self.nodata)
+            with self._open(layer) as opened:
+                data = b""
+                if opened.decoder is None:  # One read checks an archive's checksum, and is what a store keeps.
+                    opened = Opened(io.BytesIO(data := opened.source.read()), None, opened.stamps)
+                picture = self._picture(opened)
+                pixels, axes = self._decode(picture, layer[0]), picture.axes or ""
+                if header.move and axes:
+                    pixels = self._regrid(pixels, axes, header.move.sources[number], header.move.target)
+                if self.resize:
+                    size = resized_size(pixels.shape[axes.index("Y")], pixels.shape[axes.index("X")], self.resize)
+                    pixels = resize(pixels, axes, size, self.filter, self.nodata)
                 if pixels.shape != (shape[:-1] if self.is_stack else shape):
                     raise DataError(CHANGED)
                 layers.append(pixels)
@@ -285,33 +230,31 @@ class PictureRecipe:
             return np.frombuffer(data, np.uint8)
         return np.stack(layers, axis=-1) if self.is_stack else layers[0]
 
+    def _decode(self, picture: Picture, file: object) -> Array:
+        pixels = picture.pixels()
+        if self.decoding.indices and picture.grid and picture.grid.known > Known.SPACING:
+            _check_whole(pixels)
+        if picture.lost_transparency:
+            self.sightings.add(TRANSPARENT, file)
+        return pixels
+
     def _regrid(self, pixels: Array, axes: str, source: VoxelGrid, target: VoxelGrid) -> Array:
+        if source.shape_of(pixels.shape, axes) != pixels.shape:
+            raise DataError(CHANGED)
         moved = regridded(pixels, axes, source, target, self.decoding.indices, self.nodata)
         if self.decoding.indices and not (source.covers(target) and target.covers(source)):
             _check_mostly_kept(pixels, axes, coverage(target, source), moved)
         return moved
 
-    def _piece(self, entry: Entry, shape: Shape, region: Region) -> Array:
-        with _blaming(entry), entry.open() as file:
-            picture = self._picture(file)
+    def _piece(self, files: Files, shape: Shape, region: Region) -> Array:
+        with self._open(files) as opened:
+            picture = self._picture(opened)
             if picture.shape != shape:
                 raise DataError(CHANGED)
             pixels = picture.piece(region)
-        if picture.lost_transparency and self.sightings is not None:
-            self.sightings.add(TRANSPARENT, entry)
+        if picture.lost_transparency:
+            self.sightings.add(TRANSPARENT, files[0])
         return pixels
-
-    def _decoded(self, layer: Files) -> tuple[Array, str | None, bytes]:
-        """Its pixels, their axes, and the bytes of an image file."""
-        with _blaming(layer[0]), self._opened(layer) as (source, decoder, _):
-            data = b"" if decoder else source.read()
-            picture = self._picture(source if decoder else io.BytesIO(data), decoder)
-            pixels = picture.pixels()
-            if self.decoding.indices and picture.grid and picture.grid.known > Known.SPACING:
-                _check_whole(pixels)
-        if picture.lost_transparency and self.sightings is not None:
-            self.sightings.add(TRANSPARENT, layer[0])
-        return pixels, picture.axes, data
 
 
 def _check_whole(mask: Array) -> None:

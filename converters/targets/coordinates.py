@@ -177,7 +177,8 @@ class Coordinates:
             raise self._refusal([name], "has only x and y, one of which would become z")
         if frame in (None, "stored"):
             return move
-        is_regridded = any(traits_of(feed.field).regridded for feed in feeds.values())
+        arrays = self._samples.arrays.fields.values() if self._samples.arrays else ()
+        is_regridded = any(traits_of(array.field).regridded for array in arrays)
         if frame != "original" or is_regridded or ORIGINAL_SIZE not in feeds:
             raise self._refusal([name], "is in the pixels of other images than the source holds")
         sizes = np.array(feeds[ORIGINAL_SIZE].take(np.arange(len(self._samples)))).reshape(-1, 2)

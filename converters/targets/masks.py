@@ -1,14 +1,14 @@
 """--rle: the field `mask` or `masks`, drawn from run lengths as its rows are written."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from functools import partial
 
 import numpy as np
 
-from chunkstore.core import Array, DataError, Field, Indices, UsageError, resized_size, with_traits
-from converters.inputs import ArrayInput
+from chunkstore.core import Array, DataError, Field, UsageError, with_traits
 from converters.labels import Naming
 from converters.layouts import Runs, Samples
-from converters.pictures import BadFileError, PictureFiles, resized
+from converters.pictures import ArrayRow, BadFileError, ImageField, ImageScanner, Spread
 from converters.report import counted
 
 
@@ -40,31 +40,22 @@ class RunMasks:
             raise DataError(f"an image has {counted(most, 'row')}, whose numbers {name!r} cannot hold as {dtype}")
         self.name, self._dtype = name, dtype
 
-    def feed(self, image: PictureFiles, fault: Callable[[int, BadFileError], None]) -> tuple[ArrayInput, Indices]:
-        """The masks, and the bytes of each. `fault` is told of runs that do not fit their image."""
-        sizes, target = image.sizes().tolist(), self._samples.options.resize
-        sound = [row for row, header in enumerate(image.headers) if header]
-        for row in sound:
-            (height, width), rows = sizes[row], self._runs[row]
-            if past := next((each for each in rows if each.bounds.max(initial=0) > height * width), None):
+    def plan(self, image: ImageField, scanner: ImageScanner, spread: Spread) -> ImageField:
+        """The masks are drawn at the size of `image`, and then go the way of any others."""
+        sizes, field = image.sizes().tolist(), Field(self._dtype, (1, 1), "mask", "YX")
+        if self._has_planes:
+            field = with_traits(Field(self._dtype, (None, 1, 1), "mask", "NYX"), per_object=True)
+        for row, (header, (height, width), rows) in enumerate(zip(image.headers, sizes, self._runs, strict=True)):
+            if header and (past := next((each for each in rows if each.bounds.max(initial=0) > height * width), None)):
                 reason = f"{past.where}, has a run to pixel {past.bounds.max():,}, and it has {height * width:,}"
-                fault(row, BadFileError(self._samples.files[row], reason))
-        shapes = np.array([resized_size(size[0], size[1], target) if target else size for size in sizes])
-        shape = [int(each[0]) if len(set(each)) == 1 else None for each in shapes[sound].T.tolist()]
+                scanner.fault(row, BadFileError(self._samples.files[row], reason))
 
-        def draw(runs: list[Runs], row: int) -> Array:
-            return resized(_drawn(runs, sizes[row], self._dtype), "YX", target, "nearest")
+        def files(row: int) -> list[ArrayRow]:
+            runs, size = self._runs[row], sizes[row]
+            shape, draw = ((len(runs), *size), _draw_planes) if self._has_planes else (tuple(size), _draw)
+            return [ArrayRow(str(self._samples.files[row]), field, shape, partial(draw, runs, size, self._dtype))]
 
-        def take(rows: Indices) -> list[Array]:
-            if self._has_planes:
-                return [np.stack([draw([runs], row) for runs in self._runs[row]]) for row in rows.tolist()]
-            return [draw(self._runs[row], row) for row in rows.tolist()]
-
-        field, plane_bytes = Field(self._dtype, shape, "mask", "YX"), shapes.prod(axis=1) * self._dtype.itemsize
-        if not self._has_planes:
-            return ArrayInput(field, take), plane_bytes
-        field = with_traits(Field(self._dtype, (None, *shape), "mask", "NYX"), per_object=True)
-        return ArrayInput(field, take), plane_bytes * list(map(len, self._runs))
+        return scanner.scan_drawn(self.name, field, files, spread)
 
 
 def _overlap(rows: list[Runs]) -> bool:
@@ -72,7 +63,11 @@ def _overlap(rows: list[Runs]) -> bool:
     return len(rows) > 1 and bool((np.diff(bounds[np.argsort(bounds[:, 0])].ravel()) < 0).any())
 
 
-def _drawn(rows: list[Runs], size: list[int], dtype: np.dtype[np.generic]) -> Array:
+def _draw_planes(rows: list[Runs], size: list[int], dtype: np.dtype[np.generic]) -> Array:
+    return np.stack([_draw([runs], size, dtype) for runs in rows])
+
+
+def _draw(rows: list[Runs], size: list[int], dtype: np.dtype[np.generic]) -> Array:
     height, width = size
     flat = np.zeros(height * width, dtype)
     for number, runs in enumerate(rows, start=1):

@@ -1,0 +1,99 @@
+"""The loop that writes a store for `convert` and `save`: threads load runs of rows, which are added in order."""
+
+import contextlib
+import time
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+
+from chunkstore.core import Field, Indices, Piecewise, Shape, in_order
+from chunkstore.fields import Values, stored_value
+from chunkstore.writing.builder import Builder
+
+T = TypeVar("T")
+
+RUN_BYTES = 8 * 1024 * 1024
+IN_FLIGHT_BYTES = 2 * 1024**3  # Very large samples are loaded on fewer threads, to stay within this.
+TINY_ROW_BYTES = 8 * 1024  # The work on a smaller row is nearly all Python, and holds the GIL.
+WAITING_SECONDS = 0.0004  # A tiny row that takes longer has waited for a disk or a network.
+WARM_UP_SECONDS = 0.25  # The first jobs import their decoders.
+
+
+@dataclass
+class Run:
+    """Samples in their stored form."""
+
+    count: int
+    values: dict[str, Values] = field(default_factory=dict)
+    shapes: dict[str, Sequence[Shape]] = field(default_factory=dict)  # The decoded shapes of encoded images.
+    skipped: Sequence[tuple[str, str]] = ()
+
+    def put(self, name: str, kind: Field, values: Any, shapes: Sequence[Shape] | None = None) -> None:
+        """Take one field's values as a dataset gives them. With `shapes`, they are the bytes of image files."""
+        if shapes is not None:
+            self.values[name], self.shapes[name] = [np.frombuffer(file, np.uint8) for file in values], shapes
+        elif isinstance(kind.dtype, str):
+            self.values[name] = [stored_value(kind, value) for value in values]
+        elif isinstance(values, np.ndarray):
+            self.values[name] = np.ascontiguousarray(values)
+        else:
+            self.values[name] = [
+                value if isinstance(value, np.ndarray | Piecewise) else stored_value(kind, value) for value in values
+            ]
+
+
+def cut_runs(sizes: Indices, most_rows: int, start: int = 0, multiple: int = 1) -> Iterator[range]:
+    """Runs of about `RUN_BYTES`, given the size of each row. Each ends at a multiple of `multiple`, or at the end."""
+    ends = np.cumsum(sizes)
+    while start < len(ends):
+        stop = min(int(np.searchsorted(ends, ends[start] + RUN_BYTES)), start + most_rows)
+        stop = min(-(-stop // multiple) * multiple, len(ends))
+        yield range(start, stop)
+        start = stop
+
+
+def run_small_jobs(
+    threads: Executor, jobs: Iterable[Callable[[], T]], ahead: int, rows_each: int
+) -> Generator[T, None, None]:
+    """Run jobs of tiny rows in this thread, and move to the pool only if they turn out to wait.
+
+    Threads that hand the GIL to one another at every system call are slower than one thread alone.
+    """
+    jobs, spare_seconds = iter(jobs), WARM_UP_SECONDS
+    while spare_seconds > 0 and (job := next(jobs, None)):
+        started = time.perf_counter()
+        result = job()
+        spare_seconds = min(WARM_UP_SECONDS, spare_seconds + rows_each * WAITING_SECONDS)
+        spare_seconds -= time.perf_counter() - started
+        yield result
+    yield from in_order(threads, jobs, ahead)
+
+
+def write_runs(
+    builder: Builder,
+    load: Callable[[range], Sequence[Run]],
+    sizes: Indices,
+    threads: Executor,
+    *,
+    workers: int,
+    most_rows: int,
+    start: int = 0,
+    multiple: int = 1,
+    written: Callable[[range], None] = lambda rows: None,
+) -> None:
+    """Add the rows from `start` on. `sizes` has the memory that each takes while it is loaded."""
+    largest = int(sizes.max(initial=0))
+    ahead = max(1, min(2 * workers + 2, IN_FLIGHT_BYTES // max(RUN_BYTES, largest * multiple)))
+    jobs = (partial(lambda rows: (rows, load(rows)), rows) for rows in cut_runs(sizes, most_rows, start, multiple))
+    is_tiny = largest <= TINY_ROW_BYTES and largest * most_rows < RUN_BYTES // 8
+    results = run_small_jobs(threads, jobs, ahead, most_rows) if is_tiny else in_order(threads, jobs, ahead)
+    with contextlib.closing(results):
+        for rows, runs in results:
+            for run in runs:
+                builder.add(run.count, run.values, run.shapes)
+                builder.skipped += run.skipped
+            written(rows)

@@ -1,0 +1,76 @@
+"""A field of images, as it is planned."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from chunkstore.core import Array, DataError, Decoding, Field, Indices, Piecewise, Shape, varies
+from chunkstore.writing import cut_runs
+from converters.pictures.headers import Headers
+from converters.pictures.opening import BadFileError
+from converters.pictures.recipe import CHANGED, PictureRecipe
+from converters.pictures.sources import Source
+
+ROWS_AT_ONCE = 4096
+
+
+@dataclass(frozen=True)
+class ImageField:
+    """It has an item for each row. A bad row has no header."""
+
+    field: Field
+    source: Source
+    recipe: PictureRecipe
+    headers: Headers
+    file_bytes: Indices
+
+    @property
+    def encoding(self) -> Decoding | None:
+        return self.source.encoding(self.recipe)
+
+    def shapes(self, rows: Indices) -> list[Shape]:
+        """As they are stored."""
+        some = self.headers.select(rows)
+        shapes = [self.recipe.stored_shape(header) if header else () for header in some.kinds]
+        return [shapes[number] for number in some.numbers.tolist()]
+
+    def sizes(self) -> Indices:
+        """Heights and widths, before any resizing."""
+        if not {"Y", "X"} <= set(self.field.axes or ""):
+            name = self.recipe.name
+            raise DataError(f"the labels need the height and width of {name!r}, whose axes are not known; see --axes")
+        return self.headers.tabulate(lambda header: header.size if header.has_size else (1, 1), (1, 1))
+
+    def _decoded_bytes(self) -> Indices:
+        return self.headers.tabulate(lambda each: math.prod(self.recipe.stored_shape(each)) * each.dtype.itemsize)
+
+    def stored_bytes(self) -> Indices:
+        """Of each row, before compression."""
+        return self.file_bytes if self.encoding else self._decoded_bytes()
+
+    def work_bytes(self) -> Indices:
+        """The memory that each row takes while it is made."""
+        before = self.headers.tabulate(lambda each: math.prod(each.shape) * each.dtype.itemsize)
+        return np.maximum(before, self._decoded_bytes(), out=before)
+
+    def load(self, rows: Indices) -> Any:
+        """The stored values, as one array or a list. It is safe to call from several threads."""
+        values = self.source.load(self.recipe, rows, self.headers.take(rows))
+        is_list_of_small = isinstance(values, list) and len(values) > 1 and isinstance(values[0], np.ndarray)
+        return np.array(values) if is_list_of_small and not (self.encoding or varies(self.field)) else values
+
+    def select(self, rows: Indices) -> "ImageField":
+        """These rows alone, in a form that pickles for a worker."""
+        source, headers = self.source.select(rows), self.headers.select(rows)
+        return replace(self, source=source, headers=headers, file_bytes=self.file_bytes[rows])
+
+    def load_all(self) -> Iterator[Array | Piecewise]:
+        """The stored values one by one, for a shard whose layout counts on the sizes of the files."""
+        for rows in cut_runs(self.work_bytes(), ROWS_AT_ONCE):
+            for row, value in zip(rows, self.load(np.array(rows)), strict=True):
+                if self.encoding and value.nbytes != self.file_bytes[row]:
+                    raise BadFileError(self.source.files(row)[0], CHANGED)
+                yield value

@@ -1,0 +1,199 @@
+"""Where a field's images come from: files or arrays. All that follows treats the two alike."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from chunkstore.core import DataError, Decoding, Field, Indices, Piecewise, Shape, UsageError, traits_of, varies
+from chunkstore.formats import Picture, may_end_in_channels
+from chunkstore.writing import cut_runs
+from converters.inputs import ArrayInput
+from converters.options import Options
+from converters.pictures.opening import ArrayRow, BadFileError, Files, open_layer
+from converters.pictures.recipe import Header, PictureRecipe, naming_axes
+
+SHAPES_AT_ONCE = 4096
+
+
+class Scans(NamedTuple):
+    """What the headers of some rows say. Each array has an item for each row."""
+
+    found: Sequence[Header | BadFileError]
+    numbers: Indices  # Into `found`.
+    file_bytes: Indices
+    stamps: Indices
+
+
+class Source(ABC):
+    """Rows are counted from 0 within the source."""
+
+    rows_per_scan = 64  # Few enough to share out the series of a small set of scans.
+    field: Field | None = None  # What the source says of its images, beyond their headers.
+
+    @abstractmethod
+    def files(self, row: int) -> Files: ...
+
+    @abstractmethod
+    def select(self, rows: Indices) -> Self:
+        """These rows alone, in a form that pickles for a worker."""
+
+    @abstractmethod
+    def scan(self, recipe: PictureRecipe, count: int, decode: bool) -> Scans: ...
+
+    @abstractmethod
+    def load(self, recipe: PictureRecipe, rows: Indices, headers: Sequence[Header]) -> Any:
+        """The stored values, as one array or a list."""
+
+    @abstractmethod
+    def read_encoded(self, rows: Indices) -> list[bytes]: ...
+
+    def encoding(self, recipe: PictureRecipe) -> Decoding | None:
+        """How the store decodes the field, if it holds it encoded."""
+        return recipe.decoding if recipe.keeps_encoded else None
+
+
+@dataclass(frozen=True)
+class FileSource(Source):
+    """Images that are read one by one."""
+
+    files_of: Callable[[int], Files]
+    field: Field | None = None
+
+    def files(self, row: int) -> Files:
+        return self.files_of(row)
+
+    def select(self, rows: Indices) -> Self:
+        return replace(self, files_of=list(map(self.files_of, rows.tolist())).__getitem__)
+
+    def scan(self, recipe: PictureRecipe, count: int, decode: bool) -> Scans:
+        headers, sizes, stamps = zip(*(recipe.scan(self.files_of(row), decode) for row in range(count)), strict=True)
+        found: dict[Header | BadFileError, int] = {}
+        numbers = [found.setdefault(header, len(found)) for header in headers]
+        return Scans(list(found), np.array(numbers), np.array(sizes), np.array(stamps))
+
+    def load(self, recipe: PictureRecipe, rows: Indices, headers: Sequence[Header]) -> Any:
+        return list(map(recipe.load, map(self.files_of, rows.tolist()), headers))
+
+    def read_encoded(self, rows: Indices) -> list[bytes]:
+        contents = []
+        for files in map(self.files_of, rows.tolist()):
+            with open_layer(files, None, False) as opened:
+                contents.append(opened.source.read())
+        return contents
+
+
+@dataclass(frozen=True)
+class ArraySource(Source):
+    """The rows of an array, which are read together. Those that no option changes are copied as they are."""
+
+    name: str
+    array: ArrayInput
+    field: Field
+    has_alpha: bool  # A file that is held encoded says what its second channel is, and an array does not.
+    decoding: Decoding | None  # If the files stay encoded.
+    samples: Indices | None = None  # The number of each row among all, once some are selected.
+
+    rows_per_scan = 65536
+
+    @classmethod
+    def of(cls, name: str, array: ArrayInput, count: int, options: Options, kept: Decoding | None) -> Self:
+        """`kept` says how the store that is appended to decodes this field, if it holds it encoded."""
+        field, decoding = array.field, None
+        mode = options.mode if field.role == "image" else None
+        if mode or options.resize:
+            _check_axes(name, field, are_named=bool(options.axes))
+        if array.decoding and (options.keep_encoded or kept):
+            options.refuse(["resize"], "cannot change images that are already encoded")
+            decoding = _in_mode(name, array.decoding, mode, field.axes)
+            decoding = replace(decoding, as_displayed=(kept or decoding).as_displayed)
+        files = array.files(np.arange(1)) if array.files and mode and count else []
+        has_alpha = any(Picture.of_bytes(file, array.decoding or Decoding()).has_alpha for file in files)
+        return cls(name, array, field, has_alpha, decoding)
+
+    def _row(self, row: int, shape: Shape = (), value: Any = None) -> ArrayRow:
+        name = f"{self.name!r} of sample {row if self.samples is None else self.samples[row]}"
+        return ArrayRow(name, self.field, shape, lambda: value, self.has_alpha)
+
+    def files(self, row: int) -> Files:
+        return [self._row(row)]
+
+    def select(self, rows: Indices) -> Self:
+        samples = rows if self.samples is None else self.samples[rows]
+        return replace(self, array=self.array.reordered(rows), samples=samples)
+
+    def encoding(self, recipe: PictureRecipe) -> Decoding | None:
+        return self.decoding
+
+    def scan(self, recipe: PictureRecipe, count: int, decode: bool) -> Scans:
+        array, zeros = self.array, np.zeros(count, np.int64)
+        sizes = array.sizes(np.arange(count)) if array.sizes and array.decoding else zeros
+        shapes, firsts, numbers = np.array([[size or 1 for size in self.field.shape]]), [0], zeros
+        if count and varies(self.field) and array.shapes:  # An encoded image is read to learn its shape.
+            every = np.concatenate([array.shapes(np.array(rows)) for rows in cut_runs(sizes, SHAPES_AT_ONCE)])
+            shapes, firsts, numbers = np.unique(every, axis=0, return_index=True, return_inverse=True)  # type: ignore[assignment]
+        return Scans(list(map(partial(self._header, recipe), firsts, shapes.tolist())), numbers.ravel(), sizes, zeros)
+
+    def _header(self, recipe: PictureRecipe, row: int, shape: list[int]) -> Header | BadFileError:
+        """An array may be empty, as the masks of an image with no object are, though a file never is."""
+        header = recipe.scan([self._row(row, tuple(size or 1 for size in shape))]).header
+        if isinstance(header, BadFileError):
+            return header
+        empty = {axis for axis, size in zip(self.field.axes or range(len(shape)), shape, strict=True) if not size}
+        sizes = zip(header.axes or range(len(shape)), header.shape, strict=True)
+        return header._replace(shape=tuple(0 if axis in empty else size for axis, size in sizes), notes=())
+
+    def load(self, recipe: PictureRecipe, rows: Indices, headers: Sequence[Header]) -> Any:
+        is_changed = recipe.resize or recipe.decoding.mode or recipe.dtype != self.field.dtype
+        if not is_changed:
+            return self._read_kept(rows) if self.decoding else self.array.take(rows)
+        recipe = replace(recipe, keeps_encoded=False)
+        values = list(map(partial(self._change, recipe), rows.tolist(), self.array.take(rows), headers))
+        return self._read_kept(rows) if self.decoding else values  # Decoding them has shown that the options apply.
+
+    def _change(self, recipe: PictureRecipe, row: int, value: Any, header: Header) -> Any:
+        if 0 in value.shape:
+            return np.zeros(recipe.stored_shape(header), header.dtype)
+        changed = recipe.load([self._row(row, value.shape, value)], header)
+        keeps_blocks = isinstance(changed, Piecewise) and isinstance(value, Piecewise) and not recipe.decoding.mode
+        return replace(changed, unit=value.unit) if keeps_blocks else changed  # type: ignore[type-var]
+
+    def _read_kept(self, rows: Indices) -> list[Any]:
+        files, own = self.read_encoded(rows), self.array.decoding
+        if own and self.decoding and own.as_displayed != self.decoding.as_displayed:
+            for file, row in zip(files, rows.tolist(), strict=True):
+                if Picture.of_bytes(file, own).differs_from_display:
+                    raise DataError(
+                        f"{self._row(row)} stores inverted or YCbCr values, which only one of the two stores "
+                        "converts; convert all their files anew, as SOURCEs of one conversion"
+                    )
+        return [np.frombuffer(file, np.uint8) for file in files]
+
+    def read_encoded(self, rows: Indices) -> list[bytes]:
+        assert self.array.files is not None
+        return self.array.files(rows)
+
+
+def _check_axes(name: str, field: Field, are_named: bool) -> None:
+    axes, known = field.axes or "", [size or 0 for size in field.shape]
+    if not {"Y", "X"} <= set(axes):
+        advice = naming_axes(name, field.shape, None)
+        raise DataError(f"the axes of {name!r} are not known, which --resize and --mode need; {advice}")
+    # A conversion that records how it read its files does not guess at such axes.
+    is_guess = axes.endswith("ZYX") and not (are_named or traits_of(field).as_displayed)
+    if is_guess and known[-1] and may_end_in_channels(known):
+        raise DataError(f"{name!r} is {axes}, but its last axis may be channels; {naming_axes(name, known, axes)}")
+
+
+def _in_mode(name: str, decoding: Decoding, mode: str | None, axes: str | None) -> Decoding:
+    """How to decode a store's files so that they give its images in this mode."""
+    if mode in (None, decoding.mode):
+        return decoding
+    if decoding.mode == "L":
+        raise UsageError(
+            f"--mode {mode} would bring back colours that the store's {name!r} drops; leave out --keep-encoded"
+        )
+    return replace(decoding, mode=mode, axes=axes if axes not in ("YX", "YXC") and not decoding.mode else decoding.axes)

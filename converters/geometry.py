@@ -1,20 +1,26 @@
 """Where the voxels of each sample's first image lie: the fields `affine` and `spacing`, and how options move them."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from chunkstore.core import Field, UsageError, resized_size, traits_of, with_traits
-from chunkstore.formats import Known, VoxelGrid
+from chunkstore.core import Array, Field, UsageError, resized_size, traits_of, with_traits
+from chunkstore.formats import SOURCE_AFFINE, SOURCE_SHAPE, Known
 from chunkstore.transforms import Move
 from converters.labels import Naming, Values
 from converters.layouts import Samples
 from converters.options import Options
-from converters.pictures import ImageField
+from converters.pictures import Header, ImageField
 from converters.plan import Feed
 
-SHAPES = {"affine": (4, 4), "spacing": (3,)}
+FIELDS = {
+    "affine": with_traits(Field("float64", (4, 4), "other"), geometry="affine"),
+    "spacing": with_traits(Field("float64", (3,), "other"), geometry="spacing"),
+    SOURCE_AFFINE: Field("float64", (4, 4), "other"),
+    SOURCE_SHAPE: Field("int64", (3,), "other"),
+}
 DECIMALS = 12  # So that a flip or a transposition is exactly that.
 
 
@@ -23,7 +29,7 @@ def named(samples: Samples, naming: Naming) -> dict[str, str | None]:
     options = samples.options
     return {
         kind: naming.final(kind, is_label=False) if kind in options.drop or kind in options.rename else kind
-        for kind in SHAPES
+        for kind in FIELDS
         if samples.files and kind not in naming.taken
     }
 
@@ -33,29 +39,55 @@ def planned(
 ) -> dict[str, Feed]:
     feeds, headers = dict[str, Feed](), first.headers
     placed = np.flatnonzero(headers.tabulate(lambda header: header.place is not None))
-    grids = {row: header.place for row, header in zip(placed.tolist(), headers.take(placed), strict=True)}
+    stated = dict(zip(placed.tolist(), map(_stated, headers.take(placed)), strict=True))
     for kind, name in names.items():
-        known = {row: grid for row, grid in grids.items() if kind == "spacing" or grid.known > Known.SPACING}
+        field, is_of_source = FIELDS[kind], kind in (SOURCE_AFFINE, SOURCE_SHAPE)
+        known = {row: values[kind] for row, values in stated.items() if kind in values}
+        if is_of_source and not (stored or moving_option(samples.options)):
+            known = {}
         if name != kind and not known and not stored:
             option = "rename" if name else "drop"
             raise UsageError(f"--{option} {kind} finds nothing to apply to, since no image states one")
-        is_stored = name in stored and traits_of(stored[name or ""]).geometry == kind
+        is_stored = name in stored and (is_of_source or traits_of(stored[name or ""]).geometry == kind)
         if name is None or not (is_stored if stored else known):
             continue
-        values = np.full((len(samples), *SHAPES[kind]), np.nan)
-        for row, grid in known.items():
-            values[row] = _value(kind, grid)
-        if lacking := [row for row, header in enumerate(headers) if header and row not in known]:
+        values = np.full((len(samples), *(size or 0 for size in field.shape)), 0 if kind == SOURCE_SHAPE else np.nan)
+        for row, value in known.items():
+            values[row] = value
+        if not is_of_source and (lacking := [row for row, each in enumerate(headers) if each and row not in known]):
             samples.report.note(
                 f"some images ({len(lacking):,}, such as {samples.files[lacking[0]]}) state no {kind}, so theirs is NaN"
             )
-        field = with_traits(Field("float64", SHAPES[kind], "other"), geometry=kind)
         feeds[naming.claim(name)] = Values(field, values)
     return feeds
 
 
-def _value(kind: str, grid: VoxelGrid) -> Any:
-    return grid.affine if kind == "affine" else grid.steps[::-1]
+def source_grid(feeds: Mapping[str, Feed], first: ImageField) -> dict[str, Feed]:
+    """For arrays that are about to be resized: their present grid, unless they record an earlier one."""
+    affine = next((feed for feed in feeds.values() if traits_of(feed.field).geometry == "affine"), None)
+    if affine is None or SOURCE_AFFINE in feeds or SOURCE_SHAPE in feeds:
+        return {}
+    axes = first.field.axes or ""
+    shapes = first.headers.tabulate(lambda each: [(*each.shape, 1)[axes.find(axis)] for axis in "ZYX"], [1, 1, 1])
+    return {
+        SOURCE_AFFINE: replace(affine, field=FIELDS[SOURCE_AFFINE]),
+        SOURCE_SHAPE: Values(FIELDS[SOURCE_SHAPE], shapes),
+    }
+
+
+def _stated(header: Header) -> dict[str, Any]:
+    """The values that an image has for `FIELDS`."""
+    assert header.place is not None
+    grid, source = header.place, header.move.sources[0] if header.move else header.place
+    place = {"affine": grid.affine, SOURCE_AFFINE: source.affine, SOURCE_SHAPE: source.shape[::-1]}
+    return {"spacing": grid.steps[::-1], **(place if grid.known > Known.SPACING else {})}
+
+
+def matrix_between(old_affine: Array, new_affine: Array) -> Array:
+    """From the x, y, z of one grid to those of another, counted from their corners. It takes stacks of affines too."""
+    matrix = np.linalg.solve(new_affine, old_affine)
+    matrix[..., :3, 3] += (1 - matrix[..., :3, :3].sum(axis=-1)) / 2  # An affine counts from the first voxel's centre.
+    return matrix.round(DECIMALS)
 
 
 def moving_option(options: Options) -> str | None:
@@ -77,7 +109,6 @@ def image_moves(first: ImageField, options: Options) -> tuple[Move, Move]:
     for row, header in enumerate(first.headers):
         if header and header.move:
             source = header.move.sources[0]
-            matrix = np.linalg.solve(header.move.target.affine, source.affine)
-            matrix[:3, 3] += (1 - matrix[:3, :3].sum(axis=1)) / 2  # An affine counts from the first voxel's centre.
-            matrices[row], old_sizes[row] = matrices[row] @ matrix.round(DECIMALS), source.shape[:2]
+            matrices[row] = matrices[row] @ matrix_between(source.affine, header.move.target.affine)
+            old_sizes[row] = source.shape[:2]
     return Move(matrices, old_sizes, resize.new_sizes), resize

@@ -24,6 +24,7 @@ from chunkstore.core import (
     with_defaults,
     with_traits,
 )
+from chunkstore.formats import SOURCE_AFFINE
 from converters import appending, geometry, split_field
 from converters.inputs import ArrayInput
 from converters.labels import BadLabelsError, LabelTyper, Naming, Values, cast_values, check_appended_labels
@@ -68,6 +69,8 @@ def _plan(samples: Samples, target: Target, spread: Spread) -> StorePlan:
     images = scanner.scan(spread, has_coordinates=bool(coordinates.names))
     if first := next((each for each in images.values() if each.field.role == "image"), None):
         labels |= geometry.planned(samples, geometry_names, first, naming, stored)
+        if samples.arrays and options.resize and (not stored or SOURCE_AFFINE in stored):
+            labels |= geometry.source_grid(labels, first)
         labels = _move_labels(samples, labels, coordinates, first)
         labels |= _added_fields(samples, added, first)
         if masks:

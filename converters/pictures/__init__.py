@@ -2,7 +2,7 @@
 
 from converters.pictures.field import ImageField
 from converters.pictures.opening import ArrayRow, BadFileError
-from converters.pictures.recipe import PictureRecipe
+from converters.pictures.recipe import Header, PictureRecipe
 from converters.pictures.scanner import ImageScanner, Spread
 
-__all__ = ["ArrayRow", "BadFileError", "ImageField", "ImageScanner", "PictureRecipe", "Spread"]
+__all__ = ["ArrayRow", "BadFileError", "Header", "ImageField", "ImageScanner", "PictureRecipe", "Spread"]

@@ -8,8 +8,10 @@ from typing import IO
 import numpy as np
 
 from chunkstore.core import ORIGINAL_SIZE, DataError, Field, Indices, traits_of, varies
+from chunkstore.formats import SOURCE_AFFINE, SOURCE_SHAPE
 from chunkstore.transforms import Move
 from chunkstore.writing import Updater
+from converters.geometry import matrix_between
 from converters.inputs import Entry, Tree, local, store_arrays
 from converters.labels import OTHER_LABELS_ADVICE, BadLabelsError, LabelTyper, Matcher, Naming, Values, as_number
 from converters.layouts import Samples, add_labelled
@@ -111,7 +113,7 @@ def _only_values(feeds: Mapping[str, Feed]) -> dict[str, Values]:
 
 def _moving_cause(stored: Mapping[str, Field]) -> str | None:
     if any(traits_of(field).regridded for field in stored.values()):
-        return "the store's images were moved in a way that it does not record"
+        return "the store's images were moved"
     return "the store's images were resized" if ORIGINAL_SIZE in stored else None
 
 
@@ -122,18 +124,24 @@ def _image_move(
     name, image = next(((name, field) for name, field in stored.items() if field.role == "image"), ("", None))
     if image is None or not {"Y", "X"} <= set(axes := image.axes or ""):
         return None
-    if traits_of(image).regridded:
-        coordinates.refuse_moving("cannot follow them, unless the images are converted anew with these labels")
     arrays = store_arrays(store, {}, {}).fields
     read_shapes = arrays[name].shapes
     shapes = read_shapes(rows) if read_shapes and varies(image) else np.tile(np.array(image.shape), (len(rows), 1))
     sizes = np.asarray(shapes)[:, [axes.index(axis) for axis in "XY"]]
     old = np.array(arrays[ORIGINAL_SIZE].take(rows))[:, ::-1] if ORIGINAL_SIZE in stored else sizes.copy()
+    matrices, is_known = Move.scaling(old, sizes).matrices, not traits_of(image).regridded
+    affine = next((name for name, field in stored.items() if traits_of(field).geometry == "affine"), None)
+    if not is_known and affine and {SOURCE_AFFINE, SOURCE_SHAPE} <= stored.keys():
+        affines = np.array([arrays[name].take(rows) for name in (SOURCE_AFFINE, affine)])
+        if is_known := bool(np.isfinite(affines).all()):
+            matrices, old = matrix_between(*affines), np.array(arrays[SOURCE_SHAPE].take(rows))[:, :0:-1]
+    if not is_known:
+        coordinates.refuse_moving("cannot follow them, unless the images are converted anew with these labels")
     for row, record in enumerate(samples.records if samples.categories is not None else ()):
         stated = [as_number(record.get(key)) for key in ("width", "height")]
-        if stated == sizes[row].tolist():  # The labels were drawn on the stored images.
-            old[row] = sizes[row]
-        elif all(stated) and stated != old[row].tolist() and not traits_of(image).regridded:
+        if stated == sizes[row].tolist() != old[row].tolist():  # The labels were drawn on the stored images.
+            matrices[row], old[row] = np.eye(4), sizes[row]
+        elif all(stated) and stated != old[row].tolist() and is_known:
             found, said = ("{1} high and {0} wide".format(*size) for size in (old[row], stated))
             samples.reject(samples.files[row].name, f"it was {found}, but its label says {said}", samples.files[row])
-    return Move.scaling(old, sizes)
+    return Move(matrices, old, sizes)

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from chunkstore.core import PICTURE_ROLES, Decoding, Indices, StoreError, groups, listing, varies
+from chunkstore.datasets.shapes import read_shapes
 from chunkstore.datasets.splits import append_lengths
 from chunkstore.datasets.view import View
 from chunkstore.fields import whole_or_piecewise
 from chunkstore.formats import Picture
 from chunkstore.io import PathLike, Threads
-from chunkstore.pixels import LazyImages, shapes_of
+from chunkstore.pixels import LazyImages
 from chunkstore.writing import Builder, Run, cut_runs, write_runs
 
 RUN_SAMPLES = 4096  # Of tiny samples, whose Python objects outweigh their bytes.
@@ -31,7 +32,7 @@ class _Reader:
         for start in range(0, view.length, RUN_SAMPLES):
             self._add_stored_sizes(np.arange(start, min(start + RUN_SAMPLES, view.length)))
         images = {name: view.fields[name] for name in others if view.fields[name].role in PICTURE_ROLES}
-        self.shapes: dict[str, Any] = {name: self._read_shapes(name) for name, field in images.items() if varies(field)}
+        self.shapes: dict[str, Any] = {name: read_shapes(view, name) for name, field in images.items() if varies(field)}
         for name, field in images.items():
             shapes = self.shapes[name] if varies(field) else np.array(field.shape)
             self.sizes += shapes.prod(axis=-1) * np.dtype(field.dtype).itemsize
@@ -44,13 +45,6 @@ class _Reader:
             for name, column in table.columns.items():
                 if column.decoding or column.field.role not in PICTURE_ROLES:
                     self.sizes[indices[places]] += table.sizes(name, rows[places])
-
-    def _read_shapes(self, name: str) -> Indices:
-        alone = self._view.narrowed([name], preload=False)
-        shapes = np.empty((alone.length, len(alone.fields[name].shape)), np.int64)
-        for rows in cut_runs(self.sizes, RUN_SAMPLES):
-            shapes[rows] = shapes_of(alone.read(np.array(rows), check=True, lazy=True)[name])
-        return shapes
 
     def read(self, indices: Indices) -> dict[str, Any]:
         read = self._decoded.read(indices, check=True, lazy=True) if self._decoded else {}

@@ -32,7 +32,7 @@ class Source(ABC):
     """Rows are counted from 0 within the source."""
 
     rows_per_scan = 64  # Few enough to share out the series of a small set of scans.
-    field: Field | None = None  # What the source says of its images, beyond their headers.
+    field: Field | None  # What the source says of its images, beyond their headers.
 
     @abstractmethod
     def files(self, row: int) -> Files: ...

@@ -62,7 +62,7 @@ def test_a_store_whose_masks_have_another_size_takes_more_of_them(source, store_
 def test_a_stores_masks_are_checked_as_files_are(tmp_path, store_path, caplog):
     with h5py.File(tmp_path / "theirs.h5", "w") as file:
         file["x"], file["turned"], file["half"] = np.ones((2, 32, 48)), np.ones((2, 48, 32)), np.ones((2, 16, 24))
-    with pytest.raises(ChunkstoreError, match=r"'mask' is \(48, 32\).*'image' is \(32, 48\).*--axes mask="):
+    with pytest.raises(ChunkstoreError, match=r"'mask'.* is \(48, 32\).*'image'.* is \(32, 48\).*--axes mask="):
         convert(tmp_path / "theirs.h5", store_path, image="image=x", mask="mask=turned")
     convert(tmp_path / "theirs.h5", store_path, image="image=x", mask="mask=turned", axes="mask=XY")
     assert not caplog.messages

@@ -58,14 +58,9 @@ def check(images: Mapping[str, ImageField], feeds: Mapping[str, Feed], target: T
             )
 
 
-def _says_how_it_was_read(target: Target) -> bool:
-    """Whether the store is known to convert inverted, YCbCr and packed values, and to record no-data values."""
-    return any(traits_of(field).as_displayed for field in target.fields.values())
-
-
 def _check_polarity(image: ImageField, target: Target) -> None:
     kept = target.decodings.get(image.recipe.name)
-    store_converts = kept.as_displayed if kept else _says_how_it_was_read(target)
+    store_converts = kept.as_displayed if kept else any(traits_of(each).as_displayed for each in target.fields.values())
     affected = [row for header, row, _ in image.headers.distinct() if header.depends_on_stored_values]
     if not affected or store_converts != image.recipe.keeps_stored_values:
         return
@@ -84,8 +79,9 @@ def _check_meaning(name: str, new: Field, target: Target) -> None:
         return
     advice = "rewrite the new files to agree with it, or convert them to a store of their own"
     if not traits_of(stored).packing and stored.nodata is None:  # An older store may hold such numbers, unrecorded.
-        has_only_nodata = new.nodata is not None and not is_scaled(new) and not _says_how_it_was_read(target)
-        if new.dtype == stored.dtype and (has_only_nodata or traits_of(new).stays_packed):
+        # The same sources then gave it the same no-data value, so the new samples mean what the stored ones do.
+        was_dropped = not target.records_nodata and new.nodata is not None and not is_scaled(new)
+        if new.dtype == stored.dtype and (was_dropped or traits_of(new).stays_packed):
             return
         if new.dtype == stored.dtype:
             advice = "convert the store's sources anew, or pass --stored-values to append the bare numbers"

@@ -29,13 +29,14 @@ class Target(NamedTuple):
     compression: str
     fields: Mapping[str, Field]
     decodings: Mapping[str, Decoding]  # Of the fields that it holds encoded.
+    records_nodata: bool  # Before format version 3, a source's no-data value was dropped.
 
     @classmethod
     def of(cls, name: object, compression: str | None, manifest: Any) -> Self:
         records = manifest.fields if manifest else {}
         fields = {name: record.field for name, record in records.items()}
         decodings = {name: record.encoded for name, record in records.items() if record.encoded}
-        return cls(str(name), compression or "none", fields, decodings)
+        return cls(str(name), compression or "none", fields, decodings, not manifest or manifest.version >= 3)
 
 
 @dataclass(frozen=True)

@@ -196,8 +196,8 @@ class PictureRecipe:
         needs_whole = {"--resize": self.resize, "--keep-encoded": self.keeps_encoded, "--stack": self.is_stack}
         option = next(filter(needs_whole.get, needs_whole), None)
         return option and (
-            f"it would take {byte_size(size)}, and the limit for one read is {byte_size(MAX_SAMPLE_BYTES)}; "
-            f"leave out {option}, so that it can be converted piece by piece"
+            f"it is too large for {option}: it would take {byte_size(size)}, and the limit for one read is "
+            f"{byte_size(MAX_SAMPLE_BYTES)}; leave out {option}, so that it can be converted piece by piece"
         )
 
     def stored_shape(self, header: Header) -> Shape:

@@ -66,15 +66,20 @@ def test_files_that_disagree_are_refused(source, tmp_path, store_path, other):
     assert nodata_of(store_path) is None
 
 
-def test_only_a_store_that_could_not_record_it_takes_files_with_a_value(source, tmp_path, store_path):
+@pytest.mark.parametrize("kind", ["files", "arrays"])
+def test_only_a_store_too_old_to_record_it_takes_samples_with_a_value(source, tmp_path, store_path, monkeypatch, kind):
     more = save(tmp_path / "more/b.tif", nodata="7")
+    if kind == "arrays":
+        convert(more, more := tmp_path / "more.h5")
     convert(save(source / "a.tif"), store_path)
-    with pytest.raises(DataError, match="nodata 7"):
+    with pytest.raises(DataError, match=r"nodata 7.*convert the store's sources anew"):
         convert(more, store_path, append=True)
-    with chunkstore.Writer(store_path, mode="w") as writer:
-        writer.append({"image": PIXELS.astype("int16"), "path": "a.tif"})
+    with monkeypatch.context() as patch:
+        patch.setattr("chunkstore.storage.manifest.VERSION", 2)
+        with chunkstore.Writer(store_path, mode="w") as writer:
+            writer.append({"image": PIXELS.astype("int16"), "path": "a.tif"})
     convert(more, store_path, append=True)
-    assert len(read_all(store_path)) == 2
+    assert len(read_all(store_path)) == 2 and nodata_of(store_path) is None
 
 
 @pytest.mark.parametrize("place", [{"x": 500_010}, {"x": 700_000}, {"step": 20}, {"epsg": 32634}])

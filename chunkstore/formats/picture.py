@@ -3,6 +3,7 @@
 import io
 import math
 from collections.abc import Callable, Iterable
+from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
@@ -92,13 +93,22 @@ class Picture:
         self.shape = tuple(shape)
         self.grid = decoder.grid and self._grid(decoder.grid)
         size = max(math.prod(decoder.shape) * decoder.dtype.itemsize, math.prod(shape) * self.dtype.itemsize)
-        self._read_piece = _decoding(decoder.piece_reader) if size > MAX_SAMPLE_BYTES else None
-        if size > MAX_SAMPLE_BYTES and (self._turn or not self._read_piece):
-            advice = "it cannot be turned upright, so pass --no-exif" if self._read_piece else SAVE_IN_PIECES
+        self._is_oversized = size > MAX_SAMPLE_BYTES
+        if self._is_oversized and not self._read_piece:
+            can_stay_unturned = self._turn and _decoding(decoder.piece_reader)
+            advice = "it cannot be turned upright, so pass --no-exif" if can_stay_unturned else SAVE_IN_PIECES
             raise DataError(
                 f"it decodes to {byte_size(size)}, and the limit for one read is {byte_size(MAX_SAMPLE_BYTES)}; "
                 + advice
             )
+
+    @cached_property
+    def _read_piece(self) -> Callable[[Region], Array] | None:
+        return None if self._turn else _decoding(self.decoder.piece_reader)
+
+    @cached_property
+    def _whole(self) -> Array:
+        return self.pixels()
 
     def _grid(self, grid: VoxelGrid) -> VoxelGrid | None:
         """The file's own, if it describes these axes."""
@@ -158,7 +168,7 @@ class Picture:
 
     def survey_colours(self) -> ColourSurvey | None:
         """Decodes a mask that has colours or is compressed with loss. None for any other."""
-        decoder, read = self.decoder, self._read_piece
+        decoder, read = self.decoder, self._read_piece if self._is_oversized else None
         if not (self._has_colours or decoder.is_lossy):
             return None
         if read:
@@ -171,23 +181,23 @@ class Picture:
         return survey_colours(pieces, decoder.shape[-1] if self._has_colours else 1, decoder.is_lossy)
 
     def piece(self, region: Region) -> Array:
-        """Part of a picture that decodes to more than the limit."""
-        if self._read_piece is None:
-            raise DataError("it changed after its header was read")
+        """A region of the image. If the file cannot give it alone, the whole image is decoded and kept."""
+        if (read := self._read_piece) is None:
+            return self._whole[region]
         if not self._mode and self._channels_to < 0:
-            return self._finished(_decoding(self._read_piece, region))
+            return self._finished(_decoding(read, region))
         parts = dict(zip(self.axes or self._axes, region, strict=True))
         order = self._axes.replace("C", "") + "C" if self._channels_to >= 0 else self._axes
         own = {axis: slice(0, size) for axis, size in zip(order, self.decoder.shape, strict=True)}
         own |= {axis: part for axis, part in parts.items() if not (self._mode and axis == "C")}
-        pixels = self._arranged(_decoding(self._read_piece, tuple(own.values())))
+        pixels = self._arranged(_decoding(read, tuple(own.values())))
         self.lost_transparency |= self.drops_channel and has_transparent_pixels(pixels)
         return self._finished(pixels)[(..., parts["C"]) if self._mode == "RGB" else ...]
 
     def pixels(self) -> Array:
-        if self._read_piece and is_oversized(self.shape, self.dtype):
+        if self._is_oversized and is_oversized(self.shape, self.dtype):
             raise DataError("it is too large to be changed as a whole; convert it as it is")
-        if self._read_piece:  # A mode or a dtype may have brought it within the limit.
+        if self._is_oversized:  # A mode or a dtype may have brought it within the limit.
             return Piecewise(self.shape, self.dtype, self.piece).whole()
         pixels = _decoding(self.decoder.pixels)
         if pixels.shape != self.decoder.shape:
@@ -200,7 +210,7 @@ class Picture:
 
     def check(self) -> None:
         """Decode it all, and keep nothing."""
-        check_pieces([Piecewise(self.shape, self.dtype, self.piece) if self._read_piece else self.pixels()])
+        check_pieces([Piecewise(self.shape, self.dtype, self.piece) if self._is_oversized else self.pixels()])
 
     def known_pixels(self) -> Array:
         """Of a file that has been decoded before, and so is known to be sound. They may not be contiguous."""

@@ -22,7 +22,7 @@ def _has_ome_fields(description: dict[str, Any]) -> bool:
 
 
 def _foreign_choice(description: dict[str, Any], field: str | None) -> tuple[str, dict[str, str]]:
-    """The array to show, by default the largest stack of pictures, and the others that have its length."""
+    """The array to show, by default the largest stack of images, and the others that have its length."""
     arrays = _readable_arrays(description)
     if field is not None:
         path = "/" + field.strip("/")

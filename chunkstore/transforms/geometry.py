@@ -40,7 +40,7 @@ def _whole(values: Array) -> Indices:
 
 
 class Resize(BuiltIn):
-    """Resize pictures, keeping their dtypes.
+    """Resize images, keeping their dtypes.
 
     Args:
         size: `(height, width)`, `(depth, height, width)`, or one number for
@@ -121,7 +121,7 @@ class _Crop(BuiltIn):
 
 
 class CenterCrop(_Crop):
-    """Keep the middle, padding a picture that is too small.
+    """Keep the middle, padding an image that is too small.
 
     Boxes are clipped and none is dropped; `boxes.visible` says which are
     still in view.
@@ -159,7 +159,7 @@ class RandomCrop(_Crop):
             `{"T": 4, "Y": 64, "X": 64}`. Other axes stay whole.
         padding: Added first: one number, (left and right, top and bottom),
             or (left, top, right, bottom).
-        pad_if_needed: Pad a picture that is still too small, on both sides,
+        pad_if_needed: Pad an image that is still too small, on both sides,
             instead of refusing it.
         fill: What to pad with: a number, one for each channel, or a map by
             field such as `{"mask": 255}`.

@@ -45,6 +45,8 @@ class ScaleJitter(BuiltIn):
     (16, 32)
     """
 
+    _can_skip_rows = True
+
     def __init__(
         self, target_size: Size, scale_range: Sequence[float] = (0.1, 2.0), *, filter: str = "bilinear"
     ) -> None:
@@ -74,6 +76,8 @@ class RandomResize(BuiltIn):
     >>> RandomResize(6, 7)(sample, rng)["image"].shape
     (6, 12)
     """
+
+    _can_skip_rows = True
 
     def __init__(self, min_size: int, max_size: int, *, filter: str = "bilinear") -> None:
         if len(parse_integers((min_size, max_size), 1)) != 2 or min_size >= max_size:
@@ -108,6 +112,8 @@ class Pad(BuiltIn):
     >>> Pad(5, multiple=2)({"image": np.ones((3, 7))}, rng)["image"].shape
     (6, 8)
     """
+
+    _can_skip_rows = True
 
     def __init__(self, size: Size | None = None, *, multiple: Size | None = None, fill: Fill = 0) -> None:
         if size is None and multiple is None:

@@ -37,12 +37,14 @@ class Form(NamedTuple):
     traits: Traits = NO_TRAITS
     nodata: float | None = None
     is_left_behind: bool = False  # Whether it holds places, and geometry has moved the pictures without it.
+    class_count: int = 0
 
     @classmethod
     def of_field(cls, field: Field) -> "Form":
         is_class_index = field.classes is not None and field.role not in PICTURE_ROLES
         shape, traits = None if isinstance(field.dtype, str) else field.shape, traits_of(field)
-        return cls(shape, field.role, field.axes, is_class_index, traits, field.nodata, traits.frame == WHOLE_FRAME)
+        is_left_behind, class_count = traits.frame == WHOLE_FRAME, len(field.classes or ())
+        return cls(shape, field.role, field.axes, is_class_index, traits, field.nodata, is_left_behind, class_count)
 
     @classmethod
     def of_value(cls, name: str, value: Any, before: "Form | None" = None, old_shape: Shape | None = None) -> "Form":

@@ -103,14 +103,15 @@ class TorchConverter(TensorConverter):
             warnings.warn("pin_memory is set, but there is no GPU to pin memory for", stacklevel=4)
         self._gpu: int | None = None
         self._caller: int | None = None
-        self._streams: dict[int, Any] = {}
+        self._stream: Any = None
+        self.copies_ahead = self._to_gpu
 
     def for_pass(self) -> Self:
         if not self._pins:
             return self
         bound, index = copy.copy(self), self._device.index if self._to_gpu else None
         bound._gpu = imported("torch").cuda.current_device() if index is None else index
-        bound._caller, bound._streams = threading.get_ident(), {}
+        bound._caller = threading.get_ident()
         return bound
 
     def _on_own_gpu(self) -> Any:
@@ -131,36 +132,31 @@ class TorchConverter(TensorConverter):
         return np.asarray(memory.numpy().view(dtype).reshape(shape))
 
     def in_worker(self, batch: Any) -> Any:
-        import torch
-
         batch = map_leaves(batch, np.ndarray | np.generic, _torch_tensor)
-        if self._pins:
-            with self._on_own_gpu():
-                batch = map_leaves(
-                    batch, _Pinnable, lambda each, _: each.pin_memory() if getattr(each, "is_cpu", True) else each
-                )
-                if self._to_gpu:
-                    return self._on_gpu(batch)
+        if not self._pins:
+            return batch
+        with self._on_own_gpu():
+            return map_leaves(
+                batch, _Pinnable, lambda each, _: each.pin_memory() if getattr(each, "is_cpu", True) else each
+            )
+
+    def start_copy(self, batch: Any) -> Any:
+        """On a stream of its own, the copy to a GPU overlaps the caller's work on the batch before."""
         if self._device is None:
             return batch
-        return map_leaves(batch, torch.Tensor, lambda each, _: each.to(self._device))
-
-    def _on_gpu(self, batch: Any) -> Any:
-        """On a stream of its own, the copy overlaps the caller's computation, and only this thread waits for it."""
         torch = imported("torch")
-        if (stream := self._streams.get(threading.get_ident())) is None:
-            stream = self._streams[threading.get_ident()] = torch.cuda.Stream(self._gpu)
-        gpu = torch.device("cuda", self._gpu)
-        with torch.cuda.stream(stream):
-            batch = map_leaves(batch, torch.Tensor, lambda each, _: each.to(gpu, non_blocking=True))
-        stream.synchronize()
-        return batch
+        if not self._to_gpu:
+            return map_leaves(batch, torch.Tensor, lambda each, _: each.to(self._device))
+        self._stream, gpu = self._stream or torch.cuda.Stream(self._gpu), torch.device("cuda", self._gpu)
+        with self._on_own_gpu(), torch.cuda.stream(self._stream):
+            return map_leaves(batch, torch.Tensor, lambda each, _: each.to(gpu, non_blocking=True))
 
     def in_caller(self, batch: Any) -> Any:
         if self._device is None:
             return batch
         torch = imported("torch")
         if self._to_gpu:
+            self._stream.synchronize()
             # Or the memory could be given to a later copy while the caller's stream still reads it.
             stream = torch.cuda.current_stream(self._gpu)
             map_leaves(batch, torch.Tensor, lambda each, _: each.record_stream(stream))

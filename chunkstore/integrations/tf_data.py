@@ -18,7 +18,7 @@ def make_tf_dataset(stream: Stream) -> Any:
         raise UsageError("as_tf_dataset needs at least one sample, a batch_size, and no collate_fn")
     tf = imported("tensorflow")
     plain, first = replace(recipe, tuple_of=None, converter=TensorConverter()), np.zeros(1, np.int64)
-    example, form = BatchMaker(plain, stream.view, 0).collated(first, first)
+    example, form = BatchMaker(plain, stream.view, 0).collated(first, first, sampling.probed_bucket)
     json_fields = {name for name, field in stream.view.fields.items() if str(field.dtype) == "json"}
     batch_size = sampling.batch_size if sampling.drop_last else None
     signature, as_json = {}, set()
@@ -32,6 +32,8 @@ def make_tf_dataset(stream: Stream) -> Any:
             raise UsageError(f'tf.data cannot take field {name!r} as a list of arrays; pass ragged="pad"')
         else:
             shape = form[name].shape if name in form else values.shape[1:]
+            if sampling.buckets and name in form and (axes := form[name].axes) and shape:
+                shape = tuple(None if axis in "YX" else size for axis, size in zip(axes, shape, strict=True))
             signature[name] = tf.TensorSpec([batch_size, *(shape or ())], tf.as_dtype(values.dtype))
 
     def checked(name: str, values: Any) -> Any:

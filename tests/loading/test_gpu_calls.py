@@ -2,6 +2,7 @@
 
 import contextlib
 import threading
+import time
 from collections import OrderedDict, UserDict, deque
 from types import MappingProxyType, SimpleNamespace
 
@@ -131,3 +132,18 @@ def test_a_batch_class_pins_and_moves_itself(cuda, store):
             return noted(self, gpu=device.index)
 
     assert vars(next(iter(Loader(store, 2, to="torch", device="cuda:1", collate_fn=Own)))) == {"pinned": True, "gpu": 1}
+
+
+@pytest.mark.parametrize("device", ["cuda", "meta"])
+def test_at_most_two_batches_are_on_the_device_and_only_the_caller_copies(cuda, store, monkeypatch, device):
+    copiers = []
+
+    def copy(tensor, device, non_blocking=False):
+        copiers.append(threading.current_thread())
+        return tensor
+
+    monkeypatch.setattr(torch.Tensor, "to", copy)
+    for taken, _ in enumerate(Loader(store, to="torch", device=device, fields=["id"], num_workers=16), 1):
+        time.sleep(0.01)  # The workers get as far ahead as they may.
+        assert taken <= len(copiers) <= taken + 1
+    assert copiers == [threading.current_thread()] * 8

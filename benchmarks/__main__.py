@@ -4,9 +4,10 @@ import contextlib
 import multiprocessing
 import os
 import platform
+import signal
 from pathlib import Path
 
-from benchmarks import caching, checking, containers, patches, recipes, report, stores
+from benchmarks import augmenting, caching, checking, containers, patches, recipes, report, slices, stores
 from benchmarks.command_line import parser_for, work_folder
 from benchmarks.measuring import measure
 from benchmarks.rows import rows
@@ -14,6 +15,7 @@ from benchmarks.server import FileServer
 
 NETWORK_DELAY_SECONDS = 0.030
 QUIET_PEERS = ("LITDATA_DISABLE_VERSION_CHECK", "HF_HUB_OFFLINE", "HF_DATASETS_DISABLE_PROGRESS_BARS", "TQDM_DISABLE")
+QUIET_PEERS += ("NO_ALBUMENTATIONS_UPDATE",)
 
 
 def main() -> None:
@@ -25,6 +27,7 @@ def main() -> None:
     parser.add_argument("--chart", type=Path, help="draw the results in this file")
     arguments = parser.parse_args()
     os.environ.update(dict.fromkeys(QUIET_PEERS, "1"))
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Or the paused contenders would be left behind.
 
     with contextlib.ExitStack() as stack:
         work = stack.enter_context(work_folder(arguments))
@@ -34,7 +37,7 @@ def main() -> None:
         stack.callback(process.kill)
         known = {row.key: row for row in rows(arguments.data, work, arguments.scale, server.url)}
         known |= {row.key: row for row in caching.rows(arguments.data, work, arguments.scale, server.url)}
-        for module in (recipes, patches, checking, containers, stores):
+        for module in (recipes, augmenting, patches, slices, checking, containers, stores):
             known |= {row.key: row for row in module.rows(arguments.data, work, arguments.scale)}
         if unknown := set(arguments.rows) - known.keys():
             parser.error(f"there is no row {min(unknown)}")

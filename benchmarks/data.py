@@ -45,7 +45,7 @@ class Data:
     def labels(self) -> Array:
         if self.name != "mnist":
             return np.arange(len(self)) % 10
-        return _idx(self.source / "mnist/train-labels-idx1-ubyte.gz", 8)[: len(self)].astype(np.int64)
+        return read_idx(self.source / "mnist/train-labels-idx1-ubyte.gz", 8)[: len(self)].astype(np.int64)
 
     def made(self, suffix: str, make: Callable[[Path], object]) -> Path:
         path = self.folder / f"{self.name}-{len(self)}{suffix}"
@@ -61,7 +61,7 @@ class Data:
 
     def _make_images(self) -> Array:
         if self.name == "mnist":
-            return _idx(self.source / "mnist/train-images-idx3-ubyte.gz", 16).reshape(-1, 28, 28)[: len(self)]
+            return read_idx(self.source / "mnist/train-images-idx3-ubyte.gz", 16).reshape(-1, 28, 28)[: len(self)]
         rng = np.random.default_rng(0)
 
         def crop(image: Array, size: int) -> Array:
@@ -131,7 +131,7 @@ class Data:
         return self.made(f"-h5py-{chunks}-{compression}.h5", make)
 
 
-def _idx(path: Path, header_bytes: int) -> Array:
+def read_idx(path: Path, header_bytes: int) -> Array:
     return np.frombuffer(gzip.decompress(path.read_bytes()), np.uint8, offset=header_bytes)
 
 

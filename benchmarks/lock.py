@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from benchmarks import patches, recipe_peers, recipes
+from benchmarks import augmenting, patches, recipe_peers, recipes
 from benchmarks.command_line import parser_for, work_folder
 from benchmarks.data import Data
 
@@ -43,7 +43,9 @@ def share_held(make: Callable[[], Iterable[Any]], work: Path) -> float:
 
 
 def main() -> None:
-    arguments = parser_for("benchmarks.lock", __doc__).parse_args()
+    parser = parser_for("benchmarks.lock", __doc__)
+    parser.add_argument("rows", nargs="*", help="keys from docs/performance.md, such as cifar or dino")
+    arguments = parser.parse_args()
     with work_folder(arguments) as work:
         function = {"transforms": [partial(recipe_peers.in_python, recipe_peers.python_rounds())], "processes": True}
         makers = {}
@@ -56,9 +58,14 @@ def main() -> None:
             )
         volumes = patches.Volumes(arguments.data, work, "volumes", arguments.scale)
         makers["patches"] = partial(patches.loader_for, volumes, ".h5", ["image"], num_workers=0)
+        for key in augmenting.BATCH_SIZES:
+            data = augmenting.data_for(key, arguments.data, work, arguments.scale)
+            makers[key] = partial(augmenting.loader_for, key, data, ".h5", num_workers=0)
+        if unknown := set(arguments.rows) - makers.keys():
+            parser.error(f"there is no row {min(unknown)}")
         print("| Row | GIL held |\n| --- | ---: |")
-        for key, make in makers.items():
-            print(f"| `{key}` | {share_held(make, work):.0%} |", flush=True)
+        for key in arguments.rows or makers:
+            print(f"| `{key}` | {share_held(makers[key], work):.0%} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -284,3 +284,13 @@ def test_steps_that_keep_values_take_any(v2):
     sample, rng = {"image": np.full((9, 9), -7, np.float32)}, np.random.default_rng(0)
     for transform in (Albumentations(A.Blur(p=1)), Torchvision(v2.GaussianNoise(sigma=0.001, clip=False))):
         np.testing.assert_allclose(transform(sample, rng)["image"], -7, atol=0.01)
+
+
+@pytest.mark.parametrize("library", ["monai.transforms.spatial.dictionary", "timm.data.transforms"])
+def test_transforms_that_would_take_the_generator_for_an_option_are_refused(dataset, library):
+    def call(self, data, lazy=None):
+        return data
+
+    call.__module__ = library
+    with pytest.raises(ChunkstoreError, match="function of your own"):
+        Loader(dataset, transforms=[type("RandFlipd", (), {"__call__": call})()])

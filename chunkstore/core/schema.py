@@ -25,7 +25,7 @@ MAX_FIELDS = 1000
 MAX_NESTING = 32
 MAX_DIMENSIONS = 31  # HDF5 allows 32, and one counts the samples.
 
-PICTURE_ROLES = ("image", "mask")
+PICTURE_ROLES = ("image", "mask", "target")
 ROLES = (*PICTURE_ROLES, "boxes", "keypoints", "other")
 
 # The types that HDF5, Zarr and TensorStore all have.
@@ -164,7 +164,9 @@ def _parse_shape(shape: Sequence[int | None]) -> tuple[int | None, ...]:
 
 def _parse_tile(tile: Sequence[int], field: Field) -> Shape:
     sizes = np.asarray(tile, object)
-    if sizes.shape != (len(field.shape),) or not all(isinstance(size, numbers.Integral) and size > 0 for size in sizes):
+    if sizes.shape != (len(field.shape),) or not all(
+        isinstance(size, numbers.Integral) and int(size) > 0 for size in sizes
+    ):
         raise UsageError(f"tile must have a size of at least 1 for each dimension of shape {field.shape}, not {tile!r}")
     if field.encoded or len(field.shape) < 2:
         raise UsageError("only a field of two or more dimensions that is not encoded can be stored in tiles")
@@ -213,7 +215,7 @@ def default_axes(shape: Sequence[int | None]) -> str | None:
 
 
 def default_role(name: str) -> str | None:
-    return name if name in (*PICTURE_ROLES, "boxes") else None
+    return name if name in ("image", "mask", "boxes") else None
 
 
 def with_defaults(name: str, field: Field) -> Field:

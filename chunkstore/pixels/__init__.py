@@ -1,13 +1,15 @@
 """Plans of what to do to images, the memory that their pixels lie in, and the compiled kernels that render them."""
 
+from chunkstore.pixels.adjusting import PILLOW_GREY, TORCHVISION_GREY, Operation, make_clipping_steps, make_step
 from chunkstore.pixels.buffers import allocate, buffer_pool
-from chunkstore.pixels.drawing import Normalization, assemble
+from chunkstore.pixels.drawing import RADII, Normalization, Painter, assemble
 from chunkstore.pixels.jpeg import MARK, SCAN, crop_scans, walk_bands, walk_scan
 from chunkstore.pixels.pieces import Pieces, layouts_of, strides_of
 from chunkstore.pixels.plan import PixelPlan, shapes_of
 from chunkstore.pixels.rendering import (
     Allocate,
     MappedImages,
+    RenderedImages,
     map_images,
     read_images,
     read_region,
@@ -20,20 +22,28 @@ from chunkstore.pixels.spans import Spans
 
 __all__ = [
     "MARK",
+    "PILLOW_GREY",
+    "RADII",
     "SCAN",
+    "TORCHVISION_GREY",
     "Allocate",
     "ImageSource",
     "LazyImages",
     "MappedImages",
     "Normalization",
+    "Operation",
+    "Painter",
     "Pieces",
     "PixelPlan",
+    "RenderedImages",
     "Spans",
     "allocate",
     "assemble",
     "buffer_pool",
     "crop_scans",
     "layouts_of",
+    "make_clipping_steps",
+    "make_step",
     "map_images",
     "read_images",
     "read_region",

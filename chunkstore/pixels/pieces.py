@@ -19,7 +19,7 @@ class Pieces(NamedTuple):
 
     @classmethod
     def of_arrays(cls, arrays: Sequence[Array], rows: Indices, origins: Indices | int = 0) -> Self:
-        """Arrays of any strides, of which none is empty."""
+        """Arrays of any strides. An empty one must not be drawn."""
         starts, stops = np.array(list(map(byte_bounds, arrays)), np.int64).T
         offsets = np.array(list(map(address_of, arrays))) - starts
         extents, strides = np.array([each.shape for each in arrays]), np.array([each.strides for each in arrays])

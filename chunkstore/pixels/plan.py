@@ -3,6 +3,7 @@
 The arrays are in Fortran order, since numpy is several times slower along a last axis of two or three.
 """
 
+import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
@@ -10,6 +11,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from chunkstore.core import Array, Indices
+from chunkstore.pixels.adjusting import make_clipping_steps
 from chunkstore.pixels.drawing import Normalization
 from chunkstore.pixels.sources import ArrayImages, LazyImages
 
@@ -40,32 +42,53 @@ class Crop(NamedTuple):
 
 
 class Resample(NamedTuple):
+    """A plain window of each image is resized, or warped if there are `matrices`."""
+
+    window: Crop
     size: Indices
     filter: str
-    axes: str  # The two along which sizes may change.
+    axes: str  # Those along which values move.
+    matrices: Array | None = None  # 3×4, from x, y, z in the result to those in the window, counted from the corners.
+    fill: Array | None = None  # Where a warp leaves the window.
+
+
+class Adjustments(NamedTuple):
+    """Changes of values, to the images that `crop` gives."""
+
+    crop: Crop
+    shapes: Indices
+    steps: tuple[Array, ...]  # Each from `make_step`.
 
 
 @dataclass(frozen=True)
 class PixelPlan:
-    """Each method gives the plan with one more thing to do, folded into its last step if that changes no value."""
+    """One pass over each image: resampling, adjustments, a last crop and normalising, in that order.
+
+    Each method gives the plan with one more thing to do. What does not fit that order begins another pass, which asks
+    the earlier one for just the regions that it needs.
+    """
 
     source: LazyImages
     axes: str  # Of the source.
-    steps: tuple[Crop | Resample, ...]  # It begins with a crop, and a crop follows each resampling.
+    last_crop: Crop
     shapes: Indices  # Of the results, but along the source's axes.
     final_axes: str
-    nodata: float | None = None
-    normalization: Normalization | None = None  # It comes after all the steps.
+    nodata: float | None = None  # Of what this pass reads.
+    earlier: "PixelPlan | None" = None  # If there is one, this pass reads its results, and not the source.
+    resample: Resample | None = None
+    adjustments: Adjustments | None = None
+    normalization: Normalization | None = None
 
     @classmethod
     def of(cls, images: LazyImages | Array | list[Any], axes: str, nodata: float | None = None) -> Self:
         source = images if isinstance(images, LazyImages) else LazyImages.of(ArrayImages(images))
         shapes = np.asfortranarray(source.shapes)
-        return cls(source, axes, (Crop.of_all(shapes),), shapes, axes, nodata)
+        return cls(source, axes, Crop.of_all(shapes), shapes, axes, nodata)
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return self.source.dtype
+        """Before this pass normalises."""
+        return self.earlier.final_dtype if self.earlier else self.source.dtype
 
     @property
     def final_dtype(self) -> np.dtype[Any]:
@@ -74,20 +97,17 @@ class PixelPlan:
     @property
     def is_empty(self) -> bool:
         """Whether it leaves its source as it is."""
-        is_whole = len(self.steps) == 1 and np.array_equal(self.shapes, self.source.shapes)
-        return is_whole and self.last_crop.is_plain and self.final_axes == self.axes and not self.normalization
+        if self.earlier or self.resample or self.adjustments or self.normalization or self.final_axes != self.axes:
+            return False
+        return self.last_crop.is_plain and np.array_equal(self.shapes, self.source.shapes)
 
     @property
     def work_bytes(self) -> int:
         """What its windows or its results take, whichever is more."""
-        windows = self.steps[0].size.prod(axis=1).sum() * self.dtype.itemsize
-        return int(max(windows, self.shapes.prod(axis=1).sum() * self.final_dtype.itemsize))
-
-    @property
-    def last_crop(self) -> Crop:
-        crop = self.steps[-1]
-        assert isinstance(crop, Crop)
-        return crop
+        is_resized = self.resample is not None and self.resample.matrices is None
+        windows = self.resample.window.size if self.resample and is_resized else self.shapes
+        results = self.shapes.prod(axis=1).sum() * self.final_dtype.itemsize
+        return int(max(windows.prod(axis=1).sum() * self.dtype.itemsize, results))
 
     def sizes(self, axis: str) -> Indices:
         return self.shapes[:, self.axes.index(axis)] if axis in self.axes else np.ones(len(self.shapes), np.int64)
@@ -107,14 +127,18 @@ class PixelPlan:
         y, x = columns[:, self.axes.index("Y")], columns[:, self.axes.index("X")]
         return self.along({"Y": np.where(where, x, y), "X": np.where(where, y, x)}, columns)
 
-    def _end_with(self, crop: Crop, shapes: Indices) -> Self:
-        return replace(self, steps=(*self.steps[:-1], crop), shapes=shapes)
+    def _begin_pass(self) -> Self:
+        nodata, earlier = None if self.normalization else self.nodata, replace(self, final_axes=self.axes)
+        return type(self)(
+            self.source, self.axes, Crop.of_all(self.shapes), self.shapes, self.final_axes, nodata, earlier
+        )
 
     def crop(self, start: Indices, size: Indices, fill: Array | None) -> Self:
-        """`fill` is given if any window reaches outside its image."""
+        """`fill` is given, in the dtype of the results, if any window reaches outside its image."""
         last = self.last_crop
-        if fill is not None and last.fill is not None and not np.array_equal(fill, last.fill, equal_nan=True):
-            return replace(self, steps=(*self.steps, Crop.of_all(self.shapes))).crop(start, size, fill)
+        has_other_fill = fill is not None and last.fill is not None and not np.array_equal(fill, last.fill, True)
+        if has_other_fill or (fill is not None and self.normalization):
+            return self._begin_pass().crop(start, size, fill)
         start, length = self.swap_columns(start, last.swapped), self.swap_columns(size, last.swapped)
         start = last.start + (
             np.where(last.mirrored, last.size - start - length, start) if last.mirrored.any() else start
@@ -122,25 +146,50 @@ class PixelPlan:
         low = np.maximum(last.low, start)
         high = np.maximum(low, np.minimum(last.high, start + length))
         fill = last.fill if fill is None else fill
-        return self._end_with(Crop(start, length, low, high, last.mirrored, last.swapped, fill), size)
+        return replace(self, last_crop=Crop(start, length, low, high, last.mirrored, last.swapped, fill), shapes=size)
 
     def mirror(self, flags: Array) -> Self:
         last = self.last_crop
-        mirrored = last.mirrored ^ self.swap_columns(flags, last.swapped)
-        return self._end_with(last._replace(mirrored=mirrored), self.shapes)
+        return replace(self, last_crop=last._replace(mirrored=last.mirrored ^ self.swap_columns(flags, last.swapped)))
 
     def transpose(self, where: Array) -> Self:
-        last = self.last_crop
-        return self._end_with(last._replace(swapped=last.swapped ^ where), self.swap_columns(self.shapes, where))
+        last = self.last_crop._replace(swapped=self.last_crop.swapped ^ where)
+        return replace(self, last_crop=last, shapes=self.swap_columns(self.shapes, where))
+
+    def _resample(self, size: Indices, filter: str, axes: str, *warp: Array) -> Self:
+        is_free = self.last_crop.is_plain and not (self.resample or self.adjustments or self.normalization)
+        plan = self if is_free else self._begin_pass()
+        resample = Resample(plan.last_crop, size, "nearest" if plan.dtype == bool else filter, axes, *warp)
+        return replace(plan, resample=resample, last_crop=Crop.of_all(size), shapes=size)
 
     def resize(self, size: Indices, filter: str) -> Self:
         """A volume is resized plane by plane, and then in depth."""
-        plan, filter = self, "nearest" if self.dtype == bool else filter
-        in_plane = self.along({"Z": self.sizes("Z")}, size)
-        for axes, new in (("YX", in_plane), ("ZX", size)):
-            if not np.array_equal(new, plan.shapes):
-                plan = replace(plan, steps=(*plan.steps, Resample(new, filter, axes), Crop.of_all(new)), shapes=new)
+        plan = self
+        for axes, new in (("YX", self.along({"Z": self.sizes("Z")}, size)), ("ZX", size)):
+            plan = plan if np.array_equal(new, plan.shapes) else plan._resample(new, filter, axes)
         return plan
+
+    def warp(self, matrices: Array, filter: str, fill: Array) -> Self:
+        """As in `Resample`. The images keep their sizes."""
+        return self._resample(self.shapes, filter, "ZYX" if "Z" in self.axes else "YX", matrices, fill)
+
+    def adjust(self, step: Array) -> Self:
+        """`step` is from `make_step`."""
+        last, done = self.last_crop, self.adjustments
+        if self.normalization or (done and not (last.is_plain and np.array_equal(self.shapes, done.shapes))):
+            return self._begin_pass().adjust(step)
+        if done:
+            return replace(self, adjustments=done._replace(steps=(*done.steps, step)))
+        return replace(self, adjustments=Adjustments(last, self.shapes, (step,)), last_crop=Crop.of_all(self.shapes))
+
+    def clip(self, low: Array, high: Array) -> Self:
+        """As in `make_clipping_steps`."""
+        return functools.reduce(
+            type(self).adjust, make_clipping_steps(np.ones(len(self.shapes), bool), low, high), self
+        )
+
+    def normalize(self, normalization: Normalization) -> Self:
+        return replace(self._begin_pass() if self.normalization else self, normalization=normalization)
 
 
 def shapes_of(column: Any) -> Indices:

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -50,10 +51,16 @@ class ArrayImages(ImageSource):
         if self.dtype.kind not in "biufc":
             raise DataError(f"built-in transforms take numpy's own numbers, not {self.dtype}; cast to it after them")
 
+    @cached_property
+    def _pieces(self) -> Pieces:
+        return Pieces.of_arrays(list(self._images), np.arange(len(self._images)))
+
     def fetch(self, numbers: Indices, low: Indices, high: Indices) -> Iterator[Pieces]:
         images, rows = self._images, np.arange(len(numbers))
         if isinstance(images, list):
-            yield Pieces.of_arrays([images[number] for number in numbers.tolist()], rows)
+            layouts = self._pieces.layouts[numbers]
+            layouts[:, 0] = rows
+            yield Pieces(self._pieces.spans[numbers], layouts)
             return
         layouts = layouts_of(rows, 0, 0, self.shapes[0], strides_of(self.shapes[0], self.dtype.itemsize))
         yield Pieces(Spans.of_rows(images)[numbers], layouts)

@@ -4,9 +4,11 @@ Any function `f(sample, rng) -> sample` can stand among them. Names
 shared with torchvision mean what they mean there.
 """
 
+from chunkstore.transforms.affine import RandomAffine
 from chunkstore.transforms.albumentations import Albumentations
 from chunkstore.transforms.arguments import by_axis as by_axis
 from chunkstore.transforms.cast import Cast
+from chunkstore.transforms.choices import RandomApply, RandomChoice
 from chunkstore.transforms.coordinates import ConvertBoxes, TrackGeometry
 from chunkstore.transforms.engine.batch import Batch as Batch
 from chunkstore.transforms.engine.batch import joined as joined
@@ -40,6 +42,11 @@ from chunkstore.transforms.geometry import (
     Resize,
 )
 from chunkstore.transforms.instances import InstanceMasks
+from chunkstore.transforms.intensity.colour import ColorJitter, RandomGrayscale, RandomSolarize
+from chunkstore.transforms.intensity.erasing import RandomErasing
+from chunkstore.transforms.intensity.mixing import CutMix, MixUp
+from chunkstore.transforms.intensity.policies import RandAugment, TimmRandAugment, TrivialAugmentWide
+from chunkstore.transforms.intensity.signal import Clip, GaussianBlur, GaussianNoise, RandomGamma, RandomLowResolution
 from chunkstore.transforms.objects import DropBoxes
 from chunkstore.transforms.pixels import ChannelsFirst, Normalize
 from chunkstore.transforms.sizing import Pad, RandomResize, ScaleJitter
@@ -52,22 +59,39 @@ __all__ = [
     "Cast",
     "CenterCrop",
     "ChannelsFirst",
+    "Clip",
+    "ColorJitter",
     "ConvertBoxes",
+    "CutMix",
     "DropBoxes",
     "FitBucket",
+    "GaussianBlur",
+    "GaussianNoise",
     "InstanceMasks",
     "Letterbox",
+    "MixUp",
     "Normalize",
     "Pad",
+    "RandAugment",
+    "RandomAffine",
+    "RandomApply",
+    "RandomChoice",
     "RandomCrop",
+    "RandomErasing",
     "RandomFlip",
+    "RandomGamma",
+    "RandomGrayscale",
+    "RandomLowResolution",
     "RandomResize",
     "RandomResizedCrop",
     "RandomRotate90",
+    "RandomSolarize",
     "Resize",
     "ScaleJitter",
     "Standardize",
+    "TimmRandAugment",
     "Torchvision",
     "TrackGeometry",
+    "TrivialAugmentWide",
     "Views",
 ]

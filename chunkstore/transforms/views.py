@@ -1,12 +1,20 @@
 """Several random versions of each sample."""
 
-from collections.abc import Iterable
+import copy
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
 from numbers import Integral
+from typing import Any
 
-from chunkstore.core import UsageError
-from chunkstore.transforms.engine.batch import Batch
-from chunkstore.transforms.engine.pipeline import BuiltIn, Step, listed, steps_of
-from chunkstore.transforms.engine.sample import Transform
+import numpy as np
+
+from chunkstore.core import PICTURE_ROLES, DataError, UsageError, listing, shape_text
+from chunkstore.pixels import LazyImages, PixelPlan
+from chunkstore.transforms.engine.batch import Batch, has_views
+from chunkstore.transforms.engine.pipeline import BuiltIn, FieldType, Pipeline, Step, listed, steps_of
+from chunkstore.transforms.engine.sample import Sample, Transform
+
+NamedViews = Mapping[str, Sequence[Iterable[Transform] | Transform]]
 
 
 class Views(BuiltIn):
@@ -16,24 +24,118 @@ class Views(BuiltIn):
     gain the axis; labels do not.
 
     Args:
-        count: How many views.
-        transforms: Run once for each view, independently.
+        count: How many views. Or a map from names to lists that have, for
+            each view, a transform or a list of them. The views of a name
+            have one size, and come as fields such as `image.global`. All
+            are made from one reading of the sample.
+        transforms: With a count, these run once for each view.
 
     >>> from chunkstore.transforms import RandomCrop, Views
     >>> sample = {"image": np.zeros((8, 8, 3))}
     >>> Views(2, [RandomCrop(4)])(sample, rng)["image"].shape
     (2, 4, 4, 3)
+    >>> views = Views({"global": [RandomCrop(6)], "local": [RandomCrop(2)] * 5})
+    >>> views(sample, rng)["image.local"].shape
+    (5, 2, 2, 3)
     """
 
-    def __init__(self, count: int, transforms: Iterable[Transform]) -> None:
-        if not isinstance(count, Integral) or isinstance(count, bool) or count < 1:
-            raise UsageError(f"count must be an integer of at least 1, not {count!r}")
-        self._count: int = int(count)
-        self._transforms: tuple[Transform, ...] = listed(transforms)
+    def __init__(self, count: int | NamedViews, transforms: Iterable[Transform] | None = None) -> None:
+        self._count: Any = count
+        self._transforms = () if transforms is None else listed(transforms)
+        self.__branches: dict[str, list[Pipeline]] = {}
+        if isinstance(count, Mapping):
+            are_sound = [
+                isinstance(name, str) and isinstance(each, list | tuple) and each for name, each in count.items()
+            ]
+            if transforms is not None or not (are_sound and all(are_sound)):
+                raise UsageError(
+                    'named views are given alone, as in Views({"global": [first, second], "local": [small] * 8})'
+                )
+            self._count = {name: list(map(listed, views)) for name, views in count.items()}
+            self._lead([])
+        elif not isinstance(count, Integral) or isinstance(count, bool) or count < 1 or transforms is None:
+            raise UsageError(f"count must be an integer of at least 1 and come with transforms, not {count!r}")
         self._steps()
 
     def _steps(self) -> list[Step]:
-        return [Step(self, True, self._count), *(step for each in self._transforms for step in steps_of(each))]
+        if isinstance(self._count, Mapping):
+            return [Step(self, True)]
+        return [Step(self, True, int(self._count)), *(step for each in self._transforms for step in steps_of(each))]
+
+    def _lead(self, steps: Sequence[Step]) -> list[Step] | None:
+        """Neighbouring views with the same transforms are made together, and then go through the later steps."""
+        if not isinstance(self._count, Mapping):
+            return None
+        leader = copy.copy(self)
+        leader.__branches = {
+            name: [
+                Pipeline((), [*Views(len(list(same)), own)._steps(), *steps]) for own, same in itertools.groupby(views)
+            ]
+            for name, views in self._count.items()
+        }
+        pipelines = [*itertools.chain(*leader.__branches.values())]
+        if any(each.mixes for each in pipelines):
+            raise UsageError("MixUp and CutMix mix samples, and so cannot follow Views")
+        # Behind a function, the loader knows that it has users' code to run, and may give that to a process.
+        return [Step(_keep, False), Step(leader, True)][0 if any(each.has_functions for each in pipelines) else 1 :]
+
+    def _accept(self, name: str, field: FieldType) -> FieldType:
+        for pipeline in itertools.chain(*self.__branches.values()):
+            pipeline.accept(name, field)
+        return field
 
     def _add_to(self, batch: Batch) -> None:
-        batch.repeat(self._count)
+        if not self.__branches:
+            batch.repeat(int(self._count))
+            return
+        _read_once(batch)
+        stored, columns, forms = list(batch.forms), {}, {}
+        for view, pipelines in self.__branches.items():
+            groups = []
+            for pipeline in pipelines:
+                groups += pipeline.finished(pipeline.begun(batch.part(slice(None))), stored)
+                batch.turn = groups[-1].turn
+            if odd := {name for group in groups for name in group.forms.keys() ^ groups[0].forms.keys()}:
+                raise DataError(
+                    f"only some of the views {view!r} have field {min(odd)!r}; crop in all of them, or in none"
+                )
+            for name, form in groups[0].forms.items():
+                if not has_views(name, form, stored):
+                    columns[name], forms[name] = groups[0].columns[name], form
+                    continue
+                stem = name.removesuffix(".visible")
+                own = f"{stem}.{view}{name[len(stem) :]}"
+                columns[own] = _join_views(own, [group.columns[name] for group in groups], form.shape is None)
+                forms[own] = form._replace(shape=form.shape and (len(columns[own][0]), *form.shape[1:]))
+        batch.columns, batch.forms = columns, forms
+
+
+def _keep(sample: Sample, rng: np.random.Generator) -> Sample:
+    return sample
+
+
+def _read_once(batch: Batch) -> None:
+    """So that a JPEG is decoded once for all its views. Of a tiled image, each view reads just its own region."""
+    for name, form in batch.forms.items():
+        column = batch.columns[name]
+        column = column.source if isinstance(column, PixelPlan) and column.is_empty else column
+        if not (isinstance(column, LazyImages) and all(source.is_tiled for source in column.sources)):
+            column = batch.materialize(name)
+            column = PixelPlan.of(column, "").source if form.role in PICTURE_ROLES and form.shape else column
+        batch.columns[name] = column
+
+
+def _join_views(name: str, columns: list[Any], are_lists: bool) -> Any:
+    """In each column, a sample has some of its views."""
+    if len(columns) == 1:
+        return columns[0]
+    if are_lists:
+        return [[*itertools.chain(*parts)] for parts in zip(*columns, strict=True)]
+    for parts in zip(*columns, strict=True):
+        if len(kinds := {f"{shape_text(part.shape[1:])} {part.dtype}" for part in parts}) > 1:
+            raise DataError(
+                f"the views of field {name!r} are {listing(sorted(kinds))}; give each kind a name of its own"
+            )
+    if all(isinstance(column, np.ndarray) for column in columns):
+        return np.concatenate(columns, axis=1)
+    return list(map(np.concatenate, zip(*columns, strict=True)))

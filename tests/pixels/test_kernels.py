@@ -6,7 +6,18 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from chunkstore.pixels import Normalization, Pieces, PixelPlan, Spans, assemble, layouts_of, render, resize
+from chunkstore.pixels import (
+    Normalization,
+    Operation,
+    Pieces,
+    PixelPlan,
+    Spans,
+    assemble,
+    layouts_of,
+    make_step,
+    render,
+    resize,
+)
 
 DTYPES = ["?", "u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f2", "f4", "f8", "c8", "c16"]
 FILTERS = ["bilinear", "bicubic", "lanczos"]
@@ -169,6 +180,50 @@ def test_a_value_that_overshoots_onto_nodata_does_not_become_a_gap():
     image = np.uint8([[1] * 8 + [255] * 8] * 9)
     assert resize(image, "YX", (12, 64), "lanczos").min() == 0
     assert resize(image, "YX", (12, 64), "lanczos", nodata=0).min() == 1
+
+
+@pytest.mark.parametrize("filter", ["nearest", "bilinear", "bicubic"])
+@pytest.mark.parametrize("dtype", DTYPES[1:])
+@pytest.mark.parametrize("axes", ["YXC", "CYX", "XYC"])
+def test_a_warp_is_within_rounding_of_pillows(filter, dtype, axes):
+    values, factor = np.random.default_rng(0).integers(40, 80, (21, 27, 3)), 1 - 2j if dtype[0] == "c" else 1
+    matrix = np.array([[0.93, 0.41, 0, -3.27], [-0.35, 1.17, 0, 4.13], [0, 0, 1, 0]])
+    order = ["YXC".index(axis) for axis in axes]
+    plan = PixelPlan.of([(values * factor).astype(dtype).transpose(order)], axes)
+    (found,) = render(plan.warp(matrix[None], filter, np.array(7 * factor, dtype)))
+    how = ((27, 21), Image.Transform.AFFINE, matrix[:2, [0, 1, 3]].ravel(), Image.Resampling[filter.upper()])
+    planes = [Image.fromarray(each).transform(*how, fillcolor=7) for each in np.float32(values).transpose(2, 0, 1)]
+    is_close = np.isclose(found, np.dstack(planes).transpose(order) * factor, atol=0.51 if dtype[0] in "iu" else 0.1)
+    assert found.dtype == dtype and is_close.mean() > (0.98 if filter == "nearest" else 0.995)  # All but ties.
+
+
+@pytest.mark.parametrize("dtype", DTYPES[1:-2])
+@pytest.mark.parametrize(("axes", "shape"), [("YXC", (9, 37, 3)), ("CZYX", (2, 3, 5, 41)), ("YCX", (7, 4, 3))])
+def test_adjustments_give_numpys_values_in_every_dtype_and_order_of_axes(dtype, axes, shape):
+    image, every_row = np.random.default_rng(0).integers(20, 100, shape).astype(dtype), np.ones(1, bool)
+    others = tuple(at for at, axis in enumerate(axes) if axis != "C")
+    down, nearest = (np.floor, np.rint) if dtype[0] in "iu" else (np.asarray, np.asarray)
+
+    def check(expected, operation, *arguments):
+        (found,) = render(PixelPlan.of([image], axes).adjust(make_step(every_row, operation, *arguments)))
+        assert found.dtype == dtype
+        assert np.isclose(found, expected, atol=0.07 if dtype == "f2" else 1e-3).mean() > 0.99
+
+    values = image.astype(float)
+    check(np.clip(values, 30, 70), Operation.CLIP, 30, 70)
+    check(down(values * 1.25), Operation.BRIGHTNESS, 1.25)
+    low, span = values.min(others, keepdims=True), np.ptp(values, others, keepdims=True)
+    powers = ((values - low) / span) ** 0.8
+    powers = (powers - powers.mean(others, keepdims=True)) / powers.std(others, keepdims=True)
+    check(
+        nearest(powers * values.std(others, keepdims=True) + values.mean(others, keepdims=True)), Operation.GAMMA, 0.8
+    )
+    weights = np.exp(-(np.arange(-4, 5) ** 2) / (2 * 1.5**2))
+    for axis in others:
+        values = np.apply_along_axis(
+            lambda line: np.convolve(np.pad(line, 4, "reflect"), weights, "valid"), axis, values
+        )
+    check(nearest(values / weights.sum() ** len(others)), Operation.BLUR, 4, 4, 4, 1.5)
 
 
 def test_a_piece_or_span_outside_its_buffer_is_refused():

@@ -121,6 +121,66 @@ def check_against_steps(datasets, kind, steps, batch_size):
     assert len(found) == COUNT
 
 
+def keep(sample, rng):
+    return sample
+
+
+T = transforms
+FILTERS = st.sampled_from(["nearest", "bilinear", "bicubic"])
+FOR_ANY_IMAGE = st.one_of(
+    STEPS.map(lambda step: reversing if step[0] == "function" else getattr(T, step[0])(**step[1])),
+    st.builds(
+        T.RandomAffine, st.just(40), st.just((0.2, 0.2)), st.just((0.5, 2)), st.just(9), filter=FILTERS, fill=FILLS
+    ),
+    st.sampled_from(
+        [
+            T.ColorJitter(0.5, 0.5),
+            T.ColorJitter(brightness=0.5),
+            T.GaussianBlur(),
+            T.GaussianNoise(sigma=3),
+            T.RandomGamma(),
+            T.RandomLowResolution(),
+            T.Clip(20, 200),
+            T.RandomErasing(value="random"),
+            T.RandomResize(4, 20),
+            T.Pad(multiple=8, fill=3),
+        ]
+    ),
+)
+FOR_BYTES = st.one_of(
+    st.builds(T.RandAugment, filter=FILTERS, fill=FILLS),
+    st.sampled_from(
+        [T.TimmRandAugment(), T.ColorJitter(0.4, 0.4, 0.4, 0.2), T.RandomGrayscale(0.5), T.RandomSolarize(99)]
+    ),
+)
+SOMETIMES = FOR_ANY_IMAGE.filter(lambda step: getattr(step, "_can_skip_rows", False))
+MIXED = st.lists(
+    FOR_ANY_IMAGE
+    | st.builds(T.RandomApply, st.lists(SOMETIMES, min_size=1, max_size=2))
+    | st.builds(T.RandomChoice, st.lists(SOMETIMES, min_size=2, max_size=2)),
+    min_size=1,
+    max_size=5,
+)
+
+
+@settings(max_examples=200)
+@given(st.sampled_from(list(KINDS)), MIXED, st.lists(FOR_BYTES, max_size=2), st.data())
+def test_a_recipe_gives_what_its_steps_give_each_on_one_finished_sample(datasets, kind, steps, for_bytes, data):
+    """A function between two steps has the first carried out. test_intensity and test_warps check those values."""
+    dataset, options = datasets[kind], {"seed": 0, "ragged": "list", "num_workers": 0}
+    if KINDS[kind][0] == "uint8":
+        floats_from = next((at for at, step in enumerate(steps) if isinstance(step, T.Normalize)), len(steps))
+        at = data.draw(st.integers(0, floats_from))
+        steps = [*steps[:at], *(for_bytes if reversing not in steps else []), *steps[at:]]
+    if kind == "volume" and data.draw(st.booleans()):
+        steps.insert(data.draw(st.integers(0, len(steps))), T.RandomAffine([30] * 3, filter="bilinear"))
+        options["fields"] = ["image"]
+    (whole,) = Loader(dataset, COUNT, transforms=steps, **options)
+    apart = Loader(dataset, 1, transforms=[each for step in steps for each in (keep, step)], **options)
+    for row, batch in enumerate(apart):
+        assert_same({name: whole[name][row] for name in whole}, {name: batch[name][0] for name in batch})
+
+
 def test_draws_depend_on_neither_batch_size_nor_workers_nor_ranks(datasets):
     made = [transforms.RandomResizedCrop(6), reversing, transforms.RandomRotate90()]
     options = {"fields": ["image"], "transforms": made}

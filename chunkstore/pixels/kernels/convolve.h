@@ -3,12 +3,7 @@
 // Lines are filtered first, and as in Pillow integers are rounded and clipped before the columns are. Eight lines at
 // a time are transposed, so that each is a lane and all share their weights. The filtered lines wait in a ring, which
 // stays in the cache, until the rows of the result have used them.
-#include <math.h>
-
-#include "resample.h"
-
-typedef VECTOR(Real) Reals;
-typedef __typeof__((Reals)0 < (Reals)0) Flags;
+#include "reals.h"
 
 // Every result has `length` weights, some of them perhaps zero, for the values from its start on.
 typedef struct {
@@ -16,11 +11,6 @@ typedef struct {
     int64_t *starts, *centres;
     Real *weights;
 } Taps;
-
-typedef struct {
-    bool is_integer, has_gaps;  // A gap is NaN or `nodata`.
-    Real least, greatest, nodata;
-} Range;
 
 static double weight_at(double distance, int64_t radius) {
     const double x = fabs(distance), pi = 3.14159265358979323846;
@@ -69,16 +59,6 @@ static void weigh_taps(const Axis *axis, int64_t radius, Taps *taps) {
     }
 }
 
-static Range range_of(const Format *format) {
-    const Type type = (Type)format->type;
-    Range range = {type < F16, type >= F16 || !isnan(format->nodata), 0, 0, (Real)format->nodata};
-    const bool is_signed = type % 2;
-    const double limit = ldexp(1, (int)(8 * format->size - is_signed));
-    range.least = (Real)(is_signed ? -limit : 0);
-    range.greatest = (Real)floor(nextafter(limit, 0));
-    return range;
-}
-
 INLINE void transpose(Reals *v) {
     Reals t[LANES];
     for (int i = 0; i < LANES; i += 2) {
@@ -95,17 +75,6 @@ INLINE void transpose(Reals *v) {
         t[i + 4] = SHUFFLE(v[i], v[i + 4], 4, 5, 6, 7, 12, 13, 14, 15);
     }
     for (int i = 0; i < LANES; i++) v[i] = t[i];
-}
-
-INLINE Reals choose(Flags flags, Reals if_set, Reals otherwise) {
-    return (Reals)((flags & (Flags)if_set) | (~flags & (Flags)otherwise));
-}
-
-// Halves go up, as in Pillow. NaN passes through.
-INLINE Reals round_into(Reals values, Real low, Real high) {
-    values = __builtin_elementwise_floor(values + (Real)0.5);
-    values = choose(values < low, low, values);
-    return choose(values > high, high, values);
 }
 
 // For a result that a gap has reached. It is a gap if its nearest value is, and otherwise weighs the values around it.
@@ -170,11 +139,6 @@ static void read_strip(const Format *format, const Planes *planes, const char *c
     if (!isnan(range->nodata))
         for (int64_t at = 0; at < count; at++) strip[at] = choose(strip[at] == range->nodata, (Real)NAN, strip[at]);
 }
-
-// A filtered line has its values in the order in which the target has them.
-typedef struct {
-    int64_t width, depth, first, x_step, depth_step;
-} Order;
 
 INLINE void filter_strip_of(const Reals *strip, const Taps *taps, int64_t length, Order order, int64_t channels,
                             const Range range, Reals *filtered) {
@@ -255,59 +219,7 @@ static void filter_columns(const Real *const *lines, const Taps *taps, int64_t y
             values[at] = bridge_gaps(lines, at, weights, taps->length, taps->centres[y], range);
 }
 
-// `mean` and `std` have a number for each value of the line.
-static void write_line(const Format *format, const Real *line, const float *mean, const float *std, int64_t count,
-                       char *to, int64_t step) {
-    const Type type = (Type)format->type;
-    const int64_t size = result_size(format);
-    const float scale = (float)format->scale;
-    if (sizeof(Real) == 4 && count >= LANES && step == size && isnan(format->nodata) && type != F16) {
-#define EACH_VECTOR(value, size)                                                       \
-    for (int64_t next = 0; next < count; next += LANES) {                              \
-        const int64_t at = least(next, count - LANES);                                 \
-        const Floats values = __builtin_convertvector(READ(Reals, line + at), Floats); \
-        write_lanes(to + at * size, value, size);                                      \
-    }
-        if (format->mean)
-            EACH_VECTOR(
-                __builtin_bit_cast(Ints, normalise(values, scale, READ(Floats, mean + at), READ(Floats, std + at))), 4)
-        else if (type == F32)
-            EACH_VECTOR(__builtin_bit_cast(Ints, values), 4)
-        else if (size == 2)
-            EACH_VECTOR(__builtin_convertvector(values, Ints), 2)
-        else
-            EACH_VECTOR(__builtin_convertvector(values, Ints), 1)
-#undef EACH_VECTOR
-        return;
-    }
-    for (int64_t at = 0; at < count; at++, to += step) {
-        double value = isnan(line[at]) && !isnan(format->nodata) ? format->nodata : (double)line[at];
-        if (format->mean) {
-            if (type == F16) value = (double)from_half(to_half((float)value));
-            const float result = normalise((float)value, scale, mean[at], std[at])[0];
-            WRITE(float, to, value == format->nodata ? 0 : result);
-            continue;
-        }
-        // The greatest 64-bit integers round up to a double that they cannot hold, and may stand for no data.
-        if (type == U64 && value >= 0x1p64)
-            WRITE(uint64_t, to, UINT64_MAX);
-        else if (type == I64 && value >= 0x1p63)
-            WRITE(int64_t, to, INT64_MAX);
-#define CASE(name, type)        \
-    case name:                  \
-        WRITE(type, to, value); \
-        break;
-        else
-            switch (type) {
-                EACH_TYPE(CASE)
-                case F16:
-                    WRITE(uint16_t, to, to_half((float)value));
-            }
-#undef CASE
-    }
-}
-
-int64_t RESAMPLER(const Format *format, Planes *planes, int64_t radius, Scratch *scratch) {
+int64_t WITH_PRECISION(resample)(const Format *format, Planes *planes, int64_t radius, Scratch *scratch) {
     const Axis *x = &planes->x, *y = &planes->y;
     Taps across = measure_taps(x, radius), down = measure_taps(y, radius);
     if (across.low < x->low || across.high > x->high || down.low < y->low || down.high > y->high) return OUT_OF_BOUNDS;
@@ -326,26 +238,18 @@ int64_t RESAMPLER(const Format *format, Planes *planes, int64_t radius, Scratch 
     down.starts = across.centres + x->count, down.centres = down.starts + y->count;
     const Real **sources = (const Real **)(down.centres + y->count);
     across.weights = (Real *)(sources + longest), down.weights = across.weights + x->count * across.length;
-    float *mean = (float *)(across.weights + weights), *std = mean + count;
+    float *mean = (float *)(across.weights + weights);
     weigh_taps(x, radius, &across);
     weigh_taps(y, radius, &down);
     for (int64_t at = count; at < vectors * LANES; at++) filtered[at] = 0;
 
     const Range range = range_of(format);
-    const int64_t size = result_size(format), step = llabs(x->to_stride);
-    const bool is_interleaved = planes->to_depth_stride == size && step == depth * size, is_mirrored = x->to_stride < 0;
-    const int64_t x_step = is_interleaved ? depth : 1;
-    const Order order = {x->count, depth, is_mirrored ? (x->count - 1) * x_step : 0, is_mirrored ? -x_step : x_step,
-                         is_interleaved ? 1 : x->count};
+    const Order order = order_of(format, planes);
     int64_t steps[MAX_AXES] = {0};
     do {
-        for (int64_t c = 0; format->mean && c < depth; c++)
-            for (int64_t at = 0, channel = planes->ends_in_channels ? c : planes->box.channel; at < x->count; at++) {
-                mean[at * x_step + c * order.depth_step] = format->mean[channel];
-                std[at * x_step + c * order.depth_step] = format->std[channel];
-            }
+        spread_normalisation(format, planes, order, mean);
         const char *from = planes->box.from + down.low * y->from_stride + across.low * x->from_stride;
-        char *to = planes->box.to + (is_mirrored ? (x->count - 1) * x->to_stride : 0);
+        char *to = planes->box.to;
         for (int64_t row = 0, done = 0; row < y->count; row++, to += y->to_stride) {
             for (; done < down.starts[row] + down.length; done += LANES) {
                 const char *lines[LANES];
@@ -366,12 +270,7 @@ int64_t RESAMPLER(const Format *format, Planes *planes, int64_t radius, Scratch 
                 if (++line == ring_lines) line = 0;
             }
             filter_columns(sources, &down, row, vectors, &range, result);
-            if (is_interleaved)
-                write_line(format, (const Real *)result, mean, std, count, to, size);
-            else
-                for (int64_t c = 0, at = 0; c < depth; c++, at += x->count)
-                    write_line(format, (const Real *)result + at, mean + at, std + at, x->count,
-                               to + c * planes->to_depth_stride, step);
+            write_pixels(format, planes, order, (const Real *)result, mean, to);
         }
     } while (advance(format, &planes->box, steps, planes->inner));
     return OK;

@@ -31,13 +31,10 @@ typedef struct {
     int64_t type, size;          // Of a source value.
     const float *mean, *std;     // For each channel. With them the results are float32; without, of the source's type.
     const char *fill;            // A result for each channel, or null if no window reaches outside its image.
+    int64_t row_step;            // How far apart the images' own means, deviations and fills are; 0 if they share them.
     double scale, nodata;        // The latter is NaN if there is none.
+    double least, greatest;      // Of an integer type.
 } Format;
-
-// As in pieces.py.
-typedef struct {
-    const int64_t *addresses, *sizes, *layouts;
-} Pieces;
 
 // Part of an image in memory.
 typedef struct {
@@ -50,6 +47,7 @@ typedef struct {
 typedef struct {
     char *address;  // Of the value at `start`.
     const int64_t *start, *stop, *low, *high, *strides;
+    int64_t row;  // Of its image in the batch.
 } Target;
 
 // The same values in a source and in a target.
@@ -64,22 +62,9 @@ INLINE int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
 INLINE int64_t greatest(int64_t a, int64_t b) { return a > b ? a : b; }
 INLINE int64_t result_size(const Format *format) { return format->mean ? 4 : format->size; }
 
-// False unless the piece lies within its span, and belongs to one of the targets.
-INLINE bool find_piece(const Format *format, const Pieces *pieces, int64_t number, int64_t targets, Piece *piece) {
-    const int64_t axes = format->axes, *row = pieces->layouts + number * (2 + 3 * axes);
-    *piece =
-        (Piece){(const char *)pieces->addresses[number] + row[1], row[0], row + 2, row + 2 + axes, row + 2 + 2 * axes};
-    int64_t first = row[1], last = row[1];
-    for (int64_t axis = 0; axis < axes; axis++) {
-        const int64_t reach = (piece->extent[axis] - 1) * piece->strides[axis];
-        first += least(reach, 0), last += greatest(reach, 0);
-    }
-    return first >= 0 && last + format->size <= pieces->sizes[number] && piece->row >= 0 && piece->row < targets;
-}
-
 INLINE Target target_at(const Format *format, const int64_t *targets, int64_t number) {
-    const int64_t axes = format->axes, *row = targets + number * (1 + 5 * axes) + 1;
-    return (Target){(char *)row[-1], row, row + axes, row + 2 * axes, row + 3 * axes, row + 4 * axes};
+    const int64_t axes = format->axes, *row = targets + number * (2 + 5 * axes) + 1;
+    return (Target){(char *)row[-1], row, row + axes, row + 2 * axes, row + 3 * axes, row + 4 * axes, row[5 * axes]};
 }
 
 // Moves a box on to its next step along the axes that are not in the bit set `inner`. False after the last.
@@ -185,3 +170,4 @@ INLINE void copy_value(char *to, const char *from, int64_t size) {
 }
 
 void fill_border(const Format *format, const Target *target);
+void place_piece(const Format *format, const Piece *piece, const Target *target);

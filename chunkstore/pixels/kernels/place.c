@@ -1,7 +1,7 @@
 // Putting pieces of images into their windows. Flips, turns and the order of axes are all in the targets' strides.
 #include "kernels.h"
 
-enum { SHORT_RUN_BYTES = 256, PREFETCHED_BYTES = 4096 };
+enum { SHORT_RUN_BYTES = 256 };
 
 // Any strides and any type, a value at a time.
 INLINE void move_values_of(const Format *format, Box *box, int64_t along, bool normalises, int64_t size) {
@@ -209,42 +209,22 @@ void fill_border(const Format *format, const Target *target) {
     }
 }
 
-// For windows that show nothing of their images, and so have no piece.
-EXPORT int64_t fill(const Format *format, int64_t count, const int64_t *targets) {
-    for (int64_t row = 0; row < count; row++) {
-        const Target target = target_at(format, targets, row);
-        fill_border(format, &target);
+// The piece that has the window's first value fills its border too.
+void place_piece(const Format *format, const Piece *piece, const Target *target) {
+    Box box;
+    box.from = piece->address, box.to = target->address, box.channel = 0;
+    bool is_first = true;
+    for (int64_t axis = 0; axis < format->axes; axis++) {
+        const int64_t low = greatest(piece->origin[axis], target->low[axis]);
+        box.extent[axis] = least(piece->origin[axis] + piece->extent[axis], target->high[axis]) - low;
+        if (box.extent[axis] <= 0) return;
+        box.from_strides[axis] = piece->strides[axis], box.to_strides[axis] = target->strides[axis];
+        box.from += (low - piece->origin[axis]) * piece->strides[axis];
+        box.to += (low - target->start[axis]) * target->strides[axis];
+        if (axis == format->channel_axis) box.channel = low - target->start[axis];
+        is_first &= low == target->low[axis];
     }
-    return OK;
-}
-
-EXPORT int64_t place(const Format *format, int64_t count, const int64_t *addresses, const int64_t *sizes,
-                     const int64_t *layouts, int64_t rows, const int64_t *targets) {
-    const Pieces pieces = {addresses, sizes, layouts};
-    for (int64_t number = 0; number < count; number++) {
-        Piece piece;
-        if (!find_piece(format, &pieces, number, rows, &piece)) return OUT_OF_BOUNDS;
-        // Small images come from all over a file, and each would wait for the memory.
-        if (number + 1 < count && sizes[number + 1] <= PREFETCHED_BYTES)
-            for (int64_t byte = 0; byte < sizes[number + 1]; byte += CACHE_LINE)
-                __builtin_prefetch((const char *)addresses[number + 1] + byte);
-        const Target target = target_at(format, targets, piece.row);
-        Box box;
-        box.from = piece.address, box.to = target.address, box.channel = 0;
-        bool is_empty = false, is_first = true;
-        for (int64_t axis = 0; axis < format->axes; axis++) {
-            const int64_t low = greatest(piece.origin[axis], target.low[axis]);
-            box.extent[axis] = least(piece.origin[axis] + piece.extent[axis], target.high[axis]) - low;
-            box.from_strides[axis] = piece.strides[axis], box.to_strides[axis] = target.strides[axis];
-            box.from += (low - piece.origin[axis]) * piece.strides[axis];
-            box.to += (low - target.start[axis]) * target.strides[axis];
-            if (axis == format->channel_axis) box.channel = low - target.start[axis];
-            is_empty |= box.extent[axis] <= 0, is_first &= low == target.low[axis];
-        }
-        if (is_empty) continue;
-        if (!(!format->mean && copy_runs(format, &box)) && !move_lines(format, &box))
-            move_values(format, &box, format->mean, format->size);
-        if (is_first) fill_border(format, &target);
-    }
-    return OK;
+    if (!(!format->mean && copy_runs(format, &box)) && !move_lines(format, &box))
+        move_values(format, &box, format->mean, format->size);
+    if (is_first) fill_border(format, target);
 }

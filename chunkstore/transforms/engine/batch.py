@@ -53,6 +53,7 @@ class Batch:
     views: Indices  # Under `Views`, a sample has a row for each. This says which view a row is.
     turn: int = 0  # How many built-in transforms have drawn.
     bucket: Shape | None = None  # The height and width of the aspect-ratio bucket that all its samples are in.
+    applies_to: Array | None = None  # Under `RandomApply` or `RandomChoice`, a flag for each row. Others stay the same.
     is_checked: bool = False  # Whether the fields have been found fit to move together.
 
     @classmethod
@@ -68,6 +69,10 @@ class Batch:
         """`count` arrays of a number in [0, 1) for each row."""
         self.turn += 1
         return self.rng.uniform(self.turn, self.positions, self.views, count).T
+
+    def choose(self, flags: Array | bool = True) -> Array:
+        """Those of these rows that the present transform applies to."""
+        return np.asarray(flags & (np.ones(len(self), bool) if self.applies_to is None else self.applies_to))
 
     def materialize(self, name: str, allocate: Allocate = allocate) -> Any:
         """The column as an array or a list."""
@@ -157,7 +162,7 @@ def folded(batch: Batch, counts: Sequence[int], stored: Iterable[str]) -> Batch:
     result = batch.part(slice(None, None, total))
     for name, form in batch.forms.items():
         column = batch.columns[name]
-        if name in stored and not _moves(name, form):
+        if not has_views(name, form, stored):
             if not _are_shared(column, total):
                 raise DataError(f"the views give different values for field {name!r}; put those under a new name")
             result.columns[name] = result.columns[name].copy()
@@ -172,10 +177,10 @@ def folded(batch: Batch, counts: Sequence[int], stored: Iterable[str]) -> Batch:
     return result
 
 
-def _moves(name: str, form: Form) -> bool:
-    if form.role not in (None, "other") or form.traits.geometry:
-        return True
-    return name.endswith(".visible")
+def has_views(name: str, form: Form, stored: Collection[str]) -> bool:
+    """Whether each view of a sample has its own value."""
+    is_spatial = form.role not in (None, "other") or bool(form.traits.geometry) or name.endswith(".visible")
+    return is_spatial or name not in stored
 
 
 def _are_shared(column: Any, total: int) -> bool:

@@ -20,10 +20,22 @@ from chunkstore.core import (
 from chunkstore.pixels import PixelPlan, shapes_of
 from chunkstore.transforms.engine.batch import Batch
 from chunkstore.transforms.engine.collation import fill_for
-from chunkstore.transforms.engine.places import PLACE_ROLES, Move, Pairs, find_movers, move_fields, swap_sides
+from chunkstore.transforms.engine.places import (
+    GRID_KINDS,
+    PLACE_ROLES,
+    Move,
+    Pairs,
+    cannot_move,
+    find_movers,
+    kind_of,
+    move_fields,
+    swap_sides,
+)
 from chunkstore.transforms.engine.sample import Form
 
 Fill = Any  # A number or one for each channel, for every picture; or a map of those by field.
+
+MAX_POSITION = 2**31  # The kernels count no further, in a warp.
 
 
 def picture_axes(forms: Mapping[str, Form]) -> dict[str, str]:
@@ -70,10 +82,9 @@ def picture_plans(batch: Batch) -> dict[str, PixelPlan]:
     return plans
 
 
-def without_normalization(batch: Batch, name: str) -> PixelPlan:
-    """For what must see normalised values, and so cannot be done ahead of normalising."""
-    plan: PixelPlan = batch.columns[name]
-    return plan if plan.normalization is None else PixelPlan.of(batch.materialize(name), plan.final_axes)
+def image_plans(batch: Batch) -> dict[str, PixelPlan]:
+    """Without masks and targets."""
+    return {name: plan for name, plan in picture_plans(batch).items() if batch.forms[name].role == "image"}
 
 
 class SpatialFields:
@@ -114,6 +125,10 @@ class SpatialFields:
     def _by_row(self, by_axis: Mapping[str, Any]) -> dict[str, Indices]:
         return {axis: np.full(len(self._batch), sizes, np.int64) for axis, sizes in by_axis.items()}
 
+    def _unless_skipped(self, changed: Mapping[str, Any], unchanged: Mapping[str, Any]) -> Mapping[str, Any]:
+        rows = self._batch.applies_to
+        return changed if rows is None else {axis: np.where(rows, changed[axis], unchanged[axis]) for axis in changed}
+
     def _check_limit(self, name: str, plan: PixelPlan, shapes: Indices) -> None:
         if (size := shapes.prod(axis=1, dtype=float).max() * plan.final_dtype.itemsize) > MAX_SAMPLE_BYTES:
             raise DataError(
@@ -127,7 +142,7 @@ class SpatialFields:
         for name in self._pictures:
             form = self._batch.forms[name]
             shape = dict(zip(form.axes or "", form.shape or (), strict=True))
-            was_fixed = None not in (shape["Y"], shape["X"])
+            was_fixed = None not in (shape["Y"], shape["X"]) and self._batch.applies_to is None
             for axis in sizes.keys() & shape.keys():
                 shape[axis] = int(self.extent[axis][0]) if was_fixed or np.ndim(sizes[axis]) == 0 else None
             self._batch.forms[name] = form._replace(shape=tuple(shape.values()))
@@ -136,19 +151,15 @@ class SpatialFields:
         """Whatever part of a window lies outside its picture is filled."""
         batch = self._batch
         self.check_axes(size)
-        if isinstance(fill, Mapping) and (unknown := fill.keys() - set(self._pictures)):
-            raise UsageError(f"fill names {min(unknown)!r}, and the pictures are {listing(map(repr, self._pictures))}")
+        start, size = self._unless_skipped(start, dict.fromkeys(start, 0)), self._unless_skipped(size, self.extent)
         for name in self._pictures:
             plan: PixelPlan = batch.columns[name]
-            value = _fill_value(fill, name, batch.forms[name], plan)
+            value = self.fill_of(name, fill)
             starts, sizes = plan.along(start, np.zeros_like(plan.shapes)), plan.along(size, plan.shapes)
             if starts.min() >= 0 and (starts + sizes <= plan.shapes).all():
                 batch.columns[name] = plan.crop(starts, sizes, None)
                 continue
             self._check_limit(name, plan, sizes)
-            if plan.normalization:
-                plan = without_normalization(batch, name)
-                starts, sizes = plan.along(start, np.zeros_like(plan.shapes)), plan.along(size, plan.shapes)
             batch.columns[name] = plan.crop(starts, sizes, value)
         self._move({}, {axis: -start[axis] for axis in start}, size, clips)
         self._record(size)
@@ -171,8 +182,9 @@ class SpatialFields:
 
     def resize(self, size: Mapping[str, Any], filter: str) -> None:
         self.check_axes(size)
+        size = self._unless_skipped(size, self.extent)
         for name in self._pictures:
-            plan = without_normalization(self._batch, name)
+            plan: PixelPlan = self._batch.columns[name]
             sizes = plan.along(size, plan.shapes)
             self._check_limit(name, plan, sizes)
             self._batch.columns[name] = plan.resize(
@@ -181,9 +193,47 @@ class SpatialFields:
         self._move({axis: size[axis] / self.extent[axis] for axis in size}, {}, size)
         self._record(size)
 
+    def warp(self, matrices: Array, filter: str, fill: Fill, roles: Collection[str] = PICTURE_ROLES) -> None:
+        """`matrices` are 4×4, from x, y, z in the result to the source. The caller warps images of other roles."""
+        batch = self._batch
+        matrices = np.where(batch.choose()[:, None, None], matrices, np.eye(4))
+        ones = np.ones(len(batch))
+        corners = np.column_stack([*(self.extent.get(axis, ones) for axis in "XYZ"), ones])
+        if not (np.abs(matrices) @ corners[..., None]).max() < MAX_POSITION:
+            raise DataError("the warp takes the image out of all proportion; give it a milder scale or shear")
+        is_needed = (matrices != np.eye(4)).any()
+        for name in (name for name in self._pictures if batch.forms[name].role in roles):
+            value, own = self.fill_of(name, fill), "nearest" if batch.forms[name].role == "mask" else filter
+            if is_needed:
+                batch.columns[name] = batch.columns[name].warp(np.ascontiguousarray(matrices[:, :3]), own, value)
+        if self._movers:
+            move = Move(np.linalg.inv(matrices), self._sizes({}), self._sizes({}), clips=True)
+            move_fields(self._movers, batch.columns, batch.forms, move)
+
+    def check_tilt(self) -> None:
+        """Before a warp that mixes depth with height and width, which what lies in a plane cannot follow."""
+        self.check_axes("Z")
+        forms = self._batch.forms
+        flat = [name for name in self._pictures if "Z" not in (forms[name].axes or "")]
+        if flat := flat + [name for name in self._movers if kind_of(forms[name]) not in GRID_KINDS]:
+            raise cannot_move(flat[0], "it has no depth, and so cannot turn about three axes")
+
+    def fill_of(self, name: str, fill: Fill) -> Array:
+        """One value for a field, or one for each of its channels."""
+        form, plan = self._batch.forms[name], self._batch.columns[name]
+        if isinstance(fill, Mapping) and (unknown := fill.keys() - set(self._pictures)):
+            raise UsageError(f"fill names {min(unknown)!r}, and the pictures are {listing(map(repr, self._pictures))}")
+        is_exempt = form.is_instances or (form.role != "image" and np.ndim(fill))
+        given = fill.get(name, 0) if isinstance(fill, Mapping) else 0 if is_exempt else fill
+        value = fill_for(given, name, plan.final_dtype)
+        if value.ndim and (plan.sizes("C") != len(value)).any():
+            raise DataError(f"fill is for {len(value)} channels, and field {name!r} has {plan.sizes('C')[0]}")
+        return value.squeeze()
+
     def flip(self, where: Mapping[str, Array]) -> None:
         """`where` has a flag for each row, for X, for Y and perhaps for Z."""
         self.check_axes(where)
+        where = self._unless_skipped(where, dict.fromkeys(where, False))
         for name in self._pictures:
             plan = self._batch.columns[name]
             self._batch.columns[name] = plan.mirror(plan.along(where, np.zeros(plan.shapes.shape, bool)))
@@ -194,10 +244,11 @@ class SpatialFields:
     def change_sides(self, where: Array, pairs: Pairs) -> None:
         columns, forms = self._batch.columns, self._batch.forms
         for name in (name for name in self._movers if forms[name].role == "keypoints"):
-            columns[name] = swap_sides(name, columns[name], forms[name], where, pairs)
+            columns[name] = swap_sides(name, columns[name], forms[name], self._batch.choose(where), pairs)
 
     def transpose(self, where: Array) -> None:
         """Swap Y and X in some rows."""
+        where = self._batch.choose(where)
         for name in self._pictures:
             self._batch.columns[name] = self._batch.columns[name].transpose(where)
             form = self._batch.forms[name]
@@ -211,12 +262,3 @@ class SpatialFields:
         )
         move_fields(self._movers, self._batch.columns, self._batch.forms, move)
         self.extent |= size
-
-
-def _fill_value(fill: Fill, name: str, form: Form, plan: PixelPlan) -> Array:
-    is_exempt = form.is_instances or (form.role == "mask" and np.ndim(fill))
-    given = fill.get(name, 0) if isinstance(fill, Mapping) else 0 if is_exempt else fill
-    value = fill_for(given, name, plan.final_dtype)
-    if value.ndim and (plan.sizes("C") != len(value)).any():
-        raise DataError(f"fill is for {len(value)} channels, and field {name!r} has {plan.sizes('C')[0]}")
-    return value.squeeze()

@@ -1,7 +1,5 @@
-// Resizing images along two of their axes, straight into their windows.
+// Resizing by nearest neighbour, which only copies values and so suits every type.
 #include "resample.h"
-
-enum { NEAREST };
 
 // As offsets in bytes. The centres are summed step by step, as in Pillow, so that one on a border goes the same way.
 static bool find_nearest(const Axis *axis, int64_t *offsets) {
@@ -46,29 +44,4 @@ int64_t resample_nearest(const Format *format, Planes *planes, int64_t filter, S
             }
     } while (advance(format, &planes->box, steps, planes->inner));
     return OK;
-}
-
-// `filter` is the radius of the filter: 0 for nearest, 1 for bilinear, 2 for bicubic and 3 for Lanczos.
-EXPORT int64_t resample(const Format *format, int64_t count, const int64_t *addresses, const int64_t *sizes,
-                        const int64_t *layouts, int64_t rows, const int64_t *targets, const int64_t *scalings,
-                        int64_t filter) {
-    const bool fits_floats = format->size <= 2 || format->type == F32;
-    Resampler *resampler = filter == NEAREST ? resample_nearest : fits_floats ? resample_floats : resample_doubles;
-    const Pieces pieces = {addresses, sizes, layouts};
-    Scratch scratch = {0};
-    int64_t status = OK;
-    for (int64_t number = 0; number < count && status == OK; number++) {
-        Piece piece;
-        if (!find_piece(format, &pieces, number, rows, &piece)) {
-            status = OUT_OF_BOUNDS;
-            break;
-        }
-        const Target target = target_at(format, targets, piece.row);
-        Planes planes;
-        status = find_planes(format, &piece, &target, scalings + piece.row * (3 * format->axes + 2), &planes);
-        if (status == OK) status = resampler(format, &planes, filter, &scratch);
-        fill_border(format, &target);
-    }
-    free(scratch.start);
-    return status;
 }

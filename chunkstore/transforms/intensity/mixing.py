@@ -1,0 +1,138 @@
+"""Mixing each sample of a batch with the one before it, and their labels likewise."""
+
+import math
+
+import numpy as np
+
+from chunkstore.core import PICTURE_ROLES, Array, DataError, UsageError, listing, shape_text
+from chunkstore.pixels import Painter
+from chunkstore.transforms.engine.batch import Batch
+from chunkstore.transforms.engine.pipeline import BuiltIn, FieldType
+from chunkstore.transforms.engine.places import GRID_KINDS, kind_of
+from chunkstore.transforms.engine.sample import Form
+from chunkstore.transforms.engine.scene import picture_axes
+from chunkstore.transforms.intensity.adjustment import parse_count, parse_number
+
+LEAST_ALPHA = 1e-6
+MAX_CLASSES = 2**24  # Each sample gets a share for every one.
+
+
+class Mixing(BuiltIn):
+    _mixes = _can_skip_rows = True
+
+    def __init__(self, alpha: float = 1.0, num_classes: int | None = None) -> None:
+        self._alpha = parse_number("alpha", alpha, LEAST_ALPHA)
+        self._num_classes = None if num_classes is None else parse_count("num_classes", num_classes, 1, MAX_CLASSES)
+
+    def _mix(self, images: Array, form: Form, weight: float, centre: Array) -> float:
+        """In place. Gives the share of itself that each image has kept."""
+        raise NotImplementedError
+
+    def _accept(self, name: str, field: FieldType) -> FieldType:
+        form, own = field.form, type(self).__name__
+        if form.role != "image" and (form.role in PICTURE_ROLES or kind_of(form) not in (None, *GRID_KINDS)):
+            raise DataError(f"{own} mixes images and labels, and cannot mix field {name!r}; leave it out with fields")
+        if form.role == "image" and field.dtype.kind not in "iuf":
+            raise DataError(f"field {name!r} is {field.dtype}, which {own} cannot mix; cast to that afterwards")
+        if name == "label" and form.shape == () and field.dtype.kind != "f":
+            self._count_classes(name, form)
+        return field
+
+    def _count_classes(self, name: str, form: Form) -> int:
+        if not (count := self._num_classes or form.class_count):
+            raise UsageError(f"field {name!r} names no classes, so {type(self).__name__} needs num_classes")
+        return count
+
+    def _shares(self, batch: Batch, name: str) -> Array:
+        """Class indices become one-hot. Anything else is shares, flags or measurements already."""
+        values, form = batch.materialize(name), batch.forms[name]
+        if len(set(map(np.shape, values))) > 1 or (labels := np.asarray(values)).dtype.kind not in "biuf":
+            raise DataError(f"field {name!r} does not hold a class index, or as many numbers in each sample")
+        if labels.ndim > 1 or labels.dtype.kind == "f":
+            return labels if labels.dtype.kind == "f" else labels.astype(np.float32)
+        count = self._count_classes(name, form)
+        if (is_odd := (labels < 0) | (labels >= count)).any():
+            raise DataError(
+                f"field {name!r} is {labels[is_odd][0]} in sample {batch.numbers[is_odd][0]}, and there are {count} "
+                "classes; leave unlabelled samples out with subset, or give num_classes"
+            )
+        return np.asarray(labels[:, None] == np.arange(count), np.float32)
+
+    def _add_to(self, batch: Batch) -> None:
+        forms = batch.forms
+        labels = ["label"] if "label" in forms else [name for name, form in forms.items() if form.is_class_index]
+        if len(labels) != 1:
+            raise DataError(
+                f'none of {listing(map(repr, forms), 12)} is the one label; name it with fields={{"label": NAME, ...}}'
+            )
+        if batch.views.any():
+            raise UsageError("it mixes samples, and so cannot follow Views")
+        batch.make_arrays(PICTURE_ROLES)
+        for name in picture_axes(forms):
+            batch.columns[name] = _stack(name, batch.materialize(name))
+        for name, form in forms.items():
+            self._accept(name, FieldType(getattr(batch.columns[name], "dtype", np.dtype(float)), form))
+        shares, rng = self._shares(batch, labels[0]), np.random.default_rng(int(batch.draw(1)[0, 0] * 2**53))
+        if batch.choose().all():
+            weight, centre = rng.beta(self._alpha, self._alpha), rng.random(2)
+            kept, *_ = [self._mix(batch.columns[name], forms[name], weight, centre) for name in picture_axes(forms)]
+            shares = kept * shares + (1 - kept) * np.roll(shares, 1, axis=0)
+        batch.columns[labels[0]], forms[labels[0]] = shares, Form(shares.shape[1:], "other")
+
+
+def _stack(name: str, images: Array | list[Array]) -> Array:
+    if isinstance(images, list) and len(shapes := set(map(np.shape, images))) > 1:
+        found = listing(map(shape_text, sorted(shapes)))
+        raise DataError(f"field {name!r} has several sizes, {found}; put a crop or Resize((height, width)) first")
+    return np.require(images, requirements=["C_CONTIGUOUS", "WRITEABLE"])
+
+
+class MixUp(Mixing):
+    """Blend each image of a batch with the one before it.
+
+    One weight is drawn for the batch. `label` becomes float32 shares of the
+    classes. It needs a `Loader`, and usually comes after `Normalize`.
+
+    Args:
+        alpha: Of the beta distribution that the weight is drawn from.
+        num_classes: By default, as many as the field names.
+
+    >>> from chunkstore.transforms import MixUp
+    >>> options = {"fields": ["image", "label"], "transforms": [MixUp(0.2)]}
+    >>> next(iter(chunkstore.Loader("cells.h5", 6, **options)))["label"].ndim
+    2
+    """
+
+    def _mix(self, images: Array, form: Form, weight: float, centre: Array) -> float:
+        Painter(images.dtype, "?", nodata=form.nodata).mix(images, weight)
+        return weight
+
+
+class CutMix(Mixing):
+    """Paste a rectangle into each image of a batch from the one before it.
+
+    One rectangle is drawn for the batch. `label` becomes float32 shares of
+    the classes, by area. It needs a `Loader`.
+
+    Args:
+        alpha: Of the beta distribution that the area is drawn from.
+        num_classes: By default, as many as the field names.
+
+    >>> from chunkstore.transforms import CutMix
+    >>> options = {"fields": ["image", "label"], "transforms": [CutMix()]}
+    >>> next(iter(chunkstore.Loader("cells.h5", 6, **options)))["label"].ndim
+    2
+    """
+
+    def _mix(self, images: Array, form: Form, weight: float, centre: Array) -> float:
+        box = [slice(None)] * images.ndim
+        for axis, share in zip("YX", centre, strict=True):
+            length = images.shape[at := 1 + (form.axes or "").index(axis)]
+            middle, half = int(share * length), int(math.sqrt(1 - weight) / 2 * length)
+            box[at] = slice(max(0, middle - half), middle + half)
+        pasted = images[tuple(box)]
+        last = pasted[-1].copy()
+        for row in range(len(images) - 1, 0, -1):  # Backwards, so that no copy of them all is needed.
+            pasted[row] = pasted[row - 1]
+        pasted[0] = last
+        return 1 - pasted.size / images.size

@@ -4,8 +4,9 @@ Any function `f(sample, rng) -> sample` can stand among them. Names
 shared with torchvision mean what they mean there.
 """
 
+from chunkstore.transforms.adapters.albumentations import Albumentations
+from chunkstore.transforms.adapters.torchvision import Torchvision
 from chunkstore.transforms.affine import RandomAffine
-from chunkstore.transforms.albumentations import Albumentations
 from chunkstore.transforms.arguments import by_axis as by_axis
 from chunkstore.transforms.cast import Cast
 from chunkstore.transforms.choices import RandomApply, RandomChoice
@@ -17,13 +18,16 @@ from chunkstore.transforms.engine.collation import Ragged as Ragged
 from chunkstore.transforms.engine.collation import check_fill as check_fill
 from chunkstore.transforms.engine.collation import check_policy as check_policy
 from chunkstore.transforms.engine.collation import collate as collate
+from chunkstore.transforms.engine.pipeline import BuiltIn as BuiltIn
 from chunkstore.transforms.engine.pipeline import Pacer as Pacer
 from chunkstore.transforms.engine.pipeline import Pipeline as Pipeline
+from chunkstore.transforms.engine.places import CONVERTED_BOXES as CONVERTED_BOXES
 from chunkstore.transforms.engine.places import GRID_KINDS as GRID_KINDS
 from chunkstore.transforms.engine.places import Move as Move
 from chunkstore.transforms.engine.places import kind_of as kind_of
 from chunkstore.transforms.engine.places import move_values as move_values
 from chunkstore.transforms.engine.rng import BatchRng as BatchRng
+from chunkstore.transforms.engine.sample import VIEW_AXES as VIEW_AXES
 from chunkstore.transforms.engine.sample import Form as Form
 from chunkstore.transforms.engine.sample import Sample as Sample
 from chunkstore.transforms.engine.sample import Transform as Transform
@@ -51,7 +55,6 @@ from chunkstore.transforms.objects import DropBoxes
 from chunkstore.transforms.pixels import ChannelsFirst, Normalize
 from chunkstore.transforms.sizing import Pad, RandomResize, ScaleJitter
 from chunkstore.transforms.standardize import Standardize
-from chunkstore.transforms.torchvision import Torchvision
 from chunkstore.transforms.views import Views
 
 __all__ = [

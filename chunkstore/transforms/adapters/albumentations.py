@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from chunkstore.core import Array, DataError, UsageError, cast
-from chunkstore.transforms.adapter import (
+from chunkstore.transforms.adapters.targets import (
     HALF_PIXEL,
     USE_BUILT_INS,
     Adapter,

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from chunkstore.core import Array, DataError, UsageError, listing, shape_text
-from chunkstore.transforms.adapter import HALF_PIXEL, Adapter, Fit, Picture, Targets, is_mirrored
+from chunkstore.transforms.adapters.targets import HALF_PIXEL, Adapter, Fit, Picture, Targets, is_mirrored
 from chunkstore.transforms.engine.batch import Batch
 from chunkstore.transforms.engine.pipeline import Step
 from chunkstore.transforms.engine.sample import Form, Sample, to_numpy
@@ -92,7 +92,7 @@ class Torchvision(Adapter):
             if self._takes_points and _names(each) & RESIZING:
                 each.transform = partial(_scale_from_corner, each)
             if _clips(each) and hasattr(each, "register_forward_pre_hook"):
-                from chunkstore.transforms.torch_targets import check_images
+                from chunkstore.transforms.adapters.torch_targets import check_images
 
                 each.register_forward_pre_hook(check_images)
         self._drops = any("SanitizeBoundingBoxes" in _names(each) for each in leaves)
@@ -109,7 +109,7 @@ class Torchvision(Adapter):
         return [Step(self, self._mixes)]
 
     def _run(self, sample: Sample, rng: np.random.Generator) -> Sample:
-        from chunkstore.transforms.torch_targets import as_targets, run_traced, seeded
+        from chunkstore.transforms.adapters.torch_targets import as_targets, run_traced, seeded
 
         targets = Targets(sample, self._may_move)
         names = [name for name in targets.pictures if self._may_move or not targets.is_mask(name)]
@@ -155,7 +155,7 @@ class Torchvision(Adapter):
 
     def _add_to(self, batch: Batch) -> None:
         """Mixes the batch."""
-        from chunkstore.transforms.torch_targets import as_tensor, seeded
+        from chunkstore.transforms.adapters.torch_targets import as_tensor, seeded
 
         forms = batch.forms
         (image, axes), *others = picture_axes(forms).items()

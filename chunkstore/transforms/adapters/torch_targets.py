@@ -10,7 +10,7 @@ from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 from chunkstore.core import Array, UsageError
-from chunkstore.transforms.adapter import HALF_PIXEL, PROBES, Fit, check_range, probes
+from chunkstore.transforms.adapters.targets import HALF_PIXEL, PROBES, Fit, check_range, probes
 from chunkstore.transforms.engine.places import are_inside
 from chunkstore.transforms.engine.sample import to_numpy
 

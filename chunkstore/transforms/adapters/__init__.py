@@ -1,0 +1,1 @@
+"""Handing samples to albumentations and torchvision."""

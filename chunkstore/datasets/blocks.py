@@ -10,7 +10,7 @@ import numpy as np
 
 from chunkstore.core import Indices, groups
 from chunkstore.fields import Table, interleave
-from chunkstore.io import Cache
+from chunkstore.io import Cache, process_budget
 
 # Saved loader states depend on these numbers, through the fingerprint.
 BLOCK_BYTES = 4 * 1024 * 1024  # Takes longer to transfer than a seek or a round trip does.
@@ -23,7 +23,7 @@ PROBED_PAIRS = 256
 # On a network, the labels and paths of each block would take more requests than its pictures.
 LIGHT_SHARE = 8  # Fields are light if the store is this many times their size, or if they fill one stretch.
 STRETCH_BYTES = 1024 * 1024  # Of the light fields, this much is read at a time.
-MAX_LIGHT_BYTES = 128 * 1024 * 1024  # All of them stay in RAM for the pass.
+MAX_LIGHT_BYTES = 128 * 1024 * 1024  # This much of them stays in RAM for the pass, over all stores.
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,9 @@ class BlockReader:
         self._parts = [_Runs(heavy, blocks.length, blocks.new_cache())]
         if light.columns:
             length = max(blocks.length, STRETCH_BYTES * table.length // max(1, light.nbytes))
-            self._parts.append(_Runs(light, length, Cache(table.length)))
+            weight = light.nbytes * min(length, table.length) // max(1, table.length)
+            budget = process_budget("light fields", MAX_LIGHT_BYTES)
+            self._parts.append(_Runs(light, length, Cache(budget, lambda _: weight)))
 
     def read(self, indices: Indices, check: bool | None, lazy: bool) -> dict[str, Any]:
         values = {name: value for part in self._parts for name, value in part.read(indices, check, lazy).items()}

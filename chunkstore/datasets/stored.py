@@ -1,6 +1,6 @@
 """The view of a whole store."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,8 +11,8 @@ from chunkstore.datasets.blocks import WINDOW_BYTES, BlockReader, Blocks
 from chunkstore.datasets.opening import FieldChoice, Origin, chosen_fields, no_such_field, open_table
 from chunkstore.datasets.view import Keeping, ReadProfile, View
 from chunkstore.fields import Table
-from chunkstore.io import FetchError
-from chunkstore.storage import open_store
+from chunkstore.io import FetchError, Threads, shared_memory, system
+from chunkstore.storage import check_fits, open_store, preloading
 
 
 @dataclass(eq=False)
@@ -47,7 +47,7 @@ class Stored(View):
                 raise StoreError(f"{self.name} has changed since this dataset was opened; open it again")
             columns = {name: replace(column, field=self.fields[name]) for name, column in table.columns.items()}
             table = replace(table, columns=columns, identity=self.identity)
-            self.open_table = table if self.held is None else table.preloaded(self.held)
+            self.open_table = table if self.held is None else _preload(table, self.held)
         return self.open_table
 
     @property
@@ -89,7 +89,10 @@ class Stored(View):
         return np.zeros_like(indices), indices
 
     def read(self, indices: Indices, check: bool | None = None, lazy: bool = False) -> dict[str, Any]:
-        return (self.block_reader or self.table).read(indices, check, lazy)
+        try:
+            return (self.block_reader or self.table).read(indices, check, lazy)
+        except MemoryError as error:
+            raise StoreError(f"{self.name} cannot be read: {system.explain_shortage(error)}") from None
 
     @property
     def keeping(self) -> Keeping:
@@ -115,7 +118,7 @@ class Stored(View):
             table = replace(table, columns=columns)
             origin = replace(origin, stored_names={new: origin.stored_names[old] for new, old in chosen.items()})
         if preload and not table.in_memory:
-            table = table.preloaded(range(table.length) if among is None else np.unique(among))
+            table = _preload(table, range(table.length) if among is None else np.unique(among))
         return replace(Stored.of(table, origin), chosen_splits=self.chosen_splits, may_mix=self.may_mix)
 
     def field_alone(self, name: str) -> View | None:
@@ -132,10 +135,9 @@ class Stored(View):
         try:
             with open_store(self.origin.address) as store:
                 node = store.backend.node(f"/{name}")
-        except StoreError as error:
-            # S3 answers 403 for what is not there, unless one may list. A preloaded store may be gone.
-            if isinstance(error, FetchError) and error.status != 403:
-                raise
+        except FetchError:
+            raise
+        except StoreError:  # A preloaded store may be gone.
             return False
         return bool(node and node.is_text and node.shape == (self.length,))
 
@@ -153,7 +155,19 @@ class Stored(View):
         self.is_closed, self.open_table = True, None
 
     def describe(self) -> str:
-        return super().describe() + ", preloaded" * (self.held is not None)
+        return super().describe() + ("" if self.held is None else ", preloaded")
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"open_table": None, "block_reader": None}
+
+
+def check_preload_fits(name: str, shares: Iterable[tuple[Table, int]]) -> None:
+    """Refuses before anything is loaded. Each table comes with the count of its samples that are wanted."""
+    needed = sum(table.nbytes * count // max(1, table.length) for table, count in shares if not table.in_memory)
+    check_fits(name, needed, shared_memory.is_available(), shared_memory.bytes_in_use())
+
+
+def _preload(table: Table, held: range | Indices) -> Table:
+    check_preload_fits(table.name, [(table, len(held))])
+    with preloading(), Threads(table.thread_count, "chunkstore-preload") as pool:
+        return table.loaded(held, True, pool.map)

@@ -1,7 +1,7 @@
 """The one protocol through which a `Dataset` or a loader sees samples."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -12,6 +12,8 @@ from chunkstore.datasets.opening import FieldChoice
 
 if TYPE_CHECKING:
     from chunkstore.datasets.stored import Stored
+
+MAX_DEPTH = 100  # Of views that rest on views. Reading and pickling recurse through them, and Python limits that.
 
 
 class ReadProfile(NamedTuple):
@@ -38,6 +40,15 @@ class View(ABC):
     name: str
     length: int
     fields: Mapping[str, Field]
+    depth = 0
+
+    def _rest_on(self, views: "Iterable[View]") -> None:
+        self.depth = 1 + max(view.depth for view in views)
+        if self.depth > MAX_DEPTH:
+            raise UsageError(
+                f"a dataset can be built from others at most {MAX_DEPTH} levels deep; collect the parts in a list "
+                "and call concat once, or save the dataset and open it again"
+            )
 
     @property
     @abstractmethod
@@ -128,6 +139,7 @@ class Derived(View):
 
     def __init__(self, whole: View, length: int) -> None:
         self._whole = whole
+        self._rest_on([whole])
         self.name, self.length, self.fields = whole.name, length, whole.fields
 
     @abstractmethod

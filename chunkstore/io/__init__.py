@@ -1,9 +1,9 @@
 """Ranges of bytes, local and remote; caches; and the calls that differ between systems."""
 
-from chunkstore.io import system
-from chunkstore.io.address import PARTIAL, Address, PathLike, place_at
+from chunkstore.io import shared_memory, system
+from chunkstore.io.address import PARTIAL, Address, PathLike, locate_store
 from chunkstore.io.blobs import Blob, BlobStream, Location, MemoryBlob, Version
-from chunkstore.io.cache import Cache, bypass_cache, should_evict
+from chunkstore.io.cache import Cache, Quota, bypass_cache, process_budget, should_evict
 from chunkstore.io.local import LocalFile, LocalLocation, file_version
 from chunkstore.io.remote import FetchError, shown_address
 from chunkstore.io.waiting import Threads, give_up_when
@@ -20,12 +20,15 @@ __all__ = [
     "Location",
     "MemoryBlob",
     "PathLike",
+    "Quota",
     "Threads",
     "Version",
     "bypass_cache",
     "file_version",
     "give_up_when",
-    "place_at",
+    "locate_store",
+    "process_budget",
+    "shared_memory",
     "should_evict",
     "shown_address",
     "system",

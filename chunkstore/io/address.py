@@ -9,7 +9,8 @@ from typing import Any
 from chunkstore.core import StoreError, UsageError
 from chunkstore.io.blobs import Location
 from chunkstore.io.local import LocalLocation
-from chunkstore.io.remote import Access, identity_of, remote_place, shown_address
+from chunkstore.io.remote import Access, identity_of, remote_location, shown_address
+from chunkstore.io.system import explain_shortage
 
 PARTIAL = ".partial"
 
@@ -53,15 +54,15 @@ class Address:
         return Address(self.name.rstrip("/\\") + PARTIAL, self.path.with_name(self.path.name + PARTIAL))
 
 
-def place_at(address: Address) -> Location:
+def locate_store(address: Address) -> Location:
     if address.access is not None:
-        return remote_place(address.access, address.cache_dir)
+        return remote_location(address.access, address.cache_dir)
     assert address.path is not None
     try:
         if address.path.exists():
             return LocalLocation(address.path, address.name)
     except OSError as error:
-        raise StoreError(f"{address.name} cannot be read: {error.strerror}") from None
+        raise StoreError(f"{address.name} cannot be read: {explain_shortage(error) or error.strerror}") from None
     if address.path.with_name(address.path.name + PARTIAL).exists():
         raise StoreError(f"{address.name} is unfinished; run the command that began it again to finish it")
     raise StoreError(f"{address.name} does not exist")

@@ -1,4 +1,4 @@
-"""Files as ranges of bytes, and the places that hold them."""
+"""Files as ranges of bytes, and the locations that hold them."""
 
 import io
 import os
@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from chunkstore.core import DamageError, Indices, StoreError
+from chunkstore.io import system
 from chunkstore.pixels import Spans
 
 T = TypeVar("T")
@@ -39,6 +40,9 @@ class Blob(ABC):
     def version(self) -> Version:
         """As it is now, where the file can change under its reader."""
         return Version(self.size, None)
+
+    def keep(self) -> None:  # noqa: B027
+        """Call it once, before the blob is held for long, so that it stays within the process's limits."""
 
     def for_small_reads(self) -> "Blob":
         """The same bytes, from a blob that suits many tiny reads."""
@@ -88,7 +92,8 @@ class Location(ABC):
 
     def explain(self, error: Exception) -> StoreError:
         """An error from the system or a library, as one of ours."""
-        return StoreError(f"{self.name} cannot be read: {getattr(error, 'strerror', None) or error}")
+        cause = system.explain_shortage(error) or getattr(error, "strerror", None) or error
+        return StoreError(f"{self.name} cannot be read: {cause}")
 
     def absent(self) -> StoreError:
         """What to say when nothing was found here."""
@@ -96,7 +101,7 @@ class Location(ABC):
 
     @abstractmethod
     def file(self, key: str = "") -> Blob | None:
-        """The file under `key`, or with no key the place itself. None if there is no such file."""
+        """The file under `key`, or with no key the location itself. None if there is no such file."""
 
     @abstractmethod
     def version(self, key: str) -> Version | None:

@@ -1,12 +1,14 @@
-"""A bounded cache that threads share, and a way to read past every cache."""
+"""Caches that threads share, the budgets that bound them for the whole process, and a way to read past them all."""
 
 import contextlib
 import contextvars
+import functools
 import os
 import threading
+import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")
@@ -33,58 +35,93 @@ def should_evict(*thing: Hashable) -> bool:
     return True
 
 
-class Cache(Generic[K, V]):
-    """Keeps the most recently used values, up to a total weight. The newest stays whatever it weighs."""
+class Quota:
+    """Something scarce, of which owners keep their parts for as long as they live. Latecomers do without."""
 
-    def __init__(self, capacity: int, weigh: Callable[[V], int] = lambda value: 1) -> None:
-        self._capacity = capacity
-        self._weigh = weigh
-        self._reset()
+    def __init__(self) -> None:
+        self._parts: dict[object, int] = {}  # Finalizers run at any time, so it has no lock.
 
-    def _reset(self) -> None:
-        self._values: OrderedDict[K, V] = OrderedDict()
-        self._weight = 0
-        self._lock = threading.Lock()
-        self._loading: dict[K, threading.Lock] = {}
-        self._pid = os.getpid()
+    @property
+    def used(self) -> int:
+        return sum(self._parts.copy().values())
 
-    def _guard(self) -> threading.Lock:
-        if self._pid != os.getpid():  # A thread that the fork left behind may hold the locks.
-            self._reset()
+    def take(self, owner: object, amount: int, limit: int) -> bool:
+        """Whether the amount fitted within the limit, and is now the owner's."""
+        if self.used + amount > limit:
+            return False
+        self._parts[token := object()] = amount
+        weakref.finalize(owner, self._parts.pop, token).atexit = False
+        return True
+
+
+class Budget:
+    """The total weight that some caches may hold. The least recently used value of any of them goes first."""
+
+    def __init__(self, capacity: int) -> None:
+        self.capacity, self.used = capacity, 0
+        # The caches hold the values, so that these are freed with them.
+        self.weights: OrderedDict[tuple[weakref.ref[Cache[Any, Any]], Hashable], int] = OrderedDict()
+        self._pid = -1
+        self.guard()
+
+    def guard(self) -> threading.Lock:
+        if self._pid != os.getpid():  # A thread that a fork left behind may hold the locks.
+            self._lock, self._pid = threading.Lock(), os.getpid()
+            self.loading: dict[Hashable, threading.Lock] = {}
         return self._lock
 
+
+@functools.cache
+def process_budget(purpose: str, capacity: int) -> Budget:
+    """The one budget for this purpose, however many stores are open."""
+    return Budget(capacity)
+
+
+class Cache(Generic[K, V]):
+    """Keeps the most recently used values, within a capacity or a shared budget. The newest always stays."""
+
+    def __init__(self, capacity: int | Budget, weigh: Callable[[V], int] = lambda value: 1) -> None:
+        self._budget = capacity if isinstance(capacity, Budget) else Budget(capacity)
+        self._weigh, self._ref = weigh, weakref.ref(self)
+        self._values: dict[K, V] = {}
+
     def get(self, key: K) -> V | None:
-        with self._guard():
+        with self._budget.guard():
             value = self._values.get(key)
             if should_evict(self, key) and value is not None:
-                self._weight -= self._weigh(self._values.pop(key))
+                self._evict(self._ref, key)
                 return None
             if value is not None:
-                self._values.move_to_end(key)
+                self._budget.weights.move_to_end((self._ref, key))
             return value
 
     def put(self, key: K, value: V) -> None:
-        with self._guard():
+        budget = self._budget
+        with budget.guard():
             if key not in self._values:
+                budget.weights[self._ref, key] = weight = self._weigh(value)
+                budget.used += weight
                 self._values[key] = value
-                self._weight += self._weigh(value)
-            while self._weight > self._capacity and len(self._values) > 1:
-                self._weight -= self._weigh(self._values.popitem(last=False)[1])
+            while budget.used > budget.capacity and len(budget.weights) > 1:
+                self._evict(*next(iter(budget.weights)))
+
+    def _evict(self, owner: "weakref.ref[Cache[Any, Any]]", key: Hashable) -> None:
+        if (cache := owner()) is not None:
+            cache._values.pop(key, None)
+        self._budget.used -= self._budget.weights.pop((owner, key))
 
     def is_loading(self, key: K) -> bool:
-        return key in self._loading
+        return (self._ref, key) in self._budget.loading
 
     def load(self, key: K, make: Callable[[], V]) -> V:
         """The cached value, made by one thread however many ask for it at once."""
         if (value := self.get(key)) is not None:
             return value
-        with self._lock:
-            turn = self._loading.setdefault(key, threading.Lock())
-        with turn:
+        with self._budget.loading.setdefault((self._ref, key), threading.Lock()):
             try:
                 if (value := self.get(key)) is None:
                     value = make()
                     self.put(key, value)
                 return value
             finally:
-                self._loading.pop(key, None)
+                self._budget.loading.pop((self._ref, key), None)

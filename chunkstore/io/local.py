@@ -1,24 +1,29 @@
 """Files and folders on a local disk."""
 
 import contextlib
-import mmap
 import os
 import stat
 import weakref
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from chunkstore.core import Array, Indices
 from chunkstore.io import system
 from chunkstore.io.blobs import Blob, Location, Version
+from chunkstore.io.cache import Quota
 from chunkstore.pixels import Spans
 
 MIN_MAPPED_RANGES = 32  # A file that is closed again after fewer ranges than this does not repay mapping,
 MIN_MAPPED_BYTES = 4 * 1024 * 1024  # unless they are this large.
 WARM_READS = 16
+# Of the limit on open files, stores keep at most these shares. A file loses less than a folder by being closed.
+FILES_SHARE, FOLDERS_SHARE = 1 / 8, 1 / 4
+
+_kept_descriptors = Quota()
 
 
 def _version(found: os.stat_result) -> Version:
@@ -34,17 +39,54 @@ def file_version(file: str | Path, folder: int | None = None) -> Version | None:
     return _version(found) if stat.S_ISREG(found.st_mode) else None
 
 
-class LocalFile(Blob):
+class _Descriptor:
     """Closes with its last reference, because closing under a reading thread could hand that thread another file."""
 
-    def __init__(self, name: str, fd: int) -> None:
-        self.name, self.fd = name, fd
-        weakref.finalize(self, os.close, fd).atexit = False
-        self.size = os.fstat(fd).st_size
+    def __init__(self, fd: int) -> None:
+        self.fd = fd
+
+    def __del__(self, close: Callable[[int], None] = os.close) -> None:  # Modules may be gone when Python exits.
+        close(self.fd)
+
+    def may_be_kept(self, share: float) -> bool:
+        return _kept_descriptors.take(self, 1, int(system.open_file_limit() * share))
+
+
+class LocalFile(Blob):
+    """With `reopen`, which opens its path again, it can give up its descriptor and be held by its mapping alone."""
+
+    def __init__(self, name: str, fd: int, reopen: Callable[[], int] | None = None) -> None:
+        self.name, self._reopen = name, reopen
+        self._kept: _Descriptor | None = _Descriptor(fd)
+        self._status = os.fstat(fd)
+        self.size, self.is_regular = self._status.st_size, stat.S_ISREG(self._status.st_mode)
         self._map: Array | None = None
         self._ranges_read = self._warm_reads = 0
 
+    @property
+    def fd(self) -> int:
+        """Until `keep` is called."""
+        assert self._kept is not None
+        return self._kept.fd
+
+    def keep(self) -> None:
+        if self._kept and self._reopen and not self._kept.may_be_kept(FILES_SHARE):
+            with contextlib.suppress(OSError, ValueError):  # Not every file system can map.
+                self._map = system.map_file(self.fd, self._inspect()[1].st_size)
+                self._kept = None
+
+    def _inspect(self) -> tuple[_Descriptor | None, os.stat_result]:
+        """The open file and its status. If only its mapping still leads to it, None and the status last seen."""
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+            opened = self._kept or _Descriptor(cast(Callable[[], int], self._reopen)())
+            if os.path.samestat(status := os.fstat(opened.fd), self._status):
+                self._status = status
+                return opened, status
+        return None, self._status
+
     def read(self, offset: int, size: int) -> bytes:
+        if self._kept is None:
+            return self.spans(np.array([offset]), np.array([size])).view(0).tobytes()
         # A damaged index can ask for anything, so look at the file before allocating.
         if offset < 0 or size < 0 or (offset + size > self.size and offset + size > os.fstat(self.fd).st_size):
             raise self.cut_short(offset + size)
@@ -56,63 +98,83 @@ class LocalFile(Blob):
         return data + self.read(offset + len(data), size - len(data))
 
     def version(self) -> Version:
-        return _version(os.fstat(self.fd))
+        return _version(self._inspect()[1])
 
     def spans(self, offsets: Indices, sizes: Indices) -> Spans:
-        stops, size = offsets + sizes, os.fstat(self.fd).st_size
+        (opened, status), stops, mapped = self._inspect(), offsets + sizes, self._map
+        size = status.st_size if opened or mapped is None else min(status.st_size, len(mapped))
         # Touching a page that was cut off kills the process, and a damaged index can ask for anything.
         if (offsets | sizes | stops | (size - stops)).min(initial=0) < 0:
             raise self.cut_short(int(stops.max()))
-        if len(offsets) and self._seems_cold(int(offsets[0]), max(0, int(stops[-1]) - 1)):
+        if opened and len(offsets) and self._seems_cold(opened.fd, int(offsets[0]), max(0, int(stops[-1]) - 1)):
             # A cold page would be waited for alone. Asked for together, they keep the disk's queue full.
             apart = offsets[1:] != stops[:-1]
             for start, stop in zip(*(offsets[np.append(True, apart)], stops[np.append(apart, True)]), strict=True):
-                system.prefetch(self.fd, int(start), int(stop - start))
-        if self._map is None or len(self._map) < size:
+                system.prefetch(opened.fd, int(start), int(stop - start))
+        if opened and (mapped is None or len(mapped) < size):
             self._ranges_read += len(offsets)
-            if self._ranges_read >= MIN_MAPPED_RANGES or sizes.sum() >= MIN_MAPPED_BYTES:
-                with contextlib.suppress(OSError, ValueError):  # Not every file system can map.
-                    self._map = np.frombuffer(mmap.mmap(self.fd, 0, access=mmap.ACCESS_READ), np.uint8)
-        if (mapped := self._map) is None or len(mapped) < size:
+            if self._kept is None:
+                self._map = mapped = system.map_file(opened.fd, size)
+            elif self._ranges_read >= MIN_MAPPED_RANGES or sizes.sum() >= MIN_MAPPED_BYTES:
+                with contextlib.suppress(OSError, ValueError):  # As above.
+                    self._map = mapped = system.map_file(opened.fd, size)
+        if mapped is None or len(mapped) < size:
             return super().spans(offsets, sizes)
         return Spans.within(mapped, offsets, sizes)
 
-    def _seems_cold(self, first: int, last: int) -> bool:
+    def _seems_cold(self, fd: int, first: int, last: int) -> bool:
         """Asking takes two calls, so a file that has long been in memory is asked less often."""
         self._warm_reads += 1
         if self._warm_reads > WARM_READS and self._warm_reads % WARM_READS:
             return False
-        if system.is_cached(self.fd, first) and system.is_cached(self.fd, last):
+        if system.is_cached(fd, first) and system.is_cached(fd, last):
             return False
         self._warm_reads = 0
         return True
 
 
+def _unlock(folder: _Descriptor, owner: int) -> None:
+    """Closing would not do, since every process that was forked meanwhile has the descriptor too."""
+    if os.getpid() == owner:
+        system.unlock(folder.fd)
+
+
 class LocalLocation(Location):
-    """A folder is held by its descriptor, so that a store put in its place later is never read by mistake."""
+    """A folder is held by its descriptor, so that a store put in its place later is never read by mistake.
+
+    Once the process keeps its share of descriptors, further folders go by their paths, and `Watch` tells of a change.
+    """
 
     def __init__(self, path: Path, name: str) -> None:
-        self.name, self.path = name, path.resolve()
-        self.folder = system.open_folder(self.path) if self.path.is_dir() else None
-        if self.folder is not None:
-            weakref.finalize(self, os.close, self.folder).atexit = False
+        self.name, self.path, self._folder = name, path.resolve(), None
+        fd = system.open_folder(self.path) if self.path.is_dir() else None
+        if fd is not None and (folder := _Descriptor(fd)).may_be_kept(FOLDERS_SHARE):
+            self._folder = folder
+            system.try_lock(fd, shared=True)  # Tells an overwrite that these files are in use.
+            weakref.finalize(self, _unlock, folder, os.getpid()).atexit = False
+
+    def _find(self, key: str) -> tuple[Path | str, int | None]:
+        return (self.path / key, None) if self._folder is None else (key or ".", self._folder.fd)
+
+    def _open(self, key: str) -> int:
+        path, folder = self._find(key)
+        with system.naming_limits():
+            # Without O_NONBLOCK, opening a named pipe would wait for ever.
+            return os.open(path, os.O_RDONLY | system.BINARY | getattr(os, "O_NONBLOCK", 0), dir_fd=folder)
 
     def file(self, key: str = "") -> Blob | None:
-        path = self.path / key if self.folder is None else key or "."
         try:
-            # Without O_NONBLOCK, opening a named pipe would wait for ever.
-            fd = os.open(path, os.O_RDONLY | system.BINARY | getattr(os, "O_NONBLOCK", 0), dir_fd=self.folder)
+            file = LocalFile(f"{self.name}/{key}" if key else self.name, self._open(key), partial(self._open, key))
         except (FileNotFoundError, NotADirectoryError):
             return None
         except PermissionError:
             if (self.path / key).is_dir():  # How Windows answers for a folder.
                 return None
             raise
-        file = LocalFile(f"{self.name}/{key}" if key else self.name, fd)
-        return file if stat.S_ISREG(os.fstat(fd).st_mode) else None
+        return file if file.is_regular else None
 
     def version(self, key: str) -> Version | None:
-        return file_version(self.path / key if self.folder is None else key, self.folder)
+        return file_version(*self._find(key))
 
     def names(self, key: str, folders_only: bool = False) -> Iterable[str]:
         with os.scandir(self.path / key) as entries:

@@ -37,12 +37,18 @@ def pause(seconds: float) -> None:
     wait_for(threading.Event(), seconds)
 
 
+def _adopt(context: contextvars.Context, has_failed: Callable[[], bool]) -> None:
+    for variable, value in context.items():
+        variable.set(value)
+    give_up_when(has_failed)
+
+
 class Threads(ThreadPoolExecutor):
-    """A pool whose threads stop waiting on the network when its block is left by an error, such as Ctrl-C."""
+    """A pool whose threads share its maker's context, and stop waiting when its block is left by an error or Ctrl-C."""
 
     def __init__(self, count: int, name: str) -> None:
         self._has_failed = threading.Event()
-        super().__init__(count, name, _reasons.set, ((*_reasons.get(), self._has_failed.is_set),))
+        super().__init__(count, name, _adopt, (contextvars.copy_context(), self._has_failed.is_set))
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None

@@ -15,7 +15,7 @@ from chunkstore.storage.grid import (
     row_chunks,
 )
 from chunkstore.storage.manifest import BOOKKEEPING, REMEMBERED_VERSIONS, ArrayRecord, FieldRecord, Manifest
-from chunkstore.storage.memory import MemoryReader
+from chunkstore.storage.memory import MemoryReader, check_fits, preloading
 from chunkstore.storage.reader import ArrayReader
 from chunkstore.storage.regions import flat_pieces, row_pieces, tile_pieces
 from chunkstore.storage.revisions import as_next
@@ -51,9 +51,11 @@ __all__ = [
     "Watch",
     "as_next",
     "backend_for",
+    "check_fits",
     "codecs",
     "flat_pieces",
     "open_store",
+    "preloading",
     "row_chunks",
     "row_pieces",
     "tile_pieces",

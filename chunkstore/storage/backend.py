@@ -67,8 +67,8 @@ class Backend(ABC):
         return True
 
     @abstractmethod
-    def stamp(self, paths: Sequence[str]) -> Versions:
-        """The version of every file that holds some of these arrays."""
+    def stamp(self, paths: Sequence[str]) -> Callable[[], Versions]:
+        """A call that gives the version of every file that holds some of these arrays. It works once closed."""
 
     @abstractmethod
     def close(self) -> None: ...

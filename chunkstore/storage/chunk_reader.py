@@ -6,7 +6,7 @@ Raw chunks that need no check are read where they lie. All others are fetched, d
 import contextlib
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from chunkstore.io import Cache, should_evict
 from chunkstore.pixels import Spans, allocate, assemble
 from chunkstore.storage.checksums import CheckedChunks, Checksums
 from chunkstore.storage.chunks import Chunks, DirectChunks
-from chunkstore.storage.reader import SLAB_BYTES, ArrayReader, Fetched
+from chunkstore.storage.reader import SLAB_BYTES, SMALL_ARRAYS_BYTES, ArrayReader, Fetched, small_arrays
 from chunkstore.storage.regions import tile_pieces
 
 NARROW_ROW_BYTES = 256  # Over a network, rows this small are not worth a request each.
@@ -31,9 +31,15 @@ ChunkCache = Cache[tuple[object, int], Array]
 class ChunkReader(ArrayReader):
     """Reads from a store's chunks."""
 
-    def __init__(self, chunks: Chunks, cache: ChunkCache, checksums: Checksums | None = None) -> None:
+    def __init__(
+        self,
+        chunks: Chunks,
+        cache: ChunkCache,
+        checksums: Checksums | None = None,
+        identify: Callable[[], str] | None = None,
+    ) -> None:
         grid = self.grid = chunks.grid
-        self.chunks, self.checksums = chunks, checksums
+        self.chunks, self.checksums, self.identify = chunks, checksums, identify
         self._cache, self._identity = cache, object()
         self._reads = itertools.count(1)
         self._kept: Array | None = None
@@ -63,8 +69,9 @@ class ChunkReader(ArrayReader):
         ):
             self._was_kept = True
             with contextlib.suppress(StoreError, OSError):  # Damage must fail only the samples that it touches.
-                self._kept = self._read_all()
-                return self._kept.take(indices, axis=0)
+                if small_arrays.take(self, grid.shape[0] * grid.row_bytes, SMALL_ARRAYS_BYTES):
+                    self._kept = kept = self._read_all()
+                    return kept.take(indices, axis=0)
         return self._read_rows(indices, check)
 
     def _read_all(self) -> Array:

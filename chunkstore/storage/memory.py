@@ -1,13 +1,53 @@
 """Rows of an array, held in RAM."""
 
+import contextlib
+import contextvars
+import os
+import re
+from collections.abc import Iterator
 from typing import Self
 
 import numpy as np
 
-from chunkstore.core import Array, Indices, Mapper, ranges
+from chunkstore.core import Array, Indices, Mapper, StoreError, byte_size, digest, ranges
+from chunkstore.io import shared_memory, system
 from chunkstore.pixels import Spans, allocate
 from chunkstore.storage.grid import ChunkGrid
 from chunkstore.storage.reader import SLAB_BYTES, ArrayReader, Fetched
+
+SHARED_FROM_BYTES = 256 * 1024  # Linux has 4,096 segments for all programs, so labels and the like are not worth one.
+# How torchrun, Open MPI, MPICH and Slurm tell the ranks on this machine. Slurm's may read "8(x2),4".
+LOCAL_RANKS_VARIABLES = (
+    "LOCAL_WORLD_SIZE",
+    "OMPI_COMM_WORLD_LOCAL_SIZE",
+    "MPI_LOCALNRANKS",
+    "SLURM_STEP_TASKS_PER_NODE",
+)
+
+_is_preloading = contextvars.ContextVar("is_preloading", default=False)
+
+
+@contextlib.contextmanager
+def preloading() -> Iterator[None]:
+    """What is loaded within the block is kept for long, so it must fit, and other processes share it."""
+    token = _is_preloading.set(True)
+    try:
+        with system.naming_limits():
+            yield
+    finally:
+        _is_preloading.reset(token)
+
+
+def check_fits(name: str, needed: int, is_shared: bool, loaded: int = 0) -> None:
+    """`loaded` is the most that other processes may have loaded for this one already."""
+    stated = (re.match(r"\d+", os.environ.get(variable, "")) for variable in LOCAL_RANKS_VARIABLES)
+    copies = 1 if is_shared else next((int(found[0]) for found in stated if found), 1)
+    if (available := system.available_memory()) is not None and needed * copies - loaded > available:
+        each = f" in each of {copies} ranks, which cannot share it here" if copies > 1 else ""
+        raise StoreError(
+            f"{name} needs {byte_size(needed)} of memory to preload{each}, and {byte_size(available)} is free; "
+            "read it lazily, or choose fewer fields"
+        )
 
 
 class MemoryReader(ArrayReader):
@@ -38,15 +78,25 @@ class MemoryReader(ArrayReader):
             return reader.rows(ranges(lows, highs - lows), check)
 
         step = max(1, SLAB_BYTES // (grid.row_bytes * grid.chunks[0])) * grid.chunks[0]
+        shape, size = (total, *grid.shape[1:]), total * grid.row_bytes
+
+        def fill(values: Array) -> Array:
+            list(mapper(lambda low: np.copyto(values[low : low + step], slab(low, min(low + step, total))), firsts))
+            return values
+
+        def fill_shared(memory: Array) -> None:
+            check_fits("it", size, is_shared=True)
+            fill(memory.view(grid.dtype).reshape(shape))
+
+        firsts = range(0, total, step)
+        if _is_preloading.get() and reader.identify and size >= SHARED_FROM_BYTES and not grid.dtype.hasobject:
+            key = f"{reader.identify()} {grid} {digest(starts)} {digest(stops)}"
+            if (memory := shared_memory.share(key, size, fill_shared)) is not None:
+                return cls(grid, memory.view(grid.dtype).reshape(shape))
+            check_fits("it", size, is_shared=False)
         if total <= step:
             return cls(grid, slab(0, total).copy())  # Out of the pool, which is for what is soon done with.
-        values = np.empty((total, *grid.shape[1:]), grid.dtype)
-
-        def fill(low: int) -> None:
-            values[low : low + step] = slab(low, min(low + step, total))
-
-        list(mapper(fill, range(0, total, step)))
-        return cls(grid, values)
+        return cls(grid, fill(np.empty(shape, grid.dtype)))
 
     def rows(self, indices: Indices, check: bool | None = None) -> Array:
         if self.grid.dtype.hasobject:

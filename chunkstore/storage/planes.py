@@ -5,15 +5,17 @@ short repeats: zstd gains little from either, and decodes both slowly. zstd data
 each plane becomes a frame in the quickest form that the chunk can afford.
 """
 
+import contextlib
+import importlib
 import struct
 import sys
+from typing import Any
 
 from chunkstore.core import Array
 
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
+zstd: Any = None  # Python 3.14 can be built without it. Reading never needs it, and Blosc's encoder then writes.
+with contextlib.suppress(ImportError):
+    zstd = importlib.import_module("compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd")
 
 MOST_GROWTH = 0.1  # Of a chunk, for the sake of speed.
 LEAST_CHANGE = 0.01  # Forms whose sizes differ by less from the usual one's leave out too little to be quicker.
@@ -25,13 +27,10 @@ LONG_REPEATS_SHARE, SPARSE_SHARE = 1 / 32, 1 / 8
 _HEADER = struct.Struct("<4B5I")
 _BLOCK_START = _HEADER.size - 4
 _VERSIONS_AND_FLAGS = (2, 1, 0x91)  # As Blosc 1 marks shuffled zstd, so that its chunks and these splice together.
-_LITERAL_MODE, _CODED, _PLAIN = 1002, 1, 2  # zstd's own numbers for whether single bytes are entropy-coded.
-_STEP, _NO_REPEATS = zstd.CompressionParameter.target_length, 128 * 1024  # How far apart repeats are looked for.
-_USUAL = {
-    zstd.CompressionParameter.compression_level: 1,
-    zstd.CompressionParameter.min_match: 7,
-    _LITERAL_MODE: _CODED,
-}
+_LEVEL, _MIN_MATCH = 100, 105  # zstd's own numbers for its parameters, as are those below.
+_LITERAL_MODE, _CODED, _PLAIN = 1002, 1, 2  # Whether single bytes are entropy-coded.
+_STEP, _NO_REPEATS = 106, 128 * 1024  # How far apart repeats are looked for.
+_USUAL = {_LEVEL: 1, _MIN_MATCH: 7, _LITERAL_MODE: _CODED}
 _QUICKEST_FIRST = [
     {**_USUAL, _STEP: _NO_REPEATS, _LITERAL_MODE: _PLAIN},
     {**_USUAL, _STEP: _NO_REPEATS},
@@ -42,7 +41,7 @@ _QUICKEST_FIRST = [
 
 def frame(chunk: Array, itemsize: int) -> bytes | None:
     """None for what Blosc's own encoder serves as well."""
-    if itemsize == 1 or len(chunk) < LEAST_PLANE_BYTES * itemsize:
+    if zstd is None or itemsize == 1 or len(chunk) < LEAST_PLANE_BYTES * itemsize:
         return None
     planes = [plane.data for plane in chunk.reshape(-1, itemsize).T.copy()]
     together = zstd.ZstdCompressor(options=_USUAL)

@@ -1,13 +1,17 @@
 """What can be read of an array, wherever it is held."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from chunkstore.core import Array, Indices
+from chunkstore.io import Quota
 from chunkstore.pixels import Spans
 from chunkstore.storage.grid import ChunkGrid
 
 SLAB_BYTES = 8 * 1024 * 1024  # What one thread loads at a time.
+SMALL_ARRAYS_BYTES = 32 * 1024 * 1024  # For the labels, checksums and lists of chunks that all stores keep whole.
+
+small_arrays = Quota()
 
 # Some of the ranges that were asked for, by their positions, and where they lie. The next may overwrite them.
 Fetched = Iterator[tuple[slice | Indices, Spans]]
@@ -22,6 +26,7 @@ class ArrayReader(ABC):
 
     grid: ChunkGrid
     is_in_memory = False
+    identify: Callable[[], str] | None = None  # Gives the same text in any process that reads the same values.
 
     @abstractmethod
     def rows(self, indices: Indices, check: bool | None = None) -> Array:

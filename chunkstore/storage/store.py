@@ -2,34 +2,38 @@
 
 import contextlib
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from chunkstore.core import DamageError, StoreError
-from chunkstore.io import PARTIAL, Address, Cache, Location, place_at
+from chunkstore.io import PARTIAL, Address, Cache, Location, locate_store, process_budget
 from chunkstore.storage import manifest as manifests
 from chunkstore.storage.backend import Backend, Node, Versions
 from chunkstore.storage.checksums import Checksums
 from chunkstore.storage.chunk_reader import ChunkCache, ChunkReader
+from chunkstore.storage.chunks import Chunks
 from chunkstore.storage.manifest import ArrayRecord, Manifest
 from chunkstore.storage.revisions import as_now_stored
 from chunkstore.storage.watch import Watch, reads_as_opened
 from chunkstore.storage.zarr.backend import open_backend
 
 CHUNK_CACHE_BYTES = 64 * 1024 * 1024  # Holds the labels and offsets of a few million samples.
+SOURCE_SUFFIXES = (".zip", ".tar", ".gz", ".tgz", ".nii", ".dcm", ".npz")
 
 
 class Store:
     """A store's metadata, while it is open. The readers that it makes go on working afterwards."""
 
-    def __init__(self, place: Location, backend: Backend) -> None:
-        self.name, self.is_remote, self.backend = place.name, place.is_remote, backend
-        self.is_partial = place.name.rstrip("/\\").endswith(PARTIAL)
+    def __init__(self, location: Location, backend: Backend, identity: str) -> None:
+        self._identity = identity
+        self.name, self.is_remote, self.backend = location.name, location.is_remote, backend
+        self.is_partial = location.name.rstrip("/\\").endswith(PARTIAL)
         text = backend.manifest_text
         self.manifest: Manifest | None = None if text is None else manifests.parse(text, self.name)
         self._readers: list[ChunkReader] = []
         self._paths: list[str] = []
         self._cache: ChunkCache = Cache(
-            CHUNK_CACHE_BYTES, lambda chunk: chunk.nbytes * (16 if chunk.dtype.hasobject else 1)
+            process_budget("chunks", CHUNK_CACHE_BYTES),
+            lambda chunk: chunk.nbytes * (16 if chunk.dtype.hasobject else 1),
         )
 
     def readers(self, records: Sequence[ArrayRecord]) -> dict[str, ChunkReader]:
@@ -48,6 +52,7 @@ class Store:
                 chunks[record.path],
                 self._cache,
                 Checksums(record, ChunkReader(chunks[str(record.crc_path)], self._cache)),
+                self._identify(record.path, self.backend.stamp([]), record),
             )
             for record in records
         }
@@ -56,12 +61,21 @@ class Store:
 
     def foreign_reader(self, node: Node) -> ChunkReader:
         self._paths.append(node.path)
-        return ChunkReader(self.backend.foreign_chunks(node), self._cache)
+        return self._foreign(node, self.backend.foreign_chunks(node))
 
     def whole_reader(self, node: Node, is_watched: bool) -> ChunkReader:
         """Its only row is the whole of another tool's array."""
-        self._paths += [node.path] * is_watched
-        return ChunkReader(self.backend.foreign_chunks(node).as_one_row(), self._cache)
+        self._paths += [node.path] if is_watched else []
+        return self._foreign(node, self.backend.foreign_chunks(node).as_one_row())
+
+    def _foreign(self, node: Node, chunks: Chunks) -> ChunkReader:
+        return ChunkReader(chunks, self._cache, None, self._identify(node.path, self.backend.stamp([node.path])))
+
+    def _identify(
+        self, path: str, stamp: Callable[[], Versions], record: ArrayRecord | None = None
+    ) -> Callable[[], str]:
+        identity = self._identity
+        return lambda: repr((identity, path, stamp(), record))
 
     def watch(self) -> Watch | None:
         """Over the readers made so far. None on a network, where each request names the version that it wants."""
@@ -81,7 +95,7 @@ class Store:
         """Changes with any chunk of these arrays, and reads none. In our own stores, the checksums see to that."""
         if self.manifest is not None:
             return self.manifest.digest
-        return hashlib.sha256(repr(_as_written(self.backend.stamp(paths))).encode()).hexdigest()[:32]
+        return hashlib.sha256(repr(_as_written(self.backend.stamp(paths)())).encode()).hexdigest()[:32]
 
 
 def _as_written(versions: Versions) -> list[object]:
@@ -91,34 +105,34 @@ def _as_written(versions: Versions) -> list[object]:
 @contextlib.contextmanager
 def open_store(address: Address, *, unfinished: bool = False) -> Iterator[Store]:
     """The format is told by content. A store that is still being built opens only if `unfinished`."""
-    place = place_at(address)
+    location = locate_store(address)
     try:
-        with _backend(place) as backend:
-            store = Store(place, backend)
+        with _backend(location) as backend:
+            store = Store(location, backend, address.identity)
             if not unfinished and (store.is_partial or (store.manifest and not store.manifest.complete)):
                 raise StoreError(f"{store.name} is unfinished; run the command that began it again to finish it")
             yield store
     except OSError as error:
-        raise place.explain(error) from None
+        raise location.explain(error) from None
 
 
 @contextlib.contextmanager
-def _backend(place: Location) -> Iterator[Backend]:
+def _backend(location: Location) -> Iterator[Backend]:
     # On a network, looking for a file where there is a folder costs a request, and some servers answer it with a page.
-    named_zarr = place.is_remote and place.name.rstrip("/").endswith(".zarr")
-    blob = None if named_zarr else place.file()
+    named_zarr = location.is_remote and location.name.rstrip("/").endswith(".zarr")
+    blob = None if named_zarr else location.file()
     if blob is not None:
         from chunkstore.storage.hdf5.backend import opened
 
-        with opened(place, blob) as backend:
+        with opened(location, blob) as backend:
             if backend is not None:
                 yield backend
                 return
-    if (blob is None or place.is_remote) and (backend := open_backend(place)) is not None:
+    if (blob is None or location.is_remote) and (backend := open_backend(location)) is not None:
         yield backend
-    elif blob is None and place.is_remote:
-        raise place.absent()
+    elif blob is None and location.is_remote:
+        raise location.absent()
     else:
-        is_source = blob is None or place.name.lower().endswith((".zip", ".tar", ".gz", ".tgz", ".nii", ".dcm", ".npz"))
+        is_source = blob is None or location.name.lower().endswith(SOURCE_SUFFIXES)
         advice = "; `chunkstore convert` makes one from a folder of images, an archive or a scan" if is_source else ""
-        raise StoreError(f"{place.name} is not an HDF5 or Zarr store{advice}")
+        raise StoreError(f"{location.name} is not an HDF5 or Zarr store{advice}")

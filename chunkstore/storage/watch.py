@@ -18,7 +18,7 @@ class Watch:
         self._name, self._versions, self._intact_versions, self._is_intact = name, versions, opened, is_intact
 
     def check(self, failure: StoreError | None = None) -> None:
-        """Call it after reading, so that it vouches for what was read, or with the failure of that read."""
+        """Call it after reading, so that it covers what was read, or with the failure of that read."""
         try:
             versions = self._versions()
             if versions == self._intact_versions or self._is_intact(versions):

@@ -6,7 +6,7 @@ import pytest
 
 import chunkstore
 from chunkstore import ChunkstoreError, UsageError
-from chunkstore.io.remote import connection
+from chunkstore.io.remote import clients, connection
 
 obstore = pytest.importorskip("obstore")
 
@@ -26,7 +26,8 @@ def cloud(monkeypatch):
             def request(*_, **__):
                 raise cloud.error(options)
 
-            cloud.built.append((kind, url, {name: value for name, value in options.items() if name != "retry_config"}))
+            given = {name: value for name, value in options.items() if name not in ("retry_config", "client_options")}
+            cloud.built.append((kind, url, given))
             return SimpleNamespace(head=request, get=request)
 
         return build
@@ -34,6 +35,7 @@ def cloud(monkeypatch):
     monkeypatch.setattr(obstore.store, "from_url", builder("by address"))
     monkeypatch.setattr(obstore.store, "HTTPStore", SimpleNamespace(from_url=builder("plain")))
     monkeypatch.setattr(connection, "FIRST_CONTACT_SECONDS", 0)
+    monkeypatch.setattr(clients, "_clients", {})
     return cloud
 
 
@@ -41,9 +43,9 @@ def cloud(monkeypatch):
     ("folder", "options", "kind", "url", "region"),
     [
         ("https://b.s3.amazonaws.com/x", {}, "plain", "https://b.s3.amazonaws.com/x", None),
-        ("https://s3.amazonaws.com/b/x", {}, "plain", "https://s3.amazonaws.com/b/x", None),
+        ("https://s3.amazonaws.com/b/x", {}, "plain", "https://s3.amazonaws.com/b", None),
         ("https://b.s3.amazonaws.com/x", KEYS, "by address", "s3://b/x", None),
-        ("https://s3.amazonaws.com/b/x", KEYS, "by address", "s3://b/x", None),
+        ("https://s3.amazonaws.com/b/x", KEYS, "by address", "s3://b", None),
         ("https://a.b.s3.eu-west-1.amazonaws.com/x", {}, "by address", "s3://a.b/x", "eu-west-1"),
         ("https://b.s3-us-gov-west-1.amazonaws.com/x", KEYS, "by address", "s3://b/x", "us-gov-west-1"),
         ("https://s3.dualstack.us-east-2.amazonaws.com/b", KEYS, "by address", "s3://b", "us-east-2"),

@@ -14,7 +14,7 @@ from serving import IMPATIENT, KEY, SECRET, downloaded, noise, url_of
 
 import chunkstore
 from chunkstore import ChunkstoreError, Loader
-from chunkstore.io.remote import fetcher
+from chunkstore.io.remote import clients
 from chunkstore.storage import grid
 from converters import convert
 
@@ -125,7 +125,7 @@ def test_a_full_shuffle_fills_its_connections_and_takes_under_a_request_a_sample
     def gate(request):
         if request.length % images[0].nbytes == 0:
             waiting.append(request)
-            if len(waiting) >= fetcher.REQUESTS_IN_FLIGHT or not is_full.wait(30):
+            if len(waiting) >= clients.request_limit() or not is_full.wait(30):
                 is_full.set()
 
     loader.dataset[0]
@@ -135,7 +135,7 @@ def test_a_full_shuffle_fills_its_connections_and_takes_under_a_request_a_sample
         assert_same(batch["image"], images[batch["id"]])
     # obstore opens another connection when the last one is not back in its pool yet.
     connections = len({request.client_address for request in waiting})
-    assert fetcher.REQUESTS_IN_FLIGHT <= connections < 1.5 * fetcher.REQUESTS_IN_FLIGHT
+    assert clients.request_limit() <= connections < 1.5 * clients.request_limit()
     assert len(waiting) < 0.95 * 2048 and downloaded(server) < 1.05 * images.nbytes
 
 

@@ -8,19 +8,25 @@ from typing import Any
 
 import numpy as np
 
-from chunkstore.core import Array, Field, Indices, groups, listing, varies
+from chunkstore.core import Array, Field, Indices, digest, groups, listing, varies
 from chunkstore.datasets.blocks import Blocks
 from chunkstore.datasets.opening import FieldChoice
-from chunkstore.datasets.stored import Stored
+from chunkstore.datasets.stored import Stored, check_preload_fits
 from chunkstore.datasets.view import Keeping, ReadProfile, View
 from chunkstore.datasets.views.joining import joined_decoding, joined_fields, renumbered, renumberings
-from chunkstore.fields import interleave
+from chunkstore.fields import Table, interleave
 from chunkstore.pixels import LazyImages, map_images, read_images
 
 
 class Concat(View):
-    def __init__(self, parts: Sequence[View]) -> None:
-        self._parts, self.fields = list(parts), joined_fields(parts)
+    def __init__(self, views: Sequence[View]) -> None:
+        """A concat among the views gives its own parts, so that joining in a loop nests nothing."""
+        self._parts = parts = [part for view in views for part in (view._parts if isinstance(view, Concat) else [view])]
+        self._rest_on(parts)
+        self.fields, prints = joined_fields(views), [view.fingerprint for view in views]
+        self._fingerprint = {
+            key: hashlib.sha256(repr([each[key] for each in prints]).encode()).hexdigest()[:32] for key in prints[0]
+        }
         self._tables = [renumberings(part, self.fields) for part in parts]
         self._starts = np.cumsum([0, *(part.length for part in parts)])
         self.name, self.length = listing([part.name for part in parts], 3), int(self._starts[-1])
@@ -37,10 +43,7 @@ class Concat(View):
 
     @property
     def fingerprint(self) -> dict[str, str]:
-        prints = [part.fingerprint for part in self._parts]
-        return {
-            key: hashlib.sha256(repr([each[key] for each in prints]).encode()).hexdigest()[:32] for key in prints[0]
-        }
+        return self._fingerprint
 
     def in_store(self, indices: Indices) -> Indices:
         return indices
@@ -99,12 +102,25 @@ class Concat(View):
     def blocks(self) -> Blocks:
         return Blocks.joined([part.blocks() for part in self._parts])
 
-    def narrowed(self, fields: FieldChoice | None, preload: bool, among: Indices | None = None) -> View:
+    def narrowed(self, fields: FieldChoice | None, preload: bool, among: Indices | None = None) -> "Concat":
         chosen = [
             None if among is None else among[self._owners(among) == owner] - self._starts[owner]
             for owner in range(len(self._parts))
         ]
-        return Concat([part.narrowed(fields, preload, each) for part, each in zip(self._parts, chosen, strict=True)])
+        if preload:
+            check_preload_fits(self.name, self.narrowed(fields, False)._count_samples(among))
+        view = Concat([part.narrowed(fields, preload, each) for part, each in zip(self._parts, chosen, strict=True)])
+        view._fingerprint = self._fingerprint
+        return view
+
+    def _count_samples(self, among: Indices | None) -> list[tuple[Table, int]]:
+        """The distinct samples that each store gives. A store that is joined twice is loaded once."""
+        stores, (numbers, rows) = self.stores, self.locate(np.arange(self.length) if among is None else among)
+        counts = {}
+        for number, own in groups(numbers):
+            held = np.unique(rows[own])
+            counts[stores[number].origin.address.identity, digest(held)] = stores[number].table, len(held)
+        return list(counts.values())
 
     def for_pass(self, blocks: Blocks | None = None) -> View:
         own = iter(blocks.sharing_a_cache() if blocks else [None] * len(self._parts))

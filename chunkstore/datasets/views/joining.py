@@ -49,9 +49,19 @@ def joined_fields(parts: Sequence[View]) -> dict[str, Field]:
     return fields
 
 
+def _may_vary(field: Field, axis: int) -> bool:
+    """Whether an axis is an extent or a count. With more channels, coordinates or scores, a field is another."""
+    if axis == 0 and traits_of(field).per_object:
+        return True
+    if field.role in ("boxes", "keypoints"):
+        return axis == 0 and len(field.shape) > 1
+    return len(field.shape) > 1 and (field.axes is None or field.axes[axis] != "C")
+
+
 def _difference(one: Field, other: Field) -> tuple[str, str] | None:
     shapes_agree = len(one.shape) == len(other.shape) and all(
-        None in sizes or sizes[0] == sizes[1] for sizes in zip(one.shape, other.shape, strict=True)
+        None in sizes or sizes[0] == sizes[1] or _may_vary(one, axis)
+        for axis, sizes in enumerate(zip(one.shape, other.shape, strict=True))
     )
     described = [
         [

@@ -2,7 +2,7 @@
 
 from chunkstore.io.remote.access import Access
 from chunkstore.io.remote.connection import FetchError
-from chunkstore.io.remote.place import remote_place
+from chunkstore.io.remote.location import remote_location
 from chunkstore.io.remote.settings import identity_of, shown_address
 
-__all__ = ["Access", "FetchError", "identity_of", "remote_place", "shown_address"]
+__all__ = ["Access", "FetchError", "identity_of", "remote_location", "shown_address"]

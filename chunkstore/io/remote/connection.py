@@ -4,14 +4,19 @@ import functools
 import os
 import random
 import re
+import threading
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import CancelledError
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Any, TypeVar
+from urllib.parse import quote, urlsplit
 
 from chunkstore.core import ChunkstoreError, StoreError, UsageError
+from chunkstore.io import system
+from chunkstore.io.remote import web
+from chunkstore.io.remote.clients import Client, get_client
 from chunkstore.io.remote.settings import PROFILE_ADVICE, Settings, secrets_of
 from chunkstore.io.waiting import pause
 
@@ -22,6 +27,7 @@ RETRY_SECONDS = 60.0
 FIRST_CONTACT_SECONDS = 3.0  # An address that has never answered is more likely wrong than down.
 FIRST_PAUSE_SECONDS = 0.1
 LONGEST_PAUSE_SECONDS = 5.0
+LONGEST_DEMANDED_SECONDS = 900  # A server that limits its rate is waited for this long, for one request.
 OBSTORE_RETRIES = 1000  # Where obstore does the retrying: so many that the clock ends them, and not the count.
 
 PICKLE_ADVICE = (
@@ -32,7 +38,9 @@ PICKLE_ADVICE = (
 _STATUS = re.compile(r"(?:status code:?|with status) (\d{3})")
 _PASSING_STATUSES = {408, 429, *range(500, 600)} - {501, 505}
 _HEAD_REFUSALS = {400, 401, 403, 405, 501}
-_LASTING = re.compile("range request|non-partial|content-range|redirect|certificate|builder error", re.I)
+_LASTING = re.compile(
+    "content-length header|range request|non-partial|content-range|redirect|certificate|builder error", re.I
+)
 # Where obstore asks for the machine's own credentials, once it has found no others.
 _METADATA_SERVICE = re.compile(r"169\.254\.169\.254|metadata\.google\.internal")
 
@@ -77,7 +85,7 @@ def _status(error: Exception) -> int | None:
 
 
 def _may_pass(error: Exception) -> bool:
-    if type(error).__name__ != "GenericError":
+    if type(error).__name__ != "GenericError" or system.explain_shortage(error):
         return False
     status = _status(error)
     return status in _PASSING_STATUSES if status else not _LASTING.search(re.sub(r"\S*://\S+", "", _summary(error)))
@@ -99,27 +107,43 @@ class Connection:
     def __init__(self, name: str, url: str, options: Mapping[str, Any], contact: Contact) -> None:
         self._name, self._contact = name, contact
         self._settings, self._secrets = Settings.of(url, options), secrets_of(url, options)
-        self._clients: dict[tuple[int, bool], Any] = {}
+        self._clients: dict[tuple[int, bool], Client] = {}
+        self._asking, self._quiet_until = threading.Lock(), -1.0
 
     def client(self, retries_itself: bool = False) -> Any:
         retries = OBSTORE_RETRIES if retries_itself or self._settings.options.get("retry_config") else 0
         key = (retries, self._contact.is_unsigned)
         if key not in self._clients:
+            options = {**self._settings.options, **({"skip_signature": True} if self._contact.is_unsigned else {})}
+            retry_config = _retry_config(retries) | (options.pop("retry_config", None) or {})
             try:
-                import obstore.store
+                self._clients[key] = get_client(replace(self._settings, options=options), retry_config)
             except ImportError:
                 raise UsageError(
                     f"{self._name} needs obstore; install chunkstore-loader with its remote extra"
                 ) from None
-            settings = self._settings
-            options = {**settings.options, **({"skip_signature": True} if self._contact.is_unsigned else {})}
-            options["retry_config"] = _retry_config(retries) | (options.get("retry_config") or {})
-            build: Any = obstore.store.HTTPStore.from_url if settings.is_plain_http else obstore.store.from_url
-            try:
-                self._clients[key] = build(settings.url, **options)
             except Exception as error:
                 raise self.explain(error) from None
-        return self._clients[key]
+        return self._clients[key].store
+
+    def ask(self, path: str, most_bytes: int = 0) -> web.Answer | None:
+        """A request beside obstore's. None for a bucket, or where it would go around the user's proxy."""
+        options, parts = self._settings.options.get("client_options") or {}, urlsplit(self._settings.url)
+        if type(self.client()).__name__ != "HTTPStore" or "proxy_url" in options:
+            return None
+        url = parts._replace(path=f"{parts.path}/{quote(path)}" if path else parts.path).geturl()
+        return web.ask(url, options.get("default_headers") or {}, most_bytes)
+
+    def follow_redirects(self, path: str) -> "Connection | None":
+        """A connection whose path "" is the file itself, if the server redirects to it."""
+        answer = self.ask(path)
+        if answer is None or answer.status != 206 or not answer.redirects:
+            return None
+        own = {**(self._settings.options.get("client_options") or {}), "default_headers": dict(answer.headers)}
+        options = {**self._settings.options, "client_options": own}
+        connection = Connection(self._name, answer.url, options, Contact(has_answered=True))
+        connection._settings = Settings(answer.url, options, is_plain_http=True)
+        return connection
 
     def get(self, path: str, options: Mapping[str, Any]) -> tuple[memoryview, Meta]:
         """Some bytes, and the metadata of the object that they came from."""
@@ -129,13 +153,13 @@ class Connection:
             meta = result.meta
             return memoryview(result.bytes()), meta
 
-        return self._tried(request)
+        return self._request(path, request)
 
     def head(self, path: str) -> Meta:
         contact = self._contact
         if contact.allows_head is not False:
             try:
-                meta: Meta = self._tried(lambda client: client.head(path))
+                meta: Meta = self._request(path, lambda client: client.head(path))
                 contact.allows_head = True
                 return meta
             except (FetchError, FileNotFoundError) as error:  # obstore takes 405 to mean a folder.
@@ -147,11 +171,17 @@ class Connection:
         return meta
 
     def listing(self, path: str) -> Any:
-        return self._tried(lambda client: client.list_with_delimiter(path or None))
+        return self._request(path, lambda client: client.list_with_delimiter(path or None))
 
-    def _tried(self, request: Callable[[Any], T]) -> T:
-        contact, began, longest = self._contact, time.monotonic(), FIRST_PAUSE_SECONDS
+    def _request(self, path: str, request: Callable[[Any], T]) -> T:
+        contact, longest, demanded = self._contact, FIRST_PAUSE_SECONDS, 0.0
+        began, is_first = time.monotonic(), True
         while True:
+            if (quiet := self._quiet_until - time.monotonic()) > 0:
+                if (demanded := demanded + quiet) > LONGEST_DEMANDED_SECONDS:
+                    raise FetchError(f"{self._name} limits its rate, and asks to be left alone for {quiet:,.0f} s more")
+                pause(quiet)
+                began += quiet
             try:
                 result = request(self.client())
                 contact.has_answered = True
@@ -165,8 +195,12 @@ class Connection:
                 failure, may_pass = self.explain(error), _may_pass(error)
                 found_no_keys = bool(_METADATA_SERVICE.search(_summary(error)))
             is_known = contact.has_answered or (failure.status is not None and not found_no_keys)
+            if is_first and is_known:  # A long download that breaks off has not used up its retries.
+                began, is_first = time.monotonic(), False
             patience = RETRY_SECONDS if is_known else FIRST_CONTACT_SECONDS
             if may_pass and not self._settings.options.get("retry_config") and time.monotonic() - began < patience:
+                if failure.status in (429, 503):
+                    self._learn_wait(path)
                 pause(longest * random.SystemRandom().uniform(0.5, 1))  # Unevenly, so that ranks do not return as one.
                 longest = min(2 * longest, LONGEST_PAUSE_SECONDS)
             elif found_no_keys and not contact.has_answered and not contact.is_unsigned:
@@ -174,13 +208,22 @@ class Connection:
             else:
                 raise failure
 
+    def _learn_wait(self, path: str) -> None:
+        """One thread asks how long the server wants to be left alone, and all obey."""
+        if self._quiet_until <= time.monotonic() and self._asking.acquire(blocking=False):
+            try:
+                if (answer := self.ask(path)) and answer.status in (429, 503):
+                    self._quiet_until = time.monotonic() + answer.wait
+            finally:
+                self._asking.release()
+
     def changed(self) -> FetchError:
         return FetchError(f"{self._name} has changed since it was opened; open it again")
 
     def explain(self, error: Exception) -> FetchError:
         if type(error).__name__ == "PreconditionError":
             return self.changed()
-        text, status = _summary(error), _status(error)
+        text, status = str(system.explain_shortage(error) or _summary(error)), _status(error)
         advice = self._advice(text, status)
         for secret in self._secrets:
             text = text.replace(secret, "***")

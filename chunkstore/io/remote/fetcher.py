@@ -1,4 +1,4 @@
-"""The requests of all the threads that read one store, made by threads that nobody has to wait for."""
+"""The requests of all the threads of the process, made by threads that nobody has to wait for."""
 
 import threading
 from collections import OrderedDict
@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+from chunkstore.io import system
+from chunkstore.io.remote.clients import request_limit
 from chunkstore.io.remote.connection import check_not_forked
 from chunkstore.io.waiting import check_wanted, give_up_when, wait_for
 
@@ -13,7 +15,6 @@ T = TypeVar("T")
 Source = Callable[[int, int], Any]  # Gives the bytes of one file from a start to a stop.
 Span = tuple[int, int]
 
-REQUESTS_IN_FLIGHT = 128  # Each takes a thread and a connection.
 MAX_JOINED_BYTES = 1024 * 1024  # Beyond this a request is mostly transfer, and joining only delays its first part.
 IDLE_SECONDS = 0.25  # A thread outlasts the gap between two batches, and need not be stopped by anyone.
 
@@ -27,11 +28,11 @@ class _Call:
 
 
 @dataclass(eq=False, slots=True)
-class _Wish:
+class RangeRequest:
     source: Source
     start: int
     stop: int
-    callers: list[tuple[_Call, int]]  # Each with the place for the result.
+    callers: list[tuple[_Call, int]]  # Each with the position for the result.
 
 
 class Fetcher:
@@ -40,16 +41,16 @@ class Fetcher:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._work_came = threading.Condition(self._lock)
-        self._wishes: dict[tuple[Source, int, int], _Wish] = {}  # Queued or in flight.
-        self._queue: OrderedDict[_Wish, None] = OrderedDict()
-        self._by_start: dict[tuple[Source, int], _Wish] = {}  # Of those in the queue.
-        self._by_stop: dict[tuple[Source, int], _Wish] = {}
+        self._requests: dict[tuple[Source, int, int], RangeRequest] = {}  # Queued or in flight.
+        self._queue: OrderedDict[RangeRequest, None] = OrderedDict()
+        self._by_start: dict[tuple[Source, int], RangeRequest] = {}  # Of those in the queue.
+        self._by_stop: dict[tuple[Source, int], RangeRequest] = {}
         self._threads: set[threading.Thread] = set()
         self._busy = 0
 
-    def call(self, request: Callable[[], T]) -> T:
+    def call(self, work: Callable[[], T]) -> T:
         """Make any request. obstore's calls cannot be interrupted, whereas this one can."""
-        result: T = self.fetch(lambda start, stop: request(), [(0, 0)])[0]
+        result: T = self.fetch(lambda start, stop: work(), [(0, 0)])[0]
         return result
 
     def fetch(self, source: Source, spans: Sequence[Span]) -> list[Any]:
@@ -60,8 +61,8 @@ class Fetcher:
         call = _Call([None] * len(spans), len(spans))
         try:
             with self._lock:
-                for place, (start, stop) in enumerate(spans):
-                    self._wish(source, start, stop).callers.append((call, place))
+                for position, (start, stop) in enumerate(spans):
+                    self._enqueue(source, start, stop).callers.append((call, position))
                 self._work_came.notify(len(spans))
             self._add_threads()
             wait_for(call.done)
@@ -72,20 +73,21 @@ class Fetcher:
             raise
         return call.results
 
-    def _wish(self, source: Source, start: int, stop: int) -> _Wish:
-        if (wish := self._wishes.get((source, start, stop))) is None:
-            wish = self._wishes[source, start, stop] = _Wish(source, start, stop, [])
-            self._queue[wish] = None
+    def _enqueue(self, source: Source, start: int, stop: int) -> RangeRequest:
+        if (request := self._requests.get((source, start, stop))) is None:
+            request = self._requests[source, start, stop] = RangeRequest(source, start, stop, [])
+            self._queue[request] = None
             if start < stop:
-                self._by_start[source, start] = self._by_stop[source, stop] = wish
-        return wish
+                self._by_start[source, start] = self._by_stop[source, stop] = request
+        return request
 
+    @system.naming_limits()
     def _add_threads(self) -> None:
         while self._lacks_a_thread():
             thread = threading.Thread(target=self._serve, name="chunkstore-fetch", daemon=True)
             try:
                 with self._lock:
-                    if len(self._threads) >= REQUESTS_IN_FLIGHT:
+                    if len(self._threads) >= request_limit():
                         return
                     self._threads.add(thread)
                 thread.start()
@@ -97,26 +99,26 @@ class Fetcher:
 
     def _lacks_a_thread(self) -> bool:
         with self._lock:
-            return len(self._threads) < min(REQUESTS_IN_FLIGHT, self._busy + len(self._queue))
+            return len(self._threads) < min(request_limit(), self._busy + len(self._queue))
 
     def _withdraw(self, call: _Call) -> None:
         with self._lock:
-            for key, wish in list(self._wishes.items()):
-                wish.callers = [caller for caller in wish.callers if caller[0] is not call]
-                if not wish.callers:
-                    del self._wishes[key]
-                    self._dequeue(wish)
+            for key, request in list(self._requests.items()):
+                request.callers = [caller for caller in request.callers if caller[0] is not call]
+                if not request.callers:
+                    del self._requests[key]
+                    self._dequeue(request)
 
-    def _dequeue(self, wish: _Wish) -> _Wish:
-        self._queue.pop(wish, None)
-        if self._by_start.get((wish.source, wish.start)) is wish:
-            del self._by_start[wish.source, wish.start]
-        if self._by_stop.get((wish.source, wish.stop)) is wish:
-            del self._by_stop[wish.source, wish.stop]
-        return wish
+    def _dequeue(self, request: RangeRequest) -> RangeRequest:
+        self._queue.pop(request, None)
+        if self._by_start.get((request.source, request.start)) is request:
+            del self._by_start[request.source, request.start]
+        if self._by_stop.get((request.source, request.stop)) is request:
+            del self._by_stop[request.source, request.stop]
+        return request
 
-    def _next_run(self) -> list[_Wish]:
-        """The oldest wish, with those that touch it, in the file's order."""
+    def _next_run(self) -> list[RangeRequest]:
+        """The oldest request, with those that touch it, in the file's order."""
         run = [self._dequeue(next(iter(self._queue)))]
         source = run[0].source
         while (after := self._by_start.get((source, run[-1].stop))) and after.stop - run[0].start <= MAX_JOINED_BYTES:
@@ -126,8 +128,8 @@ class Fetcher:
         return run
 
     def _serve(self) -> None:
-        run: list[_Wish] = []
-        give_up_when(lambda: not any(wish.callers for wish in run))
+        run: list[RangeRequest] = []
+        give_up_when(lambda: not any(request.callers for request in run))
         while True:
             with self._lock:
                 if not self._work_came.wait_for(self._queue.__len__, IDLE_SECONDS):
@@ -138,19 +140,22 @@ class Fetcher:
             self._fulfil(run)
             run.clear()
 
-    def _fulfil(self, run: list[_Wish]) -> None:
+    def _fulfil(self, run: list[RangeRequest]) -> None:
         first, failure = run[0].start, None
         try:
             data = run[0].source(first, run[-1].stop)
-            results = [data] if len(run) == 1 else [data[wish.start - first : wish.stop - first] for wish in run]
+            results = [data] if len(run) == 1 else [data[each.start - first : each.stop - first] for each in run]
         except BaseException as error:  # A panic in obstore is no Exception.
             results, failure = [None] * len(run), error
         with self._lock:
             self._busy -= 1
-            for wish, result in zip(run, results, strict=True):
-                if wish.callers:  # Or it was withdrawn, and another may have its place.
-                    del self._wishes[wish.source, wish.start, wish.stop]
-                for call, place in wish.callers:
-                    call.results[place], call.left, call.error = result, call.left - 1, call.error or failure
+            for request, result in zip(run, results, strict=True):
+                if request.callers:  # Or it was withdrawn, and another may have its key.
+                    del self._requests[request.source, request.start, request.stop]
+                for call, position in request.callers:
+                    call.results[position], call.left, call.error = result, call.left - 1, call.error or failure
                     if failure is not None or not call.left:
                         call.done.set()
+
+
+FETCHER = Fetcher()

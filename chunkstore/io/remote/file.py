@@ -1,32 +1,24 @@
 """One version of a file on a network, read by ranges."""
 
+import threading
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from chunkstore.core import DamageError, Indices
 from chunkstore.io.blobs import Blob, Version
-from chunkstore.io.cache import Cache, should_evict
+from chunkstore.io.cache import Cache, process_budget, should_evict
 from chunkstore.io.remote.connection import Connection, FetchError, Meta
 from chunkstore.io.remote.disk_cache import DiskCache
-from chunkstore.io.remote.fetcher import Fetcher
+from chunkstore.io.remote.fetcher import FETCHER
 
 MERGE_GAP_BYTES = 4096  # Bridges an index or a little metadata between chunks, and wastes little in a shuffle.
-MERGE_GAP_SHARE = 16  # A long run also bridges this fraction of itself, such as the labels amid a block's pictures.
+MERGE_GAP_SHARE = 16  # A long run also bridges this fraction of itself, such as the labels amid a block's images.
 MAX_REQUEST_BYTES = 8 * 1024 * 1024
 METADATA_PAGE_BYTES = 64 * 1024
-
-
-@dataclass(frozen=True)
-class Link:
-    """What the files of one store share."""
-
-    connection: Connection
-    fetcher: Fetcher
-    disk: DiskCache | None
-    pages: Cache[tuple[str, int], bytes]
+METADATA_CACHE_BYTES = 32 * 1024 * 1024
+DOWNLOADS_BEFORE_FOLLOWING = 4  # Learning where a server redirects to takes a request, which fewer would not repay.
 
 
 def version_of(meta: Meta) -> Version:
@@ -41,26 +33,46 @@ def check_cacheable(name: str, meta: Meta) -> None:
 class RemoteFile(Blob):
     """Every request names the version that was opened, so that an index is never used with other bytes."""
 
-    def __init__(self, name: str, identity: str, path: str, meta: Meta, link: Link) -> None:
+    def __init__(
+        self, name: str, identity: str, path: str, meta: Meta, connection: Connection, disk: DiskCache | None
+    ) -> None:
         self.name, self.size, e_tag = name, meta["size"], meta["e_tag"]
-        self._path, self._link, self._version = path, link, version_of(meta)
+        self._path, self._connection, self._disk, self._version = path, connection, disk, version_of(meta)
+        self._target: Connection | None = None  # Where the server redirects to.
+        self._downloads, self._following = 0, threading.Lock()
+        self._pages = Cache[int, bytes](process_budget("metadata pages", METADATA_CACHE_BYTES), len)
         self._conditions = {"if_match": e_tag} if e_tag and not e_tag.startswith("W/") else {}
         self._identity = repr((identity, self._version[:2]))
         self._metadata_pages: set[int] = set()
-        if link.disk is not None:
+        if disk is not None:
             check_cacheable(name, meta)
 
     def version(self) -> Version:
         return self._version
 
+    def _get(self, options: dict[str, Any]) -> tuple[memoryview, Meta]:
+        """Goes straight to where the server redirects, which spares a round trip and the server's limit on requests."""
+        with self._following:
+            self._downloads += 1
+            if self._downloads == DOWNLOADS_BEFORE_FOLLOWING:
+                self._target = self._connection.follow_redirects(self._path)
+            target = self._target
+        if target is not None:
+            try:
+                return target.get("", options)
+            except (FetchError, FileNotFoundError):  # Signed addresses expire.
+                with self._following:
+                    if self._target is target:
+                        self._target = self._connection.follow_redirects(self._path)
+        return self._connection.get(self._path, options)
+
     def _download(self, start: int, stop: int) -> memoryview:
-        connection = self._link.connection
         try:
-            data, meta = connection.get(self._path, {"range": (start, stop), **self._conditions})
+            data, meta = self._get({"range": (start, stop), **self._conditions})
         except FileNotFoundError:
             raise DamageError(f"{self.name} is missing") from None
         if version_of(meta) != self._version:
-            raise connection.changed()
+            raise self._connection.changed()
         if len(data) != stop - start:
             raise FetchError(f"{self.name} sent {len(data):,} bytes for a range of {stop - start:,}")
         return data
@@ -69,7 +81,7 @@ class RemoteFile(Blob):
         return bytes(next(iter(self.read_many(np.array([offset]), np.array([size])))))
 
     def read_many(self, offsets: Indices, sizes: Indices) -> Iterable[Any]:
-        order, disk = np.argsort(offsets), self._link.disk
+        order, disk = np.argsort(offsets), self._disk
         spans = np.stack([offsets, offsets + sizes], axis=1)[order].tolist()
         for start, stop in spans:
             if not 0 <= start <= stop <= self.size:
@@ -86,7 +98,7 @@ class RemoteFile(Blob):
         # The cache may shorten a request or spare it, but never splits one.
         requests = [lacking for run in _runs(spans) if (lacking := [at for at in run if parts[at] is None])]
         bounds = [(spans[request[0]][0], max(spans[at][1] for at in request)) for request in requests]
-        downloads = self._link.fetcher.fetch(self._download, bounds)
+        downloads = FETCHER.fetch(self._download, bounds)
         for request, (first, _), data in zip(requests, bounds, downloads, strict=True):
             for at in request:
                 parts[at] = data[spans[at][0] - first : spans[at][1] - first]
@@ -95,7 +107,7 @@ class RemoteFile(Blob):
         return [parts[at] for at in np.argsort(order).tolist()]
 
     def for_small_reads(self) -> Blob:
-        return _PagedFile(self, self._identity, self._link.pages, self._metadata_pages.add)
+        return _PagedFile(self, self._pages, self._metadata_pages.add)
 
 
 def _runs(spans: list[list[int]]) -> Iterator[range]:
@@ -113,21 +125,19 @@ def _runs(spans: list[list[int]]) -> Iterator[range]:
 class _PagedFile(Blob):
     """Reads whole pages and keeps them, since metadata comes in many small pieces that lie together."""
 
-    def __init__(
-        self, file: Blob, identity: str, pages: Cache[tuple[str, int], bytes], note: Callable[[int], None]
-    ) -> None:
+    def __init__(self, file: Blob, pages: Cache[int, bytes], note: Callable[[int], None]) -> None:
         self.name, self.size = file.name, file.size
-        self._file, self._identity, self._pages, self._note = file, identity, pages, note
+        self._file, self._pages, self._note = file, pages, note
 
-    def _loaded(self, numbers: Iterable[int]) -> dict[int, bytes]:
-        found = {number: self._pages.get((self._identity, number)) for number in numbers}
+    def _load(self, numbers: Iterable[int]) -> dict[int, bytes]:
+        found = {number: self._pages.get(number) for number in numbers}
         loaded = {number: page for number, page in found.items() if page is not None}
         if missing := [number for number in found if number not in loaded]:
             starts = np.array(missing) * METADATA_PAGE_BYTES
             pages = self._file.read_many(starts, np.minimum(METADATA_PAGE_BYTES, self.size - starts))
             for number, page in zip(missing, map(bytes, pages), strict=True):
                 self._note(number)
-                self._pages.put((self._identity, number), page)
+                self._pages.put(number, page)
                 loaded[number] = page
         return loaded
 
@@ -138,7 +148,7 @@ class _PagedFile(Blob):
         if not ((sizes > 0) & (sizes < METADATA_PAGE_BYTES) & (offsets >= 0) & (offsets <= self.size - sizes)).all():
             return self._file.read_many(offsets, sizes)
         firsts, starts = np.divmod(offsets, METADATA_PAGE_BYTES)
-        pages = self._loaded(np.union1d(firsts, (offsets + sizes - 1) // METADATA_PAGE_BYTES).tolist())
+        pages = self._load(np.union1d(firsts, (offsets + sizes - 1) // METADATA_PAGE_BYTES).tolist())
         return [
             pages[first][start:stop]
             + (pages[first + 1][: stop - METADATA_PAGE_BYTES] if stop > METADATA_PAGE_BYTES else b"")

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 from chunkstore.core import UsageError
 
@@ -28,6 +28,9 @@ _AWS_CREDENTIAL = re.compile("access_key_id|credential_provider|web_identity|con
 _S3_HOST = re.compile(
     r"(?:(?P<bucket>.+)\.)?s3(?:\.dualstack)?(?:[.-](?P<region>[a-z]+(?:-[a-z]+)+-\d+))?\.amazonaws\.com"
 )
+# On these hosts, the first folder may be a bucket, which obstore must be told.
+_CLOUD_HOST = re.compile(r"\.(amazonaws\.com|windows\.net|microsoft\.com|cloudflarestorage\.com)$")
+_PLAIN_NAME = re.compile(r"\w[\w.=-]*", re.A)
 
 # Each kind of signed address: the parameter that holds its signature, and all those that change when it is renewed.
 _SIGNING = {
@@ -69,7 +72,7 @@ def public_options(options: Mapping[str, Any]) -> dict[str, Any]:
 
 def may_sign(options: Mapping[str, Any]) -> bool:
     """Whether the options or the environment say how to sign requests, or not to."""
-    return any(_SECRET_NAME.search(name) for name, _ in (*_flat(options), *_ambient()))
+    return any(_SECRET_NAME.search(name) for name, _ in (*_flat(options), *cloud_variables()))
 
 
 @dataclass(frozen=True, repr=False)
@@ -97,12 +100,25 @@ class Settings:
             return cls(url, options, True)
         if (host := _S3_HOST.fullmatch(parts.hostname or "")) is None:
             return cls(url, options, False)
-        names = [name for name, _ in (*_flat(options), *_ambient())]
+        names = [name for name, _ in (*_flat(options), *cloud_variables())]
         if is_bare and not host["region"] and not any(map(_AWS_CREDENTIAL.search, names)):
             return cls(url, options, True)  # This host finds the bucket's region by itself.
         if host["region"] and not any("region" in name.lower() for name, _ in _flat(options)):
             options["region"] = host["region"]
         return cls(f"s3://{host['bucket'] or ''}{parts.path}".replace(":///", "://"), options, False)
+
+
+def split_address(url: str) -> tuple[str, str]:
+    """The address of the client that serves a store, and the store's key there.
+
+    The client stands as near the root as it can, so that other stores share it. Above the store itself, a name with
+    unusual characters stays in the address, where it keeps its spelling.
+    """
+    parts = urlsplit(url)
+    *names, last = parts.path.rstrip("/").split("/")
+    kept = 2 if parts.scheme.startswith("http") and _CLOUD_HOST.search(parts.hostname or "") else 1
+    kept = max([kept, *(at + 1 for at, name in enumerate(names) if not _PLAIN_NAME.fullmatch(name))])
+    return parts._replace(path="/".join(names[:kept])).geturl(), "/".join([*names[kept:], unquote(last)])
 
 
 def _flat(options: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
@@ -115,14 +131,14 @@ def _flat(options: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
             yield name, value
 
 
-def _ambient() -> list[tuple[str, str]]:
+def cloud_variables() -> list[tuple[str, str]]:
     return [(name, value) for name, value in os.environ.items() if name.startswith(("AWS_", "AZURE_", "GOOGLE_"))]
 
 
 def secrets_of(url: str, options: Mapping[str, Any]) -> list[str]:
     """Longest first, since one may hold another."""
     parts = urlsplit(url)
-    found = [value for name, value in (*_flat(options), *_ambient()) if _SECRET_NAME.search(name)]
+    found = [value for name, value in (*_flat(options), *cloud_variables()) if _SECRET_NAME.search(name)]
     found += [urlsplit(value).password for _, value in _flat(options) if isinstance(value, str) and "://" in value]
     found += [parts.password or (parts.username if parts.scheme.startswith("http") else None), parts.query]
     texts = [each for each in found if isinstance(each, str) and len(each) > 3]
@@ -139,6 +155,6 @@ def _unsigned(url: str) -> list[tuple[str, str]]:
 
 def identity_of(url: str, options: Mapping[str, Any]) -> str:
     """All that chooses the bytes, and nothing that only grants access to them."""
-    settings = [] if urlsplit(url).scheme.startswith("http") else [*_flat(options), *_ambient()]
+    settings = [] if urlsplit(url).scheme.startswith("http") else [*_flat(options), *cloud_variables()]
     servers = sorted({str(value) for name, value in settings if _SERVER_NAME.search(name)})
     return repr((shown_address(url).rstrip("/"), _unsigned(url), servers))

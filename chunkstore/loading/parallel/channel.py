@@ -3,7 +3,6 @@
 import multiprocessing
 import os
 import pickle
-import sys
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from typing import Any
@@ -31,9 +30,8 @@ class Channel:
     @staticmethod
     def pair() -> tuple["Channel", "Channel"]:
         one, other = multiprocessing.Pipe()
-        if sys.platform != "linux":
+        if (fd := system.create_memory_file("chunkstore-batches")) is None:
             return Channel(one, None), Channel(other, None)
-        fd = os.memfd_create("chunkstore-batches")
         return Channel(one, Connection(fd)), Channel(other, Connection(os.dup(fd)))
 
     def send(self, value: object) -> None:

@@ -12,7 +12,7 @@ from concurrent.futures import Future
 from functools import partial
 from typing import Any, TypeVar
 
-from chunkstore.io import give_up_when
+from chunkstore.io import give_up_when, system
 from chunkstore.loading.parallel.process import Task, WorkerProcess
 
 T = TypeVar("T")
@@ -25,6 +25,7 @@ _Jobs = queue.SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None]
 class Workers:
     """Stops when dropped, and at exit. Unlike in the standard pool, a stuck thread cannot keep Python running."""
 
+    @system.naming_limits()
     def __init__(
         self, count: int, initialise: Callable[[int], object] | None, in_processes: Callable[..., Any] | None = None
     ) -> None:

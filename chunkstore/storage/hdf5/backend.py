@@ -11,7 +11,7 @@ import numpy as np
 from h5py._objects import phil
 
 from chunkstore.core import Array, DamageError, Region, StoreError
-from chunkstore.io import Blob, BlobStream, LocalFile, LocalLocation, Location, file_version
+from chunkstore.io import Blob, BlobStream, LocalFile, LocalLocation, Location, file_version, system
 from chunkstore.storage.backend import Backend, Node, Versions, check_holds, foreign_grid
 from chunkstore.storage.chunks import ChunkIndex, Chunks, DirectChunks, LibraryChunks
 from chunkstore.storage.codecs import hdf5_plugins
@@ -35,8 +35,8 @@ def is_hdf5(blob: Blob) -> bool:
 class Hdf5Backend(Backend):
     kind = "hdf5"
 
-    def __init__(self, place: Location, blob: Blob, undo: journal.Pages) -> None:
-        self._blob, self._is_remote = blob, place.is_remote
+    def __init__(self, location: Location, blob: Blob, undo: journal.Pages) -> None:
+        self._blob, self._is_remote = blob, location.is_remote
         self._version = blob.version()
         # An interrupted commit changes no committed chunk's data, only what says where the chunks are.
         self._metadata = metadata = journal.RolledBack(blob, undo) if undo else blob.for_small_reads()
@@ -49,11 +49,11 @@ class Hdf5Backend(Backend):
                 self.manifest_text = self._file.attrs.get(ATTRIBUTE)
             except OSError as error:
                 # A file that grows may also seem cut short. Opening it by its path tells which it is.
-                if not (isinstance(place, LocalLocation) and (is_being_written(error) or "truncated" in str(error))):
+                if not (isinstance(location, LocalLocation) and (is_being_written(error) or "truncated" in str(error))):
                     raise
-            if self.manifest_text is None and isinstance(place, LocalLocation):
+            if self.manifest_text is None and isinstance(location, LocalLocation):
                 # Links to other files, virtual sources and SWMR work only from a path.
-                self._reopen = lambda: open_by_path(place.path)
+                self._reopen = lambda: open_by_path(location.path)
                 self._file = self._reopen()
 
     @contextlib.contextmanager
@@ -61,6 +61,8 @@ class Hdf5Backend(Backend):
         try:
             yield
         except H5PY_ERRORS as error:
+            if shortage := system.explain_shortage(error):
+                raise shortage from None
             if is_being_written(error):
                 raise StoreError(
                     f"{self._blob.name} is marked as open for writing; if its writer has ended, run `h5clear -s` on it"
@@ -89,8 +91,8 @@ class Hdf5Backend(Backend):
         blob, others = self._blob, self._other_files(paths)
         return lambda: [blob.version(), *map(file_version, others)], [self._version, *map(file_version, others)]
 
-    def stamp(self, paths: Sequence[str]) -> Versions:
-        return [self._version, *map(file_version, self._other_files(paths))]
+    def stamp(self, paths: Sequence[str]) -> Callable[[], Versions]:
+        return [self._version, *map(file_version, self._other_files(paths))].copy
 
     def _other_files(self, paths: Sequence[str]) -> list[str]:
         with self._translated():
@@ -165,7 +167,7 @@ class Hdf5Backend(Backend):
 
 
 @contextlib.contextmanager
-def opened(place: Location, blob: Blob) -> Iterator[Backend | None]:
+def opened(location: Location, blob: Blob) -> Iterator[Backend | None]:
     """None if the file is not HDF5. No commit can happen while the block runs."""
     with journal.locked(blob, shared=True) if isinstance(blob, LocalFile) else contextlib.nullcontext():
         if isinstance(blob, LocalFile):
@@ -175,5 +177,6 @@ def opened(place: Location, blob: Blob) -> Iterator[Backend | None]:
         if not undo and not is_hdf5(small_reads):
             yield None
             return
-        with contextlib.closing(Hdf5Backend(place, blob, undo)) as backend:
+        with contextlib.closing(Hdf5Backend(location, blob, undo)) as backend:
             yield backend
+    blob.keep()

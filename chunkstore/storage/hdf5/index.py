@@ -10,6 +10,7 @@ from chunkstore.core import DamageError, Indices
 from chunkstore.io import Blob, MemoryBlob
 from chunkstore.storage.chunks import ChunkIndex, Located
 from chunkstore.storage.grid import ChunkGrid
+from chunkstore.storage.reader import SMALL_ARRAYS_BYTES, small_arrays
 
 ENTRY_BYTES = 16  # An offset and a size, as little-endian int64.
 SMALL_LIST_ENTRIES = 65536  # A local list up to this long (1 MiB) is read whole, once.
@@ -32,6 +33,7 @@ class ListedIndex(ChunkIndex):
         self._entry_blob = metadata
         self._pages = np.array(pages, np.int64)
         self._whole: Indices | None = None
+        self._may_keep = count <= SMALL_LIST_ENTRIES and not is_remote
         self._last: MemoryBlob | None = None
 
     def keep_last(self, stored: bytes) -> None:
@@ -52,8 +54,10 @@ class ListedIndex(ChunkIndex):
             ids, positions = ids[~last], positions[~last]
             if not len(ids):
                 return
-        if self._whole is None and self._count <= SMALL_LIST_ENTRIES and not self.is_remote:
-            self._whole = self.read_entries(np.arange(self._count))
+        if self._may_keep:
+            self._may_keep = False
+            if small_arrays.take(self, self._count * ENTRY_BYTES, SMALL_ARRAYS_BYTES):
+                self._whole = self.read_entries(np.arange(self._count))
         entries = self.read_entries(ids) if self._whole is None else self._whole.take(ids, axis=0)
         if entries.min() <= 0:
             raise DamageError("the list of chunks is damaged")

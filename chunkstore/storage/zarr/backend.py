@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from chunkstore.core import ChunkstoreError, DamageError, StoreError
-from chunkstore.io import Cache, LocalLocation, Location, Version, system
+from chunkstore.io import Cache, LocalLocation, Location, Version, process_budget
 from chunkstore.storage import manifest as manifests
 from chunkstore.storage.backend import Backend, Node, Versions, check_holds, foreign_grid
 from chunkstore.storage.chunks import Chunks, DirectChunks, LibraryChunks
@@ -17,38 +17,36 @@ from chunkstore.storage.grid import ChunkGrid
 from chunkstore.storage.manifest import ATTRIBUTE, REMEMBERED_VERSIONS, ArrayRecord, Manifest
 from chunkstore.storage.zarr.hierarchy import METADATA_ERRORS, ROOT_DOCUMENTS, Hierarchy, key_of
 from chunkstore.storage.zarr.metadata import ZarrArray
-from chunkstore.storage.zarr.moving import FollowingPlace
+from chunkstore.storage.zarr.moving import FollowingLocation
 from chunkstore.storage.zarr.shards import FileIndex, ShardCache, ShardIndex
 
-MAX_OPEN_SHARDS = 1024
-REMOTE_INDEX_BYTES = 128 * 1024 * 1024
+SHARD_CACHE_BYTES = 128 * 1024 * 1024  # Of indexes. On a network, opening a shard again takes three round trips.
+MAX_MAPPED_SHARDS = 8192  # Linux allows a process 65,530 mappings.
+REMOTE_SHARD_BYTES = 4096  # What an open shard takes beside its index.
 MAX_MEASURED_FILES = 100_000  # Measuring more than this would make a description slow.
 
 
-def open_backend(place: Location) -> "ZarrBackend | None":
+def open_backend(location: Location) -> "ZarrBackend | None":
     for name in ROOT_DOCUMENTS:
-        version = None if place.is_remote else place.version(name)  # First, so that no later change is missed.
-        if (document := place.read(name)) is not None:
-            return ZarrBackend(place, name, document, version)
+        version = None if location.is_remote else location.version(name)  # First, so that no later change is missed.
+        if (document := location.read(name)) is not None:
+            return ZarrBackend(location, name, document, version)
     return None
 
 
 class ZarrBackend(Backend):
     kind = "zarr"
 
-    def __init__(self, place: Location, root_name: str, root: bytes, root_version: Version | None) -> None:
-        self._place, self._root_name, self._root_version = place, root_name, root_version
-        # A mapped shard takes two descriptors, and a program may have several stores open.
-        self._shards: ShardCache = Cache(min(MAX_OPEN_SHARDS, system.open_file_limit() // 8))
-        if place.is_remote:  # These take none, and opening one again takes three round trips.
-            self._shards = Cache(REMOTE_INDEX_BYTES, lambda shard: shard[1].nbytes + 4096)
+    def __init__(self, location: Location, root_name: str, root: bytes, root_version: Version | None) -> None:
+        self._location, self._root_name, self._root_version = location, root_name, root_version
+        budget = process_budget("shards", SHARD_CACHE_BYTES)
+        least = REMOTE_SHARD_BYTES if location.is_remote else SHARD_CACHE_BYTES // MAX_MAPPED_SHARDS
+        self._shards: ShardCache = Cache(budget, lambda shard: max(least, shard[1].nbytes))
         with self._translated():
             document = json.loads(root)
             self.manifest_text = (document.get("attributes") or {}).get(ATTRIBUTE)
-        self._files = FollowingPlace(place)
+        self._files = FollowingLocation(location)
         self._hierarchy = Hierarchy(self._files, root_name, document)
-        if isinstance(place, LocalLocation) and place.folder is not None:
-            system.try_lock(place.folder, shared=True)  # Tells an overwrite that these files are in use.
 
     @contextlib.contextmanager
     def _translated(self) -> Iterator[None]:
@@ -57,9 +55,9 @@ class ZarrBackend(Backend):
         except ChunkstoreError:
             raise
         except METADATA_ERRORS as error:
-            raise DamageError(f"the metadata of {self._place.name} cannot be read: {error}") from None
+            raise DamageError(f"the metadata of {self._location.name} cannot be read: {error}") from None
         except Exception as error:
-            raise self._place.explain(error) from None
+            raise self._location.explain(error) from None
 
     def close(self) -> None:
         pass  # Its files close with the last reader.
@@ -67,7 +65,7 @@ class ZarrBackend(Backend):
     def tree(self) -> list[Node]:
         with self._translated():
             if not self._hierarchy.can_walk:
-                raise StoreError(f"{self._place.name} cannot be listed; name its arrays with fields={{NAME: PATH}}")
+                raise StoreError(f"{self._location.name} cannot be listed; name its arrays with fields={{NAME: PATH}}")
             return list(self._hierarchy.walk())
 
     def node(self, path: str) -> Node | None:
@@ -87,36 +85,38 @@ class ZarrBackend(Backend):
 
     def _versions(self, keys: Sequence[str]) -> Versions:
         found = {}
-        self._place.each(lambda key: found.update({key: self._files.version(key)}), keys)
+        self._location.each(lambda key: found.update({key: self._files.version(key)}), keys)
         return [found[key] for key in keys]
 
     def stored_bytes(self, path: str) -> int | None:
         counts = self._array(path).file_counts
-        if not counts or math.prod(counts) > MAX_MEASURED_FILES // (100 if self._place.is_remote else 1):
+        if not counts or math.prod(counts) > MAX_MEASURED_FILES // (100 if self._location.is_remote else 1):
             return None
         return sum(version.size for version in self._versions(self._chunk_files(path)) if version)
 
-    def stamp(self, paths: Sequence[str]) -> Versions:
-        return self._versions([key for path in paths for key in (self._document_key(path), *self._chunk_files(path))])
+    def stamp(self, paths: Sequence[str]) -> Callable[[], Versions]:
+        return lambda: self._versions(
+            [key for path in paths for key in (self._document_key(path), *self._chunk_files(path))]
+        )
 
     def versions(self, paths: Sequence[str]) -> tuple[Callable[[], Versions], Versions]:
-        place = self._place
-        assert isinstance(place, LocalLocation)
+        location = self._location
+        assert isinstance(location, LocalLocation)
         keys = [self._root_name, *map(self._document_key, paths)]
         # zarr-python goes by the folder's path, where another store may come to be. An absolute key does too.
-        keys += [str(place.path / self._document_key(path)) for path in paths if self._array(path).node.slow_reason]
-        return lambda: list(map(place.version, keys)), [self._root_version, *map(place.version, keys[1:])]
+        keys += [str(location.path / self._document_key(path)) for path in paths if self._array(path).node.slow_reason]
+        return lambda: list(map(location.version, keys)), [self._root_version, *map(location.version, keys[1:])]
 
     def may_continue(self, manifest: Manifest) -> bool:
         # A folder is copied file by file, so its chunks may still be the old ones when its manifest is not.
         with self._translated():
-            text = json.loads(self._place.read(self._root_name) or b"")["attributes"][ATTRIBUTE]
-        now = manifests.parse(text, self._place.name)
+            text = json.loads(self._location.read(self._root_name) or b"")["attributes"][ATTRIBUTE]
+        now = manifests.parse(text, self._location.name)
         return manifest.digest in (now.digest, *now.earlier) or len(now.earlier) >= REMEMBERED_VERSIONS
 
     def own_chunks(self, records: Sequence[ArrayRecord], manifest: Manifest) -> list[Chunks]:
         self._files.follow(records)
-        self._place.each(self.node, [record.path for record in records])
+        self._location.each(self.node, [record.path for record in records])
         return [self._own(record, manifest) for record in records]
 
     def _own(self, record: ArrayRecord, manifest: Manifest) -> Chunks:
@@ -134,7 +134,7 @@ class ZarrBackend(Backend):
         layout = array.layout
         assert layout is not None
         index = (
-            FileIndex(self._place, grid, array.key, not layout.codec.steps)
+            FileIndex(self._location, grid, array.key, not layout.codec.steps)
             if layout.sharding is None
             else ShardIndex(self._files, grid, array.key, layout.sharding, self._shards, last_shard_end)
         )
@@ -143,5 +143,5 @@ class ZarrBackend(Backend):
     def _through_library(self, array: ZarrArray, grid: ChunkGrid) -> Chunks:
         with self._translated():
             opened = self._hierarchy.library_array(array)
-        run = self._place.through_library
+        run = self._location.through_library
         return LibraryChunks(grid, lambda region: np.asarray(run(lambda: opened[region])))

@@ -31,15 +31,15 @@ def key_of(path: str, name: str) -> str:
 
 
 class Hierarchy:
-    def __init__(self, place: Location, root_name: str, root: Document) -> None:
-        self._place, self._root_name, self._root = place, root_name, root
+    def __init__(self, location: Location, root_name: str, root: Document) -> None:
+        self._location, self._root_name, self._root = location, root_name, root
         self.is_v2 = root_name != "zarr.json"
         self.arrays: dict[str, ZarrArray] = {}
         self._nodes: dict[str, Node | None] = {}
 
     @property
     def can_walk(self) -> bool:
-        return self._place.can_list or "shape" in self._root or bool(self._consolidated)
+        return self._location.can_list or "shape" in self._root or bool(self._consolidated)
 
     def walk(self, path: str = "/") -> Iterator[Node]:
         if (node := self.node(path)) is None:
@@ -47,12 +47,12 @@ class Hierarchy:
         yield node
         if node.shape is None and not node.fault and path.count("/") < MAX_DEPTH:
             start = f"{path.rstrip('/')}/"
-            if self._place.can_list:
-                names = set(self._place.names(path[1:], folders_only=True))
+            if self._location.can_list:
+                names = set(self._location.names(path[1:], folders_only=True))
             else:
                 names = {each[len(start) :].partition("/")[0] for each in self._consolidated if each.startswith(start)}
             children = [start + name for name in sorted(names - {""})]
-            self._place.each(self.node, children)
+            self._location.each(self.node, children)
             for child in children:
                 yield from self.walk(child)
 
@@ -67,7 +67,7 @@ class Hierarchy:
     def _json(self, path: str, name: str) -> Any:
         if (path, name) == ("/", self._root_name):
             return self._root
-        text = self._place.read(key_of(path, name))
+        text = self._location.read(key_of(path, name))
         return None if text is None else json.loads(text)
 
     def _own_document(self, path: str) -> Document | None:
@@ -125,7 +125,7 @@ class Hierarchy:
         keys = [array.key(coordinates(step, counts)) for step in steps]
         for some in (keys[:1], keys[1:]):
             if not any(found):
-                self._place.each(lambda key: found.append(self._place.version(key)), some)
+                self._location.each(lambda key: found.append(self._location.version(key)), some)
         return any(found)
 
     def _as_named(self, array: ZarrArray) -> ZarrArray:
@@ -135,8 +135,8 @@ class Hierarchy:
         other = metadata.parse(array.node.path, array.document | {"dimension_separator": separator})
         if self._has_chunks(array, 2):
             return array
-        if self._place.can_list:
-            names = list(self._place.names(array.node.path[1:]))
+        if self._location.can_list:
+            names = list(self._location.names(array.node.path[1:]))
             pattern = r"\d+" if separator == "/" else r"\d+(\.\d+)+"
             is_other = any(re.fullmatch(pattern, name) for name in names)
         else:
@@ -163,7 +163,7 @@ class Hierarchy:
 
         # zarr-python warns of an empty list of filters, which many tools write.
         document = array.document | ({"filters": array.document.get("filters") or None} if self.is_v2 else {})
-        return zarr.Array.from_dict(self._place.zarr_path(array.node.path[1:]), document)
+        return zarr.Array.from_dict(self._location.zarr_path(array.node.path[1:]), document)
 
 
 def _faulty(array: ZarrArray, fault: str) -> ZarrArray:

@@ -36,12 +36,12 @@ def settle(root: Path, committed: Manifest) -> None:
             shutil.rmtree(unfinished)
 
 
-class FollowingPlace(Location):
+class FollowingLocation(Location):
     """Finds the files of the arrays that it follows, even once an update has set them aside."""
 
-    def __init__(self, place: Location) -> None:
-        self.name, self.is_remote, self.can_list = place.name, place.is_remote, place.can_list
-        self._place = place
+    def __init__(self, location: Location) -> None:
+        self.name, self.is_remote, self.can_list = location.name, location.is_remote, location.can_list
+        self._location = location
         self._asides: dict[str, str] = {}  # By a field's folder.
 
     def follow(self, records: Iterable[ArrayRecord]) -> None:
@@ -57,22 +57,22 @@ class FollowingPlace(Location):
         return find(key) if usual is None else usual
 
     def file(self, key: str = "") -> Blob | None:
-        return self._found(self._place.file, key)
+        return self._found(self._location.file, key)
 
     def whole_file(self, key: str) -> Blob | None:
-        return self._found(self._place.whole_file, key)
+        return self._found(self._location.whole_file, key)
 
     def version(self, key: str) -> Version | None:
-        return self._found(self._place.version, key)
+        return self._found(self._location.version, key)
 
     def names(self, key: str, folders_only: bool = False) -> Iterable[str]:
-        return self._place.names(key, folders_only)
+        return self._location.names(key, folders_only)
 
     def zarr_path(self, key: str) -> Any:
-        return self._place.zarr_path(key)
+        return self._location.zarr_path(key)
 
     def each(self, work: Callable[[T], object], items: Sequence[T]) -> None:
-        self._place.each(work, items)
+        self._location.each(work, items)
 
     def explain(self, error: Exception) -> StoreError:
-        return self._place.explain(error)
+        return self._location.explain(error)

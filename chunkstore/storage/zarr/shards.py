@@ -64,25 +64,26 @@ def read_committed_index(blob: Blob, sharding: Sharding, committed_end: int | No
 class FileIndex(ChunkIndex):
     """One file for each chunk."""
 
-    def __init__(self, place: Location, grid: ChunkGrid, key: Callable[[Shape], str], is_raw: bool) -> None:
-        self._place, self._grid, self._key, self._is_raw, self.is_remote = place, grid, key, is_raw, place.is_remote
+    def __init__(self, location: Location, grid: ChunkGrid, key: Callable[[Shape], str], is_raw: bool) -> None:
+        self._location, self._grid, self._key, self._is_raw = location, grid, key, is_raw
+        self.is_remote = location.is_remote
 
     def locate(self, ids: Indices, use: Callable[[Located], None]) -> None:
         def visit(group: tuple[int, Indices]) -> None:
             chunk, positions = group
-            blob = self._place.whole_file(self._key(coordinates(chunk, self._grid.counts)))
+            blob = self._location.whole_file(self._key(coordinates(chunk, self._grid.counts)))
             if blob and self._is_raw and blob.size != self._grid.chunk_bytes:
                 raise DamageError(f"{blob.name} holds {blob.size} bytes instead of {self._grid.chunk_bytes}")
             zeros = np.zeros_like(positions)
             use(Located(blob, positions, zeros, zeros + (blob.size if blob else 0)))
 
-        self._place.each(visit, list(groups(ids)))
+        self._location.each(visit, list(groups(ids)))
 
 
 class ShardIndex(ChunkIndex):
     def __init__(
         self,
-        place: Location,
+        location: Location,
         grid: ChunkGrid,
         key: Callable[[Shape], str],
         sharding: Sharding,
@@ -90,8 +91,8 @@ class ShardIndex(ChunkIndex):
         last_shard_end: int | None = None,
     ) -> None:
         """`last_shard_end` is given for chunkstore's own arrays, in which no shard may be missing."""
-        self._place, self._grid, self._key, self._cache, self.is_remote = place, grid, key, cache, place.is_remote
-        self.sharding, self._last_shard_end = sharding, last_shard_end
+        self._location, self._grid, self._key, self._cache = location, grid, key, cache
+        self.sharding, self._last_shard_end, self.is_remote = sharding, last_shard_end, location.is_remote
         self.is_as_written = last_shard_end is not None
         self._shard_counts = tuple(-(-total // part) for total, part in zip(grid.counts, sharding.counts, strict=True))
         self._shard_count = math.prod(self._shard_counts)
@@ -106,7 +107,7 @@ class ShardIndex(ChunkIndex):
             outer, inner = np.divmod(np.array(np.unravel_index(ids, self._grid.counts)).T, self.sharding.counts)
             shards = np.ravel_multi_index(tuple(outer.T), self._shard_counts)
             within = np.ravel_multi_index(tuple(inner.T), self.sharding.counts)
-        self._place.each(lambda group: self._visit(*group, within[group[1]], use), list(groups(shards)))
+        self._location.each(lambda group: self._visit(*group, within[group[1]], use), list(groups(shards)))
 
     def _visit(self, shard: int, positions: Indices, within: Indices, use: Callable[[Located], None]) -> None:
         key = self._key(coordinates(shard, self._shard_counts))
@@ -114,7 +115,7 @@ class ShardIndex(ChunkIndex):
             blob, index = self._cache.load(key, lambda: self._open(key, shard))
         except _NoShardError:
             if self._last_shard_end is not None:
-                raise DamageError(f"{self._place.name}/{key} is missing") from None
+                raise DamageError(f"{self._location.name}/{key} is missing") from None
             use(Located(None, positions, within, within))
             return
         entries = index.take(within, axis=0)
@@ -126,9 +127,10 @@ class ShardIndex(ChunkIndex):
             use(Located(blob, positions, entries[:, 0], entries[:, 1]))
 
     def _open(self, key: str, shard: int) -> tuple[Blob, Indices]:
-        blob = self._place.file(key)
+        blob = self._location.file(key)
         if blob is None:
             raise _NoShardError
+        blob.keep()
         committed_end = self._last_shard_end if shard == self._shard_count - 1 else None
         return blob, read_committed_index(blob, self.sharding, committed_end)[0]
 

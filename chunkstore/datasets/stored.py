@@ -11,7 +11,7 @@ from chunkstore.datasets.blocks import WINDOW_BYTES, BlockReader, Blocks
 from chunkstore.datasets.opening import FieldChoice, Origin, chosen_fields, no_such_field, open_table
 from chunkstore.datasets.view import Keeping, ReadProfile, View
 from chunkstore.fields import Table
-from chunkstore.io import FetchError, Threads, shared_memory, system
+from chunkstore.io import FetchError, Threads, can_share, count_shared_bytes, system
 from chunkstore.storage import check_fits, open_store, preloading
 
 
@@ -164,7 +164,7 @@ class Stored(View):
 def check_preload_fits(name: str, shares: Iterable[tuple[Table, int]]) -> None:
     """Refuses before anything is loaded. Each table comes with the count of its samples that are wanted."""
     needed = sum(table.nbytes * count // max(1, table.length) for table, count in shares if not table.in_memory)
-    check_fits(name, needed, shared_memory.is_available(), shared_memory.bytes_in_use())
+    check_fits(name, needed, can_share(), count_shared_bytes())
 
 
 def _preload(table: Table, held: range | Indices) -> Table:

@@ -43,7 +43,7 @@ def _attach(number: int, size: int, flags: int) -> Array | None:
         return None
     memory = (ctypes.c_char * size).from_address(address)
     weakref.finalize(memory, _libc().shmdt, ctypes.c_void_p(address)).atexit = False
-    return np.frombuffer(memoryview(memory).toreadonly() if flags else memory, np.uint8)
+    return np.frombuffer(memoryview(memory).toreadonly() if flags else memoryview(memory), np.uint8)
 
 
 def _create(size: int) -> tuple[int, Array | None]:
@@ -62,7 +62,7 @@ def _list_segments() -> Iterator[dict[str, str]]:
 
 
 @functools.cache
-def is_available() -> bool:
+def can_share() -> bool:
     with contextlib.suppress(OSError, ValueError):  # Sandboxes leave out parts of Linux.
         if sys.platform == "linux":
             number, _held = _create(HEADER_BYTES)
@@ -70,8 +70,8 @@ def is_available() -> bool:
     return False
 
 
-def bytes_in_use() -> int:
-    return sum(int(each["rss"]) for each in _list_segments()) if is_available() else 0
+def count_shared_bytes() -> int:
+    return sum(int(each["rss"]) for each in _list_segments()) if can_share() else 0
 
 
 def _find(digest: bytes, size: int) -> Array | None:
@@ -81,9 +81,9 @@ def _find(digest: bytes, size: int) -> Array | None:
     return max(copies, key=lambda copy: copy[_DIGEST_BYTES], default=None)
 
 
-def share(key: str, size: int, fill: Callable[[Array], None]) -> Array | None:
+def share_bytes(key: str, size: int, fill: Callable[[Array], None]) -> Array | None:
     """The bytes that `fill` writes, in whichever process asks first. None if they cannot be shared."""
-    if not is_available():
+    if not can_share():
         return None
     digest = hashlib.sha256(f"{os.geteuid()} {os.stat('/proc/self/ns/ipc').st_ino} {key}".encode()).digest()
     size, deadline = HEADER_BYTES + size, time.monotonic() + TURN_SECONDS

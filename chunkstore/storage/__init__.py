@@ -8,6 +8,7 @@ from chunkstore.storage.codecs import COMPRESSIONS
 from chunkstore.storage.destination import SUFFIXES, Destination, backend_for
 from chunkstore.storage.grid import (
     MAX_CHUNK_BYTES,
+    MAX_TILE_BYTES,
     PIXEL_RUN_BYTES,
     SMALL_CHUNK_BYTES,
     TILE_BYTES,
@@ -28,6 +29,7 @@ __all__ = [
     "BOOKKEEPING",
     "COMPRESSIONS",
     "MAX_CHUNK_BYTES",
+    "MAX_TILE_BYTES",
     "PIXEL_RUN_BYTES",
     "REMEMBERED_VERSIONS",
     "ROOT_DOCUMENTS",

@@ -24,7 +24,7 @@ from chunkstore.core import (
     with_traits,
 )
 from chunkstore.storage.codecs import COMPRESSIONS
-from chunkstore.storage.grid import MAX_CHUNK_BYTES, ChunkGrid
+from chunkstore.storage.grid import MAX_TILE_BYTES, ChunkGrid
 
 ATTRIBUTE = "chunkstore"
 BOOKKEEPING = "_chunkstore"
@@ -76,6 +76,7 @@ class Manifest:
     addresses: dict[str, list[int]] = field(default_factory=dict)
     appended_at: tuple[int, ...] = ()  # The store's length before each append, so that splits can outlast it.
     version: int = VERSION  # The one that was read. Every commit writes the newest.
+    first_version: int = VERSION  # That of its first samples, which tells what they left unrecorded.
 
     @property
     def arrays(self) -> list[ArrayRecord]:
@@ -100,6 +101,7 @@ def _canonical(value: object) -> bytes:
 def dump(manifest: Manifest) -> str:
     document = {
         "version": VERSION,
+        **({"first_version": manifest.first_version} if manifest.first_version < VERSION else {}),
         "length": manifest.length,
         "digest": manifest.digest,
         "complete": manifest.complete,
@@ -176,6 +178,7 @@ def parse(text: Any, store_name: str) -> Manifest:
             {path: list(map(_count, places)) for path, places in _typed(document["addresses"], dict).items()},
             tuple(map(_count, document.get("appended_at", ()))),
             version,
+            _count(document.get("first_version", version)),
         )
     except (ValueError, TypeError, LookupError, SyntaxError, RecursionError) as error:
         raise DamageError(f"the manifest of {store_name} is damaged: {error}") from None
@@ -216,7 +219,7 @@ def _parse_array(entry: Any) -> ArrayRecord:
     shape, chunks = tuple(map(_count, entry["shape"])), tuple(map(_count, entry["chunks"]))
     grid = ChunkGrid(shape, chunks, np.dtype(_typed(entry["dtype"], str)))
     _require(is_numeric(grid.dtype) and len(shape) == len(chunks) > 0, "an array has no usable type or shape")
-    _require(0 < grid.chunk_bytes <= MAX_CHUNK_BYTES and 0 < grid.row_bytes <= MAX_SAMPLE_BYTES, "a size is absurd")
+    _require(0 < grid.chunk_bytes <= MAX_TILE_BYTES and 0 < grid.row_bytes <= MAX_SAMPLE_BYTES, "a size is absurd")
     crcs = (_count(entry[key], 2**32) for key in ("tail_crc", "chained_crc"))
     return ArrayRecord(_path(entry["path"]), grid, _compression(entry["compression"]), _path(entry["crc_path"]), *crcs)
 

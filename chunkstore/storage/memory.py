@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 
 from chunkstore.core import Array, Indices, Mapper, StoreError, byte_size, digest, ranges
-from chunkstore.io import shared_memory, system
+from chunkstore.io import share_bytes, system
 from chunkstore.pixels import Spans, allocate
 from chunkstore.storage.grid import ChunkGrid
 from chunkstore.storage.reader import SLAB_BYTES, ArrayReader, Fetched
@@ -91,7 +91,7 @@ class MemoryReader(ArrayReader):
         firsts = range(0, total, step)
         if _is_preloading.get() and reader.identify and size >= SHARED_FROM_BYTES and not grid.dtype.hasobject:
             key = f"{reader.identify()} {grid} {digest(starts)} {digest(stops)}"
-            if (memory := shared_memory.share(key, size, fill_shared)) is not None:
+            if (memory := share_bytes(key, size, fill_shared)) is not None:
                 return cls(grid, memory.view(grid.dtype).reshape(shape))
             check_fits("it", size, is_shared=False)
         if total <= step:

@@ -19,6 +19,8 @@ from chunkstore.pixels import LazyImages, map_images, read_images
 
 
 class Concat(View):
+    _parts: list[View]
+
     def __init__(self, views: Sequence[View]) -> None:
         """A concat among the views gives its own parts, so that joining in a loop nests nothing."""
         self._parts = parts = [part for view in views for part in (view._parts if isinstance(view, Concat) else [view])]

@@ -56,6 +56,8 @@ class Resize(BuiltIn):
     (4, 6)
     """
 
+    _can_skip_rows = True
+
     def __init__(self, size: Size, *, max_size: int | None = None, filter: str = "bilinear") -> None:
         sizes = parse_sizes(size, 3)
         if max_size is not None and (len(sizes) > 1 or len(parse_integers(max_size, sizes[0] + 1)) != 1):
@@ -95,6 +97,8 @@ class Letterbox(BuiltIn):
     [9, 1, 1, 9]
     """
 
+    _can_skip_rows = True
+
     def __init__(self, size: Size, *, fill: Fill = 0) -> None:
         self._size, self._fill = parse_square(size, 2), check_fill(fill, by_channel=True)
 
@@ -107,6 +111,8 @@ class Letterbox(BuiltIn):
 
 
 class _Crop(BuiltIn):
+    _can_skip_rows = True
+
     def __init__(self, size: WindowSize, fill: Fill) -> None:
         self._size = by_axis(size) if isinstance(size, Mapping) else parse_square(size, 3)
         self._fill = check_fill(fill, by_channel=True)
@@ -219,9 +225,9 @@ class RandomCrop(_Crop):
         is_centred, centres = self._centres(batch) if self._foreground else (False, {})
         for (axis, length), drawn in zip(size.items(), places, strict=True):
             spare = extent[axis] + (sum(padding[axis]) - length)
-            if spare.min() < 0 and not self._pad_if_needed:
+            if (least := spare[batch.choose()].min(initial=0)) < 0 and not self._pad_if_needed:
                 raise DataError(
-                    f"the crop is {length} along {axis}, where the image is only {spare.min() + length}; "
+                    f"the crop is {length} along {axis}, where the image is only {least + length}; "
                     "put a Resize before it, or pass pad_if_needed=True"
                 )
             first = np.minimum(spare, 0) - padding[axis][0]
@@ -247,6 +253,8 @@ class RandomResizedCrop(BuiltIn):
     >>> RandomResizedCrop(4)(sample, rng)["image"].shape
     (4, 4)
     """
+
+    _can_skip_rows = True
 
     def __init__(
         self,
@@ -302,6 +310,8 @@ class RandomFlip(BuiltIn):
     (2, 3)
     """
 
+    _can_skip_rows = True
+
     def __init__(
         self, horizontal: bool = True, vertical: bool = False, depth: bool = False, *, pairs: Pairs = None
     ) -> None:
@@ -328,6 +338,8 @@ class RandomRotate90(BuiltIn):
     >>> RandomRotate90()({"image": np.zeros((3, 3))}, rng)["image"].shape
     (3, 3)
     """
+
+    _can_skip_rows = True
 
     def _add_to(self, batch: Batch) -> None:
         scene, quarters = SpatialFields(batch), _whole(batch.draw(1)[0] * 4)

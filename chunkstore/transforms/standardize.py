@@ -7,7 +7,7 @@ import numpy as np
 
 from chunkstore.core import Array, UsageError
 from chunkstore.transforms.engine.batch import Batch
-from chunkstore.transforms.engine.pipeline import BuiltIn
+from chunkstore.transforms.engine.pipeline import BuiltIn, FieldType
 from chunkstore.transforms.engine.sample import VIEW_AXES
 from chunkstore.transforms.pixels import rescaled_images
 
@@ -36,6 +36,9 @@ class Standardize(BuiltIn):
         if bounds.shape != (2,) or bounds.dtype.kind not in "iuf" or not 0 <= bounds[0] < bounds[1] <= 100:
             raise UsageError(f"percentiles must be two rising numbers from 0 to 100, not {percentiles!r}")
         self._percentiles = None if percentiles is None else tuple(bounds.tolist())
+
+    def _accept(self, name: str, field: FieldType) -> FieldType:
+        return field._replace(dtype=np.dtype(np.float32)) if field.form.role == "image" else field
 
     def _add_to(self, batch: Batch) -> None:
         for name, plan in rescaled_images(batch).items():

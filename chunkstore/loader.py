@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
@@ -20,8 +20,12 @@ from chunkstore.loading import (
     Stream,
     WorkerOptions,
     arguments,
+    profile,
 )
 from chunkstore.transforms import Ragged, Transform
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
 
 MAX_DEFAULT_WORKERS = 16  # Beyond this, threads mostly wait for the GIL.
 
@@ -145,8 +149,8 @@ class Loader:
             users.refuse_mixed_splits(view)
         if isinstance(weights, str):
             labelled = dataset if weights in view.fields else narrowed(dataset_or_path, [weights], False, split)
-            weights = arguments.balancing_weights(labelled, weights)
-        totals = None if weights is None else arguments.checked_weights(weights, view.length)
+            weights = arguments.balance_classes(labelled, weights)
+        totals = None if weights is None else arguments.accumulate_weights(weights, view.length)
         if weights is not None:
             refuse_mixed_splits(view.subset(np.flatnonzero(weights)), "weights")
         elif shuffle:
@@ -166,7 +170,7 @@ class Loader:
         count = min(view.costs.thread_count, MAX_DEFAULT_WORKERS) if num_workers is None else int(num_workers)
         ahead = count * (prefetch_factor or 2)
         options = WorkerOptions(count, ahead, timeout, worker_init_fn, persistent_workers, processes)
-        seed = None if seed is None else arguments.integer("seed", seed, None)
+        seed = None if seed is None else arguments.parse_integer("seed", seed, None)
         self._stream = Stream(dataset, recipe, sampling, Ranks(rank, world_size, users), options, seed)
 
     def __repr__(self) -> str:
@@ -226,7 +230,7 @@ class Loader:
             epoch: Counted from 0. A position just restored in that epoch is
                 kept.
         """
-        self._stream.cursor.set_epoch(arguments.integer("epoch", epoch, 0))
+        self._stream.cursor.set_epoch(arguments.parse_integer("epoch", epoch, 0))
         if (sampler := self._stream.sampling.sampler) is not None:
             sampler.set_epoch(epoch)
 
@@ -256,6 +260,43 @@ class Loader:
             state: From `state_dict`. Its seed replaces the loader's.
         """
         self._stream.cursor.restore(state, by_block=self._stream.sampling.blocks is not None)
+
+    def preview(self, count: int = 16) -> "Image":
+        """A Pillow image of the coming epoch's first samples, with their labels.
+
+        They are shown as the transforms leave them, but with `Normalize`
+        undone. The loader's place does not move.
+
+        Args:
+            count: How many samples. Each view of one gets a cell, and a volume
+                gets three.
+
+        >>> crop = chunkstore.transforms.RandomCrop(32)
+        >>> loader = chunkstore.Loader("cells.h5", 8, True, transforms=[crop])
+        >>> loader.preview().save("crops.png")
+        """
+        from chunkstore.previews import draw_samples  # Here, so that training need not import Pillow.
+
+        stream = self._stream
+        samples = stream.peek(arguments.parse_integer("count", count, 1))
+        return draw_samples(samples, stream.view.fields, stream.recipe.pipeline.transforms)
+
+    def profile(self, batches: int = 20) -> dict[str, float]:
+        """Print, and return, the milliseconds that a batch takes in each stage.
+
+        It also prints the rate with the workers, the stage that limits it, and
+        what to try. The loader's place does not move.
+
+        Args:
+            batches: At least this many are timed.
+
+        >>> loader = chunkstore.Loader("cells.h5", 8)
+        >>> stages = loader.profile()  # doctest: +ELLIPSIS
+        Milliseconds a batch...
+        >>> list(stages)
+        ['read', 'collate', 'convert']
+        """
+        return profile(self._stream, arguments.parse_integer("batches", batches, 1))
 
     def as_torch(self) -> Any:
         """A `torch.utils.data.DataLoader` of this loader's batches, as tensors.

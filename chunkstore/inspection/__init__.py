@@ -1,4 +1,4 @@
-"""Looking at a store: its description, statistics, damage and pictures."""
+"""Looking at a store: its description, statistics, damage and images."""
 
 from chunkstore.inspection.description import describe
 from chunkstore.inspection.survey import add_statistics, write_preview

@@ -1,4 +1,4 @@
-"""Finding the samples whose pictures are identical, from the pass that the statistics make."""
+"""Finding the samples whose images are identical, from the pass that the statistics make."""
 
 import hashlib
 from collections.abc import Iterator
@@ -21,16 +21,16 @@ class Duplicates:
     def __init__(self, table: Table) -> None:
         self._table = table
         images = [name for name, field in table.fields.items() if field.role == "image"]
-        if not images:  # As in another tool's store, whose largest stack of pictures then stands for them.
+        if not images:  # As in another tool's store, whose largest stack of images then stands for them.
             sizes = {name: column.nbytes for name, column in table.columns.items() if _may_be_image(column.field)}
             images = sorted(sizes, key=sizes.__getitem__)[-1:]
         self._places = {name: at for at, name in enumerate(images)}
         self._hashes = np.zeros((table.length, len(images)), "V16")
         self._seen: set[str] = set()
 
-    def see(self, name: str, run: range, pictures: Any) -> None:
+    def see(self, name: str, run: range, images: Any) -> None:
         if name in self._places:
-            self._hashes[run.start : run.stop, self._places[name]] = list(map(_hash, pictures))
+            self._hashes[run.start : run.stop, self._places[name]] = list(map(_hash, images))
             self._seen.add(name)
 
     def summary(self) -> dict[str, Any] | None:
@@ -86,8 +86,8 @@ def _may_be_image(field: Field) -> bool:
     return len(field.shape) > 1 and field.role is None
 
 
-def _hash(picture: Array | Piecewise) -> bytes:
-    digest = hashlib.sha256(repr(picture.shape).encode())
-    for part in map(picture.read, picture.regions()) if isinstance(picture, Piecewise) else [picture]:
+def _hash(image: Array | Piecewise) -> bytes:
+    digest = hashlib.sha256(repr(image.shape).encode())
+    for part in map(image.read, image.regions()) if isinstance(image, Piecewise) else [image]:
         digest.update(as_bytes(np.ascontiguousarray(part)).data)
     return digest.digest()[:16]

@@ -6,6 +6,7 @@ from chunkstore.loading.buckets import BucketEpoch, Buckets
 from chunkstore.loading.cursor import PEEK_BATCHES, RAN_BEFORE, EpochPosition
 from chunkstore.loading.epoch import Epoch, WorkerOptions
 from chunkstore.loading.order import Order, Stride, in_sequence
+from chunkstore.loading.profiling import profile
 from chunkstore.loading.ranks import Ranks, count_launched
 from chunkstore.loading.samplers import Sampler
 from chunkstore.loading.stream import BatchIterator, Sampling, Stream
@@ -31,4 +32,5 @@ __all__ = [
     "arguments",
     "count_launched",
     "in_sequence",
+    "profile",
 ]

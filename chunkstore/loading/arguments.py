@@ -11,7 +11,7 @@ from chunkstore.datasets import Dataset, numbered
 from chunkstore.transforms import Ragged, check_fill, check_policy
 
 
-def integer(name: str, value: Any, least: int | None) -> int:
+def parse_integer(name: str, value: Any, least: int | None) -> int:
     if not isinstance(value, Integral) or isinstance(value, bool) or (least is not None and value < least):
         raise UsageError(f"{name} must be an integer{'' if least is None else f' of at least {least}'}, not {value!r}")
     return int(value)
@@ -42,7 +42,7 @@ def check_order(
     if batch_size is None:
         _refuse_with("batch_size=None, which gives single samples,", drop_last=drop_last)
     else:
-        integer("batch_size", batch_size, 1)
+        parse_integer("batch_size", batch_size, 1)
 
 
 def check_buckets(batch_size: Any, shuffle: Any, sampler: Any, batch_sampler: Any) -> None:
@@ -56,9 +56,9 @@ def check_workers(
     if processes not in (True, False):
         raise UsageError(f"processes must be True or False, not {processes!r}; num_workers says how many")
     if num_workers is not None:
-        integer("num_workers", num_workers, 0)
+        parse_integer("num_workers", num_workers, 0)
     if prefetch_factor is not None:
-        integer("prefetch_factor", prefetch_factor, 1)
+        parse_integer("prefetch_factor", prefetch_factor, 1)
     if not isinstance(timeout, Real) or not float(timeout) >= 0:
         raise UsageError(f"timeout must be a number of seconds, or 0 to wait for ever, not {timeout!r}")
     if num_workers == 0:
@@ -84,7 +84,7 @@ def check_batches(ragged: Ragged, collate_fn: Any, as_tuple: bool, fields: Any, 
         raise UsageError('as_tuple needs the order of the fields, as in fields=["image", "label"]')
 
 
-def checked_weights(weights: Any, length: int) -> Array:
+def accumulate_weights(weights: Any, length: int) -> Array:
     """The running total of the weights, which ends at 1."""
     try:
         values = np.asarray(weights, np.float64)
@@ -98,7 +98,7 @@ def checked_weights(weights: Any, length: int) -> Array:
     return np.asarray(totals / totals[-1])
 
 
-def balancing_weights(dataset: Dataset, name: str) -> Array:
+def balance_classes(dataset: Dataset, name: str) -> Array:
     """With these, every value of a field is drawn equally often."""
     field = dataset.fields[name]
     if field.shape or not (field.dtype.kind in "biu" if isinstance(field.dtype, np.dtype) else field.dtype == "text"):

@@ -26,6 +26,13 @@ class Failure:
     error: Exception
 
 
+def raise_failures(batches: list[Any]) -> list[Any]:
+    for batch in batches:
+        if isinstance(batch, Failure):
+            raise batch.error
+    return batches
+
+
 class TensorConverter:
     """Turns a batch's arrays into a framework's tensors. This one leaves them as they are."""
 
@@ -110,6 +117,20 @@ class Recipe:
 
     def hand_off(self, batch: Any) -> Any:
         return self.converter.in_worker(self._as_asked(batch) if self._collates else batch)
+
+
+class UncollatedRecipe(Recipe):
+    """Gives the samples as the transforms leave them, with their forms, as a list of `Batch` for each batch."""
+
+    def collate(self, parts: list[Batch], batch_size: int) -> list[Any]:
+        return [parts]
+
+    @property
+    def works_on_columns(self) -> bool:
+        return False
+
+    def hand_off(self, batch: Any) -> Any:
+        return batch
 
 
 class BatchMaker:

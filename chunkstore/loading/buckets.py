@@ -10,7 +10,7 @@ import numpy as np
 from chunkstore.core import Array, DataError, Indices, Shape, UsageError, derive_key, groups
 from chunkstore.datasets import View, read_shapes
 from chunkstore.loading.batches import BatchMaker
-from chunkstore.loading.order import Order, RankShard, Stride, shuffled, uniform
+from chunkstore.loading.order import Order, RankShard, Stride, shuffle, uniform
 
 EMPTY = -1  # A slot of a short batch.
 
@@ -46,7 +46,7 @@ class Buckets:
         """With replacement, and `counts` times from each bucket."""
         assert self.weights is not None
         positions = np.arange(len(self.of_samples))
-        buckets = np.repeat(np.arange(len(self.sizes)), self.counts)[shuffled(len(positions), seed, epoch)(positions)]
+        buckets = np.repeat(np.arange(len(self.sizes)), self.counts)[shuffle(len(positions), seed, epoch)(positions)]
         draws, indices = uniform(derive_key("weights", seed, epoch), positions), np.empty_like(positions)
         for bucket, own in groups(buckets):
             members = np.flatnonzero(self.of_samples == bucket)
@@ -64,7 +64,7 @@ class Buckets:
 
 def _parse_sizes(sizes: Any) -> list[Shape]:
     table = np.array(sizes, object)
-    if table.shape[1:] != (2,) or not table.size or not all(isinstance(n, Integral) and n > 0 for n in table.flat):
+    if table.shape[1:] != (2,) or not table.size or not all(isinstance(n, Integral) and int(n) > 0 for n in table.flat):
         raise UsageError(
             f"buckets must be a list of (height, width), as in [(512, 512), (448, 576)], not {sizes!r:.80}"
         )
@@ -132,7 +132,7 @@ class BucketEpoch:
 
     def __call__(self, slots: Indices) -> Indices:
         """The sample in each slot. An empty one gives the last of the epoch."""
-        return self._indices[self._table.ravel()[slots]]
+        return self._indices.take(self._table.take(slots))
 
     def make_batches(self, maker: BatchMaker, slots: Indices, batch_size: int) -> list[Any]:
         """Those of one bucket and size are made together, since planning costs as much for one as for many."""

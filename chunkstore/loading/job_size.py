@@ -12,6 +12,7 @@ READ_BYTES = 4 * 1024 * 1024  # From one store. Each further one adds to the pla
 MAX_READ_BYTES = 64 * 1024 * 1024
 TRANSFORMED_BYTES = 16 * 1024 * 1024  # More, since there is more to plan.
 PROBED_SAMPLES = 8  # These are planned, but not fetched, to learn how much of a sample the transforms work on.
+BUCKET_GROWTH = 3  # A job is planned once for each bucket in it, so it is up to this many times as large.
 LEEWAY = 2  # A job is cut up if its samples are this many times as large as expected.
 
 

@@ -17,7 +17,7 @@ def in_sequence(positions: Indices) -> Indices:
     return positions
 
 
-def shuffled(length: int, seed: int, epoch: int) -> Order:
+def shuffle(length: int, seed: int, epoch: int) -> Order:
     return Permutation(length, derive_key("shuffle", seed, epoch))
 
 
@@ -26,7 +26,7 @@ def uniform(key: int, positions: Indices) -> Array:
     return (random_bits(key, positions) >> np.uint64(11)) / 2**53
 
 
-def weighted(cumulative_weights: Array, seed: int, epoch: int) -> Order:
+def draw_by_weight(cumulative_weights: Array, seed: int, epoch: int) -> Order:
     """Draws with replacement. The last cumulative weight is 1."""
     key = derive_key("weights", seed, epoch)
     return lambda positions: np.searchsorted(cumulative_weights, uniform(key, positions), side="right")

@@ -78,13 +78,13 @@ def _from_launcher() -> Found | None:
     return Found(_number("SLURM_PROCID"), count, "srun") if count and os.environ.get("SLURM_PROCID") else None
 
 
-def _detected() -> Found:
+def _detect() -> Found:
     return _from_process_group() or _from_torchrun() or _from_jax() or _from_launcher() or Found(_number("RANK"), 1)
 
 
 def count_launched() -> int:
     """How many ranks there are, whatever a loader was told."""
-    return _detected().size
+    return _detect().size
 
 
 def _waits_for_lightning() -> bool:
@@ -92,7 +92,7 @@ def _waits_for_lightning() -> bool:
     return "NODE_RANK" in os.environ and not {"lightning", "pytorch_lightning"}.isdisjoint(sys.modules)
 
 
-def _checked(rank: object, size: object) -> tuple[int, int]:
+def _parse_rank(rank: object, size: object) -> tuple[int, int]:
     if not isinstance(size, Integral) or size < 1:
         raise UsageError(f'world_size must be "auto" or a positive integer, not {size!r}')
     if rank is None and size == 1:
@@ -110,7 +110,7 @@ class Ranks:
         self._given: Found | None = None
         self._several: Found | None = None
         if world_size is not None and world_size != "auto":
-            self._given = Found(*_checked(rank, world_size), "world_size")
+            self._given = Found(*_parse_rank(rank, world_size), "world_size")
         elif rank is not None:
             if sampler is None:
                 raise UsageError("rank needs a number for world_size")
@@ -120,7 +120,7 @@ class Ranks:
 
     def now(self) -> tuple[int, int]:
         """The rank and the world size. Ranks may appear after a loader is built, and then they stay."""
-        found = self._given or _from_process_group() or self._several or _detected()
+        found = self._given or _from_process_group() or self._several or _detect()
         if self._sampler is not None:
             self._check_sampler(self._sampler, found)
             return found.rank or 0, 1
@@ -134,7 +134,7 @@ class Ranks:
         if found.rank is None:
             raise UsageError(f"WORLD_SIZE is {found.size} but RANK is not set; pass rank and world_size")
         self._several = found
-        return _checked(found.rank, found.size)
+        return _parse_rank(found.rank, found.size)
 
     def _check_sampler(self, sampler: Sampler, found: Found) -> None:
         if found.size == 1 or sampler.is_distributed or (not self._is_unsaid and sampler.fits_one_rank(found.size)):

@@ -48,12 +48,12 @@ class Sampler:
 
     def fits_one_rank(self, world_size: int) -> bool:
         """Whether it is as short as one rank's share. torch's plain samplers know no ranks, however short they are."""
-        indices = self._listed()
+        indices = self._find_indices()
         if not isinstance(indices, Sized) or type(indices).__module__.startswith("torch.utils"):
             return False
         return len(indices) <= -(-self.dataset_length // world_size)
 
-    def _listed(self) -> Any:
+    def _find_indices(self) -> Any:
         """What gives the single indices, also where batches are written out as lists."""
         if self.batch_size is None and isinstance(self.source, Sequence):
             return list(itertools.chain.from_iterable(self.source))
@@ -61,7 +61,7 @@ class Sampler:
 
     def refuse_mixed_splits(self, view: View) -> None:
         """As far as it shows, without being run, that it shuffles and among which samples."""
-        sampler = self._listed()
+        sampler = self._find_indices()
         with contextlib.suppress(SampleIndexError):  # Which is raised in place of the batch that has the index.
             if isinstance(sampler, list | tuple | np.ndarray):
                 if (np.diff(indices := view.checked(sampler)) < 0).any():

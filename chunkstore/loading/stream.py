@@ -12,7 +12,7 @@ import numpy as np
 from chunkstore.core import Array, Indices, Shape, derive_key, digest
 from chunkstore.datasets import Blocks, Dataset, SampleSizes, View, contents
 from chunkstore.loading import job_size, order
-from chunkstore.loading.batches import BatchMaker, Failure, Recipe, TensorConverter
+from chunkstore.loading.batches import BatchMaker, Failure, Recipe, TensorConverter, UncollatedRecipe, raise_failures
 from chunkstore.loading.buckets import BucketEpoch, Buckets
 from chunkstore.loading.cursor import Cursor, EpochPosition
 from chunkstore.loading.epoch import Epoch, Job, WorkerOptions
@@ -20,6 +20,7 @@ from chunkstore.loading.parallel.workers import Workers
 from chunkstore.loading.ranks import Ranks
 from chunkstore.loading.samplers import SampledPass, Sampler
 from chunkstore.pixels import buffer_pool
+from chunkstore.transforms import Batch
 
 
 @dataclass(frozen=True)
@@ -110,6 +111,15 @@ class Stream:
         sampler = None if self.sampling.sampler is None else self.sampling.sampler.copy()
         return self._plan(make(*self._prepare(recipe, start.epoch)), start, sampler)[0]
 
+    def peek(self, count: int) -> Iterator[Batch]:
+        """The first samples of the coming epoch, after the transforms."""
+        recipe = UncollatedRecipe(**vars(replace(self.recipe, converter=TensorConverter())))
+        for job in self.rehearse(recipe):
+            for part in itertools.chain(*raise_failures(job.run())):
+                yield part.part(slice(count))
+                if (count := count - len(part)) <= 0:
+                    return
+
     def _plan(
         self, maker: BatchMaker, start: EpochPosition, sampler: Sampler | None
     ) -> tuple[Iterator[Job], Iterator[EpochPosition], int | None]:
@@ -183,10 +193,10 @@ class Stream:
         if sampling.cumulative_weights is not None:
             if sampling.buckets:
                 return sampling.buckets.draw_by_weight(seed, epoch)
-            return order.weighted(sampling.cumulative_weights, seed, epoch)
+            return order.draw_by_weight(sampling.cumulative_weights, seed, epoch)
         if blocks := sampling.blocks:
             return order.BlockOrder(blocks.sizes, blocks.members, blocks.window, self.ranks.size, seed, epoch)
-        return order.shuffled(self.view.length, seed, epoch) if sampling.shuffle else order.in_sequence
+        return order.shuffle(self.view.length, seed, epoch) if sampling.shuffle else order.in_sequence
 
     def _jobs(self, maker: BatchMaker, shard: order.RankShard | order.Stride, in_order: order.Order) -> Iterator[Job]:
         costs, recipe, blocks = self.view.costs, self.recipe, self.sampling.blocks
@@ -199,6 +209,8 @@ class Stream:
         elif recipe.pipeline.transforms:
             expected, planned = self._probed_bytes
             most = min(most, job_size.TRANSFORMED_BYTES // planned)
+            if (buckets := self.sampling.buckets) and most >= shard.batch_size * len(buckets.sizes):
+                most *= min(len(buckets.sizes), job_size.BUCKET_GROWTH)
         else:
             most = 1 if costs.decodes else min(most, job_size.read_bytes(costs.stores) // costs.sample_bytes)
         first, sizes = 0, SampleSizes(self.view)

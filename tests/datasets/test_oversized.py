@@ -72,7 +72,7 @@ def test_a_chunk_over_the_limit_is_refused(tmp_path, cli, low_limit):
 
 @pytest.mark.parametrize("shape", [None, (None, None, 3)])
 def test_a_writer_slices_an_array_that_is_over_the_limit(tmp_path, store_path, cli, low_limit, monkeypatch, shape):
-    monkeypatch.setattr("chunkstore.inspection.centres.SHOWN_VALUES", 64 * 64)
+    monkeypatch.setattr("chunkstore.previews.slices.CENTRE_SIDE", 64)
     lazy = zarr.create_array({}, data=PICTURE, chunks=(128, 128, 3))
     fields = shape and {"image": Field("uint8", shape), "label": Field("int64")}
     write(store_path, [{"image": lazy, "label": 0}], fields)

@@ -28,7 +28,7 @@ def first(dataset, count):
 
 def test_orders_are_pinned_so_that_checkpoints_survive_upgrades(dataset):
     assert ids_of(Loader(first(dataset, 10), 4, True, seed=7)) == [3, 5, 1, 0, 4, 8, 7, 6, 2, 9]
-    assert order.shuffled(10**9, 7, 2)(np.arange(4)).tolist() == [85684561, 468875555, 63725758, 898920770]
+    assert order.shuffle(10**9, 7, 2)(np.arange(4)).tolist() == [85684561, 468875555, 63725758, 898920770]
     assert ids_of(Loader(dataset, 6, "block", seed=7))[:6] == [10753, 9675, 9578, 16655, 453, 19810]
     assert ids_of(Loader(first(dataset, 6), 6, seed=7, weights=[1, 2, 3, 4, 5, 6])) == [5, 3, 5, 5, 4, 2]
     assert first(dataset, 10).split([0.7, 0.3], seed=7)[1].indices.tolist() == [1, 6, 9]
@@ -36,7 +36,7 @@ def test_orders_are_pinned_so_that_checkpoints_survive_upgrades(dataset):
 
 @pytest.mark.parametrize("length", [1, 2, 3, 1000, 65_536, 65_537, 300_001])
 def test_a_shuffle_is_a_permutation_and_the_same_in_slices(length):
-    shuffled = order.shuffled(length, 0, 0)
+    shuffled = order.shuffle(length, 0, 0)
     whole = shuffled(np.arange(length))
     assert np.array_equal(np.sort(whole), np.arange(length))
     assert np.array_equal(shuffled(np.arange(length // 2, length, 3)), whole[length // 2 :: 3])
@@ -52,7 +52,7 @@ def is_uniform(counts):
 @pytest.mark.parametrize("length", [2, 3, 5])
 def test_every_order_of_a_few_samples_is_equally_likely(length):
     counts = Counter(
-        tuple(order.shuffled(length, seed, epoch)(np.arange(length))) for seed in range(60) for epoch in range(100)
+        tuple(order.shuffle(length, seed, epoch)(np.arange(length))) for seed in range(60) for epoch in range(100)
     )
     assert len(counts) == math.factorial(length) and is_uniform(list(counts.values()))
 
@@ -60,14 +60,14 @@ def test_every_order_of_a_few_samples_is_equally_likely(length):
 @pytest.mark.parametrize("length", [50_000, 70_000, 1_000_003])
 def test_a_large_shuffle_shows_no_pattern(length):
     positions = np.arange(length)
-    this, following = (order.shuffled(length, 0, epoch)(positions) for epoch in (0, 1))
+    this, following = (order.shuffle(length, 0, epoch)(positions) for epoch in (0, 1))
     for a, b in ((positions, this), (this[:-1], this[1:]), (this, following)):
         assert is_uniform(np.bincount(a * 32 // length * 32 + b * 32 // length))
         assert is_uniform(np.bincount(a % 16 * 16 + b % 16))
 
 
 def test_seed_and_epoch_are_not_interchangeable():
-    assert not np.array_equal(order.shuffled(50, 0, 1)(np.arange(50)), order.shuffled(50, 1, 0)(np.arange(50)))
+    assert not np.array_equal(order.shuffle(50, 0, 1)(np.arange(50)), order.shuffle(50, 1, 0)(np.arange(50)))
 
 
 def test_each_pass_is_the_next_epoch_unless_one_is_chosen(dataset):

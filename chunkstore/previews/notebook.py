@@ -1,0 +1,26 @@
+"""A dataset's images, for a notebook."""
+
+import base64
+import html
+import io
+from collections.abc import Callable, Mapping
+
+from chunkstore.core import ChunkstoreError, Field, Indices, printable
+from chunkstore.previews.grid import draw_samples, spread_indices
+from chunkstore.transforms import Batch, Pipeline
+
+SAMPLES = 6  # One row, since a notebook shows it unasked and saves it.
+
+
+def draw_html(read: Callable[[Indices], Batch], length: int, fields: Mapping[str, Field], pipeline: Pipeline) -> str:
+    """`read` leaves images unread until they are needed. What goes wrong is said, since showing must not raise."""
+    if not length or not any(field.role in ("image", "mask") for field in fields.values()):
+        return ""
+    try:
+        batch = read(spread_indices(length, SAMPLES))
+        batches = pipeline.finished(pipeline.begun(batch), fields) if pipeline.transforms else [batch]
+        draw_samples(batches, fields, pipeline.transforms).save(file := io.BytesIO(), "PNG")
+    except ChunkstoreError as error:
+        return f'<p class="tex2jax_ignore mathjax_ignore">No preview: {html.escape(printable(str(error)))}</p>'
+    data = base64.b64encode(file.getvalue()).decode()
+    return f'<img alt="samples" style="max-width: 100%" src="data:image/png;base64,{data}">'

@@ -139,6 +139,7 @@ class Loader:
         if verify and not view.costs.has_checksums:
             raise UsageError(f"{view.name} was written by another tool, and has no checksums for verify to check")
         pipeline = pipeline.then(transforms or ())
+        pipeline.check_fields(view.fields)
         tuple_of = list(fields) if as_tuple and fields else None
         recipe = Recipe(pipeline, ragged, collate_fn, tuple_of, batch_size is not None, verify, converter, fill)
 

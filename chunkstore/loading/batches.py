@@ -12,6 +12,7 @@ import numpy as np
 from chunkstore.core import DataError, Indices, Shape, WaitError
 from chunkstore.datasets import View
 from chunkstore.fields import sample_names
+from chunkstore.io import system
 from chunkstore.loading.parallel.workers import delegated
 from chunkstore.pixels import Allocate, allocate
 from chunkstore.transforms import Batch, BatchRng, Form, Pacer, Pipeline, Ragged, Sample, collate, forms_of, joined
@@ -154,7 +155,8 @@ class BatchMaker:
         batches: list[Any] = []
         for part in parts:
             try:
-                batches += self._transform(self._read(indices[part], positions[part], bucket), batch_size)
+                with system.naming_limits():
+                    batches += self._transform(self._read(indices[part], positions[part], bucket), batch_size)
             except WaitError:  # The worker is lost, and another must do the rest.
                 raise
             except Exception as error:

@@ -24,6 +24,7 @@ from chunkstore.core import (
     with_defaults,
     with_traits,
 )
+from chunkstore.fields import assign_tile
 from chunkstore.formats import SOURCE_AFFINE
 from converters import appending, geometry, split_field
 from converters.inputs import ArrayInput
@@ -167,7 +168,8 @@ def _final_fields(
     options = samples.options
     if options.orient or options.spacing or (options.resize and ORIGINAL_SIZE not in labels):
         fields |= {name: with_traits(each, regridded=True) for name, each in fields.items() if each.role == "image"}
-    return {name: fields[name] for name in order if name in fields} | fields
+    fields = {name: fields[name] for name in order if name in fields} | fields
+    return assign_tile(fields, options.tile) if options.tile else fields
 
 
 def _feed_bytes(feeds: Mapping[str, Feed], count: int) -> Indices:

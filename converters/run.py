@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from chunkstore.core import Array, DataError, Piecewise, StoreError, UsageError, byte_size, in_order, packing_text
+from chunkstore.fields import check_tiles
 from chunkstore.io import PathLike, Threads, system
 from chunkstore.writing import Builder, backend_for, run_small_jobs, write_runs
 from converters import distributed
@@ -118,6 +119,7 @@ def _begin(builder: Builder, plan: StorePlan, checkpoint: Checkpoint, options: O
         builder.discard_interrupted()
     _check_space(plan, builder, 0, 0)
     if builder.existing:
+        check_tiles(plan.fields, builder.existing.fields)
         builder.extend_existing(
             {name: field.classes for name, field in plan.fields.items() if field.classes is not None}
         )

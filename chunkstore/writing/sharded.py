@@ -70,7 +70,7 @@ def _fill_rows(load: Load, skip: int, grid: ChunkGrid) -> Array:
     """`skip` counts the first sample's rows that lie in earlier shards."""
     rows, start = np.empty(grid.shape, grid.dtype), -skip
     for sample in load():
-        values = np.asarray(sample).reshape(-1, *grid.shape[1:])
+        values = (sample.whole() if isinstance(sample, Piecewise) else sample).reshape(-1, *grid.shape[1:])
         rows[max(start, 0) : start + len(values)] = values[max(-start, 0) : len(rows) - start]
         start += len(values)
     return rows

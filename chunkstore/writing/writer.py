@@ -27,6 +27,7 @@ from chunkstore.core import (
 )
 from chunkstore.fields import (
     Values,
+    check_tiles,
     infer_field,
     is_ragged,
     may_be_tiled,
@@ -127,6 +128,7 @@ class Writer:
         classes = {}
         if fields is not None:
             self._check_names(fields, "fields")
+            check_tiles(fields, self._builder.existing.fields if self._builder.existing else {})
             for name, field in fields.items():
                 stored = self._fields[name]
                 if field.encoded != (name in self._encoded):

@@ -95,18 +95,26 @@ def layers_of(files: Files) -> list[Files]:
 
 
 @contextlib.contextmanager
+def blame(file: File) -> Iterator[None]:
+    """Report any fault in the block as this file's."""
+    try:
+        yield
+    except OSError as error:
+        raise BadFileError(file, f"it cannot be read: {error.strerror}") from None
+    except DataError as error:
+        raise BadFileError(file, str(error)) from None
+
+
+@contextlib.contextmanager
 def open_layer(layer: Files, axes: str | None, unpack: bool) -> Iterator[Opened]:
     """`axes` are those that the user names. Any fault in the block is blamed on the layer's first file."""
-    opened = None
-    try:
-        yield (opened := _open(layer, axes, unpack))
-    except OSError as error:
-        raise BadFileError(layer[0], f"it cannot be read: {error.strerror}") from None
-    except DataError as error:
-        raise BadFileError(layer[0], str(error)) from None
-    finally:
-        if opened and hasattr(opened.source, "close"):
-            opened.source.close()
+    with blame(layer[0]):
+        opened = _open(layer, axes, unpack)
+        try:
+            yield opened
+        finally:
+            if hasattr(opened.source, "close"):
+                opened.source.close()
 
 
 def _open(layer: Sequence[Any], axes: str | None, unpack: bool) -> Opened:

@@ -13,6 +13,7 @@ from converters.pictures.opening import BadFileError, File, Files, layers_of
 from converters.pictures.recipe import Header, Move, over_limit
 from converters.report import Report
 
+MOST_GROWTH = 64  # A --spacing that makes a scan this much larger, and too large to hold, is a slip of the unit.
 TURNED = "were flipped or transposed onto the grids of their images"
 AS_STORED = "are taken to lie voxel for voxel on their images, since only one of the two says where it lies"
 
@@ -45,7 +46,8 @@ class Placer:
                 placed[name] = header
                 continue
             shape = target.shape_of(header.shape, header.axes or "")
-            if reason := over_limit(math.prod(shape) * header.dtype.itemsize):
+            reason = over_limit(max(math.prod(shape), math.prod(header.shape)) * header.dtype.itemsize)
+            if reason and (self._options.resize or math.prod(shape) > MOST_GROWTH * math.prod(header.shape)):
                 raise BadFileError(files[0], f"at this --spacing {reason}")
             placed[name] = header._replace(
                 shape=shape, grids=(target,), move=Move(tuple(filter(None, sources)), target)

@@ -6,8 +6,8 @@ This is the one place that applies --mode, --dtype, --resize and a change of gri
 import io
 import math
 import zlib
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -27,6 +27,7 @@ from chunkstore.core import (
     byte_size,
     check_pieces,
     is_oversized,
+    piece_values,
     resized_size,
     shape_text,
 )
@@ -38,10 +39,12 @@ from chunkstore.formats import (
     Picture,
     VoxelGrid,
     coverage,
+    regrid_pieces,
     regridded,
 )
 from chunkstore.pixels import resize
-from converters.pictures.opening import ArrayRow, BadFileError, Files, Opened, layers_of, open_layer
+from converters.pictures.opening import ArrayRow, BadFileError, File, Files, Opened, blame, layers_of, open_layer
+from converters.pictures.pieces import PieceReader, stack_pieces
 from converters.report import Sightings
 
 TRANSPARENT = "have transparent pixels, and --mode drops their alpha: they show the colour beneath it, often black"
@@ -129,6 +132,7 @@ class PictureRecipe:
     colours: Colours = ()  # Of a mask's classes.
     checks_colours: bool = False  # Whether it is a mask that must have one unsmeared value for each pixel.
     nodata: float | None = None
+    beside_oversized: bool = False  # Whether some image of the conversion is too large to hold.
 
     def _open(self, layer: Files) -> AbstractContextManager[Opened]:
         return open_layer(layer, self.decoding.axes, not self.keeps_stored_values)
@@ -193,7 +197,7 @@ class PictureRecipe:
         size = max(math.prod(header.shape), math.prod(self.stored_shape(header))) * header.dtype.itemsize
         if not is_oversized(header.shape, header.dtype):
             return over_limit(max(size, file_bytes if self.keeps_encoded else 0))
-        needs_whole = {"--resize": self.resize, "--keep-encoded": self.keeps_encoded, "--stack": self.is_stack}
+        needs_whole = {"--resize": self.resize, "--keep-encoded": self.keeps_encoded}
         option = next(filter(needs_whole.get, needs_whole), None)
         return option and (
             f"it is too large for {option}: it would take {byte_size(size)}, and the limit for one read is "
@@ -209,8 +213,10 @@ class PictureRecipe:
     def load(self, files: Files, header: Header) -> Array | Piecewise:
         """What the store holds for this sample: its pixels, or its file's bytes."""
         shape, layers = self.stored_shape(header), []
-        if is_oversized(shape, header.dtype):
-            return Piecewise(shape, header.dtype, partial(self._piece, files, shape))
+        if self._goes_by_pieces(header):
+            pieces = [self._load_pieces(layer, header, number) for number, layer in enumerate(layers_of(files))]
+            image = stack_pieces(pieces) if self.is_stack else pieces[0]
+            return image if math.prod(shape) > piece_values(header.dtype) else image.whole()
         for number, layer in enumerate(layers_of(files)):
             with self._open(layer) as opened:
                 data = b""
@@ -230,8 +236,37 @@ class PictureRecipe:
             return np.frombuffer(data, np.uint8)
         return np.stack(layers, axis=-1) if self.is_stack else layers[0]
 
-    def _decode(self, picture: Picture, file: object) -> Array:
-        pixels = picture.pixels()
+    def _goes_by_pieces(self, header: Header) -> bool:
+        """Beside an image that is too large to hold, a large mask goes by pieces too, or it would take the memory."""
+        sources = header.move.sources if header.move else ()
+        shapes = [header.shape, *(grid.shape_of(header.shape, header.axes or "") for grid in sources)]
+        if self.beside_oversized and not (self.resize or self.keeps_encoded):
+            return max(map(math.prod, shapes)) > piece_values(header.dtype)
+        return any(is_oversized(shape, header.dtype) for shape in shapes)
+
+    def _load_pieces(self, layer: Files, header: Header, number: int) -> Piecewise:
+        shape, axes = header.shape, header.axes or ""
+        if self.is_stack:
+            shape, axes = shape[:-1], axes[:-1]
+        source = header.move.sources[number] if header.move else None
+        shape = source.shape_of(shape, axes) if source else shape
+        reader = PieceReader(layer[0], partial(self._open_image, layer, shape), self._decode)
+        image = Piecewise(shape, header.dtype, reader)
+        if not (header.move and source):
+            return image
+        if self.decoding.indices and not header.move.target.covers(source, margin=0.5):
+            _check_pieces_kept(layer[0], image, axes, source, header.move.target)
+        return regrid_pieces(image, axes, source, header.move.target, self.decoding.indices, self.nodata)
+
+    @contextmanager
+    def _open_image(self, layer: Files, shape: Shape) -> Iterator[Picture]:
+        with self._open(layer) as opened:
+            if (picture := self._picture(opened)).shape != shape:
+                raise DataError(CHANGED)
+            yield picture
+
+    def _decode(self, picture: Picture, file: object, region: Region | None = None) -> Array:
+        pixels = picture.piece(region) if region else picture.pixels()
         if self.decoding.indices and picture.grid and picture.grid.known > Known.SPACING:
             _check_whole(pixels)
         if picture.lost_transparency:
@@ -243,18 +278,9 @@ class PictureRecipe:
             raise DataError(CHANGED)
         moved = regridded(pixels, axes, source, target, self.decoding.indices, self.nodata)
         if self.decoding.indices and not (source.covers(target) and target.covers(source)):
-            _check_mostly_kept(pixels, axes, coverage(target, source), moved)
+            labelled, kept = _count_labelled(pixels, axes, source, target)
+            _check_mostly_kept(labelled, kept if moved.any() else 0)
         return moved
-
-    def _piece(self, files: Files, shape: Shape, region: Region) -> Array:
-        with self._open(files) as opened:
-            picture = self._picture(opened)
-            if picture.shape != shape:
-                raise DataError(CHANGED)
-            pixels = picture.piece(region)
-        if picture.lost_transparency:
-            self.sightings.add(TRANSPARENT, files[0])
-        return pixels
 
 
 def _check_whole(mask: Array) -> None:
@@ -267,11 +293,22 @@ def _check_whole(mask: Array) -> None:
             )
 
 
-def _check_mostly_kept(mask: Array, axes: str, is_inside: Array, moved: Array) -> None:
-    """`is_inside` says, in the order ZYX, which of the mask's voxels lie within its image."""
+def _count_labelled(mask: Array, axes: str, source: VoxelGrid, target: VoxelGrid) -> tuple[int, int]:
+    """How many of the mask's voxels are labelled, and how many of those lie within the target."""
     is_labelled = mask.any(axis=tuple(at for at, axis in enumerate(axes) if axis not in "ZYX"))
-    labelled = np.count_nonzero(is_labelled)
-    kept = np.count_nonzero(is_labelled & is_inside) if moved.any() else 0
+    return int(is_labelled.sum()), int((is_labelled & coverage(target, source)).sum())
+
+
+def _check_pieces_kept(file: File, mask: Piecewise, axes: str, source: VoxelGrid, target: VoxelGrid) -> None:
+    counts = [
+        _count_labelled(mask[region], axes, source.cropped(dict(zip(axes, region, strict=True))), target)
+        for region in mask.regions()
+    ]
+    with blame(file):
+        _check_mostly_kept(*np.sum(counts, axis=0).tolist())
+
+
+def _check_mostly_kept(labelled: int, kept: int) -> None:
     if 2 * kept < labelled:
         raise DataError(
             f"{labelled - kept:,} of its {labelled:,} labelled voxels would be lost on its image's grid; if its header "

@@ -17,6 +17,7 @@ from chunkstore.core import (
     UsageError,
     byte_size,
     groups,
+    is_oversized,
     listing,
 )
 from chunkstore.formats import parse_colours
@@ -136,11 +137,14 @@ class ImageScanner:
             headers = {name: self._read_headers(name, spread) for name in self._sources}
         if samples.categories is not None:
             self._check_declared_sizes(next(iter(headers.values())))
+        self._check_stills(headers)
         self._place(headers)
         if samples.files or options.mask or options.resize:  # Otherwise a store is copied as it is.
             self._check_masks(headers)
         if self.faults and len(self.faults) == len(samples):
             raise DataError(f"no sample is left: {listing(self.faults.values(), 3)}")
+        if any(each.any(lambda header: is_oversized(header.shape, header.dtype)) for each in headers.values()):
+            self._recipes = {name: replace(recipe, beside_oversized=True) for name, recipe in self._recipes.items()}
         images = {name: self._plan_field(name, each) for name, each in headers.items()}
         self._note_growth(list(images.values()))
         return images
@@ -238,6 +242,14 @@ class ImageScanner:
                 self.fault(
                     row, BadFileError(self._samples.files[row], f"it is {found}, but its label says {said}{hint}")
                 )
+
+    def _check_stills(self, headers: Mapping[str, Headers]) -> None:
+        """One field cannot hold both stills and animations, so where most images are stills, an animation is bad."""
+        for name, each in headers.items():
+            stills = each.tabulate(lambda header: header.axes in ("YX", "YXC"))
+            rows = np.flatnonzero(each.tabulate(lambda header: header.axes in ("TYX", "TYXC")))
+            for row in rows.tolist() if stills.sum() > len(rows) else ():
+                self.fault(row, BadFileError(self._file(name, row), "it is an animation, and most images are stills"))
 
     def _place(self, headers: Mapping[str, Headers]) -> None:
         placer = Placer(self._roles, lambda name, row: self._sources[name].files(row), self._options)

@@ -1,17 +1,26 @@
 """Giving each image a mean of 0 and a deviation of 1."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from chunkstore.core import Array, UsageError
+from chunkstore.core import Array, Piecewise, Region, UsageError, piece_regions
+from chunkstore.fields import Summary, whole_or_piecewise
+from chunkstore.io import Cache
+from chunkstore.pixels import LazyImages, Normalization, Operation, PixelPlan, RenderedImages, render
 from chunkstore.transforms.engine.batch import Batch
 from chunkstore.transforms.engine.pipeline import BuiltIn, FieldType
 from chunkstore.transforms.engine.sample import VIEW_AXES
 from chunkstore.transforms.pixels import rescaled_images
 
-GROUP_BYTES = 4 * 1024 * 1024  # Standardising takes several passes, so it goes by as much as stays in the caches.
+SMALL_VALUES = 1 << 14  # Smaller images are measured a batch at a time, which is faster than looking each one up.
+READ_ONCE_BYTES = 64 * 1024 * 1024  # A batch up to this size is kept after being measured, and not read again.
+PIECE_VALUES = 1 << 23  # Are turned into floats at a time.
+KEPT_BYTES = 64 * 1024 * 1024
+MAX_OFFSET = 1024  # In deviations. With a larger mean, float32 would round away the differences between values.
 
 
 class Standardize(BuiltIn):
@@ -20,6 +29,9 @@ class Standardize(BuiltIn):
     Each channel of each image is taken by itself. A flat one becomes zeros.
     NaN and the field's `nodata` are left out of the figures; NaN stays, and
     `nodata` becomes 0.
+
+    Before a crop it uses the whole sample's figures. They are found once and
+    remembered, so that later crops read only their own regions.
 
     Args:
         percentiles: A range of its own values, such as `(0.5, 99.5)`, to
@@ -36,45 +48,102 @@ class Standardize(BuiltIn):
         if bounds.shape != (2,) or bounds.dtype.kind not in "iuf" or not 0 <= bounds[0] < bounds[1] <= 100:
             raise UsageError(f"percentiles must be two rising numbers from 0 to 100, not {percentiles!r}")
         self._percentiles = None if percentiles is None else tuple(bounds.tolist())
+        self.__figures = _Figures(self._percentiles)
 
     def _accept(self, name: str, field: FieldType) -> FieldType:
         return field._replace(dtype=np.dtype(np.float32)) if field.form.role == "image" else field
 
     def _add_to(self, batch: Batch) -> None:
         for name, plan in rescaled_images(batch).items():
-            pictures = batch.materialize(name)
-            apart = [at + 1 for at, axis in enumerate(plan.final_axes) if axis in VIEW_AXES + "C"]
-            nodata = None if plan.normalization else plan.nodata
-            if isinstance(pictures, list):
-                batch.columns[name] = [self._standardized(each[None], apart, nodata)[0] for each in pictures]
+            final_axes, nodata = plan.final_axes, None if plan.normalization else plan.nodata
+            plan, figures = self.__figures.find(replace(plan, final_axes=plan.axes), nodata)
+            mean, std, low, high = figures
+            loses_precision = not np.can_cast(plan.final_dtype, np.float32) and (abs(mean) > MAX_OFFSET * std).any()
+            if loses_precision or any(axis in VIEW_AXES for axis in plan.axes):
+                images = zip(render(plan), *figures, strict=True)
+                plan = PixelPlan.of([_standardize(*each, plan.axes, nodata) for each in images], plan.axes)
             else:
-                batch.columns[name] = self._standardized(pictures, apart, nodata)
+                plan = plan.normalize(Normalization(np.float32(1), mean.astype(np.float32), std.astype(np.float32)))
+                plan = plan.clip((low - mean) / std, (high - mean) / std) if self._percentiles else plan
+            batch.columns[name] = replace(plan, final_axes=final_axes)
 
-    def _standardized(self, pictures: Array, apart: list[int], nodata: float | None) -> Array:
-        """`apart` lists the axes, besides the first, along which each step has its own mean and deviation."""
-        result = np.empty(pictures.shape, np.float32)
-        source, target = (np.moveaxis(each, apart, range(1, len(apart) + 1)) for each in (pictures, result))
-        step = max(1, GROUP_BYTES // max(1, 2 * result[0].nbytes))
-        for start in range(0, len(pictures) if result.size else 0, step):
-            group = source[start : start + step].astype(np.float64, order="C")
-            lines = group.reshape(math.prod(group.shape[: len(apart) + 1]), -1)
-            is_gap = np.isnan(lines) | (lines == (np.nan if nodata is None else nodata))
-            if not is_gap.any():
-                self._standardize_lines(lines)
-            else:
-                for line, gaps in zip(lines, is_gap, strict=True):
-                    measured = line[~gaps]
-                    line[gaps & ~np.isnan(line)] = 0
-                    line[~gaps] = self._standardize_lines(measured[None])[0] if len(measured) else measured
-            target[start : start + step] = group
-        return result
 
-    def _standardize_lines(self, lines: Array) -> Array:
-        """In place."""
-        if self._percentiles:
-            np.clip(lines, *np.percentile(lines, self._percentiles, axis=1, keepdims=True), out=lines)
-        lines -= lines[:, :1].copy()  # So that a flat channel is exactly zero, whatever its mean rounds to.
-        lines -= lines.mean(axis=1, keepdims=True)
-        deviation = np.sqrt(np.square(lines).mean(axis=1, keepdims=True))
-        lines /= np.where(deviation == 0, 1, deviation)
-        return lines
+def _standardize(
+    image: Array, mean: Array, std: Array, low: Array, high: Array, axes: str, nodata: float | None
+) -> Array:
+    """In float64, and with figures for each view, neither of which the kernels offer."""
+    shape = [size if axis in VIEW_AXES + "C" else 1 for axis, size in zip(axes, image.shape, strict=True)]
+    result = (image.clip(low.reshape(shape), high.reshape(shape)) - mean.reshape(shape)) / std.reshape(shape)
+    return np.where(image == nodata, 0, result).astype(np.float32)
+
+
+class _Figures:
+    """Finds the mean, the deviation and the two bounds of each channel, and remembers those of stored images."""
+
+    def __init__(self, percentiles: Sequence[float] | None) -> None:
+        self._percentiles = percentiles
+        self._known: Cache[Hashable, Array] = Cache(KEPT_BYTES, lambda figures: figures.nbytes + 512)
+
+    def __reduce__(self) -> tuple[type, tuple[Sequence[float] | None]]:
+        return _Figures, (self._percentiles,)
+
+    def find(self, plan: PixelPlan, nodata: float | None) -> tuple[PixelPlan, Array]:
+        """A plan with the same results, which may now be in memory; and figures of shape (4, rows, channels)."""
+        apart = [at for at, axis in enumerate(plan.axes) if axis in VIEW_AXES + "C"]
+        sizes, rows = plan.shapes.prod(axis=1), range(len(plan.shapes))
+        if sizes.max() < SMALL_VALUES and (plan.shapes == plan.shapes[0]).all():
+            batch = np.asarray(render(plan))
+            figures = self._measure(batch, [0, *(at + 1 for at in apart)], nodata)
+            return PixelPlan.of(batch, plan.axes, nodata), figures.reshape(4, len(rows), -1)
+        keys = [(key := _key_of(plan, row)) and (key, plan.axes, nodata) for row in rows]
+        are_known = all(key and self._known.get(key) is not None for key in keys)
+        if not are_known and (not any(keys) or sizes.sum() * plan.final_dtype.itemsize <= READ_ONCE_BYTES):
+            plan = PixelPlan.of(render(plan), plan.axes, nodata)
+        images = plan.source if plan.is_empty else LazyImages.of(RenderedImages(plan))
+
+        def measure(row: int) -> Array:
+            return self._measure(whole_or_piecewise(images[row : row + 1])[0], apart, nodata)
+
+        found = [self._known.load(key, partial(measure, row)) if key else measure(row) for row, key in enumerate(keys)]
+        return plan, np.stack(found, axis=1)
+
+    def _measure(self, image: Array | Piecewise, apart: list[int], nodata: float | None) -> Array:
+        """Each place along the axes in `apart` has its own figures."""
+        count = math.prod(image.shape[at] for at in apart)
+        unit = tuple(size if at in apart else 1 for at, size in enumerate(image.shape))
+        regions = list(piece_regions(image.shape, unit, PIECE_VALUES))
+
+        def read_lines(region: Region) -> Array:
+            values = np.moveaxis(image[region], apart, range(len(apart)))
+            lines = values.astype(np.result_type(values, np.float32), order="C").reshape(count, -1)
+            lines[np.isinf(lines) | (lines == (np.nan if nodata is None else nodata))] = np.nan
+            return lines
+
+        def summarize(bounds: Array | None, percents: Sequence[float] = ()) -> dict[str, Array]:
+            summary = Summary(count, np.result_type(image.dtype, np.float32), has_histograms=bool(percents))
+            for lines in map(read_lines, regions):
+                summary.add(lines if bounds is None else lines.clip(*bounds[..., None], out=lines), [0])
+            return summary.figures(percents)
+
+        bounds = None
+        if self._percentiles and len(regions) > 1 and (isinstance(image, Piecewise) or image.dtype.itemsize <= 2):
+            bounds = summarize(None, self._percentiles)["percentiles"]
+        elif self._percentiles:  # Counts would not give exact ones for wider types, and are slow for a batch.
+            lines = read_lines(())
+            lines[np.isnan(lines).all(axis=1)] = 0
+            bounds = (np.nanpercentile if np.isnan(lines).any() else np.percentile)(lines, self._percentiles, axis=1)
+        figures = summarize(bounds)
+        mean, std = np.nan_to_num(figures["mean"]), np.where(figures["std"] > 0, figures["std"], 1)
+        return np.stack([mean, std, *(np.full((2, count), [[-np.inf], [np.inf]]) if bounds is None else bounds)])
+
+
+def _key_of(plan: PixelPlan, row: int) -> Hashable | None:
+    """The same whenever the plan gives all of one stored image, clipped or normalised alike. Otherwise None."""
+    key = _key_of(plan.earlier, row) if plan.earlier else plan.source.key(row)
+    steps = [step[row] for step in plan.adjustments.steps] if plan.adjustments else []
+    crops = [plan.last_crop, *([plan.adjustments.crop] if plan.adjustments else [])]
+    is_whole = all(crop.fill is None and (crop.size[row] == plan.source.shapes[row]).all() for crop in crops)
+    if key is None or not is_whole or plan.resample or any(step[0] > Operation.CLIP for step in steps):
+        return None
+    scaling = [each[row % len(each)] if each.ndim > 1 else each for each in plan.normalization or ()]
+    return key, *(each.tobytes() for each in (*steps, *scaling))

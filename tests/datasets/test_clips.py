@@ -6,7 +6,7 @@ from samples import assert_same, write
 
 import chunkstore
 from chunkstore import ChunkstoreError, Field, Loader
-from chunkstore.transforms import CenterCrop, RandomCrop
+from chunkstore.transforms import CenterCrop, RandomApply, RandomCrop
 
 
 @pytest.fixture
@@ -66,3 +66,10 @@ def test_fields_that_could_not_be_cut_together_in_time_are_refused(image, mask, 
     sample = {"image": (np.zeros((6, 5, 5)), image), "mask": (np.zeros((5, 5, 5) if "T" in mask else (6, 5, 5)), mask)}
     with pytest.raises(ChunkstoreError, match=message):
         RandomCrop({"T": 3})(sample, np.random.default_rng(0))
+
+
+def test_clips_that_a_crop_skips_keep_all_their_labels(clips):
+    (batch,) = Loader(clips.repeat(8), 16, transforms=[RandomApply([RandomCrop({"T": 4})])], ragged="list")
+    assert set(map(len, batch["action"])) == {4, 7, 10}
+    for image, action in zip(batch["image"], batch["action"], strict=True):
+        np.testing.assert_array_equal(image[:, 0, 0], action * 48)

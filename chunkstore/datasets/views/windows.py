@@ -17,6 +17,7 @@ from chunkstore.transforms import (
     Batch,
     BatchRng,
     ChannelsFirst,
+    Clip,
     Normalize,
     Standardize,
     Transform,
@@ -29,6 +30,7 @@ from chunkstore.transforms import (
 )
 
 SAMPLE, START = "tile.sample", "tile.start"
+INDIFFERENT_TO_PLACE = (ChannelsFirst, Clip, Normalize, Standardize)
 
 
 def lazy_batch(view: View, indices: Indices, check: bool | None = None) -> Batch:
@@ -62,7 +64,7 @@ def cut_region(batch: Batch, region: Any, first: Sequence[Transform]) -> None:
 
 def split_transforms(transforms: Sequence[Transform]) -> tuple[list[Transform], list[Transform]]:
     """Those that must see a sample before it is cut, which are up to a leading `Standardize`; and the rest."""
-    leading = list(itertools.takewhile(lambda each: type(each) in (ChannelsFirst, Normalize, Standardize), transforms))
+    leading = list(itertools.takewhile(lambda each: type(each) in INDIFFERENT_TO_PLACE, transforms))
     count = max((at + 1 for at, each in enumerate(leading) if type(each) is Standardize), default=0)
     first = [each for each in leading[:count] if type(each) is not ChannelsFirst]
     return first, [each for each in leading[:count] if type(each) is ChannelsFirst] + list(transforms[count:])

@@ -29,16 +29,19 @@ def _has_frames(form: Form | Field) -> bool:
 
 
 def _cut_frames(batch: Batch, name: str, start: Any, length: int, extent: Indices) -> None:
-    form, starts = batch.forms[name], np.broadcast_to(start, len(batch))
-    axis, values = (form.axes or "").index("T"), batch.materialize(name)
-    if starts.min() < 0 or (starts + length > extent).any() or [each.shape[axis] for each in values] != extent.tolist():
+    starts, stops = np.where(batch.choose(), start, 0), np.where(batch.choose(), start + length, extent)
+    form, values = batch.forms[name], batch.materialize(name)
+    axis = (form.axes or "").index("T")
+    if starts.min() < 0 or (stops > extent).any() or [each.shape[axis] for each in values] != extent.tolist():
         raise DataError(
             f"field {name!r} has a T axis, but not a value for each frame of the image and of the window; leave it out "
             f'with fields, or keep it whole with open(..., roles={{"{name}": "other"}})'
         )
-    frames = [each.take(range(first, first + length), axis) for each, first in zip(values, starts, strict=True)]
-    shape = tuple(length if at == axis else size for at, size in enumerate(form.shape or ()))
-    batch.columns[name], batch.forms[name] = frames if None in shape else np.stack(frames), form._replace(shape=shape)
+    frames = [each.take(range(first, stop), axis) for each, first, stop in zip(values, starts, stops, strict=True)]
+    shape = list(form.shape or ())
+    shape[axis] = length if batch.applies_to is None else None
+    batch.columns[name] = frames if None in shape else np.stack(frames)
+    batch.forms[name] = form._replace(shape=tuple(shape))
 
 
 def cut_windows(

@@ -3,7 +3,7 @@
 import itertools
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -14,7 +14,7 @@ from chunkstore.loading.batches import BatchMaker, Recipe, raise_failures
 from chunkstore.loading.epoch import Job
 from chunkstore.loading.stream import Stream
 from chunkstore.pixels import LazyImages
-from chunkstore.transforms import Batch, BuiltIn, Pacer, Pipeline
+from chunkstore.transforms import Batch, BuiltIn, Pacer, Pipeline, Views
 
 READ, BUILT_INS, COLLATE, COLLATE_FN, CONVERT = "read", "built-in transforms", "collate", "collate_fn", "convert"
 BAR_WIDTH = 30
@@ -99,6 +99,13 @@ def _name(transform: object) -> str:
     return str(getattr(transform, "__name__", type(transform).__name__))
 
 
+def _name_rest(transforms: Sequence[object]) -> str:
+    """The stage that gets whatever time no other claims. Named views call their functions while they are planned."""
+    if any(isinstance(each, Views) and Pipeline([each]).has_functions for each in transforms):
+        return Views.__name__
+    return BUILT_INS if any(isinstance(each, BuiltIn) for each in transforms) else COLLATE
+
+
 def _time_recipe(recipe: Recipe, watch: Stopwatch) -> _TimedRecipe:
     steps: list[Any] = list(recipe.pipeline.transforms)
     adapters = [_name(each) for each in steps if isinstance(each, BuiltIn) and Pipeline([each]).has_functions]
@@ -131,8 +138,7 @@ def _rehearse(stream: Stream, recipe: Recipe, make: Callable[..., BatchMaker], f
 
 def profile(stream: Stream, batches: int) -> dict[str, float]:
     """Prints the report, and returns the milliseconds that a batch spends in each stage."""
-    has_built_ins = any(isinstance(each, BuiltIn) for each in stream.recipe.pipeline.transforms)
-    watch = Stopwatch(outermost := BUILT_INS if has_built_ins else COLLATE)
+    watch = Stopwatch(outermost := _name_rest(stream.recipe.pipeline.transforms))
     jobs = _rehearse(stream, _time_recipe(stream.recipe, watch), partial(_TimedMaker, watch), 0)
     if (first := next(jobs, None)) is None:
         raise DataError("the loader has no batches to profile")
@@ -176,7 +182,7 @@ def _time_workers(stream: Stream, batches: int) -> float:
 
     def run(chosen: Iterable[Job]) -> int:
         futures = [workers.submit(partial(_run, job)) for job in chosen]
-        return sum(future.result(stream.options.timeout or None) for future in futures)
+        return sum(future.result() for future in futures)
 
     try:
         run(itertools.islice(jobs, count))

@@ -12,7 +12,17 @@ from samples import ids_of, numbered, write
 
 import chunkstore
 from chunkstore import DataError, Field, Loader, UsageError
-from chunkstore.transforms import Cast, CenterCrop, ChannelsFirst, ConvertBoxes, Normalize, RandomCrop, Resize, Views
+from chunkstore.transforms import (
+    Cast,
+    CenterCrop,
+    ChannelsFirst,
+    ConvertBoxes,
+    MixUp,
+    Normalize,
+    RandomCrop,
+    Resize,
+    Views,
+)
 
 PHOTOS = np.random.default_rng(0).integers(40, 200, (6, 16, 16, 3), np.uint8)
 NORMALIZE = Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225), 1 / 255)
@@ -66,6 +76,21 @@ def test_boxes_and_masks_are_drawn_where_the_transforms_put_them(tmp_path, last)
     cell = np.asarray(Loader(path, transforms=[CenterCrop(32), *last]).preview())[6:262, 6:262].any(axis=2)
     assert np.flatnonzero(cell[64]).tolist() == [64, 192] and np.flatnonzero(cell[:, 128]).tolist() == [32, 96]
     assert np.flatnonzero(cell[200]).tolist() == list(range(32, 96))
+
+
+def test_named_views_get_a_cell_each(photos, captions):
+    loader = Loader(photos, 2, seed=0, transforms=[Views({"large": [RandomCrop(8)], "small": [RandomCrop(4)] * 2})])
+    sheet, batch = loader.preview(2), next(iter(loader))
+    np.testing.assert_array_equal(cells(sheet, 8)[::3], batch["image.large"][:, 0])
+    np.testing.assert_array_equal(cells(sheet, 4)[4:], batch["image.small"][1])
+    assert captions[-1] == "#1  image.small  view 1"
+
+
+def test_mixed_samples_are_shown_with_the_share_of_each_class(photos, captions):
+    loader = Loader(photos, 2, seed=0, transforms=[NORMALIZE, MixUp()])
+    sheet, (cat, dog) = loader.preview(1), next(iter(loader))["label"][0]
+    np.testing.assert_allclose(cells(sheet, 16)[0], cat * PHOTOS[0] + dog * PHOTOS[1], atol=0.51)
+    assert f"cat {cat:.2f}" in captions[1] and f"dog {dog:.2f}" in captions[1]
 
 
 def test_deep_images_share_one_stretch(tmp_path):
@@ -129,6 +154,11 @@ def test_a_profile_names_the_slow_stage_and_what_to_try(photos, capsys, function
     assert list(stages) == ["read", "built-in transforms", function.__name__, "collate", "convert"]
     assert stages[function.__name__] >= 15 and all(each > 0 for each in stages.values())
     assert re.search(f"limits the rate is {function.__name__}.\n.*{advice}", capsys.readouterr().out)
+
+
+def test_a_function_within_named_views_is_not_taken_for_a_built_in(photos, capsys):
+    stages = Loader(photos, 3, transforms=[Views({"own": [in_python]})], num_workers=0).profile(2)
+    assert stages["Views"] >= 15 and "processes=True" in capsys.readouterr().out
 
 
 def test_a_profile_gives_fetching_to_the_read_though_a_transform_asks_for_it(photos, monkeypatch):

@@ -407,6 +407,8 @@ class Dataset:
         return f"<chunkstore.Dataset {self._title()}; {listing(described, 12)}>"
 
     def _repr_html_(self) -> str:
+        from chunkstore.previews import draw_html  # Here, so that training need not import Pillow.
+
         rows = [("field", "dtype", "shape", "role", "classes")] + [
             (name, str(field.dtype), shape_text(field.shape), field.role or "", listing(field.classes or (), 8))
             for name, field in self.fields.items()
@@ -419,4 +421,4 @@ class Dataset:
         return (
             f'<table class="tex2jax_ignore mathjax_ignore"><caption>{html.escape(self._title())}</caption>'
             f"<tr>{'</tr><tr>'.join(lines)}</tr></table>"
-        )
+        ) + draw_html(lambda indices: lazy_batch(self._view, indices), len(self), self.fields, self._pipeline)

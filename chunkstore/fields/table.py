@@ -18,14 +18,13 @@ from chunkstore.core import (
     Piecewise,
     Shape,
     StoreError,
-    byte_size,
     check_read_size,
     is_oversized,
     listing,
 )
 from chunkstore.fields.column import Column
 from chunkstore.fields.encoded import EncodedColumn
-from chunkstore.io import Threads, bypass_cache, system
+from chunkstore.io import bypass_cache, system
 from chunkstore.pixels import ImageSource, LazyImages, Pieces, read_images, read_region, read_windows
 from chunkstore.storage import Watch
 
@@ -139,16 +138,6 @@ class Table:
                     f"{self.name}: field {name!r} cannot be read at samples {held[0]} to {held[-1]}: {error}"
                 ) from None
         return columns
-
-    def preloaded(self, held: range | Indices) -> "Table":
-        needed, available = self.nbytes * len(held) // max(1, self.length), system.available_memory()
-        if available is not None and needed > available:
-            raise StoreError(
-                f"{self.name} needs {byte_size(needed)} of memory to preload, and {byte_size(available)} is free; "
-                "read it lazily, or choose fewer fields"
-            )
-        with Threads(self.thread_count, "chunkstore-preload") as pool:
-            return self.loaded(held, True, pool.map)
 
     def _named(self, name: str, indices: Any, read: Callable[[Indices], T]) -> T:
         try:

@@ -48,22 +48,22 @@ class FieldAppender:
     def __init__(self, record: FieldRecord, arrays: Sequence[ArrayAppender]) -> None:
         self._record, self.arrays, self.is_tiled = record, arrays, bool(record.tile)
 
-    def add(self, values: Values, pictures: Sequence[Shape] | None, mapper: Mapper) -> Iterator[int]:
+    def add(self, values: Values, decoded_shapes: Sequence[Shape] | None, mapper: Mapper) -> Iterator[int]:
         """Yields the bytes added, step by step, so that the arrays can be flushed within a large sample.
 
-        `pictures` has the decoded shapes of values that are encoded images. `mapper` spreads work over threads.
+        `decoded_shapes` are given where the values are encoded images. `mapper` spreads work over threads.
         """
         parts = [values] if isinstance(values, np.ndarray) else values
         for part in parts:
             self.check_holds(part)
             self.arrays[0].add(as_bytes(part.whole() if isinstance(part, Piecewise) else np.asarray(part)))
-        self.index((value.shape for value in values), pictures)
+        self.index((value.shape for value in values), decoded_shapes)
         yield sum(part.nbytes for part in parts)
 
     def check_holds(self, value: Array | Piecewise) -> None:
         if isinstance(value, Piecewise) and is_oversized(value.shape, value.dtype) and not self.is_tiled:
             raise DataError(
-                f"a picture of {byte_size(value.nbytes)} needs a field that is stored in tiles, and "
+                f"an image of {byte_size(value.nbytes)} needs a field that is stored in tiles, and "
                 f"{self._record.path[1:]!r} is not; put it first in a new store"
             )
 
@@ -71,7 +71,7 @@ class FieldAppender:
         """How many rows of the first array each sample takes."""
         return np.ones(len(shapes), np.int64)
 
-    def index(self, shapes: Iterable[Shape], pictures: Sequence[Shape] | None) -> None:
+    def index(self, shapes: Iterable[Shape], decoded_shapes: Sequence[Shape] | None) -> None:
         """Record where the latest samples lie, given their stored shapes."""
 
     @property
@@ -141,5 +141,5 @@ class Column(ABC):
 
     @property
     def piece_unit(self) -> Shape | None:
-        """The blocks in which it reads a picture, if its pictures can be too large for one read."""
+        """The blocks in which it reads an image, if its images can be too large for one read."""
         return None

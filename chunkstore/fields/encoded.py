@@ -33,10 +33,10 @@ def open_file(field: Field, decoding: Decoding, file: bytes) -> Picture:
     """A stored file, which was decoded once when it was stored."""
     # Version 1 missed orientation tags in XMP and after a PNG's pixels, and recorded the shape without them.
     for each in (decoding, replace(decoding, upright=False)):
-        picture = Picture.of_bytes(file, each, field.dtype)
-        if all(size in (None, found) for size, found in zip(field.shape, picture.shape, strict=False)):
-            return picture
-    raise DataError(f"a file decodes to {shape_text(picture.shape)}, not {shape_text(field.shape)}")
+        image = Picture.of_bytes(file, each, field.dtype)
+        if all(size in (None, found) for size, found in zip(field.shape, image.shape, strict=False)):
+            return image
+    raise DataError(f"a file decodes to {shape_text(image.shape)}, not {shape_text(field.shape)}")
 
 
 def index_file(field: Field, decoding: Decoding, file: Array) -> bytes:
@@ -71,10 +71,10 @@ class IndexedAppender(RunAppender):
         if not arrays[INDEX_OFFSETS].rows:
             arrays[INDEX_OFFSETS].add(bytes(8))
 
-    def add(self, values: Values, pictures: Sequence[Shape] | None, mapper: Mapper) -> Iterator[int]:
+    def add(self, values: Values, decoded_shapes: Sequence[Shape] | None, mapper: Mapper) -> Iterator[int]:
         assert self._record.encoded is not None
         self.add_entries(list(mapper(partial(index_file, self._record.field, self._record.encoded), values)))
-        return super().add(values, pictures, mapper)
+        return super().add(values, decoded_shapes, mapper)
 
     def add_entries(self, entries: Sequence[bytes]) -> None:
         stops = self.arrays[INDEX].rows + np.cumsum(list(map(len, entries)), dtype=np.int64)
@@ -123,9 +123,9 @@ class IndexedColumn(EncodedColumn):
 
 
 class ListedAppender(IndexedAppender):
-    def index(self, shapes: Iterable[Shape], pictures: Sequence[Shape] | None) -> None:
-        super().index(shapes, pictures)
-        self.arrays[IMAGE_SHAPES].add(as_bytes(np.array(pictures or (), np.int64)))
+    def index(self, shapes: Iterable[Shape], decoded_shapes: Sequence[Shape] | None) -> None:
+        super().index(shapes, decoded_shapes)
+        self.arrays[IMAGE_SHAPES].add(as_bytes(np.array(decoded_shapes or (), np.int64)))
 
 
 class ListedColumn(IndexedColumn):
@@ -156,15 +156,15 @@ class ListedColumn(IndexedColumn):
 class WholeFiles(ImageSource):
     def __init__(self, field: Field, decoding: Decoding, files: Sequence[bytes]) -> None:
         try:
-            self._pictures = [open_file(field, decoding, file) for file in files]
+            self._images = [open_file(field, decoding, file) for file in files]
         except DataError as error:
             raise DamageError(str(error)) from None
-        self.shapes = np.array([each.shape for each in self._pictures], np.int64).reshape(-1, len(field.shape))
+        self.shapes = np.array([each.shape for each in self._images], np.int64).reshape(-1, len(field.shape))
         self.dtype = np.dtype(field.dtype)
 
     def fetch(self, numbers: Indices, low: Indices, high: Indices) -> Iterator[Pieces]:
         for number, rows in groups(numbers):  # A file is decoded once for all its windows.
-            yield Pieces.of_arrays([self._pictures[number].known_pixels()] * len(rows), rows)
+            yield Pieces.of_arrays([self._images[number].known_pixels()] * len(rows), rows)
 
 
 class _Mixed(ImageSource):

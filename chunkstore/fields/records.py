@@ -30,7 +30,7 @@ def lay_out(
     compression: str,
     shapes: Mapping[str, Sequence[Shape]],
 ) -> dict[str, FieldRecord]:
-    """Records for fields that hold no samples yet. `shapes` has those of ragged pictures to come, or of some."""
+    """Records for fields that hold no samples yet. `shapes` has those of ragged images to come, or of some."""
     decoded = {name: field for name, field in fields.items() if name not in encoded}
     records, taken, tiles = {}, set(), choose_tiles(decoded, shapes, compression != "none")
     for name, field in fields.items():

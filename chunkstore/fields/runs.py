@@ -53,14 +53,14 @@ class RunAppender(FieldAppender):
     def rows_of(self, shapes: Sequence[Shape]) -> Indices:
         return np.array([math.prod(shape) for shape in shapes], np.int64)
 
-    def index(self, shapes: Iterable[Shape], pictures: Sequence[Shape] | None) -> None:
+    def index(self, shapes: Iterable[Shape], decoded_shapes: Sequence[Shape] | None) -> None:
         if not (shapes := list(shapes)):
             return
         ends = np.cumsum(self.rows_of(shapes))
         self.arrays[OFFSETS].add(as_bytes(ends + (self.arrays[DATA].rows - ends[-1])))
         self.arrays[SHAPES].add(as_bytes(np.array(shapes, np.int64)))
         if varies(self._record.field):
-            by_axis = list(zip(*(pictures or shapes), *(self._record.shape_range or ()), strict=True))
+            by_axis = list(zip(*(decoded_shapes or shapes), *(self._record.shape_range or ()), strict=True))
             self._record = replace(self._record, shape_range=(tuple(map(min, by_axis)), tuple(map(max, by_axis))))
 
 

@@ -76,8 +76,8 @@ class Table:
         column, alone = self.columns[name], self.of([name])
         if (unit := column.piece_unit) is None:
             return alone.read(indices, check)[name]
-        as_pictures = replace(self, columns={name: replace(column, field=replace(column.field, role="image"))})
-        images = as_pictures.read(indices, check, lazy=True)[name]
+        as_images = replace(self, columns={name: replace(column, field=replace(column.field, role="image"))})
+        images = as_images.read(indices, check, lazy=True)[name]
         if not any(is_oversized(shape, images.dtype) for shape in images.shapes.tolist()):
             return alone.read(indices, check)[name]
         return whole_or_piecewise(images, unit)

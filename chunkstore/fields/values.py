@@ -41,13 +41,13 @@ def _is_oversized_array(value: object) -> bool:
 
 
 def stored_piecewise(field: Field, value: Any) -> Piecewise | None:
-    """A picture that is too large for one read, which is then sliced as it is written; None for any other value."""
+    """An image that is too large for one read, which is then sliced as it is written; None for any other value."""
     if field.role not in PICTURE_ROLES or len(field.shape) < 2 or not _is_oversized_array(value):
         return None
     check_shape(field, tuple(value.shape))
     dtype = np.dtype(field.dtype)
     if value.dtype.newbyteorder("=") != dtype:  # A value that did not fit would be found with half of them written.
-        raise DataError(f"it is {value.dtype}, and a picture this large must have its field's dtype, {dtype}")
+        raise DataError(f"it is {value.dtype}, and an image this large must have its field's dtype, {dtype}")
     return Piecewise(tuple(value.shape), dtype, lambda region: np.asarray(value[region], dtype))
 
 

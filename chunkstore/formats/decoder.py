@@ -10,10 +10,11 @@ from chunkstore.core import Array, Packing, Region, Shape
 from chunkstore.formats.geotiff import Footprint
 from chunkstore.formats.volumes.grid import VoxelGrid
 
+MOST_COLOURS = 4
 ORIENTATION_TAG = 274
 # For each orientation: whether to reverse the rows, reverse the columns, and then swap the two.
 TURNS = {2: (0, 1, 0), 3: (1, 1, 0), 4: (1, 0, 0), 5: (0, 0, 1), 6: (1, 0, 1), 7: (1, 1, 1), 8: (0, 1, 1)}
-FURTHER_PICTURES = "carry overviews, thumbnails, previews or mask pages, and only the main picture is decoded"
+FURTHER_IMAGES = "carry overviews, thumbnails, previews or mask pages, and only the main image is decoded"
 
 
 class Decoder(ABC):
@@ -62,6 +63,19 @@ class Decoder(ABC):
     def piece_reader(self) -> Callable[[Region], Array] | None:
         """What decodes a region of its pixels alone, if the file allows that."""
         return None
+
+
+class RegionDecoder(Decoder):
+    """For a format whose every region can be read alone."""
+
+    @abstractmethod
+    def read(self, region: Region) -> Array: ...
+
+    def pixels(self) -> Array:
+        return self.read(tuple(slice(0, size) for size in self.shape))
+
+    def piece_reader(self) -> Callable[[Region], Array]:
+        return self.read
 
 
 def may_end_in_channels(stack: Sequence[int]) -> bool:

@@ -38,5 +38,5 @@ class NetpbmDecoder(Decoder):
         if len(values) < count:
             raise ValueError("it is cut short")
         if rest:
-            raise ValueError("it holds more than the one picture that its header describes")
+            raise ValueError("it holds more than the one image that its header describes")
         return values.astype(self.dtype).reshape(self.shape)

@@ -12,13 +12,13 @@ from typing import IO
 import numpy as np
 
 from chunkstore.core import Array, DataError, Region, default_axes, is_numeric
-from chunkstore.formats.decoder import Decoder
+from chunkstore.formats.decoder import RegionDecoder
 from chunkstore.formats.raw import CUT_SHORT, RawArray
 
 MAX_HEADER_BYTES = 10_000  # As in numpy.
 
 
-class NpyDecoder(Decoder):
+class NpyDecoder(RegionDecoder):
     def __init__(self, file: IO[bytes], indices: bool) -> None:
         super().__init__(file, indices)
         size = int.from_bytes(file.read(2 if np.lib.format.read_magic(file) == (1, 0) else 4), "little")
@@ -35,9 +35,6 @@ class NpyDecoder(Decoder):
             raise ValueError(f"it holds {held}, not numbers")
         self.shape = tuple(map(int, re.findall(r"\d+", shape[1])))
         self.dtype, self.axes = np.dtype(self._stored.name), default_axes(self.shape)
-
-    def pixels(self) -> Array:
-        return self.read(tuple(slice(0, size) for size in self.shape))
 
     def piece_reader(self) -> Callable[[Region], Array]:
         if self._start + math.prod(self.shape) * self.dtype.itemsize > self.file.seek(0, io.SEEK_END):

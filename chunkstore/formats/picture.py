@@ -18,7 +18,6 @@ from chunkstore.core import (
     UsageError,
     byte_size,
     cast,
-    check_pieces,
     is_oversized,
     shape_text,
 )
@@ -207,10 +206,6 @@ class Picture:
         pixels = self._arranged(pixels)
         self.lost_transparency = self.drops_channel and has_transparent_pixels(pixels)
         return np.ascontiguousarray(self._finished(pixels))
-
-    def check(self) -> None:
-        """Decode it all, and keep nothing."""
-        check_pieces([Piecewise(self.shape, self.dtype, self.piece) if self._is_oversized else self.pixels()])
 
     def known_pixels(self) -> Array:
         """Of a file that has been decoded before, and so is known to be sound. They may not be contiguous."""

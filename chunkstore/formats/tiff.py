@@ -10,7 +10,7 @@ from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 
 from chunkstore.core import Array, DataError, Region, listing, shape_text
 from chunkstore.formats.colour import cmyk_to_rgb, invert, ycbcr_to_rgb
-from chunkstore.formats.decoder import FURTHER_PICTURES, ORIENTATION_TAG, Decoder, may_end_in_channels, orientation_in
+from chunkstore.formats.decoder import FURTHER_IMAGES, ORIENTATION_TAG, Decoder, may_end_in_channels, orientation_in
 from chunkstore.formats.geotiff import read_footprint, read_nodata
 from chunkstore.formats.tiff_regions import region_reader
 from chunkstore.formats.volumes.grid import Known, VoxelGrid
@@ -20,7 +20,7 @@ LUMA_WEIGHTS_TAG, REFERENCE_TAG, XMP_TAG = 529, 532, 700
 USUAL_LUMA_WEIGHTS = (0.299, 0.587, 0.114)
 JPEG_COMPRESSIONS = (COMPRESSION.JPEG, COMPRESSION.OJPEG, COMPRESSION.ALT_JPEG, COMPRESSION.JPEG_LOSSY)
 LAB = (PHOTOMETRIC.CIELAB, PHOTOMETRIC.ICCLAB, PHOTOMETRIC.ITULAB)
-SIDE_PICTURES = ("thumbnail", "preview", "overview", "label", "macro", "map")  # As slide scanners name them.
+SIDE_IMAGES = ("thumbnail", "preview", "overview", "label", "macro", "map")  # As slide scanners name them.
 UNEXPLAINED_AXES = "QI"
 
 
@@ -30,7 +30,7 @@ class TiffDecoder(Decoder):
         # An OME file may name others. Each is an image of its own here.
         self._tiff: Any = tifffile.TiffFile(file, name="image.tif", _multifile=False)
         self._check_last_page()
-        self._pages, self._series = self._main_picture()
+        self._pages, self._series = self._main_image()
         self._page = page = self._pages[0].aspage()
         if self._series:
             self._stored_shape, axes = self._series.shape, self._series.axes
@@ -83,17 +83,17 @@ class TiffDecoder(Decoder):
         if struct.unpack(layout.offsetformat, self.file.read(layout.offsetsize))[0]:
             raise ValueError(f"it is cut short after page {len(pages)}")
 
-    def _main_picture(self) -> tuple[Any, Any]:
+    def _main_image(self) -> tuple[Any, Any]:
         """Its pages, and the series that holds just those, or None if they are only alike and can be stacked."""
         tiff = self._tiff
         pages, first = tiff.pages, tiff.pages.first
-        hides_picture = first.is_reduced and first.subifds  # A camera's file begins with its thumbnail.
-        if len(tiff.series) == 1 and not hides_picture:
+        hides_image = first.is_reduced and first.subifds  # A camera's file begins with its thumbnail.
+        if len(tiff.series) == 1 and not hides_image:
             series, size = tiff.series[0], len(pages) * first.size
             # ImageJ writes a large stack as one page followed by the pixels of the others.
             if series.size == size or (series.size > size and len(pages) == 1 and series.dataoffset is not None):
                 return pages, series
-        pages = [page.aspage() for page in [*pages, *(first.pages if hides_picture else ())]]
+        pages = [page.aspage() for page in [*pages, *(first.pages if hides_image else ())]]
         if len(_kinds(pages)) == 1:
             return pages, None
         side = self._side_pages()
@@ -106,10 +106,10 @@ class TiffDecoder(Decoder):
         return pages, next((each for each in tiff.series if (each.keyframe.offset, each.size) == extent), None)
 
     def _side_pages(self) -> set[int]:
-        """The offsets of pages that are no part of the picture, though they have no flag that says so."""
+        """The offsets of pages that are no part of the image, though they have no flag that says so."""
         main = max(self._tiff.series, key=lambda series: series.keyframe.size)
-        named = [each for each in self._tiff.series if each is not main and each.name.lower() in SIDE_PICTURES]
-        # Pages in strips that happen to halve in size may be different pictures.
+        named = [each for each in self._tiff.series if each is not main and each.name.lower() in SIDE_IMAGES]
+        # Pages in strips that happen to halve in size may be different images.
         overviews = main.levels[1:] if main.keyframe.is_tiled else []
         smaller = [each for each in (*named, *overviews) if each.keyframe.shape[:2] != main.keyframe.shape[:2]]
         return {page.offset for series in smaller for page in series if page is not None}
@@ -128,7 +128,7 @@ class TiffDecoder(Decoder):
         page = self._page
         notes = {
             "are CMYK, and became RGB": self._inked,
-            FURTHER_PICTURES: bool(page.subifds or page.is_subifd) or len(self._pages) < len(self._tiff.pages),
+            FURTHER_IMAGES: bool(page.subifds or page.is_subifd) or len(self._pages) < len(self._tiff.pages),
         }
         return tuple(note for note, applies in notes.items() if applies)
 

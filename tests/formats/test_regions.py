@@ -110,7 +110,7 @@ def test_a_gzipped_scan_is_held_to_its_checksum():
     data = bytearray(gzip.compress(nifti(VOLUME), compresslevel=0))
     data[9000] ^= 1
     with pytest.raises(DataError, match="incorrect data check"):
-        Picture(io.BytesIO(data), Decoding(), kind=NiftiDecoder).check()
+        Picture(io.BytesIO(data), Decoding(), kind=NiftiDecoder).piece(np.s_[11:12, 0:30, 0:40])
 
 
 def openers(folder):

@@ -21,7 +21,7 @@ from chunkstore.core import (
     with_defaults,
 )
 from chunkstore.fields.tiled.geometry import tile_counts
-from chunkstore.storage import MAX_CHUNK_BYTES, TILE_BYTES, FieldRecord
+from chunkstore.storage import MAX_CHUNK_BYTES, MAX_TILE_BYTES, TILE_BYTES, FieldRecord
 
 LEAST_TILE_BYTES = 16 * 1024  # Below this, the call for a tile costs more than its bytes.
 # By whether the store is compressed, which makes padding nearly free on disk: how many tiles should span a varying
@@ -30,10 +30,12 @@ TILES_ACROSS = {False: 8, True: 4}
 MOST_GROWTH = {False: 1.5, True: 2.5}
 
 
+def _holds_images(field: Field) -> bool:
+    return field.role in PICTURE_ROLES and len(field.shape) > 1
+
+
 def may_be_tiled(field: Field) -> bool:
-    if field.role not in PICTURE_ROLES or len(field.shape) < 2:
-        return False
-    return varies(field) or is_oversized(tuple(size or 0 for size in field.shape), field.dtype)
+    return _holds_images(field) and (varies(field) or is_oversized(tuple(filter(None, field.shape)), field.dtype))
 
 
 def assign_tile(fields: Mapping[str, Field], sizes: Shape) -> dict[str, Field]:
@@ -68,9 +70,9 @@ def requested_tile(field: Field) -> Shape | None:
     if field.tile is None:
         return None
     tile = tuple(min(side, size or side) for side, size in zip(field.tile, field.shape, strict=True))
-    if (size := math.prod(tile) * np.dtype(field.dtype).itemsize) > MAX_CHUNK_BYTES:
+    if (size := math.prod(tile) * np.dtype(field.dtype).itemsize) > MAX_TILE_BYTES:
         raise UsageError(
-            f"a tile of {shape_text(tile)} takes {byte_size(size)}, and the limit is {byte_size(MAX_CHUNK_BYTES)}; "
+            f"a tile of {shape_text(tile)} takes {byte_size(size)}, and the limit is {byte_size(MAX_TILE_BYTES)}; "
             "choose a smaller one"
         )
     return tile
@@ -100,8 +102,7 @@ def choose_tiles(
 
 def _image_sizes(field: Field, shapes: Sequence[Shape]) -> Indices:
     """A row for each sample, or one for all if they have one shape. There is none if the field holds no images."""
-    is_image = field.role in PICTURE_ROLES and len(field.shape) > 1
-    return np.array((shapes if varies(field) else [field.shape]) if is_image else [], np.int64)
+    return np.array((shapes if varies(field) else [field.shape]) if _holds_images(field) else [], np.int64)
 
 
 def tile_for(field: Field, shapes: Sequence[Shape], is_compressed: bool, has_oversized: bool = False) -> Shape | None:
@@ -124,7 +125,7 @@ def tile_for(field: Field, shapes: Sequence[Shape], is_compressed: bool, has_ove
 
 
 def tile_shape(field: Field, typical: Shape, is_compressed: bool) -> Shape:
-    """As near to a cube as the pictures allow, since that is what a patch reads the least of beyond itself."""
+    """As near to a cube as the images allow, since that is what a patch reads the least of beyond itself."""
     tile, itemsize = [1] * len(typical), np.dtype(field.dtype).itemsize
     while True:
         size = math.prod(tile) * itemsize

@@ -1,4 +1,4 @@
-"""Large pictures, each a run of whole tiles in one array that has a tile to a chunk."""
+"""Large images, each a run of whole tiles in one array that has a tile to a chunk."""
 
 from collections.abc import Iterator, Sequence
 
@@ -20,12 +20,12 @@ from chunkstore.storage import ArrayReader, ChunkGrid, tile_pieces
 
 
 class TiledAppender(RunAppender):
-    def add(self, values: Values, pictures: Sequence[Shape] | None, mapper: Mapper) -> Iterator[int]:
+    def add(self, values: Values, decoded_shapes: Sequence[Shape] | None, mapper: Mapper) -> Iterator[int]:
         for value in values:
             for tiles in tiles_of(value, self._tile):
                 self.arrays[DATA].add(as_bytes(tiles))
                 yield tiles.nbytes
-        self.index((value.shape for value in values), pictures)
+        self.index((value.shape for value in values), decoded_shapes)
 
     def rows_of(self, shapes: Sequence[Shape]) -> Indices:
         return np.asarray(tile_counts(np.array(shapes, np.int64), self._tile).prod(axis=1))

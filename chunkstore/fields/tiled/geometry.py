@@ -1,4 +1,4 @@
-"""Between pictures and their tiles, which are numbered in C order and padded with zeros at the far edges."""
+"""Between images and their tiles, which are numbered in C order and padded with zeros at the far edges."""
 
 import math
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ import numpy as np
 
 from chunkstore.core import Array, Indices, Piecewise, Shape, piece_regions, piece_values
 
-CUT_BYTES = 4 * 1024 * 1024  # A picture is cut this much at a time, so that it is never held twice.
+CUT_BYTES = 4 * 1024 * 1024  # An image is cut this much at a time, so that it is never held twice.
 
 
 def tile_counts(shapes: Indices, tile: Shape) -> Indices:
@@ -15,15 +15,15 @@ def tile_counts(shapes: Indices, tile: Shape) -> Indices:
     return np.asarray(-(-shapes // np.array(tile)))
 
 
-def tiles_of(picture: Array | Piecewise, tile: Shape, wanted: range | None = None) -> Iterator[Array]:
+def tiles_of(image: Array | Piecewise, tile: Shape, wanted: range | None = None) -> Iterator[Array]:
     """Runs of its tiles, in order. Only the pieces that hold the `wanted` ones are read."""
     stop = 0
-    for region in piece_regions(picture.shape, tile, piece_values(picture.dtype)):
+    for region in piece_regions(image.shape, tile, piece_values(image.dtype)):
         start = stop
         stop += math.prod(-(-(part.stop - part.start) // side) for part, side in zip(region, tile, strict=True))
         if wanted is not None and not (wanted.start < stop and start < wanted.stop):
             continue
-        piece = picture[region]
+        piece = image[region]
         for inner in piece_regions(piece.shape, tile, CUT_BYTES // piece.itemsize):
             tiles = _cut(piece[inner], tile)
             yield tiles if wanted is None else tiles[max(0, wanted.start - start) : max(0, wanted.stop - start)]

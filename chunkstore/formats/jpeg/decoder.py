@@ -10,7 +10,7 @@ import simplejpeg
 
 from chunkstore.core import Array
 from chunkstore.formats.colour import cmyk_to_rgb
-from chunkstore.formats.decoder import FURTHER_PICTURES, Decoder, orientation_in
+from chunkstore.formats.decoder import FURTHER_IMAGES, Decoder, orientation_in
 from chunkstore.formats.jpeg.segments import (
     ADOBE,
     END_OF_SCAN,
@@ -46,7 +46,7 @@ class JpegDecoder(Decoder):
             elif marker == EXIF and content.startswith(b"http://ns.adobe.com/xap/1.0/\0"):
                 metadata["xmp"] = content
             elif marker == MULTI_PICTURE and content.startswith(b"MPF\0"):
-                self.notes += (FURTHER_PICTURES,)
+                self.notes += (FURTHER_IMAGES,)
             elif marker == START_OF_SCAN and self._frame:
                 break
         else:

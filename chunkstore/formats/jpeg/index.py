@@ -32,14 +32,9 @@ DC_SIZES = range(12)
 COLOUR_SEGMENTS = {JFIF: (b"JFIF\0", 14), ADOBE: (b"Adobe", 12)}
 
 
-def index_jpeg(data: bytes, picture: Picture, decoding: Decoding) -> bytes:
+def index_jpeg(data: bytes, image: Picture, decoding: Decoding) -> bytes:
     """Empty for a file that is not baseline, is too small to afford an index, or is changed by its decoding."""
-    if (
-        decoding.indices
-        or picture.axes not in ("YX", "YXC")
-        or picture.dtype != np.uint8
-        or len(data) >= MAX_FILE_BYTES
-    ):
+    if decoding.indices or image.axes not in ("YX", "YXC") or image.dtype != np.uint8 or len(data) >= MAX_FILE_BYTES:
         return b""
     file, segments = io.BytesIO(data), []
     for segment in read_segments(file):
@@ -48,7 +43,7 @@ def index_jpeg(data: bytes, picture: Picture, decoding: Decoding) -> bytes:
         segments.append(segment)
     frame, start = next(each for each in segments if each.marker in FRAMES), file.tell()
     components, end = frame.content[5], END_OF_SCAN.search(data, start)
-    keeps_channels = components == 1 or picture.shape[2:] == (components,)
+    keeps_channels = components == 1 or image.shape[2:] == (components,)
     if frame.marker not in SEQUENTIAL_FRAMES or not end or not keeps_channels:
         return b""
     last = Segment(START_OF_SCAN, segment.content[:-3] + WHOLE_SPECTRUM, data[start : end.start()])
@@ -64,7 +59,7 @@ def index_jpeg(data: bytes, picture: Picture, decoding: Decoding) -> bytes:
         return b""
     sampling = np.array([divmod(both, 16)[::-1] for both in frame.content[7::3]])
     record["size"], record["size_offset"] = np.frombuffer(frame.content, ">u2", 2, 1), len(before) + 5
-    record["unit"], record["orientation"] = 8 * (sampling.max(axis=0) if components > 1 else 1), picture.orientation
+    record["unit"], record["orientation"] = 8 * (sampling.max(axis=0) if components > 1 else 1), image.orientation
     record["mark_interval"] = interval = max(-(-columns // affordable), LEAST_MARK_PIXELS // int(record["unit"][1]))
     marks = np.append(marks[:-1].reshape(rows, columns)[:, ::interval], marks[-1:])
     marks["position"] = 8 * start + scan.in_data(marks["position"])

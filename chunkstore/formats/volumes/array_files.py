@@ -24,7 +24,7 @@ from chunkstore.core import (
     unpacking_of,
     with_packing,
 )
-from chunkstore.formats.decoder import Decoder, may_end_in_channels
+from chunkstore.formats.decoder import MOST_COLOURS, RegionDecoder, may_end_in_channels
 from chunkstore.formats.npy import NpyDecoder
 from chunkstore.formats.volumes.extra import library
 from chunkstore.io import Address
@@ -33,7 +33,6 @@ from chunkstore.storage import ArrayReader, open_store, row_pieces
 from chunkstore.storage.codecs import hdf5_plugins
 
 HOLDER_SUFFIXES = frozenset({".h5", ".hdf5", ".hdf", ".nc", ".nc4", ".nxs", ".mat", ".npz", ".zarr"})
-MOST_COLOURS = 4
 
 
 def _absent(name: str, names: Iterable[str]) -> DataError:
@@ -50,7 +49,7 @@ class _WholeArray(ImageSource):
         return row_pieces(self._reader, numbers, low, high)
 
 
-class HeldDecoder(Decoder):
+class HeldDecoder(RegionDecoder):
     _read: Callable[[Region], Any]
 
     def __init__(self, name: str, holder: IO[bytes] | str, indices: bool, unpack: bool = True) -> None:
@@ -148,12 +147,6 @@ class HeldDecoder(Decoder):
         self._read = read
         return shape[::-1] if matlab_class else shape, dtype
 
-    def pixels(self) -> Array:
-        return self._read_region(tuple(slice(0, size) for size in self.shape))
-
-    def piece_reader(self) -> Callable[[Region], Array]:
-        return self._read_region
-
-    def _read_region(self, region: Region) -> Array:
+    def read(self, region: Region) -> Array:
         values = np.asarray(self._read(region), self._stored.dtype)
         return self._unpacking.apply(values) if self._unpacking and self._unpacking.changes_values else values

@@ -12,7 +12,7 @@ import numpy as np
 
 from chunkstore.core import Array, DataError, Region, Shape, byte_size, listing, shape_text
 from chunkstore.formats.colour import invert
-from chunkstore.formats.decoder import Decoder
+from chunkstore.formats.decoder import RegionDecoder
 from chunkstore.formats.volumes.dicom_frames import AS_SLICES, Frame, Numbers, arranged
 from chunkstore.formats.volumes.extra import library
 from chunkstore.formats.volumes.nifti import MAX_DEFLATE_RATIO
@@ -29,7 +29,7 @@ MEASURING_MODALITIES = ("CT", "PT", "NM", "RTDOSE")  # Their values have units, 
 # Of each, the first that a file states counts.
 SPACING_KEYWORDS = ("PixelSpacing", "ImagerPixelSpacing", "ImagePlanePixelSpacing", "NominalScannedPixelSpacing")
 TIME_KEYWORDS = ("TemporalPositionIdentifier", "TriggerTime", "FrameReferenceTime")
-NOT_PICTURES = "lie among DICOM files that hold no picture, such as contours or reports, which were passed over"
+NOT_IMAGES = "lie among DICOM files that hold no image, such as contours or reports, which were passed over"
 
 Opener = Callable[[], IO[bytes]]
 
@@ -50,7 +50,7 @@ def series_of(file: IO[bytes]) -> str | None:
         tags = ["SeriesInstanceUID", "ImagePositionPatient"]
         dataset = pydicom.dcmread(file, stop_before_pixels=True, force=True, specific_tags=tags)
         return str(dataset.get(tags[0]) or "") or ("unnamed" if tags[1] in dataset else None)
-    except Exception:  # The fault is reported when the file is read as a picture.
+    except Exception:  # The fault is reported when the file is read as an image.
         return None
 
 
@@ -66,7 +66,7 @@ class _File(NamedTuple):
     frames: list[Frame]
 
 
-class DicomDecoder(Decoder):
+class DicomDecoder(RegionDecoder):
     def __init__(self, files: Mapping[str, Opener], indices: bool) -> None:
         """`files` are by the names that messages give them."""
         self.indices, self._openers, self._files = indices, files, list[_File]()
@@ -75,7 +75,7 @@ class DicomDecoder(Decoder):
             if header := self._blaming(name, self._header):
                 self._files.append(header)
         if not self._files:
-            raise DataError("it is DICOM that holds no picture, such as contours or a report")
+            raise DataError("it is DICOM that holds no image, such as contours or a report")
         first = self._files[0]
         self._check_one_series()
         frames = [frame for file in self._files for frame in file.frames]
@@ -84,7 +84,7 @@ class DicomDecoder(Decoder):
         bits = max(file.bits for file in self._files)
         self.dtype = true_dtype(first.dtype, bits, {frame.scaling for frame in frames})
         self.differs_from_display = any(file.is_inverted for file in self._files)
-        self.notes = (NOT_PICTURES,) if len(self._files) < len(files) else ()
+        self.notes = (NOT_IMAGES,) if len(self._files) < len(files) else ()
 
     def _blaming(self, name: str, step: Callable[[str, IO[bytes]], Any]) -> Any:
         try:
@@ -113,7 +113,7 @@ class DicomDecoder(Decoder):
             kind = getattr(dataset.get("SOPClassUID"), "name", "")
             if "Storage" in kind and not re.search("Image|Dose", kind):
                 return None
-            raise DataError(f"it holds no picture; {CUT_SHORT}")
+            raise DataError(f"it holds no image; {CUT_SHORT}")
         _refuse_special(dataset)
         count = int(dataset.get("NumberOfFrames") or 1)
         self._check_length(dataset, count, file)
@@ -183,13 +183,7 @@ class DicomDecoder(Decoder):
         frames = decoder_of(syntax).iter_array(source, indices=numbers, **options)
         return [self._looked_up(pixels, dataset) for pixels, _ in frames]
 
-    def pixels(self) -> Array:
-        return self._read_region(tuple(slice(0, size) for size in self.shape))
-
-    def piece_reader(self) -> Callable[[Region], Array]:
-        return self._read_region
-
-    def _read_region(self, region: Region) -> Array:
+    def read(self, region: Region) -> Array:
         depth = len(self.shape) - len(self._files[0].shape)  # The axes that count frames.
         wanted = np.arange(len(self._frames)).reshape(self.shape[:depth])[region[:depth]].ravel()
         by_file = defaultdict[int, list[tuple[int, Frame]]](list)

@@ -1,4 +1,4 @@
-"""Where a picture's voxels lie, and moving its values from one such grid to another."""
+"""Where an image's voxels lie, and moving its values from one such grid to another."""
 
 import enum
 import itertools
@@ -38,7 +38,7 @@ NO_TURN = Turn((0, 1, 2), (False, False, False))
 
 
 class VoxelGrid(NamedTuple):
-    """Everything here is in the order x, y, z, as an affine is. A flat picture is one voxel deep."""
+    """Everything here is in the order x, y, z, as an affine is. A flat image is one voxel deep."""
 
     shape: Shape
     numbers: tuple[float, ...]  # Of the affine, so that a grid can be compared and hashed.
@@ -135,7 +135,7 @@ class VoxelGrid(NamedTuple):
         return bool((distances <= np.divide(self.shape, 2) + margin + TOLERANCE).all())
 
     def shape_of(self, shape: Shape, axes: str) -> Shape:
-        """That of a picture once it lies on this grid."""
+        """That of an image once it lies on this grid."""
         sizes = dict(zip("XYZ", self.shape, strict=True))
         return tuple(sizes.get(axis, size) for axis, size in zip(axes, shape, strict=True))
 

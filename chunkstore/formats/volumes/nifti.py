@@ -35,7 +35,7 @@ class NiftiDecoder(Decoder):
         header = self._header()
         sizes, self._stored = header.get_data_shape(), header.get_data_dtype()
         if not 2 <= len(sizes) <= 7 or min(sizes) < 1 or math.prod(sizes[5:]) > 1:
-            raise DataError(f"its dimensions {sizes} are not those of a picture or a volume")
+            raise DataError(f"its dimensions {sizes} are not those of an image or a volume")
         self._start = max(header.get_data_offset(), header.single_vox_offset)
         self._end = self._start + math.prod(sizes) * self._stored.itemsize
         self._check_length()

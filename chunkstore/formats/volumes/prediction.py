@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from chunkstore.core import Array, DataError, Shape, UsageError, as_numbers, shape_text
+from chunkstore.formats.decoder import MOST_COLOURS
 from chunkstore.formats.volumes.grid import SOURCE_AFFINE, SOURCE_SHAPE, Known, VoxelGrid, regridded
 from chunkstore.formats.volumes.nifti import NIFTI_SUFFIXES, nifti_bytes
 from chunkstore.io import PathLike
 
 GZIP_LEVEL = 1  # As in nibabel. Higher levels take several times as long on probabilities.
-MOST_COLOURS = 4
 
 
 def save_prediction(path: PathLike, prediction: Any, *, like: Mapping[str, Any]) -> None:

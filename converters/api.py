@@ -8,6 +8,7 @@ from typing import Any, ParamSpec, Protocol, cast
 
 from chunkstore.core import UsageError
 from chunkstore.io import PathLike
+from converters.exported import add_export_options
 from converters.options import DECLARED, Options, signature_with_options
 from converters.report import Report
 
@@ -62,4 +63,5 @@ def convert(sources: PathLike | Iterable[PathLike], dest: PathLike, **options: A
 
     if unknown := options.keys() - DECLARED.keys():
         raise UsageError(f"there is no option {min(unknown)!r}; the options are {', '.join(DECLARED)}")
-    run([sources] if isinstance(sources, str | os.PathLike) else list(sources), dest, Options(**options), Report())
+    paths, report = [sources] if isinstance(sources, str | os.PathLike) else list(sources), Report()
+    run(paths, dest, add_export_options(paths, Options(**options), report), report)

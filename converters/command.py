@@ -1,17 +1,25 @@
 """`chunkstore convert`."""
 
+import json
+import sys
 import time
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from rich import progress
 
 from chunkstore.cli import output
-from chunkstore.core import byte_size, listing, printable, shape_text
+from chunkstore.core import PICTURE_ROLES, UsageError, byte_size, listing, printable
 from chunkstore.inspection import describe
+from chunkstore.io import shown_address
+from converters.exported import add_export_options
 from converters.options import DECLARED, Names, Option, Options, Pairs, signature_with_options
 from converters.report import Report, counted
 
+if TYPE_CHECKING:
+    from converters.plan import StorePlan
+
+STORE_SUFFIXES = (".h5", ".hdf5", ".zarr")
 LOG_SECONDS = 30  # Where there is no terminal for a bar, a line of progress is written this often.
 
 
@@ -26,6 +34,10 @@ class ShownReport(Report):
         console = output.console(stderr=True)
         self.bar = progress.Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
         self._logged = time.monotonic()
+        self.readings: list[str] = []
+
+    def read_as(self, text: str) -> None:
+        self.readings.append(text)
 
     def note(self, text: str) -> None:
         self.bar.console.print(f"note: {printable(text)}")
@@ -45,14 +57,20 @@ class ShownReport(Report):
 
 def convert(
     sources: Annotated[
-        list[str],
+        list[str] | None,
         typer.Argument(
-            metavar="SOURCE...",
+            default_factory=list,
+            metavar="SOURCE",
             help="Folders, or zip or tar files, of images or scans; WebDataset or Parquet shards; "
-            "a YOLO .yaml, NIfTI, DICOM, .npz or IDX file; or an HDF5 or Zarr store.",
+            "a YOLO .yaml; an image, NIfTI, DICOM, .npz or IDX file; or an HDF5 or Zarr store.",
+            show_default=False,
         ),
     ],
     dest: Annotated[str, typer.Argument(metavar="DEST", help="The store to write: .h5, .hdf5 or .zarr.")],
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Show what would be stored. DEST may be left out.")
+    ] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the summary as JSON.")] = False,
     **given: Any,
 ) -> None:
     """Convert images and their labels into an HDF5 or Zarr store.
@@ -60,31 +78,70 @@ def convert(
     Run it again to resume after an interruption.
 
     Examples:
+        chunkstore convert pets.zip --dry-run
         chunkstore convert pets.zip pets.h5 --keep-encoded --mode RGB
         chunkstore convert cells cells.zarr --compression zstd
-        chunkstore convert images coco.h5 --labels instances.json --keep-encoded
         chunkstore convert scans scans.h5 --compression zstd \\
             --image 'image=img/{case}.nii.gz' --mask 'mask=seg/{case}.nii.gz'
     """
-    from converters.run import run  # Here, so that the other commands start without the image codecs.
+    from converters import run  # Here, so that the other commands start without the image codecs.
 
-    options = Options(**given)
+    has_dest = bool(sources) and (not dry_run or dest.rstrip("/").lower().endswith(STORE_SUFFIXES))
+    if not (has_dest or dry_run):
+        raise UsageError(f"name the store to write after {dest}, such as out.h5 or out.zarr; or pass --dry-run")
+    paths = list(sources or ()) if has_dest else [*(sources or ()), dest]
     report, started = ShownReport(), time.monotonic()
+    arguments = ["convert", dest, "--dry-run"] if sys.argv[1:2] == ["inspect"] else sys.argv[1:]
+    report.command = ["chunkstore", *map(shown_address, arguments)]
+    options = add_export_options(paths, Options(**given), report)
     with report.bar:
-        outcome = run(sources, dest, options, report)
-    store = describe(dest)
-    added = f"Added {counted(outcome.added, 'sample')} to {dest}, which now has {outcome.length:,}"
-    done = added if outcome.added != outcome.length else f"Wrote {counted(outcome.length, 'sample')} to {dest}"
-    output.line(f"{done} ({byte_size(store['stored_bytes'] or 0)}, in {time.monotonic() - started:.1f} s)")
-    for name, field in store["fields"].items():
-        shape = f" {shape_text(field['shape'])}" if field["shape"] else ""
-        named = f", classes {listing(field['classes'])}" if field["classes"] else ""
-        output.line(f"  {name}: {field['dtype']}{shape}{named}")
-    if outcome.skipped:
-        output.line(
-            f"Skipped {len(outcome.skipped):,}, "
-            f"which `chunkstore inspect` lists: {listing(path for path, _ in outcome.skipped)}"
-        )
+        if dry_run:
+            summary = _describe_plan(run.dry_run(paths, dest if has_dest else None, options, report))
+            done = f"Would write {counted(summary['length'], 'sample')}"
+            done += f" ({byte_size(summary['stored_bytes'])} before compression)"
+        else:
+            outcome = run.run(paths, dest, options, report)
+            summary = describe(dest) | {"skipped": [{"path": path, "reason": why} for path, why in outcome.skipped]}
+            done = f"Wrote {counted(outcome.length, 'sample')} to {dest}"
+            if outcome.added != outcome.length:
+                done = f"Added {counted(outcome.added, 'sample')} to {dest}, which now has {outcome.length:,}"
+            done += f" ({byte_size(summary['stored_bytes'] or 0)}, in {time.monotonic() - started:.1f} s)"
+    if as_json:
+        print(json.dumps({"read_as": report.readings} | summary, indent=2))
+    else:
+        _show_summary([*report.readings, done], summary)
+
+
+def _describe_plan(plan: "StorePlan") -> dict[str, Any]:
+    """With the keys that `describe` has for a store."""
+    fields: dict[str, Any] = {}
+    for name, field in plan.fields.items():
+        shapes = plan.images[name].shapes(plan.sound_rows) if name in plan.images and None in field.shape else []
+        sizes = list(zip(*shapes, strict=True))
+        fields[name] = {"dtype": str(field.dtype), "shape": field.shape}
+        fields[name] |= {"min_shape": list(map(min, sizes)) or None, "max_shape": list(map(max, sizes)) or None}
+        fields[name] |= {"role": field.role, "axes": field.axes, "classes": field.classes}
+    skipped = [*plan.skipped, *(fault.as_skipped() for fault in plan.faults.values())]
+    return {
+        "length": len(plan) - len(plan.faults),
+        "stored_bytes": int(plan.stored_bytes.sum()),
+        "fields": fields,
+        "skipped": [{"path": path, "reason": reason} for path, reason in skipped],
+    }
+
+
+def _show_summary(heading: list[str], summary: dict[str, Any]) -> None:
+    for line in heading:
+        output.line(line)
+    for name, field in summary["fields"].items():
+        parts = [f"{field['dtype']} {output.shape_range(field)}" if field["shape"] else field["dtype"]]
+        if field["role"] in PICTURE_ROLES:
+            parts.append(f"axes {field['axes'] or 'unknown'}")
+        if field["classes"]:
+            parts.append(f"classes {listing(field['classes'])}")
+        output.line(f"  {name}: {', '.join(parts)}")
+    if skipped := [each["path"] for each in summary["skipped"]]:
+        output.line(f"Skipped {len(skipped):,}, whose reasons --json or `chunkstore inspect` lists: {listing(skipped)}")
 
 
 def _as_flag(option: Option[Any, Any]) -> Any:

@@ -27,6 +27,7 @@ FOR_FILES = (
     *("path_key", "group_rows", "categorical", "multi_label", "rle", "stack", "no_exif", "skip_bad"),
     *("upright", "slices", "orient", "spacing", "mask_colors"),
 )
+FORMATS = ("folders", "images", "table", "pairs", "coco", "yolo", "voc", "webdataset", "parquet", "npz", "idx", "store")
 BOX_FORMS = ("xywh", "xyxy", "cxcywh")
 LABELS, IMAGES, VOLUMES, RUN = "Labels", "Images", "Volumes", "The run"  # The panels of --help.
 
@@ -67,8 +68,9 @@ def _pairs(option: str, value: Pairs) -> dict[str, Any]:
     for item in _names(option, value):
         name, equals, rest = item.partition("=")
         if not (name and equals and rest):
-            example = f", as in --{option} {shlex.quote(f'{option}={item}')}" * (option in ("image", "mask"))
-            raise UsageError(f"--{option} takes NAME=VALUE{example * (not equals)}, not {item!r}")
+            is_pattern = option in ("image", "mask") and not equals
+            example = f", as in --{option} {shlex.quote(f'{option}={item}')}" if is_pattern else ""
+            raise UsageError(f"--{option} takes NAME=VALUE{example}, not {item!r}")
         if name in pairs:
             raise UsageError(f"--{option} names {name!r} twice")
         pairs[name] = rest
@@ -107,6 +109,8 @@ def _axes(option: str, value: Pairs) -> dict[str, str]:
 
 def _box_form(option: str, value: Pairs) -> tuple[tuple[str, ...], str] | None:
     """The one key that holds the boxes, or the four that do, and their form."""
+    if isinstance(value, tuple) and value and isinstance(value[0], tuple):  # `replace` hands it back parsed.
+        return value
     found = [(tuple(map(str.strip, key.split(","))), str(form).lower()) for key, form in _pairs(option, value).items()]
     if len(found) > 1 or any(len(keys) not in (1, 4) or form not in BOX_FORMS for keys, form in found):
         raise UsageError(
@@ -177,6 +181,9 @@ TextByName = Option[Pairs, dict[str, str]]
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
+    format: Text = Option(
+        LABELS, "NAME", f"How to read SOURCE, where that is not clear: {', '.join(FORMATS)}.", _one_of(*FORMATS)
+    )
     labels: Option[PathLike | None, str | None] = Option(
         LABELS, "FILE", "The label file, or none. By default, each SOURCE's own.", _path
     )
@@ -214,7 +221,7 @@ class Options:
     source_pixels: NameList = Option(IMAGES, "FIELD", "Keep a field as it is, though the images move.", _names)
     filter: Text = Option(IMAGES, "NAME", "lanczos (the default), bicubic, bilinear or nearest.", _one_of(*FILTERS))
     mode: Text = Option(IMAGES, "RGB|L", "Make every image colour or grey, at its own bit depth.", _one_of("RGB", "L"))
-    axes: TextByName = Option(IMAGES, "FIELD=AXES", "Name a picture's axes, as in image=YXC or image=ZYX.", _axes)
+    axes: TextByName = Option(IMAGES, "FIELD=AXES", "Name an image's axes, as in image=YXC or image=ZYX.", _axes)
     no_exif: Flag = Option(IMAGES, help="Do not turn images upright by their orientation tag.")
     upright: Flag = Option(IMAGES, help="Masks and coordinates fit the images once those are turned upright.")
     stored_values: Flag = Option(IMAGES, help="Keep packed, inverted and YCbCr values as the files store them.")

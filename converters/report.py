@@ -1,6 +1,7 @@
 """Telling the user what a conversion is doing."""
 
 import logging
+from collections.abc import Sequence
 from functools import cached_property
 
 from chunkstore.core import printable
@@ -15,6 +16,12 @@ class Sightings(dict[str, str]):
 
 class Report:
     """Logs notes, and keeps quiet about progress. The command line shows both."""
+
+    command: Sequence[str] = ()  # The command line that was run, for advice to build on.
+
+    def read_as(self, text: str) -> None:
+        """A line on how the source was read."""
+        logging.getLogger("converters").info("%s", printable(text))
 
     def note(self, text: str) -> None:
         logging.getLogger("converters").warning("%s", printable(text))
@@ -35,4 +42,4 @@ class Report:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"

@@ -11,7 +11,6 @@ from typing import Annotated
 import typer
 
 from chunkstore.cli import commands
-from chunkstore.cli.help import Command, Group
 from chunkstore.core import VERSION, ChunkstoreError, UsageError, printable
 
 FAULT, WRONG_USAGE = 1, 2
@@ -39,18 +38,17 @@ def _root(
 
 def _app() -> typer.Typer:
     app = typer.Typer(
-        cls=Group,
         callback=_root,
-        rich_markup_mode=None,
+        rich_markup_mode="rich",
         add_completion=False,
         no_args_is_help=True,
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"]},
     )
-    for plugin in entry_points(group="chunkstore.commands"):
-        app.command(plugin.name, cls=Command)(plugin.load())
+    for plugin in entry_points(group=commands.PLUGINS):
+        app.command(plugin.name)(plugin.load())
     for command in (commands.inspect, commands.preview, commands.verify, commands.export):
-        app.command(cls=Command)(command)
+        app.command()(command)
     return app
 
 

@@ -1,36 +1,49 @@
 """The commands that read a store."""
 
 import json
-import shlex
 import sys
 from functools import partial
+from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from chunkstore.cli import output, tables
-from chunkstore.core import DamageError, UsageError, byte_size, printable
+from chunkstore.core import DamageError, StoreError, UsageError, byte_size, printable
 from chunkstore.datasets import contents, open
 from chunkstore.exporting import FORMATS, Export
 from chunkstore.inspection import Verification, add_statistics, describe, write_preview
 from chunkstore.io import shown_address
+from chunkstore.storage import SUFFIXES
+
+PLUGINS = "chunkstore.commands"  # The group of entry points through which other packages add commands.
 
 Store = Annotated[str, typer.Argument(metavar="STORE", help="An HDF5 file or a Zarr store: a path or an address.")]
 
 
 def inspect(
-    store: Store,
+    store: Annotated[str, typer.Argument(metavar="PATH", help="A store, or anything that `convert` takes as SOURCE.")],
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")] = False,
     stats: Annotated[bool, typer.Option("--stats", help="Read all the data once, for statistics by channel.")] = False,
 ) -> None:
-    """Show what any HDF5 or Zarr store holds.
+    """Show what any HDF5 or Zarr store holds, or how a folder would be converted.
 
     Examples:
         chunkstore inspect cells.h5
         chunkstore inspect cells.h5 --stats --json
+        chunkstore inspect photos
     """
-    description = describe(store)
+    try:
+        description = describe(store)
+    except StoreError:
+        if "://" in store or store.rstrip("/").lower().endswith(tuple(SUFFIXES)):
+            raise
+        if stats:
+            raise UsageError(f"--stats reads the samples of a store, and {store} is none; convert it first") from None
+        # The converters build on this package, which reaches them only as a plugin.
+        entry_points(group=PLUGINS)["convert"].load()([], store, dry_run=True, as_json=as_json)
+        return
     if stats:
         add_statistics(store, description, partial(output.progress, "Reading"))
     if as_json:
@@ -41,9 +54,7 @@ def inspect(
 
 def preview(
     store: Store,
-    out: Annotated[
-        Path, typer.Option("-o", "--output", metavar="FILE", help="The picture to write, such as grid.png.")
-    ],
+    out: Annotated[Path, typer.Option("-o", "--output", metavar="FILE", help="The image to write, such as grid.png.")],
     field: Annotated[str | None, typer.Option("--field", metavar="NAME", help="The field or array to show.")] = None,
 ) -> None:
     """Draw a grid of samples, with their labels, masks and boxes.
@@ -91,12 +102,13 @@ def export(
     store: Store,
     folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="A new or empty folder.")],
     format: Annotated[
-        str | None, typer.Option("--as", metavar="png|tiff|nifti", help="Write every picture in this format.")
+        str | None, typer.Option("--as", metavar="png|tiff|nifti", help="Write every image in this format.")
     ] = None,
 ) -> None:
-    """Write a store's pictures as files, and its other fields as labels.jsonl.
+    """Write a store's images as files, and its other fields as labels.jsonl.
 
     Encoded images come back byte for byte, and the rest in a lossless format that holds their dtype and axes.
+    `chunkstore convert FOLDER NEW` restores the store.
 
     Examples:
         chunkstore export cells.h5 files
@@ -111,8 +123,4 @@ def export(
             job.run(advance)
         for note in job.notes():
             print(f"note: {printable(note)}", file=sys.stderr)
-        options = job.restoring_options()
-    source = folder.absolute() if str(folder).startswith("-") or not folder.name.strip(".") else folder
-    restored = f"{source}.restored{'.zarr' if store.rstrip('/').lower().endswith('.zarr') else '.h5'}"
-    output.line(f"Exported {count:,} sample{'s' * (count != 1)} to {folder}. This command restores them:")
-    output.line(shlex.join(["chunkstore", "convert", str(source), restored, *options]))
+    output.line(f"Exported {'1 sample' if count == 1 else f'{count:,} samples'} to {folder}")

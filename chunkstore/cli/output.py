@@ -1,13 +1,14 @@
 """Printing. Results go to standard output, and everything else to standard error."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
+from typing import Any
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
-from chunkstore.core import printable
+from chunkstore.core import printable, shape_text
 
 UNLIMITED_WIDTH = 10_000
 
@@ -22,6 +23,14 @@ def console(stderr: bool = False) -> Console:
 
 def line(text: str) -> None:
     print(printable(text))
+
+
+def shape_range(field: Mapping[str, Any]) -> str:
+    """The shape of a described field, with the least and greatest of each size that varies."""
+    if not field["min_shape"]:
+        return shape_text(field["shape"])
+    bounds = zip(field["min_shape"], field["max_shape"], strict=True)
+    return shape_text([low if low == high else f"{low}..{high}" for low, high in bounds])
 
 
 @contextlib.contextmanager

@@ -8,6 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from chunkstore.cli import output
+from chunkstore.cli.statistics import describe_statistics, tabulate_statistics
 from chunkstore.core import byte_size, listing, printable, shape_text
 
 SHOWN_ITEMS = 20
@@ -66,19 +67,12 @@ def _table(header: Iterable[str], rows: Iterable[Iterable[str]]) -> None:
     console.print(table, soft_wrap=False)
 
 
-def _shape(field: Description) -> str:
-    if not field["min_shape"]:
-        return shape_text(field["shape"])
-    bounds = zip(field["min_shape"], field["max_shape"], strict=True)
-    return shape_text([low if low == high else f"{low}..{high}" for low, high in bounds])
-
-
 def _show_fields(store: Description) -> None:
     rows = [
         (
             name,
             field["dtype"],
-            _shape(field),
+            output.shape_range(field),
             " ".join(filter(None, [field["role"], field["axes"]])),
             shape_text(field["chunks"]) if field["chunks"] else "none",
             "encoded" if field["encoded"] else field["codec"],
@@ -159,23 +153,8 @@ def _array_line(array: Description) -> str:
 
 
 def _show_statistics(fields: Description) -> None:
-    found = {name: field["stats"] for name, field in fields.items() if "stats" in field}
-    rows = []
-    for name, stats in found.items():
-        channels = list(zip(stats["min"], stats["max"], stats["mean"], stats["std"], strict=True))
-        for number, values in enumerate(channels):
-            numbers = [
-                "" if value is None else f"{value:.6g}" if isinstance(value, float) else str(value) for value in values
-            ]
-            counts = [
-                ("" if stats[key] is None or number else str(stats[key]))
-                for key in ("bits_used", "nan_count", "inf_count", "nodata_count")
-            ]
-            rows.append([f"{name}[{number}]" if len(channels) > 1 else name, *numbers, *counts])
+    header, rows = tabulate_statistics(fields)
     if rows:
-        _table(["field", "min", "max", "mean", "std", "bits used", "NaN", "infinite", "nodata"], rows)
-    for name, stats in found.items():
-        if stats["class_counts"] is not None:
-            print()
-            counted = (f"{key}: {count}" for key, count in stats["class_counts"].items())
-            output.line(f"Counts of {name}: {listing(counted, 5 * SHOWN_ITEMS)}")
+        _table(header, rows)
+    for line in describe_statistics(fields):
+        output.line(line)

@@ -1,5 +1,6 @@
 """Writing a store's samples into a folder, in one pass."""
 
+import json
 import math
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -22,7 +23,7 @@ from chunkstore.core import (
     traits_of,
     with_defaults,
 )
-from chunkstore.datasets import SPLIT_FIELD, SPLIT_NAMES, View, stored_runs
+from chunkstore.datasets import View, stored_runs
 from chunkstore.exporting import restoring
 from chunkstore.exporting.labels import CLASSES, LABELS, Labels, text_file, unused
 from chunkstore.exporting.large import LargeTiff
@@ -61,7 +62,7 @@ class Export:
         if "path" in fields and not self._has_paths:
             raise DataError(f"'path' of {view.name} is not text; convert it with --rename path=NAME first")
         self._labels = Labels(view, [name for name in fields if name not in (*self._pictures, *in_headers, "path")])
-        self._names, self._folders = Names([LABELS, CLASSES]), dict[str, str]()
+        self._names, self._folders = Names([LABELS, CLASSES, restoring.DESCRIPTION]), dict[str, str]()
         (first, field), *others = self._pictures.items()
         if others or field.role == "mask" or (first != "image" and "image" in fields):
             for name in self._pictures:
@@ -98,6 +99,7 @@ class Export:
                     names.append(self._write(files, paths[at] if paths else number, sample))
                     advance(1)
                 lines.write(self._labels.lines(names, paths, columns))
+        (self._folder / restoring.DESCRIPTION).write_text(json.dumps(self._restoring_options(), indent=2), "ascii")
         self._labels.finish(unfinished, self._folder)
 
     def _encode(self, columns: Mapping[str, Any], at: int, sample: int) -> dict[str, bytes | LargeTiff]:
@@ -145,18 +147,16 @@ class Export:
         if gained := [repr(name) for name in self._labels.implied if name not in self._labels.fields]:
             yield f"converting these files again adds {listing(gained)}, to mark the missing classes"
 
-    def restoring_options(self) -> list[str]:
-        """For `chunkstore convert FOLDER DEST`, once it has run."""
-        fields, compression = self._view.fields, self._view.keeping.compression
-        options = [
-            *restoring.label_options(self._labels, self._folder, self._has_paths),
-            *restoring.picture_options(self._pictures, self._folders, self._files, fields),
-        ]
-        if SPLIT_FIELD not in fields and set() < self._names.top_folders <= SPLIT_NAMES:
-            options += ["--drop", SPLIT_FIELD]
-        for kind in GEOMETRY if self._is_nifti else ():
-            options += ["--drop", kind] * (kind not in fields)
-        return options + ["--compression", compression] * (compression != "none")
+    def _restoring_options(self) -> restoring.Options:
+        fields, options = self._view.fields, restoring.label_options(self._labels, self._has_paths)
+        capture = unused("name", fields)
+        patterns = {name: f"{folder}/{{{capture}}}.*" for name, folder in self._folders.items()}
+        restoring.image_options(self._pictures, patterns, self._files, options)
+        if patterns:
+            options["drop"].append(capture)
+        if self._is_nifti:
+            options["drop"] += [kind for kind in GEOMETRY if kind not in fields]
+        return options | {"compression": self._view.keeping.compression}
 
 
 def _picture_fields(view: View) -> dict[str, Field]:

@@ -32,11 +32,6 @@ class Names:
         self._files, self._folders = set(map(_key, reserved)), set[str]()
         self.changed, self.example = 0, ("", "")
 
-    @property
-    def top_folders(self) -> set[str]:
-        """In lower case."""
-        return {folder for folder in self._folders if folder and "/" not in folder}
-
     def nested(self, path: str, stem: str, suffix: str, sample: int) -> str:
         """`stem` is `path` without its suffix."""
         parts = _parts(stem)

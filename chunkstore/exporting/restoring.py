@@ -1,65 +1,54 @@
 """The options with which a conversion turns exported files into the fields that they came from."""
 
 from collections.abc import Iterator, Mapping
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from chunkstore.core import Decoding, Field, attributes_of, default_role, packing_text, traits_of
-from chunkstore.exporting.labels import CLASSES, FILE_KEY, LABELS, Labels, unused
+from chunkstore.exporting.labels import CLASSES, FILE_KEY, LABELS, Labels
 from chunkstore.exporting.pictures import named_axes
 
+Options = dict[str, Any]  # The keywords of `converters.convert`.
+
+DESCRIPTION = "chunkstore-export.json"
 USUAL_DTYPES = ("bool", "int64", "float64")  # JSON's own.
 
 
-def picture_options(
-    pictures: Mapping[str, Field],
-    folders: Mapping[str, str],
-    files: Mapping[str, Decoding],
-    fields: Mapping[str, Field],
-) -> Iterator[str]:
-    """`files` has the fields that were written as they were encoded."""
-    if folders:
-        capture, has_image = unused("name", fields), any(field.role != "mask" for field in pictures.values())
-        for name, field in pictures.items():
-            yield "--mask" if field.role == "mask" and has_image else "--image"
-            yield f"{name}={folders[name]}/{{{capture}}}.*"
-        yield from ("--drop", capture)
-    elif "image" not in pictures:
-        yield from ("--rename", f"image={next(iter(pictures))}")
-    for name, field in pictures.items():
-        if axes := named_axes(field):
-            yield from ("--axes", f"{name}={axes}")
-        if name in files and field.dtype != np.uint8:
-            yield from ("--dtype", f"{name}={field.dtype}")
-    if len(files) == len(pictures):
-        yield "--keep-encoded"
-    if any(not decoding.upright for decoding in files.values()):
-        yield "--no-exif"
-    if any(not (decoding.as_displayed or decoding.indices) for decoding in files.values()):
-        yield "--stored-values"
-    modes = {files[name].mode if name in files else None for name, field in pictures.items() if field.role != "mask"}
-    if len(modes) == 1 and (mode := modes.pop()):
-        yield from ("--mode", mode)
+def image_options(
+    images: Mapping[str, Field], patterns: Mapping[str, str], files: Mapping[str, Decoding], options: Options
+) -> None:
+    """Adds to `options`. `files` has the fields that were written as they were encoded."""
+    if patterns:
+        has_image = any(field.role != "mask" for field in images.values())
+        for name, field in images.items():
+            options["mask" if field.role == "mask" and has_image else "image"][name] = patterns[name]
+    elif "image" not in images:
+        options["rename"]["image"] = next(iter(images))
+    options["axes"] = {name: axes for name, field in images.items() if (axes := named_axes(field))}
+    options["dtype"] |= {name: str(images[name].dtype) for name in files if images[name].dtype != np.uint8}
+    options["keep_encoded"] = len(files) == len(images)
+    options["no_exif"] = any(not decoding.upright for decoding in files.values())
+    options["stored_values"] = any(not (decoding.as_displayed or decoding.indices) for decoding in files.values())
+    modes = {files[name].mode if name in files else None for name, field in images.items() if field.role != "mask"}
+    options["mode"] = modes.pop() if len(modes) == 1 else None
 
 
-def label_options(labels: Labels, folder: Path, has_paths: bool) -> Iterator[str]:
-    yield from ("--labels", LABELS, "--path-key", FILE_KEY)
-    if labels.has_other_paths:
-        yield from ("--rename", f"{labels.path_key}=path")
-    if labels.has_other_paths or not has_paths:
-        yield from ("--drop", "path")
-    if labels.classes:
-        yield from ("--classes", str(folder / CLASSES))
-    for name, field in labels.fields.items():
-        if name in labels.never_filled or "=" in name or not name:
-            continue
-        if name in labels.classes:
-            yield from ("--categorical", name)
-        elif field.nodata is not None:  # It is written as NaN, which needs a float.
-            continue
-        if str(field.dtype) not in USUAL_DTYPES and not str(field.dtype).startswith("complex"):
-            yield from ("--dtype", f"{name}={field.dtype}")
+def label_options(labels: Labels, has_paths: bool) -> Options:
+    kept = {name: field for name, field in labels.fields.items() if name not in labels.never_filled}
+    # A number with nodata is written as NaN, which needs a float.
+    dtypes = {name: str(field.dtype) for name, field in kept.items() if name in labels.classes or field.nodata is None}
+    return {
+        "labels": LABELS,
+        "path_key": FILE_KEY,
+        "classes": CLASSES if labels.classes else None,
+        "categorical": [name for name in kept if name in labels.classes],
+        "rename": {labels.path_key: "path"} if labels.has_other_paths else {},
+        "drop": ["path"] if labels.has_other_paths or not has_paths else [],
+        "dtype": {name: dtype for name, dtype in dtypes.items() if not dtype.startswith((*USUAL_DTYPES, "complex"))},
+        "image": {},
+        "mask": {},
+    }
 
 
 def losses(pictures: Mapping[str, Field], formats: Mapping[str, str], labels: Labels) -> Iterator[str]:

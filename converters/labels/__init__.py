@@ -1,7 +1,16 @@
 """Reading label files into records, matching their names to images, and typing their columns as `Values`."""
 
 from converters.labels.classes import CLASS_KEYS, KnownClasses, is_class_key, read_classes
-from converters.labels.documents import Fault, Record, as_integer, as_number, check_nesting, read_json, read_text
+from converters.labels.documents import (
+    Fault,
+    Record,
+    as_integer,
+    as_number,
+    check_nesting,
+    read_bytes,
+    read_json,
+    read_text,
+)
 from converters.labels.keys import OTHER_LABELS_ADVICE, KeyPath, given_key, leaves, no_such_key, probed, take
 from converters.labels.lists import read_list
 from converters.labels.matching import Matcher
@@ -40,6 +49,7 @@ __all__ = [
     "name_records",
     "no_such_key",
     "probed",
+    "read_bytes",
     "read_classes",
     "read_json",
     "read_list",

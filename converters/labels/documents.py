@@ -1,5 +1,6 @@
 """Reading label files as text and JSON."""
 
+import codecs
 import json
 import re
 from collections import Counter
@@ -7,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from chunkstore.core import MAX_NESTING, DataError
-from converters.inputs import Entry, suffix_of
+from converters.inputs import Entry, reading, suffix_of
 
 JSON_LINES_SUFFIXES = (".jsonl", ".ndjson")
 
@@ -59,12 +60,9 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return values
 
 
-def _bytes(entry: Entry) -> bytes:
-    try:
-        with entry.open() as file:
-            return file.read()
-    except OSError as error:
-        raise DataError(f"{entry} cannot be read: {error.strerror}") from None
+def read_bytes(entry: Entry) -> bytes:
+    with reading(entry), entry.open() as file:
+        return file.read()
 
 
 def _not_in(entry: Entry, encoding: str | None) -> DataError:
@@ -73,17 +71,9 @@ def _not_in(entry: Entry, encoding: str | None) -> DataError:
     )
 
 
-def _is_utf8(data: bytes) -> bool:
-    """NUL and ESC show UTF-16 and ISO 2022, whose bytes may all be ASCII."""
-    return not re.search(b"[\0\x1b]", data) and data.decode(errors="ignore").encode() == data
-
-
 def read_text(entry: Entry, encoding: str | None) -> str:
-    data = _bytes(entry)
-    if encoding and _is_utf8(data):
-        encoding = None  # It is given for other files, or for the names in an archive.
     try:
-        text = data.decode(encoding or "utf-8-sig").removeprefix("\ufeff")
+        text = read_bytes(entry).removeprefix(codecs.BOM_UTF8).decode(encoding or "utf-8").removeprefix("\ufeff")
     except UnicodeError:
         raise _not_in(entry, encoding) from None
     if "\0" in text:
@@ -106,7 +96,7 @@ def read_json(entry: Entry, encoding: str | None, faults: list[Fault] | None = N
         if not text.lstrip().startswith("["):  # Or it is a plain list, whatever it is called.
             return _parse_lines(text, entry, faults)
     try:
-        return _parse(read_text(entry, encoding) if encoding else _bytes(entry), str(entry))
+        return _parse(read_text(entry, encoding) if encoding else read_bytes(entry), str(entry))
     except UnicodeError:
         raise _not_in(entry, encoding) from None
     except json.JSONDecodeError as error:

@@ -51,13 +51,13 @@ def _tails(path: str) -> list[str]:
 class _Spelling:
     """The files, indexed by one way of writing their paths."""
 
-    def __init__(self, files: Sequence[Entry], spell: Callable[[str], str]) -> None:
-        self._files, self._spell = files, spell
+    def __init__(self, files: Sequence[Entry], prefix: str, spell: Callable[[str], str]) -> None:
+        self._files, self._start, self._spell = files, len(prefix), spell
 
     def _index(self, keys: Callable[[str], list[str]]) -> dict[str, list[Entry]]:
         index = defaultdict(list)
         for file in self._files:
-            for key in keys(self._spell(file.name)):
+            for key in keys(self._spell(file.name[self._start :])):
                 index[key].append(file)
         return index
 
@@ -79,20 +79,21 @@ class _Spelling:
             files = rooted if len(rooted) == 1 else files
         if not files:
             return [], ""
-        shorter, longer = sorted([name.split("/"), files[0].name.split("/")], key=len)
+        shorter, longer = sorted([name.split("/"), files[0].name[self._start :].split("/")], key=len)
         return files, "/".join(longer[: len(longer) - len(shorter)])
 
 
 class Matcher:
     """An exact match wins; then one path may end with the other; then Unicode form, case and suffix may differ."""
 
-    def __init__(self, files: Sequence[Entry]) -> None:
-        self.files = files
-        self._exact = _Spelling(files, str)
-        self._loose = _Spelling(files, _folded)
-        self._stems = _Spelling(files, stem_of)
-        self._loose_stems = _Spelling(files, lambda path: _folded(stem_of(path)))
-        self._uploads = _Spelling(files, _uploaded)
+    def __init__(self, files: Sequence[Entry], prefix: str = "") -> None:
+        """`prefix` is a folder that all the files lie in, and from which the labels name them."""
+        self.files, self.prefix = files, prefix
+        self._exact = _Spelling(files, prefix, str)
+        self._loose = _Spelling(files, prefix, _folded)
+        self._stems = _Spelling(files, prefix, stem_of)
+        self._loose_stems = _Spelling(files, prefix, lambda path: _folded(stem_of(path)))
+        self._uploads = _Spelling(files, prefix, _uploaded)
 
     @cached_property
     def _folded_stems(self) -> set[str]:

@@ -1,4 +1,4 @@
-"""CSV and TSV files, as people and spreadsheets save them."""
+"""CSV and TSV files and workbooks, as people and spreadsheets save them."""
 
 import importlib.util
 import io
@@ -13,12 +13,11 @@ from converters.inputs import Entry, suffix_of
 from converters.labels.cells import Cell, CommaSeparatedCell
 from converters.labels.documents import Fault, Record, lines_of, read_text
 from converters.labels.matching import Matcher
+from converters.labels.workbooks import Row, read_sheet
 from converters.report import Report, counted
 
 SEPARATORS = ("\t", ";", ",", "|")
 PROBED_ROWS = 200  # The header, and a row that names an image, must be among these.
-
-Row = tuple[int, list[str]]  # A line number and its cells.
 
 
 def _own_parser() -> Any:
@@ -38,9 +37,12 @@ def read_table(
     entry: Entry, encoding: str | None, matcher: Matcher, report: Report, faults: list[Fault] | None = None
 ) -> tuple[list[Record], list[int]]:
     """The records, and the line of each. Rows with too many cells go to `faults`, if it is given."""
-    text = read_text(entry, encoding)
-    separator = max(SEPARATORS, key=lambda each: _fitness(text, each, matcher))
-    rows = _all_rows(text, separator, entry, matcher, report)
+    if suffix_of(entry.name) == ".xlsx":
+        separator, rows = "", read_sheet(entry, matcher, report)
+    else:
+        text = read_text(entry, encoding)
+        separator = max(SEPARATORS, key=lambda each: _fitness(text, each, matcher))
+        rows = _all_rows(text, separator, entry, matcher, report)
     if not rows:
         raise DataError(f"{entry} is empty")
     at = _header_position(rows, matcher, entry)

@@ -1,9 +1,9 @@
-"""Which files are a sample, and its labels: `list_samples` turns inputs into `Samples`, by the layout of each."""
+"""Which files are a sample, and its labels: `list_samples` turns inputs into `Samples`, by the format of each."""
 
 from converters.layouts.folder_names import split_folder
 from converters.layouts.kinds import list_samples
-from converters.layouts.label_files import add_labelled
 from converters.layouts.samples import ARRAY_MARK, SERIES_MARK, Samples
+from converters.layouts.tables.label_files import add_labelled
 from converters.layouts.target_facts import Runs
 
 __all__ = ["ARRAY_MARK", "SERIES_MARK", "Runs", "Samples", "add_labelled", "list_samples", "split_folder"]

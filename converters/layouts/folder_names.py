@@ -8,6 +8,8 @@ from converters.inputs import Tree
 
 IMAGE_FOLDERS = frozenset({"images", "image", "imgs", "img", "jpegimages"})
 
+MASK_WORD = re.compile(r"(?<![a-z])(?:masks?|segs?|segmentations?|annotations?|labels?(?:T[rs])?|gt)(?![a-z])", re.I)
+
 _WORD = re.compile(r"[^\W\d_]{3,}")
 
 
@@ -25,27 +27,36 @@ def purpose_in(name: str) -> str | None:
     return purpose_of(split_in(name) or "")
 
 
+def is_image_folder(name: str) -> bool:
+    return name.lower() in IMAGE_FOLDERS
+
+
 def are_splits(folders: Collection[str]) -> bool:
-    """Other names than the usual ones must differ only in their split, as train2017 and val2017 do."""
-    if all(folder.lower() in SPLIT_NAMES for folder in folders):
-        return True
-    if len(set(map(purpose_in, folders)) - {None}) < len(folders):
+    """Other names than the usual ones must differ only in their split, as train2017 and val2017 do.
+
+    Beside two splits or more, a few folders such as `extra` are splits too.
+    """
+    words = {folder: word for folder in folders if (word := split_in(folder))}
+    if any(map(MASK_WORD.search, words.values())):  # As labelsTr is.
         return False
-    rests = {folder.replace(split_in(folder) or "", "") for folder in folders}
-    return rests == {""} or len(rests) == 1 < len(folders)
+    rests = {folder.replace(word, "") for folder, word in words.items()}
+    if len(words) == len(folders) and all(rest.isdecimal() or not rest for rest in rests):
+        return bool(folders)
+    is_majority = 2 * len(words) > len(folders) or sum(word.lower() in SPLIT_NAMES for word in words.values()) > 1
+    return len(rests) == 1 and len(set(map(purpose_of, words.values()))) > 1 and is_majority
 
 
 def split_folder(tree: Tree) -> str | None:
     """The name of the split that is this folder or archive, as in pets/val, val.zip or val/images."""
     path = tree.real
-    if path.name.lower() in IMAGE_FOLDERS:
+    if is_image_folder(path.name):
         return path.parent.name if path.parent.name.lower() in SPLIT_NAMES else None
     return split_in(path.name)
 
 
-def names_other_folder(folders: str, tree: Tree) -> bool:
-    """Whether names that start with `folders` speak of another split than the tree, or of a folder beside it."""
-    theirs, ours = folders.split("/"), list(tree.real.parts)
+def names_other_folder(folders: str, tree: Tree, prefix: str) -> bool:
+    """Whether names in `folders` speak of another split than the tree's folder `prefix`, or of its sibling."""
+    theirs, ours = folders.split("/"), list((tree.real / prefix).parts)
     depth = 1
     while theirs and ours and theirs[-1].casefold() == ours[-1].casefold():
         del theirs[-1], ours[-1]
@@ -57,4 +68,4 @@ def names_other_folder(folders: str, tree: Tree) -> bool:
     if own and other and own != other:
         return True
     is_copy = ours[-1].startswith((f"{theirs[-1]}_", f"{theirs[-1]}-"))  # As images_small is of images.
-    return not is_copy and depth == 1 and isinstance(tree.find(f"../{theirs[-1]}"), Tree)
+    return not is_copy and depth == 1 and isinstance(tree.find(f"{prefix}../{theirs[-1]}"), Tree)

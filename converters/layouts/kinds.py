@@ -1,74 +1,148 @@
-"""The table of layouts."""
+"""The table of layouts, and the choice among them."""
 
 import itertools
-from collections.abc import Callable, Sequence
+import shlex
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from chunkstore.core import UsageError, listing
-from converters.inputs import Input
-from converters.layouts import idx, images, other_splits, scans, splits, store
-from converters.layouts.containers import npz, parquet, webdataset
-from converters.layouts.objects import sisters, voc, yolo
+from chunkstore.core import DataError, UsageError, listing
+from chunkstore.formats import FORMAT_NAMES, HOLDER_SUFFIXES
+from converters.inputs import TAR_SUFFIXES, Entry, Input, suffix_of
+from converters.layouts import folders, other_splits, pairs, splits
+from converters.layouts.containers import groups, idx, npz, parquet, store, webdataset
+from converters.layouts.doubts import find_doubts
+from converters.layouts.objects import voc, yolo
 from converters.layouts.samples import Samples
-from converters.options import Options
+from converters.layouts.source import Confidence, Reading, Source
+from converters.layouts.tables import finding, labelled
+from converters.options import FOR_FILES, Options
 from converters.report import Report
 
 
 class Layout(NamedTuple):
-    suits: Callable[[Input, Options], bool]
-    add: Callable[[Sequence[Input], Samples], None]  # Takes together the neighbouring inputs that it suits.
-    gives_arrays: bool = False
+    rate: Callable[[Source], Iterator[Reading]]  # The ways in which it could read a source, if any.
+    add: Callable[[Sequence[Reading], Samples], None]  # Takes together the neighbouring sources that it won.
+    refuses: Sequence[str] = ()  # The options that it has no use for.
+    within_splits: bool = False  # Whether it may read one split's folder. The others find splits in their own way.
 
 
-# The first that suits an input reads it.
-LAYOUTS: tuple[Layout, ...] = (
-    Layout(webdataset.suits, webdataset.add),
-    Layout(parquet.suits, parquet.add),
-    Layout(npz.suits_as_files, npz.add_as_files),
-    Layout(npz.suits, npz.add, gives_arrays=True),
-    Layout(yolo.suits, yolo.add),
-    Layout(voc.suits, voc.add),
-    Layout(sisters.suits, sisters.add),
-    Layout(splits.suits, lambda inputs, into: splits.add(inputs, into, _add_within_splits)),
-    Layout(images.suits, images.add),
-    Layout(scans.suits_alone, scans.add_alone),
-    Layout(idx.suits, idx.add, gives_arrays=True),
-    Layout(store.suits, store.add, gives_arrays=True),
+_ROWS = ("path_key", "group_rows", "rle")
+_FOLDERS = (*_ROWS, "labels", "image", "mask")
+
+LAYOUTS = (
+    Layout(folders.rate, folders.add, _ROWS, within_splits=True),
+    Layout(finding.rate, labelled.add, within_splits=True),
+    Layout(pairs.rate, pairs.add, (*_ROWS, "mask"), within_splits=True),
+    Layout(yolo.rate, yolo.add, (*_ROWS, "image", "mask", "slices")),
+    Layout(voc.rate, voc.add, (*_ROWS, "mask", "slices")),
+    Layout(webdataset.rate, webdataset.add, (*_FOLDERS, "slices")),
+    Layout(parquet.rate, parquet.add, (*_FOLDERS, "slices")),
+    Layout(folders.rate_file, folders.add_files, (*_FOLDERS, "slices")),
+    Layout(npz.rate, npz.add, (*_FOLDERS, "slices")),
+    Layout(idx.rate, idx.add, (*FOR_FILES, "image", "mask", "keep_encoded")),
+    Layout(store.rate, store.add, (*FOR_FILES, "labels", "encoding", "classes")),
+    Layout(groups.rate, groups.add, (*_ROWS, "labels", "keep_encoded")),
+    Layout(splits.rate, lambda readings, into: _add_splits(readings, into)),
 )
-
-
-def _add_any(inputs: Sequence[Input], into: Samples) -> None:
-    _add([(next(layout for layout in LAYOUTS if layout.suits(each, into.options)), each) for each in inputs], into)
-
-
-def _add_within_splits(inputs: Sequence[Input], into: Samples) -> None:
-    inner = [layout for layout in LAYOUTS if layout.suits is not splits.suits]
-    _add([(next(layout for layout in inner if layout.suits(each, into.options)), each) for each in inputs], into)
-
-
-def _add(chosen: Sequence[tuple[Layout, Input]], into: Samples) -> None:
-    for layout, group in itertools.groupby(chosen, key=lambda pair: pair[0]):
-        layout.add([each for _, each in group], into)
+_FORMATS_OF_SPLITS = (None, "folders", "images", "table", "coco", "pairs")
 
 
 def list_samples(inputs: Sequence[Input], options: Options, report: Report) -> Samples:
-    chosen = [(next(layout for layout in LAYOUTS if layout.suits(each, options)), each) for each in inputs]
-    if lone := next((each for layout, each in chosen if layout.gives_arrays), None):
-        if len(inputs) > 1:
-            raise UsageError(
-                f"{lone.name} is not a folder of images, so it must be the only SOURCE; add others with --append"
-            )
-        options.refuse(["scheduler", "executor"], "applies to folders of images")
-    samples = Samples(options, report)
-    _add(chosen, samples)
-    if len({layout for layout, _ in chosen}) > 1:
-        first = list(samples.roles)[:1]
-        if odd := next((f for f in samples.files if set(samples.sets.get(f, first)) != samples.roles.keys()), None):
-            raise UsageError(f"{odd} does not have the pictures {listing(samples.roles)}; convert each SOURCE alone")
-        if samples.categories and any(layout.add is voc.add for layout, _ in chosen):
-            raise UsageError("Pascal VOC has no ids for its classes, as another SOURCE has; add it with --append")
+    samples, where = Samples(options, report), listing(each.name for each in inputs)
+    sources = [Source.of(each, options) for each in inputs]
+    _add_sources(sources, samples)
+    if options.format and options.format not in samples.formats:
+        raise _not_in_format(where, options.format)
+    if samples.categories and "voc" in samples.formats:
+        raise UsageError("Pascal VOC has no ids for its classes, as another SOURCE has; add it with --append")
+    if len(samples.roles) > 1 or samples.sets:
+        _leave_out_incomplete(samples)
     if len(inputs) > 1:
         splits.name_by_sources(samples)
     other_splits.find_training_labels(samples)
-    other_splits.add_sibling_classes(inputs, samples, _add_any)
-    return splits.narrowed(samples, listing(each.name for each in inputs))
+    other_splits.add_sibling_classes(sources, samples, _add_sources)
+    samples = splits.keep_chosen(samples, where)
+    if any(samples.splits):
+        counts = Counter(samples.splits).items()
+        report.read_as(f"Splits: {listing((f'{split or None} {count:,}' for split, count in counts), 10)}")
+    return samples
+
+
+def _leave_out_incomplete(samples: Samples) -> None:
+    """Sources, or splits, that were read apart may not have the same images and masks."""
+    first, advice = list(samples.roles)[:1], "choose one split with --split, or convert each SOURCE alone"
+    rows = (row for row, file in enumerate(samples.files) if samples.roles.keys() != {*samples.sets.get(file, first)})
+    samples.leave_out(dict.fromkeys(rows, f"it does not have {listing(samples.roles)}, as others do ({advice})"))
+
+
+def _add_sources(sources: Sequence[Source], into: Samples) -> None:
+    chosen = [_choose(source, into.report) for source in sources]
+    unused = (name for name in chosen[0][0].refuses if all(name in layout.refuses for layout, _ in chosen))
+    into.options.refuse(unused, f"does not apply to {sources[0]}, which is read as {chosen[0][1].text}")
+    for layout, group in itertools.groupby(chosen, key=lambda pair: pair[0]):
+        readings = [reading for _, reading in group]
+        layout.add(readings, into)
+        if into.arrays and len(sources) > 1:
+            raise UsageError(f"{readings[0].source} holds arrays, so it must be the only SOURCE; see --append")
+        into.formats.update(each.format for each in readings)
+        for (format, text), alike in itertools.groupby(readings, key=lambda each: (each.format, each.text)):
+            if format != "splits":
+                into.report.read_as(f"Read {listing(each.source for each in alike)} as {text} (--format {format})")
+
+
+def _add_splits(readings: Sequence[Reading], into: Samples) -> None:
+    wanted, others = list[Source](), list[Source]()
+    for reading in readings:
+        source, parts = reading.source, reading.parts
+        names = splits.choose_splits((part.split or "" for part in parts), into.options, source)
+        for part in parts:
+            (wanted if part.split in names else others).append(part)
+        splits.note_unread(source, parts, into)
+    _add_sources(wanted, into)
+    for part in others:
+        if not (part.labels and into.categories):  # COCO's files each list all the classes, and are slow to read.
+            other_splits.add_classes_of([part], part.split or "", into, _add_sources)
+
+
+def _choose(source: Source, report: Report) -> tuple[Layout, Reading]:
+    """The one reading that is surer than all others. --format chooses among them, where it names one."""
+    layouts = [layout for layout in LAYOUTS if layout.within_splits or source.split is None]
+    found = [(layout, reading) for layout in layouts for reading in layout.rate(source)]
+    if not found:
+        raise _nothing_to_read(source)
+    found.sort(key=lambda pair: -pair[1].confidence)
+    asked = source.options.format
+    allowed = (asked, "splits") if asked in _FORMATS_OF_SPLITS else (asked,)
+    if asked and (wanted := [pair for pair in found if pair[1].format in allowed]):
+        found = wanted
+    elif asked and source.split is None:  # One split may be in another format, as when it has no labels.
+        raise _not_in_format(source, asked)
+    best, *rivals = readings = [reading for _, reading in found]
+    choices = {each.text: each.flags or ["--format", each.format] for each in readings}
+    if rivals and rivals[0].confidence == best.confidence:
+        raise _refusal(source, "it can be read in several ways", choices, report)
+    if not asked and best.confidence <= Confidence.FOLDER_NAMES and (doubt := next(find_doubts(best), None)):
+        raise _refusal(source, doubt[0], doubt[1] | choices, report)
+    return found[0]
+
+
+def _refusal(source: Source, problem: str, choices: Mapping[str, Sequence[str]], report: Report) -> DataError:
+    lines = (f"\n  as {text}: {shlex.join([*report.command, *flags])}" for text, flags in choices.items())
+    return DataError(f"cannot tell how to read {source}, since {problem}. Read it{''.join(lines)}")
+
+
+def _not_in_format(source: object, format: str) -> DataError:
+    return DataError(f"{source} is not in the format {format}; `chunkstore inspect` shows how it would be read")
+
+
+def _nothing_to_read(source: Source) -> DataError:
+    kinds = Counter(suffix_of(name) or "no suffix" for name in [*source.others, *source.tree.zarr_folders()])
+    message = f"{source} holds no {FORMAT_NAMES} image"
+    if kinds:
+        message += f" (only {listing(f'{count:,} {suffix}' for suffix, count in kinds.most_common())})"
+    if holders := sorted(HOLDER_SUFFIXES & kinds.keys()):
+        message += f"; to take an array from each file, name it as in --image 'image={{name}}{holders[0]}::ARRAY'"
+    elif archives := source.ending_in(".zip", *TAR_SUFFIXES):
+        message += f"; to read an archive, give it as SOURCE, as in {Entry(source.tree, archives[0])}"
+    return DataError(message)

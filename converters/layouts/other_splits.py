@@ -12,9 +12,10 @@ from converters.inputs import Input, Tree, local, local_entry, open_input
 from converters.labels import Record, as_number, is_class_key, probed
 from converters.layouts.folder_names import split_in
 from converters.layouts.samples import Samples
+from converters.layouts.source import Source
 from converters.report import Report
 
-AddInputs = Callable[[Sequence[Input], Samples], None]
+AddSources = Callable[[Sequence[Source], Samples], None]
 
 _SPELLINGS = ("train", "training", "val", "valid", "validation", "test", "testing")
 
@@ -36,34 +37,37 @@ class _Silence(Report):
     def note(self, text: str) -> None:
         pass
 
+    read_as = note
 
-def add_classes_of(
-    inputs: Sequence[Input], name: str, into: Samples, add_inputs: AddInputs, **changed: str | None
-) -> None:
-    """`inputs` hold the split `name`, and are read with the `changed` options."""
-    others = Samples(replace(into.options, skip_bad=True, **{"split": None} | changed), _Silence())  # type: ignore[arg-type]
+
+def add_classes_of(sources: Sequence[Source], split: str, into: Samples, add_sources: AddSources) -> None:
+    options = sources[0].options
+    others = Samples(replace(options, skip_bad=True, split=None if sources[0].split else options.split), _Silence())
     with contextlib.suppress(ChunkstoreError):  # A fault in a split that was not asked for stops nothing.
-        add_inputs(inputs, others)
+        add_sources(sources, others)
     records = labels_of(others, range(len(others.records))) + others.records_elsewhere
-    into.add_classes(records, name)
+    into.add_classes(records, split)
     into.classes.folders |= others.classes.folders
     if into.categories and others.categories:
         into.categories = others.categories | into.categories
 
 
-def add_sibling_classes(inputs: Sequence[Input], into: Samples, add_inputs: AddInputs) -> None:
+def add_sibling_classes(sources: Sequence[Source], into: Samples, add_sources: AddSources) -> None:
     """For pets/val, those of pets/train and pets/test; and for --labels val.csv, those of train.csv."""
     options = into.options
     if options.classes is not None or options.append or into.classes.training or not _has_class_names(into):
         return
     if options.split is not None and purpose_of(options.split) != "train":  # Other shards have not been read.
-        add_classes_of(inputs, "train", into, add_inputs, split="train")
-    for given in inputs:
+        training = replace(options, split="train")
+        add_classes_of([replace(each, options=training) for each in sources], "train", into, add_sources)
+    for given in (each.given for each in sources):
         path, labels = _absolute(given.name), options.labels
         purpose = _purpose_of_path(labels or "") or _purpose_of_path(path)
-        for name in _SPELLINGS if purpose in ("val", "test") else ():
-            if purpose_of(name) != purpose and (other := _opened(_renamed(path, purpose, name), path, given)):
-                add_classes_of([other], name, into, add_inputs, labels=labels and _renamed(labels, purpose, name))
+        for name in (each for each in _SPELLINGS if purpose in ("val", "test") and purpose_of(each) != purpose):
+            with contextlib.suppress(ChunkstoreError, OSError):
+                if other := _opened(_renamed(path, purpose, name), path, given):
+                    changed = replace(options, split=None, labels=labels and _renamed(labels, purpose, name))
+                    add_classes_of([Source.of(other, changed)], name, into, add_sources)
 
 
 def _has_class_names(samples: Samples) -> bool:
@@ -115,9 +119,8 @@ def _opened(other: str, path: str, given: Input) -> Input | None:
     """`given` is what lies at `path`."""
     if other == path:
         return given
-    with contextlib.suppress(ChunkstoreError, OSError):
-        if local(other):
-            return open_input(other, given.scratch)
-        if given.tree and isinstance(found := given.tree.find(posixpath.relpath(other, path)), Tree):  # In an archive.
-            return given._replace(tree=found)
+    if local(other):
+        return open_input(other, given.scratch)
+    if given.tree and isinstance(found := given.tree.find(posixpath.relpath(other, path)), Tree):  # In an archive.
+        return given._replace(tree=found)
     return None

@@ -15,11 +15,11 @@ Captures = tuple[str, ...]
 
 
 class Pattern:
-    def __init__(self, field: str, text: str, stack: Mapping[str, Sequence[str]]) -> None:
+    def __init__(self, field: str, text: str, stack: Mapping[str, Sequence[str]], prefix: str = "") -> None:
         self.field, self.text = field, text
         self.file, self.array = _file_and_array(text)
         self.names: list[str] = []
-        parts = []
+        parts = [re.escape(prefix)]
         for token in re.split(r"(\{[^{}]*\}|\*+)", self.file.replace("\\", "/").removeprefix("./").removesuffix("/")):
             if re.fullmatch(r"\{[^{}]+\}", token):
                 if token[1:-1] in self.names:
@@ -78,20 +78,19 @@ def _file_and_array(text: str) -> tuple[str, str]:
     return text, ""
 
 
-def patterns_of(options: Options) -> list[Pattern]:
+def patterns_of(options: Options, prefix: str = "") -> list[Pattern]:
     masks = {field: text for field, text in options.mask.items() if field not in options.mask_keys}
-    return [Pattern(field, text, options.stack) for field, text in (options.image | masks).items()]
+    return [Pattern(field, text, options.stack, prefix) for field, text in (options.image | masks).items()]
 
 
 def gather_sets(
-    tree: Tree, images: list[str], into: Samples, files_of: Callable[[str], Sequence[str]]
+    tree: Tree, images: list[str], patterns: list[Pattern], into: Samples, files_of: Callable[[str], Sequence[str]]
 ) -> dict[Entry, Record]:
     """Tells `into` of the complete sets of files. Gives the captures of each by its first file, in order.
 
     `files_of` gives the names that an image stands for, which for a series are several.
     """
     options = into.options
-    patterns = patterns_of(options)
     into.roles = {each.field: "image" if each.field in options.image else "mask" for each in patterns}
     first = patterns[0]
     if unused := options.stack.keys() - {pattern.stacked for pattern in patterns}:

@@ -1,7 +1,7 @@
 """What every layout is read into: files or arrays, with labels as they were written."""
 
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -22,11 +22,6 @@ SERIES_MARK = "/"  # After the name of a folder, which the names of its slices f
 _NO_OBJECTS: list[Record] = []
 
 
-def series_names(folder: str, slices: Sequence[str]) -> tuple[str, ...]:
-    """A series as `Samples.sets` holds it."""
-    return folder + SERIES_MARK, *slices
-
-
 @dataclass
 class Samples:
     """`files`, `records`, `objects` and `splits` are each empty, or have an item for each sample."""
@@ -45,9 +40,9 @@ class Samples:
     categories: dict[int, str] | None = None  # By id, where objects are as COCO's. Empty if they have names.
     targets: TargetFacts = field(default_factory=TargetFacts)
     arrays: Arrays | None = None
+    formats: set[str] = field(default_factory=set)  # Those in which the sources were read.
     has_paths: bool = True  # Whether the names of the files are worth a field.
     skipped: list[tuple[str, str]] = field(default_factory=list)
-    skipped_at: dict[int, str] = field(default_factory=dict)  # By position in `skipped`, the file at fault.
 
     def __len__(self) -> int:
         return self.arrays.length if self.arrays else len(self.files)
@@ -64,10 +59,20 @@ class Samples:
         if purpose_of(split or "") == "train":
             self.classes.training += records
 
-    def reject(self, path: str, reason: str, where: object) -> None:
+    def name_categories(self, names: Iterable[tuple[int, str]], where: object) -> None:
+        known = self.categories = self.categories or {}
+        for number, name in names:
+            if known.setdefault(number, name) != name:
+                raise DataError(
+                    f"{where}: category id {number} is both {known[number]!r} and {name!r}; "
+                    "if that is in another file, add this one with --append, which matches classes by name"
+                )
+
+    def reject(self, path: str, reason: str, where: object = None) -> None:
+        """`where` is the file at fault, if the reason does not name it."""
         if not self.options.skip_bad:
-            raise DataError(f"{where}: {reason}; fix that, or pass --skip-bad to leave it out")
-        self.skipped_at[len(self.skipped)] = str(where)
+            place = f"{where}: " if where else ""
+            raise DataError(f"{place}{reason}; fix that, or pass --skip-bad to leave it out")
         self.skipped.append((path, reason))
 
     def leave_out(self, reasons: Mapping[int, str]) -> None:
@@ -76,7 +81,7 @@ class Samples:
             if not self.files:  # The labels of arrays cannot be skipped.
                 raise DataError(f"sample {row}: {reason}")
             self.reject(self.files[row].name, reason, self.files[row])
-        lists: list[list[Any]] = [self.files, self.records, self.objects, self.splits]
+        lists: list[list[Any]] = [self.files, self.records, self.objects, self.splits] if reasons else []
         for items in lists:
             items[:] = [item for row, item in enumerate(items) if row not in reasons]
 
@@ -102,16 +107,15 @@ class Samples:
                 )
                 continue
             file, folders = match.files[0], match.ignored_folders
-            if folders and not file.name.startswith(f"{folders}/") and is_elsewhere(folders, file.tree):
-                reason = (
-                    f"{each.name!r} lies in {folders}, and not in {file.tree}, so its labels are not those of {file}"
-                )
+            is_own = f"/{folders}/" in f"/{file.name}"
+            if folders and not is_own and is_elsewhere(folders, file.tree, matcher.prefix):
+                reason = f"{each.name!r} lies in {folders}, so its labels are not those of {file}"
                 self.reject(str(each.name), f"{reason} (give the right folder as SOURCE, or correct the names)", where)
                 continue
             if spellings.setdefault(file, each.name) != each.name and file not in doubtful:
                 self.reject(file.name, f"both {spellings[file]!r} and {each.name!r} match {file}", where)
                 doubtful.add(file)
-            if folders:
+            if folders and not f"/{matcher.prefix}".endswith(f"/{folders}/"):
                 ignored[folders] = None
             pairs.append((file, each))
         if ignored:

@@ -1,7 +1,6 @@
-"""`chunkstore export`, and the command that it prints."""
+"""`chunkstore export`, and converting its folder back."""
 
 import json
-import shlex
 
 import numpy as np
 import pytest
@@ -25,11 +24,10 @@ def round_trip(cli, folder):
     def run(store, *options):
         exported = cli("export", store, folder, *options)
         assert exported.status == 0, exported.err
-        program, *arguments = shlex.split(exported.out.splitlines()[-1])
-        restored = cli(*arguments)
-        assert (program, restored.status) == ("chunkstore", 0), restored.err
-        assert_same(read_all(arguments[2]), read_all(store))
-        exported.fields = chunkstore.open(arguments[2]).fields
+        restored = cli("convert", folder, new := f"{folder}.restored.h5")
+        assert restored.status == 0 and "passed over" not in restored.err, restored.err
+        assert_same(read_all(new), read_all(store))
+        exported.fields = chunkstore.open(new).fields
         return exported
 
     return run
@@ -96,13 +94,27 @@ def test_masks_classes_and_missing_values_come_back(store_path, folder, round_tr
     assert json.loads((folder / "labels.jsonl").read_bytes().splitlines()[0])["kind"] == "7"
 
 
+def test_options_add_to_those_of_an_export_which_cannot_choose_how_a_conversion_runs(tmp_path, folder, cli):
+    fields = {"image": Field("uint8", (4, 4)), "kind": Field("int8", classes=["b", "a"]), "age": Field("int16")}
+    batch = {"image": np.zeros((2, 4, 4), "u1"), "kind": [1, 0], "age": [3, 4]}
+    cli("export", write(tmp_path / "a.h5", batch, fields, compression="gzip"), folder)
+    convert(folder, new := tmp_path / "new.h5", resize=2, drop=["kind", "original_size"])
+    assert chunkstore.open(new).fields.keys() == {"image", "age"} and chunkstore.open(new)[0]["image"].shape == (2, 2)
+    described = json.loads(cli("inspect", new, "--json").out)
+    assert (described["compression"], described["fields"]["age"]["dtype"]) == ("gzip", "int16")
+    (folder / "chunkstore-export.json").write_text('{"labels": "labels.jsonl", "overwrite": true}')
+    assert "exists" in cli("convert", folder, new).err
+    (folder / "chunkstore-export.json").write_text("[")
+    assert "is damaged" in cli("convert", folder, new).err
+
+
 def test_a_stored_path_is_only_text(tmp_path, folder, round_trip):
     paths = [str(tmp_path / "outside.png"), "../up.png", "a.png", "a.png", "A.PNG", "a.png/b.png", "..\\w.png"]
     paths += ["", ".hidden/x.png", "nul.png", "a\0\x1b\n.png", "é" * 400, "labels.jsonl/c.png", "s.zarr/d.png"]
     images = np.arange(len(paths) * 4, dtype="uint8").reshape(-1, 2, 2)
     result = round_trip(write(tmp_path / "a.h5", {"image": images, "path": paths}))
     assert "13 of the stored paths" in result.err
-    assert len({name.lower() for name in names_in(folder)}) == len(paths) + 1
+    assert len({name.lower() for name in names_in(folder)}) == len(paths) + 2
     assert sorted(each.name for each in tmp_path.iterdir()) == ["a.h5", "my files", "my files.restored.h5"]
 
 
@@ -155,14 +167,13 @@ def test_a_picture_over_the_limit_becomes_a_tiled_tiff(store_path, folder, cli, 
     monkeypatch.setattr(large, "TILE_SIDE", 32)
     with chunkstore.Writer(store_path, {"image": field}) as writer:
         writer.extend([{"image": pixels}, {"image": small}])
-    exported = cli("export", store_path, folder)
+    cli("export", store_path, folder)
     with tifffile.TiffFile(folder / "0.tif") as file:
         assert file.pages[0].is_tiled
         assert_same(file.asarray(), pixels)
-    arguments = shlex.split(exported.out.splitlines()[-1])[1:]
-    assert cli(*arguments).status == 0
+    convert(folder, new := f"{folder}.h5")
     monkeypatch.undo()
-    assert_same(chunkstore.open(arguments[2])[:]["image"], [pixels, small])
+    assert_same(chunkstore.open(new)[:]["image"], [pixels, small])
 
 
 @pytest.mark.parametrize(

@@ -135,7 +135,7 @@ def test_faults_exit_with_1_and_one_line(source, store_path, cli):
         (["convert", source, store_path], "holds no PNG"),
         (["convert", source / "a.psd", store_path], "not an HDF5 or Zarr store"),
         (["convert", source, source / "a.psd/store.h5"], "cannot be written"),
-        (["inspect", source], "not an HDF5 or Zarr store"),
+        (["inspect", source], "holds no PNG"),
         (["verify", store_path], "does not exist"),
     ):
         result = cli(*arguments)
@@ -225,4 +225,4 @@ def test_a_terminal_gets_a_progress_bar(source, store_path, cli, monkeypatch):
     monkeypatch.setenv("TTY_COMPATIBLE", "1")
     monkeypatch.setenv("TERM", "xterm")
     result = cli("convert", source, store_path)
-    assert "Converting" in result.err and "2/2" in result.err and result.out.startswith("Wrote 2 samples")
+    assert "Converting" in result.err and "2/2" in result.err and "\nWrote 2 samples" in result.out

@@ -1,7 +1,6 @@
 """A field's `nodata` is left out of what is computed from it, and goes wherever its values go."""
 
 import json
-import shlex
 
 import numpy as np
 import pytest
@@ -95,16 +94,16 @@ def test_a_store_that_records_none_takes_bare_numbers_if_asked(tmp_path, store_p
 
 @pytest.mark.parametrize(("dtype", "nodata"), [("uint16", 65535), ("float32", -9999.9)])
 def test_export_states_it_as_gdal_does(tmp_path, store_path, cli, dtype, nodata):
-    result = cli("export", write(store_path, nodata, dtype), tmp_path / "files")
+    cli("export", write(store_path, nodata, dtype), tmp_path / "files")
     with tifffile.TiffFile(tmp_path / "files" / "0.tif") as file:
         assert file.pages[0].nodata == np.array(nodata, dtype)
-    assert cli(*shlex.split(result.out.splitlines()[-1])[1:]).status == 0
+    assert cli("convert", tmp_path / "files", tmp_path / f"files.restored{store_path.suffix}").status == 0
     assert nodata_of(tmp_path / f"files.restored{store_path.suffix}") == nodata_of(store_path)
 
 
 def test_export_writes_nan_for_it_in_a_label(tmp_path, cli):
     with Writer(tmp_path / "store.h5", {"image": Field("uint8", (4, 4)), "depth": Field("int16", nodata=-9)}) as writer:
         writer.extend({"image": np.zeros((2, 4, 4), "u1"), "depth": [7, -9]})
-    result = cli("export", tmp_path / "store.h5", tmp_path / "files")
-    assert cli(*shlex.split(result.out.splitlines()[-1])[1:]).status == 0
+    cli("export", tmp_path / "store.h5", tmp_path / "files")
+    assert cli("convert", tmp_path / "files", tmp_path / "files.restored.h5").status == 0
     assert_same(chunkstore.open(tmp_path / "files.restored.h5").column("depth"), np.array([7, np.nan]))

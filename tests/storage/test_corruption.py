@@ -30,7 +30,7 @@ from chunkstore.storage.zarr import shards
 from chunkstore.transforms import CenterCrop
 from converters import convert
 from converters.inputs import local_entry
-from converters.layouts.idx import read_idx
+from converters.layouts.containers.idx import read_idx
 
 
 @pytest.mark.parametrize("codec", [*COMPRESSIONS, "encoded"])

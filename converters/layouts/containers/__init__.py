@@ -1,1 +1,1 @@
-"""Layouts whose container says what a sample is: WebDataset shards, Parquet and .npz."""
+"""Layouts whose container says what a sample is: WebDataset shards, Parquet, .npz, IDX and stores."""

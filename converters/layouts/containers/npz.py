@@ -1,30 +1,32 @@
-"""An .npz file as MedMNIST publishes them: SPLIT_images and SPLIT_labels for each split."""
+"""An .npz file of images and labels: SPLIT_images and SPLIT_labels as MedMNIST has them, or x_SPLIT and y_SPLIT."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 from chunkstore.core import DataError, Field, default_axes, listing, shape_text
 from converters.inputs import ArrayInput, Arrays, Entry, Input, Rows, open_archive, read_rows, rows_as_files, take_rows
 from converters.labels import Record
-from converters.layouts.containers import shards
 from converters.layouts.samples import Samples
-from converters.layouts.splits import chosen
-from converters.options import Options
+from converters.layouts.source import Confidence, Reading, Source
+from converters.layouts.splits import choose_splits
 
-MAX_LABELS = 4096  # Of one sample. More are a picture.
+MAX_LABELS = 4096  # Of one sample. More are an image.
 
-
-def suits(given: Input, options: Options) -> bool:
-    return given.entry is not None and given.entry.name.lower().endswith(".npz")
+_IMAGES = re.compile(r"(?:(.+)_)?images|[xX](_(.+))?")
 
 
-def suits_as_files(given: Input, options: Options) -> bool:
-    return suits(given, options) and (options.keep_encoded or options.is_distributed)
+def rate(source: Source) -> Iterator[Reading]:
+    if source.suffix == ".npz":
+        yield Reading(source, "npz", Confidence.CERTAIN, "arrays with a row for each sample")
 
 
-def add(inputs: Sequence[Input], into: Samples) -> None:
-    (given,), options = inputs, into.options
+def add(readings: Sequence[Reading], into: Samples) -> None:
+    given, options = readings[0].source.given, into.options
     assert given.entry is not None
+    if options.keep_encoded:
+        _add_as_files([each.source.given for each in readings], into)
+        return
     options.refuse(["no_exif"], "does not apply to an .npz file")
     parts = []
     for _, images, records, split in _splits(given, into):
@@ -38,7 +40,7 @@ def add(inputs: Sequence[Input], into: Samples) -> None:
     into.arrays = Arrays(len(into.records), {"image": ArrayInput(field, partial(take_rows, parts))}, nbytes, identity)
 
 
-def add_as_files(inputs: Sequence[Input], into: Samples) -> None:
+def _add_as_files(inputs: Sequence[Input], into: Samples) -> None:
     into.has_paths = False  # The store has the same fields either way.
     for given in inputs:
         for entry, images, records, split in _splits(given, into):
@@ -46,23 +48,25 @@ def add_as_files(inputs: Sequence[Input], into: Samples) -> None:
                 into.add(file, record, split=split)
 
 
-def _splits(given: Input, into: Samples) -> list[tuple[Entry, Rows, list[Record], str]]:
+def _splits(given: Input, into: Samples) -> list[tuple[Entry, Rows, list[Record], str | None]]:
     assert given.entry is not None
-    into.options.refuse(shards.FOR_FOLDERS, "does not apply to an .npz file")
     tree = open_archive(given.entry, given.scratch).whole
     names = [name.removesuffix(".npy") for name in tree.in_own_order]
-    splits = [name.removesuffix("_images") for name in names if name.endswith("_images")]
-    if not splits:
+    matches = [match for name in names if (match := _IMAGES.fullmatch(name))]
+    if not matches:
         raise DataError(
-            f"{tree} holds {listing(names, 20) or 'nothing'}, and no arrays such as train_images and train_labels; "
-            "save them under such names"
+            f"{tree} holds {listing(names, 20) or 'nothing'}, and no arrays such as images and labels, or train_images "
+            "and train_labels; save them under such names"
         )
-    known = {f"{split}_{kind}" for split in splits for kind in ("images", "labels")}
-    if others := [name for name in names if name not in known]:
+    arrays = {
+        m[1] or m[3] or "": (m[0], f"y{m[2] or ''}" if "images" not in m[0] else f"{m[0][:-6]}labels") for m in matches
+    }
+    if others := [name for name in names if not any(name in pair for pair in arrays.values())]:
         into.report.note(f"{tree}: passed over the arrays {listing(others)}")
-    found: list[tuple[Entry, Rows, list[Record], str]] = []
-    for split in chosen(splits, into.options, tree):
-        images = read_rows(entry := Entry(tree, f"{split}_images.npy"), given.scratch)
+    found: list[tuple[Entry, Rows, list[Record], str | None]] = []
+    for split in choose_splits(arrays, into.options, tree):
+        image_name, label_name = arrays[split]
+        images = read_rows(entry := Entry(tree, f"{image_name}.npy"), given.scratch)
         if len(images.shape) < 3:
             raise DataError(f"{entry} has the shape {shape_text(images.shape)}, so its samples are not images")
         if found and (found[0][1].dtype, found[0][1].shape[1:]) != (images.dtype, images.shape[1:]):
@@ -71,9 +75,9 @@ def _splits(given: Input, into: Samples) -> list[tuple[Entry, Rows, list[Record]
             )
             raise DataError(f"{' but '.join(described)}; convert each with --split")
         records: list[Record] = [{}] * images.shape[0]
-        if f"{split}_labels" in names:
-            records = _records(Entry(tree, f"{split}_labels.npy"), images.shape[0], given)
-        found.append((entry, images, records, split))
+        if label_name in names:
+            records = _records(Entry(tree, f"{label_name}.npy"), images.shape[0], given)
+        found.append((entry, images, records, split or None))
     return found
 
 

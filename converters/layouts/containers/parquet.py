@@ -1,36 +1,35 @@
 """Parquet files as Hugging Face's `datasets` writes them: a row is a sample, and holds its images' files."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from chunkstore.core import DataError, listing
-from converters.inputs import Entry, Input, ParquetFile
+from converters.inputs import Entry, ParquetFile
 from converters.labels import check_nesting
 from converters.layouts.containers import shards
 from converters.layouts.samples import Samples
-from converters.options import Options
+from converters.layouts.source import Confidence, Reading, Source
 
 SUFFIXES = (".parquet", ".pq")
 
 Namer = Callable[[Any], Any]  # Puts the names of classes in place of their indices.
 
 
-def suits(given: Input, options: Options) -> bool:
-    if given.entry is not None:
-        return given.entry.name.lower().endswith(SUFFIXES)
-    return given.tree is not None and bool(shards.shards_in(given.tree, SUFFIXES, options))
+def rate(source: Source) -> Iterator[Reading]:
+    if source.suffix in SUFFIXES or shards.shards_in(source, SUFFIXES):
+        yield Reading(source, "parquet", Confidence.CERTAIN, "Parquet files with a row for each sample")
 
 
-def add(inputs: Sequence[Input], into: Samples) -> None:
-    into.options.refuse(shards.FOR_FOLDERS, "does not apply to Parquet files")
+def add(readings: Sequence[Reading], into: Samples) -> None:
     found: list[tuple[Entry, str]] = []
-    for given in inputs:
-        found += [(given.entry, given.entry.name)] if given.entry else shards.of_folder(given, SUFFIXES, into)
+    for source in (each.source for each in readings):
+        entry = source.given.entry
+        found += [(entry, entry.name)] if entry else shards.of_folder(source, SUFFIXES, into)
     first: Entry | None = None
     for number, split in shards.with_splits(found, into):
         entry = found[number][0]
-        file = ParquetFile(entry, inputs[0].scratch)
+        file = ParquetFile(entry, readings[0].source.given.scratch)
         images, labels, others = file.columns()
         if not images:
             raise DataError(f"{entry} has no column that holds one image a row; it has {listing(labels + others, 20)}")

@@ -1,35 +1,25 @@
 """Pascal VOC: an XML file for each image, and perhaps SegmentationClass and ImageSets."""
 
+import contextlib
 import posixpath
-from collections.abc import Sequence
-from typing import NamedTuple
+import re
+from collections.abc import Iterator, Sequence
 
 from chunkstore.core import DataError, Field, UsageError, listing
 from chunkstore.datasets import purpose_of
-from converters.inputs import Entry, Input, Tree, stem_of, suffix_of
-from converters.labels import Matcher, Record, read_text
+from converters.inputs import Entry, Tree, stem_of
+from converters.labels import Matcher, read_bytes, read_text
 from converters.layouts.folder_names import split_folder, split_in
-from converters.layouts.objects.files import (
-    MAX_FILE_BYTES,
-    LineError,
-    are_in_class_folders,
-    by_folder,
-    check_size,
-    ending_in,
-    folders_of,
-    has_other_labels,
-    images_in,
-    in_splits,
-    note_left_out,
-)
+from converters.layouts.objects.files import PROBED_FILES, by_folder, check_size, in_splits, note_left_out
 from converters.layouts.objects.voc_xml import Annotation, parse_annotation
 from converters.layouts.samples import Samples
-from converters.options import Options
+from converters.layouts.source import Confidence, Reading, Source
 
-PROBED_FILES = 20
+Annotations = dict[str, Annotation | str]  # By file, what it holds or what is wrong with it.
 
 # Folders that lie side by side, and whose files answer to each other by name.
 _SISTERS = frozenset({"jpegimages", "pngimages", "images", "annotations", "labels", "segmentationclass"})
+_DEFAULTS = {"occluded": 0, "pose": "Unspecified"}  # For the objects that lack what others have.
 
 
 def _key(name: str) -> str:
@@ -41,78 +31,54 @@ def _is_in(name: str, folder: str) -> bool:
     return f"/{folder}" in f"/{posixpath.dirname(name).lower()}/"
 
 
-class _Files(NamedTuple):
-    images: list[str]
-    xml: list[str]
-    masks: dict[str, str]  # By key.
-
-    @classmethod
-    def of(cls, tree: Tree) -> "_Files":
-        pictures = images_in(tree)
-        return cls(
-            [name for name in pictures if not (_is_in(name, "segmentationclass") or _is_in(name, "segmentationobj"))],
-            ending_in(tree, [".xml"]),
-            {_key(name): name for name in pictures if _is_in(name, "segmentationclass/")},
-        )
+def _images(source: Source) -> list[str]:
+    return [
+        name for name in source.images if not (_is_in(name, "segmentationclass") or _is_in(name, "segmentationobj"))
+    ]
 
 
-def suits(given: Input, options: Options) -> bool:
-    if (tree := given.tree) is None or not (ending_in(tree, [".xml"]) or any("JPEGImages/" in n for n in tree.names)):
-        return False
-    if has_other_labels(tree, options):
-        return False
-    images, xml, masks = _Files.of(tree)
-    if any(_key(name) in masks for name in images if _is_in(name, "jpegimages/")):
-        return True
-    stems, folders = {posixpath.basename(stem_of(name)) for name in images}, set(map(posixpath.dirname, images))
-    named = [name for name in xml if posixpath.basename(stem_of(name)) in stems]
-    if are_in_class_folders(images):
-        named = [name for name in named if folders.isdisjoint(folders_of(name))]
+def _masks_by_key(source: Source) -> dict[str, str]:
+    return {_key(name): name for name in source.images if _is_in(name, "segmentationclass/")}
+
+
+def rate(source: Source) -> Iterator[Reading]:
+    if source.options.labels is not None or source.options.image:
+        return
+    named = [name for name in source.ending_in(".xml") if name in source.named_after_images]
+    folders = {name for folder in source.folders for name in folder.lower().split("/")}
+    if "jpegimages" in folders and (named or "segmentationclass" in folders):
+        yield Reading(source, "voc", Confidence.ANNOTATED, "Pascal VOC")
     # Other tools also keep XML files that are named after images. A faulty one of ours is reported when it is read.
-    return any(_may_be_voc(Entry(tree, name)) for name in named[:PROBED_FILES]) or any(
-        _is_in(name, "jpegimages/") for name in images if named
-    )
+    elif any(_may_be_voc(Entry(source.tree, name)) for name in named[:PROBED_FILES]):
+        is_within_class = source.has_classes and named[0].startswith(tuple(source.folders - {""}))
+        yield Reading(source, "voc", Confidence.POSSIBLE if is_within_class else Confidence.ANNOTATED, "Pascal VOC")
 
 
 def _may_be_voc(file: Entry) -> bool:
+    with contextlib.suppress(OSError), file.open() as opened:
+        return bool(re.search(rb"<(!DOCTYPE )?annotation[\s>]", opened.read(4096).replace(b"\0", b"")))
+    return False
+
+
+def _read(file: Entry, encoding: str | None) -> Annotation | str:
     try:
-        with file.open() as opened:
-            start = opened.read(4096).replace(b"\0", b"")
-    except OSError:
-        return False
-    return b"<annotation>" in start or b"<annotation " in start or b"<!DOCTYPE annotation" in start
+        check_size(file)
+        return parse_annotation(read_bytes(file), encoding, file)
+    except DataError as error:
+        return str(error)
 
 
-def _read(file: Entry, options: Options) -> Annotation | LineError:
-    try:
-        check_size(file, MAX_FILE_BYTES)
-        if options.encoding:
-            return parse_annotation(read_text(file, options.encoding))
-        with file.open() as opened:
-            return parse_annotation(opened.read())
-    except OSError as error:
-        return LineError(None, f"it cannot be read: {error.strerror}")
-    except LineError as error:
-        return LineError(error.line, error.reason)  # Without its traceback's memory.
-
-
-def add(inputs: Sequence[Input], into: Samples) -> None:
-    into.options.refuse(
-        ["mask", "path_key", "group_rows", "rle", "slices"], "does not apply to labels in Pascal VOC's format"
-    )
-    trees, first = [(each.tree, _Files.of(each.tree)) for each in inputs if each.tree], len(into.files)
+def add(readings: Sequence[Reading], into: Samples) -> None:
+    sources, first, encoding = [each.source for each in readings], len(into.files), into.options.encoding
     # Every file is read whatever the split, so that all splits agree on the classes and on where boxes count from.
-    read = [{name: _read(Entry(tree, name), into.options) for name in files.xml} for tree, files in trees]
-    sound = [[each for each in found.values() if isinstance(each, Annotation)] for found in read]
-    everything = [each for found in sound for annotation in found for each in annotation.objects]
-    usual = {key: value for key, value in {"occluded": 0, "pose": "Unspecified"}.items() if _any_has(everything, key)}
-    for each in everything:
+    read = [{name: _read(Entry(each.tree, name), encoding) for name in each.ending_in(".xml")} for each in sources]
+    objects = [one for found in read for each in found.values() if isinstance(each, Annotation) for one in each.objects]
+    usual = {key: value for key, value in _DEFAULTS.items() if any(key in each for each in objects)}
+    for each in objects:
         each |= usual | each
-    for (tree, files), found in zip(trees, read, strict=True):
-        _to_boxes(tree, found, into)
-        _add_tree(tree, files, found, into)
-    if "mask" in into.roles and (bare := next((file for file in into.files if file not in into.sets), None)):
-        raise DataError(f"{bare.tree} has no masks, and another SOURCE has; pass --drop mask, or convert them apart")
+    for source, found in zip(sources, read, strict=True):
+        _to_boxes(source.tree, found, into)
+        _add_source(source, found, into)
     if any(read) and len(into.files) > first:
         into.categories = into.categories or {}
         into.targets.fields = {"boxes": Field("float64", (4,))} | {
@@ -120,11 +86,7 @@ def add(inputs: Sequence[Input], into: Samples) -> None:
         }
 
 
-def _any_has(objects: list[Record], key: str) -> bool:
-    return any(key in each for each in objects)
-
-
-def _to_boxes(tree: Tree, read: dict[str, Annotation | LineError], into: Samples) -> None:
+def _to_boxes(tree: Tree, read: Annotations, into: Samples) -> None:
     """VOC numbers pixels from 1 and includes both ends. Many tools write edges from 0 instead."""
     sound = {name: each for name, each in read.items() if isinstance(each, Annotation)}
     telling = (
@@ -145,7 +107,7 @@ def _to_boxes(tree: Tree, read: dict[str, Annotation | LineError], into: Samples
         into.report.note(f"{tree}: left out {listing(unread)} within objects")
 
 
-def _paired(tree: Tree, images: list[str], read: dict[str, Annotation | LineError], into: Samples) -> dict[str, str]:
+def _paired(tree: Tree, images: list[str], read: Annotations, into: Samples) -> dict[str, str]:
     """For each image, its XML file. That is told by the file's own name first, since <filename> is often stale."""
     by_key: dict[str, list[str]] = {}
     for name in images:
@@ -165,15 +127,14 @@ def _paired(tree: Tree, images: list[str], read: dict[str, Annotation | LineErro
         if not found and isinstance(annotation, Annotation):
             into.reject(name, "there is no image of that name", file)
         elif not found and _is_in(name, "annotations/"):
-            assert isinstance(annotation, LineError)
-            annotation.reject(file, file, into)
+            into.reject(name, annotation)
     return paired
 
 
-def _image_sets(tree: Tree) -> dict[str, list[str]]:
+def _image_sets(source: Source) -> dict[str, list[str]]:
     """The files that a value of --split stands for: train is Main/train, or else Segmentation/train."""
     sets: dict[str, list[str]] = {}
-    for name in (name for name in tree.names if suffix_of(name) == ".txt" and _is_in(name, "imagesets/")):
+    for name in (name for name in source.ending_in(".txt") if _is_in(name, "imagesets/")):
         sets.setdefault(stem_of(name[name.lower().rindex("imagesets/") + len("imagesets/") :]), []).append(name)
     for task in ("Main/", "Segmentation/"):
         sets = {key.removeprefix(task): names for key, names in sets.items() if key.startswith(task)} | sets
@@ -210,44 +171,43 @@ def _listed(tree: Tree, images: list[str], names: list[str], into: Samples, must
             if image := by_key.get(_key(f"{root}{name}.")) or by_key.get(_key(root + name)):
                 listed.add(image)
             elif name and must_exist:
-                LineError(number, f"there is no image {name[:300]!r}").reject(Entry(tree, name[:300]), file, into)
+                into.reject(name[:300], f"{file}, line {number}: there is no image {name[:300]!r}")
     return [name for name in images if name in listed]
 
 
-def _add_tree(tree: Tree, files: _Files, read: dict[str, Annotation | LineError], into: Samples) -> None:
-    paired, sets, images = _paired(tree, files.images, read, into), _image_sets(tree), files.images
+def _add_source(source: Source, read: Annotations, into: Samples) -> None:
+    tree, images, all_masks = source.tree, _images(source), _masks_by_key(source)
+    paired, sets = _paired(tree, images, read, into), _image_sets(source)
+    others = set(source.images).difference(images, all_masks.values())
     splits = _published_splits(tree, images, sets, into) or by_folder(images)
     _keep_classes(tree, {name: read[file] for name, file in paired.items()}, splits, into)
     if is_listed := bool(sets) and into.options.split is not None:
         images = _listed(tree, images, _wanted_set(tree, sets, into.options.split or ""), into, must_exist=True)
         splits = {into.options.split or "": images}
-    labelled = [name for name in images if name in paired or (not read and _key(name) in files.masks)]
+    labelled = [name for name in images if name in paired or (not read and _key(name) in all_masks)]
     kept = in_splits(tree, labelled, splits if sets else by_folder(labelled), into)
     if into.options.split is None:  # An image that no list names is of no split.
         kept = {name: kept.get(name, "") for name in labelled}
     if is_listed or into.options.split is None:
         note_left_out(tree, set(images) - set(labelled), "with no label", into)
-    masks = _masks(tree, files.masks, list(kept), sets, into)
-    others = set(images_in(tree)).difference(files.images, files.masks.values())
+    masks = _masks(tree, all_masks, list(kept), sets, into)
     note_left_out(tree, others, "of segmentations that are not SegmentationClass", into)
     for name, split in kept.items():
         image, annotation = Entry(tree, name), read.get(paired.get(name, ""))
-        if isinstance(annotation, LineError):
-            annotation.reject(image, Entry(tree, paired[name]), into)
+        if isinstance(annotation, str):
+            into.reject(name, annotation)
         elif masks and _key(name) not in masks:
             into.reject(name, "it has no mask in SegmentationClass (--drop mask stores none)", image)
         else:
             record = dict(annotation.size if annotation else {})
             if masks:
                 into.sets[image] = {"image": (name,), "mask": (masks[_key(name)],)}
-            elif "mask" in into.options.drop and files.masks:
+            elif "mask" in into.options.drop and all_masks:
                 record["mask"] = None  # For --drop to find.
             into.add(image, record, annotation.objects if annotation else None, split)
 
 
-def _keep_classes(
-    tree: Tree, read: dict[str, Annotation | LineError], splits: dict[str, list[str]], into: Samples
-) -> None:
+def _keep_classes(tree: Tree, read: Annotations, splits: dict[str, list[str]], into: Samples) -> None:
     """`read` is by image. Whichever split is converted, the classes are those of all."""
     training = next((set(names) for key, names in splits.items() if purpose_of(key) == "train"), set())
     own = split_folder(tree) if not splits else None

@@ -1,35 +1,23 @@
 """YOLO: a text file of boxes, polygons or poses for each image, and a .yaml that names the classes and the splits."""
 
+import contextlib
 import posixpath
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from chunkstore.core import DataError, Field, listing
-from converters.inputs import Entry, Input, Tree, local, stem_of, suffix_of
-from converters.labels import Record, read_classes, read_text
-from converters.layouts.objects.files import (
-    MAX_FILE_BYTES,
-    LineError,
-    are_in_class_folders,
-    by_folder,
-    check_size,
-    ending_in,
-    has_other_labels,
-    images_in,
-    in_splits,
-    name_classes,
-    note_left_out,
-)
+from converters.inputs import Entry, Tree, stem_of, suffix_of
+from converters.labels import Record, read_bytes, read_classes, read_text
+from converters.layouts.objects.files import PROBED_FILES, by_folder, check_size, in_splits, note_left_out
 from converters.layouts.objects.yolo_paths import listed_splits, root_of
 from converters.layouts.objects.yolo_rows import looks_like_rows, parse_rows
-from converters.layouts.objects.yolo_settings import MAX_YAML_BYTES, Settings, read_settings
+from converters.layouts.objects.yolo_settings import Settings, read_settings
 from converters.layouts.samples import Samples
-from converters.options import Options
+from converters.layouts.source import Confidence, Reading, Source
+from converters.layouts.tables.finding import YAML_SUFFIXES
 
-YAML_SUFFIXES = (".yaml", ".yml")
 USUAL_YAML_STEMS = ("data", "dataset")
 NAME_FILES = ("classes.txt", "obj.names", "classes.names", "_darknet.labels")
-PROBED_FILES = 20
 
 
 def label_name(image: str) -> str:
@@ -38,87 +26,64 @@ def label_name(image: str) -> str:
     return (f"{before}/labels/{after}" if found else after)[1:]
 
 
-def _label_files(tree: Tree, images: list[str]) -> dict[str, str]:
+def _label_files(source: Source) -> dict[str, str]:
     """By image. Windows tells no letter case apart, so neither may `Images`, `Labels` or `.TXT`."""
-    texts = {name.lower(): name for name in ending_in(tree, [".txt"])}
-    exact = set(tree.names)
-    found = {}
-    for image in images:
+    exact = set(source.ending_in(".txt"))
+    texts, found = {name.lower(): name for name in exact}, {}
+    for image in source.images if texts else ():
         usual, beside = label_name(image), f"{stem_of(image)}.txt"
         if name := usual if usual in exact else texts.get(label_name(image.lower())) or texts.get(beside.lower()):
             found[image] = name
     return found
 
 
-def suits(given: Input, options: Options) -> bool:
-    if given.tree is None:
-        return given.entry is not None and suffix_of(given.entry.name) in YAML_SUFFIXES
-    if suffix_of(options.labels or "") in YAML_SUFFIXES:
-        return True
-    tree = given.tree
-    if not ending_in(tree, [".txt"]) or has_other_labels(tree, options):
-        return False
-    if not (labels := _label_files(tree, images_in(tree))):
-        return False
-    try:
-        is_named = bool(_name_files(tree) or _own_settings(tree, options))
-    except DataError:  # It is reported when the labels are read.
-        is_named = True
-    is_beside = all(posixpath.dirname(image) == posixpath.dirname(name) for image, name in labels.items())
-    if is_beside and (not is_named or are_in_class_folders(labels)):
-        return False
-    # Captions are also kept in text files that are named after their images.
-    return (is_named and not is_beside) or _hold_rows(tree, list(labels.values()), options)
+def rate(source: Source) -> Iterator[Reading]:
+    options = source.options
+    if source.suffix in YAML_SUFFIXES or (source.images and suffix_of(options.labels or "") in YAML_SUFFIXES):
+        yield Reading(source, "yolo", Confidence.STATED, "YOLO's labels")
+    elif options.labels is None and not options.image and (labels := _label_files(source)):
+        is_beside = all(posixpath.dirname(image) == posixpath.dirname(name) for image, name in labels.items())
+        texts = []
+        for name in list(labels.values())[:PROBED_FILES]:
+            with contextlib.suppress(DataError):  # It is reported when the labels are read.
+                texts.append(_read_rows(Entry(source.tree, name), options.encoding).strip())
+        # Captions are also kept in text files that are named after their images.
+        is_named = bool(_name_files(source) or _settings_files(source)) and not (is_beside and any(texts))
+        is_sure = (is_named or any(map(looks_like_rows, filter(None, texts)))) and not (
+            is_beside and source.has_classes
+        )
+        yield Reading(source, "yolo", Confidence.ANNOTATED if is_sure else Confidence.POSSIBLE, "YOLO's labels")
 
 
-def _hold_rows(tree: Tree, names: list[str], options: Options) -> bool:
-    texts = []
-    for file in (Entry(tree, name) for name in names[:PROBED_FILES]):
-        try:
-            check_size(file, MAX_FILE_BYTES)
-            texts.append(read_text(file, options.encoding).strip())
-        except (LineError, DataError):
-            continue
-    return bool(texts) and (not any(texts) or any(map(looks_like_rows, filter(None, texts))))
+def _read_rows(file: Entry, encoding: str | None) -> str:
+    check_size(file)
+    return read_text(file, encoding)
 
 
-def _own_settings(tree: Tree, options: Options) -> dict[str, Settings]:
-    names = [name for name in ending_in(tree, YAML_SUFFIXES) if "/" not in name and _may_be_settings(tree, name)]
-    return {name: settings for name in names if (settings := read_settings(Entry(tree, name), options.encoding))}
+def _settings_files(source: Source) -> list[Entry]:
+    """Those above all the images. One that is about something else is not parsed, so its faults stop nothing."""
+    names = [name for name in source.ending_in(*YAML_SUFFIXES) if source.root.startswith(name[: name.rfind("/") + 1])]
+    files = [Entry(source.tree, name) for name in names]
+    return [file for file in files if re.search(rb"\b(names|nc)\W?\s*:", read_bytes(file).replace(b"\0", b""))]
 
 
-def _may_be_settings(tree: Tree, name: str) -> bool:
-    """A fault in a .yaml that is about something else stops nothing."""
-    if stem_of(name) in USUAL_YAML_STEMS:
-        return True
-    try:
-        with tree.open(name) as file:
-            return bool(re.search(rb"\b(names|nc)\W?\s*:", file.read(MAX_YAML_BYTES).replace(b"\0", b"")))
-    except OSError:
-        return True
+def _name_files(source: Source) -> list[Entry]:
+    return [Entry(source.tree, name) for name in source.others if posixpath.basename(name) in NAME_FILES]
 
 
-def _name_files(tree: Tree) -> list[Entry]:
-    return [Entry(tree, name) for name in ending_in(tree, NAME_FILES) if posixpath.basename(name) in NAME_FILES]
-
-
-def add(inputs: Sequence[Input], into: Samples) -> None:
+def add(readings: Sequence[Reading], into: Samples) -> None:
     options, first = into.options, len(into.files)
-    options.refuse(
-        ["image", "mask", "path_key", "group_rows", "rle", "slices"], "does not apply to labels in YOLO's format"
-    )
     fields = into.targets.fields = {"boxes": Field("float64", (4,)), "labels": Field("int64")}
     if options.no_exif:
         into.report.note("with --no-exif, YOLO's fractions are taken to be of the stored pixels, not the upright ones")
-    for given in inputs:
-        if given.tree is None:
-            assert given.entry is not None
-            options.refuse(["labels"], f"does not apply to {given.name}, which names the labels itself")
-            settings = _required(given.entry, options)
-            tree = root_of(settings, options.split)
+    for source in (each.source for each in readings):
+        if source.given.entry:
+            options.refuse(["labels"], f"does not apply to {source}, which names the labels itself")
+            settings = read_settings(source.given.entry, options.encoding)
+            source = Source.of(source.given._replace(tree=root_of(settings, options.split), entry=None), options)
         else:
-            tree, settings = given.tree, _settings_of(given.tree, into)
-        _add_tree(tree, settings, into)
+            settings = _settings_of(source, into)
+        _add_source(source, settings, into)
         if settings.keypoints:
             fields["keypoints"] = Field("float64", settings.keypoints)
             into.targets.pairs.add(settings.pairs)
@@ -129,30 +94,23 @@ def add(inputs: Sequence[Input], into: Samples) -> None:
     into.targets.fractional.update(map(str, into.files[first:]))
 
 
-def _required(file: Entry, options: Options) -> Settings:
-    if (settings := read_settings(file, options.encoding)) is None:
-        raise DataError(f"{file} has neither names nor nc, so it does not describe a YOLO data set")
-    return settings
-
-
-def _settings_of(tree: Tree, into: Samples) -> Settings:
+def _settings_of(source: Source, into: Samples) -> Settings:
     if (given := into.options.labels) is not None:
-        if not isinstance(file := tree.find(given) or local(given), Entry):
-            raise DataError(f"--labels {given} is neither in {tree} nor in the working folder")
-        return _required(file, into.options)
-    if len(found := _own_settings(tree, into.options)) < 2:
-        return next(iter(found.values()), Settings())
-    usual = [name for name in found if stem_of(name) in USUAL_YAML_STEMS]
-    if len(usual) != 1:
-        raise DataError(f"{tree} has several YOLO .yaml files ({listing(found, 10)}); choose one with --labels")
-    others = listing(name for name in found if name != usual[0])
-    into.report.note(f"{tree}: read {usual[0]}, and not {others}; see --labels")
-    return found[usual[0]]
+        if not isinstance(file := source.find(given), Entry):
+            raise DataError(f"--labels {given} is neither in {source} nor in the working folder")
+        return read_settings(file, into.options.encoding)
+    files = _settings_files(source)
+    usual = [file for file in files if _stem(file.name) in USUAL_YAML_STEMS] or files
+    if len(usual) > 1:
+        raise DataError(f"{source} has several YOLO .yaml files ({listing(files, 10)}); choose one with --labels")
+    if others := [file.name for file in files if file not in usual]:
+        into.report.note(f"{source}: read {usual[0].name}, and not {listing(others)}; see --labels")
+    return read_settings(usual[0], into.options.encoding) if usual else Settings()
 
 
-def _listed_names(tree: Tree, options: Options) -> list[str] | None:
+def _listed_names(source: Source) -> list[str] | None:
     """From a file of one name a line, or else from --classes."""
-    files = _name_files(tree)
+    files, options = _name_files(source), source.options
     lists = [[line.strip() for line in read_text(file, options.encoding).rstrip().splitlines()] for file in files]
     if other := next((file for file, names in zip(files, lists, strict=True) if names != lists[0]), None):
         raise DataError(f"{files[0]} and {other} list different classes; name the right ones in a .yaml for --labels")
@@ -163,13 +121,14 @@ def _listed_names(tree: Tree, options: Options) -> list[str] | None:
     return list(classes.names) if classes else None
 
 
-def _add_tree(tree: Tree, settings: Settings, into: Samples) -> None:
-    if not (images := images_in(tree)):
+def _add_source(source: Source, settings: Settings, into: Samples) -> None:
+    tree, images = source.tree, source.images
+    if not images:
         raise DataError(f"{tree} holds no images for {settings.file}; correct its path")
-    labels, first = _label_files(tree, images), len(into.files)
-    names = settings.names or _listed_names(tree, into.options)
+    labels, first = _label_files(source), len(into.files)
+    names = settings.names or _listed_names(source)
     splits = listed_splits(tree, images, labels, settings, into)
-    folders = {posixpath.dirname(name).lower() for name in (*labels, *labels.values())}
+    folders = set(map(_folder, (*labels, *labels.values())))
     if splits:
         taken, why = {name for each in splits.values() for name in each}, f"that {settings.file} does not name"
     else:
@@ -178,19 +137,20 @@ def _add_tree(tree: Tree, settings: Settings, into: Samples) -> None:
     kept = in_splits(tree, [name for name in images if name in taken], splits, into)
     if into.options.split is None:
         note_left_out(tree, set(images) - taken, why, into)
-    _check_pairing(tree, list(kept), labels, into)
+    _check_pairing(tree, source.ending_in(".txt"), list(kept), labels, into)
     lengths = set[int]()
     for name, split in kept.items():
-        image, objects = Entry(tree, name), list[Record]()
-        if name in labels:
-            file = Entry(tree, labels[name])
-            try:
-                check_size(file, MAX_FILE_BYTES)
-                objects = parse_rows(read_text(file, into.options.encoding), len(names or ()), settings.keypoints)
-            except LineError as error:
-                error.reject(image, file, into)
-                continue
-        into.add(image, {}, objects, split)
+        objects: list[Record] = []
+        try:
+            if name in labels:
+                file = Entry(tree, labels[name])
+                objects = parse_rows(
+                    _read_rows(file, into.options.encoding), len(names or ()), settings.keypoints, file
+                )
+        except DataError as error:
+            into.reject(name, str(error))
+            continue
+        into.add(Entry(tree, name), {}, objects, split)
         lengths.update(len(each["segmentation"][0]) + 1 if "segmentation" in each else 5 for each in objects)
     if settings.file is None and len(lengths) == 1 and lengths != {5}:
         raise DataError(
@@ -201,7 +161,7 @@ def _add_tree(tree: Tree, settings: Settings, into: Samples) -> None:
         count = 1 + max((int(each["labels"]) for group in into.objects[first:] for each in group), default=0)
         names = list(map(str, range(count)))
         into.report.note(f"{tree} has YOLO's labels and no .yaml, so classes are named by number; see --classes")
-    name_classes(dict(enumerate(names)), settings.file or tree, into)
+    into.name_categories(enumerate(names), settings.file or tree)
 
 
 def _folder(name: str) -> str:
@@ -212,17 +172,16 @@ def _stem(name: str) -> str:
     return stem_of(posixpath.basename(name))
 
 
-def _check_pairing(tree: Tree, images: list[str], labels: dict[str, str], into: Samples) -> None:
+def _check_pairing(tree: Tree, texts: list[str], images: list[str], labels: dict[str, str], into: Samples) -> None:
     """An image without a file is background, so a file that misses its image would otherwise go unnoticed."""
     folders = {_folder(label_name(name.lower())) for name in images if "/images/" in f"/{name.lower()}"}
     paired = set(labels.values())
-    for name in tree.names:
-        is_label = suffix_of(name) == ".txt" and posixpath.basename(name) not in NAME_FILES
-        if is_label and name not in paired and _folder(name) in folders:
+    for name in texts:
+        if posixpath.basename(name) not in NAME_FILES and name not in paired and _folder(name) in folders:
             into.reject(name, "there is no image of that name", Entry(tree, name))
     if bare := sorted(set(map(_folder, images)) - set(map(_folder, labels))):
         stems = {_stem(name) for name in images if _folder(name) in bare}
-        for name in ending_in(tree, [".txt"]):
+        for name in texts:
             if name not in paired and _stem(name) in stems and "/labels/" in f"/{name.lower()}":
                 usual = next(label_name(image) for image in images if _stem(image) == _stem(name))
                 raise DataError(

@@ -8,11 +8,11 @@ from chunkstore.datasets import SPLIT_NAMES
 from converters.inputs import Entry, Tree, local, suffix_of
 from converters.labels import read_text
 from converters.layouts.folder_names import purpose_in
-from converters.layouts.objects.files import VALIDATION_NAMES, LineError, folders_of
 from converters.layouts.objects.yolo_settings import Settings
 from converters.layouts.samples import Samples
 
 MAX_DEPTH = 64
+VALIDATION_NAMES = ("val", "valid", "validation")
 
 
 def _tidy(path: str) -> str:
@@ -64,10 +64,8 @@ class _Finder:
     def __init__(self, tree: Tree, images: list[str], settings: Settings) -> None:
         self._tree, self._images, self._settings = tree, images, settings
         self._files = set(tree.names)
-        self._folders = {
-            ".",
-            *(each for folder in set(map(posixpath.dirname, images)) for each in folders_of(f"{folder}/")),
-        }
+        folders = [folder.split("/") for folder in set(map(posixpath.dirname, images))]
+        self._folders = {"/".join(parts[:end]) or "." for parts in folders for end in range(len(parts) + 1)}
 
     def _first(self, place: str, root: str, among: set[str]) -> str | None:
         own = f"{self._tree.real.name}/"  # SOURCE may be one of the folders that the path goes through.
@@ -89,8 +87,7 @@ class _Finder:
             if line.strip() and (image := len(line) < 4096 and self._first(line, posixpath.dirname(name), images)):
                 found.append(image)
             elif line.strip():
-                fault = LineError(number, f"there is no image {line.strip()[:300]!r}")
-                fault.reject(Entry(self._tree, line.strip()[:300]), file, into)
+                into.reject(line.strip()[:300], f"{file}, line {number}: there is no image {line.strip()[:300]!r}")
         return found
 
 

@@ -2,8 +2,8 @@
 
 import re
 
+from chunkstore.core import DataError
 from converters.labels import Record
-from converters.layouts.objects.files import LineError
 
 MAX_CLASSES = 100_000
 TOLERANCE = 0.01  # Tools round, and Ultralytics lets a fraction overshoot by this much.
@@ -11,7 +11,7 @@ TOLERANCE = 0.01  # Tools round, and Ultralytics lets a fraction overshoot by th
 _NOT_NUMERIC = re.compile(r"[^0-9eE+\-.\s]")
 
 
-def parse_rows(text: str, classes: int, keypoints: tuple[int, int] | None) -> list[Record]:
+def parse_rows(text: str, classes: int, keypoints: tuple[int, int] | None, where: object) -> list[Record]:
     """`classes` is how many have names, or 0, and `keypoints` the shape of one object's."""
     objects = []
     for number, line in enumerate(text.replace("\r\n", "\n").replace("\r", "\n").split("\n"), start=1):
@@ -19,7 +19,7 @@ def parse_rows(text: str, classes: int, keypoints: tuple[int, int] | None) -> li
             try:
                 objects.append(_object(_numbers(line), classes, keypoints))
             except ValueError as error:
-                raise LineError(number, str(error)) from None
+                raise DataError(f"{where}, line {number}: {error}") from None
     return objects
 
 
@@ -59,7 +59,9 @@ def _object(numbers: list[float], classes: int, keypoints: tuple[int, int] | Non
             f"it has {len(numbers)} numbers, where a box has 5, a polygon an odd count from 7, "
             "and a pose needs kpt_shape in the .yaml"
         )
-    _check_fractions(values)
+    # A turned box whose centre is in the image may have corners outside it.
+    is_turned_box = len(values) == 8 and max(abs(value - 0.5) for value in values) < 1.5
+    _check_fractions([sum(values[::2]) / 4, sum(values[1::2]) / 4] if is_turned_box else values)
     left, top = min(values[::2]), min(values[1::2])
     return record | {"boxes": [left, top, max(values[::2]) - left, max(values[1::2]) - top], "segmentation": [values]}
 

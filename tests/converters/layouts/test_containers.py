@@ -282,7 +282,7 @@ def test_breastmnist_equals_what_numpy_reads(shared, store_path):
 @pytest.mark.parametrize(
     ("arrays", "message"),
     [
-        ({"x": np.zeros((2, 4, 4))}, "holds x, and no arrays such as train_images"),
+        ({"a": np.zeros((2, 4, 4))}, "holds a, and no arrays such as images"),
         ({"train_images": np.array([{}, {}])}, "holds object"),
         ({"train_images": np.zeros((2, 4, 4)), "train_labels": np.zeros(3)}, "not labels for 2 images"),
         ({"train_images": np.zeros((2, 4, 4)), "val_images": np.zeros((2, 5, 4))}, "convert each with --split"),

@@ -34,9 +34,7 @@ def save_scans(folder, names):
 @pytest.mark.parametrize(
     "forms",
     [
-        ["imagesTr/{}_0000.nii.gz", "labelsTr/{}.nii.gz"],
         ["imagesTr/{}_0000.nii.gz", "imagesTr/{}_0001.nii.gz", "labelsTr/{}.nii.gz"],
-        ["images/{}.nii", "masks/{}.nii"],
         ["{0}/{0}_flair.nii.gz", "{0}/{0}_t1.nii.gz", "{0}/{0}_seg.nii.gz"],
         ["{}/imaging.nii.gz", "{}/segmentation.nii.gz"],
         ["volume-{}.nii", "segmentation-{}.nii"],
@@ -48,20 +46,12 @@ def test_scans_with_masks_are_refused_with_the_patterns_that_pair_them(source, s
         (source / "dataset.json").write_text('{"numTraining": 2}')
     refused = cli("convert", source, store_path)
     assert refused.status == 1
-    assert cli("convert", source, store_path, *advice(refused, "pass (--image .*); or")).status == 0
+    assert cli("convert", source, store_path, *advice(refused, "their masks: .*? (--image .*)")).status == 0
     with chunkstore.open(store_path) as dataset:
         found = {each["case"]: [*np.unique(each["image"]), *np.unique(each["mask"])] for each in dataset}
     assert found == {"c_1": [*range(len(forms))], "c_10": [*range(len(forms), 2 * len(forms))]}
     assert cli("convert", source, store_path, "--labels", "none", "--overwrite").status == 0
     assert len(column(store_path, "path")) == 2 * len(forms)
-
-
-@pytest.mark.parametrize("top", ["", "train/"])
-def test_images_with_masks_are_refused_with_their_patterns(source, store_path, cli, top):
-    save_images(source, [f"{top}{folder}/{n}.png" for folder in ("images", "masks") for n in "ab"])
-    flags = advice(cli("convert", source, store_path), "pass (--image .*); or")
-    assert not cli("convert", source, store_path, *flags).err
-    assert column(store_path, "case") == ["a", "b"] and len(column(store_path, "mask")) == 2
 
 
 @pytest.mark.parametrize("other", ["no_mask", "bare"])
@@ -72,13 +62,14 @@ def test_a_class_called_mask_is_only_a_class(source, store_path, cli, other):
 
 
 @pytest.mark.parametrize("suffix", [None, ".zip", ".tar.gz"])
-def test_class_folders_within_a_wrapper_can_be_reached(source, store_path, cli, suffix):
+def test_class_folders_are_found_within_a_wrapper(source, store_path, cli, suffix):
     save_images(source, ["all/Pet Images/cat/0.png", "all/Pet Images/dog/0.png"])
     (source / "README").write_text("Pets")
-    inner = advice(cli("convert", pack(source, suffix) if suffix else source, store_path), "give (.*) as SOURCE")
-    assert not cli("convert", *inner, store_path, "--overwrite").err
+    given = pack(source, suffix) if suffix else source
+    assert not cli("convert", given, store_path).err and column(store_path, "label") == [0, 1]
+    assert not cli("convert", f"{given}/all/Pet Images", store_path, "--overwrite").err
     assert (column(store_path, "path"), column(store_path, "label")) == (["cat/0.png", "dog/0.png"], [0, 1])
-    assert cli("convert", f"{inner[0]}/absent", store_path, "--overwrite").status == 1
+    assert cli("convert", f"{given}/absent", store_path, "--overwrite").status == 1
 
 
 def test_an_archive_within_an_archive_can_be_reached(source, store_path, cli, tmp_path):
@@ -98,20 +89,18 @@ def test_splits_may_have_other_names(source, store_path, cli, tops):
         assert dataset.fields["label"].classes == ("cat", "dog") and len(dataset) == 2
 
 
-def test_splits_beside_another_folder_are_refused_with_a_pattern(source, store_path, cli):
+def test_splits_beside_another_folder_have_the_classes_below_them(source, store_path, cli):
     save_images(source, [f"{top}/{name}/0.png" for top in ("extra", "test", "train") for name in ("cat", "dog")])
-    flags = advice(cli("convert", source, store_path), "pass (--image .*); or")
-    assert not cli("convert", source, store_path, *flags).err
+    assert not cli("convert", source, store_path).err
     assert (column(store_path, "label"), column(store_path, "split")[::2]) == ([0, 1] * 3, ["extra", "test", "train"])
 
 
 @pytest.mark.parametrize("folders", [["images"], ["train2017", "val2017"]])
-def test_a_label_file_that_would_go_unread_is_refused(source, store_path, cli, folders):
+def test_a_deeper_label_file_is_read_where_the_images_have_no_other(source, store_path, cli, folders):
     save_images(source, [f"{folder}/{number}.png" for number, folder in enumerate(folders)])
     (source / "annotations").mkdir()
     (source / "annotations/all.csv").write_text("file,age\n0.png,7\n")
-    flags = advice(cli("convert", source, store_path), "pass (--labels .*) to read")
-    assert cli("convert", source, store_path, *flags).status == 0 and column(store_path, "age") == [7]
+    assert cli("convert", source, store_path).status == 0 and column(store_path, "age") == [7]
 
 
 @pytest.mark.parametrize(
@@ -125,7 +114,7 @@ def test_a_label_file_that_would_go_unread_is_refused(source, store_path, cli, f
 def test_labels_that_leave_out_the_bulk_of_the_images_are_refused(source, store_path, cli, names, text):
     save_images(source, names)
     if text:
-        (source / "sample_submission.csv").write_text(text)
+        (source / "answers.csv").write_text(text)
     flags = advice(cli("convert", source, store_path), "pass (.*) to take them all, or --skip-bad")
     assert cli("convert", source, store_path, *flags).status == 0 and column(store_path, "path") == names
     assert cli("convert", source, store_path, "--skip-bad", "--overwrite").status == 0
@@ -191,8 +180,7 @@ def test_a_fault_in_an_unrelated_yaml_stops_nothing(yolo, store_path, cli, text)
 
 def test_a_folder_of_yolo_labels_is_found_from_above(yolo, store_path, cli):
     assert "the folder above" in cli("convert", yolo / "images", store_path, "--labels", yolo / "labels").err
-    assert "--drop label" in cli("convert", yolo, store_path, "--labels", "none").err
-    assert cli("convert", yolo, store_path, "--labels", "none", "--drop", "label", "--overwrite").status == 0
+    assert cli("convert", yolo, store_path, "--labels", "none").status == 0
     with chunkstore.open(store_path) as dataset:
         assert set(dataset.fields) == {"image", "path"}
 
@@ -211,12 +199,9 @@ def test_another_tools_file_is_converted_by_naming_its_pictures(tmp_path, store_
     assert np.shape(column(store_path, "image")) == (5, 3, 4, 4)
 
 
-@pytest.mark.parametrize("name", ["a.png", "a.csv"])
-def test_a_lone_file_is_told_to_give_its_folder(source, store_path, cli, name):
-    save_images(source, ["a.png"])
+def test_a_lone_label_file_is_told_to_give_its_folder(source, store_path, cli):
     (source / "a.csv").write_text("file,label\na.png,cat\n")
-    assert "as SOURCE give the folder" in cli("convert", source / name, store_path).err
-    assert "`chunkstore convert`" in cli("inspect", pack(source, ".zip")).err
+    assert "as SOURCE give the folder" in cli("convert", source / "a.csv", store_path).err
 
 
 def test_zarr_is_found_in_a_folder_and_refused_in_an_archive(source, store_path, cli):

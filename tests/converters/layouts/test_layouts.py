@@ -190,7 +190,7 @@ def test_the_choice_of_label_file(source, store_path, tmp_path, monkeypatch):
         [source / "one.json", source / "two.json", tmp_path / "two.json", tmp_path / "three.json"]
     ):
         save_json(path, {"a.png": value})
-    with pytest.raises(ChunkstoreError, match=r"one\.json, two\.json.*--labels"):
+    with pytest.raises(ChunkstoreError, match=r"--labels one\.json\n.*--labels two\.json"):
         convert(source, store_path)
     monkeypatch.chdir(tmp_path)
     for name, value in (("two.json", 1), ("three.json", 3)):

@@ -14,7 +14,7 @@ import chunkstore
 from chunkstore import DataError, UsageError
 from chunkstore.transforms import CenterCrop
 from converters import convert
-from converters.layouts.run_lengths import parse_runs
+from converters.layouts.tables.run_lengths import parse_runs
 
 
 def table(source, *rows):

@@ -1,5 +1,7 @@
 """Pascal VOC, and folders of annotations that no layout understands."""
 
+import re
+import shlex
 import shutil
 from xml.etree import ElementTree
 
@@ -187,9 +189,9 @@ def test_split_folders_with_xml_beside_the_images(source, store_path):
         "&unknown;",
     ],
 )
-def test_a_bad_file_is_told_by_its_line_or_its_sample_skipped(voc, store_path, text):
+def test_a_bad_file_is_told_by_its_place_or_its_sample_skipped(voc, store_path, text):
     annotate(voc / "Annotations/b.xml", thing(), text)
-    with pytest.raises(DataError, match=r"b\.xml, line 4: .*--skip-bad"):
+    with pytest.raises(DataError, match=r"b\.xml(, object 2: | .*line 4| has an <object>).*--skip-bad"):
         convert(voc, store_path)
     convert(voc, store_path, skip_bad=True)
     assert column(store_path, "path") == ["JPEGImages/a.png", "JPEGImages/c.png"]
@@ -220,8 +222,9 @@ def test_a_sister_folder_that_is_not_understood_stops_the_conversion(source, tmp
     save(source / annotation, text)
     result = cli("convert", source, tmp_path / "out.h5")
     folder = annotation.removeprefix("train/").split("/")[0]
-    assert result.status == 1 and folder in result.err and "--labels none" in result.err
-    assert cli("convert", source, tmp_path / "out.h5", "--labels", "none").status == 0
+    assert result.status == 1 and folder in result.err and "--format " in result.err
+    assert cli(*shlex.split(re.search(": chunkstore (.* --format (images|folders))", result.err)[1])).status == 0
+    assert cli("convert", source, tmp_path / "out.h5", "--labels", "none", "--overwrite").status == 0
 
 
 @pytest.mark.parametrize("other", ["cat/0.txt", "cat/0.xml", "cat/meta/0.xml", "docs/licence.txt"])

@@ -147,7 +147,7 @@ def test_splits_are_chosen_and_appended(pets, store_path):
     convert(pets, store_path, split="train", resize=(10, 10))
     (pets / "labels/train/a.b.txt").write_text("a fault in a split that is not asked for")
     convert(pets / "data.yaml", store_path, split="valid", resize=(10, 10), append=True)
-    assert column(store_path, "split") == ["train", "train", "valid"]
+    assert column(store_path, "split") == ["train", "train", "val"]
     assert column(store_path, "boxes") == [[[3.75, 0, 2.5, 5]] * count for count in (1, 0, 2)]
 
 
@@ -262,6 +262,12 @@ def test_a_bad_row_is_told_by_file_and_line_or_its_sample_skipped(pets, store_pa
     assert column(store_path, "split") == ["train", "train"]
 
 
+def test_a_turned_box_may_have_a_corner_outside_its_image(pets, store_path):
+    lay_out(pets, {"labels/val/c.txt": "0 -0.25 0.5 0.25 0 0.75 0.5 0.25 1.125"})
+    convert(pets, store_path, split="val")
+    assert column(store_path, "segmentation") == [[[[-10, 10, 10, 0, 30, 10, 10, 22.5]]]]
+
+
 def test_a_label_file_without_its_image_is_not_lost_in_silence(pets, store_path):
     with pytest.raises(DataError, match=r"lost\.txt: there is no image"):
         convert(lay_out(pets, {"labels/val/lost.txt": ROW}), store_path)
@@ -277,15 +283,14 @@ def test_a_label_file_without_its_image_is_not_lost_in_silence(pets, store_path)
         "names: {0: a, 2: b}",
         "names: [[a], b]",
         "nc: 3\nnames: [a, b]",
-        "train: again\nnc: 2",
         "nc: many",
         "kpt_shape: [3, 4]\nnc: 2",
         "flip_idx: [1, 2, 0]\nkpt_shape: [3, 2]\nnc: 2",
         "names: !!python/name:os.getcwd",
     ],
 )
-def test_a_bad_yaml_is_told_by_file_and_line(pets, tmp_path, line):
-    with pytest.raises(DataError, match=r"data\.yaml, line [23]: "):
+def test_a_bad_yaml_is_told_by_file_and_key(pets, tmp_path, line):
+    with pytest.raises(DataError, match=rf"data\.yaml: .*({line.partition(':')[0]}|line 2)"):
         convert(lay_out(pets, {"data.yaml": f"train: images/train\n{line}"}), tmp_path / "out.h5")
 
 

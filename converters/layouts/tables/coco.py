@@ -33,16 +33,15 @@ def add(document: Any, entry: Entry, matcher: Matcher, into: Samples) -> None:
         type(each.get("id")) is not int for each in categories
     ):
         _restore_numbers([*images, *annotations])
-    known = into.categories = into.categories or {}
+    into.categories = into.categories or {}
     for number, category in enumerate(categories, start=1):
         key, name = as_integer(category.get("id")), category.get("name")
         if key is None or not isinstance(name, str):
             raise DataError(f"{entry}, category {number}, needs an integer id and a name")
-        if known.setdefault(key, name) != name:
-            raise DataError(f"{entry}: category id {key} is both {known[key]!r} and {name!r}")
+        into.name_categories([(key, name)], entry)
         into.targets.name_keypoints(category.get("keypoints"))
     named = _by_id(_named(images, entry, matcher, into), entry, into)
-    objects = _objects(annotations, named, known, entry, into)
+    objects = _objects(annotations, named, into.categories, entry, into)
     sound = [each for key, each in named.items() if each and key in objects]
     by_file: dict[Entry, list[Named]] = {}
     for file, each in into.matched(sound, entry, matcher):

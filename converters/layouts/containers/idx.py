@@ -5,7 +5,7 @@ import math
 import struct
 import tempfile
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -20,28 +20,28 @@ from chunkstore.core import (
     cast,
     default_axes,
 )
-from converters.inputs import ArrayInput, Arrays, Entry, Input, local_entry
+from converters.inputs import ArrayInput, Arrays, Entry, local_entry
 from converters.labels import read_classes
 from converters.layouts.samples import Samples
-from converters.options import FOR_FILES, Options
+from converters.layouts.source import Confidence, Reading, Source
+from converters.options import Options
 
 _DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 _GZIP = b"\x1f\x8b"
 _PIECE_BYTES = 1 << 20
 
 
-def suits(given: Input, options: Options) -> bool:
-    if given.entry is None:
-        return False
-    with given.entry.open() as file:
-        start = file.read(3)
-    return start.startswith(_GZIP) or (start[:2] == b"\0\0" and len(start) == 3 and start[2] in _DTYPES)
+def rate(source: Source) -> Iterator[Reading]:
+    if source.given.entry and source.suffix != ".nii.gz":
+        with source.given.entry.open() as file:
+            start = file.read(3)
+        if start.startswith(_GZIP) or (start[:2] == b"\0\0" and len(start) == 3 and start[2] in _DTYPES):
+            yield Reading(source, "idx", Confidence.STATED, "an IDX file")
 
 
-def add(inputs: Sequence[Input], into: Samples) -> None:
-    options, entry = into.options, inputs[0].entry
+def add(readings: Sequence[Reading], into: Samples) -> None:
+    options, entry = into.options, readings[0].source.given.entry
     assert entry is not None
-    options.refuse([*FOR_FILES, "image", "mask", "keep_encoded"], "does not apply to an IDX file")
     images = read_idx(entry)
     if images.ndim < 2:
         raise DataError(f"{entry} holds labels; give the image file as SOURCE, and this one as --labels")

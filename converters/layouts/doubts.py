@@ -1,0 +1,88 @@
+"""Signs that a source has labels which would be lost if only its folders were read."""
+
+import posixpath
+import re
+from collections.abc import Iterator
+
+from chunkstore.core import listing
+from converters.inputs import Entry, stem_of, suffix_of
+from converters.layouts.folder_names import IMAGE_FOLDERS, MASK_WORD, purpose_in
+from converters.layouts.patterns import Pattern
+from converters.layouts.source import Reading, Source
+
+Doubt = tuple[str, dict[str, list[str]]]  # What was found, and the options for each further way to read it.
+
+
+def find_doubts(reading: Reading) -> Iterator[Doubt]:
+    source = reading.source
+    if source.options.labels == "none" or source.options.image:
+        return
+    yield from _unknown_annotations(source)
+    if reading.format != "pairs" and not reading.parts:
+        yield from _unpaired_masks(source)
+    names = source.folders_in(source.root)
+    if reading.parts and (masks := next(filter(MASK_WORD.fullmatch, names), None)):
+        yield f"its folder {masks} would be a split; --image and --mask take patterns that pair masks", {}
+    if reading.format == "folders" and len({purpose_in(name) for name in names if len(name) > 3} - {None}) > 1:
+        pattern = f"image={source.root.removeprefix(source.prefix)}{{split}}/{{label}}/{{name}}"
+        yield f"some of its folders ({listing(names)}) are named as splits", {"splits": ["--image", pattern]}
+    if reading.format == "folders" and len(names) == 1 < sum(folder != source.root for folder in source.folders):
+        pattern = f"image={source.root.removeprefix(source.prefix)}*/{{label}}/{{name}}"
+        below = {"the folders below it as classes": ["--image", pattern]}
+        yield f"all its images lie in {names[0]}, which would be their only class", below
+
+
+def _unknown_annotations(source: Source) -> Iterator[Doubt]:
+    """A folder beside the images, in which most files are named after images."""
+    parents = {"", *(source.root[: slash.end()] for slash in re.finditer("/", source.root))}
+    beside: dict[str, list[str]] = {}
+    for name in source.others:
+        folder = name[: name.find("/", max(len(each) for each in parents if name.startswith(each))) + 1]
+        beside.setdefault(folder, []).append(name)
+    for folder, names in beside.items():
+        if not any(each.startswith(folder) for each in source.folders):
+            named = [name for name in names if name in source.named_after_images]
+            if 2 * len(named) >= len(names):
+                as_json = {"JSON records": ["--labels", folder.removeprefix(source.prefix).rstrip("/")]}
+                found = f"files such as {Entry(source.tree, named[0])} are named after the images, in no known format"
+                yield found, as_json if suffix_of(named[0]) == ".json" else {}
+
+
+def _unpaired_masks(source: Source) -> Iterator[Doubt]:
+    """Masks that would become samples, with the patterns that pair most of them."""
+    start = len(source.prefix)
+    if not (masks := [name[start:] for name in source.images if MASK_WORD.search(name, start)]):
+        return
+    found = f"{Entry(source.tree, source.prefix + masks[0])} looks like a mask"
+    if flags := _pairing(masks, sorted({name[start:] for name in source.images}.difference(masks))):
+        yield found, {"images with their masks": flags}
+    elif len(folders := source.folders_in(source.root)) > 1 and IMAGE_FOLDERS & set(map(str.lower, folders)):
+        yield f"{found}, but no image has its name; --image and --mask take patterns that pair them", {}
+
+
+def _pairing(masks: list[str], others: list[str]) -> list[str] | None:
+    """The options that pair the first mask with its images, if they do so for most masks."""
+    folder, base = posixpath.split(stem_of(masks[0]))
+    case = max((part.strip("_-. ") for part in MASK_WORD.split(base)), key=len) or posixpath.basename(folder)
+    if not case or re.search(r"[{}*]|::", masks[0]):
+        return None
+    is_case = re.compile(rf"(?<![^\W_]){re.escape(case)}(?![^\W_])")
+    mask = is_case.sub("{case}", masks[0])
+    images = [is_case.sub("{case}", name) for name in others if is_case.search(name) and not re.search("[{}*]", name)]
+    if MASK_WORD.search(base):  # Other folders may number their files alike.
+        images = [name for name in images if posixpath.dirname(name) == posixpath.dirname(mask)] or images
+    else:  # Only beside a folder of images is one called mask not a class.
+        images = [name for name in images if IMAGE_FOLDERS.union(["imagestr"]).intersection(name.lower().split("/"))]
+    if not images:
+        return None
+    cases, known = Pattern("mask", mask, {}).captured(masks), Pattern("image", images[0], {}).captured(others)
+    return [*_image_flags(images), "--mask", f"mask={mask}"] if 2 * len(cases & known) >= len(masks) else None
+
+
+def _image_flags(images: list[str]) -> list[str]:
+    """Files of one case that differ only in their last word are its channels."""
+    parts = [match.groups() for name in images if (match := re.fullmatch(r"(.*\}[_-])(\w+)(\.[\w.]+)", name))]
+    if len(parts) < 2 or len({(start, end) for start, _, end in parts}) > 1:
+        return ["--image", f"image={images[0]}"]
+    start, _, end = parts[0]
+    return ["--image", f"image={start}{{channel}}{end}", "--stack", f"channel={','.join(each[1] for each in parts)}"]

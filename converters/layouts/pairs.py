@@ -1,0 +1,95 @@
+"""A folder of images beside a folder of masks."""
+
+import posixpath
+import re
+from collections.abc import Iterator, Sequence
+
+from converters.inputs import Entry, stem_of
+from converters.layouts.folder_names import MASK_WORD, are_splits, purpose_in
+from converters.layouts.folders import note_unlabelled
+from converters.layouts.samples import Samples
+from converters.layouts.source import Confidence, Reading, Source
+
+_TOKEN = re.compile(r"\d+|[^\W\d_]+")
+_IMAGE_WORD = re.compile(r"(?<![a-z])(?i:images?|imgs?)(?![a-z])")
+
+
+def rate(source: Source) -> Iterator[Reading]:
+    if not source.images or source.options.image or not (partners := _partners(source)):
+        return
+    masks, images = next(iter(partners.items()))
+    # A class may be called mask, but then hardly lies beside a folder of images, or numbers its files as another does.
+    is_named = bool(_IMAGE_WORD.search(images)) or (masks.lower() != "mask" and not MASK_WORD.search(images))
+    names = _names_in(source, masks)
+    if 2 * len(_match(_names_in(source, images), names)) >= len(names):
+        others = set(source.folders_in(source.root)) - {*partners, *partners.values()}
+        is_clear = is_named and all(map(_IMAGE_WORD.search, others))
+        text = f"pairs of an image in {source.root}{images} and its mask in {source.root}{masks}"
+        yield Reading(source, "pairs", Confidence.FOLDER_NAMES if is_clear else Confidence.POSSIBLE, text)
+
+
+def _partners(source: Source) -> dict[str, str]:
+    """For each folder of masks, its folder of images: the one of its split, as imagesTr is for labelsTr."""
+    folders = source.folders_in(source.root)
+    masks = [name for name in folders if MASK_WORD.search(name)]
+    others = [name for name in folders if name not in masks]
+    others = list(filter(_IMAGE_WORD.search, others)) or others
+    found = {name: [each for each in others if purpose_in(each) == purpose_in(name)] or others for name in masks}
+    partners = {name: images[0] for name, images in found.items() if len(images) == 1}
+    return partners if len(set(partners.values())) == len(masks) else {}
+
+
+def _names_in(source: Source, folder: str) -> dict[str, str]:
+    """Each sample's path within the folder, by its whole name."""
+    prefix = f"{source.root}{folder}/"
+    return {name: name.removeprefix(prefix) for name in source.samples if name.startswith(prefix)}
+
+
+def _match(images: dict[str, str], masks: dict[str, str]) -> dict[str, str]:
+    """Each image's mask: by stem, or else by what is left without the prefix and suffix of each side."""
+
+    def match_by(image_keys: Sequence[object], mask_keys: Sequence[object]) -> dict[str, str]:
+        by_key = dict(zip(mask_keys, masks, strict=True))
+        if len(by_key) < len(masks) or len(set(image_keys)) < len(images):
+            return {}
+        return {image: by_key[key] for image, key in zip(images, image_keys, strict=True) if key in by_key}
+
+    stems = [list(map(stem_of, side.values())) for side in (images, masks)]
+    if len(plain := match_by(*stems)) == min(len(images), len(masks)):
+        return plain
+    return max(plain, match_by(*map(_without_affixes, stems)), key=len)
+
+
+def _without_affixes(stems: list[str]) -> list[tuple[str, ...]]:
+    """The folder and the words of each, less the words with which all begin or end."""
+    words = [_TOKEN.findall(posixpath.basename(stem)) for stem in stems]
+
+    def count_shared(rows: list[list[str]]) -> int:
+        shared = (len(set(column)) == 1 for column in zip(*rows, strict=False))
+        return next((at for at, is_shared in enumerate(shared) if not is_shared), min(map(len, rows)))
+
+    start, end = count_shared(words), count_shared([each[::-1] for each in words])
+    return [(posixpath.dirname(stem), *each[start : len(each) - end]) for stem, each in zip(stems, words, strict=True)]
+
+
+def add(readings: Sequence[Reading], into: Samples) -> None:
+    into.roles = {"image": "image", "mask": "mask"}
+    for source in (each.source for each in readings):
+        partners, tree, first = _partners(source), source.tree, len(into.files)
+        for mask_folder, image_folder in partners.items():
+            images, masks = _names_in(source, image_folder), _names_in(source, mask_folder)
+            pairs, inner = _match(images, masks), source.folders_in(f"{source.root}{image_folder}/")
+            for name in sorted(masks.keys() - pairs.values()):
+                into.reject(name, f"no image in {image_folder} has its name", Entry(tree, name))
+            for name, path in images.items():
+                file, split = Entry(tree, name), path.partition("/")[0] if are_splits(inner) else None
+                if name in pairs:
+                    into.sets[file] = {"image": source.scans.files_of(name), "mask": source.scans.files_of(pairs[name])}
+                    into.add(file, {}, split=source.split or split or (image_folder if len(partners) > 1 else None))
+                elif purpose_in(split or "") != "test":
+                    into.reject(name, f"no mask in {mask_folder} has its name", file)
+        used = {name for file in into.files[first:] for names in into.sets[file].values() for name in names}
+        used.update(path for path, _ in into.skipped)
+        if left := [Entry(tree, name) for name in source.images if name not in used]:
+            note_unlabelled(left, into.files[first:], None, into)
+        source.note_unread(into)

@@ -15,6 +15,7 @@ from converters.pictures.recipe import CHANGED, PictureRecipe
 from converters.pictures.sources import Source
 
 ROWS_AT_ONCE = 4096
+STACKED_BYTES = 16 * 1024  # Copying a smaller image costs less than adding it to the store by itself.
 
 
 @dataclass(frozen=True)
@@ -59,8 +60,8 @@ class ImageField:
     def load(self, rows: Indices) -> Any:
         """The stored values, as one array or a list. It is safe to call from several threads."""
         values = self.source.load(self.recipe, rows, self.headers.take(rows))
-        is_list_of_small = isinstance(values, list) and len(values) > 1 and isinstance(values[0], np.ndarray)
-        return np.array(values) if is_list_of_small and not (self.encoding or varies(self.field)) else values
+        is_tiny = isinstance(values, list) and len(values) > 1 and values[0].nbytes <= STACKED_BYTES
+        return np.array(values) if is_tiny and not (self.encoding or varies(self.field)) else values
 
     def select(self, rows: Indices) -> "ImageField":
         """These rows alone, in a form that pickles for a worker."""

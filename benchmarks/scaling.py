@@ -7,7 +7,7 @@ import multiprocessing
 import threading
 import time
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -25,32 +25,43 @@ from benchmarks.data import Data, remove
 MB = 1e6
 
 
-def _anonymous_bytes() -> int:
+def anonymous_bytes() -> int:
     return int(Path("/proc/self/status").read_text().split("RssAnon:")[1].split()[0]) * 1024
 
 
-def _watched(work: Callable[[], object]) -> tuple[float, int]:
-    peak, done = [0], threading.Event()
+def _watch(work: Callable[[], object], gauges: Sequence[Callable[[], int]]) -> tuple[float, list[int]]:
+    peaks, done = [0] * len(gauges), threading.Event()
+
+    def read_gauges() -> None:
+        peaks[:] = [max(peak, gauge()) for peak, gauge in zip(peaks, gauges, strict=True)]
 
     def watch() -> None:
         while not done.wait(0.005):
-            peak[0] = max(peak[0], _anonymous_bytes())
+            read_gauges()
 
     watcher = threading.Thread(target=watch)
     watcher.start()
     started = time.perf_counter()
     try:
         work()
-        return time.perf_counter() - started, max(peak[0], _anonymous_bytes())
+        seconds = time.perf_counter() - started
     finally:
         done.set()
         watcher.join()
+    read_gauges()
+    return seconds, peaks
+
+
+def measure_peaks(work: Callable[[], object], gauges: Sequence[Callable[[], int]]) -> tuple[float, list[int]]:
+    """Seconds, and the peak of each gauge, in a new process."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(_watch, work, gauges).result()
 
 
 def in_new_process(work: Callable[[], object]) -> tuple[float, int]:
     """Seconds, and the peak of the whole process's anonymous memory."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(_watched, work).result()
+    seconds, (peak,) = measure_peaks(work, [anonymous_bytes])
+    return seconds, peak
 
 
 def _epochs(path: Path) -> None:

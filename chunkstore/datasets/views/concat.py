@@ -139,7 +139,7 @@ class Concat(View):
 def _renumbered(table: Array, column: Any) -> Any:
     renumber = partial(renumbered, table)
     if isinstance(column, LazyImages):
-        return map_images(column, renumber, np.result_type(table, column.dtype))
+        return map_images(column, renumber, np.result_type(table, column.dtype), table.tobytes())
     return list(map(renumber, column)) if isinstance(column, list) else renumber(column)
 
 

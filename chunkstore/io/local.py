@@ -72,8 +72,21 @@ class LocalFile(Blob):
     def keep(self) -> None:
         if self._kept and self._reopen and not self._kept.may_be_kept(FILES_SHARE):
             with contextlib.suppress(OSError, ValueError):  # Not every file system can map.
-                self._map = system.map_file(self.fd, self._inspect()[1].st_size)
+                self.map()
                 self._kept = None
+
+    def map(self) -> Array:
+        """All its bytes. Touching one that has since been cut off kills the process, so ask `is_ready` first."""
+        opened, status = self._inspect()
+        if opened and (self._map is None or len(self._map) < status.st_size):
+            self._map = system.map_file(opened.fd, status.st_size)
+        return cast(Array, self._map)
+
+    def is_ready(self, offset: int) -> bool:
+        """Whether it is still as long as its mapping, and seems to be in memory about this offset."""
+        opened, status = self._inspect()
+        is_whole = self._map is not None and status.st_size >= len(self._map)
+        return is_whole and not (opened and self._seems_cold(opened.fd, offset, offset))
 
     def _inspect(self) -> tuple[_Descriptor | None, os.stat_result]:
         """The open file and its status. If only its mapping still leads to it, None and the status last seen."""
@@ -111,13 +124,13 @@ class LocalFile(Blob):
             apart = offsets[1:] != stops[:-1]
             for start, stop in zip(*(offsets[np.append(True, apart)], stops[np.append(apart, True)]), strict=True):
                 system.prefetch(opened.fd, int(start), int(stop - start))
-        if opened and (mapped is None or len(mapped) < size):
+        if mapped is None or len(mapped) < size:
             self._ranges_read += len(offsets)
             if self._kept is None:
-                self._map = mapped = system.map_file(opened.fd, size)
+                mapped = self.map()
             elif self._ranges_read >= MIN_MAPPED_RANGES or sizes.sum() >= MIN_MAPPED_BYTES:
                 with contextlib.suppress(OSError, ValueError):  # As above.
-                    self._map = mapped = system.map_file(opened.fd, size)
+                    mapped = self.map()
         if mapped is None or len(mapped) < size:
             return super().spans(offsets, sizes)
         return Spans.within(mapped, offsets, sizes)

@@ -208,13 +208,6 @@ def core_count() -> int:
     return min([cores, *_cpu_quotas()])
 
 
-def core_seconds_wanted() -> float:
-    """How long this thread has run or, where the system says, been ready to. A busy machine then changes little."""
-    with contextlib.suppress(OSError):
-        return time.thread_time() + int(Path("/proc/thread-self/schedstat").read_text().split()[1]) / 1e9
-    return time.thread_time()
-
-
 def available_memory() -> int | None:
     """Bytes that this process can still take, within its container's limit. None where the system does not say."""
     limits = []

@@ -17,6 +17,7 @@ from chunkstore.storage.grid import (
 )
 from chunkstore.storage.manifest import BOOKKEEPING, REMEMBERED_VERSIONS, ArrayRecord, FieldRecord, Manifest
 from chunkstore.storage.memory import MemoryReader, check_fits, preloading
+from chunkstore.storage.merged import merge_readers
 from chunkstore.storage.reader import ArrayReader
 from chunkstore.storage.regions import flat_pieces, row_pieces, tile_pieces
 from chunkstore.storage.revisions import as_next
@@ -56,6 +57,7 @@ __all__ = [
     "check_fits",
     "codecs",
     "flat_pieces",
+    "merge_readers",
     "open_store",
     "preloading",
     "row_chunks",

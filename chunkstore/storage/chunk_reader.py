@@ -40,7 +40,7 @@ class ChunkReader(ArrayReader):
     ) -> None:
         grid = self.grid = chunks.grid
         self.chunks, self.checksums, self.identify = chunks, checksums, identify
-        self._cache, self._identity = cache, object()
+        self.cache, self._identity = cache, object()
         self._reads = itertools.count(1)
         self._kept: Array | None = None
         self._was_kept = False
@@ -174,7 +174,7 @@ class ChunkReader(ArrayReader):
         distinct, numbers = np.unique(ids, return_inverse=True)
         cached, is_missing = [], np.ones(len(distinct), bool)
         if self._caches_chunks:
-            found = [self._cache.get((self._identity, chunk_id)) for chunk_id in distinct.tolist()]
+            found = [self.cache.get((self._identity, chunk_id)) for chunk_id in distinct.tolist()]
             cached, is_missing = (
                 [each for each in found if each is not None],
                 np.array([each is None for each in found]),
@@ -191,7 +191,7 @@ class ChunkReader(ArrayReader):
         for run, chunks in self._decode_runs(missing):
             for chunk_id, chunk in zip(missing[run].tolist(), chunks, strict=True) if self._caches_chunks else ():
                 if chunk_id not in left_out:
-                    self._cache.put((self._identity, chunk_id), chunk.copy())
+                    self.cache.put((self._identity, chunk_id), chunk.copy())
             own = slice(edges[run.start], edges[run.stop])
             yield order[own], chunks, numbers[own] - run.start
 

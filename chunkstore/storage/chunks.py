@@ -11,8 +11,8 @@ from chunkstore.core import Array, ChunkstoreError, DamageError, Indices, Region
 from chunkstore.io import Blob
 from chunkstore.pixels import Spans
 from chunkstore.storage.codecs import Codec
+from chunkstore.storage.codecs.splicing import Decode, Splicer
 from chunkstore.storage.grid import ChunkGrid
-from chunkstore.storage.splicing import Decode, Splicer
 
 
 class Located(NamedTuple):

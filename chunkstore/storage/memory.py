@@ -56,7 +56,7 @@ class MemoryReader(ArrayReader):
     is_in_memory = True
 
     def __init__(self, grid: ChunkGrid, values: Array) -> None:
-        self.grid, self._values = grid, values
+        self.grid, self.values = grid, values
 
     @classmethod
     def of(cls, reader: ArrayReader, starts: Indices, stops: Indices, check: bool | None, mapper: Mapper) -> Self:
@@ -100,9 +100,9 @@ class MemoryReader(ArrayReader):
 
     def rows(self, indices: Indices, check: bool | None = None) -> Array:
         if self.grid.dtype.hasobject:
-            return self._values.take(indices, axis=0)
+            return self.values.take(indices, axis=0)
         out, size = allocate((len(indices), *self.grid.shape[1:]), self.grid.dtype), self.grid.row_bytes
-        spans = Spans.within(self._values, indices * size, np.full(len(indices), size))
+        spans = Spans.within(self.values, indices * size, np.full(len(indices), size))
         spans.copy_into(out, np.arange(len(indices)) * size)
         return out
 
@@ -113,5 +113,5 @@ class MemoryReader(ArrayReader):
         yield slice(None), self._spans(starts, stops)
 
     def _spans(self, starts: Indices, stops: Indices) -> Spans:
-        itemsize = self._values.itemsize
-        return Spans.within(self._values, starts * itemsize, (stops - starts) * itemsize)
+        itemsize = self.values.itemsize
+        return Spans.within(self.values, starts * itemsize, (stops - starts) * itemsize)

@@ -1,13 +1,15 @@
 """Concats that are built in a loop, or of stores that differ in size."""
 
+import os
 import pickle
 
 import numpy as np
 import pytest
-from samples import assert_same, ids_of, numbered, write
+from samples import assert_same, ids_of, numbered, read_all, write
 
 import chunkstore
-from chunkstore import DataError, Field, Loader, UsageError
+from chunkstore import DamageError, DataError, Field, Loader, StoreError, UsageError
+from chunkstore.datasets import contents
 from chunkstore.transforms import CenterCrop
 
 
@@ -53,3 +55,57 @@ def test_two_fixed_sizes_join_as_a_ragged_field(store_path, tmp_path):
     with pytest.raises(DataError, match=r"shape \(4, 6, 3\).*shape \(4, 6, 4\)"):
         rgba = write(tmp_path / "rgba.h5", {"image": np.zeros((1, 4, 6, 4), np.uint8)})
         chunkstore.concat([chunkstore.open(store_path, fields=["image"]), rgba])
+
+
+def make_parts(folder, suffix, compression="none"):
+    """With a chunk for each image, chunks of several rows, tiles, and text, which is read store by store."""
+    rng, paths = np.random.default_rng(0), []
+    for number, count in enumerate((5, 0, 1, 7)):
+        samples = {
+            "image": rng.integers(0, 200, (count, 100, 100), np.uint16),
+            "mask": np.tile(rng.integers(0, 3, (count, 1, 1100), np.uint8), (1, 1100, 1)),
+            "rows": rng.random((count, 500)),
+            "id": np.arange(count) + 100 * number,
+            "name": [f"{number} {row}" for row in range(count)],
+        }
+        fields = {name: Field(values.dtype, values.shape[1:]) for name, values in samples.items() if name != "name"}
+        path = folder / f"{number}{suffix}"
+        paths.append(write(path, samples, fields | {"name": Field("text")}, compression=compression))
+    return paths
+
+
+@pytest.mark.parametrize("compression", ["none", "zstd"])
+def test_a_loader_reads_stores_as_one_and_gives_what_they_hold(store_path, tmp_path, compression):
+    paths = make_parts(tmp_path, store_path.suffix, compression)
+    stored = {sample["id"]: sample for path in paths for sample in read_all(path)}
+    subset = chunkstore.open(paths[3]).subset([6, 0, 6])
+    for parts, preload in ((paths, False), (paths, True), ([subset, paths[0]], False)):
+        joined = chunkstore.concat(parts)
+        for steps, window in (([], np.s_[:, :]), ([CenterCrop(10)], np.s_[45:55, 45:55])):
+            fields = ["image", "id", "name"] if steps else None
+            loader = Loader(joined, 4, True, fields=fields, transforms=steps, preload=preload)
+            batches = list(loader)
+            assert {"image", "id"} <= contents(loader.dataset)[0]._merged.keys()
+            assert sorted(ids_of(batches)) == sorted(joined.column("id"))
+            for batch in batches:
+                for row, sample in enumerate(map(stored.get, batch["id"])):
+                    expected = sample | {"image": sample["image"][window]}
+                    assert all(np.array_equal(batch[name][row], expected[name]) for name in batch)
+
+
+@pytest.mark.parametrize("steps", [[], [CenterCrop(100)]])
+def test_stores_read_as_one_still_name_their_damage_and_notice_changes(store_path, tmp_path, steps):
+    paths = make_parts(tmp_path, store_path.suffix)
+    files = [path if path.is_file() else next(path.glob("image/c/0/0/0")) for path in (paths[0], paths[3])]
+    samples, image = read_all(paths[0]), read_all(paths[3])[2]["image"]
+    files[1].write_bytes(files[1].read_bytes().replace(image.tobytes(), image[::-1].tobytes()))
+    with pytest.raises(DamageError, match=rf"3\{store_path.suffix}: field 'image' is damaged at sample 2"):
+        list(Loader(chunkstore.concat(paths), 13, fields=["image"], transforms=steps))
+
+    loader = Loader(chunkstore.concat(paths[:3]), 6, fields=["image", "id"], transforms=steps)
+    before = list(loader)
+    write(paths[0], samples, mode="a")
+    assert_same(list(loader), before)
+    os.truncate(files[0], 5000)
+    with pytest.raises(StoreError, match=rf"0\{store_path.suffix}.*cut short"):
+        list(loader)

@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from samples import assert_same, plainly
 
 import chunkstore
-from chunkstore.storage import codecs, planes
+from chunkstore.storage import codecs
+from chunkstore.storage.codecs import planes
 
 ZSTD_MAGIC = bytes.fromhex("28b52ffd")
 DECODERS = [imagecodecs.blosc_decode, imagecodecs.blosc2_decode, numcodecs.Blosc().decode]

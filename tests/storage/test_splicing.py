@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 
 from chunkstore.core import joined_crc32s
 from chunkstore.pixels import Spans
-from chunkstore.storage import codecs, splicing
+from chunkstore.storage import codecs
+from chunkstore.storage.codecs import splicing
 
 
 @pytest.mark.parametrize("edges", [[0, 11], [0, 1, 5, 11]])

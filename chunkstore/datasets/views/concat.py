@@ -12,14 +12,16 @@ from chunkstore.core import Array, Field, Indices, digest, groups, listing, vari
 from chunkstore.datasets.blocks import Blocks
 from chunkstore.datasets.opening import FieldChoice
 from chunkstore.datasets.stored import Stored, check_preload_fits
-from chunkstore.datasets.view import Keeping, ReadProfile, View
+from chunkstore.datasets.view import Keeping, ReadProfile, Subset, View
 from chunkstore.datasets.views.joining import joined_decoding, joined_fields, renumbered, renumberings
+from chunkstore.datasets.views.merged import MergedField, merge_fields
 from chunkstore.fields import Table, interleave
 from chunkstore.pixels import LazyImages, map_images, read_images
 
 
 class Concat(View):
     _parts: list[View]
+    _merged: dict[str, MergedField] | None = None  # Made for the first pass, since a few reads would not repay it.
 
     def __init__(self, views: Sequence[View]) -> None:
         """A concat among the views gives its own parts, so that joining in a loop nests nothing."""
@@ -69,19 +71,47 @@ class Concat(View):
         if not len(indices):
             first = self._parts[0].read(indices)
             return {name: list(first[name]) if varies(field) else first[name] for name, field in self.fields.items()}
-        # Images are fetched only once all parts are joined, so that they are copied once, into their places.
-        pieces = [
-            (places, self._read(owner, indices[places] - self._starts[owner], check, lazy=True))
-            for owner, places in groups(self._owners(indices))
-        ]
-        return {
-            name: _joined([(places, read[name]) for places, read in pieces], field, lazy)
-            for name, field in self.fields.items()
-        }
+        if not (merged := self._merged):
+            return self._read_apart(indices, check, lazy)
+        owners = self._owners(indices)
+        rows = indices - self._starts[owners] if self.depth == 1 else self.locate(indices)[1]
+        watches = [self._parts[owner].stores[0].table.watch for owner in set(owners.tolist())]
 
-    def _read(self, owner: int, indices: Indices, check: bool | None, lazy: bool) -> dict[str, Any]:
-        columns = self._parts[owner].read(indices, check, lazy)
-        return columns | {name: _renumbered(table, columns[name]) for name, table in self._tables[owner].items()}
+        def watch() -> None:
+            for each in filter(None, watches):
+                each.check()
+
+        def read_apart(name: str) -> Any:
+            return self._read_apart(indices, check, lazy, [name])[name]
+
+        columns = {
+            name: field.read(rows + field.starts[owners], check, lazy, watch, partial(read_apart, name))
+            for name, field in merged.items()
+        }
+        watch()
+        if others := [name for name in self.fields if name not in merged]:
+            columns |= self._read_apart(indices, check, lazy, others)
+        return {name: columns[name] for name in self.fields}
+
+    def _read_apart(
+        self, indices: Indices, check: bool | None, lazy: bool, names: list[str] | None = None
+    ) -> dict[str, Any]:
+        """Part by part. Only stores and their subsets can be asked for some `names`."""
+        pieces = []
+        for owner, places in groups(self._owners(indices)):
+            part, own = self._parts[owner], indices[places] - self._starts[owner]
+            # Images are fetched only once all parts are joined, so that they are copied once, into their places.
+            if names is None:
+                read = part.read(own, check, lazy=True)
+            else:
+                read = part.stores[0].table.of(names).read(part.in_store(own), check, lazy=True)
+            for name in self._tables[owner].keys() & read.keys():
+                read[name] = _renumbered(self._tables[owner][name], read[name])
+            pieces.append((places, read))
+        return {
+            name: _joined([(places, read[name]) for places, read in pieces], self.fields[name], lazy)
+            for name in names or self.fields
+        }
 
     @property
     def keeping(self) -> Keeping:
@@ -125,15 +155,25 @@ class Concat(View):
         return list(counts.values())
 
     def for_pass(self, blocks: Blocks | None = None) -> View:
+        are_plain = (part.depth == 0 or (part.depth == 1 and isinstance(part, Subset)) for part in self._parts)
+        if self._merged is None and blocks is None and all(are_plain):
+            unchanged = (name for name in self.fields if not any(name in tables for tables in self._tables))
+            self._merged = merge_fields([store.table for store in self.stores], unchanged)
         own = iter(blocks.sharing_a_cache() if blocks else [None] * len(self._parts))
-        return self._each(lambda part: part.for_pass(next(own)))
+        view = self._each(lambda part: part.for_pass(next(own)))
+        view._merged = None if blocks else self._merged
+        return view
 
     def apart(self) -> View:
         return self._each(lambda part: part.apart())
 
     def close(self) -> None:
+        self._merged = None
         for part in self._parts:
             part.close()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_merged": None}
 
 
 def _renumbered(table: Array, column: Any) -> Any:

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from chunkstore.core import Array, DamageError, crc32c
-from chunkstore.storage import planes
+from chunkstore.storage.codecs import planes
 
 COMPRESSIONS = ("none", "gzip", "zstd", "lz4")
 # On 12-bit camera frames, higher levels gain a tenth at most, in size or in speed of decoding.

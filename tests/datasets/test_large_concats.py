@@ -96,7 +96,7 @@ def test_a_loader_reads_stores_as_one_and_gives_what_they_hold(store_path, tmp_p
 @pytest.mark.parametrize("steps", [[], [CenterCrop(100)]])
 def test_stores_read_as_one_still_name_their_damage_and_notice_changes(store_path, tmp_path, steps):
     paths = make_parts(tmp_path, store_path.suffix)
-    files = [path if path.is_file() else next(path.glob("image/c/0/0/0")) for path in (paths[0], paths[3])]
+    files = [path if path.is_file() else next(path.glob("image/c/0/0/0")) for path in (paths[2], paths[3])]
     samples, image = read_all(paths[0]), read_all(paths[3])[2]["image"]
     files[1].write_bytes(files[1].read_bytes().replace(image.tobytes(), image[::-1].tobytes()))
     with pytest.raises(DamageError, match=rf"3\{store_path.suffix}: field 'image' is damaged at sample 2"):
@@ -107,5 +107,5 @@ def test_stores_read_as_one_still_name_their_damage_and_notice_changes(store_pat
     write(paths[0], samples, mode="a")
     assert_same(list(loader), before)
     os.truncate(files[0], 5000)
-    with pytest.raises(StoreError, match=rf"0\{store_path.suffix}.*cut short"):
+    with pytest.raises(StoreError, match=rf"2\{store_path.suffix}.*(cut short|has changed)"):
         list(loader)

@@ -79,6 +79,9 @@ def test_every_block_of_a_page_runs(page, cells, cli, request):
             lay_out_published(request.getfixturevalue("shared"))
         elif page.name not in ("README.md", "index.md", "loading.md", "transforms.md", "tutorial.md"):
             lay_out_sources(request.getfixturevalue("shared"))
+        if page.name == "recipes.md":
+            pytest.importorskip("torch")
+            lay_out_scans(request.getfixturevalue("shared") / "volumes")
         if "import v2" in page.read_text("utf-8"):
             request.getfixturevalue("torchvision")
         for language, code in blocks_of(page):

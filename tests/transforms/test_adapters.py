@@ -158,7 +158,7 @@ def test_what_would_go_wrong_is_refused(dataset, torchvision, v2):
     ):
         with pytest.raises(ChunkstoreError, match="Albumentations and Torchvision"):
             Loader(dataset, transforms=unwrapped)
-    with pytest.raises(ChunkstoreError, match="of their own"):
+    with pytest.raises(ChunkstoreError, match="own after this adapter"):
         Torchvision(v2.Compose([v2.RandomCrop(3), v2.MixUp()]))
     with pytest.raises(ChunkstoreError, match=r"only torchvision\.transforms\.v2"):
         dataset.with_transforms([Torchvision(torchvision.transforms.RandomCrop(3))])[0]

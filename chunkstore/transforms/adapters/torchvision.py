@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from chunkstore.core import Array, DataError, UsageError, listing, shape_text
+from chunkstore.core import Array, DataError, UsageError, listing
 from chunkstore.transforms.adapters.targets import HALF_PIXEL, Adapter, Fit, Picture, Targets, is_mirrored
-from chunkstore.transforms.engine.batch import Batch
-from chunkstore.transforms.engine.pipeline import Step
-from chunkstore.transforms.engine.sample import Form, Sample, to_numpy
-from chunkstore.transforms.engine.scene import picture_axes
+from chunkstore.transforms.choices import RandomApply, RandomChoice
+from chunkstore.transforms.engine.pipeline import BuiltIn, Step
+from chunkstore.transforms.engine.sample import Sample, to_numpy
+from chunkstore.transforms.intensity.mixing import CutMix, MixUp
 
-MIXERS = {"MixUp", "CutMix"}
+MIXERS = {"MixUp": MixUp, "CutMix": CutMix}
 RESIZING = {"Resize", "RandomResizedCrop", "ScaleJitter", "RandomShortestSize", "RandomResize"}
 TO_TENSOR = {"ToTensor", "PILToTensor", "ToImage"}
 CLIPPING = {"ColorJitter", "RandomPhotometricDistort", "RandomAdjustSharpness", "RandomAutocontrast", "RandomEqualize"}
@@ -57,8 +57,7 @@ class Torchvision(Adapter):
 
     Args:
         transform: One transform, such as a `Compose`. `MixUp` and `CutMix`,
-            in an adapter of their own, mix each batch and turn its labels
-            into shares.
+            in an adapter of their own, run as the built-in ones.
 
     >>> from chunkstore.transforms import Torchvision
     >>> from torchvision.transforms import v2
@@ -81,11 +80,12 @@ class Torchvision(Adapter):
                 "boxes always come back as x, y, width, height; leave ConvertBoundingBoxFormat out, and end the "
                 'loader\'s transforms with ConvertBoxes("xyxy") or ConvertBoxes("cxcywh")'
             )
-        mixers = [each for each in leaves if _names(each) & MIXERS]
+        mixers = [each for each in leaves if _names(each) & MIXERS.keys()]
         if 0 < len(mixers) < len(leaves):
-            raise UsageError("MixUp and CutMix take whole batches; give them a Torchvision of their own")
+            raise UsageError("MixUp and CutMix take whole batches; put chunkstore's own after this adapter")
         is_altered = any(_clips(each) or _names(each) & RESIZING for each in leaves)
-        self._transform, self._mixes = copy.deepcopy(transform) if is_altered else transform, bool(mixers)
+        self._transform = copy.deepcopy(transform) if is_altered else transform
+        self._mixer = _as_built_in(transform) if mixers else None
         self._takes_targets = "Transform" in _names(transform) and not any(map(_is_v1, parts))
         self._takes_points = self._takes_targets and not any("_AutoAugmentBase" in _names(each) for each in leaves)
         for each in _within(self._transform):
@@ -106,7 +106,7 @@ class Torchvision(Adapter):
         return f"Torchvision({type(self._transform).__name__})"
 
     def _steps(self) -> list[Step]:
-        return [Step(self, self._mixes)]
+        return self._mixer._steps() if self._mixer else super()._steps()
 
     def _run(self, sample: Sample, rng: np.random.Generator) -> Sample:
         from chunkstore.transforms.adapters.torch_targets import as_targets, run_traced, seeded
@@ -153,27 +153,15 @@ class Torchvision(Adapter):
             targets.put_boxes(np.asarray(result["boxes"], float), numbers, self._drops)
         return targets.sample()
 
-    def _add_to(self, batch: Batch) -> None:
-        """Mixes the batch."""
-        from chunkstore.transforms.adapters.torch_targets import as_tensor, seeded
 
-        forms = batch.forms
-        (image, axes), *others = picture_axes(forms).items()
-        labels = ["label"] if "label" in forms else [name for name, form in forms.items() if form.is_class_index]
-        if others or len(labels) != 1 or any(form.role in ("boxes", "keypoints") for form in forms.values()):
-            raise DataError(f"mixing takes one image and one label, not {listing(forms, 12)}; choose with fields")
-        if len(shapes := set(map(np.shape, images := batch.materialize(image)))) > 1:
-            raise DataError(f"mixing needs images of one size, and they are {listing(map(shape_text, shapes))}")
-        before, classes = Picture(np.asarray(images), "B" + axes), np.asarray(batch.materialize(labels[0]))
-        if before.pixels.dtype.kind != "f" or set(axes) - set("CYX"):
-            raise DataError(f"mixing needs flat images of floats, not {before.pixels.dtype} {axes}; Normalize first")
-        planes = before.along("BCYX").pixels.reshape(len(batch), -1, before.size("Y"), before.size("X"))
-        classes = classes.astype(np.int64) if classes.dtype.kind in "biu" and classes.ndim == 1 else classes
-        with seeded(batch.rng.generator(int(batch.positions[0]))):
-            mixed, shares = map(np.asarray, self._transform(as_tensor(planes), as_tensor(classes)))
-        after = Picture(mixed, "BCYX") if "C" in axes else Picture(mixed[:, 0], "BYX")
-        batch.columns[image] = np.ascontiguousarray(after.along(before.axes).pixels)
-        batch.columns[labels[0]], forms[labels[0]] = shares, Form(shares.shape[1:], "other")
+def _as_built_in(mixer: Any) -> BuiltIn:
+    """Ours mix alike, and need no tensors."""
+    if kinds := _names(mixer) & MIXERS.keys():
+        return MIXERS[kinds.pop()](mixer.alpha, mixer.num_classes)
+    parts = list(map(_as_built_in, mixer.transforms))
+    if "RandomChoice" in _names(mixer):
+        return RandomChoice(parts, mixer.p)
+    return RandomApply(parts, getattr(mixer, "p", 1))
 
 
 def _scale_from_corner(transform: Any, target: Any, params: dict[str, Any]) -> Any:

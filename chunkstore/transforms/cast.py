@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike
 
 from chunkstore.core import Array, DataError, UsageError, as_numbers, cast, listing, parse_dtype
 from chunkstore.transforms.engine.batch import Batch
-from chunkstore.transforms.engine.pipeline import BuiltIn
+from chunkstore.transforms.engine.pipeline import BuiltIn, FieldType
 from chunkstore.transforms.engine.sample import bfloat16, is_bfloat16, to_numpy
 
 
@@ -33,6 +33,9 @@ class Cast(BuiltIn):
         if not isinstance(dtypes, Mapping):
             raise UsageError('Cast takes dtypes by field, as in Cast({"image": "float32"})')
         self._dtypes = {name: _parse_numeric(dtype) for name, dtype in dtypes.items()}
+
+    def _accept(self, name: str, field: FieldType) -> FieldType:
+        return field._replace(dtype=self._dtypes.get(name, field.dtype))
 
     def _add_to(self, batch: Batch) -> None:
         for name, dtype in self._dtypes.items():

@@ -40,8 +40,8 @@ def _transforms(key: str) -> list[Any]:
         steps = [T.RandomResizedCrop(224), T.RandomFlip(), T.TrivialAugmentWide(filter="bilinear"), *LAST]
         return [*steps, T.RandomErasing(0.1), T.RandomChoice([T.MixUp(0.2), T.CutMix()])]
     if key == "dino":
-        views = {"global": GLOBAL_VIEWS, "local": LOCAL_VIEWS}
-        return [T.Views({name: [_view(*each) for each in kinds] for name, kinds in views.items()}), *LAST]
+        small = [_view(*LOCAL_VIEWS[0])] * len(LOCAL_VIEWS)
+        return [T.Views({"global": [_view(*each) for each in GLOBAL_VIEWS], "local": small}), *LAST]
     return [T.RandomCrop((ROOM,) * 3), _warp(), T.CenterCrop(patches.PATCH), T.Normalize(500, 300)]
 
 

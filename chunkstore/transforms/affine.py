@@ -71,7 +71,7 @@ class RandomAffine(BuiltIn):
         self._scale = parse_bounds("scale", 1 if scale is None else scale, LEAST_SCALE)
         shears: Any = np.reshape(np.array(shear), (2, 2)) if _count(shear) == 4 else [0 if shear is None else shear, 0]
         self._shear = [_parse_angles("shear", each, MAX_SHEAR) for each in shears]
-        self._filter, self._fill = parse_warp_filter(filter), check_fill(fill, by_channel=True)
+        self._filter, self._fill = parse_warp_filter(filter), check_fill(0 if fill is None else fill, by_channel=True)
 
     def _accept(self, name: str, field: FieldType) -> FieldType:
         if len(self._degrees) == 3 and field.form.role in PICTURE_ROLES and "Z" not in (field.form.axes or "Z"):

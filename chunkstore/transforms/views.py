@@ -10,6 +10,7 @@ import numpy as np
 
 from chunkstore.core import PICTURE_ROLES, DataError, UsageError, listing, shape_text
 from chunkstore.pixels import LazyImages, PixelPlan
+from chunkstore.transforms.cast import Cast
 from chunkstore.transforms.engine.batch import Batch, has_views
 from chunkstore.transforms.engine.pipeline import BuiltIn, FieldType, Pipeline, Step, listed, steps_of
 from chunkstore.transforms.engine.sample import Sample, Transform
@@ -66,10 +67,13 @@ class Views(BuiltIn):
         """Neighbouring views with the same transforms are made together, and then go through the later steps."""
         if not isinstance(self._count, Mapping):
             return None
+        # A Cast that names a field of the result, such as `image.global`, comes after the views are joined.
+        suffixes = tuple(f".{name}" for name in self._count)
+        shared = [*itertools.takewhile(lambda step: not _casts_field(step.transform, suffixes), steps)]
         leader = copy.copy(self)
         leader.__branches = {
             name: [
-                Pipeline((), [*Views(len(list(same)), own)._steps(), *steps]) for own, same in itertools.groupby(views)
+                Pipeline((), [*Views(len(list(same)), own)._steps(), *shared]) for own, same in itertools.groupby(views)
             ]
             for name, views in self._count.items()
         }
@@ -77,7 +81,8 @@ class Views(BuiltIn):
         if any(each.mixes for each in pipelines):
             raise UsageError("MixUp and CutMix mix samples, and so cannot follow Views")
         # Behind a function, the loader knows that it has users' code to run, and may give that to a process.
-        return [Step(_keep, False), Step(leader, True)][0 if any(each.has_functions for each in pipelines) else 1 :]
+        before = [Step(_keep, False)] if any(each.has_functions for each in pipelines) else []
+        return [*before, Step(leader, True), *steps[len(shared) :]]
 
     def _accept(self, name: str, field: FieldType) -> FieldType:
         for pipeline in itertools.chain(*self.__branches.values()):
@@ -110,6 +115,10 @@ class Views(BuiltIn):
         batch.columns, batch.forms = columns, forms
 
 
+def _casts_field(transform: object, suffixes: tuple[str, ...]) -> bool:
+    return isinstance(transform, Cast) and any(name.endswith(suffixes) for name in transform._dtypes)
+
+
 def _keep(sample: Sample, rng: np.random.Generator) -> Sample:
     return sample
 
@@ -134,7 +143,7 @@ def _join_views(name: str, columns: list[Any], are_lists: bool) -> Any:
     for parts in zip(*columns, strict=True):
         if len(kinds := {f"{shape_text(part.shape[1:])} {part.dtype}" for part in parts}) > 1:
             raise DataError(
-                f"the views of field {name!r} are {listing(sorted(kinds))}; give each kind a name of its own"
+                f"the views of field {name!r} are {listing(sorted(kinds))}; give each kind a name of its own, or put the steps of one view in a list"
             )
     if all(isinstance(column, np.ndarray) for column in columns):
         return np.concatenate(columns, axis=1)

@@ -84,6 +84,15 @@ def test_one_mixer_is_chosen_for_each_batch_and_labels_are_shares_even_unmixed(d
     assert kinds == {"neither", "cut", "blend"}
 
 
+@pytest.mark.parametrize("dtypes", [{"image": "bfloat16"}, {"image": "float32", "label": "float32"}], ids=str)
+def test_a_cast_may_come_before_mixing_or_after_it(dataset, dtypes):
+    steps = [T.Normalize(9, 99), T.MixUp(4), T.Cast(dtypes)]
+    after, before = first_batch(dataset, steps), first_batch(dataset, [steps[0], steps[2], steps[1]])
+    assert before["image"].dtype == after["image"].dtype
+    for name in FIELDS:
+        np.testing.assert_allclose(before[name].astype(float), after[name].astype(float), atol=0.02)
+
+
 def test_mixing_leaves_a_preloaded_store_as_it_was(dataset):
     loader = Loader(dataset, COUNT, seed=0, preload=True, transforms=[T.CutMix(9), T.MixUp(9)])
     (first,) = (batch["image"].copy() for batch in loader)
@@ -140,6 +149,12 @@ def test_named_views_move_their_own_masks_and_boxes(tmp_path):
     assert batch["boxes.a"].tolist() == [[[[2, 4, 2, 2]], [[3.5, 4.5, 1, 1]]]]
     assert batch["boxes.b.visible"].tolist() == [[[False]]]
     np.testing.assert_array_equal(batch["mask.b"], batch["image.b"][..., 0])
+
+
+@pytest.mark.parametrize(("name", "dtypes"), [("image", ["f2", "f2"]), ("image.b", ["u1", "f2"])])
+def test_a_cast_after_named_views_names_all_of_them_or_one(dataset, name, dtypes):
+    batch = first_batch(dataset, [T.Views({"a": [T.RandomFlip()], "b": [T.RandomFlip()]}), T.Cast({name: "f2"})])
+    assert [batch["image.a"].dtype, batch["image.b"].dtype] == dtypes
 
 
 def test_views_of_one_name_have_one_size(dataset):

@@ -9,7 +9,7 @@ from chunkstore.pixels import Painter
 from chunkstore.transforms.engine.batch import Batch
 from chunkstore.transforms.engine.pipeline import BuiltIn, FieldType
 from chunkstore.transforms.engine.places import GRID_KINDS, kind_of
-from chunkstore.transforms.engine.sample import Form
+from chunkstore.transforms.engine.sample import Form, is_bfloat16
 from chunkstore.transforms.engine.scene import picture_axes
 from chunkstore.transforms.intensity.adjustment import parse_count, parse_number
 
@@ -32,8 +32,8 @@ class Mixing(BuiltIn):
         form, own = field.form, type(self).__name__
         if form.role != "image" and (form.role in PICTURE_ROLES or kind_of(form) not in (None, *GRID_KINDS)):
             raise DataError(f"{own} mixes images and labels, and cannot mix field {name!r}; leave it out with fields")
-        if form.role == "image" and field.dtype.kind not in "iuf":
-            raise DataError(f"field {name!r} is {field.dtype}, which {own} cannot mix; cast to that afterwards")
+        if form.role == "image" and field.dtype.kind not in "iuf" and not is_bfloat16(field.dtype):
+            raise DataError(f"field {name!r} is {field.dtype}, which {own} cannot mix; Cast it to floats first")
         if name == "label" and form.shape == () and field.dtype.kind != "f":
             self._count_classes(name, form)
         return field
@@ -48,10 +48,10 @@ class Mixing(BuiltIn):
         values, form = batch.materialize(name), batch.forms[name]
         if len(set(map(np.shape, values))) > 1 or (labels := np.asarray(values)).dtype.kind not in "biuf":
             raise DataError(f"field {name!r} does not hold a class index, or as many numbers in each sample")
-        if labels.ndim > 1 or labels.dtype.kind == "f":
+        if labels.ndim > 1 or (labels.dtype.kind == "f" and not (form.is_class_index or self._num_classes)):
             return labels if labels.dtype.kind == "f" else labels.astype(np.float32)
         count = self._count_classes(name, form)
-        if (is_odd := (labels < 0) | (labels >= count)).any():
+        if (is_odd := ~np.isin(labels, np.arange(count))).any():
             raise DataError(
                 f"field {name!r} is {labels[is_odd][0]} in sample {batch.numbers[is_odd][0]}, and there are {count} "
                 "classes; leave unlabelled samples out with subset, or give num_classes"
@@ -104,7 +104,10 @@ class MixUp(Mixing):
     """
 
     def _mix(self, images: Array, form: Form, weight: float, centre: Array) -> float:
-        Painter(images.dtype, "?", nodata=form.nodata).mix(images, weight)
+        values = images.astype(np.float32) if is_bfloat16(images.dtype) else images
+        Painter(values.dtype, "?", nodata=form.nodata).mix(values, weight)
+        if values is not images:
+            images[...] = values
         return weight
 
 

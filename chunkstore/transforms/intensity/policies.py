@@ -41,7 +41,7 @@ class Policy(Adjustment):
 
     def __init__(self, count: int, filter: str, fill: Fill) -> None:
         self._num_ops = parse_count("num_ops", count, 0, MAX_STEPS)
-        self._filter, self._fill = parse_warp_filter(filter), check_fill(fill, by_channel=True)
+        self._filter, self._fill = parse_warp_filter(filter), check_fill(0 if fill is None else fill, by_channel=True)
 
     def _draw_amounts(self, drawn: Array, sign: Array, width: Array, height: Array) -> Mapping[str, Any]:
         """For each choice, its argument in each row. `drawn` has two numbers for each."""
@@ -189,7 +189,7 @@ class TimmRandAugment(Policy):
     _grey = PILLOW_GREY
 
     def __init__(self, config: str = "rand-m9-mstd0.5-inc1", *, filter: str = "bicubic", fill: Fill = 0) -> None:
-        part = r"-(mstd|mmax|inc|m|n|p)(\d+\.?\d*)"
+        part = r"-(mstd|mmax|inc|m|n|p)(\d+\.?\d*|(?<=mstd)inf)"
         given = {key: float(value) for key, value in re.findall(part, str(config))}
         settings = {"m": TIMM_TOP_MAGNITUDE, "mstd": 0, "mmax": 0, "n": 2, "p": 0.5, "inc": 0} | given
         if not re.fullmatch(f"rand({part})*", str(config)) or settings["p"] > 1 or settings["n"] % 1:

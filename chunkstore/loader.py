@@ -53,6 +53,7 @@ class Loader:
             map of those by field.
         collate_fn: Makes a batch of a list of samples.
         as_tuple: Give tuples in the order of `fields`, instead of dicts.
+            Named views stand in the place of their field.
         to: "numpy", "torch", "tensorflow", "jax" or "paddle".
         device: Where the framework's tensors go, such as "cuda".
         weights: One for each sample, to draw with replacement; or the name

@@ -2,7 +2,7 @@
 
 import contextlib
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
@@ -110,11 +110,18 @@ class Recipe:
         columns = {name: column[rows] for name, column in batch.columns.items()}
         return collate(columns, batch.forms, batch.numbers[rows], self.ragged, self.fill)
 
+    def name_tuple(self, present: Collection[str]) -> list[str]:
+        """The fields of a tuple. Named views, such as `image.local`, stand in the place of the field that they were."""
+        names: list[str] = []
+        for name in self.tuple_of or ():
+            views = (each for each in present if each.rpartition(".")[0] == name and each not in (self.tuple_of or ()))
+            if not (found := [name] if name in present else list(views)):
+                raise DataError(f"as_tuple needs field {name!r}, which a transform has removed")
+            names += found
+        return names
+
     def _as_asked(self, values: dict[str, Any]) -> Any:
-        names = self.tuple_of
-        if names is not None and (missing := [name for name in names if name not in values]):
-            raise DataError(f"as_tuple needs field {missing[0]!r}, which a transform has removed")
-        return values if names is None else tuple(map(values.__getitem__, names))
+        return values if self.tuple_of is None else tuple(map(values.__getitem__, self.name_tuple(values)))
 
     def hand_off(self, batch: Any) -> Any:
         return self.converter.in_worker(self._as_asked(batch) if self._collates else batch)

@@ -8,16 +8,11 @@ from chunkstore.core import Indices, StoreError, runs_within
 from chunkstore.datasets import SampleSizes
 
 MAX_SAMPLES = 8192
-READ_BYTES = 4 * 1024 * 1024  # From one store. Each further one adds to the planning, and so to the job.
-MAX_READ_BYTES = 64 * 1024 * 1024
+READ_BYTES = 4 * 1024 * 1024  # However many stores a dataset joins, so that they share one budget for reading ahead.
 TRANSFORMED_BYTES = 16 * 1024 * 1024  # More, since there is more to plan.
 PROBED_SAMPLES = 8  # These are planned, but not fetched, to learn how much of a sample the transforms work on.
 BUCKET_GROWTH = 3  # A job is planned once for each bucket in it, so it is up to this many times as large.
 LEEWAY = 2  # A job is cut up if its samples are this many times as large as expected.
-
-
-def read_bytes(stores: int) -> int:
-    return min(READ_BYTES * (2 * stores - 1), MAX_READ_BYTES)
 
 
 def deal_batches(batches: int, most: int, workers: int) -> Iterator[int]:

@@ -212,7 +212,7 @@ class Stream:
             if (buckets := self.sampling.buckets) and most >= shard.batch_size * len(buckets.sizes):
                 most *= min(len(buckets.sizes), job_size.BUCKET_GROWTH)
         else:
-            most = 1 if costs.decodes else min(most, job_size.read_bytes(costs.stores) // costs.sample_bytes)
+            most = 1 if costs.decodes else min(most, job_size.READ_BYTES // costs.sample_bytes)
         first, sizes = 0, SampleSizes(self.view)
         for dealt in job_size.deal_batches(shard.batch_count, most // shard.batch_size, workers):
             find_indices = partial(_find_indices, shard, in_order, first, dealt)

@@ -39,9 +39,9 @@ def test_every_dtype_arrives_unchanged(tmp_path, framework, dtype):
 
 def test_torch_gets_the_very_memory_that_was_read(store_path, monkeypatch):
     pytest.importorskip("torch")
-    addresses, finish = [], Recipe.handed_off
+    addresses, finish = [], Recipe.hand_off
     monkeypatch.setattr(
-        Recipe, "handed_off", lambda self, batch: addresses.append(batch["image"].ctypes.data) or finish(self, batch)
+        Recipe, "hand_off", lambda self, batch: addresses.append(batch["image"].ctypes.data) or finish(self, batch)
     )
     (batch,) = Loader(numbered(store_path, 4), 4, to="torch")
     assert [batch["image"].data_ptr()] == addresses

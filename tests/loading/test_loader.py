@@ -199,3 +199,11 @@ def test_memory_levels_off_over_epochs_of_text(store_path, monkeypatch):
     finally:
         tracemalloc.stop()
     assert levels[0] < 4e6 and levels[1] - levels[0] < 1e6  # The text is 10 MB.
+
+
+def test_named_views_stand_in_a_tuple_in_the_place_of_their_field(tmp_path):
+    crop = chunkstore.transforms.RandomCrop
+    views = chunkstore.transforms.Views({"large": [crop(2)], "small": [crop(1)] * 3})
+    loader = Loader(numbered(tmp_path / "store.h5", 4), 4, fields=["image", "id"], as_tuple=True, transforms=[views])
+    large, small, ids = next(iter(loader))
+    assert (large.shape[:4], small.shape[:4], ids.tolist()) == ((4, 1, 2, 2), (4, 3, 1, 1), [0, 1, 2, 3])

@@ -186,10 +186,10 @@ dist.destroy_process_group()
 """
 
 
-def test_two_real_processes_share_a_size_that_does_not_divide(store_path, tmp_path, monkeypatch):
+def test_two_real_processes_share_a_size_that_does_not_divide(tmp_path, monkeypatch):
     pytest.importorskip("torch")
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
-    command = [sys.executable, "-c", GLOO_JOB, numbered(store_path, 17), tmp_path / "rendezvous"]
+    command = [sys.executable, "-c", GLOO_JOB, numbered(tmp_path / "store.h5", 17), tmp_path / "rendezvous"]
     jobs = [subprocess.Popen([*command, str(rank)], stdout=subprocess.PIPE) for rank in (0, 1)]
     try:
         ranks = [json.loads(job.communicate(timeout=120)[0]) for job in jobs]

@@ -6,9 +6,12 @@ from collections.abc import Iterator
 
 from chunkstore.core import listing
 from converters.inputs import Entry, stem_of, suffix_of
-from converters.layouts.folder_names import IMAGE_FOLDERS, MASK_WORD, purpose_in
+from converters.layouts.folder_names import IMAGE_FOLDERS, MASK_WORD, holds_masks, purpose_in
 from converters.layouts.patterns import Pattern
 from converters.layouts.source import Reading, Source
+
+PROBED_NAMES = 10_000  # Masks that have no folder of their own show among the first files.
+MOST_SIBLINGS = 12  # Of a folder of masks. Among more, it is a class.
 
 Doubt = tuple[str, dict[str, list[str]]]  # What was found, and the options for each further way to read it.
 
@@ -18,11 +21,8 @@ def find_doubts(reading: Reading) -> Iterator[Doubt]:
     if source.options.labels == "none" or source.options.image:
         return
     yield from _unknown_annotations(source)
-    if reading.format != "pairs" and not reading.parts:
-        yield from _unpaired_masks(source)
+    yield from _unpaired_masks(source, bool(reading.parts))
     names = source.folders_in(source.root)
-    if reading.parts and (masks := next(filter(MASK_WORD.fullmatch, names), None)):
-        yield f"its folder {masks} would be a split; --image and --mask take patterns that pair masks", {}
     if reading.format == "folders" and len({purpose_in(name) for name in names if len(name) > 3} - {None}) > 1:
         pattern = f"image={source.root.removeprefix(source.prefix)}{{split}}/{{label}}/{{name}}"
         yield f"some of its folders ({listing(names)}) are named as splits", {"splits": ["--image", pattern]}
@@ -48,16 +48,20 @@ def _unknown_annotations(source: Source) -> Iterator[Doubt]:
                 yield found, as_json if suffix_of(named[0]) == ".json" else {}
 
 
-def _unpaired_masks(source: Source) -> Iterator[Doubt]:
-    """Masks that would become samples, with the patterns that pair most of them."""
-    start = len(source.prefix)
-    if not (masks := [name[start:] for name in source.images if MASK_WORD.search(name, start)]):
-        return
-    found = f"{Entry(source.tree, source.prefix + masks[0])} looks like a mask"
-    if flags := _pairing(masks, sorted({name[start:] for name in source.images}.difference(masks))):
-        yield found, {"images with their masks": flags}
-    elif len(folders := source.folders_in(source.root)) > 1 and IMAGE_FOLDERS & set(map(str.lower, folders)):
-        yield f"{found}, but no image has its name; --image and --mask take patterns that pair them", {}
+def _unpaired_masks(source: Source, has_parts: bool) -> Iterator[Doubt]:
+    """Masks that would become samples, with the patterns that pair most of them. Each split looks for its own."""
+    start, children = len(source.prefix), dict[str, set[str]]()
+    has_masks = not has_parts and any(map(MASK_WORD.search, [*source.folders, *source.images[:PROBED_NAMES]]))
+    masks = [name[start:] for name in source.images if MASK_WORD.search(name, start)] if has_masks else []
+    if masks and (flags := _pairing(masks, sorted({name[start:] for name in source.images}.difference(masks)))):
+        yield f"{Entry(source.tree, source.prefix + masks[0])} looks like a mask", {"images with their masks": flags}
+    for folder in source.folders:
+        parts = folder.removeprefix(source.root).split("/")[:-1]
+        for depth, name in enumerate(parts[:1] if has_parts else parts):
+            children.setdefault("/".join(parts[:depth]), set()).add(name)
+    for names in (each for each in children.values() if len(each) <= MOST_SIBLINGS):
+        if name := min((name for name in names if holds_masks(name, names)), default=None):
+            yield f"its folder {name} seems to hold masks, which --image and --mask would pair by patterns", {}
 
 
 def _pairing(masks: list[str], others: list[str]) -> list[str] | None:
@@ -75,6 +79,9 @@ def _pairing(masks: list[str], others: list[str]) -> list[str] | None:
         images = [name for name in images if IMAGE_FOLDERS.union(["imagestr"]).intersection(name.lower().split("/"))]
     if not images:
         return None
+    top = mask.partition("/")[0]
+    if "{" not in top and images[0].startswith(f"{top}/") and not masks[-1].startswith(f"{top}/"):  # It is a class.
+        mask, *images = (name.replace(top, "{label}", 1) for name in (mask, *images) if name.startswith(f"{top}/"))
     cases, known = Pattern("mask", mask, {}).captured(masks), Pattern("image", images[0], {}).captured(others)
     return [*_image_flags(images), "--mask", f"mask={mask}"] if 2 * len(cases & known) >= len(masks) else None
 

@@ -8,7 +8,12 @@ from converters.inputs import Tree
 
 IMAGE_FOLDERS = frozenset({"images", "image", "imgs", "img", "jpegimages"})
 
-MASK_WORD = re.compile(r"(?<![a-z])(?:masks?|segs?|segmentations?|annotations?|labels?(?:T[rs])?|gt)(?![a-z])", re.I)
+IMAGE_WORD = re.compile(r"(?<![a-z])(?i:images?|imgs?)(?![a-z])")
+MASK_WORD = re.compile(
+    r"(?:(?<![a-z])(?:masks?|segs?|segmentations?|annotations?|labels?(?:T[rs])?|gt(?:fine|coarse)?|trimaps?)"
+    r"|annot|ground[_ -]?truths?)(?![a-z])",
+    re.I,
+)
 
 _WORD = re.compile(r"[^\W\d_]{3,}")
 
@@ -29,6 +34,15 @@ def purpose_in(name: str) -> str | None:
 
 def is_image_folder(name: str) -> bool:
     return name.lower() in IMAGE_FOLDERS
+
+
+def holds_masks(folder: str, siblings: Collection[str]) -> bool:
+    """Whether a folder is called as masks are, and not as a class such as `mask` or `Mustang GT` might be."""
+    others = [name for name in siblings if not MASK_WORD.search(name)]
+    if not MASK_WORD.search(folder) or any(map(IMAGE_WORD.search, others)):
+        return bool(MASK_WORD.search(folder))
+    rest = MASK_WORD.sub("", folder).strip("_- ")
+    return folder.lower() != "mask" and any(name.startswith(rest) for name in others)
 
 
 def are_splits(folders: Collection[str]) -> bool:

@@ -4,28 +4,25 @@ import posixpath
 import re
 from collections.abc import Iterator, Sequence
 
+from chunkstore.core import listing
 from converters.inputs import Entry, stem_of
-from converters.layouts.folder_names import MASK_WORD, are_splits, purpose_in
+from converters.layouts.folder_names import IMAGE_WORD, MASK_WORD, are_splits, holds_masks, purpose_in
 from converters.layouts.folders import note_unlabelled
 from converters.layouts.samples import Samples
 from converters.layouts.source import Confidence, Reading, Source
 
 _TOKEN = re.compile(r"\d+|[^\W\d_]+")
-_IMAGE_WORD = re.compile(r"(?<![a-z])(?i:images?|imgs?)(?![a-z])")
 
 
 def rate(source: Source) -> Iterator[Reading]:
     if not source.images or source.options.image or not (partners := _partners(source)):
         return
-    masks, images = next(iter(partners.items()))
-    # A class may be called mask, but then hardly lies beside a folder of images, or numbers its files as another does.
-    is_named = bool(_IMAGE_WORD.search(images)) or (masks.lower() != "mask" and not MASK_WORD.search(images))
-    names = _names_in(source, masks)
-    if 2 * len(_match(_names_in(source, images), names)) >= len(names):
-        others = set(source.folders_in(source.root)) - {*partners, *partners.values()}
-        is_clear = is_named and all(map(_IMAGE_WORD.search, others))
-        text = f"pairs of an image in {source.root}{images} and its mask in {source.root}{masks}"
-        yield Reading(source, "pairs", Confidence.FOLDER_NAMES if is_clear else Confidence.POSSIBLE, text)
+    (masks, images), folders = next(iter(partners.items())), source.folders_in(source.root)
+    if 2 * len(_match(_names_in(source, images), names := _names_in(source, masks))) >= len(names):
+        others = set(folders) - {*partners, *partners.values()}
+        is_clear = holds_masks(masks, folders) and all(IMAGE_WORD.search(name) or purpose_in(name) for name in others)
+        text = f"images in {listing(partners.values())}, paired with masks in {listing(partners)}"
+        yield Reading(source, "pairs", Confidence.MATCHED if is_clear else Confidence.POSSIBLE, text)
 
 
 def _partners(source: Source) -> dict[str, str]:
@@ -33,8 +30,9 @@ def _partners(source: Source) -> dict[str, str]:
     folders = source.folders_in(source.root)
     masks = [name for name in folders if MASK_WORD.search(name)]
     others = [name for name in folders if name not in masks]
-    others = list(filter(_IMAGE_WORD.search, others)) or others
-    found = {name: [each for each in others if purpose_in(each) == purpose_in(name)] or others for name in masks}
+    others = list(filter(IMAGE_WORD.search, others)) or others
+    purposes = {name: purpose_in(name) or purpose_in(MASK_WORD.sub("", name)) for name in folders}
+    found = {name: [each for each in others if purposes[each] == purposes[name]] or others for name in masks}
     partners = {name: images[0] for name, images in found.items() if len(images) == 1}
     return partners if len(set(partners.values())) == len(masks) else {}
 

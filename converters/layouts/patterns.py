@@ -18,6 +18,7 @@ class Pattern:
     def __init__(self, field: str, text: str, stack: Mapping[str, Sequence[str]], prefix: str = "") -> None:
         self.field, self.text = field, text
         self.file, self.array = _file_and_array(text)
+        self.literal_length = len(re.sub(r"\{[^{}]*\}|\*", "", self.file))
         self.names: list[str] = []
         parts = [re.escape(prefix)]
         for token in re.split(r"(\{[^{}]*\}|\*+)", self.file.replace("\\", "/").removeprefix("./").removesuffix("/")):
@@ -64,7 +65,7 @@ class Pattern:
                 )
         if not found:
             values = f" with {self.stacked} among {listing(self.layers)}" if self.stacked else ""
-            raise DataError(f"no file under {tree} matches {self.text!r}{values}; one is {images[0]!r}")
+            raise DataError(f"no file under {tree} matches {self.text!r}{values}; it has {listing(images[:3])}")
         return found
 
 
@@ -100,7 +101,10 @@ def gather_sets(
             raise UsageError(
                 f"pattern {pattern.text!r} captures {{{min(extra)}}}, which {first.text!r} does not; use * or --stack"
             )
-    found = [pattern.find(tree, images) for pattern in patterns]
+    found = []
+    for pattern in patterns:  # A file belongs to the closest pattern, so {name}.png does not take a_mask.png.
+        closer = [each for each in patterns if each.literal_length > pattern.literal_length]
+        found.append(pattern.find(tree, [name for name in images if not any(each.matches(name) for each in closer)]))
     sets, claimed = {}, set[str]()
     for values, own in found[0].items():
         captures = dict(zip(first.keys, values, strict=True))

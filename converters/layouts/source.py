@@ -28,8 +28,8 @@ class Confidence(IntEnum):
 
     POSSIBLE = 0  # Only an option chooses it.
     PLAIN = 1  # The images lie as the format wants them, and nothing speaks against it.
-    FOLDER_NAMES = 2  # Folders are called train and val, or images and masks.
-    MENTIONED = 3  # A file below the top names images that have no other labels.
+    FOLDER_NAMES = 2  # Folders are called train and val.
+    MATCHED = 3  # Masks have the names of the images, or a file below the top names them.
     ANNOTATED = 4  # The format's own annotation files are there.
     STATED = 5  # An option, or a label file at the top, says so.
     CERTAIN = 6  # The files are of the format's own kind, as Parquet files are.

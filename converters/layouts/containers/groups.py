@@ -32,23 +32,25 @@ def rate(source: Source) -> Iterator[Reading]:
     elif not patterns and not source.options.format:
         with contextlib.suppress(StoreError):  # Reading it as a plain store reports that.
             if not store_fields(name) and "ome" not in (store := describe(name)) and (flags := _patterns(store)):
-                yield Reading(source, "store", Confidence.MENTIONED, text, flags)
+                yield Reading(source, "store", Confidence.MATCHED, text, flags)
 
 
 def _patterns(store: Mapping[str, Any]) -> list[str]:
     """The options that take each group or array for a sample, if they look like samples and not like fields."""
     images = {path[1:]: array["shape"] for path, array in store["arrays"].items() if len(array["shape"]) > 1}
-    if len(images) < 2:
+    lengths = {array["shape"][0] for array in store["arrays"].values() if array["shape"]}
+    if len(images) < 2 or (len(lengths) == 1 and any(len(array["shape"]) == 1 for array in store["arrays"].values())):
         return []
     parents, names = (list(dict.fromkeys(parts)) for parts in zip(*map(posixpath.split, images), strict=True))
     is_numbered = len({re.sub(r"\d+", "", name) for name in names}) == 1 < len(names)
-    are_planes = len(names) > 2 and all(len(shape) == 2 or shape[2] <= MOST_COLOURS for shape in images.values())
+    kinds = {(store["arrays"][f"/{path}"]["dtype"], *shape[2:]) for path, shape in images.items()}
+    are_planes = len(names) > 2 and len(kinds) == 1 and math.prod(min(kinds)[1:]) <= MOST_COLOURS
     above = "/".join(_captures(parents))
     if len(parents) > 1 and len(images) >= 2 * len(names) and not is_numbered:
         if any(split_in(posixpath.basename(parent)) == posixpath.basename(parent) for parent in parents):
             return []
         found = {name: f"{above}/{name}" for name in names}
-    elif is_numbered or (are_planes and len({tuple(shape[2:]) for shape in images.values()}) == 1):
+    elif is_numbered or are_planes:
         found = {posixpath.basename(parent) or "image": f"{parent}/{{name}}".lstrip("/") for parent in parents}
         if len(parents) > 1 and not any(map(MASK_WORD.search, parents)):
             found = {"image": f"{above}/{{name}}"}

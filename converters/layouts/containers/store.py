@@ -13,7 +13,7 @@ def rate(source: Source) -> Iterator[Reading]:
     if source.suffix in LABEL_SUFFIXES:
         raise DataError(f"{source} is a label file; as SOURCE give the folder of the images, and this file as --labels")
     if source.given.tree is None:  # Opening it says what is wrong with anything else.
-        yield Reading(source, "store", Confidence.MENTIONED, "a store whose arrays have a row for each sample")
+        yield Reading(source, "store", Confidence.MATCHED, "a store whose arrays have a row for each sample")
 
 
 def add(readings: Sequence[Reading], into: Samples) -> None:

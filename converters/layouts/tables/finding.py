@@ -82,7 +82,7 @@ def find_label_files(source: Source) -> dict[str, Confidence]:
         if _is_coco(file := Entry(source.tree, name)):
             found[name] = Confidence.ANNOTATED
         elif _names_images(file, source):
-            found[name] = Confidence.POSSIBLE if source.has_classes and not is_at_root else Confidence.MENTIONED
+            found[name] = Confidence.POSSIBLE if source.has_classes and not is_at_root else Confidence.MATCHED
     return found
 
 

@@ -104,6 +104,8 @@ def test_a_lone_sample_submission_does_not_outrank_class_folders(source, store):
         ("scans/frame_{}_raw.png", "labels/seg{}.png"),
         ("train/images/{}.png", "train/annotations/{}.png"),
         ("images/train/{}.png", "masks/train/{}.png"),
+        ("raw/{}.png", "ground_truth/{}.png"),
+        ("test/{}.png", "testannot/{}.png"),
         ("imagesTr/liver_{}_0000.png", "labelsTr/liver_{}.png"),
     ],
 )
@@ -124,10 +126,30 @@ def test_an_image_or_a_mask_without_its_partner_is_not_lost_in_silence(source, s
     assert mask_numbers(store) == [3, 4]
 
 
-def test_masks_that_pair_with_nothing_are_no_class(source, store, cli):
-    save_images(source, ["images/a.png", "images/b.png", "masks/x.png", "masks/y.png"])
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["images/a.png", "masks/x.png", "masks/y.png", "masks/z.png"],
+        ["gtFine/train/a_color.png", "gtFine/train/a_ids.png", "gtFine/train/a_mesh.png", "leftImg8bit/train/a.png"],
+        ["a/images/a.png", "a/masks/x.png", "b/images/b.png", "b/masks/y.png"],
+        ["ground_truth/crack/0_mask.png", "test/crack/0.png", "train/good/0.png"],
+    ],
+)
+def test_masks_that_cannot_be_paired_are_neither_a_class_nor_a_split(source, store, cli, names):
+    save_images(source, names)
+    assert cli(*offered(cli("convert", source, store))[0]).status == 0 and column(store, "path") == names
+
+
+def test_masks_within_class_folders_are_offered_with_their_classes(source, store, cli):
+    save_images(source, [f"{name}/{name} 1{end}.png" for name in ("benign", "normal") for end in ("", "_mask")])
     assert cli(*offered(cli("convert", source, store))[0]).status == 0
-    assert classes_of(store) == ("images", "masks")
+    assert (column(store, "label"), mask_numbers(store)) == ([0, 1], [1, 3])
+
+
+def test_a_class_may_have_a_word_for_masks_in_its_name(source, store):
+    save_images(source, ["Camaro/0.png", "Mustang GT/0.png"])
+    convert(source, store)
+    assert classes_of(store) == ("Camaro", "Mustang GT")
 
 
 def test_a_split_without_masks_names_the_way_out(source, store):

@@ -54,6 +54,20 @@ def test_a_tile_may_be_larger_than_a_default_chunk(store_path):
         write(store_path, Field("uint16", (None, None), tile=(8192, 8192)), [noise(4, 4)], mode="w")
 
 
+def test_a_great_many_tiny_tiles_are_refused(store_path):
+    with pytest.raises(UsageError, match="choose larger ones"):
+        write(store_path, Field("uint16", (400, 400), tile=(1, 1)), [noise(400, 400)])
+
+
+def test_any_array_may_be_tiled_and_may_be_empty(store_path):
+    arrays = [noise(0, 5, 6), noise(3, 5, 6)]
+    with chunkstore.Writer(store_path, {"planes": Field("uint16", (None, 5, 6), tile=(1, 5, 6))}) as writer:
+        writer.extend({"planes": arrays})
+    assert chunks(store_path, "planes/tiles") == (1, 1, 5, 6)
+    for found, array in zip(chunkstore.open(store_path)[:]["planes"], arrays, strict=True):
+        np.testing.assert_array_equal(found, array, strict=True)
+
+
 @pytest.mark.parametrize("tile", [(4,), (4, 0), (4, 2.5), 4, "4,4", (4, None)])
 def test_a_tile_needs_a_size_for_each_dimension(tile):
     with pytest.raises(UsageError, match="a size of at least 1 for each dimension"):

@@ -24,6 +24,7 @@ from chunkstore.fields.tiled.geometry import tile_counts
 from chunkstore.storage import MAX_CHUNK_BYTES, MAX_TILE_BYTES, TILE_BYTES, FieldRecord
 
 LEAST_TILE_BYTES = 16 * 1024  # Below this, the call for a tile costs more than its bytes.
+TINY_TILE_VALUES, MOST_TINY_TILES = 1024, 100_000  # Each tile is a chunk, with its own checksum and index entry.
 # By whether the store is compressed, which makes padding nearly free on disk: how many tiles should span a varying
 # axis, and how much larger padding may make a field before it is left flat.
 TILES_ACROSS = {False: 8, True: 4}
@@ -113,11 +114,16 @@ def tile_for(field: Field, shapes: Sequence[Shape], is_compressed: bool, has_ove
     if not len(sizes := _image_sizes(field, shapes)):
         return requested_tile(field) if varies(field) else None
     values, dtype = sizes.prod(axis=1, dtype=float), np.dtype(field.dtype)
+    tile = requested_tile(field)
+    if tile and math.prod(tile) < TINY_TILE_VALUES and values.max() / math.prod(tile) > MOST_TINY_TILES:
+        raise UsageError(
+            f"an image would have over {MOST_TINY_TILES:,} tiles of {shape_text(tile)}; choose larger ones"
+        )
     in_pieces = values.max() > (piece_values(dtype) if has_oversized else MAX_SAMPLE_BYTES // dtype.itemsize)
     if not (in_pieces or varies(field)):
         return None  # Its samples stay the rows of one array, whose chunks may be tiles.
-    if field.tile:
-        return requested_tile(field)
+    if tile:
+        return tile
     tile = tile_shape(field, tuple(sizes.mean(axis=0).round().astype(int).tolist()), is_compressed)
     is_large = values.mean() * dtype.itemsize > MAX_CHUNK_BYTES  # Where a fixed field gets tiles.
     padded = tile_counts(sizes, tile).prod(axis=1).sum() * math.prod(tile)

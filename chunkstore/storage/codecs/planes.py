@@ -9,7 +9,10 @@ import contextlib
 import importlib
 import struct
 import sys
+import threading
 from typing import Any
+
+import numpy as np
 
 from chunkstore.core import Array
 
@@ -17,8 +20,8 @@ zstd: Any = None  # Python 3.14 can be built without it. Reading never needs it,
 with contextlib.suppress(ImportError):
     zstd = importlib.import_module("compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd")
 
-MOST_GROWTH = 0.1  # Of a chunk, for the sake of speed.
-LEAST_CHANGE = 0.01  # Forms whose sizes differ by less from the usual one's leave out too little to be quicker.
+MOST_GROWTH = 0.11  # Of a chunk, for the sake of speed.
+SAMPLED_PLANE_BYTES, STRIPS = 64 * 1024, 8  # From this size on, forms are tried on strips: a tenth of a plane.
 LEAST_PLANE_BYTES = 4096  # Below this, a plane's own tables cost more than they gain.
 # What packs into less than this is made of long repeats, which are quick as they are: a plane, and a chunk of a mask.
 LONG_REPEATS_SHARE, SPARSE_SHARE = 1 / 32, 1 / 8
@@ -29,44 +32,79 @@ _BLOCK_START = _HEADER.size - 4
 _VERSIONS_AND_FLAGS = (2, 1, 0x91)  # As Blosc 1 marks shuffled zstd, so that its chunks and these splice together.
 _LEVEL, _MIN_MATCH = 100, 105  # zstd's own numbers for its parameters, as are those below.
 _LITERAL_MODE, _CODED, _PLAIN = 1002, 1, 2  # Whether single bytes are entropy-coded.
-_STEP, _NO_REPEATS = 106, 128 * 1024  # How far apart repeats are looked for.
-_USUAL = {_LEVEL: 1, _MIN_MATCH: 7, _LITERAL_MODE: _CODED}
-_QUICKEST_FIRST = [
-    {**_USUAL, _STEP: _NO_REPEATS, _LITERAL_MODE: _PLAIN},
-    {**_USUAL, _STEP: _NO_REPEATS},
-    {**_USUAL, _STEP: 256},
-    _USUAL,
+_STEP = 106  # How far apart repeats are looked for.
+_OPTIONS = {_LEVEL: 1, _MIN_MATCH: 7, _LITERAL_MODE: _CODED}
+_PLAIN_BYTES, _NO_REPEATS, _FEW_REPEATS, _USUAL = range(4)  # The forms, from the quickest to decode.
+_FORMS = [
+    {**_OPTIONS, _STEP: 128 * 1024, _LITERAL_MODE: _PLAIN},
+    {**_OPTIONS, _STEP: 128 * 1024},
+    {**_OPTIONS, _STEP: 256},
+    _OPTIONS,
 ]
+_of_thread = threading.local()
 
 
 def frame(chunk: Array, itemsize: int) -> bytes | None:
     """None for what Blosc's own encoder serves as well."""
     if zstd is None or itemsize == 1 or len(chunk) < LEAST_PLANE_BYTES * itemsize:
         return None
-    planes = [plane.data for plane in chunk.reshape(-1, itemsize).T.copy()]
-    together = zstd.ZstdCompressor(options=_USUAL)
-    together.set_pledged_input_size(len(chunk))
-    usual = [together.compress(plane, together.FLUSH_BLOCK) for plane in planes]
-    block = b"".join(_apart(planes, list(map(len, usual))) or [*usual, together.flush()])
-    if (size := _HEADER.size + len(block)) >= len(chunk):
+    frames = _compress_planes(_split_planes(chunk, itemsize))
+    if frames is None or (size := _HEADER.size + sum(map(len, frames))) >= len(chunk):
         return None
-    sizes = (len(chunk), len(chunk), size, _BLOCK_START, len(block))
-    return _HEADER.pack(*_VERSIONS_AND_FLAGS, itemsize, *sizes) + block
+    sizes = (len(chunk), len(chunk), size, _BLOCK_START, size - _HEADER.size)
+    return b"".join([_HEADER.pack(*_VERSIONS_AND_FLAGS, itemsize, *sizes), *frames])
 
 
-def _apart(planes: list[memoryview], usual_sizes: list[int]) -> list[bytes] | None:
-    """None if that gains nothing, or costs too much, as for 8-bit values times 257, whose planes are alike."""
-    total, long_repeats = sum(usual_sizes), LONG_REPEATS_SHARE * len(planes[0])
-    if total < SPARSE_SHARE * len(planes[0]) * len(planes):
+def _split_planes(chunk: Array, itemsize: int) -> list[Array]:
+    if itemsize != 2:
+        return list(chunk.reshape(-1, itemsize).T.copy())
+    values = chunk.view("<u2")  # numpy narrows with vector instructions, and transposes without them.
+    return [values.astype(np.uint8), (values >> 8).astype(np.uint8)]
+
+
+def _compress(plane: Array, form: int) -> bytes:
+    if not hasattr(_of_thread, "compressors"):  # Making one costs half as much as compressing a tile's plane.
+        _of_thread.compressors = [zstd.ZstdCompressor(options=options) for options in _FORMS]
+    return bytes(_of_thread.compressors[form].compress(plane.data, zstd.ZstdCompressor.FLUSH_FRAME))
+
+
+def _compress_planes(planes: list[Array]) -> list[bytes] | None:
+    """None for planes that are alike, as those of 8-bit values times 257 are, since one frame holds them once."""
+    length, low = len(planes[0]), _compress(planes[0], _USUAL)
+    if len(low) > LONG_REPEATS_SHARE * length and planes[0][::61].tobytes() == planes[1][::61].tobytes():
         return None
-    room, frames = MOST_GROWTH * total, []
-    for plane, usual in zip(planes, usual_sizes, strict=True):
-        room += usual
-        forms = [_USUAL] if usual < long_repeats else _QUICKEST_FIRST[room < len(plane) :]
-        tries = (zstd.compress(plane, options=options) for options in forms)
-        if (found := next((each for each in tries if len(each) <= room), None)) is None:
-            return None
-        room -= len(found)
-        frames.append(found)
-    change = sum(abs(len(each) - usual) for each, usual in zip(frames, usual_sizes, strict=True))
-    return frames if change > LEAST_CHANGE * total else None
+    # Where the low plane has no repeats, the others have no far ones, so strips of them show how they pack.
+    is_sampled = length >= SAMPLED_PLANE_BYTES and _has_no_repeats(low, length)
+    probes = [planes[0], *(map(_take_strips, planes[1:]) if is_sampled else planes[1:])]
+    usual = [low, *(_compress(probe, _USUAL) for probe in probes[1:])]
+    shares = [len(each) / len(probe) for each, probe in zip(usual, probes, strict=True)]
+    if sum(shares) < SPARSE_SHARE * len(planes) and not is_sampled:
+        return usual
+    room, frames = MOST_GROWTH * sum(shares), []
+    for plane, probe, found, share in zip(planes, probes, usual, shares, strict=True):
+        room += share
+        form, found = _find_quickest(probe, found, room) if share >= LONG_REPEATS_SHARE else (_USUAL, found)
+        room -= len(found) / len(probe)
+        frames.append(found if probe is plane else _compress(plane, form))
+    return frames
+
+
+def _find_quickest(plane: Array, usual: bytes, room: float) -> tuple[int, bytes]:
+    """The quickest form that packs the plane into the share `room` of its size, and the frame in that form."""
+    if room >= 1:
+        return _PLAIN_BYTES, usual if len(usual) >= len(plane) else _compress(plane, _PLAIN_BYTES)
+    if _has_no_repeats(usual, len(plane)):
+        return _NO_REPEATS, usual
+    for form in (_NO_REPEATS, _FEW_REPEATS) if room > 1 / 8 else (_FEW_REPEATS,):  # A coded byte takes a bit or more.
+        if len(found := _compress(plane, form)) <= room * len(plane):
+            return form, found
+    return _USUAL, usual
+
+
+def _has_no_repeats(frame: bytes, length: int) -> bool:
+    """A block of coded bytes alone ends with its count of repeats, which is 0. No other coded block ends so."""
+    return len(frame) >= length or (frame[-1] == 0 and len(frame) > length / 8)
+
+
+def _take_strips(plane: Array) -> Array:
+    return plane[: len(plane) // STRIPS * STRIPS].reshape(STRIPS, -1)[:, : len(plane) // STRIPS // 10].ravel()

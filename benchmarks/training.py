@@ -88,7 +88,7 @@ def train(data: Data, name: str, seed: int) -> tuple[float, float, float]:
 
 def main() -> None:
     parser = parser_for("benchmarks.training", __doc__)
-    parser.add_argument("--seeds", type=int, default=5, help="at least 2")
+    parser.add_argument("--seeds", type=int, default=4, help="at least 2")
     arguments = parser.parse_args()
     with work_folder(arguments) as work, multiprocessing.get_context("fork").Pool() as pool:
         data = Data(arguments.data, work, "mnist", arguments.scale)

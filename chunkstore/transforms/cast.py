@@ -59,6 +59,8 @@ def _parse_numeric(dtype: DTypeLike) -> np.dtype[Any]:
 def _convert(value: Any, dtype: np.dtype[Any]) -> Array:
     """bfloat16 goes by way of float32, which holds all its values."""
     values = as_numbers(to_numpy(value).astype(np.float32) if is_bfloat16(getattr(value, "dtype", None)) else value)
+    if values.dtype == np.float32 and dtype.itemsize == 2 and dtype.kind not in "iu" and _fits_half(values):
+        return values.astype(dtype)
     if not is_bfloat16(dtype):
         return cast(values, dtype, round_floats=True)
     wide = cast(values, np.dtype(np.float32), round_floats=True)
@@ -68,3 +70,8 @@ def _convert(value: Any, dtype: np.dtype[Any]) -> Array:
     if changed.any():
         raise DataError(f"{values[changed].flat[0]} does not fit bfloat16 exactly")
     return result
+
+
+def _fits_half(values: Array) -> bool:
+    """Two passes over float32 take a fraction of the time that looking for overflow in the result does."""
+    return bool(max(values.max(initial=0), -values.min(initial=0)) <= np.finfo(np.float16).max)

@@ -15,7 +15,7 @@ from chunkstore.transforms.adapters.targets import (
     USE_BUILT_INS,
     Adapter,
     Fit,
-    Picture,
+    Raster,
     Targets,
     check_range,
     is_mirrored,
@@ -24,7 +24,7 @@ from chunkstore.transforms.adapters.targets import (
 from chunkstore.transforms.engine.places import are_inside
 from chunkstore.transforms.engine.sample import Sample
 
-# The library's name for a picture, by whether it is a mask and by its axes besides Y, X and C.
+# The library's name for an array, by whether it is a mask and by its axes besides Y, X and C.
 KINDS = {(False, ""): "image", (True, ""): "mask", (False, "Z"): "volume", (True, "Z"): "mask3d", (True, "N"): "masks"}
 REFLECTING_BORDERS, CONSTANT_BORDER = (2, 4), 0  # As OpenCV numbers them.
 POINT_COLUMNS = 5  # Within the library a keypoint is x, y, z, an angle and a scale, and then what we add.
@@ -93,12 +93,12 @@ class Albumentations(Adapter):
         moves = bool({"bboxes", "keypoints"} & self._compose.available_keys)
         targets = Targets(sample, moves, self._params("bboxes").get("label_fields") or ())
         given, kinds, keys = {}, dict[str, str](), {}
-        for name, picture in targets.pictures.items():
-            kind = KINDS.get((targets.is_mask(name), picture.axes.translate(dict.fromkeys(b"YXC"))))
+        for name, raster in targets.rasters.items():
+            kind = KINDS.get((targets.is_mask(name), raster.axes.translate(dict.fromkeys(b"YXC"))))
             if kind is None:
-                raise DataError(f"albumentations has no place for field {name!r}, whose axes are {picture.axes}")
+                raise DataError(f"albumentations has no place for field {name!r}, whose axes are {raster.axes}")
             keys[name] = key = f"{kind}_{len(kinds)}" if kind in kinds else kind
-            kinds[key], given[key] = kind, _for_opencv(picture.along("NZYXC").pixels, targets.is_mask(name))
+            kinds[key], given[key] = kind, _for_opencv(raster.along("NZYXC").pixels, targets.is_mask(name))
         if (corners := targets.corners()) is not None:
             corners = np.clip(corners, 0, np.tile(targets.extent, 2))  # It refuses any box that is outside or empty.
             given["bboxes"] = _numbered(corners)[(corners[:, 2:] > corners[:, :2]).all(axis=1)]
@@ -117,7 +117,7 @@ class Albumentations(Adapter):
         idle.append((compose, steps))
 
         for name, key in keys.items():
-            targets.put_picture(name, _picture(result[key], targets.pictures[name], targets.is_mask(name)))
+            targets.put_raster(name, _to_raster(result[key], targets.rasters[name], targets.is_mask(name)))
         targets.follow(fits)
         if points is not None:
             targets.put_points(_by_number(result["keypoints"], len(points)), is_mirrored(fits))
@@ -221,12 +221,12 @@ def _for_opencv(pixels: Array, is_mask: bool) -> Array:
     return np.ascontiguousarray(pixels)
 
 
-def _picture(result: Any, before: Picture, is_mask: bool) -> Picture:
+def _to_raster(result: Any, before: Raster, is_mask: bool) -> Raster:
     pixels, axes = np.asarray(result), before.along("NZYXC").axes.removesuffix("C")
     if not before.pixels.size:
         pixels = pixels[:0]
     if pixels.ndim == len(axes):
-        return Picture(pixels, axes)
+        return Raster(pixels, axes)
     # ToTensorV2 puts an image's channels first, and a mask's only on request.
     is_moved = not isinstance(result, np.ndarray) and (not is_mask or pixels.shape[-1] != before.size("C"))
-    return Picture(pixels, "C" + axes if is_moved else axes + "C", keeps_order=is_moved)
+    return Raster(pixels, "C" + axes if is_moved else axes + "C", keeps_order=is_moved)

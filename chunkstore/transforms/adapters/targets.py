@@ -113,15 +113,17 @@ def is_mirrored(steps: Sequence[Fit]) -> bool:
 
 
 @dataclass(frozen=True)
-class Picture:
+class Raster:
+    """An image or a mask, with a letter for each axis."""
+
     pixels: Array
     axes: str
     keeps_order: bool = False  # Whether the user has asked the library for this order of axes.
 
-    def along(self, order: str) -> "Picture":
+    def along(self, order: str) -> "Raster":
         """With its axes in the order that they have in `order`."""
         axes = "".join(axis for axis in order if axis in self.axes)
-        return Picture(self.pixels.transpose([self.axes.index(axis) for axis in axes]), axes)
+        return Raster(self.pixels.transpose([self.axes.index(axis) for axis in axes]), axes)
 
     def size(self, axis: str) -> int:
         return int(self.pixels.shape[self.axes.index(axis)]) if axis in self.axes else 1
@@ -135,16 +137,16 @@ class Targets:
     """The parts of one sample that a library may change. Boxes and points of all fields go end to end."""
 
     def __init__(self, sample: Sample, moves: bool, per_object: Collection[str] = ()) -> None:
-        """A library that `moves` nothing is given the pictures alone."""
+        """A library that `moves` nothing is given the images and masks alone."""
         self._values, self._forms = dict(sample), dict(sample.forms)
         for name, form in sample.forms.items():
             if form.shape is None and form.role in PICTURE_ROLES + PLACE_ROLES * moves:
                 self._values[name], self._forms[name] = as_array(name, sample[name], form)
         forms = self._forms
-        self.pictures = {
-            name: Picture(np.asarray(self._values[name]), axes) for name, axes in picture_axes(forms).items()
+        self.rasters = {
+            name: Raster(np.asarray(self._values[name]), axes) for name, axes in picture_axes(forms).items()
         }
-        self.extent = next(iter(self.pictures.values())).extent
+        self.extent = next(iter(self.rasters.values())).extent
         movers = self._find_movers() if moves else []
         self._before = dict(self._values)
         self._boxes = [name for name in movers if forms[name].role == "boxes"]
@@ -157,8 +159,8 @@ class Targets:
     def _find_movers(self) -> list[str]:
         columns = {name: [value] for name, value in self._values.items()}
         check_roles(self._forms, columns, *self.extent[::-1])
-        if any((each.extent != self.extent).any() for each in self.pictures.values()):
-            shapes = ", ".join(f"{name!r} is {shape_text(each.pixels.shape)}" for name, each in self.pictures.items())
+        if any((each.extent != self.extent).any() for each in self.rasters.values()):
+            shapes = ", ".join(f"{name!r} is {shape_text(each.pixels.shape)}" for name, each in self.rasters.items())
             raise DataError(f'images and masks move together, but {shapes}; give one the role "other"')
         movers = find_movers(columns, self._forms, lambda: self.extent[None])
         self._values |= {name: by_row(columns[name])[0] for name in movers}
@@ -184,21 +186,21 @@ class Targets:
         labelled = [each[are_labelled(each), :2] for each in self._points.values()]
         return np.concatenate(labelled, dtype=float) - HALF_PIXEL
 
-    def put_picture(self, name: str, picture: Picture) -> None:
+    def put_raster(self, name: str, raster: Raster) -> None:
         """It gets its axes back in the order that they came in. A new channel comes last."""
-        before, form = self.pictures[name], self._forms[name]
-        if not picture.keeps_order:
-            picture = picture.along(before.axes + "C" * ("C" not in before.axes))
-        pixels = picture.pixels.astype(before.pixels.dtype, copy=False) if self.is_mask(name) else picture.pixels
+        before, form = self.rasters[name], self._forms[name]
+        if not raster.keeps_order:
+            raster = raster.along(before.axes + "C" * ("C" not in before.axes))
+        pixels = raster.pixels.astype(before.pixels.dtype, copy=False) if self.is_mask(name) else raster.pixels
         self._values[name] = np.require(pixels, requirements=["C", "W"])
-        if pixels.shape != before.pixels.shape or picture.axes != before.axes:
-            self._forms[name] = form._replace(shape=(None,) * pixels.ndim, axes=picture.axes)
-        self.pictures[name] = picture
+        if pixels.shape != before.pixels.shape or raster.axes != before.axes:
+            self._forms[name] = form._replace(shape=(None,) * pixels.ndim, axes=raster.axes)
+        self.rasters[name] = raster
 
     def follow(self, steps: Sequence[Fit]) -> None:
         """Move what the library has no place for, as it moved the images. They must be back already."""
         columns, forms = {name: [value] for name, value in self._values.items()}, self._forms
-        names, last = self.followers, next(iter(self.pictures.values())).extent
+        names, last = self.followers, next(iter(self.rasters.values())).extent
         if not all(step.is_exact for step in steps):
             for name in names:
                 if kind_of(forms[name]) in GRID_KINDS:  # A warped image has none.
@@ -213,8 +215,8 @@ class Targets:
         self._values |= {name: by_row(columns[name])[0] for name in names}
 
     def put_points(self, moved: Array, changes_sides: bool) -> None:
-        """A row for each of `points`, NaN where the library has dropped one. The pictures must be back already."""
-        extent = next(iter(self.pictures.values())).extent
+        """A row for each of `points`, NaN where the library has dropped one. The images must be back already."""
+        extent = next(iter(self.rasters.values())).extent
         for name, points in self._points.items():
             labelled, shape = are_labelled(points), np.shape(self._before[name])
             mine, moved = np.split(moved, [labelled.sum()])

@@ -48,13 +48,13 @@ def as_targets(
     planes: Mapping[str, Array], masks: Collection[str], corners: Array | None, points: Array | None, extent: Array
 ) -> dict[str, Any]:
     size = {"canvas_size": (int(extent[1]), int(extent[0]))}
-    targets: dict[str, Any] = {"pictures": {}}
+    targets: dict[str, Any] = {"rasters": {}}
     for name, pixels in planes.items():
         if name in masks and pixels.dtype.kind == "u" and pixels.itemsize > 1:  # torch cannot flip or pad these.
             pixels = pixels.astype(np.int64)
         tensor = as_tensor(pixels)
         kind = tv_tensors.Image if tensor.ndim == 3 else tv_tensors.Video
-        targets["pictures"][name] = tv_tensors.Mask(tensor[None]) if name in masks else kind(tensor)
+        targets["rasters"][name] = tv_tensors.Mask(tensor[None]) if name in masks else kind(tensor)
     if corners is not None:
         # SanitizeBoundingBoxes drops labels in step, and rows of any mask that is as long as the boxes, whatever they
         # mean. So a mask is one long, and a lone box is given twice.
@@ -68,7 +68,7 @@ def as_targets(
 
 def check_images(step: Any, arguments: tuple[Any, ...]) -> None:
     """A hook for steps that clip. They are given what `as_targets` made, or a lone image."""
-    for image in arguments[0]["pictures"].values() if isinstance(arguments[0], dict) else arguments:
+    for image in arguments[0]["rasters"].values() if isinstance(arguments[0], dict) else arguments:
         if isinstance(image, torch.Tensor) and image.is_signed() and not isinstance(image, tv_tensors.Mask):
             check_range(step, to_numpy(image))
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from chunkstore.core import Array, DataError, UsageError, listing
-from chunkstore.transforms.adapters.targets import HALF_PIXEL, Adapter, Fit, Picture, Targets, is_mirrored
+from chunkstore.transforms.adapters.targets import HALF_PIXEL, Adapter, Fit, Raster, Targets, is_mirrored
 from chunkstore.transforms.choices import RandomApply, RandomChoice
 from chunkstore.transforms.engine.pipeline import BuiltIn, Step
 from chunkstore.transforms.engine.sample import Sample, to_numpy
@@ -112,11 +112,11 @@ class Torchvision(Adapter):
         from chunkstore.transforms.adapters.torch_targets import as_targets, run_traced, seeded
 
         targets = Targets(sample, self._may_move)
-        names = [name for name in targets.pictures if self._may_move or not targets.is_mask(name)]
-        planes = {name: _planes(targets.pictures[name], targets.is_mask(name)) for name in names}
+        names = [name for name in targets.rasters if self._may_move or not targets.is_mask(name)]
+        planes = {name: _planes(targets.rasters[name], targets.is_mask(name)) for name in names}
         corners, points = targets.corners(), targets.points()
         if self._drops_frames and any(
-            targets.is_mask(name) == bool({"T", "Z"} & {*each.axes}) for name, each in targets.pictures.items()
+            targets.is_mask(name) == bool({"T", "Z"} & {*each.axes}) for name, each in targets.rasters.items()
         ):
             raise DataError("UniformTemporalSubsample takes images that have a T axis, and would leave masks whole")
         if points is None and targets.followers and self._takes_points:
@@ -125,7 +125,7 @@ class Torchvision(Adapter):
         if self._takes_pillow:
             if sum(not targets.is_mask(name) for name in names) > 1:
                 raise DataError("after ToTensor, torchvision passes over all images but one; use v2.ToImage instead")
-            given["pictures"] |= {name: _pillow(name, planes[name]) for name in names if not targets.is_mask(name)}
+            given["rasters"] |= {name: _pillow(name, planes[name]) for name in names if not targets.is_mask(name)}
         is_alone = len(names) == 1 and corners is None and points is None
         if not is_alone and not self._takes_targets:
             raise DataError(
@@ -135,14 +135,14 @@ class Torchvision(Adapter):
         fits = [Fit.unknown(targets.extent)]
         with seeded(rng):
             if is_alone:
-                result: dict[str, Any] = {"pictures": {names[0]: self._transform(given["pictures"][names[0]])}}
+                result: dict[str, Any] = {"rasters": {names[0]: self._transform(given["rasters"][names[0]])}}
             elif points is None:
                 result = self._transform(given)
             else:
                 result, fits = run_traced(self._transform, given)
         for name in names:
             keeps_order = self._gives_planes and not targets.is_mask(name)
-            targets.put_picture(name, _picture(name, result["pictures"][name], targets, keeps_order))
+            targets.put_raster(name, _to_raster(name, result["rasters"][name], targets, keeps_order))
         if len(result.get("boxes", ())) != len(result.get("labels", ())):
             raise UsageError("leave labels_getter at its default, so that the labels follow the boxes")
         targets.follow(fits)
@@ -175,14 +175,14 @@ def _scale_from_corner(transform: Any, target: Any, params: dict[str, Any]) -> A
     return tv_tensors.wrap(moved - HALF_PIXEL, like=moved)
 
 
-def _order(picture: Picture) -> str:
+def _order(raster: Raster) -> str:
     """A video's frames come just before its channels."""
-    return picture.axes.translate(dict.fromkeys(b"TCYX")) + ("TCYX" if "T" in picture.axes else "CYX")
+    return raster.axes.translate(dict.fromkeys(b"TCYX")) + ("TCYX" if "T" in raster.axes else "CYX")
 
 
-def _planes(picture: Picture, is_mask: bool) -> Array:
-    pixels = picture.along(_order(picture)).pixels
-    return pixels if is_mask or "C" in picture.axes else pixels[..., None, :, :]
+def _planes(raster: Raster, is_mask: bool) -> Array:
+    pixels = raster.along(_order(raster)).pixels
+    return pixels if is_mask or "C" in raster.axes else pixels[..., None, :, :]
 
 
 def _pillow(name: str, planes: Array) -> Any:
@@ -193,14 +193,14 @@ def _pillow(name: str, planes: Array) -> Any:
     return Image.fromarray(planes[0] if len(planes) == 1 else np.moveaxis(planes, 0, -1))
 
 
-def _picture(name: str, result: Any, targets: Targets, keeps_order: bool) -> Picture:
+def _to_raster(name: str, result: Any, targets: Targets, keeps_order: bool) -> Raster:
     if isinstance(result, list | tuple):
-        raise DataError(f"it gave several pictures for field {name!r}; use Views for that")
-    pixels, before = to_numpy(result), targets.pictures[name]
+        raise DataError(f"it gave several images for field {name!r}; use Views for that")
+    pixels, before = to_numpy(result), targets.rasters[name]
     if hasattr(result, "getbands"):  # Pillow's.
-        return Picture(pixels, "YXC"[: pixels.ndim])
+        return Raster(pixels, "YXC"[: pixels.ndim])
     if targets.is_mask(name):
-        return Picture(pixels[0], before.along(_order(before)).axes)
+        return Raster(pixels[0], before.along(_order(before)).axes)
     if "C" in before.axes or keeps_order or pixels.shape[-3] > 1:
-        return Picture(pixels, _order(before), keeps_order)
-    return Picture(pixels[..., 0, :, :], _order(before).replace("C", ""))
+        return Raster(pixels, _order(before), keeps_order)
+    return Raster(pixels[..., 0, :, :], _order(before).replace("C", ""))

@@ -24,7 +24,7 @@ Transform = Callable[[dict[str, Any], np.random.Generator], Mapping[str, Any]]
 
 CLASS_NAMES = re.compile("label|class|cls|categor", re.IGNORECASE)
 VIEW_AXES = "VUW"  # The letters that `Views` gives its axes.
-WHOLE_FRAME = "whole"  # The frame of a tile's outlines, which are in the pixels of the picture that it was cut from.
+WHOLE_FRAME = "whole"  # The frame of a tile's polygons, which are in the pixels of the image that it was cut from.
 
 
 class Form(NamedTuple):
@@ -36,7 +36,7 @@ class Form(NamedTuple):
     is_class_index: bool = False
     traits: Traits = NO_TRAITS
     nodata: float | None = None
-    is_left_behind: bool = False  # Whether it holds places, and geometry has moved the pictures without it.
+    is_left_behind: bool = False  # Whether it holds coordinates, and geometry has moved the images without it.
     class_count: int = 0
 
     @classmethod
@@ -53,10 +53,10 @@ class Form(NamedTuple):
         if shape is None:
             form = before or cls(None, default_role(name))
             if isinstance(value, list | tuple):
-                is_flat = not value or np.isscalar(value[0])  # Then it is no picture, whatever its name.
+                is_flat = not value or np.isscalar(value[0])  # Then it is no image, whatever its name.
                 role = None if is_flat and before is None and form.role in PICTURE_ROLES else form.role
                 return form._replace(shape=None, role=role, is_class_index=False)
-            role = form.role if hasattr(type(value), "__array_interface__") else None  # As Pillow's pictures have.
+            role = form.role if hasattr(type(value), "__array_interface__") else None  # As Pillow's images have.
             return cls(None, role, traits=form.traits, is_left_behind=form.is_left_behind)
         role = before.role if before else None
         if role is None and shape and (before is None or before.shape is None):
@@ -91,7 +91,7 @@ def to_numpy(value: Any) -> Array:
 
 
 def as_array(name: str, value: Any, form: Form) -> tuple[Array, Form]:
-    """Of a picture or of places, which a user's function has left as a list or as Pillow's."""
+    """Of an image or of coordinates, which a user's function has left as a list or as Pillow's."""
     try:
         array = as_numbers(value)
     except DataError as error:
@@ -104,13 +104,13 @@ def as_array(name: str, value: Any, form: Form) -> tuple[Array, Form]:
 
 
 def _axes_after(axes: str, old: Shape, new: Shape) -> str | None:
-    """The axes of a picture that a function has reshaped; or None, if it may have moved one that is not Y or X."""
+    """The axes of an image that a function has reshaped; or None, if it may have moved one that is not Y or X."""
     changed = [at for at, axis in enumerate(axes) if axis not in "YX" and old[at] != new[at]]
     if "C" in axes:
         sizes, others = dict(zip(axes, old, strict=True)), axes.replace("C", "")
         for moved in ("C" + others, others + "C"):
             if tuple(sizes[axis] for axis in moved) == new:
-                return moved if changed else None  # It may as well have turned a picture as wide as it is deep.
+                return moved if changed else None  # It may as well have turned an image as wide as it is deep.
     for at in changed:
         elsewhere = [size for other, size in enumerate(new) if other != at and size != old[other]]
         if old[at] in elsewhere or (axes[at] == "C" and elsewhere and new[at] > max(4, min(elsewhere))):

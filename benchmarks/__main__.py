@@ -7,7 +7,7 @@ import platform
 import signal
 from pathlib import Path
 
-from benchmarks import augmenting, caching, checking, containers, patches, recipes, report, slices, stores
+from benchmarks import augmenting, caching, checking, containers, converting, patches, recipes, report, slices, stores
 from benchmarks.command_line import parser_for, work_folder
 from benchmarks.measuring import measure
 from benchmarks.rows import rows
@@ -37,7 +37,7 @@ def main() -> None:
         stack.callback(process.kill)
         known = {row.key: row for row in rows(arguments.data, work, arguments.scale, server.url)}
         known |= {row.key: row for row in caching.rows(arguments.data, work, arguments.scale, server.url)}
-        for module in (recipes, augmenting, patches, slices, checking, containers, stores):
+        for module in (recipes, augmenting, patches, slices, checking, containers, converting, stores):
             known |= {row.key: row for row in module.rows(arguments.data, work, arguments.scale)}
         if unknown := set(arguments.rows) - known.keys():
             parser.error(f"there is no row {min(unknown)}")

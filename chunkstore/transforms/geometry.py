@@ -35,6 +35,23 @@ def _pairs(pairs: Sequence[Sequence[int]]) -> Pairs:
     return [(one, other) for one, other in found]
 
 
+def _parse_padding(padding: WindowSize | None, size: Mapping[str, int]) -> dict[str, tuple[int, ...]]:
+    """Before and after the image, along each axis of `size`."""
+    if isinstance(padding, Mapping):
+        sides = {axis: parse_integers(each, 0) * 2 for axis, each in padding.items()}
+    else:
+        numbers = parse_integers(0 if padding is None else padding, 0)
+        numbers *= {1: 4, 2: 2}.get(len(numbers), 1)
+        sides = {"X": numbers[::2], "Y": numbers[1::2]}
+    if any(len(pair) != 2 for pair in sides.values()):
+        raise UsageError(
+            f"padding must be one, two or four integers that are not negative, or one for each axis, not {padding!r}"
+        )
+    if uncut := [axis for axis, pair in sides.items() if any(pair) and axis not in size]:
+        raise UsageError(f"there is padding along {uncut[0]}, so size must give that axis too")
+    return {axis: sides.get(axis, (0, 0)) for axis in size}
+
+
 def _whole(values: Array) -> Indices:
     return values.astype(np.int64)
 
@@ -164,7 +181,7 @@ class RandomCrop(_Crop):
             `(depth, height, width)`, or sizes by axis such as
             `{"T": 4, "Y": 64, "X": 64}`. Other axes stay whole.
         padding: Added first: one number, (left and right, top and bottom),
-            or (left, top, right, bottom).
+            (left, top, right, bottom), or by axis such as `{"Z": 8}`.
         pad_if_needed: Pad an image that is still too small, on both sides,
             instead of refusing it.
         fill: What to pad with: a number, one for each channel, or a map by
@@ -184,17 +201,13 @@ class RandomCrop(_Crop):
         self,
         size: WindowSize,
         *,
-        padding: Size = 0,
+        padding: WindowSize = 0,
         pad_if_needed: bool = False,
         fill: Fill = 0,
         foreground: float = 0,
         ignore: int | Sequence[int] | None = None,
     ) -> None:
         super().__init__(size, fill)
-        if len(sides := parse_integers(0 if padding is None else padding, 0)) not in (1, 2, 4):
-            raise UsageError(f"padding must be one, two or four integers that are not negative, not {padding!r}")
-        if any(sides) and not {"Y", "X"} <= by_axis(size).keys():
-            raise UsageError(f"padding is for Y and X, so size must give both, and it is {size!r}")
         ignored = np.atleast_1d(() if ignore is None else ignore)
         if ignored.size and (ignored.ndim > 1 or ignored.dtype.kind not in "iu"):
             raise UsageError(f"ignore must be an integer or a list of them, not {ignore!r}")
@@ -202,7 +215,7 @@ class RandomCrop(_Crop):
             raise UsageError(f"pad_if_needed must be True or False, not {pad_if_needed!r}")
         if not isinstance(foreground, Real) or not 0 <= float(foreground) <= 1:
             raise UsageError(f"foreground must be a share from 0 to 1, not {foreground!r}")
-        self._padding: tuple[int, ...] = sides * (4 // len(sides))
+        self._padding: dict[str, tuple[int, ...]] = _parse_padding(padding, by_axis(size))
         self._pad_if_needed: bool = pad_if_needed
         self._foreground: float = float(foreground)
         self._ignore: tuple[int, ...] = tuple(ignored.tolist())
@@ -220,7 +233,7 @@ class RandomCrop(_Crop):
         return self.__finder.draw(batch, "mask" if "mask" in masks else masks[0], chosen, drawn[1:].T)
 
     def _starts(self, batch: Batch, extent: Mapping[str, Indices], size: Mapping[str, int]) -> dict[str, Indices]:
-        padding, starts = {"T": (0, 0), "Z": (0, 0), "Y": self._padding[1::2], "X": self._padding[::2]}, {}
+        padding, starts = self._padding, {}
         places = batch.draw(len(size))
         is_centred, centres = self._centres(batch) if self._foreground else (False, {})
         for (axis, length), drawn in zip(size.items(), places, strict=True):

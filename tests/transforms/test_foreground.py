@@ -87,3 +87,13 @@ def test_the_foreground_is_found_where_earlier_geometry_has_put_it(tmp_path):
 def test_ignore_takes_integers(ignore):
     with pytest.raises(ChunkstoreError, match="ignore"):
         RandomCrop(4, foreground=1, ignore=ignore)
+
+
+def test_padding_by_axis_lets_a_crop_be_centred_on_a_corner():
+    mask = np.zeros((6, 8, 8), np.uint8)
+    mask[0, -1, 0] = 1
+    crop = RandomCrop((5, 3, 3), padding={"Z": 2, "Y": 1, "X": 1}, foreground=1)
+    assert crop({"image": (mask, "ZYX"), "mask": (mask, "ZYX")}, np.random.default_rng(0))["mask"][2, 1, 1]
+    for size, padding in ((4, {"Z": 1}), ({"Z": 4}, 1), (4, {"Y": -1}), (4, {"Y": (1, 2)}), (4, (1, 2, 3))):
+        with pytest.raises(ChunkstoreError, match="padding"):
+            RandomCrop(size, padding=padding)

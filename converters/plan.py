@@ -36,7 +36,7 @@ class Target(NamedTuple):
         records = manifest.fields if manifest else {}
         fields = {name: record.field for name, record in records.items()}
         decodings = {name: record.encoded for name, record in records.items() if record.encoded}
-        return cls(str(name), compression or "none", fields, decodings, not manifest or manifest.version >= 3)
+        return cls(str(name), compression or "none", fields, decodings, not manifest or manifest.first_version >= 3)
 
 
 @dataclass(frozen=True)
@@ -81,29 +81,35 @@ class StorePlan:
         ragged = {name: each for name, each in self.images.items() if varies(each.field) and not each.encoding}
         return {name: each.shapes(self.sound_rows) for name, each in ragged.items()}
 
-    def load(self, rows: range) -> list[Run]:
-        """Safe to call from several threads. Rows among which one is bad are halved until it stands alone."""
-        try:
-            return [self._load(rows)]
-        except BadFileError as error:
-            if not self.skips_bad:
-                raise
-            if len(rows) == 1:
-                return [Run(0, skipped=[error.as_skipped()])]
-        return self.load(rows[: len(rows) // 2]) + self.load(rows[len(rows) // 2 :])
-
-    def _load(self, span: range) -> Run:
-        if not self.faults.keys().isdisjoint(span):
-            fault = self.faults[min(self.faults.keys() & span)]
-            raise BadFileError(fault.file, fault.reason)
-        rows, run = np.arange(span.start, span.stop), Run(len(span))
+    def load(self, span: range) -> Run:
+        """It is safe to call from several threads."""
+        rows, skipped = np.arange(span.start, span.stop), list[tuple[str, str]]()
+        if self.skips_bad:
+            rows, images = self._load_sound_images(span, skipped)
+        else:
+            images = {name: each.load(rows) for name, each in self.images.items()}
+        run = Run(len(rows), skipped=skipped)
         for name, each in self.images.items():
-            run.put(name, each.field, values := each.load(rows), each.shapes(rows) if each.encoding else None)
-            if self.skips_bad and isinstance(values, list):  # An image that is half written cannot be left out.
-                check_pieces(values)
+            run.put(name, each.field, images[name], each.shapes(rows) if each.encoding else None)
         for name, feed in self.feeds.items():
             run.put(name, feed.field, feed.take(rows))
         return run
+
+    def _load_sound_images(self, span: range, skipped: list[tuple[str, str]]) -> tuple[Indices, dict[str, Any]]:
+        """The rows whose images all decode, and those images. The other rows are added to `skipped`."""
+        loaded = {}
+        for row in span:
+            try:
+                if row in self.faults:
+                    raise self.faults[row]
+                images = {name: each.load(np.array([row]))[0] for name, each in self.images.items()}
+                check_pieces(images.values())  # An image that is half written cannot be left out any more.
+                loaded[row] = images
+            except BadFileError as error:
+                skipped.append(error.as_skipped())
+        return np.array(list(loaded), np.int64), {
+            name: [each[name] for each in loaded.values()] for name in self.images
+        }
 
 
 def plan_key(samples: Samples, fields: Mapping[str, Field], feeds: Mapping[str, Feed], compression: str) -> str:

@@ -134,8 +134,7 @@ def _check_space(plan: StorePlan, builder: Builder, done: int, staged: int) -> N
     if needed > free and builder.compression != "none" and not plan.encoded:
         rows = np.unique(np.linspace(done, len(plan) - 1, PROBED_ROWS).astype(int)).tolist()
         raw = packed = 1
-        runs = (run for row in rows for run in plan.load(range(row, row + 1)))
-        for values in (values for run in runs for values in run.values.values()):
+        for values in (values for row in rows for values in plan.load(range(row, row + 1)).values.values()):
             for value in (_probed(each) for each in values if each.nbytes > 1024):
                 raw += value.nbytes
                 packed += builder.packed_bytes(value)

@@ -53,13 +53,13 @@ class _Reader:
             **{name: self._view.files(name, indices) for name in self._encoded},
         }
 
-    def load(self, rows: range) -> list[Run]:
+    def load(self, rows: range) -> Run:
         run = Run(len(rows))
         for name, values in self.read(np.array(rows)).items():
             field, decoding = self._view.fields[name], self._encoded.get(name)
             shapes = [Picture.of_bytes(file, decoding, field.dtype).shape for file in values] if decoding else None
             run.put(name, field, values, shapes)
-        return [run]
+        return run
 
 
 def stored_runs(view: View, encoded: Mapping[str, Decoding]) -> Iterator[tuple[Indices, dict[str, Any]]]:

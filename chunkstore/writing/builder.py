@@ -290,7 +290,7 @@ class Builder:
                 self.length, self.compression, records, complete, earlier, skipped, progress, appended_at=appended_at
             )
             assert self._resources.sink is not None
-            self._resources.sink.commit(manifest)
+            self._resources.sink.commit(replace(manifest, first_version=before.first_version) if before else manifest)
             if progress and self.length:
                 self.keep_if_interrupted()
 

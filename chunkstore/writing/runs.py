@@ -75,7 +75,7 @@ def run_small_jobs(
 
 def write_runs(
     builder: Builder,
-    load: Callable[[range], Sequence[Run]],
+    load: Callable[[range], Run],
     sizes: Indices,
     threads: Executor,
     *,
@@ -92,8 +92,7 @@ def write_runs(
     is_tiny = largest <= TINY_ROW_BYTES and largest * most_rows < RUN_BYTES // 8
     results = run_small_jobs(threads, jobs, ahead, most_rows) if is_tiny else in_order(threads, jobs, ahead)
     with contextlib.closing(results):
-        for rows, runs in results:
-            for run in runs:
-                builder.add(run.count, run.values, run.shapes)
-                builder.skipped += run.skipped
+        for rows, run in results:
+            builder.add(run.count, run.values, run.shapes)
+            builder.skipped += run.skipped
             written(rows)

@@ -43,8 +43,8 @@ class _StoredPaths(Tree):
 
 
 class _Rows(Samples):
-    def reject(self, path: str, reason: str, where: object) -> None:
-        raise DataError(f"{where}: {reason}; nothing was changed")
+    def reject(self, path: str, reason: str, where: object = None) -> None:
+        raise DataError(f"{where or path}: {reason}; nothing was changed")
 
 
 def join(

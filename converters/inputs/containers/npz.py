@@ -41,15 +41,23 @@ def read_rows(entry: Entry, scratch: Scratch) -> Rows:
             raise DataError(f"{entry} has a damaged header, or is not an array") from None
         if not is_numeric(dtype.newbyteorder("=")) or not shape or min(shape) < 1:
             raise DataError(f"{entry} holds {dtype} of shape {shape}, and not numbers for one or more samples")
-        if math.prod(shape[1:]) * dtype.itemsize > MAX_SAMPLE_BYTES:
-            raise DataError(f"{entry}: one sample is over the limit of {byte_size(MAX_SAMPLE_BYTES)}")
-        if (size := math.prod(shape) * dtype.itemsize) != entry.stat()[0] - file.tell():
-            raise DataError(f"{entry} is damaged: its header promises {size:,} bytes")
-        span = scratch.add(iter(lambda: file.read(PIECE_BYTES), b""))
-        if span.size != size:
-            raise DataError(f"{entry} is cut short: its header promises {size:,} bytes")
+        rows = unpack_rows(entry, file, dtype, shape, scratch)
     if is_fortran:  # No sample's values lie together, so it is turned as a whole.
-        span = scratch.add([np.frombuffer(span.read(), dtype).reshape(shape, order="F").tobytes()])
+        turned = np.frombuffer(rows.span.read(), dtype).reshape(shape, order="F")
+        return rows._replace(span=scratch.add([turned.tobytes()]))
+    return rows
+
+
+def unpack_rows(entry: Entry, file: IO[bytes], dtype: np.dtype[Any], shape: Shape, scratch: Scratch) -> Rows:
+    """Copy the array that fills the rest of a file, whose header has been read."""
+    if math.prod(shape[1:]) * dtype.itemsize > MAX_SAMPLE_BYTES:
+        raise DataError(f"{entry}: one sample is over the limit of {byte_size(MAX_SAMPLE_BYTES)}")
+    size = math.prod(shape) * dtype.itemsize
+    pieces = iter(lambda: file.read(PIECE_BYTES), b"")
+    span = scratch.add(itertools.islice(pieces, size // PIECE_BYTES + 1))  # Enough to show any excess.
+    if span.size != size:
+        state = "is cut short" if span.size < size else "goes on past its data"
+        raise DataError(f"{entry} {state}: its header promises {size:,} bytes")
     return Rows(span, dtype, shape)
 
 

@@ -79,7 +79,8 @@ def test_only_a_store_too_old_to_record_it_takes_samples_with_a_value(source, tm
         with chunkstore.Writer(store_path, mode="w") as writer:
             writer.append({"image": PIXELS.astype("int16"), "path": "a.tif"})
     convert(more, store_path, append=True)
-    assert len(read_all(store_path)) == 2 and nodata_of(store_path) is None
+    convert(more, store_path, append=True)
+    assert len(read_all(store_path)) == 3 and nodata_of(store_path) is None
 
 
 @pytest.mark.parametrize("place", [{"x": 500_010}, {"x": 700_000}, {"step": 20}, {"epsg": 32634}])

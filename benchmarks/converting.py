@@ -22,6 +22,7 @@ FRAME_SHAPE = (512, 512)
 FRAME_COUNT = 1000
 FILE_COUNTS = (200_000, 2_000_000)
 FILES_PER_CLASS = 2000
+BASE_COUNT = 30_000  # Enough to fill the buffers, whose size does not depend on the count.
 
 
 def _frames(data: Data) -> Path:
@@ -104,9 +105,9 @@ def _linked_files(digits: Path, count: int, folder: Path) -> None:
     files = folder / ".files"
     files.mkdir(parents=True)
     originals = sorted(digits.glob("*/*.png"))
-    for number in range(min(count, FILES_PER_CLASS)):
+    for number in range(FILES_PER_CLASS):
         shutil.copyfile(originals[number % len(originals)], files / f"{number:08}.png")
-    for label in range(max(1, count // FILES_PER_CLASS)):
+    for label in range(count // FILES_PER_CLASS):
         os.symlink(files.name, folder / f"n{label:08}")
 
 
@@ -123,13 +124,15 @@ def main() -> None:
             remove(work / "linked.h5")
             return result
 
-        _, fixed = measure(FILES_PER_CLASS)
-        print(f"Converting {FILES_PER_CLASS:,} files takes {fixed / 1e6:.0f} MB, which the last column leaves out.\n")
+        _, fixed = measure(BASE_COUNT)
+        print(
+            f"Converting {BASE_COUNT:,} files takes {fixed / 1e6:.0f} MB. The last column is the growth from there.\n"
+        )
         print("| 28×28 PNG files | Seconds | Peak memory | Bytes a file |\n| ---: | ---: | ---: | ---: |")
         for count in arguments.counts:
-            count = max(2, int(count * arguments.scale) // FILES_PER_CLASS) * FILES_PER_CLASS
+            count = BASE_COUNT + max(1, int(count * arguments.scale - BASE_COUNT) // FILES_PER_CLASS) * FILES_PER_CLASS
             seconds, peak = measure(count)
-            each = (peak - fixed) / (count - FILES_PER_CLASS)
+            each = (peak - fixed) / (count - BASE_COUNT)
             print(f"| {count:,} | {seconds:.1f} | {peak / 1e6:.0f} MB | {each:.0f} |", flush=True)
 
 

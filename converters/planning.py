@@ -39,14 +39,13 @@ SIZED_ROWS = 65536  # At once.
 
 def make_plan(samples: Samples, target: Target, spread: Spread) -> StorePlan:
     while True:
-        order, seed = np.arange(len(samples)), samples.options.shuffle
-        if seed is not None:
-            order = Permutation(len(order), derive_key("convert", seed))(order)
+        count, seed = len(samples), samples.options.shuffle
+        order = None if seed is None else Permutation(count, derive_key("convert", seed))(np.arange(count))
         try:
-            return _plan(samples if seed is None else samples.reordered(order), target, spread)
+            return _plan(samples if order is None else samples.reordered(order), target, spread)
         except BadLabelsError as error:  # Found before any image is read.
             faults = error.args[0]
-        samples.leave_out({int(order[row]): reason for row, reason in faults.items()})
+        samples.leave_out(faults if order is None else {int(order[row]): reason for row, reason in faults.items()})
 
 
 def _plan(samples: Samples, target: Target, spread: Spread) -> StorePlan:

@@ -22,7 +22,7 @@ def make_tf_dataset(stream: Stream) -> Any:
     json_fields = {name for name, field in stream.view.fields.items() if str(field.dtype) == "json"}
     batch_size = sampling.batch_size if sampling.drop_last else None
     signature, as_json = {}, set()
-    for name in tuple_of or example:
+    for name in recipe.name_tuple(example) or example:
         values = example[name]
         if name in form and form[name].shape is None:
             signature[name] = tf.TensorSpec([batch_size], tf.string)

@@ -165,7 +165,7 @@ class Loader:
                 stacklevel=2,
             )
         grouped = None if buckets is None else Buckets.of(view, buckets, totals)
-        if grouped and drop_last and (lost := grouped.counts[grouped.counts < batch_size].sum()):
+        if grouped and drop_last and (lost := grouped.counts[grouped.counts < (batch_size or 1)].sum()):
             warnings.warn(f"drop_last leaves out buckets that cannot fill a batch, with {lost:,} samples", stacklevel=2)
         sampling = Sampling(batch_size, bool(shuffle), blocks, totals, users, drop_last, even_batches, grouped)
 

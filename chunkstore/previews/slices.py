@@ -22,6 +22,8 @@ class Sliceable:
 
     @classmethod
     def of(cls, values: Any, axes: str | None) -> Self:
+        if str(getattr(values, "dtype", "")) == "torch.bfloat16":  # Which torch does not give to numpy.
+            values = values.float()
         values = values if isinstance(values, LazyImages) else np.asarray(values)
         shape = tuple(values.shapes[0].tolist()) if isinstance(values, LazyImages) else values.shape
         return cls(values, axes if axes and {*"YX"} <= {*axes} else _guess_axes(shape), shape)

@@ -60,21 +60,19 @@ class Standardize(BuiltIn):
             mean, std, low, high = figures
             loses_precision = not np.can_cast(plan.final_dtype, np.float32) and (abs(mean) > MAX_OFFSET * std).any()
             if loses_precision or any(axis in VIEW_AXES for axis in plan.axes):
-                images = zip(render(plan), *figures, strict=True)
-                plan = PixelPlan.of([_standardize(*each, plan.axes, nodata) for each in images], plan.axes)
+                images = zip(render(plan), figures.swapaxes(0, 1), strict=True)
+                plan = PixelPlan.of([_standardize(image, own, plan.axes, nodata) for image, own in images], plan.axes)
             else:
                 plan = plan.normalize(Normalization(np.float32(1), mean.astype(np.float32), std.astype(np.float32)))
                 plan = plan.clip((low - mean) / std, (high - mean) / std) if self._percentiles else plan
             batch.columns[name] = replace(plan, final_axes=final_axes)
 
 
-def _standardize(
-    image: Array, mean: Array, std: Array, low: Array, high: Array, axes: str, nodata: float | None
-) -> Array:
+def _standardize(image: Array, figures: Array, axes: str, nodata: float | None) -> Array:
     """In float64, and with figures for each view, neither of which the kernels offer."""
     shape = [size if axis in VIEW_AXES + "C" else 1 for axis, size in zip(axes, image.shape, strict=True)]
-    result = (image.clip(low.reshape(shape), high.reshape(shape)) - mean.reshape(shape)) / std.reshape(shape)
-    return np.where(image == nodata, 0, result).astype(np.float32)
+    mean, std, low, high = figures.reshape(4, *shape)
+    return np.where(image == nodata, 0, (image.clip(low, high) - mean) / std).astype(np.float32)
 
 
 class _Figures:
@@ -145,5 +143,5 @@ def _key_of(plan: PixelPlan, row: int) -> Hashable | None:
     is_whole = all(crop.fill is None and (crop.size[row] == plan.source.shapes[row]).all() for crop in crops)
     if key is None or not is_whole or plan.resample or any(step[0] > Operation.CLIP for step in steps):
         return None
-    scaling = [each[row % len(each)] if each.ndim > 1 else each for each in plan.normalization or ()]
+    scaling = [each[row % len(each)] for each in map(np.atleast_2d, plan.normalization or ())]
     return key, *(each.tobytes() for each in (*steps, *scaling))

@@ -46,7 +46,6 @@ class ArrayInput:
 class Arrays:
     length: int
     fields: Mapping[str, ArrayInput]
-    nbytes: int
     identity: object  # Plain data, which changes when the arrays do.
     rows_per_chunk: int = 1
     skipped: Sequence[tuple[str, str]] = ()

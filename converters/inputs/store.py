@@ -53,7 +53,6 @@ def store_arrays(name: PathLike, images: Mapping[str, str], masks: Mapping[str, 
     return Arrays(
         table.length,
         {name: _array(view, name) for name in table.fields},
-        table.nbytes,
         (table.identity, None if origin.manifest else stamp_of(origin)),
         max(table.columns.values(), key=lambda column: column.nbytes).samples_per_chunk,
         origin.manifest.skipped if origin.manifest else (),

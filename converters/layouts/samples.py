@@ -136,7 +136,6 @@ class Samples:
             self.arrays,
             fields={key: array.reordered(order) for key, array in self.arrays.fields.items()},
             length=len(order),
-            nbytes=self.arrays.nbytes * len(order) // max(1, self.arrays.length),
             rows_per_chunk=1,
             appended_at=tuple(np.searchsorted(order, self.arrays.appended_at).tolist()) if is_in_order else (),
         )

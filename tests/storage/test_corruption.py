@@ -29,7 +29,7 @@ from chunkstore.storage.hdf5 import journal
 from chunkstore.storage.zarr import shards
 from chunkstore.transforms import CenterCrop
 from converters import convert
-from converters.inputs import local_entry
+from converters.inputs import Scratch, local_entry
 from converters.layouts.containers.idx import read_idx
 
 
@@ -249,7 +249,8 @@ def test_fuzzed_idx_files_raise_only_our_errors(tmp_path, exhaustive):
         data = struct.pack(f">HBB{len(shape)}I", 0, kind, len(shape), *shape) + body
         data = gzip.compress(data) if zipped else data
         (tmp_path / "idx").write_bytes(data[: len(data) - cut])
-        assert read_idx(local_entry(tmp_path / "idx")).shape == tuple(shape)
+        with contextlib.closing(Scratch(tmp_path / "out.h5", False)) as scratch:
+            assert read_idx(local_entry(tmp_path / "idx"), scratch).shape == tuple(shape)
 
     shapes = st.lists(st.integers(0, 3) | st.just(2**32 - 1), max_size=40)
     fuzz(

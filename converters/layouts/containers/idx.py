@@ -1,26 +1,16 @@
 """IDX files, the format of MNIST."""
 
 import gzip
-import math
 import struct
-import tempfile
 import zlib
 from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
 
-from chunkstore.core import (
-    MAX_DIMENSIONS,
-    MAX_SAMPLE_BYTES,
-    Array,
-    DataError,
-    Field,
-    UsageError,
-    byte_size,
-    cast,
-    default_axes,
-)
-from converters.inputs import ArrayInput, Arrays, Entry, local_entry
+from chunkstore.core import MAX_DIMENSIONS, Array, DataError, Field, UsageError, cast, default_axes
+from converters.inputs import ArrayInput, Arrays, Entry, Rows, Scratch, local_entry, take_rows, unpack_rows
 from converters.labels import read_classes
 from converters.layouts.samples import Samples
 from converters.layouts.source import Confidence, Reading, Source
@@ -28,7 +18,6 @@ from converters.options import Options
 
 _DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 _GZIP = b"\x1f\x8b"
-_PIECE_BYTES = 1 << 20
 
 
 def rate(source: Source) -> Iterator[Reading]:
@@ -40,24 +29,28 @@ def rate(source: Source) -> Iterator[Reading]:
 
 
 def add(readings: Sequence[Reading], into: Samples) -> None:
-    options, entry = into.options, readings[0].source.given.entry
+    options, entry, scratch = into.options, readings[0].source.given.entry, readings[0].source.given.scratch
     assert entry is not None
-    images = read_idx(entry)
-    if images.ndim < 2:
+    images = read_idx(entry, scratch)
+    count = images.shape[0]
+    if len(images.shape) < 2:
         raise DataError(f"{entry} holds labels; give the image file as SOURCE, and this one as --labels")
-    image = Field(images.dtype, images.shape[1:], "image", default_axes(images.shape[1:]))
-    fields, label_stamp = {"image": ArrayInput(image, lambda rows: images[rows].astype(image.dtype))}, None
+    image = Field(images.dtype.newbyteorder("="), images.shape[1:], "image", default_axes(images.shape[1:]))
+    fields, label_stamp = {"image": ArrayInput(image, partial(take_rows, [images]))}, None
     if options.labels is not None and options.labels != "none":
         beside = entry.tree.find(options.labels)
         label_file = beside if isinstance(beside, Entry) else local_entry(options.labels)
-        labels = read_idx(label_file)
-        if len(labels) != len(images) or labels.ndim > 2:
-            raise DataError(f"{entry} holds {len(images):,} images, but {label_file} has the shape {labels.shape}")
-        fields["label"], label_stamp = _labels(cast(labels, np.dtype(np.int64)), options), label_file.stat()
+        labels = read_idx(label_file, scratch)
+        if labels.shape[0] != count or len(labels.shape) > 2:
+            raise DataError(f"{entry} holds {count:,} images, but {label_file} has the shape {labels.shape}")
+        fields["label"], label_stamp = (
+            _labels(cast(labels.read(0, count), np.dtype(np.int64)), options),
+            label_file.stat(),
+        )
     elif options.classes is not None:
         raise UsageError("--classes needs --labels")
     identity = (entry.stat(), label_stamp, options.classes and fields["label"].field)
-    into.arrays = Arrays(len(images), fields, images.nbytes, identity)
+    into.arrays = Arrays(count, fields, identity)
 
 
 def _labels(labels: Array, options: Options) -> ArrayInput:
@@ -69,27 +62,18 @@ def _labels(labels: Array, options: Options) -> ArrayInput:
     return ArrayInput(Field("int64", labels.shape[1:], classes=names), labels.__getitem__)
 
 
-def read_idx(entry: Entry) -> Array:
-    """The array, mapped from a temporary copy so that memory does not grow with it."""
+def read_idx(entry: Entry, scratch: Scratch) -> Rows:
     try:
-        with entry.open() as raw, tempfile.TemporaryFile() as copy:
-            file = gzip.GzipFile(fileobj=raw) if raw.read(2) == _GZIP else raw
+        with entry.open() as raw:
+            file: Any = gzip.GzipFile(fileobj=raw) if raw.read(2) == _GZIP else raw
             raw.seek(0)
             zeros, kind, dimensions = struct.unpack(">HBB", file.read(4))
             if zeros or kind not in _DTYPES or not 0 < dimensions <= MAX_DIMENSIONS:
                 raise DataError(f"{entry} is not an IDX file")
             shape, dtype = struct.unpack(f">{dimensions}I", file.read(4 * dimensions)), np.dtype(_DTYPES[kind])
-            if (size := math.prod(shape[1:]) * dtype.itemsize) > MAX_SAMPLE_BYTES:
-                raise DataError(f"{entry}: one sample is over the limit of {byte_size(MAX_SAMPLE_BYTES)}")
-            if not (expected := size * shape[0]):
+            if 0 in shape:
                 raise DataError(f"{entry} holds no samples")
-            while copy.tell() <= expected and (piece := file.read(_PIECE_BYTES)):
-                copy.write(piece)
-            if copy.tell() != expected:
-                state = "is cut short" if copy.tell() < expected else "goes on past its data"
-                raise DataError(f"{entry} {state}: its header promises {expected:,} bytes")
-            copy.flush()
-            return np.asarray(np.memmap(copy, dtype, "r", shape=shape))
+            return unpack_rows(entry, file, dtype, shape, scratch)
     except (struct.error, EOFError):
         raise DataError(f"{entry} is cut short") from None
     except (OSError, zlib.error) as error:

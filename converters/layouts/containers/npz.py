@@ -36,8 +36,8 @@ def add(readings: Sequence[Reading], into: Samples) -> None:
         into.splits += [split] * len(records)
     shape = parts[0].shape[1:]
     field = Field(parts[0].dtype.newbyteorder("="), shape, "image", default_axes(shape))
-    nbytes, identity = sum(part.span.size for part in parts), (given.entry.stat(), options.split)
-    into.arrays = Arrays(len(into.records), {"image": ArrayInput(field, partial(take_rows, parts))}, nbytes, identity)
+    identity = (given.entry.stat(), options.split)
+    into.arrays = Arrays(len(into.records), {"image": ArrayInput(field, partial(take_rows, parts))}, identity)
 
 
 def _add_as_files(inputs: Sequence[Input], into: Samples) -> None:

@@ -143,5 +143,6 @@ def _key_of(plan: PixelPlan, row: int) -> Hashable | None:
     is_whole = all(crop.fill is None and (crop.size[row] == plan.source.shapes[row]).all() for crop in crops)
     if key is None or not is_whole or plan.resample or any(step[0] > Operation.CLIP for step in steps):
         return None
-    scaling = [each[row % len(each)] for each in map(np.atleast_2d, plan.normalization or ())]
+    scaling = [np.asarray(each) for each in plan.normalization or ()]
+    scaling = [each[row % len(each)] if each.ndim > 1 else each for each in scaling]
     return key, *(each.tobytes() for each in (*steps, *scaling))

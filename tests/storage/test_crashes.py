@@ -20,10 +20,11 @@ from samples import assert_same, plainly, read_all, save_json
 
 import chunkstore
 from chunkstore import ChunkstoreError
+from chunkstore.formats import Picture
 from chunkstore.storage import grid
 from chunkstore.storage.zarr import sink as zarr_sink
 from chunkstore.writing import builder
-from converters import convert, pictures, run
+from converters import convert, run
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 
@@ -155,13 +156,13 @@ def test_writes_that_fail_are_an_error_and_lose_nothing(
 SLOW_CONVERSION = """
 import sys, time
 from chunkstore.cli import main
-from converters import pictures, run
+from converters import run
 run.COMMIT_SECONDS = 0.02
-load = pictures.PictureRecipe.load
-def slowly(recipe, files, shape):
-    time.sleep(0.003 if int(files[0].name[-8:-4]) < 800 else 0.1)  # So that a long one lasts until it is stopped.
-    return load(recipe, files, shape)
-pictures.PictureRecipe.load = slowly
+load = run.StorePlan.load
+def slowly(plan, rows):
+    time.sleep(len(rows) * (0.003 if rows.start < 800 else 0.1))  # So that a long one lasts until it is stopped.
+    return load(plan, rows)
+run.StorePlan.load = slowly
 run.FILES_PER_JOB = 4
 print(flush=True)
 main()
@@ -228,10 +229,8 @@ def test_repairing_or_skipping_a_later_file_resumes_without_decoding_again(
 ):
     if repair:
         (source / "0009.npy").write_bytes(stopped)
-    decoded, load = [], pictures.PictureRecipe.load
-    monkeypatch.setattr(
-        pictures.PictureRecipe, "load", lambda self, files, shape: decoded.append(files) or load(self, files, shape)
-    )
+    decoded, pixels = [], Picture.pixels
+    monkeypatch.setattr(Picture, "pixels", lambda self: decoded.append(self) or pixels(self))
     convert(source, store_path, skip_bad=not repair, workers=1)
     (source / "0009.npy").write_bytes(stopped)
     assert len(decoded) == 4

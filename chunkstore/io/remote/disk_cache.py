@@ -6,7 +6,6 @@ import hashlib
 import os
 import shutil
 import struct
-import threading
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -21,8 +20,8 @@ PAGE_BYTES = 256 * 1024
 MAX_PIECES = 1024  # Of one page. Each costs time whenever the page is opened.
 KEPT_SHARE = 0.9  # Making room lists every page, so it makes room for many at once.
 
-_COUNT = struct.Struct("<q")
 _HEADER = struct.Struct("<III")  # A piece's start within its page, its size, and its CRC.
+_MAX_FILE_BYTES = PAGE_BYTES + MAX_PIECES * _HEADER.size
 
 
 class _Piece(NamedTuple):
@@ -35,12 +34,9 @@ class _Piece(NamedTuple):
 class _Page:
     """Those pieces of one stretch of a remote file that have been downloaded, in the order in which they came."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: str, content: bytes) -> None:
         self.path, self.pieces, self.end = path, list[_Piece](), 0
-        try:
-            self._stored = stored = memoryview(path.read_bytes())
-        except OSError:
-            return
+        self._stored = stored = memoryview(content)
         while (position := self.end + _HEADER.size) <= len(stored):
             start, size, crc = _HEADER.unpack_from(stored, self.end)
             if not size or position + size > len(stored):  # Its writer is still at work, or was killed.
@@ -63,17 +59,21 @@ class _Page:
             yield start, stop
 
     def read(self, start: int, stop: int) -> list[memoryview] | None:
+        if any(self.gaps(start, stop)):
+            return None
         parts = []
         for piece in self._within(start, stop):
             data = self._stored[piece.position :][: piece.stop - piece.start]
             if piece not in self._checked and _crc(piece.start, data) != piece.crc:
                 self.drop()
-            if piece.start > start or not self.pieces:
                 return None
+            if not self._checked:
+                with contextlib.suppress(OSError):
+                    os.utime(self.path)  # Marks it as used.
             self._checked.add(piece)
             parts.append(data[start - piece.start : stop - piece.start])
             start = max(start, piece.stop)
-        return parts if start >= stop else None
+        return parts
 
     def contradicts(self, start: int, data: memoryview) -> bool:
         """If so, one of two responses was corrupt."""
@@ -87,7 +87,7 @@ class _Page:
     def drop(self) -> None:
         self.pieces, self.end = [], 0
         with contextlib.suppress(OSError):
-            self.path.unlink()
+            os.unlink(self.path)
 
 
 def _crc(start: int, data: memoryview) -> int:
@@ -100,6 +100,21 @@ def _by_page(start: int, stop: int) -> Iterator[tuple[int, int, int]]:
         yield number, max(0, start - number * PAGE_BYTES), min(PAGE_BYTES, stop - number * PAGE_BYTES)
 
 
+@contextlib.contextmanager
+def _open_locked(path: str) -> Iterator[int]:
+    fd = os.open(path, os.O_RDWR | os.O_CREAT | system.BINARY, 0o666)
+    try:
+        system.lock(fd)
+        yield fd
+    finally:
+        system.unlock(fd)  # A child forked meanwhile has the descriptor too, and would keep the lock.
+        os.close(fd)
+
+
+def _read_count(ledger: int) -> int:
+    return int.from_bytes(system.read_at(ledger, 8, 0), "little")
+
+
 class DiskCache:
     """Keeps exactly the bytes that it is given, so that nothing is ever downloaded for its sake.
 
@@ -108,15 +123,16 @@ class DiskCache:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder / "chunkstore-pages"  # Of its own, so that making room never touches users' files.
+        self._ledger = str(self._folder / "used")  # Counts the bytes in use, for all processes.
         given = os.environ.get(SIZE_VARIABLE)
         if given is not None and not given.isdecimal():
             raise UsageError(f"{SIZE_VARIABLE} must be a number of bytes, not {given!r}")
-        self._limit, self._has_warned = 0, False
-        self._turn = threading.Lock()  # Not every file system has locks.
+        self._limit, self._has_warned, self._folders = 0, False, set[str]()
         with self._warning_of_failure():
             self._folder.mkdir(parents=True, exist_ok=True)
-            with self._ledger() as (_, used):
-                self._limit = int(given) if given else (shutil.disk_usage(self._folder).free + used) // 2
+            with _open_locked(self._ledger) as ledger:
+                used = _read_count(ledger)
+            self._limit = int(given) if given else (shutil.disk_usage(self._folder).free + used) // 2
 
     @contextlib.contextmanager
     def _warning_of_failure(self) -> Iterator[None]:
@@ -131,26 +147,14 @@ class DiskCache:
                     stacklevel=1,
                 )
 
-    @contextlib.contextmanager
-    def _ledger(self) -> Iterator[tuple[int, int]]:
-        """The file that counts the bytes in use, and its count, under a lock that all processes respect."""
-        with self._turn:
-            fd = os.open(self._folder / "used", os.O_RDWR | os.O_CREAT | system.BINARY, 0o666)
-            try:
-                system.lock(fd)
-                yield fd, _COUNT.unpack(system.read_at(fd, _COUNT.size, 0).ljust(_COUNT.size, b"\0"))[0]
-            finally:
-                system.unlock(fd)  # A child forked meanwhile has the descriptor too, and would keep the lock.
-                os.close(fd)
-
-    def _path(self, file: str, number: int) -> Path:
+    def _path(self, file: str, number: int) -> str:
         name = hashlib.sha256(f"{file} {number}".encode(errors="surrogatepass")).hexdigest()
-        return self._folder.joinpath(name[:2], name[2:40])
+        return f"{self._folder}/{name[:2]}/{name[2:40]}"
 
     def drop(self, file: str, start: int, stop: int) -> None:
         for number, _, _ in _by_page(start, stop):
             with contextlib.suppress(OSError):
-                self._path(file, number).unlink()
+                os.unlink(self._path(file, number))
 
     def get(self, file: str, spans: Iterable[Sequence[int]]) -> list[Any]:
         """The bytes of each span, or None where any of them is lacking. Spans in rising order open each page once."""
@@ -160,20 +164,24 @@ class DiskCache:
             parts: list[memoryview] | None = []
             for number, low, high in _by_page(start, stop):
                 if opened is None or opened[0] != number:
-                    opened = number, self._used(file, number)
+                    opened = number, self._read_page(file, number)
                 more = opened[1].read(low, high)
                 parts = None if parts is None or more is None else parts + more
             # Joining copies, so that a small range does not keep a whole page in memory.
             found.append(None if parts is None else b"".join(parts))
         return found
 
-    def _used(self, file: str, number: int) -> _Page:
-        page = _Page(self._path(file, number))
+    def _read_page(self, file: str, number: int) -> _Page:
+        path, content = self._path(file, number), b""
+        with contextlib.suppress(OSError):
+            fd = os.open(path, os.O_RDONLY | system.BINARY)
+            try:
+                content = os.read(fd, _MAX_FILE_BYTES)
+            finally:
+                os.close(fd)
+        page = _Page(path, content)
         if should_evict(self, file, number):
             page.drop()
-        elif page.pieces:
-            with contextlib.suppress(OSError):
-                os.utime(page.path)
         return page
 
     def put(self, file: str, downloads: Iterable[tuple[int, memoryview]]) -> None:
@@ -184,27 +192,25 @@ class DiskCache:
                 by_page.setdefault(number, []).append((low, data[number * PAGE_BYTES + low - start :][: high - low]))
         if not by_page or not self._limit:
             return
-        with self._warning_of_failure(), self._ledger() as (ledger, used):
-            for number, runs in by_page.items():
-                most = sum(_HEADER.size + len(data) for _, data in runs)
-                if most > self._limit * KEPT_SHARE:
-                    continue
-                if used + most > self._limit:
-                    used = self._make_room(int(self._limit * KEPT_SHARE) - most)
-                page = _Page(self._path(file, number))
-                if any(page.contradicts(*run) for run in runs):
-                    page.drop()
-                added = b"".join(_records(page, runs))
-                used += len(added)
-                # Counted before it is written, so that a kill leaves the count too high and never too low.
-                system.write_at(ledger, _COUNT.pack(used), 0)
-                if not page.end:
-                    page.path.parent.mkdir(exist_ok=True)
-                fd = os.open(page.path, os.O_WRONLY | os.O_CREAT | system.BINARY, 0o666)
-                try:
-                    system.write_at(fd, added, page.end)
-                finally:
-                    os.close(fd)
+        with self._warning_of_failure():
+            # Each page has its own lock. Under one for all, a thread that waited for the GIL would hold up the others.
+            added = sum(self._add(self._path(file, number), runs) for number, runs in by_page.items())
+            with _open_locked(self._ledger) as ledger:
+                if (used := _read_count(ledger) + added) > self._limit:
+                    used = self._make_room(int(self._limit * KEPT_SHARE))
+                system.write_at(ledger, used.to_bytes(8, "little"), 0)
+
+    def _add(self, path: str, runs: list[tuple[int, memoryview]]) -> int:
+        if (folder := os.path.dirname(path)) not in self._folders:
+            os.makedirs(folder, exist_ok=True)
+            self._folders.add(folder)
+        with _open_locked(path) as fd:
+            page = _Page(path, system.read_at(fd, _MAX_FILE_BYTES, 0))
+            if any(page.contradicts(*run) for run in runs):
+                os.ftruncate(fd, 0)
+                page = _Page(path, b"")
+            system.write_at(fd, added := b"".join(_records(page, runs)), page.end)
+        return len(added)
 
     def _make_room(self, target: int) -> int:
         pages = []

@@ -144,3 +144,11 @@ def test_a_dataset_feeds_paddles_own_loader_in_static_mode(store_path, num_worke
         paddle.disable_static()
         gc.collect()  # Paddle's iterator lies in a cycle, and must not be left for a later fork to finalise.
     assert np.concatenate(found).tolist() == [[2, 1001, 16257, 65536]] * 4
+
+
+@pytest.mark.parametrize("framework", ["jax", "tensorflow", "paddle"])
+def test_bfloat16_is_rounded_to_eight_bits_and_arrives_as_such(tmp_path, framework):
+    pytest.importorskip(framework)
+    found = batch_of(tmp_path, "float32", [-1.5, 257, 259], to=framework, transforms=[Cast({"x": "bfloat16"})])
+    assert "bfloat16" in str(found.dtype)
+    assert np.asarray(found.astype("float32") if framework == "paddle" else found).tolist() == [-1.5, 256, 260]

@@ -294,3 +294,15 @@ def test_transforms_that_would_take_the_generator_for_an_option_are_refused(data
     call.__module__ = library
     with pytest.raises(ChunkstoreError, match="function of your own"):
         Loader(dataset, transforms=[type("RandFlipd", (), {"__call__": call})()])
+
+
+def test_a_target_moves_with_the_image_and_keeps_its_values(v2):
+    image = scene(0)["image"]
+    forms = {"image": Form((40, 60, 3), "image", "YXC"), "depth": Form((40, 60), "target", "YX")}
+    sample = Sample({"image": image, "depth": image[..., 0] * np.float32(-1.5)}, forms)
+    for transform in (
+        Albumentations(A.Compose([A.HorizontalFlip(p=1), A.InvertImg(p=1)])),
+        Torchvision(v2.Compose([v2.RandomHorizontalFlip(1), v2.RandomInvert(1)])),
+    ):
+        found = transform(sample, np.random.default_rng(0))
+        assert_same(dict(found), {"image": 255 - image[:, ::-1], "depth": sample["depth"][:, ::-1]})

@@ -28,15 +28,6 @@ def test_floats_are_rounded_as_torch_rounds_them(path, dtype):
     torch.testing.assert_close(batch["image"], expected, rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("framework", ["jax", "tensorflow", "paddle"])
-def test_bfloat16_reaches_other_frameworks(path, framework):
-    pytest.importorskip(framework)
-    (batch,) = Loader(path, 4, transforms=[Cast({"image": "bfloat16"})], to=framework)
-    values = batch["image"].astype("float32") if framework == "paddle" else batch["image"]
-    assert "bfloat16" in str(batch["image"].dtype)
-    np.testing.assert_array_equal(np.asarray(values).astype(np.float32), torch.from_numpy(IMAGES).bfloat16().float())
-
-
 @pytest.mark.parametrize(
     "options", [{}, {"processes": True, "num_workers": 1}, {"ragged": {"image": "pad"}, "fill": 2}]
 )

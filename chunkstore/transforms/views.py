@@ -2,7 +2,7 @@
 
 import copy
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from numbers import Integral
 from typing import Any
 
@@ -72,9 +72,7 @@ class Views(BuiltIn):
         shared = [*itertools.takewhile(lambda step: not _casts_field(step.transform, suffixes), steps)]
         leader = copy.copy(self)
         leader.__branches = {
-            name: [
-                Pipeline((), [*Views(len(list(same)), own)._steps(), *shared]) for own, same in itertools.groupby(views)
-            ]
+            name: [Pipeline((), [*Views(count, own)._steps(), *shared]) for own, count in _group_alike(views)]
             for name, views in self._count.items()
         }
         pipelines = [*itertools.chain(*leader.__branches.values())]
@@ -115,6 +113,16 @@ class Views(BuiltIn):
         batch.columns, batch.forms = columns, forms
 
 
+def _group_alike(views: Sequence[tuple[Transform, ...]]) -> Iterator[tuple[tuple[Transform, ...], int]]:
+    """With their counts. Built-in transforms are alike if their arguments are, and others only if they are the same."""
+
+    def key(transforms: tuple[Transform, ...]) -> list[object]:
+        return [repr(each) if all(step.is_batched for step in steps_of(each)) else each for each in transforms]
+
+    for _, (first, *others) in itertools.groupby(views, key):
+        yield first, 1 + len(others)
+
+
 def _casts_field(transform: object, suffixes: tuple[str, ...]) -> bool:
     return isinstance(transform, Cast) and any(name.endswith(suffixes) for name in transform._dtypes)
 
@@ -143,7 +151,8 @@ def _join_views(name: str, columns: list[Any], are_lists: bool) -> Any:
     for parts in zip(*columns, strict=True):
         if len(kinds := {f"{shape_text(part.shape[1:])} {part.dtype}" for part in parts}) > 1:
             raise DataError(
-                f"the views of field {name!r} are {listing(sorted(kinds))}; give each kind a name of its own, or put the steps of one view in a list"
+                f"the views of field {name!r} are {listing(sorted(kinds))}; give each kind a name of its own, "
+                "or put the steps of one view in a list"
             )
     if all(isinstance(column, np.ndarray) for column in columns):
         return np.concatenate(columns, axis=1)

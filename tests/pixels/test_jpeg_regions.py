@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from chunkstore import DamageError
+from chunkstore import DamageError, DataError
 from chunkstore.core import Decoding
 from chunkstore.formats import IndexedJpegs, Picture, index_jpeg
 from chunkstore.pixels import SCAN, LazyImages, read_windows
@@ -99,17 +99,53 @@ def test_other_files_get_no_index():
     assert not index_of(encode(pixels[:16, :16]))
 
 
-def test_any_damage_to_an_index_or_a_file_is_survived():
+def mutate(rng, data, stop):
+    """A few bytes before `stop` are changed, repeated or cut out."""
+    data = bytearray(data)
+    for at in rng.integers(stop, size=rng.integers(1, 4)):
+        length = rng.choice([0, 1, 1, 1, 1, 9])
+        data[at : at + length] = [[0], [1], [255], [255, 0xD0], [], rng.bytes(1), data[at - 16 : at]][rng.integers(7)]
+    return bytes(data)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "kind", [{"mode": "L"}, {"optimize": True}, {"restart_marker_blocks": 3}, {"progressive": True}], ids=str
+)
+def test_the_walker_survives_any_file(kind, exhaustive):
+    """Each file is refused, or gets an index by which its regions are those of a whole decode."""
+    rng, sound, accepted = np.random.default_rng(0), encode(photograph(), **kind), 0
+    for _ in range(20_000 if exhaustive else 300):
+        data = mutate(rng, sound, rng.choice([sound.index(b"\xff\xda") + 30, len(sound)]))
+        stray = data[:-2] + b"\1\2\3" + data[-2:]  # After these, the decoder asks the walker whether the scan is whole.
+        with contextlib.suppress(DataError):
+            Picture.of_bytes(stray, Decoding()).pixels()
+        with contextlib.suppress(DataError):
+            whole, entry = Picture.of_bytes(data, Decoding()).pixels(), index_of(data)
+            accepted += 1
+            if entry:
+                images = regions_of(data, entry, whole.shape[2:])
+                low = rng.integers(images.shapes)
+                (found,) = read_windows(images, low, images.shapes)
+                np.testing.assert_array_equal(found, whole[tuple(slice(first, None) for first in low[0])])
+    assert accepted > 10
+
+
+@pytest.mark.parametrize(
+    "kind", [{"mode": "L"}, {"subsampling": 0, "optimize": True}, {"restart_marker_blocks": 5}], ids=str
+)
+def test_any_damage_to_an_index_or_a_file_is_survived(kind, exhaustive):
     """A store's checksums catch damage first. This is for a store that was made to do harm."""
-    rng, data = np.random.default_rng(0), encode(photograph(), restart_marker_blocks=5)
+    rng, data, count = np.random.default_rng(0), encode(photograph(), **kind), 20_000 if exhaustive else 400
     entry, refused = index_of(data), 0
-    for _ in range(400):
+    for _ in range(count):
         both = [np.frombuffer(each, np.uint8).copy() for each in (data, entry)]
         target = [both[0], both[1], both[1][: SCAN.itemsize]][rng.integers(3)]
         target[rng.integers(len(target), size=2)] = rng.choice([0, 1, 255, rng.integers(256)], 2)
         refused += 1
         with contextlib.suppress(DamageError):
             images = regions_of(both[0].tobytes(), both[1].tobytes(), (3,))
-            read_windows(images, images.shapes // 3, images.shapes)
+            low = rng.integers(images.shapes)
+            read_windows(images, low, rng.integers(low, images.shapes) + 1)
             refused -= 1
-    assert 20 < refused < 400
+    assert count / 20 < refused < count

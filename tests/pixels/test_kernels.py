@@ -226,12 +226,33 @@ def test_adjustments_give_numpys_values_in_every_dtype_and_order_of_axes(dtype, 
     check(nearest(values / weights.sum() ** len(others)), Operation.BLUR, 4, 4, 4, 1.5)
 
 
+@settings(max_examples=300)
+@given(st.sampled_from(["YX", "YXC", "CZYX", "XYC"]), st.sampled_from(DTYPES[:-2]), st.integers(0, 2**32))
+def test_a_window_of_any_warp_and_adjustments_is_that_window_of_the_whole(axes, dtype, seed):
+    """With the extremes that the transforms allow, so that the sanitizers see them."""
+    rng, every_row = np.random.default_rng(seed), np.ones(2, bool)
+    shape = [rng.choice([1, 3] if axis in "CZ" else [1, 2, 9, 40]) for axis in axes]
+    plan = PixelPlan.of(random_values(rng, [2, *shape], dtype), axes, rng.choice([None, 1]))
+    matrices = np.eye(3, 4) + rng.normal(0, rng.choice([0.1, 1, 1000]), (2, 3, 4))
+    if "Z" not in axes:
+        matrices[:, 2], matrices[:, :2, 2] = [0, 0, 1, 0], 0
+    plan = plan.warp(matrices, rng.choice(["nearest", "bilinear", "bicubic"]), np.zeros((), dtype))
+    for operation in rng.choice(list(Operation) if dtype == "u1" else range(Operation.WARP), rng.integers(3)):
+        if dtype == "u1" or operation not in (Operation.EQUALIZE, Operation.POSTERIZE):
+            plan = plan.adjust(make_step(every_row, operation, *rng.choice([1, 2, 50], 10)))
+    low = rng.integers(plan.shapes) * [axis != "C" for axis in axes]
+    with np.errstate(all="ignore"):
+        for found, whole, start in zip(render(plan.crop(low, plan.shapes - low, None)), render(plan), low, strict=True):
+            np.testing.assert_array_equal(found, whole[tuple(slice(first, None) for first in start)])
+
+
 def test_a_piece_or_span_outside_its_buffer_is_refused():
     buffer, low, high = np.zeros(100, np.uint8), np.array([[0, 0]]), np.array([[10, 10]])
     for offset, size in [(-1, 10), (91, 10), (5, -1), (2**62, 2**62)]:
         with pytest.raises(IndexError):
             Spans.within(buffer, np.array([offset]), np.array([size]))
-    for row, offset, strides in [(0, 1, (10, 1)), (0, 0, (11, 1)), (0, 0, (-10, 1)), (1, 0, (10, 1))]:
+    wrapping = [(0, 0, (2**64 // 9 + 1, 1)), (0, 2**63 - 1, (10, 1)), (0, 0, (2**63 // 9, 2**63 // 9))]
+    for row, offset, strides in [(0, 1, (10, 1)), (0, 0, (11, 1)), (0, 0, (-10, 1)), (1, 0, (10, 1)), *wrapping]:
         pieces = Pieces(Spans.of([buffer]), layouts_of(np.array([row]), offset, low, high, np.array(strides)))
         with pytest.raises(RuntimeError, match="outside its buffer"):
             assemble([pieces], low, high, np.empty(100, np.uint8))

@@ -11,14 +11,17 @@ typedef struct {
 // False unless the piece lies within its span, and belongs to one of the targets.
 INLINE bool find_piece(const Format *format, const Pieces *pieces, int64_t number, int64_t targets, Piece *piece) {
     const int64_t axes = format->axes, *row = pieces->layouts + number * (2 + 3 * axes);
-    *piece =
-        (Piece){(const char *)pieces->addresses[number] + row[1], row[0], row + 2, row + 2 + axes, row + 2 + 2 * axes};
+    *piece = (Piece){(const char *)((uint64_t)pieces->addresses[number] + (uint64_t)row[1]), row[0], row + 2,
+                     row + 2 + axes, row + 2 + 2 * axes};
     int64_t first = row[1], last = row[1];
     for (int64_t axis = 0; axis < axes; axis++) {
-        const int64_t reach = (piece->extent[axis] - 1) * piece->strides[axis];
-        first += least(reach, 0), last += greatest(reach, 0);
+        int64_t reach;
+        if (piece->extent[axis] < 1 || __builtin_mul_overflow(piece->extent[axis] - 1, piece->strides[axis], &reach))
+            return false;
+        if (__builtin_add_overflow(reach < 0 ? first : last, reach, reach < 0 ? &first : &last)) return false;
+        if (__builtin_add_overflow(piece->origin[axis], piece->extent[axis], &reach)) return false;
     }
-    return first >= 0 && last + format->size <= pieces->sizes[number] && piece->row >= 0 && piece->row < targets;
+    return first >= 0 && last <= pieces->sizes[number] - format->size && piece->row >= 0 && piece->row < targets;
 }
 
 INLINE Format format_for(const Format *format, int64_t row) {

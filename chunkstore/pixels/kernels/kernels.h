@@ -24,6 +24,9 @@ typedef enum { U8, I8, U16, I16, U32, I32, U64, I64, F16, F32, F64 } Type;
 
 typedef VECTOR(float) Floats;
 typedef VECTOR(int32_t) Ints;
+typedef VECTOR(int16_t) Shorts;
+typedef VECTOR(uint16_t) UnsignedShorts;
+typedef VECTOR(uint8_t) Bytes;
 
 // What is the same for every image of a call. `drawing.Format` mirrors it.
 typedef struct {
@@ -130,15 +133,15 @@ INLINE double read_value(const char *address, Type type) {
 
 // Eight values of up to four bytes, each widened to a lane. A float32 keeps its bits.
 INLINE Ints read_lanes(const char *address, Type type) {
-    if (type == U8) return __builtin_convertvector(READ(VECTOR(uint8_t), address), Ints);
-    if (type == U16) return __builtin_convertvector(READ(VECTOR(uint16_t), address), Ints);
-    if (type == I16) return __builtin_convertvector(READ(VECTOR(int16_t), address), Ints);
+    if (type == U8) return __builtin_convertvector(READ(Bytes, address), Ints);
+    if (type == U16) return __builtin_convertvector(READ(UnsignedShorts, address), Ints);
+    if (type == I16) return __builtin_convertvector(READ(Shorts, address), Ints);
     return READ(Ints, address);
 }
 
 INLINE void write_lanes(char *address, Ints values, int64_t size) {
-    if (size == 1) WRITE(VECTOR(uint8_t), address, __builtin_convertvector(values, VECTOR(uint8_t)));
-    if (size == 2) WRITE(VECTOR(uint16_t), address, __builtin_convertvector(values, VECTOR(uint16_t)));
+    if (size == 1) WRITE(Bytes, address, __builtin_convertvector(values, Bytes));
+    if (size == 2) WRITE(UnsignedShorts, address, __builtin_convertvector(values, UnsignedShorts));
     if (size == 4) WRITE(Ints, address, values);
 }
 

@@ -1,15 +1,20 @@
 """Converting on a Dask cluster of two worker processes."""
 
+import contextlib
+import gzip
+import itertools
 import json
 import os
 import signal
-import threading
-import time
-from concurrent.futures import ThreadPoolExecutor
+import struct
+from concurrent.futures import Executor, ThreadPoolExecutor
 
+import h5py
 import numpy as np
 import pytest
-from samples import assert_same, plain_samples, read_all, save_json, save_png
+from archives import pack, write_tar
+from samples import assert_same, plain_samples, plainly, read_all, save_json, save_png
+from scans import save_nifti, save_series
 
 from chunkstore import ChunkstoreError
 from chunkstore.storage import grid
@@ -73,24 +78,115 @@ def test_masks_and_stacks_are_written_by_workers_too(client, source, tmp_path, c
     assert_equals_local(source, tmp_path / "out.zarr", cli, **options)
 
 
-def test_a_killed_worker_changes_nothing(client, source, tmp_path, cli):
-    make_source(source, 600)
-    client.wait_for_workers(2)
-    victim, staged = next(iter(client.run(os.getpid).values())), []
+class Fatal(Executor):
+    """The first worker that finishes a shard is killed before it can say so."""
 
-    def kill_once_work_has_begun():
-        deadline = time.monotonic() + 60
-        while not staged and time.monotonic() < deadline:
-            staged.extend(tmp_path.glob("out.zarr.partial/.shards/*.shard"))
-            time.sleep(0.001)
-        os.kill(victim, signal.SIGKILL)
+    def __init__(self, client, store):
+        self._executor, self._shards = client.get_executor(pure=False), store.with_suffix(".zarr.partial") / ".shards"
+        self.mark = store.with_name("killed")
 
-    killer = threading.Thread(target=kill_once_work_has_begun)
-    killer.start()
-    convert(source, tmp_path / "out.zarr", executor=client.get_executor())
-    killer.join()
-    assert 0 < len(staged) < len(list((tmp_path / "out.zarr/image/data/c").iterdir()))
-    assert_equals_local(source, tmp_path / "out.zarr", cli)
+    def submit(self, job):
+        shards, mark = self._shards, self.mark
+
+        def work():
+            result = job()
+            if any(shards.glob("*.shard")):
+                with contextlib.suppress(FileExistsError):
+                    mark.touch(exist_ok=False)
+                    os.kill(os.getpid(), signal.SIGKILL)
+            return result
+
+        return self._executor.submit(work)
+
+
+FRAMES = np.random.default_rng(0).integers(0, 256, (40, 90, 100), np.uint8)
+
+
+def folder_of_pngs(folder):
+    for number, frame in enumerate(FRAMES):
+        save_png(folder / f"{number // 20}/{number:02}.png", frame)
+    return folder
+
+
+def webdataset(folder):
+    files = sorted(folder_of_pngs(folder / "files").glob("*/*"))
+    for shard in range(2):
+        pairs = [((each.name, each.read_bytes()), (f"{each.stem}.cls", b"1")) for each in files[20 * shard :][:20]]
+        write_tar(folder.parent / f"shards/{shard}.tar", itertools.chain(*pairs))
+    return folder.parent / "shards"
+
+
+def parquet(folder):
+    import pyarrow.parquet
+
+    images = [{"bytes": each.read_bytes()} for each in sorted(folder_of_pngs(folder).glob("*/*"))]
+    pyarrow.parquet.write_table(pyarrow.table({"image": images}), path := folder.with_suffix(".parquet"))
+    return path
+
+
+def npz(folder):
+    np.savez_compressed(path := folder / "set.npz", train_images=FRAMES, train_labels=np.arange(40))
+    return path
+
+
+def idx(folder):
+    (folder / "images.gz").write_bytes(gzip.compress(struct.pack(">HBB3I", 0, 8, 3, *FRAMES.shape) + FRAMES.tobytes()))
+    return folder / "images.gz"
+
+
+def hdf5(folder):
+    with h5py.File(path := folder / "theirs.h5", "w") as file:
+        file.create_dataset("image", data=FRAMES, chunks=(3, 50, 50), compression="gzip")
+        file["label"] = np.arange(40)
+    return path
+
+
+def encoded_store(folder):
+    convert(folder_of_pngs(folder), path := folder.with_suffix(".h5"), keep_encoded=True)
+    return path
+
+
+def nifti(folder):
+    for number in range(8):
+        save_nifti(folder / f"{number}.nii.gz", FRAMES[5 * number :][:5])
+    return folder
+
+
+def dicom(folder):
+    for number in range(2):
+        save_series(folder / str(number), FRAMES[20 * number :][:20].astype("int16"), series=f"1.2.{number + 1}")
+    return folder
+
+
+SOURCES = {
+    "folder": folder_of_pngs,
+    "zip": lambda folder: pack(folder_of_pngs(folder), ".zip"),
+    "tar.gz": lambda folder: pack(folder_of_pngs(folder), ".tar.gz"),
+    **{make.__name__: make for make in (webdataset, parquet, npz, idx, hdf5, encoded_store, nifti, dicom)},
+}
+ALWAYS_KILLED = ("tar.gz", "hdf5", "nifti")  # A worker takes seconds to come back.
+
+
+@pytest.mark.parametrize("kind", SOURCES)
+def test_every_source_converts_and_a_killed_worker_changes_nothing(client, source, tmp_path, cli, exhaustive, kind):
+    (tmp_path / "shards").mkdir()
+    given, executor = SOURCES[kind](source), Fatal(client, store := tmp_path / "out.zarr")
+    if not (exhaustive or kind in ALWAYS_KILLED):
+        executor.mark.touch()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("converters.pictures.ImageField.load", None)  # No pixel passes the driver.
+        convert(given, store, executor=executor)
+    assert executor.mark.exists() and len(list((store / "image/c").iterdir())) > 1
+    np.testing.assert_array_equal(plainly(store)["image"][:].reshape(FRAMES.shape), FRAMES)
+    assert_equals_local(given, store, cli)
+
+
+@pytest.mark.parametrize(
+    "options", [{"resize": 64, "mode": "RGB", "dtype": "image=uint16", "shuffle": 1}, {"keep_encoded": True}], ids=str
+)
+def test_options_apply_to_a_store_on_the_workers(client, source, tmp_path, cli, options):
+    convert(given := encoded_store(source), tmp_path / "out.zarr", executor=client.get_executor(), **options)
+    assert_equals_local(given, tmp_path / "out.zarr", cli, **options)
 
 
 def test_a_stopped_conversion_resumes_without_redoing_its_shards(source, tmp_path, cli, monkeypatch):

@@ -2,15 +2,20 @@
 
 import csv
 import inspect
+import tracemalloc
 
+import h5py
 import numpy as np
 import pytest
 from samples import assert_same, column, read_all, save_images, save_json, save_png
 
 import chunkstore
-from chunkstore import UsageError
+from chunkstore import DataError, Field, UsageError
 from converters import convert
 from converters.checkpoint import Checkpoint
+from converters.options import Options
+from converters.report import Report
+from converters.run import dry_run
 
 
 @pytest.fixture
@@ -92,3 +97,40 @@ def test_a_conversion_that_an_earlier_release_left_unfinished_starts_afresh(labe
         convert(labelled, store_path)
     convert(labelled, store_path, overwrite=True)
     assert len(column(store_path, "path")) > 0
+
+
+def test_a_sample_with_no_masks_is_resized_like_the_others(tmp_path, store_path):
+    fields = {"image": Field("uint8", (4, 6)), "masks": Field("uint8", (None, 4, 6), "mask", "NYX")}
+    with chunkstore.Writer(tmp_path / "a.h5", fields) as writer:
+        writer.extend({"image": np.ones((2, 4, 6), "uint8"), "masks": [np.ones((n, 4, 6), "uint8") for n in (0, 2)]})
+    convert(tmp_path / "a.h5", store_path, resize=2, dtype="masks=int16")
+    assert_same([each["masks"] for each in read_all(store_path)], [np.ones((n, 2, 3), "int16") for n in (0, 2)])
+
+
+def test_a_store_with_no_samples_is_copied(tmp_path, store_path):
+    chunkstore.Writer(tmp_path / "a.h5", {"image": Field("uint8", (None, None, 3)), "label": Field("int64")}).close()
+    convert(tmp_path / "a.h5", store_path, resize=(4, 4), mode="L")
+    assert (len(dataset := chunkstore.open(store_path)), dataset.fields["image"].shape) == (0, (4, 4))
+
+
+def test_a_value_that_a_dtype_would_change_names_its_sample(tmp_path, store_path):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file["image"] = np.arange(3)[:, None, None] * np.full((2, 2), 200)
+    with pytest.raises(DataError, match=r"'image' of sample 2: .*400"):
+        convert(tmp_path / "a.h5", store_path, dtype="image=uint8")
+
+
+def test_a_plan_holds_under_300_bytes_a_file(source):
+    for number in range(500):
+        save_png(source / f".files/{number:08}.png", np.zeros((2, 2), np.uint8))
+    peaks = []
+    for classes in (range(2), range(2, 4), range(4, 14)):  # The first only warms the caches.
+        for label in classes:
+            (source / f"n{label:08}").symlink_to(".files")
+        tracemalloc.start()
+        try:
+            dry_run([source], None, Options(), Report())
+            peaks.append(tracemalloc.get_traced_memory()[1])
+        finally:
+            tracemalloc.stop()
+    assert (peaks[2] - peaks[1]) / 5000 < 300

@@ -1,11 +1,23 @@
 """`Dataset.save`, and files that a `Writer` keeps encoded."""
 
 import io
+import tracemalloc
 
 import numpy as np
 import pytest
 from PIL import Image
-from samples import assert_same, every_kind, large_volume, manifest_of, plainly, read_all, write, write_every_kind
+from samples import (
+    assert_same,
+    every_kind,
+    large_volume,
+    lower_limit,
+    manifest_of,
+    plain_samples,
+    plainly,
+    read_all,
+    write,
+    write_every_kind,
+)
 
 import chunkstore
 from chunkstore import DataError, Field, StoreError, UsageError
@@ -104,3 +116,32 @@ def test_a_writer_checks_each_file(store_path):
     assert repr(PHOTOS["image"]).endswith("encoded=True)")
     with pytest.raises(UsageError):
         Field("text", encoded=True)
+
+
+@pytest.mark.parametrize("role", ["image", "other"])
+def test_large_samples_after_many_small_ones_are_not_read_at_once(tmp_path, monkeypatch, role):
+    large = np.ones((500, 500), np.uint8)
+    with chunkstore.Writer(tmp_path / "a.h5", {"values": Field("uint8", (None, None), role)}) as writer:
+        writer.extend({"values": [large[:2, :2]] * 2000 + [large] * 40})
+    for name in ("runs.RUN_BYTES", "builder.FLUSH_BYTES"):
+        monkeypatch.setattr(f"chunkstore.writing.{name}", large.nbytes)
+    dataset = chunkstore.open(tmp_path / "a.h5")
+    tracemalloc.start()
+    try:
+        dataset.save(tmp_path / "b.h5")
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 20 * large.nbytes
+    assert_same(chunkstore.open(tmp_path / "b.h5")[2039]["values"], large)
+
+
+def test_a_tiled_field_whose_first_samples_are_small_stays_tiled(tmp_path, store_path, monkeypatch):
+    large = np.random.default_rng(0).integers(256, size=(1500, 1500), dtype="uint8")
+    with chunkstore.Writer(tmp_path / "a.h5", {"image": Field("uint8", (None, None))}) as writer:
+        writer.extend({"image": [large, large[:4, :4]]})
+    monkeypatch.setattr(saving, "RUN_SAMPLES", 1)
+    lower_limit(monkeypatch, large.nbytes // 2)
+    chunkstore.open(tmp_path / "a.h5").subset([1, 0]).save(store_path)
+    assert manifest_of(store_path)["fields"][0]["tile"]
+    assert_same(plain_samples(store_path), [{"image": large[:4, :4]}, {"image": large}])

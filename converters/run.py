@@ -65,11 +65,11 @@ def dry_run(sources: Sequence[PathLike], dest: PathLike | None, options: Options
     """Plan a conversion on this machine, and write nothing. The plan describes the store, and cannot load rows."""
     if dest is not None:
         _check_backend(dest, options)
-    path = Path(dest or tempfile.gettempdir()).expanduser()
+    path = Path(dest or "").expanduser()
     manifest = store_manifest(path) if dest is not None and options.append and path.exists() else None
-    beside = path if dest is not None and path.parent.is_dir() else Path(tempfile.gettempdir(), "chunkstore")
+    folder = path.parent if dest is not None and path.parent.is_dir() else Path(tempfile.gettempdir())
     target, local = Target.of(dest, options.compression, manifest), replace(options, scheduler=None, executor=None)
-    with _planning(checked_sources(sources, dest), beside, target, local, report) as (plan, _, _):
+    with _planning(checked_sources(sources, dest), folder / "dry-run", target, local, report) as (plan, _, _):
         return plan
 
 

@@ -11,7 +11,7 @@ from converters.inputs.containers.spans import Scratch
 from converters.inputs.folder import local, local_entry
 from converters.inputs.kinds import Input, checked_sources, open_input
 from converters.inputs.store import is_store, store_arrays, store_fields, store_manifest
-from converters.inputs.tree import Entry, Stamp, Tree, stem_of, suffix_of
+from converters.inputs.tree import Entry, Tree, stem_of, suffix_of
 
 __all__ = [
     "TAR_SUFFIXES",
@@ -24,7 +24,6 @@ __all__ = [
     "ParquetFile",
     "Rows",
     "Scratch",
-    "Stamp",
     "Tree",
     "checked_sources",
     "is_store",

@@ -1,5 +1,6 @@
 """A folder on disk."""
 
+import io
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,7 +9,9 @@ from typing import IO
 from chunkstore.core import DataError
 from chunkstore.io import PathLike, system
 from converters.inputs.store import is_zarr
-from converters.inputs.tree import STAMPED_BYTES, Entry, Stamp, Tree, is_hidden, suffix_of
+from converters.inputs.tree import Entry, Tree, is_hidden, suffix_of
+
+SMALL_BYTES = 64 * 1024  # A file of this size is read at once, in fewer system calls than `open` makes.
 
 
 class Folder(Tree):
@@ -38,20 +41,18 @@ class Folder(Tree):
         return local(self.shown / Path(name).expanduser())
 
     def open(self, name: str) -> IO[bytes]:
-        return open(os.path.join(self.absolute, name), "rb")
-
-    def stat(self, name: str) -> tuple[int, int]:
-        status = os.stat(os.path.join(self.absolute, name))
-        return status.st_size, status.st_mtime_ns
-
-    def stamp(self, name: str) -> Stamp:
-        # Four system calls, which for a tiny image take as long as decoding it.
-        descriptor = os.open(f"{self.absolute}/{name}", os.O_RDONLY | system.BINARY)
+        path = f"{self.absolute}/{name}"
+        descriptor = os.open(path, os.O_RDONLY | system.BINARY)
         try:
-            status = os.fstat(descriptor)
-            return status.st_size, status.st_mtime_ns, os.read(descriptor, min(status.st_size, STAMPED_BYTES))
+            size = os.fstat(descriptor).st_size
+            data = os.read(descriptor, size + 1) if size <= SMALL_BYTES else b""
         finally:
             os.close(descriptor)
+        return io.BytesIO(data) if len(data) == size else open(path, "rb")
+
+    def stat(self, name: str) -> tuple[int, int]:
+        status = os.stat(f"{self.absolute}/{name}")
+        return status.st_size, status.st_mtime_ns
 
 
 def _walk(directory: Path, prefix: str, ancestors: frozenset[Path]) -> Iterator[str]:

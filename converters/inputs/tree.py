@@ -1,14 +1,9 @@
 """What every kind of input that holds files provides."""
 
 from abc import ABC, abstractmethod
-from collections import Counter
 from functools import cached_property
 from pathlib import Path
 from typing import IO, Any, NamedTuple
-
-STAMPED_BYTES = 64 * 1024  # About what a disk reads ahead with a header anyway.
-
-Stamp = tuple[int, int, bytes]  # A file's size, a number that changes when it does, and its first bytes.
 
 _SYSTEM_NAMES = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN", "Thumbs.db", "desktop.ini"})
 
@@ -52,12 +47,6 @@ class Tree(ABC):
     def stat(self, name: str) -> tuple[int, int]:
         """The file's size, and a stamp that changes when the file does; or an `OSError`."""
 
-    def stamp(self, name: str) -> Stamp:
-        """It holds all of a small file, which then need not be opened."""
-        size, changed = self.stat(name)
-        with self.open(name) as file:
-            return size, changed, file.read(-1 if size <= STAMPED_BYTES else STAMPED_BYTES)
-
     def for_worker(self, name: str) -> "Tree":
         """As little of the tree as another machine needs to read this file."""
         return self
@@ -73,10 +62,6 @@ class Tree(ABC):
     @cached_property
     def names(self) -> list[str]:
         return self.walk()
-
-    @cached_property
-    def suffixes(self) -> Counter[str]:
-        return Counter(map(suffix_of, self.names))
 
     @cached_property
     def real(self) -> Path:

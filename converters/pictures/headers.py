@@ -140,7 +140,7 @@ def _channels(picture: Header | Field) -> int | None:
 
 def _has_grey_among_rgb(headers: set[Header], stored: Field | None) -> bool:
     channels = set(map(_channels, headers)) | ({3} if stored and _channels(stored) == 3 else set())
-    return channels == {None, 3} and all(header.axes for header in headers)
+    return channels == {None, 3} and all(_channels(each) or "C" not in (each.axes or "C") for each in headers)
 
 
 def _as_rgb(header: Header) -> Header:

@@ -1,7 +1,6 @@
 """What an image is read from: a file, the files of a series, an array within a file, or a row of an array."""
 
 import contextlib
-import io
 import posixpath
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -21,10 +20,13 @@ from chunkstore.formats import (
     NiftiDecoder,
     is_dicom,
 )
-from converters.inputs import Entry, Stamp, Tree, local, suffix_of
+from converters.inputs import Entry, Tree, local, suffix_of
 from converters.layouts import ARRAY_MARK, SERIES_MARK
 
+STAMPED_BYTES = 64 * 1024  # About what a disk reads ahead with a header anyway.
 UNNAMED_AXES = "ABDEFGHI"
+
+Stamp = tuple[int, int, bytes]  # A file's size, when it changed, and its first bytes.
 
 
 class ArrayRow(NamedTuple):
@@ -94,48 +96,55 @@ def layers_of(files: Files) -> list[Files]:
     return layers
 
 
-@contextlib.contextmanager
-def blame(file: File) -> Iterator[None]:
-    """Report any fault in the block as this file's."""
-    try:
-        yield
-    except OSError as error:
-        raise BadFileError(file, f"it cannot be read: {error.strerror}") from None
-    except DataError as error:
-        raise BadFileError(file, str(error)) from None
+def blame(file: File, error: OSError | DataError) -> BadFileError:
+    return BadFileError(file, f"it cannot be read: {error.strerror}" if isinstance(error, OSError) else str(error))
 
 
 @contextlib.contextmanager
 def open_layer(layer: Files, axes: str | None, unpack: bool) -> Iterator[Opened]:
     """`axes` are those that the user names. Any fault in the block is blamed on the layer's first file."""
-    with blame(layer[0]):
-        opened = _open(layer, axes, unpack)
-        try:
-            yield opened
-        finally:
-            if hasattr(opened.source, "close"):
-                opened.source.close()
+    opened = None
+    try:
+        yield (opened := _open(layer, axes, unpack))
+    except (OSError, DataError) as error:
+        raise blame(layer[0], error) from None
+    finally:
+        if opened and hasattr(opened.source, "close"):
+            opened.source.close()
 
 
 def _open(layer: Sequence[Any], axes: str | None, unpack: bool) -> Opened:
-    entry, decoder = layer[0], None
+    entry = layer[0]
+    decoder: Callable[[Any, bool], Any] | None = None
     if isinstance(entry, ArrayRow):
         return Opened(entry, ArrayDecoder, list)
     if members := layer[1:]:
         openers = {posixpath.basename(each.name): each.open for each in members}
-        return Opened(openers, DicomDecoder, lambda: [each.tree.stamp(each.name) for each in members])
+        return Opened(openers, DicomDecoder, lambda: list(map(_stamp_of, members)))
     holder, is_marked, array = entry.name.rpartition(ARRAY_MARK)
     if is_marked and suffix_of(holder) in HOLDER_SUFFIXES:
         entry, decoder = Entry(entry.tree, holder), partial(HeldDecoder, array, unpack=unpack)
         if suffix_of(holder) == ".zarr":
             return Opened(str(entry.real), decoder, lambda: _stamps_within(local(entry.real / array.strip("/"))))
-    size, _, start = stamp = entry.tree.stamp(entry.name)
+    file = entry.open()
     if not decoder and (suffix := suffix_of(entry.name)) not in SUFFIXES:
         if suffix in NIFTI_SUFFIXES:
-            return Opened(entry.open(), partial(NiftiDecoder, fourth_is_channels=axes == "ZYXC"), lambda: [stamp])
-        if suffix in DICOM_SUFFIXES or is_dicom(io.BytesIO(start)):
-            return Opened({posixpath.basename(entry.name): entry.open}, DicomDecoder, lambda: [stamp])
-    return Opened(io.BytesIO(start) if len(start) == size else entry.open(), decoder, lambda: [stamp])
+            decoder = partial(NiftiDecoder, fourth_is_channels=axes == "ZYXC")
+        elif suffix in DICOM_SUFFIXES or is_dicom(file):
+            file.close()
+            return Opened({posixpath.basename(entry.name): entry.open}, DicomDecoder, lambda: [_stamp_of(entry)])
+    return Opened(file, decoder, lambda: [_stamp(entry, file)])
+
+
+def _stamp(entry: Entry, file: Any) -> Stamp:
+    start = file.read(STAMPED_BYTES)
+    file.seek(0)
+    return *entry.stat(), start
+
+
+def _stamp_of(entry: Entry) -> Stamp:
+    with entry.open() as file:
+        return _stamp(entry, file)
 
 
 def _stamps_within(folder: Entry | Tree | None) -> list[Stamp]:

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, ExitStack
 
 import numpy as np
 
-from chunkstore.core import Array, Piecewise, Region
+from chunkstore.core import Array, DataError, Piecewise, Region
 from chunkstore.formats import Picture
 from converters.pictures.opening import File, blame
 
@@ -27,8 +27,10 @@ class PieceReader:
         if self._image is None:
             weakref.finalize(self, (stack := ExitStack()).close)
             self._image = stack.enter_context(self._open_image())
-        with blame(self._file):
+        try:
             return self._decode(self._image, self._file, region)
+        except (OSError, DataError) as error:
+            raise blame(self._file, error) from None
 
 
 def stack_pieces(layers: Sequence[Piecewise]) -> Piecewise:

@@ -43,7 +43,7 @@ from chunkstore.formats import (
     regridded,
 )
 from chunkstore.pixels import resize
-from converters.pictures.opening import ArrayRow, BadFileError, File, Files, Opened, blame, layers_of, open_layer
+from converters.pictures.opening import ArrayRow, BadFileError, File, Files, Opened, layers_of, open_layer
 from converters.pictures.pieces import PieceReader, stack_pieces
 from converters.report import Sightings
 
@@ -194,12 +194,13 @@ class PictureRecipe:
 
     def _too_large(self, header: Header, file_bytes: int) -> str | None:
         """Why the image cannot be stored, if its size is the reason."""
+        if not (self.resize or self.keeps_encoded):  # Any other can be converted piece by piece.
+            return None
         size = max(math.prod(header.shape), math.prod(self.stored_shape(header))) * header.dtype.itemsize
         if not is_oversized(header.shape, header.dtype):
             return over_limit(max(size, file_bytes if self.keeps_encoded else 0))
-        needs_whole = {"--resize": self.resize, "--keep-encoded": self.keeps_encoded}
-        option = next(filter(needs_whole.get, needs_whole), None)
-        return option and (
+        option = "--resize" if self.resize else "--keep-encoded"
+        return (
             f"it is too large for {option}: it would take {byte_size(size)}, and the limit for one read is "
             f"{byte_size(MAX_SAMPLE_BYTES)}; leave out {option}, so that it can be converted piece by piece"
         )
@@ -238,11 +239,12 @@ class PictureRecipe:
 
     def _goes_by_pieces(self, header: Header) -> bool:
         """Beside an image that is too large to hold, a large mask goes by pieces too, or it would take the memory."""
-        sources = header.move.sources if header.move else ()
-        shapes = [header.shape, *(grid.shape_of(header.shape, header.axes or "") for grid in sources)]
+        size = math.prod(header.shape)
+        for grid in header.move.sources if header.move else ():
+            size = max(size, math.prod(grid.shape_of(header.shape, header.axes or "")))
         if self.beside_oversized and not (self.resize or self.keeps_encoded):
-            return max(map(math.prod, shapes)) > piece_values(header.dtype)
-        return any(is_oversized(shape, header.dtype) for shape in shapes)
+            return size > piece_values(header.dtype)
+        return is_oversized((size,), header.dtype)
 
     def _load_pieces(self, layer: Files, header: Header, number: int) -> Piecewise:
         shape, axes = header.shape, header.axes or ""
@@ -279,7 +281,8 @@ class PictureRecipe:
         moved = regridded(pixels, axes, source, target, self.decoding.indices, self.nodata)
         if self.decoding.indices and not (source.covers(target) and target.covers(source)):
             labelled, kept = _count_labelled(pixels, axes, source, target)
-            _check_mostly_kept(labelled, kept if moved.any() else 0)
+            if reason := _mostly_lost(labelled, kept if moved.any() else 0):
+                raise DataError(reason)
         return moved
 
 
@@ -304,16 +307,17 @@ def _check_pieces_kept(file: File, mask: Piecewise, axes: str, source: VoxelGrid
         _count_labelled(mask[region], axes, source.cropped(dict(zip(axes, region, strict=True))), target)
         for region in mask.regions()
     ]
-    with blame(file):
-        _check_mostly_kept(*np.sum(counts, axis=0).tolist())
+    if reason := _mostly_lost(*np.sum(counts, axis=0).tolist()):
+        raise BadFileError(file, reason)
 
 
-def _check_mostly_kept(labelled: int, kept: int) -> None:
-    if 2 * kept < labelled:
-        raise DataError(
-            f"{labelled - kept:,} of its {labelled:,} labelled voxels would be lost on its image's grid; if its header "
-            "is wrong, save it with its image's affine, and otherwise crop it to its image"
-        )
+def _mostly_lost(labelled: int, kept: int) -> str | None:
+    if 2 * kept >= labelled:
+        return None
+    return (
+        f"{labelled - kept:,} of its {labelled:,} labelled voxels would be lost on its image's grid; if its header "
+        "is wrong, save it with its image's affine, and otherwise crop it to its image"
+    )
 
 
 def _stacked(name: str, files: Files, headers: list[Header]) -> Header:

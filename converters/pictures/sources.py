@@ -1,6 +1,5 @@
 """Where a field's images come from: files or arrays. All that follows treats the two alike."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -28,66 +27,42 @@ class Scans(NamedTuple):
     stamps: Indices
 
 
-class Source(ABC):
-    """Rows are counted from 0 within the source."""
+@dataclass(frozen=True)
+class FileSource:
+    """Images that are read one by one. As in `ArraySource`, rows are counted from 0 within the source."""
+
+    files: Callable[[int], Files]
+    field: Field | None = None  # What the source says of its images, beyond their headers.
 
     rows_per_scan = 64  # Few enough to share out the series of a small set of scans.
-    field: Field | None  # What the source says of its images, beyond their headers.
-
-    @abstractmethod
-    def files(self, row: int) -> Files: ...
-
-    @abstractmethod
-    def select(self, rows: Indices) -> Self:
-        """These rows alone, in a form that pickles for a worker."""
-
-    @abstractmethod
-    def scan(self, recipe: PictureRecipe, count: int, decode: bool) -> Scans: ...
-
-    @abstractmethod
-    def load(self, recipe: PictureRecipe, rows: Indices, headers: Sequence[Header]) -> Any:
-        """The stored values, as one array or a list."""
-
-    @abstractmethod
-    def read_encoded(self, rows: Indices) -> list[bytes]: ...
 
     def encoding(self, recipe: PictureRecipe) -> Decoding | None:
         """How the store decodes the field, if it holds it encoded."""
         return recipe.decoding if recipe.keeps_encoded else None
 
-
-@dataclass(frozen=True)
-class FileSource(Source):
-    """Images that are read one by one."""
-
-    files_of: Callable[[int], Files]
-    field: Field | None = None
-
-    def files(self, row: int) -> Files:
-        return self.files_of(row)
-
     def select(self, rows: Indices) -> Self:
-        return replace(self, files_of=list(map(self.files_of, rows.tolist())).__getitem__)
+        """These rows alone, in a form that pickles for a worker."""
+        return replace(self, files=list(map(self.files, rows.tolist())).__getitem__)
 
     def scan(self, recipe: PictureRecipe, count: int, decode: bool) -> Scans:
-        headers, sizes, stamps = zip(*(recipe.scan(self.files_of(row), decode) for row in range(count)), strict=True)
+        headers, sizes, stamps = zip(*(recipe.scan(self.files(row), decode) for row in range(count)), strict=True)
         found: dict[Header | BadFileError, int] = {}
         numbers = [found.setdefault(header, len(found)) for header in headers]
         return Scans(list(found), np.array(numbers), np.array(sizes), np.array(stamps))
 
     def load(self, recipe: PictureRecipe, rows: Indices, headers: Sequence[Header]) -> Any:
-        return list(map(recipe.load, map(self.files_of, rows.tolist()), headers))
+        return list(map(recipe.load, map(self.files, rows.tolist()), headers))
 
     def read_encoded(self, rows: Indices) -> list[bytes]:
         contents = []
-        for files in map(self.files_of, rows.tolist()):
+        for files in map(self.files, rows.tolist()):
             with open_layer(files, None, False) as opened:
                 contents.append(opened.source.read())
         return contents
 
 
 @dataclass(frozen=True)
-class ArraySource(Source):
+class ArraySource:
     """The rows of an array, which are read together. Those that no option changes are copied as they are."""
 
     name: str
@@ -123,7 +98,7 @@ class ArraySource(Source):
 
     def select(self, rows: Indices) -> Self:
         samples = rows if self.samples is None else self.samples[rows]
-        return replace(self, array=self.array.reordered(rows), samples=samples)
+        return replace(self, array=self.array.reordered(rows), samples=samples if len(rows) else None)
 
     def encoding(self, recipe: PictureRecipe) -> Decoding | None:
         return self.decoding
@@ -175,6 +150,9 @@ class ArraySource(Source):
     def read_encoded(self, rows: Indices) -> list[bytes]:
         assert self.array.files is not None
         return self.array.files(rows)
+
+
+Source = FileSource | ArraySource
 
 
 def _check_axes(name: str, field: Field, are_named: bool) -> None:

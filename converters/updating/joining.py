@@ -13,12 +13,13 @@ from chunkstore.transforms import Move
 from chunkstore.writing import Updater
 from converters.geometry import matrix_between
 from converters.inputs import Entry, Tree, local, store_arrays
-from converters.labels import OTHER_LABELS_ADVICE, BadLabelsError, LabelTyper, Matcher, Naming, Values, as_number
+from converters.labels import OTHER_LABELS_ADVICE, BadLabelsError, Matcher, Naming, Values, as_number
 from converters.layouts import Samples, add_labelled
 from converters.options import Options
 from converters.plan import Feed
+from converters.planning import type_labels
 from converters.report import Report
-from converters.targets import Coordinates, ragged_labels, split_labels
+from converters.targets import Coordinates
 from converters.updating.merging import merged
 
 
@@ -93,14 +94,12 @@ def _listed(tree: Tree, options: Options, report: Report) -> Samples:
 
 def _typed(samples: Samples, stored: Mapping[str, Field], coordinates: Coordinates) -> dict[str, Values]:
     options, naming = samples.options, Naming(samples.options)
-    split_labels(samples)
-    typer = LabelTyper(options, naming, stored, samples.report, samples.classes, [])
     try:
-        typed = typer.typed(samples.records, samples.objects, samples.categories, samples.targets.fields)
+        typed = type_labels(samples, naming, stored)
     except BadLabelsError as error:
         samples.leave_out(error.args[0])
         raise
-    labels = _only_values(coordinates.recognise(ragged_labels(typed, options), naming))
+    labels = _only_values(coordinates.recognise(typed, naming))
     naming.check_all_used()
     if not typed:
         raise DataError(f"{options.labels} names images, and gives them no labels")

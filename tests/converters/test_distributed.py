@@ -17,8 +17,9 @@ from samples import assert_same, plain_samples, plainly, read_all, save_json, sa
 from scans import save_nifti, save_series
 
 from chunkstore import ChunkstoreError
+from chunkstore.formats import Picture
 from chunkstore.storage import grid
-from converters import convert, pictures
+from converters import convert
 
 
 @pytest.fixture(autouse=True)
@@ -196,10 +197,8 @@ def test_a_stopped_conversion_resumes_without_redoing_its_shards(source, tmp_pat
         with pytest.raises(ChunkstoreError, match=r"035\.npy"):
             convert(source, tmp_path / "out.zarr", executor=executor)
         (source / "035.npy").write_bytes(content)
-        decoded, load = [], pictures.PictureRecipe.load
-        monkeypatch.setattr(
-            pictures.PictureRecipe, "load", lambda self, files, shape: decoded.append(files) or load(self, files, shape)
-        )
+        decoded, pixels = [], Picture.pixels
+        monkeypatch.setattr(Picture, "pixels", lambda self: decoded.append(self) or pixels(self))
         convert(source, tmp_path / "out.zarr", executor=executor)
     assert 0 < len(decoded) < 15
     assert_equals_local(source, tmp_path / "out.zarr", cli)

@@ -75,7 +75,8 @@ class Form(NamedTuple):
 def bfloat16() -> np.dtype[Any]:
     import ml_dtypes  # numpy has no such dtype of its own, and few programs need it.
 
-    return np.dtype(ml_dtypes.bfloat16)
+    dtype: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+    return dtype
 
 
 def is_bfloat16(dtype: object) -> bool:

@@ -3,20 +3,12 @@
 from chunkstore.pixels.adjusting import PILLOW_GREY, TORCHVISION_GREY, Operation, make_clipping_steps, make_step
 from chunkstore.pixels.buffers import allocate, buffer_pool
 from chunkstore.pixels.drawing import RADII, Normalization, Painter, assemble
+from chunkstore.pixels.joining import MappedImages, map_images
 from chunkstore.pixels.jpeg import MARK, SCAN, crop_scans, walk_bands, walk_scan
 from chunkstore.pixels.pieces import Pieces, layouts_of, strides_of
 from chunkstore.pixels.plan import PixelPlan, shapes_of
-from chunkstore.pixels.rendering import (
-    Allocate,
-    MappedImages,
-    RenderedImages,
-    map_images,
-    read_images,
-    read_region,
-    read_windows,
-    render,
-    resize,
-)
+from chunkstore.pixels.reading import read_images, read_region, read_windows, resize
+from chunkstore.pixels.rendering import Allocate, RenderedImages, render
 from chunkstore.pixels.sources import ImageSource, LazyImages
 from chunkstore.pixels.spans import Spans
 

@@ -56,6 +56,10 @@ def targets_of(
     return np.concatenate([addresses[None], start.T, (start + size).T, low.T, high.T, strides.T, rows[None]]).T.copy()
 
 
+def strides_in(targets: Indices) -> Indices:
+    return targets[:, -1 - targets.shape[1] // 5 : -1]
+
+
 class Painter:
     """Draws images of one dtype. `fill` is in that dtype, like `nodata`."""
 
@@ -111,7 +115,11 @@ class Painter:
         return work
 
     def fill(self, targets: Indices) -> None:
-        call("fill", self._address, len(targets), targets, self._program)
+        """Windows that show nothing of their images."""
+        if len(targets):
+            axes, blank = len(self._axes), targets.copy()
+            blank[:, 1 + 2 * axes : 1 + 4 * axes] = np.tile(targets[:, 1 : 1 + axes], 2)  # What shows is empty.
+            call("fill", self._address, len(blank), blank, self._program)
 
     def place(self, pieces: Pieces, targets: Indices) -> None:
         self._draw(pieces, targets, 0, 0, 0, 0)

@@ -36,6 +36,11 @@ class Crop(NamedTuple):
         return cls.between(np.zeros_like(shapes), shapes)
 
     @property
+    def shows(self) -> Array:
+        """Which windows show anything of their images."""
+        return np.asarray((self.high > self.low).all(axis=1))
+
+    @property
     def is_plain(self) -> bool:
         """Whether it only chooses a part of each image."""
         return self.fill is None and not (self.mirrored.any() or self.swapped.any())

@@ -1,8 +1,11 @@
 PYTHON ?= python3
 ARGS ?=
+# Beside the tests of storage, these use the command line, the decoders, obstore, Dask and the other dependencies.
+FLOOR_TESTS = tests/cli/test_help.py tests/formats/test_formats.py tests/formats/test_jpeg.py \
+	tests/io/test_any_python.py tests/io/test_web_servers.py
 KERNELS = $(wildcard chunkstore/pixels/kernels/*)
 
-.PHONY: demo docs test test-frameworks test-lowest test-wheel test-kernels wheels lint bench
+.PHONY: demo docs test test-frameworks test-lowest test-conda test-wheel test-kernels wheels lint bench
 .PRECIOUS: .venv-%/ready
 
 demo: .venv-demo/ready
@@ -19,16 +22,20 @@ test: .venv-test/ready
 test-frameworks: .venv-frameworks/ready
 	for name in tensorflow jax paddle; do \
 		.venv-frameworks/bin/python -c "import $$name" && \
-		.venv-frameworks/bin/python -m pytest tests/loading/test_frameworks.py tests/test_examples.py -k $$name $(ARGS) || exit; \
+		.venv-frameworks/bin/python -m pytest tests/loading/test_frameworks.py tests/transforms/test_half_precision.py tests/test_examples.py -k $$name $(ARGS) || exit; \
 	done
 	.venv-frameworks/bin/python -c "import accelerate, lightning, transformers"
 	.venv-frameworks/bin/python -m pytest tests/loading/trainers tests/test_examples.py tests/test_docs.py -k "trainers or lightning or transformers" $(ARGS)
 	.venv-frameworks/bin/python -m pytest tests/storage/test_format.py tests/writing/test_writer.py tests/test_compatibility.py $(ARGS)
 
-# The direct reader depends on what these libraries do, so it is also held against their oldest versions.
+# The oldest version of each dependency, with tests that use it. The direct reader depends most on what they do.
 test-lowest: .venv-lowest/ready
 	.venv-lowest/bin/python -m pytest tests/storage tests/inspection tests/test_compatibility.py \
 		--ignore tests/storage/test_crashes.py $(ARGS)
+	.venv-lowest/bin/python -m pytest $(FLOOR_TESTS) $(ARGS)
+
+test-conda: .venv-test/ready
+	bash .ci/check-conda $(ARGS)
 
 test-wheel: .venv-test/ready
 	bash .ci/check-wheel .venv-test/bin/python

@@ -24,7 +24,6 @@ class ReadProfile(NamedTuple):
     decodes: bool  # Image files.
     thread_count: int
     has_checksums: bool
-    stores: int = 1  # Each must be asked where its share of a read lies.
 
 
 class Keeping(NamedTuple):

@@ -6,6 +6,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
+
 from chunkstore.core import DamageError, Indices, StoreError
 from chunkstore.io import system
 from chunkstore.pixels import Spans
@@ -21,14 +23,17 @@ class Version(NamedTuple):
     touched: object = None  # A time that also changes with its name or permissions, and that no copy can keep.
 
 
-class Blob(ABC):
-    """One version of one file. A read gives every byte that was asked for, or raises."""
+class Blob:
+    """One version of one file. A read gives every byte that was asked for, or raises.
+
+    A subclass defines whichever of `read`, `read_many` and `spans` suits it, and the others follow.
+    """
 
     name: str
     size: int
 
-    @abstractmethod
-    def read(self, offset: int, size: int) -> bytes: ...
+    def read(self, offset: int, size: int) -> bytes:
+        return self.spans(np.array([offset]), np.array([size])).view(0).tobytes()
 
     def read_many(self, offsets: Indices, sizes: Indices) -> Iterable[Any]:
         return map(self.read, offsets.tolist(), sizes.tolist())
@@ -41,7 +46,7 @@ class Blob(ABC):
         """As it is now, where the file can change under its reader."""
         return Version(self.size, None)
 
-    def keep(self) -> None:  # noqa: B027
+    def keep(self) -> None:
         """Call it once, before the blob is held for long, so that it stays within the process's limits."""
 
     def for_small_reads(self) -> "Blob":

@@ -99,7 +99,7 @@ class LocalFile(Blob):
 
     def read(self, offset: int, size: int) -> bytes:
         if self._kept is None:
-            return self.spans(np.array([offset]), np.array([size])).view(0).tobytes()
+            return super().read(offset, size)
         # A damaged index can ask for anything, so look at the file before allocating.
         if offset < 0 or size < 0 or (offset + size > self.size and offset + size > os.fstat(self.fd).st_size):
             raise self.cut_short(offset + size)

@@ -56,9 +56,6 @@ class _MappedChunks(ChunkIndex, Blob):
     def spans(self, offsets: Indices, sizes: Indices) -> Spans:
         return Spans(self._buffers, offsets, sizes)
 
-    def read(self, offset: int, size: int) -> bytes:
-        return self.spans(np.array([offset]), np.array([size])).view(0).tobytes()
-
 
 def merge_readers(readers: Sequence[ArrayReader]) -> tuple[ChunkReader, Indices] | None:
     """One reader, and the row at which each array begins in it. None unless all are local and kept in the same way."""

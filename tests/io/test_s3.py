@@ -12,8 +12,8 @@ from datetime import timedelta
 import numpy as np
 import pytest
 import zarr
-from samples import assert_same, numbered, read_all, write, write_every_kind
-from serving import KEY, SECRET
+from samples import assert_same, ids_of, numbered, read_all, write, write_every_kind
+from serving import KEY, SECRET, noise
 
 import chunkstore
 from chunkstore import ChunkstoreError
@@ -113,3 +113,15 @@ def test_a_presigned_address_opens_and_a_renewed_one_finds_its_pages(s3, tmp_pat
         assert_same(read_all(url, cache_dir=tmp_path / "cache"), read_all(path))
         held.append({page: page.stat().st_size for page in (tmp_path / "cache").glob("*/??/*")})
     assert held[0] and held[0] == held[1]
+
+
+def test_a_dozen_stores_in_a_bucket_stream_within_few_open_files(s3, store_path):
+    resource = pytest.importorskip("resource")
+    urls = [upload(noise(store_path, 100, mode="w"), s3, f"many/{number}") for number in range(12)]
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (len(os.listdir("/dev/fd")) + 100, limits[1]))
+    try:
+        joined = chunkstore.concat([chunkstore.open(url, storage_options=s3) for url in urls])
+        assert sorted(ids_of(chunkstore.Loader(joined, 64, True))) == sorted([*range(100)] * 12)
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)

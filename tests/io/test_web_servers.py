@@ -57,6 +57,9 @@ def hub(server, tmp_path):
     class Redirecting(Handler):
         def do_GET(self):
             hub.asked.append(self.headers["Authorization"])
+            if len(hub.asked) in hub.throttled:
+                self.answer(429, {}, b"")
+                return
             self.answer(302, {"Location": f"{server.url}{self.path}?Signature={hub.signature}"}, b"")
 
     def check(request):
@@ -65,6 +68,7 @@ def hub(server, tmp_path):
 
     with FileServer(tmp_path, handler=Redirecting).running() as hub:
         hub.asked, hub.forwarded, hub.signature, server.fault = [], set(), 1, check
+        hub.throttled = ()
         yield hub
 
 
@@ -73,6 +77,7 @@ def test_a_redirect_is_reused_until_it_expires_and_gets_no_credentials(hub, stor
     dataset = chunkstore.open(url_of(hub, noise(store_path, 200)), storage_options=options)
     expected = read_all(store_path)
     for hub.signature in (1, 2):
+        hub.throttled = range(len(hub.asked) + 1, len(hub.asked) + 3)  # Just as the redirect is asked for.
         assert_same([dataset[index] for index in range(0, 200, 2)], expected[::2])
     assert len(hub.asked) < 40 and set(hub.asked) == {SECRET} and hub.forwarded == {None}
 

@@ -42,8 +42,8 @@ class Concat(View):
 
     @property
     def costs(self) -> ReadProfile:
-        sizes, waits, decodes, threads, checksums, stores = zip(*(part.costs for part in self._parts), strict=True)
-        return ReadProfile(max(sizes), any(waits), any(decodes), max(threads), all(checksums), sum(stores))
+        sizes, waits, decodes, threads, checksums = zip(*(part.costs for part in self._parts), strict=True)
+        return ReadProfile(max(sizes), any(waits), any(decodes), max(threads), all(checksums))
 
     @property
     def fingerprint(self) -> dict[str, str]:

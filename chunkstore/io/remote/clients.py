@@ -45,7 +45,7 @@ def get_client(settings: Settings, retry_config: Mapping[str, Any]) -> Client:
             idle = min(request_limit(), -(-left // 16) if _clients else left)
             usual = {"timeout": "1d", "read_timeout": f"{STALL_SECONDS}s", "pool_max_idle_per_host": str(idle)}
             options = {**settings.options, "retry_config": retry_config}
-            options["client_options"] = usual | (options.get("client_options") or {})
+            options["client_options"] = usual | settings.client_variables | (options.get("client_options") or {})
             build: Any = obstore.store.HTTPStore.from_url if settings.is_plain_http else obstore.store.from_url
             client = _clients[key] = Client(build(settings.url, **options), settings.options)
             _idle_connections.take(client, idle, limit)

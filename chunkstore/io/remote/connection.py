@@ -37,6 +37,7 @@ PICKLE_ADVICE = (
 
 _STATUS = re.compile(r"(?:status code:?|with status) (\d{3})")
 _PASSING_STATUSES = {408, 429, *range(500, 600)} - {501, 505}
+_THROTTLING_STATUSES = {429, 503}
 _HEAD_REFUSALS = {400, 401, 403, 405, 501}
 _LASTING = re.compile(
     "content-length header|range request|non-partial|content-range|redirect|certificate|builder error", re.I
@@ -136,7 +137,9 @@ class Connection:
 
     def follow_redirects(self, path: str) -> "Connection | None":
         """A connection whose path "" is the file itself, if the server redirects to it."""
-        answer = self.ask(path)
+        if (answer := self.ask(path)) and answer.status in _THROTTLING_STATUSES:
+            self.head(path)  # Waits until the server answers again.
+            answer = self.ask(path)
         if answer is None or answer.status != 206 or not answer.redirects:
             return None
         own = {**(self._settings.options.get("client_options") or {}), "default_headers": dict(answer.headers)}
@@ -199,7 +202,7 @@ class Connection:
                 began, is_first = time.monotonic(), False
             patience = RETRY_SECONDS if is_known else FIRST_CONTACT_SECONDS
             if may_pass and not self._settings.options.get("retry_config") and time.monotonic() - began < patience:
-                if failure.status in (429, 503):
+                if failure.status in _THROTTLING_STATUSES:
                     self._learn_wait(path)
                 pause(longest * random.SystemRandom().uniform(0.5, 1))  # Unevenly, so that ranks do not return as one.
                 longest = min(2 * longest, LONGEST_PAUSE_SECONDS)
@@ -212,7 +215,7 @@ class Connection:
         """One thread asks how long the server wants to be left alone, and all obey."""
         if self._quiet_until <= time.monotonic() and self._asking.acquire(blocking=False):
             try:
-                if (answer := self.ask(path)) and answer.status in (429, 503):
+                if (answer := self.ask(path)) and answer.status in _THROTTLING_STATUSES:
                     self._quiet_until = time.monotonic() + answer.wait
             finally:
                 self._asking.release()

@@ -77,9 +77,6 @@ class RemoteFile(Blob):
             raise FetchError(f"{self.name} sent {len(data):,} bytes for a range of {stop - start:,}")
         return data
 
-    def read(self, offset: int, size: int) -> bytes:
-        return bytes(next(iter(self.read_many(np.array([offset]), np.array([size])))))
-
     def read_many(self, offsets: Indices, sizes: Indices) -> Iterable[Any]:
         order, disk = np.argsort(offsets), self._disk
         spans = np.stack([offsets, offsets + sizes], axis=1)[order].tolist()
@@ -140,9 +137,6 @@ class _PagedFile(Blob):
                 self._pages.put(number, page)
                 loaded[number] = page
         return loaded
-
-    def read(self, offset: int, size: int) -> bytes:
-        return bytes(next(iter(self.read_many(np.array([offset]), np.array([size])))))
 
     def read_many(self, offsets: Indices, sizes: Indices) -> Iterable[Any]:
         if not ((sizes > 0) & (sizes < METADATA_PAGE_BYTES) & (offsets >= 0) & (offsets <= self.size - sizes)).all():

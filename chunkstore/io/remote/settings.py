@@ -30,6 +30,11 @@ _S3_HOST = re.compile(
 )
 # On these hosts, the first folder may be a bucket, which obstore must be told.
 _CLOUD_HOST = re.compile(r"\.(amazonaws\.com|windows\.net|microsoft\.com|cloudflarestorage\.com)$")
+_VARIABLE_PREFIXES = {"s3": "AWS", "gs": "GOOGLE", "az": "AZURE", "ab": "AZURE"}  # By the start of the scheme.
+_CLIENT_OPTIONS = (
+    "ALLOW_HTTP|ALLOW_INVALID_CERTIFICATES|(?:CONNECT_|READ_|POOL_IDLE_)?TIMEOUT|HTTP[12]_ONLY|USER_AGENT|"
+    "PROXY_(?:URL|CA_CERTIFICATE|EXCLUDES)|POOL_MAX_IDLE_PER_HOST"
+)
 _PLAIN_NAME = re.compile(r"\w[\w.=-]*", re.A)
 
 # Each kind of signed address: the parameter that holds its signature, and all those that change when it is renewed.
@@ -82,6 +87,13 @@ class Settings:
     url: str
     options: Mapping[str, Any]
     is_plain_http: bool  # Otherwise obstore tells the service by the address, and signs its requests.
+
+    @property
+    def client_variables(self) -> dict[str, str]:
+        """Such as AWS_ALLOW_HTTP, which obstore ignores once it is given any `client_options`."""
+        prefix = _VARIABLE_PREFIXES.get(self.url[:2])
+        found = (re.fullmatch(f"{prefix}_({_CLIENT_OPTIONS})", name) for name in os.environ if prefix)
+        return {match[1].lower(): os.environ[match[0]] for match in found if match}
 
     @classmethod
     def of(cls, url: str, options: Mapping[str, Any]) -> "Settings":

@@ -18,9 +18,9 @@ from chunkstore.core import (
     traits_of,
 )
 from chunkstore.fields import is_ragged, stored_value
+from converters.images import ImageField
 from converters.inputs import ArrayInput
 from converters.labels import Values, blank, fill_missing
-from converters.pictures import ImageField
 from converters.plan import Feed, Target
 from converters.report import Report
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from chunkstore.core import ChunkstoreError, Indices, StoreError, UsageError
 from chunkstore.writing import Builder, ShardedField
+from converters.images import ImageField, Spread
 from converters.options import Options
-from converters.pictures import ImageField, Spread
 from converters.plan import StorePlan
 from converters.report import Report, Sightings
 

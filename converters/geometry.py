@@ -9,10 +9,10 @@ import numpy as np
 from chunkstore.core import Array, Field, UsageError, resized_size, traits_of, with_traits
 from chunkstore.formats import SOURCE_AFFINE, SOURCE_SHAPE, Known
 from chunkstore.transforms import Move
+from converters.images import Header, ImageField
 from converters.labels import Naming, Values
 from converters.layouts import Samples
 from converters.options import Options
-from converters.pictures import Header, ImageField
 from converters.plan import Feed
 
 FIELDS = {

@@ -11,11 +11,11 @@ import numpy as np
 
 from chunkstore.core import Array, Decoding, Field, Indices, Shape, check_pieces, traits_of, varies
 from chunkstore.writing import Run
+from converters.images import BadFileError, ImageField
 from converters.inputs import ArrayInput
 from converters.labels import Values
 from converters.layouts import Samples
 from converters.options import DECLARED, IMAGES, VOLUMES
-from converters.pictures import BadFileError, ImageField
 
 Feed = Values | ArrayInput  # A field that is no image, whose values are at hand or are read by rows.
 

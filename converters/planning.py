@@ -27,10 +27,10 @@ from chunkstore.core import (
 from chunkstore.fields import assign_tile
 from chunkstore.formats import SOURCE_AFFINE
 from converters import appending, geometry, split_field
+from converters.images import ImageField, ImageScanner, Spread
 from converters.inputs import ArrayInput
 from converters.labels import BadLabelsError, LabelTyper, Naming, Values, cast_values, check_appended_labels
 from converters.layouts import Samples
-from converters.pictures import ImageField, ImageScanner, Spread
 from converters.plan import Feed, StorePlan, Target, plan_key
 from converters.targets import Coordinates, RunMasks, ragged_labels, split_labels
 

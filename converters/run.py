@@ -3,10 +3,11 @@
 import contextlib
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -16,10 +17,10 @@ from chunkstore.io import PathLike, Threads, system
 from chunkstore.writing import Builder, backend_for, run_small_jobs, write_runs
 from converters import distributed
 from converters.checkpoint import Checkpoint
+from converters.images import BadFileError, Spread
 from converters.inputs import Scratch, checked_sources, open_input, store_manifest
 from converters.layouts import list_samples
 from converters.options import Options
-from converters.pictures import BadFileError, Spread
 from converters.plan import StorePlan, Target
 from converters.planning import make_plan
 from converters.report import Report
@@ -94,11 +95,12 @@ def _planning(
         Threads(workers, "chunkstore-convert") as threads,
         distributed.connected(options) as remote,
     ):
-        spread: Spread = lambda jobs, rows_each: (  # noqa: E731
-            in_order(remote, jobs, REMOTE_JOBS_AHEAD)
-            if remote
-            else run_small_jobs(threads, jobs, 2 * workers, rows_each)
-        )
+
+        def spread(jobs: Iterable[Callable[[], Any]], rows_each: int) -> Iterable[Any]:
+            if remote:
+                return in_order(remote, jobs, REMOTE_JOBS_AHEAD)
+            return run_small_jobs(threads, jobs, 2 * workers, rows_each)
+
         inputs = [open_input(name, scratch) for name in names]
         yield make_plan(list_samples(inputs, options, report), target, spread), threads, spread
 

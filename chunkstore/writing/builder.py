@@ -172,7 +172,7 @@ class Builder:
         progress: Any = None,
         shapes: Mapping[str, Sequence[Shape]] | None = None,
     ) -> None:
-        """Begin a new store, in place of any unfinished one. The `shapes` of ragged pictures decide on tiles."""
+        """Begin a new store, in place of any unfinished one. The `shapes` of ragged images decide on tiles."""
         with self._writing():
             records = lay_out(checked_fields(fields), encoded, self.compression, shapes or {})
             self.destination.remove_partial()
@@ -237,15 +237,15 @@ class Builder:
         self,
         count: int,
         columns: Mapping[str, Values],
-        pictures: Mapping[str, Sequence[Shape]] | None = None,
+        decoded_shapes: Mapping[str, Sequence[Shape]] | None = None,
     ) -> None:
-        """Add `count` samples. `pictures` has the decoded shapes of encoded images."""
+        """Add `count` samples. `decoded_shapes` has the decoded shapes of encoded images."""
         if self._class_maps:
             columns = {**columns, **{name: self._renumbered(name, columns[name]) for name in self._class_maps}}
         with self._writing():
             for name, values in columns.items():
                 field = self.fields[name]
-                for added in field.add(values, (pictures and pictures.get(name)) or None, self._resources.pool.map):
+                for added in field.add(values, (decoded_shapes or {}).get(name) or None, self._resources.pool.map):
                     self._unflushed += added
                     if field.is_tiled and self._unflushed >= FLUSH_BYTES:
                         self._flush(with_tail=False)

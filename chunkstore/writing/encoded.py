@@ -25,23 +25,23 @@ def decoding_for(field: Field) -> Decoding:
 
 
 def checked_file(field: Field, decoding: Decoding, file: object) -> tuple[Array, Shape]:
-    """Decodes it once. Gives its bytes, and the shape of its picture."""
+    """Decodes it once. Gives its bytes, and the shape of its image."""
     if not isinstance(file, bytes | bytearray | memoryview):
         raise DataError(f"it is held encoded, so it takes an image file's bytes, not a {type(file).__name__}")
     data = within_limit(np.frombuffer(bytes(file), np.uint8))
-    picture = Picture.of_bytes(bytes(file), decoding, field.dtype)
-    picture.check_storable()
-    if picture.differs_from_display and not decoding.as_displayed:
+    image = Picture.of_bytes(bytes(file), decoding, field.dtype)
+    image.check_storable()
+    if image.differs_from_display and not decoding.as_displayed:
         raise DataError(
             "the file stores inverted or YCbCr values, which this store would not convert; "
             "write all the files to a new store"
         )
-    if picture.drops_channel:
+    if image.drops_channel:
         raise DataError(f"the file has an alpha channel, and the field's shape is {shape_text(field.shape)}")
-    sizes = zip(field.shape, picture.shape, strict=False)
-    if len(picture.shape) != len(field.shape) or any(wanted not in (None, size) for wanted, size in sizes):
+    sizes = zip(field.shape, image.shape, strict=False)
+    if len(image.shape) != len(field.shape) or any(wanted not in (None, size) for wanted, size in sizes):
         raise DataError(
-            f"the file decodes to {shape_text(picture.shape)}, but the field's shape is {shape_text(field.shape)}"
+            f"the file decodes to {shape_text(image.shape)}, but the field's shape is {shape_text(field.shape)}"
         )
-    picture.pixels()
-    return data, picture.shape
+    image.pixels()
+    return data, image.shape

@@ -39,9 +39,9 @@ from chunkstore.io import PathLike
 from chunkstore.writing.builder import FLUSH_BYTES, Builder, checked_fields
 from chunkstore.writing.encoded import as_decoded, checked_file, decoding_for
 
-FIRST_SAMPLES = 256  # At most this many, or one flush of them, show whether ragged pictures are large enough for tiles.
+FIRST_SAMPLES = 256  # At most this many, or one flush of them, show whether ragged images are large enough for tiles.
 
-Pictures = Mapping[str, list[Shape]]  # The decoded shapes of encoded images, by field.
+Shapes = Mapping[str, list[Shape]]  # The decoded shapes of encoded images, by field.
 
 
 class Writer:
@@ -82,7 +82,7 @@ class Writer:
         self._published = False
         self._length = builder.existing.length if builder.existing else 0
         # Samples that wait for the store to be laid out.
-        self._first: list[tuple[int, Mapping[str, Values], Pictures]] = []
+        self._first: list[tuple[int, Mapping[str, Values], Shapes]] = []
         self._first_bytes = 0
         try:
             if mode != "w" and builder.interrupted():
@@ -107,18 +107,18 @@ class Writer:
         first, self._first = self._first, []
         shapes = {name: [value.shape for _, columns, _ in first for value in columns[name]] for name in self._fields}
         self._builder.start(self._fields, self._encoded, shapes=shapes)
-        for count, columns, pictures in first:
-            self._builder.add(count, columns, pictures)
+        for count, columns, decoded_shapes in first:
+            self._builder.add(count, columns, decoded_shapes)
 
-    def _put(self, count: int, columns: Mapping[str, Values], pictures: Pictures) -> None:
+    def _put(self, count: int, columns: Mapping[str, Values], decoded_shapes: Shapes) -> None:
         self._length += count
         if self._builder.fields:
-            self._builder.add(count, columns, pictures)
+            self._builder.add(count, columns, decoded_shapes)
             return
         self._first_bytes += sum(value.nbytes for values in columns.values() for value in values)
         is_enough = self._first_bytes >= FLUSH_BYTES or self._length >= FIRST_SAMPLES
         # The caller may reuse its arrays.
-        self._first.append((count, columns if is_enough else deepcopy(columns), pictures))
+        self._first.append((count, columns if is_enough else deepcopy(columns), decoded_shapes))
         if is_enough:
             self._lay_out()
 
@@ -214,11 +214,11 @@ class Writer:
             self._check_names(batch, f"sample {self._length}")
         else:
             fields = self._inferred({name: next(iter(values)) for name, values in batch.items()})
-        columns, pictures = dict[str, Values](), dict[str, list[Shape]]()
+        columns, decoded_shapes = dict[str, Values](), dict[str, list[Shape]]()
         for name, field in fields.items():
             if decoding := self._encoded.get(name):
                 files = [self._attempt(name, at, checked_file, field, decoding, f) for at, f in enumerate(batch[name])]
-                columns[name], pictures[name] = [data for data, _ in files], [shape for _, shape in files]
+                columns[name], decoded_shapes[name] = [data for data, _ in files], [shape for _, shape in files]
             else:
                 columns[name] = self._stored(name, field, batch[name])
         if not self._fields:
@@ -228,7 +228,7 @@ class Writer:
         for start in range(0, count, step):
             part = slice(start, start + step)
             some = {name: values[part] for name, values in columns.items()}
-            self._put(min(step, count - start), some, {name: shapes[part] for name, shapes in pictures.items()})
+            self._put(min(step, count - start), some, {name: shapes[part] for name, shapes in decoded_shapes.items()})
 
     def _stored(self, name: str, field: Field, values: Any) -> Values:
         if name in self._packed and any(self._attempt(name, 0, as_numbers, each).dtype.kind == "f" for each in values):
@@ -245,11 +245,11 @@ class Writer:
         return [self._attempt(name, at, self._one_stored, name, field, value) for at, value in enumerate(values)]
 
     def _one_stored(self, name: str, field: Field, value: object) -> Array | Piecewise:
-        if (picture := stored_piecewise(field, value)) is None:
+        if (image := stored_piecewise(field, value)) is None:
             return stored_value(field, value)
         if self._builder.fields:
-            self._builder.fields[name].check_holds(picture)
-        return picture
+            self._builder.fields[name].check_holds(image)
+        return image
 
     def _attempt(self, name: str, position: int, function: Any, *arguments: object) -> Any:
         try:

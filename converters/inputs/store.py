@@ -106,6 +106,6 @@ def _ask_for_image(address: Address) -> None:
         if odd or len({node.shape and node.shape[0] for node in sound}) > 1:
             arrays = listing(f"{node.path} {shape_text(node.shape or ())}" for node in sound)
             raise StoreError(
-                f"in {address.name}, {odd or f'the arrays do not share a first axis: {arrays}'}; name the pictures, "
+                f"in {address.name}, {odd or f'the arrays do not share a first axis: {arrays}'}; name the images, "
                 f"as in --image {shlex.quote(f'image={sound[0].path}')}, and the arrays of that length come along"
             ) from None

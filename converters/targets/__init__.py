@@ -1,4 +1,4 @@
-"""Keeping targets true to their pictures: coordinates in stored pixels, masks from run lengths, lists of classes."""
+"""Keeping targets true to their images: coordinates in stored pixels, masks from run lengths, lists of classes."""
 
 from converters.targets.coordinates import Coordinates
 from converters.targets.masks import RunMasks

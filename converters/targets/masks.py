@@ -6,9 +6,9 @@ from functools import partial
 import numpy as np
 
 from chunkstore.core import Array, DataError, Field, UsageError, with_traits
+from converters.images import ArrayRow, BadFileError, ImageField, ImageScanner, Spread
 from converters.labels import Naming
 from converters.layouts import Runs, Samples
-from converters.pictures import ArrayRow, BadFileError, ImageField, ImageScanner, Spread
 from converters.report import counted
 
 

@@ -175,7 +175,7 @@ def test_every_source_converts_and_a_killed_worker_changes_nothing(client, sourc
     if not (exhaustive or kind in ALWAYS_KILLED):
         executor.mark.touch()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("converters.pictures.ImageField.load", None)  # No pixel passes the driver.
+        patch.setattr("converters.images.ImageField.load", None)  # No pixel passes the driver.
         convert(given, store, executor=executor)
     assert executor.mark.exists() and len(list((store / "image/c").iterdir())) > 1
     np.testing.assert_array_equal(plainly(store)["image"][:].reshape(FRAMES.shape), FRAMES)

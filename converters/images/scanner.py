@@ -21,20 +21,20 @@ from chunkstore.core import (
     listing,
 )
 from chunkstore.formats import parse_colours
+from converters.images import alignment
+from converters.images.alignment import Fit
+from converters.images.decathlon import has_modalities
+from converters.images.field import ImageField
+from converters.images.headers import Headers, unify
+from converters.images.mask_colours import check_mask_colours
+from converters.images.opening import BadFileError, File, Files
+from converters.images.orientation import OrientationEvidence
+from converters.images.placing import Placer
+from converters.images.recipe import WARP, Header, ImageRecipe
+from converters.images.sources import ArraySource, FileSource, Source
 from converters.inputs import ArrayInput, Entry
 from converters.labels import Naming, as_number
 from converters.layouts import Samples
-from converters.pictures import alignment
-from converters.pictures.alignment import Fit
-from converters.pictures.decathlon import has_modalities
-from converters.pictures.field import ImageField
-from converters.pictures.headers import Headers, unify
-from converters.pictures.mask_colours import check_mask_colours
-from converters.pictures.opening import BadFileError, File, Files
-from converters.pictures.orientation import OrientationEvidence
-from converters.pictures.placing import Placer
-from converters.pictures.recipe import WARP, Header, PictureRecipe
-from converters.pictures.sources import ArraySource, FileSource, Source
 
 NOTEWORTHY_GROWTH = 3  # Decoding usually grows a JPEG six to ten times, and a PNG about twice.
 NOTEWORTHY_BYTES = 1024 * 1024
@@ -58,7 +58,7 @@ class ImageScanner:
         self._samples, self._options, self._stored, self._kept = samples, samples.options, stored, kept
         self._roles: dict[str, str] = {}
         self._sources: dict[str, Source] = {}
-        self._recipes: dict[str, PictureRecipe] = {}
+        self._recipes: dict[str, ImageRecipe] = {}
         self._file_bytes: dict[str, Indices] = {}
         self.faults: dict[int, BadFileError] = {}
         self.stamps = np.zeros(len(samples), np.uint32)
@@ -87,11 +87,11 @@ class ImageScanner:
         decoding = Decoding(not options.no_exif, role == "mask", options.mode if is_image else None)
         resampling = "nearest" if role == "mask" else options.filter or "lanczos"
         self._roles[name], self._sources[name] = role, source
-        self._recipes[name] = PictureRecipe(
+        self._recipes[name] = ImageRecipe(
             name, decoding, dtype, options.resize, resampling, self._samples.report.sightings
         )
 
-    def _for_files(self, recipe: PictureRecipe, key: str, axes: str | None) -> PictureRecipe:
+    def _for_files(self, recipe: ImageRecipe, key: str, axes: str | None) -> ImageRecipe:
         """Add the options that say how files are read."""
         options, name, is_mask = self._options, recipe.name, recipe.decoding.indices
         is_stack = any(f"{{{capture}}}" in (options.image | options.mask).get(key, "") for capture in options.stack)

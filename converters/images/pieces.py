@@ -8,7 +8,7 @@ import numpy as np
 
 from chunkstore.core import Array, DataError, Piecewise, Region
 from chunkstore.formats import Picture
-from converters.pictures.opening import File, blame
+from converters.images.opening import File, blame
 
 
 class PieceReader:

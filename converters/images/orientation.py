@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from chunkstore.core import DataError
+from converters.images.alignment import has_same_aspect
+from converters.images.headers import Headers
+from converters.images.recipe import Header
 from converters.labels import Record, as_number
 from converters.layouts import Samples
-from converters.pictures.alignment import has_same_aspect
-from converters.pictures.headers import Headers
-from converters.pictures.recipe import Header
 
 Size = tuple[float, float]  # Height and width.
 

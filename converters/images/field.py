@@ -9,10 +9,10 @@ import numpy as np
 
 from chunkstore.core import Array, DataError, Decoding, Field, Indices, Piecewise, Shape, varies
 from chunkstore.writing import cut_runs
-from converters.pictures.headers import Headers
-from converters.pictures.opening import BadFileError
-from converters.pictures.recipe import CHANGED, PictureRecipe
-from converters.pictures.sources import Source
+from converters.images.headers import Headers
+from converters.images.opening import BadFileError
+from converters.images.recipe import CHANGED, ImageRecipe
+from converters.images.sources import Source
 
 ROWS_AT_ONCE = 4096
 STACKED_BYTES = 16 * 1024  # Copying a smaller image costs less than adding it to the store by itself.
@@ -24,7 +24,7 @@ class ImageField:
 
     field: Field
     source: Source
-    recipe: PictureRecipe
+    recipe: ImageRecipe
     headers: Headers
     file_bytes: Indices
 

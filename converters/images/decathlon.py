@@ -4,9 +4,9 @@ import posixpath
 from collections.abc import Sequence
 
 from chunkstore.formats import NIFTI_SUFFIXES
+from converters.images.recipe import Header
 from converters.inputs import Entry, suffix_of
 from converters.labels import read_json
-from converters.pictures.recipe import Header
 
 
 def has_modalities(first: Entry, headers: Sequence[Header | None], encoding: str | None) -> bool:

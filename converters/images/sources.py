@@ -10,10 +10,10 @@ import numpy as np
 from chunkstore.core import DataError, Decoding, Field, Indices, Piecewise, Shape, UsageError, traits_of, varies
 from chunkstore.formats import Picture, may_end_in_channels
 from chunkstore.writing import cut_runs
+from converters.images.opening import ArrayRow, BadFileError, Files, open_layer
+from converters.images.recipe import Header, ImageRecipe, naming_axes
 from converters.inputs import ArrayInput
 from converters.options import Options
-from converters.pictures.opening import ArrayRow, BadFileError, Files, open_layer
-from converters.pictures.recipe import Header, PictureRecipe, naming_axes
 
 SHAPES_AT_ONCE = 4096
 
@@ -36,7 +36,7 @@ class FileSource:
 
     rows_per_scan = 64  # Few enough to share out the series of a small set of scans.
 
-    def encoding(self, recipe: PictureRecipe) -> Decoding | None:
+    def encoding(self, recipe: ImageRecipe) -> Decoding | None:
         """How the store decodes the field, if it holds it encoded."""
         return recipe.decoding if recipe.keeps_encoded else None
 
@@ -44,13 +44,13 @@ class FileSource:
         """These rows alone, in a form that pickles for a worker."""
         return replace(self, files=list(map(self.files, rows.tolist())).__getitem__)
 
-    def scan(self, recipe: PictureRecipe, count: int, decode: bool) -> Scans:
+    def scan(self, recipe: ImageRecipe, count: int, decode: bool) -> Scans:
         headers, sizes, stamps = zip(*(recipe.scan(self.files(row), decode) for row in range(count)), strict=True)
         found: dict[Header | BadFileError, int] = {}
         numbers = [found.setdefault(header, len(found)) for header in headers]
         return Scans(list(found), np.array(numbers), np.array(sizes), np.array(stamps))
 
-    def load(self, recipe: PictureRecipe, rows: Indices, headers: Sequence[Header]) -> Any:
+    def load(self, recipe: ImageRecipe, rows: Indices, headers: Sequence[Header]) -> Any:
         return list(map(recipe.load, map(self.files, rows.tolist()), headers))
 
     def read_encoded(self, rows: Indices) -> list[bytes]:
@@ -100,10 +100,10 @@ class ArraySource:
         samples = rows if self.samples is None else self.samples[rows]
         return replace(self, array=self.array.reordered(rows), samples=samples if len(rows) else None)
 
-    def encoding(self, recipe: PictureRecipe) -> Decoding | None:
+    def encoding(self, recipe: ImageRecipe) -> Decoding | None:
         return self.decoding
 
-    def scan(self, recipe: PictureRecipe, count: int, decode: bool) -> Scans:
+    def scan(self, recipe: ImageRecipe, count: int, decode: bool) -> Scans:
         array, zeros = self.array, np.zeros(count, np.int64)
         sizes = array.sizes(np.arange(count)) if array.sizes and array.decoding else zeros
         shapes, firsts, numbers = np.array([[size or 1 for size in self.field.shape]]), [0], zeros
@@ -112,7 +112,7 @@ class ArraySource:
             shapes, firsts, numbers = np.unique(every, axis=0, return_index=True, return_inverse=True)  # type: ignore[assignment]
         return Scans(list(map(partial(self._header, recipe), firsts, shapes.tolist())), numbers.ravel(), sizes, zeros)
 
-    def _header(self, recipe: PictureRecipe, row: int, shape: list[int]) -> Header | BadFileError:
+    def _header(self, recipe: ImageRecipe, row: int, shape: list[int]) -> Header | BadFileError:
         """An array may be empty, as the masks of an image with no object are, though a file never is."""
         header = recipe.scan([self._row(row, tuple(size or 1 for size in shape))]).header
         if isinstance(header, BadFileError):
@@ -121,7 +121,7 @@ class ArraySource:
         sizes = zip(header.axes or range(len(shape)), header.shape, strict=True)
         return header._replace(shape=tuple(0 if axis in empty else size for axis, size in sizes), notes=())
 
-    def load(self, recipe: PictureRecipe, rows: Indices, headers: Sequence[Header]) -> Any:
+    def load(self, recipe: ImageRecipe, rows: Indices, headers: Sequence[Header]) -> Any:
         is_changed = recipe.resize or recipe.decoding.mode or recipe.dtype != self.field.dtype
         if not is_changed:
             return self._read_kept(rows) if self.decoding else self.array.take(rows)
@@ -129,7 +129,7 @@ class ArraySource:
         values = list(map(partial(self._change, recipe), rows.tolist(), self.array.take(rows), headers))
         return self._read_kept(rows) if self.decoding else values  # Decoding them has shown that the options apply.
 
-    def _change(self, recipe: PictureRecipe, row: int, value: Any, header: Header) -> Any:
+    def _change(self, recipe: ImageRecipe, row: int, value: Any, header: Header) -> Any:
         if 0 in value.shape:
             return np.zeros(recipe.stored_shape(header), header.dtype)
         changed = recipe.load([self._row(row, value.shape, value)], header)

@@ -1,4 +1,4 @@
-"""Bringing the pictures of each sample onto one grid: that of its first image, after --orient and --spacing."""
+"""Bringing the images of each sample onto one grid: that of its first image, after --orient and --spacing."""
 
 import math
 from collections import Counter
@@ -8,9 +8,9 @@ import numpy as np
 
 from chunkstore.core import shape_text
 from chunkstore.formats import NO_TURN, Known, VoxelGrid
+from converters.images.opening import BadFileError, File, Files, layers_of
+from converters.images.recipe import Header, Move, over_limit
 from converters.options import Options
-from converters.pictures.opening import BadFileError, File, Files, layers_of
-from converters.pictures.recipe import Header, Move, over_limit
 from converters.report import Report
 
 MOST_GROWTH = 64  # A --spacing that makes a scan this much larger, and too large to hold, is a slip of the unit.
@@ -32,7 +32,7 @@ class Placer:
         return has_company and first.place is not None and first.place.known > Known.SPACING
 
     def placed(self, row: int, headers: Mapping[str, Header]) -> dict[str, Header]:
-        """The headers of the pictures as they will be stored, or a `BadFileError`."""
+        """The headers of the images as they will be stored, or a `BadFileError`."""
         first, image = headers[self._first], self._files(self._first, row)[0]
         target, placed = self._target(first, image), {}
         assert first.place is not None

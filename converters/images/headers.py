@@ -18,11 +18,11 @@ from chunkstore.core import (
     shape_text,
     with_traits,
 )
+from converters.images.opening import File
+from converters.images.recipe import Header, ImageRecipe
+from converters.images.sources import Source
 from converters.inputs import stem_of
 from converters.layouts import SERIES_MARK
-from converters.pictures.opening import File
-from converters.pictures.recipe import Header, PictureRecipe
-from converters.pictures.sources import Source
 from converters.report import Report
 
 Examples = Mapping[Header, File]  # The first file that has each distinct header.
@@ -71,8 +71,8 @@ class Headers:
 
 
 def unify(
-    role: str, source: Source, recipe: PictureRecipe, headers: Headers, stored: Field | None, report: Report
-) -> tuple[Field, PictureRecipe, Headers]:
+    role: str, source: Source, recipe: ImageRecipe, headers: Headers, stored: Field | None, report: Report
+) -> tuple[Field, ImageRecipe, Headers]:
     """The field, and the recipe and headers that lead to it. `stored` is that of the store that is appended to."""
     # How a store decodes its encoded images is settled, and masks and the layers of a stack are not colours.
     may_repeat = role == "image" and not (recipe.decoding.mode or recipe.is_stack or (recipe.keeps_encoded and stored))
@@ -100,7 +100,7 @@ def unify(
     return field, replace(recipe, dtype=first.dtype, nodata=field.nodata), headers
 
 
-def _as_declared(found: Field, declared: Field, recipe: PictureRecipe) -> Field:
+def _as_declared(found: Field, declared: Field, recipe: ImageRecipe) -> Field:
     """All that an array says of itself still holds, and an axis that may vary still may, unless an option fixes it."""
     old, new = (each.axes or range(len(each.shape)) for each in (declared, found))
     varying = {axis for axis, size in zip(old, declared.shape, strict=True) if size is None}
@@ -134,8 +134,8 @@ def _with_meaning(field: Field, examples: Examples, keeps_stored_values: bool) -
     return kept_packed(first) if keeps_stored_values else first
 
 
-def _channels(picture: Header | Field) -> int | None:
-    return picture.shape[-1] if (picture.axes or "").endswith("C") else None
+def _channels(image: Header | Field) -> int | None:
+    return image.shape[-1] if (image.axes or "").endswith("C") else None
 
 
 def _has_grey_among_rgb(headers: set[Header], stored: Field | None) -> bool:

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 from chunkstore.core import DataError
 from chunkstore.formats import MOST_LISTED, colour_text
-from converters.pictures.headers import Headers
-from converters.pictures.opening import Files
+from converters.images.headers import Headers
+from converters.images.opening import Files
 
 
 def check_mask_colours(name: str, headers: Headers, files: Callable[[int], Files]) -> None:

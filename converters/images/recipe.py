@@ -43,8 +43,8 @@ from chunkstore.formats import (
     regridded,
 )
 from chunkstore.pixels import resize
-from converters.pictures.opening import ArrayRow, BadFileError, File, Files, Opened, layers_of, open_layer
-from converters.pictures.pieces import PieceReader, stack_pieces
+from converters.images.opening import ArrayRow, BadFileError, File, Files, Opened, layers_of, open_layer
+from converters.images.pieces import PieceReader, stack_pieces
 from converters.report import Sightings
 
 TRANSPARENT = "have transparent pixels, and --mode drops their alpha: they show the colour beneath it, often black"
@@ -103,7 +103,7 @@ class Scan(NamedTuple):
 
 
 def naming_axes(name: str, shape: Sequence[int | None], axes: str | None) -> str:
-    """Advice for a picture whose axes are unknown or in doubt."""
+    """Advice for an image whose axes are unknown or in doubt."""
     stack = "TZYX"[-len(shape) :] if axes is None else axes
     if not 3 <= len(shape) == len(stack):
         return f"name its axes with --axes {name}=AXES"
@@ -119,7 +119,7 @@ def over_limit(size: int) -> str | None:
 
 
 @dataclass(frozen=True)
-class PictureRecipe:
+class ImageRecipe:
     name: str  # Of the field.
     decoding: Decoding
     dtype: np.dtype[Any] | None
@@ -137,7 +137,7 @@ class PictureRecipe:
     def _open(self, layer: Files) -> AbstractContextManager[Opened]:
         return open_layer(layer, self.decoding.axes, not self.keeps_stored_values)
 
-    def _picture(self, opened: Opened) -> Picture:
+    def _as_image(self, opened: Opened) -> Picture:
         return Picture(opened.source, self.decoding, self.dtype, opened.decoder, self.colours)
 
     def scan(self, files: Files, decode: bool = False) -> Scan:
@@ -151,7 +151,7 @@ class PictureRecipe:
                     for file_bytes, changed, start in opened.stamps():
                         size += file_bytes
                         stamp = zlib.crc32(start, zlib.crc32(b"%d %d " % (file_bytes, changed), stamp))
-                    headers.append(self._header(self._picture(opened), opened.decoder is None))
+                    headers.append(self._header(self._as_image(opened), opened.decoder is None))
             header = _stacked(self.name, [layer[0] for layer in layers], headers) if self.is_stack else headers[0]
             if reason := self._too_large(header, size):
                 raise BadFileError(files[0], reason)
@@ -160,7 +160,7 @@ class PictureRecipe:
             elif decode:  # The layers of a stack may not be on one grid yet.
                 for layer in layers:
                     with self._open(layer) as opened:
-                        self._decode(self._picture(opened), layer[0])
+                        self._decode(self._as_image(opened), layer[0])
             return Scan(header, size, stamp)
         except BadFileError as error:  # It is kept without its traceback's memory.
             return Scan(BadFileError(error.file, error.reason), size, stamp)
@@ -216,15 +216,15 @@ class PictureRecipe:
         shape, layers = self.stored_shape(header), []
         if self._goes_by_pieces(header):
             pieces = [self._load_pieces(layer, header, number) for number, layer in enumerate(layers_of(files))]
-            image = stack_pieces(pieces) if self.is_stack else pieces[0]
-            return image if math.prod(shape) > piece_values(header.dtype) else image.whole()
+            lazy = stack_pieces(pieces) if self.is_stack else pieces[0]
+            return lazy if math.prod(shape) > piece_values(header.dtype) else lazy.whole()
         for number, layer in enumerate(layers_of(files)):
             with self._open(layer) as opened:
                 data = b""
                 if opened.decoder is None:  # One read checks an archive's checksum, and is what a store keeps.
                     opened = Opened(io.BytesIO(data := opened.source.read()), None, opened.stamps)
-                picture = self._picture(opened)
-                pixels, axes = self._decode(picture, layer[0]), picture.axes or ""
+                image = self._as_image(opened)
+                pixels, axes = self._decode(image, layer[0]), image.axes or ""
                 if header.move and axes:
                     pixels = self._regrid(pixels, axes, header.move.sources[number], header.move.target)
                 if self.resize:
@@ -263,15 +263,15 @@ class PictureRecipe:
     @contextmanager
     def _open_image(self, layer: Files, shape: Shape) -> Iterator[Picture]:
         with self._open(layer) as opened:
-            if (picture := self._picture(opened)).shape != shape:
+            if (image := self._as_image(opened)).shape != shape:
                 raise DataError(CHANGED)
-            yield picture
+            yield image
 
-    def _decode(self, picture: Picture, file: object, region: Region | None = None) -> Array:
-        pixels = picture.piece(region) if region else picture.pixels()
-        if self.decoding.indices and picture.grid and picture.grid.known > Known.SPACING:
+    def _decode(self, image: Picture, file: object, region: Region | None = None) -> Array:
+        pixels = image.piece(region) if region else image.pixels()
+        if self.decoding.indices and image.grid and image.grid.known > Known.SPACING:
             _check_whole(pixels)
-        if picture.lost_transparency:
+        if image.lost_transparency:
             self.sightings.add(TRANSPARENT, file)
         return pixels
 

@@ -4,9 +4,9 @@ import enum
 from collections.abc import Iterable, Mapping
 
 from chunkstore.core import Field, Shape, resized_size, shape_text
-from converters.pictures.recipe import Header
+from converters.images.recipe import Header
 
-VoxelGrid = tuple[Shape, str | None]  # A picture's shape and axes.
+Grid = tuple[Shape, str | None]  # An image's shape and axes.
 Resize = int | tuple[int, int] | None
 
 ASPECT_TOLERANCE = 0.05  # In a very small mask, even the rounding of a side is a stretch.
@@ -19,13 +19,13 @@ class Fit(enum.IntEnum):
     TRANSPOSED = 3
 
 
-def fit(mask: VoxelGrid, images: tuple[VoxelGrid, ...], resize: Resize) -> Fit:
+def fit(mask: Grid, images: tuple[Grid, ...], resize: Resize) -> Fit:
     """Once they are resized. A mask that fits any image of its sample is taken to belong to that one."""
     fits = [_fit(mask, image, resize) for image in images]
     return Fit.SAME if Fit.SAME in fits else fits[0]
 
 
-def _fit(mask: VoxelGrid, image: VoxelGrid, resize: Resize) -> Fit:
+def _fit(mask: Grid, image: Grid, resize: Resize) -> Fit:
     if not mask[1] or not image[1]:
         could_agree = len(mask[0]) != len(image[0]) or mask[0] == image[0]
         return Fit.SAME if could_agree else Fit.OTHER_SIZE
@@ -43,7 +43,7 @@ def _fit(mask: VoxelGrid, image: VoxelGrid, resize: Resize) -> Fit:
     return Fit.SAME if resize and resized_size(*size, resize) == resized_size(*wanted, resize) else Fit.OTHER_SCALE
 
 
-def are_stored_so(stored: Mapping[str, Field], grids: Mapping[str, VoxelGrid]) -> bool:
+def are_stored_so(stored: Mapping[str, Field], grids: Mapping[str, Grid]) -> bool:
     """Whether all samples of the store that is appended to have just these shapes, so that new ones may too."""
     return all(name in stored and stored[name].shape == shape for name, (shape, _) in grids.items())
 
@@ -54,7 +54,7 @@ def has_same_aspect(one: tuple[int, int], other: tuple[int, int]) -> bool:
     return difference < max(*one, *other) and difference <= ASPECT_TOLERANCE * one[0] * other[1]
 
 
-def misfit(found: Fit, mask: VoxelGrid, image: VoxelGrid, image_name: object) -> str:
+def misfit(found: Fit, mask: Grid, image: Grid, image_name: object) -> str:
     """What follows the mask's name in a message."""
     text = f"is {shape_text(mask[0])}, but its image {image_name} is {shape_text(image[0])}"
     if found == Fit.TRANSPOSED:

@@ -1,0 +1,8 @@
+"""Images and masks as fields, from files or arrays: reading their headers, making those agree, and decoding them."""
+
+from converters.images.field import ImageField
+from converters.images.opening import ArrayRow, BadFileError
+from converters.images.recipe import Header
+from converters.images.scanner import ImageScanner, Spread
+
+__all__ = ["ArrayRow", "BadFileError", "Header", "ImageField", "ImageScanner", "Spread"]

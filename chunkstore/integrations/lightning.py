@@ -10,6 +10,7 @@ from typing import Any, Protocol, runtime_checkable
 
 from chunkstore.core import UsageError
 from chunkstore.integrations.tensors import imported, map_leaves
+from chunkstore.integrations.torch_data import TorchBridge
 from chunkstore.loading import EpochPosition, Stream
 
 CHECKPOINT_KEY = "chunkstore_next_epochs"
@@ -54,6 +55,7 @@ class LightningEpochs:
         self._next_epochs = dict(checkpoint.get(CHECKPOINT_KEY, {}))
 
     def on_train_start(self, trainer: Any, module: Any) -> None:
+        map_leaves(trainer.train_dataloader, imported("torch.utils.data").DataLoader, _trust_count)
         states, self._saved_states = self._saved_states, []
         loop, is_over = trainer.fit_loop, trainer.is_last_batch
         moves_on = not loop.restarting or (is_over and loop.epoch_loop.restarted_on_train_batch_end)
@@ -103,6 +105,11 @@ class LightningEpochs:
 
     def on_predict_start(self, trainer: Any, module: Any) -> None:
         _name_shuffled_epochs(trainer.predict_dataloaders, trainer)
+
+
+def _trust_count(loader: Any, name: str) -> None:
+    if isinstance(loader.dataset, TorchBridge):
+        loader.dataset.has_trainer = True
 
 
 def _drive(stream: Stream, trainer: Any) -> bool:

@@ -6,6 +6,7 @@ come at a steady stride, which lets the loader's threads work ahead; a wrong gue
 """
 
 import itertools
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence, Sized
 from dataclasses import dataclass, replace
 from typing import Any
@@ -94,7 +95,9 @@ class TorchBridge:
     def __init__(self, stream: Stream, recipe: Recipe, origin: int = 0) -> None:
         self.stream, self._recipe, self._origin = stream, recipe, origin
         self._count: int | None = None
-        self.announcements = 0  # To the sampler, for the coming pass. A wrapper makes one, so more are the user's.
+        # Calls of `set_epoch` for the coming pass, by receiver. A wrapper makes one on each, so more are the user's.
+        self._announcements: Counter[str] = Counter()
+        self.has_trainer = False  # Whether the count is that of a whole run, and not of one wrapper.
         self._passes: Cache[int, _Pass] = Cache(PASSES_KEPT)
         self._number = 0
         self._prefetcher = _Prefetcher(stream.sampling.drop_last)
@@ -111,9 +114,10 @@ class TorchBridge:
         assert isinstance(sampler.source, Sized)
         return min(len(sampler.source), len(sampler) * sampler.batch_size)
 
-    def set_epoch(self, epoch: int) -> None:
+    def set_epoch(self, epoch: int, receiver: str = "dataset") -> None:
         """Wrappers call this here or on the sampler, and some call both."""
         self._count = epoch
+        self._announcements[receiver] += 1
 
     def _follow_count(self, count: int) -> None:
         cursor, sampler = self.stream.cursor, self.stream.sampling.sampler
@@ -128,15 +132,15 @@ class TorchBridge:
         """A new pass, its first ticket, and the positions at which it begins, ends, and a sampler's batches end."""
         stream, sampler = self.stream, self.stream.sampling.sampler
         _check_unsplit(stream)
-        is_named = stream.cursor.is_named or self.announcements > 1
+        is_named = stream.cursor.is_named or max(self._announcements.values(), default=0) > 1
         # A wrapper that is made anew for each epoch counts from 0 each time, which is nobody's choice of an epoch.
-        if self._count == 0 and not is_named and stream.cursor.inherited_epoch:
+        if self._count == 0 and not (is_named or self.has_trainer) and stream.cursor.inherited_epoch:
             if stream.sampling.is_shuffled and count_launched() > 1:
                 raise UsageError(RAN_BEFORE)
             self._origin = stream.cursor.inherited_epoch
         if self._count is not None:
             self._follow_count(self._count)
-        self._count, self.announcements = None, 0
+        self._count, self._announcements = None, Counter()
         read, start = stream.begin_untracked(self._recipe), stream.cursor.start
         order = stream.order_from(start)
         edges = [0, order.length] if isinstance(order, BucketEpoch) else [start.offset, stream.view.length]
@@ -210,8 +214,7 @@ class Tickets:
         return self._dataset.tickets(in_batches=False)
 
     def set_epoch(self, epoch: int) -> None:
-        self._dataset.set_epoch(epoch)
-        self._dataset.announcements += 1
+        self._dataset.set_epoch(epoch, "sampler")
 
     @property
     def _users(self) -> Any:

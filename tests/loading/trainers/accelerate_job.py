@@ -16,18 +16,18 @@ RANKS = int(os.environ.get("WORLD_SIZE", 1))
 BATCH_SIZE = 12 // RANKS  # Four steps an epoch.
 
 
-def lent(**options):
-    return loader_of(BATCH_SIZE, world_size=1, **options).as_torch()
+def as_torch(seed=0, **options):
+    return loader_of(BATCH_SIZE, world_size=1, seed=seed, **options).as_torch()
 
 
 def under_accelerate():
     accelerator = Accelerator(cpu=True, gradient_accumulation_steps=3)
-    results = {"prepared": epochs_of(accelerator.prepare(lent()), 3)}
+    results = {"prepared": epochs_of(accelerator.prepare(as_torch()), 3)}
     for name, options in (("gathered", {"shuffle": False}), ("gathered shuffled", {})):
-        batches = accelerator.prepare(lent(**options))
+        batches = accelerator.prepare(as_torch(**options))
         results[name] = [each for batch in batches for each in accelerator.gather_for_metrics(batch["id"]).tolist()]
 
-    prepared = accelerator.prepare(lent())
+    prepared = accelerator.prepare(as_torch())
     prepared.set_epoch(1)
     results["skipped"] = epochs_of(accelerator.skip_first_batches(prepared, 3), 1)
     prepared.set_epoch(2)
@@ -39,7 +39,7 @@ def under_accelerate():
         loader.set_epoch(epoch)
         results["cut short"].append(list(map(step_of, itertools.islice(prepared, 3))))
 
-    prepared = accelerator.prepare(lent())
+    prepared = accelerator.prepare(as_torch())
     next(iter(prepared))
     list(itertools.islice(prepared, 2))
     list(accelerator.skip_first_batches(prepared, 2))
@@ -50,7 +50,7 @@ def under_accelerate():
     prepared.set_epoch(0)
     assert len(list(prepared)) == 4
 
-    model, prepared = accelerator.prepare(torch.nn.Linear(1, 1), lent())
+    model, prepared = accelerator.prepare(torch.nn.Linear(1, 1), as_torch())
     results["synchronised"] = []
     for _ in prepared:
         with accelerator.accumulate(model):
@@ -58,16 +58,16 @@ def under_accelerate():
 
     torch.manual_seed(accelerator.process_index)
     sampler = torch.utils.data.RandomSampler(range(47))
-    results["sampled"] = epochs_of(accelerator.prepare(lent(shuffle=False, sampler=sampler)), 3)
+    results["sampled"] = epochs_of(accelerator.prepare(as_torch(shuffle=False, sampler=sampler)), 3)
     splitting = Accelerator(cpu=True, dataloader_config=DataLoaderConfiguration(split_batches=True))
-    results["split"] = epochs_of(splitting.prepare(loader_of(12, world_size=1).as_torch()), 3)
+    results["split"] = epochs_of(splitting.prepare(loader_of(12, world_size=1, seed=0).as_torch()), 3)
     return results
 
 
 def under_fabric():
     fabric = Fabric(accelerator="cpu", devices=RANKS)
     fabric.launch()
-    return {"fabric": epochs_of(fabric.setup_dataloaders(lent()), 3)}
+    return {"fabric": epochs_of(fabric.setup_dataloaders(as_torch()), 3)}
 
 
 class Model(torch.nn.Linear):
@@ -82,7 +82,7 @@ class Model(torch.nn.Linear):
 
 class Trainer(transformers.Trainer):
     def get_train_dataloader(self):
-        return self.accelerator.prepare(lent())
+        return self.accelerator.prepare(as_torch(seed=None))  # Its count outranks the loaders that have run before.
 
     def get_test_dataloader(self, test_dataset):
         return self.accelerator.prepare(test_dataset.as_torch())

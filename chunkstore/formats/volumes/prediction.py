@@ -18,10 +18,10 @@ GZIP_LEVEL = 1  # As in nibabel. Higher levels take several times as long on pro
 
 
 def save_prediction(path: PathLike, prediction: Any, *, like: Mapping[str, Any]) -> None:
-    """Write labels or probabilities as a NIfTI file, on the grid of the scan that a sample came from.
+    """Write labels or probabilities as NIfTI, on the grid of a sample's file.
 
-    This undoes a conversion's `--orient`, `--spacing` and `--resize`. Integers
-    go back by nearest neighbour, and floats linearly.
+    This undoes a conversion's `--orient`, `--spacing` and `--resize`.
+    Integers go back by nearest neighbour, and floats linearly.
 
     Args:
         path: The file to write or replace. It ends in `.nii` or `.nii.gz`.
@@ -29,8 +29,9 @@ def save_prediction(path: PathLike, prediction: Any, *, like: Mapping[str, Any])
             have a first axis of classes, as those of `stitch` do.
         like: The sample, with its image and its `affine`.
 
-    >>> sample = {"image": np.zeros((4, 6, 8), np.int16), "affine": np.diag([0.5, 0.5, 2, 1])}
-    >>> chunkstore.save_prediction("case.nii.gz", sample["image"] > 100, like=sample)
+    >>> sample = {"image": np.zeros((4, 6, 8)), "affine": np.eye(4)}
+    >>> labels = sample["image"] > 100
+    >>> chunkstore.save_prediction("case.nii.gz", labels, like=sample)
     """
     name = os.fspath(path)
     if not name.lower().endswith(tuple(NIFTI_SUFFIXES)):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from chunkstore.core import PICTURE_ROLES, DataError, UsageError, listing, shape_text
-from chunkstore.pixels import LazyImages, PixelPlan
+from chunkstore.pixels import LazyImages, PixelPlan, allocate
 from chunkstore.transforms.cast import Cast
 from chunkstore.transforms.engine.batch import Batch, has_views
 from chunkstore.transforms.engine.pipeline import BuiltIn, FieldType, Pipeline, Step, listed, steps_of
@@ -155,5 +155,7 @@ def _join_views(name: str, columns: list[Any], are_lists: bool) -> Any:
                 "or put the steps of one view in a list"
             )
     if all(isinstance(column, np.ndarray) for column in columns):
-        return np.concatenate(columns, axis=1)
+        rows, _, *shape = columns[0].shape
+        joined = allocate((rows, sum(column.shape[1] for column in columns), *shape), columns[0].dtype)
+        return np.concatenate(columns, axis=1, out=joined)
     return list(map(np.concatenate, zip(*columns, strict=True)))

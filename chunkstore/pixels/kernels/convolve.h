@@ -116,6 +116,15 @@ INLINE void read_strided_strip(const Planes *planes, const char *const *lines, i
         }
 }
 
+// Where the lines are columns of RGB bytes, as when those are filtered first, eight of them lie side by side.
+INLINE void read_strip_of_columns(const char *from, int64_t step, int64_t width, Reals *strip) {
+    for (int64_t x = 0; x < width; x++, from += step) {
+        Ints v[3] = {read_lanes(from, U8), read_lanes(from + LANES, U8), read_lanes(from + 2 * LANES, U8)};
+        split_channels(v, 3);
+        for (int c = 0; c < 3; c++) *strip++ = __builtin_convertvector(v[c], Reals);
+    }
+}
+
 // Eight lines, with each value of theirs in a vector.
 static void read_strip(const Format *format, const Planes *planes, const char *const *lines, int64_t width,
                        const Range *range, Reals *strip) {
@@ -132,6 +141,9 @@ static void read_strip(const Format *format, const Planes *planes, const char *c
         read_strip_of(lines, count, LANES * planes->y.from_stride, I16, 2, strip);
     else if (is_dense && type == F32)
         read_strip_of(lines, count, LANES * planes->y.from_stride, F32, 4, strip);
+    else if (type == U8 && planes->depth == 3 && planes->from_depth_stride == 1 && planes->y.from_stride == 3 &&
+             lines[LANES - 1] == lines[0] + 3 * (LANES - 1))
+        read_strip_of_columns(lines[0], planes->x.from_stride, width, strip);
     else if (type == U8)
         read_strided_strip(planes, lines, width, U8, strip);
     else

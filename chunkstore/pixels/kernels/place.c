@@ -78,17 +78,6 @@ typedef struct {
     bool is_planar;  // Whether the target has a plane for each channel.
 } Lines;
 
-// From eight pixels in order to a vector for each channel.
-INLINE void split_channels(Ints *v, int64_t channels) {
-    if (channels == 3) {
-        const __auto_type ab = SHUFFLE(v[0], v[1], 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
-        const __auto_type cc = SHUFFLE(v[2], v[2], 0, 1, 2, 3, 4, 5, 6, 7, 0, 1, 2, 3, 4, 5, 6, 7);
-        v[0] = SHUFFLE(ab, cc, 0, 3, 6, 9, 12, 15, 18, 21);
-        v[1] = SHUFFLE(ab, cc, 1, 4, 7, 10, 13, 16, 19, 22);
-        v[2] = SHUFFLE(ab, cc, 2, 5, 8, 11, 14, 17, 20, 23);
-    }
-}
-
 INLINE void join_channels(Ints *v, int64_t channels) {
     if (channels == 3) {
         const __auto_type ab = SHUFFLE(v[0], v[1], 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);

@@ -56,12 +56,17 @@ static void write_line(const Format *format, const Real *line, const float *mean
     const Type type = (Type)format->type;
     const int64_t size = result_size(format);
     const float scale = (float)format->scale;
-    if (sizeof(Real) == 4 && count >= LANES && step == size && isnan(format->nodata) && type != F16) {
-#define EACH_VECTOR(value, size)                                                       \
-    for (int64_t next = 0; next < count; next += LANES) {                              \
-        const int64_t at = least(next, count - LANES);                                 \
-        const Floats values = __builtin_convertvector(READ(Reals, line + at), Floats); \
-        write_lanes(to + at * size, value, size);                                      \
+    if (sizeof(Real) == 4 && count >= LANES && isnan(format->nodata) && type != F16) {
+#define EACH_VECTOR(value, size)                                                              \
+    for (int64_t next = 0; next < count; next += LANES) {                                     \
+        const int64_t at = least(next, count - LANES);                                        \
+        const Floats values = __builtin_convertvector(READ(Reals, line + at), Floats);        \
+        const Ints results = value;                                                           \
+        if (step == size)                                                                     \
+            write_lanes(to + at * size, results, size);                                       \
+        else                                                                                  \
+            for (int lane = 0; lane < LANES; lane++)                                          \
+                copy_value(to + (at + lane) * step, (const char *)&results + 4 * lane, size); \
     }
         if (format->mean)
             EACH_VECTOR(

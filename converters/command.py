@@ -33,6 +33,7 @@ class ShownReport(Report):
         )
         console = output.console(stderr=True)
         self.bar = progress.Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
+        self.bar.add_task("Listing files", total=None)
         self._logged = time.monotonic()
         self.readings: list[str] = []
 

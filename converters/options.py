@@ -257,6 +257,8 @@ class Options:
             self.refuse(["filter"], "says how to resize, so it needs --resize")
         if not self.image:
             self.refuse(["stack"] if self.mask_keys == self.mask else ["mask", "stack"], "needs --image NAME=PATTERN")
+        if self.format in ("folders", "images", "pairs", "voc") and self.labels != "none":
+            self.refuse(["labels"], f"does not apply to --format {self.format}, which reads no label file")
         if self.no_exif:
             self.refuse(["upright"], "and --no-exif exclude each other")
         if self.append:

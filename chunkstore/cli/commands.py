@@ -123,4 +123,4 @@ def export(
             job.run(advance)
         for note in job.notes():
             print(f"note: {printable(note)}", file=sys.stderr)
-    output.line(f"Exported {'1 sample' if count == 1 else f'{count:,} samples'} to {folder}")
+    output.line(f"Exported {output.counted(count, 'sample')} to {folder}")

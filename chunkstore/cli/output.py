@@ -25,6 +25,10 @@ def line(text: str) -> None:
     print(printable(text))
 
 
+def counted(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
 def shape_range(field: Mapping[str, Any]) -> str:
     """The shape of a described field, with the least and greatest of each size that varies."""
     if not field["min_shape"]:

@@ -19,7 +19,7 @@ Description = Mapping[str, Any]
 
 def show(store: Description) -> None:
     backend = {"hdf5": "HDF5", "zarr": "Zarr"}[store["backend"]]
-    samples = "" if (count := store["length"]) is None else f", {count:,} sample{'s' * (count != 1)}"
+    samples = "" if (count := store["length"]) is None else f", {output.counted(count, 'sample')}"
     output.line(f"{store['path']}: {backend}{samples}, {_size(store['stored_bytes'])} on disk")
     if not store["complete"]:
         planned = f" of {store['planned_length']:,}" if store.get("planned_length") else ""
@@ -41,11 +41,11 @@ def show(store: Description) -> None:
 def _show_duplicates(found: Description) -> None:
     def described(groups: Description) -> str:
         example = listing(groups["paths"] or groups["example"], 4)
-        counted = f"{groups['samples']:,} samples in {groups['groups']:,} group{'s' * (groups['groups'] != 1)}"
+        counted = f"{groups['samples']:,} samples in {output.counted(groups['groups'], 'group')}"
         return f"{counted}, such as {'' if groups['paths'] else 'samples '}{example}"
 
     print()
-    output.line(f"Identical pictures: {described(found) if found['groups'] else 'none'}")
+    output.line(f"Identical images: {described(found) if found['groups'] else 'none'}")
     if found["across_splits"]:
         output.line(f"  In different splits: {described(found['across_splits'])}")
     for name, groups in found["different_labels"].items():
@@ -98,7 +98,7 @@ def _show_fields(store: Description) -> None:
             _show_attributes(field["attributes"], "")
     if skipped := store["skipped"]:
         print()
-        output.line(f"Skipped {len(skipped):,}{' (--json lists them all)' * (len(skipped) > SHOWN_ITEMS)}:")
+        output.line(f"Skipped {len(skipped):,}{' (--json lists them all)' if len(skipped) > SHOWN_ITEMS else ''}:")
         for each in skipped[:SHOWN_ITEMS]:
             output.line(f"  {each['path']}: {each['reason']}")
 
@@ -135,14 +135,16 @@ def _show_ome(store: Description) -> None:
 def _show_attributes(attributes: Description, indent: str) -> None:
     for key, value in attributes.items():
         text = json.dumps(value, ensure_ascii=False)
-        output.line(f"{indent}  @{key} = {text[:ATTRIBUTE_CHARACTERS]}{'...' * (len(text) > ATTRIBUTE_CHARACTERS)}")
+        output.line(f"{indent}  @{key} = {text[:ATTRIBUTE_CHARACTERS]}{'...' if text[ATTRIBUTE_CHARACTERS:] else ''}")
 
 
 def _array_line(array: Description) -> str:
     parts = [f"{array['dtype']} {shape_text(array['shape'])}"]
     if array["shape"]:
         parts += [f"{kind} {shape_text(array[kind])}" for kind in ("chunks", "shards") if array[kind]] or ["no chunks"]
-        parts += [array["codec"]] * (array["codec"] != "none") + [f"{_size(array['stored_bytes'])} on disk"]
+        if array["codec"] != "none":
+            parts.append(array["codec"])
+        parts.append(f"{_size(array['stored_bytes'])} on disk")
         if array["codec"] != "none" and array["compression_ratio"]:
             parts.append(f"ratio {array['compression_ratio']}")
     if array["unpacked_dtype"]:

@@ -25,10 +25,10 @@ from chunkstore.core import (
 )
 from chunkstore.datasets import View, stored_runs
 from chunkstore.exporting import restoring
+from chunkstore.exporting.images import encoded, holds, split_suffix, suffix_for
 from chunkstore.exporting.labels import CLASSES, LABELS, Labels, text_file, unused
 from chunkstore.exporting.large import LargeTiff
 from chunkstore.exporting.names import Names, safe_part
-from chunkstore.exporting.pictures import encoded, holds, split_suffix, suffix_for
 from chunkstore.io import system
 
 GEOMETRY = ("affine", "spacing")
@@ -45,9 +45,9 @@ class Export:
         if not view.length:
             raise DataError(f"{view.name} has no samples")
         self._view, self._folder, self._asked, fields = view, folder, asked, view.fields
-        self._pictures = _picture_fields(view)
+        self._images = _image_fields(view)
         decodings = view.keeping.decodings
-        self._files = {name: each for name in self._pictures if not asked and (each := decodings.get(name))}
+        self._files = {name: each for name in self._images if not asked and (each := decodings.get(name))}
         self._has_paths = "path" in fields and fields["path"].dtype == "text"
         ours = {traits_of(field).geometry: name for name, field in fields.items()}
         self._affine = ours.get("affine") or (
@@ -55,17 +55,17 @@ class Export:
         )
         self._spacing = ours.get("spacing")
         is_placed = "affine" in ours and bool(np.isfinite(self._column(ours["affine"])).all())
-        self._formats = {name: self._format(name, is_placed) for name in self._pictures if name not in self._files}
-        # A conversion takes these from the first picture's header again.
-        self._is_nifti = self._formats.get(next(iter(self._pictures))) == "nifti"
+        self._formats = {name: self._format(name, is_placed) for name in self._images if name not in self._files}
+        # A conversion takes these from the first image's header again.
+        self._is_nifti = self._formats.get(next(iter(self._images))) == "nifti"
         in_headers = [ours[kind] for kind in GEOMETRY if ours.get(kind) == kind and self._is_nifti and is_placed]
         if "path" in fields and not self._has_paths:
             raise DataError(f"'path' of {view.name} is not text; convert it with --rename path=NAME first")
-        self._labels = Labels(view, [name for name in fields if name not in (*self._pictures, *in_headers, "path")])
+        self._labels = Labels(view, [name for name in fields if name not in (*self._images, *in_headers, "path")])
         self._names, self._folders = Names([LABELS, CLASSES, restoring.DESCRIPTION]), dict[str, str]()
-        (first, field), *others = self._pictures.items()
+        (first, field), *others = self._images.items()
         if others or field.role == "mask" or (first != "image" and "image" in fields):
-            for name in self._pictures:
+            for name in self._images:
                 plain = safe_part("".join(each if each.isalnum() else "_" for each in name.lower()))
                 self._folders[name] = unused(plain, dict.fromkeys(self._folders.values()))
 
@@ -73,9 +73,11 @@ class Export:
         return np.asarray(self._view.narrowed([name], preload=False).read(np.arange(self._view.length))[name])
 
     def _format(self, name: str, is_placed: bool) -> str:
-        field = self._pictures[name]
+        field = self._images[name]
         if self._asked is None:
-            usual = ["nifti"] * (is_placed and "Z" in (field.axes or "")) + ["png", "tiff", "npy"]
+            usual = ["png", "tiff", "npy"]
+            if is_placed and "Z" in (field.axes or ""):
+                usual.insert(0, "nifti")
             if field.nodata is not None:  # Only a TIFF can state it.
                 usual.insert(0, "tiff")
             return next(format for format in usual if holds(format, field))
@@ -111,12 +113,12 @@ class Export:
         for name, format in self._formats.items():
             try:
                 if isinstance(pixels := columns[name][at], Piecewise):
-                    files[name] = LargeTiff(pixels, self._pictures[name], format, self._asked is not None)
+                    files[name] = LargeTiff(pixels, self._images[name], format, self._asked is not None)
                 else:
-                    files[name] = encoded(pixels, self._pictures[name], format, affine, self._asked is not None)
+                    files[name] = encoded(pixels, self._images[name], format, affine, self._asked is not None)
             except DataError as error:
                 raise DataError(f"field {name!r} of sample {sample} cannot be exported: {error}") from None
-        return {name: files[name] for name in self._pictures}
+        return {name: files[name] for name in self._images}
 
     def _write(self, files: Mapping[str, bytes | LargeTiff], path: str, sample: int) -> str:
         """Gives the name of the first."""
@@ -142,7 +144,7 @@ class Export:
                 f"{count:,} of the stored paths repeat or are no safe name in a folder, and their files have other "
                 f"names, such as {name!r} for {path!r:.200}; {self._labels.path_key!r} in {LABELS} has them as stored"
             )
-        if lost := list(restoring.losses(self._pictures, self._formats, self._labels)):
+        if lost := list(restoring.losses(self._images, self._formats, self._labels)):
             yield f"converting these files again gives the values back, but not {listing(lost, 8)}"
         if gained := [repr(name) for name in self._labels.implied if name not in self._labels.fields]:
             yield f"converting these files again adds {listing(gained)}, to mark the missing classes"
@@ -151,7 +153,7 @@ class Export:
         fields, options = self._view.fields, restoring.label_options(self._labels, self._has_paths)
         capture = unused("name", fields)
         patterns = {name: f"{folder}/{{{capture}}}.*" for name, folder in self._folders.items()}
-        restoring.image_options(self._pictures, patterns, self._files, options)
+        restoring.image_options(self._images, patterns, self._files, options)
         if patterns:
             options["drop"].append(capture)
         if self._is_nifti:
@@ -159,13 +161,13 @@ class Export:
         return options | {"compression": self._view.keeping.compression}
 
 
-def _picture_fields(view: View) -> dict[str, Field]:
+def _image_fields(view: View) -> dict[str, Field]:
     """Images before masks. Where no field has such a role, the largest of two dimensions or more is taken."""
     fields = view.fields
     names = [name for role in PICTURE_ROLES for name, field in fields.items() if field.role == role and field.shape]
     if names:
         return {name: fields[name] for name in names}
     if not (arrays := [name for name, field in fields.items() if len(field.shape) > 1 and field.role != "boxes"]):
-        raise DataError(f"{view.name} has no pictures to export")
+        raise DataError(f"{view.name} has no images to export")
     name = max(arrays, key=lambda name: math.prod(size or 256 for size in fields[name].shape))
     return {name: with_defaults("image", fields[name])}

@@ -1,4 +1,4 @@
-"""The fields that are not pictures, as JSON Lines."""
+"""The fields that are not images, as JSON Lines."""
 
 import json
 import unicodedata

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from chunkstore.core import Decoding, Field, attributes_of, default_role, packing_text, traits_of
+from chunkstore.exporting.images import named_axes
 from chunkstore.exporting.labels import CLASSES, FILE_KEY, LABELS, Labels
-from chunkstore.exporting.pictures import named_axes
 
 Options = dict[str, Any]  # The keywords of `converters.convert`.
 
@@ -51,9 +51,9 @@ def label_options(labels: Labels, has_paths: bool) -> Options:
     }
 
 
-def losses(pictures: Mapping[str, Field], formats: Mapping[str, str], labels: Labels) -> Iterator[str]:
+def losses(images: Mapping[str, Field], formats: Mapping[str, str], labels: Labels) -> Iterator[str]:
     """What no option gives back."""
-    for name, field in (dict(pictures) | labels.fields).items():
+    for name, field in (dict(images) | labels.fields).items():
         traits, is_label = traits_of(field), name in labels.fields
         lost = {
             "the names of its classes": field.classes and name not in labels.classes,

@@ -155,7 +155,7 @@ def _decimal_mark(
         return ","
     if isinstance(wanted, np.dtype) and (wanted.kind == "f" or len(fits) == 2):
         return mark if wanted.kind == "f" else ",.".replace(mark, "")
-    thousands = f", --dtype '{name}=int64' if it separates thousands" * (len(fits) == 2)
+    thousands = f", --dtype '{name}=int64' if it separates thousands" if len(fits) == 2 else ""
     raise DataError(
         f"column {name!r} has {min(doubtful)!r}, which is ambiguous; "
         f"pass --dtype '{name}=float64' if the {mark!r} is a "

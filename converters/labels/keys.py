@@ -18,7 +18,7 @@ FRAME_INDEX = "(index)"  # Holds the index of a pandas frame until the images ar
 KeyPath = tuple[str, ...]
 Matches = dict[int, Match]  # By the record's place among those probed.
 
-_PICTURE = re.compile(
+_IMAGE = re.compile(
     r"((.*[ _-])?(image|img|picture|pic|photo)|file)[ _-]?(id|name|path|file(name)?|no|num|number|index|idx)?"
     r"|fname|path",
     re.I,
@@ -32,8 +32,8 @@ def probed(items: Sequence[Any]) -> Sequence[Any]:
     return items[:: len(items) // PROBED_RECORDS + 1]
 
 
-def says_picture(key: KeyPath) -> bool:
-    return bool(_PICTURE.fullmatch(key[-1])) and not says_mask(key)
+def says_image(key: KeyPath) -> bool:
+    return bool(_IMAGE.fullmatch(key[-1])) and not says_mask(key)
 
 
 def says_mask(key: KeyPath) -> bool:
@@ -41,7 +41,7 @@ def says_mask(key: KeyPath) -> bool:
 
 
 def _identifies(key: KeyPath) -> bool:
-    return says_picture(key) or bool(_IDENTIFIER.fullmatch(key[-1]))
+    return says_image(key) or bool(_IDENTIFIER.fullmatch(key[-1]))
 
 
 def _shown(key: KeyPath) -> str:
@@ -135,11 +135,11 @@ def choose_key(
     if not kept:
         raise names_no_image(entry, [value for _, value in leaves(records[0]) if isinstance(value, str)][:3], matcher)
     chosen, *rivals = strongest(kept)
-    if not says_picture(chosen) and not has_suffix(kept[chosen]):
-        rivals += filter(says_picture, kept)
+    if not says_image(chosen) and not has_suffix(kept[chosen]):
+        rivals += filter(says_image, kept)
     for rival in rivals:
         if differ(kept[chosen], kept[rival]):
-            advice = ", or read one as masks with --mask mask=KEY" * has_suffix(kept[rival])
+            advice = ", or read one as masks with --mask mask=KEY" if has_suffix(kept[rival]) else ""
             raise DataError(
                 f"in {entry}, {_shown(chosen)} and {_shown(rival)} name different images; "
                 f"choose one with --path-key{advice}"
@@ -163,13 +163,13 @@ def _doubts(
     records: Sequence[Record], chosen: KeyPath, found: Mapping[KeyPath, Matches], masks: Collection[str]
 ) -> list[KeyPath]:
     """The keys that are called as if they named the images, although `chosen` does so better."""
-    if says_picture(chosen):
+    if says_image(chosen):
         return []
     others = [key for key in found if differ(found[chosen], found[key])]
     if has_suffix(found[chosen]):  # Only a key that also names a file in every record stands against whole names.
-        return [key for key in others if says_picture(key) and len(found[key]) == len(probed(records))]
+        return [key for key in others if says_image(key) and len(found[key]) == len(probed(records))]
     keys = dict.fromkeys(key for record in probed(records) for key, _ in leaves(record))
-    unmatched = [key for key in keys if says_picture(key) and key not in found and ".".join(key) not in masks]
+    unmatched = [key for key in keys if says_image(key) and key not in found and ".".join(key) not in masks]
     return unmatched + [key for key in others if _identifies(key) and not _identifies(chosen)]
 
 

@@ -4,7 +4,7 @@ import re
 
 from converters.labels.cells import Cell
 from converters.labels.documents import lines_of
-from converters.labels.keys import says_picture
+from converters.labels.keys import says_image
 from converters.labels.matching import IMAGE_SUFFIX, Matcher
 from converters.labels.records import Named
 from converters.report import Report
@@ -22,7 +22,7 @@ def read_list(text: str, where: object, matcher: Matcher, report: Report) -> lis
     text, boxes = _BOX_AFTER_LABEL.subn(r"\1", text)
     lines = [(number, line.strip()) for number, line in enumerate(lines_of(text), start=1) if line.strip()]
     key, words = "label", lines[0][1].split(" ") if lines else []
-    if len(words) == 2 and all(map(str.isidentifier, words)) and (says_picture((words[0],)) or words[0] == "id"):
+    if len(words) == 2 and all(map(str.isidentifier, words)) and (says_image((words[0],)) or words[0] == "id"):
         key, lines = words[1], lines[1:]
     if not lines or not _split(lines[0][1], matcher):
         return []

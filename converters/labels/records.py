@@ -84,7 +84,7 @@ def _is_numbered(document: Record, entry: Entry, matcher: Matcher) -> bool:
     if keys.has_suffix(own) or not all(isinstance(value, dict) for value in document.values()):
         return False
     for key, matches in keys.naming_keys(list(document.values()), matcher).items():
-        if keys.says_picture(key) and keys.differ(own, matches):
+        if keys.says_image(key) and keys.differ(own, matches):
             if document.keys() == set(map(str, range(len(document)))) or (
                 keys.has_suffix(matches) and all(map(str.isdecimal, document))
             ):

@@ -1,5 +1,6 @@
 """CSV and TSV files and workbooks, as people and spreadsheets save them."""
 
+import functools
 import importlib.util
 import io
 import itertools
@@ -17,6 +18,7 @@ from converters.labels.workbooks import Row, read_sheet
 from converters.report import Report, counted
 
 SEPARATORS = ("\t", ";", ",", "|")
+SHARED_CELLS = 4096  # Labels repeat, so recent cells are held once for all their rows.
 PROBED_ROWS = 200  # The header, and a row that names an image, must be among these.
 
 
@@ -52,7 +54,7 @@ def read_table(
     if repeated := [name for name, count in Counter(header).items() if name and count > 1]:
         raise DataError(f"{entry} has two columns called {repeated[0]!r}; rename one in line {rows[at][0]}")
     names = [name or f"column {number}" for number, name in enumerate(header, start=1)]
-    kind = CommaSeparatedCell if separator == "," else Cell
+    kind = functools.lru_cache(SHARED_CELLS)(CommaSeparatedCell if separator == "," else Cell)
     records, lines = list[Record](), []
     for line, cells in rows[at + 1 :]:
         if any(cells[len(header) :]):

@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -250,10 +251,12 @@ class LabelTyper:
         return Classes.of(ordered)
 
     def _note_similar(self, name: str, classes: Sequence[str]) -> None:
-        uses = Counter(each.casefold() for each in classes)
-        if similar := [repr(each) for each in classes if uses[each.casefold()] > 1]:
+        folded = {each: unicodedata.normalize("NFKC", each).casefold().rstrip(".") for each in classes}
+        uses = Counter(folded.values())
+        if similar := [repr(each) for each in classes if uses[folded[each]] > 1]:
             self._notes.append(
-                f"{name!r} has classes that differ only in letter case, and stay apart: {listing(similar, 6)}"
+                f"{name!r} has classes that differ only in letter case, width or a final dot, and stay apart: "
+                f"{listing(similar, 6)}"
             )
 
     def _cast(self, raw: _Raw, column: Values, counts: list[int] | None) -> Values:
@@ -330,7 +333,7 @@ def _has_mixed_labels(values: Sequence[Any]) -> bool:
 
 
 def _role(name: str, key: str, field: Field) -> str | None:
-    """A label is never a picture, whatever it is called, and holds boxes only if it has their shape."""
+    """A label is never an image, whatever it is called, and holds boxes only if it has their shape."""
     if "boxes" in (name, key) and field.shape[-1:] == (4,) and str(field.dtype) != "bool":
         return "boxes"
     return "other" if default_role(name) and field.shape else None

@@ -60,7 +60,7 @@ def _unpaired_masks(source: Source, has_parts: bool) -> Iterator[Doubt]:
         for depth, name in enumerate(parts[:1] if has_parts else parts):
             children.setdefault("/".join(parts[:depth]), set()).add(name)
     for names in (each for each in children.values() if len(each) <= MOST_SIBLINGS):
-        if name := min((name for name in names if holds_masks(name, names)), default=None):
+        for name in sorted(each for each in names if holds_masks(each, names)):
             yield f"its folder {name} seems to hold masks, which --image and --mask would pair by patterns", {}
 
 

@@ -33,10 +33,12 @@ def rate(source: Source) -> Iterator[Reading]:
         confidence = Confidence.ANNOTATED if matches_patterns(source) else Confidence.PLAIN
         yield Reading(source, "images", confidence, "the files that match the patterns")
     elif source.images:
-        has_classes = bool(source.folders_in(source.root))
-        if has_classes and "label" not in source.options.drop:
-            yield Reading(source, "folders", Confidence.PLAIN, "a folder for each class")
-        is_flat = not has_classes or "label" in source.options.drop
+        has_folders = bool(source.folders_in(source.root))
+        is_flat = not has_folders or "label" in source.options.drop
+        if has_folders:
+            yield Reading(
+                source, "folders", Confidence.POSSIBLE if is_flat else Confidence.PLAIN, "a folder for each class"
+            )
         yield Reading(source, "images", Confidence.PLAIN if is_flat else Confidence.POSSIBLE, "images with no labels")
 
 

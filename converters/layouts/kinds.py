@@ -56,6 +56,8 @@ def list_samples(inputs: Sequence[Input], options: Options, report: Report) -> S
         raise _not_in_format(where, options.format)
     if samples.categories and "voc" in samples.formats:
         raise UsageError("Pascal VOC has no ids for its classes, as another SOURCE has; add it with --append")
+    if samples.files and (unused := options.mask_keys.keys() - samples.roles.keys()):
+        raise UsageError(f"--mask {min(unused)} names a key of a label file, and {where} has none")
     if len(samples.roles) > 1 or samples.sets:
         _leave_out_incomplete(samples)
     if len(inputs) > 1:

@@ -27,7 +27,7 @@ def test_identical_pictures_are_counted_with_their_splits_and_labels(store_path,
 
 
 def test_distinct_pictures_are_said_to_be_so(cells, cli):
-    assert "Identical pictures: none" in cli("inspect", cells, "--stats").out
+    assert "Identical images: none" in cli("inspect", cells, "--stats").out
 
 
 def test_another_tools_largest_stack_is_compared(tmp_path, cli):

@@ -127,7 +127,7 @@ def _paired(tree: Tree, images: list[str], read: Annotations, into: Samples) -> 
         if not found and isinstance(annotation, Annotation):
             into.reject(name, "there is no image of that name", file)
         elif not found and _is_in(name, "annotations/"):
-            into.reject(name, annotation)
+            into.reject(name, str(annotation))
     return paired
 
 

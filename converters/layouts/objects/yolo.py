@@ -19,6 +19,8 @@ from converters.layouts.tables.finding import YAML_SUFFIXES
 USUAL_YAML_STEMS = ("data", "dataset")
 NAME_FILES = ("classes.txt", "obj.names", "classes.names", "_darknet.labels")
 
+_CLASS_KEY = re.compile(rb"\b(names|nc)\W?\s*:")
+
 
 def label_name(image: str) -> str:
     """The last folder called images becomes labels. Without one, the file lies beside its image."""
@@ -64,7 +66,9 @@ def _settings_files(source: Source) -> list[Entry]:
     """Those above all the images. One that is about something else is not parsed, so its faults stop nothing."""
     names = [name for name in source.ending_in(*YAML_SUFFIXES) if source.root.startswith(name[: name.rfind("/") + 1])]
     files = [Entry(source.tree, name) for name in names]
-    return [file for file in files if re.search(rb"\b(names|nc)\W?\s*:", read_bytes(file).replace(b"\0", b""))]
+    return [
+        f for f in files if _stem(f.name) in USUAL_YAML_STEMS or _CLASS_KEY.search(read_bytes(f).replace(b"\0", b""))
+    ]
 
 
 def _name_files(source: Source) -> list[Entry]:

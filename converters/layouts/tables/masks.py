@@ -7,11 +7,11 @@ from converters.labels import KeyPath, Matcher, Record, given_key, leaves, no_su
 from converters.layouts.samples import Samples
 
 
-def add_masks(pictures: Sequence[Entry], start: int, into: Samples) -> set[Entry]:
+def add_masks(candidates: Sequence[Entry], start: int, into: Samples) -> set[Entry]:
     """Pair the samples from row `start` on with the masks that their labels name. Gives the files that are named."""
     images, used = set(into.files[start:]), set[Entry]()
     # A mask often has its image's name, in another folder.
-    matcher = Matcher([file for file in pictures if file not in images])
+    matcher = Matcher([file for file in candidates if file not in images])
     if not images or not (matcher.files or into.options.mask_keys):
         return used
     labels = {row: [into.records[row], *into.objects[row]] for row in range(start, len(into.files))}

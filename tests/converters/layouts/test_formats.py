@@ -14,7 +14,7 @@ from PIL import Image
 from samples import column, image_numbers, save_images, save_json
 
 import chunkstore
-from chunkstore import DataError
+from chunkstore import DataError, UsageError
 from converters import convert
 
 
@@ -276,6 +276,19 @@ def test_inspect_and_a_dry_run_say_how_a_folder_would_be_read_and_write_nothing(
 def test_a_missing_destination_is_asked_for(source, cli):
     result = cli("convert", source)
     assert result.status == 2 and "name the store to write" in result.err
+
+
+@pytest.mark.parametrize("options", [{"format": "folders", "labels": "a.csv"}, {"mask": "mask=key"}, {"rle": "key"}])
+def test_no_option_for_a_label_file_is_ignored_without_one(source, store, options):
+    save_images(source, ["cat/0.png", "dog/1.png"])
+    with pytest.raises(UsageError, match=f"--{[*options][-1]} "):
+        convert(source, store, **options)
+
+
+def test_the_names_of_class_folders_can_be_split(source, store):
+    save_images(source, ["a_b/0.png", "a_b/1.png", "b/2.png"])
+    convert(source, store, multi_label="label=_")
+    assert column(store, "label") == [[0, 1], [0, 1], [1]]
 
 
 def test_boxes_can_be_named_while_one_split_is_converted(source, store):

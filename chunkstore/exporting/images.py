@@ -1,4 +1,4 @@
-"""One picture as a file that gives the same values back."""
+"""One image as a file that gives the same values back."""
 
 import contextlib
 import gzip
@@ -44,7 +44,7 @@ def named_axes(field: Field) -> str | None:
 
 
 def split_suffix(path: str) -> tuple[str, str]:
-    """Only the suffix of a picture's format counts as one, so that scan.1 and scan.2 stay apart."""
+    """Only the suffix of an image's format counts as one, so that scan.1 and scan.2 stay apart."""
     stem, suffix = posixpath.splitext(path)
     if path.lower().endswith(".nii.gz"):
         return path[:-7], path[-7:]
@@ -85,7 +85,7 @@ def _tiff(pixels: Array, field: Field) -> bytes:
 
 
 def encoded(pixels: Array, field: Field, format: str, affine: Array, is_asked: bool) -> bytes:
-    """Formats drop or move some axes of size 1. Such a picture becomes .npy, unless the format `is_asked` for."""
+    """Formats drop or move some axes of size 1. Such an image becomes .npy, unless the format `is_asked` for."""
     if format == "nifti" and pixels.size:
         return gzip.compress(nifti_bytes(pixels, field.axes or "", affine), FAST_LEVEL, mtime=0)
     if format != "npy" and pixels.size:

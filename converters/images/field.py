@@ -59,7 +59,9 @@ class ImageField:
 
     def load(self, rows: Indices) -> Any:
         """The stored values, as one array or a list. It is safe to call from several threads."""
-        values = self.source.load(self.recipe, rows, self.headers.take(rows))
+        values = self.source.load(self.recipe, rows, headers := self.headers.take(rows))
+        if self.recipe.resize:
+            values = self.recipe.resize_all(values, headers)
         is_tiny = isinstance(values, list) and len(values) > 1 and values[0].nbytes <= STACKED_BYTES
         return np.array(values) if is_tiny and not (self.encoding or varies(self.field)) else values
 

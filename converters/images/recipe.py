@@ -6,6 +6,7 @@ This is the one place that applies --mode, --dtype, --resize and a change of gri
 import io
 import math
 import zlib
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
@@ -42,7 +43,7 @@ from chunkstore.formats import (
     regrid_pieces,
     regridded,
 )
-from chunkstore.pixels import resize
+from chunkstore.pixels import PixelPlan, render
 from converters.images.opening import ArrayRow, BadFileError, File, Files, Opened, layers_of, open_layer
 from converters.images.pieces import PieceReader, stack_pieces
 from converters.report import Sightings
@@ -212,8 +213,8 @@ class ImageRecipe:
         return tuple(sizes.get(axis, size) for axis, size in zip(header.axes or "", header.shape, strict=True))
 
     def load(self, files: Files, header: Header) -> Array | Piecewise:
-        """What the store holds for this sample: its pixels, or its file's bytes."""
-        shape, layers = self.stored_shape(header), []
+        """This sample's pixels before any resizing, or its file's bytes if the store holds those."""
+        shape, layers = header.shape, []
         if self._goes_by_pieces(header):
             pieces = [self._load_pieces(layer, header, number) for number, layer in enumerate(layers_of(files))]
             lazy = stack_pieces(pieces) if self.is_stack else pieces[0]
@@ -227,15 +228,30 @@ class ImageRecipe:
                 pixels, axes = self._decode(image, layer[0]), image.axes or ""
                 if header.move and axes:
                     pixels = self._regrid(pixels, axes, header.move.sources[number], header.move.target)
-                if self.resize:
-                    size = resized_size(pixels.shape[axes.index("Y")], pixels.shape[axes.index("X")], self.resize)
-                    pixels = resize(pixels, axes, size, self.filter, self.nodata)
                 if pixels.shape != (shape[:-1] if self.is_stack else shape):
                     raise DataError(CHANGED)
                 layers.append(pixels)
         if self.keeps_encoded:
             return np.frombuffer(data, np.uint8)
         return np.stack(layers, axis=-1) if self.is_stack else layers[0]
+
+    def resize_all(self, images: Sequence[Array], headers: Sequence[Header]) -> list[Array]:
+        """Images of one shape are rendered in one call, since planning it costs more than resizing a small image."""
+        rows_by_shape, resized = defaultdict[Shape, list[int]](list), list(images)
+        for row, header in enumerate(headers):
+            rows_by_shape[header.shape].append(row)
+        for rows in rows_by_shape.values():
+            header = headers[rows[0]]
+            shapes = np.tile(self.stored_shape(header), (len(rows), 1))
+            plan = PixelPlan.of([images[row] for row in rows], header.axes or "", self.nodata)
+            results = (
+                render(plan.resize(shapes, self.filter))
+                if shapes.all()
+                else np.zeros((len(rows), *shapes[0]), header.dtype)
+            )
+            for row, image in zip(rows, results, strict=True):
+                resized[row] = image
+        return resized
 
     def _goes_by_pieces(self, header: Header) -> bool:
         """Beside an image that is too large to hold, a large mask goes by pieces too, or it would take the memory."""

@@ -63,7 +63,7 @@ class FileSource:
 
 @dataclass(frozen=True)
 class ArraySource:
-    """The rows of an array, which are read together. Those that no option changes are copied as they are."""
+    """The rows of an array, which are read together. Without --mode or --dtype they go on as they are."""
 
     name: str
     array: ArrayInput
@@ -122,8 +122,7 @@ class ArraySource:
         return header._replace(shape=tuple(0 if axis in empty else size for axis, size in sizes), notes=())
 
     def load(self, recipe: ImageRecipe, rows: Indices, headers: Sequence[Header]) -> Any:
-        is_changed = recipe.resize or recipe.decoding.mode or recipe.dtype != self.field.dtype
-        if not is_changed:
+        if not recipe.decoding.mode and recipe.dtype == self.field.dtype:
             return self._read_kept(rows) if self.decoding else self.array.take(rows)
         recipe = replace(recipe, keeps_encoded=False)
         values = list(map(partial(self._change, recipe), rows.tolist(), self.array.take(rows), headers))
@@ -131,7 +130,7 @@ class ArraySource:
 
     def _change(self, recipe: ImageRecipe, row: int, value: Any, header: Header) -> Any:
         if 0 in value.shape:
-            return np.zeros(recipe.stored_shape(header), header.dtype)
+            return np.zeros(header.shape, header.dtype)
         changed = recipe.load([self._row(row, value.shape, value)], header)
         keeps_blocks = isinstance(changed, Piecewise) and isinstance(value, Piecewise) and not recipe.decoding.mode
         return replace(changed, unit=value.unit) if keeps_blocks else changed  # type: ignore[type-var]

@@ -66,7 +66,7 @@ def test_a_stores_masks_are_checked_as_files_are(tmp_path, store_path, caplog):
         convert(tmp_path / "theirs.h5", store_path, image="image=x", mask="mask=turned")
     convert(tmp_path / "theirs.h5", store_path, image="image=x", mask="mask=turned", axes="mask=XY")
     assert not caplog.messages
-    with pytest.raises(ChunkstoreError, match=r"'mask' is \(16, 24\).*--resize 32x48"):
+    with pytest.raises(ChunkstoreError, match=r"'mask'.* is \(16, 24\).*--resize 32x48"):
         convert(tmp_path / "theirs.h5", store_path, image="image=x", mask="mask=half", overwrite=True)
     convert(tmp_path / "theirs.h5", store_path, image="image=x", mask="mask=half", overwrite=True, resize="32x48")
 

@@ -4,7 +4,7 @@ import posixpath
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 from urllib.parse import unquote, unquote_plus
@@ -48,32 +48,44 @@ def _tails(path: str) -> list[str]:
     return ["/".join(parts[start:]) for start in range(1, len(parts))]
 
 
+class _Index:
+    """Files by key. Most keys have one file, and a list for each would take more memory than all the rest."""
+
+    def __init__(self, pairs: Iterable[tuple[str, Entry]]) -> None:
+        self._first: dict[str, Entry] = {}
+        self._others = defaultdict[str, list[Entry]](list)
+        for key, file in pairs:
+            if key in self._first:
+                self._others[key].append(file)
+            else:
+                self._first[key] = file
+
+    def get(self, key: str, most: int | None = None) -> list[Entry]:
+        return [self._first[key], *self._others.get(key, [])[:most]][:most] if key in self._first else []
+
+
 class _Spelling:
     """The files, indexed by one way of writing their paths."""
 
     def __init__(self, files: Sequence[Entry], prefix: str, spell: Callable[[str], str]) -> None:
         self._files, self._start, self._spell = files, len(prefix), spell
 
-    def _index(self, keys: Callable[[str], list[str]]) -> dict[str, list[Entry]]:
-        index = defaultdict(list)
-        for file in self._files:
-            for key in keys(self._spell(file.name[self._start :])):
-                index[key].append(file)
-        return index
+    def _index(self, keys: Callable[[str], list[str]]) -> _Index:
+        return _Index((key, file) for file in self._files for key in keys(self._spell(file.name[self._start :])))
 
     @cached_property
-    def whole(self) -> dict[str, list[Entry]]:
+    def whole(self) -> _Index:
         return self._index(lambda path: [path])
 
     @cached_property
-    def _by_tail(self) -> dict[str, list[Entry]]:
+    def _by_tail(self) -> _Index:
         return self._index(_tails)
 
     def find(self, name: str) -> tuple[list[Entry], str]:
         """The files, and the folders that one side has and the other lacks."""
-        if name in self.whole:
-            return self.whole[name], ""
-        files = self._by_tail.get(name, [])[:8] + [file for tail in _tails(name) for file in self.whole.get(tail, ())]
+        if files := self.whole.get(name):
+            return files, ""
+        files = self._by_tail.get(name, 8) + [file for tail in _tails(name) for file in self.whole.get(tail)]
         if len(files) > 1:  # The name of a source folder may tell them apart.
             rooted = [f for f in files if f"/{name}".endswith(self._spell(f"/{f.tree.real.name}/{f.name}"))]
             files = rooted if len(rooted) == 1 else files
@@ -123,8 +135,8 @@ class Matcher:
         return self._find_path(unquote(found[1])) if found else Match([])
 
     def _find_path(self, name: str) -> Match:
-        if name in self._exact.whole:
-            return Match(self._exact.whole[name])
+        if files := self._exact.whole.get(name):
+            return Match(files)
         tidy = "/".join(part for part in name.strip().replace("\\", "/").split("/") if part not in ("", "."))
         folded = _folded(tidy)
         last = posixpath.basename(folded)

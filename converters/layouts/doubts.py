@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from chunkstore.core import listing
 from converters.inputs import Entry, stem_of, suffix_of
-from converters.layouts.folder_names import IMAGE_FOLDERS, MASK_WORD, holds_masks, purpose_in
+from converters.layouts.folder_names import IMAGE_FOLDERS, IMAGE_WORD, MASK_WORD, holds_masks, purpose_in
 from converters.layouts.patterns import Pattern
 from converters.layouts.source import Reading, Source
 
@@ -60,7 +60,9 @@ def _unpaired_masks(source: Source, has_parts: bool) -> Iterator[Doubt]:
         for depth, name in enumerate(parts[:1] if has_parts else parts):
             children.setdefault("/".join(parts[:depth]), set()).add(name)
     for names in (each for each in children.values() if len(each) <= MOST_SIBLINGS):
-        for name in sorted(each for each in names if holds_masks(each, names)):
+        # Beside gloves and helmets, masks are a class.
+        classes = () if has_parts or any(map(IMAGE_WORD.search, names)) else ("masks", "label", "labels")
+        for name in sorted(each for each in names if holds_masks(each, names) and each.lower() not in classes):
             yield f"its folder {name} seems to hold masks, which --image and --mask would pair by patterns", {}
 
 

@@ -14,7 +14,7 @@ from converters.layouts.source import Confidence, Reading, Source
 
 LABEL_SUFFIXES = (".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".xlsx", ".xls", ".ods")
 YAML_SUFFIXES = (".yaml", ".yml")
-PROBED_FILES, PROBED_BYTES = 20, 1024 * 1024
+PROBED_FILES, PROBED_BYTES, PROBED_IMAGES = 20, 1024 * 1024, 20_000
 
 _LABEL_TEXT = re.compile(r"(label|annot)[^/]*\.txt$", re.I)
 # Kaggle's made-up answers, Label Studio's list of classes, and the lock of a workbook that is open.
@@ -120,7 +120,8 @@ def _is_coco(file: Entry) -> bool:
 
 def _names_images(file: Entry, source: Source) -> bool:
     words = {word for word in _words_in(file) if not word.isdecimal()}
-    return any(name in words or stem_of(name) in words for name in map(posixpath.basename, source.images))
+    names = map(posixpath.basename, source.images[:: len(source.images) // PROBED_IMAGES + 1])
+    return any(name in words or stem_of(name) in words for name in names)
 
 
 def _describes_scans(source: Source, name: str) -> bool:

@@ -146,10 +146,11 @@ def test_masks_within_class_folders_are_offered_with_their_classes(source, store
     assert (column(store, "label"), mask_numbers(store)) == ([0, 1], [1, 3])
 
 
-def test_a_class_may_have_a_word_for_masks_in_its_name(source, store):
-    save_images(source, ["Camaro/0.png", "Mustang GT/0.png"])
+@pytest.mark.parametrize("classes", [("Camaro", "Mustang GT"), ("gloves", "helmets", "masks")])
+def test_a_class_may_have_a_word_for_masks_in_its_name(source, store, classes):
+    save_images(source, [f"{name}/0.png" for name in classes])
     convert(source, store)
-    assert classes_of(store) == ("Camaro", "Mustang GT")
+    assert classes_of(store) == classes
 
 
 def test_a_split_without_masks_names_the_way_out(source, store):

@@ -2,7 +2,10 @@ PYTHON ?= python3
 ARGS ?=
 # Beside the tests of storage, these use the command line, the decoders, obstore, Dask and the other dependencies.
 FLOOR_TESTS = tests/cli/test_help.py tests/formats/test_formats.py tests/formats/test_jpeg.py \
-	tests/io/test_any_python.py tests/io/test_web_servers.py
+	tests/io/test_any_python.py tests/io/test_web_servers.py tests/transforms/test_objects.py \
+	tests/converters/labels/test_missing.py tests/converters/labels/test_workbooks.py \
+	tests/converters/volumes/test_dicom.py tests/converters/volumes/test_nifti.py \
+	tests/converters/test_distributed.py::test_masks_and_stacks_are_written_by_workers_too
 KERNELS = $(wildcard chunkstore/pixels/kernels/*)
 
 .PHONY: demo docs test test-frameworks test-lowest test-conda test-wheel test-kernels wheels lint bench
@@ -32,7 +35,7 @@ test-frameworks: .venv-frameworks/ready
 test-lowest: .venv-lowest/ready
 	.venv-lowest/bin/python -m pytest tests/storage tests/inspection tests/test_compatibility.py \
 		--ignore tests/storage/test_crashes.py $(ARGS)
-	.venv-lowest/bin/python -m pytest $(FLOOR_TESTS) $(ARGS)
+	.venv-lowest/bin/python -m pytest $(FLOOR_TESTS) -k "not itk" $(ARGS)
 
 test-conda: .venv-test/ready
 	bash .ci/check-conda $(ARGS)

@@ -1,7 +1,7 @@
 PYTHON ?= python3
 ARGS ?=
 # Beside the tests of storage, these use the command line, the decoders, obstore, Dask and the other dependencies.
-FLOOR_TESTS = tests/cli/test_help.py tests/formats/test_formats.py tests/formats/test_jpeg.py \
+FLOOR_TESTS = tests/cli/test_help.py tests/formats/test_formats.py tests/formats/test_jpeg.py tests/test_floors.py \
 	tests/io/test_any_python.py tests/io/test_web_servers.py tests/transforms/test_objects.py \
 	tests/converters/labels/test_missing.py tests/converters/labels/test_workbooks.py \
 	tests/converters/volumes/test_dicom.py tests/converters/volumes/test_nifti.py \
@@ -35,7 +35,7 @@ test-frameworks: .venv-frameworks/ready
 test-lowest: .venv-lowest/ready
 	.venv-lowest/bin/python -m pytest tests/storage tests/inspection tests/test_compatibility.py \
 		--ignore tests/storage/test_crashes.py $(ARGS)
-	.venv-lowest/bin/python -m pytest $(FLOOR_TESTS) -k "not itk" $(ARGS)
+	.venv-lowest/bin/python -m pytest $(FLOOR_TESTS) $(ARGS)
 
 test-conda: .venv-test/ready
 	bash .ci/check-conda $(ARGS)

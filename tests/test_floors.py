@@ -4,6 +4,12 @@ import re
 import tomllib
 from pathlib import Path
 
+import numpy as np
+from samples import write
+
+import chunkstore
+from chunkstore.transforms import Cast
+
 ROOT = Path(__file__).parents[1]
 
 
@@ -18,3 +24,10 @@ def test_every_floor_is_the_version_that_is_tested():
     floors = find_versions(declared := project["dependencies"] + extras, ">=")
     assert len(floors) == len(declared)
     assert floors == find_versions((ROOT / "requirements/lowest.txt").read_text().splitlines(), "==")
+
+
+def test_bfloat16_needs_only_ml_dtypes(store_path):
+    """The other tests of `Cast` need torch, which `make test-lowest` does not install."""
+    write(store_path, {"image": np.array([[[1.0, 1.005, 3.1]]], np.float32)})
+    image = chunkstore.open(store_path).with_transforms([Cast("bfloat16")])[0]["image"]
+    assert image.dtype.name == "bfloat16" and image.astype(float).tolist() == [[1.0, 1 + 1 / 128, 3 + 6 / 64]]

@@ -1,8 +1,10 @@
 """Making small inputs, and reading stores without chunkstore."""
 
+import functools
 import hashlib
+import importlib
 import json
-import sys
+from pathlib import Path
 
 import h5py
 import hdf5plugin  # noqa: F401
@@ -120,11 +122,19 @@ def plainly(path, mode="r"):
     return zarr.open(path, mode=mode) if path.is_dir() else h5py.File(path, mode)
 
 
+@functools.cache
+def modules_with_limit():
+    """All are imported before the limit is lowered, since one that was imported later would keep the low one."""
+    root = Path(chunkstore.__file__).parents[1]
+    files = [file for package in ("chunkstore", "converters") for file in (root / package).rglob("*.py")]
+    files = [file.relative_to(root).with_suffix("") for file in files if b"MAX_SAMPLE_BYTES" in file.read_bytes()]
+    return [importlib.import_module(".".join(file.parts).removesuffix(".__init__")) for file in files]
+
+
 def lower_limit(monkeypatch, size):
-    """The limit for one read."""
-    for name, module in list(sys.modules.items()):
-        if name.startswith(("chunkstore", "converters")) and hasattr(module, "MAX_SAMPLE_BYTES"):
-            monkeypatch.setattr(module, "MAX_SAMPLE_BYTES", size)
+    """Lower the limit for one read."""
+    for module in modules_with_limit():
+        monkeypatch.setattr(module, "MAX_SAMPLE_BYTES", size)
 
 
 def manifest_of(path):

@@ -20,7 +20,7 @@ from chunkstore.core import (
     shape_text,
 )
 from chunkstore.datasets.named_splits import SplitChoice, of_split, refuse_mixed_splits
-from chunkstore.datasets.opening import FieldChoice, open_table, with_overrides
+from chunkstore.datasets.opening import FieldChoice, chosen_fields, open_table, with_overrides
 from chunkstore.datasets.saving import save
 from chunkstore.datasets.shapes import read_shapes
 from chunkstore.datasets.splits import assign_parts
@@ -31,6 +31,7 @@ from chunkstore.datasets.views.concat import Concat
 from chunkstore.datasets.views.repeat import Repeat
 from chunkstore.datasets.views.stitching import stitch_windows
 from chunkstore.datasets.views.windows import Tiles, cut_region, lazy_batch, split_transforms
+from chunkstore.formats import with_source_grid
 from chunkstore.io import Address, PathLike
 from chunkstore.transforms import Batch, BatchRng, Pipeline, Transform, by_axis, collate, forms_of, joined
 
@@ -110,6 +111,7 @@ def narrowed(
         return open(source, fields=fields, preload=preload, split=split)
     if fields is None and not preload and split is None:
         return source
+    fields = None if fields is None else with_source_grid(chosen_fields(fields), source.fields)
     return type(source)(of_split(source._view, split).narrowed(fields, preload), source._pipeline)
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from chunkstore.core import Indices, UsageError, groups
+from chunkstore.core import PICTURE_ROLES, Field, Indices, Shape, UsageError, groups, varies
 from chunkstore.datasets.stored import Stored
 from chunkstore.datasets.view import View
 from chunkstore.fields import ListedColumn, Table
@@ -76,3 +76,21 @@ def _largest_bytes(store: Stored) -> dict[str, int]:
         for name, shapes in ranges.items()
         if shapes and not isinstance(store.fields[name].dtype, str)
     }
+
+
+def fields_with_tiles(view: View) -> dict[str, Field]:
+    """The view's fields. An image or mask has the `tile` that its stores agree on, so that a copy can keep it."""
+    fields = dict(view.fields)
+    for name, field in view.fields.items():
+        if field.role in PICTURE_ROLES and len(tiles := {_stored_tile(each, name, field) for each in view.stores}) == 1:
+            fields[name] = replace(field, tile=tiles.pop())
+    return fields
+
+
+def _stored_tile(store: Stored, name: str, field: Field) -> Shape | None:
+    manifest, stored_name = store.origin.manifest, store.origin.stored_names.get(name, "")
+    record = manifest.fields.get(stored_name) if manifest else None
+    if record is None or record.encoded or record.field.shape != field.shape:
+        return None
+    chunks = record.arrays[0].grid.chunks
+    return record.tile or (chunks[1:] if chunks[0] == 1 and field.shape and not varies(field) else None)

@@ -27,7 +27,7 @@ from chunkstore.formats.volumes.grid import (
     regridded,
 )
 from chunkstore.formats.volumes.nifti import NIFTI_SUFFIXES, NiftiDecoder, nifti_bytes
-from chunkstore.formats.volumes.prediction import save_prediction
+from chunkstore.formats.volumes.prediction import save_prediction, with_source_grid
 
 __all__ = [
     "DICOM_SUFFIXES",
@@ -64,4 +64,5 @@ __all__ = [
     "save_prediction",
     "series_of",
     "suffixes_of",
+    "with_source_grid",
 ]

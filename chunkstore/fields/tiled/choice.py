@@ -17,6 +17,7 @@ from chunkstore.core import (
     is_oversized,
     piece_values,
     shape_text,
+    traits_of,
     varies,
     with_defaults,
 )
@@ -29,6 +30,7 @@ TINY_TILE_VALUES, MOST_TINY_TILES = 1024, 100_000  # Each tile is a chunk, with 
 # axis, and how much larger padding may make a field before it is left flat.
 TILES_ACROSS = {False: 8, True: 4}
 MOST_GROWTH = {False: 1.5, True: 2.5}
+HELD_SHARE = 1 / 8  # Of the limit for one read. A resampled scan of this size can still be written whole in under 1 GB.
 
 
 def _holds_images(field: Field) -> bool:
@@ -96,9 +98,14 @@ def choose_tiles(
 ) -> dict[str, Shape | None]:
     """The `tile_for` each field. `shapes` are those of some samples of the ragged ones."""
     sizes = {name: _image_sizes(field, shapes.get(name, ())) for name, field in fields.items()}
-    largest = {name: each[each.prod(axis=1, dtype=float).argmax()] for name, each in sizes.items() if len(each)}
-    has_oversized = any(is_oversized(tuple(shape.tolist()), fields[name].dtype) for name, shape in largest.items())
+    has_oversized = any(_may_be_oversized(fields[name], each) for name, each in sizes.items() if len(each))
     return {name: tile_for(field, shapes.get(name, ()), is_compressed, has_oversized) for name, field in fields.items()}
+
+
+def _may_be_oversized(field: Field, sizes: Indices) -> bool:
+    """Whether an image may be too large for one read, or may have been before --spacing made it smaller."""
+    size = sizes.prod(axis=1, dtype=float).max() * np.dtype(field.dtype).itemsize
+    return bool(size > MAX_SAMPLE_BYTES * (HELD_SHARE if traits_of(field).regridded else 1))
 
 
 def _image_sizes(field: Field, shapes: Sequence[Shape]) -> Indices:

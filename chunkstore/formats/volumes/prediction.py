@@ -1,14 +1,15 @@
 """Writing a model's prediction as NIfTI, on the grid of the file that its sample came from."""
 
 import gzip
+import math
 import os
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from chunkstore.core import Array, DataError, Shape, UsageError, as_numbers, shape_text
+from chunkstore.core import ORIGINAL_SIZE, Array, DataError, Shape, UsageError, as_numbers, shape_text
 from chunkstore.formats.decoder import MOST_COLOURS
 from chunkstore.formats.volumes.grid import SOURCE_AFFINE, SOURCE_SHAPE, Known, VoxelGrid, regridded
 from chunkstore.formats.volumes.nifti import NIFTI_SUFFIXES, nifti_bytes
@@ -26,7 +27,8 @@ def save_prediction(path: PathLike, prediction: Any, *, like: Mapping[str, Any])
     Args:
         path: The file to write or replace. It ends in `.nii` or `.nii.gz`.
         prediction: An array of the sample's depth, height and width. It may
-            have a first axis of classes, as those of `stitch` do.
+            have a first axis of classes, as those of `stitch` do. Labels may
+            also have the shape of a dynamic scan, with a volume for each frame.
         like: The sample, with its image and its `affine`.
 
     >>> sample = {"image": np.zeros((4, 6, 8)), "affine": np.eye(4)}
@@ -39,17 +41,25 @@ def save_prediction(path: PathLike, prediction: Any, *, like: Mapping[str, Any])
     if not isinstance(like, Mapping):
         raise UsageError(f"like must be one sample, as in like=dataset[0], not a {type(like).__name__}")
     affine, values = _read_affine(like, "affine"), as_numbers(prediction)
-    shape = _spatial_shape(like)
-    if values.shape not in (shape, values.shape[:1] + shape) or not values.size:
+    image_shape, source = _image_shape(like), _source_grid(like)
+    grids = {shape: VoxelGrid.of((*shape[::-1], 1)[:3], affine, Known.PLACE) for shape in _spatial_shapes(image_shape)}
+    # The source's grid rules out a reading that takes channels or time for space.
+    shapes = [shape for shape, grid in grids.items() if source and source.covers(grid, margin=1)] or list(grids)
+    if len(image_shape) > 3 and values.shape == image_shape:  # It fits any reading, so only the likeliest counts.
+        shapes = shapes[:1]
+    shape = next((shape for shape in shapes if values.shape in (shape, values.shape[:1] + shape)), None)
+    if shape is None or not values.size:
         raise DataError(
-            f"the prediction is {shape_text(values.shape)}, but the sample is {shape_text(shape)}; pass labels of "
-            f"that shape, or probabilities of shape {shape_text(('classes', *shape))}"
+            f"the prediction is {shape_text(values.shape)}, but the sample is {shape_text(shapes[0])}; pass labels of "
+            f"that shape, or probabilities of shape {shape_text(('classes', *shapes[0]))}"
         )
-    axes = "ZYX"[-len(shape) :] if values.shape == shape else "C" + "ZYX"[-len(shape) :]
-    if SOURCE_AFFINE in like or SOURCE_SHAPE in like:
-        stored = VoxelGrid.of((*shape[::-1], 1)[:3], affine, Known.PLACE)
-        source = _source_grid(like)
-        values, affine = regridded(values, axes, stored, source, values.dtype.kind != "f", extend=True), source.affine
+    axes, is_labels = "ZYX"[-len(shape) :], values.dtype.kind != "f"
+    if values.size == math.prod(shape):  # An argmax may have kept its axis.
+        values = values.reshape(shape)
+    else:
+        axes = ("T" if is_labels and values.shape == image_shape else "C") + axes
+    if source:
+        values, affine = regridded(values, axes, grids[shape], source, is_labels, extend=True), source.affine
     data = nifti_bytes(values, axes, affine)
     Path(name).write_bytes(gzip.compress(data, GZIP_LEVEL, mtime=0) if name.lower().endswith(".gz") else data)
 
@@ -68,24 +78,37 @@ def _read_affine(sample: Mapping[str, Any], name: str) -> Array:
     return affine
 
 
-def _source_grid(sample: Mapping[str, Any]) -> VoxelGrid:
+def _source_grid(sample: Mapping[str, Any]) -> VoxelGrid | None:
+    """The grid of the sample's file, or None if its conversion recorded no change of grid."""
+    if SOURCE_AFFINE not in sample and SOURCE_SHAPE not in sample:
+        if ORIGINAL_SIZE in sample:
+            raise DataError("the sample was resized, and its store does not record its file's grid; convert it again")
+        return None
     affine, shape = _read_affine(sample, SOURCE_AFFINE), np.asarray(sample.get(SOURCE_SHAPE, ()))
     if shape.shape != (3,) or shape.min() < 1:
         raise DataError(f"the sample needs a {SOURCE_SHAPE!r} of three sizes, to go with its {SOURCE_AFFINE!r}")
     return VoxelGrid.of(shape[::-1].tolist(), affine, Known.PLACE)
 
 
-def _spatial_shape(sample: Mapping[str, Any]) -> Shape:
-    """The depth, height and width of the sample's first image, or the last two of those for a flat one."""
+def _image_shape(sample: Mapping[str, Any]) -> Shape:
     shapes = {name: tuple(getattr(value, "shape", ())) for name, value in sample.items()}
     images = [shape for name, shape in shapes.items() if len(shape) > 1 and name not in ("affine", SOURCE_AFFINE)]
     if not images:
         raise DataError("the sample has no image, so its shape is not known; do not leave the image out of fields")
-    shape = shapes.get("image") or max(images, key=np.prod)
-    # A sample does not name its axes. Channels are either last and few, or first, where time is too.
-    *others, last = shape
-    if len(shape) == 3:
-        has_channels_last = last <= MOST_COLOURS and min(others) > MOST_COLOURS * last
-    else:
-        has_channels_last = len(shape) > 3 and (last <= MOST_COLOURS or last < min(others))
-    return tuple(others[-3:]) if has_channels_last else shape[-3:]
+    return shapes.get("image") or max(images, key=math.prod)
+
+
+def _spatial_shapes(shape: Shape) -> list[Shape]:
+    """The depth, height and width that an image may have, the likeliest first. A sample does not name its axes."""
+    last, others = shape[-1], shape[:-1]
+    if len(shape) <= 3:
+        may_be_colours = len(shape) == 3 and last <= MOST_COLOURS and min(others) > MOST_COLOURS * last
+        return [others, shape] if may_be_colours else [shape]
+    has_channels_last = last <= MOST_COLOURS or last < min(others)
+    return [others[-3:], shape[-3:]] if has_channels_last else [shape[-3:], others[-3:]]
+
+
+def with_source_grid(names: Mapping[str, str], stored: Container[str]) -> dict[str, str]:
+    """Add the source's grid to a choice of fields that has `affine`, or a prediction would stay on the moved grid."""
+    needed = (SOURCE_AFFINE, SOURCE_SHAPE) if names.get("affine") == "affine" else ()
+    return {**names, **{name: name for name in needed if name in stored and name not in names}}

@@ -63,7 +63,8 @@ def test_a_dicom_series(source, tmp_path, monkeypatch):
     assert_same(plain_samples(tmp_path / "store.h5")[0]["image"], volume)
 
 
-def test_a_scan_and_its_mask_convert_in_a_fraction_of_their_size(source, tmp_path, monkeypatch):
+@pytest.mark.parametrize("options", [{}, {"spacing": "4,0.75,0.5"}], ids=["as-is", "resampled-to-under-the-limit"])
+def test_a_scan_and_its_mask_convert_in_a_fraction_of_their_size(source, tmp_path, monkeypatch, options):
     mask = np.zeros((256, 256, 256), np.uint8)
     save_nifti(source / "a_0.nii.gz", mask.astype(np.int16))
     save_nifti(source / "a_mask.nii.gz", mask)
@@ -71,11 +72,11 @@ def test_a_scan_and_its_mask_convert_in_a_fraction_of_their_size(source, tmp_pat
     for name in ("core.pieces.PIECE_BYTES", "writing.builder.FLUSH_BYTES", "fields.tiled.geometry.CUT_BYTES"):
         monkeypatch.setattr(f"chunkstore.{name}", 500_000)
     monkeypatch.setattr(raw, "BLOCK_BYTES", 500_000)
-    convert(source, tmp_path / "warm.h5", **PAIRED, compression="lz4")  # Imports would count too.
+    convert(source, tmp_path / "warm.h5", **PAIRED, **options, compression="lz4")  # Imports would count too.
     gc.collect()
     tracemalloc.start()
     try:
-        convert(source, tmp_path / "store.h5", **PAIRED, compression="lz4")
+        convert(source, tmp_path / "store.h5", **PAIRED, **options, compression="lz4")
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()

@@ -104,6 +104,40 @@ def test_channels_are_no_part_of_the_shape(converted, out, transforms):
         chunkstore.save_prediction(out, noise((5, 6, 8, 2)), like=scans[0])
 
 
+@pytest.mark.parametrize("options", [{}, {"orient": "RAS"}])
+@pytest.mark.parametrize(
+    ("shape", "axes"), [((20, 20, 3), "ZYX"), ((20, 20, 1), "ZYX"), ((9, 10, 11, 5), "TZYX"), ((8, 6, 10, 11), "ZYXC")]
+)
+def test_thin_scans_and_many_channels_are_told_apart(converted, out, options, shape, axes):
+    sample = converted(noise(shape), axes={"image": axes}, **options)[0]
+    labels = noise(shape[-3:], "uint8", most=3)
+    chunkstore.save_prediction(out, labels[..., ::-1] if options else labels, like=sample)
+    np.testing.assert_array_equal(read_nifti(out), labels, strict=True)
+
+
+def test_labels_may_keep_the_axis_of_their_argmax(converted, out):
+    chunkstore.save_prediction(out, (labels := noise(most=3))[None], like=converted(noise())[0])
+    np.testing.assert_array_equal(read_nifti(out), labels, strict=True)
+
+
+def test_labels_for_each_frame_come_back_as_a_dynamic_scan(converted, out):
+    sample = converted(pixels := noise((3, 5, 6, 8)), orient="RAS")[0]
+    chunkstore.save_prediction(out, sample["image"], like=sample)
+    np.testing.assert_array_equal(read_nifti(out), pixels, strict=True)
+
+
+def test_a_loader_that_chooses_fields_of_an_open_dataset_keeps_the_source_grid(converted, out):
+    (batch,) = chunkstore.Loader(converted(noise(), spacing="1,1,1"), 1, fields=["image", "affine"])
+    chunkstore.save_prediction(out, batch["image"][0], like={name: values[0] for name, values in batch.items()})
+    assert read_nifti(out).shape == (5, 6, 8)
+
+
+def test_a_resized_scan_with_no_record_of_its_source_is_refused(converted, out):
+    sample = converted(noise(), resize="12x4", drop=["source_affine", "source_shape"])[0]
+    with pytest.raises(DataError, match="does not record its file's grid; convert it again"):
+        chunkstore.save_prediction(out, sample["image"], like=sample)
+
+
 def test_a_flat_scan_comes_back_flat(converted, out):
     sample = converted(pixels := noise((6, 8)), orient="RAS")[0]
     chunkstore.save_prediction(out, sample["image"], like=sample)

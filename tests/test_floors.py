@@ -29,5 +29,5 @@ def test_every_floor_is_the_version_that_is_tested():
 def test_bfloat16_needs_only_ml_dtypes(store_path):
     """The other tests of `Cast` need torch, which `make test-lowest` does not install."""
     write(store_path, {"image": np.array([[[1.0, 1.005, 3.1]]], np.float32)})
-    image = chunkstore.open(store_path).with_transforms([Cast("bfloat16")])[0]["image"]
+    image = chunkstore.open(store_path).with_transforms([Cast({"image": "bfloat16"})])[0]["image"]
     assert image.dtype.name == "bfloat16" and image.astype(float).tolist() == [[1.0, 1 + 1 / 128, 3 + 6 / 64]]

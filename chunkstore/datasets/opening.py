@@ -24,7 +24,7 @@ from chunkstore.core import (
 from chunkstore.datasets.ome import OmeFields, collection_in, ome_fields
 from chunkstore.datasets.unpacking import unpacked_column
 from chunkstore.fields import Column, FixedColumn, Table, open_columns
-from chunkstore.formats import SOURCE_AFFINE, SOURCE_SHAPE
+from chunkstore.formats import with_source_grid
 from chunkstore.io import Address, FetchError, bypass_cache
 from chunkstore.storage import Manifest, Node, Store, open_store
 
@@ -93,10 +93,7 @@ def _open_table(
             stored_names = stored_names or _all_arrays(store)
             table = _foreign_table(store, stored_names, unpack)
         else:
-            stored_names = stored_names or {name: name for name in manifest.fields}
-            if stored_names.get("affine") == "affine":  # Without these, a prediction would stay on the moved grid.
-                source_grid = [name for name in (SOURCE_AFFINE, SOURCE_SHAPE) if name in manifest.fields]
-                stored_names |= {name: name for name in source_grid if name not in stored_names}
+            stored_names = with_source_grid(stored_names or {name: name for name in manifest.fields}, manifest.fields)
             table = _own_table(store, manifest, stored_names, unpack)
         return replace(table, watch=store.watch()), Origin(address, stored_names, manifest, unpack=unpack)
 

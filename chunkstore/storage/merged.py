@@ -56,6 +56,9 @@ class _MappedChunks(ChunkIndex, Blob):
     def spans(self, offsets: Indices, sizes: Indices) -> Spans:
         return Spans(self._buffers, offsets, sizes)
 
+    def are_all_of(self, size: int) -> bool:
+        return bool((self._sizes == size).all())
+
 
 def merge_readers(readers: Sequence[ArrayReader]) -> tuple[ChunkReader, Indices] | None:
     """One reader, and the row at which each array begins in it. None unless all are local and kept in the same way."""
@@ -78,6 +81,8 @@ def merge_readers(readers: Sequence[ArrayReader]) -> tuple[ChunkReader, Indices]
             reader.chunks.index.locate(np.arange(count), partial(index.add_stored, first, full))
             crcs[first : first + full] = reader.checksums.crcs.rows(np.arange(full))
             crcs[first + full : first + count] = [crc32(as_bytes(tail)) for tail in tails]
+    if not (codec.steps or index.are_all_of(grid.chunk_bytes)):  # A damaged list could lead outside a mapping.
+        return None
     checksums = Checksums(ArrayRecord("", grid, ""), MemoryReader(ChunkGrid(crcs.shape, (1,), crcs.dtype), crcs))
     cache = readers[0].cache if isinstance(readers[0], ChunkReader) else Cache(0)
     return ChunkReader(DirectChunks(grid, index, codec), cache, None if readers[0].is_in_memory else checksums), starts

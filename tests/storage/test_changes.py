@@ -17,6 +17,7 @@ import chunkstore
 from chunkstore import ChunkstoreError, Loader, StoreError
 from chunkstore.datasets import open_table, stamp_of
 from chunkstore.io import Address, local
+from chunkstore.pixels import Spans
 from chunkstore.pixels.drawing import Painter
 from chunkstore.storage import store as stores
 from chunkstore.storage.watch import Watch
@@ -72,17 +73,25 @@ def test_a_store_copied_over_an_open_one_is_an_error(store_path, make, count):
     assert_same(chunkstore.open(store_path)[:], columns(1, count))
 
 
-@pytest.mark.parametrize("read", [lambda dataset: dataset[:], lambda dataset: list(Loader(dataset, 8, num_workers=0))])
-def test_a_concat_notices_a_change_while_it_copies_the_pictures(store_path, monkeypatch, read):
+@pytest.mark.parametrize(
+    ("read", "owner", "copier"),
+    [
+        (lambda dataset: dataset[:], Painter, "place"),
+        (lambda dataset: next(iter(Loader(dataset, 8, num_workers=0, transforms=[CenterCrop(9)]))), Painter, "place"),
+        (lambda dataset: next(iter(Loader(dataset, 8, num_workers=0))), Spans, "copy_into"),
+    ],
+)
+def test_a_concat_notices_a_change_while_it_copies_the_images(store_path, monkeypatch, read, owner, copier):
     write(other(store_path), columns(1, side=200))
     dataset = chunkstore.concat([write(store_path, columns(0, side=200))] * 2)
-    place = Painter.place
+    read(dataset)  # From now on, no checksum would tell.
+    copy = getattr(owner, copier)
 
     def overtaken(*arguments):
         cp(other(store_path), store_path)
-        return place(*arguments)
+        return copy(*arguments)
 
-    monkeypatch.setattr(Painter, "place", overtaken)
+    monkeypatch.setattr(owner, copier, overtaken)
     with pytest.raises(StoreError, match=CHANGED):
         read(dataset)
 

@@ -142,7 +142,7 @@ class Loader:
         pipeline = pipeline.then(transforms or ())
         pipeline.check_fields(view.fields)
         tuple_of = list(fields) if as_tuple and fields else None
-        recipe = Recipe(pipeline, ragged, collate_fn, tuple_of, batch_size is not None, verify, converter, fill)
+        recipe = Recipe(pipeline, verify, ragged, fill, collate_fn, tuple_of, batch_size is not None, converter)
 
         batch_size = None if batch_size is None or batch_sampler is not None else int(batch_size)
         users = None
@@ -187,10 +187,9 @@ class Loader:
         }
         order = next((name for name, each in orders.items() if each is not None), "in order")
         order += f", in {len(sampling.buckets.sizes)} buckets" if sampling.buckets else ""
-        workers = f"{options.worker_count} {'processes' if options.processes else 'threads'}"
         parts = [
             f"{stream.view.name}: {stream.view.describe()}",
-            f"{batches}, {order}, seed {cursor.seed}, epoch {cursor.start.epoch}, {workers}",
+            f"{batches}, {order}, seed {cursor.seed}, epoch {cursor.start.epoch}, {options.describe()}",
             f"fields {listing(stream.view.fields, 12)}",
         ]
         if steps := [getattr(each, "__name__", type(each).__name__) for each in stream.recipe.pipeline.transforms]:

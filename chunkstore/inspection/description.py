@@ -32,17 +32,17 @@ def describe(path: PathLike) -> dict[str, Any]:
     if address.path is not None and not address.path.exists() and Path(str(address.partial().path)).exists():
         address = address.partial()
     with open_store(address, unfinished=True) as store:
-        described = _foreign(store) if store.manifest is None else _own(store, store.manifest)
+        described = _describe_foreign(store) if store.manifest is None else _describe_own(store, store.manifest)
         return {"path": store.name, "backend": store.backend.kind, **described}
 
 
-def _total(sizes: list[int | None]) -> int | None:
+def _sum_sizes(sizes: list[int | None]) -> int | None:
     return None if None in sizes else sum(size or 0 for size in sizes)
 
 
-def _own(store: Store, manifest: Manifest) -> dict[str, Any]:
+def _describe_own(store: Store, manifest: Manifest) -> dict[str, Any]:
     open_columns(store, manifest.fields, manifest.length)  # Finds missing arrays.
-    fields = {name: _own_field(store, record) for name, record in manifest.fields.items()}
+    fields = {name: _describe_field(store, record) for name, record in manifest.fields.items()}
     progress = manifest.progress or {}
     return {
         "format_version": manifest.version,
@@ -51,13 +51,13 @@ def _own(store: Store, manifest: Manifest) -> dict[str, Any]:
         "planned_length": progress.get("total") if not manifest.complete or store.is_partial else None,
         "compression": manifest.compression,
         "digest": manifest.digest,
-        "stored_bytes": _total([field["stored_bytes"] for field in fields.values()]),
+        "stored_bytes": _sum_sizes([field["stored_bytes"] for field in fields.values()]),
         "fields": fields,
         "skipped": [{"path": path, "reason": reason} for path, reason in manifest.skipped],
     }
 
 
-def _own_field(store: Store, record: FieldRecord) -> dict[str, Any]:
+def _describe_field(store: Store, record: FieldRecord) -> dict[str, Any]:
     field, data = record.field, record.arrays[0]
     node = store.backend.node(data.path)
     assert node is not None
@@ -70,37 +70,37 @@ def _own_field(store: Store, record: FieldRecord) -> dict[str, Any]:
         "axes": field.axes,
         "classes": None if field.classes is None else list(field.classes),
         "encoded": record.encoded is not None,
-        **_meaning(field, attributes_of(field)),
-        "attributes": plain(attributes_of(field)),
+        **_describe_packing(field, attributes_of(field)),
+        "attributes": to_json(attributes_of(field)),
         "path": record.path,
         **({"tile": list(record.tile)} if record.tile else {}),
         "chunks": node.chunks and list(node.chunks),
         "shards": node.shards and list(node.shards),
         "codec": data.compression,
         "decoded_bytes": sum(array.grid.shape[0] * array.grid.row_bytes for array in record.arrays),
-        "stored_bytes": _total([store.backend.stored_bytes(array.path) for array in record.arrays]),
+        "stored_bytes": _sum_sizes([store.backend.stored_bytes(array.path) for array in record.arrays]),
     }
 
 
-def _meaning(field: Field, attributes: Mapping[str, Any]) -> dict[str, Any]:
-    """Of its numbers as `open` gives them."""
+def _describe_packing(field: Field, attributes: Mapping[str, Any]) -> dict[str, Any]:
+    """The nodata value and the dtype that `open` gives, after any scale and offset."""
     unpacking = unpacking_of(field, attributes)
     return {
-        "nodata": plain((unpacking.field if unpacking else field).nodata),
+        "nodata": to_json((unpacking.field if unpacking else field).nodata),
         "unpacked_dtype": str(unpacking.dtype) if unpacking and unpacking.changes_values else None,
     }
 
 
-def _foreign(store: Store) -> dict[str, Any]:
+def _describe_foreign(store: Store) -> dict[str, Any]:
     nodes = nodes_of(store)
-    arrays = {node.path: _array(store, node) for node in nodes if node.shape is not None}
+    arrays = {node.path: _describe_array(store, node) for node in nodes if node.shape is not None}
     with_samples = {path: array for path, array in arrays.items() if array["shape"]}
     lengths = {array["shape"][0] for array in with_samples.values()}
     opens = len(lengths) == 1 and not any(node.fault for node in nodes)
     return {
         "length": lengths.pop() if opens else None,
         "complete": not store.is_partial,
-        "stored_bytes": _total([array["stored_bytes"] for array in arrays.values()]),
+        "stored_bytes": _sum_sizes([array["stored_bytes"] for array in arrays.values()]),
         "fields": {
             path.strip("/") or ROOT_ARRAY_NAME: {
                 "dtype": array["unpacked_dtype"] or array["dtype"],
@@ -113,13 +113,15 @@ def _foreign(store: Store) -> dict[str, Any]:
         },
         "arrays": arrays,
         "groups": {
-            node.path: {"attributes": plain(node.attributes)} for node in nodes if node.shape is None and not node.fault
+            node.path: {"attributes": to_json(node.attributes)}
+            for node in nodes
+            if node.shape is None and not node.fault
         },
         "broken_links": {node.path: node.fault for node in nodes if node.shape is None and node.fault},
-    } | _ome(store)
+    } | _describe_ome(store)
 
 
-def _ome(store: Store) -> dict[str, Any]:
+def _describe_ome(store: Store) -> dict[str, Any]:
     """The samples of an OME-Zarr store, as `open` gives them."""
     try:
         ome = as_ome(store)
@@ -143,11 +145,11 @@ def _ome(store: Store) -> dict[str, Any]:
     return {"length": ome.length, "fields": fields, "ome": {"levels": levels, "notes": notes}}
 
 
-def _array(store: Store, node: Node) -> dict[str, Any]:
+def _describe_array(store: Store, node: Node) -> dict[str, Any]:
     meaning = {"nodata": None, "unpacked_dtype": None}
     if node.dtype is not None and is_numeric(node.dtype):
         try:
-            meaning = _meaning(with_packing(Field(node.dtype), node.attributes), node.attributes)
+            meaning = _describe_packing(with_packing(Field(node.dtype), node.attributes), node.attributes)
         except DataError as error:
             node = replace(node, fault=str(error))
     assert node.shape is not None
@@ -165,10 +167,10 @@ def _array(store: Store, node: Node) -> dict[str, Any]:
         if decoded is not None and stored and not node.is_text
         else None,
         **meaning,
-        "attributes": plain(node.attributes),
+        "attributes": to_json(node.attributes),
         "readable": why_unreadable(node) is None,
         "direct": not (node.slow_reason or node.fault),
-        "advice": _advice(node),
+        "advice": _advise(node),
     }
 
 
@@ -178,7 +180,7 @@ def _dtype_name(node: Node) -> str:
     return "text" if node.is_text else node.dtype.name if is_numeric(node.dtype) else str(node.dtype)
 
 
-def _advice(node: Node) -> list[str]:
+def _advise(node: Node) -> list[str]:
     if node.fault:
         return [f"cannot be read: {node.fault}"]
     if not node.shape or node.dtype is None or not is_numeric(node.dtype):
@@ -199,16 +201,16 @@ def _advice(node: Node) -> list[str]:
     return advice
 
 
-def plain(value: Any) -> Any:
+def to_json(value: Any) -> Any:
     """An attribute or a statistic as strict JSON."""
     if isinstance(value, np.ndarray) and value.size > MAX_ATTRIBUTE_ITEMS:
         return f"{value.dtype} array of shape {value.shape}"
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if isinstance(value, dict):
-        return {str(key): plain(item) for key, item in value.items()}
+        return {str(key): to_json(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
+        return [to_json(item) for item in value]
     if isinstance(value, bytes):
         return value.decode(errors="backslashreplace")
     is_json = value is None or isinstance(value, str | int) or (isinstance(value, float) and math.isfinite(value))

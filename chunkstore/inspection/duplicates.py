@@ -28,12 +28,12 @@ class Duplicates:
         self._hashes = np.zeros((table.length, len(images)), "V16")
         self._seen: set[str] = set()
 
-    def see(self, name: str, run: range, images: Any) -> None:
+    def observe(self, name: str, run: range, images: Any) -> None:
         if name in self._places:
             self._hashes[run.start : run.stop, self._places[name]] = list(map(_hash, images))
             self._seen.add(name)
 
-    def summary(self) -> dict[str, Any] | None:
+    def summarize(self) -> dict[str, Any] | None:
         """Samples are identical when all their images are. None if they have none that the statistics read."""
         if not self._places or self._seen != self._places.keys():
             return None
@@ -47,38 +47,40 @@ class Duplicates:
             for name, field in fields.items()
             if field.role != "mask" and name != SPLIT_FIELD and (field.classes or name.lower() in LABEL_NAMES)
         ]
-        return self._described(samples, firsts) | {
-            "across_splits": self._differing(SPLIT_FIELD, samples, firsts) if SPLIT_FIELD in fields else None,
-            "different_labels": {name: found for name in labels if (found := self._differing(name, samples, firsts))},
+        return self._describe(samples, firsts) | {
+            "across_splits": self._find_conflicts(SPLIT_FIELD, samples, firsts) if SPLIT_FIELD in fields else None,
+            "different_labels": {
+                name: found for name in labels if (found := self._find_conflicts(name, samples, firsts))
+            },
         }
 
-    def _values(self, name: str, samples: Indices) -> Iterator[Any]:
+    def _read_values(self, name: str, samples: Indices) -> Iterator[Any]:
         for start in range(0, len(samples), READ_SAMPLES):
             yield from self._table.of([name]).read(samples[start : start + READ_SAMPLES])[name]
 
-    def _differing(self, name: str, samples: Indices, firsts: Indices) -> dict[str, Any] | None:
+    def _find_conflicts(self, name: str, samples: Indices, firsts: Indices) -> dict[str, Any] | None:
         field, marks = self._table.fields[name], f"{name}.valid"
         is_set = field.classes is not None and field.shape == (None,)  # The order of several classes says nothing.
         if marks in self._table.fields and not self._table.fields[marks].shape:  # A missing label contradicts none.
-            known = np.array(list(self._values(marks, samples)), bool)
+            known = np.array(list(self._read_values(marks, samples)), bool)
             samples, firsts = samples[known], firsts[known]
         seen, mixed = dict[int, str](), set[int]()
-        for first, value in zip(firsts.tolist(), self._values(name, samples), strict=True):
+        for first, value in zip(firsts.tolist(), self._read_values(name, samples), strict=True):
             plain = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
             key = repr(sorted(plain) if is_set else plain)
             if seen.setdefault(first, key) != key:
                 mixed.add(first)
         among = np.isin(firsts, list(mixed))
-        return self._described(samples[among], firsts[among]) if mixed else None
+        return self._describe(samples[among], firsts[among]) if mixed else None
 
-    def _described(self, samples: Indices, firsts: Indices) -> dict[str, Any]:
+    def _describe(self, samples: Indices, firsts: Indices) -> dict[str, Any]:
         example = samples[firsts == firsts[:1]][:SHOWN_SAMPLES]
         has_paths = "path" in self._table.fields and self._table.fields["path"].dtype == "text"
         return {
             "samples": len(samples),
             "groups": len(np.unique(firsts)),
             "example": example.tolist(),
-            "paths": list(self._values("path", example)) if has_paths else None,
+            "paths": list(self._read_values("path", example)) if has_paths else None,
         }
 
 

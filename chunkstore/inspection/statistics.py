@@ -10,17 +10,17 @@ import numpy as np
 from chunkstore.core import PICTURE_ROLES, Array, Field, in_order, traits_of
 from chunkstore.datasets import FieldSummary, channel_axis, has_real_numbers, sample_runs, validity_field
 from chunkstore.fields import Table
-from chunkstore.inspection.description import plain
+from chunkstore.inspection.description import to_json
 from chunkstore.io import Threads
 
 MAX_CHANNELS = 64  # More are pooled, since each is a row of the table.
 PERCENTILES = (0.5, 50, 99.5)
 
-Seer = Callable[[str, range, Any], None]  # Is shown each run of each field, from any thread.
+Observer = Callable[[str, range, Any], None]  # Is called with each run of each field, from any thread.
 
 
-def statistics(table: Table, advance: Callable[[int], None], see: Seer = lambda *_: None) -> dict[str, dict[str, Any]]:
-    """By field, for those that hold real numbers. NaN, infinities and `nodata` are only counted."""
+def compute_statistics(table: Table, advance: Callable[[int], None], observe: Observer) -> dict[str, dict[str, Any]]:
+    """The statistics of each field that holds real numbers. NaN, infinities and `nodata` are only counted."""
     results = {}
     with Threads(table.thread_count, "chunkstore-statistics") as pool:
         for name, column in table.columns.items():
@@ -29,7 +29,7 @@ def statistics(table: Table, advance: Callable[[int], None], see: Seer = lambda 
                 continue
             sample_bytes = column.nbytes // max(1, table.length)
             runs = list(sample_runs(table.length, sample_bytes, bool(column.decoding), column.samples_per_chunk))
-            total, jobs = _new_summary(table, name), (partial(_summarize, table, name, see, run) for run in runs)
+            total, jobs = _new_summary(table, name), (partial(_summarize, table, name, observe, run) for run in runs)
             for run, summary in zip(runs, in_order(pool, jobs, 2 * table.thread_count), strict=True):
                 total.merge(summary)
                 advance(len(run))
@@ -60,10 +60,10 @@ def _new_summary(table: Table, name: str) -> FieldSummary:
     return FieldSummary(field, channels, table.fields[valid] if valid else None, has_histograms)
 
 
-def _summarize(table: Table, name: str, see: Seer, run: range) -> FieldSummary:
+def _summarize(table: Table, name: str, observe: Observer, run: range) -> FieldSummary:
     summary, indices = _new_summary(table, name), np.arange(run.start, run.stop)
     values, valid = table.values(name, indices), validity_field(table.fields, name)
-    see(name, run, values)
+    observe(name, run, values)
     summary.add_samples(values, table.values(valid, indices) if valid else None)
     return summary
 
@@ -88,11 +88,11 @@ def _describe(name: str, field: Field, summary: FieldSummary) -> dict[str, Any]:
         "class_counts": _count_classes(field, summary) if _has_classes(name, field) else None,
         "median_spacing": percentiles["50"] if _is_spacing(field) and summary.count.any() else None,
     }
-    return dict(plain(described))
+    return dict(to_json(described))
 
 
 def _count_classes(field: Field, summary: FieldSummary) -> dict[str, int] | None:
-    """None if there are too many values for them to be classes."""
+    """The count of each class by name, or None if there are too many values for them to be classes."""
     counts, names, named = Counter[int](), dict(enumerate(field.classes or ())), Counter[str]()
     for histogram in summary.histograms:
         values, found = histogram.bins()

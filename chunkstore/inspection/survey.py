@@ -7,13 +7,14 @@ from typing import Any
 
 from chunkstore.core import DataError, UsageError
 from chunkstore.datasets import ROOT_ARRAY_NAME, no_such_field, open_table
+from chunkstore.fields import Table
 from chunkstore.inspection.description import describe
 from chunkstore.inspection.duplicates import Duplicates
-from chunkstore.inspection.statistics import statistics
+from chunkstore.inspection.statistics import compute_statistics
 from chunkstore.io import Address
 
 
-def _readable_arrays(description: dict[str, Any]) -> dict[str, Any]:
+def _list_readable(description: dict[str, Any]) -> dict[str, Any]:
     return {path: array for path, array in description["arrays"].items() if array["readable"]}
 
 
@@ -21,20 +22,14 @@ def _has_ome_fields(description: dict[str, Any]) -> bool:
     return "ome" in description and bool(description["fields"])
 
 
-def _foreign_choice(description: dict[str, Any], field: str | None) -> tuple[str, dict[str, str]]:
+def _choose_array(description: dict[str, Any], field: str | None) -> tuple[str, dict[str, str]]:
     """The array to show, by default the largest stack of images, and the others that have its length."""
-    arrays = _readable_arrays(description)
+    arrays = _list_readable(description)
     if field is not None:
         path = "/" + field.strip("/")
     elif arrays:
-        path = max(
-            arrays,
-            key=lambda each: (
-                len(arrays[each]["shape"]) > 2,
-                "mask" not in each.lower(),
-                math.prod(arrays[each]["shape"]),
-            ),
-        )
+        shapes = {key: array["shape"] for key, array in arrays.items()}
+        path = max(shapes, key=lambda key: (len(shapes[key]) > 2, "mask" not in key.lower(), math.prod(shapes[key])))
     else:
         raise DataError(f"{description['path']} holds no array that can be shown")
     name, length = path.strip("/") or ROOT_ARRAY_NAME, arrays[path]["shape"][0] if path in arrays else None
@@ -44,42 +39,40 @@ def _foreign_choice(description: dict[str, Any], field: str | None) -> tuple[str
 
 def add_statistics(store: str, description: dict[str, Any], show_progress: Callable[[int], Any]) -> None:
     """`show_progress` takes a total, and gives a context whose value is called with each step's count."""
+    address, fields = Address.of(store), description["fields"]
     if "arrays" not in description or _has_ome_fields(description):
-        table = open_table(Address.of(store), None)[0]
-        duplicates = Duplicates(table)
-        with show_progress(table.length * len(table.columns)) as advance:
-            for name, found in statistics(table, advance, duplicates.see).items():
-                description["fields"][name]["stats"] = found
-        description["duplicates"] = duplicates.summary()
+        _measure(open_table(address, None)[0], description, show_progress)
     if "arrays" not in description:
         return
-    arrays = _readable_arrays(description)
-    paths = {name: field["path"] for name, field in description["fields"].items() if field["path"] in arrays}
-    samples = Duplicates(open_table(Address.of(store), paths)[0]) if paths and "ome" not in description else None
-    names = {path: name for name, path in paths.items()}
-
-    def see(path: str, run: range, values: Any) -> None:
-        if samples and path in names:
-            samples.see(names[path], run, values)
-
+    arrays = _list_readable(description)
+    paths = {name: field["path"] for name, field in fields.items() if field["path"] in arrays}
+    if paths and "ome" not in description:
+        _measure(open_table(address, paths)[0], description, show_progress)
+        for name, path in paths.items():
+            arrays[path] |= {"stats": fields[name]["stats"]} if "stats" in fields[name] else {}
+        return
     with show_progress(sum(array["shape"][0] for array in arrays.values())) as advance:
         for path, array in arrays.items():
-            for found in statistics(open_table(Address.of(store), [path])[0], advance, see).values():
+            for found in compute_statistics(open_table(address, [path])[0], advance, lambda *_: None).values():
                 array["stats"] = found
-    if samples:
-        description["duplicates"] = samples.summary()
-    for field in description["fields"].values():
-        if "ome" not in description and "stats" in description["arrays"][field["path"]]:
-            field["stats"] = description["arrays"][field["path"]]["stats"]
+
+
+def _measure(table: Table, description: dict[str, Any], show_progress: Callable[[int], Any]) -> None:
+    """Add the statistics of the table's fields, and its duplicates, in one pass."""
+    duplicates = Duplicates(table)
+    with show_progress(table.length * len(table.columns)) as advance:
+        for name, found in compute_statistics(table, advance, duplicates.observe).items():
+            description["fields"][name]["stats"] = found
+    description["duplicates"] = duplicates.summarize()
 
 
 def write_preview(store: str, field: str | None, out: Path) -> str:
-    """Returns the field that is shown, which by default is the likeliest."""
+    """Save a grid of samples. Returns the name of the field shown, by default the likeliest to be the image."""
     from chunkstore.inspection.preview import draw_grid  # Here, so that the other commands start without Pillow.
 
     description = describe(store)
     if "arrays" in description and not (_has_ome_fields(description) and field in (None, *description["fields"])):
-        name, fields = _foreign_choice(description, field)
+        name, fields = _choose_array(description, field)
         table = open_table(Address.of(store), fields)[0]
     else:
         table = open_table(Address.of(store), None)[0]

@@ -58,12 +58,12 @@ class Verification:
     def run(self, advance: Callable[[int], None]) -> list[Damage]:
         found = list(self._unreadable)
         with Threads(self._threads, "chunkstore-verify") as pool:
-            for checked, damages in in_order(pool, self._jobs(), 2 * self._threads):
+            for checked, damages in in_order(pool, self._plan_jobs(), 2 * self._threads):
                 found += damages
                 advance(checked)
-        return _merged(found)
+        return _merge_runs(found)
 
-    def _jobs(self) -> Iterator[Callable[[], tuple[int, list[Damage]]]]:
+    def _plan_jobs(self) -> Iterator[Callable[[], tuple[int, list[Damage]]]]:
         for target in self._targets:
             grid = target.reader.grid
             step = max(1, JOB_BYTES // grid.chunk_bytes)
@@ -77,7 +77,7 @@ def _check(target: _Target, chunks: range) -> tuple[int, list[Damage]]:
         _read(target.reader, chunks)
     except DamageError as error:
         if len(chunks) == 1:
-            return size, [Damage(target.field, _samples(target, chunks[0]), str(error))]
+            return size, [Damage(target.field, _find_samples(target, chunks[0]), str(error))]
         halves = chunks[: len(chunks) // 2], chunks[len(chunks) // 2 :]
         return size, [damage for half in halves for damage in _check(target, half)[1]]
     return size, []
@@ -95,7 +95,7 @@ def _read(reader: ChunkReader, chunks: range) -> None:
             assemble(row_pieces(reader, np.array([row]), low, high), low, high, out)
 
 
-def _samples(target: _Target, chunk: int) -> range | None:
+def _find_samples(target: _Target, chunk: int) -> range | None:
     grid = target.reader.grid
     start = grid.corner(chunk)[0]
     try:
@@ -104,7 +104,7 @@ def _samples(target: _Target, chunk: int) -> range | None:
         return None
 
 
-def _merged(damages: list[Damage]) -> list[Damage]:
+def _merge_runs(damages: list[Damage]) -> list[Damage]:
     """One entry for each run of damaged samples in a field."""
     merged: list[Damage] = []
     for _, group in itertools.groupby(damages, key=lambda damage: damage.field):

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any, Protocol, runtime_checkable
 
 from chunkstore.core import UsageError
-from chunkstore.integrations.tensors import imported, map_leaves
+from chunkstore.integrations.tensors import import_framework, map_leaves
 from chunkstore.integrations.torch_data import TorchBridge
 from chunkstore.loading import EpochPosition, Stream
 
@@ -24,7 +24,7 @@ class _Stateful(Protocol):
 
 
 def _find_streams(loaders: Any) -> dict[int, Stream]:
-    """Those of our loaders, by their places among the states that Lightning saves."""
+    """The streams of chunkstore's loaders, by their index among the states that Lightning saves."""
     found: list[Any] = []
     map_leaves(loaders, _Stateful, lambda loader, _: found.append(getattr(loader, "_stream", None)))
     return {slot: stream for slot, stream in enumerate(found) if isinstance(stream, Stream)}
@@ -55,7 +55,7 @@ class LightningEpochs:
         self._next_epochs = dict(checkpoint.get(CHECKPOINT_KEY, {}))
 
     def on_train_start(self, trainer: Any, module: Any) -> None:
-        map_leaves(trainer.train_dataloader, imported("torch.utils.data").DataLoader, _trust_count)
+        map_leaves(trainer.train_dataloader, import_framework("torch.utils.data").DataLoader, _trust_count)
         states, self._saved_states = self._saved_states, []
         loop, is_over = trainer.fit_loop, trainer.is_last_batch
         moves_on = not loop.restarting or (is_over and loop.epoch_loop.restarted_on_train_batch_end)
@@ -129,7 +129,7 @@ def _first_epoch(stream: Stream, trainer: Any) -> int:
 
 
 def _name_shuffled_epochs(loaders: Any, trainer: Any) -> None:
-    """On several ranks, they would refuse to begin again after `limit_val_batches` has cut them short."""
+    """Set their epoch, or on several ranks they would refuse to begin again after `limit_val_batches`."""
     for stream in _find_streams(loaders).values():
         if stream.sampling.is_shuffled and stream.ranks.size > 1 and not stream.cursor.is_named:
             stream.cursor.is_driven = True
@@ -138,7 +138,7 @@ def _name_shuffled_epochs(loaders: Any, trainer: Any) -> None:
 
 def _make_callback(package: str) -> Any:
     """Lightning comes as two packages, each with a `Callback` of its own."""
-    return type("LightningEpochs", (LightningEpochs, imported(package).Callback), {})(package)
+    return type("LightningEpochs", (LightningEpochs, import_framework(package).Callback), {})(package)
 
 
 for_lightning = partial(_make_callback, "lightning.pytorch")

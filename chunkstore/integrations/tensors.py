@@ -13,7 +13,6 @@ import numpy as np
 
 from chunkstore.core import Array, DataError, Shape, UsageError, cast
 from chunkstore.loading import TensorConverter
-from chunkstore.pixels import Allocate
 
 
 @runtime_checkable
@@ -32,17 +31,17 @@ def map_leaves(batch: Any, kind: Any, convert: Callable[[Any, str], Any], name: 
         return convert(batch, name)
     if isinstance(batch, dict | Mapping):
         values = {key: map_leaves(value, kind, convert, str(key)) for key, value in batch.items()}
-        return values if type(batch) is dict else _refilled(batch, values)
+        return values if type(batch) is dict else _refill(batch, values)
     if isinstance(batch, list) and batch and isinstance(batch[0], str) and isinstance(batch[-1], str):
         return batch
     if isinstance(batch, list | tuple | MutableSequence):
         items = [map_leaves(item, kind, convert, name) for item in batch]
-        return items if type(batch) is list else _refilled(batch, items)
+        return items if type(batch) is list else _refill(batch, items)
     return batch
 
 
-def _refilled(container: Any, values: dict[Any, Any] | list[Any]) -> Any:
-    """A container that can be changed is copied, which keeps its other attributes."""
+def _refill(container: Any, values: dict[Any, Any] | list[Any]) -> Any:
+    """A container of the same type with these values. A mutable one is copied, to keep its other attributes."""
     with contextlib.suppress(TypeError):
         if not isinstance(container, MutableMapping | MutableSequence):
             return type(container)(*values) if hasattr(container, "_fields") else type(container)(values)
@@ -53,7 +52,7 @@ def _refilled(container: Any, values: dict[Any, Any] | list[Any]) -> Any:
     return values
 
 
-def imported(module: str) -> Any:
+def import_framework(module: str) -> Any:
     try:
         return importlib.import_module(module)
     except ImportError as error:
@@ -64,12 +63,12 @@ def _is_bfloat16(array: Array) -> bool:
     return array.dtype.name == "bfloat16"
 
 
-def _torch_tensor(array: Any, name: str) -> Any:
+def _to_torch(array: Any, name: str) -> Any:
     import torch
 
     if array.dtype.kind not in "biufc":
-        return _torch_tensor(array.view(np.int16), name).view(torch.bfloat16) if _is_bfloat16(array) else array
-    array = _plain(array)
+        return _to_torch(array.view(np.int16), name).view(torch.bfloat16) if _is_bfloat16(array) else array
+    array = _make_plain(array)
     owner: Any = array
     tensor = torch.from_numpy(array)
     while isinstance(owner, np.ndarray):
@@ -87,16 +86,16 @@ class TorchConverter(TensorConverter):
     """CUDA is not started before the first pass: a trainer may still fork, and has yet to choose each rank's GPU."""
 
     def __init__(self, device: Any, pin_memory: bool) -> None:
-        torch = imported("torch")
+        torch = import_framework("torch")
         try:
             self._device: Any = None if device is None else torch.device(device)
-            self._to_gpu = self._device is not None and self._device.type == "cuda"
-            if self._device is not None and not self._to_gpu:
+            self.copies_to_gpu = self._device is not None and self._device.type == "cuda"
+            if self._device is not None and not self.copies_to_gpu:
                 self._device = torch.empty(0, device=device).device
         except (RuntimeError, AssertionError, TypeError) as error:
             raise UsageError(f"torch cannot use device {device!r}: {error}") from None
-        gpus = torch.cuda.device_count() if self._to_gpu or pin_memory else 0  # `is_available` would start CUDA.
-        if self._to_gpu and (self._device.index or 0) >= gpus:
+        gpus = torch.cuda.device_count() if self.copies_to_gpu or pin_memory else 0  # `is_available` would start CUDA.
+        if self.copies_to_gpu and (self._device.index or 0) >= gpus:
             raise UsageError(f"torch cannot use device {device!r}: the number of GPUs that it sees is {gpus}")
         self._pins = gpus > 0
         if pin_memory and not self._pins:
@@ -104,35 +103,30 @@ class TorchConverter(TensorConverter):
         self._gpu: int | None = None
         self._caller: int | None = None
         self._stream: Any = None
-        self.copies_ahead = self._to_gpu
 
-    def for_pass(self) -> Self:
+    def bind_to_pass(self) -> Self:
         if not self._pins:
             return self
-        bound, index = copy.copy(self), self._device.index if self._to_gpu else None
-        bound._gpu = imported("torch").cuda.current_device() if index is None else index
-        bound._caller = threading.get_ident()
+        bound, index = copy.copy(self), self._device.index if self.copies_to_gpu else None
+        bound._gpu = import_framework("torch").cuda.current_device() if index is None else index
+        bound._caller, bound.allocator = threading.get_ident(), bound._allocate_pinned
         return bound
 
     def _on_own_gpu(self) -> Any:
-        torch = imported("torch")
+        torch = import_framework("torch")
         # A new thread is on the first GPU, and a block that returned to it would open a context there.
         if threading.get_ident() != self._caller:
             torch.cuda.set_device(self._gpu)
         return torch.cuda.device(self._gpu)
 
-    @property
-    def allocator(self) -> Allocate | None:
-        return self._allocate_pinned if self._pins and self._gpu is not None else None
-
     def _allocate_pinned(self, shape: Shape, dtype: np.dtype[Any]) -> Array:
-        torch = imported("torch")
+        torch = import_framework("torch")
         with self._on_own_gpu():
             memory = torch.empty(math.prod(shape) * dtype.itemsize, dtype=torch.uint8, pin_memory=True)
         return np.asarray(memory.numpy().view(dtype).reshape(shape))
 
     def in_worker(self, batch: Any) -> Any:
-        batch = map_leaves(batch, np.ndarray | np.generic, _torch_tensor)
+        batch = map_leaves(batch, np.ndarray | np.generic, _to_torch)
         if not self._pins:
             return batch
         with self._on_own_gpu():
@@ -142,11 +136,7 @@ class TorchConverter(TensorConverter):
 
     def start_copy(self, batch: Any) -> Any:
         """On a stream of its own, the copy to a GPU overlaps the caller's work on the batch before."""
-        if self._device is None:
-            return batch
-        torch = imported("torch")
-        if not self._to_gpu:
-            return map_leaves(batch, torch.Tensor, lambda each, _: each.to(self._device))
+        torch = import_framework("torch")
         self._stream, gpu = self._stream or torch.cuda.Stream(self._gpu), torch.device("cuda", self._gpu)
         with self._on_own_gpu(), torch.cuda.stream(self._stream):
             return map_leaves(batch, torch.Tensor, lambda each, _: each.to(gpu, non_blocking=True))
@@ -154,76 +144,60 @@ class TorchConverter(TensorConverter):
     def in_caller(self, batch: Any) -> Any:
         if self._device is None:
             return batch
-        torch = imported("torch")
-        if self._to_gpu:
-            self._stream.synchronize()
-            # Or the memory could be given to a later copy while the caller's stream still reads it.
-            stream = torch.cuda.current_stream(self._gpu)
-            map_leaves(batch, torch.Tensor, lambda each, _: each.record_stream(stream))
-        # A batch class that moves itself does so here, since its tensors cannot be recorded.
-        device = torch.device("cuda", self._gpu) if self._to_gpu else self._device
+        torch = import_framework("torch")
+        if not self.copies_to_gpu:
+            return map_leaves(batch, _Movable, lambda each, _: _move(each, self._device))
+        self._stream.synchronize()
+        stream, gpu = torch.cuda.current_stream(self._gpu), torch.device("cuda", self._gpu)
+        # Or the memory could be given to a later copy while the caller's stream still reads it.
+        map_leaves(batch, torch.Tensor, lambda each, _: each.record_stream(stream))
+        # A batch class that moves itself does so only now, since its tensors cannot be recorded.
+        return map_leaves(batch, _Movable, lambda each, _: each if torch.is_tensor(each) else _move(each, gpu))
 
-        def moved(each: Any, name: str) -> Any:
-            return each if isinstance(each, torch.Tensor) or (result := each.to(device)) is None else result
 
-        return map_leaves(batch, _Movable, moved)
+def _move(value: _Movable, device: Any) -> Any:
+    return value if (moved := value.to(device)) is None else moved
 
 
 class CallerConverter(TensorConverter):
-    """These frameworks keep their settings by thread, so tensors are made in the caller's."""
+    """For TensorFlow, JAX and Paddle, which keep their settings by thread, so tensors are made in the caller's."""
 
-    module: str
-
-    def __init__(self, device: Any) -> None:
-        self._device = device
-        imported(self.module)
-
-    def _tensor(self, array: Array, name: str) -> Any:
-        raise NotImplementedError
+    def __init__(self, module: str, device: Any) -> None:
+        self.module, self._device = module, device
+        import_framework(module)
 
     def in_caller(self, batch: Any) -> Any:
-        def tensor(array: Any, name: str) -> Any:
-            return self._tensor(_plain(array), name) if array.dtype.kind in "biufc" or _is_bfloat16(array) else array
+        return map_leaves(batch, np.ndarray | np.generic, self._convert)
 
-        return map_leaves(batch, np.ndarray | np.generic, tensor)
-
-
-class _TensorFlow(CallerConverter):
-    module = "tensorflow"
-
-    def _tensor(self, array: Array, name: str) -> Any:
-        tf = imported(self.module)
-        if self._device is None:
-            return tf.convert_to_tensor(array)
-        with tf.device(self._device):
-            return tf.identity(array)
+    def _convert(self, array: Any, name: str) -> Any:
+        if array.dtype.kind not in "biufc" and not _is_bfloat16(array):
+            return array
+        return _CALLER_FRAMEWORKS[self.module](import_framework(self.module), _make_plain(array), name, self._device)
 
 
-class _Jax(CallerConverter):
-    module = "jax"
-
-    def _tensor(self, array: Array, name: str) -> Any:
-        jax = imported(self.module)
-        advice = (
-            'call jax.config.update("jax_enable_x64", True), round floats with a Cast transform, or leave the field out'
-        )
-        array = _narrowed(array, jax.dtypes.canonicalize_dtype(array.dtype), f"JAX would change field {name!r}", advice)
-        return jax.device_put(array, jax.devices(self._device)[0] if isinstance(self._device, str) else self._device)
+def _to_tensorflow(tf: Any, array: Array, name: str, device: Any) -> Any:
+    if device is None:
+        return tf.convert_to_tensor(array)
+    with tf.device(device):
+        return tf.identity(array)
 
 
-class _Paddle(CallerConverter):
-    module = "paddle"
-
-    def _tensor(self, array: Array, name: str) -> Any:
-        if _is_bfloat16(array):
-            return imported(self.module).to_tensor(array.view(np.uint16), place=self._device)
-        # Paddle would read uint16 as bfloat16, and has no wider unsigned type.
-        dtype = np.dtype({"uint16": "int32", "uint32": "int64", "uint64": "int64"}.get(array.dtype.name, array.dtype))
-        array = _narrowed(array, dtype, f"Paddle would change field {name!r}", "leave the field out with fields")
-        return imported(self.module).to_tensor(array, place=self._device)
+def _to_jax(jax: Any, array: Array, name: str, device: Any) -> Any:
+    advice = 'call jax.config.update("jax_enable_x64", True), round floats with Cast, or leave the field out'
+    array = _cast_exactly(array, jax.dtypes.canonicalize_dtype(array.dtype), f"JAX would change field {name!r}", advice)
+    return jax.device_put(array, jax.devices(device)[0] if isinstance(device, str) else device)
 
 
-def _plain(value: Any) -> Array:
+def _to_paddle(paddle: Any, array: Array, name: str, device: Any) -> Any:
+    if _is_bfloat16(array):
+        return paddle.to_tensor(array.view(np.uint16), place=device)
+    # Paddle would read uint16 as bfloat16, and has no wider unsigned type.
+    dtype = np.dtype({"uint16": "int32", "uint32": "int64", "uint64": "int64"}.get(array.dtype.name, array.dtype))
+    array = _cast_exactly(array, dtype, f"Paddle would change field {name!r}", "leave the field out with fields")
+    return paddle.to_tensor(array, place=device)
+
+
+def _make_plain(value: Any) -> Array:
     """Frameworks refuse, or warn of, other byte orders, negative strides and read-only memory."""
     array = np.asarray(value)
     if array.dtype.isnative and array.flags.writeable and min(array.strides, default=0) >= 0:
@@ -231,23 +205,23 @@ def _plain(value: Any) -> Array:
     return array.astype(array.dtype.newbyteorder("="), order="C")
 
 
-def _narrowed(array: Array, dtype: np.dtype[Any], problem: str, advice: str) -> Array:
+def _cast_exactly(array: Array, dtype: np.dtype[Any], problem: str, advice: str) -> Array:
     try:
         return cast(array, dtype)
     except DataError as error:
         raise DataError(f"{problem}: {error}; {advice}") from None
 
 
-_CALLER_CONVERTERS = {"tensorflow": _TensorFlow, "jax": _Jax, "paddle": _Paddle}
+_CALLER_FRAMEWORKS = {"tensorflow": _to_tensorflow, "jax": _to_jax, "paddle": _to_paddle}
 
 
 def make_converter(to: str, device: Any, pin_memory: bool) -> TensorConverter:
     if to == "torch":
         return TorchConverter(device, pin_memory)
-    if to != "numpy" and to not in _CALLER_CONVERTERS:
-        raise UsageError(f"to must be one of numpy, torch, {', '.join(_CALLER_CONVERTERS)}, not {to!r}")
+    if to != "numpy" and to not in _CALLER_FRAMEWORKS:
+        raise UsageError(f"to must be one of numpy, torch, {', '.join(_CALLER_FRAMEWORKS)}, not {to!r}")
     if to == "numpy" and device is not None:
         raise UsageError('numpy arrays have no device; pass to="torch" or another framework')
     if pin_memory:
         warnings.warn('pin_memory has an effect only with to="torch"', stacklevel=3)
-    return TensorConverter() if to == "numpy" else _CALLER_CONVERTERS[to](device)
+    return TensorConverter() if to == "numpy" else CallerConverter(to, device)

@@ -8,21 +8,22 @@ from typing import Any
 import numpy as np
 
 from chunkstore.core import DataError, UsageError
-from chunkstore.integrations.tensors import imported
-from chunkstore.loading import BatchIterator, BatchMaker, Stream, TensorConverter
+from chunkstore.integrations.tensors import import_framework
+from chunkstore.loading import BatchIterator, Stream, TensorConverter
 
 
 def make_tf_dataset(stream: Stream) -> Any:
     recipe, sampling, tuple_of = stream.recipe, stream.sampling, stream.recipe.tuple_of
     if recipe.collate_fn is not None or not recipe.batched or not stream.view.length:
         raise UsageError("as_tf_dataset needs at least one sample, a batch_size, and no collate_fn")
-    tf = imported("tensorflow")
-    plain, first = replace(recipe, tuple_of=None, converter=TensorConverter()), np.zeros(1, np.int64)
-    example, form = BatchMaker(plain, stream.view, 0).collated(first, first, sampling.probed_bucket)
+    tf = import_framework("tensorflow")
+    plain, pipeline = replace(recipe, tuple_of=None, converter=TensorConverter()), recipe.pipeline
+    parts = pipeline.finished(pipeline.begun(stream.read_example(np.zeros(1, np.int64))), stream.view.fields)
+    example, form = plain.collate(parts, 1)[0], parts[0].forms
     json_fields = {name for name, field in stream.view.fields.items() if str(field.dtype) == "json"}
     batch_size = sampling.batch_size if sampling.drop_last else None
     signature, as_json = {}, set()
-    for name in recipe.name_tuple(example) or example:
+    for name in recipe.list_tuple_fields(example) or example:
         values = example[name]
         if name in form and form[name].shape is None:
             signature[name] = tf.TensorSpec([batch_size], tf.string)
@@ -36,7 +37,7 @@ def make_tf_dataset(stream: Stream) -> Any:
                 shape = tuple(None if axis in "YX" else size for axis, size in zip(axes, shape, strict=True))
             signature[name] = tf.TensorSpec([batch_size, *(shape or ())], tf.as_dtype(values.dtype))
 
-    def checked(name: str, values: Any) -> Any:
+    def check(name: str, values: Any) -> Any:
         if name in as_json:
             return [json.dumps(value) for value in values]
         # tf.data would cast to the signature, wrapping values without a word.
@@ -46,7 +47,7 @@ def make_tf_dataset(stream: Stream) -> Any:
 
     def generate() -> Iterator[Any]:
         for batch in BatchIterator(stream, plain):
-            values = {name: checked(name, batch[name]) for name in signature}
+            values = {name: check(name, batch[name]) for name in signature}
             yield tuple(values.values()) if tuple_of else values
 
     dataset = tf.data.Dataset.from_generator(

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from chunkstore.core import Indices, UsageError
-from chunkstore.integrations.tensors import CallerConverter, TorchConverter, imported
+from chunkstore.integrations.tensors import CallerConverter, TorchConverter, import_framework
 from chunkstore.io import Cache
 from chunkstore.loading import (
     PEEK_BATCHES,
@@ -60,10 +60,11 @@ class _Prefetcher:
         self._ahead: tuple[Stride, Epoch] | None = None
         self._handed = 0
 
-    def batch(self, asked: _Pass, positions: Indices) -> Any:
+    def fetch(self, asked: _Pass, positions: Indices) -> Any:
         is_first, self._pass = asked is not self._pass, asked
         step, self._first = int(positions[0]) - self._first, int(positions[0])
-        if is_first or self._ahead is None or not np.array_equal(positions, self._ahead[0].runs(self._handed, 1)[0]):
+        expected = self._ahead and self._ahead[0].list_positions(self._handed, 1)[0]
+        if is_first or expected is None or not np.array_equal(positions, expected):
             self.stop()
             if is_first:
                 step = self._step or int(positions[-1] - positions[0]) + 1
@@ -129,7 +130,7 @@ class TorchBridge:
             sampler.set_epoch(max(0, self._origin + count))
 
     def _begin(self) -> tuple[_Pass, int, list[int]]:
-        """A new pass, its first ticket, and the positions at which it begins, ends, and a sampler's batches end."""
+        """Begin a pass. Returns it, its first ticket, and its edges: its start, its end, and a sampler's between."""
         stream, sampler = self.stream, self.stream.sampling.sampler
         _check_unsplit(stream)
         is_named = stream.cursor.is_named or max(self._announcements.values(), default=0) > 1
@@ -142,11 +143,11 @@ class TorchBridge:
             self._follow_count(self._count)
         self._count, self._announcements = None, Counter()
         read, start = stream.begin_untracked(self._recipe), stream.cursor.start
-        order = stream.order_from(start)
+        order = stream.make_order(start)
         edges = [0, order.length] if isinstance(order, BucketEpoch) else [start.offset, stream.view.length]
         if sampler is not None:
             batches = [np.zeros(0, np.int64)]
-            for batch in sampler.batches(stream.view):
+            for batch in sampler.iterate_batches(stream.view):
                 if isinstance(batch, Exception):
                     raise batch
                 batches.append(batch)
@@ -159,7 +160,7 @@ class TorchBridge:
         self._passes.put(self._number, new := _Pass(read, order, edges[-1], start.epoch, is_named))
         return new, self._number * PASS_TICKETS, edges
 
-    def tickets(self, in_batches: bool) -> Iterator[Any]:
+    def issue_tickets(self, in_batches: bool) -> Iterator[Any]:
         new, first, edges = self._begin()
         try:
             if in_batches:
@@ -187,10 +188,10 @@ class TorchBridge:
             self.stream.cursor.record_run(asked.epoch)
         if asked.batch_count > PEEK_FETCHES and self.stream.sampling.is_shuffled:
             self.stream.last_untracked_run = asked.epoch, asked.first
-        return self._prefetcher.batch(asked, positions)
+        return self._prefetcher.fetch(asked, positions)
 
     def _refuse_repeat(self, new: _Pass) -> None:
-        """Moving on unasked could part this rank from the others."""
+        """Refuse to repeat an epoch. Going on to the next instead could leave this rank ahead of the others."""
         if not new.is_named and self.stream.last_untracked_run == (new.epoch, new.first):
             raise UsageError(
                 f"epoch {new.epoch} would begin again with the same samples, since a wrapper of as_torch() counts "
@@ -211,14 +212,14 @@ class Tickets:
         return len(self._dataset)
 
     def __iter__(self) -> Iterator[int]:
-        return self._dataset.tickets(in_batches=False)
+        return self._dataset.issue_tickets(in_batches=False)
 
     def set_epoch(self, epoch: int) -> None:
         self._dataset.set_epoch(epoch, "sampler")
 
     @property
     def _users(self) -> Any:
-        return getattr(self._dataset.stream.sampling.sampler, "of_samples", None)
+        return getattr(self._dataset.stream.sampling.sampler, "index_sampler", None)
 
     @property
     def generator(self) -> Any:
@@ -242,10 +243,10 @@ class TicketBatches:
         return len(self._users)
 
     def __iter__(self) -> Iterator[list[int]]:
-        return self._dataset.tickets(in_batches=True)
+        return self._dataset.issue_tickets(in_batches=True)
 
 
-def _as_it_is(batch: Any) -> Any:
+def _pass_on(batch: Any) -> Any:
     return batch
 
 
@@ -265,11 +266,15 @@ def make_torch_loader(stream: Stream) -> Any:
         raise UsageError(f'as_torch gives torch tensors, so leave out to="{recipe.converter.module}"')
     if not isinstance(recipe.converter, TorchConverter):
         recipe = replace(recipe, converter=TorchConverter(None, False))
-    data, dataset = imported("torch.utils.data"), TorchBridge(stream, recipe)
+    data, dataset = import_framework("torch.utils.data"), TorchBridge(stream, recipe)
     if sampler is not None and not isinstance(sampler.source, Sized):
         raise UsageError("as_torch needs a sampler that has a length")
     if sampler is not None and sampler.batch_size is None:
-        return data.DataLoader(dataset, batch_sampler=TicketBatches(dataset, sampler), collate_fn=_as_it_is)
+        return data.DataLoader(dataset, batch_sampler=TicketBatches(dataset, sampler), collate_fn=_pass_on)
     return data.DataLoader(
-        dataset, sampling.batch_size or 1, sampler=Tickets(dataset), collate_fn=_as_it_is, drop_last=sampling.drop_last
+        dataset,
+        sampling.batch_size or 1,
+        sampler=Tickets(dataset),
+        collate_fn=_pass_on,
+        drop_last=sampling.drop_last,
     )

@@ -1,7 +1,7 @@
 """Streaming batches: their order, the saved state, and the workers that make them."""
 
 from chunkstore.loading import arguments
-from chunkstore.loading.batches import BatchMaker, Recipe, TensorConverter
+from chunkstore.loading.batches import Recipe, TensorConverter
 from chunkstore.loading.buckets import BucketEpoch, Buckets
 from chunkstore.loading.cursor import PEEK_BATCHES, RAN_BEFORE, EpochPosition
 from chunkstore.loading.epoch import Epoch, WorkerOptions
@@ -15,7 +15,6 @@ __all__ = [
     "PEEK_BATCHES",
     "RAN_BEFORE",
     "BatchIterator",
-    "BatchMaker",
     "BucketEpoch",
     "Buckets",
     "Epoch",

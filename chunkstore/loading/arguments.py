@@ -99,7 +99,7 @@ def accumulate_weights(weights: Any, length: int) -> Array:
 
 
 def balance_classes(dataset: Dataset, name: str) -> Array:
-    """With these, every value of a field is drawn equally often."""
+    """Weights with which every value of the field is drawn equally often."""
     field = dataset.fields[name]
     if field.shape or not (field.dtype.kind in "biu" if isinstance(field.dtype, np.dtype) else field.dtype == "text"):
         raise UsageError(

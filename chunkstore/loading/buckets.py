@@ -1,6 +1,6 @@
 """Aspect-ratio buckets: which one each sample is in, and an epoch whose every batch comes from one of them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, Self
@@ -43,7 +43,7 @@ class Buckets:
         return cls(sizes, of_samples.astype(np.min_scalar_type(len(sizes))), counts, weights)
 
     def draw_by_weight(self, seed: int, epoch: int) -> Order:
-        """With replacement, and `counts` times from each bucket."""
+        """An order that draws with replacement, `counts` times from each bucket."""
         assert self.weights is not None
         positions = np.arange(len(self.of_samples))
         buckets = np.repeat(np.arange(len(self.sizes)), self.counts)[shuffle(len(positions), seed, epoch)(positions)]
@@ -55,15 +55,15 @@ class Buckets:
         return indices.__getitem__
 
     def count_batches(self, shard: RankShard) -> int:
-        """This rank's, in an epoch with nothing yet taken."""
-        together = _ranks_together(shard)
+        """The number of batches that this rank gets in a whole epoch."""
+        together = _count_ranks_together(shard)
         whole, rest = np.divmod(self.counts, shard.batch_size * together)
         total = int(whole.sum() + (0 if shard.drop_last else np.count_nonzero(rest))) * together
         return len(range(shard.rank, _round_to_ranks(total, shard), shard.world_size))
 
 
 def _parse_sizes(sizes: Any) -> list[Shape]:
-    table = np.array(sizes, object)
+    table = np.array(list(sizes) if isinstance(sizes, Iterable) else sizes, object)
     if table.shape[1:] != (2,) or not table.size or not all(isinstance(n, Integral) and int(n) > 0 for n in table.flat):
         raise UsageError(
             f"buckets must be a list of (height, width), as in [(512, 512), (448, 576)], not {sizes!r:.80}"
@@ -75,8 +75,8 @@ def _parse_sizes(sizes: Any) -> list[Shape]:
     return [by_ratio[ratio] for ratio in sorted(by_ratio)]
 
 
-def _ranks_together(shard: RankShard) -> int:
-    """To get equally many samples without dropping any, the ranks share out one bucket at each step."""
+def _count_ranks_together(shard: RankShard) -> int:
+    """How many ranks draw from one bucket at each step: all, if they need equally many samples and drop none."""
     return shard.world_size if shard.even_batches and not shard.drop_last else 1
 
 
@@ -114,7 +114,7 @@ class BucketEpoch:
 
     def _cut(self, queue: Indices, taken: int) -> Indices:
         """One bucket's positions, by step, rank and slot."""
-        together = _ranks_together(self._shard)
+        together = _count_ranks_together(self._shard)
         left, step = len(queue) - taken, self._shard.batch_size * together
         used = left - left % step if self._shard.drop_last else left + -left % together
         slots = np.full(used + -used % step, EMPTY)
@@ -122,7 +122,7 @@ class BucketEpoch:
         return slots.reshape(-1, self._shard.batch_size, together).swapaxes(1, 2)
 
     def count_taken(self) -> Iterator[tuple[int, ...]]:
-        """From each bucket on all ranks together, after each step."""
+        """After each step, how many samples all the ranks together have taken from each bucket."""
         buckets, sizes = self._of_positions[self._table[:, 0]], (self._table != EMPTY).sum(axis=1)
         taken, counts, ranks = self._taken.copy(), self._buckets.counts.tolist(), self._shard.world_size
         for row, (bucket, size) in enumerate(zip(buckets.tolist(), sizes.tolist(), strict=True), 1):
@@ -135,7 +135,7 @@ class BucketEpoch:
         return self._indices.take(self._table.take(slots))
 
     def make_batches(self, maker: BatchMaker, slots: Indices, batch_size: int) -> list[Any]:
-        """Those of one bucket and size are made together, since planning costs as much for one as for many."""
+        """Batches of one bucket and size are made together, since planning many costs no more than planning one."""
         if batch_size != self._shard.batch_size or slots[0] % batch_size:
             raise UsageError("with buckets, a wrapper of as_torch() must keep each batch whole; turn split_batches off")
         rows = self._table.ravel()[slots].reshape(-1, batch_size)
@@ -150,7 +150,7 @@ class BucketEpoch:
 
 
 def _split_last(table: Indices, count: int) -> Indices:
-    """Up to `count` more batches, by giving the last samples that share a batch one each."""
+    """Add up to `count` batches, by moving the epoch's last samples into batches of one."""
     rows, slots = (each[-count:] for each in np.nonzero(table[:, 1:] != EMPTY))
     singles = np.full((len(rows), table.shape[1]), EMPTY)
     singles[:, 0] = table[rows, slots + 1]

@@ -49,7 +49,7 @@ class Cursor:
 
     @property
     def inherited_epoch(self) -> int:
-        """Where an unused loader begins, so that one built for each epoch does not repeat one order."""
+        """The epoch of a new loader without a seed: the next after any like it, so that it repeats no order."""
         return 0 if self._has_seed or self.pass_number else _next_epochs.get(self._history_key(), 0)
 
     def record_run(self, epoch: int) -> None:
@@ -60,7 +60,7 @@ class Cursor:
 
     @property
     def refusal(self) -> str | None:
-        """Why no pass can begin. Ranks that moved on by themselves could each be in another epoch."""
+        """Why no pass can begin. Ranks that each guessed the next epoch could disagree."""
         if self._ranks.size == 1 or not self._is_shuffled:
             return None
         if self.inherited_epoch:
@@ -70,7 +70,7 @@ class Cursor:
         return None
 
     def _keeps_start(self) -> bool:
-        """With several ranks a peek is repeated, so that one on a single rank cannot part it from the others."""
+        """Whether the next pass begins where this one did. After a peek, a rank must not get ahead of the others."""
         if self.batches is None or self.is_named:
             return True
         return not self._is_finished and (self._ranks.size > 1 or (self.is_driven and self.batches <= PEEK_BATCHES))

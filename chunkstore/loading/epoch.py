@@ -11,7 +11,7 @@ from concurrent.futures import CancelledError, Future
 from typing import Any, NamedTuple
 
 from chunkstore.core import UsageError, WaitError
-from chunkstore.loading.batches import Failure, TensorConverter
+from chunkstore.loading.batches import TensorConverter
 from chunkstore.loading.parallel.workers import Workers
 
 WAKE_SECONDS = 0.5  # Windows delivers Ctrl-C only between waits.
@@ -30,6 +30,9 @@ class WorkerOptions(NamedTuple):
     persistent: bool
     processes: bool
 
+    def describe(self) -> str:
+        return f"{self.worker_count} {'processes' if self.processes else 'threads'}"
+
 
 class Epoch:
     def __init__(
@@ -41,7 +44,7 @@ class Epoch:
         start_workers: Callable[[], Workers | None],
         options: WorkerOptions,
     ) -> None:
-        """`report` hears how many batches the caller has had, and whether it has seen the end."""
+        """`report` is called with the number of batches handed over, and whether the epoch has ended."""
         self._jobs, self._abandoned, self._converter, self._report = jobs, abandoned, converter, report
         self._start_workers, self._options = start_workers, options
         self._pending: deque[Job] = deque()
@@ -52,7 +55,7 @@ class Epoch:
         self._start()
 
     def _start(self) -> None:
-        """Any error stops the workers, lest they outlive the caller's loop. If it goes on, new ones do what is left."""
+        """Start workers. An error stops them, since the caller may never return; if it does, new ones are started."""
         self._abandoned.clear()
         self._workers = self._start_workers()
         owned = None if self._options.persistent else self._workers
@@ -66,7 +69,7 @@ class Epoch:
             self._futures.extend(self._workers.submit(job.run) for job in unsent)
 
     def __next__(self) -> Any:
-        """The next batch. One that fails is raised, and counts as handed over."""
+        """The next batch. One that failed raises its error, and still counts as handed over."""
         if self._workers is not None and self._workers.are_left_behind:
             raise UsageError(
                 "this iterator belongs to the process that made it, and its threads did not survive the fork; "
@@ -77,14 +80,15 @@ class Epoch:
                 self._collect_job()
             if not self._ready:
                 raise StopIteration
-            self._start_copy()
+            if self._converter.copies_to_gpu:
+                self._start_copy()
             batch, self._is_copying = self._ready.popleft(), False
             self._handed += 1
             self._report(self._handed, False)
-            if isinstance(batch, Failure):
-                raise batch.error
+            if isinstance(batch, Exception):
+                raise batch
             batch = self._converter.in_caller(batch)
-            if self._converter.copies_ahead:
+            if self._converter.copies_to_gpu:
                 if not self._ready and self._futures and self._futures[0].done() and not self._futures[0].exception():
                     self._collect_job()
                 self._start_copy()
@@ -94,12 +98,12 @@ class Epoch:
             raise
 
     def _start_copy(self) -> None:
-        if self._ready and not self._is_copying and not isinstance(self._ready[0], Failure):
+        if self._ready and not self._is_copying and not isinstance(self._ready[0], Exception):
             self._is_copying = True
             try:
                 self._ready[0] = self._converter.start_copy(self._ready[0])
             except Exception as error:
-                self._ready[0] = Failure(error)
+                self._ready[0] = error
 
     def _collect_job(self) -> None:
         if not self._stop.alive:
@@ -116,13 +120,13 @@ class Epoch:
         except WaitError as error:
             if self._workers is not None:
                 self._workers.stop(wait=0)
-            self._ready.append(Failure(error))
+            self._ready.append(error)
             self._pending.popleft()
             if job.batch_count > 1:
                 self._pending.appendleft(Job(lambda: job.run()[1:], job.batch_count - 1))
             return
         except Exception as error:
-            self._ready.extend([Failure(error)] * job.batch_count)
+            self._ready.extend([error] * job.batch_count)
         self._pending.popleft()
         self._top_up()
 

@@ -55,12 +55,12 @@ class BlockOrder:
             window, rank = divmod(both, self._world_size)
             chosen = (ranks == rank) & (windows == window)
             first = window * self._window
-            mixer = self._mixer(rank, window, min(self._window, share + (rank < extra) - first))
+            mixer = self._load_mixer(rank, window, min(self._window, share + (rank < extra) - first))
             places[chosen] = rank * share + min(rank, extra) + first + mixer(within[chosen])
         places += self._shifts[np.searchsorted(self._ends, places, side="right")]
         return places if self._members is None else self._members[places]
 
-    def _mixer(self, rank: int, window: int, size: int) -> Permutation:
+    def _load_mixer(self, rank: int, window: int, size: int) -> Permutation:
         return self._mixers.load((rank, window), lambda: Permutation(size, derive_key(self._key, rank, window)))
 
 
@@ -81,9 +81,9 @@ class RankShard:
 
     @cached_property
     def _short_batch(self) -> int | None:
-        """The batch that leaves a sample to the last one, which would otherwise be empty on some ranks.
+        """The number of the batch that is one sample short, so that no rank's last batch is empty.
 
-        It does so on every rank, so that what has been handed over is always the beginning of the epoch.
+        It is short on every rank, so that the samples handed over are always a prefix of the epoch.
         """
         fewest, extra = divmod(self.length - self.start, self.world_size)
         full, rest = divmod(fewest, self.batch_size)
@@ -107,8 +107,8 @@ class RankShard:
     def _samples_in(self, batches: int) -> int:
         return batches * self.batch_size - (batches - 1 == self._short_batch)
 
-    def runs(self, first_batch: int, batches: int) -> list[Indices]:
-        """The positions of these batches, in runs that only end in a short one.
+    def list_positions(self, first_batch: int, batches: int) -> list[Indices]:
+        """The positions of these batches, as arrays in which only the last batch may be short.
 
         Positions past the end of the epoch are padding, and stand for those at its beginning.
         """
@@ -124,7 +124,7 @@ class RankShard:
 
 @dataclass(frozen=True)
 class Stride:
-    """The batch at the positions `first` and, if a `step` is given, those that follow it so far apart."""
+    """Batches at a fixed distance: the positions `first`, then `first + step`, and so on. Without `step`, only one."""
 
     first: Indices
     step: int | None
@@ -139,7 +139,7 @@ class Stride:
     def batch_count(self) -> int:
         return len(range(self.first[-1 if self.drop_last else 0], self.length, self.step)) if self.step else 1
 
-    def runs(self, first_batch: int, batches: int) -> list[Indices]:
+    def list_positions(self, first_batch: int, batches: int) -> list[Indices]:
         numbers = np.arange(first_batch, min(first_batch + batches, self.batch_count))
         positions: Indices = (numbers[:, None] * (self.step or 0) + self.first).ravel()
         return [positions[positions < self.length]]

@@ -8,10 +8,12 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from chunkstore.core import DataError, Indices, printable
+from chunkstore.core import Indices, printable
+from chunkstore.datasets import View
 from chunkstore.io import system
-from chunkstore.loading.batches import BatchMaker, Recipe, raise_failures
+from chunkstore.loading.batches import Recipe, raise_failures
 from chunkstore.loading.epoch import Job
+from chunkstore.loading.parallel.workers import Workers
 from chunkstore.loading.stream import Stream
 from chunkstore.pixels import LazyImages
 from chunkstore.transforms import Batch, BuiltIn, Pacer, Pipeline, Views
@@ -24,12 +26,16 @@ MAX_EPOCHS = 100  # A short epoch is run again, up to this often, to fill the co
 
 
 class Stopwatch:
-    """Gives each moment to the innermost stage that is running."""
+    """Times nested stages. A stage is not charged for the time of those within it."""
 
     def __init__(self, outermost: str) -> None:
+        self._stage = outermost
+        self.restart()
+
+    def restart(self) -> None:
         self.seconds: dict[str, float] = defaultdict(float)
         self.core_seconds: dict[str, float] = defaultdict(float)
-        self._stage, self._since = outermost, (time.perf_counter(), time.thread_time())
+        self._since = time.perf_counter(), time.thread_time()
 
     def switch(self, stage: str) -> str:
         """Returns the stage that was running."""
@@ -52,7 +58,7 @@ class Stopwatch:
 
 
 class _TimedSource:
-    """Stands for an `ImageSource`, whose pixels are fetched only while the built-in transforms draw them."""
+    """Wraps an `ImageSource`, to count as reading what is fetched while the built-in transforms run."""
 
     def __init__(self, source: Any, watch: Stopwatch) -> None:
         self._source, self._watch = source, watch
@@ -64,24 +70,18 @@ class _TimedSource:
         return self._watch.iterate(READ, self._watch.call(READ, self._source.fetch, *arguments))
 
 
-class _TimedMaker(BatchMaker):
-    def __init__(self, watch: Stopwatch, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        self._watch = watch
-
-    def _read_columns(self, indices: Indices, lazy: bool) -> dict[str, Any]:
-        columns: dict[str, Any] = self._watch.call(READ, super()._read_columns, indices, lazy)
-        for name, column in columns.items():
-            if isinstance(column, LazyImages):
-                sources: Any = tuple(_TimedSource(each, self._watch) for each in column.sources)
-                columns[name] = replace(column, sources=sources)
-        return columns
-
-
 @dataclass(frozen=True, kw_only=True)
 class _TimedRecipe(Recipe):
     watch: Stopwatch
-    adapters: str  # The stage of whatever runs sample by sample, and is no function in the list itself.
+    adapters: str  # The name of the stage for adapters and other built-ins that run sample by sample.
+
+    def read(self, view: View, indices: Indices, lazy: bool) -> dict[str, Any]:
+        columns: dict[str, Any] = self.watch.call(READ, super().read, view, indices, lazy)
+        for name, column in columns.items():
+            if isinstance(column, LazyImages):
+                sources: Any = tuple(_TimedSource(each, self.watch) for each in column.sources)
+                columns[name] = replace(column, sources=sources)
+        return columns
 
     def finish(self, begun: list[Batch], stored: Any, batch_size: int, pace: Pacer = iter) -> list[Any]:
         return super().finish(begun, stored, batch_size, partial(self.watch.iterate, self.adapters))
@@ -90,8 +90,10 @@ class _TimedRecipe(Recipe):
         return self.watch.call(COLLATE_FN if self.collate_fn else COLLATE, super().collate, parts, batch_size)
 
     def hand_off(self, batch: Any) -> Any:
-        converter, call = self.converter, partial(self.watch.call, CONVERT)
-        return call(converter.in_caller, call(converter.start_copy, call(super().hand_off, batch)))
+        batch = self.watch.call(CONVERT, super().hand_off, batch)
+        if self.converter.copies_to_gpu:
+            batch = self.watch.call(CONVERT, self.converter.start_copy, batch)
+        return self.watch.call(CONVERT, self.converter.in_caller, batch)
 
 
 def _name(transform: object) -> str:
@@ -131,22 +133,17 @@ def _take_jobs(jobs: Iterator[Job], batches: int, least: int = 1) -> Iterator[Jo
             return
 
 
-def _rehearse(stream: Stream, recipe: Recipe, make: Callable[..., BatchMaker], first: int) -> Iterator[Job]:
-    for later in range(first, first + MAX_EPOCHS):
-        yield from stream.rehearse(recipe, make, later)
+def _rehearse(stream: Stream, recipe: Recipe, first: int) -> Iterator[Job]:
+    return (job for later in range(first, first + MAX_EPOCHS) for job in stream.rehearse(recipe, later))
 
 
 def profile(stream: Stream, batches: int) -> dict[str, float]:
     """Prints the report, and returns the milliseconds that a batch spends in each stage."""
     watch = Stopwatch(outermost := _name_rest(stream.recipe.pipeline.transforms))
-    jobs = _rehearse(stream, _time_recipe(stream.recipe, watch), partial(_TimedMaker, watch), 0)
-    if (first := next(jobs, None)) is None:
-        raise DataError("the loader has no batches to profile")
-    _run(first)  # Files are opened and modules imported, which happens only once.
+    jobs = _rehearse(stream, _time_recipe(stream.recipe, watch), 0)
+    _run(next(jobs))  # Files are opened and modules imported, which happens only once.
     jobs_to_time = list(_take_jobs(jobs, batches))
-    watch.switch(outermost)
-    watch.seconds.clear()
-    watch.core_seconds.clear()
+    watch.restart()
     count = sum(map(_run, jobs_to_time))
     watch.switch(outermost)
     in_order = sorted(watch.seconds, key=lambda each: {READ: 0, COLLATE: 2, COLLATE_FN: 2, CONVERT: 3}.get(each, 1))
@@ -155,10 +152,10 @@ def profile(stream: Stream, batches: int) -> dict[str, float]:
     lines = [f"Milliseconds a batch in one thread, over {count:,} batches:"]
     for stage, cost in stages.items():
         lines.append(f"  {stage:{width}} {cost:9.2f} {cost / total:4.0%}  {'#' * round(BAR_WIDTH * cost / total)}")
-    interval = 1000 * _time_workers(stream, batches) if options.worker_count else total
-    if options.worker_count:
-        workers = f"{options.worker_count} {'processes' if options.processes else 'threads'}"
-        lines.append(f"With its {workers}, a batch comes every {interval:.2f} ms, against {total:.2f} in one.")
+    interval = total
+    if workers := stream.make_workers():
+        interval = 1000 * _time_workers(stream, workers, batches)
+        lines.append(f"With {options.describe()}, a batch comes every {interval:.2f} ms, against {total:.2f} in one.")
     waiting = {stage for stage in stages if watch.core_seconds[stage] < WAITING_SHARE * watch.seconds[stage]}
     python = {stage: stages[stage] for stage in stages.keys() - waiting - {READ, BUILT_INS, COLLATE, CONVERT}}
     # Threads take turns at Python code, so it may set the pace even where another stage takes longer.
@@ -174,11 +171,9 @@ def profile(stream: Stream, batches: int) -> dict[str, float]:
     return stages
 
 
-def _time_workers(stream: Stream, batches: int) -> float:
-    """Seconds for each batch, once they have started. Later epochs are read, so as not to find the samples cached."""
-    workers, count = stream.make_workers(), stream.options.worker_count
-    assert workers is not None
-    jobs = _rehearse(stream, stream.recipe, BatchMaker, 1)
+def _time_workers(stream: Stream, workers: Workers, batches: int) -> float:
+    """Seconds a batch, once the workers have started. It reads later epochs, whose samples are not yet cached."""
+    jobs, count = _rehearse(stream, stream.recipe, 1), stream.options.worker_count
 
     def run(chosen: Iterable[Job]) -> int:
         futures = [workers.submit(partial(_run, job)) for job in chosen]
@@ -198,7 +193,7 @@ def _advise(stream: Stream, stage: str, waits: bool, takes_turns: bool) -> str:
     if stage == READ and costs.waits:
         return 'Reading waits for the network. Try more num_workers, cache_dir, preload=True or shuffle="block".'
     if stage == READ and waits:
-        return 'Reading waits for the disk. Try more num_workers, preload=True or shuffle="block".'
+        return 'Reading waits for the disk, or for a free core. Try more num_workers, preload=True or shuffle="block".'
     if stage == READ and costs.decodes:
         return "Decoding takes the time. Put a crop first, convert with --resize, or convert without --keep-encoded."
     if stage == READ:
@@ -208,9 +203,7 @@ def _advise(stream: Stream, stage: str, waits: bool, takes_turns: bool) -> str:
     if stage == COLLATE:
         return "Try a larger batch_size, leaving out fields, or giving the samples one size so that none is padded."
     if stage == CONVERT:
-        return (
-            "Try leaving out fields, or a narrower dtype: keep uint8 and normalise on the device, or Cast to float16."
-        )
+        return "Try fewer fields or a narrower dtype: keep uint8 and normalise on the device, or Cast to float16."
     if waits:
         return "It mostly waits, so try more num_workers."
     if takes_turns:

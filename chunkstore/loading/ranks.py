@@ -26,7 +26,7 @@ class Found(NamedTuple):
     source: str = ""
 
 
-def _number(name: str) -> int | None:
+def _read_int(name: str) -> int | None:
     value = os.environ.get(name)
     if value and not value.strip().isdecimal():
         raise UsageError(f"the environment variable {name} is {value!r}, which is not a number")
@@ -41,8 +41,8 @@ def _from_process_group() -> Found | None:
 
 
 def _from_torchrun() -> Found | None:
-    size = _number("WORLD_SIZE")
-    return Found(_number("RANK"), size, "WORLD_SIZE") if size else None
+    size = _read_int("WORLD_SIZE")
+    return Found(_read_int("RANK"), size, "WORLD_SIZE") if size else None
 
 
 def _from_jax() -> Found | None:
@@ -55,9 +55,9 @@ def _from_jax() -> Found | None:
 
 def _is_slurm_shell() -> bool:
     """Whether this runs in the terminal of `srun --pty`. Tasks started from there inherit its variables, but not it."""
-    if not os.environ.get("SLURM_PTY_PORT") or _number("SLURM_PROCID"):
+    if not os.environ.get("SLURM_PTY_PORT") or _read_int("SLURM_PROCID"):
         return False
-    if (task := _number("SLURM_TASK_PID")) is None:
+    if (task := _read_int("SLURM_TASK_PID")) is None:
         return True
     try:
         os.close(os.open("/dev/tty", os.O_RDONLY))
@@ -68,18 +68,18 @@ def _is_slurm_shell() -> bool:
 
 def _from_launcher() -> Found | None:
     for source, rank, size in LAUNCHERS:
-        if os.environ.get(rank) and (count := _number(size)):
-            return Found(_number(rank), count, source)
+        if os.environ.get(rank) and (count := _read_int(size)):
+            return Found(_read_int(rank), count, source)
     # An allocation's own shell has SLURM_NTASKS and SLURM_PROCID too, but no step.
     step = os.environ.get("SLURM_STEP_ID") or os.environ.get("SLURM_STEPID")
     if _is_slurm_shell() or (step is not None and not (step.isdecimal() and int(step) < FIRST_SPECIAL_STEP)):
         return None
-    count = _number("SLURM_STEP_NUM_TASKS") or (_number("SLURM_NTASKS") if step else None)
-    return Found(_number("SLURM_PROCID"), count, "srun") if count and os.environ.get("SLURM_PROCID") else None
+    count = _read_int("SLURM_STEP_NUM_TASKS") or (_read_int("SLURM_NTASKS") if step else None)
+    return Found(_read_int("SLURM_PROCID"), count, "srun") if count and os.environ.get("SLURM_PROCID") else None
 
 
 def _detect() -> Found:
-    return _from_process_group() or _from_torchrun() or _from_jax() or _from_launcher() or Found(_number("RANK"), 1)
+    return _from_process_group() or _from_torchrun() or _from_jax() or _from_launcher() or Found(_read_int("RANK"), 1)
 
 
 def count_launched() -> int:
@@ -103,10 +103,10 @@ def _parse_rank(rank: object, size: object) -> tuple[int, int]:
 
 
 class Ranks:
-    """A sampler does its own splitting, so with one only the rank matters, for the transforms' randomness."""
+    """This process's rank and world size. A sampler splits the data itself, so with one the size is 1."""
 
     def __init__(self, rank: int | None, world_size: int | str | None, sampler: Sampler | None) -> None:
-        self._sampler, self._is_unsaid = sampler, world_size is None
+        self._sampler, self._is_default = sampler, world_size is None
         self._given: Found | None = None
         self._several: Found | None = None
         if world_size is not None and world_size != "auto":
@@ -115,7 +115,7 @@ class Ranks:
             if sampler is None:
                 raise UsageError("rank needs a number for world_size")
             self._given = Found(rank, 1)
-        if self._is_unsaid or sampler is not None:
+        if self._is_default or sampler is not None:
             self.now()
 
     def now(self) -> tuple[int, int]:
@@ -124,7 +124,7 @@ class Ranks:
         if self._sampler is not None:
             self._check_sampler(self._sampler, found)
             return found.rank or 0, 1
-        if found.size > 1 and self._is_unsaid:
+        if found.size > 1 and self._is_default:
             raise UsageError(
                 f'{found.source} shows {found.size} ranks, so say how to split the data: world_size="auto" gives each '
                 "rank its share, and world_size=1 gives each rank everything, which is what as_torch() needs"
@@ -137,7 +137,7 @@ class Ranks:
         return _parse_rank(found.rank, found.size)
 
     def _check_sampler(self, sampler: Sampler, found: Found) -> None:
-        if found.size == 1 or sampler.is_distributed or (not self._is_unsaid and sampler.fits_one_rank(found.size)):
+        if found.size == 1 or sampler.is_distributed or (not self._is_default and sampler.fits_one_rank(found.size)):
             return
         raise UsageError(
             f"{found.source} shows {found.size} ranks, and nothing shows that the sampler splits the data among them; "

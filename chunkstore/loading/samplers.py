@@ -37,13 +37,13 @@ class Sampler:
         return whole + bool(rest and not self.drop_last)
 
     @property
-    def of_samples(self) -> Any:
+    def index_sampler(self) -> Any:
         """The sampler of single indices, which may lie inside a batch sampler."""
         return self.source if self.batch_size else getattr(self.source, "sampler", None)
 
     @property
     def is_distributed(self) -> bool:
-        parts = (self.source, self.of_samples)
+        parts = (self.source, self.index_sampler)
         return any((getattr(each, name, None) or 1) > 1 for each in parts for name in WORLD_SIZE_NAMES)
 
     def fits_one_rank(self, world_size: int) -> bool:
@@ -54,13 +54,13 @@ class Sampler:
         return len(indices) <= -(-self.dataset_length // world_size)
 
     def _find_indices(self) -> Any:
-        """What gives the single indices, also where batches are written out as lists."""
+        """The sampler of single indices, or the indices themselves if the batches are a list of lists."""
         if self.batch_size is None and isinstance(self.source, Sequence):
             return list(itertools.chain.from_iterable(self.source))
-        return self.of_samples
+        return self.index_sampler
 
     def refuse_mixed_splits(self, view: View) -> None:
-        """As far as it shows, without being run, that it shuffles and among which samples."""
+        """Refuse a sampler whose attributes show that it shuffles samples of several splits together."""
         sampler = self._find_indices()
         with contextlib.suppress(SampleIndexError):  # Which is raised in place of the batch that has the index.
             if isinstance(sampler, list | tuple | np.ndarray):
@@ -76,24 +76,25 @@ class Sampler:
                 refuse_mixed_splits(view, "the sampler")
 
     def copy(self) -> "Sampler":
-        """One that can be run without changing what this one gives next."""
+        """A copy that can be run without changing what this sampler gives next."""
         if isinstance(self.source, Iterator):
             raise UsageError("this sampler can be run only once, so a look at its batches would use them up")
         return replace(self, source=copy.deepcopy(self.source))
 
     def set_epoch(self, epoch: int) -> None:
-        for each in {id(each): each for each in (self.source, self.of_samples) if hasattr(each, "set_epoch")}.values():
-            each.set_epoch(epoch)
+        for each in [self.source] if self.batch_size else [self.source, self.index_sampler]:
+            if hasattr(each, "set_epoch"):
+                each.set_epoch(epoch)
 
-    def batches(self, view: View) -> Iterator[Indices | ChunkstoreError]:
+    def iterate_batches(self, view: View) -> Iterator[Indices | Exception]:
         """The indices of each batch, or what is wrong with them."""
-        for chosen in self._lists():
+        for chosen in self._iterate_lists():
             try:
                 yield view.checked(chosen) if chosen else DataError("the batch_sampler gave an empty batch")
             except ChunkstoreError as error:
                 yield error
 
-    def _lists(self) -> Iterator[list[int]]:
+    def _iterate_lists(self) -> Iterator[list[int]]:
         if self.batch_size is None:
             yield from map(list, self.source)
             return
@@ -103,19 +104,19 @@ class Sampler:
 
 
 class SampledPass:
-    """A sampler's batches after the first `start`, and a check that those are the ones that a saved run had."""
+    """One pass over a sampler. It skips `start` batches, and checks that they are those that the saved run had."""
 
     def __init__(self, rank: int, start: int, saved: Checksum | None) -> None:
         self._rank, self._start, self._saved = rank, start, saved
         self._checksums: deque[int] = deque()  # Of the batches that are on their way to the caller.
 
-    def remaining(self, batches: Iterator[Indices | ChunkstoreError]) -> Iterator[tuple[Indices, Indices] | Exception]:
+    def skip_to_start(self, batches: Iterator[Indices | Exception]) -> Iterator[tuple[Indices, Indices] | Exception]:
         """The indices and the positions of each batch, or the error that stands in its place."""
         position = checksum = 0
-        refusal: ChunkstoreError | None = None
+        refusal: Exception | None = None
         for count, batch in enumerate(batches, 1):
             first, error = position, refusal
-            if isinstance(batch, ChunkstoreError):
+            if isinstance(batch, Exception):
                 error = batch
             else:
                 position, checksum = position + len(batch), zlib.crc32(batch.tobytes(), checksum)

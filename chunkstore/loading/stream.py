@@ -9,10 +9,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from chunkstore.core import Array, Indices, Shape, derive_key, digest
+from chunkstore.core import Array, DataError, Indices, derive_key, digest
 from chunkstore.datasets import Blocks, Dataset, SampleSizes, View, contents
 from chunkstore.loading import job_size, order
-from chunkstore.loading.batches import BatchMaker, Failure, Recipe, TensorConverter, UncollatedRecipe, raise_failures
+from chunkstore.loading.batches import BatchMaker, Recipe, TensorConverter, UncollatedRecipe, raise_failures
 from chunkstore.loading.buckets import BucketEpoch, Buckets
 from chunkstore.loading.cursor import Cursor, EpochPosition
 from chunkstore.loading.epoch import Epoch, Job, WorkerOptions
@@ -21,6 +21,8 @@ from chunkstore.loading.ranks import Ranks
 from chunkstore.loading.samplers import SampledPass, Sampler
 from chunkstore.pixels import buffer_pool
 from chunkstore.transforms import Batch
+
+_Positions = order.RankShard | order.Stride  # Lists the positions in the epoch that each batch has.
 
 
 @dataclass(frozen=True)
@@ -35,11 +37,6 @@ class Sampling:
     drop_last: bool
     even_batches: bool | None
     buckets: Buckets | None
-
-    @property
-    def probed_bucket(self) -> Shape | None:
-        """Stands for all the buckets, where samples are tried out."""
-        return max(self.buckets.sizes, key=math.prod) if self.buckets else None
 
     @property
     def is_shuffled(self) -> bool:
@@ -58,7 +55,7 @@ class Sampling:
 
 
 class Stream:
-    """All of a `Loader` but its arguments and its frameworks."""
+    """Plans and runs a loader's passes. `Loader` adds the checks of its arguments, and the frameworks."""
 
     def __init__(
         self,
@@ -73,7 +70,7 @@ class Stream:
         view = self.view
         length = view.length if sampling.sampler is None else None
         self.cursor = Cursor(seed, length, ranks, view.fingerprint | sampling.fingerprint, sampling.is_shuffled)
-        self.last_untracked_run: tuple[int, int] | None = None  # Its epoch and first position, as its caller notes.
+        self.last_untracked_run: tuple[int, int] | None = None  # The epoch and first position of `as_torch`'s last.
         self._kept_workers: Workers | None = None
         self._buffers = buffer_pool()  # So that one epoch's memory serves the next.
 
@@ -87,14 +84,14 @@ class Stream:
     def __len__(self) -> int:
         if self.sampling.sampler is not None:
             return len(self.sampling.sampler)
-        shard, buckets = self._shard(0), self.sampling.buckets
+        shard, buckets = self._make_shard(0), self.sampling.buckets
         return buckets.count_batches(shard) if buckets else shard.batch_count
 
     def begin(self, recipe: Recipe) -> Epoch:
         """The next pass, which keeps the cursor up to date."""
         cursor = self.cursor
         number, start = cursor.begin(), cursor.start
-        maker = BatchMaker(*self._prepare(recipe, start.epoch))
+        maker = self._new_maker(recipe, start.epoch)
         jobs, reached, last = self._plan(maker, start, self.sampling.sampler)
 
         def report(batches: int, has_ended: bool) -> None:
@@ -105,16 +102,18 @@ class Stream:
 
         return self._run(maker, jobs, report)
 
-    def rehearse(self, recipe: Recipe, make: Callable[..., BatchMaker] = BatchMaker, later: int = 0) -> Iterator[Job]:
+    def rehearse(self, recipe: Recipe, later: int = 0) -> Iterator[Job]:
         """The jobs of the coming epoch, or of a `later` one, without moving the cursor or using up a sampler."""
         start = EpochPosition(self.cursor.next_start.epoch + later)
         sampler = None if self.sampling.sampler is None else self.sampling.sampler.copy()
-        return self._plan(make(*self._prepare(recipe, start.epoch)), start, sampler)[0]
+        jobs = self._plan(self._new_maker(recipe, start.epoch), start, sampler)[0]
+        if (first := next(jobs, None)) is None:
+            raise DataError("the loader has no batches: there are no samples, or drop_last leaves out all of them")
+        return itertools.chain([first], jobs)
 
     def peek(self, count: int) -> Iterator[Batch]:
         """The first samples of the coming epoch, after the transforms."""
-        recipe = UncollatedRecipe(**vars(replace(self.recipe, converter=TensorConverter())))
-        for job in self.rehearse(recipe):
+        for job in self.rehearse(UncollatedRecipe(self.recipe.pipeline, self.recipe.verify)):
             for part in itertools.chain(*raise_failures(job.run())):
                 yield part.part(slice(count))
                 if (count := count - len(part)) <= 0:
@@ -123,28 +122,28 @@ class Stream:
     def _plan(
         self, maker: BatchMaker, start: EpochPosition, sampler: Sampler | None
     ) -> tuple[Iterator[Job], Iterator[EpochPosition], int | None]:
-        """The jobs of a pass, the position after each of its batches, and how many those are, if it is known."""
+        """The jobs of a pass, the position after each batch, and the number of batches if it is known."""
         if sampler is not None:
             sampled = SampledPass(self.ranks.rank, start.offset, start.checksum)
-            batches = sampled.remaining(sampler.batches(self.view))
+            batches = sampled.skip_to_start(sampler.iterate_batches(self.view))
             reached = (EpochPosition(start.epoch, at, sampled.hand_over()) for at in itertools.count(start.offset + 1))
             return (Job(partial(_make_sampled, maker, each), 1) for each in batches), reached, None
-        in_order = self.order_from(start)
+        in_order = self.make_order(start)
         if isinstance(in_order, BucketEpoch):
             reached = (EpochPosition(start.epoch, sum(taken), taken=taken) for taken in in_order.count_taken())
-            return self._jobs(maker, in_order.stride, in_order), reached, in_order.stride.batch_count
-        shard = self._shard(start.offset)
+            return self._plan_jobs(maker, in_order.stride, in_order), reached, in_order.stride.batch_count
+        shard = self._make_shard(start.offset)
         reached = (EpochPosition(start.epoch, shard.position_after(batches)) for batches in itertools.count(1))
-        return self._jobs(maker, shard, in_order), reached, shard.batch_count
+        return self._plan_jobs(maker, shard, in_order), reached, shard.batch_count
 
     def begin_untracked(self, recipe: Recipe) -> Callable[[order.Stride, order.Order, bool], Epoch]:
-        """The next pass, as a function that makes whichever batches of it the caller picks, perhaps working ahead."""
+        """Begin a pass in which the caller picks the batches. Returns the function that makes them."""
         self.cursor.begin_untracked()
-        shared = self._prepare(recipe, self.cursor.start.epoch)
+        first = self._new_maker(recipe, self.cursor.start.epoch)
 
         def read(stride: order.Stride, in_order: order.Order, works_ahead: bool) -> Epoch:
-            maker = BatchMaker(*shared)  # Each run of jobs needs its own, to abandon.
-            return self._run(maker, self._jobs(maker, stride, in_order), lambda *_: None, works_ahead)
+            maker = first.copy()
+            return self._run(maker, self._plan_jobs(maker, stride, in_order), lambda *_: None, works_ahead)
 
         return read
 
@@ -157,11 +156,11 @@ class Stream:
         start_workers = self._start_workers if needs_workers else lambda: None
         return Epoch(jobs, maker.abandoned, maker.recipe.converter, report, start_workers, options)
 
-    def _prepare(self, recipe: Recipe, epoch: int) -> tuple[Recipe, View, int]:
-        """The arguments of an epoch's `BatchMaker`."""
+    def _new_maker(self, recipe: Recipe, epoch: int) -> BatchMaker:
         rank = 0 if self.sampling.sampler is None else self.ranks.rank
         key = derive_key("transforms", self.cursor.seed, epoch, rank)
-        return replace(recipe, converter=recipe.converter.for_pass()), self.view.for_pass(self.sampling.blocks), key
+        recipe = replace(recipe, converter=recipe.converter.bind_to_pass())
+        return BatchMaker(recipe, self.view.for_pass(self.sampling.blocks), key)
 
     def make_workers(self) -> Workers | None:
         options = self.options
@@ -175,7 +174,7 @@ class Stream:
         self._kept_workers = workers if self.options.persistent else None
         return workers
 
-    def _shard(self, start: int) -> order.RankShard:
+    def _make_shard(self, start: int) -> order.RankShard:
         sampling, (rank, world_size) = self.sampling, self.ranks.now()
         even = sampling.even_batches
         if even is None and (sampling.is_shuffled or sampling.drop_last):
@@ -184,11 +183,11 @@ class Stream:
             self.view.length, start, sampling.batch_size or 1, rank, world_size, sampling.drop_last, even
         )
 
-    def order_from(self, start: EpochPosition) -> order.Order:
-        in_order, buckets = self._sample_order(start.epoch), self.sampling.buckets
-        return BucketEpoch(buckets, in_order, self._shard(start.offset), start.taken) if buckets else in_order
+    def make_order(self, start: EpochPosition) -> order.Order:
+        in_order, buckets = self._make_sample_order(start.epoch), self.sampling.buckets
+        return BucketEpoch(buckets, in_order, self._make_shard(start.offset), start.taken) if buckets else in_order
 
-    def _sample_order(self, epoch: int) -> order.Order:
+    def _make_sample_order(self, epoch: int) -> order.Order:
         sampling, seed = self.sampling, self.cursor.seed
         if sampling.cumulative_weights is not None:
             if sampling.buckets:
@@ -198,13 +197,13 @@ class Stream:
             return order.BlockOrder(blocks.sizes, blocks.members, blocks.window, self.ranks.size, seed, epoch)
         return order.shuffle(self.view.length, seed, epoch) if sampling.shuffle else order.in_sequence
 
-    def _jobs(self, maker: BatchMaker, shard: order.RankShard | order.Stride, in_order: order.Order) -> Iterator[Job]:
+    def _plan_jobs(self, maker: BatchMaker, shard: _Positions, in_order: order.Order) -> Iterator[Job]:
         costs, recipe, blocks = self.view.costs, self.recipe, self.sampling.blocks
         workers, ahead = max(1, self.options.worker_count), max(1, self.options.jobs_ahead)
         # In a larger job, threads would be several windows apart, and push out each other's blocks.
         most = min(job_size.MAX_SAMPLES, blocks.window // ahead) if blocks else job_size.MAX_SAMPLES
         expected = costs.sample_bytes
-        if (costs.waits and not blocks) or not recipe.works_on_columns:
+        if (costs.waits and not blocks) or not recipe.makes_several:
             most = 1
         elif recipe.pipeline.transforms:
             expected, planned = self._probed_bytes
@@ -220,37 +219,40 @@ class Stream:
                 yield Job(partial(_make_batches, maker, shard, in_order, first, count), count)
                 first += count
 
+    def read_example(self, indices: Indices) -> Batch:
+        """Samples to try the transforms on, outside any epoch. With buckets, they are given the largest."""
+        bucket = max(self.sampling.buckets.sizes, key=math.prod) if self.sampling.buckets else None
+        return BatchMaker(self.recipe, self.view, 0).read(indices, indices, bucket)
+
     @cached_property
     def _probed_bytes(self) -> tuple[int, int]:
-        """Of a typical sample: those of its fields that vary, and those that the transforms work on."""
+        """The bytes of a typical sample's variable-size fields, and the bytes that the transforms work on."""
         view = self.view
         indices = np.unique(np.linspace(0, view.length - 1, min(view.length, job_size.PROBED_SAMPLES), dtype=np.int64))
         try:
-            planned = BatchMaker(self.recipe, view, 0).planned_bytes(indices, self.sampling.probed_bucket)
+            planned = self.recipe.pipeline.planned_bytes(self.read_example(indices))
             return int(SampleSizes(view).measure(indices).sum()) // len(indices), max(1, planned // len(indices))
         except Exception:  # Whatever it is, the batch that has the sample will report it.
             return 0, job_size.TRANSFORMED_BYTES
 
 
-def _find_indices(shard: order.RankShard | order.Stride, in_order: order.Order, first: int, count: int) -> Indices:
-    return in_order(np.concatenate(shard.runs(first, count)) % shard.length)
+def _find_indices(shard: _Positions, in_order: order.Order, first: int, count: int) -> Indices:
+    return in_order(np.concatenate(shard.list_positions(first, count)) % shard.length)
 
 
-def _make_batches(
-    maker: BatchMaker, shard: order.RankShard | order.Stride, in_order: order.Order, first: int, count: int
-) -> list[Any]:
-    runs = shard.runs(first, count)
+def _make_batches(maker: BatchMaker, shard: _Positions, in_order: order.Order, first: int, count: int) -> list[Any]:
+    runs = shard.list_positions(first, count)
     if isinstance(in_order, BucketEpoch):
         return in_order.make_batches(maker, runs[0], shard.batch_size)
     return [batch for run in runs for batch in maker.make(in_order(run % shard.length), run, shard.batch_size)]
 
 
 def _make_sampled(maker: BatchMaker, batch: tuple[Indices, Indices] | Exception) -> list[Any]:
-    return [Failure(batch)] if isinstance(batch, Exception) else maker.make(*batch, len(batch[0]))
+    return [batch] if isinstance(batch, Exception) else maker.make(*batch, len(batch[0]))
 
 
 class BatchIterator:
-    """What `iter(loader)` gives. A refusal waits for the first `next`, since an epoch may be named until then."""
+    """What `iter(loader)` gives. It raises the cursor's refusal only at `next`, since `set_epoch` may come first."""
 
     def __init__(self, stream: Stream, recipe: Recipe) -> None:
         self._cursor, self._begin = stream.cursor, partial(stream.begin, recipe)

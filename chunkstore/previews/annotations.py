@@ -24,7 +24,7 @@ def _choose_colour(number: int) -> tuple[int, ...]:
 
 
 def tint(cell: Image.Image, mask: Array, opacity: float) -> Image.Image:
-    """Each number but 0 gets a colour, which is solid along its edges."""
+    """Colour each value of the mask except 0. The colour is opaque along the edges of a region."""
     if not mask.size:
         return cell
     sizes = zip(mask.shape, cell.size[::-1], strict=True)
@@ -41,7 +41,7 @@ def tint(cell: Image.Image, mask: Array, opacity: float) -> Image.Image:
 def draw_boxes(
     draw: ImageDraw.ImageDraw, panel: Panel, scale: float, fields: Mapping[str, Field], transforms: Sequence[Any]
 ) -> None:
-    """With the names of their classes. One that a crop has left no area is not drawn."""
+    """Draw each box with the name of its class. Boxes without area, as a crop may leave them, are skipped."""
     for name, boxes in panel.values.items():
         if panel.forms[name].traits.geometry == CONVERTED_BOXES:
             boxes = restore_boxes(boxes, panel.size, transforms)
@@ -60,8 +60,7 @@ def draw_boxes(
                     draw.text((left + 2, top), text, colour, stroke_width=1, stroke_fill="black")
 
 
-def draw_outlines(draw: ImageDraw.ImageDraw, panel: Panel, scale: float) -> None:
-    """Keypoints and polygons."""
+def draw_points_and_polygons(draw: ImageDraw.ImageDraw, panel: Panel, scale: float) -> None:
     for name, value in panel.values.items():
         form = panel.forms[name]
         if form.role == "keypoints":
@@ -76,7 +75,7 @@ def draw_outlines(draw: ImageDraw.ImageDraw, panel: Panel, scale: float) -> None
 
 
 def _find_points(value: Array, scale: float) -> Iterator[tuple[int, list[float]]]:
-    """Each with its place among its object's points, so that a left eye always has the same colour."""
+    """Each labelled point with its index in its object, so that a left eye always has the same colour."""
     if not value.size or not value.ndim or (value.shape[-1] != 2 and value.shape[-1] % 3):
         return
     points = value.real.astype(float).reshape(-1, 2 if value.shape[-1] == 2 else 3)
@@ -87,10 +86,10 @@ def _find_points(value: Array, scale: float) -> Iterator[tuple[int, list[float]]
         yield at % count, places[at].tolist()
 
 
-def _find_polygons(outlines: Any, factors: Array) -> Iterator[tuple[int, Array]]:
-    """Each with the number of its object. Run lengths, and whatever else the field holds, are passed over."""
-    for number, outline in enumerate(outlines if isinstance(outlines, list) else ()):
-        for polygon in outline if isinstance(outline, list) else ():
+def _find_polygons(objects: Any, factors: Array) -> Iterator[tuple[int, Array]]:
+    """Each polygon with the index of its object. Run-length masks and malformed values are skipped."""
+    for number, polygons in enumerate(objects if isinstance(objects, list) else ()):
+        for polygon in polygons if isinstance(polygons, list) else ():
             try:
                 corners = np.array(polygon, float).reshape(-1, 2) * factors
             except (ValueError, TypeError, OverflowError):

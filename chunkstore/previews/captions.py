@@ -17,7 +17,7 @@ def name_class(index: int, field: Field | None) -> str:
 
 
 def describe_labels(values: Values, forms: Forms, fields: Mapping[str, Field]) -> list[str]:
-    """Classes first. `fields` are the stored ones, which know the names of classes."""
+    """A line for each label, with classes first. The stored `fields` give the names of the classes."""
     names = [
         name
         for name, value in values.items()

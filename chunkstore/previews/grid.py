@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from chunkstore.core import Array, DataError, Field, Indices, listing, printable
 from chunkstore.pixels import LazyImages
-from chunkstore.previews.annotations import draw_boxes, draw_outlines, tint
+from chunkstore.previews.annotations import draw_boxes, draw_points_and_polygons, tint
 from chunkstore.previews.captions import describe_labels
 from chunkstore.previews.panels import Forms, Panel, Values, make_panels
 from chunkstore.previews.undoing import restore_bytes
@@ -27,14 +27,14 @@ STRETCH_PERCENTILES = (0.5, 99.5)  # A few hot pixels must not darken the rest.
 
 
 def spread_indices(length: int, count: int) -> Indices:
-    """From first to last, so that a store that is sorted by class shows them all."""
+    """Evenly spaced indices, so that a store that is sorted by class shows every class."""
     return np.linspace(0, length - 1, min(count, length)).round().astype(np.int64)
 
 
 def draw_samples(
     batches: Iterable[Batch], fields: Mapping[str, Field], transforms: Sequence[Any] = (), name: str | None = None
 ) -> Image.Image:
-    """`fields` are the stored ones, and `transforms` those that the batches went through. `name` is shown alone."""
+    """Draw batches that have been through `transforms`, from a store with `fields`. `name` picks one image field."""
     groups: list[list[Panel]] = []
     captions: list[list[str]] = []
     for number, values, forms in itertools.chain.from_iterable(map(_split_samples, batches)):
@@ -44,8 +44,7 @@ def draw_samples(
             file = str(values.get("path", "")).rpartition("/")[2] if not at else ""
             title = "  ".join(filter(None, [f"#{number}", panel.name if len(names) > 1 else "", panel.title, file]))
             captions.append([title, *(() if at else describe_labels(values, forms, fields))])
-    if not (panels := list(itertools.chain(*groups))):
-        raise DataError("there are no samples to show")
+    panels = list(itertools.chain(*groups))
     for panel in panels:
         stored = fields.get(panel.name) or fields.get(panel.name.rpartition(".")[0])
         if stored and stored.dtype == np.uint8:
@@ -65,12 +64,17 @@ def _split_samples(batch: Batch) -> Iterator[tuple[int, Values, Forms]]:
         yield number, values, batch.forms
 
 
+def may_be_image(role: str | None, shape: Sequence[int | None] | None) -> bool:
+    """The arrays of another tool's store have no roles, so their shapes decide."""
+    return role in ("image", "mask", None) and len(shape or ()) > 1
+
+
 def _choose_fields(forms: Forms) -> list[str]:
     """The images; or else a mask, or the first field that could be an image."""
     images = [name for name, form in forms.items() if form.role in ("image", "target")]
-    others = [name for name, form in forms.items() if form.role in ("mask", None) and len(form.shape or ()) > 1]
+    others = [name for name, form in forms.items() if may_be_image(form.role, form.shape)]
     if not images and not others:
-        raise DataError(f"none of {listing(map(repr, forms), 12)} is an image, so there is nothing to show")
+        raise DataError(f"there is no image to show; the fields are {listing(map(repr, forms), 12)}")
     return images or others[:1]
 
 
@@ -124,7 +128,7 @@ def _draw_cell(
         cell = tint(cell, mask, 1.0 if is_mask else MASK_OPACITY)
     draw = ImageDraw.Draw(cell)
     draw.font = ImageFont.load_default(12)
-    draw_outlines(draw, panel, scale)
+    draw_points_and_polygons(draw, panel, scale)
     draw_boxes(draw, panel, scale, fields, transforms)
     return cell
 

@@ -6,15 +6,15 @@ import io
 from collections.abc import Callable, Mapping
 
 from chunkstore.core import ChunkstoreError, Field, Indices, printable
-from chunkstore.previews.grid import draw_samples, spread_indices
+from chunkstore.previews.grid import draw_samples, may_be_image, spread_indices
 from chunkstore.transforms import Batch, Pipeline
 
 SAMPLES = 6  # One row, since a notebook shows it unasked and saves it.
 
 
 def draw_html(read: Callable[[Indices], Batch], length: int, fields: Mapping[str, Field], pipeline: Pipeline) -> str:
-    """`read` leaves images unread until they are needed. What goes wrong is said, since showing must not raise."""
-    if not length or not any(field.role in ("image", "mask") for field in fields.values()):
+    """An `img` tag, or else the reason why there is none, since a notebook shows a dataset without being asked."""
+    if not length or not any(may_be_image(field.role, field.shape) for field in fields.values()):
         return ""
     try:
         batch = read(spread_indices(length, SAMPLES))

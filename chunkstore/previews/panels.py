@@ -36,7 +36,7 @@ def has_coordinates(name: str, form: Form) -> bool:
 
 
 def make_panels(name: str, values: Values, forms: Forms) -> Iterator[Panel]:
-    """Of the field `name`. If it is a named view, such as `image.local`, only that view's fields belong with it."""
+    """The panels of one field. A named view, such as `image.local`, shows only that view's masks and boxes."""
     _, _, view = name.partition(".")
     siblings = {each.partition(".")[2] for each in forms if each.startswith(name.partition(".")[0] + ".")} - {view}
     values = {each: value for each, value in values.items() if siblings.isdisjoint(each.split(".")[1:])}

@@ -1,4 +1,4 @@
-"""Undoing the last steps of a recipe, which suit a model and not the eye."""
+"""Undoing `Normalize` and `ConvertBoxes`, whose results cannot be drawn as they are."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -20,7 +20,7 @@ def _walk(value: Any) -> Iterator[BuiltIn]:
 
 
 def _find_sole(transforms: Iterable[Any], kind: type) -> Any:
-    """None if the transforms of this kind differ, since it is then unknown which an image went through."""
+    """The transform of this kind, or None if several differ, since it is then unknown which one was applied."""
     found = {repr(each): each for each in _walk(list(transforms)) if isinstance(each, kind)}
     return next(iter(found.values())) if len(found) == 1 else None
 

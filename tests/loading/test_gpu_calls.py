@@ -10,7 +10,7 @@ import pytest
 from samples import ids_of, numbered
 
 from chunkstore import ChunkstoreError, Loader
-from chunkstore.transforms import ChannelsFirst, Normalize, RandomFlip
+from chunkstore.transforms import ChannelsFirst, CutMix, MixUp, Normalize, RandomFlip
 
 torch = pytest.importorskip("torch")
 
@@ -99,6 +99,16 @@ def test_images_are_rendered_straight_into_pinned_memory(cuda, store, steps):
     storages = {each.untyped_storage().data_ptr() for each in cuda.pinned}
     assert all(batch["image"].untyped_storage().data_ptr() in storages for batch in batches)
     assert [set(image.numpy().ravel()) for batch in batches for image in batch["image"]] == [{n} for n in range(8)]
+
+
+@pytest.mark.parametrize("steps", [[CutMix(num_classes=8)], [ChannelsFirst(), Normalize(0, 1), MixUp(num_classes=8)]])
+def test_mixed_images_are_in_pinned_memory_too(cuda, store, steps):
+    options = {"fields": {"image": "image", "label": "id"}, "transforms": steps, "seed": 0, "to": "torch"}
+    batches = list(Loader(store, 4, pin_memory=True, **options))
+    storages = {each.untyped_storage().data_ptr() for each in cuda.pinned}
+    for batch, plain in zip(batches, Loader(store, 4, **options), strict=True):
+        assert batch["image"].untyped_storage().data_ptr() in storages
+        assert batch["image"].tolist() == plain["image"].tolist()
 
 
 def test_a_named_gpu_leaves_the_callers_choice_alone(cuda, store):

@@ -5,6 +5,7 @@ import io
 import re
 import time
 
+import h5py
 import numpy as np
 import pytest
 from PIL import Image, ImageDraw
@@ -116,15 +117,17 @@ def test_looking_moves_nothing(tmp_path, look, options):
 
 
 def test_what_cannot_be_shown_is_refused(photos):
-    with pytest.raises(DataError, match="none of 'label' is an image"):
+    with pytest.raises(DataError, match="no image to show; the fields are 'label'"):
         Loader(photos, fields=["label"]).preview()
     for look in (Loader.preview, Loader.profile):
         with pytest.raises(UsageError, match="at least 1"):
             look(Loader(photos), 0)
         with pytest.raises(UsageError, match="use them up"):
             look(Loader(photos, sampler=iter([0, 1])))
-        with pytest.raises(DataError, match=r"no (samples|batches)"):
+        with pytest.raises(DataError, match="no batches: there are no samples"):
             look(Loader(chunkstore.open(photos).subset([])))
+        with pytest.raises(DataError, match="drop_last leaves out all"):
+            look(Loader(photos, 7, drop_last=True))
         with pytest.raises(ZeroDivisionError, match="<lambda> failed on sample 0"):
             look(Loader(photos, transforms=[lambda sample, rng: 1 / 0]))
 
@@ -180,3 +183,10 @@ def test_a_notebook_shows_images_and_says_why_it_cannot(photos):
     assert "<img" not in chunkstore.open(photos, fields=["label"])._repr_html_()
     dataset.close()
     assert "is closed" in dataset._repr_html_()
+
+
+def test_a_notebook_shows_the_images_of_another_tools_store(tmp_path):
+    with h5py.File(tmp_path / "store.h5", "w") as file:
+        file["x"], file["y"] = PHOTOS, np.arange(6)
+    data = re.search(r'<img [^>]*base64,([^"]*)"', chunkstore.open(tmp_path / "store.h5")._repr_html_())[1]
+    np.testing.assert_array_equal(cells(Image.open(io.BytesIO(base64.b64decode(data))), 16), PHOTOS)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from chunkstore.core import PICTURE_ROLES, Decoding, Indices, StoreError, groups, listing, varies
-from chunkstore.datasets.shapes import read_shapes
+from chunkstore.datasets.shapes import fields_with_tiles, read_shapes
 from chunkstore.datasets.splits import append_lengths
 from chunkstore.datasets.view import View
 from chunkstore.fields import whole_or_piecewise
@@ -86,6 +86,6 @@ def save(view: View, path: PathLike, compression: str | None) -> None:
             raise StoreError(f"a conversion to {builder.name} is unfinished; finish it, or choose another path")
         reader = _Reader(view, encoded)
         builder.appended_at = append_lengths(view)
-        builder.start(view.fields, encoded, shapes=reader.shapes)
+        builder.start(fields_with_tiles(view), encoded, shapes=reader.shapes)
         write_runs(builder, reader.load, reader.sizes, threads, workers=1, most_rows=RUN_SAMPLES)
         builder.finish()

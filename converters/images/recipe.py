@@ -79,6 +79,12 @@ class Header(NamedTuple):
         return self.grids[0] if self.grids else None
 
     @property
+    def most_values(self) -> int:
+        """How many values it has, in its files or once it is moved, whichever is more."""
+        sources = [grid.shape_of(self.shape, self.axes or "") for grid in self.move.sources] if self.move else []
+        return max(map(math.prod, [self.shape, *sources]))
+
+    @property
     def is_turned(self) -> bool:
         return self.orientation != 1
 
@@ -255,12 +261,9 @@ class ImageRecipe:
 
     def _goes_by_pieces(self, header: Header) -> bool:
         """Beside an image that is too large to hold, a large mask goes by pieces too, or it would take the memory."""
-        size = math.prod(header.shape)
-        for grid in header.move.sources if header.move else ():
-            size = max(size, math.prod(grid.shape_of(header.shape, header.axes or "")))
         if self.beside_oversized and not (self.resize or self.keeps_encoded):
-            return size > piece_values(header.dtype)
-        return is_oversized((size,), header.dtype)
+            return header.most_values > piece_values(header.dtype)
+        return is_oversized((header.most_values,), header.dtype)
 
     def _load_pieces(self, layer: Files, header: Header, number: int) -> Piecewise:
         shape, axes = header.shape, header.axes or ""

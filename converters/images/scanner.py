@@ -143,7 +143,7 @@ class ImageScanner:
             self._check_masks(headers)
         if self.faults and len(self.faults) == len(samples):
             raise DataError(f"no sample is left: {listing(self.faults.values(), 3)}")
-        if any(each.any(lambda header: is_oversized(header.shape, header.dtype)) for each in headers.values()):
+        if any(each.any(lambda header: is_oversized((header.most_values,), header.dtype)) for each in headers.values()):
             self._recipes = {name: replace(recipe, beside_oversized=True) for name, recipe in self._recipes.items()}
         images = {name: self._plan_field(name, each) for name, each in headers.items()}
         self._note_growth(list(images.values()))

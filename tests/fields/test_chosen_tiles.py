@@ -43,6 +43,8 @@ def test_a_field_is_stored_in_its_tiles(store_path, compression, shape, path, ex
     for index, image in enumerate(images):
         np.testing.assert_array_equal(dataset[index]["image"], image)
         np.testing.assert_array_equal(dataset.read(index, np.s_[3:4, 2:])["image"], image[3:4, 2:])
+    dataset.subset([1]).save(copy := store_path.with_stem("copy"))
+    assert chunks(copy, path) == expected
     with pytest.raises(UsageError, match="an append cannot change that"):
         write(store_path, Field("uint16", shape, tile=(2, 4, 4)), images, mode="a")
 

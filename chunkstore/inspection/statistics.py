@@ -11,10 +11,13 @@ from chunkstore.core import PICTURE_ROLES, Array, Field, in_order, traits_of
 from chunkstore.datasets import FieldSummary, channel_axis, has_real_numbers, sample_runs, validity_field
 from chunkstore.fields import Table
 from chunkstore.inspection.description import to_json
+from chunkstore.inspection.duplicates import LABEL_NAMES
 from chunkstore.io import Threads
 
 MAX_CHANNELS = 64  # More are pooled, since each is a row of the table.
 PERCENTILES = (0.5, 50, 99.5)
+TARGET_NAMES = ("y", "target", "targets")  # An integer with such a name is a class, or else a count or an age.
+MAX_TARGET_CLASSES = 20
 
 Observer = Callable[[str, range, Any], None]  # Is called with each run of each field, from any thread.
 
@@ -37,8 +40,12 @@ def compute_statistics(table: Table, advance: Callable[[int], None], observe: Ob
     return results
 
 
+def _is_target(name: str, field: Field) -> bool:
+    return name.rpartition("/")[2].lower() in TARGET_NAMES and not field.shape and field.classes is None
+
+
 def _has_classes(name: str, field: Field) -> bool:
-    is_label = field.role == "mask" or name.rpartition("/")[2].lower() in ("label", "labels")
+    is_label = field.role == "mask" or name.rpartition("/")[2].lower() in LABEL_NAMES or _is_target(name, field)
     return field.classes is not None or (is_label and np.dtype(field.dtype).kind in "biu")
 
 
@@ -85,13 +92,13 @@ def _describe(name: str, field: Field, summary: FieldSummary) -> dict[str, Any]:
         "percentiles": percentiles if _is_image(name, field) else None,
         **{f"{kind}_count": count for kind, count in summary.left_out.items()},
         "bits_used": bits,
-        "class_counts": _count_classes(field, summary) if _has_classes(name, field) else None,
+        "class_counts": _count_classes(name, field, summary) if _has_classes(name, field) else None,
         "median_spacing": percentiles["50"] if _is_spacing(field) and summary.count.any() else None,
     }
     return dict(to_json(described))
 
 
-def _count_classes(field: Field, summary: FieldSummary) -> dict[str, int] | None:
+def _count_classes(name: str, field: Field, summary: FieldSummary) -> dict[str, int] | None:
     """The count of each class by name, or None if there are too many values for them to be classes."""
     counts, names, named = Counter[int](), dict(enumerate(field.classes or ())), Counter[str]()
     for histogram in summary.histograms:
@@ -99,6 +106,8 @@ def _count_classes(field: Field, summary: FieldSummary) -> dict[str, int] | None
         if histogram.dropped_bits:
             return None
         counts.update(dict(zip(values.tolist(), found.tolist(), strict=True)))
+    if _is_target(name, field) and len(counts) > MAX_TARGET_CLASSES:
+        return None
     if field.nodata is None and field.classes is not None and summary.left_out["nodata"]:
         counts[-1] = summary.left_out["nodata"]  # Missing labels.
     for value in sorted((names.keys() | counts.keys()) - {field.nodata}):

@@ -197,7 +197,7 @@ def _advise(stream: Stream, stage: str, waits: bool, takes_turns: bool) -> str:
     if stage == READ and costs.decodes:
         return "Decoding takes the time. Put a crop first, convert with --resize, or convert without --keep-encoded."
     if stage == READ:
-        return "Try leaving out fields, putting a crop first, preload=True, or converting with --compression none."
+        return "Try fewer fields, a crop first, a larger batch_size or, if the store is compressed, preload=True."
     if stage == BUILT_INS:
         return "They run on every core. Put crops and resizing first and Normalize last, or convert with --resize."
     if stage == COLLATE:

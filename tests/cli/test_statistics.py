@@ -33,3 +33,10 @@ def test_of_many_classes_the_most_and_the_least_common_are_shown(tmp_path, cli):
     text = cli("inspect", write(tmp_path / "store.h5", {"label": np.repeat(range(50), range(1, 51))}), "--stats").out
     shown = [int(line.split()[0]) for line in text.splitlines() if line.endswith("#")]
     assert shown == [*range(49, 34, -1), *range(14, -1, -1)] and "and 20 between these" in text
+
+
+def test_labels_by_other_names_are_counted_and_a_target_with_many_values_has_a_mean(tmp_path, cli):
+    columns = {"class": np.arange(60) % 3, "y": np.arange(60) % 2, "target": np.arange(60)}
+    text = cli("inspect", write(tmp_path / "store.h5", columns), "--stats").out
+    assert [row[:4] for row in rows_of(text)[1:3]] == [["target", "0", "59", "29.5"], ["Counts", "of", "class:"]]
+    assert "Counts of y:" in text and "Counts of target" not in text

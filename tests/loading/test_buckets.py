@@ -175,6 +175,13 @@ def test_as_torch_gives_the_same_batches(dataset):
     assert contents(wrapped) == contents(make(dataset)) and len(wrapped) == len(make(dataset))
 
 
+def test_buckets_may_come_in_any_order_and_any_container(dataset):
+    options = {"transforms": [FitBucket()], "fields": ["image", "id"]}
+    expected = contents(Loader(dataset, 8, buckets=BUCKETS, **options))
+    for buckets in (set(BUCKETS), reversed(BUCKETS), np.array(BUCKETS)):
+        assert contents(Loader(dataset, 8, buckets=buckets, **options)) == expected
+
+
 def test_what_cannot_work_is_refused(dataset):
     for buckets in ([], (8, 8), [(8, 0)], [(8, 8), (8,)], [(8.5, 8)], "square"):
         with pytest.raises(UsageError, match=r"list of \(height, width\)"):

@@ -35,16 +35,7 @@ from chunkstore.transforms.engine.sample import forms_of as forms_of
 from chunkstore.transforms.engine.windows import cut_windows as cut_windows
 from chunkstore.transforms.engine.windows import extent_of as extent_of
 from chunkstore.transforms.engine.windows import window_fields as window_fields
-from chunkstore.transforms.fit_bucket import FitBucket
-from chunkstore.transforms.geometry import (
-    CenterCrop,
-    Letterbox,
-    RandomCrop,
-    RandomFlip,
-    RandomResizedCrop,
-    RandomRotate90,
-    Resize,
-)
+from chunkstore.transforms.geometry import CenterCrop, RandomCrop, RandomFlip, RandomResizedCrop, RandomRotate90
 from chunkstore.transforms.instances import InstanceMasks
 from chunkstore.transforms.intensity.colour import ColorJitter, RandomGrayscale, RandomSolarize
 from chunkstore.transforms.intensity.erasing import RandomErasing
@@ -53,7 +44,7 @@ from chunkstore.transforms.intensity.policies import RandAugment, TimmRandAugmen
 from chunkstore.transforms.intensity.signal import Clip, GaussianBlur, GaussianNoise, RandomGamma, RandomLowResolution
 from chunkstore.transforms.objects import DropBoxes
 from chunkstore.transforms.pixels import ChannelsFirst, Normalize
-from chunkstore.transforms.sizing import Pad, RandomResize, ScaleJitter
+from chunkstore.transforms.sizing import FitBucket, Letterbox, Pad, RandomResize, Resize, ScaleJitter
 from chunkstore.transforms.standardize import Standardize
 from chunkstore.transforms.views import Views
 

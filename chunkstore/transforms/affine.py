@@ -1,30 +1,30 @@
 """Rotating, shifting, scaling and shearing, in a plane or in a volume."""
 
 from collections.abc import Sequence
-from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from chunkstore.core import PICTURE_ROLES, Array, DataError, UsageError
+from chunkstore.transforms.arguments import (
+    WARP_FILTERS,
+    Range,
+    parse_choice,
+    parse_fill,
+    parse_number,
+    parse_number_or_range,
+    parse_spread,
+)
 from chunkstore.transforms.engine.batch import Batch
-from chunkstore.transforms.engine.collation import check_fill
-from chunkstore.transforms.engine.pipeline import BuiltIn, FieldType
-from chunkstore.transforms.engine.scene import Fill, SpatialFields
-from chunkstore.transforms.intensity.adjustment import Range, draw_between, parse_bounds, parse_number
+from chunkstore.transforms.engine.pipeline import FieldType
+from chunkstore.transforms.engine.rng import draw_between
+from chunkstore.transforms.engine.scene import Fill, Geometric, SpatialFields
 
-WARP_FILTERS = ("nearest", "bilinear", "bicubic")
 LEAST_SCALE = 1e-3
 MAX_SHEAR = 89.9  # Degrees. At 90, an image would be a line.
 
 
-def parse_warp_filter(filter: str) -> str:
-    if filter not in WARP_FILTERS:
-        raise UsageError(f"a warp's filter must be one of {', '.join(WARP_FILTERS)}, not {filter!r}")
-    return filter
-
-
-class RandomAffine(BuiltIn):
+class RandomAffine(Geometric):
     """Rotate, shift, scale and shear about the centre, keeping the size.
 
     Boxes become those around their turned corners, and are clipped. When a
@@ -49,8 +49,6 @@ class RandomAffine(BuiltIn):
     [[3, 1], [4, 2]]
     """
 
-    _can_skip_rows = True
-
     def __init__(
         self,
         degrees: Range | Sequence[Range],
@@ -62,40 +60,40 @@ class RandomAffine(BuiltIn):
         fill: Fill = 0,
     ) -> None:
         ranges: Any = degrees if _count(degrees) == 3 else [degrees]
-        self._degrees = [_parse_angles("degrees", each, np.inf) for each in ranges]
+        self._degrees = [parse_spread("degrees", each, 0, -np.inf) for each in ranges]
         if translate is not None and _count(translate) not in (2, max(2, len(self._degrees))):
             raise UsageError(
                 f"translate must be shares of the width and the height, such as (0.1, 0.1), not {translate!r}"
             )
         self._translate = [parse_number("translate", each, 0, 1) for each in (() if translate is None else translate)]
-        self._scale = parse_bounds("scale", 1 if scale is None else scale, LEAST_SCALE)
+        self._scale = parse_number_or_range("scale", 1 if scale is None else scale, LEAST_SCALE)
         shears: Any = np.reshape(np.array(shear), (2, 2)) if _count(shear) == 4 else [0 if shear is None else shear, 0]
-        self._shear = [_parse_angles("shear", each, MAX_SHEAR) for each in shears]
-        self._filter, self._fill = parse_warp_filter(filter), check_fill(0 if fill is None else fill, by_channel=True)
+        self._shear = [parse_spread("shear", each, 0, -MAX_SHEAR, MAX_SHEAR) for each in shears]
+        self._filter, self._fill = parse_choice("filter", filter, WARP_FILTERS), parse_fill(fill)
 
     def _accept(self, name: str, field: FieldType) -> FieldType:
         if len(self._degrees) == 3 and field.form.role in PICTURE_ROLES and "Z" not in (field.form.axes or "Z"):
             raise DataError(
                 f"field {name!r} is {field.form.axes}, and RandomAffine's three ranges of degrees need a Z axis"
             )
-        return field
+        return super()._accept(name, field)
 
     def _add_to(self, batch: Batch) -> None:
-        scene, drawn, is_volume = SpatialFields(batch), batch.draw(9), len(self._degrees) == 3
+        fields, drawn, is_volume = SpatialFields(batch), batch.draw(9), len(self._degrees) == 3
         if is_volume:
-            scene.check_tilt()
+            fields.check_tilt()
         shear_x, shear_y = (np.radians(draw_between(*each)) for each in zip(self._shear, drawn[3:5], strict=True))
         linear = _in_plane(0, 1, 1, -np.tan(shear_x), -np.tan(shear_y), 1 + np.tan(shear_x) * np.tan(shear_y))
         for plane, bounds, share in zip(((0, 1), (2, 0), (1, 2)), self._degrees, drawn, strict=False):
             angle = np.radians(draw_between(bounds, share))
             linear = _in_plane(*plane, np.cos(angle), -np.sin(angle), np.sin(angle), np.cos(angle)) @ linear
         linear[:, : 3 if is_volume else 2] *= draw_between(self._scale, drawn[5])[:, None, None]
-        extent = np.column_stack([scene.extent.get(axis, np.ones(len(batch))) for axis in "XYZ"])
+        extent = np.column_stack([fields.extent.get(axis, np.ones(len(batch))) for axis in "XYZ"])
         shifts = np.rint(extent * [*self._translate, 0, 0, 0][:3] * (2 * drawn[6:].T - 1))
         matrices = np.tile(np.eye(4), (len(batch), 1, 1))
         matrices[:, :3, :3] = inverse = np.linalg.inv(linear)
         matrices[:, :3, 3] = extent / 2 - (inverse @ (extent / 2 + shifts)[..., None])[..., 0]
-        scene.warp(matrices, self._filter, self._fill)
+        fields.warp(matrices, self._filter, self._fill)
 
 
 def _in_plane(one: int, other: int, *entries: Array | float) -> Array:
@@ -107,10 +105,4 @@ def _in_plane(one: int, other: int, *entries: Array | float) -> Array:
 
 
 def _count(value: object) -> int:
-    return len(value) if isinstance(value, list | tuple | np.ndarray) else 0
-
-
-def _parse_angles(name: str, value: Range, limit: float) -> tuple[float, float]:
-    if isinstance(value, Real):
-        return -(angle := parse_number(name, value, 0, limit)), angle
-    return parse_bounds(name, value, -limit, limit)
+    return len(value) if isinstance(value, Sequence | np.ndarray) else 0

@@ -1,45 +1,43 @@
 """Checking the arguments of transforms, so that a wrong one is an error as soon as it is given."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from numbers import Integral, Real
+from typing import Any
 
 import numpy as np
 
-from chunkstore.core import FILTERS, UsageError
+from chunkstore.core import FILTERS, Array, UsageError
+from chunkstore.transforms.engine.collation import check_fill
 
 Size = int | Sequence[int]
 WindowSize = Size | Mapping[str, int]
+Range = float | Sequence[float]
 
 WINDOW_AXES = ("T", "Z", "Y", "X")
+WARP_FILTERS = ("nearest", "bilinear", "bicubic")
 MAX_SIZE = 2**31  # No sample within the limit is longer along any axis.
+LEAST_POSITIVE = 1e-6
 
 
 def parse_integers(value: Size, least: int) -> tuple[int, ...]:
-    """Empty, if they are anything else."""
+    """One integer or several, as a tuple. It is empty if any is too small or no integer."""
     values = tuple(value) if isinstance(value, Sequence | np.ndarray) else (value,)
-    are_sound = all(isinstance(each, Integral) and least <= int(each) <= MAX_SIZE for each in values)
-    return tuple(map(int, values)) if are_sound else ()
+    are_valid = all(isinstance(each, Integral) and least <= int(each) <= MAX_SIZE for each in values)
+    return tuple(map(int, values)) if are_valid else ()
 
 
-def parse_sizes(size: Size, most: int) -> tuple[int, ...]:
+def parse_sizes(size: Size, most: int, name: str = "size") -> tuple[int, ...]:
     if not 1 <= len(sizes := parse_integers(size, 1)) <= most:
-        raise UsageError(
-            f"size must be a positive integer or (height, width){' or (depth, height, width)' * (most > 2)}, "
-            f"not {size!r}"
-        )
+        raise UsageError(f"{name} must be a positive integer, or up to {most} of them, not {size!r}")
     return sizes
 
 
-def parse_square(size: Size, most: int) -> tuple[int, ...]:
-    sizes = parse_sizes(size, most)
-    return sizes * 2 if len(sizes) == 1 else sizes
-
-
 def by_axis(size: WindowSize) -> dict[str, int]:
-    """In the order of `WINDOW_AXES`."""
+    """A size for each axis, in the order of `WINDOW_AXES`. One number is for both height and width."""
     if not isinstance(size, Mapping):
-        sizes = parse_square(size, 3)
+        sizes = parse_sizes(size, 3)
+        sizes = sizes * 2 if len(sizes) == 1 else sizes
         return dict(zip(WINDOW_AXES[-len(sizes) :], sizes, strict=True))
     axes = [axis for axis in WINDOW_AXES if axis in size]
     sizes = parse_integers([size[axis] for axis in axes], 1)
@@ -48,14 +46,60 @@ def by_axis(size: WindowSize) -> dict[str, int]:
     return dict(zip(axes, sizes, strict=True))
 
 
-def parse_filter(filter: str) -> str:
-    if filter not in FILTERS:
-        raise UsageError(f"filter must be one of {', '.join(FILTERS)}, not {filter!r}")
-    return filter
+def parse_choice(name: str, value: str, choices: Collection[str] = FILTERS) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise UsageError(f"{name} must be one of {', '.join(choices)}, not {value!r}")
+    return value
 
 
-def parse_range(name: str, bounds: Sequence[float]) -> tuple[float, float]:
-    is_pair = np.shape(bounds) == (2,) and all(isinstance(each, Real) for each in bounds)
-    if not is_pair or not 0 <= bounds[0] <= bounds[1] < math.inf or not bounds[name == "scale"]:
-        raise UsageError(f"{name} must be the least and the greatest of a positive range, not {bounds!r}")
-    return float(bounds[0]), float(bounds[1])
+def parse_fill(fill: Any) -> Any:
+    return check_fill(0 if fill is None else fill, by_channel=True)
+
+
+def parse_flag(name: str, value: object, advice: str = "") -> bool:
+    if not np.isscalar(value) or value not in (True, False):
+        raise UsageError(f"{name} must be True or False, not {value!r}{advice}")
+    return bool(value)
+
+
+def parse_number(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> float:
+    if isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value) and low <= float(value) <= high:
+        return float(value)
+    bounds = "" if low == -math.inf else f" of at least {low:g}" if high == math.inf else f" from {low:g} to {high:g}"
+    raise UsageError(f"{name} must be a number{bounds}, not {value!r}")
+
+
+def parse_count(name: str, value: object, low: int, high: int = MAX_SIZE) -> int:
+    if not isinstance(value, Integral) or isinstance(value, bool) or not low <= int(value) <= high:
+        raise UsageError(f"{name} must be an integer from {low} to {high}, not {value!r}")
+    return int(value)
+
+
+def parse_range(name: str, value: Any, low: float, high: float = math.inf) -> tuple[float, float]:
+    pair = value if isinstance(value, Sequence | np.ndarray) else ()
+    if len(bounds := [parse_number(name, each, low, high) for each in pair]) != 2 or bounds[0] > bounds[1]:
+        raise UsageError(f"{name} must be the least and the greatest of a range, not {value!r}")
+    return bounds[0], bounds[1]
+
+
+def parse_number_or_range(name: str, value: Range, low: float, high: float = math.inf) -> tuple[float, float]:
+    return parse_range(name, (value, value) if np.isscalar(value) else value, low, high)
+
+
+def parse_spread(name: str, value: Range, middle: float, low: float, high: float = math.inf) -> tuple[float, float]:
+    """A range, or one number for how far it reaches on either side of `middle`."""
+    if np.isscalar(value):
+        distance = parse_number(name, value, 0, high)
+        value = max(low, middle - distance), middle + distance
+    return parse_range(name, value, low, high)
+
+
+def parse_channels(**values: Any) -> Array:
+    """A row for each argument. Each is a number, or has one for each channel."""
+    try:
+        rows = np.array(np.broadcast_arrays(*map(np.atleast_1d, values.values()))).astype(float, casting="same_kind")
+        if rows.ndim == 2 and rows.size and not np.isnan(rows).any():
+            return rows
+    except (TypeError, ValueError):
+        pass
+    raise UsageError(f"{' and '.join(values)} must be a number or one for each channel, not {[*values.values()]}")

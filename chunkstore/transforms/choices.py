@@ -1,15 +1,15 @@
 """Transforms that apply others to only some samples."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from chunkstore.core import UsageError
+from chunkstore.transforms.arguments import parse_number
 from chunkstore.transforms.engine.batch import Batch
-from chunkstore.transforms.engine.pipeline import BuiltIn, FieldType, Step, listed, steps_of
+from chunkstore.transforms.engine.pipeline import BuiltIn, FieldType, Pipeline, Step, list_transforms
 from chunkstore.transforms.engine.sample import Sample, Transform
-from chunkstore.transforms.intensity.adjustment import parse_number
 
 
 class Choice(BuiltIn):
@@ -18,23 +18,20 @@ class Choice(BuiltIn):
     _can_skip_rows = True
 
     def __init__(self, branches: Sequence[Iterable[Transform] | Transform], weights: Sequence[float]) -> None:
-        self.__branches: list[tuple[Any, ...]] = list(map(listed, branches))
-        self.__bounds = np.cumsum(weights)[:-1] / sum(weights)
-        steps = [step for branch in self.__branches for each in branch for step in steps_of(each)]
-        if not steps:
-            raise UsageError(f"{type(self).__name__} needs at least one transform")
-        self.__is_batched = all(step.is_batched and step.transform._can_skip_rows for step in steps)
-        self._mixes = any(step.is_batched and step.transform._mixes for step in steps)
-        if self._mixes and not (self.__is_batched and all(step.transform._mixes for step in steps)):
+        self.__branches, self.__bounds = list(map(Pipeline, branches)), np.cumsum(weights)[:-1] / sum(weights)
+        if not (steps := [step for branch in self.__branches for step in branch.steps]):
+            raise UsageError("it needs at least one transform")
+        self.__is_batched = all(isinstance(step, BuiltIn) and step._can_skip_rows for step in steps)
+        self._mixes = any(branch.mixes for branch in self.__branches)
+        if self._mixes and not (self.__is_batched and all(step._mixes for step in steps)):
             raise UsageError("the built-in MixUp and CutMix are chosen for a whole batch, so nothing else can be")
 
     def _steps(self) -> list[Step]:
-        return [Step(self, self.__is_batched)]
+        return [self if self.__is_batched else self._on_sample]
 
     def _accept(self, name: str, field: FieldType) -> FieldType:
         for branch in self.__branches:
-            for transform in branch:
-                transform._accept(name, field)
+            branch.accept(name, field)
         return field
 
     def _add_to(self, batch: Batch) -> None:
@@ -42,16 +39,12 @@ class Choice(BuiltIn):
         chosen = np.searchsorted(self.__bounds, drawn[0] if self._mixes else drawn, "right")
         for number, branch in enumerate(self.__branches):
             batch.applies_to = rows & (chosen == number)
-            for transform in branch:
-                transform._add_to(batch)
+            for step in branch.steps:
+                step._add_to(batch)
         batch.applies_to = outer
 
-    def _on_sample(self, sample: Sample, rng: np.random.Generator) -> Sample:
-        for transform in self.__branches[np.searchsorted(self.__bounds, rng.random(), "right")]:
-            if not isinstance(result := transform(sample, rng), Mapping):
-                raise UsageError(f"{transform} must return the sample, not {type(result).__name__}")
-            sample = sample.updated(result)
-        return sample
+    def _on_sample(self, sample: dict[str, Any], rng: np.random.Generator) -> Sample:
+        return self.__branches[np.searchsorted(self.__bounds, rng.random(), "right")].apply(sample, rng)
 
 
 class RandomApply(Choice):
@@ -68,7 +61,7 @@ class RandomApply(Choice):
     """
 
     def __init__(self, transforms: Iterable[Transform], p: float = 0.5) -> None:
-        self._transforms, self._p = listed(transforms), parse_number("p", p, 0, 1)
+        self._transforms, self._p = list_transforms(transforms), parse_number("p", p, 0, 1)
         super().__init__([self._transforms, ()], [self._p, 1 - self._p])
 
 
@@ -88,7 +81,7 @@ class RandomChoice(Choice):
     """
 
     def __init__(self, transforms: Sequence[Transform | Iterable[Transform]], p: Sequence[float] | None = None) -> None:
-        self._transforms = listed(transforms)  # type: ignore[arg-type]
+        self._transforms = list_transforms(transforms)  # type: ignore[arg-type]
         weights = np.ones(len(self._transforms)) if p is None else np.ravel(p)
         self._p = [parse_number("p", each, 0) for each in weights.tolist()]
         if len(self._p) != len(self._transforms) or not any(self._p):

@@ -2,10 +2,14 @@
 
 import numpy as np
 
-from chunkstore.core import DataError, Traits, UsageError
-from chunkstore.transforms.engine.batch import Batch, Objects
-from chunkstore.transforms.engine.pipeline import BuiltIn
-from chunkstore.transforms.engine.places import CONVERTED_BOXES, TO_SOURCE, check_boxes, in_dtype
+from chunkstore.core import DataError, Traits
+from chunkstore.transforms.arguments import (
+    parse_choice,
+    parse_flag,
+)
+from chunkstore.transforms.engine.batch import Batch
+from chunkstore.transforms.engine.pipeline import BuiltIn, FieldType
+from chunkstore.transforms.engine.places import CONVERTED_BOXES, TO_SOURCE, cast_coordinates, gather_boxes
 from chunkstore.transforms.engine.sample import Form
 from chunkstore.transforms.engine.scene import SpatialFields
 from chunkstore.transforms.objects import box_fields
@@ -30,28 +34,30 @@ class ConvertBoxes(BuiltIn):
     """
 
     def __init__(self, format: str, normalize: bool = False) -> None:
-        if format not in ("xyxy", "cxcywh") or normalize not in (True, False):
-            raise UsageError(
-                f'format must be "xyxy" or "cxcywh", and normalize True or False, not {format!r} and {normalize!r}'
-            )
-        self._format, self._normalize = format, bool(normalize)
+        self._format = parse_choice("format", str(format).lower(), ("xyxy", "cxcywh"))
+        self._normalize = parse_flag("normalize", normalize)
+
+    def _accept(self, name: str, field: FieldType) -> FieldType:
+        return field._replace(form=_as_converted(field.form)) if field.form.role == "boxes" else field
 
     def _add_to(self, batch: Batch) -> None:
         extent = SpatialFields(batch).extent if self._normalize else None
         batch.make_arrays(["boxes"])
         for name in box_fields(batch.forms):
-            if not isinstance(boxes := batch.columns[name], Objects):
-                check_boxes(name, map(np.shape, boxes))
-                boxes = Objects.of(boxes, (4,))
+            boxes = gather_boxes(name, batch.columns[name])
             low, sides = np.hsplit(boxes.values.astype(float), 2)
             values = np.hstack([low, low + sides] if self._format == "xyxy" else [low + sides / 2, sides])
             if extent is not None:
                 values /= np.column_stack([extent[axis] for axis in "XYXY"])[boxes.rows]
-            dtype, form = boxes.values.dtype, batch.forms[name]
+            dtype = boxes.values.dtype
             if dtype.kind != "f" and (self._normalize or self._format == "cxcywh"):
                 dtype = np.dtype(np.float32)
-            batch.columns[name] = boxes._replace(values=in_dtype(name, values, dtype)).by_row()
-            batch.forms[name] = form._replace(role=None, traits=Traits(geometry=CONVERTED_BOXES))
+            batch.columns[name] = boxes._replace(values=cast_coordinates(name, values, dtype)).by_row()
+            batch.forms[name] = _as_converted(batch.forms[name])
+
+
+def _as_converted(form: Form) -> Form:
+    return form._replace(role=None, traits=Traits(geometry=CONVERTED_BOXES))
 
 
 class TrackGeometry(BuiltIn):

@@ -1,34 +1,33 @@
-"""Transforms that move images, masks and coordinates together. Images, masks and boxes keep their dtypes."""
+"""Crops, flips and quarter turns, which move coordinates too. Images, masks and boxes keep their dtypes."""
 
 import itertools
 from collections.abc import Mapping, Sequence
-from numbers import Real
 
 import numpy as np
 
 from chunkstore.core import Array, DataError, Indices, UsageError, listing
 from chunkstore.transforms.arguments import (
+    LEAST_POSITIVE,
     Size,
     WindowSize,
     by_axis,
-    parse_filter,
+    parse_choice,
+    parse_fill,
+    parse_flag,
     parse_integers,
+    parse_number,
     parse_range,
     parse_sizes,
-    parse_square,
 )
 from chunkstore.transforms.engine.batch import Batch
-from chunkstore.transforms.engine.collation import check_fill
 from chunkstore.transforms.engine.foreground import Foreground
-from chunkstore.transforms.engine.pipeline import BuiltIn
 from chunkstore.transforms.engine.places import Pairs
-from chunkstore.transforms.engine.scene import Fill, SpatialFields
+from chunkstore.transforms.engine.rng import RECTANGLE_DRAWS, draw_rectangles
+from chunkstore.transforms.engine.scene import Fill, Geometric, SpatialFields
 from chunkstore.transforms.engine.windows import crop_windows
 
-ATTEMPTS = 10  # RandomResizedCrop's, as in torchvision.
 
-
-def _pairs(pairs: Sequence[Sequence[int]]) -> Pairs:
+def _parse_pairs(pairs: Sequence[Sequence[int]]) -> Pairs:
     found = [parse_integers(pair, 0) for pair in pairs] if isinstance(pairs, Sequence | np.ndarray) else [()]
     if any(len(pair) != 2 for pair in found) or len({*itertools.chain(*found)}) != 2 * len(found):
         raise UsageError(f"pairs must be like [(1, 2), (3, 4)], and name no point twice, not {pairs!r}")
@@ -52,98 +51,7 @@ def _parse_padding(padding: WindowSize | None, size: Mapping[str, int]) -> dict[
     return {axis: sides.get(axis, (0, 0)) for axis in size}
 
 
-def _whole(values: Array) -> Indices:
-    return values.astype(np.int64)
-
-
-class Resize(BuiltIn):
-    """Resize images, keeping their dtypes.
-
-    Args:
-        size: `(height, width)`, `(depth, height, width)`, or one number for
-            the short side.
-        max_size: With one number for `size`, the most that the long side
-            may be.
-        filter: "bilinear", "bicubic" or "lanczos", all with antialiasing,
-            or "nearest", which masks always get.
-
-    >>> from chunkstore.transforms import Resize
-    >>> sample = {"image": np.zeros((8, 12), np.uint16)}
-    >>> Resize(4)(sample, rng)["image"].shape
-    (4, 6)
-    """
-
-    _can_skip_rows = True
-
-    def __init__(self, size: Size, *, max_size: int | None = None, filter: str = "bilinear") -> None:
-        sizes = parse_sizes(size, 3)
-        if max_size is not None and (len(sizes) > 1 or len(parse_integers(max_size, sizes[0] + 1)) != 1):
-            raise UsageError(f"max_size needs one number for size, and must be a greater integer, not {max_size!r}")
-        self._size, self._max_size, self._filter = (
-            sizes[0] if len(sizes) == 1 else sizes,
-            max_size,
-            parse_filter(filter),
-        )
-
-    def _add_to(self, batch: Batch) -> None:
-        scene = SpatialFields(batch)
-        if not isinstance(self._size, int):
-            scene.resize(by_axis(self._size), self._filter)
-            return
-        height, width = scene.extent["Y"], scene.extent["X"]
-        long = _whole(self._size * np.maximum(height, width) / np.minimum(height, width))
-        short = np.full_like(long, self._size)
-        if self._max_size is not None:
-            short = np.where(long > self._max_size, np.maximum(1, _whole(self._max_size * short / long)), short)
-            long = np.minimum(long, self._max_size)
-        is_wide = height <= width
-        scene.resize({"Y": np.where(is_wide, short, long), "X": np.where(is_wide, long, short)}, self._filter)
-
-
-class Letterbox(BuiltIn):
-    """Resize to fit inside `size`, keeping the aspect ratio, and centre.
-
-    Args:
-        size: One number, or `(height, width)`.
-        fill: What to pad with: a number, one for each channel, or a map by
-            field such as `{"mask": 255}`.
-
-    >>> from chunkstore.transforms import Letterbox
-    >>> sample = {"image": np.ones((4, 8), np.uint8)}
-    >>> Letterbox(4, fill=9)(sample, rng)["image"][:, 0].tolist()
-    [9, 1, 1, 9]
-    """
-
-    _can_skip_rows = True
-
-    def __init__(self, size: Size, *, fill: Fill = 0) -> None:
-        self._size, self._fill = parse_square(size, 2), check_fill(fill, by_channel=True)
-
-    def _add_to(self, batch: Batch) -> None:
-        scene, size = SpatialFields(batch), by_axis(self._size)
-        scale = np.minimum(size["Y"] / scene.extent["Y"], size["X"] / scene.extent["X"])
-        inner = {axis: np.maximum(1, _whole(np.rint(scene.extent[axis] * scale))) for axis in size}
-        scene.resize(inner, "bilinear")
-        scene.crop({axis: -((size[axis] - inner[axis]) // 2) for axis in size}, size, self._fill, clips=False)
-
-
-class _Crop(BuiltIn):
-    _can_skip_rows = True
-
-    def __init__(self, size: WindowSize, fill: Fill) -> None:
-        self._size = by_axis(size) if isinstance(size, Mapping) else parse_square(size, 3)
-        self._fill = check_fill(fill, by_channel=True)
-
-    def _starts(self, batch: Batch, extent: Mapping[str, Indices], size: Mapping[str, int]) -> dict[str, Indices]:
-        raise NotImplementedError
-
-    def _add_to(self, batch: Batch) -> None:
-        scene, size = SpatialFields(batch), by_axis(self._size)
-        scene.check_axes(size)
-        crop_windows(batch, scene, self._starts(batch, scene.extent, size), size, self._fill)
-
-
-class CenterCrop(_Crop):
+class CenterCrop(Geometric):
     """Keep the middle, padding an image that is too small.
 
     Boxes are clipped and none is dropped; `boxes.visible` says which are
@@ -163,14 +71,17 @@ class CenterCrop(_Crop):
     """
 
     def __init__(self, size: WindowSize, *, fill: Fill = 0) -> None:
-        super().__init__(size, fill)
+        self._size, self._fill = by_axis(size), parse_fill(fill)
 
-    def _starts(self, batch: Batch, extent: Mapping[str, Indices], size: Mapping[str, int]) -> dict[str, Indices]:
-        halves = {axis: (extent[axis] - length) / 2 for axis, length in size.items()}
-        return {axis: _whole(np.where(half >= 0, np.rint(half), half)) for axis, half in halves.items()}
+    def _add_to(self, batch: Batch) -> None:
+        fields = SpatialFields(batch)
+        fields.check_axes(self._size)
+        halves = {axis: (fields.extent[axis] - length) / 2 for axis, length in self._size.items()}
+        starts = {axis: np.where(half >= 0, np.rint(half), half).astype(np.int64) for axis, half in halves.items()}
+        crop_windows(batch, fields, starts, self._size, self._fill)
 
 
-class RandomCrop(_Crop):
+class RandomCrop(Geometric):
     """Keep a window at a random place.
 
     Boxes are clipped and none is dropped; `boxes.visible` says which are
@@ -207,19 +118,14 @@ class RandomCrop(_Crop):
         foreground: float = 0,
         ignore: int | Sequence[int] | None = None,
     ) -> None:
-        super().__init__(size, fill)
         ignored = np.atleast_1d(() if ignore is None else ignore)
         if ignored.size and (ignored.ndim > 1 or ignored.dtype.kind not in "iu"):
             raise UsageError(f"ignore must be an integer or a list of them, not {ignore!r}")
-        if pad_if_needed not in (True, False):
-            raise UsageError(f"pad_if_needed must be True or False, not {pad_if_needed!r}")
-        if not isinstance(foreground, Real) or not 0 <= float(foreground) <= 1:
-            raise UsageError(f"foreground must be a share from 0 to 1, not {foreground!r}")
-        self._padding: dict[str, tuple[int, ...]] = _parse_padding(padding, by_axis(size))
-        self._pad_if_needed: bool = pad_if_needed
-        self._foreground: float = float(foreground)
-        self._ignore: tuple[int, ...] = tuple(ignored.tolist())
-        self.__finder: Foreground = Foreground(self._ignore)
+        self._size, self._fill = by_axis(size), parse_fill(fill)
+        self._padding = _parse_padding(padding, self._size)
+        self._pad_if_needed = parse_flag("pad_if_needed", pad_if_needed)
+        self._foreground, self._ignore = parse_number("foreground", foreground, 0, 1), tuple(ignored.tolist())
+        self.__finder = Foreground(self._ignore)
 
     def _centres(self, batch: Batch) -> tuple[Array, dict[str, Indices]]:
         masks = [name for name, form in batch.forms.items() if form.role == "mask"]
@@ -232,26 +138,27 @@ class RandomCrop(_Crop):
         chosen = np.flatnonzero(drawn[0] < self._foreground)
         return self.__finder.draw(batch, "mask" if "mask" in masks else masks[0], chosen, drawn[1:].T)
 
-    def _starts(self, batch: Batch, extent: Mapping[str, Indices], size: Mapping[str, int]) -> dict[str, Indices]:
-        padding, starts = self._padding, {}
-        places = batch.draw(len(size))
+    def _add_to(self, batch: Batch) -> None:
+        fields, size, padding, starts = SpatialFields(batch), self._size, self._padding, {}
+        fields.check_axes(size)
+        shares = batch.draw(len(size))
         is_centred, centres = self._centres(batch) if self._foreground else (False, {})
-        for (axis, length), drawn in zip(size.items(), places, strict=True):
-            spare = extent[axis] + (sum(padding[axis]) - length)
+        for (axis, length), drawn in zip(size.items(), shares, strict=True):
+            spare = fields.extent[axis] + (sum(padding[axis]) - length)
             if (least := spare[batch.choose()].min(initial=0)) < 0 and not self._pad_if_needed:
                 raise DataError(
                     f"the crop is {length} along {axis}, where the image is only {least + length}; "
                     "put a Resize before it, or pass pad_if_needed=True"
                 )
             first = np.minimum(spare, 0) - padding[axis][0]
-            starts[axis] = first + _whole(drawn * (np.abs(spare) + 1))
+            starts[axis] = first + (drawn * (np.abs(spare) + 1)).astype(np.int64)
             if axis in centres:
                 centred = np.clip(centres[axis] - length // 2, first, first + np.abs(spare))
                 starts[axis] = np.where(is_centred, centred, starts[axis])
-        return starts
+        crop_windows(batch, fields, starts, size, self._fill)
 
 
-class RandomResizedCrop(BuiltIn):
+class RandomResizedCrop(Geometric):
     """Crop a window of random size and shape, and resize it.
 
     Args:
@@ -267,8 +174,6 @@ class RandomResizedCrop(BuiltIn):
     (4, 4)
     """
 
-    _can_skip_rows = True
-
     def __init__(
         self,
         size: Size,
@@ -277,35 +182,25 @@ class RandomResizedCrop(BuiltIn):
         *,
         filter: str = "bilinear",
     ) -> None:
-        self._size, self._scale, self._ratio = (
-            parse_square(size, 2),
-            parse_range("scale", scale),
-            parse_range("ratio", ratio),
-        )
-        self._filter = parse_filter(filter)
+        self._size, self._filter = parse_sizes(size, 2), parse_choice("filter", filter)
+        self._scale, self._ratio = parse_range("scale", scale, 0), parse_range("ratio", ratio, LEAST_POSITIVE)
+        parse_number("the greatest scale", self._scale[1], LEAST_POSITIVE)
 
     def _add_to(self, batch: Batch) -> None:
-        scene, drawn, (narrowest, widest) = SpatialFields(batch), batch.draw(2 * ATTEMPTS + 2), self._ratio
-        height, width = scene.extent["Y"], scene.extent["X"]
-        area = height * width * (self._scale[0] + drawn[:ATTEMPTS] * (self._scale[1] - self._scale[0]))
-        ratio = narrowest * (widest / narrowest) ** drawn[ATTEMPTS:-2]
-        rows, columns = np.rint(np.sqrt(area / ratio)), np.rint(np.sqrt(area * ratio))
-        fits = (rows > 0) & (rows <= height) & (columns > 0) & (columns <= width)
-        first, found = (fits.argmax(axis=0), np.arange(len(batch))), fits.any(axis=0)
+        fields, drawn = SpatialFields(batch), batch.draw(RECTANGLE_DRAWS + 2)
+        height, width = fields.extent["Y"], fields.extent["X"]
+        columns, rows, fits = draw_rectangles(height * width, (width, height), self._scale, self._ratio, drawn)
         # Where no attempt fits, the middle is taken, as large as the ratio allows.
-        size = {
-            "Y": _whole(np.where(found, rows[first], np.clip(np.rint(width / narrowest), 1, height))),
-            "X": _whole(np.where(found, columns[first], np.clip(np.rint(height * widest), 1, width))),
-        }
-        spare = {axis: scene.extent[axis] - size[axis] for axis in size}
-        places = zip(size, drawn[-2:], strict=True)
-        scene.crop(
-            {axis: np.where(found, _whole(at * (spare[axis] + 1)), spare[axis] // 2) for axis, at in places}, size
-        )
-        scene.resize(by_axis(self._size), self._filter)
+        rows = np.where(fits, rows, np.clip(np.rint(width / self._ratio[0]), 1, height))
+        columns = np.where(fits, columns, np.clip(np.rint(height * self._ratio[1]), 1, width))
+        size = np.array([rows, columns], np.int64)
+        spare = np.array([height, width]) - size
+        top, left = np.where(fits, drawn[-2:] * (spare + 1), spare // 2).astype(np.int64)
+        fields.crop({"Y": top, "X": left}, {"Y": size[0], "X": size[1]})
+        fields.resize(by_axis(self._size), self._filter)
 
 
-class RandomFlip(BuiltIn):
+class RandomFlip(Geometric):
     """Mirror along each chosen direction, half of the time.
 
     Args:
@@ -323,26 +218,21 @@ class RandomFlip(BuiltIn):
     (2, 3)
     """
 
-    _can_skip_rows = True
-
     def __init__(
         self, horizontal: bool = True, vertical: bool = False, depth: bool = False, *, pairs: Pairs = None
     ) -> None:
-        if any(each not in (True, False) for each in (horizontal, vertical, depth)):
-            raise UsageError(
-                "horizontal, vertical and depth are True or False; the chance of a flip is always one half"
-            )
-        self._horizontal, self._vertical, self._depth = bool(horizontal), bool(vertical), bool(depth)
-        self._pairs = None if pairs is None else _pairs(pairs)
+        self._horizontal = parse_flag("horizontal", horizontal, "; the chance of a flip is always one half")
+        self._vertical, self._depth = parse_flag("vertical", vertical), parse_flag("depth", depth)
+        self._pairs = None if pairs is None else _parse_pairs(pairs)
 
     def _add_to(self, batch: Batch) -> None:
-        scene, drawn = SpatialFields(batch), batch.draw(3) < 0.5
+        fields, drawn = SpatialFields(batch), batch.draw(3) < 0.5
         for_x, for_y = drawn[0] & self._horizontal, drawn[1] & self._vertical
-        scene.flip({"X": for_x, "Y": for_y} | ({"Z": drawn[2]} if self._depth else {}))
-        scene.change_sides(for_x ^ for_y, self._pairs)
+        fields.flip({"X": for_x, "Y": for_y} | ({"Z": drawn[2]} if self._depth else {}))
+        fields.swap_keypoints(for_x ^ for_y, self._pairs)
 
 
-class RandomRotate90(BuiltIn):
+class RandomRotate90(Geometric):
     """Turn by none, one, two or three quarters, each as often.
 
     An image that is not square then has two shapes.
@@ -352,9 +242,7 @@ class RandomRotate90(BuiltIn):
     (3, 3)
     """
 
-    _can_skip_rows = True
-
     def _add_to(self, batch: Batch) -> None:
-        scene, quarters = SpatialFields(batch), _whole(batch.draw(1)[0] * 4)
-        scene.flip({"X": (quarters == 1) | (quarters == 2), "Y": quarters >= 2})
-        scene.transpose(quarters % 2 == 1)
+        fields, quarters = SpatialFields(batch), (batch.draw(1)[0] * 4).astype(np.int64)
+        fields.flip({"X": (quarters == 1) | (quarters == 2), "Y": quarters >= 2})
+        fields.transpose(quarters % 2 == 1)

@@ -42,38 +42,38 @@ class InstanceMasks(BuiltIn):
             )
         if form.traits.frame == "original":
             frames = original_sizes("segmentation", batch.columns, batch.forms)[:, ::-1]
-        outlines = batch.materialize("segmentation")
+        segmentations = batch.materialize("segmentation")
         del batch.columns["segmentation"], batch.forms["segmentation"]
-        batch.columns["masks"] = list(map(drawn_masks, outlines, frames.tolist(), sizes.tolist()))
-        extent = dict(zip(image.final_axes, batch.forms[name].shape or (), strict=True))
+        batch.columns["masks"] = list(map(draw_masks, segmentations, frames.tolist(), sizes.tolist()))
+        extent = batch.forms[name].sizes
         traits = form.traits._replace(geometry=None, frame=None)
         batch.forms["masks"] = Form((None, extent["Y"], extent["X"]), "mask", "NYX", traits=traits)
 
 
-def drawn_masks(outlines: Any, frame: list[int], size: list[int]) -> Array:
-    """Each object's outline is drawn on an image of the size `frame`, which then becomes `size`."""
+def draw_masks(segmentations: Any, frame: list[int], size: list[int]) -> Array:
+    """Draws each object on an image of the size `frame`, and resizes that to `size`."""
     try:
-        outlines = list_objects(outlines)
+        segmentations = list_objects(segmentations)
     except DataError as error:
         raise DataError(f"field 'segmentation' cannot be drawn: {error}") from None
-    if (needed := max(len(outlines) * size[0] * size[1], frame[0] * frame[1])) > MAX_SAMPLE_BYTES:
+    if (needed := max(len(segmentations) * size[0] * size[1], frame[0] * frame[1])) > MAX_SAMPLE_BYTES:
         raise DataError(f"the masks would take {byte_size(needed)}, and the limit is {byte_size(MAX_SAMPLE_BYTES)}")
-    masks = np.zeros((len(outlines), *size), np.uint8)
-    for number, outline in enumerate(outlines):
+    masks = np.zeros((len(segmentations), *size), np.uint8)
+    for number, segmentation in enumerate(segmentations):
         try:
-            if (mask := _drawn(outline, *frame)) is not None:
+            if (mask := _draw_mask(segmentation, *frame)) is not None:
                 masks[number] = resize(mask, "YX", (size[0], size[1]), "nearest")
         except DataError as error:
             raise DataError(f"object {number} of field 'segmentation' cannot be drawn: {error}") from None
     return masks
 
 
-def _drawn(outline: Any, height: int, width: int) -> Array | None:
+def _draw_mask(segmentation: Any, height: int, width: int) -> Array | None:
     from pycocotools import mask as coco
 
-    if isinstance(outline, Mapping):
-        return decode_runs(outline)
-    polygons = parse_polygons(outline)
+    if isinstance(segmentation, Mapping):
+        return decode_runs(segmentation)
+    polygons = parse_polygons(segmentation)
     if not all((np.abs(polygon) <= MAX_OVERSHOOT * max(height, width)).all() for polygon in polygons):
         raise DataError("a corner lies far outside the image")
     # Fewer than three corners enclose nothing, and pycocotools would take two for a box.

@@ -1,16 +1,20 @@
 """Dropping boxes, and with them their entries in every field that has one for each object."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from chunkstore.core import ORIGINAL_SIZE, DataError, Indices, UsageError, listing, shape_text
+from chunkstore.transforms.arguments import (
+    parse_number,
+)
 from chunkstore.transforms.engine.batch import Batch
 from chunkstore.transforms.engine.pipeline import BuiltIn
-from chunkstore.transforms.engine.places import CONVERTED_BOXES
+from chunkstore.transforms.engine.places import check_unconverted
 from chunkstore.transforms.engine.sample import Form
+
+Groups = dict[str, list[str]]
 
 # A conversion marks its per-object fields. In other stores, and those of the first release, COCO's names stand for it.
 USUAL_NAMES = (
@@ -27,16 +31,16 @@ OF_THE_IMAGE = ("neg_category_ids", "not_exhaustive_category_ids", ORIGINAL_SIZE
 
 
 def box_fields(forms: Mapping[str, Form]) -> list[str]:
-    """For a transform that needs some."""
-    if converted := [name for name, form in forms.items() if form.traits.geometry == CONVERTED_BOXES]:
-        raise UsageError(f"field {converted[0]!r} is no longer x, y, width, height; put one ConvertBoxes after this")
+    """The names of the fields that hold boxes. It is an error if there are none."""
+    for name, form in forms.items():
+        check_unconverted(name, form)
     if not (names := [name for name, form in forms.items() if form.role == "boxes"]):
         known = listing(map(repr, forms), 12)
         raise DataError(f'none of {known} holds boxes; say which with open(..., roles={{NAME: "boxes"}})')
     return names
 
 
-def object_groups(forms: Mapping[str, Form], named: Collection[str]) -> dict[str, list[str]]:
+def group_object_fields(forms: Mapping[str, Form], named: Collection[str]) -> Groups:
     """For each field of boxes that has objects of its own, the fields with an entry for each, itself among them."""
     boxes = [name for name, form in forms.items() if form.role == "boxes"]
     if not boxes:
@@ -65,29 +69,32 @@ def _length(value: Any) -> int | None:
     return len(value) if isinstance(value, list) or np.ndim(value) else None
 
 
-def kept_objects(sample: Mapping[str, Any], group: list[str], kept: Indices) -> dict[str, Any]:
-    """The fields of a group, with just these objects."""
-    count, values = len(sample[group[0]]), {}
-    for name in group:
-        value = sample[name]
-        if value is None:
-            continue
-        if _length(value) != count:
-            raise DataError(
-                f"field {name!r} does not have one entry for each of the {count} in {group[0]!r}; "
-                f'if it is not meant to, pass open(..., roles={{"{name}": "other"}})'
-            )
-        values[name] = [value[at] for at in kept.tolist()] if isinstance(value, list) else value[kept]
-    return values
-
-
-def refuse_unplaced(
-    samples: Sequence[Mapping[str, Any]], forms: Mapping[str, Form], groups: Mapping[str, list[str]], boxes: str
+def drop_objects(
+    samples: Sequence[dict[str, Any]], forms: dict[str, Form], groups: Groups, boxes: str, kept: Sequence[Indices]
 ) -> None:
-    """Some of `boxes` are being dropped. A list that is as long in every sample may be of them too."""
-    placed = {name for group in groups.values() for name in group}.union(OF_THE_IMAGE)
+    """Leaves only the `kept` objects of each sample, in `boxes` and in the rest of its group."""
+    counts = [len(sample[boxes]) for sample in samples]
+    if counts != list(map(len, kept)):
+        _refuse_ungrouped(samples, forms, groups, boxes)
+    for name in groups[boxes]:
+        for sample, count, numbers in zip(samples, counts, kept, strict=True):
+            if (value := sample[name]) is None:
+                continue
+            if _length(value) != count:
+                raise DataError(
+                    f"field {name!r} does not have one entry for each of the {count} in {boxes!r}; "
+                    f'if it is not meant to, pass open(..., roles={{"{name}": "other"}})'
+                )
+            sample[name] = [value[at] for at in numbers.tolist()] if isinstance(value, list) else value[numbers]
+        if shape := forms[name].shape:
+            forms[name] = forms[name]._replace(shape=(None, *shape[1:]))
+
+
+def _refuse_ungrouped(samples: Sequence[dict[str, Any]], forms: Mapping[str, Form], groups: Groups, boxes: str) -> None:
+    """Refuses a list that is in no group but is as long as `boxes` in every sample, since it may belong to them."""
+    grouped = {name for group in groups.values() for name in group}.union(OF_THE_IMAGE)
     for name, form in forms.items():
-        if form.role not in (None, "keypoints") or form.traits.geometry or name in placed:
+        if form.role not in (None, "keypoints") or form.traits.geometry or name in grouped:
             continue
         is_fixed = form.shape is not None and form.shape[:1] != (None,)
         if is_fixed and form.shape and form.shape[:1] != (forms[boxes].shape or ())[:1]:
@@ -97,15 +104,6 @@ def refuse_unplaced(
                 f"boxes are dropped, and field {name!r} has as many entries; if it has one for each box, drop them "
                 f'with DropBoxes(fields=["{name}"]), and otherwise pass open(..., roles={{"{name}": "other"}})'
             )
-
-
-def with_any_count(form: Form) -> Form:
-    return form._replace(shape=(None, *form.shape[1:])) if form.shape else form
-
-
-def check_listed(name: str, boxes: Any) -> None:
-    if np.ndim(boxes) != 2 or np.shape(boxes)[1] != 4:
-        raise DataError(f"field {name!r} is {shape_text(np.shape(boxes))}, and not a list of x, y, width, height")
 
 
 class DropBoxes(BuiltIn):
@@ -128,28 +126,20 @@ class DropBoxes(BuiltIn):
     """
 
     def __init__(self, min_size: float = 1, fields: Iterable[str] | None = None) -> None:
-        if not isinstance(min_size, Real) or not float(min_size) >= 0:
-            raise UsageError(f"min_size must be a number of pixels, not {min_size!r}")
         if isinstance(fields, str):
             raise UsageError(f"fields is a list of names, such as [{fields!r}]")
-        self._min_size: float = float(min_size)
-        self._fields: tuple[str, ...] = tuple(fields or ())
+        self._min_size, self._fields = parse_number("min_size", min_size, 0), tuple(fields or ())
 
     def _add_to(self, batch: Batch) -> None:
         box_fields(batch.forms)
-        groups = object_groups(batch.forms, self._fields)
+        groups = group_object_fields(batch.forms, self._fields)
         batch.make_arrays(["boxes"])
         followers = {name for group in groups.values() for name in group}
         names = [name for name, form in batch.forms.items() if name in followers or form.role in (None, "keypoints")]
         samples = [dict(zip(names, row, strict=True)) for row in zip(*map(batch.materialize, names), strict=True)]
-        for boxes, group in groups.items():
-            for sample in samples:
-                check_listed(boxes, sample[boxes])
-            are_large = [np.asarray(sample[boxes])[:, 2:].min(axis=1) >= self._min_size for sample in samples]
-            if not all(map(np.all, are_large)):
-                refuse_unplaced(samples, batch.forms, groups, boxes)
-            for sample, kept in zip(samples, are_large, strict=True):
-                sample |= kept_objects(sample, group, np.flatnonzero(kept))
-        for name in followers:
-            batch.columns[name] = [sample[name] for sample in samples]
-            batch.forms[name] = with_any_count(batch.forms[name])
+        for boxes in groups:
+            if odd := [shape for sample in samples if (shape := np.shape(sample[boxes]))[1:] != (4,)]:
+                raise DataError(f"field {boxes!r} is {shape_text(odd[0])}, and not a list of x, y, width, height")
+            kept = [np.flatnonzero(np.asarray(each[boxes])[:, 2:].min(axis=1) >= self._min_size) for each in samples]
+            drop_objects(samples, batch.forms, groups, boxes, kept)
+        batch.columns |= {name: [sample[name] for sample in samples] for name in followers}

@@ -1,33 +1,126 @@
-"""Resizing to a random size, and padding, as detection and segmentation recipes do."""
+"""Resizing and padding, which move coordinates too."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
-from chunkstore.core import Array, UsageError
-from chunkstore.transforms.arguments import Size, by_axis, parse_filter, parse_integers, parse_range
+from chunkstore.core import Array, Indices, UsageError
+from chunkstore.transforms.arguments import (
+    LEAST_POSITIVE,
+    Size,
+    by_axis,
+    parse_choice,
+    parse_count,
+    parse_fill,
+    parse_flag,
+    parse_integers,
+    parse_range,
+    parse_sizes,
+)
 from chunkstore.transforms.engine.batch import Batch
-from chunkstore.transforms.engine.collation import check_fill
-from chunkstore.transforms.engine.pipeline import BuiltIn
-from chunkstore.transforms.engine.scene import Fill, SpatialFields, picture_plans
+from chunkstore.transforms.engine.rng import draw_between
+from chunkstore.transforms.engine.scene import Fill, Geometric, SpatialFields
 
 
-def _parse_sides(name: str, value: Size, most: int) -> tuple[int, ...]:
-    if not 1 <= len(sides := parse_integers(value, 1)) <= most:
-        raise UsageError(f"{name} must be a positive integer, or up to {most} of them, not {value!r}")
-    return sides
+def _to_pixels(lengths: Array) -> Indices:
+    return np.maximum(1, lengths.astype(np.int64))
 
 
-def _resize_each(batch: Batch, fields: SpatialFields, size: Mapping[str, Array], filter: str) -> None:
-    """Images that all had one size no longer do, even if those of this batch happen to."""
-    fields.resize({axis: np.maximum(1, lengths.astype(np.int64)) for axis, lengths in size.items()}, filter)
-    for name in picture_plans(batch):
-        form = batch.forms[name]
-        shape = dict(zip(form.axes or "", form.shape or (), strict=True)) | dict.fromkeys(size)
-        batch.forms[name] = form._replace(shape=tuple(shape.values()))
+class Resize(Geometric):
+    """Resize images, keeping their dtypes.
+
+    Args:
+        size: `(height, width)`, `(depth, height, width)`, or one number for
+            the short side.
+        max_size: With one number for `size`, the most that the long side
+            may be.
+        filter: "bilinear", "bicubic" or "lanczos", all with antialiasing,
+            or "nearest", which masks always get.
+
+    >>> from chunkstore.transforms import Resize
+    >>> sample = {"image": np.zeros((8, 12), np.uint16)}
+    >>> Resize(4)(sample, rng)["image"].shape
+    (4, 6)
+    """
+
+    def __init__(self, size: Size, *, max_size: int | None = None, filter: str = "bilinear") -> None:
+        self._size, self._max_size, self._filter = parse_sizes(size, 3), max_size, parse_choice("filter", filter)
+        if max_size is not None and (len(self._size) > 1 or len(parse_integers(max_size, self._size[0] + 1)) != 1):
+            raise UsageError(f"max_size needs one number for size, and must be a greater integer, not {max_size!r}")
+
+    def _add_to(self, batch: Batch) -> None:
+        fields = SpatialFields(batch)
+        if len(self._size) > 1:
+            fields.resize(by_axis(self._size), self._filter)
+            return
+        height, width = fields.extent["Y"], fields.extent["X"]
+        long = _to_pixels(self._size[0] * np.maximum(height, width) / np.minimum(height, width))
+        short = np.full_like(long, self._size[0])
+        if self._max_size is not None:
+            short = np.where(long > self._max_size, _to_pixels(self._max_size * short / long), short)
+            long = np.minimum(long, self._max_size)
+        is_wide = height <= width
+        fields.resize({"Y": np.where(is_wide, short, long), "X": np.where(is_wide, long, short)}, self._filter)
 
 
-class ScaleJitter(BuiltIn):
+class Letterbox(Geometric):
+    """Resize to fit inside `size`, keeping the aspect ratio, and centre.
+
+    Args:
+        size: One number, or `(height, width)`.
+        fill: What to pad with: a number, one for each channel, or a map by
+            field such as `{"mask": 255}`.
+
+    >>> from chunkstore.transforms import Letterbox
+    >>> sample = {"image": np.ones((4, 8), np.uint8)}
+    >>> Letterbox(4, fill=9)(sample, rng)["image"][:, 0].tolist()
+    [9, 1, 1, 9]
+    """
+
+    def __init__(self, size: Size, *, fill: Fill = 0) -> None:
+        self._size, self._fill = parse_sizes(size, 2), parse_fill(fill)
+
+    def _add_to(self, batch: Batch) -> None:
+        fields, size = SpatialFields(batch), by_axis(self._size)
+        scale = np.minimum(size["Y"] / fields.extent["Y"], size["X"] / fields.extent["X"])
+        inner = {axis: _to_pixels(np.rint(fields.extent[axis] * scale)) for axis in size}
+        fields.resize(inner, "bilinear")
+        fields.crop({axis: -((size[axis] - inner[axis]) // 2) for axis in size}, size, self._fill, clips=False)
+
+
+class FitBucket(Geometric):
+    """Resize to cover the batch's bucket, keeping the aspect ratio, and crop.
+
+    It needs a `Loader` with `buckets`. Masks and coordinates follow.
+
+    Args:
+        random: Crop at a random place, instead of in the middle.
+        filter: "bilinear", "bicubic" or "lanczos", all with antialiasing,
+            or "nearest", which masks always get.
+
+    >>> from chunkstore.transforms import FitBucket
+    >>> options = {"buckets": [(32, 32), (24, 48)], "transforms": [FitBucket()]}
+    >>> next(iter(chunkstore.Loader("cells.h5", 8, **options)))["image"].shape
+    (8, 32, 32)
+    """
+
+    def __init__(self, random: bool = False, *, filter: str = "bilinear") -> None:
+        self._random = parse_flag("random", random, "; the sizes go in Loader(buckets=...)")
+        self._filter = parse_choice("filter", filter)
+
+    def _add_to(self, batch: Batch) -> None:
+        if batch.bucket is None:
+            raise UsageError("it needs a Loader with buckets, such as buckets=[(512, 512), (448, 576), (576, 448)]")
+        fields, size = SpatialFields(batch), dict(zip("YX", batch.bucket, strict=True))
+        scale = np.maximum(size["Y"] / fields.extent["Y"], size["X"] / fields.extent["X"])
+        covering = {axis: _to_pixels(np.rint(fields.extent[axis] * scale)) for axis in size}
+        spare = np.array([covering[axis] - size[axis] for axis in size])
+        starts = batch.draw(2) * (spare + 1) if self._random else np.rint(spare / 2)
+        fields.resize(covering, self._filter)
+        fields.crop(dict(zip(size, starts.astype(np.int64), strict=True)), size)
+
+
+class ScaleJitter(Geometric):
     """Resize to fit inside `target_size`, times a random factor.
 
     The aspect ratio is kept. This is the large-scale jitter of "Simple
@@ -45,24 +138,23 @@ class ScaleJitter(BuiltIn):
     (16, 32)
     """
 
-    _can_skip_rows = True
-
     def __init__(
         self, target_size: Size, scale_range: Sequence[float] = (0.1, 2.0), *, filter: str = "bilinear"
     ) -> None:
-        self._target_size = _parse_sides("target_size", target_size, 2)
-        self._scale_range, self._filter = parse_range("scale_range", scale_range), parse_filter(filter)
+        self._target_size = parse_sizes(target_size, 2, "target_size")
+        self._scale_range = parse_range("scale_range", scale_range, LEAST_POSITIVE)
+        self._filter = parse_choice("filter", filter)
 
     def _add_to(self, batch: Batch) -> None:
-        fields, (least, greatest) = SpatialFields(batch), self._scale_range
-        height, width = fields.extent["Y"], fields.extent["X"]
-        fitting = np.minimum(self._target_size[0] / width, self._target_size[-1] / height)
-        factor = fitting * (least + batch.draw(1)[0] * (greatest - least))
-        # Or the side that fits exactly could be rounded down to a pixel less.
-        _resize_each(batch, fields, {"Y": (height * factor).round(6), "X": (width * factor).round(6)}, self._filter)
+        fields = SpatialFields(batch)
+        fitting = np.minimum(self._target_size[0] / fields.extent["X"], self._target_size[-1] / fields.extent["Y"])
+        factor = fitting * draw_between(self._scale_range, batch.draw(1)[0])
+        # Without rounding, the side that fits exactly could come out a pixel short.
+        size = {axis: _to_pixels((fields.extent[axis] * factor).round(6)) for axis in "YX"}
+        fields.resize(size, self._filter, is_random=True)
 
 
-class RandomResize(BuiltIn):
+class RandomResize(Geometric):
     """Resize so that the short side has a random length.
 
     Args:
@@ -77,24 +169,18 @@ class RandomResize(BuiltIn):
     (6, 12)
     """
 
-    _can_skip_rows = True
-
     def __init__(self, min_size: int, max_size: int, *, filter: str = "bilinear") -> None:
-        if len(parse_integers((min_size, max_size), 1)) != 2 or min_size >= max_size:
-            raise UsageError(
-                f"min_size must be a positive integer and max_size a greater one, not {min_size!r} and {max_size!r}"
-            )
-        self._min_size, self._max_size, self._filter = int(min_size), int(max_size), parse_filter(filter)
+        self._min_size = parse_count("min_size", min_size, 1)
+        self._max_size, self._filter = parse_count("max_size", max_size, min_size + 1), parse_choice("filter", filter)
 
     def _add_to(self, batch: Batch) -> None:
         fields = SpatialFields(batch)
-        height, width = fields.extent["Y"], fields.extent["X"]
         short = self._min_size + (batch.draw(1)[0] * (self._max_size - self._min_size)).astype(np.int64)
-        before = np.minimum(height, width)
-        _resize_each(batch, fields, {"Y": short * height // before, "X": short * width // before}, self._filter)
+        before = np.minimum(fields.extent["Y"], fields.extent["X"])
+        fields.resize({axis: short * fields.extent[axis] // before for axis in "YX"}, self._filter, is_random=True)
 
 
-class Pad(BuiltIn):
+class Pad(Geometric):
     """Pad at the bottom and right, so that coordinates stay as they are.
 
     A side that is long enough already is left alone. Unlike torchvision's
@@ -113,14 +199,12 @@ class Pad(BuiltIn):
     (6, 8)
     """
 
-    _can_skip_rows = True
-
     def __init__(self, size: Size | None = None, *, multiple: Size | None = None, fill: Fill = 0) -> None:
         if size is None and multiple is None:
             raise UsageError("Pad needs a size or a multiple, as in Pad(512) or Pad(multiple=32)")
-        self._size = _parse_sides("size", 1 if size is None else size, 3)
-        self._multiple = _parse_sides("multiple", 1 if multiple is None else multiple, 3)
-        self._fill = check_fill(fill, by_channel=True)
+        self._size = parse_sizes(1 if size is None else size, 3)
+        self._multiple = parse_sizes(1 if multiple is None else multiple, 3, "multiple")
+        self._fill = parse_fill(fill)
 
     def _add_to(self, batch: Batch) -> None:
         fields, least, multiple = SpatialFields(batch), by_axis(self._size), by_axis(self._multiple)

@@ -11,26 +11,27 @@ from chunkstore.core import Array, Piecewise, Region, UsageError, piece_regions
 from chunkstore.fields import Summary, whole_or_piecewise
 from chunkstore.io import Cache
 from chunkstore.pixels import LazyImages, Normalization, Operation, PixelPlan, RenderedImages, render
-from chunkstore.transforms.engine.batch import Batch
-from chunkstore.transforms.engine.pipeline import BuiltIn, FieldType
+from chunkstore.transforms.arguments import (
+    parse_range,
+)
 from chunkstore.transforms.engine.sample import VIEW_AXES
-from chunkstore.transforms.pixels import rescaled_images
+from chunkstore.transforms.pixels import Rescaling
 
 SMALL_VALUES = 1 << 14  # Smaller images are measured a batch at a time, which is faster than looking each one up.
 READ_ONCE_BYTES = 64 * 1024 * 1024  # A batch up to this size is kept after being measured, and not read again.
-PIECE_VALUES = 1 << 23  # Are turned into floats at a time.
+PIECE_VALUES = 1 << 23  # So many values are turned into floats at a time.
 KEPT_BYTES = 64 * 1024 * 1024
 MAX_OFFSET = 1024  # In deviations. With a larger mean, float32 would round away the differences between values.
 
 
-class Standardize(BuiltIn):
+class Standardize(Rescaling):
     """Turn every image into float32 of mean 0 and deviation 1.
 
     Each channel of each image is taken by itself. A flat one becomes zeros.
-    NaN and the field's `nodata` are left out of the figures; NaN stays, and
+    NaN and the field's `nodata` are left out of the statistics; NaN stays, and
     `nodata` becomes 0.
 
-    Before a crop it uses the whole sample's figures. They are found once and
+    Before a crop it uses the whole sample's statistics. They are found once and
     remembered, so that later crops read only their own regions.
 
     Args:
@@ -44,55 +45,50 @@ class Standardize(BuiltIn):
     """
 
     def __init__(self, percentiles: Sequence[float] | None = None) -> None:
-        bounds = np.asarray((0, 100) if percentiles is None else percentiles)
-        if bounds.shape != (2,) or bounds.dtype.kind not in "iuf" or not 0 <= bounds[0] < bounds[1] <= 100:
-            raise UsageError(f"percentiles must be two rising numbers from 0 to 100, not {percentiles!r}")
-        self._percentiles = None if percentiles is None else tuple(bounds.tolist())
-        self.__figures = _Figures(self._percentiles)
+        self._percentiles = None if percentiles is None else parse_range("percentiles", percentiles, 0, 100)
+        if self._percentiles and self._percentiles[0] == self._percentiles[1]:
+            raise UsageError(f"percentiles must differ, and they are {percentiles!r}")
+        self.__statistics = _Statistics(self._percentiles)
 
-    def _accept(self, name: str, field: FieldType) -> FieldType:
-        return field._replace(dtype=np.dtype(np.float32)) if field.form.role == "image" else field
-
-    def _add_to(self, batch: Batch) -> None:
-        for name, plan in rescaled_images(batch).items():
-            final_axes, nodata = plan.final_axes, None if plan.normalization else plan.nodata
-            plan, figures = self.__figures.find(replace(plan, final_axes=plan.axes), nodata)
-            mean, std, low, high = figures
-            loses_precision = not np.can_cast(plan.final_dtype, np.float32) and (abs(mean) > MAX_OFFSET * std).any()
-            if loses_precision or any(axis in VIEW_AXES for axis in plan.axes):
-                images = zip(render(plan), figures.swapaxes(0, 1), strict=True)
-                plan = PixelPlan.of([_standardize(image, own, plan.axes, nodata) for image, own in images], plan.axes)
-            else:
-                plan = plan.normalize(Normalization(np.float32(1), mean.astype(np.float32), std.astype(np.float32)))
-                plan = plan.clip((low - mean) / std, (high - mean) / std) if self._percentiles else plan
-            batch.columns[name] = replace(plan, final_axes=final_axes)
+    def _rescale(self, plan: PixelPlan) -> PixelPlan:
+        final_axes, nodata = plan.final_axes, None if plan.normalization else plan.nodata
+        plan, statistics = self.__statistics.find(replace(plan, final_axes=plan.axes), nodata)
+        mean, std, low, high = statistics
+        loses_precision = not np.can_cast(plan.final_dtype, np.float32) and (abs(mean) > MAX_OFFSET * std).any()
+        if loses_precision or any(axis in VIEW_AXES for axis in plan.axes):
+            images = zip(render(plan), statistics.swapaxes(0, 1), strict=True)
+            plan = PixelPlan.of([_standardize(image, own, plan.axes, nodata) for image, own in images], plan.axes)
+        else:
+            plan = plan.normalize(Normalization(np.float32(1), mean.astype(np.float32), std.astype(np.float32)))
+            plan = plan.clip((low - mean) / std, (high - mean) / std) if self._percentiles else plan
+        return replace(plan, final_axes=final_axes)
 
 
-def _standardize(image: Array, figures: Array, axes: str, nodata: float | None) -> Array:
-    """In float64, and with figures for each view, neither of which the kernels offer."""
+def _standardize(image: Array, statistics: Array, axes: str, nodata: float | None) -> Array:
+    """Standardizes in numpy, since the kernels offer neither float64 nor statistics for each view."""
     shape = [size if axis in VIEW_AXES + "C" else 1 for axis, size in zip(axes, image.shape, strict=True)]
-    mean, std, low, high = figures.reshape(4, *shape)
+    mean, std, low, high = statistics.reshape(4, *shape)
     return np.where(image == nodata, 0, (image.clip(low, high) - mean) / std).astype(np.float32)
 
 
-class _Figures:
+class _Statistics:
     """Finds the mean, the deviation and the two bounds of each channel, and remembers those of stored images."""
 
     def __init__(self, percentiles: Sequence[float] | None) -> None:
         self._percentiles = percentiles
-        self._known: Cache[Hashable, Array] = Cache(KEPT_BYTES, lambda figures: figures.nbytes + 512)
+        self._known: Cache[Hashable, Array] = Cache(KEPT_BYTES, lambda statistics: statistics.nbytes + 512)
 
     def __reduce__(self) -> tuple[type, tuple[Sequence[float] | None]]:
-        return _Figures, (self._percentiles,)
+        return _Statistics, (self._percentiles,)
 
     def find(self, plan: PixelPlan, nodata: float | None) -> tuple[PixelPlan, Array]:
-        """A plan with the same results, which may now be in memory; and figures of shape (4, rows, channels)."""
+        """A plan with the same results, which may now be in memory; and statistics of shape (4, rows, channels)."""
         apart = [at for at, axis in enumerate(plan.axes) if axis in VIEW_AXES + "C"]
         sizes, rows = plan.shapes.prod(axis=1), range(len(plan.shapes))
         if sizes.max() < SMALL_VALUES and (plan.shapes == plan.shapes[0]).all():
             batch = np.asarray(render(plan))
-            figures = self._measure(batch, [0, *(at + 1 for at in apart)], nodata)
-            return PixelPlan.of(batch, plan.axes, nodata), figures.reshape(4, len(rows), -1)
+            statistics = self._measure(batch, [0, *(at + 1 for at in apart)], nodata)
+            return PixelPlan.of(batch, plan.axes, nodata), statistics.reshape(4, len(rows), -1)
         keys = [(key := _key_of(plan, row)) and (key, plan.axes, nodata) for row in rows]
         are_known = all(key and self._known.get(key) is not None for key in keys)
         if not are_known and (not any(keys) or sizes.sum() * plan.final_dtype.itemsize <= READ_ONCE_BYTES):
@@ -106,7 +102,7 @@ class _Figures:
         return plan, np.stack(found, axis=1)
 
     def _measure(self, image: Array | Piecewise, apart: list[int], nodata: float | None) -> Array:
-        """Each place along the axes in `apart` has its own figures."""
+        """Each index along the axes in `apart` has its own statistics."""
         count = math.prod(image.shape[at] for at in apart)
         unit = tuple(size if at in apart else 1 for at, size in enumerate(image.shape))
         regions = list(piece_regions(image.shape, unit, PIECE_VALUES))
@@ -130,13 +126,13 @@ class _Figures:
             lines = read_lines(())
             lines[np.isnan(lines).all(axis=1)] = 0
             bounds = (np.nanpercentile if np.isnan(lines).any() else np.percentile)(lines, self._percentiles, axis=1)
-        figures = summarize(bounds)
-        mean, std = np.nan_to_num(figures["mean"]), np.where(figures["std"] > 0, figures["std"], 1)
+        statistics = summarize(bounds)
+        mean, std = np.nan_to_num(statistics["mean"]), np.where(statistics["std"] > 0, statistics["std"], 1)
         return np.stack([mean, std, *(np.full((2, count), [[-np.inf], [np.inf]]) if bounds is None else bounds)])
 
 
 def _key_of(plan: PixelPlan, row: int) -> Hashable | None:
-    """The same whenever the plan gives all of one stored image, clipped or normalised alike. Otherwise None."""
+    """A cache key, if the plan gives the whole of a stored image that is at most clipped or normalised."""
     key = _key_of(plan.earlier, row) if plan.earlier else plan.source.key(row)
     steps = [step[row] for step in plan.adjustments.steps] if plan.adjustments else []
     crops = [plan.last_crop, *([plan.adjustments.crop] if plan.adjustments else [])]

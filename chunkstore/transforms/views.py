@@ -3,17 +3,19 @@
 import copy
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from chunkstore.core import PICTURE_ROLES, DataError, UsageError, listing, shape_text
 from chunkstore.pixels import LazyImages, PixelPlan, allocate
+from chunkstore.transforms.arguments import (
+    parse_count,
+)
 from chunkstore.transforms.cast import Cast
-from chunkstore.transforms.engine.batch import Batch, has_views
-from chunkstore.transforms.engine.pipeline import BuiltIn, FieldType, Pipeline, Step, listed, steps_of
-from chunkstore.transforms.engine.sample import Sample, Transform
+from chunkstore.transforms.engine.batch import Batch, check_shared, has_views
+from chunkstore.transforms.engine.pipeline import BuiltIn, FieldType, Pipeline, Step, list_transforms, steps_of
+from chunkstore.transforms.engine.sample import Transform
 
 NamedViews = Mapping[str, Sequence[Iterable[Transform] | Transform]]
 
@@ -42,7 +44,7 @@ class Views(BuiltIn):
 
     def __init__(self, count: int | NamedViews, transforms: Iterable[Transform] | None = None) -> None:
         self._count: Any = count
-        self._transforms = () if transforms is None else listed(transforms)
+        self._transforms = () if transforms is None else list_transforms(transforms)
         self.__branches: dict[str, list[Pipeline]] = {}
         if isinstance(count, Mapping):
             are_sound = [
@@ -52,35 +54,32 @@ class Views(BuiltIn):
                 raise UsageError(
                     'named views are given alone, as in Views({"global": [first, second], "local": [small] * 8})'
                 )
-            self._count = {name: list(map(listed, views)) for name, views in count.items()}
-            self._lead([])
-        elif not isinstance(count, Integral) or isinstance(count, bool) or count < 1 or transforms is None:
-            raise UsageError(f"count must be an integer of at least 1 and come with transforms, not {count!r}")
+            self._count = {name: list(map(list_transforms, views)) for name, views in count.items()}
+            self._absorb([])
+        elif transforms is None:
+            raise UsageError("a count comes with transforms, as in Views(2, [RandomCrop(32)])")
+        else:
+            self._view_count = parse_count("count", count, 1)
         self._steps()
 
     def _steps(self) -> list[Step]:
-        if isinstance(self._count, Mapping):
-            return [Step(self, True)]
-        return [Step(self, True, int(self._count)), *(step for each in self._transforms for step in steps_of(each))]
+        return [self, *(step for each in self._transforms for step in steps_of(each))]
 
-    def _lead(self, steps: Sequence[Step]) -> list[Step] | None:
+    def _absorb(self, later: Sequence[Step]) -> list[Step] | None:
         """Neighbouring views with the same transforms are made together, and then go through the later steps."""
-        if not isinstance(self._count, Mapping):
+        if self._view_count:
             return None
         # A Cast that names a field of the result, such as `image.global`, comes after the views are joined.
         suffixes = tuple(f".{name}" for name in self._count)
-        shared = [*itertools.takewhile(lambda step: not _casts_field(step.transform, suffixes), steps)]
-        leader = copy.copy(self)
-        leader.__branches = {
+        shared = [*itertools.takewhile(lambda step: not _casts_field(step, suffixes), later)]
+        bound = copy.copy(self)
+        bound.__branches = {
             name: [Pipeline((), [*Views(count, own)._steps(), *shared]) for own, count in _group_alike(views)]
             for name, views in self._count.items()
         }
-        pipelines = [*itertools.chain(*leader.__branches.values())]
-        if any(each.mixes for each in pipelines):
-            raise UsageError("MixUp and CutMix mix samples, and so cannot follow Views")
         # Behind a function, the loader knows that it has users' code to run, and may give that to a process.
-        before = [Step(_keep, False)] if any(each.has_functions for each in pipelines) else []
-        return [*before, Step(leader, True), *steps[len(shared) :]]
+        has_functions = any(each.has_functions for each in itertools.chain(*bound.__branches.values()))
+        return [*([_keep] if has_functions else []), bound, *later[len(shared) :]]
 
     def _accept(self, name: str, field: FieldType) -> FieldType:
         for pipeline in itertools.chain(*self.__branches.values()):
@@ -88,8 +87,8 @@ class Views(BuiltIn):
         return field
 
     def _add_to(self, batch: Batch) -> None:
-        if not self.__branches:
-            batch.repeat(int(self._count))
+        if self._view_count:
+            batch.repeat(self._view_count)
             return
         _read_once(batch)
         stored, columns, forms = list(batch.forms), {}, {}
@@ -104,7 +103,9 @@ class Views(BuiltIn):
                 )
             for name, form in groups[0].forms.items():
                 if not has_views(name, form, stored):
-                    columns[name], forms[name] = groups[0].columns[name], form
+                    columns[name], forms[name] = columns.get(name, groups[0].columns[name]), form
+                    for group in groups:
+                        check_shared(name, columns[name], group.columns[name])
                     continue
                 stem = name.removesuffix(".visible")
                 own = f"{stem}.{view}{name[len(stem) :]}"
@@ -114,10 +115,10 @@ class Views(BuiltIn):
 
 
 def _group_alike(views: Sequence[tuple[Transform, ...]]) -> Iterator[tuple[tuple[Transform, ...], int]]:
-    """With their counts. Built-in transforms are alike if their arguments are, and others only if they are the same."""
+    """Each run of equal views, and its length. Built-ins are compared by their arguments, and functions by identity."""
 
     def key(transforms: tuple[Transform, ...]) -> list[object]:
-        return [repr(each) if all(step.is_batched for step in steps_of(each)) else each for each in transforms]
+        return [each if Pipeline([each]).has_functions else repr(each) for each in transforms]
 
     for _, (first, *others) in itertools.groupby(views, key):
         yield first, 1 + len(others)
@@ -127,12 +128,12 @@ def _casts_field(transform: object, suffixes: tuple[str, ...]) -> bool:
     return isinstance(transform, Cast) and any(name.endswith(suffixes) for name in transform._dtypes)
 
 
-def _keep(sample: Sample, rng: np.random.Generator) -> Sample:
+def _keep(sample: dict[str, Any], rng: np.random.Generator) -> dict[str, Any]:
     return sample
 
 
 def _read_once(batch: Batch) -> None:
-    """So that a JPEG is decoded once for all its views. Of a tiled image, each view reads just its own region."""
+    """Decodes a JPEG once for all its views. Of a tiled image, each view reads just its own region."""
     for name, form in batch.forms.items():
         column = batch.columns[name]
         column = column.source if isinstance(column, PixelPlan) and column.is_empty else column
@@ -143,7 +144,7 @@ def _read_once(batch: Batch) -> None:
 
 
 def _join_views(name: str, columns: list[Any], are_lists: bool) -> Any:
-    """In each column, a sample has some of its views."""
+    """Joins columns that each hold some of the views of every sample."""
     if len(columns) == 1:
         return columns[0]
     if are_lists:

@@ -173,3 +173,34 @@ def test_named_views_decode_a_jpeg_once(tmp_path, monkeypatch):
     monkeypatch.setattr(imagecodecs, "jpeg8_decode", lambda *given, **more: calls.append(1) or decode(*given, **more))
     list(loader)
     assert len(calls) == COUNT
+
+
+def test_named_views_cannot_differ_in_a_field_that_they_share(tmp_path):
+    sample = {"image": IMAGES[0], "boxes": np.array([[0.0, 0, 2, 2], [14, 9, 2, 2]]), "labels": np.array([7, 8])}
+    path = write(tmp_path / "store.h5", [sample])
+    views = {"all": [[]], "middle": [[T.CenterCrop(4), T.DropBoxes()]]}
+    with pytest.raises(ChunkstoreError, match="different values for field 'labels'; put those under a new name"):
+        first_batch(path, [T.Views(views)])
+
+    def rename(sample, rng):
+        return {"kept" if name == "labels" else name: value for name, value in sample.items()}
+
+    batch = first_batch(path, [T.Views(views), rename])
+    assert (batch["kept.all"].tolist(), batch["kept.middle"].tolist()) == ([[[7, 8]]], [[[8]]])
+
+
+def test_a_choice_may_be_between_torchvisions_mixers(torchvision, dataset):
+    theirs = [T.Torchvision(getattr(torchvision.transforms.v2, name)(num_classes=4)) for name in ("MixUp", "CutMix")]
+    expected = first_batch(dataset, [T.RandomChoice([T.MixUp(), T.CutMix()])])
+    np.testing.assert_array_equal(first_batch(dataset, [T.RandomChoice(theirs)])["image"], expected["image"])
+
+
+def test_a_choice_may_fit_a_bucket(dataset):
+    batch = first_batch(dataset, [T.RandomChoice([T.FitBucket(), T.FitBucket(random=True)])], buckets=[(8, 8)])
+    assert batch["image"].shape == (COUNT, 8, 8, 3)
+
+
+def test_geometry_after_converted_boxes_is_refused_when_the_loader_is_built(tmp_path):
+    path = write(tmp_path / "store.h5", [{"image": IMAGES[0], "boxes": np.ones((1, 4))}])
+    with pytest.raises(ChunkstoreError, match=r"RandomFlip: field 'boxes'.*ConvertBoxes after"):
+        Loader(path, transforms=[T.ConvertBoxes("XYXY"), T.RandomApply([T.RandomFlip()])])

@@ -6,7 +6,7 @@ from PIL import Image
 from samples import assert_same, write
 
 import chunkstore
-from chunkstore import DataError, Field, Loader
+from chunkstore import ChunkstoreError, DataError, Field, Loader
 from chunkstore.transforms import (
     Cast,
     CenterCrop,
@@ -20,7 +20,10 @@ from chunkstore.transforms import (
     Views,
 )
 
+torch = pytest.importorskip("torch")
+
 IMAGE = np.arange(8 * 12 * 3).reshape(8, 12, 3).astype(np.uint8)
+FLOATS = np.random.default_rng(0).normal(0, 99, (4, 5, 6)).astype(np.float32)
 BOXES = [[1.0, 2.0, 3.0, 4.0], [9.0, 0.0, 2.0, 2.0]]
 
 
@@ -98,3 +101,43 @@ def test_views_of_views_stay_apart_in_direct_calls(rng):
 def test_a_collate_fn_cannot_end_the_epoch_unnoticed(outlined):
     with pytest.raises(DataError, match="collate_fn raised StopIteration"):
         list(Loader(outlined, collate_fn=lambda samples: next(iter(()))))
+
+
+@pytest.fixture(scope="module")
+def floats_path(tmp_path_factory):
+    return write(tmp_path_factory.mktemp("halves") / "store.h5", {"image": FLOATS})
+
+
+def in_bfloat16(sample, rng):
+    return {"image": torch.from_numpy(sample["image"]).bfloat16()}
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", torch.bfloat16])
+def test_floats_are_rounded_as_torch_rounds_them(floats_path, dtype):
+    (batch,) = Loader(floats_path, 4, transforms=[Cast({"image": dtype})], to="torch")
+    expected = torch.from_numpy(FLOATS).to(torch.float16 if dtype == "float16" else torch.bfloat16)
+    torch.testing.assert_close(batch["image"], expected, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"processes": True, "num_workers": 1}, {"ragged": {"image": "pad"}, "fill": 2}]
+)
+def test_a_function_may_return_bfloat16(floats_path, options):
+    (batch,) = Loader(floats_path, 4, transforms=[in_bfloat16], to="torch", **options)
+    torch.testing.assert_close(batch["image"], torch.from_numpy(FLOATS).bfloat16(), rtol=0, atol=0)
+
+
+def test_bfloat16_can_be_cast_back(floats_path):
+    (batch,) = Loader(floats_path, 4, transforms=[in_bfloat16, Cast({"image": "float32"}), ChannelsFirst()])
+    np.testing.assert_array_equal(batch["image"][:, 0], torch.from_numpy(FLOATS).bfloat16().float())
+
+
+@pytest.mark.parametrize(("value", "dtype"), [(np.int16(257), "bfloat16"), (3.4e38, "bfloat16"), (7e4, "float16")])
+def test_integers_are_not_rounded_and_nothing_overflows(value, dtype):
+    with pytest.raises(ChunkstoreError, match=f"does not fit {dtype}"):
+        Cast({"x": dtype})({"x": np.array([0, value])}, None)
+
+
+def test_built_ins_after_bfloat16_are_refused(floats_path):
+    with pytest.raises(ChunkstoreError, match="not bfloat16"):
+        list(Loader(floats_path, 4, transforms=[Cast({"image": "bfloat16"}), ChannelsFirst()]))

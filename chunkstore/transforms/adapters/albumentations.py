@@ -14,7 +14,7 @@ from chunkstore.transforms.adapters.targets import (
     HALF_PIXEL,
     USE_BUILT_INS,
     Adapter,
-    Fit,
+    FittedWarp,
     Raster,
     Targets,
     check_range,
@@ -75,8 +75,8 @@ class Albumentations(Adapter):
         processor = getattr(self._compose, "processors", {}).get(target)
         return {} if processor is None else vars(processor.params)
 
-    def _copy(self, kinds: dict[str, str], targets: Any, is_traced: bool) -> tuple[Any, list[Fit]]:
-        """If it `is_traced`, its steps add what they do to the list."""
+    def _copy(self, kinds: dict[str, str], targets: Any, is_traced: bool) -> tuple[Any, list[FittedWarp]]:
+        """A patched copy of the pipeline, and a list to which its steps add their warps if it `is_traced`."""
         import albumentations
 
         options: dict[str, Any] = {"additional_targets": {key: kind for key, kind in kinds.items() if key != kind}}
@@ -85,7 +85,7 @@ class Albumentations(Adapter):
         if "keypoints" in targets:
             removes = self._params("keypoints").get("remove_invisible", True)
             options["keypoint_params"] = {"format": "xy", "remove_invisible": removes}
-        compose, steps = copy.deepcopy(self._compose), list[Fit]()
+        compose, steps = copy.deepcopy(self._compose), list[FittedWarp]()
         _prepare(compose, steps if is_traced else None)
         return albumentations.Compose([compose], is_check_shapes=False, **options), steps
 
@@ -101,9 +101,9 @@ class Albumentations(Adapter):
             kinds[key], given[key] = kind, _for_opencv(raster.along("NZYXC").pixels, targets.is_mask(name))
         if (corners := targets.corners()) is not None:
             corners = np.clip(corners, 0, np.tile(targets.extent, 2))  # It refuses any box that is outside or empty.
-            given["bboxes"] = _numbered(corners)[(corners[:, 2:] > corners[:, :2]).all(axis=1)]
+            given["bboxes"] = _add_numbers(corners)[(corners[:, 2:] > corners[:, :2]).all(axis=1)]
         if (points := targets.points()) is not None:
-            given["keypoints"] = _given_points(points, targets.extent)
+            given["keypoints"] = _prepare_points(points, targets.extent)
 
         is_traced = points is not None or bool(targets.followers)
         idle = self._idle.setdefault((*given, is_traced), [])
@@ -132,13 +132,13 @@ class Albumentations(Adapter):
         return targets.sample()
 
 
-def _numbered(rows: Array) -> Array:
+def _add_numbers(rows: Array) -> Array:
     return np.column_stack([rows, np.arange(len(rows))])
 
 
-def _given_points(points: Array, extent: Array) -> Array:
-    """x, y and a number. The library refuses any beyond its outer pixels' centres."""
-    return np.asarray(_numbered(np.clip(points, 0, extent - 1))[are_inside(points + HALF_PIXEL, extent)])
+def _prepare_points(points: Array, extent: Array) -> Array:
+    """Rows of x, y and a number. The library refuses a point beyond its outer pixels' centres."""
+    return np.asarray(_add_numbers(np.clip(points, 0, extent - 1))[are_inside(points + HALF_PIXEL, extent)])
 
 
 def _by_number(points: Any, count: int) -> Array:
@@ -148,8 +148,8 @@ def _by_number(points: Any, count: int) -> Array:
     return found
 
 
-def _prepare(transform: Any, steps: list[Fit] | None) -> None:
-    """Of our own copy, and all that it holds."""
+def _prepare(transform: Any, steps: list[FittedWarp] | None) -> None:
+    """Patches our own copy of a transform, and those within it, to follow our rules for points and ranges."""
     from albumentations import BaseCompose
 
     if isinstance(transform, BaseCompose):
@@ -182,12 +182,12 @@ def _scale_from_corner(apply: Callable[..., Array], points: Array, /, **params: 
     return np.where((moved < 0) & (moved >= -shift) & (points.shape[-1] > POINT_COLUMNS), 0, moved)
 
 
-def _trace(transform: Any, may_fit: bool, steps: list[Fit], params: dict[str, Any], /, **data: Any) -> Any:
+def _trace(transform: Any, may_fit: bool, steps: list[FittedWarp], params: dict[str, Any], /, **data: Any) -> Any:
     """Probes go through each step by themselves, since a crop before it could have cut them off."""
     size = np.array(params["shape"][1::-1])
-    fit, given = Fit.unknown(size), np.pad(probes(size), ((0, 0), (0, POINT_COLUMNS - 2)))
+    fit, given = FittedWarp.unknown(size), np.pad(probes(size), ((0, 0), (0, POINT_COLUMNS - 2)))
     with contextlib.suppress(NotImplementedError):
-        fit = Fit.of_probes(size, transform.apply_to_keypoints(given, **params)[:, :2]) if may_fit else fit
+        fit = FittedWarp.of_probes(size, transform.apply_to_keypoints(given, **params)[:, :2]) if may_fit else fit
     steps.append(fit)
     return type(transform).apply_with_params(transform, params, **data)
 
@@ -205,7 +205,7 @@ def _keep_range(transform: Any, params: dict[str, Any], /, **data: Any) -> Any:
 
 
 def _with_constant_border(transform: Any, apply: Callable[..., Any], /, *arguments: Any, **params: Any) -> Any:
-    """A reflecting one would repeat boxes and points, with nothing to tell each from its reflections."""
+    """A reflecting border would repeat boxes and points, with nothing to tell each from its reflections."""
     reflecting, transform.border_mode = transform.border_mode, CONSTANT_BORDER
     try:
         return apply(*arguments, **params)

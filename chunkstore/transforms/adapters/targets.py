@@ -9,27 +9,27 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from chunkstore.core import PICTURE_ROLES, Array, DataError, UsageError, shape_text
+from chunkstore.core import PICTURE_ROLES, Array, DataError, UsageError
+from chunkstore.transforms.engine.batch import Batch
 from chunkstore.transforms.engine.pipeline import BuiltIn, Step
 from chunkstore.transforms.engine.places import (
+    COORDINATE_ROLES,
     GRID_KINDS,
-    PLACE_ROLES,
     Move,
     are_inside,
     are_labelled,
     as_points,
     by_row,
     cannot_move,
-    check_boxes,
-    find_movers,
-    in_dtype,
+    cast_coordinates,
+    gather_boxes,
     kind_of,
     mirror_order,
     move_fields,
 )
-from chunkstore.transforms.engine.sample import Sample, as_array
-from chunkstore.transforms.engine.scene import check_roles, picture_axes
-from chunkstore.transforms.objects import kept_objects, object_groups, refuse_unplaced, with_any_count
+from chunkstore.transforms.engine.sample import Sample
+from chunkstore.transforms.engine.scene import SpatialFields, picture_axes
+from chunkstore.transforms.objects import drop_objects, group_object_fields
 
 # Extra keypoints, as shares of the image. Where they end up shows what has been done to it.
 PROBES = np.array([[0.3, 0.3], [0.7, 0.3], [0.3, 0.7], [0.7, 0.7], [0.45, 0.55], [0.1, 0.9], [0.9, 0.15]])
@@ -48,9 +48,9 @@ class Adapter(BuiltIn):
         raise NotImplementedError
 
     def _steps(self) -> list[Step]:
-        return [Step(self, False)]
+        return [self._on_sample]
 
-    def _on_sample(self, sample: Sample, rng: np.random.Generator) -> Sample:
+    def _on_sample(self, sample: Any, rng: np.random.Generator) -> Sample:
         """The global generators belong to all threads, so they cannot be seeded, and what draws from them is refused.
 
         Another thread may have been the one to draw, so only results that differ prove it.
@@ -72,7 +72,7 @@ def _global_random_state() -> bytes:
 
 
 def check_range(transform: object, pixels: Any) -> None:
-    """Before a step that takes 0 for black and, in floats, 1 for white."""
+    """Refuses values that a step would clip because it takes 0 for black and, in floats, 1 for white."""
     low, high = float(np.min(pixels)), float(np.max(pixels))
     if low < -OVERSHOOT or (pixels.dtype.kind == "f" and high > 1 + OVERSHOOT):
         raise DataError(
@@ -81,7 +81,7 @@ def check_range(transform: object, pixels: Any) -> None:
         )
 
 
-class Fit(NamedTuple):
+class FittedWarp(NamedTuple):
     """What a library did to an image, as nearly as a matrix can say."""
 
     matrix: Array
@@ -89,12 +89,12 @@ class Fit(NamedTuple):
     is_exact: bool
 
     @classmethod
-    def unknown(cls, size: Array) -> "Fit":
+    def unknown(cls, size: Array) -> "FittedWarp":
         return cls(np.eye(4), size, False)
 
     @classmethod
-    def of_probes(cls, size: Array, moved: Array) -> "Fit":
-        """`moved` is what became of `probes(size)`."""
+    def of_probes(cls, size: Array, moved: Array) -> "FittedWarp":
+        """Fits a matrix to where the library has moved `probes(size)`."""
         if moved.shape != PROBES.shape or not np.isfinite(moved).all():
             return cls.unknown(size)
         given, matrix = np.column_stack([probes(size) + HALF_PIXEL, np.ones(len(PROBES))]), np.eye(4)
@@ -104,11 +104,11 @@ class Fit(NamedTuple):
 
 
 def probes(size: Array) -> Array:
-    """At eighths of a pixel, which float32 holds exactly."""
+    """The probe points for an image of this size. They lie at eighths of a pixel, which float32 holds exactly."""
     return np.asarray(np.rint(PROBES * size * 8) / 8 - HALF_PIXEL)
 
 
-def is_mirrored(steps: Sequence[Fit]) -> bool:
+def is_mirrored(steps: Sequence[FittedWarp]) -> bool:
     return bool(np.prod([np.sign(np.linalg.det(step.matrix)) for step in steps]) < 0)
 
 
@@ -128,55 +128,42 @@ class Raster:
     def size(self, axis: str) -> int:
         return int(self.pixels.shape[self.axes.index(axis)]) if axis in self.axes else 1
 
-    @property
-    def extent(self) -> Array:
-        return np.array([self.size("X"), self.size("Y")])
-
 
 class Targets:
     """The parts of one sample that a library may change. Boxes and points of all fields go end to end."""
 
     def __init__(self, sample: Sample, moves: bool, per_object: Collection[str] = ()) -> None:
-        """A library that `moves` nothing is given the images and masks alone."""
-        self._values, self._forms = dict(sample), dict(sample.forms)
-        for name, form in sample.forms.items():
-            if form.shape is None and form.role in PICTURE_ROLES + PLACE_ROLES * moves:
-                self._values[name], self._forms[name] = as_array(name, sample[name], form)
-        forms = self._forms
+        """Unless the library `moves` pixels, it is given only the images and masks."""
+        batch = Batch.of_sample(sample)
+        batch.make_arrays(PICTURE_ROLES)
+        forms = self._forms = batch.forms
         self.rasters = {
-            name: Raster(np.asarray(self._values[name]), axes) for name, axes in picture_axes(forms).items()
+            name: Raster(np.asarray(batch.columns[name][0]), axes) for name, axes in picture_axes(forms).items()
         }
-        self.extent = next(iter(self.rasters.values())).extent
-        movers = self._find_movers() if moves else []
-        self._before = dict(self._values)
+        self.extent = self._current_extent()
+        movers = SpatialFields(batch).movers if moves else []
+        self._values = dict(sample) | {name: raster.pixels for name, raster in self.rasters.items()}
+        self._values |= {name: batch.materialize(name)[0] for name in movers}
         self._boxes = [name for name in movers if forms[name].role == "boxes"]
         self._points = {
             name: as_points(name, np.asarray(self._values[name])) for name in movers if forms[name].role == "keypoints"
         }
-        self.followers = [name for name in movers if forms[name].role not in PLACE_ROLES]
+        self.followers = [name for name in movers if forms[name].role not in COORDINATE_ROLES]
         self._per_object = [name for name in per_object if name in sample]
 
-    def _find_movers(self) -> list[str]:
-        columns = {name: [value] for name, value in self._values.items()}
-        check_roles(self._forms, columns, *self.extent[::-1])
-        if any((each.extent != self.extent).any() for each in self.rasters.values()):
-            shapes = ", ".join(f"{name!r} is {shape_text(each.pixels.shape)}" for name, each in self.rasters.items())
-            raise DataError(f'images and masks move together, but {shapes}; give one the role "other"')
-        movers = find_movers(columns, self._forms, lambda: self.extent[None])
-        self._values |= {name: by_row(columns[name])[0] for name in movers}
-        return movers
+    def _current_extent(self) -> Array:
+        image = next(iter(self.rasters.values()))
+        return np.array([image.size("X"), image.size("Y")])
 
     def is_mask(self, name: str) -> bool:
-        """A target, such as depth, goes as one too, since the libraries leave the values of nothing else alone."""
+        """A target, such as depth, is passed as a mask too, since the libraries change the values of all else."""
         return self._forms[name].role != "image"
 
     def corners(self) -> Array | None:
         """Left, top, right and bottom of every box."""
         if not self._boxes:
             return None
-        for name in self._boxes:
-            check_boxes(name, [np.shape(self._before[name])])
-        boxes = np.concatenate([np.reshape(self._before[name], (-1, 4)) for name in self._boxes], dtype=float)
+        boxes = np.concatenate([gather_boxes(name, [self._values[name]]).values for name in self._boxes], dtype=float)
         return np.hstack([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]])
 
     def points(self) -> Array | None:
@@ -187,20 +174,20 @@ class Targets:
         return np.concatenate(labelled, dtype=float) - HALF_PIXEL
 
     def put_raster(self, name: str, raster: Raster) -> None:
-        """It gets its axes back in the order that they came in. A new channel comes last."""
+        """Takes back an image or a mask, with its axes in their old order. A new channel axis comes last."""
         before, form = self.rasters[name], self._forms[name]
         if not raster.keeps_order:
-            raster = raster.along(before.axes + "C" * ("C" not in before.axes))
+            raster = raster.along(before.axes if "C" in before.axes else before.axes + "C")
         pixels = raster.pixels.astype(before.pixels.dtype, copy=False) if self.is_mask(name) else raster.pixels
         self._values[name] = np.require(pixels, requirements=["C", "W"])
         if pixels.shape != before.pixels.shape or raster.axes != before.axes:
             self._forms[name] = form._replace(shape=(None,) * pixels.ndim, axes=raster.axes)
         self.rasters[name] = raster
 
-    def follow(self, steps: Sequence[Fit]) -> None:
-        """Move what the library has no place for, as it moved the images. They must be back already."""
+    def follow(self, steps: Sequence[FittedWarp]) -> None:
+        """Moves the fields that the library cannot take, as it moved the images. Call `put_raster` first."""
         columns, forms = {name: [value] for name, value in self._values.items()}, self._forms
-        names, last = self.followers, next(iter(self.rasters.values())).extent
+        names, last = self.followers, self._current_extent()
         if not all(step.is_exact for step in steps):
             for name in names:
                 if kind_of(forms[name]) in GRID_KINDS:  # A warped image has none.
@@ -215,10 +202,10 @@ class Targets:
         self._values |= {name: by_row(columns[name])[0] for name in names}
 
     def put_points(self, moved: Array, changes_sides: bool) -> None:
-        """A row for each of `points`, NaN where the library has dropped one. The images must be back already."""
-        extent = next(iter(self.rasters.values())).extent
+        """Takes back a row for each of `points`, NaN where the library has dropped one. Call `put_raster` first."""
+        extent = self._current_extent()
         for name, points in self._points.items():
-            labelled, shape = are_labelled(points), np.shape(self._before[name])
+            labelled, shape = are_labelled(points), np.shape(self._values[name])
             mine, moved = np.split(moved, [labelled.sum()])
             points[labelled, :2] = mine + HALF_PIXEL
             points[~(labelled & are_inside(points[:, :2], extent))] = 0
@@ -227,25 +214,22 @@ class Targets:
             self._values[name] = points.reshape(shape)
 
     def put_boxes(self, corners: Array, numbers: Array, may_drop: bool) -> None:
-        """The boxes that are left, with their `numbers` among those given. This comes last."""
+        """Takes back the boxes that are left, with their `numbers` among those given. Call this last."""
         start, kept = 0, {}
         for name in self._boxes:
-            before = np.asarray(self._before[name])
+            before = np.asarray(self._values[name])
             boxes, mine = before.reshape(-1, 4).copy(), (numbers >= start) & (numbers < start + before.size // 4)
             found = np.hstack([corners[mine, :2], corners[mine, 2:] - corners[mine, :2]])
             kept[name], start = numbers[mine] - start, start + len(boxes)
             boxes[:] = 0  # One that cannot be dropped, since it is the only one or follows another, stays empty.
-            boxes[kept[name][::-1]] = in_dtype(name, found, boxes.dtype)[::-1]
+            boxes[kept[name][::-1]] = cast_coordinates(name, found, boxes.dtype)[::-1]
             self._values[name] = boxes.reshape(before.shape)
             if (flags := f"{name}.visible") in self._values:
                 self._values[flags] = self._values[flags] & (self._values[name][..., 2:] > 0).all(axis=-1)
-        groups = object_groups(self._forms, self._per_object) if may_drop else {}
-        for name, group in groups.items():
+        groups = group_object_fields(self._forms, self._per_object) if may_drop else {}
+        for name in groups:
             if np.ndim(self._values[name]) == 2:
-                if len(unique := np.unique(kept[name])) < len(self._values[name]):
-                    refuse_unplaced([self._values], self._forms, groups, name)
-                self._values |= kept_objects(self._values, group, unique)
-                self._forms |= {each: with_any_count(self._forms[each]) for each in group}
+                drop_objects([self._values], self._forms, groups, name, [np.unique(kept[name])])
 
     def sample(self) -> Sample:
         return Sample(self._values, self._forms)

@@ -10,7 +10,7 @@ from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 from chunkstore.core import Array, UsageError
-from chunkstore.transforms.adapters.targets import HALF_PIXEL, PROBES, Fit, check_range, probes
+from chunkstore.transforms.adapters.targets import HALF_PIXEL, PROBES, FittedWarp, check_range, probes
 from chunkstore.transforms.engine.places import are_inside
 from chunkstore.transforms.engine.sample import to_numpy
 
@@ -21,11 +21,11 @@ _DRAWING = frozenset(
 _DRAWING_LIKE = {"rand_like": "uniform_", "randn_like": "normal_"}  # In older releases these take no generator.
 
 
-class _Seeded(TorchFunctionMode):
+class Seeded(TorchFunctionMode):
     """Hands a generator to every draw in this thread. Seeding the global one would race with other threads."""
 
-    def __init__(self, seed: int) -> None:
-        self._generator = torch.Generator().manual_seed(seed)
+    def __init__(self, rng: np.random.Generator) -> None:
+        self._generator = torch.Generator().manual_seed(int(rng.integers(2**63)))
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, kwargs = getattr(func, "__name__", ""), kwargs or {}
@@ -34,10 +34,6 @@ class _Seeded(TorchFunctionMode):
         if name in _DRAWING_LIKE and "generator" not in kwargs:
             return getattr(torch.empty_like(*args, **kwargs), _DRAWING_LIKE[name])(generator=self._generator)
         return func(*args, **kwargs)
-
-
-def seeded(rng: np.random.Generator) -> Any:
-    return _Seeded(int(rng.integers(2**63)))
 
 
 def as_tensor(values: Array) -> torch.Tensor:
@@ -81,7 +77,7 @@ def _steps_of(transform: Any) -> Iterator[Any]:
         yield transform
 
 
-def run_traced(transform: Any, targets: dict[str, Any]) -> tuple[dict[str, Any], list[Fit]]:
+def run_traced(transform: Any, targets: dict[str, Any]) -> tuple[dict[str, Any], list[FittedWarp]]:
     """Step by step, so that what a crop has cut off does not come back in the padding of a later step.
 
     Keypoints that have left the image come back as NaN.
@@ -95,6 +91,6 @@ def run_traced(transform: Any, targets: dict[str, Any]) -> tuple[dict[str, Any],
         if len(moved := targets["points"]) != len(given):
             raise UsageError("leave SanitizeKeyPoints out: points that leave the image are set to zero")
         points = tv_tensors.wrap(moved[: -len(PROBES)], like=moved)
-        fits.append(Fit.of_probes(size, np.asarray(moved[-len(PROBES) :], float)))
+        fits.append(FittedWarp.of_probes(size, np.asarray(moved[-len(PROBES) :], float)))
         are_lost |= ~are_inside(np.asarray(points) + HALF_PIXEL, np.array(points.canvas_size[::-1]))
     return targets | {"points": np.where(are_lost[:, None], np.nan, np.asarray(points, float))}, fits

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from chunkstore.core import Array, DataError, UsageError, listing
-from chunkstore.transforms.adapters.targets import HALF_PIXEL, Adapter, Fit, Raster, Targets, is_mirrored
+from chunkstore.transforms.adapters.targets import HALF_PIXEL, Adapter, FittedWarp, Raster, Targets, is_mirrored
 from chunkstore.transforms.choices import RandomApply, RandomChoice
 from chunkstore.transforms.engine.pipeline import BuiltIn, Step
 from chunkstore.transforms.engine.sample import Sample, to_numpy
@@ -23,11 +23,11 @@ STILL_MODULES = ("._color", "._misc", "._type_conversion", "._deprecated")  # Of
 STILL_V1 = {"ColorJitter", "GaussianBlur", "Grayscale", "RandomGrayscale", "Normalize", "ToPILImage", *TO_TENSOR}
 
 
-def _within(transform: Any) -> Iterator[Any]:
+def _walk(transform: Any) -> Iterator[Any]:
     """The transform and all that it holds, in order."""
     yield transform
     for each in getattr(transform, "transforms", None) or ():
-        yield from _within(each)
+        yield from _walk(each)
 
 
 def _names(transform: Any) -> set[str]:
@@ -71,7 +71,7 @@ class Torchvision(Adapter):
     def __init__(self, transform: Any) -> None:
         if not callable(transform) or isinstance(transform, type):
             raise UsageError(f"Torchvision takes one transform, such as a Compose, not {transform!r:.60}")
-        parts = list(_within(transform))
+        parts = list(_walk(transform))
         leaves = [each for each in parts if not hasattr(each, "transforms")]
         if any(_is_v1(each) and _names(each) & {"RandomChoice", "RandomOrder"} for each in parts):
             raise UsageError("RandomChoice and RandomOrder cannot be seeded; take them from torchvision.transforms.v2")
@@ -88,7 +88,7 @@ class Torchvision(Adapter):
         self._mixer = _as_built_in(transform) if mixers else None
         self._takes_targets = "Transform" in _names(transform) and not any(map(_is_v1, parts))
         self._takes_points = self._takes_targets and not any("_AutoAugmentBase" in _names(each) for each in leaves)
-        for each in _within(self._transform):
+        for each in _walk(self._transform):
             if self._takes_points and _names(each) & RESIZING:
                 each.transform = partial(_scale_from_corner, each)
             if _clips(each) and hasattr(each, "register_forward_pre_hook"):
@@ -109,7 +109,7 @@ class Torchvision(Adapter):
         return self._mixer._steps() if self._mixer else super()._steps()
 
     def _run(self, sample: Sample, rng: np.random.Generator) -> Sample:
-        from chunkstore.transforms.adapters.torch_targets import as_targets, run_traced, seeded
+        from chunkstore.transforms.adapters.torch_targets import Seeded, as_targets, run_traced
 
         targets = Targets(sample, self._may_move)
         names = [name for name in targets.rasters if self._may_move or not targets.is_mask(name)]
@@ -132,8 +132,8 @@ class Torchvision(Adapter):
                 f"only torchvision.transforms.v2 moves several fields together, and here are {listing(sample, 12)}; "
                 "use that, or leave some out with fields"
             )
-        fits = [Fit.unknown(targets.extent)]
-        with seeded(rng):
+        fits = [FittedWarp.unknown(targets.extent)]
+        with Seeded(rng):
             if is_alone:
                 result: dict[str, Any] = {"rasters": {names[0]: self._transform(given["rasters"][names[0]])}}
             elif points is None:
@@ -155,7 +155,7 @@ class Torchvision(Adapter):
 
 
 def _as_built_in(mixer: Any) -> BuiltIn:
-    """Ours mix alike, and need no tensors."""
+    """Our MixUp and CutMix give the same results as torchvision's, and need no tensors."""
     if kinds := _names(mixer) & MIXERS.keys():
         return MIXERS[kinds.pop()](mixer.alpha, mixer.num_classes)
     parts = list(map(_as_built_in, mixer.transforms))

@@ -15,9 +15,11 @@ from chunkstore.pixels import Allocate, LazyImages, PixelPlan, allocate, read_im
 from chunkstore.transforms.engine.rng import BatchRng
 from chunkstore.transforms.engine.sample import VIEW_AXES, Form, Sample, as_array
 
+UNNUMBERED = -1  # The number of a sample that a transform was called on directly.
+
 
 class Objects(NamedTuple):
-    """The boxes of all rows, their flags or their points, end to end."""
+    """The boxes, flags or points of all rows, joined into one array so that they move in one step."""
 
     values: Array
     rows: Indices  # Of each object.
@@ -25,6 +27,8 @@ class Objects(NamedTuple):
 
     @classmethod
     def of(cls, column: Any, coordinates: Shape) -> Self:
+        if isinstance(column, cls):
+            return column
         arrays = list(map(np.asarray, column))
         if len({array.dtype for array in arrays}) > 1:
             raise DataError("the samples differ in dtype")
@@ -47,11 +51,11 @@ class Batch:
 
     columns: dict[str, Any]
     forms: dict[str, Form]
-    numbers: Indices  # By which errors name the samples.
+    numbers: Indices  # Of the samples in their store, for error messages.
     positions: Indices  # In the epoch.
     rng: BatchRng
     views: Indices  # Under `Views`, a sample has a row for each. This says which view a row is.
-    turn: int = 0  # How many built-in transforms have drawn.
+    turn: int = 0  # How many times built-in transforms have drawn random numbers.
     bucket: Shape | None = None  # The height and width of the aspect-ratio bucket that all its samples are in.
     applies_to: Array | None = None  # Under `RandomApply` or `RandomChoice`, a flag for each row. Others stay the same.
     is_checked: bool = False  # Whether the fields have been found fit to move together.
@@ -62,6 +66,11 @@ class Batch:
     ) -> Self:
         return cls(dict(columns), dict(forms), numbers, positions, rng, np.zeros_like(positions))
 
+    @classmethod
+    def of_sample(cls, sample: Sample, rng: np.random.Generator | None = None) -> Self:
+        columns, position = {name: [value] for name, value in sample.items()}, np.zeros(1, np.int64)
+        return cls.of(columns, sample.forms, position + UNNUMBERED, position, BatchRng(0, rng))
+
     def __len__(self) -> int:
         return len(self.positions)
 
@@ -71,7 +80,7 @@ class Batch:
         return self.rng.uniform(self.turn, self.positions, self.views, count).T
 
     def choose(self, flags: Array | bool = True) -> Array:
-        """Those of these rows that the present transform applies to."""
+        """Narrows `flags` to the rows that the current transform applies to."""
         return np.asarray(flags & (np.ones(len(self), bool) if self.applies_to is None else self.applies_to))
 
     def materialize(self, name: str, allocate: Allocate = allocate) -> Any:
@@ -91,7 +100,7 @@ class Batch:
             self.materialize(name, allocate)
 
     def make_arrays(self, roles: Collection[str]) -> None:
-        """Of the fields in these roles that a user's function has left as something else."""
+        """Converts fields in these roles to arrays, where a user's function has left lists or Pillow images."""
         for name, form in self.forms.items():
             if form.shape is None and form.role in roles:
                 arrays, forms = zip(*(as_array(name, each, form) for each in self.columns[name]), strict=True)
@@ -100,9 +109,8 @@ class Batch:
                 self.columns[name], self.forms[name] = list(arrays), forms[0]
 
     def part(self, rows: slice) -> Self:
-        """Of a batch that holds no plan."""
-        columns = {name: column[rows] for name, column in self.columns.items()}
-        return self._at(rows, columns, self.forms)
+        """Some rows of a batch that holds no plan."""
+        return self._at(rows, {name: column[rows] for name, column in self.columns.items()}, self.forms)
 
     def _at(self, rows: slice | Indices, columns: dict[str, Any], forms: Mapping[str, Form]) -> Self:
         numbers, positions, views = self.numbers[rows], self.positions[rows], self.views[rows]
@@ -121,8 +129,8 @@ class Batch:
         rows = zip(*self.columns.values(), strict=True) if forms else [()] * len(self)
         return [Sample(zip(forms, row, strict=True), forms) for row in rows]
 
-    def regrouped(self, samples: Iterable[Sample]) -> Iterator[Self]:
-        """What its samples have become: one batch, unless they now differ in their fields or the forms of those."""
+    def regroup(self, samples: Iterable[Sample]) -> Iterator[Self]:
+        """Makes batches of its samples after a function has run. A new one begins wherever their forms differ."""
         start = 0
         for forms, group in itertools.groupby(samples, operator.attrgetter("forms")):
             alike = list(group)
@@ -139,7 +147,7 @@ def taken(column: Any, rows: Indices) -> Any:
 
 
 def joined(batches: Sequence[Batch]) -> Batch:
-    """Materialized batches as one."""
+    """Joins materialized batches into one."""
     first, *others = batches
     if not others:
         return first
@@ -150,26 +158,23 @@ def joined(batches: Sequence[Batch]) -> Batch:
             raise DataError(f"after the transforms, only one of samples {pair} has {listing(odd)}")
         forms |= {name: form for name, form in batch.forms.items() if form.shape is None or None in form.shape}
     columns = {name: [value for batch in batches for value in batch.columns[name]] for name in forms}
-    numbers, positions, views = map(
-        np.concatenate, zip(*((b.numbers, b.positions, b.views) for b in batches), strict=True)
-    )
+    numbers, positions, views = np.hstack([(each.numbers, each.positions, each.views) for each in batches])
     return Batch(columns, forms, numbers, positions, first.rng, views, first.turn, first.bucket)
 
 
-def folded(batch: Batch, counts: Sequence[int], stored: Iterable[str]) -> Batch:
-    """From a row for each view to one for each sample. A stored label, which all views share, stays as it was."""
+def fold_views(batch: Batch, counts: Sequence[int], stored: Iterable[str]) -> Batch:
+    """Stacks the rows of each sample's views along new axes. A stored label, which they share, gains none."""
     total, stored = math.prod(counts), set(stored)
     result = batch.part(slice(None, None, total))
     for name, form in batch.forms.items():
         column = batch.columns[name]
         if not has_views(name, form, stored):
-            if not _are_shared(column, total):
-                raise DataError(f"the views give different values for field {name!r}; put those under a new name")
+            check_shared(name, taken(column, np.arange(len(column)) // total * total), column)
             result.columns[name] = result.columns[name].copy()
         elif form.shape is None:
             result.columns[name] = [column[start : start + total] for start in range(0, len(column), total)]
         else:
-            result.columns[name] = _stacked_views(name, column, counts)
+            result.columns[name] = _stack_views(name, column, counts)
             letters = [letter for letter in VIEW_AXES + "ABDEFGH" if letter not in (form.axes or "")][: len(counts)]
             result.forms[name] = form._replace(
                 shape=(*counts, *form.shape), axes=form.axes and "".join(letters) + form.axes
@@ -183,14 +188,19 @@ def has_views(name: str, form: Form, stored: Collection[str]) -> bool:
     return is_spatial or name not in stored
 
 
-def _are_shared(column: Any, total: int) -> bool:
-    if isinstance(column, np.ndarray):
-        return np.repeat(column[::total], total, axis=0).tobytes() == column.tobytes()
-    described = [(each.shape, each.tobytes()) if isinstance(each, np.ndarray) else repr(each) for each in column]
-    return all(each == described[row - row % total] for row, each in enumerate(described))
+def check_shared(name: str, one: Any, other: Any) -> None:
+    """Refuses a field without views, such as a label, whose columns differ between two views."""
+
+    def describe(column: Any) -> Any:
+        if isinstance(column, np.ndarray):
+            return column.shape, column.tobytes()
+        return [describe(each) if isinstance(each, np.ndarray) else repr(each) for each in column]
+
+    if describe(one) != describe(other) and (type(one) is type(other) or describe([*one]) != describe([*other])):
+        raise DataError(f"the views give different values for field {name!r}; put those under a new name")
 
 
-def _stacked_views(name: str, column: Any, counts: Sequence[int]) -> Any:
+def _stack_views(name: str, column: Any, counts: Sequence[int]) -> Any:
     if isinstance(column, np.ndarray):
         return column.reshape(len(column) // math.prod(counts), *counts, *column.shape[1:])
     samples = [column[start : start + math.prod(counts)] for start in range(0, len(column), math.prod(counts))]

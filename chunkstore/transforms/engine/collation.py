@@ -39,7 +39,7 @@ def collate(
         arrays = list(map(to_numpy, values))
         odd = next((position for position, array in enumerate(arrays) if array.shape != arrays[0].shape), None)
         if policy == "error" and odd is not None:
-            raise _different_shapes(name, forms[name], indices[[0, odd]].tolist(), [arrays[0], arrays[odd]])
+            raise _shape_mismatch_error(name, forms[name], indices[[0, odd]].tolist(), [arrays[0], arrays[odd]])
         if policy == "error" or (odd is None and None not in shape and not chosen):
             batch[name] = np.stack(arrays)
         elif policy == "list":
@@ -47,11 +47,11 @@ def collate(
         else:
             if f"{name}.shape" in columns:
                 raise DataError(f"padding {name!r} would hide the field '{name}.shape'; rename that with fields")
-            batch[name], batch[f"{name}.shape"] = _padded(name, arrays, forms[name], fill)
+            batch[name], batch[f"{name}.shape"] = _pad(name, arrays, forms[name], fill)
     return batch
 
 
-def _different_shapes(name: str, form: Form, indices: list[int], arrays: list[Array]) -> DataError:
+def _shape_mismatch_error(name: str, form: Form, indices: list[int], arrays: list[Array]) -> DataError:
     found = " and ".join(
         f"sample {index} is {shape_text(array.shape)}" for index, array in zip(indices, arrays, strict=True)
     )
@@ -66,7 +66,7 @@ def _different_shapes(name: str, form: Form, indices: list[int], arrays: list[Ar
     )
 
 
-def _padded(name: str, arrays: list[Array], form: Form, fill: Any) -> tuple[Array, Indices]:
+def _pad(name: str, arrays: list[Array], form: Form, fill: Any) -> tuple[Array, Indices]:
     if len({array.ndim for array in arrays}) > 1:
         raise DataError(
             f'field {name!r} has different numbers of dimensions, so it cannot be padded; pass ragged="list"'

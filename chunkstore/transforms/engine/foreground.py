@@ -17,7 +17,7 @@ KEPT_BYTES = 256 * 1024 * 1024
 SLAB_VOXELS = 16 * 1024 * 1024  # Of a mask, read at a time.
 
 
-class _Census(NamedTuple):
+class _VoxelCounts(NamedTuple):
     """How many voxels of each class lie in each block of a mask. Its entries run class by class."""
 
     values: Array  # Of each class.
@@ -35,11 +35,13 @@ class _Census(NamedTuple):
 
 
 class Foreground:
-    """Remembers the census of each stored mask that it has met. A draw then reads one block."""
+    """Remembers the voxel counts of each stored mask that it has met. A draw then reads one block."""
 
     def __init__(self, ignore: Sequence[int]) -> None:
         self._ignore = ignore
-        self._known: Cache[Hashable, _Census] = Cache(KEPT_BYTES, lambda census: sum(a.nbytes + 256 for a in census))
+        self._known: Cache[Hashable, _VoxelCounts] = Cache(
+            KEPT_BYTES, lambda counts: sum(a.nbytes + 256 for a in counts)
+        )
 
     def __reduce__(self) -> tuple[type, tuple[Sequence[int]]]:
         return Foreground, (self._ignore,)
@@ -58,10 +60,10 @@ class Foreground:
         ignore = (0, *self._ignore, *([] if plan.nodata is None else [plan.nodata]))
         found, places, draws = np.zeros(len(batch), bool), np.zeros((len(batch), len(axes)), np.int64), []
         for row in rows.tolist():
-            count, key = partial(_take_census, masks, row, axes, block, ignore), masks.key(row)
-            census = count() if key is None else self._known.load((key, axes, ignore), count)
-            if len(census.values):
-                number, value, rank = census.draw(*drawn[row])
+            count, key = partial(_count_voxels, masks, row, axes, block, ignore), masks.key(row)
+            counts = count() if key is None else self._known.load((key, axes, ignore), count)
+            if len(counts.values):
+                number, value, rank = counts.draw(*drawn[row])
                 found[row], places[row] = True, np.unravel_index(number, -(-masks.shapes[row] // block))
                 draws.append((row, value, rank))
         if draws:
@@ -80,7 +82,7 @@ def _classes(mask: Array, ignore: Sequence[float]) -> Array:
     return np.where(np.isin(mask, ignore) | np.isnan(mask), 0, np.copysign(np.ceil(np.abs(mask)), mask))
 
 
-def _take_census(masks: LazyImages, row: int, axes: str, block: Shape, ignore: Sequence[float]) -> _Census:
+def _count_voxels(masks: LazyImages, row: int, axes: str, block: Shape, ignore: Sequence[float]) -> _VoxelCounts:
     shape = tuple(masks.shapes[row].tolist())
     grid, entries = tuple(-(-masks.shapes[row] // block)), [(np.zeros(0, masks.dtype), *np.zeros((2, 0), np.int64))]
     for region in piece_regions(shape, block, SLAB_VOXELS):
@@ -97,7 +99,7 @@ def _take_census(masks: LazyImages, row: int, axes: str, block: Shape, ignore: S
     values, planes, is_first = values[order], planes[order], np.ones(len(order) + 1, bool)
     is_first[1:-1] = (values[1:] != values[:-1]) | (planes[1:] != planes[:-1])
     firsts = np.flatnonzero(is_first)
-    return _Census(values[firsts[:-1]], firsts, blocks[order], np.concatenate([[0], counts[order].cumsum()]))
+    return _VoxelCounts(values[firsts[:-1]], firsts, blocks[order], np.concatenate([[0], counts[order].cumsum()]))
 
 
 def _count_in_blocks(slab: Array, block: Shape) -> tuple[Array, Indices, Indices]:

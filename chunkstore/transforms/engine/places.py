@@ -18,6 +18,7 @@ from chunkstore.core import (
     Field,
     Indices,
     Shape,
+    UsageError,
     cast,
     find_coordinates,
     implied_geometry,
@@ -34,7 +35,7 @@ Pairs = Sequence[tuple[int, int]] | None
 Columns = dict[str, Any]
 Forms = dict[str, Form]
 
-PLACE_ROLES = ("boxes", "keypoints")
+COORDINATE_ROLES = ("boxes", "keypoints")
 TO_SOURCE = "to_source"  # The field that `TrackGeometry` adds, and its kind.
 CONVERTED_BOXES = "converted boxes"
 GRID_KINDS = ("affine", "spacing", TO_SOURCE)
@@ -62,12 +63,12 @@ class Move(NamedTuple):
         return [Warp(*each, self.clips) for each in zip(planar, self.old_sizes, self.new_sizes, strict=True)]
 
 
-def in_dtype(name: str, places: Array, dtype: np.dtype[Any]) -> Array:
-    """Whole numbers are rounded, and never wrap around."""
+def cast_coordinates(name: str, values: Array, dtype: np.dtype[Any]) -> Array:
+    """Casts coordinates. For an integer dtype they are rounded, and one that would wrap around is an error."""
     if dtype.kind == "f":
-        return places.astype(dtype)
+        return values.astype(dtype)
     try:
-        return cast(np.rint(places), dtype)
+        return cast(np.rint(values), dtype)
     except DataError as error:
         raise DataError(f'in field {name!r}, {error}; put Cast({{{name!r}: "float32"}}) first') from None
 
@@ -76,28 +77,26 @@ def by_row(column: Any) -> Any:
     return column.by_row() if isinstance(column, Objects) else column
 
 
-def _objects(column: Any, coordinates: Shape) -> Objects:
-    return column if isinstance(column, Objects) else Objects.of(column, coordinates)
-
-
-def _times(matrices: Array, vectors: Array) -> Array:
-    """A zero passes over a NaN, so that what is missing along one axis leaves the other alone."""
+def _multiply(matrices: Array, vectors: Array) -> Array:
+    """Each matrix times its vector. Here 0 × NaN is 0, so that a missing x does not spoil y."""
     return np.asarray(np.where(matrices == 0, 0, matrices * vectors[:, None]).sum(axis=2))
 
 
-def check_boxes(name: str, shapes: Iterable[Shape]) -> None:
-    if odd := [shape for shape in shapes if shape[-1:] != (4,)]:
+def gather_boxes(name: str, column: Any) -> Objects:
+    if not isinstance(column, Objects) and (odd := [shape for shape in map(np.shape, column) if shape[-1:] != (4,)]):
         reshape = 'put a function first that makes it so, or give it the role "other" through roles'
         raise DataError(f"field {name!r} is {shape_text(odd[0])}, but a box is x, y, width, height; {reshape}")
+    return Objects.of(column, (4,))
 
 
 def _move_boxes(name: str, columns: Columns, forms: Forms, move: Move) -> Objects:
-    if not isinstance(columns[name], Objects):
-        check_boxes(name, map(np.shape, columns[name]))
-    boxes = _objects(columns[name], (4,))
+    boxes = gather_boxes(name, columns[name])
     linear, shift = move.matrices[boxes.rows, :2, :2], move.matrices[boxes.rows, :2, 3]
     corners, sides = boxes.values[:, :2].astype(float), boxes.values[:, 2:].astype(float)
-    low, sides = shift + _times(linear, corners) + _times(np.minimum(linear, 0), sides), _times(np.abs(linear), sides)
+    low, sides = (
+        shift + _multiply(linear, corners) + _multiply(np.minimum(linear, 0), sides),
+        _multiply(np.abs(linear), sides),
+    )
     if move.clips:
         high, extent = low + sides, move.new_sizes[boxes.rows]
         clipped_low, clipped_high = np.clip(low, 0, extent), np.clip(high, 0, extent)
@@ -105,10 +104,10 @@ def _move_boxes(name: str, columns: Columns, forms: Forms, move: Move) -> Object
         low, sides = clipped_low, np.where(whole, sides, clipped_high - clipped_low)
         flags, visible = f"{name}.visible", ((sides > 0) | whole).all(axis=1)
         if flags in columns:
-            visible &= _objects(columns[flags], ()).values
+            visible &= Objects.of(columns[flags], ()).values
         columns[flags] = Objects(visible, boxes.rows, [shape[:-1] for shape in boxes.shapes])
         forms[flags] = Form((forms[name].shape or ())[:-1], "other")
-    return boxes._replace(values=in_dtype(name, np.hstack([low, sides]), boxes.values.dtype))
+    return boxes._replace(values=cast_coordinates(name, np.hstack([low, sides]), boxes.values.dtype))
 
 
 def as_points(name: str, value: Array) -> Array:
@@ -140,7 +139,7 @@ def _points(name: str, column: Any) -> Objects:
 
 def _move_keypoints(name: str, columns: Columns, forms: Forms, move: Move) -> Objects:
     points = _points(name, columns[name])
-    xy = move.matrices[points.rows, :2, 3] + _times(move.matrices[points.rows, :2, :2], points.values[:, :2])
+    xy = move.matrices[points.rows, :2, 3] + _multiply(move.matrices[points.rows, :2, :2], points.values[:, :2])
     kept = are_labelled(points.values) & (are_inside(xy, move.new_sizes[points.rows]) if move.clips else True)
     values = np.where(kept[:, None], np.hstack([xy, points.values[:, 2:]]), 0)
     return points._replace(values=values.astype(points.values.dtype))
@@ -170,7 +169,7 @@ def mirror_order(name: str, form: Form, shape: Shape, pairs: Pairs) -> Indices:
 
 
 def swap_sides(name: str, column: Any, form: Form, where: Array, pairs: Pairs) -> Objects:
-    """Left has become right in some rows of a field of keypoints."""
+    """Swaps the left and right keypoints in the rows that have been mirrored."""
     points = _points(name, column)
     by_shape = {shape: mirror_order(name, form, shape, pairs) for shape in {*points.shapes}}
     mirrored = np.concatenate([by_shape[shape] for shape in points.shapes]) + np.searchsorted(points.rows, points.rows)
@@ -192,25 +191,25 @@ def cannot_move(name: str, reason: object) -> DataError:
 
 
 def _move_area(name: str, columns: Columns, forms: Forms, move: Move) -> Objects:
-    areas = _objects(columns[name], ())
+    areas = Objects.of(columns[name], ())
     linear = move.matrices[areas.rows, :2, :2]
     factors = np.abs(linear[:, 0, 0] * linear[:, 1, 1] - linear[:, 0, 1] * linear[:, 1, 0])
     if move.clips and len(factors):
         guides = {kind_of(form): columns[each] for each, form in reversed(forms.items())}  # The first of each kind.
-        outlines, boxes = (by_row(guides.get(kind, [None] * len(areas.shapes))) for kind in ("polygons", "boxes"))
-        rows = zip(map(math.prod, areas.shapes), outlines, boxes, move.warps(), strict=True)
-        factors *= [share for row in rows for share in _kept_shares(*row)]
+        segmentations, boxes = (by_row(guides.get(kind, [None] * len(areas.shapes))) for kind in ("polygons", "boxes"))
+        rows = zip(map(math.prod, areas.shapes), segmentations, boxes, move.warps(), strict=True)
+        factors *= [share for row in rows for share in _visible_shares(*row)]
     dtype = areas.values.dtype if areas.values.dtype.kind == "f" else float
     return areas._replace(values=(areas.values * factors).astype(dtype))
 
 
-def _kept_shares(count: int, outlines: Any, boxes: Any, warp: Warp) -> list[float]:
+def _visible_shares(count: int, segmentations: Any, boxes: Any, warp: Warp) -> list[float]:
     """How much of each object stays in view: by its polygons, or else by its box."""
-    outlines = outlines if isinstance(outlines, list) and len(outlines) == count else [None] * count
+    segmentations = segmentations if isinstance(segmentations, list) and len(segmentations) == count else [None] * count
     boxes = np.asarray(boxes, float) if np.shape(boxes) == (count, 4) else None
     shares = []
-    for number, outline in enumerate(outlines):
-        parts = polygons.parse_polygons(outline) if isinstance(outline, list) else []
+    for number, segmentation in enumerate(segmentations):
+        parts = polygons.parse_polygons(segmentation) if isinstance(segmentation, list) else []
         if not parts and boxes is not None:
             parts = [polygons.rectangle_corners(boxes[number, :2], boxes[number, :2] + boxes[number, 2:])]
         moved = list(map(warp.apply, parts))
@@ -229,27 +228,25 @@ def _to_old_indices(move: Move) -> Array:
 
 
 def _move_affine(name: str, columns: Columns, forms: Forms, move: Move) -> Objects:
-    """It leads from a voxel's x, y, z index to millimetres."""
-    affines = _objects(columns[name], (4, 4))
-    return affines._replace(values=in_dtype(name, affines.values @ _to_old_indices(move), affines.values.dtype))
+    """An affine maps a voxel's x, y, z index to millimetres."""
+    affines = Objects.of(columns[name], (4, 4))
+    return affines._replace(values=cast_coordinates(name, affines.values @ _to_old_indices(move), affines.values.dtype))
 
 
 def _move_spacing(name: str, columns: Columns, forms: Forms, move: Move) -> Objects:
-    """It is a voxel's size along Z, Y and X."""
-    steps = _objects(columns[name], (3,))
-    squares = _times(np.square(_to_old_indices(move)[:, :3, :3]).transpose(0, 2, 1), np.square(steps.values[:, ::-1]))
-    return steps._replace(values=in_dtype(name, np.sqrt(squares)[:, ::-1], steps.values.dtype))
+    """The spacing is a voxel's size along Z, Y and X."""
+    steps = Objects.of(columns[name], (3,))
+    squares = _multiply(
+        np.square(_to_old_indices(move)[:, :3, :3]).transpose(0, 2, 1), np.square(steps.values[:, ::-1])
+    )
+    return steps._replace(values=cast_coordinates(name, np.sqrt(squares)[:, ::-1], steps.values.dtype))
 
 
 def _move_to_source(name: str, columns: Columns, forms: Forms, move: Move) -> Objects:
-    """It leads from x, y in the result back to x, y in the source, so it is unknown once those depend on z."""
-    matrices, inverse = _objects(columns[name], (3, 3)), np.linalg.inv(move.matrices)
+    """The matrix maps x, y in the result back to the source. It becomes NaN once x and y depend on z."""
+    matrices, inverse = Objects.of(columns[name], (3, 3)), np.linalg.inv(move.matrices)
     inverse[inverse[:, :2, 2].any(axis=1)] = np.nan
     return matrices._replace(values=matrices.values @ inverse[:, [0, 1, 3]][:, :, [0, 1, 3]])
-
-
-def _refuse_converted(name: str, columns: Columns, forms: Forms, move: Move) -> None:
-    raise DataError(f"field {name!r} is no longer x, y, width, height; put ConvertBoxes after all geometry")
 
 
 # In the order in which they move: an area goes by its polygons and box as they were.
@@ -262,19 +259,23 @@ MOVERS: dict[str, Callable[[str, Columns, Forms, Move], Any]] = {
     "affine": _move_affine,
     "spacing": _move_spacing,
     TO_SOURCE: _move_to_source,
-    CONVERTED_BOXES: _refuse_converted,
 }
 
 
 def kind_of(form: Form) -> str | None:
-    """The role "other" keeps any coordinates as they are. A conversion's affine and spacing have it, and yet move."""
+    """The field's key in `MOVERS`, if it moves. The role "other" stops that, except for affine and spacing."""
     if form.role is None or form.traits.geometry in GRID_KINDS:
         return form.traits.geometry
-    return form.role if form.role in PLACE_ROLES else None
+    return form.role if form.role in COORDINATE_ROLES else None
+
+
+def check_unconverted(name: str, form: Form) -> None:
+    if form.traits.geometry == CONVERTED_BOXES:
+        raise UsageError(f"field {name!r} is no longer x, y, width, height; put one ConvertBoxes after this")
 
 
 def move_fields(names: Iterable[str], columns: Columns, forms: Forms, move: Move) -> None:
-    """A column may be left as `Objects`."""
+    """Moves the named columns, and may leave them as `Objects`."""
     kinds = {name: kind_of(forms[name]) for name in names}
     for kind, mover in MOVERS.items():
         for name in (name for name in kinds if kinds[name] == kind):
@@ -282,14 +283,14 @@ def move_fields(names: Iterable[str], columns: Columns, forms: Forms, move: Move
 
 
 def move_values(name: str, field: Field, values: Any, move: Move) -> list[Any]:
-    """Those of one field, with an item for each row."""
+    """Moves the values of one field, which has an item for each row."""
     columns = {name: values}
     move_fields([name], columns, {name: Form.of_field(field)}, move)
     return list(by_row(columns[name]))
 
 
-def moved_field(field: Field) -> Field:
-    """What a field that is no image or mask is, after a crop."""
+def field_after_crop(field: Field) -> Field:
+    """What a crop makes of a field that is neither an image nor a mask."""
     form = Form.of_field(field)
     if (kind := kind_of(form)) is None:
         return with_traits(field, frame=WHOLE_FRAME) if form.traits.geometry or form.traits.frame else field
@@ -310,11 +311,12 @@ def original_sizes(name: str, columns: Columns, forms: Forms) -> Array:
 
 
 def find_movers(columns: Columns, forms: Forms, sizes: Callable[[], Array]) -> list[str]:
-    """The fields that must follow images of these widths and heights, which are brought into their pixels.
+    """Names the fields that must move with the images. Any in source pixels is first scaled to the images' `sizes`.
 
-    Any other that looks like coordinates is refused, unless it has the role "other".
+    Any other field that looks like coordinates is refused, unless it has the role "other".
     """
     for name, form in forms.items():
+        check_unconverted(name, form)
         if form.role is None and not form.traits.geometry and not isinstance(columns[name][0], str):
             geometry = implied_geometry(name, None if form.shape is None else len(form.shape), forms)
             forms[name] = form._replace(traits=form.traits._replace(geometry=geometry)) if geometry else form

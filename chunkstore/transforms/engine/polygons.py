@@ -1,4 +1,4 @@
-"""Moving the outlines that are kept as JSON: COCO's polygons and run lengths, and LabelMe's shapes."""
+"""Moving the annotations that are kept as JSON: COCO's polygons and run lengths, and LabelMe's shapes."""
 
 import base64
 import io
@@ -53,15 +53,15 @@ def rectangle_corners(one: Array, opposite: Array) -> Array:
     return np.array([one, [opposite[0], one[1]], opposite, [one[0], opposite[1]]], float)
 
 
-def parse_polygons(outline: Any) -> list[Array]:
-    """One object's, each with a row for each corner."""
+def parse_polygons(segmentation: Any) -> list[Array]:
+    """The polygons of one object, each with a row for each corner."""
     try:
-        polygons = [np.asarray(each, float) for each in (() if outline is None else outline)]
+        polygons = [np.asarray(each, float) for each in (() if segmentation is None else segmentation)]
         if all(each.ndim == 1 and len(each) % 2 == 0 for each in polygons):
             return [each.reshape(-1, 2) for each in polygons]
     except (ValueError, TypeError, OverflowError):
         pass
-    raise DataError(f"{outline!r:.40} is not a list of polygons, each x, y, x, y and so on")
+    raise DataError(f"{segmentation!r:.40} is not a list of polygons, each x, y, x, y and so on")
 
 
 def list_objects(value: Any) -> list[Any]:
@@ -92,7 +92,7 @@ def decode_runs(runs: Mapping[str, Any]) -> Array:
 
 
 def _resample(mask: Any, matrix: Array, size: Array) -> Any:
-    """By nearest neighbour."""
+    """Warps a Pillow image by nearest neighbour."""
     from PIL import Image
 
     inverse = np.linalg.inv(matrix)[:2].ravel().tolist()
@@ -100,7 +100,7 @@ def _resample(mask: Any, matrix: Array, size: Array) -> Any:
 
 
 def move_runs(runs: Mapping[str, Any], warp: Warp) -> dict[str, Any]:
-    """Into the form that they had: a list of counts, or COCO's compressed text."""
+    """Moves run lengths, and keeps their form: a list of counts, or COCO's compressed text."""
     from PIL import Image
     from pycocotools import mask as coco
 
@@ -114,18 +114,18 @@ def move_runs(runs: Mapping[str, Any], warp: Warp) -> dict[str, Any]:
 
 
 def move_segmentation(value: Any, warp: Warp) -> Any:
-    """One sample's, which has for each object a list of polygons, or run lengths."""
+    """Moves one sample's segmentation, which has for each object a list of polygons, or run lengths."""
 
-    def move(outline: Any) -> Any:
-        if isinstance(outline, Mapping):
-            return move_runs(outline, warp)
-        return [each.ravel().tolist() for each in map(warp.move_polygon, parse_polygons(outline)) if len(each)]
+    def move(segmentation: Any) -> Any:
+        if isinstance(segmentation, Mapping):
+            return move_runs(segmentation, warp)
+        return [each.ravel().tolist() for each in map(warp.move_polygon, parse_polygons(segmentation)) if len(each)]
 
     return None if value is None else [None if each is None else move(each) for each in list_objects(value)]
 
 
 def move_shapes(value: Any, warp: Warp) -> Any:
-    """One sample's. Polygons, rectangles and masks that are cut away altogether are dropped."""
+    """Moves one sample's LabelMe shapes. Polygons, rectangles and masks that are cut away altogether are dropped."""
     moved = (_move_shape(shape, warp) for shape in list_objects(value))
     return None if value is None else [shape for shape in moved if shape["points"]]
 

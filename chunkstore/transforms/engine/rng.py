@@ -1,6 +1,7 @@
 """The random numbers that transforms draw. They depend on a key and a position, and on nothing else."""
 
 import os
+from collections.abc import Sequence
 from typing import Self
 
 import numpy as np
@@ -8,6 +9,9 @@ from numpy.random.bit_generator import ISeedSequence
 from numpy.typing import DTypeLike
 
 from chunkstore.core import Array, Indices, derive_key, random_bits
+
+ATTEMPTS = 10  # At drawing a rectangle that fits, as in torchvision.
+RECTANGLE_DRAWS = 2 * ATTEMPTS
 
 
 class _Key(ISeedSequence):
@@ -25,7 +29,7 @@ def stream(key: int, position: int) -> np.random.Generator:
 
 
 class BatchRng:
-    """`rng` is that of a direct call, which its functions then share."""
+    """The random numbers of one batch. When a transform is called directly, they all come from the caller's `rng`."""
 
     def __init__(self, key: int, rng: np.random.Generator | None = None) -> None:
         self._key, self._given = key, rng
@@ -49,3 +53,19 @@ class BatchRng:
         return np.asarray(
             (random_bits(0, np.arange(count)[:, None] + starts) >> np.uint64(11)).view(np.int64) * 2.0**-53
         ).T
+
+
+def draw_between(bounds: Sequence[float], drawn: Array) -> Array:
+    return bounds[0] + drawn * (bounds[1] - bounds[0])
+
+
+def draw_rectangles(
+    area: Array, limits: tuple[Array, Array], scale: Sequence[float], ratio: Sequence[float], drawn: Array
+) -> tuple[Array, Array, Array]:
+    """For each row, two sides with `ratio` between them, and whether any attempt kept them within `limits`."""
+    area = area * draw_between(scale, drawn[:ATTEMPTS])
+    ratios = ratio[0] * (ratio[1] / ratio[0]) ** drawn[ATTEMPTS:RECTANGLE_DRAWS]
+    one, other = np.rint(np.sqrt(area * ratios)), np.rint(np.sqrt(area / ratios))
+    fits = (one > 0) & (one <= limits[0]) & (other > 0) & (other <= limits[1])
+    first = fits.argmax(axis=0), np.arange(fits.shape[1])
+    return one[first], other[first], fits[first]

@@ -48,7 +48,7 @@ class Form(NamedTuple):
 
     @classmethod
     def of_value(cls, name: str, value: Any, before: "Form | None" = None, old_shape: Shape | None = None) -> "Form":
-        """For a value that a user's function made or reshaped: nothing says that the next will have this shape."""
+        """The form of a value that a user's function made or reshaped. Its sizes may differ between samples."""
         shape = getattr(value, "shape", () if isinstance(value, int | float | complex) else None)
         if shape is None:
             form = before or cls(None, default_role(name))
@@ -67,6 +67,14 @@ class Form(NamedTuple):
         return (before or cls(None))._replace(shape=(None,) * len(shape), role=role, axes=axes)
 
     @property
+    def sizes(self) -> dict[str, int | None]:
+        """The shape of an image, by axis."""
+        return dict(zip(self.axes or "", self.shape or (), strict=True))
+
+    def with_sizes(self, sizes: Mapping[str, int | None]) -> "Form":
+        return self._replace(shape=tuple(sizes.get(axis, old) for axis, old in self.sizes.items()))
+
+    @property
     def is_instances(self) -> bool:
         """Whether it is a mask for each object. Those hold only 0 and 1, so a fill must name them."""
         return self.role == "mask" and "N" in (self.axes or "")
@@ -80,7 +88,7 @@ def bfloat16() -> np.dtype[Any]:
 
 
 def is_bfloat16(dtype: object) -> bool:
-    """By its name, or as torch, JAX or ml_dtypes gives it."""
+    """Whether this is the name "bfloat16", or that dtype as torch, JAX or ml_dtypes has it."""
     return "bfloat16" in str(dtype.type if isinstance(dtype, np.dtype) else dtype)
 
 
@@ -92,7 +100,7 @@ def to_numpy(value: Any) -> Array:
 
 
 def as_array(name: str, value: Any, form: Form) -> tuple[Array, Form]:
-    """Of an image or of coordinates, which a user's function has left as a list or as Pillow's."""
+    """Converts an image or coordinates that a user's function has left as a list or a Pillow image."""
     try:
         array = as_numbers(value)
     except DataError as error:
@@ -131,7 +139,7 @@ def forms_of(fields: Mapping[str, Field]) -> dict[str, Form]:
 
 
 class Sample(dict[str, Any]):
-    """`forms` is shared between samples, so it is replaced and never changed."""
+    """The dict that a user's function gets. `forms` is shared between samples, so it is replaced and never changed."""
 
     def __init__(self, values: Mapping[str, Any] | Iterable[tuple[str, Any]], forms: Mapping[str, Form]) -> None:
         super().__init__(values)
@@ -140,10 +148,10 @@ class Sample(dict[str, Any]):
         self._shapes = [getattr(value, "shape", None) for value in self.values()]
 
     def copy(self) -> "Sample":
-        return self.updated(self)
+        return self.with_values(self)
 
-    def updated(self, values: Mapping[str, Any]) -> "Sample":
-        """What has become of this sample in a user's code, which may have changed it in place."""
+    def with_values(self, values: Mapping[str, Any]) -> "Sample":
+        """A sample of what a user's function returned for this one, with forms that describe the new values."""
         before = values if isinstance(values, Sample) else self  # A built-in transform returns its own forms.
         stated = {name: value for name, value in values.items() if _states_axes(value)}
         if stated:

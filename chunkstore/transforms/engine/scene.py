@@ -20,12 +20,14 @@ from chunkstore.core import (
 from chunkstore.pixels import PixelPlan, shapes_of
 from chunkstore.transforms.engine.batch import Batch
 from chunkstore.transforms.engine.collation import fill_for
+from chunkstore.transforms.engine.pipeline import BuiltIn, FieldType
 from chunkstore.transforms.engine.places import (
+    COORDINATE_ROLES,
     GRID_KINDS,
-    PLACE_ROLES,
     Move,
     Pairs,
     cannot_move,
+    check_unconverted,
     find_movers,
     kind_of,
     move_fields,
@@ -33,13 +35,14 @@ from chunkstore.transforms.engine.places import (
 )
 from chunkstore.transforms.engine.sample import Form
 
+ByAxis = Mapping[str, Any]  # For each axis, a number or an array with one for each row.
 Fill = Any  # A number or one for each channel, for every picture; or a map of those by field.
 
 MAX_POSITION = 2**31  # The kernels count no further, in a warp.
 
 
 def picture_axes(forms: Mapping[str, Form]) -> dict[str, str]:
-    """Of every image and mask, an image first."""
+    """The axes of every image, mask and target. An image comes first."""
     found = {}
     for name, form in forms.items():
         if form.role in PICTURE_ROLES:
@@ -55,11 +58,11 @@ def picture_axes(forms: Mapping[str, Form]) -> dict[str, str]:
     return {image: found[image]} | found
 
 
-def check_roles(forms: Mapping[str, Form], columns: Mapping[str, Any], height: Any, width: Any) -> None:
-    """Refuses what looks like a picture, and would be left behind unnoticed."""
-    for name, form in forms.items():
+def _check_roles(batch: Batch, height: Indices, width: Indices) -> None:
+    """Refuses an array that has the image's size and no role, since geometry would silently leave it behind."""
+    for name, form in batch.forms.items():
         if form.role is None and len(form.shape or ()) > 1:
-            sizes = shapes_of(columns[name]).T
+            sizes = shapes_of(batch.columns[name]).T
             if ((sizes[:-1] == height) & (sizes[1:] == width)).any():
                 raise DataError(
                     f"field {name!r} is the size of the image but has no role; "
@@ -77,18 +80,40 @@ def picture_plans(batch: Batch) -> dict[str, PixelPlan]:
         )
     if not batch.is_checked:
         image = next(iter(plans.values()))
-        check_roles(batch.forms, batch.columns, image.sizes("Y"), image.sizes("X"))
+        _check_roles(batch, image.sizes("Y"), image.sizes("X"))
         batch.is_checked = True
     return plans
 
 
 def image_plans(batch: Batch) -> dict[str, PixelPlan]:
-    """Without masks and targets."""
+    """The plans of the images, without those of masks and targets."""
     return {name: plan for name, plan in picture_plans(batch).items() if batch.forms[name].role == "image"}
 
 
+def choose_fill(fill: Fill, name: str, field: FieldType) -> Array:
+    """The fill for one field, in its dtype: one value, or one for each of its channels."""
+    is_exempt = field.form.is_instances or (field.form.role != "image" and np.ndim(fill))
+    value = fill_for(fill.get(name, 0) if isinstance(fill, Mapping) else 0 if is_exempt else fill, name, field.dtype)
+    if value.ndim and field.channels not in (None, len(value)):
+        raise DataError(f"fill is for {len(value)} channels, and field {name!r} has {field.channels}")
+    return value.squeeze()
+
+
+class Geometric(BuiltIn):
+    """A transform that moves pixels, through `SpatialFields`."""
+
+    _can_skip_rows = True
+    _fill: Fill = 0
+
+    def _accept(self, name: str, field: FieldType) -> FieldType:
+        check_unconverted(name, field.form)
+        if field.form.role in PICTURE_ROLES:
+            choose_fill(self._fill, name, field)
+        return field
+
+
 class SpatialFields:
-    """Sizes and places are given by axis, each as a number or as an array with one for each row."""
+    """The images, masks and coordinates of a batch. Each method moves them all alike."""
 
     def __init__(self, batch: Batch) -> None:
         self._batch, plans = batch, picture_plans(batch)
@@ -104,28 +129,29 @@ class SpatialFields:
                     raise DataError(f'images and masks move together, but {shapes}; give one the role "other"')
         if not (self.extent["Y"].all() and self.extent["X"].all()):
             raise DataError("the image is empty")
-        batch.make_arrays(PLACE_ROLES)
-        self._movers = find_movers(batch.columns, batch.forms, partial(self._sizes, {}))
+        batch.make_arrays(COORDINATE_ROLES)
+        self.movers = find_movers(batch.columns, batch.forms, partial(self._sizes, {}))
 
-    def _sizes(self, changed: Mapping[str, Any]) -> Indices:
-        """Widths and heights."""
+    def _sizes(self, changed: ByAxis) -> Indices:
+        """The width and height of each row, with `changed` in place of the current ones."""
         sizes = self.extent | self._by_row(changed)
         return np.column_stack([sizes["X"], sizes["Y"]])
 
-    def _move(
-        self, scale: Mapping[str, Any], shift: Mapping[str, Any], size: Mapping[str, Any], clips: bool = False
-    ) -> None:
-        if self._movers:
+    def _move_by(self, matrices: Array, size: ByAxis, clips: bool = False) -> None:
+        move = Move(matrices, self._sizes({}), self._sizes(size), clips)
+        move_fields(self.movers, self._batch.columns, self._batch.forms, move)
+
+    def _move(self, scale: ByAxis, shift: ByAxis, size: ByAxis, clips: bool = False) -> None:
+        if self.movers:
             matrices = np.tile(np.eye(4), (len(self._batch), 1, 1))
             for at, axis in enumerate("XYZ"):
                 matrices[:, at, at], matrices[:, at, 3] = scale.get(axis, 1), shift.get(axis, 0)
-            move = Move(matrices, self._sizes({}), self._sizes(size), clips)
-            move_fields(self._movers, self._batch.columns, self._batch.forms, move)
+            self._move_by(matrices, size, clips)
 
-    def _by_row(self, by_axis: Mapping[str, Any]) -> dict[str, Indices]:
+    def _by_row(self, by_axis: ByAxis) -> dict[str, Indices]:
         return {axis: np.full(len(self._batch), sizes, np.int64) for axis, sizes in by_axis.items()}
 
-    def _unless_skipped(self, changed: Mapping[str, Any], unchanged: Mapping[str, Any]) -> Mapping[str, Any]:
+    def _keep_skipped_rows(self, changed: ByAxis, unchanged: ByAxis) -> ByAxis:
         rows = self._batch.applies_to
         return changed if rows is None else {axis: np.where(rows, changed[axis], unchanged[axis]) for axis in changed}
 
@@ -136,31 +162,30 @@ class SpatialFields:
                 f"{byte_size(MAX_SAMPLE_BYTES)}"
             )
 
-    def _record(self, sizes: Mapping[str, Any]) -> None:
-        """A size that is one number holds for all samples. One for each row does only if the old ones did."""
+    def _record(self, sizes: ByAxis, is_random: bool = False) -> None:
+        """Updates the forms. Sizes that are given by row are fixed only if they follow from old sizes that were."""
         self.extent |= self._by_row(sizes)
         for name in self._pictures:
             form = self._batch.forms[name]
-            shape = dict(zip(form.axes or "", form.shape or (), strict=True))
-            was_fixed = None not in (shape["Y"], shape["X"]) and self._batch.applies_to is None
-            for axis in sizes.keys() & shape.keys():
-                shape[axis] = int(self.extent[axis][0]) if was_fixed or np.ndim(sizes[axis]) == 0 else None
-            self._batch.forms[name] = form._replace(shape=tuple(shape.values()))
+            is_fixed = None not in (form.sizes["Y"], form.sizes["X"]) and self._batch.applies_to is None
+            fixed = [axis for axis in sizes if (is_fixed and not is_random) or np.ndim(sizes[axis]) == 0]
+            self._batch.forms[name] = form.with_sizes(dict.fromkeys(sizes) | {a: int(self.extent[a][0]) for a in fixed})
 
-    def crop(self, start: Mapping[str, Any], size: Mapping[str, Any], fill: Fill = 0, *, clips: bool = True) -> None:
+    def crop(self, start: ByAxis, size: ByAxis, fill: Fill = 0, *, clips: bool = True) -> None:
         """Whatever part of a window lies outside its picture is filled."""
         batch = self._batch
         self.check_axes(size)
-        start, size = self._unless_skipped(start, dict.fromkeys(start, 0)), self._unless_skipped(size, self.extent)
+        start, size = (
+            self._keep_skipped_rows(start, dict.fromkeys(start, 0)),
+            self._keep_skipped_rows(size, self.extent),
+        )
         for name in self._pictures:
             plan: PixelPlan = batch.columns[name]
             value = self.fill_of(name, fill)
             starts, sizes = plan.along(start, np.zeros_like(plan.shapes)), plan.along(size, plan.shapes)
-            if starts.min() >= 0 and (starts + sizes <= plan.shapes).all():
-                batch.columns[name] = plan.crop(starts, sizes, None)
-                continue
-            self._check_limit(name, plan, sizes)
-            batch.columns[name] = plan.crop(starts, sizes, value)
+            if pads := starts.min() < 0 or (starts + sizes > plan.shapes).any():
+                self._check_limit(name, plan, sizes)
+            batch.columns[name] = plan.crop(starts, sizes, value if pads else None)
         self._move({}, {axis: -start[axis] for axis in start}, size, clips)
         self._record(size)
 
@@ -180,18 +205,18 @@ class SpatialFields:
                         f'would not follow along {axis}; name them, as in open(..., axes={{"{name}": "{axis}YX"}})'
                     )
 
-    def resize(self, size: Mapping[str, Any], filter: str) -> None:
+    def resize(self, size: ByAxis, filter: str, *, is_random: bool = False) -> None:
         self.check_axes(size)
-        size = self._unless_skipped(size, self.extent)
+        size = self._keep_skipped_rows(size, self.extent)
         for name in self._pictures:
             plan: PixelPlan = self._batch.columns[name]
-            sizes = plan.along(size, plan.shapes)
-            self._check_limit(name, plan, sizes)
-            self._batch.columns[name] = plan.resize(
-                sizes, "nearest" if self._batch.forms[name].role == "mask" else filter
-            )
+            self._check_limit(name, plan, sizes := plan.along(size, plan.shapes))
+            self._batch.columns[name] = plan.resize(sizes, self._filter_for(name, filter))
         self._move({axis: size[axis] / self.extent[axis] for axis in size}, {}, size)
-        self._record(size)
+        self._record(size, is_random)
+
+    def _filter_for(self, name: str, filter: str) -> str:
+        return "nearest" if self._batch.forms[name].role == "mask" else filter
 
     def warp(self, matrices: Array, filter: str, fill: Fill, roles: Collection[str] = PICTURE_ROLES) -> None:
         """`matrices` are 4×4, from x, y, z in the result to the source. The caller warps images of other roles."""
@@ -203,47 +228,42 @@ class SpatialFields:
             raise DataError("the warp takes the image out of all proportion; give it a milder scale or shear")
         is_needed = (matrices != np.eye(4)).any()
         for name in (name for name in self._pictures if batch.forms[name].role in roles):
-            value, own = self.fill_of(name, fill), "nearest" if batch.forms[name].role == "mask" else filter
+            value, own = self.fill_of(name, fill), self._filter_for(name, filter)
             if is_needed:
                 batch.columns[name] = batch.columns[name].warp(np.ascontiguousarray(matrices[:, :3]), own, value)
-        if self._movers:
-            move = Move(np.linalg.inv(matrices), self._sizes({}), self._sizes({}), clips=True)
-            move_fields(self._movers, batch.columns, batch.forms, move)
+        if self.movers:
+            self._move_by(np.linalg.inv(matrices), {}, clips=True)
 
     def check_tilt(self) -> None:
-        """Before a warp that mixes depth with height and width, which what lies in a plane cannot follow."""
+        """Refuses fields without depth, such as boxes, before a warp that turns about all three axes."""
         self.check_axes("Z")
         forms = self._batch.forms
         flat = [name for name in self._pictures if "Z" not in (forms[name].axes or "")]
-        if flat := flat + [name for name in self._movers if kind_of(forms[name]) not in GRID_KINDS]:
+        if flat := flat + [name for name in self.movers if kind_of(forms[name]) not in GRID_KINDS]:
             raise cannot_move(flat[0], "it has no depth, and so cannot turn about three axes")
 
     def fill_of(self, name: str, fill: Fill) -> Array:
-        """One value for a field, or one for each of its channels."""
         form, plan = self._batch.forms[name], self._batch.columns[name]
         if isinstance(fill, Mapping) and (unknown := fill.keys() - set(self._pictures)):
             raise UsageError(f"fill names {min(unknown)!r}, and the pictures are {listing(map(repr, self._pictures))}")
-        is_exempt = form.is_instances or (form.role != "image" and np.ndim(fill))
-        given = fill.get(name, 0) if isinstance(fill, Mapping) else 0 if is_exempt else fill
-        value = fill_for(given, name, plan.final_dtype)
-        if value.ndim and (plan.sizes("C") != len(value)).any():
-            raise DataError(f"fill is for {len(value)} channels, and field {name!r} has {plan.sizes('C')[0]}")
-        return value.squeeze()
+        for channels in set(plan.sizes("C").tolist()):
+            value = choose_fill(fill, name, FieldType(plan.final_dtype, form.with_sizes({"C": channels})))
+        return value
 
     def flip(self, where: Mapping[str, Array]) -> None:
         """`where` has a flag for each row, for X, for Y and perhaps for Z."""
         self.check_axes(where)
-        where = self._unless_skipped(where, dict.fromkeys(where, False))
+        where = self._keep_skipped_rows(where, dict.fromkeys(where, False))
         for name in self._pictures:
             plan = self._batch.columns[name]
             self._batch.columns[name] = plan.mirror(plan.along(where, np.zeros(plan.shapes.shape, bool)))
-        if self._movers:
+        if self.movers:
             signs = {axis: np.where(where[axis], -1, 1) for axis in where}
             self._move(signs, {axis: where[axis] * self.extent[axis] for axis in where}, {})
 
-    def change_sides(self, where: Array, pairs: Pairs) -> None:
+    def swap_keypoints(self, where: Array, pairs: Pairs) -> None:
         columns, forms = self._batch.columns, self._batch.forms
-        for name in (name for name in self._movers if forms[name].role == "keypoints"):
+        for name in (name for name in self.movers if forms[name].role == "keypoints"):
             columns[name] = swap_sides(name, columns[name], forms[name], self._batch.choose(where), pairs)
 
     def transpose(self, where: Array) -> None:
@@ -251,14 +271,9 @@ class SpatialFields:
         where = self._batch.choose(where)
         for name in self._pictures:
             self._batch.columns[name] = self._batch.columns[name].transpose(where)
-            form = self._batch.forms[name]
-            shape = dict(zip(form.axes or "", form.shape or (), strict=True))
-            if shape["Y"] != shape["X"]:
-                self._batch.forms[name] = form._replace(shape=tuple((shape | {"Y": None, "X": None}).values()))
+            if (form := self._batch.forms[name]).sizes["Y"] != form.sizes["X"]:
+                self._batch.forms[name] = form.with_sizes({"Y": None, "X": None})
         height, width = self.extent["Y"], self.extent["X"]
         size = {"Y": np.where(where, width, height), "X": np.where(where, height, width)}
-        move = Move(
-            np.where(where[:, None, None], np.eye(4)[[1, 0, 2, 3]], np.eye(4)), self._sizes({}), self._sizes(size)
-        )
-        move_fields(self._movers, self._batch.columns, self._batch.forms, move)
+        self._move_by(np.where(where[:, None, None], np.eye(4)[[1, 0, 2, 3]], np.eye(4)), size)
         self.extent |= size

@@ -8,20 +8,20 @@ import numpy as np
 
 from chunkstore.core import PICTURE_ROLES, DataError, Field, Indices
 from chunkstore.transforms.engine.batch import Batch
-from chunkstore.transforms.engine.places import moved_field
+from chunkstore.transforms.engine.places import field_after_crop
 from chunkstore.transforms.engine.sample import Form
 from chunkstore.transforms.engine.scene import Fill, SpatialFields
 
 
 def crop_windows(
-    batch: Batch, scene: SpatialFields, start: Mapping[str, Any], size: Mapping[str, Any], fill: Fill
+    batch: Batch, spatial: SpatialFields, start: Mapping[str, Any], size: Mapping[str, Any], fill: Fill
 ) -> None:
     """Fields with a value for each frame are cut along T with the images."""
-    scene.check_axes(size)
+    spatial.check_axes(size)
     for name, form in list(batch.forms.items()):
         if "T" in size and _has_frames(form):
-            _cut_frames(batch, name, start["T"], size["T"], scene.extent["T"])
-    scene.crop(start, size, fill)
+            _cut_frames(batch, name, start["T"], size["T"], spatial.extent["T"])
+    spatial.crop(start, size, fill)
 
 
 def _has_frames(form: Form | Field) -> bool:
@@ -47,7 +47,7 @@ def _cut_frames(batch: Batch, name: str, start: Any, length: int, extent: Indice
 def cut_windows(
     batch: Batch, start: Mapping[str, Any], size: Mapping[str, Any], fill: Fill, first: Sequence[Any]
 ) -> None:
-    """`first` are built-in transforms that see the whole samples."""
+    """Crops and renders a window of each row. The built-in transforms in `first` see the whole samples."""
     for transform in first:
         transform._add_to(batch)
     crop_windows(batch, SpatialFields(batch), start, size, fill)
@@ -61,12 +61,12 @@ def extent_of(batch: Batch) -> dict[str, Indices]:
 
 
 def window_fields(fields: Mapping[str, Field], size: Mapping[str, int]) -> dict[str, Field]:
-    """The fields of such windows."""
+    """What `fields` become when windows of this size are cut from them."""
     found = dict(fields)
     for name, field in fields.items():
         cut = size if field.role in PICTURE_ROLES else {"T": size["T"]} if "T" in size and _has_frames(field) else {}
         shape = tuple(map(cut.get, field.axes or "", field.shape)) if cut else field.shape
-        found[name] = replace(field if field.role in PICTURE_ROLES else moved_field(field), shape=shape)
+        found[name] = replace(field if field.role in PICTURE_ROLES else field_after_crop(field), shape=shape)
         if field.role == "boxes":
             found[f"{name}.visible"] = Field(bool, shape[:-1], "other")
     return found

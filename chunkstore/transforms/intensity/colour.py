@@ -2,14 +2,18 @@
 
 import math
 from collections.abc import Iterator
-from numbers import Real
 
 import numpy as np
 
 from chunkstore.core import Array
 from chunkstore.pixels import TORCHVISION_GREY, Operation, PixelPlan, make_step
+from chunkstore.transforms.arguments import (
+    Range,
+    parse_number,
+    parse_spread,
+)
 from chunkstore.transforms.engine.pipeline import FieldType
-from chunkstore.transforms.intensity.adjustment import Adjustment, Range, parse_bounds, parse_number, require_colour
+from chunkstore.transforms.intensity.adjustment import Adjustment, require_colour
 
 
 class ColorJitter(Adjustment):
@@ -63,10 +67,7 @@ class ColorJitter(Adjustment):
 
 
 def _parse_around(name: str, value: Range | None, middle: float, low: float, high: float) -> tuple[float, float] | None:
-    if isinstance(value, Real):
-        distance = parse_number(name, value, 0, high)
-        value = max(low, middle - distance), middle + distance
-    bounds = None if value is None else parse_bounds(name, value, low, high)
+    bounds = parse_spread(name, 0 if value is None else value, middle, low, high)
     return None if bounds == (middle, middle) else bounds
 
 

@@ -6,14 +6,17 @@ import numpy as np
 
 from chunkstore.core import PICTURE_ROLES, Array, DataError, UsageError, listing, shape_text
 from chunkstore.pixels import Painter
+from chunkstore.transforms.arguments import (
+    LEAST_POSITIVE,
+    parse_count,
+    parse_number,
+)
 from chunkstore.transforms.engine.batch import Batch
 from chunkstore.transforms.engine.pipeline import BuiltIn, FieldType
 from chunkstore.transforms.engine.places import GRID_KINDS, kind_of
 from chunkstore.transforms.engine.sample import Form, is_bfloat16
 from chunkstore.transforms.engine.scene import picture_axes
-from chunkstore.transforms.intensity.adjustment import parse_count, parse_number
 
-LEAST_ALPHA = 1e-6
 MAX_CLASSES = 2**24  # Each sample gets a share for every one.
 
 
@@ -21,11 +24,11 @@ class Mixing(BuiltIn):
     _mixes = _can_skip_rows = True
 
     def __init__(self, alpha: float = 1.0, num_classes: int | None = None) -> None:
-        self._alpha = parse_number("alpha", alpha, LEAST_ALPHA)
+        self._alpha = parse_number("alpha", alpha, LEAST_POSITIVE)
         self._num_classes = None if num_classes is None else parse_count("num_classes", num_classes, 1, MAX_CLASSES)
 
     def _mix(self, images: Array, form: Form, weight: float, centre: Array) -> float:
-        """In place. Gives the share of itself that each image has kept."""
+        """Mixes the images in place, and returns the share of itself that each has kept."""
         raise NotImplementedError
 
     def _accept(self, name: str, field: FieldType) -> FieldType:
@@ -65,8 +68,6 @@ class Mixing(BuiltIn):
             raise DataError(
                 f'none of {listing(map(repr, forms), 12)} is the one label; name it with fields={{"label": NAME, ...}}'
             )
-        if batch.views.any():
-            raise UsageError("it mixes samples, and so cannot follow Views")
         batch.make_arrays(PICTURE_ROLES)
         for name in picture_axes(forms):
             batch.columns[name] = _stack(name, batch.materialize(name))

@@ -9,12 +9,16 @@ import numpy as np
 
 from chunkstore.core import Array, UsageError
 from chunkstore.pixels import PILLOW_GREY, RADII, TORCHVISION_GREY, Operation, make_step
-from chunkstore.transforms.affine import parse_warp_filter
+from chunkstore.transforms.arguments import (
+    WARP_FILTERS,
+    parse_choice,
+    parse_count,
+    parse_fill,
+)
 from chunkstore.transforms.engine.batch import Batch
-from chunkstore.transforms.engine.collation import check_fill
 from chunkstore.transforms.engine.pipeline import FieldType
-from chunkstore.transforms.engine.scene import Fill, SpatialFields, image_plans
-from chunkstore.transforms.intensity.adjustment import Adjustment, parse_count, require_colour
+from chunkstore.transforms.engine.scene import Fill, Geometric, SpatialFields, image_plans
+from chunkstore.transforms.intensity.adjustment import Adjustment, require_colour
 
 MAX_STEPS = 100
 TOP_MAGNITUDE = 30  # torchvision's magnitudes go from 0 to this.
@@ -36,19 +40,17 @@ OPERATIONS = {
 ENHANCEMENTS = ("brightness", "saturation", "contrast", "sharpness")
 
 
-class Policy(Adjustment):
+class Policy(Adjustment, Geometric):
     _grey = TORCHVISION_GREY
+    _probability = 1.0  # Of each operation that is drawn.
 
     def __init__(self, count: int, filter: str, fill: Fill) -> None:
         self._num_ops = parse_count("num_ops", count, 0, MAX_STEPS)
-        self._filter, self._fill = parse_warp_filter(filter), check_fill(0 if fill is None else fill, by_channel=True)
+        self._filter, self._fill = parse_choice("filter", filter, WARP_FILTERS), parse_fill(fill)
 
     def _draw_amounts(self, drawn: Array, sign: Array, width: Array, height: Array) -> Mapping[str, Any]:
         """For each choice, its argument in each row. `drawn` has two numbers for each."""
         raise NotImplementedError
-
-    def _probability(self) -> float:
-        return 1
 
     def _requirement(self, field: FieldType) -> str | None:
         if field.dtype != np.uint8:
@@ -56,16 +58,16 @@ class Policy(Adjustment):
         return require_colour(field)
 
     def _add_to(self, batch: Batch) -> None:
-        scene = SpatialFields(batch)
+        fields = SpatialFields(batch)
         for name, plan in image_plans(batch).items():
             self._accept_plan(name, plan, batch.forms[name])
         for _ in range(self._num_ops):
-            self._add_step(batch, scene)
+            self._add_step(batch, fields)
 
-    def _add_step(self, batch: Batch, scene: SpatialFields) -> None:
-        drawn, width, height = batch.draw(5), scene.extent["X"], scene.extent["Y"]
+    def _add_step(self, batch: Batch, fields: SpatialFields) -> None:
+        drawn, width, height = batch.draw(5), fields.extent["X"], fields.extent["Y"]
         amounts = self._draw_amounts(drawn[3:], np.where(drawn[2] < 0.5, -1, 1), width, height)
-        rows, chosen = batch.choose(drawn[1] < self._probability()), (drawn[0] * len(amounts)).astype(np.int64)
+        rows, chosen = batch.choose(drawn[1] < self._probability), (drawn[0] * len(amounts)).astype(np.int64)
         table = np.zeros((len(amounts), len(batch)))
         for number, amount in enumerate(amounts.values()):
             table[number] = amount
@@ -77,14 +79,14 @@ class Policy(Adjustment):
         colour[adds, 2], colour[adds, 3] = 128, amount[adds]
         # An image is warped while it is in the cache, as one of its steps. Masks and coordinates follow.
         for name, plan in image_plans(batch).items():
-            planar, fill = matrices[:, :2, [0, 1, 3]].reshape(-1, 6).T, scene.fill_of(name, self._fill)
+            planar, fill = matrices[:, :2, [0, 1, 3]].reshape(-1, 6).T, fields.fill_of(name, self._fill)
             warp = make_step(rows, operations, *planar, RADII[self._filter], *np.broadcast_to(fill, 3))
             batch.columns[name] = plan.adjust(np.where((operations == Operation.WARP)[:, None], warp, colour))
-        scene.warp(matrices, self._filter, self._fill, roles=("mask", "target"))
+        fields.warp(matrices, self._filter, self._fill, roles=("mask", "target"))
 
 
 def _warp_matrices(amounts: Mapping[str, Array], width: Array, height: Array) -> Array:
-    """From the result to the source. At most one amount of a row is not 0. Shears keep the top left corner still."""
+    """Matrices from the result to the source. Each row has at most one warp. Shears keep the top left corner still."""
     angle, matrices = np.radians(amounts["rotate"]), np.tile(np.eye(4), (len(width), 1, 1))
     cos, sin = np.cos(angle), np.sin(angle)
     matrices[:, 0, 0] = matrices[:, 1, 1] = cos
@@ -195,10 +197,7 @@ class TimmRandAugment(Policy):
         if not re.fullmatch(f"rand({part})*", str(config)) or settings["p"] > 1 or settings["n"] % 1:
             raise UsageError(f'config must be like "rand-m9-mstd0.5-mmax10-n2-p0.5-inc1", not {config!r}')
         super().__init__(int(settings["n"]), filter, fill)
-        self._config, self.__settings = config, settings
-
-    def _probability(self) -> float:
-        return self.__settings["p"]
+        self._config, self._probability, self.__settings = config, settings["p"], settings
 
     def _draw_amounts(self, drawn: Array, sign: Array, width: Array, height: Array) -> Mapping[str, Any]:
         magnitude, deviation, limit, grows = (self.__settings[key] for key in ("m", "mstd", "mmax", "inc"))

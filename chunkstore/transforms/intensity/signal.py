@@ -7,11 +7,19 @@ import numpy as np
 
 from chunkstore.core import Array, UsageError
 from chunkstore.pixels import Operation, PixelPlan, make_clipping_steps, make_step
-from chunkstore.transforms.arguments import parse_integers
+from chunkstore.transforms.arguments import (
+    LEAST_POSITIVE,
+    Range,
+    parse_channels,
+    parse_flag,
+    parse_integers,
+    parse_number,
+    parse_number_or_range,
+)
 from chunkstore.transforms.engine.pipeline import FieldType
-from chunkstore.transforms.intensity.adjustment import Adjustment, Range, draw_between, parse_bounds, parse_number
+from chunkstore.transforms.engine.rng import draw_between
+from chunkstore.transforms.intensity.adjustment import Adjustment, require_channels
 
-LEAST_POSITIVE = 1e-6
 MAX_BLUR_SIGMA = 1000  # Pixels. Time grows with it, and a wider blur leaves nothing of an image.
 ROUNDED_AWAY = 0.1  # Noise of this deviation changes one integer in two million.
 
@@ -40,7 +48,7 @@ class GaussianBlur(Adjustment):
         if kernel_size is not None and not (1 <= len(sizes) <= 3 and all(size % 2 for size in sizes)):
             raise UsageError(f"kernel_size must be one, two or three odd numbers, not {kernel_size!r}")
         self._kernel_size = (*sizes, *sizes[:1] * 2)[:3] or None
-        self._sigma = parse_bounds("sigma", sigma, LEAST_POSITIVE, MAX_BLUR_SIGMA)
+        self._sigma = parse_number_or_range("sigma", sigma, LEAST_POSITIVE, MAX_BLUR_SIGMA)
 
     def _make_steps(self, plan: PixelPlan, rows: Array, drawn: Array, key: Array) -> Iterator[Array]:
         sigma = draw_between(self._sigma, drawn[0])
@@ -67,7 +75,7 @@ class GaussianNoise(Adjustment):
     _draws = 1
 
     def __init__(self, mean: float = 0.0, sigma: Range = 0.1) -> None:
-        self._mean, self._sigma = parse_number("mean", mean), parse_bounds("sigma", sigma, 0)
+        self._mean, self._sigma = parse_number("mean", mean), parse_number_or_range("sigma", sigma, 0)
 
     def _requirement(self, field: FieldType) -> str | None:
         is_lost = field.dtype.kind != "f" and 0 < self._sigma[1] <= ROUNDED_AWAY
@@ -97,9 +105,7 @@ class RandomGamma(Adjustment):
     _draws = 2
 
     def __init__(self, gamma: Range = (0.7, 1.5), invert: bool = False) -> None:
-        if invert not in (True, False):
-            raise UsageError(f"invert must be True or False, not {invert!r}")
-        self._gamma, self._invert = parse_bounds("gamma", gamma, LEAST_POSITIVE), bool(invert)
+        self._gamma, self._invert = parse_number_or_range("gamma", gamma, LEAST_POSITIVE), parse_flag("invert", invert)
 
     def _make_steps(self, plan: PixelPlan, rows: Array, drawn: Array, key: Array) -> Iterator[Array]:
         (low, high), gamma = self._gamma, draw_between(self._gamma, drawn[0])
@@ -125,7 +131,7 @@ class RandomLowResolution(Adjustment):
     _draws = 1
 
     def __init__(self, scale: Range = (0.5, 1)) -> None:
-        self._scale = parse_bounds("scale", scale, LEAST_POSITIVE, 1)
+        self._scale = parse_number_or_range("scale", scale, LEAST_POSITIVE, 1)
 
     def _make_steps(self, plan: PixelPlan, rows: Array, drawn: Array, key: Array) -> Iterator[Array]:
         scale = draw_between(self._scale, drawn[0])
@@ -147,17 +153,15 @@ class Clip(Adjustment):
     """
 
     def __init__(self, low: Range | None, high: Range | None) -> None:
-        try:
-            bounds = np.array(-math.inf if low is None else low, ndmin=1), math.inf if high is None else high
-            self._low, self._high = np.array(np.broadcast_arrays(*bounds)).astype(float, casting="same_kind")
-        except (TypeError, ValueError):
-            raise UsageError("low and high must each be a number, one for each channel, or None") from None
-        if self._low.ndim > 1 or not (len(self._low) and (self._low <= self._high).all()):
+        bounds = {"low": -math.inf if low is None else low, "high": math.inf if high is None else high}
+        self._low, self._high = parse_channels(**bounds)
+        if (self._low > self._high).any():
             raise UsageError(f"low must not be above high, and they are {low!r} and {high!r}")
 
     def _requirement(self, field: FieldType) -> str | None:
-        fits = len(self._low) == 1 or field.channels in (None, len(self._low))
-        return None if fits else f"{len(self._low)} channels, one for each of its bounds"
+        if field.dtype.kind != "f" and (np.ceil(self._low) > np.floor(self._high)).any():
+            return "bounds with an integer between them; or put it after Normalize"
+        return require_channels(field, len(self._low), "bounds")
 
     def _make_steps(self, plan: PixelPlan, rows: Array, drawn: Array, key: Array) -> Iterator[Array]:
         is_whole = plan.final_dtype.kind != "f"

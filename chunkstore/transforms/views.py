@@ -91,7 +91,7 @@ class Views(BuiltIn):
             batch.repeat(self._view_count)
             return
         _read_once(batch)
-        stored, columns, forms = list(batch.forms), {}, {}
+        stored, columns, forms = list(batch.forms), dict[str, Any](), {}
         for view, pipelines in self.__branches.items():
             groups = []
             for pipeline in pipelines:

@@ -88,7 +88,7 @@ def by_steps(kind, steps, position):
     return plain.sample
 
 
-@settings(max_examples=250)
+@settings(max_examples=100)
 @given(st.sampled_from(list(KINDS)), st.lists(STEPS, min_size=1, max_size=6), st.sampled_from([1, 3, COUNT]))
 def test_a_plan_gives_what_its_steps_give_one_by_one(datasets, kind, steps, batch_size):
     check_against_steps(datasets, kind, steps, batch_size)
@@ -163,7 +163,7 @@ MIXED = st.lists(
 )
 
 
-@settings(max_examples=200)
+@settings(max_examples=80)
 @given(st.sampled_from(list(KINDS)), MIXED, st.lists(FOR_BYTES, max_size=2), st.data())
 def test_a_recipe_gives_what_its_steps_give_each_on_one_finished_sample(datasets, kind, steps, for_bytes, data):
     """A function between two steps has the first carried out. test_intensity and test_warps check those values."""

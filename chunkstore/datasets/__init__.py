@@ -2,13 +2,7 @@
 
 from chunkstore.datasets.blocks import Blocks
 from chunkstore.datasets.dataset import Dataset, concat, contents, narrowed, open
-from chunkstore.datasets.named_splits import (
-    SPLIT_NAMES,
-    SplitChoice,
-    purpose_of,
-    refuse_mixed_splits,
-    spellings_of,
-)
+from chunkstore.datasets.named_splits import SPLIT_NAMES, SplitChoice, purpose_of, refuse_mixed_splits, spellings_of
 from chunkstore.datasets.opening import (
     ROOT_ARRAY_NAME,
     FieldChoice,
@@ -25,7 +19,7 @@ from chunkstore.datasets.shapes import SampleSizes, read_shapes
 from chunkstore.datasets.splits import numbered
 from chunkstore.datasets.statistics import FieldSummary, channel_axis, has_real_numbers, sample_runs, validity_field
 from chunkstore.datasets.stored import Stored
-from chunkstore.datasets.view import ReadProfile, View
+from chunkstore.datasets.view import View
 from chunkstore.writing import SPLIT_FIELD
 
 __all__ = [
@@ -36,7 +30,6 @@ __all__ = [
     "Dataset",
     "FieldChoice",
     "FieldSummary",
-    "ReadProfile",
     "SampleSizes",
     "SplitChoice",
     "Stored",

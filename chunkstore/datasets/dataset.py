@@ -10,15 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from chunkstore.core import (
-    Array,
-    Field,
-    Indices,
-    UsageError,
-    listing,
-    printable,
-    shape_text,
-)
+from chunkstore.core import Array, Field, Indices, UsageError, listing, printable, shape_text
 from chunkstore.datasets.named_splits import SplitChoice, of_split, refuse_mixed_splits
 from chunkstore.datasets.opening import FieldChoice, chosen_fields, open_table, with_overrides
 from chunkstore.datasets.saving import save
@@ -338,7 +330,7 @@ class Dataset:
         return type(self)(Tiles(self._view, by_axis(size), overlap, fill, first), Pipeline(rest), is_derived=True)
 
     def stitch(self, batches: Iterable[Any]) -> Iterator[Array]:
-        """Of `tiles`: a float32 array for each sample, with Gaussian blending.
+        """Blend the windows of `tiles` into a float32 array for each sample.
 
         Args:
             batches: Arrays or tensors with a row for each window, in order, and
@@ -398,7 +390,7 @@ class Dataset:
         self.close()
 
     def _title(self) -> str:
-        transforms = f", {len(self._pipeline.transforms)} transforms" * bool(self._pipeline.transforms)
+        transforms = f", {count} transforms" if (count := len(self._pipeline.transforms)) else ""
         return f"{printable(self._view.name)}: {self._view.describe()}{transforms}"
 
     def __repr__(self) -> str:

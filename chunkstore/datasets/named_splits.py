@@ -84,7 +84,7 @@ def refuse_mixed_splits(view: View, action: str) -> None:
     if all(store.may_mix for store in stores):
         return
     known = {store: _possible_names(store) for store in stores}
-    if None not in known.values() and not _mix({store: names or () for store, names in known.items()}):
+    if None not in known.values() and not _find_mix({store: names or () for store, names in known.items()}):
         return
     found = {store: set[str]() for store in stores}
     if isinstance(view, Stored) and (recorded := _recorded_names(view)) is not None:
@@ -94,17 +94,17 @@ def refuse_mixed_splits(view: View, action: str) -> None:
         for store, _, names in _read_names(view, columns):
             if not found[store].issuperset(names):
                 found[store].update(names)
-                if _mix(found):
+                if _find_mix(found):
                     break
-    if mix := _mix(found):
+    if mix := _find_mix(found):
         raise UsageError(
             f"{action} would mix the splits {mix[0]!r} and {mix[1]!r} of {view.name}; give open or Loader "
             f"split={mix[0]!r} for the training samples alone, or split={list(mix)!r} or split='all' to mix them"
         )
 
 
-def _mix(names: Mapping[Stored, Collection[str]]) -> tuple[str, str] | None:
-    """A training split, and one that must stay apart from it."""
+def _find_mix(names: Mapping[Stored, Collection[str]]) -> tuple[str, str] | None:
+    """Find a training split and a split that must stay apart from it."""
     training = [name for each in names.values() for name in each if purpose_of(name) == "train"]
     guarded = [name for store, each in names.items() if not store.may_mix for name in each]
     held_out = [name for name in guarded if purpose_of(name) in ("val", "test")]
@@ -118,7 +118,7 @@ def _recorded_names(store: Stored) -> Collection[str] | None:
 
 
 def _possible_names(store: Stored) -> Collection[str] | None:
-    """All that its samples can have, where that is known without reading them."""
+    """The split names that a store's samples can have, if those are known without reading them."""
     if (names := _recorded_names(store) if store.chosen_splits is None else store.chosen_splits) is not None:
         return names
     column = _split_column(store)
@@ -126,7 +126,7 @@ def _possible_names(store: Stored) -> Collection[str] | None:
 
 
 def _split_column(store: Stored) -> View | None:
-    """The field alone, if it has a name for each sample."""
+    """A view of the field `split` alone, if it has a name for each sample."""
     if (column := store.field_alone(SPLIT_FIELD)) is None:
         return None
     field = column.fields[SPLIT_FIELD]

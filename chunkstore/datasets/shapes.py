@@ -8,7 +8,6 @@ import numpy as np
 from chunkstore.core import PICTURE_ROLES, Field, Indices, Shape, UsageError, groups, varies
 from chunkstore.datasets.stored import Stored
 from chunkstore.datasets.view import View
-from chunkstore.fields import ListedColumn, Table
 from chunkstore.pixels import LazyImages, shapes_of
 
 SHAPES_AT_ONCE = 65_536
@@ -16,7 +15,7 @@ VALUE_BYTES = 32 * 1024 * 1024  # Read at once, where a shape is known only from
 
 
 def read_shapes(view: View, name: str) -> Indices:
-    """A row for each sample, and a column for each axis."""
+    """The shape of each sample, as a row."""
     view = view.narrowed([name], preload=False)
     field = view.fields[name]
     if isinstance(field.dtype, str):
@@ -32,8 +31,7 @@ def read_shapes(view: View, name: str) -> Indices:
 
 def _lists_shapes(view: View, name: str) -> bool:
     """Whether a lazy read of the field touches nothing but a list of shapes."""
-    columns = [column for store in view.stores for column in store.table.columns.values()]
-    if any(column.decoding and not isinstance(column, ListedColumn) for column in columns):
+    if not all(column.lists_shapes for store in view.stores for column in store.table.columns.values()):
         return False
     return isinstance(view.read(np.zeros(1, np.int64), lazy=True)[name], LazyImages)
 
@@ -46,29 +44,21 @@ class SampleSizes:
         self.largest = max(sum(_largest_bytes(store).values()) for store in view.stores)
 
     def measure(self, indices: Indices) -> Indices:
-        """Of the fields whose shapes vary. One that lists no shapes counts as its largest sample."""
+        """The bytes of each sample's ragged fields. A field that lists no shapes counts as its largest sample."""
         stores, (owners, rows) = self._view.stores, self._view.locate(indices)
         sizes = np.zeros(len(indices), np.int64)
         for owner, own in groups(owners):
             for name, largest in _largest_bytes(stores[owner]).items():
-                column = stores[owner].table.columns[name]
-                if column.decoding and not isinstance(column, ListedColumn):
+                if not stores[owner].table.columns[name].lists_shapes:
                     sizes[own] += largest
                 else:
-                    images = _read_lazily(stores[owner].table, name, rows[own])
+                    images = stores[owner].table.images(name, rows[own])
                     sizes[own] += images.shapes.prod(axis=1) * images.dtype.itemsize
         return sizes
 
 
-def _read_lazily(table: Table, name: str, rows: Indices) -> LazyImages:
-    """As if the field were an image, whatever its role."""
-    column = replace(table.columns[name], field=replace(table.fields[name], role="image"))
-    images: LazyImages = replace(table, columns={name: column}).read(rows, lazy=True)[name]
-    return images
-
-
 def _largest_bytes(store: Stored) -> dict[str, int]:
-    """By field, for those whose shapes vary."""
+    """An upper bound on the bytes of a sample, for each field whose shape varies."""
     records = store.origin.manifest.fields if store.origin.manifest else {}
     ranges = {name: records[old].shape_range for name, old in store.origin.stored_names.items() if old in records}
     return {

@@ -80,7 +80,7 @@ def _column(view: View, name: str) -> Any:
 
 
 def _rank(view: View, name: str, values: Any) -> Indices:
-    """Joined stores' classes rank as before any append, which renumbers them if it brings one store another's class."""
+    """Rank the values. An append may renumber the classes of joined stores, so those rank as before any append."""
     lists = {field.classes for store in view.stores if (field := store.fields.get(name))}
     if len(lists) < 2 or (classes := view.fields[name].classes) is None:
         return numbered(values)
@@ -98,7 +98,7 @@ def _original_classes(store: Stored, name: str) -> tuple[str, ...]:
 
 
 def _number_stores(view: View) -> Indices:
-    """A store that was opened twice, perhaps before and after a change, has one number."""
+    """Number the stores. One that was opened twice, perhaps before and after a change, has one number."""
     newest, numbers = dict[str, str](), dict[str, int]()
     for store in sorted(view.stores, key=lambda store: len(store.lineage)):
         newest |= dict.fromkeys(store.lineage, store.lineage[-1])
@@ -144,7 +144,7 @@ def _assign_samples(
 def _assign_groups(
     classes: Indices, units: Indices, sides: Indices, appends: Indices, shares: Array, seed: int
 ) -> Indices:
-    """`sides` has each group's part, or -1 until an append brings its first sample."""
+    """Deal the groups, append by append. `sides` has each group's part, or -1 until its first sample is reached."""
     held = np.zeros((len(shares), classes.max(initial=0) + 1), np.int64)
     for append, added in groups(appends):
         key = derive_key("split", seed, int(held.sum())) if append else derive_key("split", seed)

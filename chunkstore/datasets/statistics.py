@@ -38,7 +38,7 @@ def has_real_numbers(field: Field) -> bool:
 
 
 def channel_axis(field: Field) -> int | None:
-    """Counted from the end. The items of a vector, and a box's four numbers, are channels too."""
+    """The axis of channels, counted from the end. The items of a vector, and a box's four numbers, are channels too."""
     if "C" in (axes := field.axes or default_axes(field.shape) or ""):
         return axes.index("C") - len(axes)
     is_vector = field.role == "boxes" or (len(field.shape) == 1 and field.role not in PICTURE_ROLES)
@@ -46,7 +46,7 @@ def channel_axis(field: Field) -> int | None:
 
 
 def validity_field(fields: Mapping[str, Field], name: str) -> str | None:
-    """The flags that tell a field's values from stand-ins for missing ones, unless the values themselves do."""
+    """The field of flags that marks this one's missing values, unless NaN or a class of -1 already does."""
     field, flags = fields[name], fields.get(f"{name}.valid")
     fits = flags is not None and str(flags.dtype) == "bool" and flags.shape == field.shape[: len(flags.shape)]
     return f"{name}.valid" if fits and np.dtype(field.dtype).kind != "f" and field.classes is None else None
@@ -60,7 +60,7 @@ def sample_runs(length: int, sample_bytes: int, decodes: bool, unit: int = 1) ->
 
 
 class FieldSummary(Summary):
-    """Of a field's values where those of the field `mask` are not zero. `channels` of None pools all of them."""
+    """Summarizes a field where the field `mask` is not zero. With `channels` of None, all channels are pooled."""
 
     def __init__(self, field: Field, channels: int | None, mask: Field | None, has_histograms: bool) -> None:
         nodata = MISSING_CLASS if field.nodata is None and field.classes is not None else field.nodata
@@ -73,7 +73,7 @@ class FieldSummary(Summary):
             self._axes, self._mask_axes = field.axes, mask.axes.replace("C", "c")
 
     def add_samples(self, values: Any, masks: Any = None) -> None:
-        """Each is an array with a row for each sample, or a list of arrays and `Piecewise`."""
+        """Each argument is an array with a row for each sample, or a list of arrays and `Piecewise`."""
         if isinstance(values, np.ndarray) and not isinstance(masks, list):
             if masks is not None:
                 self._match_sizes(values.shape[1:], masks.shape[1:])
@@ -141,7 +141,7 @@ def statistics(view: View, name: str, percentiles: Sequence[float], where: str |
 
 
 def _read(view: View, indices: Indices) -> dict[str, Any]:
-    """Images that are too large together come as `Piecewise`."""
+    """Read samples. Images that are too large to hold together come as `Piecewise`."""
     columns = view.read(indices, lazy=True)
     for name, images in columns.items():
         if not isinstance(images, LazyImages):

@@ -4,23 +4,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from chunkstore.core import (
-    DataError,
-    Indices,
-    Mapper,
-    Shape,
-    StoreError,
-    Unpacking,
-    kept_packed,
-    unpacking_of,
-)
+from chunkstore.core import DataError, Indices, Mapper, Shape, StoreError, Unpacking, kept_packed, unpacking_of
 from chunkstore.fields import Column, FixedColumn
 from chunkstore.pixels import ImageSource, MappedImages
 
 
 @dataclass(frozen=True, kw_only=True)
 class UnpackedColumn(FixedColumn):
-    """Stands before a column of any kind, which stays packed in RAM too. It is never written."""
+    """Wraps a column of any kind, which stays packed even when it is preloaded. It is never written."""
 
     packed: Column
     unpacking: Unpacking

@@ -2,7 +2,7 @@
 
 from chunkstore.fields.batches import interleave
 from chunkstore.fields.column import Column, FieldAppender, Values
-from chunkstore.fields.encoded import EncodedColumn, IndexedAppender, ListedColumn, index_file
+from chunkstore.fields.encoded import IndexedAppender, index_file
 from chunkstore.fields.fixed import FixedColumn, SeparateColumn
 from chunkstore.fields.kinds import is_ragged, recorded_kind, stored_value
 from chunkstore.fields.records import lay_out, open_columns
@@ -14,11 +14,9 @@ from chunkstore.fields.values import infer_field, stored_piecewise, stored_rows,
 __all__ = [
     "NETWORK_THREADS",
     "Column",
-    "EncodedColumn",
     "FieldAppender",
     "FixedColumn",
     "IndexedAppender",
-    "ListedColumn",
     "SeparateColumn",
     "Summary",
     "Table",

@@ -2,7 +2,7 @@
 
 import dataclasses
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 
@@ -24,7 +24,7 @@ from chunkstore.core import (
     is_oversized,
 )
 from chunkstore.fields.values import stored_numbers
-from chunkstore.pixels import ImageSource, LazyImages, read_images
+from chunkstore.pixels import ImageSource, LazyImages, Pieces, read_images
 from chunkstore.storage import ArrayAppender, ArrayReader, ChunkGrid, FieldRecord, row_chunks
 
 Values: TypeAlias = Array | Sequence[Array | Piecewise]  # Of several samples, in their stored form.
@@ -40,6 +40,19 @@ class Part(NamedTuple):
     @classmethod
     def of_rows(cls, suffix: str, row: Shape, dtype: DTypeLike) -> Self:
         return cls(suffix, ChunkGrid((0, *row), row_chunks(row, np.dtype(dtype).itemsize), np.dtype(dtype)))
+
+
+@dataclass(eq=False)
+class ColumnImages(ImageSource):
+    """Images of known shapes, whose pixels come from a function that takes the arguments of `fetch`."""
+
+    shapes: Indices
+    dtype: np.dtype[Any]
+    read: Callable[[Indices, Indices, Indices], Iterator[Pieces]]
+    is_tiled: bool = False
+
+    def fetch(self, numbers: Indices, low: Indices, high: Indices) -> Iterator[Pieces]:
+        return self.read(numbers, low, high)
 
 
 class FieldAppender:
@@ -111,7 +124,7 @@ class Column(ABC):
         return read_images(images, self.field.shape)
 
     def images(self, indices: Indices, check: bool | None) -> ImageSource:
-        """The samples by their shapes alone, with their pixels to be fetched. Every kind that holds arrays has it."""
+        """The samples as images whose pixels are fetched later. Every kind of field that holds arrays provides it."""
         raise NotImplementedError
 
     @abstractmethod
@@ -136,10 +149,15 @@ class Column(ABC):
         return sum(array.grid.shape[0] * array.grid.row_bytes for array in self.arrays)
 
     @property
+    def lists_shapes(self) -> bool:
+        """Whether `images` finds the shapes without opening any image file."""
+        return True
+
+    @property
     def samples_per_chunk(self) -> int:
         return 1
 
     @property
     def piece_unit(self) -> Shape | None:
-        """The blocks in which it reads an image, if its images can be too large for one read."""
+        """The shape of the blocks that it reads. None if no image of it can be too large for one read."""
         return None

@@ -1,9 +1,9 @@
-"""Images kept as their files' bytes, and decoded when they are read: a JPEG that has an index, only where needed."""
+"""Images that are kept as their files' bytes and decoded on reading. An indexed JPEG is decoded only where needed."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from chunkstore.core import (
     groups,
     shape_text,
 )
-from chunkstore.fields.column import Part, Values
+from chunkstore.fields.column import ColumnImages, Part, Values
 from chunkstore.fields.runs import RunAppender, RunColumn, load_runs, read_bounds, run_parts
 from chunkstore.formats import IndexedJpegs, Picture, index_jpeg
 from chunkstore.pixels import ImageSource, LazyImages, Pieces
@@ -30,7 +30,7 @@ INDEX, INDEX_OFFSETS, IMAGE_SHAPES = 3, 4, 5  # Among the field's arrays.
 
 
 def open_file(field: Field, decoding: Decoding, file: bytes) -> Picture:
-    """A stored file, which was decoded once when it was stored."""
+    """Read the header of a stored file, and check its shape against the field's."""
     # Version 1 missed orientation tags in XMP and after a PNG's pixels, and recorded the shape without them.
     for each in (decoding, replace(decoding, upright=False)):
         image = Picture.of_bytes(file, each, field.dtype)
@@ -46,7 +46,7 @@ def index_file(field: Field, decoding: Decoding, file: Array) -> bytes:
 
 
 class EncodedColumn(RunColumn):
-    """As versions 1 and 2 store it, with no index. Files are always checked, since damaged ones may still decode."""
+    """Files with no index, as in format versions 1 and 2. They are always checked, since a damaged one may decode."""
 
     @staticmethod
     def parts(field: Field) -> list[Part]:
@@ -59,7 +59,21 @@ class EncodedColumn(RunColumn):
 
     def images(self, indices: Indices, check: bool | None) -> ImageSource:
         assert self.decoding is not None
-        return WholeFiles(self.field, self.decoding, self.files(indices))
+        try:
+            images = [open_file(self.field, self.decoding, file) for file in self.files(indices)]
+        except DataError as error:
+            raise DamageError(str(error)) from None
+        shapes = np.array([each.shape for each in images], np.int64).reshape(-1, len(self.field.shape))
+
+        def fetch(numbers: Indices, low: Indices, high: Indices) -> Iterator[Pieces]:
+            for number, rows in groups(numbers):  # A file is decoded once for all its windows.
+                yield Pieces.of_arrays([images[number].known_pixels()] * len(rows), rows)
+
+        return ColumnImages(shapes, np.dtype(self.field.dtype), fetch)
+
+    @property
+    def lists_shapes(self) -> bool:
+        return len(self.arrays) > IMAGE_SHAPES
 
     def loaded(self, indices: Indices, check: bool | None, mapper: Mapper) -> Self:
         return super().loaded(indices, True, mapper)
@@ -81,27 +95,50 @@ class IndexedAppender(RunAppender):
         self.arrays[INDEX].add(b"".join(entries))
         self.arrays[INDEX_OFFSETS].add(as_bytes(stops))
 
+    def index(self, shapes: Iterable[Shape], decoded_shapes: Sequence[Shape] | None) -> None:
+        super().index(shapes, decoded_shapes)
+        for array in self.arrays[IMAGE_SHAPES:]:
+            array.add(as_bytes(np.array(decoded_shapes or (), np.int64)))
+
 
 class IndexedColumn(EncodedColumn):
-    """It also has the JPEG index."""
+    """Files with the JPEG index. A last array, which a store may lack, lists their decoded shapes."""
 
     appender = IndexedAppender
 
     @staticmethod
     def parts(field: Field) -> list[Part]:
-        index = Part("/index", ChunkGrid((0,), (SMALL_CHUNK_BYTES,), np.dtype(np.uint8)), is_compressed=False)
-        return [*EncodedColumn.parts(field), index, Part.of_rows("/index_offsets", (), np.int64)]
+        return [
+            *EncodedColumn.parts(field),
+            Part("/index", ChunkGrid((0,), (SMALL_CHUNK_BYTES,), np.dtype(np.uint8)), is_compressed=False),
+            Part.of_rows("/index_offsets", (), np.int64),
+            Part.of_rows("/image_shapes", (len(field.shape),), np.int64),
+        ]
 
     @staticmethod
     def row_counts(length: int) -> list[int | None]:
-        return [*RunColumn.row_counts(length), None, length + 1]
+        return [*RunColumn.row_counts(length), None, length + 1, length]
 
     def images(self, indices: Indices, check: bool | None) -> ImageSource:
+        if not self.lists_shapes:
+            return self._open_files(indices)
+        shapes, opened = self.arrays[IMAGE_SHAPES].rows(indices, check), list[ImageSource]()
+
+        def fetch(numbers: Indices, low: Indices, high: Indices) -> Iterator[Pieces]:
+            files = opened[0] if opened else self._open_files(indices)
+            if not np.array_equal(files.shapes, shapes):
+                raise DamageError("its files and their listed shapes disagree")
+            opened[:] = [files]
+            yield from files.fetch(numbers, low, high)
+
+        return ColumnImages(shapes, np.dtype(self.field.dtype), fetch)
+
+    def _open_files(self, indices: Indices) -> ImageSource:
         index, dtype = self.arrays[INDEX], np.dtype(self.field.dtype)
         entries = read_bounds(index, self.arrays[INDEX_OFFSETS], indices, True)
         is_indexed = entries[1] > entries[0]
         if not is_indexed.any():
-            return super().images(indices, check)
+            return super().images(indices, True)
         jpegs = IndexedJpegs(
             partial(index.runs, check=True),
             entries[:, is_indexed],
@@ -110,86 +147,25 @@ class IndexedColumn(EncodedColumn):
             self.field.shape[2:],
             dtype,
         )
-        return jpegs if is_indexed.all() else _Mixed(is_indexed, super().images(indices[~is_indexed], check), jpegs)
+        if is_indexed.all():
+            return jpegs
+        both = LazyImages.concatenate([LazyImages.of(super().images(indices[~is_indexed], True)), LazyImages.of(jpegs)])
+        images = both[np.argsort(np.argsort(is_indexed, kind="stable"))]
+        return ColumnImages(images.shapes, dtype, partial(_fetch_by_source, images))
 
     def loaded(self, indices: Indices, check: bool | None, mapper: Mapper) -> Self:
         index = load_runs(self.arrays[INDEX], self.arrays[INDEX_OFFSETS], indices, True, mapper)
-        return replace(self, arrays=(*super().loaded(indices, check, mapper).arrays, *index))
+        shapes = [MemoryReader.of(each, indices, indices + 1, True, mapper) for each in self.arrays[IMAGE_SHAPES:]]
+        return replace(self, arrays=(*super().loaded(indices, check, mapper).arrays, *index, *shapes))
 
     def samples_in(self, part: int, rows: range) -> range:
-        if part < INDEX:
-            return super().samples_in(part, rows)
-        return RunColumn.samples_in(replace(self, arrays=self.arrays[INDEX:]), part - INDEX, rows)
+        # The last three arrays are values, offsets and shapes, as the first three are.
+        first = 0 if part < INDEX else INDEX
+        return RunColumn.samples_in(replace(self, arrays=self.arrays[first:]), part - first, rows)
 
 
-class ListedAppender(IndexedAppender):
-    def index(self, shapes: Iterable[Shape], decoded_shapes: Sequence[Shape] | None) -> None:
-        super().index(shapes, decoded_shapes)
-        self.arrays[IMAGE_SHAPES].add(as_bytes(np.array(decoded_shapes or (), np.int64)))
-
-
-class ListedColumn(IndexedColumn):
-    """It also lists the decoded shapes, so that no file is read until its pixels are needed."""
-
-    appender = ListedAppender
-
-    @staticmethod
-    def parts(field: Field) -> list[Part]:
-        return [*IndexedColumn.parts(field), Part.of_rows("/image_shapes", (len(field.shape),), np.int64)]
-
-    @staticmethod
-    def row_counts(length: int) -> list[int | None]:
-        return [*IndexedColumn.row_counts(length), length]
-
-    def images(self, indices: Indices, check: bool | None) -> ImageSource:
-        shapes = self.arrays[IMAGE_SHAPES].rows(indices, check)
-        return _UnopenedFiles(shapes, np.dtype(self.field.dtype), partial(super().images, indices, check))
-
-    def loaded(self, indices: Indices, check: bool | None, mapper: Mapper) -> Self:
-        shapes = MemoryReader.of(self.arrays[IMAGE_SHAPES], indices, indices + 1, True, mapper)
-        return replace(self, arrays=(*super().loaded(indices, check, mapper).arrays, shapes))
-
-    def samples_in(self, part: int, rows: range) -> range:
-        return rows if part == IMAGE_SHAPES else super().samples_in(part, rows)
-
-
-class WholeFiles(ImageSource):
-    def __init__(self, field: Field, decoding: Decoding, files: Sequence[bytes]) -> None:
-        try:
-            self._images = [open_file(field, decoding, file) for file in files]
-        except DataError as error:
-            raise DamageError(str(error)) from None
-        self.shapes = np.array([each.shape for each in self._images], np.int64).reshape(-1, len(field.shape))
-        self.dtype = np.dtype(field.dtype)
-
-    def fetch(self, numbers: Indices, low: Indices, high: Indices) -> Iterator[Pieces]:
-        for number, rows in groups(numbers):  # A file is decoded once for all its windows.
-            yield Pieces.of_arrays([self._images[number].known_pixels()] * len(rows), rows)
-
-
-class _Mixed(ImageSource):
-    """Files of which some have an index."""
-
-    def __init__(self, is_indexed: Array, *sources: ImageSource) -> None:
-        order = np.argsort(np.argsort(is_indexed, kind="stable"))
-        self._images = LazyImages.concatenate(list(map(LazyImages.of, sources)))[order]
-        self.shapes, self.dtype = self._images.shapes, self._images.dtype
-
-    def fetch(self, numbers: Indices, low: Indices, high: Indices) -> Iterator[Pieces]:
-        images = self._images[numbers]
-        for source, rows in images.by_source():
-            for pieces in source.fetch(images.numbers[rows], low[rows], high[rows]):
-                yield pieces.for_rows(np.arange(len(numbers))[rows])
-
-
-class _UnopenedFiles(ImageSource):
-    def __init__(self, shapes: Indices, dtype: np.dtype[Any], open_files: Callable[[], ImageSource]) -> None:
-        self.shapes, self.dtype, self._open_files = shapes, dtype, open_files
-        self._files: ImageSource | None = None
-
-    def fetch(self, numbers: Indices, low: Indices, high: Indices) -> Iterator[Pieces]:
-        files = self._files or self._open_files()
-        if not np.array_equal(files.shapes, self.shapes):
-            raise DamageError("its files and their listed shapes disagree")
-        self._files = files
-        yield from files.fetch(numbers, low, high)
+def _fetch_by_source(images: LazyImages, numbers: Indices, low: Indices, high: Indices) -> Iterator[Pieces]:
+    images = images[numbers]
+    for source, rows in images.by_source():
+        for pieces in source.fetch(images.numbers[rows], low[rows], high[rows]):
+            yield pieces.for_rows(np.arange(len(numbers))[rows])

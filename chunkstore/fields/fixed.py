@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from chunkstore.core import Field, Indices, Mapper, Shape, check_read_size, groups, is_oversized
-from chunkstore.fields.column import Column, Part
+from chunkstore.fields.column import Column, ColumnImages, Part
 from chunkstore.fields.tiled import requested_tile
 from chunkstore.pixels import ImageSource, Pieces
 from chunkstore.storage import ArrayReader, ChunkGrid, MemoryReader, row_pieces
@@ -33,7 +33,13 @@ class FixedColumn(Column):
         return rows.tolist() if isinstance(self.field.dtype, str) else rows
 
     def images(self, indices: Indices, check: bool | None) -> ImageSource:
-        return _Rows(self.data, indices, check)
+        reader, grid = self.data, self.data.grid
+        return ColumnImages(
+            np.full((len(indices), len(grid.shape) - 1), grid.shape[1:], order="F"),
+            grid.dtype,
+            lambda numbers, low, high: row_pieces(reader, indices[numbers], low, high, check),
+            is_tiled=not (grid.holds_whole_rows or reader.is_in_memory),
+        )
 
     def loaded(self, indices: Indices, check: bool | None, mapper: Mapper) -> Self:
         return replace(self, arrays=(MemoryReader.of(self.data, indices, indices + 1, check, mapper),))
@@ -54,23 +60,21 @@ class FixedColumn(Column):
         return self.data.grid.chunks[0]
 
 
-class _Rows(ImageSource):
-    def __init__(self, reader: ArrayReader, indices: Indices, check: bool | None) -> None:
-        self._reader, self._indices, self._check, grid = reader, indices, check, reader.grid
-        self.shapes, self.dtype = np.full((len(indices), len(grid.shape) - 1), grid.shape[1:], order="F"), grid.dtype
-        self.is_tiled = not (grid.holds_whole_rows or reader.is_in_memory)
-
-    def fetch(self, numbers: Indices, low: Indices, high: Indices) -> Iterator[Pieces]:
-        return row_pieces(self._reader, self._indices[numbers], low, high, self._check)
-
-
 class SeparateColumn(FixedColumn):
     """Images that another tool keeps as an array each. It has a reader for each sample, and is never written."""
 
     read = Column.read
 
     def images(self, indices: Indices, check: bool | None) -> ImageSource:
-        return _Arrays([self.arrays[index] for index in indices.tolist()], self.field, check)
+        readers = [self.arrays[index] for index in indices.tolist()]
+        shapes = np.array([each.grid.shape[1:] for each in readers], np.int64).reshape(-1, len(self.field.shape))
+
+        def fetch(numbers: Indices, low: Indices, high: Indices) -> Iterator[Pieces]:
+            for number, rows in groups(numbers):
+                for pieces in row_pieces(readers[number], np.zeros_like(rows), low[rows], high[rows], check):
+                    yield pieces.for_rows(rows)
+
+        return ColumnImages(shapes, np.dtype(self.field.dtype), fetch, is_tiled=True)
 
     def loaded(self, indices: Indices, check: bool | None, mapper: Mapper) -> Self:
         def load(index: int) -> ArrayReader:
@@ -81,16 +85,3 @@ class SeparateColumn(FixedColumn):
     @property
     def piece_unit(self) -> Shape:
         return self.data.grid.chunks[1:]
-
-
-class _Arrays(ImageSource):
-    is_tiled = True
-
-    def __init__(self, readers: list[ArrayReader], field: Field, check: bool | None) -> None:
-        self._readers, self._check, self.dtype = readers, check, np.dtype(field.dtype)
-        self.shapes = np.array([each.grid.shape[1:] for each in readers], np.int64).reshape(-1, len(field.shape))
-
-    def fetch(self, numbers: Indices, low: Indices, high: Indices) -> Iterator[Pieces]:
-        for number, rows in groups(numbers):
-            for pieces in row_pieces(self._readers[number], np.zeros_like(rows), low[rows], high[rows], self._check):
-                yield pieces.for_rows(rows)

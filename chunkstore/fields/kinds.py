@@ -2,7 +2,7 @@
 
 from chunkstore.core import Array, Decoding, Field, varies
 from chunkstore.fields.column import Column
-from chunkstore.fields.encoded import IMAGE_SHAPES, INDEX, EncodedColumn, IndexedColumn, ListedColumn
+from chunkstore.fields.encoded import INDEX, EncodedColumn, IndexedColumn
 from chunkstore.fields.fixed import FixedColumn
 from chunkstore.fields.ragged import RaggedColumn
 from chunkstore.fields.text import TextColumn
@@ -10,10 +10,8 @@ from chunkstore.fields.tiled import TiledColumn
 from chunkstore.storage import FieldRecord
 
 
-def kind_of(field: Field, decoding: Decoding | None = None) -> type[Column]:
-    """The kind of a new field, unless the sizes of its samples call for tiles."""
-    if decoding is not None:
-        return ListedColumn
+def kind_of(field: Field) -> type[Column]:
+    """The kind of a field that is neither encoded nor tiled."""
     if isinstance(field.dtype, str):
         return TextColumn
     return RaggedColumn if varies(field) else FixedColumn
@@ -21,12 +19,12 @@ def kind_of(field: Field, decoding: Decoding | None = None) -> type[Column]:
 
 def recorded_kind(record: FieldRecord) -> type[Column]:
     if record.encoded:
-        return {INDEX: EncodedColumn, IMAGE_SHAPES: IndexedColumn}.get(len(record.arrays), ListedColumn)
-    return TiledColumn if record.tile else kind_of(record.field, record.encoded)
+        return EncodedColumn if len(record.arrays) == INDEX else IndexedColumn
+    return TiledColumn if record.tile else kind_of(record.field)
 
 
 def is_ragged(field: Field, decoding: Decoding | None = None) -> bool:
-    return kind_of(field, decoding) is not FixedColumn
+    return decoding is not None or kind_of(field) is not FixedColumn
 
 
 def stored_value(field: Field, value: object) -> Array:

@@ -1,4 +1,4 @@
-"""Between fields and the records that a manifest keeps of them."""
+"""Making a manifest's records for new fields, and opening the columns that records describe."""
 
 import itertools
 import re
@@ -9,14 +9,10 @@ from urllib.parse import quote
 
 from chunkstore.core import DamageError, Decoding, Field, Shape, with_defaults
 from chunkstore.fields.column import Column, Part
+from chunkstore.fields.encoded import IMAGE_SHAPES
 from chunkstore.fields.kinds import recorded_kind
 from chunkstore.fields.tiled import TiledColumn, choose_tiles
-from chunkstore.storage import (
-    BOOKKEEPING,
-    ArrayRecord,
-    FieldRecord,
-    Store,
-)
+from chunkstore.storage import BOOKKEEPING, ArrayRecord, FieldRecord, Store
 
 MAX_NAME_BYTES = 200  # File systems allow 255.
 
@@ -30,7 +26,7 @@ def lay_out(
     compression: str,
     shapes: Mapping[str, Sequence[Shape]],
 ) -> dict[str, FieldRecord]:
-    """Records for fields that hold no samples yet. `shapes` has those of ragged images to come, or of some."""
+    """Records for fields that hold no samples yet. `shapes` are those of some of the ragged images to come."""
     decoded = {name: field for name, field in fields.items() if name not in encoded}
     records, taken, tiles = {}, set(), choose_tiles(decoded, shapes, compression != "none")
     for name, field in fields.items():
@@ -80,6 +76,8 @@ def check_record(record: FieldRecord, length: int, store_name: str) -> None:
         (part.grid.dtype, (grid.shape[0] if rows is None else rows, *part.grid.shape[1:]))
         for part, rows, grid in zip(_parts(record), kind.row_counts(length), itertools.cycle(found))
     ]
+    if record.encoded and len(found) == IMAGE_SHAPES:
+        expected.pop()  # The list of shapes is optional.
     if not found or [(grid.dtype, grid.shape) for grid in found] != expected:
         raise DamageError(f"the manifest of {store_name} is damaged: a field does not match its arrays")
 

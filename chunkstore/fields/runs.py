@@ -1,4 +1,4 @@
-"""What the kinds share whose every sample is a run of rows of one array, found through offsets and shapes."""
+"""The base of ragged, text, tiled and encoded fields, whose every sample is a run of rows in one array."""
 
 import bisect
 import itertools

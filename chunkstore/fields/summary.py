@@ -104,7 +104,7 @@ class Summary:
             )
 
     def _find_measured(self, lines: Array, chosen: Any) -> Any:
-        """Flags, or True for all."""
+        """Flags for the chosen values that are measurements, or True if all are. The others are counted."""
         gaps = {} if self._nodata is None else {"nodata": lines == self._nodata}
         if lines.dtype.kind == "f" and not np.isfinite(lines).all():
             gaps |= {"nan": np.isnan(lines), "inf": np.isinf(lines) & (lines != self._nodata)}
@@ -126,7 +126,7 @@ class Summary:
         self._add_moments(count, mean, np.square(wide, out=wide).sum(axis=1))
 
     def _add_moments(self, count: Array, mean: Array, squares: Array) -> None:
-        """By Chan's rule, which unlike a sum of squares keeps its precision when the mean is large."""
+        """Merge by Chan's rule, which unlike a sum of squares keeps its precision when the mean is large."""
         share, gap = count / np.maximum(self.count + count, 1), mean - self._mean
         self._squares += squares + gap * (self.count * share) * gap
         self._mean += gap * share

@@ -67,22 +67,29 @@ class Table:
 
     def read(self, indices: Indices, check: bool | None = None, lazy: bool = False) -> dict[str, Any]:
         """With `lazy`, images and masks come as `LazyImages`."""
-        return self._watched(
-            lambda: {name: self._named(name, indices, partial(self._read, name, check, lazy)) for name in self.columns}
+        return self._watch_store(
+            lambda: {
+                name: self._name_failures(name, indices, partial(self._read, name, check, lazy))
+                for name in self.columns
+            }
         )
+
+    def images(self, name: str, indices: Indices, check: bool | None = None) -> LazyImages:
+        """One field as images that are not read yet, whatever its role."""
+        return self._read_field(name, indices, partial(self._open_images, name, check))
 
     def values(self, name: str, indices: Indices, check: bool | None = None) -> Any:
         """One field as `read` gives it, or a list with a `Piecewise` for each sample that is too large for that."""
-        column, alone = self.columns[name], self.of([name])
-        if (unit := column.piece_unit) is None:
-            return alone.read(indices, check)[name]
-        as_images = replace(self, columns={name: replace(column, field=replace(column.field, role="image"))})
-        images = as_images.read(indices, check, lazy=True)[name]
-        if not any(is_oversized(shape, images.dtype) for shape in images.shapes.tolist()):
-            return alone.read(indices, check)[name]
-        return whole_or_piecewise(images, unit)
+        if (unit := self.columns[name].piece_unit) is not None:
+            images = self.images(name, indices, check)
+            if any(is_oversized(shape, images.dtype) for shape in images.shapes.tolist()):
+                return whole_or_piecewise(images, unit)
+        return self.of([name]).read(indices, check)[name]
 
-    def _watched(self, read: Callable[[], T]) -> T:
+    def _read_field(self, name: str, indices: Indices, read: Callable[[Indices], T]) -> T:
+        return self._watch_store(partial(self._name_failures, name, indices, read))
+
+    def _watch_store(self, read: Callable[[], T]) -> T:
         if self.watch is None:
             return read()
         try:
@@ -94,16 +101,14 @@ class Table:
         return values
 
     def files(self, name: str, indices: Indices) -> list[bytes]:
-        """Of a field that is held encoded."""
+        """The bytes of each sample's file, for a field that is stored encoded."""
         column = self.columns[name]
         assert isinstance(column, EncodedColumn)
-        return self._watched(partial(self._named, name, indices, lambda some: column.files(self._rows(some))))
+        return self._read_field(name, indices, lambda some: column.files(self._rows(some)))
 
     def sizes(self, name: str, indices: Indices) -> Indices:
         """The bytes of each sample's value before compression."""
-        return self._watched(
-            partial(self._named, name, indices, lambda some: self.columns[name].sizes(self._rows(some)))
-        )
+        return self._read_field(name, indices, lambda some: self.columns[name].sizes(self._rows(some)))
 
     def _rows(self, indices: Indices) -> Indices:
         if self.held is None:
@@ -111,16 +116,21 @@ class Table:
         return indices - self.held.start if isinstance(self.held, range) else np.searchsorted(self.held, indices)
 
     def _read(self, name: str, check: bool | None, lazy: bool, indices: Indices) -> Any:
-        column, rows = self.columns[name], self._rows(indices)
+        column = self.columns[name]
         if lazy and column.field.role in PICTURE_ROLES and column.field.shape:
-            return LazyImages.of(_StoredImages(self, name, indices, column.images(rows, check)))
-        return column.read(rows, check)
+            return self._open_images(name, check, indices)
+        return column.read(self._rows(indices), check)
+
+    def _open_images(self, name: str, check: bool | None, indices: Indices) -> LazyImages:
+        return LazyImages.of(_StoredImages(self, name, indices, self.columns[name].images(self._rows(indices), check)))
 
     def loaded(self, held: range | Indices, check: bool | None, mapper: Mapper = map) -> "Table":
         """The same table, with just these samples, in RAM."""
-        return replace(self, columns=self._watched(partial(self._loaded, held, check, mapper)), held=held, watch=None)
+        return replace(
+            self, columns=self._watch_store(partial(self._load_columns, held, check, mapper)), held=held, watch=None
+        )
 
-    def _loaded(self, held: range | Indices, check: bool | None, mapper: Mapper) -> dict[str, Column]:
+    def _load_columns(self, held: range | Indices, check: bool | None, mapper: Mapper) -> dict[str, Column]:
         indices = np.arange(held.start, held.stop) if isinstance(held, range) else held
         columns = {}
         for name, column in self.columns.items():
@@ -129,7 +139,7 @@ class Table:
             except (StoreError, OSError) as error:
                 step = max(1, min(MAX_SUSPECTS, (1 << 24) * self.length // max(1, column.nbytes)))
                 for low in range(0, len(indices), step) if isinstance(error, DamageError) else ():
-                    self._named(name, indices[low : low + step], partial(column.read, check=True))
+                    self._name_failures(name, indices[low : low + step], partial(column.read, check=True))
                 if self.is_remote and isinstance(error, DamageError):  # The fault was a response's, and is mended.
                     with contextlib.suppress(StoreError):
                         columns[name] = column.loaded(indices, check, mapper)
@@ -139,7 +149,7 @@ class Table:
                 ) from None
         return columns
 
-    def _named(self, name: str, indices: Any, read: Callable[[Indices], T]) -> T:
+    def _name_failures(self, name: str, indices: Any, read: Callable[[Indices], T]) -> T:
         try:
             try:
                 return read(indices)
@@ -168,7 +178,9 @@ class _StoredImages(ImageSource):
         return self._table.columns[self._name].identity, int(self._indices[number])
 
     def fetch(self, numbers: Indices, low: Indices, high: Indices) -> Iterator[Pieces]:
-        self._table._named(self._name, self._indices[numbers], lambda _: check_read_size(high - low, self.dtype))
+        self._table._name_failures(
+            self._name, self._indices[numbers], lambda _: check_read_size(high - low, self.dtype)
+        )
         return self._pieces(numbers, low, high)
 
     def _pieces(self, numbers: Indices, low: Indices, high: Indices) -> Iterator[Pieces]:
@@ -178,14 +190,14 @@ class _StoredImages(ImageSource):
         except (StoreError, OSError):
             pass
         else:
-            table._watched(lambda: None)  # Only now have the pieces been drawn, some straight from the file.
+            table._watch_store(lambda: None)  # Only now have the pieces been drawn, some straight from the file.
             return
 
         def read(some: Indices) -> Any:
             rows = np.flatnonzero(np.isin(indices, some))
             return read_windows(LazyImages.of(self._source)[numbers[rows]], low[rows], high[rows])
 
-        windows = table._watched(partial(table._named, self._name, indices, read))
+        windows = table._read_field(self._name, indices, read)
         yield Pieces.of_arrays(list(windows), np.arange(len(numbers)), low)
 
 

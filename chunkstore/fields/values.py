@@ -35,7 +35,7 @@ def infer_field(value: object) -> Field:
 
 
 def _is_oversized_array(value: object) -> bool:
-    """As numpy, h5py and zarr have them."""
+    """Whether it is an array of numpy, h5py or zarr that is too large for one read."""
     dtype = getattr(value, "dtype", None)
     return isinstance(dtype, np.dtype) and is_numeric(dtype) and is_oversized(getattr(value, "shape", ()), dtype)
 
@@ -57,14 +57,14 @@ def stored_numbers(field: Field, value: object) -> Array:
     if array.shape == (0,) and len(field.shape) > 1 and None in field.shape:  # A bare [] says nothing of inner sizes.
         array = array.reshape([size or 0 for size in field.shape])
     check_shape(field, array.shape)
-    return _typed(field, array)
+    return _cast_to_field(field, array)
 
 
 def stored_rows(field: Field, values: object) -> Array:
     """Many samples of a fixed-shape field at once."""
     array = as_numbers(values)
     check_shape(field, array.shape[1:])
-    return _typed(field, array)
+    return _cast_to_field(field, array)
 
 
 def check_shape(field: Field, shape: tuple[int, ...]) -> None:
@@ -85,7 +85,7 @@ def within_limit(array: Array) -> Array:
     return array
 
 
-def _typed(field: Field, array: Array) -> Array:
+def _cast_to_field(field: Field, array: Array) -> Array:
     assert not isinstance(field.dtype, str)
     array = np.asarray(cast(array, field.dtype), order="C")
     if field.classes is not None and field.role not in PICTURE_ROLES:  # Masks often have a value for "ignore".

@@ -1,17 +1,10 @@
 """Probing, decoding and resizing one image. A new file format is a `Decoder` and a row in `formats`."""
 
-from chunkstore.formats.colour import has_transparent_pixels, in_mode
 from chunkstore.formats.decoder import Decoder, may_end_in_channels
 from chunkstore.formats.geotiff import Footprint
 from chunkstore.formats.jpeg.index import index_jpeg
 from chunkstore.formats.jpeg.regions import IndexedJpegs
-from chunkstore.formats.mask_colours import (
-    MOST_LISTED,
-    Colours,
-    ColourSurvey,
-    colour_text,
-    parse_colours,
-)
+from chunkstore.formats.mask_colours import MOST_LISTED, Colours, ColourSurvey, colour_text, parse_colours
 from chunkstore.formats.picture import Picture
 from chunkstore.formats.table import FORMAT_NAMES, SUFFIXES, suffixes_of
 from chunkstore.formats.volumes.array_files import HOLDER_SUFFIXES, HeldDecoder
@@ -52,8 +45,6 @@ __all__ = [
     "VoxelGrid",
     "colour_text",
     "coverage",
-    "has_transparent_pixels",
-    "in_mode",
     "index_jpeg",
     "is_dicom",
     "may_end_in_channels",

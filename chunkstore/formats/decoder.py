@@ -45,8 +45,9 @@ class Decoder(ABC):
         self.file, self.indices = file, indices
 
     def set_shape(self, height: int, width: int, channels: int, frames: int = 1) -> None:
-        self.shape = (frames,) * (frames > 1) + (height, width) + (channels,) * (channels > 1)
-        self.axes = "T" * (frames > 1) + "YX" + "C" * (channels > 1)
+        sizes = {"T": frames, "Y": height, "X": width, "C": channels}
+        self.axes = "".join(axis for axis, size in sizes.items() if axis in "YX" or size > 1)
+        self.shape = tuple(sizes[axis] for axis in self.axes)
         self.has_alpha, self.has_colours = channels in (2, 4), channels > 1
 
     def data(self) -> bytes:
@@ -57,11 +58,11 @@ class Decoder(ABC):
     def pixels(self) -> Array: ...
 
     def known_pixels(self) -> Array:
-        """Of a file that is known to be sound."""
+        """The pixels of a file that is known to be sound, which a format may decode faster."""
         return self.pixels()
 
     def piece_reader(self) -> Callable[[Region], Array] | None:
-        """What decodes a region of its pixels alone, if the file allows that."""
+        """A function that decodes one region alone, or None if the file does not allow that."""
         return None
 
 

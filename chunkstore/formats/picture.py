@@ -1,4 +1,4 @@
-"""An image file as the array that it becomes."""
+"""One image file: its shape and dtype from its header, and its pixels as a store holds them."""
 
 import io
 import math
@@ -32,7 +32,7 @@ T = TypeVar("T")
 SAVE_IN_PIECES = "save it as a grey or RGB TIFF in tiles or small strips, which is read piece by piece"
 
 
-def _decoding(step: Callable[..., T], *arguments: Any) -> T:
+def _run_decoder(step: Callable[..., T], *arguments: Any) -> T:
     try:
         return step(*arguments)
     except (DataError, UsageError, MemoryError, SystemError, ImportError):
@@ -59,7 +59,7 @@ class Picture:
 
         With `colours`, it is a mask whose pixels become their colours' positions among those.
         """
-        self.decoder: Decoder = _decoding(kind or decoder_for, file, decoding.indices and not colours)
+        self.decoder: Decoder = _run_decoder(kind or decoder_for, file, decoding.indices and not colours)
         decoder = self.decoder
         decoder.as_displayed, self._colours = decoding.as_displayed, colours
         self._has_colours = decoder.has_colours and "C" in (decoding.axes or "C")
@@ -94,7 +94,7 @@ class Picture:
         size = max(math.prod(decoder.shape) * decoder.dtype.itemsize, math.prod(shape) * self.dtype.itemsize)
         self._is_oversized = size > MAX_SAMPLE_BYTES
         if self._is_oversized and not self._read_piece:
-            can_stay_unturned = self._turn and _decoding(decoder.piece_reader)
+            can_stay_unturned = self._turn and _run_decoder(decoder.piece_reader)
             advice = "it cannot be turned upright, so pass --no-exif" if can_stay_unturned else SAVE_IN_PIECES
             raise DataError(
                 f"it decodes to {byte_size(size)}, and the limit for one read is {byte_size(MAX_SAMPLE_BYTES)}; "
@@ -103,14 +103,14 @@ class Picture:
 
     @cached_property
     def _read_piece(self) -> Callable[[Region], Array] | None:
-        return None if self._turn else _decoding(self.decoder.piece_reader)
+        return None if self._turn else _run_decoder(self.decoder.piece_reader)
 
     @cached_property
     def _whole(self) -> Array:
         return self.pixels()
 
     def _grid(self, grid: VoxelGrid) -> VoxelGrid | None:
-        """The file's own, if it describes these axes."""
+        """The file's grid, or None if --axes has renamed the axes that it describes."""
         if self._turn and self._turn[2]:
             grid = grid.turned(Turn((1, 0, 2), (False, False, False)))
         own, named = ([axis for axis in axes or "" if axis in "ZYX"] for axes in (self.decoder.axes, self.axes))
@@ -130,8 +130,10 @@ class Picture:
         if channels > 4 or (channels == 2 and not self.has_alpha):
             raise DataError(f"it has {channels} channels that are not colours, so --mode {self._mode} does not apply")
         self.drops_channel = channels in (2, 4)
-        shape += [3] * (self._mode == "RGB")
-        self.axes, self.has_alpha = self.axes.replace("C", "") + "C" * (self._mode == "RGB"), False
+        self.axes, self.has_alpha = self.axes.replace("C", ""), False
+        if self._mode == "RGB":
+            shape.append(3)
+            self.axes += "C"
 
     @classmethod
     def of_bytes(cls, data: bytes, decoding: Decoding, dtype: Any = None) -> "Picture":
@@ -139,7 +141,7 @@ class Picture:
 
     @property
     def nodata(self) -> float | None:
-        """As its dtype holds it. None if that cannot, since then no pixel has it."""
+        """The file's `nodata` in this dtype. None if the dtype cannot hold it, since then no pixel has it."""
         if self.decoder.nodata is None or self._colours or self.dtype.kind not in "iuf":
             return None
         try:
@@ -156,7 +158,7 @@ class Picture:
         return self.decoder.differs_from_display and not self._is_mask
 
     def check_storable(self, name: str = "FIELD") -> None:
-        """Refuse a file that is no one sample. Reading does not ask, since a store may hold such a file."""
+        """Refuse a file that holds several samples. Only conversion checks, since a store may hold such a file."""
         if self.decoder.omits_images:
             raise DataError("it holds further images of full size in SubIFDs; save each as a file of its own")
         if self.decoder.positions > 1 and not self._has_named_axes:
@@ -166,7 +168,7 @@ class Picture:
             )
 
     def survey_colours(self) -> ColourSurvey | None:
-        """Decodes a mask that has colours or is compressed with loss. None for any other."""
+        """Find the colours of a mask that has colours or is compressed with loss. None for any other mask."""
         decoder, read = self.decoder, self._read_piece if self._is_oversized else None
         if not (self._has_colours or decoder.is_lossy):
             return None
@@ -174,9 +176,9 @@ class Picture:
             regions = Piecewise(decoder.shape, decoder.dtype, read).regions(
                 whole_axis=-1 if self._has_colours else None
             )
-            pieces: Iterable[Array] = (_decoding(read, region) for region in regions)
+            pieces: Iterable[Array] = (_run_decoder(read, region) for region in regions)
         else:
-            pieces = [_decoding(decoder.pixels)]
+            pieces = [_run_decoder(decoder.pixels)]
         return survey_colours(pieces, decoder.shape[-1] if self._has_colours else 1, decoder.is_lossy)
 
     def piece(self, region: Region) -> Array:
@@ -184,34 +186,34 @@ class Picture:
         if (read := self._read_piece) is None:
             return self._whole[region]
         if not self._mode and self._channels_to < 0:
-            return self._finished(_decoding(read, region))
+            return self._convert(_run_decoder(read, region))
         parts = dict(zip(self.axes or self._axes, region, strict=True))
         order = self._axes.replace("C", "") + "C" if self._channels_to >= 0 else self._axes
         own = {axis: slice(0, size) for axis, size in zip(order, self.decoder.shape, strict=True)}
         own |= {axis: part for axis, part in parts.items() if not (self._mode and axis == "C")}
-        pixels = self._arranged(_decoding(read, tuple(own.values())))
+        pixels = self._arrange(_run_decoder(read, tuple(own.values())))
         self.lost_transparency |= self.drops_channel and has_transparent_pixels(pixels)
-        return self._finished(pixels)[(..., parts["C"]) if self._mode == "RGB" else ...]
+        return self._convert(pixels)[(..., parts["C"]) if self._mode == "RGB" else ...]
 
     def pixels(self) -> Array:
         if self._is_oversized and is_oversized(self.shape, self.dtype):
             raise DataError("it is too large to be changed as a whole; convert it as it is")
         if self._is_oversized:  # A mode or a dtype may have brought it within the limit.
             return Piecewise(self.shape, self.dtype, self.piece).whole()
-        pixels = _decoding(self.decoder.pixels)
+        pixels = _run_decoder(self.decoder.pixels)
         if pixels.shape != self.decoder.shape:
             raise DataError(
                 f"its header says {shape_text(self.decoder.shape)}, but it holds {shape_text(pixels.shape)}"
             )
-        pixels = self._arranged(pixels)
+        pixels = self._arrange(pixels)
         self.lost_transparency = self.drops_channel and has_transparent_pixels(pixels)
-        return np.ascontiguousarray(self._finished(pixels))
+        return np.ascontiguousarray(self._convert(pixels))
 
     def known_pixels(self) -> Array:
-        """Of a file that has been decoded before, and so is known to be sound. They may not be contiguous."""
-        return self._finished(self._arranged(_decoding(self.decoder.known_pixels)))
+        """The pixels of a file that has been decoded before, and so needs no checks. They may not be contiguous."""
+        return self._convert(self._arrange(_run_decoder(self.decoder.known_pixels)))
 
-    def _arranged(self, pixels: Array) -> Array:
+    def _arrange(self, pixels: Array) -> Array:
         """A view that is upright and, if there is a mode to apply, has a last axis of channels."""
         axes = self._axes
         if self._channels_to >= 0:
@@ -224,7 +226,7 @@ class Picture:
             pixels = np.moveaxis(pixels, axes.index("C"), -1) if "C" in axes else pixels[..., None]
         return pixels
 
-    def _finished(self, pixels: Array) -> Array:
+    def _convert(self, pixels: Array) -> Array:
         if self._colours:
             pixels = class_indices(pixels, self._colours, nearest=self.decoder.is_lossy)
         elif self._mode:

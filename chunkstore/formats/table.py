@@ -37,23 +37,25 @@ SUFFIXES = frozenset(suffix for each in FORMATS for suffix in each.suffixes.spli
 FORMAT_NAMES = " or ".join(", ".join(each.name for each in FORMATS if each.is_read).rsplit(", ", 1))
 
 _SIGNATURES = re.compile(b"|".join(b"(%b)" % each.signature for each in FORMATS), re.DOTALL)
-_resolved = functools.cache(pkgutil.resolve_name)
+_import_decoder = functools.cache(pkgutil.resolve_name)
+
+
+def _find_format(data: bytes) -> Format | None:
+    match = _SIGNATURES.match(data[:SIGNATURE_BYTES])
+    return FORMATS[match.lastindex - 1] if match and match.lastindex else None
 
 
 def suffixes_of(data: bytes) -> list[str]:
-    """Those of a file's format, the usual one first. Empty if it has no row."""
-    match = _SIGNATURES.match(data[:SIGNATURE_BYTES])
-    found = FORMATS[match.lastindex - 1] if match and match.lastindex else None
-    return found.suffixes.split() if found else []
+    """The suffixes of a file's format, the usual one first. Empty if the format is not known."""
+    return found.suffixes.split() if (found := _find_format(data)) else []
 
 
 def decoder_for(file: IO[bytes], indices: bool) -> Decoder:
-    """Chosen by content, since many a .jpg is a PNG."""
+    """Open a file with the decoder that its content calls for, since many a .jpg is a PNG."""
     start = file.read(SIGNATURE_BYTES)
     file.seek(0)
-    if (match := _SIGNATURES.match(start)) and match.lastindex:
-        found = FORMATS[match.lastindex - 1]
-        decoder: Decoder = _resolved(f"{__package__}.{found.decoder}")(file, indices)
+    if found := _find_format(start):
+        decoder: Decoder = _import_decoder(f"{__package__}.{found.decoder}")(file, indices)
         decoder.is_lossy |= found.is_lossy
         return decoder
     raise DataError(f"it is not a {FORMAT_NAMES} file" if start else "it is empty")

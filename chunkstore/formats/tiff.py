@@ -84,7 +84,7 @@ class TiffDecoder(Decoder):
             raise ValueError(f"it is cut short after page {len(pages)}")
 
     def _main_image(self) -> tuple[Any, Any]:
-        """Its pages, and the series that holds just those, or None if they are only alike and can be stacked."""
+        """The main image's pages, and the series that holds just those. With no such series, they are stacked."""
         tiff = self._tiff
         pages, first = tiff.pages, tiff.pages.first
         hides_image = first.is_reduced and first.subifds  # A camera's file begins with its thumbnail.
@@ -133,7 +133,7 @@ class TiffDecoder(Decoder):
         return tuple(note for note, applies in notes.items() if applies)
 
     def _display(self, pixels: Array) -> Array:
-        """`pixels` have all their channels, last."""
+        """Convert inverted or YCbCr values to what a viewer shows. `pixels` have all their channels, last."""
         page = self._page
         if not (self.as_displayed and self.differs_from_display):
             return pixels

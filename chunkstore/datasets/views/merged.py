@@ -19,7 +19,7 @@ class MergedField(NamedTuple):
     def read(
         self, rows: Indices, check: bool | None, lazy: bool, watch: Callable[[], None], read_apart: Callable[[], Any]
     ) -> Any:
-        """What fails is read again store by store, so that the error names the store and its samples."""
+        """If the read fails, `read_apart` repeats it store by store, so that the error names the store and samples."""
         field = self.column.field
         if lazy and field.role in PICTURE_ROLES and field.shape:
             return LazyImages.of(_MergedImages(self.column, rows, check, watch, read_apart))

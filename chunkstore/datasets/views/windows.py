@@ -30,18 +30,18 @@ from chunkstore.transforms import (
 )
 
 SAMPLE, START = "tile.sample", "tile.start"
-INDIFFERENT_TO_PLACE = (ChannelsFirst, Clip, Normalize, Standardize)
+VALUE_TRANSFORMS = (ChannelsFirst, Clip, Normalize, Standardize)
 
 
 def lazy_batch(view: View, indices: Indices, check: bool | None = None) -> Batch:
-    """A sample that is asked for several times is read once."""
+    """A batch whose images are not read yet. A sample that is asked for several times is read once."""
     distinct, rows = np.unique(indices, return_inverse=True)
     columns = {name: taken(column, rows) for name, column in view.read(distinct, check, lazy=True).items()}
     return Batch.of(columns, forms_of(view.fields), view.in_store(indices), np.arange(len(indices)), BatchRng.fresh())
 
 
 def cut_region(batch: Batch, region: Any, first: Sequence[Transform]) -> None:
-    """Of a batch of one. `region` is a map of slices by axis, or as numpy reads it over the image's spatial axes."""
+    """Cut a batch of one to `region`, which is a map of slices by axis, or a numpy index over the spatial axes."""
     extent = {axis: int(sizes[0]) for axis, sizes in extent_of(batch).items()}
     if isinstance(region, Mapping):
         axes, parts = list(region), list(region.values())
@@ -63,8 +63,8 @@ def cut_region(batch: Batch, region: Any, first: Sequence[Transform]) -> None:
 
 
 def split_transforms(transforms: Sequence[Transform]) -> tuple[list[Transform], list[Transform]]:
-    """Those that must see a sample before it is cut, which are up to a leading `Standardize`; and the rest."""
-    leading = list(itertools.takewhile(lambda each: type(each) in INDIFFERENT_TO_PLACE, transforms))
+    """The transforms up to a leading `Standardize`, which must see a sample before it is cut; and the rest."""
+    leading = list(itertools.takewhile(lambda each: type(each) in VALUE_TRANSFORMS, transforms))
     count = max((at + 1 for at, each in enumerate(leading) if type(each) is Standardize), default=0)
     first = [each for each in leading[:count] if type(each) is not ChannelsFirst]
     return first, [each for each in leading[:count] if type(each) is ChannelsFirst] + list(transforms[count:])
@@ -108,7 +108,7 @@ class Tiles(Derived):
         return np.searchsorted(self._ends, indices, side="right")
 
     def starts(self, sample: int) -> list[Indices]:
-        """Of a sample's windows, along each axis."""
+        """Where a sample's windows start, along each axis."""
         lasts = np.maximum(0, self._extents[sample] - self.size)
         along = zip(self._counts[sample], self._step, lasts, strict=True)
         return [np.minimum(np.arange(count) * step, last) for count, step, last in along]
@@ -153,7 +153,7 @@ class Tiles(Derived):
                 fill = {name: value for name, value in self._fill.items() if name in batch.columns}
                 cut_windows(batch, dict(zip(self.axes, starts.T, strict=True)), size, fill, self._first)
             columns |= batch.columns
-        return {name: _as_declared(columns.get(old, []), self.fields[name]) for name, old in self._names.items()}
+        return {name: _stack_or_list(columns.get(old, []), self.fields[name]) for name, old in self._names.items()}
 
     def narrowed(self, fields: FieldChoice | None, preload: bool, among: Indices | None = None) -> View:
         names = {name: name for name in self.fields} if fields is None else chosen_fields(fields)
@@ -161,13 +161,15 @@ class Tiles(Derived):
             raise UsageError(f"the tiles have no field {unknown[0]!r}; they have {listing(map(repr, self.fields), 20)}")
         wanted, stored = {self._names[old] for old in names.values()}, self._whole.fields
         wanted |= {name.removesuffix(".visible") for name in wanted}
-        moving = [stored[name] for name in wanted & stored.keys() if _moves(stored[name])]
+        moving = [stored[name] for name in wanted & stored.keys() if _follows_image(stored[name])]
         if moving and not any(field.role == "image" for field in moving):  # Geometry needs one to go by.
             wanted.add(next(name for name, field in stored.items() if field.role == "image"))
         if any(traits_of(field).frame == "original" for field in moving):
             wanted.add(ORIGINAL_SIZE)
         if any(traits_of(field).geometry == "area" for field in moving):  # It goes by what is left of its object.
-            wanted |= {name for name, field in stored.items() if _moves(field) and field.role not in PICTURE_ROLES}
+            wanted |= {
+                name for name, field in stored.items() if _follows_image(field) and field.role not in PICTURE_ROLES
+            }
         kept = [name for name in stored if name in wanted] or None
         tiles = self._over(self._whole.narrowed(kept, preload, None if among is None else self._sources(among)))
         tiles.fields = {new: self.fields[old] for new, old in names.items()}
@@ -181,12 +183,12 @@ class Tiles(Derived):
         return f"{self.length:,} tiles of {self._whole.describe()}"
 
 
-def _moves(field: Field) -> bool:
+def _follows_image(field: Field) -> bool:
     has_frames = field.role is None and "T" in (field.axes or "")
     return field.role not in (None, "other") or bool(traits_of(field).geometry) or has_frames
 
 
-def _as_declared(column: Any, field: Field) -> Any:
+def _stack_or_list(column: Any, field: Field) -> Any:
     """An array where the field's shape is fixed, and otherwise a list."""
     if isinstance(field.dtype, str) or None in field.shape:
         return list(column)

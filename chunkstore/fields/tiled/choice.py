@@ -138,7 +138,7 @@ def tile_for(field: Field, shapes: Sequence[Shape], is_compressed: bool, has_ove
 
 
 def tile_shape(field: Field, typical: Shape, is_compressed: bool) -> Shape:
-    """As near to a cube as the images allow, since that is what a patch reads the least of beyond itself."""
+    """A tile as near to a cube as the images allow, since a patch then reads the least beyond itself."""
     tile, itemsize = [1] * len(typical), np.dtype(field.dtype).itemsize
     while True:
         size = math.prod(tile) * itemsize

@@ -4,19 +4,12 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from chunkstore.core import (
-    DamageError,
-    Field,
-    Indices,
-    Mapper,
-    Shape,
-    as_bytes,
-)
-from chunkstore.fields.column import Part, Values
+from chunkstore.core import DamageError, Field, Indices, Mapper, Shape, as_bytes
+from chunkstore.fields.column import ColumnImages, Part, Values
 from chunkstore.fields.runs import DATA, SHAPES, RunAppender, RunColumn, index_parts
 from chunkstore.fields.tiled.geometry import tile_counts, tiles_of
 from chunkstore.pixels import ImageSource, Pieces
-from chunkstore.storage import ArrayReader, ChunkGrid, tile_pieces
+from chunkstore.storage import ChunkGrid, tile_pieces
 
 
 class TiledAppender(RunAppender):
@@ -53,22 +46,12 @@ class TiledColumn(RunColumn):
         counts = tile_counts(shapes, tile)
         if (shapes < 0).any() or (counts.prod(axis=1, dtype=float) != stops - starts).any():
             raise DamageError("its shapes and offsets disagree")
-        return _Tiles(self.data, starts, counts, shapes, check)
+
+        def fetch(numbers: Indices, low: Indices, high: Indices) -> Iterator[Pieces]:
+            return tile_pieces(self.data, tile, starts[numbers], counts[numbers], low, high, check)
+
+        return ColumnImages(shapes, self.data.grid.dtype, fetch, is_tiled=True)
 
     @property
     def piece_unit(self) -> Shape:
         return self.data.grid.shape[1:]
-
-
-class _Tiles(ImageSource):
-    is_tiled = True
-
-    def __init__(
-        self, reader: ArrayReader, starts: Indices, counts: Indices, shapes: Indices, check: bool | None
-    ) -> None:
-        self._reader, self._starts, self._counts, self._check = reader, starts, counts, check
-        self.shapes, self.dtype = shapes, reader.grid.dtype
-
-    def fetch(self, numbers: Indices, low: Indices, high: Indices) -> Iterator[Pieces]:
-        tile = self._reader.grid.shape[1:]
-        return tile_pieces(self._reader, tile, self._starts[numbers], self._counts[numbers], low, high, self._check)

@@ -1,4 +1,4 @@
-"""Between images and their tiles, which are numbered in C order and padded with zeros at the far edges."""
+"""Cutting images into tiles, which are numbered in C order and padded with zeros at the far edges."""
 
 import math
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ CUT_BYTES = 4 * 1024 * 1024  # An image is cut this much at a time, so that it i
 
 
 def tile_counts(shapes: Indices, tile: Shape) -> Indices:
-    """Along each axis."""
+    """How many tiles each image has along each axis."""
     return np.asarray(-(-shapes // np.array(tile)))
 
 

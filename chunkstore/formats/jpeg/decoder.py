@@ -68,11 +68,11 @@ class JpegDecoder(Decoder):
         parts, has_stray_bytes = self._parts(data), False
         for zeros_kept in (len(data), 0, 1, 2, 3):
             try:
-                return self._decode(_joined(parts, zeros_kept), strict=True)
+                return self._decode(_join_segments(parts, zeros_kept), strict=True)
             except ValueError as error:
                 has_stray_bytes |= STRAY_BYTES in str(error)  # Decoding stops at a fault, and this one comes last.
         if has_stray_bytes and self._last_scan_is_whole(parts):
-            return self._decode(_joined(parts, len(data)), strict=False)
+            return self._decode(_join_segments(parts, len(data)), strict=False)
         raise refusal
 
     def _parts(self, data: bytes) -> list[Segment]:
@@ -131,7 +131,7 @@ class JpegDecoder(Decoder):
         return pixels.reshape(pixels.shape[:2]) if self._components == 1 else pixels
 
 
-def _joined(parts: list[Segment], zeros_kept: int) -> bytes:
+def _join_segments(parts: list[Segment], zeros_kept: int) -> bytes:
     """A file with no padding between its segments."""
     pieces = [b"\xff\xd8"]
     for part in parts:

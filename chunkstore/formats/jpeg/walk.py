@@ -41,7 +41,7 @@ class Scan:
         return self.segment.content[1:-3:2]
 
     def describe(self, before: bytes = b"") -> tuple[Array, bytes]:
-        """The record by which the kernels know it, and a header that ends with its tables."""
+        """The scan's record for the kernels, and a JPEG header that ends with its Huffman tables."""
         offsets, definitions = {}, b""
         for number, table in self.tables.items():
             offsets[number] = len(before) + 4 + len(definitions) + 1
@@ -60,7 +60,7 @@ class Scan:
 
     @cached_property
     def _escapes(self) -> tuple[Indices, Indices]:
-        """Where, among the codes alone, bytes were left out: all of them, and the ends of restart markers."""
+        """The positions, among the codes, of all stuffed bytes and markers; and of the ends of restart markers."""
         after = np.flatnonzero(self.data[:-1] == 0xFF) + 1
         markers = after[self.data[after] != 0]
         left_out = np.sort(np.concatenate([after, markers - 1]))
@@ -68,7 +68,7 @@ class Scan:
         return among_codes, among_codes[left_out.searchsorted(markers)]
 
     def in_data(self, positions: Array) -> Array:
-        """From positions in bits among the codes alone, to those in the bytes as they are stored."""
+        """Turn bit positions among the codes into bit positions in the stored bytes, which include stuffing."""
         return np.asarray(positions + 8 * self._escapes[0].searchsorted(positions // 8, "right"))
 
     def mark_units(self) -> Array | None:

@@ -99,12 +99,12 @@ class HeldDecoder(RegionDecoder):
         return array.shape, array.dtype
 
     def _open_mat(self, file: IO[bytes]) -> tuple[Shape, np.dtype[Any]]:
-        """Before version 7.3. A struct's fields are named as a group's arrays are, with `/`."""
+        """Open a MATLAB file from before version 7.3. A struct's field is named as in `struct/field`."""
         matlab, (variable, *fields) = library("scipy.io", "a MATLAB file"), self._name.split("/")
         if variable not in (names := [name for name, _, _ in matlab.whosmat(file)]):
             raise _absent(variable, names)
 
-        def loaded(in_own_class: bool) -> Any:
+        def load(in_own_class: bool) -> Any:
             value = matlab.loadmat(file, variable_names=[variable], mat_dtype=in_own_class)[variable]
             for field in fields:
                 if field not in (value.dtype.names or ()) or value.size != 1:
@@ -113,8 +113,8 @@ class HeldDecoder(RegionDecoder):
             return value
 
         # MATLAB packs whole doubles into smaller types. scipy can undo that, but then drops imaginary parts.
-        array = loaded(False)
-        array = array if array.dtype.kind == "c" else loaded(True)
+        array = load(False)
+        array = array if array.dtype.kind == "c" else load(True)
         if not isinstance(array, np.ndarray):
             raise DataError("it is a sparse matrix; save it as a full one")
         self._read = array.__getitem__

@@ -13,7 +13,7 @@ import numpy as np
 from chunkstore.core import Array, DataError, Region, Shape, byte_size, listing, shape_text
 from chunkstore.formats.colour import invert
 from chunkstore.formats.decoder import RegionDecoder
-from chunkstore.formats.volumes.dicom_frames import AS_SLICES, Frame, Numbers, arranged
+from chunkstore.formats.volumes.dicom_frames import AS_SLICES, Frame, Numbers, arrange_frames
 from chunkstore.formats.volumes.extra import library
 from chunkstore.formats.volumes.nifti import MAX_DEFLATE_RATIO
 from chunkstore.formats.volumes.scaling import Scaling, true_dtype
@@ -72,21 +72,21 @@ class DicomDecoder(RegionDecoder):
         self.indices, self._openers, self._files = indices, files, list[_File]()
         self._pydicom = library("pydicom", "DICOM")
         for name in files:
-            if header := self._blaming(name, self._header):
+            if header := self._read_file(name, self._header):
                 self._files.append(header)
         if not self._files:
             raise DataError("it is DICOM that holds no image, such as contours or a report")
         first = self._files[0]
         self._check_one_series()
         frames = [frame for file in self._files for frame in file.frames]
-        self._frames, lengths, self.grid = arranged(frames, *first.shape[:2])
+        self._frames, lengths, self.grid = arrange_frames(frames, *first.shape[:2])
         self.shape, self.axes = (*lengths.values(), *first.shape), "".join(lengths) + "YXC"[: len(first.shape)]
         bits = max(file.bits for file in self._files)
         self.dtype = true_dtype(first.dtype, bits, {frame.scaling for frame in frames})
         self.differs_from_display = any(file.is_inverted for file in self._files)
         self.notes = (NOT_IMAGES,) if len(self._files) < len(files) else ()
 
-    def _blaming(self, name: str, step: Callable[[str, IO[bytes]], Any]) -> Any:
+    def _read_file(self, name: str, step: Callable[[str, IO[bytes]], Any]) -> Any:
         try:
             with self._openers[name]() as file:
                 return step(name, file)
@@ -94,7 +94,7 @@ class DicomDecoder(RegionDecoder):
             raise
         except Exception as error:  # pydicom has many, for a damaged file.
             reason = str(error) if isinstance(error, DataError) else f"it cannot be decoded: {error}"
-            raise DataError(f"{name}: " * (len(self._openers) > 1) + " ".join(reason.split())) from error
+            raise DataError(" ".join((f"{name}: {reason}" if len(self._openers) > 1 else reason).split())) from error
 
     def _read(self, file: IO[bytes], **options: Any) -> Any:
         if not is_dicom(file):
@@ -120,7 +120,7 @@ class DicomDecoder(RegionDecoder):
         is_float = "PixelRepresentation" not in dataset and dataset.BitsAllocated >= 32
         kind = "f" if is_float else "i" if dataset.PixelRepresentation else "u"
         probe = np.zeros((1, 1, *[3] * (dataset.SamplesPerPixel > 1)), f"{kind}{-(-dataset.BitsAllocated // 8)}")
-        looked_up = self._looked_up(probe, dataset)
+        looked_up = self._apply_table(probe, dataset)
         bits = dataset.get("BitsStored", dataset.BitsAllocated) if looked_up is probe else 8 * looked_up.itemsize
         is_measured = is_float or dataset.get("Modality") in MEASURING_MODALITIES or dataset.get("RescaleType") == "HU"
         return _File(
@@ -147,7 +147,7 @@ class DicomDecoder(RegionDecoder):
         if count < 1 or not needed or not fits:
             raise DataError(f"its header claims {byte_size(needed)} of pixels, which the file cannot hold; {CUT_SHORT}")
 
-    def _looked_up(self, pixels: Array, dataset: Any) -> Any:
+    def _apply_table(self, pixels: Array, dataset: Any) -> Any:
         if dataset.PhotometricInterpretation == "PALETTE COLOR" and not self.indices:
             return self._pydicom.pixels.apply_color_lut(pixels, dataset)
         if dataset.get("ModalityLUTSequence"):
@@ -181,7 +181,7 @@ class DicomDecoder(RegionDecoder):
         elif not any(element in dataset for element in PIXEL_ELEMENTS):
             raise DataError(f"its pixels are missing; {CUT_SHORT}")
         frames = decoder_of(syntax).iter_array(source, indices=numbers, **options)
-        return [self._looked_up(pixels, dataset) for pixels, _ in frames]
+        return [self._apply_table(pixels, dataset) for pixels, _ in frames]
 
     def read(self, region: Region) -> Array:
         depth = len(self.shape) - len(self._files[0].shape)  # The axes that count frames.
@@ -194,7 +194,7 @@ class DicomDecoder(RegionDecoder):
             file = self._files[number]
             frames.sort(key=lambda pair: pair[1].number)
             numbers = None if len(frames) == len(file.frames) else [frame.number for _, frame in frames]
-            decoded = self._blaming(file.name, partial(self._decode, numbers))
+            decoded = self._read_file(file.name, partial(self._decode, numbers))
             if [each.shape for each in decoded] != [file.shape] * len(frames):
                 raise DataError(f"{file.name} does not hold the {len(file.frames)} frames of its header; {CUT_SHORT}")
             if not result.size:  # Only now, since nothing short of decoding bounds the size of a compressed frame.
@@ -206,7 +206,7 @@ class DicomDecoder(RegionDecoder):
 
 
 def _has_last_fragment(file: IO[bytes], start: int) -> bool:
-    """Of the compressed pixels at `start`. pydicom only warns of a file that ends among them."""
+    """Whether the compressed pixels at `start` are complete. pydicom only warns if they are not."""
     file.seek(start + ELEMENT_HEADER_BYTES)
     while (item := file.read(8)).startswith(FRAGMENT_TAG):
         file.seek(int.from_bytes(item[4:], "little"), io.SEEK_CUR)
@@ -214,7 +214,7 @@ def _has_last_fragment(file: IO[bytes], start: int) -> bool:
 
 
 def _refuse_special(dataset: Any) -> None:
-    """Their frames are not the slices of a volume."""
+    """Refuse the kinds of file whose frames are not the slices of a volume."""
     if "SegmentSequence" in dataset:
         raise DataError("it is a DICOM segmentation; convert it to NIfTI first, as dcmqi's segimage2itkimage does")
     if "MOSAIC" in (dataset.get("ImageType") or ()):
@@ -224,7 +224,7 @@ def _refuse_special(dataset: Any) -> None:
 
 
 def _numbers(holders: list[Any], keyword: str) -> Numbers:
-    """From the first that has them."""
+    """An element's numbers, from the first of the datasets that has it."""
     for holder in holders:
         if (value := holder.get(keyword)) not in (None, ""):
             numbers = tuple(np.atleast_1d(np.array(value, float)).tolist())
@@ -263,7 +263,7 @@ def _frames(dataset: Any, name: str, file: int, count: int) -> Iterator[Frame]:
         raise DataError(f"it has {count} frames, and describes only {len(short)}")
 
     def numbers(index: int, group: str, keyword: str) -> Numbers:
-        """An enhanced file has them in a group for each frame or for all, and another at its top."""
+        """An enhanced file keeps an element in a group for one frame or for all. Others keep it at the top."""
         groups = [*own[index : index + 1], *shared] if own or shared else []
         return _numbers([*(item for each in groups for item in each.get(f"{group}Sequence") or ()), *top], keyword)
 

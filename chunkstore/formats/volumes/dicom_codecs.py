@@ -43,7 +43,7 @@ def decode_frame(data: bytes, runner: Any) -> bytearray:
 
 @functools.cache
 def decoder_of(syntax: uid.UID) -> Any:
-    """Our own, so that pydicom's shared decoders stay as they were."""
+    """A pydicom decoder for this syntax. The plug-in gets a new one, so that pydicom's shared ones are unchanged."""
     if not is_available(syntax):
         return get_decoder(syntax)
     decoder = Decoder(syntax)

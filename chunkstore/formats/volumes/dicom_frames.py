@@ -42,7 +42,9 @@ class Frame(NamedTuple):
         return np.asarray(normal / length)
 
 
-def arranged(frames: Sequence[Frame], height: int, width: int) -> tuple[list[Frame], dict[str, int], VoxelGrid | None]:
+def arrange_frames(
+    frames: Sequence[Frame], height: int, width: int
+) -> tuple[list[Frame], dict[str, int], VoxelGrid | None]:
     """The frames in order, the sizes of the axes that they run along, and their grid."""
     first, is_one_file = frames[0], frames[-1].file == 0
     advice = "convert it to NIfTI first, as dcm2niix does" if is_one_file else AS_SLICES
@@ -72,7 +74,7 @@ def arranged(frames: Sequence[Frame], height: int, width: int) -> tuple[list[Fra
     step = _step(volumes[0], normal, advice)
     for volume in volumes[1:]:
         own, usual = ([frame.position for frame in each] for each in (volume, volumes[0]))
-        if len(volume) != len(volumes[0]) or np.abs(np.subtract(own, usual)).max() > _stray(step):
+        if len(volume) != len(volumes[0]) or np.abs(np.subtract(own, usual)).max() > _tolerance(step):
             raise DataError(
                 f"the slices at the time of {volume[0].name} are not those at the time of {volumes[0][0].name}; "
                 f"restore any that are missing, or {advice}"
@@ -93,12 +95,12 @@ def _check_alike(frames: Sequence[Frame], advice: str) -> None:
             )
 
 
-def _stray(step: Array) -> float:
+def _tolerance(step: Array) -> float:
     return max(STRAY_SHARE * float(np.linalg.norm(step)), STRAY_MILLIMETRES)
 
 
 def _step(volume: Sequence[Frame], normal: Array, advice: str) -> Array:
-    """From one slice to the next. Under a tilted gantry that is not along the normal, and the affine is sheared."""
+    """The vector from one slice to the next. Under a tilted gantry it is not along the normal."""
     if len(volume) == 1:
         return normal * volume[0].thickness
     positions = np.array([frame.position for frame in volume])
@@ -110,9 +112,9 @@ def _step(volume: Sequence[Frame], normal: Array, advice: str) -> Array:
             f"remove the copies or the other acquisition, or {advice}"
         )
     strays = np.linalg.norm(positions - positions[0] - np.arange(len(volume))[:, None] * step, axis=1)
-    if strays.max() <= _stray(step):
+    if strays.max() <= _tolerance(step):
         return np.asarray(step)
-    if np.ptp(gaps) < _stray(step) / len(gaps):
+    if np.ptp(gaps) < _tolerance(step) / len(gaps):
         raise DataError(f"{volume[int(strays.argmax())].name} lies to one side of the other slices; {advice}")
     usual = np.sort(gaps)[(len(gaps) - 1) // 2]
     at = int(np.abs(gaps - usual).argmax())

@@ -63,7 +63,7 @@ class VoxelGrid(NamedTuple):
         return f"{sizes} voxels of {steps} from ({', '.join(f'{each:.6g}' for each in self.affine[:3, 3])})"
 
     def turn_towards(self, directions: Array) -> Turn:
-        """What brings the axes closest to the columns of `directions`."""
+        """The flips and transposition that bring the axes closest to the columns of `directions`."""
         cosines = (directions / np.linalg.norm(directions, axis=0)).T @ (self.affine[:3, :3] / self.steps)
         order = max(itertools.permutations(range(3)), key=lambda order: np.square(cosines[range(3), order]).sum())
         return Turn(order, tuple((cosines[range(3), order] < 0).tolist()))
@@ -102,7 +102,7 @@ class VoxelGrid(NamedTuple):
         return {axis: slice(int(start), int(end) + 1) for axis, start, end in zip("XYZ", low, high, strict=True)}
 
     def _corners(self, within: "VoxelGrid", margin: float = 0) -> tuple[Array, Array]:
-        """The outermost voxels' indices, here and in another grid."""
+        """The indices of the corner voxels, in this grid and in another."""
         own = np.array(list(itertools.product(*((-margin, size - 1 + margin) for size in self.shape), [1])))
         return own[:, :3], np.linalg.solve(within.affine, self.affine @ own.T).T[:, :3]
 
@@ -111,11 +111,11 @@ class VoxelGrid(NamedTuple):
         return self.shape == other.shape and bool(np.abs(np.subtract(*self._corners(other))).max() <= tolerance)
 
     def matches(self, other: "VoxelGrid") -> bool:
-        """Whether flips and transpositions make it the other."""
+        """Whether flips and transpositions turn this grid into the other."""
         return self.turned(self.turn_towards(other.affine[:3, :3])).coincides(other)
 
     def relative_to(self, image: "VoxelGrid") -> "VoxelGrid":
-        """Where it lies beside that image. Tools that write masks drop the unit, or go by the qform alone."""
+        """The reading of this grid that best fits an image's. Tools that write masks may drop the unit or the sform."""
         scale = 1.0 if self.unit and image.unit else (image.unit or 1.0) / (self.unit or 1.0)
         readings = [
             VoxelGrid.of(self.shape, image.affine @ np.linalg.solve(theirs.affine, scaling @ own.affine), self.known)
@@ -135,7 +135,7 @@ class VoxelGrid(NamedTuple):
         return bool((distances <= np.divide(self.shape, 2) + margin + TOLERANCE).all())
 
     def shape_of(self, shape: Shape, axes: str) -> Shape:
-        """That of an image once it lies on this grid."""
+        """The shape that an image has once it lies on this grid."""
         sizes = dict(zip("XYZ", self.shape, strict=True))
         return tuple(sizes.get(axis, size) for axis, size in zip(axes, shape, strict=True))
 
@@ -164,7 +164,7 @@ def regridded(
     result = np.empty(target.shape_of(pixels.shape, axes), pixels.dtype)
     volumes, results = (np.moveaxis(each, places[::-1], (-3, -2, -1)) for each in (pixels, result))
     for index in np.ndindex(volumes.shape[:-3]):
-        results[index] = _resampled(volumes[index], source, target, nearest or pixels.dtype == bool, nodata)
+        results[index] = _resample(volumes[index], source, target, nearest or pixels.dtype == bool, nodata)
     if not source.covers(target, ROUNDING if extend else 0):
         results[..., ~coverage(source, target)] = nodata or 0
     return result
@@ -192,8 +192,8 @@ def regrid_pieces(
     return Piecewise(target.shape_of(image.shape, axes), image.dtype, read)
 
 
-def _resampled(volume: Array, source: VoxelGrid, target: VoxelGrid, nearest: bool, nodata: float | None) -> Array:
-    """`volume` is ZYX. Its edges are repeated beyond it."""
+def _resample(volume: Array, source: VoxelGrid, target: VoxelGrid, nearest: bool, nodata: float | None) -> Array:
+    """Interpolate a ZYX volume, repeating its edges beyond it."""
     volume = volume.astype(np.float32) if volume.dtype == np.float16 else volume
     if nearest or not (is_missing := (volume != volume) | (volume == nodata)).any():
         values = _sample(volume, source, target, order=0 if nearest else 1)

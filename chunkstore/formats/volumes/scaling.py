@@ -29,7 +29,7 @@ UNSCALED = Scaling()
 
 
 def true_dtype(stored: np.dtype[Any], bits: int, scalings: Collection[Scaling]) -> np.dtype[Any]:
-    """It follows from headers alone, so that scans from one machine agree whatever they show."""
+    """The dtype of scaled values. It follows from headers alone, so that all scans from one machine agree."""
     if not all(math.isfinite(number) for each in scalings for number in each):
         raise DataError("its slope or intercept is not a finite number")
     if set(scalings) == {UNSCALED}:

@@ -22,7 +22,7 @@ MICROMETRES = {
 
 
 def voxel_size(tiff: Any) -> tuple[float, ...] | None:
-    """Along x, y and z, in micrometres."""
+    """The size along x, y and z in micrometres, or None if the file does not state it."""
     try:
         stated = _of_ome(tiff) if tiff.is_ome else _of_imagej(tiff) if tiff.is_imagej else []
         sizes = tuple(float(size) * MICROMETRES[unit.lower()] for size, unit in stated)

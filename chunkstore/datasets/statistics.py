@@ -66,11 +66,13 @@ class FieldSummary(Summary):
         nodata = MISSING_CLASS if field.nodata is None and field.classes is not None else field.nodata
         super().__init__(channels or 1, field.dtype, nodata, has_histograms)
         self._axis, self._mask_nodata = channel_axis(field) if channels else None, mask and mask.nodata
-        # Axes are matched by name, or else in order from the first.
+        # Axes are matched by name, or else in order from the first, passing over the channels.
         self._axes = string.ascii_letters[: len(field.shape)]
         self._mask_axes = string.ascii_letters[: len(mask.shape) if mask else 0]
-        if mask and field.axes and mask.axes:
-            self._axes, self._mask_axes = field.axes, mask.axes.replace("C", "c")
+        if mask and field.axes:
+            spatial = field.axes.replace("C", "")
+            if mask_axes := mask.axes or (spatial if len(spatial) == len(mask.shape) else ""):
+                self._axes, self._mask_axes = field.axes, mask_axes.replace("C", "c")
 
     def add_samples(self, values: Any, masks: Any = None) -> None:
         """Each argument is an array with a row for each sample, or a list of arrays and `Piecewise`."""

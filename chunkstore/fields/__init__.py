@@ -7,7 +7,7 @@ from chunkstore.fields.fixed import FixedColumn, SeparateColumn
 from chunkstore.fields.kinds import is_ragged, recorded_kind, stored_value
 from chunkstore.fields.records import lay_out, open_columns
 from chunkstore.fields.summary import Summary
-from chunkstore.fields.table import NETWORK_THREADS, Table, sample_names, whole_or_piecewise
+from chunkstore.fields.table import NETWORK_THREADS, Table, retry_images, sample_names, whole_or_piecewise
 from chunkstore.fields.tiled import assign_tile, check_tiles, may_be_tiled, tiles_of
 from chunkstore.fields.values import infer_field, stored_piecewise, stored_rows, within_limit
 
@@ -31,6 +31,7 @@ __all__ = [
     "may_be_tiled",
     "open_columns",
     "recorded_kind",
+    "retry_images",
     "sample_names",
     "stored_piecewise",
     "stored_rows",

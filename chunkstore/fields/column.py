@@ -2,7 +2,7 @@
 
 import dataclasses
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 
@@ -50,6 +50,10 @@ class ColumnImages(ImageSource):
     dtype: np.dtype[Any]
     read: Callable[[Indices, Indices, Indices], Iterator[Pieces]]
     is_tiled: bool = False
+    find_key: Callable[[int], Hashable | None] = lambda number: None
+
+    def key(self, number: int) -> Hashable | None:
+        return self.find_key(number)
 
     def fetch(self, numbers: Indices, low: Indices, high: Indices) -> Iterator[Pieces]:
         return self.read(numbers, low, high)

@@ -1,7 +1,7 @@
 """The columns of a store, read together."""
 
 import contextlib
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, TypeVar
@@ -22,7 +22,7 @@ from chunkstore.core import (
     is_oversized,
     listing,
 )
-from chunkstore.fields.column import Column
+from chunkstore.fields.column import Column, ColumnImages
 from chunkstore.fields.encoded import EncodedColumn
 from chunkstore.io import bypass_cache, system
 from chunkstore.pixels import ImageSource, LazyImages, Pieces, read_images, read_region, read_windows
@@ -122,7 +122,17 @@ class Table:
         return column.read(self._rows(indices), check)
 
     def _open_images(self, name: str, check: bool | None, indices: Indices) -> LazyImages:
-        return LazyImages.of(_StoredImages(self, name, indices, self.columns[name].images(self._rows(indices), check)))
+        source = self.columns[name].images(self._rows(indices), check)
+
+        def read_again(numbers: Indices, low: Indices, high: Indices) -> Any:
+            def read(some: Indices) -> Any:
+                check_read_size(high - low, source.dtype)
+                rows = np.flatnonzero(np.isin(indices[numbers], some))
+                return read_windows(LazyImages.of(source)[numbers[rows]], low[rows], high[rows])
+
+            return self._read_field(name, indices[numbers], read)
+
+        return retry_images(self.columns[name], source, indices, read_again, partial(self._watch_store, lambda: None))
 
     def loaded(self, held: range | Indices, check: bool | None, mapper: Mapper = map) -> "Table":
         """The same table, with just these samples, in RAM."""
@@ -167,38 +177,37 @@ class Table:
             raise StoreError(f"{self.name}: field {name!r} cannot be read at {where}: {error}") from None
 
 
-class _StoredImages(ImageSource):
-    """A column's images, whose failures name their samples like those of any other read."""
+def retry_images(
+    column: Column,
+    source: ImageSource,
+    indices: Indices,
+    read_again: Callable[[Indices, Indices, Indices], Any],
+    watch: Callable[[], None],
+) -> LazyImages:
+    """A column's images, of which a failed fetch is repeated by `read_again`, so that its error names the samples.
 
-    def __init__(self, table: Table, name: str, indices: Indices, source: ImageSource) -> None:
-        self._table, self._name, self._indices, self._source = table, name, indices, source
-        self.shapes, self.dtype, self.is_tiled = source.shapes, source.dtype, source.is_tiled
+    That takes the arguments of `fetch`, and gives the windows as arrays. `watch` raises if the store has changed.
+    """
 
-    def key(self, number: int) -> Hashable:
-        return self._table.columns[self._name].identity, int(self._indices[number])
-
-    def fetch(self, numbers: Indices, low: Indices, high: Indices) -> Iterator[Pieces]:
-        self._table._name_failures(
-            self._name, self._indices[numbers], lambda _: check_read_size(high - low, self.dtype)
-        )
-        return self._pieces(numbers, low, high)
-
-    def _pieces(self, numbers: Indices, low: Indices, high: Indices) -> Iterator[Pieces]:
-        table, indices = self._table, self._indices[numbers]
+    def stream(numbers: Indices, low: Indices, high: Indices) -> Iterator[Pieces]:
         try:
-            yield from self._source.fetch(numbers, low, high)
+            yield from source.fetch(numbers, low, high)
         except (StoreError, OSError):
-            pass
-        else:
-            table._watch_store(lambda: None)  # Only now have the pieces been drawn, some straight from the file.
-            return
+            yield Pieces.of_arrays(list(read_again(numbers, low, high)), np.arange(len(numbers)), low)
+        watch()  # Only now have the pieces been drawn, some straight from the file.
 
-        def read(some: Indices) -> Any:
-            rows = np.flatnonzero(np.isin(indices, some))
-            return read_windows(LazyImages.of(self._source)[numbers[rows]], low[rows], high[rows])
+    def fetch(numbers: Indices, low: Indices, high: Indices) -> Iterator[Pieces]:
+        try:  # Before the caller allocates the windows.
+            check_read_size(high - low, source.dtype)
+        except StoreError:
+            read_again(numbers, low, high)  # It fails in the same way.
+        return stream(numbers, low, high)
 
-        windows = table._read_field(self._name, indices, read)
-        yield Pieces.of_arrays(list(windows), np.arange(len(numbers)), low)
+    return LazyImages.of(
+        ColumnImages(
+            source.shapes, source.dtype, fetch, source.is_tiled, lambda at: (column.identity, int(indices[at]))
+        )
+    )
 
 
 def whole_or_piecewise(images: LazyImages, unit: Shape | None = None) -> list[Array | Piecewise]:

@@ -3,6 +3,7 @@
 import json
 import tracemalloc
 
+import h5py
 import numpy as np
 import pytest
 from samples import write
@@ -131,3 +132,12 @@ def test_inspect_gives_percentiles_voxel_counts_and_the_median_spacing(tmp_path,
     counts = sum(np.bincount(each["mask"].ravel()) for each in samples)
     assert stats["mask"]["class_counts"] == dict(zip(["air", "liver", "tumour"], counts, strict=True))
     assert stats["spacing"]["median_spacing"] == pytest.approx([2.5, 0.8, 0.7])
+
+
+def test_a_mask_without_named_axes_lies_over_all_but_the_channels(tmp_path):
+    rng = np.random.default_rng(0)
+    image, mask = rng.random((3, 2, 5, 6, 7)), rng.integers(0, 2, (3, 5, 6, 7))
+    with h5py.File(tmp_path / "scans.h5", "w") as file:
+        file["image"], file["mask"] = image, mask
+    figures = chunkstore.open(tmp_path / "scans.h5", axes={"image": "CZYX"}).statistics(where="mask")
+    np.testing.assert_allclose(figures["mean"], image.swapaxes(0, 1)[:, mask > 0].mean(axis=1))

@@ -63,8 +63,8 @@ class _Prefetcher:
     def fetch(self, asked: _Pass, positions: Indices) -> Any:
         is_first, self._pass = asked is not self._pass, asked
         step, self._first = int(positions[0]) - self._first, int(positions[0])
-        expected = self._ahead and self._ahead[0].list_positions(self._handed, 1)[0]
-        if is_first or expected is None or not np.array_equal(positions, expected):
+        expected = self._ahead[0].list_positions(self._handed, 1)[0] if self._ahead else positions
+        if is_first or self._ahead is None or not np.array_equal(positions, expected):
             self.stop()
             if is_first:
                 step = self._step or int(positions[-1] - positions[0]) + 1

@@ -32,13 +32,13 @@ class RandomAffine(Geometric):
 
     Args:
         degrees: A range of angles, clockwise, or one number for how far to
-            go either way. A volume is then warped plane by plane. With three
-            of them, about Z, Y and X, it is turned and scaled in depth too.
+            go either way. A volume is then warped plane by plane. Three of
+            them, about Z, Y and X, turn and scale it in depth too.
         translate: The greatest shift as a share of the width and of the
             height, and with three ranges of degrees perhaps of the depth.
         scale: A range of factors.
-        shear: In degrees: one number or a range along X, or four numbers for
-            the ranges along X and Y.
+        shear: In degrees: one number or a range along X, or four numbers
+            for the ranges along X and Y.
         filter: "nearest", which masks always get, "bilinear" or "bicubic".
         fill: What is uncovered: a number, one for each channel, or a map by
             field such as `{"mask": 255}`.

@@ -18,7 +18,7 @@ from chunkstore.transforms.objects import box_fields
 class ConvertBoxes(BuiltIn):
     """Change boxes from x, y, width, height to the form that a model takes.
 
-    Put it after all geometry and after `DropBoxes`, which refuse the result.
+    Put it after all geometry and `DropBoxes`, which refuse its result.
     Integer boxes become float32, unless they are corners in pixels.
 
     Args:
@@ -28,8 +28,8 @@ class ConvertBoxes(BuiltIn):
             this step.
 
     >>> from chunkstore.transforms import ConvertBoxes
-    >>> sample = {"image": np.zeros((4, 8)), "boxes": np.array([[2, 0, 4, 2]])}
-    >>> ConvertBoxes("cxcywh", normalize=True)(sample, rng)["boxes"].tolist()
+    >>> sample = {"image": np.zeros((4, 8)), "boxes": [[2, 0, 4, 2]]}
+    >>> ConvertBoxes("cxcywh", True)(sample, rng)["boxes"].tolist()
     [[0.5, 0.25, 0.5, 0.5]]
     """
 
@@ -61,7 +61,7 @@ def _as_converted(form: Form) -> Form:
 
 
 class TrackGeometry(BuiltIn):
-    """Record the geometry that follows, so that predictions can be mapped back.
+    """Record the geometry that follows, to map predictions back.
 
     Put it first. It adds the field `to_source`, a 3×3 matrix that takes
     (x, y, 1) in the result's pixels to the same point in the image as it is

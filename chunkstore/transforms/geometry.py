@@ -97,10 +97,10 @@ class RandomCrop(Geometric):
             instead of refusing it.
         fill: What to pad with: a number, one for each channel, or a map by
             field such as `{"mask": 255}`.
-        foreground: The share of crops that are centred on the mask, as nearly
-            as the edges allow. Each class that a mask holds is drawn equally
+        foreground: The share of crops that are centred on the mask, as far
+            as the edges allow. Each class in a mask is drawn equally
             often, and then any of its pixels. 0 is the background.
-        ignore: A value of the mask, or several, on which no crop is centred.
+        ignore: One or more values of the mask on which no crop is centred.
 
     >>> from chunkstore.transforms import RandomCrop
     >>> sample = {"image": np.zeros((8, 8, 3))}

@@ -99,9 +99,9 @@ class FitBucket(Geometric):
             or "nearest", which masks always get.
 
     >>> from chunkstore.transforms import FitBucket
-    >>> options = {"buckets": [(32, 32), (24, 48)], "transforms": [FitBucket()]}
-    >>> next(iter(chunkstore.Loader("cells.h5", 8, **options)))["image"].shape
-    (8, 32, 32)
+    >>> options = {"buckets": [(32, 32)], "transforms": [FitBucket()]}
+    >>> next(iter(chunkstore.Loader("cells.h5", **options)))["image"].shape
+    (1, 32, 32)
     """
 
     def __init__(self, random: bool = False, *, filter: str = "bilinear") -> None:

@@ -28,11 +28,11 @@ class Standardize(Rescaling):
     """Turn every image into float32 of mean 0 and deviation 1.
 
     Each channel of each image is taken by itself. A flat one becomes zeros.
-    NaN and the field's `nodata` are left out of the statistics; NaN stays, and
-    `nodata` becomes 0.
+    NaN and the field's `nodata` are left out of the statistics; NaN stays,
+    and `nodata` becomes 0.
 
-    Before a crop it uses the whole sample's statistics. They are found once and
-    remembered, so that later crops read only their own regions.
+    Before a crop it uses the whole sample's statistics. They are found
+    once and remembered, so that later crops read only their own regions.
 
     Args:
         percentiles: A range of its own values, such as `(0.5, 99.5)`, to

@@ -37,8 +37,8 @@ class Views(BuiltIn):
     >>> sample = {"image": np.zeros((8, 8, 3))}
     >>> Views(2, [RandomCrop(4)])(sample, rng)["image"].shape
     (2, 4, 4, 3)
-    >>> views = Views({"global": [RandomCrop(6)], "local": [RandomCrop(2)] * 5})
-    >>> views(sample, rng)["image.local"].shape
+    >>> views = Views({"whole": [[]], "small": [RandomCrop(2)] * 5})
+    >>> views(sample, rng)["image.small"].shape
     (5, 2, 2, 3)
     """
 

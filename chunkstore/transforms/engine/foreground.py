@@ -39,9 +39,7 @@ class Foreground:
 
     def __init__(self, ignore: Sequence[int]) -> None:
         self._ignore = ignore
-        self._known: Cache[Hashable, _VoxelCounts] = Cache(
-            KEPT_BYTES, lambda counts: sum(a.nbytes + 256 for a in counts)
-        )
+        self._known: Cache[Hashable, _VoxelCounts] = Cache(KEPT_BYTES, lambda own: sum(a.nbytes + 256 for a in own))
 
     def __reduce__(self) -> tuple[type, tuple[Sequence[int]]]:
         return Foreground, (self._ignore,)

@@ -24,8 +24,8 @@ class RandomErasing(Adjustment):
         p: The probability.
         scale: The least and the greatest share of the area.
         ratio: The least and the greatest height over width.
-        value: A number, one for each channel, or "random" for noise. That is
-            standard normal for floats, and fills the range of integers.
+        value: A number, one for each channel, or "random" for noise, which
+            is standard normal for floats and fills the range of integers.
 
     >>> from chunkstore.transforms import RandomErasing
     >>> erase = RandomErasing(1, scale=(0.25, 0.25), ratio=(1, 1), value=1)

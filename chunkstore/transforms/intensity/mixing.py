@@ -100,7 +100,7 @@ class MixUp(Mixing):
 
     >>> from chunkstore.transforms import MixUp
     >>> options = {"fields": ["image", "label"], "transforms": [MixUp(0.2)]}
-    >>> next(iter(chunkstore.Loader("cells.h5", 6, **options)))["label"].ndim
+    >>> next(iter(chunkstore.Loader("cells.h5", **options)))["label"].ndim
     2
     """
 
@@ -124,7 +124,7 @@ class CutMix(Mixing):
 
     >>> from chunkstore.transforms import CutMix
     >>> options = {"fields": ["image", "label"], "transforms": [CutMix()]}
-    >>> next(iter(chunkstore.Loader("cells.h5", 6, **options)))["label"].ndim
+    >>> next(iter(chunkstore.Loader("cells.h5", **options)))["label"].ndim
     2
     """
 

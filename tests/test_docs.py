@@ -148,7 +148,7 @@ def test_help_explains_every_parameter(value):
 @pytest.mark.parametrize("value", PUBLIC, ids=lambda value: value.__name__)
 def test_help_fits_a_terminal(value):
     lines = pydoc.render_doc(value, renderer=pydoc.plaintext).splitlines()[1:]
-    pydocs_own = re.compile(r"[ |]*[\w.]+(\(.*\)( -> .*)?( from \S+)?| = .*)|.* inherited from \S+:|    /\S+")
+    pydocs_own = re.compile(r"[ |]*(class )?[\w.]+(\(.*\)( -> .*)?( from \S+)?| = .*)|.* inherited from \S+:|    /\S+")
     assert [line for line in lines if len(line) > 80 and not pydocs_own.fullmatch(line)] == []
 
 

@@ -21,6 +21,7 @@ Names = str | Iterable[str] | None
 Pairs = str | Iterable[str] | Mapping[str, Any] | None
 Given = TypeVar("Given")
 Parsed = TypeVar("Parsed")
+Size = TypeVar("Size", int, float)
 
 # Arrays have no use for these.
 FOR_FILES = (
@@ -46,15 +47,13 @@ class Option(Generic[Given, Parsed]):
         self.default = False if self.takes is bool else None
 
     def __set__(self, options: object, value: Given) -> None:
-        vars(options)[self.name] = bool(value) if self.takes is bool else self.parse(self.name, value)
+        is_parsed = value is not None or self.takes in (Names, Pairs)  # Without a value, those are empty.
+        parsed = self.parse(self.name, value) if is_parsed else None
+        vars(options)[self.name] = bool(value) if self.takes is bool else parsed
 
     def __get__(self, options: object, owner: type) -> Parsed:
         value: Any = self.default if options is None else vars(options)[self.name]
         return value  # type: ignore[no-any-return]
-
-
-def _path(option: str, value: PathLike | None) -> str | None:
-    return None if value is None else os.fspath(value)
 
 
 def _names(option: str, value: Names) -> tuple[str, ...]:
@@ -120,54 +119,45 @@ def _box_form(option: str, value: Pairs) -> tuple[tuple[str, ...], str] | None:
     return found[0] if found else None
 
 
-def _size(option: str, value: Any) -> int | tuple[int, int] | None:
-    if value is None:
-        return None
-    text = "x".join(map(str, value)) if isinstance(value, tuple | list) else str(value)
-    match = re.fullmatch(r"\s*([1-9]\d{0,8})(?:\s*[xX×]\s*([1-9]\d{0,8}))?\s*", text)
-    if not match:
-        raise UsageError(
-            f"--resize takes HEIGHTxWIDTH, such as 128x128, or the length of the short side, not {value!r}"
-        )
-    return (int(match[1]), int(match[2])) if match[2] else int(match[1])
-
-
-def _orientation(option: str, value: Any) -> str | None:
-    code = str(value).strip().upper()
-    if value is not None and sorted(code.translate(str.maketrans("LPI", "RAS"))) != sorted("RAS"):
-        raise UsageError(
-            f"--orient takes one of R and L, of A and P, and of S and I, such as RAS or LPS, not {value!r}"
-        )
-    return None if value is None else code
-
-
-def _spacing(option: str, value: Any) -> tuple[float, ...] | None:
-    if value is None:
-        return None
+def _sizes(value: Any, kind: Callable[[str], Size]) -> tuple[Size, ...]:
+    """From text such as 128x128 or 2,1,1, or from numbers. Empty unless they are all above 0."""
     try:
-        steps = tuple(map(float, re.split("[,xX×]", value) if isinstance(value, str) else np.ravel(value)))
-    except (TypeError, ValueError):
-        steps = ()
-    if len(steps) != 3 or not all(1e-9 < step < 1e9 for step in steps):
+        sizes = tuple(map(kind, re.split("[,xX×]", value) if isinstance(value, str) else map(str, np.ravel(value))))
+    except ValueError:
+        return ()
+    return sizes if all(1e-9 < size < 1e9 for size in sizes) else ()
+
+
+def _size(option: str, value: Any) -> int | tuple[int, ...]:
+    if len(sizes := _sizes(value, int)) not in (1, 2) or (isinstance(value, str) and "," in value):
+        raise UsageError(f"--resize takes HEIGHTxWIDTH, such as 128x128, or the short side, not {value!r}")
+    return sizes if len(sizes) == 2 else sizes[0]
+
+
+def _spacing(option: str, value: Any) -> tuple[float, ...]:
+    if len(sizes := _sizes(value, float)) != 3:
         raise UsageError(f"--spacing takes three sizes above 0, as Z,Y,X, such as 2,0.8,0.8, not {value!r}")
-    return steps
+    return sizes
 
 
-def _tile(option: str, value: Any) -> tuple[int, ...] | None:
-    if value is None:
-        return None
-    sizes = re.split("[,xX×]", value) if isinstance(value, str) else list(map(str, np.ravel(value)))
-    if len(sizes) < 2 or not all(re.fullmatch(r"\s*[1-9]\d{0,8}\s*", size) for size in sizes):
+def _tile(option: str, value: Any) -> tuple[int, ...]:
+    if len(sizes := _sizes(value, int)) < 2:
         raise UsageError(f"--tile takes a size above 0 for each axis, such as 256,256 or 1,512,512, not {value!r}")
-    return tuple(map(int, sizes))
+    return sizes
 
 
-def _one_of(*choices: str) -> Callable[[str, Any], str | None]:
-    def parse(option: str, value: Any) -> str | None:
-        choice = next((each for each in choices if str(value).lower() == each.lower()), None)
-        if value is not None and choice is None:
-            raise UsageError(f"--{option} must be one of {', '.join(choices)}, not {value!r}")
-        return None if value is None else choice
+def _orientation(option: str, value: Any) -> str:
+    code = str(value).strip().upper()
+    if sorted(code.translate(str.maketrans("LPI", "RAS"))) != sorted("RAS"):
+        raise UsageError(f"--orient takes one of R and L, of A and P, and of S and I, such as RAS, not {value!r}")
+    return code
+
+
+def _one_of(*choices: str) -> Callable[[str, Any], str]:
+    def parse(option: str, value: Any) -> str:
+        if choice := {each.lower(): each for each in choices}.get(str(value).lower()):
+            return choice
+        raise UsageError(f"--{option} must be one of {', '.join(choices)}, not {value!r}")
 
     return parse
 
@@ -185,7 +175,7 @@ class Options:
         LABELS, "NAME", f"How to read SOURCE, where that is not clear: {', '.join(FORMATS)}.", _one_of(*FORMATS)
     )
     labels: Option[PathLike | None, str | None] = Option(
-        LABELS, "FILE", "The label file, or none. By default, each SOURCE's own.", _path
+        LABELS, "FILE", "The label file, or none. By default, each SOURCE's own.", lambda _, path: os.fspath(path)
     )
     path_key: Text = Option(LABELS, "KEY", "The key that names each record's image.")
     split: Text = Option(LABELS, "NAME", "Convert only this split, such as train.")
@@ -249,10 +239,8 @@ class Options:
 
     def __post_init__(self) -> None:
         if self.keep_encoded:
-            self.refuse(
-                ["resize", "stack", "orient", "spacing"], "changes pixels, and --keep-encoded stores each file as it is"
-            )
-            self.refuse(["tile"], "applies to pixels, and --keep-encoded stores each file as it is")
+            changes = ["resize", "stack", "orient", "spacing", "tile"]
+            self.refuse(changes, "applies to pixels, and --keep-encoded stores each file as it is")
         if self.resize is None:
             self.refuse(["filter"], "says how to resize, so it needs --resize")
         if not self.image:

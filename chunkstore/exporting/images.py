@@ -9,14 +9,7 @@ from typing import Any
 import numpy as np
 
 from chunkstore.core import Array, DataError, Decoding, Field, Shape, default_axes, shape_text
-from chunkstore.formats import (
-    DICOM_SUFFIXES,
-    NIFTI_SUFFIXES,
-    SUFFIXES,
-    Picture,
-    nifti_bytes,
-    suffixes_of,
-)
+from chunkstore.formats import DICOM_SUFFIXES, NIFTI_SUFFIXES, SUFFIXES, Picture, nifti_bytes, suffixes_of
 
 FORMATS = ("png", "tiff", "nifti")
 PLAIN_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".gif", ".bmp")  # Downloads often have another of these.

@@ -1,33 +1,33 @@
 """Reading label files into records, matching their names to images, and typing their columns as `Values`."""
 
-from converters.labels.classes import CLASS_KEYS, KnownClasses, is_class_key, read_classes
+from converters.labels.classes import KnownClasses, is_class_key, read_classes
 from converters.labels.documents import (
-    Fault,
     Record,
     as_integer,
     as_number,
     check_nesting,
     read_bytes,
     read_json,
+    read_sidecar,
     read_text,
 )
-from converters.labels.keys import OTHER_LABELS_ADVICE, KeyPath, given_key, leaves, no_such_key, probed, take
+from converters.labels.keys import OTHER_LABELS_ADVICE, KeyPath, find_key, probed, take
+from converters.labels.label_file import LabelFile, Named
 from converters.labels.lists import read_list
 from converters.labels.matching import Matcher
 from converters.labels.missing import check_appended_labels, fill_missing, is_spreadsheet_error
 from converters.labels.naming import Naming
-from converters.labels.records import Named, as_record, name_records, records_in
+from converters.labels.records import records_in
 from converters.labels.tables import read_table
 from converters.labels.typed import BadLabelsError, LabelTyper
 from converters.labels.values import Values, blank, cast_values
 
 __all__ = [
-    "CLASS_KEYS",
     "OTHER_LABELS_ADVICE",
     "BadLabelsError",
-    "Fault",
     "KeyPath",
     "KnownClasses",
+    "LabelFile",
     "LabelTyper",
     "Matcher",
     "Named",
@@ -36,23 +36,20 @@ __all__ = [
     "Values",
     "as_integer",
     "as_number",
-    "as_record",
     "blank",
     "cast_values",
     "check_appended_labels",
     "check_nesting",
     "fill_missing",
-    "given_key",
+    "find_key",
     "is_class_key",
     "is_spreadsheet_error",
-    "leaves",
-    "name_records",
-    "no_such_key",
     "probed",
     "read_bytes",
     "read_classes",
     "read_json",
     "read_list",
+    "read_sidecar",
     "read_table",
     "read_text",
     "records_in",

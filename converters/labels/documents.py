@@ -4,31 +4,18 @@ import codecs
 import json
 import re
 from collections import Counter
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any
 
-from chunkstore.core import MAX_NESTING, DataError
+from chunkstore.core import MAX_NESTING, DataError, byte_size
 from converters.inputs import Entry, reading, suffix_of
 
 JSON_LINES_SUFFIXES = (".jsonl", ".ndjson")
 
 Record = dict[str, Any]
+OnFault = Callable[[str, str, list[str]], None]  # As `LabelFile.add_fault` is.
 
 _NUMBER = re.compile(r"[-+]?\d{1,30}(\.\d*)?(e[-+]?\d+)?", re.I | re.A)
-
-
-class Fault(NamedTuple):
-    """What is wrong with one record, in a file whose other records can be read."""
-
-    where: str
-    reason: str  # Follows the place, as in "line 2, has 3 cells".
-    texts: Sequence[Any]  # One of these may name its image.
-
-    def add_to(self, faults: list["Fault"] | None, entry: Entry) -> None:
-        """Without a list to add it to, it is an error."""
-        if faults is None:
-            raise DataError(f"{entry}, {self.where}, {self.reason}")
-        faults.append(self)
 
 
 def as_number(value: Any) -> int | float | None:
@@ -48,20 +35,10 @@ def as_integer(value: Any) -> int | None:
     return number
 
 
-class _RepeatedKeyError(Exception):
-    pass
-
-
-def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """JSON parsers keep the last of two equal keys, which would lose a label."""
-    values = dict(pairs)
-    if len(values) < len(pairs):
-        raise _RepeatedKeyError(Counter(key for key, _ in pairs).most_common(1)[0][0])
-    return values
-
-
-def read_bytes(entry: Entry) -> bytes:
+def read_bytes(entry: Entry, limit: int | None = None) -> bytes:
     with reading(entry), entry.open() as file:
+        if limit and (size := entry.stat()[0]) > limit:
+            raise DataError(f"{entry} takes {byte_size(size)}, and the limit is {byte_size(limit)}")
         return file.read()
 
 
@@ -71,9 +48,10 @@ def _not_in(entry: Entry, encoding: str | None) -> DataError:
     )
 
 
-def read_text(entry: Entry, encoding: str | None) -> str:
+def read_text(entry: Entry, encoding: str | None, limit: int | None = None) -> str:
     try:
-        text = read_bytes(entry).removeprefix(codecs.BOM_UTF8).decode(encoding or "utf-8").removeprefix("\ufeff")
+        data = read_bytes(entry, limit).removeprefix(codecs.BOM_UTF8)
+        text = data.decode(encoding or "utf-8").removeprefix("\ufeff")
     except UnicodeError:
         raise _not_in(entry, encoding) from None
     if "\0" in text:
@@ -89,53 +67,64 @@ def lines_of(text: str) -> list[str]:
     return text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
 
 
-def read_json(entry: Entry, encoding: str | None, faults: list[Fault] | None = None) -> Any:
-    """JSON Lines, whatever the file is called, give a list. Their bad lines go to `faults`, if it is given."""
+def read_json(entry: Entry, encoding: str | None, on_fault: OnFault | None = None) -> Any:
+    """JSON Lines, whatever the file is called, give a list. Their bad lines go to `on_fault`, if it is given."""
     if suffix_of(entry.name) in JSON_LINES_SUFFIXES:
         text = read_text(entry, encoding)
         if not text.lstrip().startswith("["):  # Or it is a plain list, whatever it is called.
-            return _parse_lines(text, entry, faults)
+            return _parse_lines(text, entry, on_fault)
+    data = read_text(entry, encoding) if encoding else read_bytes(entry)
     try:
-        return _parse(read_text(entry, encoding) if encoding else read_bytes(entry), str(entry))
+        return json.loads(data, object_pairs_hook=_to_record)
     except UnicodeError:
         raise _not_in(entry, encoding) from None
-    except json.JSONDecodeError as error:
-        if error.msg == "Extra data" and "\n" not in error.doc[: error.pos].strip():
-            return _parse_lines(error.doc, entry, faults)
-        raise DataError(
-            f"{entry} is not valid JSON: {error.msg}, at line {error.lineno}, column {error.colno}"
-        ) from None
+    except (ValueError, RecursionError) as error:
+        if isinstance(error, json.JSONDecodeError) and _follows_first_line(error):
+            return _parse_lines(error.doc, entry, on_fault)
+        raise DataError(f"{entry} {_describe_fault(error)}") from None
 
 
-def _parse_lines(text: str, entry: Entry, faults: list[Fault] | None) -> list[Any]:
+def _follows_first_line(error: json.JSONDecodeError) -> bool:
+    return error.msg == "Extra data" and "\n" not in error.doc[: error.pos].strip()
+
+
+def _parse_lines(text: str, entry: Entry, on_fault: OnFault | None) -> list[Any]:
     values = []
     for number, line in enumerate(lines_of(text), start=1):
         try:
             if line.strip():
-                values.append(_parse(line, f"{entry}, line {number},"))
-            continue
-        except json.JSONDecodeError as error:
-            reason = f"is not valid JSON: {error.msg}, at column {error.colno}"
-        except DataError as error:
-            reason = str(error).removeprefix(f"{entry}, line {number}, ")
-        Fault(f"line {number}", reason, line.split('"')[1::2]).add_to(faults, entry)
+                values.append(json.loads(line, object_pairs_hook=_to_record))
+        except (ValueError, RecursionError) as error:
+            if on_fault is None:
+                raise DataError(f"{entry}, line {number}, {_describe_fault(error)}") from None
+            on_fault(f"line {number}", _describe_fault(error), line.split('"')[1::2])
     return values
 
 
-def _parse(text: str | bytes, where: str) -> Any:
-    try:
-        return json.loads(text, object_pairs_hook=_object)
-    except _RepeatedKeyError as error:
-        raise DataError(
-            f"{where} has the key {error.args[0]!r} twice in one object; "
+def _describe_fault(error: Exception) -> str:
+    if isinstance(error, RecursionError):
+        return f"is nested more than {MAX_NESTING} deep, which is the limit"
+    return f"is not valid JSON: {error}"
+
+
+def _to_record(pairs: list[tuple[str, Any]]) -> Record:
+    """JSON parsers keep the last of two equal keys, which would lose a label."""
+    if len(values := dict(pairs)) < len(pairs):
+        raise ValueError(
+            f"it has the key {Counter(key for key, _ in pairs).most_common(1)[0][0]!r} twice in one object; "
             "for several labels an image, write a list of records and pass --group-rows"
-        ) from None
-    except RecursionError:
-        raise DataError(f"{where} is nested more than {MAX_NESTING} deep, which is the limit") from None
-    except (json.JSONDecodeError, UnicodeError):
-        raise
-    except ValueError:
-        raise DataError(f"{where} holds an integer of thousands of digits") from None
+        )
+    return values
+
+
+def read_sidecar(entry: Entry, encoding: str | None) -> Record:
+    """The labels in a JSON file that belongs to one image."""
+    check_nesting([record := as_record(read_json(entry, encoding))], entry)
+    return record
+
+
+def as_record(value: Any) -> Record:
+    return value if isinstance(value, dict) else {"label": value}
 
 
 def check_nesting(labels: list[Any], where: object) -> None:

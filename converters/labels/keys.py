@@ -5,11 +5,10 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from chunkstore.core import MAX_FIELDS, DataError, listing
-from converters.inputs import Entry
 from converters.labels.classes import CLASS_KEYS
 from converters.labels.documents import Record, as_integer
+from converters.labels.label_file import LabelFile
 from converters.labels.matching import Match, Matcher
-from converters.report import Report
 
 OTHER_LABELS_ADVICE = "pass --labels with another file, or --labels none to convert the images without it"
 PROBED_RECORDS = 200
@@ -126,14 +125,13 @@ def _gives_way(key: KeyPath, other: KeyPath, found: Mapping[KeyPath, Matches]) -
     return is_class and differ(own, theirs) and (_identifies(other) or bool(_INDEX.fullmatch(other[-1])))
 
 
-def choose_key(
-    records: Sequence[Record], entry: Entry, matcher: Matcher, masks: Collection[str], report: Report
-) -> KeyPath:
-    """The key that names the images, and is not one of `masks`. A pandas index that it wins over is removed."""
+def choose_key(records: Sequence[Record], file: LabelFile) -> KeyPath:
+    """The key that names the images, and not their masks. A pandas index that it wins over is removed."""
+    matcher, masks = file.matcher, file.options.mask_keys.values()
     found = {key: matches for key, matches in naming_keys(records, matcher).items() if ".".join(key) not in masks}
     kept = {key: found[key] for key in found if not any(_gives_way(key, other, found) for other in found)}
     if not kept:
-        raise names_no_image(entry, [value for _, value in leaves(records[0]) if isinstance(value, str)][:3], matcher)
+        raise names_no_image(file, [value for _, value in leaves(records[0]) if isinstance(value, str)][:3])
     chosen, *rivals = strongest(kept)
     if not says_image(chosen) and not has_suffix(kept[chosen]):
         rivals += filter(says_image, kept)
@@ -141,19 +139,19 @@ def choose_key(
         if differ(kept[chosen], kept[rival]):
             advice = ", or read one as masks with --mask mask=KEY" if has_suffix(kept[rival]) else ""
             raise DataError(
-                f"in {entry}, {_shown(chosen)} and {_shown(rival)} name different images; "
+                f"in {file}, {_shown(chosen)} and {_shown(rival)} name different images; "
                 f"choose one with --path-key{advice}"
             )
     for key in _doubts(records, chosen, found, masks):
         if not has_suffix(kept[chosen]):  # Numbers and stems may match files by chance.
             raise DataError(
-                f"in {entry}, {_shown(chosen)} matches the images best, but {_shown(key)} is called as if it named "
+                f"in {file}, {_shown(chosen)} matches the images best, but {_shown(key)} is called as if it named "
                 "them; choose one with --path-key"
             )
-        report.note(f"{entry}: {_shown(chosen)} names the images, and not {_shown(key)}; see --path-key")
+        file.note(f"{_shown(chosen)} names the images, and not {_shown(key)}; see --path-key")
     for key in found.keys() - kept.keys():
         if _INDEX.fullmatch(key[-1]) and key != (FRAME_INDEX,) and not has_suffix(found[key]):
-            report.note(f"{entry}: {_shown(chosen)} names the images; left out pandas' index, {_shown(key)}")
+            file.note(f"{_shown(chosen)} names the images; left out pandas' index, {_shown(key)}")
             for record in records:
                 take(record, key)
     return chosen
@@ -173,16 +171,14 @@ def _doubts(
     return unmatched + [key for key in others if _identifies(key) and not _identifies(chosen)]
 
 
-def given_key(records: Sequence[Record], name: str) -> KeyPath | None:
+def find_key(records: Sequence[Record], name: str, option: str, holder: object) -> KeyPath:
+    """The key that an option names, in any letter case."""
     keys = {".".join(key): key for record in records for key, _ in leaves(record)}
-    return keys.get(name) or {each.casefold(): key for each, key in keys.items()}.get(name.casefold())
+    if found := keys.get(name) or {each.casefold(): key for each, key in keys.items()}.get(name.casefold()):
+        return found
+    raise DataError(f"{holder} has no key {name!r} for {option}; it has {listing(map(repr, keys), 12) or 'none'}")
 
 
-def no_such_key(records: Sequence[Record], name: str, option: str, holder: object) -> DataError:
-    keys = dict.fromkeys(key for record in probed(records) for key, _ in leaves(record))
-    return DataError(f"{holder} has no key {name!r} for {option}; it has {listing(map(_shown, keys), 12) or 'none'}")
-
-
-def names_no_image(entry: Entry, examples: list[Any], matcher: Matcher) -> DataError:
+def names_no_image(file: LabelFile, examples: list[Any]) -> DataError:
     found = f", such as {listing(f'{each!r:.80}' for each in examples)}," if examples else ""
-    return DataError(f"nothing in {entry}{found} names an image (one is {matcher.files[0]}); " + OTHER_LABELS_ADVICE)
+    return DataError(f"nothing in {file}{found} names an image (one is {file.matcher.files[0]}); {OTHER_LABELS_ADVICE}")

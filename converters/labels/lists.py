@@ -3,11 +3,10 @@
 import re
 
 from converters.labels.cells import Cell
-from converters.labels.documents import lines_of
+from converters.labels.documents import lines_of, read_text
 from converters.labels.keys import says_image
+from converters.labels.label_file import LabelFile, Named
 from converters.labels.matching import IMAGE_SUFFIX, Matcher
-from converters.labels.records import Named
-from converters.report import Report
 
 PROBED_LINES = 20
 
@@ -17,23 +16,21 @@ _BOX_AFTER_LABEL = re.compile(r"^([^\t\n]+\t[^\W\d][^\t\n]*)(?:\t\d+){4}(?=\r?$)
 _NUMBERS = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?( +-?(0|[1-9]\d*)(\.\d+)?)+", re.A)
 
 
-def read_list(text: str, where: object, matcher: Matcher, report: Report) -> list[Named]:
+def read_list(file: LabelFile) -> list[Named]:
     """Empty for any other text, such as a table."""
-    text, boxes = _BOX_AFTER_LABEL.subn(r"\1", text)
+    text, boxes = _BOX_AFTER_LABEL.subn(r"\1", read_text(file.entry, file.options.encoding))
     lines = [(number, line.strip()) for number, line in enumerate(lines_of(text), start=1) if line.strip()]
     key, words = "label", lines[0][1].split(" ") if lines else []
     if len(words) == 2 and all(map(str.isidentifier, words)) and (says_image((words[0],)) or words[0] == "id"):
         key, lines = words[1], lines[1:]
-    if not lines or not _split(lines[0][1], matcher):
-        return []
-    first = [_split(line, matcher) for _, line in lines[:PROBED_LINES]]
-    if not any(parts and matcher.find(parts[0]).files for parts in first):
+    first = [_split(line, file.matcher) for _, line in lines[:PROBED_LINES]]
+    if not (first and first[0] and any(parts and file.matcher.find(parts[0]).files for parts in first)):
         return []
     if boxes:
-        report.note(f"{where}: left out the four numbers after each class; add a header line to keep them as columns")
+        file.note("left out the four numbers after each class; add a header line to keep them as columns")
     named = []
     for number, line in lines:
-        name, label = _split(line, matcher) or (line, "")
+        name, label = _split(line, file.matcher) or (line, "")
         if _NUMBERS.fullmatch(label):
             label = f"[{', '.join(label.split())}]"
         named.append(Named(name, {key: Cell(label)} if label else {}, f"line {number}"))

@@ -12,10 +12,12 @@ from chunkstore.core import DataError
 from chunkstore.formats import SUFFIXES
 from converters.inputs import Entry, suffix_of
 from converters.labels.cells import Cell, CommaSeparatedCell
-from converters.labels.documents import Fault, Record, lines_of, read_text
+from converters.labels.documents import Record, lines_of, read_text
+from converters.labels.label_file import LabelFile, Named
 from converters.labels.matching import Matcher
+from converters.labels.records import name_records
 from converters.labels.workbooks import Row, read_sheet
-from converters.report import Report, counted
+from converters.report import counted
 
 SEPARATORS = ("\t", ";", ",", "|")
 SHARED_CELLS = 4096  # Labels repeat, so recent cells are held once for all their rows.
@@ -35,51 +37,51 @@ def _own_parser() -> Any:
 _CSV = _own_parser()
 
 
-def read_table(
-    entry: Entry, encoding: str | None, matcher: Matcher, report: Report, faults: list[Fault] | None = None
-) -> tuple[list[Record], list[int]]:
-    """The records, and the line of each. Rows with too many cells go to `faults`, if it is given."""
+def read_table(file: LabelFile) -> list[Named]:
+    entry, matcher = file.entry, file.matcher
     if suffix_of(entry.name) == ".xlsx":
-        separator, rows = "", read_sheet(entry, matcher, report)
+        separator, rows = "", read_sheet(file)
     else:
-        text = read_text(entry, encoding)
+        text = read_text(entry, file.options.encoding)
         separator = max(SEPARATORS, key=lambda each: _fitness(text, each, matcher))
-        rows = _all_rows(text, separator, entry, matcher, report)
+        rows = _all_rows(text, separator, file)
     if not rows:
         raise DataError(f"{entry} is empty")
     at = _header_position(rows, matcher, entry)
     if at:
-        report.note(f"{entry}: ignored {counted(at, 'row')} above the header, which is line {rows[at][0]}")
+        file.note(f"ignored {counted(at, 'row')} above the header, which is line {rows[at][0]}")
     header = rows[at][1]
     if repeated := [name for name, count in Counter(header).items() if name and count > 1]:
         raise DataError(f"{entry} has two columns called {repeated[0]!r}; rename one in line {rows[at][0]}")
     names = [name or f"column {number}" for number, name in enumerate(header, start=1)]
     kind = functools.lru_cache(SHARED_CELLS)(CommaSeparatedCell if separator == "," else Cell)
-    records, lines = list[Record](), []
-    for line, cells in rows[at + 1 :]:
+    records, places = list[Record](), []
+    rows[:] = rows[:at:-1]
+    while rows:  # Each row is freed as its record is made.
+        line, cells = rows.pop()
         if any(cells[len(header) :]):
             reason = f"has {len(cells)} cells and the header has {len(header)}"
             advice = f"put quotes around a value that holds {separator!r}"
-            Fault(f"line {line}", f"{reason}; {advice}", cells).add_to(faults, entry)
+            file.add_fault(f"line {line}", f"{reason}; {advice}", cells)
         elif cells != header:  # Files that were joined end to end repeat it.
             records.append({name: kind(cell) for name, cell in zip(names, cells, strict=False) if cell})
-            lines.append(line)
+            places.append(f"line {line}")
     # In the header's order, and with the columns that are empty throughout.
     used = set().union(*records)
     if records:
         records[0] = {
             name: records[0].get(name) for name, given in zip(names, header, strict=True) if given or name in used
         }
-    return records, lines
+    return name_records(records, file, places)
 
 
-def _all_rows(text: str, separator: str, entry: Entry, matcher: Matcher, report: Report) -> list[Row]:
+def _all_rows(text: str, separator: str, file: LabelFile) -> list[Row]:
     try:
-        rows = list(_rows(text, separator, entry))
+        rows = list(_rows(text, separator, file.entry))
         for line, cells in rows:
-            if _holds_other_rows(cells, separator, matcher):
+            if _holds_other_rows(cells, separator, file.matcher):
                 raise DataError(
-                    f"{entry}, line {line}, opens a quote that takes in the rows after it; "
+                    f"{file}, line {line}, opens a quote that takes in the rows after it; "
                     'write a quote that is part of a value as "", and put quotes around that value'
                 )
         return rows
@@ -88,7 +90,7 @@ def _all_rows(text: str, separator: str, entry: Entry, matcher: Matcher, report:
         lines = [(number, line.split("\t")) for number, line in enumerate(lines_of(text), start=1) if line.strip()]
         if separator != "\t" or len({len(cells) for _, cells in lines}) > 1 or len(lines[0][1]) == 1:
             raise
-    report.note(f"{entry}: its quotes do not enclose cells, so each is kept as part of its text")
+    file.note("its quotes do not enclose cells, so each is kept as part of its text")
     return [(number, [cell.strip() for cell in cells]) for number, cells in lines]
 
 

@@ -17,18 +17,7 @@ from converters.labels.documents import Record
 from converters.labels.keys import get
 from converters.labels.missing import fill_missing, is_spreadsheet_error
 from converters.labels.naming import Naming
-from converters.labels.values import (
-    Values,
-    as_array,
-    as_json,
-    as_text,
-    blank,
-    class_values,
-    converted,
-    grouped,
-    is_nan,
-    typed,
-)
+from converters.labels.values import Values, as_array, as_json, as_text, blank, class_values, is_nan, typed
 from converters.options import Options
 from converters.report import Report, counted
 
@@ -141,9 +130,7 @@ class LabelTyper:
             wanted = self._naming.dtype(name, key_prefix + key)
             if wanted is None:
                 stored = self._stored.get(name)
-                wanted = (
-                    stored.dtype if stored and isinstance(stored.dtype, str) and key not in dtypes else dtypes.get(key)
-                )
+                wanted = dtypes.get(key, stored.dtype if stored and isinstance(stored.dtype, str) else None)
             values = self._parsed(_Raw(name, key_prefix + key, by_key.pop(key), wanted), key in with_cells)
             if wanted is None and _is_record(values):
                 yield from self._flatten(values, f"{name}.", f"{key_prefix}{key}.", {})
@@ -181,17 +168,10 @@ class LabelTyper:
 
     def _given_classes(self, name: str, candidates: list[str]) -> Classes | None:
         classes = self._given.get(name)
-        if (
-            classes is None
-            and len(self._given) == 1
-            and name in candidates
-            and not self._given.keys() & set(candidates)
-        ):
+        if len(self._given) == 1 and name in candidates and self._given.keys().isdisjoint(candidates):
             chosen = [each for each in candidates if each.lower() in ("label", "labels")] or candidates
             if len(chosen) > 1:
-                raise UsageError(
-                    f"--classes could be for {listing(map(repr, chosen))}; --rename the one that it is for to label"
-                )
+                raise UsageError(f"--classes could be for {listing(map(repr, chosen))}; --rename its field to label")
             classes = next(iter(self._given.values())) if name == chosen[0] else None
         self._given_was_used |= classes is not None
         return classes
@@ -223,10 +203,8 @@ class LabelTyper:
             )
         column = self._cast(raw, column or typed(raw.values), counts)
         if str(column.field.dtype) == "json" and _has_class_name(raw) and _has_mixed_labels(raw.values):
-            self._notes.append(
-                f"{raw.name!r} has labels of several kinds, and is kept as JSON; "
-                f"--categorical '{raw.name}' makes them all classes"
-            )
+            advice = f"--categorical '{raw.name}' makes them all classes"
+            self._notes.append(f"{raw.name!r} has labels of several kinds, and is kept as JSON; {advice}")
         elif isinstance(column.field.dtype, str) and (odd := _odd_among_numbers(raw.values)) is not None:
             self._notes.append(
                 f"{raw.name!r} is mostly numbers, but is kept as {column.field.dtype} because of {odd!r:.60}"
@@ -286,7 +264,7 @@ class LabelTyper:
                     raw.name, column, present, is_class=_has_class_name(raw), dtype=dtype, stored=stored
                 )
         for name, each in made.items():
-            each = each if counts is None else grouped(each, raw.values, counts)
+            each = each if counts is None else each.group_by_sample(raw.values, counts)
             field = with_traits(each.field, per_object=counts is not None)
             self._columns[name] = Values(replace(field, role=_role(name, raw.key, field)), each.values)
 
@@ -323,7 +301,7 @@ def _check_classes(raw: _Raw, classes: Classes | None, counts: list[int] | None)
 
 def _in_dtype(values: Sequence[Any], column: Values, dtype: np.dtype[Any]) -> Values:
     column = _forced(values, dtype) if isinstance(column.field.dtype, str) else column
-    return converted(column, dtype, np.array([value is not None for value in values], bool))
+    return column.in_dtype(dtype, np.array([value is not None for value in values], bool))
 
 
 def _has_mixed_labels(values: Sequence[Any]) -> bool:

@@ -27,6 +27,23 @@ class Values:
     def changed(self, field: Field, change: Change) -> "Values":
         return Values(field, change(self.values, np.arange(len(self.values))))
 
+    def in_dtype(self, dtype: np.dtype[Any], present: Array) -> "Values":
+        field = replace(self.field, dtype=dtype, classes=self.field.classes if dtype.kind in "iu" else None)
+        if not isinstance(self.values, np.ndarray) or present.all():
+            return Values(field, cast_values(self.values, dtype))
+        rows = blank(field, len(self.values))
+        rows[present] = cast_values(self.values[present], dtype)
+        return Values(field, rows)
+
+    def group_by_sample(self, raw: Sequence[Any], counts: Sequence[int]) -> "Values":
+        """From a column of objects to one of samples, each with its count of objects."""
+        bounds = list(itertools.pairwise([0, *itertools.accumulate(counts)]))
+        if not isinstance(self.values, np.ndarray):
+            values = self.values if str(self.field.dtype) == "json" else raw
+            return as_json([list(values[start:stop]) for start, stop in bounds])
+        field = replace(self.field, shape=(None, *self.field.shape))
+        return Values(field, [self.values[start:stop] for start, stop in bounds])
+
 
 def as_json(values: Sequence[Any]) -> Values:
     return Values(Field("json"), list(values))
@@ -136,23 +153,3 @@ def cast_values(values: Any, dtype: np.dtype[Any]) -> Any:
     if isinstance(values, np.ndarray):
         return cast(values, dtype, round_floats=True)
     return [cast(value, dtype, round_floats=True) for value in values]
-
-
-def converted(column: Values, dtype: np.dtype[Any], present: Array) -> Values:
-    field = replace(column.field, dtype=dtype, classes=column.field.classes if dtype.kind in "iu" else None)
-    values = column.values
-    if not isinstance(values, np.ndarray) or present.all():
-        return Values(field, cast_values(values, dtype))
-    rows = blank(field, len(values))
-    rows[present] = cast_values(values[present], dtype)
-    return Values(field, rows)
-
-
-def grouped(column: Values, raw: Sequence[Any], counts: Sequence[int]) -> Values:
-    """From a column of objects to one of samples, each with its count of objects."""
-    bounds = list(itertools.pairwise([0, *itertools.accumulate(counts)]))
-    if not isinstance(column.values, np.ndarray):
-        values = column.values if str(column.field.dtype) == "json" else raw
-        return as_json([list(values[start:stop]) for start, stop in bounds])
-    field = replace(column.field, shape=(None, *column.field.shape))
-    return Values(field, [column.values[start:stop] for start, stop in bounds])

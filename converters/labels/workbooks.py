@@ -10,8 +10,7 @@ from typing import Any
 from chunkstore.core import DataError, byte_size, listing
 from converters.inputs import Entry
 from converters.labels.documents import read_bytes
-from converters.labels.matching import Matcher
-from converters.report import Report
+from converters.labels.label_file import LabelFile
 
 # openpyxl holds an object for each cell, so larger tables belong in a CSV file.
 MAX_UNPACKED_BYTES, MAX_CELLS = 256 * 1024 * 1024, 5_000_000
@@ -19,12 +18,12 @@ MAX_UNPACKED_BYTES, MAX_CELLS = 256 * 1024 * 1024, 5_000_000
 Row = tuple[int, list[str]]  # A line number and its cells.
 
 
-def read_sheet(entry: Entry, matcher: Matcher, report: Report) -> list[Row]:
+def read_sheet(file: LabelFile) -> list[Row]:
     """The rows that are not empty, of the one visible sheet that names images."""
-    data = read_bytes(entry)
+    entry, data = file.entry, read_bytes(file.entry)
     values, formulas = _load(entry, data, data_only=True), _load(entry, data, data_only=False)
     sheets = {each.title: _rows(each, entry) for each in values.worksheets if each.sheet_state == "visible"}
-    matches = {name: [matcher.find(cell) for _, row in rows for cell in row] for name, rows in sheets.items()}
+    matches = {name: [file.matcher.find(cell) for _, row in rows for cell in row] for name, rows in sheets.items()}
     titles = [name for name, found in matches.items() if any(each.is_whole_name for each in found)]
     titles = titles or [name for name, found in matches.items() if any(each.files for each in found)] or [*sheets][:1]
     if len(titles) != 1:
@@ -33,7 +32,7 @@ def read_sheet(entry: Entry, matcher: Matcher, report: Report) -> list[Row]:
         if (saved := values[titles[0]][cell.coordinate]).value is None and saved.data_type == "n":
             raise DataError(f"{entry} has no result for its formula in {cell.coordinate}; open it and save it again")
     if others := [name for name, rows in sheets.items() if rows and name != titles[0]]:
-        report.note(f"{entry}: read the sheet {titles[0]!r}, and not {listing(map(repr, others))}")
+        file.note(f"read the sheet {titles[0]!r}, and not {listing(map(repr, others))}")
     return sheets[titles[0]]
 
 

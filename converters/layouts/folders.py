@@ -9,7 +9,7 @@ from chunkstore.core import DataError
 from chunkstore.formats import DICOM_SUFFIXES, NIFTI_SUFFIXES, SUFFIXES
 from converters.inputs import Entry, Tree
 from converters.labels import Record
-from converters.layouts.folder_names import purpose_in, split_folder
+from converters.layouts.folder_names import MASK_WORD, purpose_in, split_folder
 from converters.layouts.patterns import gather_sets, patterns_of
 from converters.layouts.samples import Samples
 from converters.layouts.source import Confidence, Reading, Source
@@ -112,4 +112,5 @@ def note_unlabelled(left: Sequence[Entry], kept: Sequence[Entry], labels: object
             f"{counted(len(left), 'image')} of {len(left) + len(kept):,} would be left out for lack of a label{where}, "
             f"such as {left[0]}; pass {advice} to take them all, or --skip-bad to leave them out"
         )
-    into.report.note(f"left out {counted(len(left), 'image')} with no label, such as {left[0]}")
+    hint = " (if a label names them, --mask mask=KEY reads them)" if labels and MASK_WORD.search(left[0].name) else ""
+    into.note_left_out(left, f"with no label{hint}")

@@ -9,7 +9,6 @@ from converters.inputs import Entry, Tree, suffix_of
 from converters.labels import Record
 from converters.layouts.samples import ARRAY_MARK, Samples
 from converters.options import Options
-from converters.report import counted
 
 Captures = tuple[str, ...]
 
@@ -127,8 +126,8 @@ def gather_sets(
     matched = {path for by_captures in found for layers in by_captures.values() for path in layers.values()}
     for path in sorted(matched - claimed):
         into.reject(path, f"no {first.field} has the same captures", Entry(tree, path))
-    if not options.mask_keys and (others := [path for path in images if path not in matched]):
-        into.report.note(f"{tree}: left out {counted(len(others), 'image')} that no pattern takes, such as {others[0]}")
+    if not options.mask_keys:
+        into.note_left_out([Entry(tree, path) for path in images if path not in matched], "that no pattern takes")
     ordered = {Entry(tree, path): sets[path] for path in sorted(sets, key=lambda path: path.split("/"))}
     into.sets |= {file: files for file, (_, files) in ordered.items()}
     return {file: captures for file, (captures, _) in ordered.items()}

@@ -1,7 +1,7 @@
 """What every layout is read into: files or arrays, with labels as they were written."""
 
 import functools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -14,7 +14,7 @@ from converters.labels import KnownClasses, Matcher, Named, Record
 from converters.layouts.folder_names import names_other_folder
 from converters.layouts.target_facts import TargetFacts
 from converters.options import Options
-from converters.report import Report
+from converters.report import Report, counted
 
 ARRAY_MARK = "::"  # Between the name of a file and that of an array in it.
 SERIES_MARK = "/"  # After the name of a folder, which the names of its slices follow.
@@ -53,6 +53,12 @@ class Samples:
         self.objects.append(_NO_OBJECTS if objects is None else objects)
         self.splits.append(split)
 
+    def label_rows(self, records: Sequence[Record], split: str | None = None) -> None:
+        """Those of the next rows of `arrays`."""
+        self.records += records
+        self.objects += [_NO_OBJECTS] * len(records)
+        self.splits += [split] * len(records)
+
     def add_classes(self, records: Sequence[Record], split: str | None) -> None:
         """Labels that are of no sample here, and whose classes count."""
         self.records_elsewhere += records
@@ -85,42 +91,40 @@ class Samples:
         for items in lists:
             items[:] = [item for row, item in enumerate(items) if row not in reasons]
 
-    def matched(self, named: Sequence[Named], label_file: object, matcher: Matcher) -> Iterator[tuple[Entry, Named]]:
-        """Each record with the image that it names. Those that name none, or leave a doubt, are rejected."""
-        spellings: dict[Entry, Any] = {}
-        ignored: dict[str, None] = {}
-        pairs, doubtful, is_elsewhere = [], set[Entry](), functools.cache(names_other_folder)
+    def note_left_out(self, images: Collection[Entry], why: str) -> None:
+        if images:
+            self.report.note(f"left out {counted(len(images), 'image')} {why}, such as {next(iter(images))}")
+
+    def match_names(self, named: Sequence[Named], label_file: object, matcher: Matcher) -> dict[Entry, list[Named]]:
+        """The records by the image that they name. Those that name none, or leave a doubt, are rejected."""
+        rows, ignored = dict[Entry, list[Named]](), dict[str, None]()
+        doubtful, is_elsewhere = set[Entry](), functools.cache(names_other_folder)
         for each in named:
-            match, where = matcher.find(each.name), f"{label_file}, {each.where}"
-            if not match.files:
+            files, _, folders, _ = matcher.find(each.name)
+            path, where = str(each.where if each.name is None else each.name), f"{label_file}, {each.where}"
+            if len(files) > 1 and self.options.split:  # Splits often number their files alike.
+                files = [f for f in files if f.name.lower().startswith(f"{self.options.split.lower()}/")] or files
+            is_foreign = bool(files and folders) and f"/{folders}/" not in f"/{files[0].name}"
+            if not files:
                 reason = "it names no image" if each.name is None else f"there is no image {each.name!r:.300}"
-                self.reject(each.where if each.name is None else str(each.name), reason, where)
-                continue
-            if len(match.files) > 1 and self.options.split:  # Splits often number their files alike.
-                folder = f"{self.options.split.lower()}/"
-                match = match._replace(
-                    files=[f for f in match.files if f.name.lower().startswith(folder)] or match.files
-                )
-            if len(match.files) > 1:
-                self.reject(
-                    str(each.name), f"{each.name!r} could be {listing(match.files)}, without more of its path", where
-                )
-                continue
-            file, folders = match.files[0], match.ignored_folders
-            is_own = f"/{folders}/" in f"/{file.name}"
-            if folders and not is_own and is_elsewhere(folders, file.tree, matcher.prefix):
-                reason = f"{each.name!r} lies in {folders}, so its labels are not those of {file}"
-                self.reject(str(each.name), f"{reason} (give the right folder as SOURCE, or correct the names)", where)
-                continue
-            if spellings.setdefault(file, each.name) != each.name and file not in doubtful:
-                self.reject(file.name, f"both {spellings[file]!r} and {each.name!r} match {file}", where)
-                doubtful.add(file)
-            if folders and not f"/{matcher.prefix}".endswith(f"/{folders}/"):
-                ignored[folders] = None
-            pairs.append((file, each))
+                self.reject(path, reason, where)
+            elif len(files) > 1:
+                self.reject(path, f"{each.name!r} could be {listing(files)}, without more of its path", where)
+            elif is_foreign and is_elsewhere(folders, files[0].tree, matcher.prefix):
+                reason = f"{each.name!r} lies in {folders}, so its labels are not those of {files[0]}"
+                self.reject(path, f"{reason} (give the right folder as SOURCE, or correct the names)", where)
+            else:
+                (group := rows.setdefault(file := files[0], [])).append(each)
+                if group[0].name != each.name and file not in doubtful:
+                    self.reject(file.name, f"both {group[0].name!r} and {each.name!r} match {file}", where)
+                    doubtful.add(file)
+                if folders and not f"/{matcher.prefix}".endswith(f"/{folders}/"):
+                    ignored[folders] = None
         if ignored:
             self.report.note(f"{label_file}: to match labels with images, ignored the folders {listing(ignored)}")
-        return (pair for pair in pairs if pair[0] not in doubtful)
+        for file in doubtful:
+            del rows[file]
+        return rows
 
     def files_of(self, key: str, row: int) -> list[Entry]:
         """Those of one field: one file, or the layers of a stack."""

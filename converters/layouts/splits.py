@@ -14,7 +14,6 @@ from converters.layouts.samples import Samples
 from converters.layouts.source import Confidence, Reading, Source
 from converters.layouts.tables.finding import label_files_by_split
 from converters.options import Options
-from converters.report import counted
 
 
 def rate(source: Source) -> Iterator[Reading]:
@@ -34,9 +33,8 @@ def note_unread(source: Source, parts: Sequence[Source], into: Samples) -> None:
     """Of what lies outside the splits that are read."""
     prefixes, labels = tuple(part.prefix for part in parts), {part.labels for part in parts}
     source.note_unread(into, {name for name in source.others if name.startswith(prefixes) or name in labels})
-    if left := [name for name in source.images if not name.startswith(prefixes)]:
-        example = Entry(source.tree, left[0])
-        into.report.note(f"left out {counted(len(left), 'image')} outside the splits with labels, such as {example}")
+    left = [Entry(source.tree, name) for name in source.images if not name.startswith(prefixes)]
+    into.note_left_out(left, "outside the splits with labels")
 
 
 def choose_splits(splits: Iterable[str], options: Options, where: object) -> list[str]:

@@ -9,12 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from chunkstore.core import MAX_DIMENSIONS, Array, DataError, Field, UsageError, cast, default_axes
+from chunkstore.core import MAX_DIMENSIONS, DataError, Field, UsageError, cast, default_axes
 from converters.inputs import ArrayInput, Arrays, Entry, Rows, Scratch, local_entry, take_rows, unpack_rows
-from converters.labels import read_classes
 from converters.layouts.samples import Samples
 from converters.layouts.source import Confidence, Reading, Source
-from converters.options import Options
 
 _DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 _GZIP = b"\x1f\x8b"
@@ -36,30 +34,16 @@ def add(readings: Sequence[Reading], into: Samples) -> None:
     if len(images.shape) < 2:
         raise DataError(f"{entry} holds labels; give the image file as SOURCE, and this one as --labels")
     image = Field(images.dtype.newbyteorder("="), images.shape[1:], "image", default_axes(images.shape[1:]))
-    fields, label_stamp = {"image": ArrayInput(image, partial(take_rows, [images]))}, None
+    into.arrays = Arrays(count, {"image": ArrayInput(image, partial(take_rows, [images]))}, entry.stat())
     if options.labels is not None and options.labels != "none":
         beside = entry.tree.find(options.labels)
         label_file = beside if isinstance(beside, Entry) else local_entry(options.labels)
         labels = read_idx(label_file, scratch)
         if labels.shape[0] != count or len(labels.shape) > 2:
             raise DataError(f"{entry} holds {count:,} images, but {label_file} has the shape {labels.shape}")
-        fields["label"], label_stamp = (
-            _labels(cast(labels.read(0, count), np.dtype(np.int64)), options),
-            label_file.stat(),
-        )
+        into.label_rows([{"label": each} for each in cast(labels.read(0, count), np.dtype(np.int64)).tolist()])
     elif options.classes is not None:
         raise UsageError("--classes needs --labels")
-    identity = (entry.stat(), label_stamp, options.classes and fields["label"].field)
-    into.arrays = Arrays(count, fields, identity)
-
-
-def _labels(labels: Array, options: Options) -> ArrayInput:
-    names = None
-    if options.classes is not None:
-        classes = next(iter(read_classes(options.classes, options.encoding).values()))
-        values, where = np.unique(labels, return_inverse=True)
-        labels, names = np.array([classes.index(value, "label") for value in values.tolist()])[where], classes.names
-    return ArrayInput(Field("int64", labels.shape[1:], classes=names), labels.__getitem__)
 
 
 def read_idx(entry: Entry, scratch: Scratch) -> Rows:

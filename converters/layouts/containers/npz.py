@@ -22,30 +22,21 @@ def rate(source: Source) -> Iterator[Reading]:
 
 
 def add(readings: Sequence[Reading], into: Samples) -> None:
-    given, options = readings[0].source.given, into.options
-    assert given.entry is not None
+    inputs, options = [each.source.given for each in readings], into.options
+    found = [part for given in inputs for part in _splits(given, into)]
     if options.keep_encoded:
-        _add_as_files([each.source.given for each in readings], into)
-        return
-    options.refuse(["no_exif"], "does not apply to an .npz file")
-    parts = []
-    for _, images, records, split in _splits(given, into):
-        parts.append(images)
-        into.records += records
-        into.objects += [[]] * len(records)
-        into.splits += [split] * len(records)
-    shape = parts[0].shape[1:]
-    field = Field(parts[0].dtype.newbyteorder("="), shape, "image", default_axes(shape))
-    identity = (given.entry.stat(), options.split)
-    into.arrays = Arrays(len(into.records), {"image": ArrayInput(field, partial(take_rows, parts))}, identity)
-
-
-def _add_as_files(inputs: Sequence[Input], into: Samples) -> None:
-    into.has_paths = False  # The store has the same fields either way.
-    for given in inputs:
-        for entry, images, records, split in _splits(given, into):
+        into.has_paths = False  # The store has the same fields either way.
+        for entry, images, records, split in found:
             for file, record in zip(rows_as_files(entry, images), records, strict=True):
                 into.add(file, record, split=split)
+        return
+    options.refuse(["no_exif"], "does not apply to an .npz file")
+    for _, _, records, split in found:
+        into.label_rows(records, split)
+    parts = [images for _, images, _, _ in found]
+    field = Field(parts[0].dtype.newbyteorder("="), parts[0].shape[1:], "image", default_axes(parts[0].shape[1:]))
+    identity = (inputs[0].entry and inputs[0].entry.stat(), options.split)
+    into.arrays = Arrays(len(into.records), {"image": ArrayInput(field, partial(take_rows, parts))}, identity)
 
 
 def _splits(given: Input, into: Samples) -> list[tuple[Entry, Rows, list[Record], str | None]]:

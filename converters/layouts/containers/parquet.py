@@ -1,7 +1,7 @@
 """Parquet files as Hugging Face's `datasets` writes them: a row is a sample, and holds its images' files."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from chunkstore.core import DataError, listing
@@ -12,8 +12,6 @@ from converters.layouts.samples import Samples
 from converters.layouts.source import Confidence, Reading, Source
 
 SUFFIXES = (".parquet", ".pq")
-
-Namer = Callable[[Any], Any]  # Puts the names of classes in place of their indices.
 
 
 def rate(source: Source) -> Iterator[Reading]:
@@ -42,11 +40,12 @@ def add(readings: Sequence[Reading], into: Samples) -> None:
             raise DataError(f"{first} has the images {listing(into.roles)}, but {entry} has {listing(roles)}")
         dropped = dict.fromkeys(name for name in (*images, *labels, *others) if name in into.options.drop)
         labels = [name for name in labels if name not in dropped]
-        namers = {name: _namer(file.features.get(name), name, into) for name in labels}
+        classes = dict(_find_classes({name: file.features.get(name) for name in labels}, ""))
+        for key, names in classes.items():
+            into.classes.listed[key] = list(dict.fromkeys([*into.classes.listed.get(key, ()), *names]))
         for row_number, row in enumerate(file.rows(list(roles), labels)):
             try:
-                record = {name: _plain(row[name]) for name in labels}
-                record |= {name: namer(record[name]) for name, namer in namers.items() if namer}
+                record = {name: _plain(row[name], name, classes) for name in labels}
             except DataError as error:
                 into.reject(row[next(iter(roles))], str(error), f"{entry}, row {row_number}")
                 continue
@@ -57,51 +56,31 @@ def add(readings: Sequence[Reading], into: Samples) -> None:
         raise DataError(f"{first} has no rows")
 
 
-def _plain(value: Any) -> Any:
-    """As JSON would hold it. Dates and decimals become text."""
-    if value is None or type(value) in (bool, int, float, str):
-        return value
+def _plain(value: Any, key: str, classes: Mapping[str, list[str]]) -> Any:
+    """As JSON would hold it. Dates and decimals become text, and class indices their names."""
     if isinstance(value, dict):
-        return {key: _plain(each) for key, each in value.items()}
-    return list(map(_plain, value)) if isinstance(value, list | tuple) else str(value)
+        return {name: _plain(each, f"{key}.{name}", classes) for name, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(each, key, classes) for each in value]
+    if value is None or key not in classes:
+        return value if value is None or type(value) in (bool, int, float, str) else str(value)
+    if type(value) is not int or not -1 <= value < len(classes[key]):
+        raise DataError(f"its {key!r} is {value!r:.60}, and there are {len(classes[key])} classes")
+    return None if value == -1 else classes[key][value]  # A test split's labels may be withheld.
 
 
-def _namer(feature: Any, key: str, into: Samples) -> Namer | None:
-    """None where the feature has no `ClassLabel`, at any depth."""
-    if isinstance(feature, list):
-        return _namer(feature[0], key, into) if feature else None
-    if not isinstance(feature, dict):
-        return None
-    if feature.get("_type") == "ClassLabel":
-        return _class_namer(feature.get("names"), key, into)
-    if isinstance(feature.get("_type"), str):
-        return _namer(feature.get("feature"), key, into)
-    namers = {name: namer for name, each in feature.items() if (namer := _namer(each, f"{key}.{name}", into))}
-
-    def named(value: Any) -> Any:
-        if isinstance(value, dict):
-            return value | {name: namer(value[name]) for name, namer in namers.items() if name in value}
-        return list(map(named, value)) if isinstance(value, list) else value
-
-    return named if namers else None
-
-
-def _class_namer(listed: Any, key: str, into: Samples) -> Namer | None:
-    if not isinstance(listed, list) or not listed:
-        return None
-    names = [str(name).strip() for name in listed]
-    uses = Counter(names)
-    # Each index keeps a class of its own, though two may share a name.
-    names = [name if name and uses[name] == 1 else f"{name} ({index})".strip() for index, name in enumerate(names)]
-    into.classes.listed[key] = list(dict.fromkeys([*into.classes.listed.get(key, ()), *names]))
-
-    def named(value: Any) -> Any:
-        if isinstance(value, list):
-            return list(map(named, value))
-        if value is None or value == -1:  # As in a test split whose labels are withheld.
-            return None
-        if type(value) is not int or not 0 <= value < len(names):
-            raise DataError(f"its {key!r} is {value!r:.60}, and there are {len(names)} classes")
-        return names[value]
-
-    return named
+def _find_classes(feature: Any, key: str) -> Iterator[tuple[str, list[str]]]:
+    """The key and the names of each `ClassLabel`, at any depth."""
+    if isinstance(feature, list) and feature:
+        yield from _find_classes(feature[0], key)
+    elif not isinstance(feature, dict):
+        return
+    elif not isinstance(feature.get("_type"), str):
+        for name, each in feature.items():
+            yield from _find_classes(each, f"{key}.{name}" if key else name)
+    elif feature["_type"] != "ClassLabel":
+        yield from _find_classes(feature.get("feature"), key)
+    elif isinstance(listed := feature.get("names"), list) and listed:
+        uses = Counter(names := [str(name).strip() for name in listed])
+        # Each index keeps a class of its own, though two may share a name.
+        yield key, [name if name and uses[name] == 1 else f"{name} ({at})".strip() for at, name in enumerate(names)]

@@ -11,12 +11,11 @@ import numpy as np
 from chunkstore.core import Array, DataError, listing
 from chunkstore.formats import SUFFIXES
 from converters.inputs import TAR_SUFFIXES, Archive, Entry, Input, Tree, open_archive
-from converters.labels import Record, read_bytes, read_text
+from converters.labels import Record, read_bytes, read_sidecar, read_text
 from converters.layouts.containers import shards
 from converters.layouts.folder_names import split_in
 from converters.layouts.samples import Samples
 from converters.layouts.source import Confidence, Reading, Source
-from converters.layouts.tables.label_files import read_sidecar
 
 MOST_COLUMNS = 6  # A box, its class and its score.
 

@@ -1,11 +1,9 @@
 """What layouts with a file of annotations for each image have in common."""
 
 import functools
-from collections.abc import Collection
 
-from chunkstore.core import DataError, byte_size
 from chunkstore.datasets import purpose_of
-from converters.inputs import Entry, Tree, reading
+from converters.inputs import Entry, Tree
 from converters.layouts.folder_names import are_splits, split_in
 from converters.layouts.samples import Samples
 from converters.layouts.splits import choose_splits
@@ -13,13 +11,6 @@ from converters.report import counted
 
 MAX_FILE_BYTES = 8 * 1024 * 1024  # Of one image's annotations: a hundred thousand boxes, or more than any has.
 PROBED_FILES = 20
-
-
-def check_size(file: Entry, limit: int = MAX_FILE_BYTES) -> None:
-    with reading(file):
-        size = file.stat()[0]
-    if size > limit:
-        raise DataError(f"{file} takes {byte_size(size)}, and the limit is {byte_size(limit)}")
 
 
 def by_folder(images: list[str]) -> dict[str, list[str]]:
@@ -46,8 +37,3 @@ def in_splits(tree: Tree, images: list[str], splits: dict[str, list[str]], into:
             f"stored once, in {found[min(shared)]!r}; --split gives any one split whole"
         )
     return {name: found[name] for name in images if name in found}
-
-
-def note_left_out(tree: Tree, images: Collection[str], why: str, into: Samples) -> None:
-    if images:
-        into.report.note(f"left out {counted(len(images), 'image')} {why}, such as {Entry(tree, min(images))}")

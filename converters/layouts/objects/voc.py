@@ -10,7 +10,7 @@ from chunkstore.datasets import purpose_of
 from converters.inputs import Entry, Tree, stem_of
 from converters.labels import Matcher, read_bytes, read_text
 from converters.layouts.folder_names import split_folder, split_in
-from converters.layouts.objects.files import PROBED_FILES, by_folder, check_size, in_splits, note_left_out
+from converters.layouts.objects.files import MAX_FILE_BYTES, PROBED_FILES, by_folder, in_splits
 from converters.layouts.objects.voc_xml import Annotation, parse_annotation
 from converters.layouts.samples import Samples
 from converters.layouts.source import Confidence, Reading, Source
@@ -62,8 +62,7 @@ def _may_be_voc(file: Entry) -> bool:
 
 def _read(file: Entry, encoding: str | None) -> Annotation | str:
     try:
-        check_size(file)
-        return parse_annotation(read_bytes(file), encoding, file)
+        return parse_annotation(read_bytes(file, MAX_FILE_BYTES), encoding, file)
     except DataError as error:
         return str(error)
 
@@ -178,7 +177,7 @@ def _listed(tree: Tree, images: list[str], names: list[str], into: Samples, must
 def _add_source(source: Source, read: Annotations, into: Samples) -> None:
     tree, images, all_masks = source.tree, _images(source), _masks_by_key(source)
     paired, sets = _paired(tree, images, read, into), _image_sets(source)
-    others = set(source.images).difference(images, all_masks.values())
+    others = [Entry(tree, name) for name in sorted({*source.images}.difference(images, all_masks.values()))]
     splits = _published_splits(tree, images, sets, into) or by_folder(images)
     _keep_classes(tree, {name: read[file] for name, file in paired.items()}, splits, into)
     if is_listed := bool(sets) and into.options.split is not None:
@@ -189,9 +188,9 @@ def _add_source(source: Source, read: Annotations, into: Samples) -> None:
     if into.options.split is None:  # An image that no list names is of no split.
         kept = {name: kept.get(name, "") for name in labelled}
     if is_listed or into.options.split is None:
-        note_left_out(tree, set(images) - set(labelled), "with no label", into)
+        into.note_left_out([Entry(tree, name) for name in sorted({*images} - {*labelled})], "with no label")
     masks = _masks(tree, all_masks, list(kept), sets, into)
-    note_left_out(tree, others, "of segmentations that are not SegmentationClass", into)
+    into.note_left_out(others, "of segmentations that are not SegmentationClass")
     for name, split in kept.items():
         image, annotation = Entry(tree, name), read.get(paired.get(name, ""))
         if isinstance(annotation, str):

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from chunkstore.core import DataError, Field, listing
 from converters.inputs import Entry, Tree, stem_of, suffix_of
 from converters.labels import Record, read_bytes, read_classes, read_text
-from converters.layouts.objects.files import PROBED_FILES, by_folder, check_size, in_splits, note_left_out
+from converters.layouts.objects.files import MAX_FILE_BYTES, PROBED_FILES, by_folder, in_splits
 from converters.layouts.objects.yolo_paths import listed_splits, root_of
 from converters.layouts.objects.yolo_rows import looks_like_rows, parse_rows
 from converters.layouts.objects.yolo_settings import Settings, read_settings
@@ -48,18 +48,12 @@ def rate(source: Source) -> Iterator[Reading]:
         texts = []
         for name in list(labels.values())[:PROBED_FILES]:
             with contextlib.suppress(DataError):  # It is reported when the labels are read.
-                texts.append(_read_rows(Entry(source.tree, name), options.encoding).strip())
+                texts.append(read_text(Entry(source.tree, name), options.encoding, MAX_FILE_BYTES).strip())
         # Captions are also kept in text files that are named after their images.
         is_named = bool(_name_files(source) or _settings_files(source)) and not (is_beside and any(texts))
-        is_sure = (is_named or any(map(looks_like_rows, filter(None, texts)))) and not (
-            is_beside and source.has_classes
-        )
+        has_rows = any(map(looks_like_rows, filter(None, texts)))
+        is_sure = (is_named or has_rows) and not (is_beside and source.has_classes)
         yield Reading(source, "yolo", Confidence.ANNOTATED if is_sure else Confidence.POSSIBLE, "YOLO's labels")
-
-
-def _read_rows(file: Entry, encoding: str | None) -> str:
-    check_size(file)
-    return read_text(file, encoding)
 
 
 def _settings_files(source: Source) -> list[Entry]:
@@ -140,7 +134,7 @@ def _add_source(source: Source, settings: Settings, into: Samples) -> None:
         splits, why = by_folder([name for name in images if name in taken]), "outside the folders that have labels"
     kept = in_splits(tree, [name for name in images if name in taken], splits, into)
     if into.options.split is None:
-        note_left_out(tree, set(images) - taken, why, into)
+        into.note_left_out([Entry(tree, name) for name in images if name not in taken], why)
     _check_pairing(tree, source.ending_in(".txt"), list(kept), labels, into)
     lengths = set[int]()
     for name, split in kept.items():
@@ -148,9 +142,8 @@ def _add_source(source: Source, settings: Settings, into: Samples) -> None:
         try:
             if name in labels:
                 file = Entry(tree, labels[name])
-                objects = parse_rows(
-                    _read_rows(file, into.options.encoding), len(names or ()), settings.keypoints, file
-                )
+                text = read_text(file, into.options.encoding, MAX_FILE_BYTES)
+                objects = parse_rows(text, len(names or ()), settings.keypoints, file)
         except DataError as error:
             into.reject(name, str(error))
             continue

@@ -1,5 +1,6 @@
 """The rows of a YOLO label file, as objects whose coordinates are still fractions of the image."""
 
+import contextlib
 import re
 
 from chunkstore.core import DataError
@@ -32,11 +33,9 @@ def looks_like_rows(text: str) -> bool:
 
 def _numbers(line: str) -> list[float]:
     plain = line.replace(",", ".")  # Spaces set the numbers apart, so a comma can only be a decimal mark.
-    try:
+    with contextlib.suppress(ValueError):
         if not _NOT_NUMERIC.search(plain):
             return list(map(float, plain.split()))
-    except ValueError:
-        pass
     raise ValueError(f"{line.strip()[:60]!r} is not a row of numbers with spaces between them")
 
 

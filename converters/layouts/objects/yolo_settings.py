@@ -10,7 +10,6 @@ from chunkstore.core import DataError
 from chunkstore.datasets import SPLIT_NAMES
 from converters.inputs import Entry
 from converters.labels import read_bytes, read_text
-from converters.layouts.objects.files import check_size
 from converters.layouts.objects.yolo_rows import MAX_CLASSES
 from converters.layouts.target_facts import Pairs
 
@@ -30,9 +29,9 @@ class Settings:
 
 
 def read_settings(file: Entry, encoding: str | None) -> Settings:
-    check_size(file, MAX_YAML_BYTES)
+    text = read_text(file, encoding, MAX_YAML_BYTES) if encoding else read_bytes(file, MAX_YAML_BYTES)
     try:
-        return parse_settings(read_text(file, encoding) if encoding else read_bytes(file), file)
+        return parse_settings(text, file)
     except ValueError as error:
         raise DataError(f"{file}: {error}") from None
 

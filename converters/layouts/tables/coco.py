@@ -1,11 +1,12 @@
 """COCO annotation files."""
 
+from collections.abc import Iterable, Iterator
 from typing import Any
 from urllib.parse import unquote
 
 from chunkstore.core import DataError, listing
 from converters.inputs import Entry
-from converters.labels import Matcher, Named, Record, as_integer, as_number, check_nesting, name_records
+from converters.labels import Matcher, Named, Record, as_integer, as_number, check_nesting
 from converters.layouts.samples import Samples
 
 _SECTIONS = ("images", "annotations", "categories")
@@ -18,20 +19,15 @@ def suits(document: Any) -> bool:
     first = images[0] if images and isinstance(images[0], dict) else {}
     if "id" in first and not first.keys().isdisjoint({"file_name", "coco_url"}):
         return "annotations" in document or "categories" in document
-    annotations = document.get("annotations")
-    return (
-        bool(first)
-        and isinstance(annotations, list)
-        and any(isinstance(each, dict) and "image_id" in each for each in annotations[:9])
-    )
+    annotations = document["annotations"] if first and isinstance(document.get("annotations"), list) else []
+    return any(isinstance(each, dict) and "image_id" in each for each in annotations[:9])
 
 
 def add(document: Any, entry: Entry, matcher: Matcher, into: Samples) -> None:
     into.options.refuse(["group_rows"], f"does not apply to {entry}, which is in COCO's format")
     images, annotations, categories = (_section(document, name, entry) for name in _SECTIONS)
-    if any(type(each.get("id")) is float for each in images) or any(
-        type(each.get("id")) is not int for each in categories
-    ):
+    has_float_ids = any(type(each.get("id")) is float for each in images)
+    if has_float_ids or any(type(each.get("id")) is not int for each in categories):
         _restore_numbers([*images, *annotations])
     into.categories = into.categories or {}
     for number, category in enumerate(categories, start=1):
@@ -40,23 +36,17 @@ def add(document: Any, entry: Entry, matcher: Matcher, into: Samples) -> None:
             raise DataError(f"{entry}, category {number}, needs an integer id and a name")
         into.name_categories([(key, name)], entry)
         into.targets.name_keypoints(category.get("keypoints"))
-    named = _by_id(_named(images, entry, matcher, into), entry, into)
+    named = _by_id(_name_images(images, entry, matcher, into.options.path_key), entry, into)
     objects = _objects(annotations, named, into.categories, entry, into)
     sound = [each for key, each in named.items() if each and key in objects]
-    by_file: dict[Entry, list[Named]] = {}
-    for file, each in into.matched(sound, entry, matcher):
-        by_file.setdefault(file, []).append(each)
-    for file, (each, *again) in by_file.items():
+    for file, (each, *again) in into.match_names(sound, entry, matcher).items():
         if again:
             into.reject(file.name, f"{each.name!r} is listed twice, under different ids", f"{entry}, {again[0].where}")
         else:
             into.add(file, each.record, objects[each.record["image_id"]])
     others = [repr(key) for key in document if key not in _SECTIONS]
-    others += [
-        f"the categories' {key!r}"
-        for key in dict.fromkeys(k for c in categories for k in c)
-        if key not in ("id", "name")
-    ]
+    keys = dict.fromkeys(key for category in categories for key in category)
+    others += [f"the categories' {key!r}" for key in keys if key not in ("id", "name")]
     if others:
         into.report.note(f"{entry}: {listing(others)} describe no one image, and are left out")
 
@@ -77,16 +67,13 @@ def _restore_numbers(records: list[Record]) -> None:
                 record[key] = number
 
 
-def _named(images: list[Record], entry: Entry, matcher: Matcher, into: Samples) -> list[Named]:
-    ids, places = [image.pop("id", None) for image in images], [f"image {n}" for n in range(1, len(images) + 1)]
-    if any("file_name" in image or "coco_url" in image for image in images):
-        into.options.refuse(["path_key"], f"does not apply to {entry}, which is in COCO's format")
-        names = [image.pop("file_name", None) or _name_in(image.get("coco_url"), matcher) for image in images]
-    else:
-        options = into.options
-        found = name_records(images, places, entry, matcher, options.path_key, into.report, options.mask_keys.values())
-        names = [each.name for each in found]
-    return list(map(Named, names, ({"image_id": key, **image} for key, image in zip(ids, images, strict=True)), places))
+def _name_images(images: list[Record], entry: Entry, matcher: Matcher, path_key: str | None) -> Iterator[Named]:
+    key = path_key or "file_name"
+    if images and not any(key in image or ("coco_url" in image and not path_key) for image in images):
+        raise DataError(f"the images of {entry} have no {key!r}; pass --path-key with one of {listing(images[0], 12)}")
+    for number, image in enumerate(images, start=1):
+        name = image.pop(key, None) or _name_in(image.get("coco_url"), matcher)
+        yield Named(name, {"image_id": image.pop("id", None), **image}, f"image {number}")
 
 
 def _name_in(url: Any, matcher: Matcher) -> str | None:
@@ -97,7 +84,7 @@ def _name_in(url: Any, matcher: Matcher) -> str | None:
     return parts[-1] if len(matcher.find(parts[-1]).files) < 2 else "/".join(parts[-2:])
 
 
-def _by_id(images: list[Named], entry: Entry, into: Samples) -> dict[Any, Named | None]:
+def _by_id(images: Iterable[Named], entry: Entry, into: Samples) -> dict[Any, Named | None]:
     """None for an id that is rejected."""
     groups: dict[Any, list[Named]] = {}
     for each in images:
@@ -107,12 +94,8 @@ def _by_id(images: list[Named], entry: Entry, into: Samples) -> dict[Any, Named 
             into.reject(str(each.name or each.where), "it has no id", f"{entry}, {each.where}")
     for key, group in groups.items():
         for each in group if len(group) > 1 else ():
-            names = " and ".join(repr(image.name) for image in group[:2])
-            into.reject(
-                str(each.name),
-                f"image id {key!r} is repeated, for {names}, so its annotations could be either's",
-                entry,
-            )
+            reason = f"image id {key!r} is repeated, for {group[0].name!r} and {group[1].name!r}"
+            into.reject(str(each.name), f"{reason}, so its annotations could be either's", entry)
     return {key: group[0] if len(group) == 1 else None for key, group in groups.items()}
 
 

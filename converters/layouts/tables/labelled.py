@@ -4,12 +4,12 @@ from collections.abc import Collection, Sequence
 
 from chunkstore.core import DataError
 from converters.inputs import Entry, Tree
-from converters.labels import Matcher, Record
+from converters.labels import Matcher, Record, read_sidecar
 from converters.layouts.folders import entries_of, match_patterns, note_unlabelled
 from converters.layouts.samples import Samples
 from converters.layouts.source import Reading, Source
 from converters.layouts.tables.finding import find_sidecars, stray_sidecars
-from converters.layouts.tables.label_files import add_labelled, read_sidecar
+from converters.layouts.tables.label_files import add_labelled
 from converters.layouts.tables.masks import add_masks
 
 
@@ -45,6 +45,7 @@ def _add_group(readings: Sequence[Reading], into: Samples) -> None:
     _merge_records(first, sidecars, captures, into)
     images = [Entry(each.tree, name) for each in sources for name in each.images] if into.options.image else files
     taken = add_masks(images, first, into).union(into.files[first:])
+    _share_equal_records(into.records, first)
     skipped = {path for path, _ in into.skipped}
     if left := [file for file in _left_out(files, taken, into) if file.name not in skipped]:
         note_unlabelled(left, list(set(files).difference(left)), labels or "a JSON file", into)
@@ -65,8 +66,6 @@ def _merge_records(first: int, sidecars: dict[Entry, Entry], captures: dict[Entr
                 _merge(record, read_sidecar(sidecars[file], into.options.encoding), sidecars[file])
             _merge(record, captures.get(file, {}), file)
         except DataError as error:
-            if not into.options.skip_bad:
-                raise
             faults[row] = str(error)
     into.leave_out(faults)
 
@@ -75,6 +74,14 @@ def _merge(record: Record, more: Record, giver: Entry) -> None:
     for key, value in more.items():
         if record.setdefault(key, value) != value:
             raise DataError(f"{giver} gives {key!r} as {value!r:.60}, but the label file gives {record[key]!r:.60}")
+
+
+def _share_equal_records(records: list[Record], first: int) -> None:
+    """A record takes more memory than all else of its sample, and a table of classes has few different ones."""
+    shared: dict[object, Record] = {}
+    for row in range(first, len(records)):
+        if all(isinstance(value, str) or type(value) is int for value in records[row].values()):
+            records[row] = shared.setdefault(tuple(records[row].items()), records[row])
 
 
 def _left_out(files: Sequence[Entry], taken: Collection[Entry], into: Samples) -> list[Entry]:

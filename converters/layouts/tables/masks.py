@@ -3,27 +3,24 @@
 from collections.abc import Sequence
 
 from converters.inputs import Entry
-from converters.labels import KeyPath, Matcher, Record, given_key, leaves, no_such_key, probed, take
+from converters.labels import KeyPath, Matcher, Record, find_key, take
 from converters.layouts.samples import Samples
 
 
 def add_masks(candidates: Sequence[Entry], start: int, into: Samples) -> set[Entry]:
     """Pair the samples from row `start` on with the masks that their labels name. Gives the files that are named."""
     images, used = set(into.files[start:]), set[Entry]()
+    if not (images and into.options.mask_keys):
+        return used
     # A mask often has its image's name, in another folder.
     matcher = Matcher([file for file in candidates if file not in images])
-    if not images or not (matcher.files or into.options.mask_keys):
-        return used
     labels = {row: [into.records[row], *into.objects[row]] for row in range(start, len(into.files))}
-    if not into.options.mask_keys:
-        return _note_named_files([record for each in labels.values() for record in each[:2]], matcher, into)
     first, faults = next(iter(into.roles)), dict[int, str]()
     records = [record for each in labels.values() for record in each]
-    keys = {}
-    for field, name in into.options.mask_keys.items():
-        if (key := given_key(records, name)) is None:
-            raise no_such_key(records, name, "--mask", "the label file")
-        keys[field], into.roles[field] = key, "mask"
+    keys = {
+        field: find_key(records, name, "--mask", "the label file") for field, name in into.options.mask_keys.items()
+    }
+    into.roles |= dict.fromkeys(keys, "mask")
     for row, file in enumerate(into.files[start:], start):
         files = into.sets.setdefault(file, {first: (file.name,)})
         for field, key in keys.items():
@@ -45,19 +42,3 @@ def _mask(image: Entry, records: list[Record], key: KeyPath, matcher: Matcher) -
     if len(files) > 1:
         return f"its mask {names[0]!r} could be {files[0]} or {files[1]}"
     return files[0] if files else f"there is no mask {names[0]!r:.300} in {image.tree}"
-
-
-def _note_named_files(records: list[Record], matcher: Matcher, into: Samples) -> set[Entry]:
-    if into.options.image:  # The patterns have said which files count.
-        return set()
-    tried = probed(records[::2]), probed(records[1::2])  # A stride could meet only the records, or only the objects.
-    keys = {
-        key for each in tried for record in each for key, value in leaves(record) if matcher.find(value).is_whole_name
-    }
-    for name in sorted(map(".".join, keys)):
-        if name not in into.options.drop:
-            into.report.note(
-                f"{name!r} names image files, and only their names are stored; --mask 'mask={name}' reads them as masks"
-            )
-    values = (value for record in records for key, value in leaves(record) if key in keys) if keys else ()
-    return {file for value in values for file in matcher.find(value).files}

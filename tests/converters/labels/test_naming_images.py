@@ -108,7 +108,6 @@ def frames(key, first, second):
             "schema": {"fields": fields, "primaryKey": ["index"], "pandas_version": "1.4.0"},
             "data": [{"index": n, **row} for n, row in enumerate(rows)],
         },
-        "lists": {key: [first, second], "label": ["dog", "cat"]},
     }
 
 
@@ -221,7 +220,7 @@ def test_a_column_of_mask_files_is_pointed_out_and_then_read(source, store_path,
     save_images(source, ["images/a.png", "images/b.png", "masks/x.png", "masks/y.png"])
     (source / "labels.csv").write_text("seg,image,n\nmasks/y.png,{},5\nx.png,{},6\n".format(*names))
     convert(source, store_path, **options)
-    assert image_numbers(store_path) == [0, 1] and len(caplog.messages) == 1 and "--mask 'mask=seg'" in caplog.text
+    assert image_numbers(store_path) == [0, 1] and len(caplog.messages) == 1 and "--mask mask=KEY" in caplog.text
     caplog.clear()
     convert(source, store_path, mask="mask=seg", overwrite=True, **options)
     fields = chunkstore.open(store_path).fields

@@ -104,13 +104,14 @@ def _parse_lines(text: str, entry: Entry, on_fault: OnFault | None) -> list[Any]
 def _describe_fault(error: Exception) -> str:
     if isinstance(error, RecursionError):
         return f"is nested more than {MAX_NESTING} deep, which is the limit"
-    return f"is not valid JSON: {error}"
+    is_invalid = isinstance(error, json.JSONDecodeError | DataError)
+    return f"is not valid JSON: {error}" if is_invalid else "holds an integer of thousands of digits"
 
 
 def _to_record(pairs: list[tuple[str, Any]]) -> Record:
     """JSON parsers keep the last of two equal keys, which would lose a label."""
     if len(values := dict(pairs)) < len(pairs):
-        raise ValueError(
+        raise DataError(
             f"it has the key {Counter(key for key, _ in pairs).most_common(1)[0][0]!r} twice in one object; "
             "for several labels an image, write a list of records and pass --group-rows"
         )

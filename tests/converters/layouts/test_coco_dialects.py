@@ -58,7 +58,10 @@ def test_images_may_be_named_by_another_key(document, converted, store_path, key
     for image in document["images"]:
         name = image.pop("file_name")
         image[key] = name.replace("images", "http://images.cocodataset.org/val2017") if key == "coco_url" else name
-    converted(document)
+    if key != "coco_url":
+        with pytest.raises(ChunkstoreError, match=f"no 'file_name'; pass --path-key with one of .*{key}"):
+            converted(document)
+    converted(document, path_key=None if key == "coco_url" else key)
     assert column(store_path, "boxes") == [[[1, 1, 5.01, 3]], []] and column(store_path, "labels") == [[0], []]
 
 

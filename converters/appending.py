@@ -115,7 +115,7 @@ def _packing_advice(new: Field, stored: Field) -> str:
     return ". If the store holds packed numbers, convert its sources anew, or pass --stored-values"
 
 
-def fitted(new: Mapping[str, Feed], target: Target, length: int) -> dict[str, Feed]:
+def fit_labels(new: Mapping[str, Feed], target: Target, length: int) -> dict[str, Feed]:
     """The labels in the store's types, with the marks of missing values that the store keeps."""
     stored = target.fields
     for name in new.keys() & stored.keys():
@@ -134,10 +134,10 @@ def fitted(new: Mapping[str, Feed], target: Target, length: int) -> dict[str, Fe
             feeds[valid] = Values(marks, [np.ones(len(value), bool) for value in feed.take(rows)])
         else:
             feeds[valid] = Values(marks, np.ones(length, bool))
-    return {name: _fitted(name, feed, stored[name]) if name in stored else feed for name, feed in feeds.items()}
+    return {name: _fit_feed(name, feed, stored[name]) if name in stored else feed for name, feed in feeds.items()}
 
 
-def _fitted(name: str, feed: Feed, stored: Field) -> Feed:
+def _fit_feed(name: str, feed: Feed, stored: Field) -> Feed:
     if feed.field.classes is not None and stored.classes is None:
         return feed  # It fits as it is, or not at all.
     field = replace(stored, classes=feed.field.classes or stored.classes)

@@ -19,7 +19,7 @@ CONNECT_SECONDS = 30
 
 
 @contextlib.contextmanager
-def connected(options: Options) -> Iterator[Executor | None]:
+def connect(options: Options) -> Iterator[Executor | None]:
     if options.scheduler is None:
         yield options.executor
         return

@@ -24,7 +24,7 @@ FIELDS = {
 DECIMALS = 12  # So that a flip or a transposition is exactly that.
 
 
-def named(samples: Samples, naming: Naming) -> dict[str, str | None]:
+def name_fields(samples: Samples, naming: Naming) -> dict[str, str | None]:
     """The final names of those that no label has taken. Only headers will tell whether there are such fields."""
     options = samples.options
     return {
@@ -34,12 +34,12 @@ def named(samples: Samples, naming: Naming) -> dict[str, str | None]:
     }
 
 
-def planned(
+def plan_fields(
     samples: Samples, names: Mapping[str, str | None], first: ImageField, naming: Naming, stored: Mapping[str, Field]
 ) -> dict[str, Feed]:
     feeds, headers = dict[str, Feed](), first.headers
     placed = np.flatnonzero(headers.tabulate(lambda header: header.place is not None))
-    stated = dict(zip(placed.tolist(), map(_stated, headers.take(placed)), strict=True))
+    stated = dict(zip(placed.tolist(), map(_read_stated, headers.take(placed)), strict=True))
     for kind, name in names.items():
         field, is_of_source = FIELDS[kind], kind in (SOURCE_AFFINE, SOURCE_SHAPE)
         known = {row: values[kind] for row, values in stated.items() if kind in values}
@@ -75,7 +75,7 @@ def source_grid(feeds: Mapping[str, Feed], first: ImageField) -> dict[str, Feed]
     }
 
 
-def _stated(header: Header) -> dict[str, Any]:
+def _read_stated(header: Header) -> dict[str, Any]:
     """The values that an image has for `FIELDS`."""
     assert header.place is not None
     grid, source = header.place, header.move.sources[0] if header.move else header.place

@@ -63,12 +63,12 @@ def _plan(samples: Samples, target: Target, spread: Spread) -> StorePlan:
     scanner = ImageScanner(samples, image_arrays, naming, stored, target.decodings)
     labels |= split_field.planned(samples, naming, stored)
     added = _name_added_fields(samples, naming)
-    geometry_names = geometry.named(samples, naming)
+    geometry_names = geometry.name_fields(samples, naming)
     naming.check_all_used()
 
     images = scanner.scan(spread, has_coordinates=bool(coordinates.names))
     if first := next((each for each in images.values() if each.field.role == "image"), None):
-        labels |= geometry.planned(samples, geometry_names, first, naming, stored)
+        labels |= geometry.plan_fields(samples, geometry_names, first, naming, stored)
         if samples.arrays and options.resize and (not stored or SOURCE_AFFINE in stored):
             labels |= geometry.source_grid(labels, first)
         labels = _move_labels(samples, labels, coordinates, first)
@@ -77,7 +77,7 @@ def _plan(samples: Samples, target: Target, spread: Spread) -> StorePlan:
             images[masks.name] = masks.plan(first, scanner, spread)
     if stored:
         coordinates.check_against_store(labels)
-        labels = appending.fitted(coordinates.with_empty_polygons(labels), target, len(samples))
+        labels = appending.fit_labels(coordinates.with_empty_polygons(labels), target, len(samples))
         appending.check(images, labels, target, samples.report)
         check_appended_labels(labels, target.name)
     fields = _final_fields(samples, list(arrays), images, labels)

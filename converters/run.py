@@ -93,7 +93,7 @@ def _planning(
     with (
         contextlib.closing(Scratch(beside, options.is_distributed, report, options.encoding)) as scratch,
         Threads(workers, "chunkstore-convert") as threads,
-        distributed.connected(options) as remote,
+        distributed.connect(options) as remote,
     ):
 
         def spread(jobs: Iterable[Callable[[], Any]], rows_each: int) -> Iterable[Any]:
@@ -137,7 +137,7 @@ def _check_space(plan: StorePlan, builder: Builder, done: int, staged: int) -> N
         rows = np.unique(np.linspace(done, len(plan) - 1, PROBED_ROWS).astype(int)).tolist()
         raw = packed = 1
         for values in (values for row in rows for values in plan.load(range(row, row + 1)).values.values()):
-            for value in (_probed(each) for each in values if each.nbytes > 1024):
+            for value in (_probe_values(each) for each in values if each.nbytes > 1024):
                 raw += value.nbytes
                 packed += builder.packed_bytes(value)
         needed = needed * packed // raw
@@ -148,7 +148,7 @@ def _check_space(plan: StorePlan, builder: Builder, done: int, staged: int) -> N
         )
 
 
-def _probed(value: Array | Piecewise) -> Array:
+def _probe_values(value: Array | Piecewise) -> Array:
     if isinstance(value, Piecewise):  # From its middle, since the edges of a slide are blank.
         regions = list(value.regions())
         value = value[regions[len(regions) // 2]]

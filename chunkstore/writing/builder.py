@@ -241,7 +241,7 @@ class Builder:
     ) -> None:
         """Add `count` samples. `decoded_shapes` has the decoded shapes of encoded images."""
         if self._class_maps:
-            columns = {**columns, **{name: self._renumbered(name, columns[name]) for name in self._class_maps}}
+            columns = {**columns, **{name: self._renumber(name, columns[name]) for name in self._class_maps}}
         with self._writing():
             for name, values in columns.items():
                 field = self.fields[name]
@@ -258,11 +258,11 @@ class Builder:
             if self._unflushed >= FLUSH_BYTES:
                 self._flush(with_tail=False)
 
-    def _renumbered(self, name: str, values: Values | Piecewise) -> Any:
+    def _renumber(self, name: str, values: Values | Piecewise) -> Any:
         if isinstance(values, Piecewise):
-            return values.changed(partial(self._renumbered, name), values.dtype)
+            return values.changed(partial(self._renumber, name), values.dtype)
         if not isinstance(values, np.ndarray):
-            return [self._renumbered(name, value) for value in values]
+            return [self._renumber(name, value) for value in values]
         numbers = self._class_maps[name]
         known = (values >= 0) & (values < len(numbers) - 1)
         return cast(np.where(known, numbers[np.where(known, values, 0)], values.astype(np.int64)), values.dtype)

@@ -50,12 +50,12 @@ def with_class_names(field: Field, values: Any) -> tuple[Field, Any]:
         raise DataError(f"it holds both names of classes, such as {min(names)!r}, and {odd[0]!r:.40}")
     known: dict[str, list[int]] = {}
     for index, name in enumerate(field.classes):
-        known.setdefault(_spelled(name), []).append(index)
-    added = sorted(set(map(_spelled, names)) - known.keys() - {""})
+        known.setdefault(_normalize_name(name), []).append(index)
+    added = sorted(set(map(_normalize_name, names)) - known.keys() - {""})
     known |= {name: [index] for index, name in enumerate(added, start=len(field.classes))} | {"": [-1]}
-    if twice := [name for name in names if len(known[_spelled(name)]) > 1]:
+    if twice := [name for name in names if len(known[_normalize_name(name)]) > 1]:
         raise DataError(f"it has two classes called {min(twice)!r}, so give indices")
-    indices = {name: known[_spelled(name)][0] for name in names} | {None: -1}
+    indices = {name: known[_normalize_name(name)][0] for name in names} | {None: -1}
     cast(np.array(len(field.classes) + len(added) - 1), np.dtype(field.dtype))
     numbered = [
         [indices[each] for each in value] if isinstance(value, list | tuple) else indices[value] for value in values
@@ -63,7 +63,7 @@ def with_class_names(field: Field, values: Any) -> tuple[Field, Any]:
     return replace(field, classes=(*field.classes, *added)), numbered
 
 
-def _spelled(name: str) -> str:
+def _normalize_name(name: str) -> str:
     return unicodedata.normalize("NFC", name).strip()
 
 

@@ -1,9 +1,9 @@
 """Adding and replacing whole fields of a store, in one commit that touches no other field."""
 
+import contextlib
 import dataclasses
 from collections.abc import Iterable, Mapping
-from types import TracebackType
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -45,14 +45,14 @@ def update(path: PathLike, values: Mapping[str, Any], replace: bool = False) -> 
     """
     if not isinstance(values, Mapping) or not values or not all(isinstance(name, str) for name in values):
         raise UsageError('values must map at least one name to its values, as in {"score": scores}')
-    with Updater(path) as updater:
+    with contextlib.closing(Updater(path)) as updater:
         stored, columns = updater.existing_fields, {}
         updater.check_names(values, replace)
         for name, given in values.items():
             if name in stored and (marks := f"{name}.valid") in stored and marks not in values:
                 raise DataError(f"{marks!r} marks which values of {name!r} are there, so replace the two together")
             try:
-                given = _listed(given, updater.count)
+                given = _as_column(given, updater.count)
                 if name in stored and is_scaled(stored[name]) and not traits_of(stored[name]).stays_packed:
                     raise DataError(
                         "it holds packed numbers; unpack the store with `chunkstore convert STORE NEW`, and update that"
@@ -64,7 +64,7 @@ def update(path: PathLike, values: Mapping[str, Any], replace: bool = False) -> 
         updater.write(columns)
 
 
-def _listed(values: Any, count: int) -> Any:
+def _as_column(values: Any, count: int) -> Any:
     if (
         isinstance(values, str | bytes | Mapping | set)
         or not hasattr(values, "__len__")
@@ -158,12 +158,6 @@ class Updater(Builder):
                     f"sample {odd[0]} would have {found[odd[0]]} objects in {name!r} and {counts[odd[0]]} in "
                     f"{first!r}; to change its objects, replace all of {listing(map(repr, names), 20)} together"
                 )
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
-        self.close()
 
 
 def _object_counts(values: Any) -> Any:

@@ -193,7 +193,7 @@ class Writer:
 
     def _take_meanings(self, known: Mapping[str, Field], first: Mapping[str, Any]) -> None:
         """A dataset's `nodata`, packing and units hold for the fields whose dtype its transforms have left alone."""
-        found = self._fields or self._inferred(first)
+        found = self._fields or self._infer_fields(first)
         dtypes = {name: str(getattr(value, "dtype", "")) for name, value in first.items()}
         alike = [name for name in known if name in found and str(known[name].dtype) == dtypes.get(name)]
         if not self._fields:
@@ -205,7 +205,7 @@ class Writer:
         for name in alike:
             self._check_meaning(name, known[name])
 
-    def _inferred(self, sample: Mapping[str, Any]) -> dict[str, Field]:
+    def _infer_fields(self, sample: Mapping[str, Any]) -> dict[str, Field]:
         return {name: with_defaults(name, self._attempt(name, 0, infer_field, each)) for name, each in sample.items()}
 
     def _add(self, batch: Mapping[str, Any], count: int) -> None:
@@ -213,14 +213,14 @@ class Writer:
         if fields:
             self._check_names(batch, f"sample {self._length}")
         else:
-            fields = self._inferred({name: next(iter(values)) for name, values in batch.items()})
+            fields = self._infer_fields({name: next(iter(values)) for name, values in batch.items()})
         columns, decoded_shapes = dict[str, Values](), dict[str, list[Shape]]()
         for name, field in fields.items():
             if decoding := self._encoded.get(name):
                 files = [self._attempt(name, at, checked_file, field, decoding, f) for at, f in enumerate(batch[name])]
                 columns[name], decoded_shapes[name] = [data for data, _ in files], [shape for _, shape in files]
             else:
-                columns[name] = self._stored(name, field, batch[name])
+                columns[name] = self._convert_column(name, field, batch[name])
         if not self._fields:
             self._begin(fields)
         # In steps, so that a large batch is not copied whole.
@@ -230,7 +230,7 @@ class Writer:
             some = {name: values[part] for name, values in columns.items()}
             self._put(min(step, count - start), some, {name: shapes[part] for name, shapes in decoded_shapes.items()})
 
-    def _stored(self, name: str, field: Field, values: Any) -> Values:
+    def _convert_column(self, name: str, field: Field, values: Any) -> Values:
         if name in self._packed and any(self._attempt(name, 0, as_numbers, each).dtype.kind == "f" for each in values):
             raise DataError(
                 f"field {name!r} of {self._builder.name} holds packed numbers, and these seem unpacked; unpack the "
@@ -242,9 +242,9 @@ class Writer:
                 return stored_rows(field, values)
             except DataError:
                 pass  # The loop below finds which sample it was.
-        return [self._attempt(name, at, self._one_stored, name, field, value) for at, value in enumerate(values)]
+        return [self._attempt(name, at, self._convert_value, name, field, value) for at, value in enumerate(values)]
 
-    def _one_stored(self, name: str, field: Field, value: object) -> Array | Piecewise:
+    def _convert_value(self, name: str, field: Field, value: object) -> Array | Piecewise:
         if (image := stored_piecewise(field, value)) is None:
             return stored_value(field, value)
         if self._builder.fields:

@@ -27,10 +27,7 @@ class ImageField:
     recipe: ImageRecipe
     headers: Headers
     file_bytes: Indices
-
-    @property
-    def encoding(self) -> Decoding | None:
-        return self.source.encoding(self.recipe)
+    encoding: Decoding | None  # How the store decodes the field, if it holds it encoded.
 
     def shapes(self, rows: Indices) -> list[Shape]:
         """As they are stored."""

@@ -172,7 +172,7 @@ def _require_alike(examples: Examples, name: str, role: str) -> None:
     )
     require(
         lambda header: (len(header.shape), header.axes),
-        lambda header: f"is {shape_text(header.shape)}" + f" with axes {header.axes}" * bool(header.axes),
+        lambda header: f"is {shape_text(header.shape)}" + (f" with axes {header.axes}" if header.axes else ""),
         f"one field cannot hold both, so {_advice_on_kinds(examples, name, role)}",
     )
     require(

@@ -97,6 +97,8 @@ def layers_of(files: Files) -> list[Files]:
 
 
 def blame(file: File, error: OSError | DataError) -> BadFileError:
+    if isinstance(error, BadFileError):
+        return error
     return BadFileError(file, f"it cannot be read: {error.strerror}" if isinstance(error, OSError) else str(error))
 
 

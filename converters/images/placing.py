@@ -1,7 +1,7 @@
 """Bringing the images of each sample onto one grid: that of its first image, after --orient and --spacing."""
 
 import math
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 
 import numpy as np
@@ -22,7 +22,7 @@ class Placer:
     def __init__(self, roles: Mapping[str, str], files: Callable[[str, int], Files], options: Options) -> None:
         self._roles, self._files, self._options = roles, files, options
         self._first = next(iter(roles))
-        self._counts, self._examples = Counter[tuple[str, str]](), dict[tuple[str, str], File]()
+        self._noted = defaultdict[tuple[str, str], list[File]](list)  # By role and note.
 
     def applies(self, first: Header) -> bool:
         """To a sample with this first image."""
@@ -31,7 +31,7 @@ class Placer:
         has_company = len(self._roles) > 1 or len(first.grids) > 1
         return has_company and first.place is not None and first.place.known > Known.SPACING
 
-    def placed(self, row: int, headers: Mapping[str, Header]) -> dict[str, Header]:
+    def place(self, row: int, headers: Mapping[str, Header]) -> dict[str, Header]:
         """The headers of the images as they will be stored, or a `BadFileError`."""
         first, image = headers[self._first], self._files(self._first, row)[0]
         target, placed = self._target(first, image), {}
@@ -89,7 +89,7 @@ class Placer:
         sizes = dict(zip(axes, header.shape, strict=False))
         if (own.shape if own else (sizes.get("X"), sizes.get("Y"), sizes.get("Z", 1))) == grid.shape:
             if any(are_placed) and not is_flat:
-                self._count(name, AS_STORED, file)
+                self._noted[self._roles[name], AS_STORED].append(file)
             return grid
         if is_flat and target == grid:
             return None
@@ -105,7 +105,7 @@ class Placer:
         turn = own.turn_towards(grid.affine[:3, :3])
         if own.turned(turn).coincides(grid):
             if turn != NO_TURN:
-                self._count(name, TURNED, file)
+                self._noted[self._roles[name], TURNED].append(file)
             return
         found = f"it has {own.turned(turn)}, and its image {image} has {grid}"
         if not own.overlaps(grid):
@@ -127,10 +127,6 @@ class Placer:
                 "or, if its header is wrong, save it with its image's affine",
             )
 
-    def _count(self, name: str, note: str, file: File) -> None:
-        self._counts[self._roles[name], note] += 1
-        self._examples.setdefault((self._roles[name], note), file)
-
     def note(self, report: Report) -> None:
-        for (role, note), count in self._counts.items():
-            report.note(f"some {role}s ({count:,}, such as {self._examples[role, note]}) {note}")
+        for (role, note), files in self._noted.items():
+            report.note(f"some {role}s ({len(files):,}, such as {files[0]}) {note}")

@@ -5,12 +5,13 @@ This is the one place that applies --mode, --dtype, --resize and a change of gri
 
 import io
 import math
+import weakref
 import zlib
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,8 +45,7 @@ from chunkstore.formats import (
     regridded,
 )
 from chunkstore.pixels import PixelPlan, render
-from converters.images.opening import ArrayRow, BadFileError, File, Files, Opened, layers_of, open_layer
-from converters.images.pieces import PieceReader, stack_pieces
+from converters.images.opening import ArrayRow, BadFileError, File, Files, Opened, blame, layers_of, open_layer
 from converters.report import Sightings
 
 TRANSPARENT = "have transparent pixels, and --mode drops their alpha: they show the colour beneath it, often black"
@@ -87,10 +87,6 @@ class Header(NamedTuple):
     @property
     def is_turned(self) -> bool:
         return self.orientation != 1
-
-    @property
-    def grid(self) -> tuple[Shape, str | None]:
-        return self.shape, self.axes
 
     @property
     def has_size(self) -> bool:
@@ -159,7 +155,7 @@ class ImageRecipe:
                         size += file_bytes
                         stamp = zlib.crc32(start, zlib.crc32(b"%d %d " % (file_bytes, changed), stamp))
                     headers.append(self._header(self._as_image(opened), opened.decoder is None))
-            header = _stacked(self.name, [layer[0] for layer in layers], headers) if self.is_stack else headers[0]
+            header = _stack_headers(self.name, [layer[0] for layer in layers], headers) if self.is_stack else headers[0]
             if reason := self._too_large(header, size):
                 raise BadFileError(files[0], reason)
             if decode and header.can_stay_encoded:
@@ -223,7 +219,7 @@ class ImageRecipe:
         shape, layers = header.shape, []
         if self._goes_by_pieces(header):
             pieces = [self._load_pieces(layer, header, number) for number, layer in enumerate(layers_of(files))]
-            lazy = stack_pieces(pieces) if self.is_stack else pieces[0]
+            lazy = _stack_pieces(pieces) if self.is_stack else pieces[0]
             return lazy if math.prod(shape) > piece_values(header.dtype) else lazy.whole()
         for number, layer in enumerate(layers_of(files)):
             with self._open(layer) as opened:
@@ -271,20 +267,31 @@ class ImageRecipe:
             shape, axes = shape[:-1], axes[:-1]
         source = header.move.sources[number] if header.move else None
         shape = source.shape_of(shape, axes) if source else shape
-        reader = PieceReader(layer[0], partial(self._open_image, layer, shape), self._decode)
-        image = Piecewise(shape, header.dtype, reader)
+        image = self._open_pieces(layer, shape, header.dtype)
         if not (header.move and source):
             return image
         if self.decoding.indices and not header.move.target.covers(source, margin=0.5):
             _check_pieces_kept(layer[0], image, axes, source, header.move.target)
         return regrid_pieces(image, axes, source, header.move.target, self.decoding.indices, self.nodata)
 
-    @contextmanager
-    def _open_image(self, layer: Files, shape: Shape) -> Iterator[Picture]:
-        with self._open(layer) as opened:
-            if (image := self._as_image(opened)).shape != shape:
+    def _open_pieces(self, layer: Files, shape: Shape, dtype: np.dtype[Any]) -> Piecewise:
+        """The file opens for the first piece and stays open, since a series or a gzipped scan is slow to open again."""
+        stack = ExitStack()
+
+        @cache
+        def open_image() -> Picture:
+            if (image := self._as_image(stack.enter_context(self._open(layer)))).shape != shape:
                 raise DataError(CHANGED)
-            yield image
+            return image
+
+        def read(region: Region) -> Array:
+            try:
+                return self._decode(open_image(), layer[0], region)
+            except (OSError, DataError) as error:
+                raise blame(layer[0], error) from None
+
+        weakref.finalize(read, stack.close)
+        return Piecewise(shape, dtype, read)
 
     def _decode(self, image: Picture, file: object, region: Region | None = None) -> Array:
         pixels = image.piece(region) if region else image.pixels()
@@ -303,6 +310,13 @@ class ImageRecipe:
             if reason := _mostly_lost(labelled, kept if moved.any() else 0):
                 raise DataError(reason)
         return moved
+
+
+def _stack_pieces(layers: Sequence[Piecewise]) -> Piecewise:
+    def read(region: Region) -> Array:
+        return np.stack([layer[region[:-1]] for layer in layers[region[-1]]], axis=-1)
+
+    return Piecewise((*layers[0].shape, len(layers)), layers[0].dtype, read)
 
 
 def _check_whole(mask: Array) -> None:
@@ -339,7 +353,7 @@ def _mostly_lost(labelled: int, kept: int) -> str | None:
     )
 
 
-def _stacked(name: str, files: Files, headers: list[Header]) -> Header:
+def _stack_headers(name: str, files: Files, headers: list[Header]) -> Header:
     first = headers[0]
     for entry, header in zip(files, headers, strict=True):
         if "C" in (header.axes or ""):
@@ -350,9 +364,8 @@ def _stacked(name: str, files: Files, headers: list[Header]) -> Header:
         are_placed = all(each.place and each.place.known == Known.PLACE and each.axes == "ZYX" for each in headers)
         if header.dtype != first.dtype or (header.shape != first.shape and not are_placed):
             found, wanted = (f"{each.dtype} {shape_text(each.shape)}" for each in (header, first))
-            advice = f"; pass --dtype {name}={np.result_type(header.dtype, first.dtype)}" * (
-                header.dtype != first.dtype
-            )
+            wide = np.result_type(header.dtype, first.dtype)
+            advice = f"; pass --dtype {name}={wide}" if header.dtype != first.dtype else ""
             raise BadFileError(entry, f"it is {found}, but is stacked with {files[0]}, which is {wanted}{advice}")
         if header.nodata != first.nodata:
             raise BadFileError(

@@ -19,10 +19,10 @@ from chunkstore.core import (
     groups,
     is_oversized,
     listing,
+    shape_text,
 )
 from chunkstore.formats import parse_colours
 from converters.images import alignment
-from converters.images.alignment import Fit
 from converters.images.decathlon import has_modalities
 from converters.images.field import ImageField
 from converters.images.headers import Headers, unify
@@ -189,7 +189,9 @@ class ImageScanner:
         elif role == "mask" and not (name in self._kept or self._recipes[name].colours):
             self._change_decoding(name, mode=None)  # So that it equals that of any other store of plain masks.
         field, recipe, headers = unify(role, source, self._recipes[name], headers, stored, self._samples.report)
-        return ImageField(field, source, recipe, headers, self._file_bytes[name])
+        decoding = source.decoding if isinstance(source, ArraySource) else recipe.decoding
+        encoding = decoding if recipe.keeps_encoded else None
+        return ImageField(field, source, recipe, headers, self._file_bytes[name], encoding)
 
     def _change_decoding(self, name: str, **changes: Any) -> None:
         self._recipes[name] = replace(self._recipes[name], decoding=replace(self._recipes[name].decoding, **changes))
@@ -257,7 +259,7 @@ class ImageScanner:
             if row in self.faults:
                 continue
             try:
-                placed = placer.placed(row, {name: own for name, each in headers.items() if (own := each[row])})
+                placed = placer.place(row, {name: own for name, each in headers.items() if (own := each[row])})
             except BadFileError as error:
                 self.fault(row, BadFileError(error.file, error.reason))
                 continue
@@ -290,13 +292,18 @@ class ImageScanner:
         places = [image.footprint for image in images if image.footprint]
         if mask.footprint and places and not any(map(mask.footprint.coincides, places)):
             return f"it has {mask.footprint}, but its image {self._file(image_name, row)} has {places[0]}; {WARP}"
-        found = alignment.fit(mask.grid, tuple(image.grid for image in images), self._options.resize)
-        if found == Fit.SAME or alignment.are_stored_so(self._stored, {name: mask.grid, image_name: images[0].grid}):
+        # A mask that fits any image of its sample belongs to that one. A store may hold just these shapes already.
+        misfits = [alignment.find_misfit(mask, image, self._options.resize) for image in images]
+        stored = [self._stored[each].shape for each in (name, image_name) if each in self._stored]
+        if None in misfits or stored == [mask.shape, images[0].shape]:
             return None
-        hint = alignment.orientation_hint([mask, images[0]], self._options.no_exif) if found == Fit.TRANSPOSED else ""
-        if found == Fit.TRANSPOSED and self._samples.arrays:
-            hint = f"; if its axes are in another order, name them with --axes {name}=AXES"
-        return f"it {alignment.misfit(found, mask.grid, images[0].grid, self._file(image_name, row))}{hint}"
+        hint = ""
+        if misfits[0] == alignment.TRANSPOSED:
+            hint = alignment.orientation_hint([mask, images[0]], self._options.no_exif)
+            if self._samples.arrays:
+                hint = f"; if its axes are in another order, name them with --axes {name}=AXES"
+        image = f"{self._file(image_name, row)} is {shape_text(images[0].shape)}"
+        return f"it is {shape_text(mask.shape)}, but its image {image}{misfits[0]}{hint}"
 
     def _note_growth(self, images: Sequence[ImageField]) -> None:
         def must_be_decoded(header: Header) -> bool:

@@ -36,10 +36,6 @@ class FileSource:
 
     rows_per_scan = 64  # Few enough to share out the series of a small set of scans.
 
-    def encoding(self, recipe: ImageRecipe) -> Decoding | None:
-        """How the store decodes the field, if it holds it encoded."""
-        return recipe.decoding if recipe.keeps_encoded else None
-
     def select(self, rows: Indices) -> Self:
         """These rows alone, in a form that pickles for a worker."""
         return replace(self, files=list(map(self.files, rows.tolist())).__getitem__)
@@ -99,9 +95,6 @@ class ArraySource:
     def select(self, rows: Indices) -> Self:
         samples = rows if self.samples is None else self.samples[rows]
         return replace(self, array=self.array.reordered(rows), samples=samples if len(rows) else None)
-
-    def encoding(self, recipe: ImageRecipe) -> Decoding | None:
-        return self.decoding
 
     def scan(self, recipe: ImageRecipe, count: int, decode: bool) -> Scans:
         array, zeros = self.array, np.zeros(count, np.int64)

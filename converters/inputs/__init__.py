@@ -6,6 +6,7 @@ Nothing else in the converters looks at a source through the file system.
 from converters.inputs.arrays import ArrayInput, Arrays, Change
 from converters.inputs.containers.archive import TAR_SUFFIXES, Archive, open_archive, reading
 from converters.inputs.containers.npz import Rows, read_rows, rows_as_files, take_rows, unpack_rows
+from converters.inputs.containers.packed import Packed
 from converters.inputs.containers.parquet import ParquetFile
 from converters.inputs.containers.spans import Scratch
 from converters.inputs.folder import local, local_entry
@@ -21,6 +22,7 @@ __all__ = [
     "Change",
     "Entry",
     "Input",
+    "Packed",
     "ParquetFile",
     "Rows",
     "Scratch",

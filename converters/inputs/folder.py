@@ -8,17 +8,12 @@ from typing import IO
 
 from chunkstore.core import DataError
 from chunkstore.io import PathLike, system
-from converters.inputs.store import is_zarr
-from converters.inputs.tree import Entry, Tree, is_hidden, suffix_of
+from converters.inputs.tree import Entry, Tree, is_entered, is_hidden, suffix_of
 
 SMALL_BYTES = 64 * 1024  # A file of this size is read at once, in fewer system calls than `open` makes.
 
 
 class Folder(Tree):
-    @staticmethod
-    def suits(path: Path) -> bool:
-        return path.is_dir() and not is_zarr(path)
-
     def walk(self) -> list[str]:
         try:
             listed = list(_walk(self.shown, "", frozenset()))
@@ -31,11 +26,7 @@ class Folder(Tree):
 
     def top_folders(self) -> set[str]:
         with os.scandir(self.absolute) as found:
-            return {
-                each.name
-                for each in found
-                if each.is_dir() and not is_hidden(each.name) and suffix_of(each.name) != ".zarr"
-            }
+            return {each.name for each in found if each.is_dir() and is_entered(each.name)}
 
     def find(self, name: str) -> Entry | Tree | None:
         return local(self.shown / Path(name).expanduser())

@@ -24,6 +24,11 @@ def is_hidden(component: str) -> bool:
     return component.startswith(".") or component in _SYSTEM_NAMES or component.lower().endswith(".partial")
 
 
+def is_entered(folder: str) -> bool:
+    """Whether a walk goes into the folder of this name."""
+    return not is_hidden(folder) and suffix_of(folder) != ".zarr"
+
+
 class Tree(ABC):
     """Files by name. Threads read it at once, and it is pickled for workers on other machines."""
 

@@ -33,7 +33,7 @@ def as_boxes(feeds: Mapping[str, Feed], keys: Sequence[str], form: str, naming: 
     """The name of the field of boxes, and the feeds with that in place of `keys`, which are one field or four."""
     if missing := [key for key in keys if key not in feeds]:
         raise UsageError(f"--boxes finds no field {missing[0]!r}; the fields are {listing(map(repr, feeds), 20)}")
-    given = _stacked([feeds[key] for key in keys], keys) if len(keys) > 1 else _numeric(feeds[keys[0]], keys[0])
+    given = _stack_columns([feeds[key] for key in keys], keys) if len(keys) > 1 else _numeric(feeds[keys[0]], keys[0])
     if len(keys) == 1 and given.field.role == "boxes":
         name = keys[0]
     elif (name := naming.added("boxes") or "") == "":
@@ -52,7 +52,7 @@ def as_boxes(feeds: Mapping[str, Feed], keys: Sequence[str], form: str, naming: 
     marks = [f"{key}.valid" for key in keys]
     kept = {key: feed for key, feed in feeds.items() if key not in (*keys, *marks)}
     if present := [feeds[key] for key in marks if key in feeds]:
-        kept[f"{name}.valid"] = _combined(present, present[0].field, lambda parts: np.all(parts, axis=0))
+        kept[f"{name}.valid"] = _combine(present, present[0].field, lambda parts: np.all(parts, axis=0))
     return name, {name: given.changed(field, change)} | kept
 
 
@@ -62,7 +62,7 @@ def _as_xywh(boxes: Array, form: str) -> Array:
     return np.concatenate([corner, second - first if form == "xyxy" else second], axis=-1)
 
 
-def _combined(feeds: Sequence[Feed], field: Field, combine: Callable[[Any], Any]) -> Feed:
+def _combine(feeds: Sequence[Feed], field: Field, combine: Callable[[Any], Any]) -> Feed:
     def change(values: Any, rows: Indices) -> Any:
         combined = list(map(combine, zip(values, *(feed.take(rows) for feed in feeds[1:]), strict=True)))
         return combined if varies(field) else np.array(combined)
@@ -70,13 +70,13 @@ def _combined(feeds: Sequence[Feed], field: Field, combine: Callable[[Any], Any]
     return feeds[0].changed(field, change)
 
 
-def _stacked(columns: Sequence[Feed], keys: Collection[str]) -> Feed:
+def _stack_columns(columns: Sequence[Feed], keys: Collection[str]) -> Feed:
     fields = [column.field for column in columns]
     if len({field.shape for field in fields}) > 1 or any(isinstance(field.dtype, str) for field in fields):
         raise DataError(f"{listing(map(repr, keys))} are not numbers of one shape, so they cannot become boxes")
     dtype = np.result_type(*(field.dtype for field in fields))
     field = replace(fields[0], dtype=dtype, shape=(*(fields[0].shape or (1,)), 4))
-    return _combined(columns, field, lambda parts: np.atleast_2d(np.stack(parts, axis=-1)))
+    return _combine(columns, field, lambda parts: np.atleast_2d(np.stack(parts, axis=-1)))
 
 
 def _numeric(feed: Feed, key: str) -> Feed:

@@ -51,7 +51,7 @@ class Coordinates:
     def recognise(self, feeds: Mapping[str, Feed], naming: Naming) -> dict[str, Feed]:
         """With the roles and traits that say what they hold. What the images would leave behind is refused."""
         feeds = self._with_boxes(feeds, naming)
-        feeds = {name: replace(feed, field=self._marked(name, feed, feeds)) for name, feed in feeds.items()}
+        feeds = {name: replace(feed, field=self._mark_field(name, feed, feeds)) for name, feed in feeds.items()}
         if unknown := sorted(self._kept - feeds.keys()):
             raise UsageError(f"--source-pixels finds no field {unknown[0]!r} among {listing(map(repr, feeds), 20)}")
         fields = {name: feed.field for name, feed in feeds.items()}
@@ -100,7 +100,7 @@ class Coordinates:
         self._stated, feeds = box_forms.as_boxes(feeds, keys, form, naming)
         return feeds
 
-    def _marked(self, name: str, feed: Feed, feeds: Mapping[str, Feed]) -> Field:
+    def _mark_field(self, name: str, feed: Feed, feeds: Mapping[str, Feed]) -> Field:
         field, samples = feed.field, self._samples
         if name == self._name("boxes") and field.role == "other" and not samples.arrays:
             field = replace(field, role=None)  # It has some other shape, which nothing can move.
@@ -137,14 +137,14 @@ class Coordinates:
         for name, feed in feeds.items():
             kind, frame = _kind(feed.field), traits_of(feed.field).frame
             if kind in GRID_KINDS:  # They describe the images as --orient and --spacing leave them.
-                feed = self._moved(name, feed, resize) if self._options.resize else feed
+                feed = self._move_feed(name, feed, resize) if self._options.resize else feed
             elif kind:
                 feed = self._from_fractions(name, feed, move.old_sizes)
                 if kind == "area" and self._is_behind(name) and not self._samples.arrays:
                     # It is no reason to refuse: the store says that it is unscaled, and geometry scales it.
                     feed = replace(feed, field=with_traits(feed.field, frame="original"))
                 elif self._cause and name not in self._kept:
-                    feed = self._moved(name, feed, self._move_for(name, frame, feeds, move))
+                    feed = self._move_feed(name, feed, self._move_for(name, frame, feeds, move))
             if name in self._kept:
                 feed = replace(feed, field=with_traits(replace(feed.field, role="other"), frame=frame or "original"))
             placed[name] = feed
@@ -170,7 +170,7 @@ class Coordinates:
                 )
         if not is_fractional.any():
             return feed
-        return self._moved(name, feed, Move.scaling(np.where(is_fractional[:, None], 1, sizes), sizes))
+        return self._move_feed(name, feed, Move.scaling(np.where(is_fractional[:, None], 1, sizes), sizes))
 
     def _move_for(self, name: str, frame: str | None, feeds: Mapping[str, Feed], move: Move) -> Move:
         if (np.abs(move.matrices[:, :2, 2]) > PLANAR).any():
@@ -184,7 +184,7 @@ class Coordinates:
         sizes = np.array(feeds[ORIGINAL_SIZE].take(np.arange(len(self._samples)))).reshape(-1, 2)
         return Move.scaling(sizes[:, ::-1], move.new_sizes)
 
-    def _moved(self, name: str, feed: Feed, move: Move) -> Feed:
+    def _move_feed(self, name: str, feed: Feed, move: Move) -> Feed:
         field, is_json = with_traits(feed.field, frame=None), isinstance(feed.field.dtype, str)
         is_typed = name in {*self._options.dtype, *map(self._name, self._options.dtype)}
         if not is_json and np.dtype(field.dtype).kind != "f" and not is_typed:

@@ -28,7 +28,7 @@ def split_labels(samples: Samples) -> None:
             if any(key in each for group in samples.objects for each in group):
                 raise DataError(f"--multi-label {given} names a label of each object, and not of each image")
             continue  # Naming reports an option that finds nothing.
-        lists = [[label for row in each for label in _taken(row, key, separator)] for each in rows]
+        lists = [[label for row in each for label in _split_cell(row, key, separator)] for each in rows]
         # Numbers are indices into --classes, as they are in a column of single labels.
         found = (label for each in lists if not _is_missing(each) for label in each)
         are_indices = all(isinstance(label, str) and _INDEX.fullmatch(label) for label in found)
@@ -51,7 +51,7 @@ def _holder(record: Record, key: str) -> tuple[Record, str] | None:
     return _holder(record[outer], inner) if isinstance(record.get(outer), dict) else None
 
 
-def _taken(record: Record, key: str, separator: str | None) -> list[Any]:
+def _split_cell(record: Record, key: str, separator: str | None) -> list[Any]:
     holder, name = _holder(record, key) or ({}, key)
     value = holder.get(name)
     if isinstance(value, str):

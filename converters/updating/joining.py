@@ -1,9 +1,8 @@
 """Reading a label file against the paths of a store."""
 
-import errno
+import contextlib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import IO
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from chunkstore.formats import SOURCE_AFFINE, SOURCE_SHAPE
 from chunkstore.transforms import Move
 from chunkstore.writing import Updater
 from converters.geometry import matrix_between
-from converters.inputs import Entry, Tree, local, store_arrays
+from converters.inputs import Entry, Packed, local, store_arrays
 from converters.labels import OTHER_LABELS_ADVICE, BadLabelsError, Matcher, Naming, Values, as_number
 from converters.layouts import Samples, add_labelled
 from converters.options import Options
@@ -20,27 +19,7 @@ from converters.plan import Feed
 from converters.planning import type_labels
 from converters.report import Report
 from converters.targets import Coordinates
-from converters.updating.merging import merged
-
-
-class _StoredPaths(Tree):
-    """Files that are known by name alone."""
-
-    def __init__(self, store: str, paths: list[str]) -> None:
-        super().__init__(Path(store))
-        self._paths = paths
-
-    def walk(self) -> list[str]:
-        return self._paths
-
-    def find(self, name: str) -> None:
-        return None
-
-    def open(self, name: str) -> IO[bytes]:
-        raise OSError(errno.ENOENT, "only its name is in the store")
-
-    def stat(self, name: str) -> tuple[int, int]:
-        raise OSError(errno.ENOENT, "only its name is in the store")
+from converters.updating.merging import merge_labels
 
 
 class _Rows(Samples):
@@ -52,23 +31,24 @@ def join(
     store: str, options: Options, may_replace: bool, report: Report
 ) -> tuple[int, Mapping[str, Field], dict[str, Field]]:
     """Gives how many samples the file names, the fields as they were, and those that were written."""
-    with Updater(store) as updater:
+    with contextlib.closing(Updater(store)) as updater:
         stored = updater.existing_fields
         if "path" not in stored or stored["path"].dtype != "text" or not updater.count:
             raise DataError(
                 f"{store} has no paths to join labels on; give a value for each sample to chunkstore.update in Python"
             )
-        tree = _StoredPaths(store, updater.column("path"))
-        samples = _listed(tree, options, report)
+        tree = Packed(Path(store), {})
+        tree.names = stored_paths = updater.column("path")  # The files are known by name alone.
+        samples = _match_labels([Entry(tree, path) for path in stored_paths], options, report)
         coordinates = Coordinates(samples, stored, _moving_cause(stored))
-        labels = _typed(samples, stored, coordinates)
+        labels = _type_columns(samples, stored, coordinates)
         if "path" in labels:
             raise DataError(
                 f"{options.labels} is joined on another key than its 'path', and an update changes no path; "
                 "pass --drop path"
             )
         updater.check_names(labels, may_replace)
-        row_of = {path: row for row, path in enumerate(tree.names)}
+        row_of = {path: row for row, path in enumerate(stored_paths)}
         paths = [file.name for file in samples.files]
         rows = np.array([row_of[path] for path in paths], np.int64)
         if coordinates.names or options.source_pixels:
@@ -76,23 +56,23 @@ def join(
             labels = _only_values(coordinates.in_pixels(labels, move, move) if move else labels)
             coordinates.check_against_store(labels)
         dtypes = {options.rename.get(key, key): dtype for key, dtype in options.dtype.items()}
-        columns = merged(labels, rows, paths, updater, report, dtypes)
+        columns = merge_labels(labels, rows, paths, updater, report, dtypes)
         updater.write(columns)
     return len(paths), stored, {name: field for name, (field, _) in columns.items()}
 
 
-def _listed(tree: Tree, options: Options, report: Report) -> Samples:
+def _match_labels(files: list[Entry], options: Options, report: Report) -> Samples:
     if (file := local(options.labels or "")) is None:
         raise DataError(f"--labels {options.labels} does not exist")
     samples = _Rows(options, report)
     try:
-        add_labelled(file, Matcher([Entry(tree, name) for name in tree.names]), samples)
+        add_labelled(file, Matcher(files), samples)
     except DataError as error:
         raise DataError(str(error).replace(OTHER_LABELS_ADVICE, "nothing was changed")) from None
     return samples
 
 
-def _typed(samples: Samples, stored: Mapping[str, Field], coordinates: Coordinates) -> dict[str, Values]:
+def _type_columns(samples: Samples, stored: Mapping[str, Field], coordinates: Coordinates) -> dict[str, Values]:
     options, naming = samples.options, Naming(samples.options)
     try:
         typed = type_labels(samples, naming, stored)

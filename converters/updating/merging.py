@@ -14,7 +14,7 @@ from converters.report import Report, counted
 Columns = dict[str, tuple[Field, Any]]
 
 
-def merged(
+def merge_labels(
     labels: Mapping[str, Values],
     rows: Indices,
     paths: Sequence[str],
@@ -30,7 +30,7 @@ def merged(
             continue
         marks = labels.get(f"{name}.valid")
         marks = marks if marks and str(marks.field.dtype) == "bool" else None
-        is_new, present = name not in stored, _present(label, marks, stored.get(name))
+        is_new, present = name not in stored, _find_present(label, marks, stored.get(name))
         try:
             field, given = (label.field, label.values) if is_new else _in_classes(label, stored[name], present)
             values = blank(field, count) if is_new else updater.column(name)
@@ -38,7 +38,7 @@ def merged(
         except DataError as error:
             raise DataError(f"{name!r} cannot take these labels: {error}") from None
         for row, path, value, is_there in zip(rows.tolist(), paths, given, present.tolist(), strict=True):
-            values[row] = value if is_new else _fitted(name, field, path, value) if is_there else missing
+            values[row] = value if is_new else _fit_value(name, field, path, value) if is_there else missing
         columns[name] = field, values
         if str(field.dtype) != "json":
             columns |= _marks(name, columns[name], marks, present, rows, updater)
@@ -48,12 +48,13 @@ def merged(
             filled = fill_missing(name, Values(field, values), columns[f"{name}.valid"][1], dtype=dtypes.get(name))
             columns[name] = filled.field, filled.values
         if is_new and len(rows) < count:
-            marked = f", as '{name}.valid' shows" * (f"{name}.valid" in columns and not traits_of(field).per_object)
+            is_marked = f"{name}.valid" in columns and not traits_of(field).per_object
+            marked = f", as '{name}.valid' shows" if is_marked else ""
             report.note(f"{name!r} is empty for the {counted(count - len(rows), 'sample')} that no row names{marked}")
     return columns
 
 
-def _present(label: Values, marks: Values | None, stored: Field | None) -> Array:
+def _find_present(label: Values, marks: Values | None, stored: Field | None) -> Array:
     if marks is not None and not marks.field.shape:
         return np.asarray(marks.values)
     if str(label.field.dtype) == "json" and stored is not None and str(stored.dtype) != "json":
@@ -65,26 +66,26 @@ def _in_classes(label: Values, stored: Field, present: Array) -> tuple[Field, An
     """The stored field with any new classes, and the labels as its indices."""
     names, dtype = label.field.classes, label.field.dtype
     if stored.classes is None:
-        return stored, label.values if names is None else [_named(value, names) for value in label.values]
+        return stored, label.values if names is None else [_name_classes(value, names) for value in label.values]
     if names is not None and names == stored.classes[: len(names)]:  # Its indices hold, even where names repeat.
         return stored, label.values
     is_whole = isinstance(dtype, np.dtype) and dtype.kind in "iu"
     if names is not None:
         field, _ = with_class_names(stored, list(names))  # Those that a file only lists count too.
-        return with_class_names(field, [_named(value, names) for value in label.values])
+        return with_class_names(field, [_name_classes(value, names) for value in label.values])
     if is_whole and stored.classes and all(name.lstrip("-").isdecimal() for name in stored.classes):
         texts = [np.asarray(value).astype(str).tolist() for value in label.values]  # Names, as the store's own are.
         return with_class_names(stored, [text if there else None for text, there in zip(texts, present, strict=True)])
     return stored, label.values
 
 
-def _named(indices: Array, names: Sequence[str]) -> Any:
+def _name_classes(indices: Array, names: Sequence[str]) -> Any:
     if np.ndim(indices):
-        return [_named(each, names) for each in indices]
+        return [_name_classes(each, names) for each in indices]
     return names[int(indices)] if indices >= 0 else None
 
 
-def _fitted(name: str, field: Field, path: str, value: Any) -> Any:
+def _fit_value(name: str, field: Field, path: str, value: Any) -> Any:
     if isinstance(field.dtype, str):
         return value
     try:

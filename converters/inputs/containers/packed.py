@@ -10,7 +10,7 @@ from typing import IO, Any, NamedTuple, Protocol
 
 from chunkstore.core import DataError
 from converters.inputs.containers.spans import Span, unreadable
-from converters.inputs.tree import Entry, Tree, is_hidden, suffix_of
+from converters.inputs.tree import Entry, Tree, is_entered, is_hidden
 
 MAX_LINKS = 40  # In one chain, as in Linux.
 
@@ -71,9 +71,9 @@ class Contents:
             self._members[name] = twice if name in self._members else member
 
     def members(self) -> dict[str, Member]:
-        return {name: self._followed(member) for name, member in self._members.items()}
+        return {name: self._follow_links(member) for name, member in self._members.items()}
 
-    def _followed(self, member: Member) -> Member:
+    def _follow_links(self, member: Member) -> Member:
         for _ in range(MAX_LINKS):
             if not isinstance(member, Unreadable) or member.target not in self._members:
                 break
@@ -95,7 +95,7 @@ class Packed(Tree):
     @cached_property
     def in_own_order(self) -> list[str]:
         names = (name.removeprefix(self._top) for name in self._members if name.startswith(self._top))
-        is_passed_over = cache(lambda folder: any(is_hidden(p) or suffix_of(p) == ".zarr" for p in folder.split("/")))
+        is_passed_over = cache(lambda folder: not all(map(is_entered, folder.split("/"))))
         places = (name.rpartition("/") for name in names)
         return ["".join(place) for place in places if not (is_passed_over(place[0]) or is_hidden(place[2]))]
 
@@ -103,12 +103,8 @@ class Packed(Tree):
         return sorted(self.in_own_order, key=lambda name: name.split("/"))
 
     def top_folders(self) -> set[str]:
-        listed = {
-            name.removeprefix(self._top).partition("/")[0] for name in self._folders if name.startswith(self._top)
-        }
-        return super().top_folders() | {
-            name for name in listed if name and not is_hidden(name) and suffix_of(name) != ".zarr"
-        }
+        within = (name.removeprefix(self._top) for name in self._folders if name.startswith(self._top))
+        return super().top_folders() | set(filter(is_entered, {name.partition("/")[0] for name in within if name}))
 
     def zarr_folders(self) -> list[str]:
         names = (name for name in self._members if name.startswith(self._top))
@@ -129,7 +125,7 @@ class Packed(Tree):
 
     def _member(self, name: str) -> Member:
         if (member := self._members.get(self._top + name)) is None:
-            raise OSError(errno.ENOENT, "the archive has no such file")
+            raise OSError(errno.ENOENT, f"{self._file} holds no such file")
         return member
 
     def open(self, name: str) -> IO[bytes]:

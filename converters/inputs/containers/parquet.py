@@ -26,7 +26,7 @@ class ParquetFile:
         self.tree = Packed(entry.tree.shown / entry.name, self._members)  # Of the images that `rows` has given.
         with reading(entry):
             self._span, self._stamp = span_of(entry, scratch), entry.stat()[1]
-        with self._opened() as file:
+        with self._open() as file:
             self._types = {field.name: field.type for field in file.schema_arrow}
             if len(self._types) < len(file.schema_arrow):
                 raise DataError(f"{entry} has two columns of one name")
@@ -34,7 +34,7 @@ class ParquetFile:
             self.features: dict[str, Any] = dict(described.get("info", {}).get("features", {}))
 
     @contextlib.contextmanager
-    def _opened(self) -> Iterator[Any]:
+    def _open(self) -> Iterator[Any]:
         try:
             with self._span.open() as file:
                 yield self._arrow.parquet.ParquetFile(
@@ -71,12 +71,12 @@ class ParquetFile:
         for batch in self._batches([*images, *labels]):
             for row in batch:
                 for column in images:
-                    row[column] = self._kept(row[column], column, number)
+                    row[column] = self._keep_image(row[column], column, number)
                 number += 1
                 yield row
 
     def _batches(self, columns: list[str]) -> Iterator[list[dict[str, Any]]]:
-        with self._opened() as file:
+        with self._open() as file:
             groups = [file.metadata.row_group(number) for number in range(file.num_row_groups)]
             declared = sum(max(group.total_byte_size, group.num_rows * ROW_BYTES) for group in groups)
             check_expansion(self._entry, declared, self._span.size)
@@ -93,7 +93,7 @@ class ParquetFile:
                 if left:
                     raise ValueError(f"row group {number} lacks rows")
 
-    def _kept(self, value: Any, column: str, number: int) -> str:
+    def _keep_image(self, value: Any, column: str, number: int) -> str:
         data, path = (value.get("bytes"), value.get("path")) if isinstance(value, dict) else (value, None)
         name = plain_name(path) if isinstance(path, str) else ""
         while not name or name in self._members:

@@ -43,13 +43,6 @@ class OnDisk(NamedTuple):
             return file.read(size)
 
 
-class InMemory(NamedTuple):
-    data: bytes
-
-    def read(self, offset: int, size: int) -> bytes:
-        return self.data[offset : offset + size]
-
-
 class Scratch:
     """One temporary file beside the destination, since the system's folder for those is often small, or in RAM.
 
@@ -71,7 +64,7 @@ class Scratch:
         for piece in pieces:
             try:
                 with self._lock:
-                    file = self._file = self._file or self._created()
+                    file = self._file = self._file or self._create()
                     file.seek(self._size)
                     self._size += file.write(piece)
                     file.flush()
@@ -81,7 +74,7 @@ class Scratch:
                 ) from None
         return Span(self, start, self._size - start)
 
-    def _created(self) -> IO[bytes]:
+    def _create(self) -> IO[bytes]:
         self._path.parent.mkdir(parents=True, exist_ok=True)
         self._path.unlink(missing_ok=True)  # That of a conversion which was killed.
         return open(self._path, "x+b") if self._is_shared else tempfile.TemporaryFile(dir=self._path.parent)
@@ -104,7 +97,7 @@ class Scratch:
 
 
 class Span(NamedTuple):
-    file: OnDisk | InMemory | Scratch
+    file: OnDisk | Scratch
     offset: int
     size: int
 
@@ -124,11 +117,11 @@ class Span(NamedTuple):
     def open(self, crc: int | None = None) -> IO[bytes]:
         """`crc` is checked whenever it is read whole."""
         if self.size <= WHOLE_BYTES:
-            return io.BytesIO(checked(self.read(), crc))
+            return io.BytesIO(check_crc(self.read(), crc))
         return io.BufferedReader(_Window(self, crc))
 
 
-def checked(data: bytes, crc: int | None) -> bytes:
+def check_crc(data: bytes, crc: int | None) -> bytes:
     if crc is not None and deflate_crc32(data) != crc:
         raise unreadable("it is damaged, and fails the archive's checksum")
     return data
@@ -163,4 +156,4 @@ class _Window(io.RawIOBase):
 
     def readall(self) -> bytes:
         crc = None if self._at else self._crc
-        return checked(self._next(self._span.size), crc)
+        return check_crc(self._next(self._span.size), crc)

@@ -32,8 +32,8 @@ def tar_contents(archive: Span, stamp: int, shown: object, scratch: Scratch) -> 
     opener = next((each for magic, each in _COMPRESSIONS.items() if start.startswith(magic)), None)
     try:
         if opener and not is_tar(start):
-            archive = scratch.add(_decompressed(archive, opener, shown, scratch.report))
-        return _listed(archive, stamp)
+            archive = scratch.add(_decompress(archive, opener, shown, scratch.report))
+        return _list_members(archive, stamp)
     except DataError:
         raise
     except (tarfile.TarError, EOFError, OSError, zlib.error, lzma.LZMAError) as error:
@@ -43,7 +43,7 @@ def tar_contents(archive: Span, stamp: int, shown: object, scratch: Scratch) -> 
     raise DataError(f"{shown} is cut short, damaged or not a tar file ({found}); fetch it again")
 
 
-def _decompressed(archive: Span, opener: Callable[[IO[bytes]], Any], shown: object, report: Report) -> Iterator[bytes]:
+def _decompress(archive: Span, opener: Callable[[IO[bytes]], Any], shown: object, report: Report) -> Iterator[bytes]:
     report.stage(f"Unpacking {shown} (MiB)", archive.size >> 20)
     done = 0
     with archive.open() as raw, opener(raw) as file:
@@ -69,7 +69,7 @@ class _Headers:
         return self._file.read(size)
 
 
-def _listed(archive: Span, stamp: int) -> Contents:
+def _list_members(archive: Span, stamp: int) -> Contents:
     contents = Contents()
     with archive.open() as file:
         headers: Any = _Headers(file)

@@ -18,9 +18,9 @@ from imagecodecs import deflate_decode
 
 from chunkstore.core import DataError
 from converters.inputs.containers.packed import Contents, Member, Unreadable, link_to, plain_name
-from converters.inputs.containers.spans import WHOLE_BYTES, InMemory, Span, check_expansion, checked, unreadable
+from converters.inputs.containers.spans import WHOLE_BYTES, Span, check_crc, check_expansion, unreadable
 
-_LOCAL_HEADER = struct.Struct("<4s22xHH")
+_LOCAL_HEADER = struct.Struct("<26xHH")  # It ends with the lengths of the name and of the extra fields.
 _ENCRYPTED, _UTF8 = 0x1, 0x800
 _METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
 _DEFLATE64 = 9  # Windows uses it for large archives.
@@ -42,22 +42,21 @@ class _Zipped(NamedTuple):
 
     def open(self) -> IO[bytes]:
         # A small member comes with its header in one read, unless its name and extra fields are unusually long.
-        ahead = _LOCAL_HEADER.size + (USUAL_NAME_BYTES + self.packed) * (self.packed <= WHOLE_BYTES)
-        head = self.archive.part(self.offset, self.archive.size - self.offset).start(ahead)
-        read = Span(InMemory(head), 0, len(head))
-        signature, *lengths = _LOCAL_HEADER.unpack(read.part(0, _LOCAL_HEADER.size).read())
-        if signature != b"PK\3\4":
+        is_small = self.packed <= WHOLE_BYTES
+        rest = self.archive.part(self.offset, self.archive.size - self.offset)
+        head = rest.start(_LOCAL_HEADER.size + (USUAL_NAME_BYTES + self.packed if is_small else 0))
+        if len(head) < _LOCAL_HEADER.size or not head.startswith(b"PK\3\4"):
             raise unreadable(_DAMAGED)
-        start = _LOCAL_HEADER.size + sum(lengths)
-        is_read = start + self.packed <= read.size
-        span = read.part(start, self.packed) if is_read else self.archive.part(self.offset + start, self.packed)
-        if self.method == zipfile.ZIP_STORED:
+        start = _LOCAL_HEADER.size + sum(_LOCAL_HEADER.unpack_from(head))
+        span, is_stored = rest.part(start, self.packed), self.method == zipfile.ZIP_STORED
+        if is_stored and not is_small:
             return span.open(self.stamp)
         if self.method == zipfile.ZIP_DEFLATED and self.size > INFLATED_AT_ONCE:
             return _Inflating(span, self)  # type: ignore[return-value]
-        return io.BytesIO(checked(self._unpacked(span.read()), self.stamp))
+        data = head[start : start + self.packed] if start + self.packed <= len(head) else span.read()
+        return io.BytesIO(check_crc(data if is_stored else self._unpack(data), self.stamp))
 
-    def _unpacked(self, data: bytes) -> bytes:
+    def _unpack(self, data: bytes) -> bytes:
         """No more than the size that is declared. zipfile would unpack all that there is, and then cut it."""
         try:
             if self.method == zipfile.ZIP_DEFLATED:

@@ -111,6 +111,10 @@ class Matcher:
     def _folded_stems(self) -> set[str]:
         return {_folded(stem_of(posixpath.basename(file.name))) for file in self.files}
 
+    @cached_property
+    def _folded_suffixes(self) -> set[str]:
+        return {_folded(file.name.removeprefix(stem_of(file.name))) for file in self.files}
+
     def find(self, name: object) -> Match:
         if type(name) is int:
             name = str(name)
@@ -141,7 +145,8 @@ class Matcher:
         folded = _folded(tidy)
         last = posixpath.basename(folded)
         # Most values that are tried are plain labels, which must not cost an index for each spelling.
-        if last not in self._folded_stems and stem_of(last) not in self._folded_stems:
+        may_be_whole = stem_of(last) in self._folded_stems and last.removeprefix(stem_of(last)) in self._folded_suffixes
+        if not (may_be_whole or last in self._folded_stems):
             return Match([])
         attempts = ((self._exact, tidy), (self._loose, folded), (self._stems, tidy), (self._loose_stems, folded))
         for spelling, spelled in attempts:

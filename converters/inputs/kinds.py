@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from chunkstore.core import DataError, UsageError
 from chunkstore.io import PathLike, shown_address
-from chunkstore.storage import ROOT_DOCUMENTS
 from converters.inputs.containers.archive import is_archive, open_archive
 from converters.inputs.containers.spans import Scratch
 from converters.inputs.folder import Folder, local_entry
+from converters.inputs.store import is_zarr
 from converters.inputs.tree import Entry, Tree
 
 
@@ -62,7 +62,7 @@ def open_input(name: str, scratch: Scratch) -> Input:
         return Input(name, scratch, tree=_within(file, path.relative_to(file).as_posix(), scratch))
     if path.is_file() and path.suffix.lower() in (".rar", ".7z", ".zst"):
         raise DataError(f"{name} is an archive of a kind that is not read; unpack it, and give its folder as SOURCE")
-    if path.is_dir() and not any((path / each).exists() for each in ROOT_DOCUMENTS):
+    if path.is_dir() and not is_zarr(path):
         return Input(name, scratch, tree=Folder(path))
     entry = local_entry(path) if path.is_file() else None
     if entry and is_archive(entry):

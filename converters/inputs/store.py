@@ -13,8 +13,12 @@ import numpy as np
 from chunkstore.core import Field, Indices, StoreError, UsageError, listing, shape_text
 from chunkstore.datasets import Stored, as_ome, open_table, stamp_of, why_unreadable, with_overrides
 from chunkstore.io import Address, PathLike
-from chunkstore.storage import SUFFIXES, Manifest, open_store
+from chunkstore.storage import ROOT_DOCUMENTS, SUFFIXES, Manifest, open_store
 from converters.inputs.arrays import ArrayInput, Arrays
+
+
+def is_zarr(folder: Path) -> bool:
+    return any((folder / name).exists() for name in ROOT_DOCUMENTS)
 
 
 def is_store(name: PathLike) -> bool:

@@ -45,7 +45,8 @@ def _add_group(readings: Sequence[Reading], into: Samples) -> None:
     _merge_records(first, sidecars, captures, into)
     images = [Entry(each.tree, name) for each in sources for name in each.images] if into.options.image else files
     taken = add_masks(images, first, into).union(into.files[first:])
-    _share_equal_records(into.records, first)
+    if not into.options.multi_label:  # That writes the classes of each sample into its record.
+        _share_equal_records(into.records, first)
     skipped = {path for path, _ in into.skipped}
     if left := [file for file in _left_out(files, taken, into) if file.name not in skipped]:
         note_unlabelled(left, list(set(files).difference(left)), labels or "a JSON file", into)

@@ -31,6 +31,8 @@ _SIGN = "[-+−]?"
 _NOT_A_CLASS = frozenset({"NaN", "nan"})  # Programs write these. "NA" and "None" are often real classes.
 _ITEM = re.compile(r"""'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*"|-?(?:0|[1-9]\d{0,17})(?![\d.])""", re.A)
 _PRINTED_LIST = re.compile(rf"[\[({{]\s*(?:(?:{_ITEM.pattern})\s*(?:,\s*)?)*[\])}}]", re.A)
+_BOOKKEEPING_MINUS = re.compile(r"\((\d[\d.,]*)\)|(\d[\d.,]*)-")
+_FULL_WIDTH = {0xFEE0 + ord(each): each for each in "0123456789.,-+"}
 
 
 def _number(point: str, group: str) -> re.Pattern[str]:
@@ -101,10 +103,31 @@ def _parsed(
         return missing | parsed
     if any(len(cell) > 400 for cell in cells):  # Beyond every float.
         return {}
+    spelled = _as_plain_numbers(cells, isinstance(wanted, np.dtype))
     if isinstance(wanted, np.dtype):  # Only the cells that are no numbers stay text, and so take the blame.
-        cells = {cell for cell in cells if _WITH_POINT.fullmatch(cell) or _WITH_COMMA.fullmatch(cell)}
-    point = _decimal_mark(name, cells, wanted, has_decimal_commas)
-    return {} if point is None else missing | {cell: _to_number(cell, point) for cell in cells}
+        spelled = {cell: text for cell, text in spelled.items() if _is_number(text)}
+    point = _decimal_mark(name, set(spelled.values()), wanted, has_decimal_commas)
+    return {} if point is None else missing | {cell: _to_number(text, point) for cell, text in spelled.items()}
+
+
+def _is_number(cell: str) -> bool:
+    return bool(_WITH_POINT.fullmatch(cell) or _WITH_COMMA.fullmatch(cell))
+
+
+def _as_plain_numbers(cells: set[Cell], are_numbers: bool) -> dict[Cell, Cell]:
+    """Undoes a spreadsheet's formats: (2.5) and 2.5- for a negative number, and full-width digits."""
+    spelled = {cell: cell for cell in cells}
+    if all(map(_is_number, cells)) or not (are_numbers or any(map(_is_number, cells))):
+        return spelled
+    for cell in cells:
+        text = cell.translate(_FULL_WIDTH)
+        # Without a fraction, 2- could be a grade; and with a comma, (1,2) a pair.
+        if (match := _BOOKKEEPING_MINUS.fullmatch(text)) and (
+            are_numbers or "." in text or (text[-1] == "-" and "," in text)
+        ):
+            text = f"-{match[1] or match[2]}"
+        spelled[cell] = type(cell)(text)
+    return spelled
 
 
 def _decimal_mark(

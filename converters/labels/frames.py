@@ -1,5 +1,6 @@
 """Tables as pandas writes them to JSON, where that is not a list or a map of records already."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from converters.labels.documents import Record
@@ -19,11 +20,16 @@ def frame_records(document: Any, matcher: Matcher) -> list[Record] | None:
         return _from_table(document["schema"], document["data"])
     if any(matcher.find(key).files for key in probed(list(document))):
         return None
-    return _from_columns(document, matcher)
+    return _from_columns(document, matcher) or _from_lists(document, matcher)
 
 
 def _are_rows(rows: Any) -> bool:
     return isinstance(rows, list) and all(isinstance(row, list) for row in rows) and len(set(map(len, rows))) == 1
+
+
+def _all_name_images(values: Sequence[Any], matcher: Matcher) -> bool:
+    """But for a few whose images may be missing."""
+    return 2 * sum(bool(matcher.find(value).files) for value in probed(values)) >= len(probed(values)) > 0
 
 
 def _from_values(rows: list[Any], matcher: Matcher) -> list[Record] | None:
@@ -62,8 +68,7 @@ def _from_columns(document: Record, matcher: Matcher) -> list[Record] | None:
     first, *others = columns = list(document.values())
     if not all(isinstance(column, dict) and column.keys() == first.keys() for column in columns) or not first:
         return None
-    are_names = [bool(matcher.find(key).files) for key in probed(list(first))]
-    if 2 * sum(are_names) >= len(are_names) and not all(key.isdecimal() for key in first):
+    if _all_name_images(list(first), matcher) and not all(key.isdecimal() for key in first):
         is_frame = bool(others)  # Alone, it is a map of labels under one key.
     elif all(key.isdecimal() for key in first):
         is_frame = bool(others) or any(matcher.find(value).is_whole_name for value in probed(list(first.values())))
@@ -73,3 +78,13 @@ def _from_columns(document: Record, matcher: Matcher) -> list[Record] | None:
     if not is_frame:
         return None
     return [{name: column[key] for name, column in document.items()} | {FRAME_INDEX: key} for key in first]
+
+
+def _from_lists(document: Record, matcher: Matcher) -> list[Record] | None:
+    """As `to_dict("list")` gives."""
+    columns = list(document.values())
+    if not _are_rows(columns) or any(isinstance(value, dict) for column in columns for value in column[:1]):
+        return None
+    if sum(_all_name_images(column, matcher) for column in columns) in (0, len(columns)):  # Or lists by class.
+        return None
+    return [dict(zip(document, row, strict=True)) for row in zip(*columns, strict=True)]

@@ -90,12 +90,12 @@ def test_tab_separated_text_need_not_be_quoted_and_may_be(stored):
     assert stored('file\tcaption\n0.png\t"a\tb\n1\t2"\n1.png\tc')["caption"][1] == ["a\tb\n1\t2", "c"]
 
 
-@pytest.mark.parametrize("cell", ["(2.25)", "2.25-", "\uff12\uff0e\uff15"])
-def test_a_spreadsheets_number_formats_are_not_guessed_at(stored, cell, caplog):
-    table = f"file,n\n0.png,{cell}\n1.png,1\n2.png,2"
-    assert stored(table)["n"][1] == [cell, "1", "2"] and f"kept as text because of {cell!r}" in caplog.text
-    with pytest.raises(ChunkstoreError, match="cannot be stored as float64"):
-        stored(table, dtype="n=float64")
+@pytest.mark.parametrize(
+    ("cell", "expected"),
+    [("(2.25)", [-2.25, 1]), ("2.25-", [-2.25, 1]), ("\uff12\uff0e\uff15", [2.5, 1]), ("2-", ["2-", "1"])],
+)
+def test_a_spreadsheets_number_formats_are_undone(stored, cell, expected):
+    assert stored(f"file,n\n0.png,{cell}\n1.png,1")["n"][1] == expected
 
 
 def test_a_nul_character_is_named_with_its_line(stored):

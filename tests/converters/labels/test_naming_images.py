@@ -108,6 +108,7 @@ def frames(key, first, second):
             "schema": {"fields": fields, "primaryKey": ["index"], "pandas_version": "1.4.0"},
             "data": [{"index": n, **row} for n, row in enumerate(rows)],
         },
+        "lists": {key: [first, second], "label": ["dog", "cat"]},
     }
 
 

@@ -45,7 +45,7 @@ nav:
   - Kinds of data:
       - detection.md
       - volumes.md
-      - large-pictures.md
+      - large-images.md
       - scaling.md
   - Look-up:
       - api.md

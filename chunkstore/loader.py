@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from chunkstore.core import Array, UsageError, listing, printable
-from chunkstore.datasets import Dataset, FieldChoice, SplitChoice, contents, narrowed, refuse_mixed_splits
+from chunkstore.datasets import Dataset, FieldChoice, SplitChoice, contents, narrow, refuse_mixed_splits
 from chunkstore.integrations import make_converter, make_tf_dataset, make_torch_loader
 from chunkstore.io import PathLike
 from chunkstore.loading import (
@@ -135,7 +135,7 @@ class Loader:
             arguments.check_buckets(batch_size, shuffle, sampler, batch_sampler)
         converter = make_converter(to, device, pin_memory)
 
-        dataset = narrowed(dataset_or_path, fields, preload, split)
+        dataset = narrow(dataset_or_path, fields, preload, split)
         view, pipeline = contents(dataset)
         if verify and not view.costs.has_checksums:
             raise UsageError(f"{view.name} was written by another tool, and has no checksums for verify to check")
@@ -150,7 +150,7 @@ class Loader:
             users = Sampler(source, None if sampler is None else batch_size or 1, drop_last, view.length)
             users.refuse_mixed_splits(view)
         if isinstance(weights, str):
-            labelled = dataset if weights in view.fields else narrowed(dataset_or_path, [weights], False, split)
+            labelled = dataset if weights in view.fields else narrow(dataset_or_path, [weights], False, split)
             weights = arguments.balance_classes(labelled, weights)
         totals = None if weights is None else arguments.accumulate_weights(weights, view.length)
         if weights is not None:

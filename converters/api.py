@@ -22,7 +22,7 @@ class _Converter(Protocol[P]):
     ) -> None: ...
 
 
-def _explained(name: str) -> str:
+def _explain(name: str) -> str:
     option = DECLARED[name]
     text = f"{name}: `{option.metavar}`. {option.help}" if option.metavar else f"{name}: {option.help}"
     return textwrap.fill(text, HELP_WIDTH, initial_indent=" " * 4, subsequent_indent=" " * 8, break_on_hyphens=False)
@@ -35,7 +35,7 @@ def _taking(options: Callable[P, Options]) -> Callable[[Any], _Converter[P]]:
         keywords = inspect.signature(options).parameters
         function.__signature__ = signature_with_options(function, {name: DECLARED[name].takes for name in keywords})
         text = inspect.getdoc(function) or ""  # There is none under -OO.
-        function.__doc__ = text.replace("    {options}", "\n".join(map(_explained, keywords)))
+        function.__doc__ = text.replace("    {options}", "\n".join(map(_explain, keywords)))
         return cast(_Converter[P], function)
 
     return decorate

@@ -13,21 +13,21 @@ from chunkstore.core import (
     is_scaled,
     listing,
     meaning_difference,
+    metadata_of,
     packing_text,
     shape_text,
-    traits_of,
 )
 from chunkstore.fields import is_ragged, stored_value
 from converters.images import ImageField
 from converters.inputs import ArrayInput
 from converters.labels import Values, blank, fill_missing
-from converters.plan import Feed, Target
+from converters.plan import ColumnSource, Target
 from converters.report import Report
 
 
-def check(images: Mapping[str, ImageField], feeds: Mapping[str, Feed], target: Target, report: Report) -> None:
+def check(images: Mapping[str, ImageField], feeds: Mapping[str, ColumnSource], target: Target, report: Report) -> None:
     """Refuse new samples that do not fit the store, or would mean something else than the stored ones."""
-    stored, new = target.fields, dict[str, ImageField | Feed](images) | dict(feeds)
+    stored, new = target.fields, dict[str, ImageField | ColumnSource](images) | dict(feeds)
     fields = {name: each.field for name, each in new.items()}
     for name in images.keys() & stored.keys():
         _check_polarity(images[name], target)
@@ -60,7 +60,9 @@ def check(images: Mapping[str, ImageField], feeds: Mapping[str, Feed], target: T
 
 def _check_polarity(image: ImageField, target: Target) -> None:
     kept = target.decodings.get(image.recipe.name)
-    store_converts = kept.as_displayed if kept else any(traits_of(each).as_displayed for each in target.fields.values())
+    store_converts = (
+        kept.as_displayed if kept else any(metadata_of(each).as_displayed for each in target.fields.values())
+    )
     affected = [row for header, row, _ in image.headers.distinct() if header.depends_on_stored_values]
     if not affected or store_converts != image.recipe.keeps_stored_values:
         return
@@ -78,14 +80,14 @@ def _check_meaning(name: str, new: Field, target: Target) -> None:
     if not (found := meaning_difference(stored, new)):
         return
     advice = "rewrite the new files to agree with it, or convert them to a store of their own"
-    if not traits_of(stored).packing and stored.nodata is None:  # An older store may hold such numbers, unrecorded.
+    if not metadata_of(stored).packing and stored.nodata is None:  # An older store may hold such numbers, unrecorded.
         # The same sources then gave it the same no-data value, so the new samples mean what the stored ones do.
         was_dropped = not target.records_nodata and new.nodata is not None and not is_scaled(new)
-        if new.dtype == stored.dtype and (was_dropped or traits_of(new).stays_packed):
+        if new.dtype == stored.dtype and (was_dropped or metadata_of(new).stays_packed):
             return
         if new.dtype == stored.dtype:
             advice = "convert the store's sources anew, or pass --stored-values to append the bare numbers"
-    elif packing_text(stored) and traits_of(stored).stays_packed:
+    elif packing_text(stored) and metadata_of(stored).stays_packed:
         advice = "convert its sources anew without --stored-values, and append to that"
     elif packing_text(stored):
         advice = "unpack it with `chunkstore convert STORE NEW`, and append to that"
@@ -115,7 +117,7 @@ def _packing_advice(new: Field, stored: Field) -> str:
     return ". If the store holds packed numbers, convert its sources anew, or pass --stored-values"
 
 
-def fit_labels(new: Mapping[str, Feed], target: Target, length: int) -> dict[str, Feed]:
+def fit_labels(new: Mapping[str, ColumnSource], target: Target, length: int) -> dict[str, ColumnSource]:
     """The labels in the store's types, with the marks of missing values that the store keeps."""
     stored = target.fields
     for name in new.keys() & stored.keys():
@@ -137,7 +139,7 @@ def fit_labels(new: Mapping[str, Feed], target: Target, length: int) -> dict[str
     return {name: _fit_feed(name, feed, stored[name]) if name in stored else feed for name, feed in feeds.items()}
 
 
-def _fit_feed(name: str, feed: Feed, stored: Field) -> Feed:
+def _fit_feed(name: str, feed: ColumnSource, stored: Field) -> ColumnSource:
     if feed.field.classes is not None and stored.classes is None:
         return feed  # It fits as it is, or not at all.
     field = replace(stored, classes=feed.field.classes or stored.classes)

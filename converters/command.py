@@ -9,12 +9,12 @@ import typer
 from rich import progress
 
 from chunkstore.cli import output
-from chunkstore.core import PICTURE_ROLES, UsageError, byte_size, listing, printable
+from chunkstore.core import IMAGE_ROLES, UsageError, byte_size, listing, printable
 from chunkstore.inspection import describe
 from chunkstore.io import shown_address
 from converters.exported import add_export_options
 from converters.options import DECLARED, Names, Option, Options, Pairs, signature_with_options
-from converters.report import Report, counted
+from converters.report import Report, count_text
 
 if TYPE_CHECKING:
     from converters.plan import StorePlan
@@ -98,14 +98,14 @@ def convert(
     with report.bar:
         if dry_run:
             summary = _describe_plan(run.dry_run(paths, dest if has_dest else None, options, report))
-            done = f"Would write {counted(summary['length'], 'sample')}"
+            done = f"Would write {count_text(summary['length'], 'sample')}"
             done += f" ({byte_size(summary['stored_bytes'])} before compression)"
         else:
             outcome = run.run(paths, dest, options, report)
             summary = describe(dest) | {"skipped": [{"path": path, "reason": why} for path, why in outcome.skipped]}
-            done = f"Wrote {counted(outcome.length, 'sample')} to {dest}"
+            done = f"Wrote {count_text(outcome.length, 'sample')} to {dest}"
             if outcome.added != outcome.length:
-                done = f"Added {counted(outcome.added, 'sample')} to {dest}, which now has {outcome.length:,}"
+                done = f"Added {count_text(outcome.added, 'sample')} to {dest}, which now has {outcome.length:,}"
             done += f" ({byte_size(summary['stored_bytes'] or 0)}, in {time.monotonic() - started:.1f} s)"
     if as_json:
         print(json.dumps({"read_as": report.readings} | summary, indent=2))
@@ -136,7 +136,7 @@ def _show_summary(heading: list[str], summary: dict[str, Any]) -> None:
         output.line(line)
     for name, field in summary["fields"].items():
         parts = [f"{field['dtype']} {output.shape_range(field)}" if field["shape"] else field["dtype"]]
-        if field["role"] in PICTURE_ROLES:
+        if field["role"] in IMAGE_ROLES:
             parts.append(f"axes {field['axes'] or 'unknown'}")
         if field["classes"]:
             parts.append(f"classes {listing(field['classes'])}")

@@ -10,10 +10,10 @@ import numpy as np
 
 from chunkstore.core import ChunkstoreError, Indices, StoreError, UsageError
 from chunkstore.writing import Builder, ShardedField
-from converters.images import ImageField, Spread
+from converters.images import ImageField, ParallelMap
 from converters.options import Options
 from converters.plan import StorePlan
-from converters.report import Report, Sightings
+from converters.report import DecodeWarnings, Report
 
 CONNECT_SECONDS = 30
 
@@ -35,7 +35,7 @@ def connect(options: Options) -> Iterator[Executor | None]:
         yield client.get_executor(pure=False)  # type: ignore[no-untyped-call]
 
 
-def write_images(plan: StorePlan, builder: Builder, spread: Spread, report: Report) -> None:
+def write_images(plan: StorePlan, builder: Builder, spread: ParallelMap, report: Report) -> None:
     rows = plan.sound_rows
     fields = {
         name: ShardedField(builder, name, each.shapes(rows), each.file_bytes[rows])
@@ -72,6 +72,6 @@ def _file_reader(images: ImageField, rows: Indices, part: slice) -> Callable[[],
     return partial(images.source.select(rows[part]).read_encoded, np.arange(len(rows[part])))
 
 
-def _run(job: Callable[[], Any], sightings: Sightings) -> tuple[Any, list[tuple[str, str]]]:
+def _run(job: Callable[[], Any], sightings: DecodeWarnings) -> tuple[Any, list[tuple[str, str]]]:
     """The job and `sightings` are pickled together, so on a worker too these are the ones that the job adds to."""
     return job(), list(sightings.items())

@@ -6,18 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from chunkstore.core import Array, Field, UsageError, resized_size, traits_of, with_traits
+from chunkstore.core import Array, Field, UsageError, metadata_of, resized_size, with_metadata
 from chunkstore.formats import SOURCE_AFFINE, SOURCE_SHAPE, Known
 from chunkstore.transforms import Move
 from converters.images import Header, ImageField
 from converters.labels import Naming, Values
 from converters.layouts import Samples
 from converters.options import Options
-from converters.plan import Feed
+from converters.plan import ColumnSource
 
 FIELDS = {
-    "affine": with_traits(Field("float64", (4, 4), "other"), geometry="affine"),
-    "spacing": with_traits(Field("float64", (3,), "other"), geometry="spacing"),
+    "affine": with_metadata(Field("float64", (4, 4), "other"), geometry="affine"),
+    "spacing": with_metadata(Field("float64", (3,), "other"), geometry="spacing"),
     SOURCE_AFFINE: Field("float64", (4, 4), "other"),
     SOURCE_SHAPE: Field("int64", (3,), "other"),
 }
@@ -36,8 +36,8 @@ def name_fields(samples: Samples, naming: Naming) -> dict[str, str | None]:
 
 def plan_fields(
     samples: Samples, names: Mapping[str, str | None], first: ImageField, naming: Naming, stored: Mapping[str, Field]
-) -> dict[str, Feed]:
-    feeds, headers = dict[str, Feed](), first.headers
+) -> dict[str, ColumnSource]:
+    feeds, headers = dict[str, ColumnSource](), first.headers
     placed = np.flatnonzero(headers.tabulate(lambda header: header.place is not None))
     stated = dict(zip(placed.tolist(), map(_read_stated, headers.take(placed)), strict=True))
     for kind, name in names.items():
@@ -48,7 +48,7 @@ def plan_fields(
         if name != kind and not known and not stored:
             option = "rename" if name else "drop"
             raise UsageError(f"--{option} {kind} finds nothing to apply to, since no image states one")
-        is_stored = name in stored and (is_of_source or traits_of(stored[name or ""]).geometry == kind)
+        is_stored = name in stored and (is_of_source or metadata_of(stored[name or ""]).geometry == kind)
         if name is None or not (is_stored if stored else known):
             continue
         values = np.full((len(samples), *(size or 0 for size in field.shape)), 0 if kind == SOURCE_SHAPE else np.nan)
@@ -62,9 +62,9 @@ def plan_fields(
     return feeds
 
 
-def source_grid(feeds: Mapping[str, Feed], first: ImageField) -> dict[str, Feed]:
+def source_grid(feeds: Mapping[str, ColumnSource], first: ImageField) -> dict[str, ColumnSource]:
     """For arrays that are about to be resized: their present grid, unless they record an earlier one."""
-    affine = next((feed for feed in feeds.values() if traits_of(feed.field).geometry == "affine"), None)
+    affine = next((feed for feed in feeds.values() if metadata_of(feed.field).geometry == "affine"), None)
     if affine is None or SOURCE_AFFINE in feeds or SOURCE_SHAPE in feeds:
         return {}
     axes = first.field.axes or ""

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from chunkstore.core import Array, Decoding, Field, Indices, Shape, check_pieces, traits_of, varies
+from chunkstore.core import Array, Decoding, Field, Indices, Shape, check_pieces, metadata_of, varies
 from chunkstore.writing import Run
 from converters.images import BadFileError, ImageField
 from converters.inputs import ArrayInput
@@ -17,7 +17,7 @@ from converters.labels import Values
 from converters.layouts import Samples
 from converters.options import DECLARED, IMAGES, VOLUMES
 
-Feed = Values | ArrayInput  # A field that is no image, whose values are at hand or are read by rows.
+ColumnSource = Values | ArrayInput  # A field that is no image, whose values are at hand or are read by rows.
 
 DIGESTED_ROWS = 4096  # At once, since labels may be large.
 
@@ -44,7 +44,7 @@ class StorePlan:
     """A row is a sample to be, in the store's order. It may still turn out to be bad."""
 
     images: Mapping[str, ImageField]
-    feeds: Mapping[str, Feed]
+    feeds: Mapping[str, ColumnSource]
     fields: Mapping[str, Field]  # Of both.
     key: str  # A digest of everything but the files' own content that decides what is stored.
     stamps: Array  # For each row, a number that changes when its source files do.
@@ -112,7 +112,7 @@ class StorePlan:
         }
 
 
-def plan_key(samples: Samples, fields: Mapping[str, Field], feeds: Mapping[str, Feed], compression: str) -> str:
+def plan_key(samples: Samples, fields: Mapping[str, Field], feeds: Mapping[str, ColumnSource], compression: str) -> str:
     """The options for labels count through what they made of those, so that a label file may be given another way."""
     names = [name for name, option in DECLARED.items() if option.panel in (IMAGES, VOLUMES)]
     description = {
@@ -138,7 +138,7 @@ def plan_key(samples: Samples, fields: Mapping[str, Field], feeds: Mapping[str, 
 def _describe(value: Any) -> Any:
     """What JSON has no form for."""
     if isinstance(value, Field):
-        return [str(value.dtype), value.shape, value.role, value.axes, value.classes, value.nodata, traits_of(value)]
+        return [str(value.dtype), value.shape, value.role, value.axes, value.classes, value.nodata, metadata_of(value)]
     if isinstance(value, np.ndarray | np.generic):
         return [value.shape, hashlib.sha256(value.tobytes()).hexdigest()]
     return os.fspath(value) if isinstance(value, os.PathLike) else list(value)

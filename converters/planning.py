@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from chunkstore.core import (
+    IMAGE_ROLES,
     ORIGINAL_SIZE,
-    PICTURE_ROLES,
     DataError,
     Field,
     Indices,
@@ -18,37 +18,37 @@ from chunkstore.core import (
     UsageError,
     derive_key,
     listing,
+    metadata_of,
     shape_text,
-    traits_of,
     varies,
     with_defaults,
-    with_traits,
+    with_metadata,
 )
 from chunkstore.fields import assign_tile
 from chunkstore.formats import SOURCE_AFFINE
 from converters import appending, geometry, split_field
-from converters.images import ImageField, ImageScanner, Spread
+from converters.images import ImageField, ImageScanner, ParallelMap
 from converters.inputs import ArrayInput
 from converters.labels import BadLabelsError, LabelTyper, Naming, Values, cast_values, check_appended_labels
 from converters.layouts import Samples
-from converters.plan import Feed, StorePlan, Target, plan_key
+from converters.plan import ColumnSource, StorePlan, Target, plan_key
 from converters.targets import Coordinates, RunMasks, ragged_labels, split_labels
 
 SIZED_ROWS = 65536  # At once.
 
 
-def make_plan(samples: Samples, target: Target, spread: Spread) -> StorePlan:
+def make_plan(samples: Samples, target: Target, spread: ParallelMap) -> StorePlan:
     while True:
         count, seed = len(samples), samples.options.shuffle
         order = None if seed is None else Permutation(count, derive_key("convert", seed))(np.arange(count))
         try:
-            return _plan(samples if order is None else samples.reordered(order), target, spread)
+            return _plan(samples if order is None else samples.reorder(order), target, spread)
         except BadLabelsError as error:  # Found before any image is read.
             faults = error.args[0]
         samples.leave_out(faults if order is None else {int(order[row]): reason for row, reason in faults.items()})
 
 
-def _plan(samples: Samples, target: Target, spread: Spread) -> StorePlan:
+def _plan(samples: Samples, target: Target, spread: ParallelMap) -> StorePlan:
     options, stored, naming = samples.options, target.fields, Naming(samples.options)
     if not samples.files and not samples.arrays:
         raise DataError(f"no sample is left: {listing(f'{path}: {reason}' for path, reason in samples.skipped)}")
@@ -56,12 +56,12 @@ def _plan(samples: Samples, target: Target, spread: Spread) -> StorePlan:
     # Every field is named before any image is read, so that a mistyped option is found at once.
     arrays = _name_arrays(samples, naming)
     coordinates = Coordinates(samples, stored, geometry.moving_option(options))
-    feeds = {name: each for name, each in arrays.items() if each.field.role not in PICTURE_ROLES}
+    feeds = {name: each for name, each in arrays.items() if each.field.role not in IMAGE_ROLES}
     image_arrays = {name: each for name, each in arrays.items() if name not in feeds}
     labels = coordinates.recognise({**feeds, **type_labels(samples, naming, stored)}, naming)
     masks = RunMasks(samples, naming, stored) if options.rle else None
     scanner = ImageScanner(samples, image_arrays, naming, stored, target.decodings)
-    labels |= split_field.planned(samples, naming, stored)
+    labels |= split_field.plan(samples, naming, stored)
     added = _name_added_fields(samples, naming)
     geometry_names = geometry.name_fields(samples, naming)
     naming.check_all_used()
@@ -107,7 +107,7 @@ def _name_arrays(samples: Samples, naming: Naming) -> dict[str, ArrayInput]:
             raise UsageError(f"the shape of {name!r} is {shape_text(field.shape)}, but --axes names {len(axes)} axes")
         field = with_defaults(name, replace(field, axes=axes or field.axes))
         arrays[name] = replace(array, field=field)
-        if field.role not in PICTURE_ROLES and (dtype := naming.dtype(name, key)) is not None:
+        if field.role not in IMAGE_ROLES and (dtype := naming.dtype(name, key)) is not None:
             if isinstance(dtype, str) or isinstance(field.dtype, str):
                 raise UsageError(f"--dtype cannot turn {name!r} from {field.dtype} into {dtype}")
             field = replace(field, dtype=dtype, classes=field.classes if dtype.kind in "iu" else None)
@@ -122,7 +122,7 @@ def _cast_rows(name: str, dtype: np.dtype[Any], values: Any, rows: Indices) -> A
         raise DataError(f"field {name!r}, among samples {rows.min()} to {rows.max()}: {error}") from None
 
 
-def type_labels(samples: Samples, naming: Naming, stored: Mapping[str, Field]) -> dict[str, Feed]:
+def type_labels(samples: Samples, naming: Naming, stored: Mapping[str, Field]) -> dict[str, ColumnSource]:
     if not samples.records:
         return {}
     split_labels(samples)
@@ -138,8 +138,8 @@ def _name_added_fields(samples: Samples, naming: Naming) -> dict[str, str]:
     return {key: name for key, wanted in is_wanted.items() if wanted and (name := naming.added(key))}
 
 
-def _added_fields(samples: Samples, names: Mapping[str, str], first: ImageField) -> dict[str, Feed]:
-    feeds: dict[str, Feed] = {}
+def _added_fields(samples: Samples, names: Mapping[str, str], first: ImageField) -> dict[str, ColumnSource]:
+    feeds: dict[str, ColumnSource] = {}
     if ORIGINAL_SIZE in names:
         feeds[names[ORIGINAL_SIZE]] = Values(Field("int64", (2,)), first.sizes())
     if "path" in names:
@@ -148,30 +148,30 @@ def _added_fields(samples: Samples, names: Mapping[str, str], first: ImageField)
 
 
 def _move_labels(
-    samples: Samples, labels: dict[str, Feed], coordinates: Coordinates, first: ImageField
-) -> dict[str, Feed]:
+    samples: Samples, labels: dict[str, ColumnSource], coordinates: Coordinates, first: ImageField
+) -> dict[str, ColumnSource]:
     """The labels, with their coordinates in the pixels of the stored images."""
     options, is_planar = samples.options, {"Y", "X"} <= set(first.field.axes or "")
     is_needed = geometry.moving_option(options) or options.boxes or samples.targets.fractional
-    has_grids = options.resize and any(traits_of(feed.field).geometry for feed in labels.values())
+    has_grids = options.resize and any(metadata_of(feed.field).geometry for feed in labels.values())
     if has_grids or options.source_pixels or (coordinates.names and (is_planar or is_needed)):
         return coordinates.in_pixels(labels, *geometry.image_moves(first, options))
     return labels
 
 
 def _final_fields(
-    samples: Samples, order: list[str], images: Mapping[str, ImageField], labels: Mapping[str, Feed]
+    samples: Samples, order: list[str], images: Mapping[str, ImageField], labels: Mapping[str, ColumnSource]
 ) -> dict[str, Field]:
     """Images come first, unless the source has an `order` of its own."""
     fields = {name: each.field for name, each in images.items()} | {name: each.field for name, each in labels.items()}
     options = samples.options
     if options.orient or options.spacing or (options.resize and ORIGINAL_SIZE not in labels):
-        fields |= {name: with_traits(each, regridded=True) for name, each in fields.items() if each.role == "image"}
+        fields |= {name: with_metadata(each, regridded=True) for name, each in fields.items() if each.role == "image"}
     fields = {name: fields[name] for name in order if name in fields} | fields
     return assign_tile(fields, options.tile) if options.tile else fields
 
 
-def _feed_bytes(feeds: Mapping[str, Feed], count: int) -> Indices:
+def _feed_bytes(feeds: Mapping[str, ColumnSource], count: int) -> Indices:
     """The bytes of each row. Labels that vary in size and are at hand do not count, since they are small."""
     sizes = np.zeros(count, np.int64)
     for feed in feeds.values():

@@ -7,7 +7,7 @@ from functools import cached_property
 from chunkstore.core import printable
 
 
-class Sightings(dict[str, str]):
+class DecodeWarnings(dict[str, str]):
     """What only pixels show, as the end of the sentence "Some images ...", with an example. Any thread may add one."""
 
     def add(self, note: str, example: object) -> None:
@@ -27,8 +27,8 @@ class Report:
         logging.getLogger("converters").warning("%s", printable(text))
 
     @cached_property
-    def sightings(self) -> Sightings:
-        return Sightings()
+    def sightings(self) -> DecodeWarnings:
+        return DecodeWarnings()
 
     def note_sightings(self) -> None:
         for note, example in self.sightings.items():
@@ -41,5 +41,5 @@ class Report:
         pass
 
 
-def counted(count: int, noun: str) -> str:
+def count_text(count: int, noun: str) -> str:
     return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"

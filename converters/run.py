@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from chunkstore.core import Array, DataError, Piecewise, StoreError, UsageError, byte_size, in_order, packing_text
+from chunkstore.core import Array, DataError, LargeImage, StoreError, UsageError, byte_size, in_order, packing_text
 from chunkstore.fields import check_tiles
 from chunkstore.io import PathLike, Threads, system
 from chunkstore.writing import Builder, backend_for, run_small_jobs, write_runs
 from converters import distributed
 from converters.checkpoint import Checkpoint
-from converters.images import BadFileError, Spread
+from converters.images import BadFileError, ParallelMap
 from converters.inputs import Scratch, checked_sources, open_input, store_manifest
 from converters.layouts import list_samples
 from converters.options import Options
@@ -85,7 +85,7 @@ def _check_backend(dest: PathLike, options: Options) -> None:
 @contextlib.contextmanager
 def _planning(
     names: Sequence[str], beside: PathLike, target: Target, options: Options, report: Report
-) -> Iterator[tuple[StorePlan, Executor, Spread]]:
+) -> Iterator[tuple[StorePlan, Executor, ParallelMap]]:
     """The plan, with the threads and workers to carry it out. Archives are unpacked `beside` a path."""
     if any(map(packing_text, target.fields.values())):  # New numbers stay packed, as the stored ones are.
         options = replace(options, stored_values=True)
@@ -148,8 +148,8 @@ def _check_space(plan: StorePlan, builder: Builder, done: int, staged: int) -> N
         )
 
 
-def _probe_values(value: Array | Piecewise) -> Array:
-    if isinstance(value, Piecewise):  # From its middle, since the edges of a slide are blank.
+def _probe_values(value: Array | LargeImage) -> Array:
+    if isinstance(value, LargeImage):  # From its middle, since the edges of a slide are blank.
         regions = list(value.regions())
         value = value[regions[len(regions) // 2]]
     return value.ravel()[:PROBED_VALUES]
@@ -160,7 +160,7 @@ def _write(
     builder: Builder,
     checkpoint: Checkpoint,
     threads: Executor,
-    spread: Spread,
+    spread: ParallelMap,
     options: Options,
     report: Report,
 ) -> None:

@@ -10,7 +10,7 @@ from converters.labels import Naming, Values
 from converters.layouts import Samples, split_folder
 
 
-def planned(samples: Samples, naming: Naming, stored: Mapping[str, Field]) -> dict[str, Values]:
+def plan(samples: Samples, naming: Naming, stored: Mapping[str, Field]) -> dict[str, Values]:
     """It yields to a label of its name, and is left out of a store that lacks it."""
     records = [*samples.records, *(each for objects in samples.objects for each in objects)]
     if SPLIT_FIELD in naming.taken or any(SPLIT_FIELD in record for record in records):

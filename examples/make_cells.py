@@ -1,4 +1,4 @@
-"""Draw a small set of 12-bit pictures of cells, with labels.
+"""Draw a small set of 12-bit images of cells, with labels.
 
 python examples/make_cells.py cells
 """

@@ -123,4 +123,4 @@ def export(
             job.run(advance)
         for note in job.notes():
             print(f"note: {printable(note)}", file=sys.stderr)
-    output.line(f"Exported {output.counted(count, 'sample')} to {folder}")
+    output.line(f"Exported {output.count_text(count, 'sample')} to {folder}")

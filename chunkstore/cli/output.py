@@ -25,7 +25,7 @@ def line(text: str) -> None:
     print(printable(text))
 
 
-def counted(count: int, noun: str) -> str:
+def count_text(count: int, noun: str) -> str:
     return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 

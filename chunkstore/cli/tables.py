@@ -19,7 +19,7 @@ Description = Mapping[str, Any]
 
 def show(store: Description) -> None:
     backend = {"hdf5": "HDF5", "zarr": "Zarr"}[store["backend"]]
-    samples = "" if (count := store["length"]) is None else f", {output.counted(count, 'sample')}"
+    samples = "" if (count := store["length"]) is None else f", {output.count_text(count, 'sample')}"
     output.line(f"{store['path']}: {backend}{samples}, {_size(store['stored_bytes'])} on disk")
     if not store["complete"]:
         planned = f" of {store['planned_length']:,}" if store.get("planned_length") else ""
@@ -41,7 +41,7 @@ def show(store: Description) -> None:
 def _show_duplicates(found: Description) -> None:
     def described(groups: Description) -> str:
         example = listing(groups["paths"] or groups["example"], 4)
-        counted = f"{groups['samples']:,} samples in {output.counted(groups['groups'], 'group')}"
+        counted = f"{groups['samples']:,} samples in {output.count_text(groups['groups'], 'group')}"
         return f"{counted}, such as {'' if groups['paths'] else 'samples '}{example}"
 
     print()

@@ -9,7 +9,7 @@ from chunkstore.core.coordinates import (
     find_coordinates,
     implied_geometry,
     may_be_coordinates,
-    with_implied_traits,
+    with_implied_metadata,
 )
 from chunkstore.core.errors import (
     ChunkstoreError,
@@ -23,7 +23,7 @@ from chunkstore.core.errors import (
     listing,
     rewritten,
 )
-from chunkstore.core.jobs import Mapper, in_order, uninterrupted
+from chunkstore.core.jobs import Mapper, in_order, run_uninterrupted
 from chunkstore.core.packing import (
     MEANINGS,
     Unpacking,
@@ -39,32 +39,32 @@ from chunkstore.core.packing import (
     with_readable_fill,
 )
 from chunkstore.core.permutation import Permutation, derive_key, random_bits
-from chunkstore.core.pieces import Piecewise, check_pieces, check_read_size, is_oversized, piece_regions, piece_values
+from chunkstore.core.pieces import LargeImage, check_pieces, check_read_size, is_oversized, piece_regions, piece_values
 from chunkstore.core.printing import printable
 from chunkstore.core.schema import (
+    IMAGE_ROLES,
     MAX_DIMENSIONS,
     MAX_FIELDS,
     MAX_NESTING,
     MAX_SAMPLE_BYTES,
-    NO_TRAITS,
-    PICTURE_ROLES,
+    NO_METADATA,
     Array,
     Decoding,
     Field,
+    FieldMetadata,
     Indices,
     Packing,
     Region,
     Shape,
-    Traits,
     default_axes,
     default_role,
     is_numeric,
+    metadata_of,
     parse_dtype,
     shape_text,
-    traits_of,
     varies,
     with_defaults,
-    with_traits,
+    with_metadata,
 )
 from chunkstore.core.sizes import FILTERS, resized_size
 from chunkstore.core.units import meaning_difference
@@ -73,14 +73,14 @@ from chunkstore.core.wrapping import with_context
 
 __all__ = [
     "FILTERS",
+    "IMAGE_ROLES",
     "MAX_DIMENSIONS",
     "MAX_FIELDS",
     "MAX_NESTING",
     "MAX_SAMPLE_BYTES",
     "MEANINGS",
-    "NO_TRAITS",
+    "NO_METADATA",
     "ORIGINAL_SIZE",
-    "PICTURE_ROLES",
     "VERSION",
     "Array",
     "ChunkstoreError",
@@ -88,16 +88,16 @@ __all__ = [
     "DataError",
     "Decoding",
     "Field",
+    "FieldMetadata",
     "Indices",
+    "LargeImage",
     "Mapper",
     "Packing",
     "Permutation",
-    "Piecewise",
     "Region",
     "SampleIndexError",
     "Shape",
     "StoreError",
-    "Traits",
     "Unpacking",
     "UsageError",
     "WaitError",
@@ -129,6 +129,7 @@ __all__ = [
     "listing",
     "may_be_coordinates",
     "meaning_difference",
+    "metadata_of",
     "native_attributes",
     "packing_of",
     "packing_text",
@@ -140,16 +141,15 @@ __all__ = [
     "ranges",
     "resized_size",
     "rewritten",
+    "run_uninterrupted",
     "runs_within",
     "shape_text",
-    "traits_of",
-    "uninterrupted",
     "unpacking_of",
     "varies",
     "with_context",
     "with_defaults",
-    "with_implied_traits",
+    "with_implied_metadata",
+    "with_metadata",
     "with_packing",
     "with_readable_fill",
-    "with_traits",
 ]

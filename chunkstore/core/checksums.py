@@ -30,7 +30,7 @@ def digest(values: Array | None) -> str:
     return "none" if values is None else hashlib.sha256(values.tobytes()).hexdigest()[:32]
 
 
-def _advanced(crcs: Array, effects: Array) -> Array:
+def _advance(crcs: Array, effects: Array) -> Array:
     """A CRC is linear in its start, so the `effects` of its 32 bits say what it becomes over further bytes."""
     bits = np.unpackbits(crcs.astype("<u4")[..., None].view(np.uint8), axis=-1, bitorder="little")
     return np.asarray(np.bitwise_xor.reduce(effects * bits, axis=-1))
@@ -42,7 +42,7 @@ def _effects(size: int, doublings: int) -> Array:
     zeros, effects = bytes(size), np.uint32(1) << np.arange(32, dtype=np.uint32)[None]
     leap = np.array([crc32(zeros, bit) ^ crc32(zeros) for bit in effects[0].tolist()], np.uint32)
     for _ in range(doublings):
-        effects, leap = np.concatenate([effects, _advanced(effects, leap)]), _advanced(leap, leap)
+        effects, leap = np.concatenate([effects, _advance(effects, leap)]), _advance(leap, leap)
     return effects
 
 
@@ -51,5 +51,5 @@ def joined_crc32s(crcs: Array, size: int, edges: list[int]) -> list[int]:
     counts = np.diff(edges)
     further = np.repeat(edges[1:], counts) - np.arange(1, len(crcs) + 1)
     totals = np.zeros(len(crcs) + 1, np.uint32)
-    np.bitwise_xor.accumulate(_advanced(crcs, _effects(size, int(counts.max()).bit_length())[further]), out=totals[1:])
+    np.bitwise_xor.accumulate(_advance(crcs, _effects(size, int(counts.max()).bit_length())[further]), out=totals[1:])
     return list((totals[edges[1:]] ^ totals[edges[:-1]]).tolist())

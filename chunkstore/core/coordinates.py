@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
-from chunkstore.core.schema import Field, traits_of, with_traits
+from chunkstore.core.schema import Field, metadata_of, with_metadata
 
 ORIGINAL_SIZE = "original_size"  # The field that has each image's height and width before --resize.
 
@@ -36,7 +36,7 @@ def _names_a_list(name: str) -> bool:
     return any(map(_LISTS.fullmatch, _words(name)))
 
 
-def _paired(names: Iterable[str]) -> set[str]:
+def _find_pairs(names: Iterable[str]) -> set[str]:
     """Those with a partner along the other axis, as `nose_x` has in `nose_y`. A bare x and y may be anything."""
     by_words, found = {_words(name): name for name in names}, set[str]()
     for words, name in by_words.items():
@@ -59,7 +59,7 @@ def _holds_coordinates(name: str, value: Any) -> bool:
         return is_named and bool(_NUMBERS.search(value) or re.search(r'"c?x": *\d', value))
     if isinstance(value, Mapping):
         numbers = [str(key) for key, each in value.items() if isinstance(each, int | float | list)]
-        if _paired(numbers) or ({"x", "y"} <= {*numbers} and (_names_a_list(name) or len(numbers) > 3)):
+        if _find_pairs(numbers) or ({"x", "y"} <= {*numbers} and (_names_a_list(name) or len(numbers) > 3)):
             return True
         return any(_holds_coordinates(f"{name}.{key}", each) for key, each in value.items())
     if not isinstance(value, list | tuple):
@@ -74,7 +74,7 @@ def find_coordinates(numbers: Mapping[str, int], others: Mapping[str, Iterable[A
 
     `numbers` has the dimensions of one sample for each numeric field, and `others` some values of text and JSON.
     """
-    paired = _paired(numbers)
+    paired = _find_pairs(numbers)
     lists = {name.lower(): name for name, ndim in numbers.items() if ndim}
     if {"x", "y"} <= lists.keys() and ({"w", "h"} <= lists.keys() or {"width", "height"} <= lists.keys()):
         paired |= {lists["x"], lists["y"]}  # For each of several objects, these four are a box.
@@ -84,7 +84,7 @@ def find_coordinates(numbers: Mapping[str, int], others: Mapping[str, Iterable[A
 
 def may_be_coordinates(field: Field) -> bool:
     """Whether only its name and values can tell."""
-    is_known = field.role is not None or traits_of(field).geometry or field.classes is not None
+    is_known = field.role is not None or metadata_of(field).geometry or field.classes is not None
     return not is_known and str(field.dtype) != "bool"
 
 
@@ -96,7 +96,9 @@ def coordinate_fields(fields: Mapping[str, Field], values: Mapping[str, Iterable
     return [
         name
         for name, field in fields.items()
-        if name in found or field.role in ("boxes", "keypoints") or traits_of(field).geometry in ("polygons", "shapes")
+        if name in found
+        or field.role in ("boxes", "keypoints")
+        or metadata_of(field).geometry in ("polygons", "shapes")
     ]
 
 
@@ -111,19 +113,19 @@ def implied_geometry(name: str, ndim: int | None, names: Collection[str]) -> str
     return None
 
 
-def with_implied_traits(fields: Mapping[str, Field], is_resized_alone: bool = False) -> dict[str, Field]:
+def with_implied_metadata(fields: Mapping[str, Field], is_resized_alone: bool = False) -> dict[str, Field]:
     """`is_resized_alone` says that --resize moved nothing that is not marked, as in format versions 1 and 2."""
     found = dict(fields)
     for name, field in fields.items():
         ndim = None if str(field.dtype) == "json" else len(field.shape)
-        is_unmarked = field.role is None and not traits_of(field).geometry
-        if is_unmarked and traits_of(field).frame and ndim is None:
-            found[name] = with_traits(field, geometry="polygons")  # Under another name.
+        is_unmarked = field.role is None and not metadata_of(field).geometry
+        if is_unmarked and metadata_of(field).frame and ndim is None:
+            found[name] = with_metadata(field, geometry="polygons")  # Under another name.
         elif is_unmarked and (geometry := implied_geometry(name, ndim, fields)):
-            found[name] = with_traits(field, geometry=geometry)
+            found[name] = with_metadata(field, geometry=geometry)
     if is_resized_alone:
         numbers = {name: field for name, field in fields.items() if not isinstance(field.dtype, str)}
         unknown = {name: len(field.shape) for name, field in numbers.items() if may_be_coordinates(field)}
         for name in {*find_coordinates(unknown, {}), *(name for name in found if found[name] is not fields[name])}:
-            found[name] = with_traits(found[name], frame=traits_of(found[name]).frame or "original")
+            found[name] = with_metadata(found[name], frame=metadata_of(found[name]).frame or "original")
     return found

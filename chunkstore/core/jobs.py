@@ -26,7 +26,7 @@ def in_order(executor: Executor, jobs: Iterable[Callable[[], T]], ahead: int) ->
             future.cancel()
 
 
-def uninterrupted(work: Callable[[], T]) -> T:
+def run_uninterrupted(work: Callable[[], T]) -> T:
     """Does `work` in a thread of its own, where Python raises no KeyboardInterrupt, and waits for it even after one."""
     future: Future[T] = Future()
 

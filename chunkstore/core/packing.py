@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from chunkstore.core.errors import DataError
-from chunkstore.core.schema import Array, Field, Packing, traits_of, with_traits
+from chunkstore.core.schema import Array, Field, Packing, metadata_of, with_metadata
 
 SCALING = ("scale_factor", "add_offset", "_Unsigned")
 FILLS = ("_FillValue", "missing_value")
@@ -52,7 +52,7 @@ def _plain(value: Any) -> Any:
 
 def attributes_of(field: Field) -> dict[str, Any]:
     """As strict JSON."""
-    return dict(traits_of(field).packing or ())
+    return dict(metadata_of(field).packing or ())
 
 
 def array_attributes(field: Field) -> dict[str, Any]:
@@ -103,7 +103,7 @@ def with_packing(field: Field, attributes: Mapping[str, Any]) -> Field:
     """A field of numbers as they are stored. A lone fill value is its `nodata`."""
     fills = [] if isinstance(field.dtype, str) else fill_values(attributes, field.dtype)
     field = replace(field, nodata=fills[0]) if len(fills) == 1 else field
-    return with_traits(field, packing=packing_of(attributes))
+    return with_metadata(field, packing=packing_of(attributes))
 
 
 def is_scaled(field: Field) -> bool:
@@ -112,7 +112,7 @@ def is_scaled(field: Field) -> bool:
 
 def kept_packed(field: Field) -> Field:
     """The field, marked so that a store of it opens with the same numbers."""
-    return with_traits(field, stays_packed=bool(packing_text(field)) or field.nodata is not None)
+    return with_metadata(field, stays_packed=bool(packing_text(field)) or field.nodata is not None)
 
 
 class Unpacking:
@@ -158,8 +158,8 @@ class Unpacking:
 
 def unpacking_of(field: Field, attributes: Mapping[str, Any]) -> Unpacking | None:
     """None for a field that is given as it is stored."""
-    traits = traits_of(field)
-    if not traits.packing or traits.stays_packed or isinstance(field.dtype, str) or field.dtype.kind not in "iuf":
+    metadata = metadata_of(field)
+    if not metadata.packing or metadata.stays_packed or isinstance(field.dtype, str) or field.dtype.kind not in "iuf":
         return None
     return Unpacking(field, attributes)
 

@@ -1,4 +1,4 @@
-"""Pictures that are too large for one read, and so are handled a piece at a time."""
+"""Images that are too large for one read, and so are handled a piece at a time."""
 
 import itertools
 import math
@@ -29,7 +29,7 @@ def check_read_size(shapes: Array, dtype: np.dtype[Any]) -> None:
 
 
 def piece_regions(shape: Shape, unit: Shape, most: int) -> Iterator[Region]:
-    """Regions of at most `most` values, or one unit, that cover a picture and take its units in C order."""
+    """Regions of at most `most` values, or one unit, that cover an image and take its units in C order."""
     piece = list(unit)
     for axis in reversed(range(len(shape))):
         fitting = max(1, most // math.prod(piece))
@@ -45,8 +45,8 @@ def piece_regions(shape: Shape, unit: Shape, most: int) -> Iterator[Region]:
 
 
 @dataclass(frozen=True)
-class Piecewise:
-    """Stands in for one picture's array. Its pixels are read when a region of it is asked for."""
+class LargeImage:
+    """Stands in for one image's array. Its pixels are read when a region of it is asked for."""
 
     shape: Shape
     dtype: np.dtype[Any]
@@ -72,16 +72,16 @@ class Piecewise:
             pixels[region] = self.read(region)
         return pixels
 
-    def changed(self, change: Callable[[Array], Array], dtype: np.dtype[Any]) -> "Piecewise":
-        return Piecewise(self.shape, dtype, lambda region: change(self.read(region)), self.unit)
+    def changed(self, change: Callable[[Array], Array], dtype: np.dtype[Any]) -> "LargeImage":
+        return LargeImage(self.shape, dtype, lambda region: change(self.read(region)), self.unit)
 
 
-def check_pieces(pictures: Iterable[Array | Piecewise]) -> None:
+def check_pieces(images: Iterable[Array | LargeImage]) -> None:
     """Read those that are not read yet, to meet any fault now."""
-    for picture in pictures:
-        if isinstance(picture, Piecewise):
-            for region in picture.regions():
-                picture.read(region)
+    for image in images:
+        if isinstance(image, LargeImage):
+            for region in image.regions():
+                image.read(region)
 
 
 def piece_values(dtype: np.dtype[Any]) -> int:

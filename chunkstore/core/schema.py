@@ -25,8 +25,8 @@ MAX_FIELDS = 1000
 MAX_NESTING = 32
 MAX_DIMENSIONS = 31  # HDF5 allows 32, and one counts the samples.
 
-PICTURE_ROLES = ("image", "mask", "target")
-ROLES = (*PICTURE_ROLES, "boxes", "keypoints", "other")
+IMAGE_ROLES = ("image", "mask", "target")
+ROLES = (*IMAGE_ROLES, "boxes", "keypoints", "other")
 
 # The types that HDF5, Zarr and TensorStore all have.
 _NUMERIC = frozenset(
@@ -34,7 +34,7 @@ _NUMERIC = frozenset(
 )
 
 
-class Traits(NamedTuple):
+class FieldMetadata(NamedTuple):
     """What a conversion knows of a field that it made, for the transforms. It takes no part in a field's equality."""
 
     per_object: bool = False  # Whether a sample has one entry for each of its boxes.
@@ -50,7 +50,7 @@ class Traits(NamedTuple):
     as_displayed: bool = False
 
 
-NO_TRAITS = Traits()
+NO_METADATA = FieldMetadata()
 
 
 @dataclass(frozen=True, init=False)
@@ -87,7 +87,7 @@ class Field:
     encoded: bool
     nodata: int | float | None
     tile: Shape | None = dataclasses.field(compare=False)
-    _traits: Traits = dataclasses.field(default=NO_TRAITS, compare=False, repr=False)
+    _metadata: FieldMetadata = dataclasses.field(default=NO_METADATA, compare=False, repr=False)
 
     def __init__(
         self,
@@ -100,7 +100,7 @@ class Field:
         encoded: bool = False,
         nodata: float | None = None,
         tile: Sequence[int] | None = None,
-        _traits: Traits = NO_TRAITS,
+        _metadata: FieldMetadata = NO_METADATA,
     ) -> None:
         object.__setattr__(self, "dtype", parse_dtype(dtype))
         object.__setattr__(self, "shape", _parse_shape(shape))
@@ -110,7 +110,7 @@ class Field:
         object.__setattr__(self, "encoded", bool(encoded))
         object.__setattr__(self, "nodata", _parse_nodata(nodata, self.dtype))
         object.__setattr__(self, "tile", None if tile is None else _parse_tile(tile, self))
-        object.__setattr__(self, "_traits", _traits)
+        object.__setattr__(self, "_metadata", _metadata)
         _check(self)
 
     def __repr__(self) -> str:
@@ -124,12 +124,12 @@ class Field:
         return f"Field({', '.join(f'{name}={getattr(self, name)!r}' for name in names)})"
 
 
-def traits_of(field: Field) -> Traits:
-    return field._traits
+def metadata_of(field: Field) -> FieldMetadata:
+    return field._metadata
 
 
-def with_traits(field: Field, **changes: Any) -> Field:
-    return replace(field, _traits=field._traits._replace(**changes))
+def with_metadata(field: Field, **changes: Any) -> Field:
+    return replace(field, _metadata=field._metadata._replace(**changes))
 
 
 def is_numeric(dtype: np.dtype[Any]) -> bool:
@@ -199,7 +199,7 @@ def _check(field: Field) -> None:
         raise UsageError(f"role must be one of {', '.join(ROLES)}, not {field.role!r}")
     if isinstance(field.dtype, str) and (field.shape or field.role not in (None, "other")):
         raise UsageError(f"a {field.dtype} field holds one value a sample, so it has no shape or role")
-    if field.encoded and (len(field.shape) < 2 or field.role not in (None, *PICTURE_ROLES)):
+    if field.encoded and (len(field.shape) < 2 or field.role not in (None, *IMAGE_ROLES)):
         raise UsageError("an encoded field is an image or a mask, with the shape of its pixels, as in (None, None, 3)")
     axes = field.axes
     if axes is not None and not (isinstance(axes, str) and len(axes) == len(set(axes)) == len(field.shape)):
@@ -219,9 +219,9 @@ def default_role(name: str) -> str | None:
 
 
 def with_defaults(name: str, field: Field) -> Field:
-    """The field with the role that its name implies, and the axes that a picture of its shape has."""
+    """The field with the role that its name implies, and the axes that an image of its shape has."""
     role = field.role or (default_role(name) if field.shape else None)
-    axes = field.axes or (default_axes(field.shape) if role in PICTURE_ROLES else None)
+    axes = field.axes or (default_axes(field.shape) if role in IMAGE_ROLES else None)
     return replace(field, role=role, axes=axes)
 
 

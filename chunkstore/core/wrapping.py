@@ -18,7 +18,7 @@ def _also_ours(kind: Any) -> type[Exception]:
     return _Wrapping(kind.__name__, (kind, ChunkstoreError), {})  # type: ignore[return-value]
 
 
-def _reduced(wrapping: _Wrapping) -> tuple[Any, ...]:
+def _reduce(wrapping: _Wrapping) -> tuple[Any, ...]:
     for kind in wrapping.__mro__[1 : wrapping.__mro__.index(ChunkstoreError)]:
         with contextlib.suppress(pickle.PicklingError, AttributeError):  # A local class has no name either.
             pickle.dumps(kind)
@@ -26,7 +26,7 @@ def _reduced(wrapping: _Wrapping) -> tuple[Any, ...]:
     return type, (DataError(),)
 
 
-copyreg.pickle(_Wrapping, _reduced)
+copyreg.pickle(_Wrapping, _reduce)
 
 
 def with_context(error: Exception, where: str) -> Exception:

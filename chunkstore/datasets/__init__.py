@@ -1,7 +1,7 @@
 """`open`, `Dataset`, and the `View` through which a loader sees one."""
 
 from chunkstore.datasets.blocks import Blocks
-from chunkstore.datasets.dataset import Dataset, concat, contents, narrowed, open
+from chunkstore.datasets.dataset import Dataset, concat, contents, narrow, open
 from chunkstore.datasets.named_splits import SPLIT_NAMES, SplitChoice, purpose_of, refuse_mixed_splits, spellings_of
 from chunkstore.datasets.opening import (
     ROOT_ARRAY_NAME,
@@ -16,7 +16,7 @@ from chunkstore.datasets.opening import (
 )
 from chunkstore.datasets.saving import stored_runs
 from chunkstore.datasets.shapes import SampleSizes, read_shapes
-from chunkstore.datasets.splits import numbered
+from chunkstore.datasets.splits import number_values
 from chunkstore.datasets.statistics import FieldSummary, channel_axis, has_real_numbers, sample_runs, validity_field
 from chunkstore.datasets.stored import Stored
 from chunkstore.datasets.view import View
@@ -39,10 +39,10 @@ __all__ = [
     "concat",
     "contents",
     "has_real_numbers",
-    "narrowed",
+    "narrow",
     "no_such_field",
     "nodes_of",
-    "numbered",
+    "number_values",
     "open",
     "open_table",
     "purpose_of",

@@ -20,7 +20,7 @@ MIN_BLOCKS = 64  # A small store gets smaller blocks, so that it still has some 
 
 PROBED_PAIRS = 256
 
-# On a network, the labels and paths of each block would take more requests than its pictures.
+# On a network, the labels and paths of each block would take more requests than its images.
 LIGHT_SHARE = 8  # Fields are light if the store is this many times their size, or if they fill one stretch.
 STRETCH_BYTES = 1024 * 1024  # Of the light fields, this much is read at a time.
 MAX_LIGHT_BYTES = 128 * 1024 * 1024  # This much of them stays in RAM for the pass, over all stores.
@@ -48,7 +48,7 @@ class Blocks:
         return cls(length, per_window, sizes, None, next(filter(partial(_is_sorted_by, table), table.fields), None))
 
     @classmethod
-    def joined(cls, parts: Sequence["Blocks"]) -> Self:
+    def join(cls, parts: Sequence["Blocks"]) -> Self:
         counts = [int(part.sizes.sum()) for part in parts]
         members = None
         if any(part.members is not None for part in parts):
@@ -115,7 +115,7 @@ class _Runs:
     def _load(self, block: int, check: bool | None) -> Table:
         """It is checked whether or not it has been read before, since this copy will serve many reads."""
         samples = range(self._table.length)[block * self._length :][: self._length]
-        return self._table.loaded(samples, check is not False)
+        return self._table.load(samples, check is not False)
 
     def read(self, indices: Indices, check: bool | None, lazy: bool) -> dict[str, Any]:
         pending, pieces = list(groups(indices // self._length)), []

@@ -25,7 +25,7 @@ from chunkstore.datasets.views.stitching import stitch_windows
 from chunkstore.datasets.views.windows import Tiles, cut_region, lazy_batch, split_transforms
 from chunkstore.formats import with_source_grid
 from chunkstore.io import Address, PathLike
-from chunkstore.transforms import Batch, BatchRng, Pipeline, Transform, by_axis, collate, forms_of, joined
+from chunkstore.transforms import Batch, BatchRng, Pipeline, Transform, by_axis, collate, join_batches, specs_of
 
 
 def open(
@@ -72,7 +72,7 @@ def open(
     table, origin = open_table(address, fields, level=level, unpack=unpack)
     for note in origin.notes:
         warnings.warn(note, stacklevel=2)
-    return Dataset(of_split(Stored.of(with_overrides(table, roles, axes), origin), split).narrowed(None, preload))
+    return Dataset(of_split(Stored.of(with_overrides(table, roles, axes), origin), split).narrow(None, preload))
 
 
 def concat(datasets: Iterable["Dataset | PathLike"]) -> "Dataset":
@@ -87,7 +87,7 @@ def concat(datasets: Iterable["Dataset | PathLike"]) -> "Dataset":
     """
     if isinstance(datasets, Dataset | str | os.PathLike):
         raise UsageError("concat takes a list, as in concat([first, second])")
-    parts = [narrowed(each, None, False) for each in datasets]
+    parts = [narrow(each, None, False) for each in datasets]
     if not parts:
         raise UsageError("concat needs at least one dataset")
     if any(part._pipeline.transforms != parts[0]._pipeline.transforms for part in parts):
@@ -95,7 +95,7 @@ def concat(datasets: Iterable["Dataset | PathLike"]) -> "Dataset":
     return Dataset(Concat([part._view for part in parts]), parts[0]._pipeline, is_derived=True)
 
 
-def narrowed(
+def narrow(
     source: "Dataset | PathLike", fields: FieldChoice | None, preload: bool, split: SplitChoice | None = None
 ) -> "Dataset":
     """What `open` gives for these arguments, also from a dataset that is open already."""
@@ -104,7 +104,7 @@ def narrowed(
     if fields is None and not preload and split is None:
         return source
     fields = None if fields is None else with_source_grid(chosen_fields(fields), source.fields)
-    return type(source)(of_split(source._view, split).narrowed(fields, preload), source._pipeline)
+    return type(source)(of_split(source._view, split).narrow(fields, preload), source._pipeline)
 
 
 def contents(dataset: "Dataset") -> tuple[View, Pipeline]:
@@ -143,7 +143,7 @@ class Dataset:
     def _batch(self, indices: Indices, check: bool | None = None) -> Batch:
         view, columns = self._view, self._view.read(indices, check, self._pipeline.reads_lazily)
         return Batch.of(
-            columns, forms_of(view.fields), view.in_store(indices), np.arange(len(indices)), BatchRng.fresh()
+            columns, specs_of(view.fields), view.in_store(indices), np.arange(len(indices)), BatchRng.fresh()
         )
 
     def __getitem__(self, key: Any) -> dict[str, Any]:
@@ -162,8 +162,8 @@ class Dataset:
         indices = self._view.checked(key)
         if not self._pipeline.transforms or not len(indices):
             return self._view.read(indices)
-        batch = joined(self._pipeline.finished(self._pipeline.begun(self._batch(indices)), self._view.fields))
-        return collate(batch.columns, batch.forms, batch.numbers, "list")
+        batch = join_batches(self._pipeline.finish(self._pipeline.begin(self._batch(indices)), self._view.fields))
+        return collate(batch.columns, batch.specs, batch.numbers, "list")
 
     def __getitems__(self, indices: Sequence[int]) -> list[dict[str, Any]]:
         """How torch's DataLoader reads a whole batch at once."""
@@ -243,7 +243,7 @@ class Dataset:
         >>> len(dataset.subset(dataset.column("label") == 1))
         12
         """
-        return self._view.narrowed([name], preload=False).read(np.arange(len(self)))[name]
+        return self._view.narrow([name], preload=False).read(np.arange(len(self)))[name]
 
     def shapes(self, name: str) -> Indices:
         """The stored shape of each sample, as a row. No image is decoded.

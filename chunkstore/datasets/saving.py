@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from chunkstore.core import PICTURE_ROLES, Decoding, Indices, StoreError, groups, listing, varies
+from chunkstore.core import IMAGE_ROLES, Decoding, Indices, StoreError, groups, listing, varies
 from chunkstore.datasets.shapes import fields_with_tiles, read_shapes
 from chunkstore.datasets.splits import append_lengths
 from chunkstore.datasets.view import View
 from chunkstore.fields import whole_or_piecewise
-from chunkstore.formats import Picture
+from chunkstore.formats import ImageFile
 from chunkstore.io import PathLike, Threads
 from chunkstore.pixels import LazyImages
 from chunkstore.writing import Builder, Run, cut_runs, write_runs
@@ -27,11 +27,11 @@ class _Reader:
     def __init__(self, view: View, encoded: Mapping[str, Decoding]) -> None:
         self._view, self._encoded = view, encoded
         others = [name for name in view.fields if name not in encoded]
-        self._decoded = view.narrowed(others, preload=False) if others else None
+        self._decoded = view.narrow(others, preload=False) if others else None
         self.sizes = np.zeros(view.length, np.int64)  # The bytes of each sample, once it is read.
         for start in range(0, view.length, RUN_SAMPLES):
             self._add_stored_sizes(np.arange(start, min(start + RUN_SAMPLES, view.length)))
-        images = {name: view.fields[name] for name in others if view.fields[name].role in PICTURE_ROLES}
+        images = {name: view.fields[name] for name in others if view.fields[name].role in IMAGE_ROLES}
         self.shapes: dict[str, Any] = {name: read_shapes(view, name) for name, field in images.items() if varies(field)}
         for name, field in images.items():
             shapes = self.shapes[name] if varies(field) else np.array(field.shape)
@@ -43,7 +43,7 @@ class _Reader:
         for owner, places in groups(owners):
             table = stores[owner].table
             for name, column in table.columns.items():
-                if column.decoding or column.field.role not in PICTURE_ROLES:
+                if column.decoding or column.field.role not in IMAGE_ROLES:
                     self.sizes[indices[places]] += table.sizes(name, rows[places])
 
     def read(self, indices: Indices) -> dict[str, Any]:
@@ -57,7 +57,7 @@ class _Reader:
         run = Run(len(rows))
         for name, values in self.read(np.array(rows)).items():
             field, decoding = self._view.fields[name], self._encoded.get(name)
-            shapes = [Picture.of_bytes(file, decoding, field.dtype).shape for file in values] if decoding else None
+            shapes = [ImageFile.of_bytes(file, decoding, field.dtype).shape for file in values] if decoding else None
             run.put(name, field, values, shapes)
         return run
 
@@ -65,7 +65,7 @@ class _Reader:
 def stored_runs(view: View, encoded: Mapping[str, Decoding]) -> Iterator[tuple[Indices, dict[str, Any]]]:
     """The samples in order, checked against their CRCs, with the fields in `encoded` as their files' bytes.
 
-    An image that is too large for one read comes as a `Piecewise`.
+    An image that is too large for one read comes as a `LargeImage`.
     """
     reader = _Reader(view, encoded)
     for indices in map(np.array, cut_runs(reader.sizes, RUN_SAMPLES)):

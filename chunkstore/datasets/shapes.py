@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from chunkstore.core import PICTURE_ROLES, Field, Indices, Shape, UsageError, groups, varies
+from chunkstore.core import IMAGE_ROLES, Field, Indices, Shape, UsageError, groups, varies
 from chunkstore.datasets.stored import Stored
 from chunkstore.datasets.view import View
 from chunkstore.pixels import LazyImages, shapes_of
@@ -16,7 +16,7 @@ VALUE_BYTES = 32 * 1024 * 1024  # Read at once, where a shape is known only from
 
 def read_shapes(view: View, name: str) -> Indices:
     """The shape of each sample, as a row."""
-    view = view.narrowed([name], preload=False)
+    view = view.narrow([name], preload=False)
     field = view.fields[name]
     if isinstance(field.dtype, str):
         raise UsageError(f"field {name!r} holds {field.dtype}, which has no shape")
@@ -72,7 +72,7 @@ def fields_with_tiles(view: View) -> dict[str, Field]:
     """The view's fields. An image or mask has the `tile` that its stores agree on, so that a copy can keep it."""
     fields = dict(view.fields)
     for name, field in view.fields.items():
-        if field.role in PICTURE_ROLES and len(tiles := {_stored_tile(each, name, field) for each in view.stores}) == 1:
+        if field.role in IMAGE_ROLES and len(tiles := {_stored_tile(each, name, field) for each in view.stores}) == 1:
             fields[name] = replace(field, tile=tiles.pop())
     return fields
 

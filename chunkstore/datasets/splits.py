@@ -11,7 +11,7 @@ from chunkstore.core import Array, DataError, Indices, UsageError, derive_key, g
 from chunkstore.datasets.dealing import deal_groups, deal_more_samples, deal_samples, part_sizes
 from chunkstore.datasets.stored import Stored
 from chunkstore.datasets.view import View
-from chunkstore.datasets.views.joining import renumbered
+from chunkstore.datasets.views.joining import renumber
 
 
 def assign_parts(view: View, shares: Sequence[float], seed: int, stratify: str | None, group: str | None) -> Indices:
@@ -33,7 +33,7 @@ def assign_parts(view: View, shares: Sequence[float], seed: int, stratify: str |
         are_counts = fractions is not shares
         parts[is_first] = _assign_samples(classes, stores[is_first], appends[is_first], fractions, seed, are_counts)
         return parts[firsts]
-    units = numbered(values) if group is None else _rank(view, group, values)
+    units = number_values(values) if group is None else _rank(view, group, values)
     if (units[firsts] != units).any():
         raise DataError(f"a sample is here twice, with different values of {group!r}; split first, and then join")
     if (count := int(units.max(initial=-1)) + 1) < np.count_nonzero(fractions):
@@ -76,17 +76,17 @@ def _fractions(shares: Sequence[float], length: int) -> Sequence[float]:
 def _column(view: View, name: str) -> Any:
     if name in view.fields and (view.fields[name].shape or str(view.fields[name].dtype) == "json"):
         raise UsageError(f"a split needs one number or text a sample, and field {name!r} holds more")
-    return view.narrowed([name], preload=False).read(np.arange(view.length))[name]
+    return view.narrow([name], preload=False).read(np.arange(view.length))[name]
 
 
 def _rank(view: View, name: str, values: Any) -> Indices:
     """Rank the values. An append may renumber the classes of joined stores, so those rank as before any append."""
     lists = {field.classes for store in view.stores if (field := store.fields.get(name))}
     if len(lists) < 2 or (classes := view.fields[name].classes) is None:
-        return numbered(values)
+        return number_values(values)
     order = dict.fromkeys([*(each for store in view.stores for each in _original_classes(store, name)), *classes])
     ranks = {each: rank for rank, each in enumerate(order)}
-    return numbered(renumbered(np.array([ranks[each] for each in classes]), values))
+    return number_values(renumber(np.array([ranks[each] for each in classes]), values))
 
 
 def _original_classes(store: Stored, name: str) -> tuple[str, ...]:
@@ -152,12 +152,12 @@ def _assign_groups(
         known, new = added[is_known], added[~is_known]
         np.add.at(held, (sides[units[known]], classes[known]), 1)
         if len(new):
-            ranks = units if len(new) == len(units) else numbered(units[new])
+            ranks = units if len(new) == len(units) else number_values(units[new])
             sides[units[new]] = deal_groups(ranks, classes[new], held, shares, key)
     return sides[units]
 
 
-def numbered(values: Array | list[str]) -> Indices:
+def number_values(values: Array | list[str]) -> Indices:
     """Each value's rank among the distinct ones."""
     if not isinstance(values, list):
         return np.unique(values, return_inverse=True)[1]

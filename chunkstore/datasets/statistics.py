@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from chunkstore.core import (
-    PICTURE_ROLES,
+    IMAGE_ROLES,
     Array,
     DataError,
     Field,
     Indices,
-    Piecewise,
+    LargeImage,
     Shape,
     UsageError,
     default_axes,
@@ -41,7 +41,7 @@ def channel_axis(field: Field) -> int | None:
     """The axis of channels, counted from the end. The items of a vector, and a box's four numbers, are channels too."""
     if "C" in (axes := field.axes or default_axes(field.shape) or ""):
         return axes.index("C") - len(axes)
-    is_vector = field.role == "boxes" or (len(field.shape) == 1 and field.role not in PICTURE_ROLES)
+    is_vector = field.role == "boxes" or (len(field.shape) == 1 and field.role not in IMAGE_ROLES)
     return -1 if is_vector and field.shape[-1] else None
 
 
@@ -75,7 +75,7 @@ class FieldSummary(Summary):
                 self._axes, self._mask_axes = field.axes, mask_axes.replace("C", "c")
 
     def add_samples(self, values: Any, masks: Any = None) -> None:
-        """Each argument is an array with a row for each sample, or a list of arrays and `Piecewise`."""
+        """Each argument is an array with a row for each sample, or a list of arrays and `LargeImage`."""
         if isinstance(values, np.ndarray) and not isinstance(masks, list):
             if masks is not None:
                 self._match_sizes(values.shape[1:], masks.shape[1:])
@@ -83,7 +83,7 @@ class FieldSummary(Summary):
             return
         for value, mask in zip(values, [None] * len(values) if masks is None else masks, strict=True):
             mask_sizes = {} if mask is None else self._match_sizes(value.shape, mask.shape)
-            is_large = isinstance(value, Piecewise)
+            is_large = isinstance(value, LargeImage)
             for region in value.regions(self._axis) if is_large else [tuple(slice(0, size) for size in value.shape)]:
                 spans = dict(zip(self._axes, region, strict=True))
                 part = tuple(spans.get(axis, slice(0, size)) for axis, size in mask_sizes.items())
@@ -117,7 +117,7 @@ def statistics(view: View, name: str, percentiles: Sequence[float], where: str |
     if not isinstance(name, str) or not isinstance(where, str | None):
         raise UsageError('statistics takes the names of fields, as in statistics("image", where="mask")')
     where = where or (validity_field(view.fields, name) if name in view.fields else None)
-    view = view.narrowed(list(dict.fromkeys([name, where or name])), preload=False)
+    view = view.narrow(list(dict.fromkeys([name, where or name])), preload=False)
     if odd := [each for each, field in view.fields.items() if not has_real_numbers(field)]:
         raise UsageError(f"statistics need real numbers, and field {odd[0]!r} holds {view.fields[odd[0]].dtype}")
     field, costs = view.fields[name], view.costs
@@ -143,7 +143,7 @@ def statistics(view: View, name: str, percentiles: Sequence[float], where: str |
 
 
 def _read(view: View, indices: Indices) -> dict[str, Any]:
-    """Read samples. Images that are too large to hold together come as `Piecewise`."""
+    """Read samples. Images that are too large to hold together come as `LargeImage`."""
     columns = view.read(indices, lazy=True)
     for name, images in columns.items():
         if not isinstance(images, LazyImages):
@@ -155,6 +155,6 @@ def _read(view: View, indices: Indices) -> dict[str, Any]:
         is_tiled = all(source.is_tiled for source in images.sources)  # Others may be decoded whole for each region.
         units = [None if is_tiled or is_oversized(shape, dtype) else shape for shape in shapes]
         columns[name] = [
-            Piecewise(shape, dtype, partial(read_region, images, row), units[row]) for row, shape in enumerate(shapes)
+            LargeImage(shape, dtype, partial(read_region, images, row), units[row]) for row, shape in enumerate(shapes)
         ]
     return columns

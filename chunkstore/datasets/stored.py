@@ -105,7 +105,7 @@ class Stored(View):
     def blocks(self) -> Blocks:
         return Blocks.of(self.table)
 
-    def narrowed(self, fields: FieldChoice | None, preload: bool, among: Indices | None = None) -> View:
+    def narrow(self, fields: FieldChoice | None, preload: bool, among: Indices | None = None) -> View:
         table, origin = self.table, self.origin
         if fields is not None:
             chosen = chosen_fields(fields)
@@ -124,7 +124,7 @@ class Stored(View):
     def field_alone(self, name: str) -> View | None:
         """One field of the same samples, even if `fields` has left it out. None if there is no such field."""
         if name in self.fields:
-            return self.narrowed([name], preload=False)
+            return self.narrow([name], preload=False)
         origin = self.origin
         if not (name in origin.manifest.fields if origin.manifest else origin.level is None and self._has_array(name)):
             return None
@@ -170,4 +170,4 @@ def check_preload_fits(name: str, shares: Iterable[tuple[Table, int]]) -> None:
 def _preload(table: Table, held: range | Indices) -> Table:
     check_preload_fits(table.name, [(table, len(held))])
     with preloading(), Threads(table.thread_count, "chunkstore-preload") as pool:
-        return table.loaded(held, True, pool.map)
+        return table.load(held, True, pool.map)

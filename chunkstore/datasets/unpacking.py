@@ -23,8 +23,8 @@ class UnpackedColumn(FixedColumn):
     def images(self, indices: Indices, check: bool | None) -> ImageSource:
         return MappedImages(self.packed.images(indices, check), self.unpacking.apply, self.unpacking.dtype)
 
-    def loaded(self, indices: Indices, check: bool | None, mapper: Mapper) -> Self:
-        packed = self.packed.loaded(indices, check, mapper)
+    def load(self, indices: Indices, check: bool | None, mapper: Mapper) -> Self:
+        packed = self.packed.load(indices, check, mapper)
         return replace(self, arrays=packed.arrays, packed=packed)
 
     @property

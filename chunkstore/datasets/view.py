@@ -87,7 +87,7 @@ class View(ABC):
     def blocks(self) -> Blocks: ...
 
     @abstractmethod
-    def narrowed(self, fields: FieldChoice | None, preload: bool, among: Indices | None = None) -> "View":
+    def narrow(self, fields: FieldChoice | None, preload: bool, among: Indices | None = None) -> "View":
         """What `open` gives for these arguments. It stays open when this view closes, and may hold only `among`."""
 
     @abstractmethod
@@ -188,8 +188,8 @@ class Derived(View):
     def blocks(self) -> Blocks:
         return self._whole.blocks().among(self._sources(np.arange(self.length)))
 
-    def narrowed(self, fields: FieldChoice | None, preload: bool, among: Indices | None = None) -> View:
-        return self._over(self._whole.narrowed(fields, preload, None if among is None else self._sources(among)))
+    def narrow(self, fields: FieldChoice | None, preload: bool, among: Indices | None = None) -> View:
+        return self._over(self._whole.narrow(fields, preload, None if among is None else self._sources(among)))
 
     def for_pass(self, blocks: Blocks | None = None) -> View:
         return self._over(self._whole.for_pass(blocks))
@@ -221,8 +221,8 @@ class Subset(Derived):
     def _choice(self) -> str:
         return digest(self._indices)
 
-    def narrowed(self, fields: FieldChoice | None, preload: bool, among: Indices | None = None) -> View:
-        return super().narrowed(fields, preload, np.arange(self.length) if among is None and preload else among)
+    def narrow(self, fields: FieldChoice | None, preload: bool, among: Indices | None = None) -> View:
+        return super().narrow(fields, preload, np.arange(self.length) if among is None and preload else among)
 
     def subset(self, indices: Indices) -> View:
         return Subset(self._whole, self._indices[indices])

@@ -11,22 +11,22 @@ from typing import Any
 import numpy as np
 
 from chunkstore.core import (
-    PICTURE_ROLES,
+    IMAGE_ROLES,
     Array,
     DataError,
     Field,
-    Piecewise,
+    LargeImage,
     UsageError,
     in_order,
     listing,
+    metadata_of,
     shape_text,
-    traits_of,
     with_defaults,
 )
 from chunkstore.datasets import View, stored_runs
 from chunkstore.exporting import restoring
 from chunkstore.exporting.images import encoded, holds, split_suffix, suffix_for
-from chunkstore.exporting.labels import CLASSES, LABELS, Labels, text_file, unused
+from chunkstore.exporting.labels import CLASSES, LABELS, Labels, find_unused, text_file
 from chunkstore.exporting.large import LargeTiff
 from chunkstore.exporting.names import Names, safe_part
 from chunkstore.io import system
@@ -49,7 +49,7 @@ class Export:
         decodings = view.keeping.decodings
         self._files = {name: each for name in self._images if not asked and (each := decodings.get(name))}
         self._has_paths = "path" in fields and fields["path"].dtype == "text"
-        ours = {traits_of(field).geometry: name for name, field in fields.items()}
+        ours = {metadata_of(field).geometry: name for name, field in fields.items()}
         self._affine = ours.get("affine") or (
             "affine" if "affine" in fields and fields["affine"].shape == (4, 4) else None
         )
@@ -67,10 +67,10 @@ class Export:
         if others or field.role == "mask" or (first != "image" and "image" in fields):
             for name in self._images:
                 plain = safe_part("".join(each if each.isalnum() else "_" for each in name.lower()))
-                self._folders[name] = unused(plain, dict.fromkeys(self._folders.values()))
+                self._folders[name] = find_unused(plain, dict.fromkeys(self._folders.values()))
 
     def _column(self, name: str) -> Array:
-        return np.asarray(self._view.narrowed([name], preload=False).read(np.arange(self._view.length))[name])
+        return np.asarray(self._view.narrow([name], preload=False).read(np.arange(self._view.length))[name])
 
     def _format(self, name: str, is_placed: bool) -> str:
         field = self._images[name]
@@ -112,7 +112,7 @@ class Export:
             affine = np.diag([*columns[self._spacing][at][::-1], 1])
         for name, format in self._formats.items():
             try:
-                if isinstance(pixels := columns[name][at], Piecewise):
+                if isinstance(pixels := columns[name][at], LargeImage):
                     files[name] = LargeTiff(pixels, self._images[name], format, self._asked is not None)
                 else:
                     files[name] = encoded(pixels, self._images[name], format, affine, self._asked is not None)
@@ -129,7 +129,7 @@ class Export:
             stem = self._names.flat(path, stem, sample)
             names = [f"{self._folders[name]}/{stem}{suffix}" for name, suffix in suffixes.items()]
         else:
-            names = [self._names.nested(path, stem, suffix, sample) for suffix in suffixes.values()]
+            names = [self._names.nest(path, stem, suffix, sample) for suffix in suffixes.values()]
         for name, file in zip(names, files.values(), strict=True):
             (target := self._folder / name).parent.mkdir(parents=True, exist_ok=True)
             with target.open("xb") as out:
@@ -151,7 +151,7 @@ class Export:
 
     def _restoring_options(self) -> restoring.Options:
         fields, options = self._view.fields, restoring.label_options(self._labels, self._has_paths)
-        capture = unused("name", fields)
+        capture = find_unused("name", fields)
         patterns = {name: f"{folder}/{{{capture}}}.*" for name, folder in self._folders.items()}
         restoring.image_options(self._images, patterns, self._files, options)
         if patterns:
@@ -164,7 +164,7 @@ class Export:
 def _image_fields(view: View) -> dict[str, Field]:
     """Images before masks. Where no field has such a role, the largest of two dimensions or more is taken."""
     fields = view.fields
-    names = [name for role in PICTURE_ROLES for name, field in fields.items() if field.role == role and field.shape]
+    names = [name for role in IMAGE_ROLES for name, field in fields.items() if field.role == role and field.shape]
     if names:
         return {name: fields[name] for name in names}
     if not (arrays := [name for name, field in fields.items() if len(field.shape) > 1 and field.role != "boxes"]):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from chunkstore.core import Array, DataError, Decoding, Field, Shape, default_axes, shape_text
-from chunkstore.formats import DICOM_SUFFIXES, NIFTI_SUFFIXES, SUFFIXES, Picture, nifti_bytes, suffixes_of
+from chunkstore.formats import DICOM_SUFFIXES, NIFTI_SUFFIXES, SUFFIXES, ImageFile, nifti_bytes, suffixes_of
 
 FORMATS = ("png", "tiff", "nifti")
 PLAIN_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".gif", ".bmp")  # Downloads often have another of these.
@@ -84,7 +84,7 @@ def encoded(pixels: Array, field: Field, format: str, affine: Array, is_asked: b
     if format != "npy" and pixels.size:
         with contextlib.suppress(ValueError):
             file = _png(pixels) if format == "png" else _tiff(pixels, field)
-            header = Picture.of_bytes(file, Decoding(indices=field.role == "mask", axes=named_axes(field)))
+            header = ImageFile.of_bytes(file, Decoding(indices=field.role == "mask", axes=named_axes(field)))
             if (header.shape, header.dtype) == (pixels.shape, pixels.dtype):
                 return file
     if is_asked:

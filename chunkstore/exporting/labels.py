@@ -15,7 +15,7 @@ LABELS, CLASSES = "labels.jsonl", "classes.json"
 FILE_KEY = "path"
 
 
-def unused(name: str, taken: Mapping[str, object]) -> str:
+def find_unused(name: str, taken: Mapping[str, object]) -> str:
     while name in taken:
         name += "_"
     return name
@@ -27,7 +27,7 @@ class Labels:
     def __init__(self, view: View, names: list[str]) -> None:
         self.fields = {name: view.fields[name] for name in names}
         self.classes: dict[str, tuple[str, ...]] = {}
-        self.path_key = unused("stored_path", view.fields)  # For the stored paths, if any is not its file's name.
+        self.path_key = find_unused("stored_path", view.fields)  # For the stored paths, if any is not its file's name.
         self.has_other_paths = False
         self.never_filled = {name for name, field in self.fields.items() if None in field.shape}
         self.implied: set[str] = set()  # Marks of missing values, which null stands for.
@@ -39,7 +39,7 @@ class Labels:
     def _name_classes(self, view: View, name: str, field: Field) -> None:
         marks = f"{name}.valid"
         has_marks, has_gaps, marks_agree = marks in self.fields, False, self.fields.get(marks) == Field("bool")
-        for _, read in stored_runs(view.narrowed([name] + [marks] * marks_agree, preload=False), {}):
+        for _, read in stored_runs(view.narrow([name] + [marks] * marks_agree, preload=False), {}):
             indices = np.concatenate([np.ravel(each) for each in read[name]]) if field.shape else read[name]
             has_gaps |= bool((indices < 0).any())
             marks_agree = marks_agree and not field.shape and bool((read[marks] == (indices >= 0)).all())

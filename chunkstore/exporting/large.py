@@ -7,7 +7,7 @@ from typing import IO
 
 import numpy as np
 
-from chunkstore.core import MAX_SAMPLE_BYTES, Array, DataError, Field, Piecewise, byte_size
+from chunkstore.core import MAX_SAMPLE_BYTES, Array, DataError, Field, LargeImage, byte_size
 from chunkstore.exporting.images import encoded, holds, suffix_for, tiff_options
 
 TILE_SIDE = 512
@@ -15,7 +15,7 @@ STAND_IN_SIDE = 5  # The least that no reader takes for a count of colours.
 
 
 class LargeTiff:
-    def __init__(self, image: Piecewise, field: Field, format: str, is_asked: bool) -> None:
+    def __init__(self, image: LargeImage, field: Field, format: str, is_asked: bool) -> None:
         """It stands in for the field's `format`, unless that was asked for or holds more than pixels."""
         self._field = field
         shape = [min(size, STAND_IN_SIDE) for size in image.shape]

@@ -32,7 +32,7 @@ class Names:
         self._files, self._folders = set(map(_key, reserved)), set[str]()
         self.changed, self.example = 0, ("", "")
 
-    def nested(self, path: str, stem: str, suffix: str, sample: int) -> str:
+    def nest(self, path: str, stem: str, suffix: str, sample: int) -> str:
         """`stem` is `path` without its suffix."""
         parts = _parts(stem)
         folders = [""]

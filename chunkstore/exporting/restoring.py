@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from chunkstore.core import Decoding, Field, attributes_of, default_role, packing_text, traits_of
+from chunkstore.core import Decoding, Field, attributes_of, default_role, metadata_of, packing_text
 from chunkstore.exporting.images import named_axes
 from chunkstore.exporting.labels import CLASSES, FILE_KEY, LABELS, Labels
 
@@ -54,13 +54,13 @@ def label_options(labels: Labels, has_paths: bool) -> Options:
 def losses(images: Mapping[str, Field], formats: Mapping[str, str], labels: Labels) -> Iterator[str]:
     """What no option gives back."""
     for name, field in (dict(images) | labels.fields).items():
-        traits, is_label = traits_of(field), name in labels.fields
+        metadata, is_label = metadata_of(field), name in labels.fields
         lost = {
             "the names of its classes": field.classes and name not in labels.classes,
             f"its role, {field.role}": is_label and field.role not in (None, "other", default_role(name)),
             "its type": is_label and (name in labels.never_filled or str(field.dtype).startswith("complex")),
-            "its tie to the geometry": is_label and traits.geometry in ("affine", "spacing"),
-            "that it is not in the stored image's pixels": traits.frame not in (None, "stored"),
+            "its tie to the geometry": is_label and metadata.geometry in ("affine", "spacing"),
+            "that it is not in the stored image's pixels": metadata.frame not in (None, "stored"),
             "its packing": packing_text(field),
             "its units": "units" in attributes_of(field),
             "its nodata": field.nodata is not None and formats.get(name, "tiff") != "tiff",
@@ -68,5 +68,5 @@ def losses(images: Mapping[str, Field], formats: Mapping[str, str], labels: Labe
         }
         if parts := [what for what, applies in lost.items() if applies]:
             yield f"{' and '.join(parts)} ({name!r})"
-    if any(traits_of(field).per_object for field in labels.fields.values()):
+    if any(metadata_of(field).per_object for field in labels.fields.values()):
         yield "which fields have an entry for each object (name them to DropBoxes)"

@@ -15,8 +15,8 @@ from chunkstore.core import (
     Decoding,
     Field,
     Indices,
+    LargeImage,
     Mapper,
-    Piecewise,
     Shape,
     as_bytes,
     byte_size,
@@ -27,7 +27,7 @@ from chunkstore.fields.values import stored_numbers
 from chunkstore.pixels import ImageSource, LazyImages, Pieces, read_images
 from chunkstore.storage import ArrayAppender, ArrayReader, ChunkGrid, FieldRecord, row_chunks
 
-Values: TypeAlias = Array | Sequence[Array | Piecewise]  # Of several samples, in their stored form.
+Values: TypeAlias = Array | Sequence[Array | LargeImage]  # Of several samples, in their stored form.
 
 
 class Part(NamedTuple):
@@ -73,12 +73,12 @@ class FieldAppender:
         parts = [values] if isinstance(values, np.ndarray) else values
         for part in parts:
             self.check_holds(part)
-            self.arrays[0].add(as_bytes(part.whole() if isinstance(part, Piecewise) else np.asarray(part)))
+            self.arrays[0].add(as_bytes(part.whole() if isinstance(part, LargeImage) else np.asarray(part)))
         self.index((value.shape for value in values), decoded_shapes)
         yield sum(part.nbytes for part in parts)
 
-    def check_holds(self, value: Array | Piecewise) -> None:
-        if isinstance(value, Piecewise) and is_oversized(value.shape, value.dtype) and not self.is_tiled:
+    def check_holds(self, value: Array | LargeImage) -> None:
+        if isinstance(value, LargeImage) and is_oversized(value.shape, value.dtype) and not self.is_tiled:
             raise DataError(
                 f"an image of {byte_size(value.nbytes)} needs a field that is stored in tiles, and "
                 f"{self._record.path[1:]!r} is not; put it first in a new store"
@@ -132,7 +132,7 @@ class Column(ABC):
         raise NotImplementedError
 
     @abstractmethod
-    def loaded(self, indices: Indices, check: bool | None, mapper: Mapper) -> Self:
+    def load(self, indices: Indices, check: bool | None, mapper: Mapper) -> Self:
         """A column of these samples alone, in RAM."""
 
     def sizes(self, indices: Indices) -> Indices:

@@ -22,18 +22,18 @@ from chunkstore.core import (
 )
 from chunkstore.fields.column import ColumnImages, Part, Values
 from chunkstore.fields.runs import RunAppender, RunColumn, load_runs, read_bounds, run_parts
-from chunkstore.formats import IndexedJpegs, Picture, index_jpeg
+from chunkstore.formats import ImageFile, IndexedJpegs, index_jpeg
 from chunkstore.pixels import ImageSource, LazyImages, Pieces
 from chunkstore.storage import PIXEL_RUN_BYTES, SMALL_CHUNK_BYTES, ArrayAppender, ChunkGrid, FieldRecord, MemoryReader
 
 INDEX, INDEX_OFFSETS, IMAGE_SHAPES = 3, 4, 5  # Among the field's arrays.
 
 
-def open_file(field: Field, decoding: Decoding, file: bytes) -> Picture:
+def open_file(field: Field, decoding: Decoding, file: bytes) -> ImageFile:
     """Read the header of a stored file, and check its shape against the field's."""
     # Version 1 missed orientation tags in XMP and after a PNG's pixels, and recorded the shape without them.
     for each in (decoding, replace(decoding, upright=False)):
-        image = Picture.of_bytes(file, each, field.dtype)
+        image = ImageFile.of_bytes(file, each, field.dtype)
         if all(size in (None, found) for size, found in zip(field.shape, image.shape, strict=False)):
             return image
     raise DataError(f"a file decodes to {shape_text(image.shape)}, not {shape_text(field.shape)}")
@@ -75,8 +75,8 @@ class EncodedColumn(RunColumn):
     def lists_shapes(self) -> bool:
         return len(self.arrays) > IMAGE_SHAPES
 
-    def loaded(self, indices: Indices, check: bool | None, mapper: Mapper) -> Self:
-        return super().loaded(indices, True, mapper)
+    def load(self, indices: Indices, check: bool | None, mapper: Mapper) -> Self:
+        return super().load(indices, True, mapper)
 
 
 class IndexedAppender(RunAppender):
@@ -153,10 +153,10 @@ class IndexedColumn(EncodedColumn):
         images = both[np.argsort(np.argsort(is_indexed, kind="stable"))]
         return ColumnImages(images.shapes, dtype, partial(_fetch_by_source, images))
 
-    def loaded(self, indices: Indices, check: bool | None, mapper: Mapper) -> Self:
+    def load(self, indices: Indices, check: bool | None, mapper: Mapper) -> Self:
         index = load_runs(self.arrays[INDEX], self.arrays[INDEX_OFFSETS], indices, True, mapper)
         shapes = [MemoryReader.of(each, indices, indices + 1, True, mapper) for each in self.arrays[IMAGE_SHAPES:]]
-        return replace(self, arrays=(*super().loaded(indices, check, mapper).arrays, *index, *shapes))
+        return replace(self, arrays=(*super().load(indices, check, mapper).arrays, *index, *shapes))
 
     def samples_in(self, part: int, rows: range) -> range:
         # The last three arrays are values, offsets and shapes, as the first three are.

@@ -41,7 +41,7 @@ class FixedColumn(Column):
             is_tiled=not (grid.holds_whole_rows or reader.is_in_memory),
         )
 
-    def loaded(self, indices: Indices, check: bool | None, mapper: Mapper) -> Self:
+    def load(self, indices: Indices, check: bool | None, mapper: Mapper) -> Self:
         return replace(self, arrays=(MemoryReader.of(self.data, indices, indices + 1, check, mapper),))
 
     @property
@@ -76,7 +76,7 @@ class SeparateColumn(FixedColumn):
 
         return ColumnImages(shapes, np.dtype(self.field.dtype), fetch, is_tiled=True)
 
-    def loaded(self, indices: Indices, check: bool | None, mapper: Mapper) -> Self:
+    def load(self, indices: Indices, check: bool | None, mapper: Mapper) -> Self:
         def load(index: int) -> ArrayReader:
             return MemoryReader.of(self.arrays[index], np.array([0]), np.array([1]), check, map)
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from chunkstore.core import MAX_SAMPLE_BYTES, PICTURE_ROLES, DamageError, Field, Indices
+from chunkstore.core import IMAGE_ROLES, MAX_SAMPLE_BYTES, DamageError, Field, Indices
 from chunkstore.fields.column import ColumnImages, Part
 from chunkstore.fields.runs import SHAPES, RunColumn, run_parts
 from chunkstore.pixels import ImageSource
@@ -12,7 +12,7 @@ from chunkstore.storage import PIXEL_RUN_BYTES, SMALL_CHUNK_BYTES, flat_pieces
 class RaggedColumn(RunColumn):
     @staticmethod
     def parts(field: Field) -> list[Part]:
-        is_large = field.role in PICTURE_ROLES or field.shape.count(None) > 1
+        is_large = field.role in IMAGE_ROLES or field.shape.count(None) > 1
         return run_parts(field.dtype, PIXEL_RUN_BYTES if is_large else SMALL_CHUNK_BYTES, len(field.shape))
 
     def _locate(self, indices: Indices, check: bool | None) -> tuple[Indices, Indices, Indices]:

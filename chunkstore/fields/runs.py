@@ -82,7 +82,7 @@ class RunColumn(Column):
         starts, stops = self._bounds(indices, True)
         return np.asarray((stops - starts) * self.data.grid.row_bytes)
 
-    def loaded(self, indices: Indices, check: bool | None, mapper: Mapper) -> Self:
+    def load(self, indices: Indices, check: bool | None, mapper: Mapper) -> Self:
         shapes = MemoryReader.of(self.arrays[SHAPES], indices, indices + 1, check, mapper)
         return replace(self, arrays=(*load_runs(self.data, self.arrays[OFFSETS], indices, check, mapper), shapes))
 

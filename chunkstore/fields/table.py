@@ -9,13 +9,13 @@ from typing import Any, TypeVar
 import numpy as np
 
 from chunkstore.core import (
-    PICTURE_ROLES,
+    IMAGE_ROLES,
     Array,
     DamageError,
     Field,
     Indices,
+    LargeImage,
     Mapper,
-    Piecewise,
     Shape,
     StoreError,
     check_read_size,
@@ -79,7 +79,7 @@ class Table:
         return self._read_field(name, indices, partial(self._open_images, name, check))
 
     def values(self, name: str, indices: Indices, check: bool | None = None) -> Any:
-        """One field as `read` gives it, or a list with a `Piecewise` for each sample that is too large for that."""
+        """One field as `read` gives it, or a list with a `LargeImage` for each sample that is too large for that."""
         if (unit := self.columns[name].piece_unit) is not None:
             images = self.images(name, indices, check)
             if any(is_oversized(shape, images.dtype) for shape in images.shapes.tolist()):
@@ -117,7 +117,7 @@ class Table:
 
     def _read(self, name: str, check: bool | None, lazy: bool, indices: Indices) -> Any:
         column = self.columns[name]
-        if lazy and column.field.role in PICTURE_ROLES and column.field.shape:
+        if lazy and column.field.role in IMAGE_ROLES and column.field.shape:
             return self._open_images(name, check, indices)
         return column.read(self._rows(indices), check)
 
@@ -134,7 +134,7 @@ class Table:
 
         return retry_images(self.columns[name], source, indices, read_again, partial(self._watch_store, lambda: None))
 
-    def loaded(self, held: range | Indices, check: bool | None, mapper: Mapper = map) -> "Table":
+    def load(self, held: range | Indices, check: bool | None, mapper: Mapper = map) -> "Table":
         """The same table, with just these samples, in RAM."""
         return replace(
             self, columns=self._watch_store(partial(self._load_columns, held, check, mapper)), held=held, watch=None
@@ -145,14 +145,14 @@ class Table:
         columns = {}
         for name, column in self.columns.items():
             try:
-                columns[name] = column.loaded(indices, check, mapper)
+                columns[name] = column.load(indices, check, mapper)
             except (StoreError, OSError) as error:
                 step = max(1, min(MAX_SUSPECTS, (1 << 24) * self.length // max(1, column.nbytes)))
                 for low in range(0, len(indices), step) if isinstance(error, DamageError) else ():
                     self._name_failures(name, indices[low : low + step], partial(column.read, check=True))
                 if self.is_remote and isinstance(error, DamageError):  # The fault was a response's, and is mended.
                     with contextlib.suppress(StoreError):
-                        columns[name] = column.loaded(indices, check, mapper)
+                        columns[name] = column.load(indices, check, mapper)
                         continue
                 raise StoreError(
                     f"{self.name}: field {name!r} cannot be read at samples {held[0]} to {held[-1]}: {error}"
@@ -210,13 +210,13 @@ def retry_images(
     )
 
 
-def whole_or_piecewise(images: LazyImages, unit: Shape | None = None) -> list[Array | Piecewise]:
-    """Each image as an array, or as a `Piecewise` if it is too large for one read."""
+def whole_or_piecewise(images: LazyImages, unit: Shape | None = None) -> list[Array | LargeImage]:
+    """Each image as an array, or as a `LargeImage` if it is too large for one read."""
     shapes = list(map(tuple, images.shapes.tolist()))
     is_large = np.array([is_oversized(shape, images.dtype) for shape in shapes], bool)
     small = iter(read_images(images[~is_large], (None,)))
     return [
-        Piecewise(shape, images.dtype, partial(read_region, images, row), unit) if is_large[row] else next(small)
+        LargeImage(shape, images.dtype, partial(read_region, images, row), unit) if is_large[row] else next(small)
         for row, shape in enumerate(shapes)
     ]
 

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 
 from chunkstore.core import (
+    IMAGE_ROLES,
     MAX_SAMPLE_BYTES,
-    PICTURE_ROLES,
     Array,
     DataError,
     Field,
-    Piecewise,
+    LargeImage,
     as_numbers,
     byte_size,
     cast,
@@ -40,15 +40,15 @@ def _is_oversized_array(value: object) -> bool:
     return isinstance(dtype, np.dtype) and is_numeric(dtype) and is_oversized(getattr(value, "shape", ()), dtype)
 
 
-def stored_piecewise(field: Field, value: Any) -> Piecewise | None:
+def stored_piecewise(field: Field, value: Any) -> LargeImage | None:
     """An image that is too large for one read, which is then sliced as it is written; None for any other value."""
-    if field.role not in PICTURE_ROLES or len(field.shape) < 2 or not _is_oversized_array(value):
+    if field.role not in IMAGE_ROLES or len(field.shape) < 2 or not _is_oversized_array(value):
         return None
     check_shape(field, tuple(value.shape))
     dtype = np.dtype(field.dtype)
     if value.dtype.newbyteorder("=") != dtype:  # A value that did not fit would be found with half of them written.
         raise DataError(f"it is {value.dtype}, and an image this large must have its field's dtype, {dtype}")
-    return Piecewise(tuple(value.shape), dtype, lambda region: np.asarray(value[region], dtype))
+    return LargeImage(tuple(value.shape), dtype, lambda region: np.asarray(value[region], dtype))
 
 
 def stored_numbers(field: Field, value: object) -> Array:
@@ -88,7 +88,7 @@ def within_limit(array: Array) -> Array:
 def _cast_to_field(field: Field, array: Array) -> Array:
     assert not isinstance(field.dtype, str)
     array = np.asarray(cast(array, field.dtype), order="C")
-    if field.classes is not None and field.role not in PICTURE_ROLES:  # Masks often have a value for "ignore".
+    if field.classes is not None and field.role not in IMAGE_ROLES:  # Masks often have a value for "ignore".
         outside = (array < -1) | (array >= len(field.classes))
         if outside.any():
             raise DataError(f"{array[outside].flat[0]} is not an index into its {len(field.classes)} classes")

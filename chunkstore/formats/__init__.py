@@ -2,12 +2,12 @@
 
 from chunkstore.formats.decoder import Decoder, may_end_in_channels
 from chunkstore.formats.geotiff import Footprint
+from chunkstore.formats.image_file import ImageFile
 from chunkstore.formats.jpeg.index import index_jpeg
 from chunkstore.formats.jpeg.regions import IndexedJpegs
 from chunkstore.formats.mask_colours import MOST_LISTED, Colours, ColourSurvey, colour_text, parse_colours
-from chunkstore.formats.picture import Picture
 from chunkstore.formats.table import FORMAT_NAMES, SUFFIXES, suffixes_of
-from chunkstore.formats.volumes.array_files import HOLDER_SUFFIXES, HeldDecoder
+from chunkstore.formats.volumes.array_files import HOLDER_SUFFIXES, ArrayFileDecoder
 from chunkstore.formats.volumes.dicom import DICOM_SUFFIXES, DicomDecoder, is_dicom, series_of
 from chunkstore.formats.volumes.grid import (
     NO_TURN,
@@ -16,8 +16,8 @@ from chunkstore.formats.volumes.grid import (
     Known,
     VoxelGrid,
     coverage,
+    regrid,
     regrid_pieces,
-    regridded,
 )
 from chunkstore.formats.volumes.nifti import NIFTI_SUFFIXES, NiftiDecoder, nifti_bytes
 from chunkstore.formats.volumes.prediction import save_prediction, with_source_grid
@@ -32,16 +32,16 @@ __all__ = [
     "SOURCE_AFFINE",
     "SOURCE_SHAPE",
     "SUFFIXES",
+    "ArrayFileDecoder",
     "ColourSurvey",
     "Colours",
     "Decoder",
     "DicomDecoder",
     "Footprint",
-    "HeldDecoder",
+    "ImageFile",
     "IndexedJpegs",
     "Known",
     "NiftiDecoder",
-    "Picture",
     "VoxelGrid",
     "colour_text",
     "coverage",
@@ -50,8 +50,8 @@ __all__ = [
     "may_end_in_channels",
     "nifti_bytes",
     "parse_colours",
+    "regrid",
     "regrid_pieces",
-    "regridded",
     "save_prediction",
     "series_of",
     "suffixes_of",

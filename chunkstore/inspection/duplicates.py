@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from chunkstore.core import Array, Field, Indices, Piecewise, as_bytes
+from chunkstore.core import Array, Field, Indices, LargeImage, as_bytes
 from chunkstore.datasets import SPLIT_FIELD
 from chunkstore.fields import Table
 
@@ -88,8 +88,8 @@ def _may_be_image(field: Field) -> bool:
     return len(field.shape) > 1 and field.role is None
 
 
-def _hash(image: Array | Piecewise) -> bytes:
+def _hash(image: Array | LargeImage) -> bytes:
     digest = hashlib.sha256(repr(image.shape).encode())
-    for part in map(image.read, image.regions()) if isinstance(image, Piecewise) else [image]:
+    for part in map(image.read, image.regions()) if isinstance(image, LargeImage) else [image]:
         digest.update(as_bytes(np.ascontiguousarray(part)).data)
     return digest.digest()[:16]

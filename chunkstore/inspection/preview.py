@@ -8,7 +8,7 @@ from PIL import Image
 from chunkstore.core import DataError
 from chunkstore.fields import Table
 from chunkstore.previews import draw_samples, spread_indices
-from chunkstore.transforms import Batch, BatchRng, forms_of
+from chunkstore.transforms import Batch, BatchRng, specs_of
 
 CELLS = 24
 VOLUME_CELLS = 3
@@ -28,6 +28,6 @@ def draw_grid(table: Table, name: str) -> Image.Image:
     table = replace(table, columns=columns)
     is_volume = "Z" in (field.axes or "") and field.shape[(field.axes or "").index("Z")] != 1
     indices = spread_indices(table.length, CELLS // VOLUME_CELLS if is_volume else CELLS)
-    forms, rng = forms_of(table.fields), BatchRng(0)
-    batches = (Batch.of(table.read(one, lazy=True), forms, one, one, rng) for one in np.split(indices, len(indices)))
+    specs, rng = specs_of(table.fields), BatchRng(0)
+    batches = (Batch.of(table.read(one, lazy=True), specs, one, one, rng) for one in np.split(indices, len(indices)))
     return draw_samples(batches, table.fields, name=name)

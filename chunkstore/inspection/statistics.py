@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from chunkstore.core import PICTURE_ROLES, Array, Field, in_order, traits_of
+from chunkstore.core import IMAGE_ROLES, Array, Field, in_order, metadata_of
 from chunkstore.datasets import FieldSummary, channel_axis, has_real_numbers, sample_runs, validity_field
 from chunkstore.fields import Table
 from chunkstore.inspection.description import to_json
@@ -51,12 +51,12 @@ def _has_classes(name: str, field: Field) -> bool:
 
 def _is_image(name: str, field: Field) -> bool:
     """The arrays of another tool's store have no roles, so their shapes decide."""
-    is_image = field.role in PICTURE_ROLES or (field.role is None and len(field.shape) > 1)
+    is_image = field.role in IMAGE_ROLES or (field.role is None and len(field.shape) > 1)
     return is_image and not _has_classes(name, field)
 
 
 def _is_spacing(field: Field) -> bool:
-    return traits_of(field).geometry == "spacing"
+    return metadata_of(field).geometry == "spacing"
 
 
 def _new_summary(table: Table, name: str) -> FieldSummary:

@@ -81,6 +81,6 @@ def write_preview(store: str, field: str | None, out: Path) -> str:
         if name not in table.fields:
             raise no_such_field(name, table.name, table.fields)
     if not table.fields[name].shape:
-        raise (DataError if field is None else UsageError)(f"field {name!r} of {table.name} is not a picture")
+        raise (DataError if field is None else UsageError)(f"field {name!r} of {table.name} is not an image")
     draw_grid(table, name).save(out)
     return name

@@ -18,22 +18,22 @@ def make_tf_dataset(stream: Stream) -> Any:
         raise UsageError("as_tf_dataset needs at least one sample, a batch_size, and no collate_fn")
     tf = import_framework("tensorflow")
     plain, pipeline = replace(recipe, tuple_of=None, converter=TensorConverter()), recipe.pipeline
-    parts = pipeline.finished(pipeline.begun(stream.read_example(np.zeros(1, np.int64))), stream.view.fields)
-    example, form = plain.collate(parts, 1)[0], parts[0].forms
+    parts = pipeline.finish(pipeline.begin(stream.read_example(np.zeros(1, np.int64))), stream.view.fields)
+    example, spec = plain.collate(parts, 1)[0], parts[0].specs
     json_fields = {name for name, field in stream.view.fields.items() if str(field.dtype) == "json"}
     batch_size = sampling.batch_size if sampling.drop_last else None
     signature, as_json = {}, set()
     for name in recipe.list_tuple_fields(example) or example:
         values = example[name]
-        if name in form and form[name].shape is None:
+        if name in spec and spec[name].shape is None:
             signature[name] = tf.TensorSpec([batch_size], tf.string)
             if name in json_fields or not isinstance(values[0], str):
                 as_json.add(name)
         elif isinstance(values, list):
             raise UsageError(f'tf.data cannot take field {name!r} as a list of arrays; pass ragged="pad"')
         else:
-            shape = form[name].shape if name in form else values.shape[1:]
-            if sampling.buckets and name in form and (axes := form[name].axes) and shape:
+            shape = spec[name].shape if name in spec else values.shape[1:]
+            if sampling.buckets and name in spec and (axes := spec[name].axes) and shape:
                 shape = tuple(None if axis in "YX" else size for axis, size in zip(axes, shape, strict=True))
             signature[name] = tf.TensorSpec([batch_size, *(shape or ())], tf.as_dtype(values.dtype))
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from chunkstore.core import Array, UsageError
-from chunkstore.datasets import Dataset, numbered
+from chunkstore.datasets import Dataset, number_values
 from chunkstore.transforms import Ragged, check_fill, check_policy
 
 
@@ -107,7 +107,7 @@ def balance_classes(dataset: Dataset, name: str) -> Array:
             f"if it holds the weights themselves, pass weights=dataset.column({name!r})"
         )
     values = dataset.column(name)
-    classes = numbered(values)
+    classes = number_values(values)
     weights = 1 / np.bincount(classes)[classes]
     if field.classes is not None and (unlabelled := values < 0).any():
         warnings.warn(f"{unlabelled.sum():,} samples have no {name!r}, and are never drawn", stacklevel=3)

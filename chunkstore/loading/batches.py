@@ -15,7 +15,7 @@ from chunkstore.fields import sample_names
 from chunkstore.io import system
 from chunkstore.loading.parallel.workers import delegated
 from chunkstore.pixels import Allocate, allocate
-from chunkstore.transforms import Batch, BatchRng, Pacer, Pipeline, Ragged, Sample, collate, forms_of, joined
+from chunkstore.transforms import Batch, BatchRng, Pacer, Pipeline, Ragged, Sample, collate, join_batches, specs_of
 
 
 class AbandonedError(Exception):
@@ -86,11 +86,11 @@ class Recipe:
 
     def finish(self, begun: list[Batch], stored: Sequence[str], batch_size: int, pace: Pacer = iter) -> list[Any]:
         """Run the remaining transforms, and collate. This reads no store, so another process can do it."""
-        return self.collate(self.pipeline.finished(begun, stored, pace), batch_size)
+        return self.collate(self.pipeline.finish(begun, stored, pace), batch_size)
 
     def collate(self, parts: list[Batch], batch_size: int) -> list[Any]:
         if self._collates:
-            return self._slice_batches(joined(parts), batch_size)
+            return self._slice_batches(join_batches(parts), batch_size)
         samples = [self._apply_as_tuple(dict(sample)) for part in parts for sample in part.samples()]
         batch = samples if self.batched else samples[0]
         try:
@@ -109,7 +109,7 @@ class Recipe:
         is_stacked = self.ragged == "error" and all(isinstance(each, np.ndarray) for each in whole.columns.values())
         # Collating changes nothing in stacked columns, but the first batch is enough to show a fault in the options.
         for at, rows in enumerate(cuts[:1] if is_stacked else cuts):
-            batches[at] = collate(batches[at], whole.forms, whole.numbers[rows], self.ragged, self.fill)
+            batches[at] = collate(batches[at], whole.specs, whole.numbers[rows], self.ragged, self.fill)
         return batches
 
     def list_tuple_fields(self, present: Collection[str]) -> list[str]:
@@ -143,7 +143,7 @@ class BatchMaker:
 
     def __init__(self, recipe: Recipe, view: View, rng_key: int) -> None:
         self.recipe, self._view, self._rng_key = recipe, view, rng_key
-        self._forms = forms_of(view.fields)
+        self._specs = specs_of(view.fields)
         self._allocate = recipe.converter.allocator if recipe.works_on_columns else None
         self.abandoned = threading.Event()
 
@@ -171,15 +171,15 @@ class BatchMaker:
     def read(self, indices: Indices, positions: Indices, bucket: Shape | None) -> Batch:
         lazy = self.recipe.pipeline.reads_lazily or self._allocate is not None
         columns = self.recipe.read(self._view, indices, lazy)
-        batch = Batch.of(columns, self._forms, self._view.in_store(indices), positions, BatchRng(self._rng_key))
+        batch = Batch.of(columns, self._specs, self._view.in_store(indices), positions, BatchRng(self._rng_key))
         batch.bucket = bucket
         return batch
 
     def _transform(self, batch: Batch, batch_size: int) -> list[Any]:
         recipe = self.recipe
         finish = delegated() or partial(recipe.finish, pace=self._stop_if_abandoned)
-        begun = recipe.pipeline.begun(batch, self._allocate or allocate)
-        return list(map(recipe.hand_off, finish(begun, list(self._forms), batch_size)))
+        begun = recipe.pipeline.begin(batch, self._allocate or allocate)
+        return list(map(recipe.hand_off, finish(begun, list(self._specs), batch_size)))
 
     def _stop_if_abandoned(self, samples: Iterator[Sample]) -> Iterator[Sample]:
         for sample in samples:

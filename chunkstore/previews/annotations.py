@@ -43,9 +43,9 @@ def draw_boxes(
 ) -> None:
     """Draw each box with the name of its class. Boxes without area, as a crop may leave them, are skipped."""
     for name, boxes in panel.values.items():
-        if panel.forms[name].traits.geometry == CONVERTED_BOXES:
+        if panel.specs[name].metadata.geometry == CONVERTED_BOXES:
             boxes = restore_boxes(boxes, panel.size, transforms)
-        elif panel.forms[name].role != "boxes" or np.shape(boxes)[-1:] != (4,):
+        elif panel.specs[name].role != "boxes" or np.shape(boxes)[-1:] != (4,):
             continue
         boxes = np.reshape(boxes, (-1, 4)) * scale
         lists = (each for each, field in fields.items() if field.classes and field.shape and each in panel.values)
@@ -62,13 +62,13 @@ def draw_boxes(
 
 def draw_points_and_polygons(draw: ImageDraw.ImageDraw, panel: Panel, scale: float) -> None:
     for name, value in panel.values.items():
-        form = panel.forms[name]
-        if form.role == "keypoints":
+        spec = panel.specs[name]
+        if spec.role == "keypoints":
             for number, (x, y) in _find_points(np.asarray(value), scale):
                 corners = (x - POINT_RADIUS, y - POINT_RADIUS, x + POINT_RADIUS, y + POINT_RADIUS)
                 draw.ellipse(corners, _choose_colour(number), "black")
-        elif form.shape is None and has_coordinates(name, form) and not form.is_left_behind:
-            frame: Any = panel.values.get("original_size") if form.traits.frame == "original" else panel.size
+        elif spec.shape is None and has_coordinates(name, spec) and not spec.is_left_behind:
+            frame: Any = panel.values.get("original_size") if spec.metadata.frame == "original" else panel.size
             if np.shape(frame) == (2,) and np.all(frame):
                 for number, polygon in _find_polygons(value, (scale * np.divide(panel.size, frame))[::-1]):
                     draw.polygon(polygon.ravel().tolist(), outline=_choose_colour(number))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from chunkstore.core import Field
-from chunkstore.previews.panels import Forms, Values
+from chunkstore.previews.panels import Specs, Values
 
 SHOWN_NUMBERS = 8
 
@@ -16,18 +16,18 @@ def name_class(index: int, field: Field | None) -> str:
     return names[int(index)] if 0 <= index < len(names) else str(index)
 
 
-def describe_labels(values: Values, forms: Forms, fields: Mapping[str, Field]) -> list[str]:
+def describe_labels(values: Values, specs: Specs, fields: Mapping[str, Field]) -> list[str]:
     """A line for each label, with classes first. The stored `fields` give the names of the classes."""
     names = [
         name
         for name, value in values.items()
         if name != "path"
         and "visible" not in name.split(".")[1:]
-        and forms[name].role in (None, "other")
-        and (isinstance(value, str) if forms[name].shape is None else np.ndim(value) < 2)
+        and specs[name].role in (None, "other")
+        and (isinstance(value, str) if specs[name].shape is None else np.ndim(value) < 2)
     ]
     has_classes = {name for name, field in fields.items() if field.classes is not None or name.lower() == "label"}
-    names.sort(key=lambda name: (name not in has_classes, None in (forms[name].shape or ())))
+    names.sort(key=lambda name: (name not in has_classes, None in (specs[name].shape or ())))
     return [f"{name}: {_describe(values[name], fields.get(name))}" for name in names]
 
 

@@ -12,7 +12,7 @@ from chunkstore.core import Array, DataError, Field, Indices, listing, printable
 from chunkstore.pixels import LazyImages
 from chunkstore.previews.annotations import draw_boxes, draw_points_and_polygons, tint
 from chunkstore.previews.captions import describe_labels
-from chunkstore.previews.panels import Forms, Panel, Values, make_panels
+from chunkstore.previews.panels import Panel, Specs, Values, make_panels
 from chunkstore.previews.undoing import restore_bytes
 from chunkstore.transforms import Batch
 
@@ -37,13 +37,13 @@ def draw_samples(
     """Draw batches that have been through `transforms`, from a store with `fields`. `name` picks one image field."""
     groups: list[list[Panel]] = []
     captions: list[list[str]] = []
-    for number, values, forms in itertools.chain.from_iterable(map(_split_samples, batches)):
-        names = [name] if name else _choose_fields(forms)
-        groups.append([panel for each in names for panel in make_panels(each, values, forms)])
+    for number, values, specs in itertools.chain.from_iterable(map(_split_samples, batches)):
+        names = [name] if name else _choose_fields(specs)
+        groups.append([panel for each in names for panel in make_panels(each, values, specs)])
         for at, panel in enumerate(groups[-1]):
             file = str(values.get("path", "")).rpartition("/")[2] if not at else ""
             title = "  ".join(filter(None, [f"#{number}", panel.name if len(names) > 1 else "", panel.title, file]))
-            captions.append([title, *(() if at else describe_labels(values, forms, fields))])
+            captions.append([title, *(() if at else describe_labels(values, specs, fields))])
     panels = list(itertools.chain(*groups))
     for panel in panels:
         stored = fields.get(panel.name) or fields.get(panel.name.rpartition(".")[0])
@@ -56,12 +56,12 @@ def draw_samples(
     return _lay_out(cells, captions, _count_columns(len(groups), len(groups[0])))
 
 
-def _split_samples(batch: Batch) -> Iterator[tuple[int, Values, Forms]]:
+def _split_samples(batch: Batch) -> Iterator[tuple[int, Values, Specs]]:
     batch.make_arrays(("image", "mask", "boxes", "keypoints"))
     for row, number in enumerate(batch.numbers.tolist()):
         columns = batch.columns.items()
         values = {name: each[row : row + 1] if isinstance(each, LazyImages) else each[row] for name, each in columns}
-        yield number, values, batch.forms
+        yield number, values, batch.specs
 
 
 def may_be_image(role: str | None, shape: Sequence[int | None] | None) -> bool:
@@ -69,12 +69,12 @@ def may_be_image(role: str | None, shape: Sequence[int | None] | None) -> bool:
     return role in ("image", "mask", None) and len(shape or ()) > 1
 
 
-def _choose_fields(forms: Forms) -> list[str]:
+def _choose_fields(specs: Specs) -> list[str]:
     """The images; or else a mask, or the first field that could be an image."""
-    images = [name for name, form in forms.items() if form.role in ("image", "target")]
-    others = [name for name, form in forms.items() if may_be_image(form.role, form.shape)]
+    images = [name for name, spec in specs.items() if spec.role in ("image", "target")]
+    others = [name for name, spec in specs.items() if may_be_image(spec.role, spec.shape)]
     if not images and not others:
-        raise DataError(f"there is no image to show; the fields are {listing(map(repr, forms), 12)}")
+        raise DataError(f"there is no image to show; the fields are {listing(map(repr, specs), 12)}")
     return images or others[:1]
 
 
@@ -86,7 +86,7 @@ def _count_columns(samples: int, panels_each: int) -> int:
 
 def _to_floats(panel: Panel) -> Array:
     """Its pixels as floats, with NaN where there is no data."""
-    pixels, nodata = panel.pixels, panel.forms[panel.name].nodata
+    pixels, nodata = panel.pixels, panel.specs[panel.name].nodata
     values = (np.abs(pixels) if pixels.dtype.kind == "c" else pixels).astype(np.float64)
     return values if nodata is None else np.where(pixels == nodata, np.nan, values)
 
@@ -120,7 +120,7 @@ def _draw_cell(
     if not panel.pixels.size:
         return Image.new("RGB", (1, 1))
     height, width = panel.size[0] * panel.pixel_ratio, panel.size[1]
-    scale, is_mask = CELL / max(height, width), panel.forms[panel.name].role == "mask"
+    scale, is_mask = CELL / max(height, width), panel.specs[panel.name].role == "mask"
     size = (max(1, round(width * scale)), max(1, round(height * scale)))
     cell = Image.fromarray(np.zeros((1, 1, 3), np.uint8) if is_mask else _to_rgb(panel, ranges))
     cell = cell.resize(size, Image.Resampling.NEAREST if scale > 2 else Image.Resampling.LANCZOS)

@@ -9,13 +9,13 @@ import numpy as np
 
 from chunkstore.core import Array
 from chunkstore.previews.slices import Sliceable
-from chunkstore.transforms import VIEW_AXES, Form
+from chunkstore.transforms import VIEW_AXES, FieldSpec
 
 PLANES = {"Z": "YX", "Y": "ZX", "X": "ZY"}  # By the axis that is cut, those that run down and across.
 MAX_SIDE = 512  # Pixels are skipped beyond twice this, since they cannot show.
 
 Values = Mapping[str, Any]
-Forms = Mapping[str, Form]
+Specs = Mapping[str, FieldSpec]
 
 
 @dataclass
@@ -26,73 +26,73 @@ class Panel:
     pixels: Array  # Rows, columns and channels. They may be thinned out.
     masks: list[Array]
     values: Values  # Those whose coordinates lie in this panel.
-    forms: Forms
+    specs: Specs
     pixel_ratio: float  # A pixel's height over its width.
 
 
-def has_coordinates(name: str, form: Form) -> bool:
-    is_polygons = form.shape is None and (name == "segmentation" or form.traits.geometry == "polygons")
-    return is_polygons or form.role in ("boxes", "keypoints")
+def has_coordinates(name: str, spec: FieldSpec) -> bool:
+    is_polygons = spec.shape is None and (name == "segmentation" or spec.metadata.geometry == "polygons")
+    return is_polygons or spec.role in ("boxes", "keypoints")
 
 
-def make_panels(name: str, values: Values, forms: Forms) -> Iterator[Panel]:
+def make_panels(name: str, values: Values, specs: Specs) -> Iterator[Panel]:
     """The panels of one field. A named view, such as `image.local`, shows only that view's masks and boxes."""
     _, _, view = name.partition(".")
-    siblings = {each.partition(".")[2] for each in forms if each.startswith(name.partition(".")[0] + ".")} - {view}
+    siblings = {each.partition(".")[2] for each in specs if each.startswith(name.partition(".")[0] + ".")} - {view}
     values = {each: value for each, value in values.items() if siblings.isdisjoint(each.split(".")[1:])}
-    axes = forms[name].axes or ""
+    axes = specs[name].axes or ""
     if not (depth := len(axes) - len(axes.lstrip(VIEW_AXES))):
-        yield from _cut_panels(name, "", values, forms)
+        yield from _cut_panels(name, "", values, specs)
         return
-    moving = [each for each in values if _has_views(each, forms[each])]
+    moving = [each for each in values if _has_views(each, specs[each])]
     count = math.prod(np.shape(values[name])[:depth])
-    inner = {each: forms[each]._replace(axes=(forms[each].axes or "")[depth:]) for each in moving}
+    inner = {each: specs[each]._replace(axes=(specs[each].axes or "")[depth:]) for each in moving}
     for number in range(count):
         own = {each: _take_view(values[each], number, count, depth) for each in moving}
-        yield from _cut_panels(name, f"view {number}", values | own, {**forms, **inner})
+        yield from _cut_panels(name, f"view {number}", values | own, {**specs, **inner})
 
 
-def _has_views(name: str, form: Form) -> bool:
-    return form.role not in (None, "other") or bool(form.traits.geometry) or "visible" in name.split(".")[1:]
+def _has_views(name: str, spec: FieldSpec) -> bool:
+    return spec.role not in (None, "other") or bool(spec.metadata.geometry) or "visible" in name.split(".")[1:]
 
 
 def _take_view(value: Any, number: int, count: int, depth: int) -> Any:
     return value[number] if isinstance(value, list) else value.reshape(count, *value.shape[depth:])[number]
 
 
-def _cut_panels(name: str, view: str, values: Values, forms: Forms) -> Iterator[Panel]:
-    image = Sliceable.of(values[name], forms[name].axes)
-    names = [name] if forms[name].role == "mask" else [each for each in values if forms[each].role == "mask"]
-    masks = {each: Sliceable.of(values[each], forms[each].axes) for each in names}
-    spacing, is_volume = _find_spacing(values, forms), image.size("Z") > 1
+def _cut_panels(name: str, view: str, values: Values, specs: Specs) -> Iterator[Panel]:
+    image = Sliceable.of(values[name], specs[name].axes)
+    names = [name] if specs[name].role == "mask" else [each for each in values if specs[each].role == "mask"]
+    masks = {each: Sliceable.of(values[each], specs[each].axes) for each in names}
+    spacing, is_volume = _find_spacing(values, specs), image.size("Z") > 1
     for cut, plane in PLANES.items() if is_volume else [("Z", "YX")]:
         is_cropped = image.is_too_large(plane)
         pixels = image.cut(plane, is_cropped)
         planes = [
-            _cut_mask(mask, forms[each], plane, is_cropped)
+            _cut_mask(mask, specs[each], plane, is_cropped)
             for each, mask in masks.items()
             if all(mask.size(axis) == image.size(axis) for axis in (plane + cut if "Z" in mask.axes else plane))
         ]
         marked = values if cut == "Z" and not is_cropped else {}
-        has_marks = any(has_coordinates(each, forms[each]) for each in marked)  # Those count in square pixels.
+        has_marks = any(has_coordinates(each, specs[each]) for each in marked)  # Those count in square pixels.
         ratio = spacing[plane[0]] / spacing[plane[1]] if is_volume and not has_marks else 1.0
         step = max(1, int(max(pixels.shape[:2]) / MAX_SIDE / max(ratio, 1 / ratio)))
         thinned = np.s_[:: step if cut == "Z" else -step, ::step]  # Z runs upward.
         parts = [view, f"{cut} = {image.size(cut) // 2}" if is_volume else "", "centre" if is_cropped else ""]
         title, kept = ", ".join(filter(None, parts)), [each[thinned].copy() for each in (pixels[..., :3], *planes)]
-        yield Panel(name, title, pixels.shape[:2], kept[0], kept[1:], marked, forms, ratio)
+        yield Panel(name, title, pixels.shape[:2], kept[0], kept[1:], marked, specs, ratio)
 
 
-def _cut_mask(mask: Sliceable, form: Form, plane: str, only_centre: bool) -> Array:
+def _cut_mask(mask: Sliceable, spec: FieldSpec, plane: str, only_centre: bool) -> Array:
     """A number for each pixel, which is 0 where there is nothing."""
-    if form.is_instances and mask.size("N"):
+    if spec.is_instances and mask.size("N"):
         inside = mask.cut(plane, only_centre, "N") != 0
         return np.asarray((inside.argmax(axis=2) + 1) * inside.any(axis=2))
     numbers = mask.cut(plane, only_centre)[..., 0]
-    return np.where(numbers == form.nodata, 0, numbers) if form.nodata else numbers
+    return np.where(numbers == spec.nodata, 0, numbers) if spec.nodata else numbers
 
 
-def _find_spacing(values: Values, forms: Forms) -> dict[str, float]:
-    stated = (np.ravel(value) for each, value in values.items() if forms[each].traits.geometry == "spacing")
+def _find_spacing(values: Values, specs: Specs) -> dict[str, float]:
+    stated = (np.ravel(value) for each, value in values.items() if specs[each].metadata.geometry == "spacing")
     steps = next((each for each in stated if len(each) == 3 and np.isfinite(each).all() and each.min() > 0), [1] * 3)
     return dict(zip("ZYX", map(float, steps), strict=True))

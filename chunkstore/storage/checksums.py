@@ -13,7 +13,7 @@ class Checksums:
     def __init__(self, record: ArrayRecord, crcs: ArrayReader) -> None:
         self.record, self.crcs = record, crcs
 
-    def _expected(self, ids: Indices) -> Array:
+    def _read_expected(self, ids: Indices) -> Array:
         full = ids < self.record.grid.full_count
         if full.all():
             return self.crcs.rows(ids)
@@ -23,7 +23,7 @@ class Checksums:
 
     def of_runs(self, ids: Indices, edges: list[int]) -> list[int]:
         """The CRC of each run of the chunks, so that one call checks a run."""
-        expected = self._expected(ids)
+        expected = self._read_expected(ids)
         if len(ids) == len(edges) - 1:
             return list(expected.tolist())
         return joined_crc32s(expected, self.record.grid.chunk_bytes, edges)
@@ -33,7 +33,7 @@ class Checksums:
         if crc32(chunks.data.cast("B")) == crc:
             return
         # One is damaged; or one is the last, whose CRC is of its committed rows alone.
-        for chunk_id, chunk, expected in zip(ids.tolist(), chunks, self._expected(ids).tolist(), strict=True):
+        for chunk_id, chunk, expected in zip(ids.tolist(), chunks, self._read_expected(ids).tolist(), strict=True):
             committed = chunk if chunk_id < grid.full_count else chunk[: grid.shape[0] % grid.chunks[0]]
             if crc32(committed.data.cast("B")) != expected:
                 raise DamageError(f"chunk {chunk_id} of {self.record.path} fails its checksum")

@@ -14,7 +14,7 @@ MAX_CHUNK_BYTES = 1024 * 1024
 MAX_TILE_BYTES = 64 * 1024 * 1024  # For the tiles that users choose. It holds a plane of 4096×4096 float32.
 TILE_BYTES = 32 * 1024  # Large enough to compress and decode well, small enough that a crop reads little extra.
 SMALL_CHUNK_BYTES = 16 * 1024  # A shuffled read of one small sample decodes this much.
-PIXEL_RUN_BYTES = 64 * 1024  # Ragged and encoded pictures are read many chunks at a time, so theirs can be larger.
+PIXEL_RUN_BYTES = 64 * 1024  # Ragged and encoded images are read many chunks at a time, so theirs can be larger.
 MAX_CHUNK_ROWS = 1024  # Keeps a small store of many scalar fields small.
 # Large enough that a data set is few files, small enough to be one task of a cluster. An append keeps a store's own.
 SHARD_BYTES = 256 * 1024 * 1024

@@ -18,10 +18,10 @@ from chunkstore.core import (
     StoreError,
     attributes_of,
     is_numeric,
-    traits_of,
-    with_implied_traits,
+    metadata_of,
+    with_implied_metadata,
+    with_metadata,
     with_packing,
-    with_traits,
 )
 from chunkstore.storage.codecs import COMPRESSIONS
 from chunkstore.storage.grid import MAX_TILE_BYTES, ChunkGrid
@@ -118,9 +118,9 @@ def dump(manifest: Manifest) -> str:
 
 def _dump_field(name: str, record: FieldRecord) -> dict[str, Any]:
     field = record.field
-    traits = {key: value for key, value in traits_of(field)._asdict().items() if value not in (None, False)}
-    if "packing" in traits:
-        traits["packing"] = attributes_of(field)
+    metadata = {key: value for key, value in metadata_of(field)._asdict().items() if value not in (None, False)}
+    if "packing" in metadata:
+        metadata["packing"] = attributes_of(field)
     return {
         "name": name,
         "path": record.path,
@@ -131,7 +131,7 @@ def _dump_field(name: str, record: FieldRecord) -> dict[str, Any]:
         "classes": field.classes,
         # As text, since JSON has no infinity, and many readers round its integers.
         **({} if field.nodata is None else {"nodata": repr(field.nodata)}),
-        **({"traits": traits} if traits else {}),
+        **({"traits": metadata} if metadata else {}),
         "encoded": record.encoded and vars(record.encoded),
         "shape_range": record.shape_range,
         **({"tile": record.tile} if record.tile else {}),
@@ -155,7 +155,7 @@ def _dump_field(name: str, record: FieldRecord) -> dict[str, Any]:
 def parse(text: Any, store_name: str) -> Manifest:
     try:
         document = json.loads(text)
-        version = _typed(document["version"], int)
+        version = _check_type(document["version"], int)
         if version > VERSION:
             raise StoreError(
                 f"{store_name} has format version {version}, and this chunkstore reads up to version {VERSION}; "
@@ -163,19 +163,21 @@ def parse(text: Any, store_name: str) -> Manifest:
             )
         _require(document.pop("crc") == zlib.crc32(_canonical(document)), "it fails its checksum")
         length = _count(document["length"])
-        records = {_typed(entry["name"], str): _parse_field(entry) for entry in document["fields"]}
-        fields = with_implied_traits(
+        records = {_check_type(entry["name"], str): _parse_field(entry) for entry in document["fields"]}
+        fields = with_implied_metadata(
             {name: record.field for name, record in records.items()}, version < 3 and ORIGINAL_SIZE in records
         )
         return Manifest(
             length,
             _compression(document["compression"]),
             {name: replace(record, field=fields[name]) for name, record in records.items()},
-            _typed(document["complete"], bool),
-            tuple(_typed(digest, str) for digest in document["earlier"]),
-            tuple((_typed(entry["path"], str), _typed(entry["reason"], str)) for entry in document["skipped"]),
-            None if document["progress"] is None else _typed(document["progress"], dict),
-            {path: list(map(_count, places)) for path, places in _typed(document["addresses"], dict).items()},
+            _check_type(document["complete"], bool),
+            tuple(_check_type(digest, str) for digest in document["earlier"]),
+            tuple(
+                (_check_type(entry["path"], str), _check_type(entry["reason"], str)) for entry in document["skipped"]
+            ),
+            None if document["progress"] is None else _check_type(document["progress"], dict),
+            {path: list(map(_count, places)) for path, places in _check_type(document["addresses"], dict).items()},
             tuple(map(_count, document.get("appended_at", ()))),
             version,
             _count(document.get("first_version", version)),
@@ -185,22 +187,22 @@ def parse(text: Any, store_name: str) -> Manifest:
 
 
 def _parse_field(entry: Any) -> FieldRecord:
-    traits = _typed(entry.get("traits", {}), dict)
-    role = traits.get("role", entry["role"])  # Versions 1 and 2 have the role "keypoints" among the traits.
-    pairs, dtype, nodata = traits.get("pairs"), _typed(entry["dtype"], str), entry.get("nodata")
+    metadata = _check_type(entry.get("traits", {}), dict)
+    role = metadata.get("role", entry["role"])  # Versions 1 and 2 have the role "keypoints" among the traits.
+    pairs, dtype, nodata = metadata.get("pairs"), _check_type(entry["dtype"], str), entry.get("nodata")
     if nodata is not None:
         nodata = float(nodata) if dtype.startswith("float") else int(nodata)
-    field = with_traits(
+    field = with_metadata(
         Field(dtype, entry["shape"], role, entry["axes"], entry["classes"], nodata=nodata),
-        per_object=_typed(traits.get("per_object", False), bool),
+        per_object=_check_type(metadata.get("per_object", False), bool),
         pairs=None if pairs is None else tuple((_count(one), _count(other)) for one, other in pairs),
-        frame=traits.get("frame"),
-        regridded=_typed(traits.get("regridded", False), bool),
-        geometry=traits.get("geometry"),
-        stays_packed=_typed(traits.get("stays_packed", False), bool),
-        as_displayed=_typed(traits.get("as_displayed", False), bool),
+        frame=metadata.get("frame"),
+        regridded=_check_type(metadata.get("regridded", False), bool),
+        geometry=metadata.get("geometry"),
+        stays_packed=_check_type(metadata.get("stays_packed", False), bool),
+        as_displayed=_check_type(metadata.get("as_displayed", False), bool),
     )
-    field = with_packing(field, _typed(traits.get("packing", {}), dict))
+    field = with_packing(field, _check_type(metadata.get("packing", {}), dict))
     encoded = None if entry["encoded"] is None else Decoding(**entry["encoded"])
     _require(encoded is None or encoded.mode in (None, "RGB", "L"), "it names an unknown colour mode")
     arrays = tuple(_parse_array(array) for array in entry["arrays"])
@@ -211,13 +213,13 @@ def _parse_field(entry: Any) -> FieldRecord:
         shape_range = (least, greatest)
     tile = tuple(map(_count, entry["tile"])) if "tile" in entry else None
     _require(tile is None or (len(tile) == len(field.shape) > 0 and not encoded), "a field does not match its tiles")
-    names = tuple(_typed(name, str) for name in entry["names"]) if "names" in entry else None
+    names = tuple(_check_type(name, str) for name in entry["names"]) if "names" in entry else None
     return FieldRecord(field, _path(entry["path"]), arrays, encoded, shape_range, tile, names)
 
 
 def _parse_array(entry: Any) -> ArrayRecord:
     shape, chunks = tuple(map(_count, entry["shape"])), tuple(map(_count, entry["chunks"]))
-    grid = ChunkGrid(shape, chunks, np.dtype(_typed(entry["dtype"], str)))
+    grid = ChunkGrid(shape, chunks, np.dtype(_check_type(entry["dtype"], str)))
     _require(is_numeric(grid.dtype) and len(shape) == len(chunks) > 0, "an array has no usable type or shape")
     _require(0 < grid.chunk_bytes <= MAX_TILE_BYTES and 0 < grid.row_bytes <= MAX_SAMPLE_BYTES, "a size is absurd")
     crcs = (_count(entry[key], 2**32) for key in ("tail_crc", "chained_crc"))
@@ -229,7 +231,7 @@ def _require(condition: bool, fault: str) -> None:
         raise ValueError(fault)
 
 
-def _typed(value: Any, kind: type[T]) -> T:
+def _check_type(value: Any, kind: type[T]) -> T:
     if not isinstance(value, kind):
         raise TypeError(f"a {type(value).__name__} stands where a {kind.__name__} belongs")
     return value
@@ -246,7 +248,7 @@ def _compression(value: Any) -> str:
 
 
 def _path(value: Any) -> str:
-    path = _typed(value, str)
+    path = _check_type(value, str)
     parts = path.split("/")
     inside = len(parts) > 1 and not parts[0] and not {"", ".", ".."} & set(parts[1:]) and "\\" not in path
     _require(inside and path.isprintable(), "a path leads out of the store")

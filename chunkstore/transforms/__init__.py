@@ -11,9 +11,14 @@ from chunkstore.transforms.arguments import by_axis as by_axis
 from chunkstore.transforms.cast import Cast
 from chunkstore.transforms.choices import RandomApply, RandomChoice
 from chunkstore.transforms.coordinates import ConvertBoxes, TrackGeometry
+from chunkstore.transforms.engine.annotations import CONVERTED_BOXES as CONVERTED_BOXES
+from chunkstore.transforms.engine.annotations import GRID_KINDS as GRID_KINDS
+from chunkstore.transforms.engine.annotations import Move as Move
+from chunkstore.transforms.engine.annotations import kind_of as kind_of
+from chunkstore.transforms.engine.annotations import move_values as move_values
 from chunkstore.transforms.engine.batch import Batch as Batch
-from chunkstore.transforms.engine.batch import joined as joined
-from chunkstore.transforms.engine.batch import taken as taken
+from chunkstore.transforms.engine.batch import join_batches as join_batches
+from chunkstore.transforms.engine.batch import take_rows as take_rows
 from chunkstore.transforms.engine.collation import Ragged as Ragged
 from chunkstore.transforms.engine.collation import check_fill as check_fill
 from chunkstore.transforms.engine.collation import check_policy as check_policy
@@ -21,17 +26,12 @@ from chunkstore.transforms.engine.collation import collate as collate
 from chunkstore.transforms.engine.pipeline import BuiltIn as BuiltIn
 from chunkstore.transforms.engine.pipeline import Pacer as Pacer
 from chunkstore.transforms.engine.pipeline import Pipeline as Pipeline
-from chunkstore.transforms.engine.places import CONVERTED_BOXES as CONVERTED_BOXES
-from chunkstore.transforms.engine.places import GRID_KINDS as GRID_KINDS
-from chunkstore.transforms.engine.places import Move as Move
-from chunkstore.transforms.engine.places import kind_of as kind_of
-from chunkstore.transforms.engine.places import move_values as move_values
 from chunkstore.transforms.engine.rng import BatchRng as BatchRng
 from chunkstore.transforms.engine.sample import VIEW_AXES as VIEW_AXES
-from chunkstore.transforms.engine.sample import Form as Form
+from chunkstore.transforms.engine.sample import FieldSpec as FieldSpec
 from chunkstore.transforms.engine.sample import Sample as Sample
 from chunkstore.transforms.engine.sample import Transform as Transform
-from chunkstore.transforms.engine.sample import forms_of as forms_of
+from chunkstore.transforms.engine.sample import specs_of as specs_of
 from chunkstore.transforms.engine.windows import cut_windows as cut_windows
 from chunkstore.transforms.engine.windows import extent_of as extent_of
 from chunkstore.transforms.engine.windows import window_fields as window_fields

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from chunkstore.core import PICTURE_ROLES, Array, DataError, UsageError
+from chunkstore.core import IMAGE_ROLES, Array, DataError, UsageError
 from chunkstore.transforms.arguments import (
     WARP_FILTERS,
     Range,
@@ -18,7 +18,7 @@ from chunkstore.transforms.arguments import (
 from chunkstore.transforms.engine.batch import Batch
 from chunkstore.transforms.engine.pipeline import FieldType
 from chunkstore.transforms.engine.rng import draw_between
-from chunkstore.transforms.engine.scene import Fill, Geometric, SpatialFields
+from chunkstore.transforms.engine.spatial import Fill, Geometric, SpatialFields
 
 LEAST_SCALE = 1e-3
 MAX_SHEAR = 89.9  # Degrees. At 90, an image would be a line.
@@ -72,9 +72,9 @@ class RandomAffine(Geometric):
         self._filter, self._fill = parse_choice("filter", filter, WARP_FILTERS), parse_fill(fill)
 
     def _accept(self, name: str, field: FieldType) -> FieldType:
-        if len(self._degrees) == 3 and field.form.role in PICTURE_ROLES and "Z" not in (field.form.axes or "Z"):
+        if len(self._degrees) == 3 and field.spec.role in IMAGE_ROLES and "Z" not in (field.spec.axes or "Z"):
             raise DataError(
-                f"field {name!r} is {field.form.axes}, and RandomAffine's three ranges of degrees need a Z axis"
+                f"field {name!r} is {field.spec.axes}, and RandomAffine's three ranges of degrees need a Z axis"
             )
         return super()._accept(name, field)
 

@@ -2,16 +2,16 @@
 
 import numpy as np
 
-from chunkstore.core import DataError, Traits
+from chunkstore.core import DataError, FieldMetadata
 from chunkstore.transforms.arguments import (
     parse_choice,
     parse_flag,
 )
+from chunkstore.transforms.engine.annotations import CONVERTED_BOXES, TO_SOURCE, cast_coordinates, gather_boxes
 from chunkstore.transforms.engine.batch import Batch
 from chunkstore.transforms.engine.pipeline import BuiltIn, FieldType
-from chunkstore.transforms.engine.places import CONVERTED_BOXES, TO_SOURCE, cast_coordinates, gather_boxes
-from chunkstore.transforms.engine.sample import Form
-from chunkstore.transforms.engine.scene import SpatialFields
+from chunkstore.transforms.engine.sample import FieldSpec
+from chunkstore.transforms.engine.spatial import SpatialFields
 from chunkstore.transforms.objects import box_fields
 
 
@@ -38,12 +38,12 @@ class ConvertBoxes(BuiltIn):
         self._normalize = parse_flag("normalize", normalize)
 
     def _accept(self, name: str, field: FieldType) -> FieldType:
-        return field._replace(form=_as_converted(field.form)) if field.form.role == "boxes" else field
+        return field._replace(spec=_as_converted(field.spec)) if field.spec.role == "boxes" else field
 
     def _add_to(self, batch: Batch) -> None:
         extent = SpatialFields(batch).extent if self._normalize else None
         batch.make_arrays(["boxes"])
-        for name in box_fields(batch.forms):
+        for name in box_fields(batch.specs):
             boxes = gather_boxes(name, batch.columns[name])
             low, sides = np.hsplit(boxes.values.astype(float), 2)
             values = np.hstack([low, low + sides] if self._format == "xyxy" else [low + sides / 2, sides])
@@ -53,11 +53,11 @@ class ConvertBoxes(BuiltIn):
             if dtype.kind != "f" and (self._normalize or self._format == "cxcywh"):
                 dtype = np.dtype(np.float32)
             batch.columns[name] = boxes._replace(values=cast_coordinates(name, values, dtype)).by_row()
-            batch.forms[name] = _as_converted(batch.forms[name])
+            batch.specs[name] = _as_converted(batch.specs[name])
 
 
-def _as_converted(form: Form) -> Form:
-    return form._replace(role=None, traits=Traits(geometry=CONVERTED_BOXES))
+def _as_converted(spec: FieldSpec) -> FieldSpec:
+    return spec._replace(role=None, metadata=FieldMetadata(geometry=CONVERTED_BOXES))
 
 
 class TrackGeometry(BuiltIn):
@@ -75,7 +75,7 @@ class TrackGeometry(BuiltIn):
     """
 
     def _add_to(self, batch: Batch) -> None:
-        if TO_SOURCE in batch.forms:
+        if TO_SOURCE in batch.specs:
             raise DataError(f"there is a field {TO_SOURCE!r} already; rename it with fields, or track only once")
         batch.columns[TO_SOURCE] = np.tile(np.eye(3), (len(batch), 1, 1))
-        batch.forms[TO_SOURCE] = Form((3, 3), "other", traits=Traits(geometry=TO_SOURCE))
+        batch.specs[TO_SOURCE] = FieldSpec((3, 3), "other", metadata=FieldMetadata(geometry=TO_SOURCE))

@@ -19,11 +19,11 @@ from chunkstore.transforms.arguments import (
     parse_range,
     parse_sizes,
 )
+from chunkstore.transforms.engine.annotations import Pairs
 from chunkstore.transforms.engine.batch import Batch
 from chunkstore.transforms.engine.foreground import Foreground
-from chunkstore.transforms.engine.places import Pairs
 from chunkstore.transforms.engine.rng import RECTANGLE_DRAWS, draw_rectangles
-from chunkstore.transforms.engine.scene import Fill, Geometric, SpatialFields
+from chunkstore.transforms.engine.spatial import Fill, Geometric, SpatialFields
 from chunkstore.transforms.engine.windows import crop_windows
 
 
@@ -128,7 +128,7 @@ class RandomCrop(Geometric):
         self.__finder = Foreground(self._ignore)
 
     def _centres(self, batch: Batch) -> tuple[Array, dict[str, Indices]]:
-        masks = [name for name, form in batch.forms.items() if form.role == "mask"]
+        masks = [name for name, spec in batch.specs.items() if spec.role == "mask"]
         if "mask" not in masks and len(masks) != 1:
             raise DataError(
                 f"foreground needs one mask, or one named 'mask', and the masks are: {listing(masks) or 'none'}; "

@@ -7,12 +7,12 @@ import numpy as np
 
 from chunkstore.core import MAX_SAMPLE_BYTES, Array, DataError, byte_size, listing
 from chunkstore.pixels import resize
+from chunkstore.transforms.engine.annotations import original_sizes
 from chunkstore.transforms.engine.batch import Batch
 from chunkstore.transforms.engine.pipeline import BuiltIn
-from chunkstore.transforms.engine.places import original_sizes
 from chunkstore.transforms.engine.polygons import decode_runs, list_objects, parse_polygons
-from chunkstore.transforms.engine.sample import Form
-from chunkstore.transforms.engine.scene import picture_plans
+from chunkstore.transforms.engine.sample import FieldSpec
+from chunkstore.transforms.engine.spatial import plan_images
 
 MAX_OVERSHOOT = 10  # In images. pycocotools walks every edge, so a corner far outside would take all memory.
 
@@ -31,23 +31,23 @@ class InstanceMasks(BuiltIn):
     """
 
     def _add_to(self, batch: Batch) -> None:
-        if (form := batch.forms.get("segmentation")) is None or "masks" in batch.forms:
-            raise DataError(f"it needs a field 'segmentation' and none named 'masks', not {listing(batch.forms, 12)}")
-        name, image = next(iter(picture_plans(batch).items()))
+        if (spec := batch.specs.get("segmentation")) is None or "masks" in batch.specs:
+            raise DataError(f"it needs a field 'segmentation' and none named 'masks', not {listing(batch.specs, 12)}")
+        name, image = next(iter(plan_images(batch).items()))
         sizes = frames = np.column_stack([image.sizes("Y"), image.sizes("X")])
-        if form.is_left_behind:
+        if spec.is_left_behind:
             raise DataError(
                 "the polygons are those of the whole image, from before it was cut or moved; put InstanceMasks() "
                 "first, and cut with RandomCrop"
             )
-        if form.traits.frame == "original":
-            frames = original_sizes("segmentation", batch.columns, batch.forms)[:, ::-1]
+        if spec.metadata.frame == "original":
+            frames = original_sizes("segmentation", batch.columns, batch.specs)[:, ::-1]
         segmentations = batch.materialize("segmentation")
-        del batch.columns["segmentation"], batch.forms["segmentation"]
+        del batch.columns["segmentation"], batch.specs["segmentation"]
         batch.columns["masks"] = list(map(draw_masks, segmentations, frames.tolist(), sizes.tolist()))
-        extent = batch.forms[name].sizes
-        traits = form.traits._replace(geometry=None, frame=None)
-        batch.forms["masks"] = Form((None, extent["Y"], extent["X"]), "mask", "NYX", traits=traits)
+        extent = batch.specs[name].sizes
+        metadata = spec.metadata._replace(geometry=None, frame=None)
+        batch.specs["masks"] = FieldSpec((None, extent["Y"], extent["X"]), "mask", "NYX", metadata=metadata)
 
 
 def draw_masks(segmentations: Any, frame: list[int], size: list[int]) -> Array:

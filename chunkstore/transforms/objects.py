@@ -9,10 +9,10 @@ from chunkstore.core import ORIGINAL_SIZE, DataError, Indices, UsageError, listi
 from chunkstore.transforms.arguments import (
     parse_number,
 )
+from chunkstore.transforms.engine.annotations import check_unconverted
 from chunkstore.transforms.engine.batch import Batch
 from chunkstore.transforms.engine.pipeline import BuiltIn
-from chunkstore.transforms.engine.places import check_unconverted
-from chunkstore.transforms.engine.sample import Form
+from chunkstore.transforms.engine.sample import FieldSpec
 
 Groups = dict[str, list[str]]
 
@@ -30,37 +30,37 @@ USUAL_NAMES = (
 OF_THE_IMAGE = ("neg_category_ids", "not_exhaustive_category_ids", ORIGINAL_SIZE)  # The first two are LVIS's.
 
 
-def box_fields(forms: Mapping[str, Form]) -> list[str]:
+def box_fields(specs: Mapping[str, FieldSpec]) -> list[str]:
     """The names of the fields that hold boxes. It is an error if there are none."""
-    for name, form in forms.items():
-        check_unconverted(name, form)
-    if not (names := [name for name, form in forms.items() if form.role == "boxes"]):
-        known = listing(map(repr, forms), 12)
+    for name, spec in specs.items():
+        check_unconverted(name, spec)
+    if not (names := [name for name, spec in specs.items() if spec.role == "boxes"]):
+        known = listing(map(repr, specs), 12)
         raise DataError(f'none of {known} holds boxes; say which with open(..., roles={{NAME: "boxes"}})')
     return names
 
 
-def group_object_fields(forms: Mapping[str, Form], named: Collection[str]) -> Groups:
+def group_object_fields(specs: Mapping[str, FieldSpec], named: Collection[str]) -> Groups:
     """For each field of boxes that has objects of its own, the fields with an entry for each, itself among them."""
-    boxes = [name for name, form in forms.items() if form.role == "boxes"]
+    boxes = [name for name, spec in specs.items() if spec.role == "boxes"]
     if not boxes:
         return {}
-    if unknown := [name for name in named if name not in forms]:
-        raise UsageError(f"there is no field {unknown[0]!r} among {listing(map(repr, forms), 12)}")
+    if unknown := [name for name in named if name not in specs]:
+        raise UsageError(f"there is no field {unknown[0]!r} among {listing(map(repr, specs), 12)}")
     main = "boxes" if "boxes" in boxes else boxes[0]
-    usual = ("masks",) if forms[main].traits.per_object else ("masks", *USUAL_NAMES)
+    usual = ("masks",) if specs[main].metadata.per_object else ("masks", *USUAL_NAMES)
     followers = [
         name
-        for name, form in forms.items()
+        for name, spec in specs.items()
         if name in named
-        or form.traits.per_object
-        or (form.traits.geometry in ("polygons", "area") and form.role is None)
-        or (name in usual and form.shape != () and (form.role != "other" or name == "segmentation"))
+        or spec.metadata.per_object
+        or (spec.metadata.geometry in ("polygons", "area") and spec.role is None)
+        or (name in usual and spec.shape != () and (spec.role != "other" or name == "segmentation"))
     ]
     groups = {main: [main, *(name for name in followers if name != main)]}
     groups |= {name: [name] for name in boxes if name not in groups[main]}
     return {
-        name: [*dict.fromkeys([*group, *(f"{each}.visible" for each in group if f"{each}.visible" in forms)])]
+        name: [*dict.fromkeys([*group, *(f"{each}.visible" for each in group if f"{each}.visible" in specs)])]
         for name, group in groups.items()
     }
 
@@ -70,12 +70,12 @@ def _length(value: Any) -> int | None:
 
 
 def drop_objects(
-    samples: Sequence[dict[str, Any]], forms: dict[str, Form], groups: Groups, boxes: str, kept: Sequence[Indices]
+    samples: Sequence[dict[str, Any]], specs: dict[str, FieldSpec], groups: Groups, boxes: str, kept: Sequence[Indices]
 ) -> None:
     """Leaves only the `kept` objects of each sample, in `boxes` and in the rest of its group."""
     counts = [len(sample[boxes]) for sample in samples]
     if counts != list(map(len, kept)):
-        _refuse_ungrouped(samples, forms, groups, boxes)
+        _refuse_ungrouped(samples, specs, groups, boxes)
     for name in groups[boxes]:
         for sample, count, numbers in zip(samples, counts, kept, strict=True):
             if (value := sample[name]) is None:
@@ -86,18 +86,20 @@ def drop_objects(
                     f'if it is not meant to, pass open(..., roles={{"{name}": "other"}})'
                 )
             sample[name] = [value[at] for at in numbers.tolist()] if isinstance(value, list) else value[numbers]
-        if shape := forms[name].shape:
-            forms[name] = forms[name]._replace(shape=(None, *shape[1:]))
+        if shape := specs[name].shape:
+            specs[name] = specs[name]._replace(shape=(None, *shape[1:]))
 
 
-def _refuse_ungrouped(samples: Sequence[dict[str, Any]], forms: Mapping[str, Form], groups: Groups, boxes: str) -> None:
+def _refuse_ungrouped(
+    samples: Sequence[dict[str, Any]], specs: Mapping[str, FieldSpec], groups: Groups, boxes: str
+) -> None:
     """Refuses a list that is in no group but is as long as `boxes` in every sample, since it may belong to them."""
     grouped = {name for group in groups.values() for name in group}.union(OF_THE_IMAGE)
-    for name, form in forms.items():
-        if form.role not in (None, "keypoints") or form.traits.geometry or name in grouped:
+    for name, spec in specs.items():
+        if spec.role not in (None, "keypoints") or spec.metadata.geometry or name in grouped:
             continue
-        is_fixed = form.shape is not None and form.shape[:1] != (None,)
-        if is_fixed and form.shape and form.shape[:1] != (forms[boxes].shape or ())[:1]:
+        is_fixed = spec.shape is not None and spec.shape[:1] != (None,)
+        if is_fixed and spec.shape and spec.shape[:1] != (specs[boxes].shape or ())[:1]:
             continue
         if {_length(each[name]) == len(each[boxes]) for each in samples if each[name] is not None} == {True}:
             raise DataError(
@@ -131,15 +133,15 @@ class DropBoxes(BuiltIn):
         self._min_size, self._fields = parse_number("min_size", min_size, 0), tuple(fields or ())
 
     def _add_to(self, batch: Batch) -> None:
-        box_fields(batch.forms)
-        groups = group_object_fields(batch.forms, self._fields)
+        box_fields(batch.specs)
+        groups = group_object_fields(batch.specs, self._fields)
         batch.make_arrays(["boxes"])
         followers = {name for group in groups.values() for name in group}
-        names = [name for name, form in batch.forms.items() if name in followers or form.role in (None, "keypoints")]
+        names = [name for name, spec in batch.specs.items() if name in followers or spec.role in (None, "keypoints")]
         samples = [dict(zip(names, row, strict=True)) for row in zip(*map(batch.materialize, names), strict=True)]
         for boxes in groups:
             if odd := [shape for sample in samples if (shape := np.shape(sample[boxes]))[1:] != (4,)]:
                 raise DataError(f"field {boxes!r} is {shape_text(odd[0])}, and not a list of x, y, width, height")
             kept = [np.flatnonzero(np.asarray(each[boxes])[:, 2:].min(axis=1) >= self._min_size) for each in samples]
-            drop_objects(samples, batch.forms, groups, boxes, kept)
+            drop_objects(samples, batch.specs, groups, boxes, kept)
         batch.columns |= {name: [sample[name] for sample in samples] for name in followers}

@@ -14,7 +14,7 @@ from chunkstore.transforms.arguments import (
 from chunkstore.transforms.engine.batch import Batch
 from chunkstore.transforms.engine.pipeline import BuiltIn, FieldType
 from chunkstore.transforms.engine.sample import VIEW_AXES
-from chunkstore.transforms.engine.scene import image_plans, picture_plans
+from chunkstore.transforms.engine.spatial import adjustable_plans, plan_images
 from chunkstore.transforms.intensity.adjustment import Adjustment, require_channels
 
 
@@ -28,12 +28,12 @@ class Rescaling(Adjustment):
 
     def _accept(self, name: str, field: FieldType) -> FieldType:
         super()._accept(name, field)
-        return field._replace(dtype=np.dtype(np.float32)) if field.form.role == "image" else field
+        return field._replace(dtype=np.dtype(np.float32)) if field.spec.role == "image" else field
 
     def _add_to(self, batch: Batch) -> None:
-        for name, plan in image_plans(batch).items():
-            self._accept_plan(name, plan, batch.forms[name])
-            batch.columns[name], batch.forms[name] = self._rescale(plan), batch.forms[name]._replace(nodata=None)
+        for name, plan in adjustable_plans(batch).items():
+            self._accept_plan(name, plan, batch.specs[name])
+            batch.columns[name], batch.specs[name] = self._rescale(plan), batch.specs[name]._replace(nodata=None)
 
 
 class Normalize(Rescaling):
@@ -83,10 +83,10 @@ class ChannelsFirst(BuiltIn):
     """
 
     def _add_to(self, batch: Batch) -> None:
-        for name, plan in picture_plans(batch).items():
-            form = batch.forms[name]
-            if "C" in plan.final_axes or form.role == "image":
-                sizes = {"C": 1} | form.sizes
+        for name, plan in plan_images(batch).items():
+            spec = batch.specs[name]
+            if "C" in plan.final_axes or spec.role == "image":
+                sizes = {"C": 1} | spec.sizes
                 axes = "".join(sorted(sizes, key=lambda axis: axis not in VIEW_AXES))  # Views stay ahead of channels.
                 batch.columns[name] = replace(plan, final_axes=axes)
-                batch.forms[name] = form._replace(shape=tuple(sizes[axis] for axis in axes), axes=axes)
+                batch.specs[name] = spec._replace(shape=tuple(sizes[axis] for axis in axes), axes=axes)

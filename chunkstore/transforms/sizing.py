@@ -19,7 +19,7 @@ from chunkstore.transforms.arguments import (
 )
 from chunkstore.transforms.engine.batch import Batch
 from chunkstore.transforms.engine.rng import draw_between
-from chunkstore.transforms.engine.scene import Fill, Geometric, SpatialFields
+from chunkstore.transforms.engine.spatial import Fill, Geometric, SpatialFields
 
 
 def _to_pixels(lengths: Array) -> Indices:

@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from chunkstore.core import Array, Piecewise, Region, UsageError, piece_regions
+from chunkstore.core import Array, LargeImage, Region, UsageError, piece_regions
 from chunkstore.fields import Summary, whole_or_piecewise
 from chunkstore.io import Cache
 from chunkstore.pixels import LazyImages, Normalization, Operation, PixelPlan, RenderedImages, render
@@ -101,7 +101,7 @@ class _Statistics:
         found = [self._known.load(key, partial(measure, row)) if key else measure(row) for row, key in enumerate(keys)]
         return plan, np.stack(found, axis=1)
 
-    def _measure(self, image: Array | Piecewise, apart: list[int], nodata: float | None) -> Array:
+    def _measure(self, image: Array | LargeImage, apart: list[int], nodata: float | None) -> Array:
         """Each index along the axes in `apart` has its own statistics."""
         count = math.prod(image.shape[at] for at in apart)
         unit = tuple(size if at in apart else 1 for at, size in enumerate(image.shape))
@@ -120,7 +120,7 @@ class _Statistics:
             return summary.figures(percents)
 
         bounds = None
-        if self._percentiles and len(regions) > 1 and (isinstance(image, Piecewise) or image.dtype.itemsize <= 2):
+        if self._percentiles and len(regions) > 1 and (isinstance(image, LargeImage) or image.dtype.itemsize <= 2):
             bounds = summarize(None, self._percentiles)["percentiles"]
         elif self._percentiles:  # Counts would not give exact ones for wider types, and are slow for a batch.
             lines = read_lines(())

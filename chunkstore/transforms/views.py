@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from chunkstore.core import PICTURE_ROLES, DataError, UsageError, listing, shape_text
+from chunkstore.core import IMAGE_ROLES, DataError, UsageError, listing, shape_text
 from chunkstore.pixels import LazyImages, PixelPlan, allocate
 from chunkstore.transforms.arguments import (
     parse_count,
@@ -91,27 +91,27 @@ class Views(BuiltIn):
             batch.repeat(self._view_count)
             return
         _read_once(batch)
-        stored, columns, forms = list(batch.forms), dict[str, Any](), {}
+        stored, columns, specs = list(batch.specs), dict[str, Any](), {}
         for view, pipelines in self.__branches.items():
             groups = []
             for pipeline in pipelines:
-                groups += pipeline.finished(pipeline.begun(batch.part(slice(None))), stored)
+                groups += pipeline.finish(pipeline.begin(batch.part(slice(None))), stored)
                 batch.turn = groups[-1].turn
-            if odd := {name for group in groups for name in group.forms.keys() ^ groups[0].forms.keys()}:
+            if odd := {name for group in groups for name in group.specs.keys() ^ groups[0].specs.keys()}:
                 raise DataError(
                     f"only some of the views {view!r} have field {min(odd)!r}; crop in all of them, or in none"
                 )
-            for name, form in groups[0].forms.items():
-                if not has_views(name, form, stored):
-                    columns[name], forms[name] = columns.get(name, groups[0].columns[name]), form
+            for name, spec in groups[0].specs.items():
+                if not has_views(name, spec, stored):
+                    columns[name], specs[name] = columns.get(name, groups[0].columns[name]), spec
                     for group in groups:
                         check_shared(name, columns[name], group.columns[name])
                     continue
                 stem = name.removesuffix(".visible")
                 own = f"{stem}.{view}{name[len(stem) :]}"
-                columns[own] = _join_views(own, [group.columns[name] for group in groups], form.shape is None)
-                forms[own] = form._replace(shape=form.shape and (len(columns[own][0]), *form.shape[1:]))
-        batch.columns, batch.forms = columns, forms
+                columns[own] = _join_views(own, [group.columns[name] for group in groups], spec.shape is None)
+                specs[own] = spec._replace(shape=spec.shape and (len(columns[own][0]), *spec.shape[1:]))
+        batch.columns, batch.specs = columns, specs
 
 
 def _group_alike(views: Sequence[tuple[Transform, ...]]) -> Iterator[tuple[tuple[Transform, ...], int]]:
@@ -134,12 +134,12 @@ def _keep(sample: dict[str, Any], rng: np.random.Generator) -> dict[str, Any]:
 
 def _read_once(batch: Batch) -> None:
     """Decodes a JPEG once for all its views. Of a tiled image, each view reads just its own region."""
-    for name, form in batch.forms.items():
+    for name, spec in batch.specs.items():
         column = batch.columns[name]
         column = column.source if isinstance(column, PixelPlan) and column.is_empty else column
         if not (isinstance(column, LazyImages) and all(source.is_tiled for source in column.sources)):
             column = batch.materialize(name)
-            column = PixelPlan.of(column, "").source if form.role in PICTURE_ROLES and form.shape else column
+            column = PixelPlan.of(column, "").source if spec.role in IMAGE_ROLES and spec.shape else column
         batch.columns[name] = column
 
 

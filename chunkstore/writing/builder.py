@@ -22,7 +22,7 @@ from chunkstore.core import (
     Decoding,
     Field,
     Indices,
-    Piecewise,
+    LargeImage,
     Shape,
     StoreError,
     UsageError,
@@ -258,8 +258,8 @@ class Builder:
             if self._unflushed >= FLUSH_BYTES:
                 self._flush(with_tail=False)
 
-    def _renumber(self, name: str, values: Values | Piecewise) -> Any:
-        if isinstance(values, Piecewise):
+    def _renumber(self, name: str, values: Values | LargeImage) -> Any:
+        if isinstance(values, LargeImage):
             return values.changed(partial(self._renumber, name), values.dtype)
         if not isinstance(values, np.ndarray):
             return [self._renumber(name, value) for value in values]

@@ -6,7 +6,7 @@ import numpy as np
 
 from chunkstore.core import Array, DataError, Decoding, Field, Shape, default_axes, shape_text, with_defaults
 from chunkstore.fields import within_limit
-from chunkstore.formats import Picture
+from chunkstore.formats import ImageFile
 
 
 def as_decoded(name: str, field: Field) -> Field:
@@ -29,7 +29,7 @@ def checked_file(field: Field, decoding: Decoding, file: object) -> tuple[Array,
     if not isinstance(file, bytes | bytearray | memoryview):
         raise DataError(f"it is held encoded, so it takes an image file's bytes, not a {type(file).__name__}")
     data = within_limit(np.frombuffer(bytes(file), np.uint8))
-    image = Picture.of_bytes(bytes(file), decoding, field.dtype)
+    image = ImageFile.of_bytes(bytes(file), decoding, field.dtype)
     image.check_storable()
     if image.differs_from_display and not decoding.as_displayed:
         raise DataError(

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from chunkstore.core import Field, Indices, Piecewise, Shape, in_order
+from chunkstore.core import Field, Indices, LargeImage, Shape, in_order
 from chunkstore.fields import Values, stored_value
 from chunkstore.writing.builder import Builder
 
@@ -42,7 +42,7 @@ class Run:
             self.values[name] = np.ascontiguousarray(values)
         else:
             self.values[name] = [
-                value if isinstance(value, np.ndarray | Piecewise) else stored_value(kind, value) for value in values
+                value if isinstance(value, np.ndarray | LargeImage) else stored_value(kind, value) for value in values
             ]
 
 

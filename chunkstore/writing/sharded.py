@@ -6,14 +6,14 @@ from functools import partial
 
 import numpy as np
 
-from chunkstore.core import Array, Indices, Piecewise, Shape
+from chunkstore.core import Array, Indices, LargeImage, Shape
 from chunkstore.fields import IndexedAppender, index_file, tiles_of
 from chunkstore.storage import ChunkGrid, FieldRecord, Receipt
 from chunkstore.writing.builder import Builder
 
 FILES_PER_INDEX_JOB = 64
 
-Load = Callable[[], Iterable[Array | Piecewise]]  # Gives the stored values of some samples. It pickles.
+Load = Callable[[], Iterable[Array | LargeImage]]  # Gives the stored values of some samples. It pickles.
 
 
 class ShardedField:
@@ -70,7 +70,7 @@ def _fill_rows(load: Load, skip: int, grid: ChunkGrid) -> Array:
     """`skip` counts the first sample's rows that lie in earlier shards."""
     rows, start = np.empty(grid.shape, grid.dtype), -skip
     for sample in load():
-        values = (sample.whole() if isinstance(sample, Piecewise) else sample).reshape(-1, *grid.shape[1:])
+        values = (sample.whole() if isinstance(sample, LargeImage) else sample).reshape(-1, *grid.shape[1:])
         rows[max(start, 0) : start + len(values)] = values[max(-start, 0) : len(rows) - start]
         start += len(values)
     return rows

@@ -15,8 +15,8 @@ from chunkstore.core import (
     UsageError,
     is_scaled,
     listing,
+    metadata_of,
     rewritten,
-    traits_of,
 )
 from chunkstore.fields import Table, Values, lay_out, open_columns
 from chunkstore.io import Address, PathLike
@@ -53,7 +53,7 @@ def update(path: PathLike, values: Mapping[str, Any], replace: bool = False) -> 
                 raise DataError(f"{marks!r} marks which values of {name!r} are there, so replace the two together")
             try:
                 given = _as_column(given, updater.count)
-                if name in stored and is_scaled(stored[name]) and not traits_of(stored[name]).stays_packed:
+                if name in stored and is_scaled(stored[name]) and not metadata_of(stored[name]).stays_packed:
                     raise DataError(
                         "it holds packed numbers; unpack the store with `chunkstore convert STORE NEW`, and update that"
                     )
@@ -145,7 +145,7 @@ class Updater(Builder):
 
     def _check_objects(self, fields: Mapping[str, Field], columns: Mapping[str, Any]) -> None:
         """The fields that have an entry for each object must stay in step."""
-        names = [name for name, field in fields.items() if traits_of(field).per_object]
+        names = [name for name, field in fields.items() if metadata_of(field).per_object]
         changed = [name for name in names if name in columns]
         others = [name for name in names if name not in columns]
         if not changed:

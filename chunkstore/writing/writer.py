@@ -12,7 +12,7 @@ from chunkstore.core import (
     DataError,
     Decoding,
     Field,
-    Piecewise,
+    LargeImage,
     Shape,
     StoreError,
     UsageError,
@@ -20,10 +20,10 @@ from chunkstore.core import (
     is_scaled,
     listing,
     meaning_difference,
-    traits_of,
+    metadata_of,
     varies,
     with_defaults,
-    with_traits,
+    with_metadata,
 )
 from chunkstore.fields import (
     Values,
@@ -124,7 +124,7 @@ class Writer:
 
     def _begin_append(self, fields: Mapping[str, Field] | None) -> None:
         self._fields = dict(self._builder.existing_fields)
-        self._packed = {name for name, f in self._fields.items() if is_scaled(f) and not traits_of(f).stays_packed}
+        self._packed = {name for name, f in self._fields.items() if is_scaled(f) and not metadata_of(f).stays_packed}
         classes = {}
         if fields is not None:
             self._check_names(fields, "fields")
@@ -139,7 +139,7 @@ class Writer:
                 given = replace(field, encoded=False, role=field.role or stored.role, axes=field.axes or stored.axes)
                 if given.nodata is None and given.dtype == stored.dtype:
                     given = replace(given, nodata=stored.nodata)
-                if traits_of(field).packing:
+                if metadata_of(field).packing:
                     self._check_meaning(name, field)
                 if given.classes is not None and stored.classes is not None:
                     classes[name] = given.classes
@@ -198,9 +198,9 @@ class Writer:
         alike = [name for name in known if name in found and str(known[name].dtype) == dtypes.get(name)]
         if not self._fields:
             for name in alike:
-                traits = traits_of(known[name])
+                metadata = metadata_of(known[name])
                 field = replace(found[name], nodata=known[name].nodata)
-                found[name] = with_traits(field, packing=traits.packing, stays_packed=traits.stays_packed)
+                found[name] = with_metadata(field, packing=metadata.packing, stays_packed=metadata.stays_packed)
             self._begin(found)
         for name in alike:
             self._check_meaning(name, known[name])
@@ -244,7 +244,7 @@ class Writer:
                 pass  # The loop below finds which sample it was.
         return [self._attempt(name, at, self._convert_value, name, field, value) for at, value in enumerate(values)]
 
-    def _convert_value(self, name: str, field: Field, value: object) -> Array | Piecewise:
+    def _convert_value(self, name: str, field: Field, value: object) -> Array | LargeImage:
         if (image := stored_piecewise(field, value)) is None:
             return stored_value(field, value)
         if self._builder.fields:

@@ -3,6 +3,6 @@
 from converters.images.field import ImageField
 from converters.images.opening import ArrayRow, BadFileError
 from converters.images.recipe import Header
-from converters.images.scanner import ImageScanner, Spread
+from converters.images.scanner import ImageScanner, ParallelMap
 
-__all__ = ["ArrayRow", "BadFileError", "Header", "ImageField", "ImageScanner", "Spread"]
+__all__ = ["ArrayRow", "BadFileError", "Header", "ImageField", "ImageScanner", "ParallelMap"]

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from chunkstore.core import Array, DataError, Decoding, Field, Indices, Piecewise, Shape, varies
+from chunkstore.core import Array, DataError, Decoding, Field, Indices, LargeImage, Shape, varies
 from chunkstore.writing import cut_runs
 from converters.images.headers import Headers
 from converters.images.opening import BadFileError
@@ -67,7 +67,7 @@ class ImageField:
         source, headers = self.source.select(rows), self.headers.select(rows)
         return replace(self, source=source, headers=headers, file_bytes=self.file_bytes[rows])
 
-    def load_all(self) -> Iterator[Array | Piecewise]:
+    def load_all(self) -> Iterator[Array | LargeImage]:
         """The stored values one by one, for a shard whose layout counts on the sizes of the files."""
         for rows in cut_runs(self.work_bytes(), ROWS_AT_ONCE):
             for row, value in zip(rows, self.load(np.array(rows)), strict=True):

@@ -16,7 +16,7 @@ from chunkstore.core import (
     kept_packed,
     meaning_difference,
     shape_text,
-    with_traits,
+    with_metadata,
 )
 from converters.images.opening import File
 from converters.images.recipe import Header, ImageRecipe
@@ -96,7 +96,7 @@ def unify(
         field = _as_declared(field, source.field, recipe)
     else:
         field = _with_meaning(field, examples, recipe.keeps_stored_values)
-        field = with_traits(field, as_displayed=recipe.decoding.as_displayed)
+        field = with_metadata(field, as_displayed=recipe.decoding.as_displayed)
     return field, replace(recipe, dtype=first.dtype, nodata=field.nodata), headers
 
 
@@ -119,7 +119,8 @@ def _with_meaning(field: Field, examples: Examples, keeps_stored_values: bool) -
     """With the no-data value and the units that all files state."""
     files = {(header.nodata, header.packing): file for header, file in examples.items()}
     (first, first_file), *others = (
-        (with_traits(replace(field, nodata=nodata), packing=packing), file) for (nodata, packing), file in files.items()
+        (with_metadata(replace(field, nodata=nodata), packing=packing), file)
+        for (nodata, packing), file in files.items()
     )
     for other, file in others:
         if not (found := meaning_difference(first, other)):

@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from chunkstore.core import Array, DataError, Field, Piecewise, Region, Shape
+from chunkstore.core import Array, DataError, Field, LargeImage, Region, Shape
 from chunkstore.formats import (
     DICOM_SUFFIXES,
     HOLDER_SUFFIXES,
     NIFTI_SUFFIXES,
     SUFFIXES,
+    ArrayFileDecoder,
     Decoder,
     DicomDecoder,
-    HeldDecoder,
     NiftiDecoder,
     is_dicom,
 )
@@ -35,7 +35,7 @@ class ArrayRow(NamedTuple):
     name: str  # What messages call it.
     field: Field
     shape: Shape
-    read: Callable[[], Any] | None = None  # Gives an array or a `Piecewise`. A header does not need it.
+    read: Callable[[], Any] | None = None  # Gives an array or a `LargeImage`. A header does not need it.
     has_alpha: bool = False
 
     def __str__(self) -> str:
@@ -71,7 +71,7 @@ class ArrayDecoder(Decoder):
 
     def pixels(self) -> Array:
         pixels = self._read()
-        return pixels.whole() if isinstance(pixels, Piecewise) else np.asarray(pixels)
+        return pixels.whole() if isinstance(pixels, LargeImage) else np.asarray(pixels)
 
     def piece_reader(self) -> Callable[[Region], Array]:
         return lambda region: self._read()[region]
@@ -125,7 +125,7 @@ def _open(layer: Sequence[Any], axes: str | None, unpack: bool) -> Opened:
         return Opened(openers, DicomDecoder, lambda: list(map(_stamp_of, members)))
     holder, is_marked, array = entry.name.rpartition(ARRAY_MARK)
     if is_marked and suffix_of(holder) in HOLDER_SUFFIXES:
-        entry, decoder = Entry(entry.tree, holder), partial(HeldDecoder, array, unpack=unpack)
+        entry, decoder = Entry(entry.tree, holder), partial(ArrayFileDecoder, array, unpack=unpack)
         if suffix_of(holder) == ".zarr":
             return Opened(str(entry.real), decoder, lambda: _stamps_within(local(entry.real / array.strip("/"))))
     file = entry.open()

@@ -61,11 +61,11 @@ class Placer:
         if grid is None:
             raise BadFileError(image, "it states no voxel size, which --spacing needs")
         is_flat = "Z" not in (first.axes or "")
-        grid = grid.oriented(orient) if orient else grid
+        grid = grid.orient(orient) if orient else grid
         if is_flat and grid.shape[2] > 1:
             raise BadFileError(image, f"it is one slice, which flips and transposes cannot bring to --orient {orient}")
         if spacing:
-            grid = grid.respaced([spacing[2], spacing[1], grid.steps[2] if is_flat else spacing[0]])
+            grid = grid.respace([spacing[2], spacing[1], grid.steps[2] if is_flat else spacing[0]])
         return grid
 
     def _source(
@@ -103,11 +103,11 @@ class Placer:
 
     def _check_place(self, name: str, own: VoxelGrid, file: File, grid: VoxelGrid, image: File) -> None:
         turn = own.turn_towards(grid.affine[:3, :3])
-        if own.turned(turn).coincides(grid):
+        if own.turn(turn).coincides(grid):
             if turn != NO_TURN:
                 self._noted[self._roles[name], TURNED].append(file)
             return
-        found = f"it has {own.turned(turn)}, and its image {image} has {grid}"
+        found = f"it has {own.turn(turn)}, and its image {image} has {grid}"
         if not own.overlaps(grid):
             raise BadFileError(
                 file,

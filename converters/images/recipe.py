@@ -21,8 +21,8 @@ from chunkstore.core import (
     Array,
     DataError,
     Decoding,
+    LargeImage,
     Packing,
-    Piecewise,
     Region,
     Shape,
     UsageError,
@@ -37,16 +37,16 @@ from chunkstore.formats import (
     Colours,
     ColourSurvey,
     Footprint,
+    ImageFile,
     Known,
-    Picture,
     VoxelGrid,
     coverage,
+    regrid,
     regrid_pieces,
-    regridded,
 )
 from chunkstore.pixels import PixelPlan, render
 from converters.images.opening import ArrayRow, BadFileError, File, Files, Opened, blame, layers_of, open_layer
-from converters.report import Sightings
+from converters.report import DecodeWarnings
 
 TRANSPARENT = "have transparent pixels, and --mode drops their alpha: they show the colour beneath it, often black"
 WARP = "resample it onto that grid, as gdalwarp does, or save it without georeferencing if that is wrong"
@@ -128,7 +128,7 @@ class ImageRecipe:
     dtype: np.dtype[Any] | None
     resize: int | tuple[int, int] | None
     filter: str
-    sightings: Sightings = field(repr=False, compare=False)
+    sightings: DecodeWarnings = field(repr=False, compare=False)
     is_stack: bool = False
     keeps_encoded: bool = False
     keeps_stored_values: bool = False
@@ -140,8 +140,8 @@ class ImageRecipe:
     def _open(self, layer: Files) -> AbstractContextManager[Opened]:
         return open_layer(layer, self.decoding.axes, not self.keeps_stored_values)
 
-    def _as_image(self, opened: Opened) -> Picture:
-        return Picture(opened.source, self.decoding, self.dtype, opened.decoder, self.colours)
+    def _as_image(self, opened: Opened) -> ImageFile:
+        return ImageFile(opened.source, self.decoding, self.dtype, opened.decoder, self.colours)
 
     def scan(self, files: Files, decode: bool = False) -> Scan:
         """With `decode`, also find whether the pixels are bad."""
@@ -168,7 +168,7 @@ class ImageRecipe:
         except BadFileError as error:  # It is kept without its traceback's memory.
             return Scan(BadFileError(error.file, error.reason), size, stamp)
 
-    def _header(self, each: Picture, can_stay_encoded: bool) -> Header:
+    def _header(self, each: ImageFile, can_stay_encoded: bool) -> Header:
         each.check_storable(self.name)
         decoder, notes = each.decoder, each.notes
         if each.axes is None and decoder.axes_in_doubt:
@@ -214,7 +214,7 @@ class ImageRecipe:
         sizes = dict(zip("YX", resized_size(*header.size, self.resize), strict=True))
         return tuple(sizes.get(axis, size) for axis, size in zip(header.axes or "", header.shape, strict=True))
 
-    def load(self, files: Files, header: Header) -> Array | Piecewise:
+    def load(self, files: Files, header: Header) -> Array | LargeImage:
         """This sample's pixels before any resizing, or its file's bytes if the store holds those."""
         shape, layers = header.shape, []
         if self._goes_by_pieces(header):
@@ -261,7 +261,7 @@ class ImageRecipe:
             return header.most_values > piece_values(header.dtype)
         return is_oversized((header.most_values,), header.dtype)
 
-    def _load_pieces(self, layer: Files, header: Header, number: int) -> Piecewise:
+    def _load_pieces(self, layer: Files, header: Header, number: int) -> LargeImage:
         shape, axes = header.shape, header.axes or ""
         if self.is_stack:
             shape, axes = shape[:-1], axes[:-1]
@@ -274,12 +274,12 @@ class ImageRecipe:
             _check_pieces_kept(layer[0], image, axes, source, header.move.target)
         return regrid_pieces(image, axes, source, header.move.target, self.decoding.indices, self.nodata)
 
-    def _open_pieces(self, layer: Files, shape: Shape, dtype: np.dtype[Any]) -> Piecewise:
+    def _open_pieces(self, layer: Files, shape: Shape, dtype: np.dtype[Any]) -> LargeImage:
         """The file opens for the first piece and stays open, since a series or a gzipped scan is slow to open again."""
         stack = ExitStack()
 
         @cache
-        def open_image() -> Picture:
+        def open_image() -> ImageFile:
             if (image := self._as_image(stack.enter_context(self._open(layer)))).shape != shape:
                 raise DataError(CHANGED)
             return image
@@ -291,9 +291,9 @@ class ImageRecipe:
                 raise blame(layer[0], error) from None
 
         weakref.finalize(read, stack.close)
-        return Piecewise(shape, dtype, read)
+        return LargeImage(shape, dtype, read)
 
-    def _decode(self, image: Picture, file: object, region: Region | None = None) -> Array:
+    def _decode(self, image: ImageFile, file: object, region: Region | None = None) -> Array:
         pixels = image.piece(region) if region else image.pixels()
         if self.decoding.indices and image.grid and image.grid.known > Known.SPACING:
             _check_whole(pixels)
@@ -304,7 +304,7 @@ class ImageRecipe:
     def _regrid(self, pixels: Array, axes: str, source: VoxelGrid, target: VoxelGrid) -> Array:
         if source.shape_of(pixels.shape, axes) != pixels.shape:
             raise DataError(CHANGED)
-        moved = regridded(pixels, axes, source, target, self.decoding.indices, self.nodata)
+        moved = regrid(pixels, axes, source, target, self.decoding.indices, self.nodata)
         if self.decoding.indices and not (source.covers(target) and target.covers(source)):
             labelled, kept = _count_labelled(pixels, axes, source, target)
             if reason := _mostly_lost(labelled, kept if moved.any() else 0):
@@ -312,11 +312,11 @@ class ImageRecipe:
         return moved
 
 
-def _stack_pieces(layers: Sequence[Piecewise]) -> Piecewise:
+def _stack_pieces(layers: Sequence[LargeImage]) -> LargeImage:
     def read(region: Region) -> Array:
         return np.stack([layer[region[:-1]] for layer in layers[region[-1]]], axis=-1)
 
-    return Piecewise((*layers[0].shape, len(layers)), layers[0].dtype, read)
+    return LargeImage((*layers[0].shape, len(layers)), layers[0].dtype, read)
 
 
 def _check_whole(mask: Array) -> None:
@@ -335,9 +335,9 @@ def _count_labelled(mask: Array, axes: str, source: VoxelGrid, target: VoxelGrid
     return int(is_labelled.sum()), int((is_labelled & coverage(target, source)).sum())
 
 
-def _check_pieces_kept(file: File, mask: Piecewise, axes: str, source: VoxelGrid, target: VoxelGrid) -> None:
+def _check_pieces_kept(file: File, mask: LargeImage, axes: str, source: VoxelGrid, target: VoxelGrid) -> None:
     counts = [
-        _count_labelled(mask[region], axes, source.cropped(dict(zip(axes, region, strict=True))), target)
+        _count_labelled(mask[region], axes, source.crop(dict(zip(axes, region, strict=True))), target)
         for region in mask.regions()
     ]
     if reason := _mostly_lost(*np.sum(counts, axis=0).tolist()):

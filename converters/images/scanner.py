@@ -40,7 +40,7 @@ NOTEWORTHY_GROWTH = 3  # Decoding usually grows a JPEG six to ten times, and a P
 NOTEWORTHY_BYTES = 1024 * 1024
 
 # Runs jobs of about so many rows each in parallel, and gives their results in order.
-Spread = Callable[[Iterable[Callable[[], Any]], int], Iterable[Any]]
+ParallelMap = Callable[[Iterable[Callable[[], Any]], int], Iterable[Any]]
 
 
 class ImageScanner:
@@ -127,7 +127,7 @@ class ImageScanner:
             checks_colours=checks_colours,
         )
 
-    def scan(self, spread: Spread, has_coordinates: bool) -> dict[str, ImageField]:
+    def scan(self, spread: ParallelMap, has_coordinates: bool) -> dict[str, ImageField]:
         samples, options = self._samples, self._options
         headers = {name: self._read_headers(name, spread) for name in self._sources}
         if not headers:
@@ -149,12 +149,12 @@ class ImageScanner:
         self._note_growth(list(images.values()))
         return images
 
-    def scan_drawn(self, name: str, field: Field, files: Callable[[int], Files], spread: Spread) -> ImageField:
+    def scan_drawn(self, name: str, field: Field, files: Callable[[int], Files], spread: ParallelMap) -> ImageField:
         """Plan a further field, whose masks are drawn at the size of their images once that is known."""
         self._add(name, "mask", FileSource(files, field), None)
         return self._plan_field(name, self._read_headers(name, spread))
 
-    def _read_headers(self, name: str, spread: Spread) -> Headers:
+    def _read_headers(self, name: str, spread: ParallelMap) -> Headers:
         samples, source, count = self._samples, self._sources[name], len(self._samples)
         samples.report.stage(f"Reading headers ({name})" if len(self._sources) > 1 else "Reading headers", count)
         # Workers on other machines are told where each sample goes, so which are bad must be known beforehand.

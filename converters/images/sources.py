@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from chunkstore.core import DataError, Decoding, Field, Indices, Piecewise, Shape, UsageError, traits_of, varies
-from chunkstore.formats import Picture, may_end_in_channels
+from chunkstore.core import DataError, Decoding, Field, Indices, LargeImage, Shape, UsageError, metadata_of, varies
+from chunkstore.formats import ImageFile, may_end_in_channels
 from chunkstore.writing import cut_runs
 from converters.images.opening import ArrayRow, BadFileError, Files, open_layer
 from converters.images.recipe import Header, ImageRecipe, naming_axes
@@ -82,7 +82,7 @@ class ArraySource:
             decoding = _in_mode(name, array.decoding, mode, field.axes)
             decoding = replace(decoding, as_displayed=(kept or decoding).as_displayed)
         files = array.files(np.arange(1)) if array.files and mode and count else []
-        has_alpha = any(Picture.of_bytes(file, array.decoding or Decoding()).has_alpha for file in files)
+        has_alpha = any(ImageFile.of_bytes(file, array.decoding or Decoding()).has_alpha for file in files)
         return cls(name, array, field, has_alpha, decoding)
 
     def _row(self, row: int, shape: Shape = (), value: Any = None) -> ArrayRow:
@@ -94,7 +94,7 @@ class ArraySource:
 
     def select(self, rows: Indices) -> Self:
         samples = rows if self.samples is None else self.samples[rows]
-        return replace(self, array=self.array.reordered(rows), samples=samples if len(rows) else None)
+        return replace(self, array=self.array.reorder(rows), samples=samples if len(rows) else None)
 
     def scan(self, recipe: ImageRecipe, count: int, decode: bool) -> Scans:
         array, zeros = self.array, np.zeros(count, np.int64)
@@ -125,14 +125,14 @@ class ArraySource:
         if 0 in value.shape:
             return np.zeros(header.shape, header.dtype)
         changed = recipe.load([self._row(row, value.shape, value)], header)
-        keeps_blocks = isinstance(changed, Piecewise) and isinstance(value, Piecewise) and not recipe.decoding.mode
+        keeps_blocks = isinstance(changed, LargeImage) and isinstance(value, LargeImage) and not recipe.decoding.mode
         return replace(changed, unit=value.unit) if keeps_blocks else changed  # type: ignore[type-var]
 
     def _read_kept(self, rows: Indices) -> list[Any]:
         files, own = self.read_encoded(rows), self.array.decoding
         if own and self.decoding and own.as_displayed != self.decoding.as_displayed:
             for file, row in zip(files, rows.tolist(), strict=True):
-                if Picture.of_bytes(file, own).differs_from_display:
+                if ImageFile.of_bytes(file, own).differs_from_display:
                     raise DataError(
                         f"{self._row(row)} stores inverted or YCbCr values, which only one of the two stores "
                         "converts; convert all their files anew, as SOURCEs of one conversion"
@@ -153,7 +153,7 @@ def _check_axes(name: str, field: Field, are_named: bool) -> None:
         advice = naming_axes(name, field.shape, None)
         raise DataError(f"the axes of {name!r} are not known, which --resize and --mode need; {advice}")
     # A conversion that records how it read its files does not guess at such axes.
-    is_guess = axes.endswith("ZYX") and not (are_named or traits_of(field).as_displayed)
+    is_guess = axes.endswith("ZYX") and not (are_named or metadata_of(field).as_displayed)
     if is_guess and known[-1] and may_end_in_channels(known):
         raise DataError(f"{name!r} is {axes}, but its last axis may be channels; {naming_axes(name, known, axes)}")
 

@@ -32,7 +32,7 @@ class ArrayInput:
         """The change is made as rows are read."""
         return ArrayInput(field, lambda rows: change(self.take(rows), rows), sizes=self.sizes)
 
-    def reordered(self, order: Indices) -> "ArrayInput":
+    def reorder(self, order: Indices) -> "ArrayInput":
         """These rows alone. The result holds no earlier order, so a few rows are small to send to a worker."""
         reads = {name: read for name in ("take", "shapes", "sizes", "files") if (read := getattr(self, name))}
         changes: dict[str, Any] = {

@@ -11,7 +11,7 @@ from converters.labels.documents import (
     read_sidecar,
     read_text,
 )
-from converters.labels.keys import OTHER_LABELS_ADVICE, KeyPath, find_key, probed, take
+from converters.labels.keys import OTHER_LABELS_ADVICE, KeyPath, find_key, probe, take
 from converters.labels.label_file import LabelFile, Named
 from converters.labels.lists import read_list
 from converters.labels.matching import Matcher
@@ -44,7 +44,7 @@ __all__ = [
     "find_key",
     "is_class_key",
     "is_spreadsheet_error",
-    "probed",
+    "probe",
     "read_bytes",
     "read_classes",
     "read_json",

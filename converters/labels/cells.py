@@ -53,7 +53,7 @@ def parse_cells(
 ) -> list[Any]:
     """The values with their cells as booleans, numbers or JSON if every cell is one, and otherwise as text."""
     cells = {value for value in values if isinstance(value, Cell)}
-    parsed = {} if str(wanted) == "text" else _parsed(name, cells, wanted, has_decimal_commas)
+    parsed = {} if str(wanted) == "text" else _parse(name, cells, wanted, has_decimal_commas)
     return [parsed.get(value, str(value)) if isinstance(value, Cell) else value for value in values]
 
 
@@ -85,9 +85,7 @@ def shows_decimal_commas(values: Sequence[Any]) -> bool:
     return all(map(_WITH_COMMA.fullmatch, cells)) and not all(map(_WITH_POINT.fullmatch, cells))
 
 
-def _parsed(
-    name: str, cells: set[Cell], wanted: np.dtype[Any] | str | None, has_decimal_commas: bool
-) -> dict[str, Any]:
+def _parse(name: str, cells: set[Cell], wanted: np.dtype[Any] | str | None, has_decimal_commas: bool) -> dict[str, Any]:
     missing: dict[str, Any] = {cell: None for cell in cells if cell.lower() in _MISSING}
     cells = cells - missing.keys()
     if not cells:

@@ -110,7 +110,7 @@ def check_class_names(key: str, names: Collection[str], certain: Collection[str]
 def read_classes(source: PathLike | Sequence[str], encoding: str | None) -> dict[str | None, Classes]:
     """By field for a store or a JSON map of lists; otherwise one list, under None."""
     if not isinstance(source, str) and isinstance(source, Iterable):
-        return {None: _listed(list(source), "classes")}
+        return {None: _list(list(source), "classes")}
     if is_store(source):
         found: dict[str | None, Classes] = {
             name: Classes.of(field.classes) for name, field in store_fields(source).items() if field.classes
@@ -123,19 +123,19 @@ def read_classes(source: PathLike | Sequence[str], encoding: str | None) -> dict
         text = read_text(file, encoding)
         if suffix_of(file.name) in (".yaml", ".yml") and re.search(r"^\s*-\s|:(\s|$)", text, re.MULTILINE):
             raise DataError(f"--classes takes one name a line, and {file} is YAML; pass a YOLO .yaml as --labels")
-        return {None: _listed([line.strip() for line in text.splitlines() if line.strip()], file)}
+        return {None: _list([line.strip() for line in text.splitlines() if line.strip()], file)}
     document = read_json(file, encoding)
     if isinstance(document, dict) and document and all(isinstance(name, str) for name in document.values()):
         return {None: Classes.by_key(sorted(document.items()))}
     if isinstance(document, dict) and document and all(isinstance(names, list) for names in document.values()):
-        return {name: _listed(names, file) for name, names in document.items()}
+        return {name: _list(names, file) for name, names in document.items()}
     # torchvision's class_to_idx.
     if isinstance(document, dict) and set(map(repr, document.values())) == set(map(repr, range(len(document)))):
         document = sorted(document, key=document.__getitem__)
-    return {None: _listed(document, file)}
+    return {None: _list(document, file)}
 
 
-def _listed(names: object, source: object) -> Classes:
+def _list(names: object, source: object) -> Classes:
     if (
         not isinstance(names, list)
         or not names

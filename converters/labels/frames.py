@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from converters.labels.documents import Record
-from converters.labels.keys import FRAME_INDEX, probed
+from converters.labels.keys import FRAME_INDEX, probe
 from converters.labels.matching import Matcher
 
 
@@ -18,7 +18,7 @@ def frame_records(document: Any, matcher: Matcher) -> list[Record] | None:
         return _from_split(document)
     if document.keys() == {"schema", "data"}:
         return _from_table(document["schema"], document["data"])
-    if any(matcher.find(key).files for key in probed(list(document))):
+    if any(matcher.find(key).files for key in probe(list(document))):
         return None
     return _from_columns(document, matcher) or _from_lists(document, matcher)
 
@@ -29,7 +29,7 @@ def _are_rows(rows: Any) -> bool:
 
 def _all_name_images(values: Sequence[Any], matcher: Matcher) -> bool:
     """But for a few whose images may be missing."""
-    return 2 * sum(bool(matcher.find(value).files) for value in probed(values)) >= len(probed(values)) > 0
+    return 2 * sum(bool(matcher.find(value).files) for value in probe(values)) >= len(probe(values)) > 0
 
 
 def _from_values(rows: list[Any], matcher: Matcher) -> list[Record] | None:
@@ -71,9 +71,9 @@ def _from_columns(document: Record, matcher: Matcher) -> list[Record] | None:
     if _all_name_images(list(first), matcher) and not all(key.isdecimal() for key in first):
         is_frame = bool(others)  # Alone, it is a map of labels under one key.
     elif all(key.isdecimal() for key in first):
-        is_frame = bool(others) or any(matcher.find(value).is_whole_name for value in probed(list(first.values())))
+        is_frame = bool(others) or any(matcher.find(value).is_whole_name for value in probe(list(first.values())))
     else:  # A map of records has a file name in each value, and a frame has them all in one.
-        counts = [sum(matcher.find(value).is_whole_name for value in each.values()) for each in probed(columns)]
+        counts = [sum(matcher.find(value).is_whole_name for value in each.values()) for each in probe(columns)]
         is_frame = max(counts) == len(first) > 1 and min(counts) == 0 and counts.count(0) >= len(counts) / 2
     if not is_frame:
         return None

@@ -18,7 +18,7 @@ KeyPath = tuple[str, ...]
 Matches = dict[int, Match]  # By the record's place among those probed.
 
 _IMAGE = re.compile(
-    r"((.*[ _-])?(image|img|picture|pic|photo)|file)[ _-]?(id|name|path|file(name)?|no|num|number|index|idx)?"
+    r"((.*[ _-])?(image|img|image|pic|photo)|file)[ _-]?(id|name|path|file(name)?|no|num|number|index|idx)?"
     r"|fname|path",
     re.I,
 )
@@ -27,7 +27,7 @@ _MASK = re.compile(r"(^|[ _-])(masks?|seg|segmentation|gt)([ _-]|$|path|file|nam
 _INDEX = re.compile(rf"column 1|Unnamed: 0(\.\d+)?|{re.escape(FRAME_INDEX)}")
 
 
-def probed(items: Sequence[Any]) -> Sequence[Any]:
+def probe(items: Sequence[Any]) -> Sequence[Any]:
     return items[:: len(items) // PROBED_RECORDS + 1]
 
 
@@ -43,7 +43,7 @@ def _identifies(key: KeyPath) -> bool:
     return says_image(key) or bool(_IDENTIFIER.fullmatch(key[-1]))
 
 
-def _shown(key: KeyPath) -> str:
+def _show(key: KeyPath) -> str:
     return repr(".".join(key))
 
 
@@ -82,7 +82,7 @@ def as_name(value: Any, key: KeyPath, matcher: Matcher) -> Any:
 def naming_keys(records: Sequence[Record], matcher: Matcher) -> dict[KeyPath, Matches]:
     """Every key that names an image in a sample of the records."""
     found: dict[KeyPath, Matches] = {}
-    for number, record in enumerate(probed(records)):
+    for number, record in enumerate(probe(records)):
         for _, (key, value) in zip(range(2 * MAX_FIELDS), leaves(record), strict=False):
             if (match := matcher.find(as_name(value, key, matcher))).files:
                 found.setdefault(key, {})[number] = match
@@ -139,19 +139,19 @@ def choose_key(records: Sequence[Record], file: LabelFile) -> KeyPath:
         if differ(kept[chosen], kept[rival]):
             advice = ", or read one as masks with --mask mask=KEY" if has_suffix(kept[rival]) else ""
             raise DataError(
-                f"in {file}, {_shown(chosen)} and {_shown(rival)} name different images; "
+                f"in {file}, {_show(chosen)} and {_show(rival)} name different images; "
                 f"choose one with --path-key{advice}"
             )
     for key in _doubts(records, chosen, found, masks):
         if not has_suffix(kept[chosen]):  # Numbers and stems may match files by chance.
             raise DataError(
-                f"in {file}, {_shown(chosen)} matches the images best, but {_shown(key)} is called as if it named "
+                f"in {file}, {_show(chosen)} matches the images best, but {_show(key)} is called as if it named "
                 "them; choose one with --path-key"
             )
-        file.note(f"{_shown(chosen)} names the images, and not {_shown(key)}; see --path-key")
+        file.note(f"{_show(chosen)} names the images, and not {_show(key)}; see --path-key")
     for key in found.keys() - kept.keys():
         if _INDEX.fullmatch(key[-1]) and key != (FRAME_INDEX,) and not has_suffix(found[key]):
-            file.note(f"{_shown(chosen)} names the images; left out pandas' index, {_shown(key)}")
+            file.note(f"{_show(chosen)} names the images; left out pandas' index, {_show(key)}")
             for record in records:
                 take(record, key)
     return chosen
@@ -165,8 +165,8 @@ def _doubts(
         return []
     others = [key for key in found if differ(found[chosen], found[key])]
     if has_suffix(found[chosen]):  # Only a key that also names a file in every record stands against whole names.
-        return [key for key in others if says_image(key) and len(found[key]) == len(probed(records))]
-    keys = dict.fromkeys(key for record in probed(records) for key, _ in leaves(record))
+        return [key for key in others if says_image(key) and len(found[key]) == len(probe(records))]
+    keys = dict.fromkeys(key for record in probe(records) for key, _ in leaves(record))
     unmatched = [key for key in keys if says_image(key) and key not in found and ".".join(key) not in masks]
     return unmatched + [key for key in others if _identifies(key) and not _identifies(chosen)]
 

@@ -33,7 +33,7 @@ class Match(NamedTuple):
         return bool(self.files) and self.has_suffix
 
 
-def _folded(path: str) -> str:
+def _fold(path: str) -> str:
     return unicodedata.normalize("NFC", path).casefold().replace("\u00a0", " ").replace("\u202f", " ")
 
 
@@ -102,18 +102,18 @@ class Matcher:
         """`prefix` is a folder that all the files lie in, and from which the labels name them."""
         self.files, self.prefix = files, prefix
         self._exact = _Spelling(files, prefix, str)
-        self._loose = _Spelling(files, prefix, _folded)
+        self._loose = _Spelling(files, prefix, _fold)
         self._stems = _Spelling(files, prefix, stem_of)
-        self._loose_stems = _Spelling(files, prefix, lambda path: _folded(stem_of(path)))
+        self._loose_stems = _Spelling(files, prefix, lambda path: _fold(stem_of(path)))
         self._uploads = _Spelling(files, prefix, _uploaded)
 
     @cached_property
     def _folded_stems(self) -> set[str]:
-        return {_folded(stem_of(posixpath.basename(file.name))) for file in self.files}
+        return {_fold(stem_of(posixpath.basename(file.name))) for file in self.files}
 
     @cached_property
     def _folded_suffixes(self) -> set[str]:
-        return {_folded(file.name.removeprefix(stem_of(file.name))) for file in self.files}
+        return {_fold(file.name.removeprefix(stem_of(file.name))) for file in self.files}
 
     def find(self, name: object) -> Match:
         if type(name) is int:
@@ -142,7 +142,7 @@ class Matcher:
         if files := self._exact.whole.get(name):
             return Match(files)
         tidy = "/".join(part for part in name.strip().replace("\\", "/").split("/") if part not in ("", "."))
-        folded = _folded(tidy)
+        folded = _fold(tidy)
         last = posixpath.basename(folded)
         # Most values that are tried are plain labels, which must not cost an index for each spelling.
         may_be_whole = stem_of(last) in self._folded_stems and last.removeprefix(stem_of(last)) in self._folded_suffixes

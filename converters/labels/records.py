@@ -7,7 +7,7 @@ from chunkstore.core import DataError, listing
 from converters.labels import keys
 from converters.labels.documents import Record, as_record, check_nesting
 from converters.labels.frames import frame_records
-from converters.labels.keys import probed
+from converters.labels.keys import probe
 from converters.labels.label_file import LabelFile, Named
 from converters.labels.matching import Matcher
 
@@ -29,7 +29,7 @@ def records_in(document: Any, file: LabelFile) -> list[Named]:
     values, places = list(document.values()), [f"key {key!r}" for key in document]
     # A key such as "images" may by chance be the stem of a file.
     if file.options.path_key is None and any(
-        match.files and (match.has_suffix or not collections) for match in map(matcher.find, probed(list(document)))
+        match.files and (match.has_suffix or not collections) for match in map(matcher.find, probe(list(document)))
     ):
         if _is_numbered(document, file):
             return name_records(values, file, places)
@@ -54,7 +54,7 @@ def records_in(document: Any, file: LabelFile) -> list[Named]:
 
 def _is_numbered(document: Record, file: LabelFile) -> bool:
     """Whether the keys of a map only number its records, and match files such as 0.png by chance."""
-    own = {number: match for number, match in enumerate(map(file.matcher.find, probed(list(document)))) if match.files}
+    own = {number: match for number, match in enumerate(map(file.matcher.find, probe(list(document)))) if match.files}
     if keys.has_suffix(own) or not all(isinstance(value, dict) for value in document.values()):
         return False
     for key, matches in keys.naming_keys(list(document.values()), file.matcher).items():
@@ -71,13 +71,13 @@ def _is_numbered(document: Record, file: LabelFile) -> bool:
 
 
 def _is_collection(value: Any, matcher: Matcher) -> bool:
-    if isinstance(value, dict) and any(match.is_whole_name for match in map(matcher.find, probed(list(value)))):
+    if isinstance(value, dict) and any(match.is_whole_name for match in map(matcher.find, probe(list(value)))):
         return True
     items = list(value.values()) if isinstance(value, dict) else value
     if not isinstance(items, list):
         return False
-    records = [item for item in probed(items) if isinstance(item, dict)]
-    if 2 * len(records) <= len(probed(items)):  # A few that are not records are faults among them.
+    records = [item for item in probe(items) if isinstance(item, dict)]
+    if 2 * len(records) <= len(probe(items)):  # A few that are not records are faults among them.
         return False
     best = keys.strongest(keys.naming_keys(records, matcher))
     return any(isinstance(keys.get(record, key), str) for key in best for record in records)
@@ -94,7 +94,7 @@ def name_records(records: list[Any], file: LabelFile, places: Sequence[str] = ()
         raise DataError(f"{file} holds no records")
     check_nesting(sound, file)
     given = file.options.path_key
-    key = keys.choose_key(sound, file) if given is None else keys.find_key(probed(sound), given, "--path-key", file)
+    key = keys.choose_key(sound, file) if given is None else keys.find_key(probe(sound), given, "--path-key", file)
     return [
         Named(keys.as_name(keys.take(record, key), key, file.matcher), record, where)
         for record, where in zip(records, places, strict=True)

@@ -17,7 +17,7 @@ from converters.labels.label_file import LabelFile, Named
 from converters.labels.matching import Matcher
 from converters.labels.records import name_records
 from converters.labels.workbooks import Row, read_sheet
-from converters.report import counted
+from converters.report import count_text
 
 SEPARATORS = ("\t", ";", ",", "|")
 SHARED_CELLS = 4096  # Labels repeat, so recent cells are held once for all their rows.
@@ -49,7 +49,7 @@ def read_table(file: LabelFile) -> list[Named]:
         raise DataError(f"{entry} is empty")
     at = _header_position(rows, matcher, entry)
     if at:
-        file.note(f"ignored {counted(at, 'row')} above the header, which is line {rows[at][0]}")
+        file.note(f"ignored {count_text(at, 'row')} above the header, which is line {rows[at][0]}")
     header = rows[at][1]
     if repeated := [name for name, count in Counter(header).items() if name and count > 1]:
         raise DataError(f"{entry} has two columns called {repeated[0]!r}; rename one in line {rows[at][0]}")

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from chunkstore.core import DataError, Field, UsageError, default_role, listing, with_traits
+from chunkstore.core import DataError, Field, UsageError, default_role, listing, with_metadata
 from converters.labels.cells import Cell, parse_cells, parse_class_cells, shows_decimal_commas
 from converters.labels.classes import Classes, KnownClasses, check_class_names, class_name, is_class_key, read_classes
 from converters.labels.documents import Record
@@ -19,7 +19,7 @@ from converters.labels.missing import fill_missing, is_spreadsheet_error
 from converters.labels.naming import Naming
 from converters.labels.values import Values, as_array, as_json, as_text, blank, class_values, is_nan, typed
 from converters.options import Options
-from converters.report import Report, counted
+from converters.report import Report, count_text
 
 SCATTERED_KEYS = 64  # An object whose keys number more than this, and seldom recur, is a lookup table.
 
@@ -131,13 +131,13 @@ class LabelTyper:
             if wanted is None:
                 stored = self._stored.get(name)
                 wanted = dtypes.get(key, stored.dtype if stored and isinstance(stored.dtype, str) else None)
-            values = self._parsed(_Raw(name, key_prefix + key, by_key.pop(key), wanted), key in with_cells)
+            values = self._parse(_Raw(name, key_prefix + key, by_key.pop(key), wanted), key in with_cells)
             if wanted is None and _is_record(values):
                 yield from self._flatten(values, f"{name}.", f"{key_prefix}{key}.", {})
             else:
                 yield _Raw(self._naming.claim(name), key_prefix + key, values, wanted)
 
-    def _parsed(self, raw: _Raw, has_cells: bool) -> list[Any]:
+    def _parse(self, raw: _Raw, has_cells: bool) -> list[Any]:
         """The values with their cells read, and None for each that stands for a missing one."""
         values, stored = raw.values, self._stored.get(raw.name)
         known = {
@@ -218,7 +218,7 @@ class LabelTyper:
             path = tuple(raw.key.split("."))
             values = [record[raw.key] if raw.key in record else get(record, path) for record in records]
             try:
-                values = self._parsed(raw._replace(values=values), any(isinstance(value, Cell) for value in values))
+                values = self._parse(raw._replace(values=values), any(isinstance(value, Cell) for value in values))
             except DataError:  # A fault in another split stops nothing.
                 return set()
             return _names_in(values)
@@ -255,7 +255,7 @@ class LabelTyper:
         made = {raw.name: column}
         if not is_json and (missing := sum(value is None for value in raw.values)):  # JSON has null for this.
             name = f"{raw.name}.valid"
-            self._notes.append(f"{raw.name!r} has {counted(missing, 'missing value')}, marked in {name!r}")
+            self._notes.append(f"{raw.name!r} has {count_text(missing, 'missing value')}, marked in {name!r}")
             present = np.array([value is not None for value in raw.values])
             made[self._naming.claim(name)] = Values(Field("bool"), present)
             if not has_zeros:
@@ -265,7 +265,7 @@ class LabelTyper:
                 )
         for name, each in made.items():
             each = each if counts is None else each.group_by_sample(raw.values, counts)
-            field = with_traits(each.field, per_object=counts is not None)
+            field = with_metadata(each.field, per_object=counts is not None)
             self._columns[name] = Values(replace(field, role=_role(name, raw.key, field)), each.values)
 
 
@@ -300,7 +300,7 @@ def _check_classes(raw: _Raw, classes: Classes | None, counts: list[int] | None)
 
 
 def _in_dtype(values: Sequence[Any], column: Values, dtype: np.dtype[Any]) -> Values:
-    column = _forced(values, dtype) if isinstance(column.field.dtype, str) else column
+    column = _force(values, dtype) if isinstance(column.field.dtype, str) else column
     return column.in_dtype(dtype, np.array([value is not None for value in values], bool))
 
 
@@ -343,7 +343,7 @@ def _is_record(values: Sequence[Record | None]) -> bool:
     return bool(uses) and not is_scattered and not any(key.lstrip("-").isdecimal() for key in uses)
 
 
-def _forced(values: Sequence[Any], dtype: np.dtype[Any]) -> Values:
+def _force(values: Sequence[Any], dtype: np.dtype[Any]) -> Values:
     """A column that would have been text or JSON, as the numbers that --dtype asks for."""
     present = [value for value in values if value is not None]
     if dtype == np.uint64 and all(type(value) is int and 0 <= value < 2**64 for value in present):

@@ -60,7 +60,7 @@ def typed(values: Sequence[Any]) -> Values:
     return (as_array(values) if kinds and not kinds & {str, dict} else None) or as_json(values)
 
 
-def _flattened(value: Any) -> tuple[Shape, list[Any]] | None:
+def _flatten(value: Any) -> tuple[Shape, list[Any]] | None:
     """A nested list's shape and leaves, or None if it is not rectangular."""
     shape, leaves = [], [value]
     while leaves and isinstance(leaves[0], list):
@@ -88,7 +88,7 @@ def as_array(values: Sequence[Any], classes: Classes | None = None, name: str = 
     leaves: list[Any] = []
     for value in values:
         if isinstance(value, list):
-            if (flat := _flattened(value)) is None:
+            if (flat := _flatten(value)) is None:
                 return None
             shapes.append(flat[0])
             leaves += flat[1]

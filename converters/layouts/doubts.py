@@ -84,7 +84,7 @@ def _pairing(masks: list[str], others: list[str]) -> list[str] | None:
     top = mask.partition("/")[0]
     if "{" not in top and images[0].startswith(f"{top}/") and not masks[-1].startswith(f"{top}/"):  # It is a class.
         mask, *images = (name.replace(top, "{label}", 1) for name in (mask, *images) if name.startswith(f"{top}/"))
-    cases, known = Pattern("mask", mask, {}).captured(masks), Pattern("image", images[0], {}).captured(others)
+    cases, known = Pattern("mask", mask, {}).capture(masks), Pattern("image", images[0], {}).capture(others)
     return [*_image_flags(images), "--mask", f"mask={mask}"] if 2 * len(cases & known) >= len(masks) else None
 
 

@@ -13,7 +13,7 @@ from converters.layouts.folder_names import MASK_WORD, purpose_in, split_folder
 from converters.layouts.patterns import gather_sets, patterns_of
 from converters.layouts.samples import Samples
 from converters.layouts.source import Confidence, Reading, Source
-from converters.report import counted
+from converters.report import count_text
 
 MOST_UNLABELLED = 3  # For each sample. With more images left out than this, the labels are taken to be the wrong ones.
 
@@ -109,7 +109,8 @@ def note_unlabelled(left: Sequence[Entry], kept: Sequence[Entry], labels: object
     if not is_chosen and (is_submission or lost[None] + lost["train"] > MOST_UNLABELLED * len(kept)):
         where, advice = (f" in {labels}", "--labels none") if labels else ("", "--format images")
         raise DataError(
-            f"{counted(len(left), 'image')} of {len(left) + len(kept):,} would be left out for lack of a label{where}, "
+            f"{count_text(len(left), 'image')} of {len(left) + len(kept):,} would be left out "
+            f"for lack of a label{where}, "
             f"such as {left[0]}; pass {advice} to take them all, or --skip-bad to leave them out"
         )
     hint = " (if a label names them, --mask mask=KEY reads them)" if labels and MASK_WORD.search(left[0].name) else ""

@@ -9,7 +9,7 @@ from dataclasses import replace
 from chunkstore.core import ChunkstoreError
 from chunkstore.datasets import SPLIT_FIELD, purpose_of
 from converters.inputs import Input, Tree, local, local_entry, open_input
-from converters.labels import Record, as_number, is_class_key, probed
+from converters.labels import Record, as_number, is_class_key, probe
 from converters.layouts.folder_names import split_in
 from converters.layouts.samples import Samples
 from converters.layouts.source import Source
@@ -65,8 +65,8 @@ def add_sibling_classes(sources: Sequence[Source], into: Samples, add_sources: A
         purpose = _purpose_of_path(labels or "") or _purpose_of_path(path)
         for name in (each for each in _SPELLINGS if purpose in ("val", "test") and purpose_of(each) != purpose):
             with contextlib.suppress(ChunkstoreError, OSError):
-                if other := _opened(_renamed(path, purpose, name), path, given):
-                    changed = replace(options, split=None, labels=labels and _renamed(labels, purpose, name))
+                if other := _open(_rename(path, purpose, name), path, given):
+                    changed = replace(options, split=None, labels=labels and _rename(labels, purpose, name))
                     add_classes_of([Source.of(other, changed)], name, into, add_sources)
 
 
@@ -75,7 +75,7 @@ def _has_class_names(samples: Samples) -> bool:
     options = samples.options
     if options.categorical or options.multi_label:
         return True
-    pending = [("", each) for each in labels_of(samples, probed(range(len(samples.records))))]
+    pending = [("", each) for each in labels_of(samples, probe(range(len(samples.records))))]
     for prefix, record in pending:
         for key, value in ((prefix + key, value) for key, value in record.items()):
             if key == "labels" and samples.categories == {}:
@@ -105,7 +105,7 @@ def _purpose_of_path(path: str) -> str | None:
     return next(map(purpose_of, _split_words(path.split("/")).values()), None)
 
 
-def _renamed(path: str, purpose: str | None, name: str) -> str:
+def _rename(path: str, purpose: str | None, name: str) -> str:
     """With the split `name`, in the same letter case, in place of the one of this purpose."""
     parts = path.split("/")
     for at, word in _split_words(parts).items():
@@ -115,7 +115,7 @@ def _renamed(path: str, purpose: str | None, name: str) -> str:
     return "/".join(parts)
 
 
-def _opened(other: str, path: str, given: Input) -> Input | None:
+def _open(other: str, path: str, given: Input) -> Input | None:
     """`given` is what lies at `path`."""
     if other == path:
         return given

@@ -44,7 +44,7 @@ class Pattern:
     def matches(self, path: str) -> bool:
         return bool(self._expression.fullmatch(path)) and (suffix_of(path) in HOLDER_SUFFIXES) == bool(self.array)
 
-    def captured(self, paths: Sequence[str]) -> set[Captures]:
+    def capture(self, paths: Sequence[str]) -> set[Captures]:
         return {match.groups() for match in map(self._expression.fullmatch, paths) if match}
 
     def find(self, tree: Tree, images: list[str]) -> dict[Captures, dict[str, str]]:

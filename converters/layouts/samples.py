@@ -14,7 +14,7 @@ from converters.labels import KnownClasses, Matcher, Named, Record
 from converters.layouts.folder_names import names_other_folder
 from converters.layouts.target_facts import TargetFacts
 from converters.options import Options
-from converters.report import Report, counted
+from converters.report import Report, count_text
 
 ARRAY_MARK = "::"  # Between the name of a file and that of an array in it.
 SERIES_MARK = "/"  # After the name of a folder, which the names of its slices follow.
@@ -93,7 +93,7 @@ class Samples:
 
     def note_left_out(self, images: Collection[Entry], why: str) -> None:
         if images:
-            self.report.note(f"left out {counted(len(images), 'image')} {why}, such as {next(iter(images))}")
+            self.report.note(f"left out {count_text(len(images), 'image')} {why}, such as {next(iter(images))}")
 
     def match_names(self, named: Sequence[Named], label_file: object, matcher: Matcher) -> dict[Entry, list[Named]]:
         """The records by the image that they name. Those that name none, or leave a doubt, are rejected."""
@@ -131,14 +131,14 @@ class Samples:
         first = self.files[row]
         return [Entry(first.tree, name) for name in self.sets[first][key]] if first in self.sets else [first]
 
-    def reordered(self, order: Indices) -> "Samples":
+    def reorder(self, order: Indices) -> "Samples":
         def taken(items: list[Any]) -> list[Any]:
             return items and [items[row] for row in order.tolist()]
 
         is_in_order = (np.diff(order) > 0).all()  # A shuffled copy mixes the appends, and is split afresh.
         arrays = self.arrays and replace(
             self.arrays,
-            fields={key: array.reordered(order) for key, array in self.arrays.fields.items()},
+            fields={key: array.reorder(order) for key, array in self.arrays.fields.items()},
             length=len(order),
             rows_per_chunk=1,
             appended_at=tuple(np.searchsorted(order, self.arrays.appended_at).tolist()) if is_in_order else (),

@@ -73,7 +73,7 @@ def keep_chosen(samples: Samples, where: object) -> Samples:
     samples.records_elsewhere += labels_of(samples, (row for row, kept in enumerate(is_kept) if not kept))
     if samples.arrays:  # Two splits of one length must not resume each other.
         samples.arrays = replace(samples.arrays, identity=(samples.arrays.identity, names))
-    return samples.reordered(np.flatnonzero(is_kept))
+    return samples.reorder(np.flatnonzero(is_kept))
 
 
 def _labelled_splits(samples: Samples) -> list[str | None]:

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from chunkstore.core import Array, DataError, Field, Indices, UsageError, listing, shape_text, varies, with_traits
+from chunkstore.core import Array, DataError, Field, Indices, UsageError, listing, shape_text, varies, with_metadata
 from converters.labels import Naming, cast_values
 from converters.layouts import Samples
-from converters.plan import Feed
+from converters.plan import ColumnSource
 
 SLACK_PIXELS = 0.5  # Annotation tools round each number apart, so a box at the edge may pass it a little.
 SLACK_FRACTION = 0.01
@@ -29,7 +29,9 @@ def corner_columns(fields: Mapping[str, Field]) -> list[str]:
     return columns if all(str(fields[name].dtype) not in ("text", "json", "bool") for name in columns) else []
 
 
-def as_boxes(feeds: Mapping[str, Feed], keys: Sequence[str], form: str, naming: Naming) -> tuple[str, dict[str, Feed]]:
+def as_boxes(
+    feeds: Mapping[str, ColumnSource], keys: Sequence[str], form: str, naming: Naming
+) -> tuple[str, dict[str, ColumnSource]]:
     """The name of the field of boxes, and the feeds with that in place of `keys`, which are one field or four."""
     if missing := [key for key in keys if key not in feeds]:
         raise UsageError(f"--boxes finds no field {missing[0]!r}; the fields are {listing(map(repr, feeds), 20)}")
@@ -62,7 +64,7 @@ def _as_xywh(boxes: Array, form: str) -> Array:
     return np.concatenate([corner, second - first if form == "xyxy" else second], axis=-1)
 
 
-def _combine(feeds: Sequence[Feed], field: Field, combine: Callable[[Any], Any]) -> Feed:
+def _combine(feeds: Sequence[ColumnSource], field: Field, combine: Callable[[Any], Any]) -> ColumnSource:
     def change(values: Any, rows: Indices) -> Any:
         combined = list(map(combine, zip(values, *(feed.take(rows) for feed in feeds[1:]), strict=True)))
         return combined if varies(field) else np.array(combined)
@@ -70,7 +72,7 @@ def _combine(feeds: Sequence[Feed], field: Field, combine: Callable[[Any], Any])
     return feeds[0].changed(field, change)
 
 
-def _stack_columns(columns: Sequence[Feed], keys: Collection[str]) -> Feed:
+def _stack_columns(columns: Sequence[ColumnSource], keys: Collection[str]) -> ColumnSource:
     fields = [column.field for column in columns]
     if len({field.shape for field in fields}) > 1 or any(isinstance(field.dtype, str) for field in fields):
         raise DataError(f"{listing(map(repr, keys))} are not numbers of one shape, so they cannot become boxes")
@@ -79,7 +81,7 @@ def _stack_columns(columns: Sequence[Feed], keys: Collection[str]) -> Feed:
     return _combine(columns, field, lambda parts: np.atleast_2d(np.stack(parts, axis=-1)))
 
 
-def _numeric(feed: Feed, key: str) -> Feed:
+def _numeric(feed: ColumnSource, key: str) -> ColumnSource:
     """A table has its lists as text."""
     if not isinstance(feed.field.dtype, str):
         if feed.field.shape[-1:] != (4,):
@@ -92,7 +94,7 @@ def _numeric(feed: Feed, key: str) -> Feed:
             raise DataError(f"--boxes needs four numbers for each box, and {key!r} holds {value!r:.60}")
         return np.array(numbers, float).reshape(-1, 4)
 
-    field = with_traits(replace(feed.field, dtype=np.dtype(float), shape=(None, 4)), geometry=None)
+    field = with_metadata(replace(feed.field, dtype=np.dtype(float), shape=(None, 4)), geometry=None)
     return feed.changed(field, lambda values, rows: list(map(parse, values)))
 
 

@@ -19,14 +19,14 @@ from chunkstore.core import (
     implied_geometry,
     listing,
     may_be_coordinates,
-    traits_of,
+    metadata_of,
     varies,
-    with_traits,
+    with_metadata,
 )
-from chunkstore.transforms import GRID_KINDS, Form, Move, kind_of, move_values
+from chunkstore.transforms import GRID_KINDS, FieldSpec, Move, kind_of, move_values
 from converters.labels import Naming, Values
 from converters.layouts import Samples
-from converters.plan import Feed
+from converters.plan import ColumnSource
 from converters.targets import box_forms
 
 PROBED_ROWS = 256  # Of arrays, which may be too large to read twice. Labels are all at hand.
@@ -46,9 +46,9 @@ class Coordinates:
         return self._options.rename.get(key, key)
 
     def _is_behind(self, name: str) -> bool:
-        return name in self._stored and traits_of(self._stored[name]).frame == "original"
+        return name in self._stored and metadata_of(self._stored[name]).frame == "original"
 
-    def recognise(self, feeds: Mapping[str, Feed], naming: Naming) -> dict[str, Feed]:
+    def recognise(self, feeds: Mapping[str, ColumnSource], naming: Naming) -> dict[str, ColumnSource]:
         """With the roles and traits that say what they hold. What the images would leave behind is refused."""
         feeds = self._with_boxes(feeds, naming)
         feeds = {name: replace(feed, field=self._mark_field(name, feed, feeds)) for name, feed in feeds.items()}
@@ -59,7 +59,7 @@ class Coordinates:
             self._options.refuse(["source_pixels"], "applies only where --resize, --orient or --spacing moves images")
         if self._samples.arrays and not self._cause:  # A conversion has checked the boxes that it marked.
             boxes = [name for name, field in fields.items() if field.role == "boxes"]
-            self.names = [name for name in boxes if name == self._stated or not traits_of(fields[name]).per_object]
+            self.names = [name for name in boxes if name == self._stated or not metadata_of(fields[name]).per_object]
             return feeds
         texts = [name for name, field in fields.items() if isinstance(field.dtype, str) and may_be_coordinates(field)]
         self.names = coordinate_fields(fields, {name: self._probe(feeds[name])[1] for name in texts})
@@ -80,16 +80,16 @@ class Coordinates:
             f"pass {advice}{flags} to keep the values as they are, or --drop them"
         )
 
-    def _probe(self, feed: Feed) -> tuple[Indices, Any]:
+    def _probe(self, feed: ColumnSource) -> tuple[Indices, Any]:
         count = len(self._samples)
         probed = count if isinstance(feed, Values) else min(count, PROBED_ROWS)
         rows = np.arange(probed) * count // max(1, probed)
         return rows, feed.take(rows) if count else []
 
-    def _with_boxes(self, feeds: Mapping[str, Feed], naming: Naming) -> dict[str, Feed]:
-        fields, keys, form = {name: feed.field for name, feed in feeds.items()}, list[str](), "xyxy"
+    def _with_boxes(self, feeds: Mapping[str, ColumnSource], naming: Naming) -> dict[str, ColumnSource]:
+        fields, keys, spec = {name: feed.field for name, feed in feeds.items()}, list[str](), "xyxy"
         if self._options.boxes:
-            given, form = self._options.boxes
+            given, spec = self._options.boxes
             is_coco = self._samples.categories is not None
             keys = [self._name("boxes" if is_coco and key == "bbox" else key) for key in given]
         elif (self._cause or not self._samples.arrays) and self._name("boxes") not in feeds:
@@ -97,10 +97,10 @@ class Coordinates:
             keys = keys if self._kept.union(self._stored).isdisjoint(keys) else []
         if not keys:
             return dict(feeds)
-        self._stated, feeds = box_forms.as_boxes(feeds, keys, form, naming)
+        self._stated, feeds = box_forms.as_boxes(feeds, keys, spec, naming)
         return feeds
 
-    def _mark_field(self, name: str, feed: Feed, feeds: Mapping[str, Feed]) -> Field:
+    def _mark_field(self, name: str, feed: ColumnSource, feeds: Mapping[str, ColumnSource]) -> Field:
         field, samples = feed.field, self._samples
         if name == self._name("boxes") and field.role == "other" and not samples.arrays:
             field = replace(field, role=None)  # It has some other shape, which nothing can move.
@@ -110,16 +110,16 @@ class Coordinates:
         key, stored = keys.get(name, name), self._stored.get(name)
         others = {*feeds, *self._options.rename, *self._options.drop}
         if geometry := implied_geometry(key, None if field.dtype == "json" else len(field.shape), others):
-            return with_traits(field, geometry=geometry)
+            return with_metadata(field, geometry=geometry)
         if stored and _kind(stored) and isinstance(stored.dtype, str) == isinstance(field.dtype, str):
-            field = with_traits(replace(field, role=stored.role), geometry=traits_of(stored).geometry)
+            field = with_metadata(replace(field, role=stored.role), geometry=metadata_of(stored).geometry)
         elif "keypoints" in (name, key) and (self._cause or not samples.arrays) and self._are_keypoints(feed):
             field = replace(field, role="keypoints")
         pairs = samples.targets.pairs
         is_paired = field.role == "keypoints" and len(pairs) == 1 and None not in pairs
-        return with_traits(field, pairs=next(iter(pairs))) if is_paired else field
+        return with_metadata(field, pairs=next(iter(pairs))) if is_paired else field
 
-    def _are_keypoints(self, feed: Feed) -> bool:
+    def _are_keypoints(self, feed: ColumnSource) -> bool:
         """Outside COCO and YOLO, the same shapes may hold x, y, z, pairs end to end, or fractions of the image."""
         width = feed.field.shape[-1] if feed.field.shape else None
         if not width or (width != 2 and width % 3):
@@ -131,30 +131,30 @@ class Coordinates:
         is_visibility = np.isin(third, (0, 1, 2)).all() or ((third >= 0) & (third <= 1)).all()
         return bool(is_visibility) and not box_forms.are_fractions(points[:, :2])
 
-    def in_pixels(self, feeds: Mapping[str, Feed], move: Move, resize: Move) -> dict[str, Feed]:
+    def in_pixels(self, feeds: Mapping[str, ColumnSource], move: Move, resize: Move) -> dict[str, ColumnSource]:
         """`move` leads from the source's images to the stored ones, and `resize` is --resize's part of it."""
         placed = dict(feeds)
         for name, feed in feeds.items():
-            kind, frame = _kind(feed.field), traits_of(feed.field).frame
+            kind, frame = _kind(feed.field), metadata_of(feed.field).frame
             if kind in GRID_KINDS:  # They describe the images as --orient and --spacing leave them.
                 feed = self._move_feed(name, feed, resize) if self._options.resize else feed
             elif kind:
                 feed = self._from_fractions(name, feed, move.old_sizes)
                 if kind == "area" and self._is_behind(name) and not self._samples.arrays:
                     # It is no reason to refuse: the store says that it is unscaled, and geometry scales it.
-                    feed = replace(feed, field=with_traits(feed.field, frame="original"))
+                    feed = replace(feed, field=with_metadata(feed.field, frame="original"))
                 elif self._cause and name not in self._kept:
                     feed = self._move_feed(name, feed, self._move_for(name, frame, feeds, move))
             if name in self._kept:
-                feed = replace(feed, field=with_traits(replace(feed.field, role="other"), frame=frame or "original"))
+                feed = replace(feed, field=with_metadata(replace(feed.field, role="other"), frame=frame or "original"))
             placed[name] = feed
         return placed
 
-    def _from_fractions(self, name: str, feed: Feed, sizes: Array) -> Feed:
+    def _from_fractions(self, name: str, feed: ColumnSource, sizes: Array) -> ColumnSource:
         """Boxes are checked on the way, since their values show whether they are what they are taken for."""
         is_fractional = self._is_fractional
         are_boxes = feed.field.role == "boxes" and feed.field.shape[-1:] == (4,)
-        if are_boxes and not is_fractional.any() and traits_of(feed.field).frame in (None, "stored"):
+        if are_boxes and not is_fractional.any() and metadata_of(feed.field).frame in (None, "stored"):
             rows, values = self._probe(feed)
             boxes, rows = _end_to_end(values, 4), np.repeat(rows, [np.size(each) // 4 for each in values])
             is_stated = name == self._stated
@@ -172,20 +172,20 @@ class Coordinates:
             return feed
         return self._move_feed(name, feed, Move.scaling(np.where(is_fractional[:, None], 1, sizes), sizes))
 
-    def _move_for(self, name: str, frame: str | None, feeds: Mapping[str, Feed], move: Move) -> Move:
+    def _move_for(self, name: str, frame: str | None, feeds: Mapping[str, ColumnSource], move: Move) -> Move:
         if (np.abs(move.matrices[:, :2, 2]) > PLANAR).any():
             raise self._refusal([name], "has only x and y, one of which would become z")
         if frame in (None, "stored"):
             return move
         arrays = self._samples.arrays.fields.values() if self._samples.arrays else ()
-        is_regridded = any(traits_of(array.field).regridded for array in arrays)
+        is_regridded = any(metadata_of(array.field).regridded for array in arrays)
         if frame != "original" or is_regridded or ORIGINAL_SIZE not in feeds:
             raise self._refusal([name], "is in the pixels of other images than the source holds")
         sizes = np.array(feeds[ORIGINAL_SIZE].take(np.arange(len(self._samples)))).reshape(-1, 2)
         return Move.scaling(sizes[:, ::-1], move.new_sizes)
 
-    def _move_feed(self, name: str, feed: Feed, move: Move) -> Feed:
-        field, is_json = with_traits(feed.field, frame=None), isinstance(feed.field.dtype, str)
+    def _move_feed(self, name: str, feed: ColumnSource, move: Move) -> ColumnSource:
+        field, is_json = with_metadata(feed.field, frame=None), isinstance(feed.field.dtype, str)
         is_typed = name in {*self._options.dtype, *map(self._name, self._options.dtype)}
         if not is_json and np.dtype(field.dtype).kind != "f" and not is_typed:
             field = replace(field, dtype=np.dtype(np.float64))
@@ -207,11 +207,11 @@ class Coordinates:
 
         return feed.changed(field, change)
 
-    def check_against_store(self, feeds: Mapping[str, Feed]) -> None:
+    def check_against_store(self, feeds: Mapping[str, ColumnSource]) -> None:
         """The store's traits will hold for the new values too, so they must be true of them."""
         for name in (name for name in feeds if name in self._stored):
             stored = self._stored[name]
-            ours, theirs = traits_of(feeds[name].field), traits_of(stored)
+            ours, theirs = metadata_of(feeds[name].field), metadata_of(stored)
             if None not in (ours.pairs, theirs.pairs) and ours.pairs != theirs.pairs:
                 raise DataError(f"a flip swaps other points of {name!r} in the new samples than in the store")
             if ours.frame == "original" and theirs.frame != "original" and _kind(stored):
@@ -219,7 +219,7 @@ class Coordinates:
                     f"the store has {name!r} in the pixels of its images, and the new values are in source pixels; "
                     "leave out --source-pixels, or convert their source anew with --resize"
                 )
-        moved = [name for name, feed in feeds.items() if _kind(feed.field) and not traits_of(feed.field).frame]
+        moved = [name for name, feed in feeds.items() if _kind(feed.field) and not metadata_of(feed.field).frame]
         behind = list(filter(self._is_behind, moved))
         if behind and (self._cause or ORIGINAL_SIZE in feeds):
             flags = " ".join(f"--source-pixels {shlex.quote(name)}" for name in behind)
@@ -229,7 +229,7 @@ class Coordinates:
                 f"has, or pass {flags}"
             )
 
-    def with_empty_polygons(self, feeds: Mapping[str, Feed]) -> dict[str, Feed]:
+    def with_empty_polygons(self, feeds: Mapping[str, ColumnSource]) -> dict[str, ColumnSource]:
         """YOLO's files show polygons only by having some, so those that are appended may well have none."""
         name, objects = self._name("segmentation"), self._samples.objects
         if name in feeds or name not in self._stored or not self._is_fractional.any():
@@ -238,7 +238,7 @@ class Coordinates:
 
 
 def _kind(field: Field) -> str | None:
-    return kind_of(Form.of_field(field))
+    return kind_of(FieldSpec.of_field(field))
 
 
 def _has_usual_shape(field: Field) -> bool:

@@ -5,11 +5,11 @@ from functools import partial
 
 import numpy as np
 
-from chunkstore.core import Array, DataError, Field, UsageError, with_traits
-from converters.images import ArrayRow, BadFileError, ImageField, ImageScanner, Spread
+from chunkstore.core import Array, DataError, Field, UsageError, with_metadata
+from converters.images import ArrayRow, BadFileError, ImageField, ImageScanner, ParallelMap
 from converters.labels import Naming
 from converters.layouts import Runs, Samples
-from converters.report import counted
+from converters.report import count_text
 
 
 class RunMasks:
@@ -37,14 +37,14 @@ class RunMasks:
         most = 1 if self._has_planes else max(map(len, self._runs))
         dtype = naming.dtype(name, key) or (stored[name].dtype if name in stored else np.min_scalar_type(most))
         if isinstance(dtype, str) or np.array(most).astype(dtype) != most:
-            raise DataError(f"an image has {counted(most, 'row')}, whose numbers {name!r} cannot hold as {dtype}")
+            raise DataError(f"an image has {count_text(most, 'row')}, whose numbers {name!r} cannot hold as {dtype}")
         self.name, self._dtype = name, dtype
 
-    def plan(self, image: ImageField, scanner: ImageScanner, spread: Spread) -> ImageField:
+    def plan(self, image: ImageField, scanner: ImageScanner, spread: ParallelMap) -> ImageField:
         """The masks are drawn at the size of `image`, and then go the way of any others."""
         sizes, field = image.sizes().tolist(), Field(self._dtype, (1, 1), "mask", "YX")
         if self._has_planes:
-            field = with_traits(Field(self._dtype, (None, 1, 1), "mask", "NYX"), per_object=True)
+            field = with_metadata(Field(self._dtype, (None, 1, 1), "mask", "NYX"), per_object=True)
         for row, (header, (height, width), rows) in enumerate(zip(image.headers, sizes, self._runs, strict=True)):
             if header and (past := next((each for each in rows if each.bounds.max(initial=0) > height * width), None)):
                 reason = f"{past.where}, has a run to pixel {past.bounds.max():,}, and it has {height * width:,}"

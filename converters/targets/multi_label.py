@@ -9,7 +9,7 @@ from chunkstore.core import DataError
 from converters.labels import Record, Values, is_spreadsheet_error
 from converters.layouts import Samples
 from converters.options import Options
-from converters.plan import Feed
+from converters.plan import ColumnSource
 
 _INDEX = re.compile(r"0|[1-9][0-9]{0,8}")
 
@@ -63,7 +63,7 @@ def _split_cell(record: Record, key: str, separator: str | None) -> list[Any]:
     return [str(label) if type(label) is int else label for label in labels if label is not None and label == label]
 
 
-def ragged_labels(feeds: Mapping[str, Feed], options: Options) -> dict[str, Feed]:
+def ragged_labels(feeds: Mapping[str, ColumnSource], options: Options) -> dict[str, ColumnSource]:
     """The fields are ragged even where all samples happen to have equally many classes."""
     names = {options.rename.get(key, key) for key in options.multi_label}
     return {

@@ -8,7 +8,7 @@ from chunkstore.cli import output
 from chunkstore.core import listing, shape_text
 from converters.command import FLAGS, ShownReport
 from converters.options import Options, signature_with_options
-from converters.report import counted
+from converters.report import count_text
 
 OPTIONS = (
     *("path_key", "drop", "rename", "group_rows", "encoding", "categorical", "multi_label", "boxes", "classes"),
@@ -34,7 +34,7 @@ def update(
     from converters.updating.joining import join  # Here, so that the other commands start without the image codecs.
 
     count, before, fields = join(store, Options(labels=labels, **given), replace, ShownReport())
-    output.line(f"Updated {counted(count, 'sample')} of {store}")
+    output.line(f"Updated {count_text(count, 'sample')} of {store}")
     for name, field in fields.items():
         added = (field.classes or ())[len(before[name].classes or ()) if name in before else 0 :]
         shape = f" {shape_text(field.shape)}" if field.shape else ""

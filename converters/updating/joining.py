@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from chunkstore.core import ORIGINAL_SIZE, DataError, Field, Indices, traits_of, varies
+from chunkstore.core import ORIGINAL_SIZE, DataError, Field, Indices, metadata_of, varies
 from chunkstore.formats import SOURCE_AFFINE, SOURCE_SHAPE
 from chunkstore.transforms import Move
 from chunkstore.writing import Updater
@@ -15,7 +15,7 @@ from converters.inputs import Entry, Packed, local, store_arrays
 from converters.labels import OTHER_LABELS_ADVICE, BadLabelsError, Matcher, Naming, Values, as_number
 from converters.layouts import Samples, add_labelled
 from converters.options import Options
-from converters.plan import Feed
+from converters.plan import ColumnSource
 from converters.planning import type_labels
 from converters.report import Report
 from converters.targets import Coordinates
@@ -86,12 +86,12 @@ def _type_columns(samples: Samples, stored: Mapping[str, Field], coordinates: Co
     return labels
 
 
-def _only_values(feeds: Mapping[str, Feed]) -> dict[str, Values]:
+def _only_values(feeds: Mapping[str, ColumnSource]) -> dict[str, Values]:
     return {name: feed for name, feed in feeds.items() if isinstance(feed, Values)}
 
 
 def _moving_cause(stored: Mapping[str, Field]) -> str | None:
-    if any(traits_of(field).regridded for field in stored.values()):
+    if any(metadata_of(field).regridded for field in stored.values()):
         return "the store's images were moved"
     return "the store's images were resized" if ORIGINAL_SIZE in stored else None
 
@@ -108,8 +108,8 @@ def _image_move(
     shapes = read_shapes(rows) if read_shapes and varies(image) else np.tile(np.array(image.shape), (len(rows), 1))
     sizes = np.asarray(shapes)[:, [axes.index(axis) for axis in "XY"]]
     old = np.array(arrays[ORIGINAL_SIZE].take(rows))[:, ::-1] if ORIGINAL_SIZE in stored else sizes.copy()
-    matrices, is_known = Move.scaling(old, sizes).matrices, not traits_of(image).regridded
-    affine = next((name for name, field in stored.items() if traits_of(field).geometry == "affine"), None)
+    matrices, is_known = Move.scaling(old, sizes).matrices, not metadata_of(image).regridded
+    affine = next((name for name, field in stored.items() if metadata_of(field).geometry == "affine"), None)
     if not is_known and affine and {SOURCE_AFFINE, SOURCE_SHAPE} <= stored.keys():
         affines = np.array([arrays[name].take(rows) for name in (SOURCE_AFFINE, affine)])
         if is_known := bool(np.isfinite(affines).all()):

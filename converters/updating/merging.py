@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from chunkstore.core import Array, DataError, Field, Indices, cast, traits_of, with_traits
+from chunkstore.core import Array, DataError, Field, Indices, cast, metadata_of, with_metadata
 from chunkstore.fields import stored_value
 from chunkstore.writing import Updater, with_class_names
 from converters.labels import Values, blank, fill_missing, is_class_key
-from converters.report import Report, counted
+from converters.report import Report, count_text
 
 Columns = dict[str, tuple[Field, Any]]
 
@@ -48,9 +48,11 @@ def merge_labels(
             filled = fill_missing(name, Values(field, values), columns[f"{name}.valid"][1], dtype=dtypes.get(name))
             columns[name] = filled.field, filled.values
         if is_new and len(rows) < count:
-            is_marked = f"{name}.valid" in columns and not traits_of(field).per_object
+            is_marked = f"{name}.valid" in columns and not metadata_of(field).per_object
             marked = f", as '{name}.valid' shows" if is_marked else ""
-            report.note(f"{name!r} is empty for the {counted(count - len(rows), 'sample')} that no row names{marked}")
+            report.note(
+                f"{name!r} is empty for the {count_text(count - len(rows), 'sample')} that no row names{marked}"
+            )
     return columns
 
 
@@ -104,7 +106,7 @@ def _marks(
     kept = stored.get(marks_name)
     if kept is not None and (name not in stored or str(kept.dtype) != "bool"):
         raise DataError(f"the store's {marks_name!r} would be taken to mark missing values of {name!r}; --rename that")
-    if not (kept.shape if kept else traits_of(field).per_object):
+    if not (kept.shape if kept else metadata_of(field).per_object):
         marks = updater.column(marks_name) if kept else np.full(updater.count, name in stored)
         marks[rows] = present
         return {marks_name: (kept or Field("bool"), marks)} if kept or not marks.all() else {}
@@ -113,4 +115,4 @@ def _marks(
     marks = updater.column(marks_name) if kept else [np.ones(len(value), bool) for value in values]
     for at, row in enumerate(rows.tolist()):
         marks[row] = given.values[at] if given and given.field.shape else np.ones(len(values[row]), bool)
-    return {marks_name: (kept or with_traits(Field("bool", (None,)), per_object=True), marks)}
+    return {marks_name: (kept or with_metadata(Field("bool", (None,)), per_object=True), marks)}

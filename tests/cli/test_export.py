@@ -85,8 +85,8 @@ def test_masks_classes_and_missing_values_come_back(store_path, folder, round_tr
         "colour": Field("int64", (None,), classes=["red", "blue"]),
         "score": Field("float32"),
     }
-    pictures = np.arange(60).reshape(3, 4, 5)
-    batch = {"photo": pictures, "mask": pictures * 300, "path": ["a/b.1.png", "a/b.2.png", "c.jpg"]}
+    images = np.arange(60).reshape(3, 4, 5)
+    batch = {"photo": images, "mask": images * 300, "path": ["a/b.1.png", "a/b.2.png", "c.jpg"]}
     batch |= {"name": ["\ud800", "\u2028", "007"], "label": ["x", "y", ""], "colour": [[1], [], [0, 1]]}
     batch |= {"kind": [2, -1, 0], "kind.valid": [True, False, True], "score": np.float32([0.1, np.nan, 3])}
     assert round_trip(write(store_path, batch, fields), "--as", "tiff").fields == chunkstore.open(store_path).fields
@@ -159,7 +159,7 @@ def test_what_cannot_be_done_is_refused_before_anything_is_written(tmp_path, fol
         ("int16", (2, 3, 70, 45, 7), "TZYXC"),
     ],
 )
-def test_a_picture_over_the_limit_becomes_a_tiled_tiff(store_path, folder, cli, monkeypatch, dtype, shape, axes):
+def test_an_image_over_the_limit_becomes_a_tiled_tiff(store_path, folder, cli, monkeypatch, dtype, shape, axes):
     pixels = np.random.default_rng(0).integers(0, 9, shape).astype(dtype)
     small = pixels[tuple(slice(None if axis == "C" else 6) for axis in axes)]
     field = Field(dtype, [size if axis == "C" else None for axis, size in zip(axes, shape, strict=True)], axes=axes)
@@ -180,7 +180,7 @@ def test_a_picture_over_the_limit_becomes_a_tiled_tiff(store_path, folder, cli, 
     ("shape", "axes", "options", "message"),
     [((300, 400), "YX", ["--as", "png"], "use --as tiff"), ((300, 20, 20), "YXZ", [], "cannot hold its axes")],
 )
-def test_no_other_format_takes_a_picture_over_the_limit(
+def test_no_other_format_takes_an_image_over_the_limit(
     store_path, folder, cli, monkeypatch, shape, axes, options, message
 ):
     lower_limit(monkeypatch, 40_000)

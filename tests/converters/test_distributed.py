@@ -17,7 +17,7 @@ from samples import assert_same, plain_samples, plainly, read_all, save_json, sa
 from scans import save_nifti, save_series
 
 from chunkstore import ChunkstoreError
-from chunkstore.formats import Picture
+from chunkstore.formats import ImageFile
 from chunkstore.storage import grid
 from converters import convert
 
@@ -55,7 +55,7 @@ def test_the_result_equals_a_local_conversions_and_no_pixel_passes_the_driver(
 ):
     make_source(source)
     with monkeypatch.context() as patch:
-        patch.setattr("chunkstore.formats.Picture.pixels", None)
+        patch.setattr("chunkstore.formats.ImageFile.pixels", None)
         convert(source, tmp_path / "out.zarr", executor=client.get_executor(), **options)
     assert_equals_local(source, tmp_path / "out.zarr", cli, **options)
 
@@ -197,8 +197,8 @@ def test_a_stopped_conversion_resumes_without_redoing_its_shards(source, tmp_pat
         with pytest.raises(ChunkstoreError, match=r"035\.npy"):
             convert(source, tmp_path / "out.zarr", executor=executor)
         (source / "035.npy").write_bytes(content)
-        decoded, pixels = [], Picture.pixels
-        monkeypatch.setattr(Picture, "pixels", lambda self: decoded.append(self) or pixels(self))
+        decoded, pixels = [], ImageFile.pixels
+        monkeypatch.setattr(ImageFile, "pixels", lambda self: decoded.append(self) or pixels(self))
         convert(source, tmp_path / "out.zarr", executor=executor)
     assert 0 < len(decoded) < 15
     assert_equals_local(source, tmp_path / "out.zarr", cli)

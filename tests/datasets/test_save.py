@@ -57,7 +57,7 @@ def test_any_view_is_saved_as_it_reads(tmp_path, store_path, monkeypatch):
         both.with_transforms([RandomFlip()]).save(tmp_path / "c.h5")
 
 
-def test_large_pictures_stay_tiled_and_windows_can_be_saved(tmp_path, store_path):
+def test_large_images_stay_tiled_and_windows_can_be_saved(tmp_path, store_path):
     fields = {"image": Field("uint16", (None, None, 140), axes="ZYX"), "label": Field("int64")}
     dataset = chunkstore.open(write(tmp_path / "a.h5", map(large_volume, range(2)), fields))
     dataset.save(store_path)

@@ -10,7 +10,7 @@ from samples import write
 
 import chunkstore
 from chunkstore import ChunkstoreError, Field
-from chunkstore.core import with_traits
+from chunkstore.core import with_metadata
 from chunkstore.fields import Summary
 
 PERCENTS = (0, 0.5, 50, 99.5, 100)
@@ -124,7 +124,7 @@ def test_inspect_gives_percentiles_voxel_counts_and_the_median_spacing(tmp_path,
     samples, fields = scans()
     spacings = [[5, 0.7, 0.7], [1, 0.9, 0.8], [2.5, np.nan, 0.5]]
     samples = [sample | {"spacing": np.array(each)} for sample, each in zip(samples, spacings, strict=True)]
-    fields["spacing"] = with_traits(Field("float64", (3,), "other"), geometry="spacing")
+    fields["spacing"] = with_metadata(Field("float64", (3,), "other"), geometry="spacing")
     printed = cli("inspect", write(tmp_path / "store.h5", samples, fields), "--stats", "--json").out
     stats = {name: field["stats"] for name, field in json.loads(printed)["fields"].items()}
     values = np.concatenate([each["image"].reshape(-1, 2) for each in samples])

@@ -4,7 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
-from samples import assert_same, every_kind, ids_of, numbered, write, write_every_kind
+from samples import assert_same, every_kind, ids_of, number_values, write, write_every_kind
 
 import chunkstore
 from benchmarks.server import FileServer
@@ -113,7 +113,7 @@ def test_a_fixed_shape_joins_one_that_varies(tmp_path):
 
 
 def test_a_column_reads_no_other_field(store_path, monkeypatch):
-    dataset, names, read = chunkstore.open(numbered(store_path, 5)).subset([3, 1]), [], Table._read
+    dataset, names, read = chunkstore.open(number_values(store_path, 5)).subset([3, 1]), [], Table._read
     monkeypatch.setattr(Table, "_read", lambda self, name, *rest: names.append(name) or read(self, name, *rest))
     assert dataset.column("id").tolist() == [3, 1] and names == ["id"]
     with pytest.raises(ChunkstoreError, match=r"dataset\.column\('id'\)"):
@@ -168,7 +168,7 @@ def test_samples_with_no_label_are_not_a_class_to_balance(tmp_path):
 
 @pytest.mark.parametrize("compression", ["none", "zstd"])
 @pytest.mark.parametrize("shuffle", [False, True])
-def test_batches_of_large_pictures_that_are_planned_together_have_their_own(tmp_path, compression, shuffle):
+def test_batches_of_large_images_that_are_planned_together_have_their_own(tmp_path, compression, shuffle):
     images = np.random.default_rng(0).integers(0, 2**16, (150, 130, 130), np.uint16)
     paths = [
         write(tmp_path / name, {"id": ids, "image": images[ids]}, compression=compression)

@@ -8,7 +8,7 @@ from samples import assert_same, write
 
 import chunkstore
 from chunkstore import ChunkstoreError, Field, Loader
-from chunkstore.core import with_traits
+from chunkstore.core import with_metadata
 from chunkstore.storage import ChunkReader
 from chunkstore.transforms import (
     CenterCrop,
@@ -26,8 +26,8 @@ SHAPES = [(20, 33, 40), (5, 16, 50)]
 FIELDS = {
     "image": Field("float32", (None, None, None, 3), axes="ZYXC"),
     "mask": Field("uint8", (None, None, None), axes="ZYX"),
-    "affine": with_traits(Field("float64", (4, 4), "other"), geometry="affine"),
-    "spacing": with_traits(Field("float64", (3,), "other"), geometry="spacing"),
+    "affine": with_metadata(Field("float64", (4, 4), "other"), geometry="affine"),
+    "spacing": with_metadata(Field("float64", (3,), "other"), geometry="spacing"),
 }
 
 
@@ -92,7 +92,7 @@ def test_a_volume_is_resized_as_torch_does_it():
     volume = np.random.default_rng(0).random((5, 6, 7), np.float32)
     sample = chunkstore.transforms.Sample(
         {"image": volume, "mask": volume},
-        chunkstore.transforms.forms_of(
+        chunkstore.transforms.specs_of(
             {"image": Field("f4", (5, 6, 7), "image", "ZYX"), "mask": Field("f4", (5, 6, 7), "mask", "ZYX")}
         ),
     )

@@ -78,7 +78,7 @@ def test_a_column_gives_its_images_their_shapes_and_their_windows(tmp_path, kind
     path, images = KINDS[kind](tmp_path)
     column = open_table(Address.of(path), ["image"])[0].columns["image"]
     if is_loaded:
-        column, images = column.loaded(np.arange(len(images))[-2:], None, map), images[-2:]
+        column, images = column.load(np.arange(len(images))[-2:], None, map), images[-2:]
     indices = np.array([len(images) - 1, 0, 0, len(images) // 2])
     expected = [images[index] for index in indices]
     found = column.read(indices, None)

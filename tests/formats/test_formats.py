@@ -8,13 +8,13 @@ import imagecodecs
 import numpy as np
 import pytest
 import tifffile
-from image_files import PHOTO, RNG, converted, exif
+from image_files import PHOTO, RNG, convert_values, exif
 from PIL import Image, ImageOps, PngImagePlugin
 from samples import assert_same, read_all
 
 from chunkstore import ChunkstoreError
 from chunkstore.core import Decoding
-from chunkstore.formats import Picture
+from chunkstore.formats import ImageFile
 from converters import convert
 
 XMP = b'<x:xmpmeta><rdf:Description tiff:Orientation="8"/></x:xmpmeta>'
@@ -62,17 +62,17 @@ ORIENTED = {
 @pytest.mark.parametrize("name", ORIENTED)
 def test_orientation_is_found_where_pillow_finds_it(tmp_path, name):
     (tmp_path / name).write_bytes(data := ORIENTED[name]())
-    pixels = converted(tmp_path / name, tmp_path)
+    pixels = convert_values(tmp_path / name, tmp_path)
     assert_same(pixels, np.asarray(ImageOps.exif_transpose(Image.open(io.BytesIO(data)))))
-    assert not np.array_equal(pixels, converted(tmp_path / name, tmp_path, no_exif=True))
+    assert not np.array_equal(pixels, convert_values(tmp_path / name, tmp_path, no_exif=True))
 
 
 @pytest.mark.parametrize("name", ["rasterio/cogeo.tif", "cmu-slide/cmu-1-small-region.svs"])
-def test_real_pyramids_give_their_full_size_picture(shared, name):
+def test_real_pyramids_give_their_full_size_image(shared, name):
     with (shared / "volumes/pyramids" / name).open("rb") as file:
-        picture = Picture(file, Decoding())
-        assert_same(picture.pixels(), tifffile.imread(file.name, key=0))
-    assert picture.axes == "YXC" and "overviews" in picture.notes[0]
+        image = ImageFile(file, Decoding())
+        assert_same(image.pixels(), tifffile.imread(file.name, key=0))
+    assert image.axes == "YXC" and "overviews" in image.notes[0]
 
 
 GREY, STACK = PHOTO[..., 0], np.stack([PHOTO[..., 0]] * 5)
@@ -80,7 +80,7 @@ BARE = {"metadata": None}
 PAGES = {
     "overviews": (GREY, [(GREY, BARE), (GREY[::2, ::2], BARE | {"subfiletype": 1})]),
     "thumbnail first": (PHOTO, [(PHOTO[::5, ::5], {"subfiletype": 1}), (PHOTO, {})]),
-    "picture under its thumbnail": (GREY, [(PHOTO[::5, ::5], BARE | {"subfiletype": 1, "subifds": 1}), (GREY, BARE)]),
+    "image under its thumbnail": (GREY, [(PHOTO[::5, ::5], BARE | {"subfiletype": 1, "subifds": 1}), (GREY, BARE)]),
     "named thumbnail": (STACK, [(STACK, {}), (PHOTO[::5, ::5], {"metadata": {"name": "thumbnail"}})]),
     "mask": (PHOTO, [(PHOTO, BARE), (GREY > 99, BARE | {"subfiletype": 4, "photometric": "mask"})]),
     "tiled levels": (GREY, [(GREY, BARE | {"tile": (16, 16)}), (GREY[::2, ::2], BARE | {"tile": (16, 16)})]),
@@ -94,12 +94,12 @@ def test_a_tiffs_further_pages_are_left_out_with_a_note(tmp_path, caplog, kind):
     with tifffile.TiffWriter(tmp_path / "a.tif") as tiff:
         for pixels, options in pages:
             tiff.write(pixels, **options)
-    assert_same(converted(tmp_path / "a.tif", tmp_path), expected)
+    assert_same(convert_values(tmp_path / "a.tif", tmp_path), expected)
     assert "a.tif) carry overviews" in caplog.text
 
 
 def decoded(data):
-    return Picture.of_bytes(data, Decoding()).pixels()
+    return ImageFile.of_bytes(data, Decoding()).pixels()
 
 
 @pytest.mark.parametrize("top", [100, 255, 4095, 65535])

@@ -5,12 +5,12 @@ import io
 import numpy as np
 import pytest
 import simplejpeg
-from image_files import PHOTO, converted, exif
+from image_files import PHOTO, convert_values, exif
 from PIL import Image, ImageOps
 from samples import assert_same
 
 from chunkstore.core import DataError, Decoding
-from chunkstore.formats import Picture
+from chunkstore.formats import ImageFile
 
 KINDS = {
     "baseline": {},
@@ -46,7 +46,7 @@ def with_stray_bytes(data, stray=b"written by a camera" * 3):
 def test_stray_bytes_before_the_end_marker_are_harmless(tmp_path, capfd, kind, stray):
     data = jpeg(**KINDS[kind])
     (tmp_path / "a.jpg").write_bytes(with_stray_bytes(data, stray))
-    assert_same(converted(tmp_path / "a.jpg", tmp_path), by_pillow(data))
+    assert_same(convert_values(tmp_path / "a.jpg", tmp_path), by_pillow(data))
     assert not capfd.readouterr().err
 
 
@@ -64,7 +64,7 @@ QUIRKS = {
 def test_odd_headers_give_pillows_pixels(tmp_path, quirk):
     for data in (QUIRKS[quirk](jpeg()), with_stray_bytes(QUIRKS[quirk](jpeg()))):
         (tmp_path / "a.jpg").write_bytes(data)
-        assert_same(converted(tmp_path / "a.jpg", tmp_path), by_pillow(data))
+        assert_same(convert_values(tmp_path / "a.jpg", tmp_path), by_pillow(data))
 
 
 @pytest.mark.parametrize("sampling", [b"\x41", b"\x14"])
@@ -72,7 +72,7 @@ def test_rare_subsampling_gives_pillows_pixels(tmp_path, sampling):
     file = io.BytesIO()
     Image.fromarray(PHOTO[:32, :32]).save(file, "JPEG")  # Four units of six blocks, whichever way they lie.
     (tmp_path / "a.jpg").write_bytes(data := patched(file.getvalue(), b"\xff\xc0", 11, sampling))
-    assert_same(converted(tmp_path / "a.jpg", tmp_path), by_pillow(data))
+    assert_same(convert_values(tmp_path / "a.jpg", tmp_path), by_pillow(data))
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -80,7 +80,7 @@ def test_a_cut_scan_is_refused_even_with_an_end_marker(kind):
     data = jpeg(**KINDS[kind])
     for cut in (data[:-30], data[:-30] + data[-2:], patched(data, b"\xff\xda", 12, b"\0")[:-30] + data[-2:]):
         with pytest.raises(DataError, match="cannot be decoded"):
-            Picture.of_bytes(cut, Decoding()).pixels()
+            ImageFile.of_bytes(cut, Decoding()).pixels()
 
 
 @pytest.mark.parametrize("kind", ["baseline", "grey", "progressive"])
@@ -90,7 +90,7 @@ def test_damage_that_leaves_bytes_over_is_told_from_stray_bytes(kind):
     for at in rng.integers(data.rindex(b"\xff\xda") + 14, len(data) - 30, 80):
         damaged = data[:at] + rng.integers(0, 255, 20, np.uint8).tobytes() + data[at + at % 2 * 20 :]
         if "extraneous bytes" in fault(simplejpeg.decode_jpeg, damaged):
-            refused.append("extraneous bytes" in fault(Picture.of_bytes(damaged, Decoding()).pixels))
+            refused.append("extraneous bytes" in fault(ImageFile.of_bytes(damaged, Decoding()).pixels))
     assert len(refused) > 10 and np.mean(refused) > (0.8 if kind == "progressive" else 0.95)
 
 
@@ -105,4 +105,4 @@ def fault(decode, *arguments):
 def test_a_scan_that_lost_its_marker_is_not_taken_for_padding():
     before, _, after = jpeg(progressive=True).rpartition(b"\xff\xda")
     with pytest.raises(DataError, match="scans is missing"):
-        Picture.of_bytes(before + b"??" + after, Decoding()).pixels()
+        ImageFile.of_bytes(before + b"??" + after, Decoding()).pixels()

@@ -13,9 +13,18 @@ from samples import lower_limit
 from scans import AFFINE, dicom, nibabel, noise, pydicom, save_dicom, save_series
 
 from chunkstore import DataError
-from chunkstore.core import Decoding, Piecewise
-from chunkstore.formats import DicomDecoder, HeldDecoder, Known, NiftiDecoder, Picture, VoxelGrid, raw, regrid_pieces
-from chunkstore.formats import regridded as regrid_whole
+from chunkstore.core import Decoding, LargeImage
+from chunkstore.formats import (
+    ArrayFileDecoder,
+    DicomDecoder,
+    ImageFile,
+    Known,
+    NiftiDecoder,
+    VoxelGrid,
+    raw,
+    regrid_pieces,
+)
+from chunkstore.formats import regrid as regrid_whole
 
 VOLUME = noise((12, 30, 40), "uint16")
 
@@ -28,7 +37,7 @@ def small_limits(monkeypatch):
 
 
 def assert_regions(source, expected, decoder=None):
-    image, rng = Picture(source, Decoding(), kind=decoder), np.random.default_rng(0)
+    image, rng = ImageFile(source, Decoding(), kind=decoder), np.random.default_rng(0)
     assert image.shape == expected.shape
     regions = [tuple(slice(*sorted(rng.choice(size + 1, 2, False))) for size in image.shape) for _ in range(8)]
     for region in [*regions, tuple(slice(0, size) for size in image.shape)]:
@@ -71,7 +80,7 @@ def test_plain_pages_that_lie_apart_may_each_be_one_large_strip():
 
 def test_one_large_compressed_strip_is_refused():
     with pytest.raises(DataError, match="in tiles or small strips"):
-        Picture(tiff(noise((60, 70)), compression="zlib", rowsperstrip=60), Decoding())
+        ImageFile(tiff(noise((60, 70)), compression="zlib", rowsperstrip=60), Decoding())
 
 
 def nifti(pixels, slope=1):
@@ -99,7 +108,7 @@ def test_a_gzipped_scan_is_not_inflated_from_its_start_for_each_piece():
             self.count += len(data := super().read(size))
             return data
 
-    image = Picture(file := Counting(gzip.compress(nifti(VOLUME))), Decoding(), kind=NiftiDecoder)
+    image = ImageFile(file := Counting(gzip.compress(nifti(VOLUME))), Decoding(), kind=NiftiDecoder)
     file.count = 0
     for z in reversed(range(12)):
         image.piece(np.s_[z : z + 1, 0:30, 0:40])
@@ -110,7 +119,7 @@ def test_a_gzipped_scan_is_held_to_its_checksum():
     data = bytearray(gzip.compress(nifti(VOLUME), compresslevel=0))
     data[9000] ^= 1
     with pytest.raises(DataError, match="incorrect data check"):
-        Picture(io.BytesIO(data), Decoding(), kind=NiftiDecoder).piece(np.s_[11:12, 0:30, 0:40])
+        ImageFile(io.BytesIO(data), Decoding(), kind=NiftiDecoder).piece(np.s_[11:12, 0:30, 0:40])
 
 
 def openers(folder):
@@ -139,17 +148,17 @@ def test_npy(order):
     np.save(file := io.BytesIO(), np.asarray(VOLUME, ">u2", order))
     assert_regions(io.BytesIO(file.getvalue()), VOLUME)
     with pytest.raises(DataError, match="cut short"):
-        Picture(io.BytesIO(file.getvalue()[:-1]), Decoding())
+        ImageFile(io.BytesIO(file.getvalue()[:-1]), Decoding())
 
 
 def test_arrays_within_files(tmp_path):
     with h5py.File(file := io.BytesIO(), "w") as root:
         root["raw"] = VOLUME
-    assert_regions(io.BytesIO(file.getvalue()), VOLUME, partial(HeldDecoder, "raw"))
+    assert_regions(io.BytesIO(file.getvalue()), VOLUME, partial(ArrayFileDecoder, "raw"))
     np.savez_compressed(file := io.BytesIO(), raw=VOLUME)
-    assert_regions(io.BytesIO(file.getvalue()), VOLUME, partial(HeldDecoder, "raw"))
+    assert_regions(io.BytesIO(file.getvalue()), VOLUME, partial(ArrayFileDecoder, "raw"))
     zarr.open_group(tmp_path / "a.zarr").create_array("raw", data=VOLUME, chunks=(5, 8, 16))
-    assert_regions(str(tmp_path / "a.zarr"), VOLUME, partial(HeldDecoder, "raw"))
+    assert_regions(str(tmp_path / "a.zarr"), VOLUME, partial(ArrayFileDecoder, "raw"))
 
 
 GRID = VoxelGrid.of((40, 30, 12), AFFINE, Known.PLACE)
@@ -160,9 +169,9 @@ TILT = np.array([[1, 0, 0, 3], [0, 0.96, -0.28, 9], [0, 0.28, 0.96, 2], [0, 0, 0
 @pytest.mark.parametrize(
     "target",
     [
-        GRID.oriented("SLP"),
-        GRID.oriented("RAS").respaced((0.4, 1.1, 1.3)),
-        GRID.respaced((3, 4, 9)),
+        GRID.orient("SLP"),
+        GRID.orient("RAS").respace((0.4, 1.1, 1.3)),
+        GRID.respace((3, 4, 9)),
         VoxelGrid.of((40, 30, 12), TILT @ AFFINE, Known.PLACE),
     ],
 )
@@ -173,6 +182,6 @@ def test_moving_in_pieces_equals_moving_the_whole(target, nearest):
         assert pixels[region].nbytes <= 4000
         return pixels[region]
 
-    moved = regrid_pieces(Piecewise(pixels.shape, pixels.dtype, read), "ZYXC", GRID, target, nearest)
+    moved = regrid_pieces(LargeImage(pixels.shape, pixels.dtype, read), "ZYXC", GRID, target, nearest)
     tolerance = 0 if nearest or GRID.matches(target) else 1e-3
     np.testing.assert_allclose(moved.whole(), regrid_whole(pixels, "ZYXC", GRID, target, nearest), 0, tolerance)

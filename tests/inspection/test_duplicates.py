@@ -1,4 +1,4 @@
-"""`inspect --stats` finds identical pictures."""
+"""`inspect --stats` finds identical images."""
 
 import json
 
@@ -9,7 +9,7 @@ from samples import write
 from chunkstore import Field
 
 
-def test_identical_pictures_are_counted_with_their_splits_and_labels(store_path, cli):
+def test_identical_images_are_counted_with_their_splits_and_labels(store_path, cli):
     ones, twos = np.ones((2, 6), "uint8"), np.full((2, 6), 2, "uint8")
     batch = {
         "image": [ones, twos, ones.reshape(3, 4), twos, ones, twos],
@@ -26,7 +26,7 @@ def test_identical_pictures_are_counted_with_their_splits_and_labels(store_path,
     assert "different splits: 3 samples in 1 group, such as b, d" in shown and "different labels in label" in shown
 
 
-def test_distinct_pictures_are_said_to_be_so(cells, cli):
+def test_distinct_images_are_said_to_be_so(cells, cli):
     assert "Identical images: none" in cli("inspect", cells, "--stats").out
 
 

@@ -6,7 +6,7 @@ from PIL import Image
 from samples import write
 
 from chunkstore import Field
-from chunkstore.core import with_traits
+from chunkstore.core import with_metadata
 
 
 def cells_of(cli, store, out):
@@ -22,7 +22,7 @@ def test_three_slices_show_their_masks_in_true_proportion(store_path, tmp_path, 
     fields = {
         "image": Field("uint8", shape, axes="ZYX"),
         "mask": Field("uint8", shape, axes="ZYX"),
-        "spacing": with_traits(Field("float64", (3,)), geometry="spacing"),
+        "spacing": with_metadata(Field("float64", (3,)), geometry="spacing"),
     }
     write(store_path, [{"image": volume, "mask": mask, "spacing": [2, 1, 1]}], fields)
     across, front, side = cells_of(cli, store_path, tmp_path / "grid.png")

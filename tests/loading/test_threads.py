@@ -7,14 +7,14 @@ import threading
 import time
 
 import pytest
-from samples import ids_of, numbered
+from samples import ids_of, number_values
 
 from chunkstore import ChunkstoreError, Loader
 
 
 @pytest.fixture
 def path(tmp_path):
-    return numbered(tmp_path / "store.h5", 200)
+    return number_values(tmp_path / "store.h5", 200)
 
 
 def workers():

@@ -9,7 +9,7 @@ from PIL import Image, ImageOps
 
 from chunkstore import DamageError, DataError
 from chunkstore.core import Decoding
-from chunkstore.formats import IndexedJpegs, Picture, index_jpeg
+from chunkstore.formats import ImageFile, IndexedJpegs, index_jpeg
 from chunkstore.pixels import SCAN, LazyImages, read_windows
 
 
@@ -27,7 +27,7 @@ def encode(pixels, mode="RGB", orientation=1, quality=92, **options):
 
 
 def index_of(data, mode=None):
-    return index_jpeg(data, Picture.of_bytes(data, Decoding(mode=mode)), Decoding(mode=mode))
+    return index_jpeg(data, ImageFile.of_bytes(data, Decoding(mode=mode)), Decoding(mode=mode))
 
 
 def regions_of(data, entry, channels):
@@ -119,9 +119,9 @@ def test_the_walker_survives_any_file(kind, exhaustive):
         data = mutate(rng, sound, rng.choice([sound.index(b"\xff\xda") + 30, len(sound)]))
         stray = data[:-2] + b"\1\2\3" + data[-2:]  # After these, the decoder asks the walker whether the scan is whole.
         with contextlib.suppress(DataError):
-            Picture.of_bytes(stray, Decoding()).pixels()
+            ImageFile.of_bytes(stray, Decoding()).pixels()
         with contextlib.suppress(DataError):
-            whole, entry = Picture.of_bytes(data, Decoding()).pixels(), index_of(data)
+            whole, entry = ImageFile.of_bytes(data, Decoding()).pixels(), index_of(data)
             accepted += 1
             if entry:
                 images = regions_of(data, entry, whole.shape[2:])

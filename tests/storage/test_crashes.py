@@ -20,7 +20,7 @@ from samples import assert_same, plainly, read_all, save_json
 
 import chunkstore
 from chunkstore import ChunkstoreError
-from chunkstore.formats import Picture
+from chunkstore.formats import ImageFile
 from chunkstore.storage import grid
 from chunkstore.storage.zarr import sink as zarr_sink
 from chunkstore.writing import builder
@@ -229,8 +229,8 @@ def test_repairing_or_skipping_a_later_file_resumes_without_decoding_again(
 ):
     if repair:
         (source / "0009.npy").write_bytes(stopped)
-    decoded, pixels = [], Picture.pixels
-    monkeypatch.setattr(Picture, "pixels", lambda self: decoded.append(self) or pixels(self))
+    decoded, pixels = [], ImageFile.pixels
+    monkeypatch.setattr(ImageFile, "pixels", lambda self: decoded.append(self) or pixels(self))
     convert(source, store_path, skip_bad=not repair, workers=1)
     (source / "0009.npy").write_bytes(stopped)
     assert len(decoded) == 4

@@ -1,4 +1,4 @@
-"""Large ragged pictures are stored in tiles, and behave like any other field."""
+"""Large ragged images are stored in tiles, and behave like any other field."""
 
 import json
 import pickle
@@ -30,7 +30,7 @@ FIELDS = {"image": Field("uint16", (None, None, None), axes="ZYX"), "id": Field(
 
 @pytest.fixture
 def small_tiles(monkeypatch):
-    """So that pictures of a few kilobytes count as large."""
+    """So that images of a few kilobytes count as large."""
     for name, value in (("MAX_CHUNK_BYTES", 2048), ("TILE_BYTES", 2048), ("LEAST_TILE_BYTES", 512)):
         monkeypatch.setattr(choice, name, value)
     monkeypatch.setattr(geometry, "CUT_BYTES", 5000)
@@ -71,7 +71,7 @@ def test_tiles_hold_every_bit_and_take_appends(store_path, small_tiles, cli, com
 
 @pytest.mark.parametrize("compression", ["none", "zstd"])
 @pytest.mark.parametrize("way", ["lazy", "preload", "block", "remote"])
-def test_crops_are_those_of_the_whole_picture(store_path, small_tiles, compression, way):
+def test_crops_are_those_of_the_whole_image(store_path, small_tiles, compression, way):
     expected = centres(scans(range(0, 12, 2)), 13)
     write(store_path, scans(range(0, 12, 2)), FIELDS, compression=compression)
     with FileServer(store_path.parent).running() as server:
@@ -168,7 +168,7 @@ def test_a_patch_decodes_only_the_tiles_that_it_touches(tmp_path, monkeypatch):
         (Field("uint8", (None, None), "image"), [], True, None),
     ],
 )
-def test_only_large_pictures_get_tiles_and_padding_stays_small(field, shapes, is_compressed, tile):
+def test_only_large_images_get_tiles_and_padding_stays_small(field, shapes, is_compressed, tile):
     assert choice.tile_for(field, shapes, is_compressed) == tile
 
 
@@ -185,7 +185,7 @@ def test_the_writer_looks_past_a_small_first_sample_and_copies_what_it_holds(sto
     assert_same(read_all(store_path), expected)
 
 
-def test_a_flat_field_stays_flat_when_large_pictures_are_appended(store_path):
+def test_a_flat_field_stays_flat_when_large_images_are_appended(store_path):
     samples = [{"image": np.full((side, 1500), side, np.uint16)} for side in (2, 1500)]
     write(store_path, samples[:1], {"image": Field("uint16", (None, None))})
     write(store_path, samples[1:], mode="a")

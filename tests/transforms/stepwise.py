@@ -13,7 +13,7 @@ from chunkstore.pixels import resize
 
 class Stepwise:
     def __init__(self, sample, axes, draw):
-        """`axes` has those of each picture. `draw(count)` gives the next transform's numbers."""
+        """`axes` has those of each image. `draw(count)` gives the next transform's numbers."""
         self.sample = {name: np.array(value) for name, value in sample.items()}
         self.axes, self.draw = dict(axes), draw
 

@@ -8,8 +8,8 @@ from samples import assert_same, write
 
 import chunkstore
 from chunkstore import ChunkstoreError, Field, Loader
-from chunkstore.core import with_traits
-from chunkstore.transforms import Albumentations, ChannelsFirst, Form, Normalize, RandomCrop, Sample, Torchvision
+from chunkstore.core import with_metadata
+from chunkstore.transforms import Albumentations, ChannelsFirst, FieldSpec, Normalize, RandomCrop, Sample, Torchvision
 
 A = pytest.importorskip("albumentations")
 
@@ -19,12 +19,12 @@ FIELDS = {
     "masks": Field("uint8", (None, 40, 60), role="mask", axes="NYX"),
     "boxes": Field("float64", (None, 4)),
     "labels": Field("int64", (None,), classes=["a", "b"]),
-    "keypoints": with_traits(Field("float64", (None, 2, 3), role="keypoints"), pairs=((0, 1),)),
+    "keypoints": with_metadata(Field("float64", (None, 2, 3), role="keypoints"), pairs=((0, 1),)),
     "label": Field("int64"),
 }
 
 
-def scene(count):
+def spatial(count):
     boxes = np.array([[2.0, 4, 10, 20], [40, 10, 16, 8]])[:count]
     masks = np.zeros((count, 40, 60), np.uint8)
     for mask, (x, y, width, height) in zip(masks, boxes.astype(int), strict=True):
@@ -37,7 +37,7 @@ def scene(count):
 
 @pytest.fixture(scope="module")
 def dataset(tmp_path_factory):
-    return chunkstore.open(write(tmp_path_factory.mktemp("scenes") / "store.h5", map(scene, range(3)), FIELDS))
+    return chunkstore.open(write(tmp_path_factory.mktemp("scenes") / "store.h5", map(spatial, range(3)), FIELDS))
 
 
 @pytest.fixture
@@ -66,7 +66,7 @@ def adapted(request):
 
 @pytest.mark.parametrize("count", range(3))
 def test_a_flip_moves_everything_and_swaps_left_for_right(dataset, adapted, count):
-    found, expected = dataset.with_transforms([adapted["flip"]])[count], scene(count)
+    found, expected = dataset.with_transforms([adapted["flip"]])[count], spatial(count)
     np.testing.assert_allclose(found["boxes"], np.array([[48, 4, 10, 20], [4, 10, 16, 8]])[:count], atol=1e-4)
     points = np.array([[[0, 0, 0], [56.5, 5.5, 2]], [[5.5, 16.5, 1], [18.5, 11.5, 2]]])
     np.testing.assert_allclose(found["keypoints"], points[:count], atol=1e-4)
@@ -76,7 +76,7 @@ def test_a_flip_moves_everything_and_swaps_left_for_right(dataset, adapted, coun
 
 @pytest.mark.parametrize("count", range(3))
 def test_a_box_that_is_dropped_leaves_every_per_object_field(dataset, adapted, count):
-    found, expected = dataset.with_transforms([adapted["right half"]])[count], scene(count)
+    found, expected = dataset.with_transforms([adapted["right half"]])[count], spatial(count)
     np.testing.assert_allclose(found["boxes"], expected["boxes"][1:] - [30, 0, 0, 0], atol=1e-4)
     np.testing.assert_allclose(found["keypoints"], expected["keypoints"][1:] - [30, 0, 0], atol=1e-4)
     assert_same([found["labels"], found["masks"]], [expected["labels"][1:], expected["masks"][1:, :, 30:]])
@@ -94,7 +94,7 @@ def test_results_repeat_at_any_worker_count_and_differ_between_samples(dataset, 
 
 
 def test_channels_may_come_first_or_be_absent(adapted):
-    image, rng = scene(0)["image"], np.random.default_rng(0)
+    image, rng = spatial(0)["image"], np.random.default_rng(0)
     planes = adapted["flip"](ChannelsFirst()({"image": image}, rng), rng)
     assert_same(planes["image"], image[:, ::-1].transpose(2, 0, 1))
     assert_same(adapted["flip"]({"image": image[..., 0]}, rng)["image"], image[:, ::-1, 0])
@@ -110,7 +110,7 @@ def test_torchs_global_generator_is_left_alone(dataset, v2):
 
 
 def test_colour_alone_touches_no_box(v2):
-    sample = {"image": scene(0)["image"], "mask": np.ones((40, 60)), "boxes": np.array([[-5.0, 0, 0, 99]])}
+    sample = {"image": spatial(0)["image"], "mask": np.ones((40, 60)), "boxes": np.array([[-5.0, 0, 0, 99]])}
     for transform in (Albumentations(A.InvertImg(p=1)), Torchvision(v2.RandomInvert(1))):
         assert_same(dict(transform(sample, np.random.default_rng(0))), sample | {"image": 255 - sample["image"]})
 
@@ -118,14 +118,14 @@ def test_colour_alone_touches_no_box(v2):
 def test_the_limits_and_label_fields_of_bbox_params_hold():
     limits = A.BboxParams("yolo", label_fields=["names"], min_area=150)
     transform = Albumentations(A.Compose([A.NoOp()], bbox_params=limits))
-    sample = {"image": scene(2)["image"], "boxes": scene(2)["boxes"], "names": ["large", "small"]}
+    sample = {"image": spatial(2)["image"], "boxes": spatial(2)["boxes"], "names": ["large", "small"]}
     assert transform(sample, np.random.default_rng(0))["names"] == ["large"]
 
 
 def test_pipelines_that_end_in_tensors_give_what_they_give_alone(torchvision, v2):
     import torch
 
-    image, rng, v1 = scene(0)["image"], np.random.default_rng(0), torchvision.transforms
+    image, rng, v1 = spatial(0)["image"], np.random.default_rng(0), torchvision.transforms
     for library in (v1, v2):
         compose = library.Compose([library.Resize(20), library.PILToTensor(), library.ConvertImageDtype(torch.float32)])
         assert_same(Torchvision(compose)({"image": image}, rng)["image"], compose(Image.fromarray(image)).numpy())
@@ -179,7 +179,7 @@ def test_a_reflecting_border_leaves_boxes_and_points_on_their_objects(dataset, k
     for name in ("boxes", "keypoints", "labels"):
         assert_same(reflecting[name], constant[name])
     if kind is A.PadIfNeeded:
-        np.testing.assert_allclose(reflecting["boxes"][0], scene(2)["boxes"] + [35, 30, 0, 0], atol=1e-4)
+        np.testing.assert_allclose(reflecting["boxes"][0], spatial(2)["boxes"] + [35, 30, 0, 0], atol=1e-4)
         np.testing.assert_allclose(reflecting["keypoints"][0, 1], [[76.5, 41.5, 2], [89.5, 46.5, 1]], atol=1e-4)
 
 
@@ -213,8 +213,8 @@ def test_what_torchvision_would_hand_back_misread_is_refused(v2):
     for format in ("CXCYWH", "XYXY"):
         with pytest.raises(ChunkstoreError, match=r"leave ConvertBoundingBoxFormat out.*ConvertBoxes"):
             Torchvision(v2.Compose([v2.ConvertBoundingBoxFormat(format), v2.ToPureTensor()]))
-    sample = {"image": scene(0)["image"], "mask": scene(0)["image"]}
-    sample = Sample(sample, dict.fromkeys(sample, Form((40, 60, 3), "image", "YXC")))
+    sample = {"image": spatial(0)["image"], "mask": spatial(0)["image"]}
+    sample = Sample(sample, dict.fromkeys(sample, FieldSpec((40, 60, 3), "image", "YXC")))
     with pytest.raises(ChunkstoreError, match=r"use v2\.ToImage"):
         Torchvision(v2.PILToTensor())(sample, np.random.default_rng(0))
     assert Torchvision(v2.ToImage())(sample, np.random.default_rng(0))["mask"].shape == (3, 40, 60)
@@ -231,20 +231,21 @@ def test_what_draws_from_a_global_generator_is_refused(dataset, v2):
             list(Loader(dataset, 3, fields=["image"], transforms=[transform]))
     validation = timm.data.create_transform(32)
     (batch,) = Loader(dataset, 3, fields=["image"], transforms=[Torchvision(validation)])
-    assert_same(batch["image"][0], validation(Image.fromarray(scene(0)["image"])).numpy())
+    assert_same(batch["image"][0], validation(Image.fromarray(spatial(0)["image"])).numpy())
 
 
 def test_global_draws_that_change_no_result_are_allowed(v2):
     """As when another thread draws."""
     steps = v2.Compose([v2.Lambda(lambda image: (random.random(), image)[1]), v2.RandomCrop(9)])
     found, expected = (
-        Torchvision(each)({"image": scene(0)["image"]}, np.random.default_rng(0)) for each in (steps, v2.RandomCrop(9))
+        Torchvision(each)({"image": spatial(0)["image"]}, np.random.default_rng(0))
+        for each in (steps, v2.RandomCrop(9))
     )
     assert_same(found["image"], expected["image"])
 
 
 def test_an_object_that_is_cut_into_pieces_is_refused():
-    sample = {"image": scene(0)["image"], "boxes": np.array([[15.0, 10, 30, 20]])}
+    sample = {"image": spatial(0)["image"], "boxes": np.array([[15.0, 10, 30, 20]])}
     with pytest.raises(ChunkstoreError, match="into pieces"):
         Albumentations(A.RandomGridShuffle((4, 4), p=1))(sample, np.random.default_rng(1))
 
@@ -252,15 +253,15 @@ def test_an_object_that_is_cut_into_pieces_is_refused():
 @pytest.mark.parametrize(("axes", "shape"), [("TYXC", (7, 4, 5, 3)), ("TYX", (7, 4, 5)), ("TZYX", (7, 2, 4, 5))])
 def test_frames_are_taken_from_a_clip(v2, axes, shape):
     clip, subsample = np.random.default_rng(0).random(shape), Torchvision(v2.UniformTemporalSubsample(3))
-    forms = {"image": Form(shape, "image", axes), "mask": Form(shape, "mask", axes)}
-    found = subsample(Sample({"image": clip}, {"image": forms["image"]}), np.random.default_rng(0))
+    specs = {"image": FieldSpec(shape, "image", axes), "mask": FieldSpec(shape, "mask", axes)}
+    found = subsample(Sample({"image": clip}, {"image": specs["image"]}), np.random.default_rng(0))
     assert_same(found["image"], clip[[0, 3, 6]])
     with pytest.raises(ChunkstoreError, match="leave masks whole"):
-        subsample(Sample(dict.fromkeys(forms, clip), forms), np.random.default_rng(0))
+        subsample(Sample(dict.fromkeys(specs, clip), specs), np.random.default_rng(0))
 
 
 def test_steps_that_would_clip_values_are_refused(torchvision, v2):
-    rng, image = np.random.default_rng(0), scene(0)["image"]
+    rng, image = np.random.default_rng(0), spatial(0)["image"]
     noises = [Albumentations(A.GaussNoise(p=1)), Torchvision(v2.GaussianNoise())]
     colours = [Torchvision(v2.ColorJitter(0.4)), Torchvision(torchvision.transforms.ColorJitter(0.4))]
     for transform in [*noises, *colours, Albumentations(A.RandomBrightnessContrast(p=1))]:
@@ -297,9 +298,9 @@ def test_transforms_that_would_take_the_generator_for_an_option_are_refused(data
 
 
 def test_a_target_moves_with_the_image_and_keeps_its_values(v2):
-    image = scene(0)["image"]
-    forms = {"image": Form((40, 60, 3), "image", "YXC"), "depth": Form((40, 60), "target", "YX")}
-    sample = Sample({"image": image, "depth": image[..., 0] * np.float32(-1.5)}, forms)
+    image = spatial(0)["image"]
+    specs = {"image": FieldSpec((40, 60, 3), "image", "YXC"), "depth": FieldSpec((40, 60), "target", "YX")}
+    sample = Sample({"image": image, "depth": image[..., 0] * np.float32(-1.5)}, specs)
     for transform in (
         Albumentations(A.Compose([A.HorizontalFlip(p=1), A.InvertImg(p=1)])),
         Torchvision(v2.Compose([v2.RandomHorizontalFlip(1), v2.RandomInvert(1)])),

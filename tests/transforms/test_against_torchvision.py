@@ -55,7 +55,7 @@ def test_padded_crops_have_the_same_outcomes(torchvision, options):
 def test_resized_crops_are_spread_alike(torchvision, tmp_path, scale, ratio):
     import torch
 
-    # After a crop the picture's first and last pixels say where it was.
+    # After a crop the image's first and last pixels say where it was.
     places = np.dstack(np.mgrid[:60, :80]).astype(np.uint8)
     dataset = chunkstore.open(write(tmp_path / "store.h5", [{"image": places}])).subset([0] * 1500)
     (batch,) = Loader(dataset, 1500, transforms=[RandomResizedCrop(80, scale, ratio, filter="nearest")])
@@ -67,7 +67,7 @@ def test_resized_crops_are_spread_alike(torchvision, tmp_path, scale, ratio):
     np.testing.assert_allclose(*quartiles, atol=2)
 
 
-def test_a_letterbox_is_pillows_picture_in_the_middle_of_the_fill():
+def test_a_letterbox_is_pillows_image_in_the_middle_of_the_fill():
     sample = {"image": IMAGE, "mask": IMAGE[..., 0] % 2, "boxes": np.array([[0.0, 0, 53, 37]])}
     boxed = Letterbox(106, fill={"image": 114, "mask": 255})(sample, None)
     assert boxed["boxes"].tolist() == [[0, 16, 106, 74]]

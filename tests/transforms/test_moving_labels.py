@@ -7,7 +7,7 @@ from samples import write
 
 import chunkstore
 from chunkstore import DataError, Field, Loader
-from chunkstore.core import with_traits
+from chunkstore.core import with_metadata
 from chunkstore.transforms import (
     Albumentations,
     CenterCrop,
@@ -33,8 +33,8 @@ FIELDS = {
     "boxes": Field("float64", (None, 4)),
     "segmentation": Field("json"),
     "area": Field("int64", (None,)),
-    "affine": with_traits(Field("float64", (4, 4), "other"), geometry="affine"),
-    "spacing": with_traits(Field("float64", (3,), "other"), geometry="spacing"),
+    "affine": with_metadata(Field("float64", (4, 4), "other"), geometry="affine"),
+    "spacing": with_metadata(Field("float64", (3,), "other"), geometry="spacing"),
 }
 
 

@@ -5,7 +5,7 @@ import pickle
 import h5py
 import numpy as np
 import pytest
-from samples import assert_same, numbered, write
+from samples import assert_same, number_values, write
 
 import chunkstore
 from chunkstore import ChunkstoreError, DamageError, Field, Loader
@@ -38,7 +38,7 @@ def test_views_are_independent_and_later_transforms_act_on_each(store_path):
     )
 
 
-def test_the_loaders_fill_pads_pictures_and_leaves_the_rest(tmp_path):
+def test_the_loaders_fill_pads_images_and_leaves_the_rest(tmp_path):
     fields = {"image": Field("uint8", (None, 2)), "mask": Field("uint8", (None, 2)), "boxes": Field("f4", (None, 4))}
     samples = [{"image": np.ones((n, 2)), "mask": np.ones((n, 2)), "boxes": np.ones((n, 4))} for n in (1, 2)]
     path = write(tmp_path / "store.h5", samples, fields)
@@ -113,7 +113,7 @@ def test_an_error_in_a_transform_pickles_and_arrives_from_torchs_workers(tmp_pat
     def failing(sample, rng):
         raise error
 
-    dataset = chunkstore.open(numbered(tmp_path / "store.h5", 2)).with_transforms([failing])
+    dataset = chunkstore.open(number_values(tmp_path / "store.h5", 2)).with_transforms([failing])
     with pytest.raises(ChunkstoreError) as raised:
         dataset[1]
     again = pickle.loads(pickle.dumps(raised.value))
@@ -136,6 +136,6 @@ def test_a_job_holds_few_batches_however_much_the_transforms_enlarge_them(tmp_pa
     monkeypatch.setattr(
         chunkstore.loading.batches.BatchMaker, "make", lambda *given: sizes.append(len(given[1])) or make(*given)
     )
-    loader = Loader(numbered(tmp_path / "store.h5", 400), 2, transforms=[Resize((256, 256))], num_workers=0)
+    loader = Loader(number_values(tmp_path / "store.h5", 400), 2, transforms=[Resize((256, 256))], num_workers=0)
     (batch_bytes,) = {batch["image"].nbytes for batch in loader}
     assert sum(sizes) == 400 and 2 < max(sizes) <= 2 * 16 * 2**20 // batch_bytes < 400

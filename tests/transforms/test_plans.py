@@ -103,7 +103,7 @@ def test_a_plan_gives_what_its_steps_give_one_by_one(datasets, kind, steps, batc
         ("CenterCrop", {"size": (1, 1), "fill": 0}),
     ],
 )
-def test_colour_pictures_become_planes(datasets, kind, first):
+def test_colour_images_become_planes(datasets, kind, first):
     steps = [first, ("RandomFlip", {"vertical": True, "pairs": []}), ("RandomRotate90", {}), ("ChannelsFirst", {})]
     check_against_steps(datasets, kind, steps, COUNT)
 

@@ -39,8 +39,8 @@ def test_what_a_function_leaves_as_lists_or_as_pillows_still_moves(tmp_path, bac
     path = write(tmp_path / "store.h5", samples, fields)
 
     def loosen(sample, rng):
-        pictures = {name: Image.fromarray(sample[name]) for name in ("image", "mask")}
-        return pictures | {"boxes": sample["boxes"].tolist()}
+        images = {name: Image.fromarray(sample[name]) for name in ("image", "mask")}
+        return images | {"boxes": sample["boxes"].tolist()}
 
     def tighten(sample, rng):
         return {name: np.asarray(value) for name, value in sample.items()} | {

@@ -8,7 +8,7 @@ from samples import write
 import chunkstore
 from chunkstore import DataError, Field, Loader
 from chunkstore import transforms as T
-from chunkstore.core import with_traits
+from chunkstore.core import with_metadata
 from chunkstore.pixels.sources import ArrayImages
 
 IMAGE = np.random.default_rng(0).integers(0, 256, (31, 44, 3), np.uint8)
@@ -60,7 +60,7 @@ def test_a_volume_has_scipys_values_on_the_grid_that_its_affine_gives(tmp_path, 
         "affine": np.eye(4),
     }
     fields = {name: Field(sample[name].dtype, (20, 24, 28), axes="ZYX") for name in ("image", "mask")}
-    fields["affine"] = with_traits(Field("float64", (4, 4), "other"), geometry="affine")
+    fields["affine"] = with_metadata(Field("float64", (4, 4), "other"), geometry="affine")
     warp = T.RandomAffine((30, 20, (5, 40)), (0.1, 0.1, 0.1), (0.7, 1.4), filter="bilinear", fill={"image": -1000})
     batch = batch_of(tmp_path, sample, [warp, T.RandomCrop((16, 20, 19))], 4, fields)
     for image, mask, affine in zip(batch["image"], batch["mask"], batch["affine"], strict=True):
@@ -94,7 +94,7 @@ def test_masks_targets_boxes_keypoints_and_polygons_follow_every_warp(tmp_path, 
         "segmentation": [[[38, 40, 58, 40, 58, 50, 38, 50]]],
     }
     fields = {name: Field(value.dtype, value.shape) for name, value in sample.items() if name != "segmentation"}
-    fields["segmentation"] = with_traits(Field("json"), geometry="polygons")
+    fields["segmentation"] = with_metadata(Field("json"), geometry="polygons")
     batch = batch_of(tmp_path, sample, [warp], 60, fields, roles={"keypoints": "keypoints", "depth": "target"})
     assert len({each.tobytes() for each in batch["mask"]}) > 8
     for row, moved in enumerate(batch["mask"]):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from chunkstore.core import Array, Field, StoreError, UsageError, listing, shape_text, with_traits
+from chunkstore.core import Array, Field, StoreError, UsageError, listing, shape_text, with_metadata
 from chunkstore.datasets.ome.metadata import Collection, Level, Pyramid, Site
 from chunkstore.fields import Column, FixedColumn, SeparateColumn
 from chunkstore.storage import ChunkGrid, MemoryReader, Node
@@ -32,7 +32,7 @@ class Source(NamedTuple):
 class OmeFields:
     collection: Collection
     fields: Mapping[str, Field]
-    sources: Mapping[str, Sequence[Source]]  # Of each picture, for each sample.
+    sources: Mapping[str, Sequence[Source]]  # Of each image, for each sample.
     values: Mapping[str, Array]  # Of the other fields.
     left_out: Mapping[str, str]  # The labels that do not fit the images, and why.
 
@@ -81,7 +81,7 @@ def ome_fields(collection: Collection, level: int, check: Check) -> OmeFields:
     if sites[0].well is not None:
         fields["well"], values["well"] = Field("text"), np.array([site.well for site in sites], object)
     if all(site.image.states_size for site in sites):
-        fields["spacing"] = with_traits(Field("float64", (3,), "other"), geometry="spacing")
+        fields["spacing"] = with_metadata(Field("float64", (3,), "other"), geometry="spacing")
         values["spacing"] = np.array(
             [[site.image.levels[level].scale.get(axis, 1.0) for axis in "ZYX"] for site in sites]
         )

@@ -98,9 +98,9 @@ class Collection:
     def _images_in(self, well: str) -> list[str]:
         with self._understood(well) as attributes:
             if "well" in attributes:
-                return [_joined(well, image["path"]) for image in attributes["well"]["images"]]
+                return [_join(well, image["path"]) for image in attributes["well"]["images"]]
         # Some writers leave out a well's own list. They number its images from 0.
-        numbered = (_joined(well, number) for number in itertools.count())
+        numbered = (_join(well, number) for number in itertools.count())
         with self._understood(well):
             if not (paths := list(itertools.takewhile(self.store.backend.node, numbered))):
                 raise KeyError("well")
@@ -108,10 +108,10 @@ class Collection:
 
     def _site(self, place: tuple[str | None, str]) -> Site:
         well, path = place
-        labels, folder = {}, _joined(path, "labels")
+        labels, folder = {}, _join(path, "labels")
         if self.store.backend.node(folder):
             with self._understood(folder) as attributes:
-                labels = {str(name): _joined(folder, name) for name in attributes.get("labels", ())}
+                labels = {str(name): _join(folder, name) for name in attributes.get("labels", ())}
         return Site(well, self._pyramid(path), {name: self._pyramid(each) for name, each in labels.items()})
 
     def _pyramid(self, path: str) -> Pyramid:
@@ -121,12 +121,12 @@ class Collection:
             units = [axis.get("unit") for axis in described["axes"]]
             levels = []
             for dataset in described["datasets"]:
-                placed = _placed([dataset, described], len(axes)) * [MICROMETRES.get(unit, 1.0) for unit in units]
+                placed = _place([dataset, described], len(axes)) * [MICROMETRES.get(unit, 1.0) for unit in units]
                 scale, origin = (
                     {axis: value for axis, value in zip(axes, row, strict=True) if axis in "ZYX"}
                     for row in placed.tolist()
                 )
-                levels.append(Level(_joined(path, dataset["path"]), scale, origin))
+                levels.append(Level(_join(path, dataset["path"]), scale, origin))
             sizes = levels[0].scale.values()
             has_unit = any(unit for axis, unit in zip(axes, units, strict=True) if axis in "ZYX")
             is_stated = (has_unit or set(sizes) != {1}) and all(0 < size < math.inf for size in sizes)
@@ -144,7 +144,7 @@ def collection_in(store: Store) -> Collection | None:
     with contextlib.suppress(LookupError, TypeError, ValueError, AttributeError):
         attributes = _attributes(root)
         if "plate" in attributes:
-            return Collection(store, [_joined("/", well["path"]) for well in attributes["plate"]["wells"]])
+            return Collection(store, [_join("/", well["path"]) for well in attributes["plate"]["wells"]])
         if "well" in attributes or "bioformats2raw.layout" in attributes:  # The latter numbers its images from 0.
             return Collection(store, ["/"])
         if isinstance(attributes["multiscales"][0]["axes"][0], dict):
@@ -157,7 +157,7 @@ def _attributes(node: Node) -> dict[str, Any]:
     return dict(node.attributes | node.attributes.get("ome", {}))
 
 
-def _joined(group: str, name: object) -> str:
+def _join(group: str, name: object) -> str:
     parts = str(name).strip("/").split("/")  # Some writers give a level's path as a number.
     if {"", ".", ".."} & set(parts) or "\\" in str(name):
         raise ValueError(f"the path {name!r} does not lie within its group")
@@ -180,7 +180,7 @@ def _letters(axes: Sequence[Any]) -> str:
     return letters
 
 
-def _placed(descriptions: Sequence[Any], dimensions: int) -> Any:
+def _place(descriptions: Sequence[Any], dimensions: int) -> Any:
     """The size of a voxel and the place of the first, after the transformations of each description in turn."""
     placed = np.array([np.ones(dimensions), np.zeros(dimensions)])
     for described in descriptions:

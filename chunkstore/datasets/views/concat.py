@@ -13,7 +13,7 @@ from chunkstore.datasets.blocks import Blocks
 from chunkstore.datasets.opening import FieldChoice
 from chunkstore.datasets.stored import Stored, check_preload_fits
 from chunkstore.datasets.view import Keeping, ReadProfile, Subset, View
-from chunkstore.datasets.views.joining import joined_decoding, joined_fields, renumbered, renumberings
+from chunkstore.datasets.views.joining import joined_decoding, joined_fields, renumber, renumberings
 from chunkstore.datasets.views.merged import MergedField, merge_fields
 from chunkstore.fields import Table, interleave
 from chunkstore.pixels import LazyImages, map_images, read_images
@@ -106,10 +106,10 @@ class Concat(View):
             else:
                 read = part.stores[0].table.of(names).read(part.in_store(own), check, lazy=True)
             for name in self._tables[owner].keys() & read.keys():
-                read[name] = _renumbered(self._tables[owner][name], read[name])
+                read[name] = _renumber(self._tables[owner][name], read[name])
             pieces.append((places, read))
         return {
-            name: _joined([(places, read[name]) for places, read in pieces], self.fields[name], lazy)
+            name: _join([(places, read[name]) for places, read in pieces], self.fields[name], lazy)
             for name in names or self.fields
         }
 
@@ -132,16 +132,16 @@ class Concat(View):
         return list(interleave(pieces))
 
     def blocks(self) -> Blocks:
-        return Blocks.joined([part.blocks() for part in self._parts])
+        return Blocks.join([part.blocks() for part in self._parts])
 
-    def narrowed(self, fields: FieldChoice | None, preload: bool, among: Indices | None = None) -> "Concat":
+    def narrow(self, fields: FieldChoice | None, preload: bool, among: Indices | None = None) -> "Concat":
         chosen = [
             None if among is None else among[self._owners(among) == owner] - self._starts[owner]
             for owner in range(len(self._parts))
         ]
         if preload:
-            check_preload_fits(self.name, self.narrowed(fields, False)._count_samples(among))
-        view = Concat([part.narrowed(fields, preload, each) for part, each in zip(self._parts, chosen, strict=True)])
+            check_preload_fits(self.name, self.narrow(fields, False)._count_samples(among))
+        view = Concat([part.narrow(fields, preload, each) for part, each in zip(self._parts, chosen, strict=True)])
         view._fingerprint = self._fingerprint
         return view
 
@@ -176,14 +176,14 @@ class Concat(View):
         return vars(self) | {"_merged": None}
 
 
-def _renumbered(table: Array, column: Any) -> Any:
-    renumber = partial(renumbered, table)
+def _renumber(table: Array, column: Any) -> Any:
+    look_up = partial(renumber, table)
     if isinstance(column, LazyImages):
-        return map_images(column, renumber, np.result_type(table, column.dtype), table.tobytes())
-    return list(map(renumber, column)) if isinstance(column, list) else renumber(column)
+        return map_images(column, look_up, np.result_type(table, column.dtype), table.tobytes())
+    return list(map(look_up, column)) if isinstance(column, list) else look_up(column)
 
 
-def _joined(parts: list[tuple[Indices, Any]], field: Field, lazy: bool) -> Any:
+def _join(parts: list[tuple[Indices, Any]], field: Field, lazy: bool) -> Any:
     if all(isinstance(column, LazyImages) for _, column in parts):
         images = interleave(parts)
         return images if lazy else read_images(images, field.shape)

@@ -13,11 +13,11 @@ from chunkstore.core import (
     attributes_of,
     listing,
     meaning_difference,
+    metadata_of,
     packing_of,
     packing_text,
     shape_text,
-    traits_of,
-    with_traits,
+    with_metadata,
 )
 from chunkstore.datasets.view import View
 
@@ -45,13 +45,13 @@ def joined_fields(parts: Sequence[View]) -> dict[str, Field]:
                     f"field {name!r} has {found[0]} in {first.name}, but {found[1]} in {part.name}, so one number "
                     f"would mean two things; {advice}"
                 )
-            fields[name] = _joined(name, field, part.fields[name])
+            fields[name] = _join(name, field, part.fields[name])
     return fields
 
 
 def _may_vary(field: Field, axis: int) -> bool:
     """Whether an axis is an extent or a count. With more channels, coordinates or scores, a field is another."""
-    if axis == 0 and traits_of(field).per_object:
+    if axis == 0 and metadata_of(field).per_object:
         return True
     if field.role in ("boxes", "keypoints"):
         return axis == 0 and len(field.shape) > 1
@@ -70,20 +70,20 @@ def _difference(one: Field, other: Field) -> tuple[str, str] | None:
             f"role {field.role}",
             f"axes {field.axes}",
             "no classes" if field.classes is None else "classes",
-            f"keypoint pairs {traits_of(field).pairs}",
-            f"coordinates in {traits_of(field).frame or 'stored'} pixels",
-            "updating by geometry" if traits_of(field).geometry else "the user's own values",
+            f"keypoint pairs {metadata_of(field).pairs}",
+            f"coordinates in {metadata_of(field).frame or 'stored'} pixels",
+            "updating by geometry" if metadata_of(field).geometry else "the user's own values",
         ]
         for field in (one, other)
     ]
     return next((pair for pair in zip(*described, strict=True) if pair[0] != pair[1]), None)
 
 
-def _joined(name: str, one: Field, other: Field) -> Field:
+def _join(name: str, one: Field, other: Field) -> Field:
     shape = tuple(size if size == theirs else None for size, theirs in zip(one.shape, other.shape, strict=True))
     # Units that only a later part states must still be compared with those after it.
-    one = with_traits(one, packing=packing_of(attributes_of(other) | attributes_of(one)))
-    one = with_traits(one, regridded=traits_of(one).regridded or traits_of(other).regridded)
+    one = with_metadata(one, packing=packing_of(attributes_of(other) | attributes_of(one)))
+    one = with_metadata(one, regridded=metadata_of(one).regridded or metadata_of(other).regridded)
     if one.classes is None or other.classes is None or one.classes == other.classes:
         return replace(one, shape=shape)
     for names in (one.classes, other.classes):
@@ -112,7 +112,7 @@ def renumberings(part: View, fields: Mapping[str, Field]) -> dict[str, Array]:
     return tables
 
 
-def renumbered(table: Array, values: Array) -> Array:
+def renumber(table: Array, values: Array) -> Array:
     """What is no class, such as -1 for a missing label or 255 for ignored pixels, stays."""
     is_class = (values >= 0) & (values < len(table))
     return np.where(is_class, table[np.where(is_class, values, 0)], values)

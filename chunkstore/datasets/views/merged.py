@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from chunkstore.core import PICTURE_ROLES, Indices, StoreError, is_oversized
+from chunkstore.core import IMAGE_ROLES, Indices, StoreError, is_oversized
 from chunkstore.fields import FixedColumn, Table, retry_images
 from chunkstore.pixels import read_windows
 from chunkstore.storage import merge_readers
@@ -19,7 +19,7 @@ class MergedField(NamedTuple):
     ) -> Any:
         """If the read fails, `read_apart` repeats it store by store, so that the error names the store and samples."""
         field = self.column.field
-        if lazy and field.role in PICTURE_ROLES and field.shape:
+        if lazy and field.role in IMAGE_ROLES and field.shape:
             source = self.column.images(rows, check)
             return retry_images(
                 self.column, source, rows, lambda numbers, *box: read_windows(read_apart()[numbers], *box), watch

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from chunkstore.core import ORIGINAL_SIZE, PICTURE_ROLES, DataError, Field, Indices, UsageError, listing, traits_of
+from chunkstore.core import IMAGE_ROLES, ORIGINAL_SIZE, DataError, Field, Indices, UsageError, listing, metadata_of
 from chunkstore.datasets.opening import FieldChoice, chosen_fields
 from chunkstore.datasets.shapes import read_shapes
 from chunkstore.datasets.view import Derived, Keeping, ReadProfile, View
@@ -24,8 +24,8 @@ from chunkstore.transforms import (
     check_fill,
     cut_windows,
     extent_of,
-    forms_of,
-    taken,
+    specs_of,
+    take_rows,
     window_fields,
 )
 
@@ -36,8 +36,8 @@ VALUE_TRANSFORMS = (ChannelsFirst, Clip, Normalize, Standardize)
 def lazy_batch(view: View, indices: Indices, check: bool | None = None) -> Batch:
     """A batch whose images are not read yet. A sample that is asked for several times is read once."""
     distinct, rows = np.unique(indices, return_inverse=True)
-    columns = {name: taken(column, rows) for name, column in view.read(distinct, check, lazy=True).items()}
-    return Batch.of(columns, forms_of(view.fields), view.in_store(indices), np.arange(len(indices)), BatchRng.fresh())
+    columns = {name: take_rows(column, rows) for name, column in view.read(distinct, check, lazy=True).items()}
+    return Batch.of(columns, specs_of(view.fields), view.in_store(indices), np.arange(len(indices)), BatchRng.fresh())
 
 
 def cut_region(batch: Batch, region: Any, first: Sequence[Transform]) -> None:
@@ -83,7 +83,7 @@ class Tiles(Derived):
             raise UsageError(f"overlap must be a share of a window, from 0 to less than 1, not {overlap!r}")
         if clash := [name for name in (SAMPLE, START) if name in whole.fields]:
             raise UsageError(f"there is a field {clash[0]!r} already; rename it with fields")
-        roles = {name: field.role for name, field in whole.fields.items() if field.role in PICTURE_ROLES}
+        roles = {name: field.role for name, field in whole.fields.items() if field.role in IMAGE_ROLES}
         if not isinstance(check_fill(fill, by_channel=True), Mapping):
             fill = {name: fill for name, role in roles.items() if role == "image"}
         if unknown := fill.keys() - roles.keys():
@@ -130,7 +130,7 @@ class Tiles(Derived):
             math.prod(size or longest.get(axis, 1) for axis, size in zip(field.axes, field.shape, strict=True))
             * np.dtype(field.dtype).itemsize
             for field in self.fields.values()
-            if field.role in PICTURE_ROLES and field.axes
+            if field.role in IMAGE_ROLES and field.axes
         ]
         return self._whole.costs._replace(sample_bytes=max(1, sum(sizes)), decodes=True)
 
@@ -148,14 +148,14 @@ class Tiles(Derived):
         columns: dict[str, Any] = {SAMPLE: samples, START: starts}
         if len(indices) and any(name not in columns for name in self._names.values()):
             batch = lazy_batch(self._whole, samples, check)
-            if any(form.role == "image" for form in batch.forms.values()):
+            if any(spec.role == "image" for spec in batch.specs.values()):
                 size = dict(zip(self.axes, self.size.tolist(), strict=True))
                 fill = {name: value for name, value in self._fill.items() if name in batch.columns}
                 cut_windows(batch, dict(zip(self.axes, starts.T, strict=True)), size, fill, self._first)
             columns |= batch.columns
         return {name: _stack_or_list(columns.get(old, []), self.fields[name]) for name, old in self._names.items()}
 
-    def narrowed(self, fields: FieldChoice | None, preload: bool, among: Indices | None = None) -> View:
+    def narrow(self, fields: FieldChoice | None, preload: bool, among: Indices | None = None) -> View:
         names = {name: name for name in self.fields} if fields is None else chosen_fields(fields)
         if unknown := [old for old in names.values() if old not in self.fields]:
             raise UsageError(f"the tiles have no field {unknown[0]!r}; they have {listing(map(repr, self.fields), 20)}")
@@ -164,14 +164,14 @@ class Tiles(Derived):
         moving = [stored[name] for name in wanted & stored.keys() if _follows_image(stored[name])]
         if moving and not any(field.role == "image" for field in moving):  # Geometry needs one to go by.
             wanted.add(next(name for name, field in stored.items() if field.role == "image"))
-        if any(traits_of(field).frame == "original" for field in moving):
+        if any(metadata_of(field).frame == "original" for field in moving):
             wanted.add(ORIGINAL_SIZE)
-        if any(traits_of(field).geometry == "area" for field in moving):  # It goes by what is left of its object.
+        if any(metadata_of(field).geometry == "area" for field in moving):  # It goes by what is left of its object.
             wanted |= {
-                name for name, field in stored.items() if _follows_image(field) and field.role not in PICTURE_ROLES
+                name for name, field in stored.items() if _follows_image(field) and field.role not in IMAGE_ROLES
             }
         kept = [name for name in stored if name in wanted] or None
-        tiles = self._over(self._whole.narrowed(kept, preload, None if among is None else self._sources(among)))
+        tiles = self._over(self._whole.narrow(kept, preload, None if among is None else self._sources(among)))
         tiles.fields = {new: self.fields[old] for new, old in names.items()}
         tiles._names = {new: self._names[old] for new, old in names.items()}
         return tiles
@@ -185,7 +185,7 @@ class Tiles(Derived):
 
 def _follows_image(field: Field) -> bool:
     has_frames = field.role is None and "T" in (field.axes or "")
-    return field.role not in (None, "other") or bool(traits_of(field).geometry) or has_frames
+    return field.role not in (None, "other") or bool(metadata_of(field).geometry) or has_frames
 
 
 def _stack_or_list(column: Any, field: Field) -> Any:

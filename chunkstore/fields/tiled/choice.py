@@ -7,17 +7,17 @@ from dataclasses import replace
 import numpy as np
 
 from chunkstore.core import (
+    IMAGE_ROLES,
     MAX_SAMPLE_BYTES,
-    PICTURE_ROLES,
     Field,
     Indices,
     Shape,
     UsageError,
     byte_size,
     is_oversized,
+    metadata_of,
     piece_values,
     shape_text,
-    traits_of,
     varies,
     with_defaults,
 )
@@ -34,7 +34,7 @@ HELD_SHARE = 1 / 8  # Of the limit for one read. A resampled scan of this size c
 
 
 def _holds_images(field: Field) -> bool:
-    return field.role in PICTURE_ROLES and len(field.shape) > 1
+    return field.role in IMAGE_ROLES and len(field.shape) > 1
 
 
 def may_be_tiled(field: Field) -> bool:
@@ -47,7 +47,7 @@ def assign_tile(fields: Mapping[str, Field], sizes: Shape) -> dict[str, Field]:
     The sizes may leave out its channels, which then stay whole, and its time, which is then cut into single frames.
     """
     images = {name: with_defaults(name, field) for name, field in fields.items()}
-    images = {name: field for name, field in images.items() if field.role in PICTURE_ROLES}
+    images = {name: field for name, field in images.items() if field.role in IMAGE_ROLES}
     if not images:
         raise UsageError("--tile finds no image or mask to apply to; name one with --image")
     axes = min(images.values(), key=lambda field: field.role == "mask").axes or ""
@@ -105,7 +105,7 @@ def choose_tiles(
 def _may_be_oversized(field: Field, sizes: Indices) -> bool:
     """Whether an image may be too large for one read, or may have been before --spacing made it smaller."""
     size = sizes.prod(axis=1, dtype=float).max() * np.dtype(field.dtype).itemsize
-    return bool(size > MAX_SAMPLE_BYTES * (HELD_SHARE if traits_of(field).regridded else 1))
+    return bool(size > MAX_SAMPLE_BYTES * (HELD_SHARE if metadata_of(field).regridded else 1))
 
 
 def _image_sizes(field: Field, shapes: Sequence[Shape]) -> Indices:

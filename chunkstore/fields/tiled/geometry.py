@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from chunkstore.core import Array, Indices, Piecewise, Shape, piece_regions, piece_values
+from chunkstore.core import Array, Indices, LargeImage, Shape, piece_regions, piece_values
 
 CUT_BYTES = 4 * 1024 * 1024  # An image is cut this much at a time, so that it is never held twice.
 
@@ -15,7 +15,7 @@ def tile_counts(shapes: Indices, tile: Shape) -> Indices:
     return np.asarray(-(-shapes // np.array(tile)))
 
 
-def tiles_of(image: Array | Piecewise, tile: Shape, wanted: range | None = None) -> Iterator[Array]:
+def tiles_of(image: Array | LargeImage, tile: Shape, wanted: range | None = None) -> Iterator[Array]:
     """Runs of its tiles, in order. Only the pieces that hold the `wanted` ones are read."""
     stop = 0
     for region in piece_regions(image.shape, tile, piece_values(image.dtype)):

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from chunkstore.core import Decoding
+from chunkstore.formats.image_file import ImageFile
 from chunkstore.formats.jpeg.segments import (
     ADOBE,
     END_OF_SCAN,
@@ -20,7 +21,6 @@ from chunkstore.formats.jpeg.segments import (
     read_segments,
 )
 from chunkstore.formats.jpeg.walk import AC, Scan, scans_of
-from chunkstore.formats.picture import Picture
 from chunkstore.pixels import MARK
 
 INDEX_SHARE = 10  # An entry, with its offset, takes at most this fraction of its file.
@@ -32,7 +32,7 @@ DC_SIZES = range(12)
 COLOUR_SEGMENTS = {JFIF: (b"JFIF\0", 14), ADOBE: (b"Adobe", 12)}
 
 
-def index_jpeg(data: bytes, image: Picture, decoding: Decoding) -> bytes:
+def index_jpeg(data: bytes, image: ImageFile, decoding: Decoding) -> bytes:
     """Empty for a file that is not baseline, is too small to afford an index, or is changed by its decoding."""
     if decoding.indices or image.axes not in ("YX", "YXC") or image.dtype != np.uint8 or len(data) >= MAX_FILE_BYTES:
         return b""

@@ -20,7 +20,7 @@ from chunkstore.core import (
     default_axes,
     is_numeric,
     listing,
-    traits_of,
+    metadata_of,
     unpacking_of,
     with_packing,
 )
@@ -49,7 +49,7 @@ class _WholeArray(ImageSource):
         return row_pieces(self._reader, numbers, low, high)
 
 
-class HeldDecoder(RegionDecoder):
+class ArrayFileDecoder(RegionDecoder):
     _read: Callable[[Region], Any]
 
     def __init__(self, name: str, holder: IO[bytes] | str, indices: bool, unpack: bool = True) -> None:
@@ -63,7 +63,7 @@ class HeldDecoder(RegionDecoder):
         if self._unpacking:
             field, self.is_unpacked = self._unpacking.field, self._unpacking.rescales
         self.shape, self.dtype, self.axes = shape, np.dtype(field.dtype), default_axes(shape)
-        self.nodata, self.packing = field.nodata, traits_of(field).packing
+        self.nodata, self.packing = field.nodata, metadata_of(field).packing
         if len(shape) == 3 and min(shape[0], shape[2]) > MOST_COLOURS:
             self.axes, self.axes_in_doubt = "ZYX", may_end_in_channels(shape)
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from chunkstore.core import Array, Piecewise, Region, Shape, piece_values
+from chunkstore.core import Array, LargeImage, Region, Shape, piece_values
 from chunkstore.formats.volumes.extra import library
 
 DIRECTIONS = "RASLPI"  # Of the world's x, y and z, and then their opposites.
@@ -68,19 +68,19 @@ class VoxelGrid(NamedTuple):
         order = max(itertools.permutations(range(3)), key=lambda order: np.square(cosines[range(3), order]).sum())
         return Turn(order, tuple((cosines[range(3), order] < 0).tolist()))
 
-    def turned(self, turn: Turn) -> "VoxelGrid":
+    def turn(self, turn: Turn) -> "VoxelGrid":
         affine, shape = self.affine[:, [*turn.order, 3]], [self.shape[axis] for axis in turn.order]
         for axis in np.flatnonzero(turn.flips):
             affine[:, 3] += affine[:, axis] * (shape[axis] - 1)
             affine[:, axis] *= -1
         return VoxelGrid.of(shape, affine, self.known)
 
-    def oriented(self, code: str) -> "VoxelGrid":
+    def orient(self, code: str) -> "VoxelGrid":
         """`code` names where x, y and z point, as in RAS."""
         directions = np.hstack([np.eye(3), -np.eye(3)])[:, [DIRECTIONS.index(letter) for letter in code]]
-        return self.turned(self.turn_towards(directions))
+        return self.turn(self.turn_towards(directions))
 
-    def respaced(self, steps: Sequence[float]) -> "VoxelGrid":
+    def respace(self, steps: Sequence[float]) -> "VoxelGrid":
         """Voxels of exactly this size, as many as come closest to the extent, about the same centre."""
         ratios = np.divide(steps, self.steps)
         shape = [max(1, round(size / ratio)) for size, ratio in zip(self.shape, ratios.tolist(), strict=True)]
@@ -88,7 +88,7 @@ class VoxelGrid(NamedTuple):
         change[:3, 3] = (np.subtract(self.shape, 1) - ratios * (np.array(shape, float) - 1)) / 2
         return VoxelGrid.of(shape, self.affine @ change, self.known)
 
-    def cropped(self, parts: Mapping[str, slice]) -> "VoxelGrid":
+    def crop(self, parts: Mapping[str, slice]) -> "VoxelGrid":
         """The grid of a region, which has a slice for each of its axes by letter."""
         x, y, z = (parts.get(axis, slice(0, 1)) for axis in "XYZ")
         affine = self.affine
@@ -112,7 +112,7 @@ class VoxelGrid(NamedTuple):
 
     def matches(self, other: "VoxelGrid") -> bool:
         """Whether flips and transpositions turn this grid into the other."""
-        return self.turned(self.turn_towards(other.affine[:3, :3])).coincides(other)
+        return self.turn(self.turn_towards(other.affine[:3, :3])).coincides(other)
 
     def relative_to(self, image: "VoxelGrid") -> "VoxelGrid":
         """The reading of this grid that best fits an image's. Tools that write masks may drop the unit or the sform."""
@@ -140,7 +140,7 @@ class VoxelGrid(NamedTuple):
         return tuple(sizes.get(axis, size) for axis, size in zip(axes, shape, strict=True))
 
 
-def regridded(
+def regrid(
     pixels: Array,
     axes: str,
     source: VoxelGrid,
@@ -155,11 +155,11 @@ def regridded(
     through the rounding of its shape has its edges repeated instead.
     """
     if "Z" not in axes:
-        return regridded(pixels[None], "Z" + axes, source, target, nearest, nodata, extend).squeeze(0)
+        return regrid(pixels[None], "Z" + axes, source, target, nearest, nodata, extend).squeeze(0)
     places, turn = [axes.index(axis) for axis in "XYZ"], source.turn_towards(target.affine[:3, :3])
     pixels = np.moveaxis(pixels, [places[axis] for axis in turn.order], places)
     pixels = np.flip(pixels, tuple(itertools.compress(places, turn.flips)))
-    if (source := source.turned(turn)).coincides(target):
+    if (source := source.turn(turn)).coincides(target):
         return np.ascontiguousarray(pixels)
     result = np.empty(target.shape_of(pixels.shape, axes), pixels.dtype)
     volumes, results = (np.moveaxis(each, places[::-1], (-3, -2, -1)) for each in (pixels, result))
@@ -171,25 +171,25 @@ def regridded(
 
 
 def regrid_pieces(
-    image: Piecewise, axes: str, source: VoxelGrid, target: VoxelGrid, nearest: bool, nodata: float | None = None
-) -> Piecewise:
+    image: LargeImage, axes: str, source: VoxelGrid, target: VoxelGrid, nearest: bool, nodata: float | None = None
+) -> LargeImage:
     """As `regridded`, for an image that is too large to hold. Each region reads only what lies under it."""
     if source.matches(target):  # The rounding in headers must not make a part of it look shifted.
-        target = source.turned(source.turn_towards(target.affine[:3, :3]))
+        target = source.turn(source.turn_towards(target.affine[:3, :3]))
 
     def read(region: Region) -> Array:
         parts = dict(zip(axes, region, strict=True))
-        under = parts | source.region_under(grid := target.cropped(parts))
+        under = parts | source.region_under(grid := target.crop(parts))
         needed, sizes = tuple(under[axis] for axis in axes), [part.stop - part.start for part in region]
         if math.prod(part.stop - part.start for part in needed) <= piece_values(image.dtype) or max(sizes) == 1:
-            return regridded(image[needed], axes, source.cropped(under), grid, nearest, nodata)
+            return regrid(image[needed], axes, source.crop(under), grid, nearest, nodata)
         # Slabs follow the order of a file, but thin ones cut through much of an oblique grid.
         at = next((at for at, size in enumerate(sizes) if size > THIN_SLAB), sizes.index(max(sizes)))
         middle = region[at].start + sizes[at] // 2
         halves = slice(region[at].start, middle), slice(middle, region[at].stop)
         return np.concatenate([read((*region[:at], half, *region[at + 1 :])) for half in halves], axis=at)
 
-    return Piecewise(target.shape_of(image.shape, axes), image.dtype, read)
+    return LargeImage(target.shape_of(image.shape, axes), image.dtype, read)
 
 
 def _resample(volume: Array, source: VoxelGrid, target: VoxelGrid, nearest: bool, nodata: float | None) -> Array:

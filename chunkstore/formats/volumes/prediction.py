@@ -11,7 +11,7 @@ import numpy as np
 
 from chunkstore.core import ORIGINAL_SIZE, Array, DataError, Shape, UsageError, as_numbers, shape_text
 from chunkstore.formats.decoder import MOST_COLOURS
-from chunkstore.formats.volumes.grid import SOURCE_AFFINE, SOURCE_SHAPE, Known, VoxelGrid, regridded
+from chunkstore.formats.volumes.grid import SOURCE_AFFINE, SOURCE_SHAPE, Known, VoxelGrid, regrid
 from chunkstore.formats.volumes.nifti import NIFTI_SUFFIXES, nifti_bytes
 from chunkstore.io import PathLike
 
@@ -59,7 +59,7 @@ def save_prediction(path: PathLike, prediction: Any, *, like: Mapping[str, Any])
     else:
         axes = ("T" if is_labels and values.shape == image_shape else "C") + axes
     if source:
-        values, affine = regridded(values, axes, grids[shape], source, is_labels, extend=True), source.affine
+        values, affine = regrid(values, axes, grids[shape], source, is_labels, extend=True), source.affine
     data = nifti_bytes(values, axes, affine)
     Path(name).write_bytes(gzip.compress(data, GZIP_LEVEL, mtime=0) if name.lower().endswith(".gz") else data)
 

@@ -62,7 +62,9 @@ def public_address(url: str) -> str:
 
 def may_choose_data(url: str) -> bool:
     """Whether a parameter that `public_address` leaves out may do more than grant access."""
-    return any(not (_PUBLIC_PARAMETER.match(f"{name}=") or _SECRET_NAME.search(name)) for name, _ in _unsigned(url))
+    return any(
+        not (_PUBLIC_PARAMETER.match(f"{name}=") or _SECRET_NAME.search(name)) for name, _ in _strip_signature(url)
+    )
 
 
 def public_options(options: Mapping[str, Any]) -> dict[str, Any]:
@@ -157,7 +159,7 @@ def secrets_of(url: str, options: Mapping[str, Any]) -> list[str]:
     return sorted(texts, key=len, reverse=True)
 
 
-def _unsigned(url: str) -> list[tuple[str, str]]:
+def _strip_signature(url: str) -> list[tuple[str, str]]:
     """The parameters, but for those of a signature."""
     query = parse_qsl(urlsplit(url).query, keep_blank_values=True, errors="surrogateescape")
     for signature in _SIGNING.keys() & {name.lower() for name, _ in query}:
@@ -169,4 +171,4 @@ def identity_of(url: str, options: Mapping[str, Any]) -> str:
     """All that chooses the bytes, and nothing that only grants access to them."""
     settings = [] if urlsplit(url).scheme.startswith("http") else [*_flat(options), *cloud_variables()]
     servers = sorted({str(value) for name, value in settings if _SERVER_NAME.search(name)})
-    return repr((shown_address(url).rstrip("/"), _unsigned(url), servers))
+    return repr((shown_address(url).rstrip("/"), _strip_signature(url), servers))

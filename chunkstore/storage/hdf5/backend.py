@@ -43,7 +43,7 @@ class Hdf5Backend(Backend):
         self._reopen: Callable[[], Any] = lambda: h5py.File(BlobStream(metadata), "r")
         self._stream = BlobStream(metadata)
         self.manifest_text = None
-        with self._translated():
+        with self._translate_errors():
             try:
                 self._file = h5py.File(self._stream, "r")
                 self.manifest_text = self._file.attrs.get(ATTRIBUTE)
@@ -57,7 +57,7 @@ class Hdf5Backend(Backend):
                 self._file = self._reopen()
 
     @contextlib.contextmanager
-    def _translated(self) -> Iterator[None]:
+    def _translate_errors(self) -> Iterator[None]:
         try:
             yield
         except H5PY_ERRORS as error:
@@ -74,15 +74,15 @@ class Hdf5Backend(Backend):
         self._file.close()
 
     def tree(self) -> list[Node]:
-        with self._translated():
+        with self._translate_errors():
             return list(walk(self._file, self._is_remote))
 
     def node(self, path: str) -> Node | None:
-        with self._translated():
+        with self._translate_errors():
             return describe(self._file, path, self._is_remote)
 
     def stored_bytes(self, path: str) -> int | None:
-        with self._translated():
+        with self._translate_errors():
             return int(self._file[path].id.get_storage_size())
 
     def versions(self, paths: Sequence[str]) -> tuple[Callable[[], Versions], Versions]:
@@ -95,12 +95,12 @@ class Hdf5Backend(Backend):
         return [self._version, *map(file_version, self._other_files(paths))].copy
 
     def _other_files(self, paths: Sequence[str]) -> list[str]:
-        with self._translated():
+        with self._translate_errors():
             files = {file for path in paths for file in source_files(self._file[path], self._is_remote)}
             return sorted(map(os.path.abspath, files - {self._file.filename}))
 
     def own_chunks(self, records: Sequence[ArrayRecord], manifest: Manifest) -> list[Chunks]:
-        with self._translated():
+        with self._translate_errors():
             return [self._own(record, manifest.addresses.get(record.path, [])) for record in records]
 
     def _own(self, record: ArrayRecord, pages: list[int]) -> Chunks:
@@ -108,10 +108,10 @@ class Hdf5Backend(Backend):
         if node.slow_reason or node.chunks != grid.chunks:
             return self._through_library(node, grid)
         dataset = self._file[record.path]
-        index = self._listed(dataset, grid, pages)
-        return DirectChunks(grid, index, codec_of(dataset)) if index else self._walked(node, dataset, grid)
+        index = self._list(dataset, grid, pages)
+        return DirectChunks(grid, index, codec_of(dataset)) if index else self._walk(node, dataset, grid)
 
-    def _listed(self, dataset: Any, grid: ChunkGrid, pages: list[int]) -> ChunkIndex | None:
+    def _list(self, dataset: Any, grid: ChunkGrid, pages: list[int]) -> ChunkIndex | None:
         """The store's own list of chunks, unless it disagrees with where HDF5 finds the first and the last."""
         index = ListedIndex(self._blob, self._metadata, pages, grid.count, self._is_remote)
         if not grid.count:
@@ -134,16 +134,16 @@ class Hdf5Backend(Backend):
 
     def foreign_chunks(self, node: Node) -> Chunks:
         grid = foreign_grid(node)
-        with self._translated():
+        with self._translate_errors():
             dataset = self._file[node.path]
             if node.slow_reason or not dataset.id.get_storage_size():
                 return self._through_library(node, foreign_grid(replace(node, slow_reason="it is not read directly")))
             if node.chunks:
-                return self._walked(node, dataset, grid, fill_of(dataset))
+                return self._walk(node, dataset, grid, fill_of(dataset))
             index = ContiguousIndex(self._blob, dataset.id.get_offset(), grid, self._is_remote)
             return DirectChunks(grid, index, codec_of(dataset))
 
-    def _walked(self, node: Node, dataset: Any, grid: ChunkGrid, fill: Any = None) -> Chunks:
+    def _walk(self, node: Node, dataset: Any, grid: ChunkGrid, fill: Any = None) -> Chunks:
         index, codec = WalkedIndex(self._blob, dataset, grid, self._is_remote), codec_of(dataset)
         if codec.steps and index.may_have_raw_edges:
             return self._through_library(node, grid)

@@ -11,7 +11,7 @@ import h5py
 import numpy as np
 from h5py._objects import phil
 
-from chunkstore.core import Indices, StoreError, native_attributes, uninterrupted
+from chunkstore.core import Indices, StoreError, native_attributes, run_uninterrupted
 from chunkstore.io import LocalFile, system
 from chunkstore.storage import codecs
 from chunkstore.storage.backend import Sink, in_the_way
@@ -42,7 +42,7 @@ class Hdf5Sink(Sink):
             work()
 
         # KeyboardInterrupt inside the file object's methods would leave HDF5 unable to close the file.
-        uninterrupted(with_file)
+        run_uninterrupted(with_file)
         self._journal.raise_failure()
 
     def _dataset(self, path: str) -> Any:

@@ -59,7 +59,7 @@ def source_files(dataset: Any, is_remote: bool, depth: int = 0) -> Iterator[str]
         if is_remote and (other := linked_file(dataset.file, path) if file_name == "." else file_name):
             raise SourceError(f"it is virtual, with a source in {other}, which works only on a local disk")
         try:
-            file = dataset.file if file_name == "." else open_by_path(_found(file_name, dataset.file))
+            file = dataset.file if file_name == "." else open_by_path(_locate(file_name, dataset.file))
             file_name = linked_file(file, path) or file_name
             yield from source_files(file[path], is_remote, depth + 1)
         except (*H5PY_ERRORS, AttributeError):
@@ -84,7 +84,7 @@ def _virtual_sources(dataset: Any) -> Iterator[tuple[str, str]]:
 
 def _exists(home: Any, file_name: str, path: str) -> bool:
     try:
-        return path in (home if file_name == "." else open_by_path(_found(file_name, home)))
+        return path in (home if file_name == "." else open_by_path(_locate(file_name, home)))
     except H5PY_ERRORS:
         return False
 
@@ -93,7 +93,7 @@ def _for_block(name: str, block: int) -> str:
     return re.sub("%[%b]", lambda match: "%" if match[0] == "%%" else str(block), name)
 
 
-def _found(file_name: str, home: Any) -> Path:
+def _locate(file_name: str, home: Any) -> Path:
     """As HDF5 searches: an absolute path, its prefix variable, the dataset's own folder, and the working one."""
     name, beside = Path(file_name), os.path.dirname(home.filename)
     prefixes = os.environ.get("HDF5_VDS_PREFIX", "").replace("${ORIGIN}", beside).split(os.pathsep)

@@ -42,14 +42,14 @@ class ZarrBackend(Backend):
         budget = process_budget("shards", SHARD_CACHE_BYTES)
         least = REMOTE_SHARD_BYTES if location.is_remote else SHARD_CACHE_BYTES // MAX_MAPPED_SHARDS
         self._shards: ShardCache = Cache(budget, lambda shard: max(least, shard[1].nbytes))
-        with self._translated():
+        with self._translate_errors():
             document = json.loads(root)
             self.manifest_text = (document.get("attributes") or {}).get(ATTRIBUTE)
         self._files = FollowingLocation(location)
         self._hierarchy = Hierarchy(self._files, root_name, document)
 
     @contextlib.contextmanager
-    def _translated(self) -> Iterator[None]:
+    def _translate_errors(self) -> Iterator[None]:
         try:
             yield
         except ChunkstoreError:
@@ -63,13 +63,13 @@ class ZarrBackend(Backend):
         pass  # Its files close with the last reader.
 
     def tree(self) -> list[Node]:
-        with self._translated():
+        with self._translate_errors():
             if not self._hierarchy.can_walk:
                 raise StoreError(f"{self._location.name} cannot be listed; name its arrays with fields={{NAME: PATH}}")
             return list(self._hierarchy.walk())
 
     def node(self, path: str) -> Node | None:
-        with self._translated():
+        with self._translate_errors():
             return self._hierarchy.node(path)
 
     def _array(self, path: str) -> ZarrArray:
@@ -109,7 +109,7 @@ class ZarrBackend(Backend):
 
     def may_continue(self, manifest: Manifest) -> bool:
         # A folder is copied file by file, so its chunks may still be the old ones when its manifest is not.
-        with self._translated():
+        with self._translate_errors():
             text = json.loads(self._location.read(self._root_name) or b"")["attributes"][ATTRIBUTE]
         now = manifests.parse(text, self._location.name)
         return manifest.digest in (now.digest, *now.earlier) or len(now.earlier) >= REMEMBERED_VERSIONS
@@ -141,7 +141,7 @@ class ZarrBackend(Backend):
         return DirectChunks(grid, index, layout.codec, layout.fill if last_shard_end is None else None)
 
     def _through_library(self, array: ZarrArray, grid: ChunkGrid) -> Chunks:
-        with self._translated():
+        with self._translate_errors():
             opened = self._hierarchy.library_array(array)
         run = self._location.through_library
         return LibraryChunks(grid, lambda region: np.asarray(run(lambda: opened[region])))

@@ -47,7 +47,7 @@ class FollowingLocation(Location):
     def follow(self, records: Iterable[ArrayRecord]) -> None:
         self._asides |= {record.path.split("/")[1]: aside_group(record)[1:] for record in records if record.crc_path}
 
-    def _found(self, find: Callable[[str], T | None], key: str) -> T | None:
+    def _locate(self, find: Callable[[str], T | None], key: str) -> T | None:
         usual, aside = find(key), self._asides.get(key.partition("/")[0])
         if aside is None or (usual is not None and self.is_remote):  # There, a second look is a second request.
             return usual
@@ -57,13 +57,13 @@ class FollowingLocation(Location):
         return find(key) if usual is None else usual
 
     def file(self, key: str = "") -> Blob | None:
-        return self._found(self._location.file, key)
+        return self._locate(self._location.file, key)
 
     def whole_file(self, key: str) -> Blob | None:
-        return self._found(self._location.whole_file, key)
+        return self._locate(self._location.whole_file, key)
 
     def version(self, key: str) -> Version | None:
-        return self._found(self._location.version, key)
+        return self._locate(self._location.version, key)
 
     def names(self, key: str, folders_only: bool = False) -> Iterable[str]:
         return self._location.names(key, folders_only)

@@ -40,12 +40,12 @@ def shard_path(root: Path, record: ArrayRecord, number: int) -> Path:
     return root.joinpath(record.path[1:], "c", str(number), *["0"] * (len(record.grid.shape) - 1))
 
 
-def _staged(path: Path) -> Path:
+def _stage(path: Path) -> Path:
     return path.with_name(path.name + STAGED)
 
 
 @contextlib.contextmanager
-def _opened(path: Path, flags: int) -> Iterator[int]:
+def _open(path: Path, flags: int) -> Iterator[int]:
     fd = os.open(path, flags | system.BINARY, 0o666)
     try:
         yield fd
@@ -56,12 +56,12 @@ def _opened(path: Path, flags: int) -> Iterator[int]:
 def replace_file(path: Path, data: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
-        with _opened(_staged(path), os.O_WRONLY | os.O_CREAT | os.O_TRUNC) as fd:
+        with _open(_stage(path), os.O_WRONLY | os.O_CREAT | os.O_TRUNC) as fd:
             system.write_at(fd, data, 0)
             os.fsync(fd)
-        os.replace(_staged(path), path)
+        os.replace(_stage(path), path)
     finally:
-        _staged(path).unlink(missing_ok=True)
+        _stage(path).unlink(missing_ok=True)
     system.sync_folder(path.parent)
 
 
@@ -73,7 +73,7 @@ class ShardWriter:
     """
 
     def __init__(self, path: Path, sharding: Sharding, kept: int = 0, committed_end: int | None = None) -> None:
-        self.path, self._target = path, _staged(path)
+        self.path, self._target = path, _stage(path)
         self._entries = np.full((sharding.count, 2), ABSENT)
         self._end = self._committed_end = self.size = 0
         copied: list[bytes] = []
@@ -97,13 +97,13 @@ class ShardWriter:
         self._entries[first : first + len(stored)] = np.stack([self._end + np.cumsum(sizes) - sizes, sizes], axis=1)
         # With an index at its end after every write, a shard that grows in place stays valid for other readers.
         data = b"".join([*stored, pack_index(self._entries)])
-        with _opened(self._target, os.O_WRONLY) as fd:
+        with _open(self._target, os.O_WRONLY) as fd:
             system.write_at(fd, data, self._end)
         self.size = self._end + len(data)
         self._end += int(sizes.sum())
 
     def commit(self) -> None:
-        with _opened(self._target, os.O_WRONLY) as fd:
+        with _open(self._target, os.O_WRONLY) as fd:
             os.fsync(fd)
         if self._target != self.path:
             os.replace(self._target, self.path)
@@ -225,7 +225,7 @@ class ZarrSink(Sink):
         number = -(-record.grid.count // sharding.count)
         if number:
             last = shard_path(self._root, record, number - 1)
-            _staged(last).unlink(missing_ok=True)
+            _stage(last).unlink(missing_ok=True)
             if not last.exists():
                 raise DamageError(f"{last} is missing")
             blob = LocalFile(str(last), os.open(last, os.O_RDONLY | system.BINARY))

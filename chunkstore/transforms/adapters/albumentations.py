@@ -21,7 +21,7 @@ from chunkstore.transforms.adapters.targets import (
     is_mirrored,
     probes,
 )
-from chunkstore.transforms.engine.places import are_inside
+from chunkstore.transforms.engine.annotations import are_inside
 from chunkstore.transforms.engine.sample import Sample
 
 # The library's name for an array, by whether it is a mask and by its axes besides Y, X and C.

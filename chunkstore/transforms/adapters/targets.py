@@ -9,10 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from chunkstore.core import PICTURE_ROLES, Array, DataError, UsageError
-from chunkstore.transforms.engine.batch import Batch
-from chunkstore.transforms.engine.pipeline import BuiltIn, Step
-from chunkstore.transforms.engine.places import (
+from chunkstore.core import IMAGE_ROLES, Array, DataError, UsageError
+from chunkstore.transforms.engine.annotations import (
     COORDINATE_ROLES,
     GRID_KINDS,
     Move,
@@ -27,8 +25,10 @@ from chunkstore.transforms.engine.places import (
     mirror_order,
     move_fields,
 )
+from chunkstore.transforms.engine.batch import Batch
+from chunkstore.transforms.engine.pipeline import BuiltIn, Step
 from chunkstore.transforms.engine.sample import Sample
-from chunkstore.transforms.engine.scene import SpatialFields, picture_axes
+from chunkstore.transforms.engine.spatial import SpatialFields, find_image_axes
 from chunkstore.transforms.objects import drop_objects, group_object_fields
 
 # Extra keypoints, as shares of the image. Where they end up shows what has been done to it.
@@ -135,20 +135,20 @@ class Targets:
     def __init__(self, sample: Sample, moves: bool, per_object: Collection[str] = ()) -> None:
         """Unless the library `moves` pixels, it is given only the images and masks."""
         batch = Batch.of_sample(sample)
-        batch.make_arrays(PICTURE_ROLES)
-        forms = self._forms = batch.forms
+        batch.make_arrays(IMAGE_ROLES)
+        specs = self._specs = batch.specs
         self.rasters = {
-            name: Raster(np.asarray(batch.columns[name][0]), axes) for name, axes in picture_axes(forms).items()
+            name: Raster(np.asarray(batch.columns[name][0]), axes) for name, axes in find_image_axes(specs).items()
         }
         self.extent = self._current_extent()
         movers = SpatialFields(batch).movers if moves else []
         self._values = dict(sample) | {name: raster.pixels for name, raster in self.rasters.items()}
         self._values |= {name: batch.materialize(name)[0] for name in movers}
-        self._boxes = [name for name in movers if forms[name].role == "boxes"]
+        self._boxes = [name for name in movers if specs[name].role == "boxes"]
         self._points = {
-            name: as_points(name, np.asarray(self._values[name])) for name in movers if forms[name].role == "keypoints"
+            name: as_points(name, np.asarray(self._values[name])) for name in movers if specs[name].role == "keypoints"
         }
-        self.followers = [name for name in movers if forms[name].role not in COORDINATE_ROLES]
+        self.followers = [name for name in movers if specs[name].role not in COORDINATE_ROLES]
         self._per_object = [name for name in per_object if name in sample]
 
     def _current_extent(self) -> Array:
@@ -157,7 +157,7 @@ class Targets:
 
     def is_mask(self, name: str) -> bool:
         """A target, such as depth, is passed as a mask too, since the libraries change the values of all else."""
-        return self._forms[name].role != "image"
+        return self._specs[name].role != "image"
 
     def corners(self) -> Array | None:
         """Left, top, right and bottom of every box."""
@@ -175,30 +175,30 @@ class Targets:
 
     def put_raster(self, name: str, raster: Raster) -> None:
         """Takes back an image or a mask, with its axes in their old order. A new channel axis comes last."""
-        before, form = self.rasters[name], self._forms[name]
+        before, spec = self.rasters[name], self._specs[name]
         if not raster.keeps_order:
             raster = raster.along(before.axes if "C" in before.axes else before.axes + "C")
         pixels = raster.pixels.astype(before.pixels.dtype, copy=False) if self.is_mask(name) else raster.pixels
         self._values[name] = np.require(pixels, requirements=["C", "W"])
         if pixels.shape != before.pixels.shape or raster.axes != before.axes:
-            self._forms[name] = form._replace(shape=(None,) * pixels.ndim, axes=raster.axes)
+            self._specs[name] = spec._replace(shape=(None,) * pixels.ndim, axes=raster.axes)
         self.rasters[name] = raster
 
     def follow(self, steps: Sequence[FittedWarp]) -> None:
         """Moves the fields that the library cannot take, as it moved the images. Call `put_raster` first."""
-        columns, forms = {name: [value] for name, value in self._values.items()}, self._forms
+        columns, specs = {name: [value] for name, value in self._values.items()}, self._specs
         names, last = self.followers, self._current_extent()
         if not all(step.is_exact for step in steps):
             for name in names:
-                if kind_of(forms[name]) in GRID_KINDS:  # A warped image has none.
+                if kind_of(specs[name]) in GRID_KINDS:  # A warped image has none.
                     self._values[name] = np.full(np.shape(self._values[name]), np.nan)
-                elif kind_of(forms[name]) in ("polygons", "shapes"):
+                elif kind_of(specs[name]) in ("polygons", "shapes"):
                     raise cannot_move(name, UNEVEN_WARP)
-            names = [name for name in names if kind_of(forms[name]) not in GRID_KINDS]
+            names = [name for name in names if kind_of(specs[name]) not in GRID_KINDS]
         boxes = self._boxes[:1] if names else []  # An area goes by its box, but the library's are the ones to keep.
         for step, size in zip(steps, [*(step.old_size for step in steps[1:]), last], strict=False):
             move = Move(step.matrix[None], step.old_size[None], size[None], clips=True)
-            move_fields(names + boxes, columns, dict(forms), move)
+            move_fields(names + boxes, columns, dict(specs), move)
         self._values |= {name: by_row(columns[name])[0] for name in names}
 
     def put_points(self, moved: Array, changes_sides: bool) -> None:
@@ -210,7 +210,7 @@ class Targets:
             points[labelled, :2] = mine + HALF_PIXEL
             points[~(labelled & are_inside(points[:, :2], extent))] = 0
             if changes_sides:
-                points = points[mirror_order(name, self._forms[name], shape, None)]
+                points = points[mirror_order(name, self._specs[name], shape, None)]
             self._values[name] = points.reshape(shape)
 
     def put_boxes(self, corners: Array, numbers: Array, may_drop: bool) -> None:
@@ -226,10 +226,10 @@ class Targets:
             self._values[name] = boxes.reshape(before.shape)
             if (flags := f"{name}.visible") in self._values:
                 self._values[flags] = self._values[flags] & (self._values[name][..., 2:] > 0).all(axis=-1)
-        groups = group_object_fields(self._forms, self._per_object) if may_drop else {}
+        groups = group_object_fields(self._specs, self._per_object) if may_drop else {}
         for name in groups:
             if np.ndim(self._values[name]) == 2:
-                drop_objects([self._values], self._forms, groups, name, [np.unique(kept[name])])
+                drop_objects([self._values], self._specs, groups, name, [np.unique(kept[name])])
 
     def sample(self) -> Sample:
-        return Sample(self._values, self._forms)
+        return Sample(self._values, self._specs)

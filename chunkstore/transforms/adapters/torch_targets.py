@@ -11,7 +11,7 @@ from torchvision.transforms import v2
 
 from chunkstore.core import Array, UsageError
 from chunkstore.transforms.adapters.targets import HALF_PIXEL, PROBES, FittedWarp, check_range, probes
-from chunkstore.transforms.engine.places import are_inside
+from chunkstore.transforms.engine.annotations import are_inside
 from chunkstore.transforms.engine.sample import to_numpy
 
 _DRAWING = frozenset(

@@ -13,7 +13,7 @@ import numpy as np
 from chunkstore.core import Array, DataError, Indices, Shape, listing, shape_text
 from chunkstore.pixels import Allocate, LazyImages, PixelPlan, allocate, read_images, render
 from chunkstore.transforms.engine.rng import BatchRng
-from chunkstore.transforms.engine.sample import VIEW_AXES, Form, Sample, as_array
+from chunkstore.transforms.engine.sample import VIEW_AXES, FieldSpec, Sample, as_array
 
 UNNUMBERED = -1  # The number of a sample that a transform was called on directly.
 
@@ -50,7 +50,7 @@ class Batch:
     """
 
     columns: dict[str, Any]
-    forms: dict[str, Form]
+    specs: dict[str, FieldSpec]
     numbers: Indices  # Of the samples in their store, for error messages.
     positions: Indices  # In the epoch.
     rng: BatchRng
@@ -62,14 +62,19 @@ class Batch:
 
     @classmethod
     def of(
-        cls, columns: Mapping[str, Any], forms: Mapping[str, Form], numbers: Indices, positions: Indices, rng: BatchRng
+        cls,
+        columns: Mapping[str, Any],
+        specs: Mapping[str, FieldSpec],
+        numbers: Indices,
+        positions: Indices,
+        rng: BatchRng,
     ) -> Self:
-        return cls(dict(columns), dict(forms), numbers, positions, rng, np.zeros_like(positions))
+        return cls(dict(columns), dict(specs), numbers, positions, rng, np.zeros_like(positions))
 
     @classmethod
     def of_sample(cls, sample: Sample, rng: np.random.Generator | None = None) -> Self:
         columns, position = {name: [value] for name, value in sample.items()}, np.zeros(1, np.int64)
-        return cls.of(columns, sample.forms, position + UNNUMBERED, position, BatchRng(0, rng))
+        return cls.of(columns, sample.specs, position + UNNUMBERED, position, BatchRng(0, rng))
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -87,7 +92,7 @@ class Batch:
         """The column as an array or a list."""
         column = self.columns[name]
         if isinstance(column, LazyImages):
-            column = read_images(column, self.forms[name].shape or (), allocate)
+            column = read_images(column, self.specs[name].shape or (), allocate)
         elif isinstance(column, PixelPlan):
             column = render(column, allocate)
         elif isinstance(column, Objects):
@@ -101,90 +106,90 @@ class Batch:
 
     def make_arrays(self, roles: Collection[str]) -> None:
         """Converts fields in these roles to arrays, where a user's function has left lists or Pillow images."""
-        for name, form in self.forms.items():
-            if form.shape is None and form.role in roles:
-                arrays, forms = zip(*(as_array(name, each, form) for each in self.columns[name]), strict=True)
-                if len(set(forms)) > 1:
+        for name, spec in self.specs.items():
+            if spec.shape is None and spec.role in roles:
+                arrays, specs = zip(*(as_array(name, each, spec) for each in self.columns[name]), strict=True)
+                if len(set(specs)) > 1:
                     raise DataError("the samples differ in their axes")
-                self.columns[name], self.forms[name] = list(arrays), forms[0]
+                self.columns[name], self.specs[name] = list(arrays), specs[0]
 
     def part(self, rows: slice) -> Self:
         """Some rows of a batch that holds no plan."""
-        return self._at(rows, {name: column[rows] for name, column in self.columns.items()}, self.forms)
+        return self._at(rows, {name: column[rows] for name, column in self.columns.items()}, self.specs)
 
-    def _at(self, rows: slice | Indices, columns: dict[str, Any], forms: Mapping[str, Form]) -> Self:
+    def _at(self, rows: slice | Indices, columns: dict[str, Any], specs: Mapping[str, FieldSpec]) -> Self:
         numbers, positions, views = self.numbers[rows], self.positions[rows], self.views[rows]
-        return type(self)(columns, dict(forms), numbers, positions, self.rng, views, self.turn, self.bucket)
+        return type(self)(columns, dict(specs), numbers, positions, self.rng, views, self.turn, self.bucket)
 
     def repeat(self, count: int) -> None:
         """Give each row `count` rows, which share no value."""
         rows = np.repeat(np.arange(len(self)), count)
         for name, column in self.columns.items():
-            self.columns[name] = taken(column if isinstance(column, LazyImages) else self.materialize(name), rows)
+            self.columns[name] = take_rows(column if isinstance(column, LazyImages) else self.materialize(name), rows)
         self.views = self.views[rows] * count + np.tile(np.arange(count), len(self))
         self.numbers, self.positions = self.numbers[rows], self.positions[rows]
 
     def samples(self) -> list[Sample]:
-        forms = {name: self.forms[name] for name in self.columns}
-        rows = zip(*self.columns.values(), strict=True) if forms else [()] * len(self)
-        return [Sample(zip(forms, row, strict=True), forms) for row in rows]
+        specs = {name: self.specs[name] for name in self.columns}
+        rows = zip(*self.columns.values(), strict=True) if specs else [()] * len(self)
+        return [Sample(zip(specs, row, strict=True), specs) for row in rows]
 
     def regroup(self, samples: Iterable[Sample]) -> Iterator[Self]:
-        """Makes batches of its samples after a function has run. A new one begins wherever their forms differ."""
+        """Makes batches of its samples after a function has run. A new one begins wherever their specs differ."""
         start = 0
-        for forms, group in itertools.groupby(samples, operator.attrgetter("forms")):
+        for specs, group in itertools.groupby(samples, operator.attrgetter("specs")):
             alike = list(group)
-            columns = {name: [sample[name] for sample in alike] for name in forms}
-            yield self._at(slice(start, start + len(alike)), columns, forms)
+            columns = {name: [sample[name] for sample in alike] for name in specs}
+            yield self._at(slice(start, start + len(alike)), columns, specs)
             start += len(alike)
 
 
-def taken(column: Any, rows: Indices) -> Any:
+def take_rows(column: Any, rows: Indices) -> Any:
     """These rows of a column that holds no plan. Those that repeat share no value."""
     if isinstance(column, list):
         return [copy.deepcopy(column[row]) for row in rows.tolist()]
     return column[rows]
 
 
-def joined(batches: Sequence[Batch]) -> Batch:
+def join_batches(batches: Sequence[Batch]) -> Batch:
     """Joins materialized batches into one."""
     first, *others = batches
     if not others:
         return first
-    forms = dict(first.forms)
+    specs = dict(first.specs)
     for batch in others:
-        if odd := sorted(map(repr, batch.forms.keys() ^ forms.keys())):
+        if odd := sorted(map(repr, batch.specs.keys() ^ specs.keys())):
             pair = f"{first.numbers[0]} and {batch.numbers[0]}"
             raise DataError(f"after the transforms, only one of samples {pair} has {listing(odd)}")
-        forms |= {name: form for name, form in batch.forms.items() if form.shape is None or None in form.shape}
-    columns = {name: [value for batch in batches for value in batch.columns[name]] for name in forms}
+        specs |= {name: spec for name, spec in batch.specs.items() if spec.shape is None or None in spec.shape}
+    columns = {name: [value for batch in batches for value in batch.columns[name]] for name in specs}
     numbers, positions, views = np.hstack([(each.numbers, each.positions, each.views) for each in batches])
-    return Batch(columns, forms, numbers, positions, first.rng, views, first.turn, first.bucket)
+    return Batch(columns, specs, numbers, positions, first.rng, views, first.turn, first.bucket)
 
 
 def fold_views(batch: Batch, counts: Sequence[int], stored: Iterable[str]) -> Batch:
     """Stacks the rows of each sample's views along new axes. A stored label, which they share, gains none."""
     total, stored = math.prod(counts), set(stored)
     result = batch.part(slice(None, None, total))
-    for name, form in batch.forms.items():
+    for name, spec in batch.specs.items():
         column = batch.columns[name]
-        if not has_views(name, form, stored):
-            check_shared(name, taken(column, np.arange(len(column)) // total * total), column)
+        if not has_views(name, spec, stored):
+            check_shared(name, take_rows(column, np.arange(len(column)) // total * total), column)
             result.columns[name] = result.columns[name].copy()
-        elif form.shape is None:
+        elif spec.shape is None:
             result.columns[name] = [column[start : start + total] for start in range(0, len(column), total)]
         else:
             result.columns[name] = _stack_views(name, column, counts)
-            letters = [letter for letter in VIEW_AXES + "ABDEFGH" if letter not in (form.axes or "")][: len(counts)]
-            result.forms[name] = form._replace(
-                shape=(*counts, *form.shape), axes=form.axes and "".join(letters) + form.axes
+            letters = [letter for letter in VIEW_AXES + "ABDEFGH" if letter not in (spec.axes or "")][: len(counts)]
+            result.specs[name] = spec._replace(
+                shape=(*counts, *spec.shape), axes=spec.axes and "".join(letters) + spec.axes
             )
     return result
 
 
-def has_views(name: str, form: Form, stored: Collection[str]) -> bool:
+def has_views(name: str, spec: FieldSpec, stored: Collection[str]) -> bool:
     """Whether each view of a sample has its own value."""
-    is_spatial = form.role not in (None, "other") or bool(form.traits.geometry) or name.endswith(".visible")
+    is_spatial = spec.role not in (None, "other") or bool(spec.metadata.geometry) or name.endswith(".visible")
     return is_spatial or name not in stored
 
 

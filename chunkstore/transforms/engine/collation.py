@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from chunkstore.core import PICTURE_ROLES, Array, DataError, Indices, UsageError, cast, listing, shape_text
-from chunkstore.transforms.engine.sample import Form, is_bfloat16, to_numpy
+from chunkstore.core import IMAGE_ROLES, Array, DataError, Indices, UsageError, cast, listing, shape_text
+from chunkstore.transforms.engine.sample import FieldSpec, is_bfloat16, to_numpy
 
 POLICIES = ("error", "list", "pad")
 
@@ -20,7 +20,7 @@ def check_policy(ragged: Ragged) -> None:
 
 
 def collate(
-    columns: Mapping[str, Any], forms: Mapping[str, Form], indices: Indices, ragged: Ragged, fill: Any = None
+    columns: Mapping[str, Any], specs: Mapping[str, FieldSpec], indices: Indices, ragged: Ragged, fill: Any = None
 ) -> dict[str, Any]:
     """Each column is a list of values, or an array that has them stacked already."""
     by_name = {} if isinstance(ragged, str) else ragged
@@ -29,7 +29,7 @@ def collate(
             raise UsageError(f"{option} names {listing(unknown)}; the fields are {listing(map(repr, columns), 20)}")
     batch = {}
     for name, values in columns.items():
-        shape = forms[name].shape
+        shape = specs[name].shape
         # The per-object flags of a crop go the way of their boxes.
         chosen = by_name.get(name) or by_name.get(name.removesuffix(".visible"))
         policy = ragged if isinstance(ragged, str) else chosen or "error"
@@ -39,7 +39,7 @@ def collate(
         arrays = list(map(to_numpy, values))
         odd = next((position for position, array in enumerate(arrays) if array.shape != arrays[0].shape), None)
         if policy == "error" and odd is not None:
-            raise _shape_mismatch_error(name, forms[name], indices[[0, odd]].tolist(), [arrays[0], arrays[odd]])
+            raise _shape_mismatch_error(name, specs[name], indices[[0, odd]].tolist(), [arrays[0], arrays[odd]])
         if policy == "error" or (odd is None and None not in shape and not chosen):
             batch[name] = np.stack(arrays)
         elif policy == "list":
@@ -47,17 +47,17 @@ def collate(
         else:
             if f"{name}.shape" in columns:
                 raise DataError(f"padding {name!r} would hide the field '{name}.shape'; rename that with fields")
-            batch[name], batch[f"{name}.shape"] = _pad(name, arrays, forms[name], fill)
+            batch[name], batch[f"{name}.shape"] = _pad(name, arrays, specs[name], fill)
     return batch
 
 
-def _shape_mismatch_error(name: str, form: Form, indices: list[int], arrays: list[Array]) -> DataError:
+def _shape_mismatch_error(name: str, spec: FieldSpec, indices: list[int], arrays: list[Array]) -> DataError:
     found = " and ".join(
         f"sample {index} is {shape_text(array.shape)}" for index, array in zip(indices, arrays, strict=True)
     )
     resize = (
         "transforms=[Resize((height, width))] or a crop"
-        if form.role in PICTURE_ROLES
+        if spec.role in IMAGE_ROLES
         else "a transform (Resize suits only images)"
     )
     return DataError(
@@ -66,18 +66,18 @@ def _shape_mismatch_error(name: str, form: Form, indices: list[int], arrays: lis
     )
 
 
-def _pad(name: str, arrays: list[Array], form: Form, fill: Any) -> tuple[Array, Indices]:
+def _pad(name: str, arrays: list[Array], spec: FieldSpec, fill: Any) -> tuple[Array, Indices]:
     if len({array.ndim for array in arrays}) > 1:
         raise DataError(
             f'field {name!r} has different numbers of dimensions, so it cannot be padded; pass ragged="list"'
         )
     shapes = np.array([array.shape for array in arrays], np.int64)
     dtype = np.result_type(*{array.dtype for array in arrays})
-    takes_fill = form.role in PICTURE_ROLES and not form.is_instances
+    takes_fill = spec.role in IMAGE_ROLES and not spec.is_instances
     value = fill.get(name) if isinstance(fill, Mapping) else fill if takes_fill else None
     if value is None:
-        value = -1 if form.is_class_index else 0
-    if form.is_class_index and dtype.kind == "u" and value < 0:
+        value = -1 if spec.is_class_index else 0
+    if spec.is_class_index and dtype.kind == "u" and value < 0:
         dtype = np.dtype(np.int64)
     padded = np.full((len(arrays), *shapes.max(axis=0)), fill_for(value, name, dtype) if value else 0, dtype)
     for position, array in enumerate(arrays):

@@ -9,8 +9,8 @@ import numpy as np
 
 from chunkstore.core import DataError, Field, StoreError, UsageError, with_context
 from chunkstore.pixels import Allocate, LazyImages, PixelPlan, allocate
-from chunkstore.transforms.engine.batch import UNNUMBERED, Batch, fold_views, joined
-from chunkstore.transforms.engine.sample import Form, Sample, Transform
+from chunkstore.transforms.engine.batch import UNNUMBERED, Batch, fold_views, join_batches
+from chunkstore.transforms.engine.sample import FieldSpec, Sample, Transform
 
 Pacer = Callable[[Iterator[Sample]], Iterator[Sample]]  # Wraps the calls of users' functions, to time or stop them.
 
@@ -19,11 +19,11 @@ class FieldType(NamedTuple):
     """What is known of a field of numbers before any sample is read."""
 
     dtype: np.dtype[Any]
-    form: Form
+    spec: FieldSpec
 
     @property
     def channels(self) -> int | None:
-        return self.form.sizes.get("C", 1) if self.form.axes else None
+        return self.spec.sizes.get("C", 1) if self.spec.axes else None
 
 
 def _name_errors(method: Callable[..., Any]) -> Callable[..., Any]:
@@ -41,7 +41,7 @@ def _name_errors(method: Callable[..., Any]) -> Callable[..., Any]:
 
 
 class BuiltIn:
-    """A transform of ours. It works on a whole batch, by adding to the plans of its images and updating its forms."""
+    """A transform of ours. It works on a whole batch, by adding to the plans of its images and updating its specs."""
 
     _mixes = False  # Whether a sample's result depends on the others of its batch.
     _can_skip_rows = False  # Whether it heeds `Batch.applies_to`.
@@ -55,10 +55,10 @@ class BuiltIn:
         """Refuses a field that it cannot take, as soon as a loader is built. Returns what the field becomes."""
         return field
 
-    def _accept_plan(self, name: str, plan: PixelPlan, form: Form) -> None:
+    def _accept_plan(self, name: str, plan: PixelPlan, spec: FieldSpec) -> None:
         """The same check for a batch, whose images may differ in their channels."""
         for channels in set(plan.sizes("C").tolist()):
-            self._accept(name, FieldType(plan.final_dtype, form._replace(shape=(channels,), axes="C")))
+            self._accept(name, FieldType(plan.final_dtype, spec._replace(shape=(channels,), axes="C")))
 
     def _add_to(self, batch: Batch) -> None:
         raise NotImplementedError
@@ -151,13 +151,13 @@ class Pipeline:
         """Refuses fields that a built-in cannot take. Nothing is known of the fields after the first function."""
         for name, field in fields.items():
             if not isinstance(field.dtype, str):
-                self.accept(name, FieldType(field.dtype, Form.of_field(field)))
+                self.accept(name, FieldType(field.dtype, FieldSpec.of_field(field)))
 
     def accept(self, name: str, field: FieldType) -> None:
         for step in itertools.takewhile(lambda step: isinstance(step, BuiltIn), self.steps):
             field = _name_errors(type(step)._accept)(step, name, field)
 
-    def begun(self, batch: Batch, allocate: Allocate = allocate) -> list[Batch]:
+    def begin(self, batch: Batch, allocate: Allocate = allocate) -> list[Batch]:
         """Runs the built-ins that come first, which does all the reading."""
         return _run_built_ins(self._head, batch, allocate)
 
@@ -167,19 +167,19 @@ class Pipeline:
             transform._add_to(batch)
         return sum(map(_planned_bytes, batch.columns.values()))
 
-    def finished(self, batches: list[Batch], stored: Iterable[str], pace: Pacer = iter) -> list[Batch]:
+    def finish(self, batches: list[Batch], stored: Iterable[str], pace: Pacer = iter) -> list[Batch]:
         """Runs the remaining steps on what `begun` returned. `stored` names the fields as they were read."""
         for stage in self._stages:
             if isinstance(stage[0], BuiltIn):
-                batches = [joined(batches)] if stage[0]._mixes else batches
+                batches = [join_batches(batches)] if stage[0]._mixes else batches
                 batches = [each for batch in batches for each in _run_built_ins(stage, batch)]
             else:
                 batches = [each for batch in batches for each in batch.regroup(pace(_run_functions(stage, batch)))]
-        return [fold_views(joined(batches), self._views, stored)] if self._views else batches
+        return [fold_views(join_batches(batches), self._views, stored)] if self._views else batches
 
     def samples(self, batch: Batch) -> list[Sample]:
         self.check_unmixed()
-        return [each for done in self.finished(self.begun(batch), batch.forms) for each in done.samples()]
+        return [each for done in self.finish(self.begin(batch), batch.specs) for each in done.samples()]
 
     def apply(self, values: Mapping[str, Any], rng: np.random.Generator) -> Sample:
         """Transforms one sample, drawing from `rng`."""

@@ -7,17 +7,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from chunkstore.core import (
-    NO_TRAITS,
-    PICTURE_ROLES,
+    IMAGE_ROLES,
+    NO_METADATA,
     Array,
     DataError,
     Field,
+    FieldMetadata,
     Shape,
-    Traits,
     as_numbers,
     default_axes,
     default_role,
-    traits_of,
+    metadata_of,
 )
 
 Transform = Callable[[dict[str, Any], np.random.Generator], Mapping[str, Any]]
@@ -27,42 +27,44 @@ VIEW_AXES = "VUW"  # The letters that `Views` gives its axes.
 WHOLE_FRAME = "whole"  # The frame of a tile's polygons, which are in the pixels of the image that it was cut from.
 
 
-class Form(NamedTuple):
+class FieldSpec(NamedTuple):
     """What transforms and batching need to know of a value. Unlike a `Field`, it is cheap to make for each sample."""
 
     shape: tuple[int | None, ...] | None  # None along an axis that may vary; None altogether for text and JSON.
     role: str | None = None
     axes: str | None = None
     is_class_index: bool = False
-    traits: Traits = NO_TRAITS
+    metadata: FieldMetadata = NO_METADATA
     nodata: float | None = None
     is_left_behind: bool = False  # Whether it holds coordinates, and geometry has moved the images without it.
     class_count: int = 0
 
     @classmethod
-    def of_field(cls, field: Field) -> "Form":
-        is_class_index = field.classes is not None and field.role not in PICTURE_ROLES
-        shape, traits = None if isinstance(field.dtype, str) else field.shape, traits_of(field)
-        is_left_behind, class_count = traits.frame == WHOLE_FRAME, len(field.classes or ())
-        return cls(shape, field.role, field.axes, is_class_index, traits, field.nodata, is_left_behind, class_count)
+    def of_field(cls, field: Field) -> "FieldSpec":
+        is_class_index = field.classes is not None and field.role not in IMAGE_ROLES
+        shape, metadata = None if isinstance(field.dtype, str) else field.shape, metadata_of(field)
+        is_left_behind, class_count = metadata.frame == WHOLE_FRAME, len(field.classes or ())
+        return cls(shape, field.role, field.axes, is_class_index, metadata, field.nodata, is_left_behind, class_count)
 
     @classmethod
-    def of_value(cls, name: str, value: Any, before: "Form | None" = None, old_shape: Shape | None = None) -> "Form":
-        """The form of a value that a user's function made or reshaped. Its sizes may differ between samples."""
+    def of_value(
+        cls, name: str, value: Any, before: "FieldSpec | None" = None, old_shape: Shape | None = None
+    ) -> "FieldSpec":
+        """The spec of a value that a user's function made or reshaped. Its sizes may differ between samples."""
         shape = getattr(value, "shape", () if isinstance(value, int | float | complex) else None)
         if shape is None:
-            form = before or cls(None, default_role(name))
+            spec = before or cls(None, default_role(name))
             if isinstance(value, list | tuple):
                 is_flat = not value or np.isscalar(value[0])  # Then it is no image, whatever its name.
-                role = None if is_flat and before is None and form.role in PICTURE_ROLES else form.role
-                return form._replace(shape=None, role=role, is_class_index=False)
-            role = form.role if hasattr(type(value), "__array_interface__") else None  # As Pillow's images have.
-            return cls(None, role, traits=form.traits, is_left_behind=form.is_left_behind)
+                role = None if is_flat and before is None and spec.role in IMAGE_ROLES else spec.role
+                return spec._replace(shape=None, role=role, is_class_index=False)
+            role = spec.role if hasattr(type(value), "__array_interface__") else None  # As Pillow's images have.
+            return cls(None, role, metadata=spec.metadata, is_left_behind=spec.is_left_behind)
         role = before.role if before else None
         if role is None and shape and (before is None or before.shape is None):
             role = default_role(name)
         axes = before.axes if before and before.axes and len(before.axes) == len(shape) else None
-        if role in PICTURE_ROLES:
+        if role in IMAGE_ROLES:
             axes = _axes_after(axes, tuple(old_shape), tuple(shape)) if axes and old_shape else default_axes(shape)
         return (before or cls(None))._replace(shape=(None,) * len(shape), role=role, axes=axes)
 
@@ -71,7 +73,7 @@ class Form(NamedTuple):
         """The shape of an image, by axis."""
         return dict(zip(self.axes or "", self.shape or (), strict=True))
 
-    def with_sizes(self, sizes: Mapping[str, int | None]) -> "Form":
+    def with_sizes(self, sizes: Mapping[str, int | None]) -> "FieldSpec":
         return self._replace(shape=tuple(sizes.get(axis, old) for axis, old in self.sizes.items()))
 
     @property
@@ -99,17 +101,17 @@ def to_numpy(value: Any) -> Array:
     return np.asarray(value)
 
 
-def as_array(name: str, value: Any, form: Form) -> tuple[Array, Form]:
+def as_array(name: str, value: Any, spec: FieldSpec) -> tuple[Array, FieldSpec]:
     """Converts an image or coordinates that a user's function has left as a list or a Pillow image."""
     try:
         array = as_numbers(value)
     except DataError as error:
-        raise DataError(f"field {name!r} has the role {form.role!r}, but {error}") from None
-    if form.role == "boxes" and array.shape == (0,):
+        raise DataError(f"field {name!r} has the role {spec.role!r}, but {error}") from None
+    if spec.role == "boxes" and array.shape == (0,):
         array = array.reshape(0, 4)
-    axes = form.axes if len(form.axes or "") == array.ndim else None
-    axes = axes or (default_axes(array.shape) if form.role in PICTURE_ROLES else None)
-    return array, form._replace(shape=(None,) * array.ndim, axes=axes)
+    axes = spec.axes if len(spec.axes or "") == array.ndim else None
+    axes = axes or (default_axes(array.shape) if spec.role in IMAGE_ROLES else None)
+    return array, spec._replace(shape=(None,) * array.ndim, axes=axes)
 
 
 def _axes_after(axes: str, old: Shape, new: Shape) -> str | None:
@@ -134,55 +136,55 @@ def _states_axes(value: Any) -> bool:
     return hasattr(value[0], "shape") and isinstance(value[1], str) and "Y" in value[1] and "X" in value[1]
 
 
-def forms_of(fields: Mapping[str, Field]) -> dict[str, Form]:
-    return {name: Form.of_field(field) for name, field in fields.items()}
+def specs_of(fields: Mapping[str, Field]) -> dict[str, FieldSpec]:
+    return {name: FieldSpec.of_field(field) for name, field in fields.items()}
 
 
 class Sample(dict[str, Any]):
-    """The dict that a user's function gets. `forms` is shared between samples, so it is replaced and never changed."""
+    """The dict that a user's function gets. `specs` is shared between samples, so it is replaced and never changed."""
 
-    def __init__(self, values: Mapping[str, Any] | Iterable[tuple[str, Any]], forms: Mapping[str, Form]) -> None:
+    def __init__(self, values: Mapping[str, Any] | Iterable[tuple[str, Any]], specs: Mapping[str, FieldSpec]) -> None:
         super().__init__(values)
-        self.forms = forms
-        self._described = dict(self)  # The values that the forms describe, since a function may replace them.
+        self.specs = specs
+        self._described = dict(self)  # The values that the specs describe, since a function may replace them.
         self._shapes = [getattr(value, "shape", None) for value in self.values()]
 
     def copy(self) -> "Sample":
         return self.with_values(self)
 
     def with_values(self, values: Mapping[str, Any]) -> "Sample":
-        """A sample of what a user's function returned for this one, with forms that describe the new values."""
-        before = values if isinstance(values, Sample) else self  # A built-in transform returns its own forms.
+        """A sample of what a user's function returned for this one, with specs that describe the new values."""
+        before = values if isinstance(values, Sample) else self  # A built-in transform returns its own specs.
         stated = {name: value for name, value in values.items() if _states_axes(value)}
         if stated:
             values = {**values, **{name: array for name, (array, _) in stated.items()}}
-        after = Sample(values, before.forms)
-        if after._shapes != before._shapes or list(after) != list(before.forms):
-            old = dict(zip(before.forms, before._shapes, strict=True))
-            after.forms = {
+        after = Sample(values, before.specs)
+        if after._shapes != before._shapes or list(after) != list(before.specs):
+            old = dict(zip(before.specs, before._shapes, strict=True))
+            after.specs = {
                 name: before._form_of_new(name, after)
                 if name not in old
-                else before.forms[name]
+                else before.specs[name]
                 if old[name] == shape
-                else Form.of_value(name, value, before.forms[name], old[name])
+                else FieldSpec.of_value(name, value, before.specs[name], old[name])
                 for (name, value), shape in zip(after.items(), after._shapes, strict=True)
             }
         for name, (array, axes) in stated.items():
             if not len(axes) == len(set(axes)) == len(array.shape):
                 raise DataError(f"field {name!r} has {len(array.shape)} axes, so {axes!r} cannot be a letter for each")
-            after.forms = {**after.forms, name: after.forms[name]._replace(shape=(None,) * len(axes), axes=axes)}
+            after.specs = {**after.specs, name: after.specs[name]._replace(shape=(None,) * len(axes), axes=axes)}
         return after
 
-    def _form_of_new(self, name: str, after: "Sample") -> Form:
-        """A renamed field keeps its form. Integers that stand for class indices are padded like them, not with 0."""
-        value, form = after[name], Form.of_value(name, after[name])
-        gone = [each for each in self.forms if each not in after]
+    def _form_of_new(self, name: str, after: "Sample") -> FieldSpec:
+        """A renamed field keeps its spec. Integers that stand for class indices are padded like them, not with 0."""
+        value, spec = after[name], FieldSpec.of_value(name, after[name])
+        gone = [each for each in self.specs if each not in after]
         renamed = [each for each in gone if self._described[each] is value]
-        if form.shape and renamed and default_role(name) in (None, self.forms[renamed[0]].role):
-            return self.forms[renamed[0]]
-        if form.shape and not form.role and "int" in str(value.dtype):
-            for each, old in self.forms.items():
+        if spec.shape and renamed and default_role(name) in (None, self.specs[renamed[0]].role):
+            return self.specs[renamed[0]]
+        if spec.shape and not spec.role and "int" in str(value.dtype):
+            for each, old in self.specs.items():
                 is_related = each in gone or self._described[each] is value or CLASS_NAMES.search(name)
-                if is_related and old.is_class_index and len(old.shape or ()) == len(form.shape):
-                    return form._replace(is_class_index=True)
-        return form
+                if is_related and old.is_class_index and len(old.shape or ()) == len(spec.shape):
+                    return spec._replace(is_class_index=True)
+        return spec

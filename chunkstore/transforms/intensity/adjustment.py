@@ -8,7 +8,7 @@ from chunkstore.core import Array, DataError
 from chunkstore.pixels import PixelPlan
 from chunkstore.transforms.engine.batch import Batch
 from chunkstore.transforms.engine.pipeline import BuiltIn, FieldType
-from chunkstore.transforms.engine.scene import image_plans
+from chunkstore.transforms.engine.spatial import adjustable_plans
 
 
 class Adjustment(BuiltIn):
@@ -27,15 +27,15 @@ class Adjustment(BuiltIn):
 
     def _accept(self, name: str, field: FieldType) -> FieldType:
         requirement = "real numbers" if field.dtype.kind == "c" else self._requirement(field)
-        if field.form.role == "image" and requirement:
+        if field.spec.role == "image" and requirement:
             channels = "" if field.channels in (1, None) else f" with {field.channels} channels"
             raise DataError(f"field {name!r} is {field.dtype}{channels}, and {type(self).__name__} needs {requirement}")
         return super()._accept(name, field)
 
     def _add_to(self, batch: Batch) -> None:
         drawn, rows = batch.draw(self._draws + 1), batch.choose()
-        for number, (name, plan) in enumerate(image_plans(batch).items()):
-            self._accept_plan(name, plan, batch.forms[name])
+        for number, (name, plan) in enumerate(adjustable_plans(batch).items()):
+            self._accept_plan(name, plan, batch.specs[name])
             for step in self._make_steps(plan, rows, drawn[:-1], np.floor(drawn[-1] * 2**52) + number):
                 plan = plan.adjust(step) if step[:, 0].any() else plan
             batch.columns[name] = plan

@@ -4,18 +4,18 @@ import math
 
 import numpy as np
 
-from chunkstore.core import PICTURE_ROLES, Array, DataError, UsageError, listing, shape_text
+from chunkstore.core import IMAGE_ROLES, Array, DataError, UsageError, listing, shape_text
 from chunkstore.pixels import Painter
 from chunkstore.transforms.arguments import (
     LEAST_POSITIVE,
     parse_count,
     parse_number,
 )
+from chunkstore.transforms.engine.annotations import GRID_KINDS, kind_of
 from chunkstore.transforms.engine.batch import Batch
 from chunkstore.transforms.engine.pipeline import BuiltIn, FieldType
-from chunkstore.transforms.engine.places import GRID_KINDS, kind_of
-from chunkstore.transforms.engine.sample import Form, is_bfloat16
-from chunkstore.transforms.engine.scene import picture_axes
+from chunkstore.transforms.engine.sample import FieldSpec, is_bfloat16
+from chunkstore.transforms.engine.spatial import find_image_axes
 
 MAX_CLASSES = 2**24  # Each sample gets a share for every one.
 
@@ -27,33 +27,33 @@ class Mixing(BuiltIn):
         self._alpha = parse_number("alpha", alpha, LEAST_POSITIVE)
         self._num_classes = None if num_classes is None else parse_count("num_classes", num_classes, 1, MAX_CLASSES)
 
-    def _mix(self, images: Array, form: Form, weight: float, centre: Array) -> float:
+    def _mix(self, images: Array, spec: FieldSpec, weight: float, centre: Array) -> float:
         """Mixes the images in place, and returns the share of itself that each has kept."""
         raise NotImplementedError
 
     def _accept(self, name: str, field: FieldType) -> FieldType:
-        form, own = field.form, type(self).__name__
-        if form.role != "image" and (form.role in PICTURE_ROLES or kind_of(form) not in (None, *GRID_KINDS)):
+        spec, own = field.spec, type(self).__name__
+        if spec.role != "image" and (spec.role in IMAGE_ROLES or kind_of(spec) not in (None, *GRID_KINDS)):
             raise DataError(f"{own} mixes images and labels, and cannot mix field {name!r}; leave it out with fields")
-        if form.role == "image" and field.dtype.kind not in "iuf" and not is_bfloat16(field.dtype):
+        if spec.role == "image" and field.dtype.kind not in "iuf" and not is_bfloat16(field.dtype):
             raise DataError(f"field {name!r} is {field.dtype}, which {own} cannot mix; Cast it to floats first")
-        if name == "label" and form.shape == () and field.dtype.kind != "f":
-            self._count_classes(name, form)
+        if name == "label" and spec.shape == () and field.dtype.kind != "f":
+            self._count_classes(name, spec)
         return field
 
-    def _count_classes(self, name: str, form: Form) -> int:
-        if not (count := self._num_classes or form.class_count):
+    def _count_classes(self, name: str, spec: FieldSpec) -> int:
+        if not (count := self._num_classes or spec.class_count):
             raise UsageError(f"field {name!r} names no classes, so {type(self).__name__} needs num_classes")
         return count
 
     def _shares(self, batch: Batch, name: str) -> Array:
         """Class indices become one-hot. Anything else is shares, flags or measurements already."""
-        values, form = batch.materialize(name), batch.forms[name]
+        values, spec = batch.materialize(name), batch.specs[name]
         if len(set(map(np.shape, values))) > 1 or (labels := np.asarray(values)).dtype.kind not in "biuf":
             raise DataError(f"field {name!r} does not hold a class index, or as many numbers in each sample")
-        if labels.ndim > 1 or (labels.dtype.kind == "f" and not (form.is_class_index or self._num_classes)):
+        if labels.ndim > 1 or (labels.dtype.kind == "f" and not (spec.is_class_index or self._num_classes)):
             return labels if labels.dtype.kind == "f" else labels.astype(np.float32)
-        count = self._count_classes(name, form)
+        count = self._count_classes(name, spec)
         if (is_odd := ~np.isin(labels, np.arange(count))).any():
             raise DataError(
                 f"field {name!r} is {labels[is_odd][0]} in sample {batch.numbers[is_odd][0]}, and there are {count} "
@@ -62,23 +62,23 @@ class Mixing(BuiltIn):
         return np.asarray(labels[:, None] == np.arange(count), np.float32)
 
     def _add_to(self, batch: Batch) -> None:
-        forms = batch.forms
-        labels = ["label"] if "label" in forms else [name for name, form in forms.items() if form.is_class_index]
+        specs = batch.specs
+        labels = ["label"] if "label" in specs else [name for name, spec in specs.items() if spec.is_class_index]
         if len(labels) != 1:
             raise DataError(
-                f'none of {listing(map(repr, forms), 12)} is the one label; name it with fields={{"label": NAME, ...}}'
+                f'none of {listing(map(repr, specs), 12)} is the one label; name it with fields={{"label": NAME, ...}}'
             )
-        batch.make_arrays(PICTURE_ROLES)
-        for name in picture_axes(forms):
+        batch.make_arrays(IMAGE_ROLES)
+        for name in find_image_axes(specs):
             batch.columns[name] = _stack(name, batch.materialize(name))
-        for name, form in forms.items():
-            self._accept(name, FieldType(getattr(batch.columns[name], "dtype", np.dtype(float)), form))
+        for name, spec in specs.items():
+            self._accept(name, FieldType(getattr(batch.columns[name], "dtype", np.dtype(float)), spec))
         shares, rng = self._shares(batch, labels[0]), np.random.default_rng(int(batch.draw(1)[0, 0] * 2**53))
         if batch.choose().all():
             weight, centre = rng.beta(self._alpha, self._alpha), rng.random(2)
-            kept, *_ = [self._mix(batch.columns[name], forms[name], weight, centre) for name in picture_axes(forms)]
+            kept, *_ = [self._mix(batch.columns[name], specs[name], weight, centre) for name in find_image_axes(specs)]
             shares = kept * shares + (1 - kept) * np.roll(shares, 1, axis=0)
-        batch.columns[labels[0]], forms[labels[0]] = shares, Form(shares.shape[1:], "other")
+        batch.columns[labels[0]], specs[labels[0]] = shares, FieldSpec(shares.shape[1:], "other")
 
 
 def _stack(name: str, images: Array | list[Array]) -> Array:
@@ -104,9 +104,9 @@ class MixUp(Mixing):
     2
     """
 
-    def _mix(self, images: Array, form: Form, weight: float, centre: Array) -> float:
+    def _mix(self, images: Array, spec: FieldSpec, weight: float, centre: Array) -> float:
         values = images.astype(np.float32) if is_bfloat16(images.dtype) else images
-        Painter(values.dtype, "?", nodata=form.nodata).mix(values, weight)
+        Painter(values.dtype, "?", nodata=spec.nodata).mix(values, weight)
         if values is not images:
             images[...] = values
         return weight
@@ -128,10 +128,10 @@ class CutMix(Mixing):
     2
     """
 
-    def _mix(self, images: Array, form: Form, weight: float, centre: Array) -> float:
+    def _mix(self, images: Array, spec: FieldSpec, weight: float, centre: Array) -> float:
         box = [slice(None)] * images.ndim
         for axis, share in zip("YX", centre, strict=True):
-            length = images.shape[at := 1 + (form.axes or "").index(axis)]
+            length = images.shape[at := 1 + (spec.axes or "").index(axis)]
             middle, half = int(share * length), int(math.sqrt(1 - weight) / 2 * length)
             box[at] = slice(max(0, middle - half), middle + half)
         pasted = images[tuple(box)]

@@ -17,7 +17,7 @@ from chunkstore.transforms.arguments import (
 )
 from chunkstore.transforms.engine.batch import Batch
 from chunkstore.transforms.engine.pipeline import FieldType
-from chunkstore.transforms.engine.scene import Fill, Geometric, SpatialFields, image_plans
+from chunkstore.transforms.engine.spatial import Fill, Geometric, SpatialFields, adjustable_plans
 from chunkstore.transforms.intensity.adjustment import Adjustment, require_colour
 
 MAX_STEPS = 100
@@ -59,8 +59,8 @@ class Policy(Adjustment, Geometric):
 
     def _add_to(self, batch: Batch) -> None:
         fields = SpatialFields(batch)
-        for name, plan in image_plans(batch).items():
-            self._accept_plan(name, plan, batch.forms[name])
+        for name, plan in adjustable_plans(batch).items():
+            self._accept_plan(name, plan, batch.specs[name])
         for _ in range(self._num_ops):
             self._add_step(batch, fields)
 
@@ -78,7 +78,7 @@ class Policy(Adjustment, Geometric):
         adds = operations == Operation.ADD_BELOW
         colour[adds, 2], colour[adds, 3] = 128, amount[adds]
         # An image is warped while it is in the cache, as one of its steps. Masks and coordinates follow.
-        for name, plan in image_plans(batch).items():
+        for name, plan in adjustable_plans(batch).items():
             planar, fill = matrices[:, :2, [0, 1, 3]].reshape(-1, 6).T, fields.fill_of(name, self._fill)
             warp = make_step(rows, operations, *planar, RADII[self._filter], *np.broadcast_to(fill, 3))
             batch.columns[name] = plan.adjust(np.where((operations == Operation.WARP)[:, None], warp, colour))

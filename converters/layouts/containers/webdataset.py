@@ -106,7 +106,7 @@ def add(readings: Sequence[Reading], into: Samples) -> None:
     # A class may be called train, so only the folders of such tars tell their splits.
     named = [(entry, posixpath.dirname(name) if are_classes else name) for entry, name in found]
     for number, split in shards.with_splits(named, into):
-        archive = opened.get(number) or _opened(found[number][0], readings[0].source.given)
+        archive = opened.get(number) or _open(found[number][0], readings[0].source.given)
         listed.append((archive.whole, _samples(archive), split))
     fields = _image_fields(listed)
     if not fields:
@@ -131,7 +131,7 @@ def add(readings: Sequence[Reading], into: Samples) -> None:
         into.report.note(f"passed over members of the shards that are neither images nor labels ({kinds})")
 
 
-def _opened(entry: Entry, given: Input) -> Archive:
+def _open(entry: Entry, given: Input) -> Archive:
     """A tar in a folder, whose labels would be lost if it were a packed folder."""
     archive = open_archive(entry, given.scratch)
     samples = _samples(archive)

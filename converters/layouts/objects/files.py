@@ -7,7 +7,7 @@ from converters.inputs import Entry, Tree
 from converters.layouts.folder_names import are_splits, split_in
 from converters.layouts.samples import Samples
 from converters.layouts.splits import choose_splits
-from converters.report import counted
+from converters.report import count_text
 
 MAX_FILE_BYTES = 8 * 1024 * 1024  # Of one image's annotations: a hundred thousand boxes, or more than any has.
 PROBED_FILES = 20
@@ -33,7 +33,7 @@ def in_splits(tree: Tree, images: list[str], splits: dict[str, list[str]], into:
         shared.update(name for name in splits[split] if found.setdefault(name, split) != split)
     if shared:
         into.report.note(
-            f"several splits list {counted(len(shared), 'image')}, such as {Entry(tree, min(shared))}, which is "
+            f"several splits list {count_text(len(shared), 'image')}, such as {Entry(tree, min(shared))}, which is "
             f"stored once, in {found[min(shared)]!r}; --split gives any one split whole"
         )
     return {name: found[name] for name in images if name in found}

@@ -106,7 +106,7 @@ def _to_boxes(tree: Tree, read: Annotations, into: Samples) -> None:
         into.report.note(f"{tree}: left out {listing(unread)} within objects")
 
 
-def _paired(tree: Tree, images: list[str], read: Annotations, into: Samples) -> dict[str, str]:
+def _find_pairs(tree: Tree, images: list[str], read: Annotations, into: Samples) -> dict[str, str]:
     """For each image, its XML file. That is told by the file's own name first, since <filename> is often stale."""
     by_key: dict[str, list[str]] = {}
     for name in images:
@@ -150,7 +150,7 @@ def _wanted_set(tree: Tree, sets: dict[str, list[str]], split: str) -> list[str]
 
 def _published_splits(tree: Tree, images: list[str], sets: dict[str, list[str]], into: Samples) -> dict[str, list[str]]:
     """`trainval` keeps only the images that `train` and `val` lack. Lists for one class are no splits."""
-    splits = {key: _listed(tree, images, names, into) for key, names in sets.items() if split_in(key) == key}
+    splits = {key: _list(tree, images, names, into) for key, names in sets.items() if split_in(key) == key}
     if "trainval" in splits:
         both = splits.pop("trainval")
         others = {name for names in splits.values() for name in names}
@@ -158,7 +158,7 @@ def _published_splits(tree: Tree, images: list[str], sets: dict[str, list[str]],
     return {key: names for key, names in splits.items() if names}
 
 
-def _listed(tree: Tree, images: list[str], names: list[str], into: Samples, must_exist: bool = False) -> list[str]:
+def _list(tree: Tree, images: list[str], names: list[str], into: Samples, must_exist: bool = False) -> list[str]:
     """The images that the files `names` list."""
     by_key, listed = {_key(name): name for name in images}, set()
     for file in (Entry(tree, name) for name in names):
@@ -176,12 +176,12 @@ def _listed(tree: Tree, images: list[str], names: list[str], into: Samples, must
 
 def _add_source(source: Source, read: Annotations, into: Samples) -> None:
     tree, images, all_masks = source.tree, _images(source), _masks_by_key(source)
-    paired, sets = _paired(tree, images, read, into), _image_sets(source)
+    paired, sets = _find_pairs(tree, images, read, into), _image_sets(source)
     others = [Entry(tree, name) for name in sorted({*source.images}.difference(images, all_masks.values()))]
     splits = _published_splits(tree, images, sets, into) or by_folder(images)
     _keep_classes(tree, {name: read[file] for name, file in paired.items()}, splits, into)
     if is_listed := bool(sets) and into.options.split is not None:
-        images = _listed(tree, images, _wanted_set(tree, sets, into.options.split or ""), into, must_exist=True)
+        images = _list(tree, images, _wanted_set(tree, sets, into.options.split or ""), into, must_exist=True)
         splits = {into.options.split or "": images}
     labelled = [name for name in images if name in paired or (not read and _key(name) in all_masks)]
     kept = in_splits(tree, labelled, splits if sets else by_folder(labelled), into)

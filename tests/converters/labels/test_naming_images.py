@@ -20,7 +20,7 @@ def labels_of(path):
 
 @pytest.mark.parametrize("key", ["image_id", "ImageId", "img", "file", "left image"])
 @pytest.mark.parametrize("last", ["7", "7.0", "1"])
-def test_a_row_number_does_not_outvote_a_key_that_says_it_names_a_picture(source, tmp_path, key, last):
+def test_a_row_number_does_not_outvote_a_key_that_says_it_names_an_image(source, tmp_path, key, last):
     save_images(source, NUMBERED)
     point = ".0" * ("." in last)
     (source / "labels.csv").write_text(f"id,{key}\n0,2{point}\n1,0{point}\n2,1{point}\n3,{last}\n")

@@ -79,7 +79,7 @@ def test_a_declared_size_is_checked_in_any_type(document, converted, size):
 
 
 @pytest.mark.parametrize("box", [[math.nan, 0, 1, 1], [3, 1, -2, 1], [2, 1, 7, 3], [-2, 0, 3, 3], [0, 0, 1, math.inf]])
-def test_boxes_outside_their_picture_are_kept_and_counted(document, converted, caplog, box):
+def test_boxes_outside_their_image_are_kept_and_counted(document, converted, caplog, box):
     document["annotations"] += [{"id": n, "image_id": 2, "category_id": 1, "bbox": box} for n in (8, 9)]
     del document["images"][1]["width"]
     assert converted(document)[1]["boxes"][0].tolist() == pytest.approx(box, nan_ok=True)

@@ -186,7 +186,7 @@ def test_a_folder_of_yolo_labels_is_found_from_above(yolo, store_path, cli):
 
 
 @pytest.mark.parametrize("other", [np.zeros(2), np.zeros(5, "i4,f4")])
-def test_another_tools_file_is_converted_by_naming_its_pictures(tmp_path, store_path, cli, other):
+def test_another_tools_file_is_converted_by_naming_its_images(tmp_path, store_path, cli, other):
     pixels = np.arange(5 * 3 * 8 * 8).reshape(5, 3, 8, 8).astype(np.uint16)
     with h5py.File(theirs := tmp_path / "theirs.h5", "w") as file:
         file["X train"], file["y"], file["other"] = pixels, np.arange(5), other

@@ -13,7 +13,7 @@ from samples import assert_same, column, read_all, save_json, save_png, write
 
 import chunkstore
 from chunkstore import DataError, Field, UsageError
-from chunkstore.core import traits_of
+from chunkstore.core import metadata_of
 from chunkstore.transforms import CenterCrop, DropBoxes, InstanceMasks, RandomFlip
 from converters import convert
 
@@ -84,9 +84,9 @@ def test_real_keypoints_and_masks_follow_a_flip_and_a_crop(shared, store_path):
 def test_every_field_of_objects_is_marked_and_sides_are_paired(tiny, store_path):
     convert(tiny, store_path, rename={"keypoints": "joints"})
     fields = fields_of(store_path)
-    marked = {name for name, field in fields.items() if traits_of(field).per_object}
+    marked = {name for name, field in fields.items() if metadata_of(field).per_object}
     assert marked == set(fields) - {"image", "image_id", "path"}
-    assert (fields["joints"].role, traits_of(fields["joints"]).pairs) == ("keypoints", ((0, 2),))
+    assert (fields["joints"].role, metadata_of(fields["joints"]).pairs) == ("keypoints", ((0, 2),))
 
 
 @pytest.mark.parametrize("first", [None, {}, {"resize": (40, 40)}])
@@ -95,7 +95,7 @@ def test_resize_scales_points_polygons_run_lengths_and_areas(tiny, tmp_path, sto
         convert(tiny, tiny := tmp_path / "first.h5", **first)
     convert(tiny, store_path, resize=(10, 10))
     fields, (sample,) = fields_of(store_path), read_all(store_path)
-    assert (fields["keypoints"].role, traits_of(fields["keypoints"]).pairs) == ("keypoints", ((0, 2),))
+    assert (fields["keypoints"].role, metadata_of(fields["keypoints"]).pairs) == ("keypoints", ((0, 2),))
     assert sample["area"].tolist() == [8] * 3
     assert sample["keypoints"][0].tolist() == [2.5, 2, 2, 0, 0, 0, 7.5, 3, 1]
     polygon, packed, listed = sample["segmentation"]

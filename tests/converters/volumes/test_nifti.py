@@ -15,7 +15,7 @@ from scans import AFFINE, itk_resampled, nibabel, noise, save_nifti, sitk
 
 import chunkstore
 from chunkstore import DataError, UsageError
-from chunkstore.core import traits_of
+from chunkstore.core import metadata_of
 from chunkstore.formats import nifti_bytes
 from converters import convert, run
 
@@ -46,7 +46,7 @@ def test_real_files_read_as_in_nibabel(shared, source, store_path, caplog, name,
     np.testing.assert_allclose(sample["spacing"], image.header.get_zooms()[2::-1], 1e-6)
     with chunkstore.open(store_path) as dataset:
         assert dataset.fields["image"].axes == axes
-        assert [traits_of(dataset.fields[each]).geometry for each in ("affine", "spacing")] == ["affine", "spacing"]
+        assert [metadata_of(dataset.fields[each]).geometry for each in ("affine", "spacing")] == ["affine", "spacing"]
     assert not caplog.messages
 
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from chunkstore.core import (
+    IMAGE_ROLES,
     MAX_SAMPLE_BYTES,
-    PICTURE_ROLES,
     Array,
     DataError,
     Indices,
@@ -18,10 +18,7 @@ from chunkstore.core import (
     shape_text,
 )
 from chunkstore.pixels import PixelPlan, shapes_of
-from chunkstore.transforms.engine.batch import Batch
-from chunkstore.transforms.engine.collation import fill_for
-from chunkstore.transforms.engine.pipeline import BuiltIn, FieldType
-from chunkstore.transforms.engine.places import (
+from chunkstore.transforms.engine.annotations import (
     COORDINATE_ROLES,
     GRID_KINDS,
     Move,
@@ -33,35 +30,38 @@ from chunkstore.transforms.engine.places import (
     move_fields,
     swap_sides,
 )
-from chunkstore.transforms.engine.sample import Form
+from chunkstore.transforms.engine.batch import Batch
+from chunkstore.transforms.engine.collation import fill_for
+from chunkstore.transforms.engine.pipeline import BuiltIn, FieldType
+from chunkstore.transforms.engine.sample import FieldSpec
 
 ByAxis = Mapping[str, Any]  # For each axis, a number or an array with one for each row.
-Fill = Any  # A number or one for each channel, for every picture; or a map of those by field.
+Fill = Any  # A number or one for each channel, for every image; or a map of those by field.
 
 MAX_POSITION = 2**31  # The kernels count no further, in a warp.
 
 
-def picture_axes(forms: Mapping[str, Form]) -> dict[str, str]:
+def find_image_axes(specs: Mapping[str, FieldSpec]) -> dict[str, str]:
     """The axes of every image, mask and target. An image comes first."""
     found = {}
-    for name, form in forms.items():
-        if form.role in PICTURE_ROLES:
-            if form.axes is None or "Y" not in form.axes or "X" not in form.axes:
+    for name, spec in specs.items():
+        if spec.role in IMAGE_ROLES:
+            if spec.axes is None or "Y" not in spec.axes or "X" not in spec.axes:
                 raise DataError(
-                    f"the axes of field {name!r}, of shape {shape_text(form.shape or ())}, are not known; name them, "
+                    f"the axes of field {name!r}, of shape {shape_text(spec.shape or ())}, are not known; name them, "
                     f'as in open(..., axes={{"{name}": "ZYX"}}), and put a function that moves them after the built-ins'
                 )
-            found[name] = form.axes
-    if (image := next((name for name in found if forms[name].role == "image"), None)) is None:
-        names = listing(map(repr, forms), 12)
+            found[name] = spec.axes
+    if (image := next((name for name in found if specs[name].role == "image"), None)) is None:
+        names = listing(map(repr, specs), 12)
         raise DataError(f'none of {names} is an image; say which with open(..., roles={{NAME: "image"}})')
     return {image: found[image]} | found
 
 
 def _check_roles(batch: Batch, height: Indices, width: Indices) -> None:
     """Refuses an array that has the image's size and no role, since geometry would silently leave it behind."""
-    for name, form in batch.forms.items():
-        if form.role is None and len(form.shape or ()) > 1:
+    for name, spec in batch.specs.items():
+        if spec.role is None and len(spec.shape or ()) > 1:
             sizes = shapes_of(batch.columns[name]).T
             if ((sizes[:-1] == height) & (sizes[1:] == width)).any():
                 raise DataError(
@@ -70,13 +70,13 @@ def _check_roles(batch: Batch, height: Indices, width: Indices) -> None:
                 )
 
 
-def picture_plans(batch: Batch) -> dict[str, PixelPlan]:
+def plan_images(batch: Batch) -> dict[str, PixelPlan]:
     plans = {}
-    batch.make_arrays(PICTURE_ROLES)
-    for name, axes in picture_axes(batch.forms).items():
+    batch.make_arrays(IMAGE_ROLES)
+    for name, axes in find_image_axes(batch.specs).items():
         column = batch.columns[name]
         plans[name] = batch.columns[name] = (
-            column if isinstance(column, PixelPlan) else PixelPlan.of(column, axes, batch.forms[name].nodata)
+            column if isinstance(column, PixelPlan) else PixelPlan.of(column, axes, batch.specs[name].nodata)
         )
     if not batch.is_checked:
         image = next(iter(plans.values()))
@@ -85,14 +85,14 @@ def picture_plans(batch: Batch) -> dict[str, PixelPlan]:
     return plans
 
 
-def image_plans(batch: Batch) -> dict[str, PixelPlan]:
+def adjustable_plans(batch: Batch) -> dict[str, PixelPlan]:
     """The plans of the images, without those of masks and targets."""
-    return {name: plan for name, plan in picture_plans(batch).items() if batch.forms[name].role == "image"}
+    return {name: plan for name, plan in plan_images(batch).items() if batch.specs[name].role == "image"}
 
 
 def choose_fill(fill: Fill, name: str, field: FieldType) -> Array:
     """The fill for one field, in its dtype: one value, or one for each of its channels."""
-    is_exempt = field.form.is_instances or (field.form.role != "image" and np.ndim(fill))
+    is_exempt = field.spec.is_instances or (field.spec.role != "image" and np.ndim(fill))
     value = fill_for(fill.get(name, 0) if isinstance(fill, Mapping) else 0 if is_exempt else fill, name, field.dtype)
     if value.ndim and field.channels not in (None, len(value)):
         raise DataError(f"fill is for {len(value)} channels, and field {name!r} has {field.channels}")
@@ -106,8 +106,8 @@ class Geometric(BuiltIn):
     _fill: Fill = 0
 
     def _accept(self, name: str, field: FieldType) -> FieldType:
-        check_unconverted(name, field.form)
-        if field.form.role in PICTURE_ROLES:
+        check_unconverted(name, field.spec)
+        if field.spec.role in IMAGE_ROLES:
             choose_fill(self._fill, name, field)
         return field
 
@@ -116,8 +116,8 @@ class SpatialFields:
     """The images, masks and coordinates of a batch. Each method moves them all alike."""
 
     def __init__(self, batch: Batch) -> None:
-        self._batch, plans = batch, picture_plans(batch)
-        self._pictures = list(plans)
+        self._batch, plans = batch, plan_images(batch)
+        self._images = list(plans)
         self.extent: dict[str, Indices] = {}
         for plan in plans.values():
             if "T" in plan.axes:  # Fields need agree in time only if they are cut along it.
@@ -130,7 +130,7 @@ class SpatialFields:
         if not (self.extent["Y"].all() and self.extent["X"].all()):
             raise DataError("the image is empty")
         batch.make_arrays(COORDINATE_ROLES)
-        self.movers = find_movers(batch.columns, batch.forms, partial(self._sizes, {}))
+        self.movers = find_movers(batch.columns, batch.specs, partial(self._sizes, {}))
 
     def _sizes(self, changed: ByAxis) -> Indices:
         """The width and height of each row, with `changed` in place of the current ones."""
@@ -139,7 +139,7 @@ class SpatialFields:
 
     def _move_by(self, matrices: Array, size: ByAxis, clips: bool = False) -> None:
         move = Move(matrices, self._sizes({}), self._sizes(size), clips)
-        move_fields(self.movers, self._batch.columns, self._batch.forms, move)
+        move_fields(self.movers, self._batch.columns, self._batch.specs, move)
 
     def _move(self, scale: ByAxis, shift: ByAxis, size: ByAxis, clips: bool = False) -> None:
         if self.movers:
@@ -163,23 +163,23 @@ class SpatialFields:
             )
 
     def _record(self, sizes: ByAxis, is_random: bool = False) -> None:
-        """Updates the forms. Sizes that are given by row are fixed only if they follow from old sizes that were."""
+        """Updates the specs. Sizes that are given by row are fixed only if they follow from old sizes that were."""
         self.extent |= self._by_row(sizes)
-        for name in self._pictures:
-            form = self._batch.forms[name]
-            is_fixed = None not in (form.sizes["Y"], form.sizes["X"]) and self._batch.applies_to is None
+        for name in self._images:
+            spec = self._batch.specs[name]
+            is_fixed = None not in (spec.sizes["Y"], spec.sizes["X"]) and self._batch.applies_to is None
             fixed = [axis for axis in sizes if (is_fixed and not is_random) or np.ndim(sizes[axis]) == 0]
-            self._batch.forms[name] = form.with_sizes(dict.fromkeys(sizes) | {a: int(self.extent[a][0]) for a in fixed})
+            self._batch.specs[name] = spec.with_sizes(dict.fromkeys(sizes) | {a: int(self.extent[a][0]) for a in fixed})
 
     def crop(self, start: ByAxis, size: ByAxis, fill: Fill = 0, *, clips: bool = True) -> None:
-        """Whatever part of a window lies outside its picture is filled."""
+        """Whatever part of a window lies outside its image is filled."""
         batch = self._batch
         self.check_axes(size)
         start, size = (
             self._keep_skipped_rows(start, dict.fromkeys(start, 0)),
             self._keep_skipped_rows(size, self.extent),
         )
-        for name in self._pictures:
+        for name in self._images:
             plan: PixelPlan = batch.columns[name]
             value = self.fill_of(name, fill)
             starts, sizes = plan.along(start, np.zeros_like(plan.shapes)), plan.along(size, plan.shapes)
@@ -190,11 +190,11 @@ class SpatialFields:
         self._record(size)
 
     def check_axes(self, changed: Collection[str]) -> None:
-        image_axes = set(self._batch.columns[self._pictures[0]].axes)
+        image_axes = set(self._batch.columns[self._images[0]].axes)
         for axis in (axis for axis in "TZ" if axis in changed):
             if axis not in self.extent:
                 raise DataError(f"a size or a flip along {axis} needs an image with a {axis} axis")
-            for name in self._pictures:
+            for name in self._images:
                 plan = self._batch.columns[name]
                 if axis in plan.axes and (plan.sizes(axis) != self.extent[axis]).any():
                     raise DataError(f'field {name!r} and the image differ along {axis}; give one the role "other"')
@@ -208,7 +208,7 @@ class SpatialFields:
     def resize(self, size: ByAxis, filter: str, *, is_random: bool = False) -> None:
         self.check_axes(size)
         size = self._keep_skipped_rows(size, self.extent)
-        for name in self._pictures:
+        for name in self._images:
             plan: PixelPlan = self._batch.columns[name]
             self._check_limit(name, plan, sizes := plan.along(size, plan.shapes))
             self._batch.columns[name] = plan.resize(sizes, self._filter_for(name, filter))
@@ -216,9 +216,9 @@ class SpatialFields:
         self._record(size, is_random)
 
     def _filter_for(self, name: str, filter: str) -> str:
-        return "nearest" if self._batch.forms[name].role == "mask" else filter
+        return "nearest" if self._batch.specs[name].role == "mask" else filter
 
-    def warp(self, matrices: Array, filter: str, fill: Fill, roles: Collection[str] = PICTURE_ROLES) -> None:
+    def warp(self, matrices: Array, filter: str, fill: Fill, roles: Collection[str] = IMAGE_ROLES) -> None:
         """`matrices` are 4×4, from x, y, z in the result to the source. The caller warps images of other roles."""
         batch = self._batch
         matrices = np.where(batch.choose()[:, None, None], matrices, np.eye(4))
@@ -227,7 +227,7 @@ class SpatialFields:
         if not (np.abs(matrices) @ corners[..., None]).max() < MAX_POSITION:
             raise DataError("the warp takes the image out of all proportion; give it a milder scale or shear")
         is_needed = (matrices != np.eye(4)).any()
-        for name in (name for name in self._pictures if batch.forms[name].role in roles):
+        for name in (name for name in self._images if batch.specs[name].role in roles):
             value, own = self.fill_of(name, fill), self._filter_for(name, filter)
             if is_needed:
                 batch.columns[name] = batch.columns[name].warp(np.ascontiguousarray(matrices[:, :3]), own, value)
@@ -237,24 +237,24 @@ class SpatialFields:
     def check_tilt(self) -> None:
         """Refuses fields without depth, such as boxes, before a warp that turns about all three axes."""
         self.check_axes("Z")
-        forms = self._batch.forms
-        flat = [name for name in self._pictures if "Z" not in (forms[name].axes or "")]
-        if flat := flat + [name for name in self.movers if kind_of(forms[name]) not in GRID_KINDS]:
+        specs = self._batch.specs
+        flat = [name for name in self._images if "Z" not in (specs[name].axes or "")]
+        if flat := flat + [name for name in self.movers if kind_of(specs[name]) not in GRID_KINDS]:
             raise cannot_move(flat[0], "it has no depth, and so cannot turn about three axes")
 
     def fill_of(self, name: str, fill: Fill) -> Array:
-        form, plan = self._batch.forms[name], self._batch.columns[name]
-        if isinstance(fill, Mapping) and (unknown := fill.keys() - set(self._pictures)):
-            raise UsageError(f"fill names {min(unknown)!r}, and the pictures are {listing(map(repr, self._pictures))}")
+        spec, plan = self._batch.specs[name], self._batch.columns[name]
+        if isinstance(fill, Mapping) and (unknown := fill.keys() - set(self._images)):
+            raise UsageError(f"fill names {min(unknown)!r}, and the images are {listing(map(repr, self._images))}")
         for channels in set(plan.sizes("C").tolist()):
-            value = choose_fill(fill, name, FieldType(plan.final_dtype, form.with_sizes({"C": channels})))
+            value = choose_fill(fill, name, FieldType(plan.final_dtype, spec.with_sizes({"C": channels})))
         return value
 
     def flip(self, where: Mapping[str, Array]) -> None:
         """`where` has a flag for each row, for X, for Y and perhaps for Z."""
         self.check_axes(where)
         where = self._keep_skipped_rows(where, dict.fromkeys(where, False))
-        for name in self._pictures:
+        for name in self._images:
             plan = self._batch.columns[name]
             self._batch.columns[name] = plan.mirror(plan.along(where, np.zeros(plan.shapes.shape, bool)))
         if self.movers:
@@ -262,17 +262,17 @@ class SpatialFields:
             self._move(signs, {axis: where[axis] * self.extent[axis] for axis in where}, {})
 
     def swap_keypoints(self, where: Array, pairs: Pairs) -> None:
-        columns, forms = self._batch.columns, self._batch.forms
-        for name in (name for name in self.movers if forms[name].role == "keypoints"):
-            columns[name] = swap_sides(name, columns[name], forms[name], self._batch.choose(where), pairs)
+        columns, specs = self._batch.columns, self._batch.specs
+        for name in (name for name in self.movers if specs[name].role == "keypoints"):
+            columns[name] = swap_sides(name, columns[name], specs[name], self._batch.choose(where), pairs)
 
     def transpose(self, where: Array) -> None:
         """Swap Y and X in some rows."""
         where = self._batch.choose(where)
-        for name in self._pictures:
+        for name in self._images:
             self._batch.columns[name] = self._batch.columns[name].transpose(where)
-            if (form := self._batch.forms[name]).sizes["Y"] != form.sizes["X"]:
-                self._batch.forms[name] = form.with_sizes({"Y": None, "X": None})
+            if (spec := self._batch.specs[name]).sizes["Y"] != spec.sizes["X"]:
+                self._batch.specs[name] = spec.with_sizes({"Y": None, "X": None})
         height, width = self.extent["Y"], self.extent["X"]
         size = {"Y": np.where(where, width, height), "X": np.where(where, height, width)}
         self._move_by(np.where(where[:, None, None], np.eye(4)[[1, 0, 2, 3]], np.eye(4)), size)

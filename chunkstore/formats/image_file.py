@@ -13,7 +13,7 @@ from chunkstore.core import (
     Array,
     DataError,
     Decoding,
-    Piecewise,
+    LargeImage,
     Region,
     UsageError,
     byte_size,
@@ -41,7 +41,7 @@ def _run_decoder(step: Callable[..., T], *arguments: Any) -> T:
         raise DataError(f"it cannot be decoded: {error or type(error).__name__}") from error
 
 
-class Picture:
+class ImageFile:
     """Reads only the header until pixels are asked for. Any fault in the file is a `DataError`."""
 
     drops_channel = False  # Whether the mode leaves out what may be an alpha channel.
@@ -112,7 +112,7 @@ class Picture:
     def _grid(self, grid: VoxelGrid) -> VoxelGrid | None:
         """The file's grid, or None if --axes has renamed the axes that it describes."""
         if self._turn and self._turn[2]:
-            grid = grid.turned(Turn((1, 0, 2), (False, False, False)))
+            grid = grid.turn(Turn((1, 0, 2), (False, False, False)))
         own, named = ([axis for axis in axes or "" if axis in "ZYX"] for axes in (self.decoder.axes, self.axes))
         if own == named and grid.shape_of(self.shape, self.axes or "") == self.shape:
             return grid
@@ -136,7 +136,7 @@ class Picture:
             self.axes += "C"
 
     @classmethod
-    def of_bytes(cls, data: bytes, decoding: Decoding, dtype: Any = None) -> "Picture":
+    def of_bytes(cls, data: bytes, decoding: Decoding, dtype: Any = None) -> "ImageFile":
         return cls(io.BytesIO(data), decoding, dtype)
 
     @property
@@ -173,7 +173,7 @@ class Picture:
         if not (self._has_colours or decoder.is_lossy):
             return None
         if read:
-            regions = Piecewise(decoder.shape, decoder.dtype, read).regions(
+            regions = LargeImage(decoder.shape, decoder.dtype, read).regions(
                 whole_axis=-1 if self._has_colours else None
             )
             pieces: Iterable[Array] = (_run_decoder(read, region) for region in regions)
@@ -199,7 +199,7 @@ class Picture:
         if self._is_oversized and is_oversized(self.shape, self.dtype):
             raise DataError("it is too large to be changed as a whole; convert it as it is")
         if self._is_oversized:  # A mode or a dtype may have brought it within the limit.
-            return Piecewise(self.shape, self.dtype, self.piece).whole()
+            return LargeImage(self.shape, self.dtype, self.piece).whole()
         pixels = _run_decoder(self.decoder.pixels)
         if pixels.shape != self.decoder.shape:
             raise DataError(

@@ -24,16 +24,16 @@ from chunkstore.core import (
     implied_geometry,
     listing,
     shape_text,
-    with_traits,
+    with_metadata,
 )
 from chunkstore.transforms.engine import polygons
 from chunkstore.transforms.engine.batch import Objects
 from chunkstore.transforms.engine.polygons import Warp
-from chunkstore.transforms.engine.sample import WHOLE_FRAME, Form
+from chunkstore.transforms.engine.sample import WHOLE_FRAME, FieldSpec
 
 Pairs = Sequence[tuple[int, int]] | None
 Columns = dict[str, Any]
-Forms = dict[str, Form]
+Specs = dict[str, FieldSpec]
 
 COORDINATE_ROLES = ("boxes", "keypoints")
 TO_SOURCE = "to_source"  # The field that `TrackGeometry` adds, and its kind.
@@ -89,7 +89,7 @@ def gather_boxes(name: str, column: Any) -> Objects:
     return Objects.of(column, (4,))
 
 
-def _move_boxes(name: str, columns: Columns, forms: Forms, move: Move) -> Objects:
+def _move_boxes(name: str, columns: Columns, specs: Specs, move: Move) -> Objects:
     boxes = gather_boxes(name, columns[name])
     linear, shift = move.matrices[boxes.rows, :2, :2], move.matrices[boxes.rows, :2, 3]
     corners, sides = boxes.values[:, :2].astype(float), boxes.values[:, 2:].astype(float)
@@ -106,7 +106,7 @@ def _move_boxes(name: str, columns: Columns, forms: Forms, move: Move) -> Object
         if flags in columns:
             visible &= Objects.of(columns[flags], ()).values
         columns[flags] = Objects(visible, boxes.rows, [shape[:-1] for shape in boxes.shapes])
-        forms[flags] = Form((forms[name].shape or ())[:-1], "other")
+        specs[flags] = FieldSpec((specs[name].shape or ())[:-1], "other")
     return boxes._replace(values=cast_coordinates(name, np.hstack([low, sides]), boxes.values.dtype))
 
 
@@ -137,7 +137,7 @@ def _points(name: str, column: Any) -> Objects:
     return Objects.of(points, (widths.pop(),))._replace(shapes=list(map(np.shape, column)))
 
 
-def _move_keypoints(name: str, columns: Columns, forms: Forms, move: Move) -> Objects:
+def _move_keypoints(name: str, columns: Columns, specs: Specs, move: Move) -> Objects:
     points = _points(name, columns[name])
     xy = move.matrices[points.rows, :2, 3] + _multiply(move.matrices[points.rows, :2, :2], points.values[:, :2])
     kept = are_labelled(points.values) & (are_inside(xy, move.new_sizes[points.rows]) if move.clips else True)
@@ -145,14 +145,14 @@ def _move_keypoints(name: str, columns: Columns, forms: Forms, move: Move) -> Ob
     return points._replace(values=values.astype(points.values.dtype))
 
 
-def mirror_order(name: str, form: Form, shape: Shape, pairs: Pairs) -> Indices:
+def mirror_order(name: str, spec: FieldSpec, shape: Shape, pairs: Pairs) -> Indices:
     """For each point of one sample, the one whose place it takes when left becomes right."""
-    pairs = form.traits.pairs if pairs is None else pairs
+    pairs = spec.metadata.pairs if pairs is None else pairs
     order = np.arange(math.prod(shape) // (2 if shape[-1] == 2 else 3))
     if shape[-1] > 3 or len(shape) == 1:
         count = shape[-1] // 3
     else:  # A list of points whose length varies is of separate things, unless pairs say otherwise.
-        count = shape[-2] if pairs or len(shape) > 2 or (form.shape or (None,))[0] is not None else 1
+        count = shape[-2] if pairs or len(shape) > 2 or (spec.shape or (None,))[0] is not None else 1
     if pairs is None and count > 1:
         raise DataError(
             f"a flip must swap the left and right points of field {name!r}, and which those are is not known; "
@@ -168,15 +168,15 @@ def mirror_order(name: str, form: Form, shape: Shape, pairs: Pairs) -> Indices:
     return order
 
 
-def swap_sides(name: str, column: Any, form: Form, where: Array, pairs: Pairs) -> Objects:
+def swap_sides(name: str, column: Any, spec: FieldSpec, where: Array, pairs: Pairs) -> Objects:
     """Swaps the left and right keypoints in the rows that have been mirrored."""
     points = _points(name, column)
-    by_shape = {shape: mirror_order(name, form, shape, pairs) for shape in {*points.shapes}}
+    by_shape = {shape: mirror_order(name, spec, shape, pairs) for shape in {*points.shapes}}
     mirrored = np.concatenate([by_shape[shape] for shape in points.shapes]) + np.searchsorted(points.rows, points.rows)
     return points._replace(values=np.where(where[points.rows, None], points.values[mirrored], points.values))
 
 
-def _move_json(mover: Callable[[Any, Warp], Any], name: str, columns: Columns, forms: Forms, move: Move) -> list[Any]:
+def _move_json(mover: Callable[[Any, Warp], Any], name: str, columns: Columns, specs: Specs, move: Move) -> list[Any]:
     try:
         return list(map(mover, columns[name], move.warps()))
     except DataError as error:
@@ -190,12 +190,12 @@ def cannot_move(name: str, reason: object) -> DataError:
     )
 
 
-def _move_area(name: str, columns: Columns, forms: Forms, move: Move) -> Objects:
+def _move_area(name: str, columns: Columns, specs: Specs, move: Move) -> Objects:
     areas = Objects.of(columns[name], ())
     linear = move.matrices[areas.rows, :2, :2]
     factors = np.abs(linear[:, 0, 0] * linear[:, 1, 1] - linear[:, 0, 1] * linear[:, 1, 0])
     if move.clips and len(factors):
-        guides = {kind_of(form): columns[each] for each, form in reversed(forms.items())}  # The first of each kind.
+        guides = {kind_of(spec): columns[each] for each, spec in reversed(specs.items())}  # The first of each kind.
         segmentations, boxes = (by_row(guides.get(kind, [None] * len(areas.shapes))) for kind in ("polygons", "boxes"))
         rows = zip(map(math.prod, areas.shapes), segmentations, boxes, move.warps(), strict=True)
         factors *= [share for row in rows for share in _visible_shares(*row)]
@@ -227,13 +227,13 @@ def _to_old_indices(move: Move) -> Array:
     return inverse
 
 
-def _move_affine(name: str, columns: Columns, forms: Forms, move: Move) -> Objects:
+def _move_affine(name: str, columns: Columns, specs: Specs, move: Move) -> Objects:
     """An affine maps a voxel's x, y, z index to millimetres."""
     affines = Objects.of(columns[name], (4, 4))
     return affines._replace(values=cast_coordinates(name, affines.values @ _to_old_indices(move), affines.values.dtype))
 
 
-def _move_spacing(name: str, columns: Columns, forms: Forms, move: Move) -> Objects:
+def _move_spacing(name: str, columns: Columns, specs: Specs, move: Move) -> Objects:
     """The spacing is a voxel's size along Z, Y and X."""
     steps = Objects.of(columns[name], (3,))
     squares = _multiply(
@@ -242,7 +242,7 @@ def _move_spacing(name: str, columns: Columns, forms: Forms, move: Move) -> Obje
     return steps._replace(values=cast_coordinates(name, np.sqrt(squares)[:, ::-1], steps.values.dtype))
 
 
-def _move_to_source(name: str, columns: Columns, forms: Forms, move: Move) -> Objects:
+def _move_to_source(name: str, columns: Columns, specs: Specs, move: Move) -> Objects:
     """The matrix maps x, y in the result back to the source. It becomes NaN once x and y depend on z."""
     matrices, inverse = Objects.of(columns[name], (3, 3)), np.linalg.inv(move.matrices)
     inverse[inverse[:, :2, 2].any(axis=1)] = np.nan
@@ -250,7 +250,7 @@ def _move_to_source(name: str, columns: Columns, forms: Forms, move: Move) -> Ob
 
 
 # In the order in which they move: an area goes by its polygons and box as they were.
-MOVERS: dict[str, Callable[[str, Columns, Forms, Move], Any]] = {
+MOVERS: dict[str, Callable[[str, Columns, Specs, Move], Any]] = {
     "area": _move_area,
     "boxes": _move_boxes,
     "keypoints": _move_keypoints,
@@ -262,77 +262,77 @@ MOVERS: dict[str, Callable[[str, Columns, Forms, Move], Any]] = {
 }
 
 
-def kind_of(form: Form) -> str | None:
+def kind_of(spec: FieldSpec) -> str | None:
     """The field's key in `MOVERS`, if it moves. The role "other" stops that, except for affine and spacing."""
-    if form.role is None or form.traits.geometry in GRID_KINDS:
-        return form.traits.geometry
-    return form.role if form.role in COORDINATE_ROLES else None
+    if spec.role is None or spec.metadata.geometry in GRID_KINDS:
+        return spec.metadata.geometry
+    return spec.role if spec.role in COORDINATE_ROLES else None
 
 
-def check_unconverted(name: str, form: Form) -> None:
-    if form.traits.geometry == CONVERTED_BOXES:
+def check_unconverted(name: str, spec: FieldSpec) -> None:
+    if spec.metadata.geometry == CONVERTED_BOXES:
         raise UsageError(f"field {name!r} is no longer x, y, width, height; put one ConvertBoxes after this")
 
 
-def move_fields(names: Iterable[str], columns: Columns, forms: Forms, move: Move) -> None:
+def move_fields(names: Iterable[str], columns: Columns, specs: Specs, move: Move) -> None:
     """Moves the named columns, and may leave them as `Objects`."""
-    kinds = {name: kind_of(forms[name]) for name in names}
+    kinds = {name: kind_of(specs[name]) for name in names}
     for kind, mover in MOVERS.items():
         for name in (name for name in kinds if kinds[name] == kind):
-            columns[name] = mover(name, columns, forms, move)
+            columns[name] = mover(name, columns, specs, move)
 
 
 def move_values(name: str, field: Field, values: Any, move: Move) -> list[Any]:
     """Moves the values of one field, which has an item for each row."""
     columns = {name: values}
-    move_fields([name], columns, {name: Form.of_field(field)}, move)
+    move_fields([name], columns, {name: FieldSpec.of_field(field)}, move)
     return list(by_row(columns[name]))
 
 
 def field_after_crop(field: Field) -> Field:
     """What a crop makes of a field that is neither an image nor a mask."""
-    form = Form.of_field(field)
-    if (kind := kind_of(form)) is None:
-        return with_traits(field, frame=WHOLE_FRAME) if form.traits.geometry or form.traits.frame else field
+    spec = FieldSpec.of_field(field)
+    if (kind := kind_of(spec)) is None:
+        return with_metadata(field, frame=WHOLE_FRAME) if spec.metadata.geometry or spec.metadata.frame else field
     if kind in ("keypoints", "area") and np.dtype(field.dtype).kind != "f":
         field = replace(field, dtype=np.dtype(float))
-    return with_traits(field, frame=None)
+    return with_metadata(field, frame=None)
 
 
-def original_sizes(name: str, columns: Columns, forms: Forms) -> Array:
+def original_sizes(name: str, columns: Columns, specs: Specs) -> Array:
     """The widths and heights of the images that a field in source pixels was drawn on."""
-    if forms[name].is_left_behind:
+    if specs[name].is_left_behind:
         raise cannot_move(name, "it is in the pixels of the whole image, from before it was cut or moved")
-    if any(form.traits.regridded for form in forms.values()):
+    if any(spec.metadata.regridded for spec in specs.values()):
         raise cannot_move(name, "it is in source pixels, and the store does not record how its images were moved")
     if ORIGINAL_SIZE not in columns or np.shape(columns[ORIGINAL_SIZE])[1:] != (2,):
         raise DataError(f"field {name!r} is in the pixels of the images before --resize; read {ORIGINAL_SIZE!r} too")
     return np.array(columns[ORIGINAL_SIZE])[:, ::-1]
 
 
-def find_movers(columns: Columns, forms: Forms, sizes: Callable[[], Array]) -> list[str]:
+def find_movers(columns: Columns, specs: Specs, sizes: Callable[[], Array]) -> list[str]:
     """Names the fields that must move with the images. Any in source pixels is first scaled to the images' `sizes`.
 
     Any other field that looks like coordinates is refused, unless it has the role "other".
     """
-    for name, form in forms.items():
-        check_unconverted(name, form)
-        if form.role is None and not form.traits.geometry and not isinstance(columns[name][0], str):
-            geometry = implied_geometry(name, None if form.shape is None else len(form.shape), forms)
-            forms[name] = form._replace(traits=form.traits._replace(geometry=geometry)) if geometry else form
-        elif form.role == "other" and not kind_of(form) and (form.traits.geometry or form.traits.frame):
-            forms[name] = form._replace(is_left_behind=True)
-    _refuse_unknown(columns, forms)
-    names = [name for name, form in forms.items() if kind_of(form)]
-    for name in (name for name in names if forms[name].traits.frame in ("original", WHOLE_FRAME)):
-        move_fields([name], columns, forms, Move.scaling(original_sizes(name, columns, forms), sizes()))
-        forms[name] = forms[name]._replace(traits=forms[name].traits._replace(frame=None))
+    for name, spec in specs.items():
+        check_unconverted(name, spec)
+        if spec.role is None and not spec.metadata.geometry and not isinstance(columns[name][0], str):
+            geometry = implied_geometry(name, None if spec.shape is None else len(spec.shape), specs)
+            specs[name] = spec._replace(metadata=spec.metadata._replace(geometry=geometry)) if geometry else spec
+        elif spec.role == "other" and not kind_of(spec) and (spec.metadata.geometry or spec.metadata.frame):
+            specs[name] = spec._replace(is_left_behind=True)
+    _refuse_unknown(columns, specs)
+    names = [name for name, spec in specs.items() if kind_of(spec)]
+    for name in (name for name in names if specs[name].metadata.frame in ("original", WHOLE_FRAME)):
+        move_fields([name], columns, specs, Move.scaling(original_sizes(name, columns, specs), sizes()))
+        specs[name] = specs[name]._replace(metadata=specs[name].metadata._replace(frame=None))
     return names
 
 
-def _refuse_unknown(columns: Columns, forms: Mapping[str, Form]) -> None:
-    unknown = {name: form for name, form in forms.items() if not (form.role or kind_of(form) or form.is_class_index)}
-    numbers = {name: len(form.shape) for name, form in unknown.items() if form.shape is not None}
+def _refuse_unknown(columns: Columns, specs: Mapping[str, FieldSpec]) -> None:
+    unknown = {name: spec for name, spec in specs.items() if not (spec.role or kind_of(spec) or spec.is_class_index)}
+    numbers = {name: len(spec.shape) for name, spec in unknown.items() if spec.shape is not None}
     if found := find_coordinates(numbers, {name: columns[name] for name in unknown if name not in numbers}):
         raise DataError(
             f"the image would move without {listing(map(repr, found), 8)}, which may hold coordinates; pass "

@@ -9,7 +9,7 @@ from chunkstore.datasets import SampleSizes
 
 MAX_SAMPLES = 8192
 READ_BYTES = 4 * 1024 * 1024  # However many stores a dataset joins, so that they share one budget for reading ahead.
-TRANSFORMED_BYTES = 16 * 1024 * 1024  # More, since there is more to plan.
+TRANSFORMED_BYTES = 40 * 1024 * 1024  # More, since there is more to plan. It is about one batch of ImageNet.
 PROBED_SAMPLES = 8  # These are planned, but not fetched, to learn how much of a sample the transforms work on.
 BUCKET_GROWTH = 3  # A job is planned once for each bucket in it, so it is up to this many times as large.
 LEEWAY = 2  # A job is cut up if its samples are this many times as large as expected.

@@ -20,7 +20,7 @@ import converters
 from benchmarks.server import FileServer
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 PUBLIC_DATA = {"coco": "coco", "plate": "cells", "mnist": "mnist", "labelme": "labels/labelme", "via1": "labels/via1"}
 PUBLIC_DATA |= {"road-signs": "layouts/yolo/road-signs", "bccd": "layouts/voc/bccd", "people": "layouts/coco-keypoints"}
 
@@ -63,7 +63,9 @@ def lay_out_scans(volumes):
         link.symlink_to(volumes / f"nifti/totalsegmentator/example_{name}.nii.gz")
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks_of(page)], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if blocks_of(page)], ids=lambda page: str(page.relative_to(ROOT))
+)
 def test_every_block_of_a_page_runs(page, cells, cli, request):
     with contextlib.ExitStack() as stack:
         addresses, names = {}, {}
@@ -96,7 +98,7 @@ def test_every_block_of_a_page_runs(page, cells, cli, request):
                 assert (program, result.status) == ("chunkstore", 0), result.err
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
         target = page.parent / path if path else page

@@ -3,7 +3,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from samples import assert_same, every_kind, ids_of, number_values, read_all, write, write_every_kind
+from samples import assert_same, every_kind, ids_of, numbered, read_all, write, write_every_kind
 
 import chunkstore
 from chunkstore import ChunkstoreError, Field
@@ -66,7 +66,7 @@ def test_fields_can_be_chosen_renamed_and_given_roles(store_path):
 
 
 def test_preloading_refuses_at_once_what_cannot_fit(store_path, monkeypatch):
-    number_values(store_path, 100)
+    numbered(store_path, 100)
     monkeypatch.setattr(system, "available_memory", lambda: 5000)
     with pytest.raises(ChunkstoreError, match="memory to preload"):
         chunkstore.open(store_path, preload=True)
@@ -74,7 +74,7 @@ def test_preloading_refuses_at_once_what_cannot_fit(store_path, monkeypatch):
 
 
 def test_a_closed_dataset_and_its_subsets_say_so(store_path):
-    with chunkstore.open(number_values(store_path, 4)) as dataset:
+    with chunkstore.open(numbered(store_path, 4)) as dataset:
         with dataset.subset([1]):
             pass
         subset = dataset.subset([3])
@@ -85,17 +85,17 @@ def test_a_closed_dataset_and_its_subsets_say_so(store_path):
 
 
 def test_a_pickle_is_small_and_keeps_what_was_opened(store_path):
-    subset = chunkstore.open(
-        number_values(store_path, 3000, compression="zstd"), fields={"id": "id"}, preload=True
-    ).subset([2999, 5])
+    subset = chunkstore.open(numbered(store_path, 3000, compression="zstd"), fields={"id": "id"}, preload=True).subset(
+        [2999, 5]
+    )
     whole = pickle.dumps(chunkstore.open(store_path))
     pickled = pickle.dumps(subset)
     assert len(pickled) < 5000
-    number_values(store_path, 5, mode="a")
+    numbered(store_path, 5, mode="a")
     assert pickle.loads(pickled)[:]["id"].tolist() == [2999, 5]
     assert pickle.loads(whole)[:]["id"].tolist() == list(range(3000))
     del subset
-    number_values(store_path, 3001, mode="w")
+    numbered(store_path, 3001, mode="w")
     with pytest.raises(ChunkstoreError, match="replaced"):
         pickle.loads(pickled)[0]
 
@@ -103,7 +103,7 @@ def test_a_pickle_is_small_and_keeps_what_was_opened(store_path):
 @pytest.mark.parametrize("start_method", ["fork", "spawn"])
 def test_torchs_own_loader_gives_the_same_samples_with_workers(store_path, start_method):
     torch = pytest.importorskip("torch")
-    dataset = chunkstore.open(number_values(store_path, 50, compression="gzip"))
+    dataset = chunkstore.open(numbered(store_path, 50, compression="gzip"))
     dataset[0]
     batches = list(torch.utils.data.DataLoader(dataset, 8, num_workers=2, multiprocessing_context=start_method))
     assert ids_of(batches) == list(range(50))
@@ -112,7 +112,7 @@ def test_torchs_own_loader_gives_the_same_samples_with_workers(store_path, start
 
 def test_forked_workers_draw_different_random_numbers(tmp_path):
     torch = pytest.importorskip("torch")
-    dataset = chunkstore.open(number_values(tmp_path / "store.h5", 8)).with_transforms(
+    dataset = chunkstore.open(numbered(tmp_path / "store.h5", 8)).with_transforms(
         [lambda s, rng: {"draw": rng.random()}]
     )
     loader = torch.utils.data.DataLoader(dataset, 2, num_workers=2, multiprocessing_context="fork")
@@ -120,7 +120,7 @@ def test_forked_workers_draw_different_random_numbers(tmp_path):
 
 
 def test_splits_are_disjoint_repeatable_and_can_be_saved(tmp_path):
-    dataset = chunkstore.open(number_values(tmp_path / "store.h5", 101))
+    dataset = chunkstore.open(numbered(tmp_path / "store.h5", 101))
     parts = dataset.subset(range(1, 101)).split([0.7, 0.2, 0.1], seed=3)
     assert [len(part) for part in parts] == [70, 20, 10]
     assert sorted(ids_of(part[:] for part in parts)) == list(range(1, 101))

@@ -5,7 +5,7 @@ import pickle
 
 import numpy as np
 import pytest
-from samples import assert_same, ids_of, number_values, read_all, write
+from samples import assert_same, ids_of, numbered, read_all, write
 
 import chunkstore
 from chunkstore import DamageError, DataError, Field, Loader, StoreError, UsageError
@@ -14,7 +14,7 @@ from chunkstore.transforms import CenterCrop
 
 
 def test_joining_in_a_loop_of_400_gives_one_flat_dataset(tmp_path):
-    joined = part = chunkstore.open(number_values(tmp_path / "a.h5", 3))
+    joined = part = chunkstore.open(numbered(tmp_path / "a.h5", 3))
     for _ in range(399):
         joined = chunkstore.concat([joined, part])
     assert ids_of(Loader(pickle.loads(pickle.dumps(joined)), 500)) == [0, 1, 2] * 400
@@ -31,7 +31,7 @@ def test_classes_of_a_nested_concat_keep_their_names(tmp_path):
 
 
 def test_views_that_nest_too_deeply_are_refused_and_all_others_work(tmp_path):
-    joined = part = chunkstore.open(number_values(tmp_path / "a.h5", 3))
+    joined = part = chunkstore.open(numbered(tmp_path / "a.h5", 3))
     with pytest.raises(UsageError, match="call concat once"):
         for _ in range(400):
             joined = chunkstore.concat([joined, part]).subset([2, 1, 0])

@@ -5,7 +5,7 @@ import shutil
 import h5py
 import numpy as np
 import pytest
-from samples import number_values, save_png, write
+from samples import numbered, save_png, write
 
 import chunkstore
 from chunkstore import DataError, Field, UsageError
@@ -50,7 +50,7 @@ def assert_groups_apart(parts):
     ],
 )
 def test_repeats_and_tiles_go_where_their_stored_sample_does(store_path, view):
-    dataset = chunkstore.open(number_values(store_path, 20))
+    dataset = chunkstore.open(numbered(store_path, 20))
     parts = view(dataset).split([0.75, 0.25], seed=3)
     assert sides(parts) == sides(dataset.split([0.75, 0.25], seed=3))
     assert sum(map(len, parts)) == len(view(dataset))
@@ -60,7 +60,7 @@ def test_repeats_and_tiles_go_where_their_stored_sample_does(store_path, view):
 
 
 def test_counts_of_repeats_are_met_and_a_few_stored_samples_fill_every_part(tmp_path):
-    dataset = chunkstore.open(number_values(tmp_path / "a.h5", 20))
+    dataset = chunkstore.open(numbered(tmp_path / "a.h5", 20))
     assert list(map(len, dataset.repeat(8).split([128, 32]))) == [128, 32]
     assert list(map(len, dataset.subset([0, 1, 2]).repeat(10).split([0.9, 0.1]))) == [20, 10]
     with pytest.raises(DataError, match="3 stored samples cannot fill 5 parts"):
@@ -83,7 +83,7 @@ def test_other_tools_stores_are_told_apart_by_file_and_array(tmp_path):
             file["one"], file["two"] = np.arange(40).reshape(2, 20) + 40 * number
     chosen = [("a", "one"), ("a", "two"), ("b", "one"), ("a", "/one")]
     joined = chunkstore.concat(chunkstore.open(tmp_path / f"{name}.h5", fields={"id": path}) for name, path in chosen)
-    alone = chunkstore.open(number_values(tmp_path / "alone.h5", 60))
+    alone = chunkstore.open(numbered(tmp_path / "alone.h5", 60))
     assert sides(joined.split([0.5, 0.5])) == sides(alone.split([0.5, 0.5]))
 
 
@@ -179,7 +179,7 @@ def test_copies_split_as_their_source_does(tmp_path, way, split):
 
 
 def test_two_indices_are_refused(tmp_path):
-    dataset = chunkstore.open(number_values(tmp_path / "a.h5", 3))
+    dataset = chunkstore.open(numbered(tmp_path / "a.h5", 3))
     with pytest.raises(UsageError, match=r'write dataset\[\[0, 1\]\] for several, or dataset\[0\]\["image"\]\[1\]'):
         dataset[0, 1]
     assert dataset[[0, 1]]["id"].tolist() == [0, 1] and dataset[0]["image"][1].shape == (8,)

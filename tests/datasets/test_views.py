@@ -4,7 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
-from samples import assert_same, every_kind, ids_of, number_values, write, write_every_kind
+from samples import assert_same, every_kind, ids_of, numbered, write, write_every_kind
 
 import chunkstore
 from benchmarks.server import FileServer
@@ -113,7 +113,7 @@ def test_a_fixed_shape_joins_one_that_varies(tmp_path):
 
 
 def test_a_column_reads_no_other_field(store_path, monkeypatch):
-    dataset, names, read = chunkstore.open(number_values(store_path, 5)).subset([3, 1]), [], Table._read
+    dataset, names, read = chunkstore.open(numbered(store_path, 5)).subset([3, 1]), [], Table._read
     monkeypatch.setattr(Table, "_read", lambda self, name, *rest: names.append(name) or read(self, name, *rest))
     assert dataset.column("id").tolist() == [3, 1] and names == ["id"]
     with pytest.raises(ChunkstoreError, match=r"dataset\.column\('id'\)"):

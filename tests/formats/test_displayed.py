@@ -5,10 +5,10 @@ import io
 import numpy as np
 import pytest
 import tifffile
-from image_files import PHOTO, as_mask, convert_values
+from image_files import PHOTO, as_mask, converted
 from PIL import Image
 from samples import assert_same, lower_limit, read_all
-from scans import dicom, noise, place, save_dicom, sitk
+from scans import dicom, noise, placed, save_dicom, sitk
 
 from chunkstore import DataError, Field, Writer
 from converters import convert
@@ -25,17 +25,17 @@ def save_white_is_zero(path, pixels=GREY, **options):
 @pytest.mark.parametrize("pixels", [GREY, GREY > 99])
 def test_white_is_zero_is_as_in_pillow_but_not_in_a_mask(tmp_path, pixels):
     file = save_white_is_zero(tmp_path / "a.tif", pixels)
-    assert np.array_equal(convert_values(file, tmp_path), np.asarray(Image.open(file)))
-    assert_same(convert_values(file, tmp_path, stored_values=True), pixels)
+    assert np.array_equal(converted(file, tmp_path), np.asarray(Image.open(file)))
+    assert_same(converted(file, tmp_path, stored_values=True), pixels)
     assert_same(as_mask(file, tmp_path), pixels)
 
 
 def test_inversion_is_within_the_stored_bits_and_spares_alpha_and_measurements(tmp_path):
     deep = GREY.astype(np.uint16) * 16
-    assert_same(convert_values(save_white_is_zero(tmp_path / "a.tif", deep, bitspersample=12), tmp_path), 4095 - deep)
+    assert_same(converted(save_white_is_zero(tmp_path / "a.tif", deep, bitspersample=12), tmp_path), 4095 - deep)
     file = save_white_is_zero(tmp_path / "a.tif", PHOTO[..., :2], extrasamples=["unassalpha"], planarconfig="contig")
-    assert_same(convert_values(file, tmp_path), np.dstack([255 - GREY, PHOTO[..., 1]]))
-    assert_same(convert_values(save_white_is_zero(tmp_path / "a.tif", GREY / 2), tmp_path), GREY / 2)
+    assert_same(converted(file, tmp_path), np.dstack([255 - GREY, PHOTO[..., 1]]))
+    assert_same(converted(save_white_is_zero(tmp_path / "a.tif", GREY / 2), tmp_path), GREY / 2)
 
 
 @pytest.mark.parametrize("saving", [{}, {"compression": "zlib", "tile": (16, 16)}, {"planarconfig": "separate"}])
@@ -43,9 +43,9 @@ def test_ycbcr_becomes_rgb(tmp_path, monkeypatch, saving):
     stored = Image.fromarray(PHOTO).convert("YCbCr")
     pixels = np.moveaxis(np.asarray(stored), 2, 0) if "planarconfig" in saving else np.asarray(stored)
     tifffile.imwrite(file := tmp_path / "a.tif", pixels, photometric="ycbcr", subsampling=(1, 1), **saving)
-    found = convert_values(file, tmp_path)
+    found = converted(file, tmp_path)
     assert np.abs(found.astype(int) - np.asarray(stored.convert("RGB"))).max() <= 1
-    assert_same(convert_values(file, tmp_path, stored_values=True), np.asarray(stored))
+    assert_same(converted(file, tmp_path, stored_values=True), np.asarray(stored))
 
 
 def test_ycbcr_follows_its_own_range_as_libtiff_does(tmp_path):
@@ -55,7 +55,7 @@ def test_ycbcr_follows_its_own_range_as_libtiff_does(tmp_path):
     tifffile.imwrite(file, pixels, photometric="ycbcr", subsampling=(1, 1), compression="lzw")
     with tifffile.TiffFile(file, mode="r+") as tiff:
         tiff.pages.first.tags[532].overwrite(reference)
-    assert np.abs(convert_values(file, tmp_path).astype(int) - np.asarray(Image.open(file).convert("RGB"))).max() <= 3
+    assert np.abs(converted(file, tmp_path).astype(int) - np.asarray(Image.open(file).convert("RGB"))).max() <= 3
 
 
 @pytest.mark.parametrize("photometric", ["miniswhite", "ycbcr"])
@@ -65,7 +65,7 @@ def test_pieces_of_a_large_tiff_are_as_the_whole(source, tmp_path, monkeypatch, 
     tifffile.imwrite(
         source / "a.tif", pixels if saving else pixels[..., 0], photometric=photometric, tile=(64, 64), **saving
     )
-    whole = convert_values(source / "a.tif", tmp_path)
+    whole = converted(source / "a.tif", tmp_path)
     with monkeypatch.context() as patch:
         lower_limit(patch, 150_000)
         convert(source, tmp_path / "pieces.h5")
@@ -75,8 +75,8 @@ def test_pieces_of_a_large_tiff_are_as_the_whole(source, tmp_path, monkeypatch, 
 def test_lab_is_refused_unless_its_numbers_are_asked_for(tmp_path):
     tifffile.imwrite(file := tmp_path / "a.tif", PHOTO, photometric="cielab")
     with pytest.raises(DataError, match=r"CIELAB.*--stored-values"):
-        convert_values(file, tmp_path)
-    assert_same(convert_values(file, tmp_path, stored_values=True), PHOTO)
+        converted(file, tmp_path)
+    assert_same(converted(file, tmp_path, stored_values=True), PHOTO)
 
 
 def test_a_writers_encoded_images_are_displayed_and_its_masks_are_not(tmp_path, store_path):
@@ -103,7 +103,7 @@ def test_monochrome1_is_as_in_simpleitk(source, store_path, dtype, bits):
 def test_each_slice_has_its_own_polarity_and_measurements_have_none(source, store_path, modality, is_inverted):
     volume = noise((2, 6, 8), "uint16")
     for z, pixels in enumerate(volume):
-        elements = place(z) | {"Modality": modality, "RescaleSlope": 2, "RescaleIntercept": 0}
+        elements = placed(z) | {"Modality": modality, "RescaleSlope": 2, "RescaleIntercept": 0}
         save_dicom(source / f"a/{z}.dcm", dicom(pixels, photometric=f"MONOCHROME{z + 1}", bits=10, **elements))
     convert(source, store_path, image="image={case}/", mask="mask={case}/")
     (sample,) = read_all(store_path)

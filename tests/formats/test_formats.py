@@ -8,7 +8,7 @@ import imagecodecs
 import numpy as np
 import pytest
 import tifffile
-from image_files import PHOTO, RNG, convert_values, exif
+from image_files import PHOTO, RNG, converted, exif
 from PIL import Image, ImageOps, PngImagePlugin
 from samples import assert_same, read_all
 
@@ -62,9 +62,9 @@ ORIENTED = {
 @pytest.mark.parametrize("name", ORIENTED)
 def test_orientation_is_found_where_pillow_finds_it(tmp_path, name):
     (tmp_path / name).write_bytes(data := ORIENTED[name]())
-    pixels = convert_values(tmp_path / name, tmp_path)
+    pixels = converted(tmp_path / name, tmp_path)
     assert_same(pixels, np.asarray(ImageOps.exif_transpose(Image.open(io.BytesIO(data)))))
-    assert not np.array_equal(pixels, convert_values(tmp_path / name, tmp_path, no_exif=True))
+    assert not np.array_equal(pixels, converted(tmp_path / name, tmp_path, no_exif=True))
 
 
 @pytest.mark.parametrize("name", ["rasterio/cogeo.tif", "cmu-slide/cmu-1-small-region.svs"])
@@ -94,7 +94,7 @@ def test_a_tiffs_further_pages_are_left_out_with_a_note(tmp_path, caplog, kind):
     with tifffile.TiffWriter(tmp_path / "a.tif") as tiff:
         for pixels, options in pages:
             tiff.write(pixels, **options)
-    assert_same(convert_values(tmp_path / "a.tif", tmp_path), expected)
+    assert_same(converted(tmp_path / "a.tif", tmp_path), expected)
     assert "a.tif) carry overviews" in caplog.text
 
 

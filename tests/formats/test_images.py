@@ -11,7 +11,7 @@ import numpy as np
 import png
 import pytest
 import tifffile
-from image_files import PHOTO, RNG, as_mask, convert_values
+from image_files import PHOTO, RNG, as_mask, converted
 from PIL import Image, ImageOps
 from samples import assert_same, read_all, save_png
 
@@ -45,7 +45,7 @@ def test_all_of_pngsuite_as_images_and_as_masks(shared, tmp_path, capfd, caplog)
     assert len(files) == 161
     for file in files:
         pixels, stored = map(without_lone_channel, by_pypng(file))
-        assert_same(convert_values(file, tmp_path), pixels)
+        assert_same(converted(file, tmp_path), pixels)
         if file.name.startswith(("bas", "t")):
             assert_same(as_mask(file, tmp_path, stored_values=stored.ndim == 3), stored)
     assert not capfd.readouterr().err and "PNG warning" not in caplog.text
@@ -58,7 +58,7 @@ def test_all_the_tiff_variants(shared, tmp_path):
     for file in files:
         if file.stem in ("shapes_multi_color", "shapes_multi_size"):
             with pytest.raises(ChunkstoreError, match=f"{file.name}.*pages cannot form one array"):
-                convert_values(file, tmp_path)
+                converted(file, tmp_path)
             continue
         with tifffile.TiffFile(file) as tiff:
             expected, page = tiff.asarray(), tiff.pages.first
@@ -67,17 +67,17 @@ def test_all_the_tiff_variants(shared, tmp_path):
         if "planar" in file.stem:
             expected = np.moveaxis(expected, 0, -1)
         if file.stem == "poppies":
-            assert_same(convert_values(file, tmp_path, no_exif=True), expected)
+            assert_same(converted(file, tmp_path, no_exif=True), expected)
             expected = np.rot90(expected, -1)
-        assert_same(convert_values(file, tmp_path), expected)
+        assert_same(converted(file, tmp_path), expected)
 
 
 def test_all_the_exif_orientations(shared, tmp_path):
     files = sorted((shared / "exif").glob("*.jpg"))
     assert len(files) == 18
     for file in files:
-        assert_same(convert_values(file, tmp_path), np.asarray(ImageOps.exif_transpose(Image.open(file))))
-    assert_same(convert_values(files[6], tmp_path, no_exif=True), np.asarray(Image.open(files[6])))
+        assert_same(converted(file, tmp_path), np.asarray(ImageOps.exif_transpose(Image.open(file))))
+    assert_same(converted(files[6], tmp_path, no_exif=True), np.asarray(Image.open(files[6])))
 
 
 def test_stacks_keep_their_axes(shared, tmp_path):
@@ -86,7 +86,7 @@ def test_stacks_keep_their_axes(shared, tmp_path):
         ("tiff/4D-series.ome.tif", "TZYX"),
         ("tiff/shapes_tiled_multi.tif", "ZYXC"),
     ):
-        assert_same(convert_values(shared / name, tmp_path), tifffile.imread(shared / name))
+        assert_same(converted(shared / name, tmp_path), tifffile.imread(shared / name))
         assert chunkstore.open(tmp_path / "alone.h5").fields["image"].axes == axes
 
 
@@ -105,7 +105,7 @@ def test_a_palette_gives_colours_in_an_image_and_indices_in_a_mask(tmp_path, suf
     image.putpalette(palette.tobytes())
     image.save(tmp_path / f"a.{suffix}", optimize=False)
     assert_same(as_mask(tmp_path / f"a.{suffix}", tmp_path), indices)
-    colours = convert_values(tmp_path / f"a.{suffix}", tmp_path)
+    colours = converted(tmp_path / f"a.{suffix}", tmp_path)
     assert np.array_equal(colours >> 8 if suffix == "tif" else colours, palette[indices])
 
 
@@ -115,7 +115,7 @@ def test_a_palette_gives_colours_in_an_image_and_indices_in_a_mask(tmp_path, suf
 def test_other_formats_match_imagecodecs(tmp_path, suffix, mode):
     file = tmp_path / f"a.{suffix}"
     Image.fromarray(np.dstack([PHOTO, PHOTO[..., 0]])).convert(mode).save(file)
-    assert_same(convert_values(file, tmp_path), imagecodecs.imread(file, codec={"jpg": "jpeg8"}.get(suffix, suffix)))
+    assert_same(converted(file, tmp_path), imagecodecs.imread(file, codec={"jpg": "jpeg8"}.get(suffix, suffix)))
 
 
 @pytest.mark.parametrize("suffix", ["gif", "webp", "png"])
@@ -123,21 +123,21 @@ def test_no_frame_of_an_animation_is_dropped(tmp_path, suffix):
     frames = np.stack([np.full((8, 8, 3), (50 * number, 9, 200), np.uint8) for number in range(3)])
     first, *rest = map(Image.fromarray, frames)
     first.save(tmp_path / f"a.{suffix}", save_all=True, append_images=rest, lossless=True)
-    assert_same(np.ascontiguousarray(convert_values(tmp_path / f"a.{suffix}", tmp_path)[..., :3]), frames)
+    assert_same(np.ascontiguousarray(converted(tmp_path / f"a.{suffix}", tmp_path)[..., :3]), frames)
     assert chunkstore.open(tmp_path / "alone.h5").fields["image"].axes == "TYXC"
 
 
 @pytest.mark.parametrize("dtype", [">u2", "int64", "float16", "bool"])
 def test_npy_files_keep_their_values(tmp_path, dtype):
     np.save(tmp_path / "a.npy", np.asfortranarray(PHOTO.astype(dtype)))
-    assert_same(convert_values(tmp_path / "a.npy", tmp_path), PHOTO.astype(np.dtype(dtype).name))
+    assert_same(converted(tmp_path / "a.npy", tmp_path), PHOTO.astype(np.dtype(dtype).name))
 
 
 @pytest.mark.parametrize("version", [(1, 0), (2, 0), (3, 0)])
 def test_npy_files_of_every_version(tmp_path, version):
     with (tmp_path / "a.npy").open("wb") as file:
         np.lib.format.write_array(file, PHOTO, version)
-    assert_same(convert_values(tmp_path / "a.npy", tmp_path), PHOTO)
+    assert_same(converted(tmp_path / "a.npy", tmp_path), PHOTO)
 
 
 @pytest.mark.filterwarnings("ignore:.*Python 2")
@@ -151,7 +151,7 @@ def test_npy_files_of_every_version(tmp_path, version):
 )
 def test_npy_headers_as_other_tools_write_them(tmp_path, header):
     (tmp_path / "a.npy").write_bytes(b"\x93NUMPY\1\0" + struct.pack("<H", len(header)) + header + bytes(range(12)))
-    assert_same(convert_values(tmp_path / "a.npy", tmp_path), np.load(tmp_path / "a.npy").astype(np.uint16))
+    assert_same(converted(tmp_path / "a.npy", tmp_path), np.load(tmp_path / "a.npy").astype(np.uint16))
 
 
 def test_npy_files_are_read_while_other_code_uses_the_parser(source):
@@ -201,7 +201,7 @@ def test_12_bit_jpeg_is_uint16(tmp_path):
     (tmp_path / "a.jpg").write_bytes(
         imagecodecs.jpeg8_encode(PHOTO.astype(np.uint16) * 16, 98, bitspersample=12, subsampling="444")
     )
-    pixels = convert_values(tmp_path / "a.jpg", tmp_path)
+    pixels = converted(tmp_path / "a.jpg", tmp_path)
     assert pixels.dtype == np.uint16 and np.abs(pixels - PHOTO * 16.0).mean() < 16
 
 
@@ -226,12 +226,12 @@ def test_padding_between_jpeg_markers_is_harmless(tmp_path, marker, progressive)
     Image.fromarray(PHOTO).save(tmp_path / "clean.jpg", progressive=progressive)
     before, _, after = (tmp_path / "clean.jpg").read_bytes().rpartition(marker)
     (tmp_path / "a.jpg").write_bytes(before + bytes(40) + marker + after + b"trailer")
-    assert_same(convert_values(tmp_path / "a.jpg", tmp_path), np.asarray(Image.open(tmp_path / "clean.jpg")))
+    assert_same(converted(tmp_path / "a.jpg", tmp_path), np.asarray(Image.open(tmp_path / "clean.jpg")))
 
 
 def test_a_file_is_known_by_its_content(tmp_path):
     Image.fromarray(PHOTO).save(tmp_path / "a.jpg", "PNG")
-    assert_same(convert_values(tmp_path / "a.jpg", tmp_path), PHOTO)
+    assert_same(converted(tmp_path / "a.jpg", tmp_path), PHOTO)
 
 
 @pytest.mark.parametrize("suffix", ["jpg", "png", "tif", "bmp", "webp", "gif", "npy"])
@@ -250,18 +250,18 @@ def test_tiff_pages_are_all_kept_or_the_file_is_refused(tmp_path):
     with tifffile.TiffWriter(tmp_path / "a.tif") as tiff:
         for page in pages:
             tiff.write(page)
-    assert_same(convert_values(tmp_path / "a.tif", tmp_path), pages)
+    assert_same(converted(tmp_path / "a.tif", tmp_path), pages)
     with tifffile.TiffFile(tmp_path / "a.tif") as tiff:
         cut = tiff.pages[3].offset
     (tmp_path / "a.tif").write_bytes((tmp_path / "a.tif").read_bytes()[:cut])
     with pytest.raises(ChunkstoreError, match="cut short after page 3"):
-        convert_values(tmp_path / "a.tif", tmp_path)
+        converted(tmp_path / "a.tif", tmp_path)
 
 
 def test_a_hyperstacks_channels_go_last(tmp_path):
     stack = RNG.integers(0, 4096, (3, 2, 16, 17), np.uint16)
     tifffile.imwrite(tmp_path / "a.tif", stack, imagej=True, metadata={"axes": "ZCYX"})
-    assert_same(convert_values(tmp_path / "a.tif", tmp_path), stack.transpose(0, 2, 3, 1))
+    assert_same(converted(tmp_path / "a.tif", tmp_path), stack.transpose(0, 2, 3, 1))
 
 
 def test_an_image_over_the_limit_is_refused_from_its_header(source, store_path):
@@ -314,9 +314,9 @@ def test_a_dtype_never_rescales_or_wraps(source, store_path):
 
 def test_a_mode_keeps_the_bit_depth(tmp_path):
     save_png(tmp_path / "a.png", PHOTO)
-    assert_same(convert_values(tmp_path / "a.png", tmp_path, mode="L"), np.asarray(Image.fromarray(PHOTO).convert("L")))
+    assert_same(converted(tmp_path / "a.png", tmp_path, mode="L"), np.asarray(Image.fromarray(PHOTO).convert("L")))
     save_png(tmp_path / "a.png", np.uint16([[1000, 65535]]))
-    assert_same(convert_values(tmp_path / "a.png", tmp_path, mode="RGB"), np.uint16([[[1000] * 3, [65535] * 3]]))
+    assert_same(converted(tmp_path / "a.png", tmp_path, mode="RGB"), np.uint16([[[1000] * 3, [65535] * 3]]))
 
 
 @pytest.mark.parametrize("filter", ["lanczos", "bicubic", "bilinear", "nearest"])

@@ -5,7 +5,7 @@ import io
 import numpy as np
 import pytest
 import simplejpeg
-from image_files import PHOTO, convert_values, exif
+from image_files import PHOTO, converted, exif
 from PIL import Image, ImageOps
 from samples import assert_same
 
@@ -46,7 +46,7 @@ def with_stray_bytes(data, stray=b"written by a camera" * 3):
 def test_stray_bytes_before_the_end_marker_are_harmless(tmp_path, capfd, kind, stray):
     data = jpeg(**KINDS[kind])
     (tmp_path / "a.jpg").write_bytes(with_stray_bytes(data, stray))
-    assert_same(convert_values(tmp_path / "a.jpg", tmp_path), by_pillow(data))
+    assert_same(converted(tmp_path / "a.jpg", tmp_path), by_pillow(data))
     assert not capfd.readouterr().err
 
 
@@ -64,7 +64,7 @@ QUIRKS = {
 def test_odd_headers_give_pillows_pixels(tmp_path, quirk):
     for data in (QUIRKS[quirk](jpeg()), with_stray_bytes(QUIRKS[quirk](jpeg()))):
         (tmp_path / "a.jpg").write_bytes(data)
-        assert_same(convert_values(tmp_path / "a.jpg", tmp_path), by_pillow(data))
+        assert_same(converted(tmp_path / "a.jpg", tmp_path), by_pillow(data))
 
 
 @pytest.mark.parametrize("sampling", [b"\x41", b"\x14"])
@@ -72,7 +72,7 @@ def test_rare_subsampling_gives_pillows_pixels(tmp_path, sampling):
     file = io.BytesIO()
     Image.fromarray(PHOTO[:32, :32]).save(file, "JPEG")  # Four units of six blocks, whichever way they lie.
     (tmp_path / "a.jpg").write_bytes(data := patched(file.getvalue(), b"\xff\xc0", 11, sampling))
-    assert_same(convert_values(tmp_path / "a.jpg", tmp_path), by_pillow(data))
+    assert_same(converted(tmp_path / "a.jpg", tmp_path), by_pillow(data))
 
 
 @pytest.mark.parametrize("kind", KINDS)

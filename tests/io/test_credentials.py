@@ -8,7 +8,7 @@ from concurrent.futures import ProcessPoolExecutor
 
 import cloudpickle
 import pytest
-from samples import ids_of, number_values
+from samples import ids_of, numbered
 from serving import KEY, SECRET, url_of
 
 import chunkstore
@@ -22,7 +22,7 @@ HEADERS = {"client_options": {"default_headers": {"Authorization": f"Bearer {SEC
 def guarded(server, tmp_path):
     """The address of a store that is served only to requests that hold the secret."""
     server.fault = lambda request: None if SECRET in f"{request.path} {request.headers}" else 403
-    return url_of(server, number_values(tmp_path / "store.h5", 4))
+    return url_of(server, numbered(tmp_path / "store.h5", 4))
 
 
 def dumps_of(value):
@@ -64,7 +64,7 @@ def test_every_way_of_giving_credentials_is_left_out(url, options):
 
 
 def test_a_query_survives_if_it_is_public_and_is_never_lost_silently(server, tmp_path):
-    url = url_of(server, number_values(tmp_path / "store.h5", 4))
+    url = url_of(server, numbered(tmp_path / "store.h5", 4))
     assert pickle.loads(pickle.dumps(chunkstore.open(f"{url}?download=1")))[2]["id"] == 2
     assert server.requests[-1][1].endswith("?download=1")
     with pytest.raises(ChunkstoreError, match="comes from a pickle"):

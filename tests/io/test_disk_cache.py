@@ -11,7 +11,7 @@ import pytest
 import zarr
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from samples import assert_same, ids_of, number_values, read_all, write, write_every_kind
+from samples import assert_same, ids_of, numbered, read_all, write, write_every_kind
 from serving import downloaded, noise, url_of
 
 import chunkstore
@@ -198,7 +198,7 @@ def test_writing_and_caching_need_neither_flock_nor_fsync_of_folders(server, sto
 
     monkeypatch.setattr(fcntl, "flock", unsupported)
     monkeypatch.setattr(os, "fsync", lambda fd: unsupported() if os.path.isdir(fd) else fsync(fd))
-    number_values(store_path, 3)
+    numbered(store_path, 3)
     write_every_kind(write_every_kind(store_path, range(3), mode="w"), range(3, 6), mode="a")
     for _ in range(2):
         server.sent.clear()

@@ -10,7 +10,7 @@ import weakref
 import numpy as np
 import pytest
 import zarr
-from samples import assert_same, ids_of, number_values, read_all, write
+from samples import assert_same, ids_of, numbered, read_all, write
 from serving import noise
 
 import chunkstore
@@ -119,8 +119,8 @@ def test_a_file_past_the_budget_that_is_cut_or_copied_over_is_an_error(no_descri
 
 
 def test_a_closed_zarr_store_can_be_overwritten_while_forked_workers_live(tmp_path):
-    dataset = chunkstore.open(number_values(tmp_path / "a.zarr", 8))
-    other = Loader(number_values(tmp_path / "b.h5", 8), 4, num_workers=1, processes=True, persistent_workers=True)
+    dataset = chunkstore.open(numbered(tmp_path / "a.zarr", 8))
+    other = Loader(numbered(tmp_path / "b.h5", 8), 4, num_workers=1, processes=True, persistent_workers=True)
     assert ids_of(other) == list(range(8))
     with pytest.raises(ChunkstoreError, match="open for reading"):
         write(tmp_path / "a.zarr", {"id": np.arange(3)}, mode="w")

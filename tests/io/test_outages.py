@@ -12,7 +12,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import zarr
-from samples import assert_same, ids_of, is_direct, number_values, read_all, write_every_kind
+from samples import assert_same, ids_of, is_direct, numbered, read_all, write_every_kind
 from serving import IMPATIENT, noise, url_of
 
 import chunkstore
@@ -64,7 +64,7 @@ def test_retries_back_off_and_end_after_a_minute(server, store_path, pauses):
 
 def test_opening_outlasts_an_outage_and_so_does_opening_again_in_another_process(server, store_path, pauses):
     server.fault = lambda request: 503 if sum(pauses) < 10 else None
-    copy = pickle.dumps(chunkstore.open(url_of(server, number_values(store_path, 5))))
+    copy = pickle.dumps(chunkstore.open(url_of(server, numbered(store_path, 5))))
     server.fault = lambda request: "dropped" if sum(pauses) < 50 else None
     assert pickle.loads(copy)[3]["id"] == 3 and sum(pauses) >= 50
 

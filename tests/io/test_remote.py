@@ -9,7 +9,7 @@ import h5py
 import numpy as np
 import pytest
 import zarr
-from samples import assert_same, ids_of, number_values, read_all, write, write_every_kind
+from samples import assert_same, ids_of, numbered, read_all, write, write_every_kind
 from serving import IMPATIENT, KEY, SECRET, downloaded, noise, url_of
 
 import chunkstore
@@ -73,7 +73,7 @@ def test_a_store_that_changes_under_a_reader_is_an_error(server, store_path, mon
 
 def test_torchs_workers_read_a_remote_store_if_spawned_and_say_so_if_forked(server, store_path):
     torch = pytest.importorskip("torch")
-    dataset = chunkstore.open(url_of(server, number_values(store_path, 20)))
+    dataset = chunkstore.open(url_of(server, numbered(store_path, 20)))
     spawned, forked = (
         torch.utils.data.DataLoader(dataset, 4, num_workers=1, timeout=60, multiprocessing_context=method)
         for method in ("spawn", "fork")
@@ -141,7 +141,7 @@ def test_a_full_shuffle_fills_its_connections_and_takes_under_a_request_a_sample
 
 @pytest.mark.parametrize("refusal", [403, 405, 501])
 def test_an_address_that_allows_only_get_opens(server, store_path, tmp_path, refusal):
-    expected = read_all(number_values(store_path, 30))
+    expected = read_all(numbered(store_path, 30))
     server.fault = lambda request: refusal if request.command == "HEAD" else None
     assert_same(read_all(f"{url_of(server, store_path)}?X-Amz-Signature=1", cache_dir=tmp_path / "cache"), expected)
     assert all(path.endswith("?X-Amz-Signature=1") for _, path in server.requests)
@@ -152,7 +152,7 @@ def test_403_for_what_is_missing_gives_both_causes_and_hides_no_store(server, tm
     for name in ("absent.h5", "absent.zarr"):
         with pytest.raises(ChunkstoreError, match=r"403.*permission.*does not exist"):
             chunkstore.open(f"{server.url}/{name}")
-    number_values(tmp_path / "store.zarr", 5).rename(tmp_path / "unnamed")
+    numbered(tmp_path / "store.zarr", 5).rename(tmp_path / "unnamed")
     assert len(read_all(f"{server.url}/unnamed")) == 5
     zarr.create_group(tmp_path / "sparse.zarr").create_array("x", shape=(4, 4), dtype="uint8")
     with pytest.raises(ChunkstoreError, match=r"403.*permission.*does not exist"):  # It may be there, and not zeros.

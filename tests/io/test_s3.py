@@ -12,7 +12,7 @@ from datetime import timedelta
 import numpy as np
 import pytest
 import zarr
-from samples import assert_same, ids_of, number_values, read_all, write, write_every_kind
+from samples import assert_same, ids_of, numbered, read_all, write, write_every_kind
 from serving import KEY, SECRET, noise
 
 import chunkstore
@@ -97,14 +97,14 @@ def test_a_key_in_a_bucket_is_taken_as_it_is(s3, store_path, name):
 
 
 def test_a_wrong_key_is_an_error_that_does_not_show_it(s3, store_path):
-    url = upload(number_values(store_path, 3), s3, "denied")
+    url = upload(numbered(store_path, 3), s3, "denied")
     with pytest.raises(ChunkstoreError, match=r"cannot be read.*403") as error:
         chunkstore.open(url, storage_options=s3 | {"secret_access_key": "another-made-up-secret"})
     assert "made-up" not in "".join(traceback.format_exception(error.value, limit=0))
 
 
 def test_a_presigned_address_opens_and_a_renewed_one_finds_its_pages(s3, tmp_path):
-    path, bucket = number_values(tmp_path / "store.h5", 300), obstore.store.from_url("s3://data", **s3)
+    path, bucket = numbered(tmp_path / "store.h5", 300), obstore.store.from_url("s3://data", **s3)
     upload(path, s3, "signed")
     held = []
     for minutes in (5, 6):

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import zarr
-from samples import assert_same, ids_of, number_values, read_all
+from samples import assert_same, ids_of, numbered, read_all
 from serving import SECRET, Faulty, noise, url_of
 
 import chunkstore
@@ -142,7 +142,7 @@ def test_documents_may_come_gzipped(server, tmp_path, states_length):
             self.end_headers()
             return self.wfile.write(body if states_length else b"%x\r\n%s\r\n0\r\n\r\n" % (len(body), body))
 
-    server.RequestHandlerClass, path = Compressing, number_values(tmp_path / "store.zarr", 30)
+    server.RequestHandlerClass, path = Compressing, numbered(tmp_path / "store.zarr", 30)
     assert_same(read_all(url_of(server, path)), read_all(path))
 
 

@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 import pytest
-from samples import assert_same, ids_of, number_values
+from samples import assert_same, ids_of, numbered
 
 import chunkstore
 from chunkstore import ChunkstoreError, Loader
@@ -20,7 +20,7 @@ data = torch.utils.data
 
 @pytest.fixture(scope="module")
 def dataset(tmp_path_factory):
-    return chunkstore.open(number_values(tmp_path_factory.mktemp("torch") / "store.h5", 47))
+    return chunkstore.open(numbered(tmp_path_factory.mktemp("torch") / "store.h5", 47))
 
 
 def draw(sample, rng):
@@ -51,7 +51,7 @@ def rebuilt(loader, batch_sampler):
     ],
 )
 def test_batches_and_draws_are_the_loaders_own(store_path, options):
-    number_values(store_path, 47)
+    numbered(store_path, 47)
     plain, lent = (Loader(store_path, transforms=[RandomCrop(4), draw], **options) for _ in range(2))
     wrapped = lent.as_torch()
     assert type(wrapped) is data.DataLoader and len(wrapped) == len(plain)

@@ -4,7 +4,7 @@ import gc
 
 import numpy as np
 import pytest
-from samples import assert_same, ids_of, number_values, write, write_every_kind
+from samples import assert_same, ids_of, numbered, write, write_every_kind
 
 import chunkstore
 from chunkstore import ChunkstoreError, Loader
@@ -43,7 +43,7 @@ def test_torch_gets_the_very_memory_that_was_read(store_path, monkeypatch):
     monkeypatch.setattr(
         Recipe, "hand_off", lambda self, batch: addresses.append(batch["image"].ctypes.data) or finish(self, batch)
     )
-    (batch,) = Loader(number_values(store_path, 4), 4, to="torch")
+    (batch,) = Loader(numbered(store_path, 4), 4, to="torch")
     assert [batch["image"].data_ptr()] == addresses
 
 
@@ -76,7 +76,7 @@ def test_torch_batches_reach_a_gpu_intact(tmp_path):
     torch = pytest.importorskip("torch")
     if not torch.cuda.is_available():
         pytest.skip("there is no GPU")
-    path = number_values(tmp_path / "store.h5", 5000)
+    path = numbered(tmp_path / "store.h5", 5000)
     assert next(iter(Loader(path, 8, to="torch", pin_memory=True)))["image"].is_pinned()
     batches = list(Loader(path, 8, to="torch", device="cuda"))
     assert batches[0]["image"].is_cuda and ids_of(batches) == list(range(5000))

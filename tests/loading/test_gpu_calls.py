@@ -7,7 +7,7 @@ from collections import OrderedDict, UserDict, deque
 from types import MappingProxyType, SimpleNamespace
 
 import pytest
-from samples import ids_of, number_values
+from samples import ids_of, numbered
 
 from chunkstore import ChunkstoreError, Loader
 from chunkstore.transforms import ChannelsFirst, CutMix, MixUp, Normalize, RandomFlip
@@ -77,7 +77,7 @@ def noted(value, **notes):
 
 @pytest.fixture(scope="module")
 def store(tmp_path_factory):
-    return number_values(tmp_path_factory.mktemp("gpu") / "store.h5", 8)
+    return numbered(tmp_path_factory.mktemp("gpu") / "store.h5", 8)
 
 
 @pytest.mark.parametrize("lent", [False, True])

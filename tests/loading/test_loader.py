@@ -4,7 +4,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from samples import assert_same, every_kind, ids_of, number_values, write, write_every_kind
+from samples import assert_same, every_kind, ids_of, numbered, write, write_every_kind
 
 import chunkstore
 from chunkstore import ChunkstoreError, Field, Loader
@@ -13,7 +13,7 @@ from chunkstore.transforms import Resize
 
 @pytest.fixture
 def dataset(tmp_path):
-    return chunkstore.open(number_values(tmp_path / "store.h5", 23))
+    return chunkstore.open(numbered(tmp_path / "store.h5", 23))
 
 
 @pytest.fixture
@@ -115,7 +115,7 @@ def test_torchs_samplers_work_and_are_asked_anew_each_epoch(dataset):
 @pytest.mark.parametrize("compression", ["none", "zstd"])
 @pytest.mark.parametrize("options", [{}, {"preload": True}, {"num_workers": 0}, {"verify": True}, {"shuffle": "block"}])
 def test_batches_that_are_kept_never_change(store_path, compression, options):
-    loader = Loader(number_values(store_path, 400, compression=compression), 2, **{"shuffle": True} | options)
+    loader = Loader(numbered(store_path, 400, compression=compression), 2, **{"shuffle": True} | options)
     batches = list(loader) + list(loader)
     assert sorted(ids_of(batches)) == sorted(list(range(400)) * 2)
     for batch in batches:
@@ -204,8 +204,6 @@ def test_memory_levels_off_over_epochs_of_text(store_path, monkeypatch):
 def test_named_views_stand_in_a_tuple_in_the_place_of_their_field(tmp_path):
     crop = chunkstore.transforms.RandomCrop
     views = chunkstore.transforms.Views({"large": [crop(2)], "small": [crop(1)] * 3})
-    loader = Loader(
-        number_values(tmp_path / "store.h5", 4), 4, fields=["image", "id"], as_tuple=True, transforms=[views]
-    )
+    loader = Loader(numbered(tmp_path / "store.h5", 4), 4, fields=["image", "id"], as_tuple=True, transforms=[views])
     large, small, ids = next(iter(loader))
     assert (large.shape[:4], small.shape[:4], ids.tolist()) == ((4, 1, 2, 2), (4, 3, 1, 1), [0, 1, 2, 3])

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from samples import ids_of, number_values, write
+from samples import ids_of, numbered, write
 
 import chunkstore
 from chunkstore import ChunkstoreError, Field, Loader
@@ -19,7 +19,7 @@ from chunkstore.loading import order
 
 @pytest.fixture(scope="module")
 def dataset(tmp_path_factory):
-    return chunkstore.open(number_values(tmp_path_factory.mktemp("order") / "store.h5", 20_000))
+    return chunkstore.open(numbered(tmp_path_factory.mktemp("order") / "store.h5", 20_000))
 
 
 def first(dataset, count):
@@ -189,7 +189,7 @@ dist.destroy_process_group()
 def test_two_real_processes_share_a_size_that_does_not_divide(tmp_path, monkeypatch):
     pytest.importorskip("torch")
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
-    command = [sys.executable, "-c", GLOO_JOB, number_values(tmp_path / "store.h5", 17), tmp_path / "rendezvous"]
+    command = [sys.executable, "-c", GLOO_JOB, numbered(tmp_path / "store.h5", 17), tmp_path / "rendezvous"]
     jobs = [subprocess.Popen([*command, str(rank)], stdout=subprocess.PIPE) for rank in (0, 1)]
     try:
         ranks = [json.loads(job.communicate(timeout=120)[0]) for job in jobs]

@@ -9,7 +9,7 @@ import h5py
 import numpy as np
 import pytest
 from PIL import Image, ImageDraw
-from samples import ids_of, number_values, write
+from samples import ids_of, numbered, write
 
 import chunkstore
 from chunkstore import DataError, Field, Loader, UsageError
@@ -104,7 +104,7 @@ def test_deep_images_share_one_stretch(tmp_path):
 @pytest.mark.parametrize("look", [Loader.preview, Loader.profile])
 @pytest.mark.parametrize("options", [{"shuffle": True}, {"sampler": [5, 1, 3, 2]}])
 def test_looking_moves_nothing(tmp_path, look, options):
-    path = number_values(tmp_path / "store.h5", 12)
+    path = numbered(tmp_path / "store.h5", 12)
     seeded, loader = Loader(path, 2, seed=0, **options), Loader(path, 2, **options)
     look(loader)
     batches = iter(loader)

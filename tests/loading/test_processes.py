@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from samples import assert_same, number_values, write, write_every_kind
+from samples import assert_same, numbered, write, write_every_kind
 
 from benchmarks.server import FileServer
 from chunkstore import ChunkstoreError, Loader, WaitError
@@ -52,7 +52,7 @@ def test_functions_run_in_other_processes_which_persist_on_request(tmp_path):
         os.environ["WORKER"] = str(number)
 
     options = {"num_workers": 2, "persistent_workers": True, "worker_init_fn": initialise, "batch_size": None}
-    loader = Loader(number_values(tmp_path / "store.h5", 40), transforms=[tagged], processes=True, **options)
+    loader = Loader(numbered(tmp_path / "store.h5", 40), transforms=[tagged], processes=True, **options)
     samples = [*loader, *loader]
     workers = {(each["pid"], each["number"]) for each in samples}
     assert len(workers) <= 2 and os.getpid() not in dict(workers) and "WORKER" not in os.environ
@@ -77,7 +77,7 @@ def test_lambdas_and_local_classes_work_without_fork(tmp_path, method):
         batches = list(chunkstore.Loader(sys.argv[1], None, processes=True, num_workers=1, **options))
         assert [(type(each), each.id) for each in batches] == [(Pair, 0), (Pair, 2), (Pair, 4)]
     """
-    assert script(code, number_values(tmp_path / "store.h5", 3), method).wait(60) == 0
+    assert script(code, numbered(tmp_path / "store.h5", 3), method).wait(60) == 0
 
 
 def at_sample_5(action):
@@ -95,7 +95,7 @@ def at_sample_5(action):
 )
 def test_a_worker_that_dies_fails_or_sticks_loses_only_its_batch(tmp_path, action, kind, message):
     options = {"transforms": [at_sample_5(action)], "timeout": 3 if "timed" in message else 0}
-    batches = iter(Loader(number_values(tmp_path / "store.h5", 12), 2, processes=True, **options))
+    batches = iter(Loader(numbered(tmp_path / "store.h5", 12), 2, processes=True, **options))
     assert [next(batches)["id"].tolist() for _ in range(2)] == [[0, 1], [2, 3]]
     with pytest.raises(kind, match=message):
         next(batches)
@@ -113,7 +113,7 @@ def test_a_killed_worker_is_gone_whichever_thread_would_collect_it(tmp_path, mon
         return result
 
     options = {"transforms": [lambda sample, rng: time.sleep(600)], "timeout": 0.3, "num_workers": 1}
-    batches = iter(Loader(number_values(tmp_path / "store.h5", 2), processes=True, **options))
+    batches = iter(Loader(numbered(tmp_path / "store.h5", 2), processes=True, **options))
     monkeypatch.setattr(os, "waitpid", favouring_worker_threads)
     with pytest.raises(WaitError, match="timed out"):
         next(batches)
@@ -145,7 +145,7 @@ def test_a_killed_parent_leaves_no_process_and_no_segment(tmp_path):
         list(chunkstore.Loader(sys.argv[1], transforms=[stuck], processes=True, num_workers=2))
     """
     segments = set(os.listdir("/dev/shm"))
-    with script(code, number_values(tmp_path / "store.h5", 4), stdout=subprocess.PIPE) as parent:
+    with script(code, numbered(tmp_path / "store.h5", 4), stdout=subprocess.PIPE) as parent:
         workers = [int(parent.stdout.readline()) for _ in range(2)]
         assert set(os.listdir("/dev/shm")) <= segments
         parent.kill()
@@ -156,7 +156,7 @@ def test_a_killed_parent_leaves_no_process_and_no_segment(tmp_path):
 
 
 def test_a_forked_child_cannot_carry_on_its_parents_iterator(tmp_path):
-    loader = Loader(number_values(tmp_path / "store.h5", 40), transforms=[lambda sample, rng: sample])
+    loader = Loader(numbered(tmp_path / "store.h5", 40), transforms=[lambda sample, rng: sample])
     batches = iter(loader)
 
     def in_child():
@@ -173,7 +173,7 @@ def test_a_forked_child_cannot_carry_on_its_parents_iterator(tmp_path):
 @pytest.mark.parametrize("options", [{"processes": True, "num_workers": 0}, {"processes": 4}])
 def test_processes_need_workers(tmp_path, options):
     with pytest.raises(ValueError, match="num_workers"):
-        Loader(number_values(tmp_path / "store.h5", 1), **options)
+        Loader(numbered(tmp_path / "store.h5", 1), **options)
 
 
 def test_ctrl_c_stops_a_loader_whose_processes_are_stuck_and_only_the_parent_hears_it(tmp_path):
@@ -191,7 +191,7 @@ def test_ctrl_c_stops_a_loader_whose_processes_are_stuck_and_only_the_parent_hea
             print(multiprocessing.active_children())
     """
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    with script(code, number_values(tmp_path / "store.h5", 4), start_new_session=True, **pipes) as parent:
+    with script(code, numbered(tmp_path / "store.h5", 4), start_new_session=True, **pipes) as parent:
         assert parent.stdout.readline() == "stuck\n"
         os.killpg(parent.pid, signal.SIGINT)
         assert parent.communicate(timeout=60) == ("[]\n", "")

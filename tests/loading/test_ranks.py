@@ -6,7 +6,7 @@ import sys
 from types import SimpleNamespace
 
 import pytest
-from samples import ids_of, number_values
+from samples import ids_of, numbered
 
 import chunkstore
 from chunkstore import ChunkstoreError, Loader
@@ -29,7 +29,7 @@ SECOND_OF_THREE = {
 
 @pytest.fixture(scope="module")
 def dataset(tmp_path_factory):
-    return chunkstore.open(number_values(tmp_path_factory.mktemp("ranks") / "store.h5", 6))
+    return chunkstore.open(numbered(tmp_path_factory.mktemp("ranks") / "store.h5", 6))
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import threading
 
 import numpy as np
 import pytest
-from samples import ids_of, number_values, write
+from samples import ids_of, numbered, write
 
 import chunkstore
 from chunkstore import Loader, UsageError, WaitError
@@ -16,7 +16,7 @@ ORDERS = [{"shuffle": True}, {"shuffle": "block"}, {"weights": [1] * 200}]
 
 @pytest.fixture(scope="module")
 def dataset(tmp_path_factory):
-    return chunkstore.open(number_values(tmp_path_factory.mktemp("repeats") / "store.h5", 200))
+    return chunkstore.open(numbered(tmp_path_factory.mktemp("repeats") / "store.h5", 200))
 
 
 def draw(sample, rng):

@@ -4,7 +4,7 @@ import itertools
 import json
 
 import pytest
-from samples import ids_of, number_values
+from samples import ids_of, numbered
 
 import chunkstore
 from chunkstore import ChunkstoreError, Loader
@@ -15,9 +15,7 @@ MODES = [{"shuffle": False}, {"shuffle": True}, {"shuffle": "block"}, {"weights"
 
 @pytest.fixture(scope="module")
 def dataset(tmp_path_factory):
-    return chunkstore.open(number_values(tmp_path_factory.mktemp("resume") / "store.zarr", 2300)).subset(
-        range(0, 2300, 100)
-    )
+    return chunkstore.open(numbered(tmp_path_factory.mktemp("resume") / "store.zarr", 2300)).subset(range(0, 2300, 100))
 
 
 def draw(sample, rng):
@@ -107,7 +105,7 @@ def test_restoring_reads_nothing_that_came_before(dataset, monkeypatch):
 
 def test_a_state_from_other_data_is_refused(dataset, tmp_path):
     state = Loader(dataset, 4, True).state_dict()
-    other_store = chunkstore.open(number_values(tmp_path / "other.h5", 2301)).subset(dataset.indices)
+    other_store = chunkstore.open(numbered(tmp_path / "other.h5", 2301)).subset(dataset.indices)
     others = {
         "store": Loader(other_store, 4, True),
         "subset": Loader(dataset.subset(range(22, -1, -1)), 4, True),

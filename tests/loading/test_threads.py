@@ -7,14 +7,14 @@ import threading
 import time
 
 import pytest
-from samples import ids_of, number_values
+from samples import ids_of, numbered
 
 from chunkstore import ChunkstoreError, Loader
 
 
 @pytest.fixture
 def path(tmp_path):
-    return number_values(tmp_path / "store.h5", 200)
+    return numbered(tmp_path / "store.h5", 200)
 
 
 def workers():

@@ -11,7 +11,7 @@ import h5py
 import numpy as np
 import pytest
 import zarr
-from samples import assert_same, files_of, number_values, read_all, write
+from samples import assert_same, files_of, numbered, read_all, write
 
 import chunkstore
 from chunkstore import ChunkstoreError, Loader, StoreError
@@ -237,7 +237,7 @@ def allow_writing(path):
 
 @pytest.mark.parametrize("protected", ["", "image/c"])
 def test_a_write_protected_zarr_store_is_refused_before_anything_moves(open_folder, protected):
-    path = number_values(open_folder / "store.zarr", 5)
+    path = numbered(open_folder / "store.zarr", 5)
     allow_writing(path)
     (path / protected).chmod(0o555)
     before = files_of(path)
@@ -251,12 +251,12 @@ def test_what_is_left_of_a_replaced_store_is_named_and_stops_only_another_overwr
     def refuse(path):
         raise PermissionError(13, "Permission denied")
 
-    path = number_values(tmp_path / "store.zarr", 5)
+    path = numbered(tmp_path / "store.zarr", 5)
     with monkeypatch.context() as patch, pytest.warns(UserWarning, match=r"\.store\.zarr\.removed is left.*delete it"):
         patch.setattr(shutil, "rmtree", refuse)
-        number_values(number_values(path, 2, mode="w"), 1, mode="a")
+        numbered(numbered(path, 2, mode="w"), 1, mode="a")
         with pytest.raises(StoreError, match=r"\.store\.zarr\.removed is left.*delete it"):
-            number_values(path, 4, mode="w")
+            numbered(path, 4, mode="w")
     assert len(read_all(path)) == 3
     shutil.rmtree(tmp_path / ".store.zarr.removed")
-    assert len(read_all(number_values(path, 4, mode="w"))) == 4
+    assert len(read_all(numbered(path, 4, mode="w"))) == 4

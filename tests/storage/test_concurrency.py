@@ -25,7 +25,7 @@ from samples import (
     COMPRESSIONS,
     assert_same,
     every_kind,
-    number_values,
+    numbered,
     plain_samples,
     plainly,
     read_all,
@@ -42,7 +42,7 @@ from chunkstore.storage.zarr import sink as zarr_sink
 
 @pytest.mark.parametrize("mode", ["a", "w"])
 def test_a_second_writer_is_refused(store_path, mode):
-    with Writer(number_values(store_path, 3), mode="a") as writer:
+    with Writer(numbered(store_path, 3), mode="a") as writer:
         with pytest.raises(ChunkstoreError, match="another writer"):
             Writer(store_path, mode=mode)
         code = f"import chunkstore; chunkstore.Writer({str(store_path)!r}, mode={mode!r})"
@@ -91,14 +91,14 @@ def test_a_store_put_in_anothers_place_is_never_read_by_mistake(tmp_path):
 
 def test_zarr_is_replaced_where_paths_cannot_be_swapped_in_one_step(tmp_path, monkeypatch):
     monkeypatch.setattr(system, "exchange", lambda first, second: False)
-    path = number_values(number_values(tmp_path / "store.zarr", 3), 4, mode="w")
+    path = numbered(numbered(tmp_path / "store.zarr", 3), 4, mode="w")
     assert len(read_all(path)) == 4 and list(tmp_path.iterdir()) == [path]
 
 
 def test_an_append_is_refused_while_h5py_reads_the_file(tmp_path):
-    with h5py.File(number_values(tmp_path / "store.h5", 3)) as file:
+    with h5py.File(numbered(tmp_path / "store.h5", 3)) as file:
         with pytest.raises(ChunkstoreError, match="open in another program"):
-            number_values(tmp_path / "store.h5", 3, mode="a")
+            numbered(tmp_path / "store.h5", 3, mode="a")
         assert file["id"][...].tolist() == [0, 1, 2]
 
 

@@ -17,7 +17,7 @@ import pytest
 from damaging import flip, stored_ranges
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from samples import COMPRESSIONS, assert_same, number_values, plainly, read_all, save_png, write, write_every_kind
+from samples import COMPRESSIONS, assert_same, numbered, plainly, read_all, save_png, write, write_every_kind
 
 import chunkstore
 from chunkstore import ChunkstoreError, Loader
@@ -135,7 +135,7 @@ def test_a_missing_or_short_shard_is_never_zeros(tmp_path, monkeypatch, cli, dam
 
 
 def test_a_file_that_is_cut_while_it_is_mapped_is_an_error_and_no_crash(store_path):
-    dataset = chunkstore.open(number_values(store_path, 15_000), fields=["image"])  # Too large to be kept in memory.
+    dataset = chunkstore.open(numbered(store_path, 15_000), fields=["image"])  # Too large to be kept in memory.
     for _ in range(2):
         dataset[:]
     file = stored_ranges(store_path, "image")[-1][0]

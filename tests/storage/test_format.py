@@ -216,6 +216,6 @@ def test_importing_loads_no_framework_or_image_codec():
 
 def test_a_program_that_has_imported_netcdf4_writes_compressed_hdf5(tmp_path):
     pytest.importorskip("netCDF4")
-    code = "import netCDF4, samples, sys; samples.number_values(sys.argv[1], 3, compression='zstd')"
+    code = "import netCDF4, samples, sys; samples.numbered(sys.argv[1], 3, compression='zstd')"
     subprocess.run([sys.executable, "-c", code, tmp_path / "a.h5"], check=True, cwd=Path(__file__).parents[1])
     assert plainly(tmp_path / "a.h5")["id"][:].tolist() == [0, 1, 2]

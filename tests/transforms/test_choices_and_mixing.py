@@ -48,9 +48,7 @@ def test_a_branch_may_crop_what_only_it_has_made_large_enough(tmp_path):
     assert found == {((20, 30, 3), 3, 2, 9, 8), ((60, 90, 3), 9, 6, 27, 24)}
 
 
-@pytest.mark.parametrize(
-    "before", [[T.Normalize(9, 50), T.ChannelsFirst()], [T.Cast({"image": "f2"})], [], [add_one]], ids=str
-)
+@pytest.mark.parametrize("before", [[T.Normalize(9, 50), T.ChannelsFirst()], [T.Cast({"image": "f2"})], [], [add_one]])
 def test_mixup_blends_images_and_labels_with_one_weight(dataset, before):
     plain, mixed = first_batch(dataset, before)["image"], first_batch(dataset, [*before, T.MixUp(4)])
     weight, one_hot = float(mixed["label"][1, 1]), np.eye(4)[LABELS]

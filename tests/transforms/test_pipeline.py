@@ -5,7 +5,7 @@ import pickle
 import h5py
 import numpy as np
 import pytest
-from samples import assert_same, number_values, write
+from samples import assert_same, numbered, write
 
 import chunkstore
 from chunkstore import ChunkstoreError, DamageError, Field, Loader
@@ -113,7 +113,7 @@ def test_an_error_in_a_transform_pickles_and_arrives_from_torchs_workers(tmp_pat
     def failing(sample, rng):
         raise error
 
-    dataset = chunkstore.open(number_values(tmp_path / "store.h5", 2)).with_transforms([failing])
+    dataset = chunkstore.open(numbered(tmp_path / "store.h5", 2)).with_transforms([failing])
     with pytest.raises(ChunkstoreError) as raised:
         dataset[1]
     again = pickle.loads(pickle.dumps(raised.value))
@@ -136,6 +136,6 @@ def test_a_job_holds_few_batches_however_much_the_transforms_enlarge_them(tmp_pa
     monkeypatch.setattr(
         chunkstore.loading.batches.BatchMaker, "make", lambda *given: sizes.append(len(given[1])) or make(*given)
     )
-    loader = Loader(number_values(tmp_path / "store.h5", 400), 2, transforms=[Resize((256, 256))], num_workers=0)
+    loader = Loader(numbered(tmp_path / "store.h5", 400), 2, transforms=[Resize((256, 256))], num_workers=0)
     (batch_bytes,) = {batch["image"].nbytes for batch in loader}
     assert sum(sizes) == 400 and 2 < max(sizes) <= 2 * 16 * 2**20 // batch_bytes < 400

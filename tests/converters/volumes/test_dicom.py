@@ -8,7 +8,7 @@ import imagecodecs
 import numpy as np
 import pytest
 from samples import assert_same, column, read_all
-from scans import dicom, itk_affine, itk_series, noise, place, pydicom, save_dicom, save_nifti, save_series, sitk
+from scans import dicom, itk_affine, itk_series, noise, placed, pydicom, save_dicom, save_nifti, save_series, sitk
 
 import chunkstore
 from chunkstore import DataError
@@ -111,7 +111,7 @@ def test_a_palette_gives_colours_and_a_file_needs_no_preamble(source, tmp_path):
 def test_each_slice_has_its_own_slope_and_a_tilt_shears_the_affine(source, tmp_path, caplog):
     volume = noise((3, 6, 8), "uint16")
     for z, slope in enumerate((1, 0.5, 3)):
-        elements = place(2 * z, y=z / 2) | {"RescaleSlope": slope, "RescaleIntercept": -z}
+        elements = placed(2 * z, y=z / 2) | {"RescaleSlope": slope, "RescaleIntercept": -z}
         save_dicom(source / f"a/{'bca'[z]}", dicom(volume[z], **elements))
     sample = only(source, tmp_path)
     assert_same(sample["image"], np.array([volume[0], volume[1] * 0.5 - 1, volume[2] * 3.0 - 2]))
@@ -153,11 +153,11 @@ def cut(path, length):
     ("spoil", "message"),
     [
         (lambda folder: (folder / "3.dcm").unlink(), r"missing.*4\.dcm and 2\.dcm are 4 mm apart.*--slices"),
-        (lambda folder: save_dicom(folder / "1.dcm", dicom(noise()[0], **place(8.5))), "uneven"),
-        (lambda folder: save_dicom(folder / "x.dcm", dicom(noise()[0], "1.9", **place(10))), "mixes 2 series"),
+        (lambda folder: save_dicom(folder / "1.dcm", dicom(noise()[0], **placed(8.5))), "uneven"),
+        (lambda folder: save_dicom(folder / "x.dcm", dicom(noise()[0], "1.9", **placed(10))), "mixes 2 series"),
         (lambda folder: shutil.copy(folder / "2.dcm", folder / "2 copy.dcm"), "same position"),
         (lambda folder: save_dicom(folder / "1.dcm", dicom(noise()[0])), "where it lies"),
-        (lambda folder: save_dicom(folder / "1.dcm", dicom(noise((7, 8)), **place(8))), r"\(7, 8\)"),
+        (lambda folder: save_dicom(folder / "1.dcm", dicom(noise((7, 8)), **placed(8))), r"\(7, 8\)"),
         (lambda folder: cut(folder / "1.dcm", -30), r"1\.dcm.*cut short"),
         (lambda folder: cut(folder / "1.dcm", 0), r"1\.dcm.*empty"),
         (lambda folder: save_dicom(folder / "1.dcm", dicom(noise()[0], NumberOfFrames=10**9)), "cannot hold"),
@@ -235,7 +235,7 @@ def test_series_stack_as_channels_past_contours(source, tmp_path, caplog):
 
 
 def test_a_lone_slice_takes_a_nifti_mask_and_new_pixel_sizes(source, tmp_path):
-    save_dicom(source / "a.dcm", dicom(noise()[0], **place(3)))
+    save_dicom(source / "a.dcm", dicom(noise()[0], **placed(3)))
     save_nifti(source / "a.nii", noise()[:1, ::-1], [[-0.25, 0, 0, -1], [0, 0.5, 0, -4.5], [0, 0, 7, 3], [0, 0, 0, 1]])
     paired = {"image": "image={n}.dcm", "mask": "mask={n}.nii"}
     sample = only(source, tmp_path, orient="RAS", **paired)

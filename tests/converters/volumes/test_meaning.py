@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import tifffile
 from samples import assert_same, column, read_all, save_json, save_png
-from scans import AFFINE, dicom, itk_affine, nibabel, noise, place, pydicom, save_dicom, save_nifti, sitk
+from scans import AFFINE, dicom, itk_affine, nibabel, noise, placed, pydicom, save_dicom, save_nifti, sitk
 
 import chunkstore
 from chunkstore import DataError
@@ -161,7 +161,7 @@ def test_the_imagers_spacing_serves_where_there_is_no_other(source, store_path):
 def test_dynamic_pet_is_a_volume_for_each_time(source, store_path, has_index):
     series = noise((3, 4, 6, 8))
     for time, z in np.ndindex(3, 4):
-        elements = {"Modality": "PT", "FrameReferenceTime": 5000 * time + z * has_index, **place(2 * z)}
+        elements = {"Modality": "PT", "FrameReferenceTime": 5000 * time + z * has_index, **placed(2 * z)}
         elements |= {"ImageIndex": 4 * time + z + 1, "NumberOfSlices": 4} if has_index else {}
         save_dicom(source / f"pet/{z}{3 - time}.dcm", dicom(series[time, z], **elements))
     sample = only(source, store_path)

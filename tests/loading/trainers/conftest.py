@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from launching import run_together
-from samples import number_values
+from samples import numbered
 
 
 @pytest.fixture(scope="module")
@@ -18,7 +18,7 @@ def launch(tmp_path_factory):
             if not importlib.util.find_spec(name):
                 pytest.skip(f"{name} is not installed")
         folder = tmp_path_factory.mktemp("job")
-        store = number_values(folder / "store.h5", 47)
+        store = numbered(folder / "store.h5", 47)
         command = [sys.executable, Path(__file__).with_name(job), *arguments]
         run_together(command, ranks, variables, folder)
         results = [json.loads(path.read_text()) for path in sorted(folder.glob("rank*.json"))]

@@ -1,7 +1,7 @@
 """What Lightning saves of a module that holds a remote dataset."""
 
 import pytest
-from samples import number_values
+from samples import numbered
 
 import chunkstore
 from benchmarks.server import FileServer
@@ -27,7 +27,7 @@ class Module(lightning.LightningModule):
 
 
 def test_no_credential_is_in_a_checkpoint_or_in_the_logs(tmp_path):
-    number_values(tmp_path / "store.h5", 4)
+    numbered(tmp_path / "store.h5", 4)
     options = {"client_options": {"default_headers": {"Authorization": "Bearer made-up-token"}}}
     with FileServer(tmp_path).running() as server:
         dataset = chunkstore.open(f"{server.url}/store.h5?sig=made-up-signature", storage_options=options)

@@ -1,7 +1,7 @@
 """Lightning reads a batch ahead where a loader has no length, and counts it in the state that it saves."""
 
 import pytest
-from samples import number_values
+from samples import numbered
 
 import chunkstore
 
@@ -33,7 +33,7 @@ class Module(lightning.LightningModule):
 
 def resume(folder, sampler, name):
     """The samples of a run of two epochs that goes on from a checkpoint of another."""
-    store, hooks = number_values(folder / "store.h5", 8, mode="w"), lightning.pytorch.callbacks
+    store, hooks = numbered(folder / "store.h5", 8, mode="w"), lightning.pytorch.callbacks
     savers = [
         hooks.ModelCheckpoint(folder, "within-{step}", every_n_train_steps=1, save_top_k=-1),
         hooks.ModelCheckpoint(folder, "after-{epoch}", save_top_k=-1),

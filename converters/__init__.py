@@ -1,4 +1,4 @@
-"""Raw data to a store, by one pipeline: `layouts` list the samples, `planning` makes a plan, and `run` writes it.
+"""Converts raw data to a store: `layouts` lists the samples, `planning` makes a plan, and `run` writes it.
 
 Only `convert` is public.
 """

@@ -29,7 +29,7 @@ def _explain(name: str) -> str:
 
 
 def _taking(options: Callable[P, Options]) -> Callable[[Any], _Converter[P]]:
-    """Gives a function the keywords of `options`: for editors by its type, and for `help` in its text."""
+    """Add the keywords of `options` to a function's signature, for editors, and to its docstring, for `help`."""
 
     def decorate(function: Any) -> _Converter[P]:
         keywords = inspect.signature(options).parameters

@@ -26,7 +26,7 @@ from converters.report import Report
 
 
 def check(images: Mapping[str, ImageField], feeds: Mapping[str, ColumnSource], target: Target, report: Report) -> None:
-    """Refuse new samples that do not fit the store, or would mean something else than the stored ones."""
+    """Raise if the new samples do not fit the store's fields, or if their numbers mean something different."""
     stored, new = target.fields, dict[str, ImageField | ColumnSource](images) | dict(feeds)
     fields = {name: each.field for name, each in new.items()}
     for name in images.keys() & stored.keys():
@@ -80,8 +80,8 @@ def _check_meaning(name: str, new: Field, target: Target) -> None:
     if not (found := meaning_difference(stored, new)):
         return
     advice = "rewrite the new files to agree with it, or convert them to a store of their own"
-    if not metadata_of(stored).packing and stored.nodata is None:  # An older store may hold such numbers, unrecorded.
-        # The same sources then gave it the same no-data value, so the new samples mean what the stored ones do.
+    if not metadata_of(stored).packing and stored.nodata is None:  # An older store may not have recorded either.
+        # Assume that its sources had the same no-data value or packing as the new samples have.
         was_dropped = not target.records_nodata and new.nodata is not None and not is_scaled(new)
         if new.dtype == stored.dtype and (was_dropped or metadata_of(new).stays_packed):
             return
@@ -111,14 +111,14 @@ def _check_fits(name: str, new: Field, stored: Field) -> None:
 
 
 def _packing_advice(new: Field, stored: Field) -> str:
-    """For a store that may hold packed numbers with no record of it."""
+    """Advice for appending floats to integers, which may be packed values whose scale the store never recorded."""
     if not (str(new.dtype).startswith("float") and "int" in str(stored.dtype)):
         return ""
     return ". If the store holds packed numbers, convert its sources anew, or pass --stored-values"
 
 
 def fit_labels(new: Mapping[str, ColumnSource], target: Target, length: int) -> dict[str, ColumnSource]:
-    """The labels in the store's types, with the marks of missing values that the store keeps."""
+    """Convert new labels to the store's dtypes, and add each `NAME.valid` field that the store has."""
     stored = target.fields
     for name in new.keys() & stored.keys():
         if isinstance(new[name], ArrayInput) or is_scaled(stored[name]):  # A label file states no nodata or units.
@@ -132,7 +132,7 @@ def fit_labels(new: Mapping[str, ColumnSource], target: Target, length: int) -> 
         if feed is None or (str(feed.field.dtype) == "json" and all(value is None for value in feed.take(rows))):
             feeds[valid] = absent = Values(marks, blank(marks, length))
             feeds[name] = fill_missing(name, Values(field, blank(field, length)), absent.values, stored=field)
-        elif marks.shape:  # Where rows were grouped, each object has a mark.
+        elif marks.shape:  # Where rows were grouped, each object has a flag of its own.
             feeds[valid] = Values(marks, [np.ones(len(value), bool) for value in feed.take(rows)])
         else:
             feeds[valid] = Values(marks, np.ones(length, bool))
@@ -141,7 +141,7 @@ def fit_labels(new: Mapping[str, ColumnSource], target: Target, length: int) -> 
 
 def _fit_feed(name: str, feed: ColumnSource, stored: Field) -> ColumnSource:
     if feed.field.classes is not None and stored.classes is None:
-        return feed  # It fits as it is, or not at all.
+        return feed  # `check` refuses classes for a field that has none.
     field = replace(stored, classes=feed.field.classes or stored.classes)
     if replace(feed.field, role=field.role, axes=field.axes) == field:
         return replace(feed, field=field)

@@ -1,4 +1,4 @@
-"""How far a conversion is, and whether it can carry on from an unfinished one."""
+"""The progress of a conversion, saved so that an interrupted one can resume."""
 
 import zlib
 from collections.abc import Mapping
@@ -14,7 +14,7 @@ class Checkpoint:
         self.done, self._stamp = 0, 0
 
     def _stamp_at(self, done: int) -> int:
-        # Only the files that are stored count, so that a later one can still be repaired.
+        # Only files already stored are checksummed, so the user may repair a later file and still resume.
         return zlib.crc32(self._plan.stamps[self.done : done].tobytes(), self._stamp)
 
     def advance(self, done: int) -> None:
@@ -25,11 +25,11 @@ class Checkpoint:
         return {"plan": self._plan.key, "stamp": self._stamp, "overwrite": self._options.overwrite, **counts}
 
     def restore(self, saved: Mapping[str, Any]) -> str | None:
-        """Move to where a saved record stopped; or say why that cannot be done."""
+        """Resume from a saved record. Returns the reason if that is not possible, and otherwise None."""
         done = saved.get("done")
         if "stamp" not in saved:
             return "an earlier release began it"
-        # A command that had --overwrite from the start is the same command. One that adds it asks to start afresh.
+        # Repeating a command that had --overwrite resumes it. Adding --overwrite asks to start again.
         adds_overwrite = self._options.overwrite and not saved.get("overwrite")
         if saved.get("plan") != self._plan.key or not isinstance(done, int) or adds_overwrite:
             return "the sources or options have changed since"

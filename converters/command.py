@@ -114,7 +114,7 @@ def convert(
 
 
 def _describe_plan(plan: "StorePlan") -> dict[str, Any]:
-    """With the keys that `describe` has for a store."""
+    """Summarise a plan under the keys that `describe` uses for a store."""
     fields: dict[str, Any] = {}
     for name, field in plan.fields.items():
         shapes = plan.images[name].shapes(plan.sound_rows) if name in plan.images and None in field.shape else []

@@ -53,7 +53,7 @@ def write_images(plan: StorePlan, builder: Builder, spread: ParallelMap, report:
                 report.advance(1)
             for entries in spread(field.index_jobs(partial(_file_reader, images, rows)), 1):
                 field.entries += entries
-        # Only now, since a resumed conversion would trim what is in the store.
+        # Shards are moved last, because resuming would trim any that were already in the store.
         for field in fields.values():
             field.move_into_store()
     except ChunkstoreError:
@@ -73,5 +73,5 @@ def _file_reader(images: ImageField, rows: Indices, part: slice) -> Callable[[],
 
 
 def _run(job: Callable[[], Any], sightings: DecodeWarnings) -> tuple[Any, list[tuple[str, str]]]:
-    """The job and `sightings` are pickled together, so on a worker too these are the ones that the job adds to."""
+    """Run a job and return its warnings too. The two are pickled together, so they stay linked on a worker."""
     return job(), list(sightings.items())

@@ -1,4 +1,4 @@
-"""A folder that `chunkstore export` wrote, whose description has the options that restore its store."""
+"""Converting a folder written by `chunkstore export`, whose description file lists the options to use."""
 
 import json
 import os
@@ -12,7 +12,7 @@ from chunkstore.io import PathLike
 from converters.options import Options
 from converters.report import Report
 
-# They say how to read files. A description can never choose where or how a conversion runs.
+# Only options for reading and storing are taken. A file in SOURCE must not choose where a conversion runs.
 _RESTORED = (
     *("labels", "path_key", "classes", "categorical", "drop", "rename", "dtype", "image", "mask", "axes", "mode"),
     *("keep_encoded", "no_exif", "stored_values", "compression"),
@@ -20,7 +20,7 @@ _RESTORED = (
 
 
 def add_export_options(sources: Sequence[PathLike], options: Options, report: Report) -> Options:
-    """The user's own options win. Those that say how to read the folder set its description aside."""
+    """Merge in an export's saved options, unless --labels, --format or --image is given. The user's options win."""
     file = Path(sources[0] if sources else "", DESCRIPTION).expanduser()
     if len(sources) != 1 or options.labels or options.format or options.image or not os.path.isfile(file):
         return options

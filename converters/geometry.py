@@ -1,4 +1,4 @@
-"""Where the voxels of each sample's first image lie: the fields `affine` and `spacing`, and how options move them."""
+"""The fields `affine` and `spacing` of each sample's first image, and how options change its voxel grid."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -21,11 +21,11 @@ FIELDS = {
     SOURCE_AFFINE: Field("float64", (4, 4), "other"),
     SOURCE_SHAPE: Field("int64", (3,), "other"),
 }
-DECIMALS = 12  # So that a flip or a transposition is exactly that.
+DECIMALS = 12  # Rounding makes the matrix of a flip or a transposition exact.
 
 
 def name_fields(samples: Samples, naming: Naming) -> dict[str, str | None]:
-    """The final names of those that no label has taken. Only headers will tell whether there are such fields."""
+    """Name the geometry fields that no label's name shadows. The headers later decide which of them exist."""
     options = samples.options
     return {
         kind: naming.final(kind, is_label=False) if kind in options.drop or kind in options.rename else kind
@@ -63,7 +63,7 @@ def plan_fields(
 
 
 def source_grid(feeds: Mapping[str, ColumnSource], first: ImageField) -> dict[str, ColumnSource]:
-    """For arrays that are about to be resized: their present grid, unless they record an earlier one."""
+    """The fields that record the grid of arrays before --resize. Empty if an earlier grid is already recorded."""
     affine = next((feed for feed in feeds.values() if metadata_of(feed.field).geometry == "affine"), None)
     if affine is None or SOURCE_AFFINE in feeds or SOURCE_SHAPE in feeds:
         return {}
@@ -76,7 +76,7 @@ def source_grid(feeds: Mapping[str, ColumnSource], first: ImageField) -> dict[st
 
 
 def _read_stated(header: Header) -> dict[str, Any]:
-    """The values that an image has for `FIELDS`."""
+    """The values that an image's header gives for `FIELDS`."""
     assert header.place is not None
     grid, source = header.place, header.move.sources[0] if header.move else header.place
     place = {"affine": grid.affine, SOURCE_AFFINE: source.affine, SOURCE_SHAPE: source.shape[::-1]}
@@ -84,14 +84,14 @@ def _read_stated(header: Header) -> dict[str, Any]:
 
 
 def matrix_between(old_affine: Array, new_affine: Array) -> Array:
-    """From the x, y, z of one grid to those of another, counted from their corners. It takes stacks of affines too."""
+    """The matrix from one grid's x, y, z to another's, with the origin at a corner. Affines may be stacked."""
     matrix = np.linalg.solve(new_affine, old_affine)
     matrix[..., :3, 3] += (1 - matrix[..., :3, :3].sum(axis=-1)) / 2  # An affine counts from the first voxel's centre.
     return matrix.round(DECIMALS)
 
 
 def moving_option(options: Options) -> str | None:
-    """What makes the stored images' pixels other than the source's."""
+    """A phrase for messages, naming the option that moves the images' pixels. None if no option does."""
     if options.rle:
         options.refuse(["orient", "spacing"], "would move the images without the masks of --rle")
     given = [name for name in ("orient", "spacing", "resize") if getattr(options, name)]
@@ -99,7 +99,7 @@ def moving_option(options: Options) -> str | None:
 
 
 def image_moves(first: ImageField, options: Options) -> tuple[Move, Move]:
-    """From each sample's first image to the stored one; and the last part of that, which --resize makes."""
+    """Two transforms to each sample's stored image: from the source image, and from the image before --resize."""
     sizes = first.sizes()
     new = [resized_size(height, width, options.resize) for height, width in sizes.tolist()] if options.resize else sizes
     resize = Move.scaling(sizes[:, ::-1], np.reshape(new, (-1, 2))[:, ::-1])

@@ -1,4 +1,4 @@
-"""A conversion's options. Each is declared here alone, and `convert` and the command take their keywords from that."""
+"""The options of a conversion, declared once for both `convert` and the command line."""
 
 import inspect
 import os
@@ -23,7 +23,7 @@ Given = TypeVar("Given")
 Parsed = TypeVar("Parsed")
 Size = TypeVar("Size", int, float)
 
-# Arrays have no use for these.
+# Options that apply only to files, and are refused for arrays.
 FOR_FILES = (
     *("path_key", "group_rows", "categorical", "multi_label", "rle", "stack", "no_exif", "skip_bad"),
     *("upright", "slices", "orient", "spacing", "mask_colors"),
@@ -35,7 +35,7 @@ LABELS, IMAGES, VOLUMES, RUN = "Labels", "Images", "Volumes", "The run"  # The p
 
 @dataclass(eq=False)
 class Option(Generic[Given, Parsed]):
-    """An attribute that is set to what a user gives, and holds that parsed. Without a `panel` it has no flag."""
+    """A descriptor that parses the value that a user gives. An option with no `panel` has no command-line flag."""
 
     panel: str | None = None
     metavar: str | None = None
@@ -47,7 +47,7 @@ class Option(Generic[Given, Parsed]):
         self.default = False if self.takes is bool else None
 
     def __set__(self, options: object, value: Given) -> None:
-        is_parsed = value is not None or self.takes in (Names, Pairs)  # Without a value, those are empty.
+        is_parsed = value is not None or self.takes in (Names, Pairs)  # Those parse None as empty.
         parsed = self.parse(self.name, value) if is_parsed else None
         vars(options)[self.name] = bool(value) if self.takes is bool else parsed
 
@@ -107,7 +107,7 @@ def _axes(option: str, value: Pairs) -> dict[str, str]:
 
 
 def _box_form(option: str, value: Pairs) -> tuple[tuple[str, ...], str] | None:
-    """The one key that holds the boxes, or the four that do, and their form."""
+    """Parse --boxes into its keys (one, or four) and the box format."""
     if isinstance(value, tuple) and value and isinstance(value[0], tuple):  # `replace` hands it back parsed.
         return value
     found = [(tuple(map(str.strip, key.split(","))), str(form).lower()) for key, form in _pairs(option, value).items()]
@@ -120,7 +120,7 @@ def _box_form(option: str, value: Pairs) -> tuple[tuple[str, ...], str] | None:
 
 
 def _sizes(value: Any, kind: Callable[[str], Size]) -> tuple[Size, ...]:
-    """From text such as 128x128 or 2,1,1, or from numbers. Empty unless they are all above 0."""
+    """Parse text such as 128x128 or 2,1,1, or numbers. The result is empty unless every size is above 0."""
     try:
         sizes = tuple(map(kind, re.split("[,xX×]", value) if isinstance(value, str) else map(str, np.ravel(value))))
     except ValueError:
@@ -267,7 +267,7 @@ class Options:
 
     @property
     def mask_keys(self) -> dict[str, str]:
-        """The masks that a label names. The others are patterns."""
+        """The --mask values that are keys of the label file, as opposed to file patterns."""
         return {
             name: text
             for name, text in self.mask.items()

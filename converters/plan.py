@@ -17,13 +17,13 @@ from converters.labels import Values
 from converters.layouts import Samples
 from converters.options import DECLARED, IMAGES, VOLUMES
 
-ColumnSource = Values | ArrayInput  # A field that is no image, whose values are at hand or are read by rows.
+ColumnSource = Values | ArrayInput  # A field other than an image: in memory, or read by rows.
 
-DIGESTED_ROWS = 4096  # At once, since labels may be large.
+DIGESTED_ROWS = 4096  # Rows hashed at a time, since labels may be large.
 
 
 class Target(NamedTuple):
-    """The store that is planned. It has fields already if it is appended to."""
+    """The destination store. `fields` is empty unless the conversion appends to it."""
 
     name: str
     compression: str
@@ -41,19 +41,19 @@ class Target(NamedTuple):
 
 @dataclass(frozen=True)
 class StorePlan:
-    """A row is a sample to be, in the store's order. It may still turn out to be bad."""
+    """Everything needed to write the store. A row is one planned sample, which may yet fail to decode."""
 
     images: Mapping[str, ImageField]
     feeds: Mapping[str, ColumnSource]
-    fields: Mapping[str, Field]  # Of both.
-    key: str  # A digest of everything but the files' own content that decides what is stored.
+    fields: Mapping[str, Field]  # Of the images and the other columns.
+    key: str  # A hash of all that decides what is stored, except the files' content.
     stamps: Array  # For each row, a number that changes when its source files do.
     feed_bytes: Indices  # Of each row.
-    row_multiple: int  # Rows that the source can only read together.
-    appended_at: tuple[int, ...]  # Of a store that is copied.
+    row_multiple: int  # The source reads this many rows at a time.
+    appended_at: tuple[int, ...]  # When copying a store, the rows at which its appends began.
     skips_bad: bool
     faults: Mapping[int, BadFileError]  # The rows that are known to be bad.
-    skipped: Sequence[tuple[str, str]]  # What has no row at all.
+    skipped: Sequence[tuple[str, str]]  # The path and reason of each sample left out before planning.
 
     def __len__(self) -> int:
         return len(self.stamps)
@@ -69,7 +69,7 @@ class StorePlan:
 
     @property
     def work_bytes(self) -> Indices:
-        """The memory that each row takes while it is made."""
+        """The bytes of memory that converting each row needs."""
         return sum((each.work_bytes() for each in self.images.values()), self.feed_bytes)
 
     @property
@@ -82,7 +82,7 @@ class StorePlan:
         return {name: each.shapes(self.sound_rows) for name, each in ragged.items()}
 
     def load(self, span: range) -> Run:
-        """It is safe to call from several threads."""
+        """Read and decode these rows. Several threads may call this at once."""
         rows, skipped = np.arange(span.start, span.stop), list[tuple[str, str]]()
         if self.skips_bad:
             rows, images = self._load_sound_images(span, skipped)
@@ -103,7 +103,7 @@ class StorePlan:
                 if row in self.faults:
                     raise self.faults[row]
                 images = {name: each.load(np.array([row]))[0] for name, each in self.images.items()}
-                check_pieces(images.values())  # An image that is half written cannot be left out any more.
+                check_pieces(images.values())  # Decode large images now: a half-written one cannot be skipped.
                 loaded[row] = images
             except BadFileError as error:
                 skipped.append(error.as_skipped())
@@ -113,7 +113,7 @@ class StorePlan:
 
 
 def plan_key(samples: Samples, fields: Mapping[str, Field], feeds: Mapping[str, ColumnSource], compression: str) -> str:
-    """The options for labels count through what they made of those, so that a label file may be given another way."""
+    """Hash the plan. Labels count by their values, so a conversion resumes even if their file is named another way."""
     names = [name for name, option in DECLARED.items() if option.panel in (IMAGES, VOLUMES)]
     description = {
         "options": {name: getattr(samples.options, name) for name in (*names, "shuffle", "rename", "boxes")},
@@ -136,7 +136,7 @@ def plan_key(samples: Samples, fields: Mapping[str, Field], feeds: Mapping[str, 
 
 
 def _describe(value: Any) -> Any:
-    """What JSON has no form for."""
+    """A JSON form for values that `json.dumps` cannot encode."""
     if isinstance(value, Field):
         return [str(value.dtype), value.shape, value.role, value.axes, value.classes, value.nodata, metadata_of(value)]
     if isinstance(value, np.ndarray | np.generic):

@@ -1,4 +1,4 @@
-"""From listed samples to a plan, in steps that each return a value. Files and arrays take the same steps."""
+"""Turning listed samples into a `StorePlan`. Files and arrays go through the same steps."""
 
 import math
 from collections.abc import Mapping
@@ -34,7 +34,7 @@ from converters.layouts import Samples
 from converters.plan import ColumnSource, StorePlan, Target, plan_key
 from converters.targets import Coordinates, RunMasks, ragged_labels, split_labels
 
-SIZED_ROWS = 65536  # At once.
+SIZED_ROWS = 65536  # Rows measured at a time, which bounds the memory used.
 
 
 def make_plan(samples: Samples, target: Target, spread: ParallelMap) -> StorePlan:
@@ -97,7 +97,7 @@ def _plan(samples: Samples, target: Target, spread: ParallelMap) -> StorePlan:
 
 
 def _name_arrays(samples: Samples, naming: Naming) -> dict[str, ArrayInput]:
-    """By their final names, with their roles and axes. Those that are no images have their --dtype too."""
+    """The source's arrays under their final names, with roles and axes. --dtype is applied to all but images."""
     arrays = {}
     for key, array in samples.arrays.fields.items() if samples.arrays else ():
         if (name := naming.final(key)) is None:
@@ -132,7 +132,7 @@ def type_labels(samples: Samples, naming: Naming, stored: Mapping[str, Field]) -
 
 
 def _name_added_fields(samples: Samples, naming: Naming) -> dict[str, str]:
-    """The final names of the fields that say where each image came from."""
+    """The final names of the fields that record each image's path and original size."""
     has_sizes = samples.arrays is not None and ORIGINAL_SIZE in samples.arrays.fields
     is_wanted = {"path": samples.files and samples.has_paths, ORIGINAL_SIZE: samples.options.resize and not has_sizes}
     return {key: name for key, wanted in is_wanted.items() if wanted and (name := naming.added(key))}
@@ -162,7 +162,7 @@ def _move_labels(
 def _final_fields(
     samples: Samples, order: list[str], images: Mapping[str, ImageField], labels: Mapping[str, ColumnSource]
 ) -> dict[str, Field]:
-    """Images come first, unless the source has an `order` of its own."""
+    """All fields in stored order: those in `order` (the source's arrays), then images, then labels."""
     fields = {name: each.field for name, each in images.items()} | {name: each.field for name, each in labels.items()}
     options = samples.options
     if options.orient or options.spacing or (options.resize and ORIGINAL_SIZE not in labels):
@@ -172,7 +172,7 @@ def _final_fields(
 
 
 def _feed_bytes(feeds: Mapping[str, ColumnSource], count: int) -> Indices:
-    """The bytes of each row. Labels that vary in size and are at hand do not count, since they are small."""
+    """The bytes of each row's columns. Text and ragged labels that are in memory are small, and are not counted."""
     sizes = np.zeros(count, np.int64)
     for feed in feeds.values():
         if not (varies(feed.field) or isinstance(feed.field.dtype, str)):

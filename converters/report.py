@@ -8,19 +8,19 @@ from chunkstore.core import printable
 
 
 class DecodeWarnings(dict[str, str]):
-    """What only pixels show, as the end of the sentence "Some images ...", with an example. Any thread may add one."""
+    """Warnings raised while decoding, each with one example file. A key completes "Some images ..."."""
 
     def add(self, note: str, example: object) -> None:
         self[note] = min(self.get(note, str(example)), str(example))
 
 
 class Report:
-    """Logs notes, and keeps quiet about progress. The command line shows both."""
+    """Logs notes and ignores progress. The command line's subclass shows both."""
 
     command: Sequence[str] = ()  # The command line that was run, for advice to build on.
 
     def read_as(self, text: str) -> None:
-        """A line on how the source was read."""
+        """Report how the source was interpreted."""
         logging.getLogger("converters").info("%s", printable(text))
 
     def note(self, text: str) -> None:

@@ -1,4 +1,4 @@
-"""Carrying out a conversion: list its samples, plan it, resume or begin the store, write in commits, publish."""
+"""Running a conversion: list the samples, plan, begin or resume the store, write with commits, and publish."""
 
 import contextlib
 import tempfile
@@ -86,7 +86,7 @@ def _check_backend(dest: PathLike, options: Options) -> None:
 def _planning(
     names: Sequence[str], beside: PathLike, target: Target, options: Options, report: Report
 ) -> Iterator[tuple[StorePlan, Executor, ParallelMap]]:
-    """The plan, with the threads and workers to carry it out. Archives are unpacked `beside` a path."""
+    """Yield the plan and the threads and workers that run it. Archives are unpacked next to the path `beside`."""
     if any(map(packing_text, target.fields.values())):  # New numbers stay packed, as the stored ones are.
         options = replace(options, stored_values=True)
     workers = options.workers or system.core_count()
@@ -167,7 +167,7 @@ def _write(
     if options.is_distributed and not checkpoint.done:
         distributed.write_images(plan, builder, spread, report)
         plan = replace(plan, images={})
-    # An append is all or nothing. So is what follows the shards, whose rows are all in the store already.
+    # An append is all or nothing. So are the labels of a distributed run, whose images are already in the store.
     may_commit = not (builder.existing or options.is_distributed)
     next_commit = time.monotonic() + min(FIRST_COMMIT_SECONDS, COMMIT_SECONDS)
 

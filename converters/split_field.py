@@ -11,7 +11,7 @@ from converters.layouts import Samples, split_folder
 
 
 def plan(samples: Samples, naming: Naming, stored: Mapping[str, Field]) -> dict[str, Values]:
-    """It yields to a label of its name, and is left out of a store that lacks it."""
+    """Plan the field `split`, unless a label has that name or the store that is appended to lacks the field."""
     records = [*samples.records, *(each for objects in samples.objects for each in objects)]
     if SPLIT_FIELD in naming.taken or any(SPLIT_FIELD in record for record in records):
         return {}
@@ -32,7 +32,7 @@ def plan(samples: Samples, naming: Naming, stored: Mapping[str, Field]) -> dict[
 
 
 def _of_sources(samples: Samples) -> list[str]:
-    """For an append of pets/val to a store that has splits."""
+    """Take each sample's split from the name of its SOURCE, as when pets/val is appended to a store with splits."""
     names = {tree: split_folder(tree) or "" for tree in {file.tree for file in samples.files}}
     if not (names and all(names.values())):
         samples.report.note("the new samples belong to no split, so their 'split' is empty; a folder `train` names one")

@@ -1,4 +1,4 @@
-"""Images and masks as fields, from files or arrays: reading their headers, making those agree, and decoding them."""
+"""Images and masks, from files or arrays: reading their headers, checking that those agree, and decoding."""
 
 from converters.images.field import ImageField
 from converters.images.opening import ArrayRow, BadFileError

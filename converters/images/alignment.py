@@ -15,7 +15,7 @@ NO_COPY = ", so it is no scaled copy; save it on its image's grid, or take it as
 
 
 def find_misfit(mask: Header, image: Header, resize: Resize) -> str | None:
-    """If the two differ once they are resized, the end of the sentence that gives their shapes."""
+    """Why a mask does not fit its image after --resize, as the end of an error message. None if it fits."""
     if not mask.axes or not image.axes:
         return None if len(mask.shape) != len(image.shape) or mask.shape == image.shape else NO_COPY
     ours, theirs = (dict(zip(each.axes or "", each.shape, strict=True)) for each in (mask, image))
@@ -40,7 +40,7 @@ def has_same_aspect(one: tuple[int, int], other: tuple[int, int]) -> bool:
 
 
 def orientation_hint(headers: Iterable[Header], no_exif: bool) -> str:
-    """For labels whose size is not their image's."""
+    """Advice on --no-exif, for labels whose size differs from their image's."""
     if no_exif:
         return "; if the labels follow its orientation tag, leave out --no-exif"
     is_turned = any(each.is_turned for each in headers)

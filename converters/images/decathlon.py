@@ -10,7 +10,7 @@ from converters.labels import read_json
 
 
 def has_modalities(first: Entry, headers: Sequence[Header | None], encoding: str | None) -> bool:
-    """Whether the dataset.json beside the scans' folder names as many modalities as each has times."""
+    """Whether a nearby dataset.json lists as many modalities as each scan has time points."""
     times = {header.shape[0] if header.axes == "TZYX" else None for header in headers if header}
     if suffix_of(first.name) not in NIFTI_SUFFIXES or len(times) != 1 or None in times:
         return False

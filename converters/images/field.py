@@ -1,4 +1,4 @@
-"""A field of images, as it is planned."""
+"""`ImageField`, the plan for one field of images or masks."""
 
 import math
 from collections.abc import Iterator
@@ -20,7 +20,7 @@ STACKED_BYTES = 16 * 1024  # Copying a smaller image costs less than adding it t
 
 @dataclass(frozen=True)
 class ImageField:
-    """It has an item for each row. A bad row has no header."""
+    """`headers` and `file_bytes` have an item for each row. A bad row's header is None."""
 
     field: Field
     source: Source
@@ -30,7 +30,7 @@ class ImageField:
     encoding: Decoding | None  # How the store decodes the field, if it holds it encoded.
 
     def shapes(self, rows: Indices) -> list[Shape]:
-        """As they are stored."""
+        """The stored shapes of these rows."""
         some = self.headers.select(rows)
         shapes = [self.recipe.stored_shape(header) if header else () for header in some.kinds]
         return [shapes[number] for number in some.numbers.tolist()]
@@ -46,11 +46,11 @@ class ImageField:
         return self.headers.tabulate(lambda each: math.prod(self.recipe.stored_shape(each)) * each.dtype.itemsize)
 
     def stored_bytes(self) -> Indices:
-        """Of each row, before compression."""
+        """The bytes of each row, before compression."""
         return self.file_bytes if self.encoding else self._decoded_bytes()
 
     def work_bytes(self) -> Indices:
-        """The memory that each row takes while it is made."""
+        """The bytes of memory that converting each row needs."""
         before = self.headers.tabulate(lambda each: math.prod(each.shape) * each.dtype.itemsize)
         return np.maximum(before, self._decoded_bytes(), out=before)
 
@@ -68,7 +68,7 @@ class ImageField:
         return replace(self, source=source, headers=headers, file_bytes=self.file_bytes[rows])
 
     def load_all(self) -> Iterator[Array | LargeImage]:
-        """The stored values one by one, for a shard whose layout counts on the sizes of the files."""
+        """Yield each stored value. An encoded file must still have its planned size, which fixed the shard's layout."""
         for rows in cut_runs(self.work_bytes(), ROWS_AT_ONCE):
             for row, value in zip(rows, self.load(np.array(rows)), strict=True):
                 if self.encoding and value.nbytes != self.file_bytes[row]:

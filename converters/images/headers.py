@@ -30,7 +30,7 @@ Examples = Mapping[Header, File]  # The first file that has each distinct header
 
 @dataclass
 class Headers:
-    """A header for each row, or None for a bad one. Most rows have the same, so each holds only its number."""
+    """A header for each row, or None for a bad row. Most rows share one, so a row holds only an index into `kinds`."""
 
     kinds: list[Header | None]  # The first is None.
     numbers: Array
@@ -59,7 +59,7 @@ class Headers:
         return any(map(test, filter(None, self.kinds)))
 
     def tabulate(self, value: Callable[[Header], Any], for_bad: Any = 0) -> Array:
-        """The value of each row's header."""
+        """An integer array of `value(header)` for each row, with `for_bad` in the bad rows."""
         return np.array([value(header) if header else for_bad for header in self.kinds], np.int64)[self.numbers]
 
     def distinct(self) -> list[tuple[Header, int, int]]:
@@ -73,8 +73,8 @@ class Headers:
 def unify(
     role: str, source: Source, recipe: ImageRecipe, headers: Headers, stored: Field | None, report: Report
 ) -> tuple[Field, ImageRecipe, Headers]:
-    """The field, and the recipe and headers that lead to it. `stored` is that of the store that is appended to."""
-    # How a store decodes its encoded images is settled, and masks and the layers of a stack are not colours.
+    """Derive one `Field` from all headers, and adjust the recipe and headers to it. `stored` is set for an append."""
+    # Grey is repeated to RGB, except in masks, stacks and an append of encoded images, whose decoding is fixed.
     may_repeat = role == "image" and not (recipe.decoding.mode or recipe.is_stack or (recipe.keeps_encoded and stored))
     if may_repeat and _has_grey_among_rgb({header for header, _, _ in headers.distinct()}, stored):
         recipe = replace(recipe, decoding=replace(recipe.decoding, mode="RGB"))
@@ -101,7 +101,7 @@ def unify(
 
 
 def _as_declared(found: Field, declared: Field, recipe: ImageRecipe) -> Field:
-    """All that an array says of itself still holds, and an axis that may vary still may, unless an option fixes it."""
+    """Keep a source array's metadata, and keep its variable axes variable unless --resize or --mode fixes them."""
     old, new = (each.axes or range(len(each.shape)) for each in (declared, found))
     varying = {axis for axis, size in zip(old, declared.shape, strict=True) if size is None}
     if isinstance(recipe.resize, tuple):
@@ -116,7 +116,7 @@ def _as_declared(found: Field, declared: Field, recipe: ImageRecipe) -> Field:
 
 
 def _with_meaning(field: Field, examples: Examples, keeps_stored_values: bool) -> Field:
-    """With the no-data value and the units that all files state."""
+    """Add the no-data value and the packing that the files state. Raises if the files disagree."""
     files = {(header.nodata, header.packing): file for header, file in examples.items()}
     (first, first_file), *others = (
         (with_metadata(replace(field, nodata=nodata), packing=packing), file)

@@ -1,4 +1,4 @@
-"""Refusing masks whose values are no class indices, with the option that makes them so."""
+"""Refusing masks that hold colours or compression artefacts instead of class indices."""
 
 from collections.abc import Callable
 

@@ -30,7 +30,7 @@ Stamp = tuple[int, int, bytes]  # A file's size, when it changed, and its first 
 
 
 class ArrayRow(NamedTuple):
-    """An image that is an array already. It stands where a file would."""
+    """An image that is already an array, used wherever a file can be."""
 
     name: str  # What messages call it.
     field: Field
@@ -79,12 +79,12 @@ class ArrayDecoder(Decoder):
 
 class Opened(NamedTuple):
     source: Any  # What the decoder takes.
-    decoder: Callable[[Any, bool], Any] | None  # None for an image file, whose content tells.
+    decoder: Callable[[Any, bool], Any] | None  # None for an image file, whose first bytes choose the decoder.
     stamps: Callable[[], list[Stamp]]
 
 
 def layers_of(files: Files) -> list[Files]:
-    """The files of each layer of a stack, or of the one image. A series has its folder first."""
+    """Group files by layer of a stack. A DICOM series is one layer: its folder, then its slices."""
     if len(files) == 1:
         return [files]
     layers: list[Any] = []
@@ -104,7 +104,7 @@ def blame(file: File, error: OSError | DataError) -> BadFileError:
 
 @contextlib.contextmanager
 def open_layer(layer: Files, axes: str | None, unpack: bool) -> Iterator[Opened]:
-    """`axes` are those that the user names. Any fault in the block is blamed on the layer's first file."""
+    """Open one layer, with `axes` from --axes. An error in the block becomes a `BadFileError` for its first file."""
     opened = None
     try:
         yield (opened := _open(layer, axes, unpack))

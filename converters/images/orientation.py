@@ -1,4 +1,4 @@
-"""Whether masks and coordinates were drawn on images as their orientation tags turn them, or on the stored pixels."""
+"""Deciding whether masks and coordinates were drawn before or after their images' EXIF orientation was applied."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -17,7 +17,7 @@ _SIZE_KEY = re.compile(r"(?:image|img|original)?[_ ]?(height|width)", re.IGNOREC
 
 
 class OrientationEvidence:
-    """What the samples with an orientation tag show. One tool labelled a set, so that holds for all of it."""
+    """Evidence from samples that have an orientation tag. One tool labelled the set, so it holds for all samples."""
 
     def __init__(
         self,
@@ -52,7 +52,7 @@ class OrientationEvidence:
         return image.size in sizes
 
     def check_settled(self) -> None:
-        """Refuse to guess for the rows that show nothing, unless the others agree."""
+        """Raise if some rows are undecided, unless all the decided rows fit the upright images."""
         if not self._unknown or (self.upright and not self.stored):
             return
         raise DataError(
@@ -68,7 +68,7 @@ def _changes_size(header: Header) -> bool:
 
 
 def _mask_fits(mask: Header, image: Header) -> bool | None:
-    """Whether it fits the image once each is turned by its own tag. None where the sizes would be the same anyway."""
+    """Whether a mask fits its image once both are turned upright. None if their sizes cannot tell."""
     if _changes_size(mask) == _changes_size(image) or not (mask.has_size and image.has_size):
         return None
     if mask.size in (image.size, image.size[::-1]):

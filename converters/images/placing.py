@@ -13,7 +13,7 @@ from converters.images.recipe import Header, Move, over_limit
 from converters.options import Options
 from converters.report import Report
 
-MOST_GROWTH = 64  # A --spacing that makes a scan this much larger, and too large to hold, is a slip of the unit.
+MOST_GROWTH = 64  # A --spacing that makes a scan this much larger, and too large to hold, has the wrong unit.
 TURNED = "were flipped or transposed onto the grids of their images"
 AS_STORED = "are taken to lie voxel for voxel on their images, since only one of the two says where it lies"
 
@@ -25,14 +25,14 @@ class Placer:
         self._noted = defaultdict[tuple[str, str], list[File]](list)  # By role and note.
 
     def applies(self, first: Header) -> bool:
-        """To a sample with this first image."""
+        """Whether a sample with this first image needs aligning."""
         if self._options.orient or self._options.spacing:
             return True
         has_company = len(self._roles) > 1 or len(first.grids) > 1
         return has_company and first.place is not None and first.place.known > Known.SPACING
 
     def place(self, row: int, headers: Mapping[str, Header]) -> dict[str, Header]:
-        """The headers of the images as they will be stored, or a `BadFileError`."""
+        """Return the headers of a sample's images on their common grid, or raise `BadFileError`."""
         first, image = headers[self._first], self._files(self._first, row)[0]
         target, placed = self._target(first, image), {}
         assert first.place is not None
@@ -78,7 +78,7 @@ class Placer:
         image: File,
         target: VoxelGrid,
     ) -> VoxelGrid | None:
-        """The grid that a file is taken to lie on. None for one that stays as it is. `grid` is that of `image`."""
+        """The grid to resample a file from, or None to leave it unchanged. `grid` is that of the first `image`."""
         axes, is_mask, is_flat = header.axes or "", self._roles[name] == "mask", grid.shape[2] == 1
         are_placed = [each is not None and each.known == Known.PLACE for each in (own, grid)]
         # Flat images may be different views, or neighbouring slices.

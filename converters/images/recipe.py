@@ -66,7 +66,7 @@ class Header(NamedTuple):
     orientation: int  # The one that is applied.
     notes: tuple[str, ...]
     can_stay_encoded: bool = True
-    grids: tuple[VoxelGrid | None, ...] = ()  # Of each layer, if any has one.
+    grids: tuple[VoxelGrid | None, ...] = ()  # One for each layer of a stack. Empty if none has a grid.
     move: Move | None = None
     nodata: float | None = None
     packing: Packing | None = None
@@ -80,7 +80,7 @@ class Header(NamedTuple):
 
     @property
     def most_values(self) -> int:
-        """How many values it has, in its files or once it is moved, whichever is more."""
+        """The number of values before or after regridding, whichever is larger."""
         sources = [grid.shape_of(self.shape, self.axes or "") for grid in self.move.sources] if self.move else []
         return max(map(math.prod, [self.shape, *sources]))
 
@@ -106,7 +106,7 @@ class Scan(NamedTuple):
 
 
 def naming_axes(name: str, shape: Sequence[int | None], axes: str | None) -> str:
-    """Advice for an image whose axes are unknown or in doubt."""
+    """Advice on --axes, for an image whose axes are unknown or ambiguous."""
     stack = "TZYX"[-len(shape) :] if axes is None else axes
     if not 3 <= len(shape) == len(stack):
         return f"name its axes with --axes {name}=AXES"
@@ -133,7 +133,7 @@ class ImageRecipe:
     keeps_encoded: bool = False
     keeps_stored_values: bool = False
     colours: Colours = ()  # Of a mask's classes.
-    checks_colours: bool = False  # Whether it is a mask that must have one unsmeared value for each pixel.
+    checks_colours: bool = False  # Whether to check this mask for colours and compression artefacts.
     nodata: float | None = None
     beside_oversized: bool = False  # Whether some image of the conversion is too large to hold.
 
@@ -144,7 +144,7 @@ class ImageRecipe:
         return ImageFile(opened.source, self.decoding, self.dtype, opened.decoder, self.colours)
 
     def scan(self, files: Files, decode: bool = False) -> Scan:
-        """With `decode`, also find whether the pixels are bad."""
+        """Read one sample's header. With `decode`, also decode the pixels, to find out whether they are damaged."""
         headers, size, stamp = [], 0, 0
         try:
             for layer in (layers := layers_of(files)):
@@ -165,7 +165,7 @@ class ImageRecipe:
                     with self._open(layer) as opened:
                         self._decode(self._as_image(opened), layer[0])
             return Scan(header, size, stamp)
-        except BadFileError as error:  # It is kept without its traceback's memory.
+        except BadFileError as error:  # Copied, so that its traceback can be freed.
             return Scan(BadFileError(error.file, error.reason), size, stamp)
 
     def _header(self, each: ImageFile, can_stay_encoded: bool) -> Header:
@@ -238,7 +238,7 @@ class ImageRecipe:
         return np.stack(layers, axis=-1) if self.is_stack else layers[0]
 
     def resize_all(self, images: Sequence[Array], headers: Sequence[Header]) -> list[Array]:
-        """Images of one shape are rendered in one call, since planning it costs more than resizing a small image."""
+        """Resize images of one shape in one call, since planning a resize costs more than doing a small one."""
         rows_by_shape, resized = defaultdict[Shape, list[int]](list), list(images)
         for row, header in enumerate(headers):
             rows_by_shape[header.shape].append(row)
@@ -256,7 +256,7 @@ class ImageRecipe:
         return resized
 
     def _goes_by_pieces(self, header: Header) -> bool:
-        """Beside an image that is too large to hold, a large mask goes by pieces too, or it would take the memory."""
+        """Whether to convert piece by piece. If any image is oversized, all that exceed one piece are too."""
         if self.beside_oversized and not (self.resize or self.keeps_encoded):
             return header.most_values > piece_values(header.dtype)
         return is_oversized((header.most_values,), header.dtype)
@@ -320,7 +320,7 @@ def _stack_pieces(layers: Sequence[LargeImage]) -> LargeImage:
 
 
 def _check_whole(mask: Array) -> None:
-    """Scans' masks are often floats, and fractions show that one was interpolated."""
+    """Refuse a float mask with fractional values, which show that it was interpolated."""
     for plane in mask if mask.dtype.kind == "f" else ():
         if (wrong := (plane != np.rint(plane)) | np.isinf(plane)).any():
             raise DataError(
@@ -330,7 +330,7 @@ def _check_whole(mask: Array) -> None:
 
 
 def _count_labelled(mask: Array, axes: str, source: VoxelGrid, target: VoxelGrid) -> tuple[int, int]:
-    """How many of the mask's voxels are labelled, and how many of those lie within the target."""
+    """Count the mask's non-zero voxels, and those of them that lie within the target grid."""
     is_labelled = mask.any(axis=tuple(at for at, axis in enumerate(axes) if axis not in "ZYX"))
     return int(is_labelled.sum()), int((is_labelled & coverage(target, source)).sum())
 

@@ -39,12 +39,12 @@ from converters.layouts import Samples
 NOTEWORTHY_GROWTH = 3  # Decoding usually grows a JPEG six to ten times, and a PNG about twice.
 NOTEWORTHY_BYTES = 1024 * 1024
 
-# Runs jobs of about so many rows each in parallel, and gives their results in order.
+# Runs jobs in parallel and yields their results in order. The int is the rough number of rows in a job.
 ParallelMap = Callable[[Iterable[Callable[[], Any]], int], Iterable[Any]]
 
 
 class ImageScanner:
-    """Making it claims the fields' names. `scan` then reads the headers."""
+    """The constructor reserves the fields' names, and `scan` then reads the headers."""
 
     def __init__(
         self,
@@ -150,7 +150,7 @@ class ImageScanner:
         return images
 
     def scan_drawn(self, name: str, field: Field, files: Callable[[int], Files], spread: ParallelMap) -> ImageField:
-        """Plan a further field, whose masks are drawn at the size of their images once that is known."""
+        """Plan one more field, of masks that are drawn from run lengths once the images' sizes are known."""
         self._add(name, "mask", FileSource(files, field), None)
         return self._plan_field(name, self._read_headers(name, spread))
 
@@ -197,7 +197,7 @@ class ImageScanner:
         self._recipes[name] = replace(self._recipes[name], decoding=replace(self._recipes[name].decoding, **changes))
 
     def _take_modalities_for_channels(self, headers: Mapping[str, Headers]) -> bool:
-        """Whether any field is now read so. A store that has them as times goes on that way."""
+        """Read the Decathlon's fourth axis as channels, unless the store has it as time. True if any field changed."""
         names = [
             name
             for name in self._with_role("image")
@@ -210,7 +210,7 @@ class ImageScanner:
         return bool(names)
 
     def _follow_orientation(self, headers: Mapping[str, Headers], has_coordinates: bool) -> bool:
-        """Whether the labels fit the stored pixels, so that orientation tags are now ignored."""
+        """Ignore orientation tags if the labels fit the stored pixels. Returns whether they are now ignored."""
         if not any(each.any(lambda header: header.is_turned) for each in headers.values()):
             return False
         samples, masks = self._samples, {name: headers[name] for name in self._with_role("mask")}
@@ -232,7 +232,7 @@ class ImageScanner:
         return False
 
     def _check_declared_sizes(self, headers: Headers) -> None:
-        """COCO's boxes are in the pixels of an image of the size that it declares."""
+        """Reject images whose size differs from the one that their labels declare, since their boxes would be wrong."""
         for row, (header, record) in enumerate(zip(headers, self._samples.records, strict=True)):
             if not (header and header.axes):
                 continue
@@ -246,7 +246,7 @@ class ImageScanner:
                 )
 
     def _check_stills(self, headers: Mapping[str, Headers]) -> None:
-        """One field cannot hold both stills and animations, so where most images are stills, an animation is bad."""
+        """Reject animations if most images are stills, since one field cannot hold both."""
         for name, each in headers.items():
             stills = each.tabulate(lambda header: header.axes in ("YX", "YXC"))
             rows = np.flatnonzero(each.tabulate(lambda header: header.axes in ("TYX", "TYXC")))
@@ -274,7 +274,7 @@ class ImageScanner:
         return self._sources[name].files(row)[0]
 
     def _check_masks(self, headers: Mapping[str, Headers]) -> None:
-        """Rows that have the same headers are checked once."""
+        """Reject masks that do not fit their images. Rows that have the same headers are checked once."""
         names = self._with_role("image")
         for name in self._with_role("mask") if names else ():
             keys = np.zeros(len(self._samples), np.int64)
@@ -292,7 +292,7 @@ class ImageScanner:
         places = [image.footprint for image in images if image.footprint]
         if mask.footprint and places and not any(map(mask.footprint.coincides, places)):
             return f"it has {mask.footprint}, but its image {self._file(image_name, row)} has {places[0]}; {WARP}"
-        # A mask that fits any image of its sample belongs to that one. A store may hold just these shapes already.
+        # A mask passes if it fits any image of its sample. So does one whose shapes the store already has.
         misfits = [alignment.find_misfit(mask, image, self._options.resize) for image in images]
         stored = [self._stored[each].shape for each in (name, image_name) if each in self._stored]
         if None in misfits or stored == [mask.shape, images[0].shape]:

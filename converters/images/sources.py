@@ -1,4 +1,4 @@
-"""Where a field's images come from: files or arrays. All that follows treats the two alike."""
+"""Where a field's images come from: `FileSource` or `ArraySource`, which have the same interface."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -59,14 +59,14 @@ class FileSource:
 
 @dataclass(frozen=True)
 class ArraySource:
-    """The rows of an array, which are read together. Without --mode or --dtype they go on as they are."""
+    """Images that are rows of an array, read in batches. Only --mode and --dtype send them through the recipe."""
 
     name: str
     array: ArrayInput
     field: Field
-    has_alpha: bool  # A file that is held encoded says what its second channel is, and an array does not.
+    has_alpha: bool  # Known only for encoded images, since a bare array does not say what its channels are.
     decoding: Decoding | None  # If the files stay encoded.
-    samples: Indices | None = None  # The number of each row among all, once some are selected.
+    samples: Indices | None = None  # After `select`, each row's original number, for messages.
 
     rows_per_scan = 65536
 
@@ -106,7 +106,7 @@ class ArraySource:
         return Scans(list(map(partial(self._header, recipe), firsts, shapes.tolist())), numbers.ravel(), sizes, zeros)
 
     def _header(self, recipe: ImageRecipe, row: int, shape: list[int]) -> Header | BadFileError:
-        """An array may be empty, as the masks of an image with no object are, though a file never is."""
+        """The header for one shape. Unlike a file, an array may have an empty axis, as when there are no objects."""
         header = recipe.scan([self._row(row, tuple(size or 1 for size in shape))]).header
         if isinstance(header, BadFileError):
             return header
@@ -159,7 +159,7 @@ def _check_axes(name: str, field: Field, are_named: bool) -> None:
 
 
 def _in_mode(name: str, decoding: Decoding, mode: str | None, axes: str | None) -> Decoding:
-    """How to decode a store's files so that they give its images in this mode."""
+    """The decoding that gives a store's encoded images in this --mode."""
     if mode in (None, decoding.mode):
         return decoding
     if decoding.mode == "L":

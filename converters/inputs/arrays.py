@@ -19,7 +19,7 @@ class _Reordered(NamedTuple):
 
 @dataclass(frozen=True)
 class ArrayInput:
-    """One field. `take` gives one array where the shape is fixed, and otherwise a list. An image's functions pickle."""
+    """One field, read by rows. `take` returns an array, or a list if shapes vary. An image's functions must pickle."""
 
     field: Field
     take: Callable[[Indices], Any]
@@ -29,11 +29,11 @@ class ArrayInput:
     files: Callable[[Indices], list[bytes]] | None = None
 
     def changed(self, field: Field, change: Change) -> "ArrayInput":
-        """The change is made as rows are read."""
+        """A new input that applies `change` lazily, as rows are read."""
         return ArrayInput(field, lambda rows: change(self.take(rows), rows), sizes=self.sizes)
 
     def reorder(self, order: Indices) -> "ArrayInput":
-        """These rows alone. The result holds no earlier order, so a few rows are small to send to a worker."""
+        """Select rows. Orders are composed and not nested, so that a few rows are small to send to a worker."""
         reads = {name: read for name in ("take", "shapes", "sizes", "files") if (read := getattr(self, name))}
         changes: dict[str, Any] = {
             name: _Reordered(read.read, read.order[order]) if isinstance(read, _Reordered) else _Reordered(read, order)
@@ -50,4 +50,4 @@ class Arrays:
     rows_per_chunk: int = 1
     skipped: Sequence[tuple[str, str]] = ()
     note: str | None = None
-    appended_at: tuple[int, ...] = ()  # Of a store of ours, so that its copy splits as it does.
+    appended_at: tuple[int, ...] = ()  # Where a store's appends began, so that its copy splits the same way.

@@ -15,7 +15,7 @@ from converters.inputs.tree import Entry, Tree
 
 
 class Input(NamedTuple):
-    """A tree of files, or a lone file, or neither: a Zarr folder or an address."""
+    """An opened SOURCE. A folder or archive has a `tree`, a lone file an `entry`, and a Zarr folder or URL neither."""
 
     name: str  # As it was given, but without credentials.
     scratch: Scratch  # For what can be read only in sequence.
@@ -46,7 +46,7 @@ def _archive_above(path: Path) -> Path | None:
 
 
 def _within(file: Path, inner: str, scratch: Scratch) -> Tree:
-    """A folder of an archive, or an archive that was packed again."""
+    """Open a folder, or a nested archive, at the path `inner` of an archive."""
     archive = open_archive(local_entry(file), scratch)
     found = archive.whole.find(inner) or archive.find(inner)
     if isinstance(found, Entry) and is_archive(found):

@@ -1,4 +1,4 @@
-"""Another store, ours or another tool's."""
+"""Reading an existing HDF5 or Zarr store as a source, whichever tool wrote it."""
 
 import math
 import shlex
@@ -28,7 +28,7 @@ def is_store(name: PathLike) -> bool:
 
 
 def store_manifest(name: PathLike) -> Manifest | None:
-    """None for another tool's store."""
+    """The store's manifest, or None if another tool wrote it."""
     with open_store(Address.of(name)) as store:
         return store.manifest
 
@@ -82,7 +82,7 @@ def _sizes(view: Stored, name: str, rows: Indices) -> Indices:
 
 
 def _with_others(address: Address, paths: Mapping[str, str]) -> tuple[dict[str, str], list[str]]:
-    """Every other array of the same length comes along. The list says which cannot."""
+    """Add every other array of the same length to `paths`. Also returns a note for each that is unreadable."""
     chosen = {name: "/" + path.strip("/") for name, path in paths.items()}
     length = open_table(address, chosen, unpack=False)[0].length
     with open_store(address) as store:
@@ -95,7 +95,7 @@ def _with_others(address: Address, paths: Mapping[str, str]) -> tuple[dict[str, 
 
 
 def _ask_for_image(address: Address) -> None:
-    """If another tool's store cannot be taken whole, and naming an array would help."""
+    """Raise with advice to pass --image, if another tool's store has unreadable arrays or arrays of unequal length."""
     with open_store(address) as store:
         if store.manifest or as_ome(store):
             return

@@ -1,4 +1,4 @@
-"""What every kind of input that holds files provides."""
+"""`Tree`, the interface of a folder or an archive, and `Entry`, one file in it."""
 
 from abc import ABC, abstractmethod
 from functools import cached_property
@@ -9,7 +9,7 @@ _SYSTEM_NAMES = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN", "Thumbs.db", "d
 
 
 def suffix_of(name: str) -> str:
-    """In lower case, with its dot. This is `posixpath.splitext`, at a quarter of the cost, and it knows `.nii.gz`."""
+    """The lower-case suffix with its dot, including `.nii.gz`. It is faster than `posixpath.splitext`."""
     stem, dot, suffix = name.rpartition("/")[2].lstrip(".").rpartition(".")
     suffix = suffix.lower()
     return ".nii.gz" if suffix == "gz" and stem[-4:].lower() == ".nii" else dot and dot + suffix
@@ -46,7 +46,7 @@ class Tree(ABC):
 
     @abstractmethod
     def open(self, name: str) -> IO[bytes]:
-        """A file that can seek, or an `OSError`."""
+        """Open a seekable file, or raise `OSError`."""
 
     @abstractmethod
     def stat(self, name: str) -> tuple[int, int]:
@@ -57,11 +57,11 @@ class Tree(ABC):
         return self
 
     def top_folders(self) -> set[str]:
-        """With those that are empty, where the kind of tree has such."""
+        """The names of the top-level folders, including empty ones if this kind of tree records them."""
         return {name.partition("/")[0] for name in self.names if "/" in name}
 
     def zarr_folders(self) -> list[str]:
-        """Those on disk, which `walk` does not enter."""
+        """The .zarr folders on disk, which `walk` does not enter."""
         return []
 
     @cached_property
@@ -70,7 +70,7 @@ class Tree(ABC):
 
     @cached_property
     def real(self) -> Path:
-        """The same however the tree was reached."""
+        """The absolute path with links resolved."""
         return self.absolute.resolve()
 
     def __str__(self) -> str:
@@ -90,7 +90,6 @@ class Entry(NamedTuple):
         return self.tree.open(self.name)
 
     def stat(self) -> tuple[int, int]:
-        """Its size and its stamp."""
         return self.tree.stat(self.name)
 
     @property

@@ -19,7 +19,7 @@ class Cell(str):
 
 
 class CommaSeparatedCell(Cell):
-    """Here a comma within a number was quoted, and could as well separate the items of a list."""
+    """A cell of a comma-separated file. A comma in it was quoted, so 1,5 could be a number or a list."""
 
     __slots__ = ()
 
@@ -36,7 +36,7 @@ _FULL_WIDTH = {0xFEE0 + ord(each): each for each in "0123456789.,-+"}
 
 
 def _number(point: str, group: str) -> re.Pattern[str]:
-    """Leading zeros make an identifier, not a number."""
+    """The pattern of a number with these decimal and grouping marks. Text such as 007 is an id, and does not match."""
     whole = rf"(?:0|[1-9]\d*|[1-9]\d{{0,2}}(?:{group}\d{{3}})+)"
     return re.compile(rf"{_SIGN}(?:(?:{whole}(?:{point}\d*)?|{point}\d+)(?:e[-+]?\d{{1,3}})?|inf)", re.I | re.A)
 
@@ -51,14 +51,14 @@ _PLAIN_DIGITS = {
 def parse_cells(
     name: str, values: Sequence[Any], wanted: np.dtype[Any] | str | None, has_decimal_commas: bool
 ) -> list[Any]:
-    """The values with their cells as booleans, numbers or JSON if every cell is one, and otherwise as text."""
+    """Parse a column's cells as booleans, numbers or JSON if all of them are that, and otherwise keep them as text."""
     cells = {value for value in values if isinstance(value, Cell)}
     parsed = {} if str(wanted) == "text" else _parse(name, cells, wanted, has_decimal_commas)
     return [parsed.get(value, str(value)) if isinstance(value, Cell) else value for value in values]
 
 
 def parse_class_cells(values: Sequence[Any], known: Collection[str]) -> list[Any]:
-    """In a column of classes, the cells that stand for a missing label, or for a list as Python or numpy prints it."""
+    """In a column of classes, parse NaN as a missing label, and lists as Python or numpy prints them."""
     cells = {value for value in values if isinstance(value, Cell) and value not in known}
     parsed: dict[str, Any] = dict.fromkeys(cells & _NOT_A_CLASS)
     lists: dict[str, list[Any]] = {cell: items for cell in cells if (items := _printed_list(cell)) is not None}
@@ -102,7 +102,7 @@ def _parse(name: str, cells: set[Cell], wanted: np.dtype[Any] | str | None, has_
     if any(len(cell) > 400 for cell in cells):  # Beyond every float.
         return {}
     spelled = _as_plain_numbers(cells, isinstance(wanted, np.dtype))
-    if isinstance(wanted, np.dtype):  # Only the cells that are no numbers stay text, and so take the blame.
+    if isinstance(wanted, np.dtype):  # Cells that are not numbers stay text, so that the error names just them.
         spelled = {cell: text for cell, text in spelled.items() if _is_number(text)}
     point = _decimal_mark(name, set(spelled.values()), wanted, has_decimal_commas)
     return {} if point is None else missing | {cell: _to_number(text, point) for cell, text in spelled.items()}
@@ -113,7 +113,7 @@ def _is_number(cell: str) -> bool:
 
 
 def _as_plain_numbers(cells: set[Cell], are_numbers: bool) -> dict[Cell, Cell]:
-    """Undoes a spreadsheet's formats: (2.5) and 2.5- for a negative number, and full-width digits."""
+    """Undo a spreadsheet's number formats: (2.5) and 2.5- for a negative number, and full-width digits."""
     spelled = {cell: cell for cell in cells}
     if all(map(_is_number, cells)) or not (are_numbers or any(map(_is_number, cells))):
         return spelled
@@ -131,7 +131,7 @@ def _as_plain_numbers(cells: set[Cell], are_numbers: bool) -> dict[Cell, Cell]:
 def _decimal_mark(
     name: str, cells: set[Cell], wanted: np.dtype[Any] | str | None, has_decimal_commas: bool
 ) -> str | None:
-    """None if the cells are not all numbers."""
+    """The column's decimal mark, or None if its cells are not all numbers. Raises if the mark is ambiguous."""
     fits = [mark for mark, pattern in ((".", _WITH_POINT), (",", _WITH_COMMA)) if all(map(pattern.fullmatch, cells))]
     if not fits:
         marks = {

@@ -1,4 +1,4 @@
-"""The names of a class index, and where they come from."""
+"""Class names, their indices, and reading them from --classes."""
 
 import re
 import unicodedata
@@ -21,13 +21,13 @@ def is_class_key(name: str) -> bool:
 
 
 def class_name(label: object) -> str:
-    """Spellings that look the same are one class."""
+    """Normalise Unicode and strip spaces, so that spellings that look the same are one class."""
     return unicodedata.normalize("NFC", str(label)).strip()
 
 
 @dataclass
 class KnownClasses:
-    """What a source tells of its classes, beyond the labels of the samples that are converted."""
+    """What a source says about its classes, apart from the labels of the samples that are converted."""
 
     listed: dict[str, Sequence[str]] = field(default_factory=dict)  # By key, where it states them in order.
     training: list[Record] = field(default_factory=list)  # The labels of its training split, whose classes come first.
@@ -42,20 +42,20 @@ class Classes:
 
     @classmethod
     def of(cls, names: Iterable[str]) -> "Classes":
-        """A name that two classes share stands for neither."""
+        """Number the names in order. A repeated name is ambiguous, so it is left out of `indices`."""
         ordered = tuple(names)
         uses = Counter(spelled := list(map(class_name, ordered)))
         return cls(ordered, {name: index for index, name in enumerate(spelled) if uses[name] == 1})
 
     @classmethod
     def by_key(cls, pairs: Sequence[tuple[str, str]]) -> "Classes":
-        """Keys that are given one name are one class."""
+        """Build from (key, name) pairs. Keys that map to the same name are one class."""
         named = cls.of(dict.fromkeys(class_name(name) for _, name in pairs))
         keys = {class_name(key): named.indices[class_name(name)] for key, name in pairs}
         return cls(named.names, named.indices | keys, by_position=False)
 
     def for_categories(self, categories: dict[int, str]) -> dict[str, int]:
-        """By id, the indices of those that are here. Categories of one name take its classes in turn."""
+        """Map COCO category ids to class indices by name. Repeated names are paired in order."""
         own, theirs = dict[str, list[int]](), dict[str, list[str]]()
         for index, name in enumerate(self.names):
             own.setdefault(class_name(name), []).append(index)
@@ -88,7 +88,7 @@ class Classes:
 
 
 def check_class_names(key: str, names: Collection[str], certain: Collection[str]) -> None:
-    """Refuse labels that are text by accident, or that each hold several classes. Those in `certain` are neither."""
+    """Refuse a name that joins several classes, or a lone word among numbers. Names in `certain` are exempt."""
     doubtful, advice = sorted(set(names).difference(certain)), f"--categorical '{key}'"
     for name in doubtful:
         for joiner in (joiner for joiner in _JOINERS if joiner in name):
@@ -108,7 +108,7 @@ def check_class_names(key: str, names: Collection[str], certain: Collection[str]
 
 
 def read_classes(source: PathLike | Sequence[str], encoding: str | None) -> dict[str | None, Classes]:
-    """By field for a store or a JSON map of lists; otherwise one list, under None."""
+    """Read --classes: by field from a store or a JSON map of lists, and otherwise as one list under the key None."""
     if not isinstance(source, str) and isinstance(source, Iterable):
         return {None: _list(list(source), "classes")}
     if is_store(source):

@@ -19,7 +19,7 @@ _NUMBER = re.compile(r"[-+]?\d{1,30}(\.\d*)?(e[-+]?\d+)?", re.I | re.A)
 
 
 def as_number(value: Any) -> int | float | None:
-    """A number, or the one that a text spells."""
+    """The value as a number, parsing text if need be. None if it is not one."""
     if type(value) is int or type(value) is float:
         return value
     if isinstance(value, str) and (match := _NUMBER.fullmatch(value.strip())):
@@ -28,7 +28,7 @@ def as_number(value: Any) -> int | float | None:
 
 
 def as_integer(value: Any) -> int | None:
-    """1, 1.0 and "1" are all 1. A float too large to hold every integer is none."""
+    """1, 1.0 and "1" all give 1. Anything else gives None, as does a float too large to be exact."""
     number = as_number(value)
     if isinstance(number, float):
         return int(number) if number.is_integer() and abs(number) < 2**53 else None
@@ -63,12 +63,12 @@ def read_text(entry: Entry, encoding: str | None, limit: int | None = None) -> s
 
 
 def lines_of(text: str) -> list[str]:
-    """Not `splitlines`, which also breaks at characters that a label may hold."""
+    """Split at line ends only. `splitlines` also splits at characters that a label may hold."""
     return text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
 
 
 def read_json(entry: Entry, encoding: str | None, on_fault: OnFault | None = None) -> Any:
-    """JSON Lines, whatever the file is called, give a list. Their bad lines go to `on_fault`, if it is given."""
+    """Read JSON, or JSON Lines as a list, whatever the suffix. Bad lines go to `on_fault`, if it is given."""
     if suffix_of(entry.name) in JSON_LINES_SUFFIXES:
         text = read_text(entry, encoding)
         if not text.lstrip().startswith("["):  # Or it is a plain list, whatever it is called.
@@ -109,7 +109,7 @@ def _describe_fault(error: Exception) -> str:
 
 
 def _to_record(pairs: list[tuple[str, Any]]) -> Record:
-    """JSON parsers keep the last of two equal keys, which would lose a label."""
+    """Build a dict and refuse repeated keys. `json` would keep the last one, and so lose a label."""
     if len(values := dict(pairs)) < len(pairs):
         raise DataError(
             f"it has the key {Counter(key for key, _ in pairs).most_common(1)[0][0]!r} twice in one object; "
@@ -129,7 +129,7 @@ def as_record(value: Any) -> Record:
 
 
 def check_nesting(labels: list[Any], where: object) -> None:
-    """`labels` are records, whose values may be nested up to the limit."""
+    """Raise if any of these records is nested more than `MAX_NESTING` deep."""
     level = labels
     for _ in range(MAX_NESTING + 1):
         level = [

@@ -9,7 +9,7 @@ from converters.labels.matching import Matcher
 
 
 def frame_records(document: Any, matcher: Matcher) -> list[Record] | None:
-    """The rows, each with any index last, under `FRAME_INDEX`. None for another kind of document."""
+    """The rows of a pandas frame, with any index under `FRAME_INDEX`. None if the document is not a frame."""
     if isinstance(document, list):
         return _from_values(document, matcher)
     if not isinstance(document, dict) or not document:
@@ -28,12 +28,12 @@ def _are_rows(rows: Any) -> bool:
 
 
 def _all_name_images(values: Sequence[Any], matcher: Matcher) -> bool:
-    """But for a few whose images may be missing."""
+    """Whether at least half of a sample of the values name images. The rest may name missing files."""
     return 2 * sum(bool(matcher.find(value).files) for value in probe(values)) >= len(probe(values)) > 0
 
 
 def _from_values(rows: list[Any], matcher: Matcher) -> list[Record] | None:
-    """These columns have no names. One beside the file names is the label."""
+    """Read `orient="values"`, whose columns have no names. Of two columns, one is the file and one the label."""
     if not _are_rows(rows):
         return None
     names = [f"column {number}" for number in range(1, len(rows[0]) + 1)]
@@ -81,7 +81,7 @@ def _from_columns(document: Record, matcher: Matcher) -> list[Record] | None:
 
 
 def _from_lists(document: Record, matcher: Matcher) -> list[Record] | None:
-    """As `to_dict("list")` gives."""
+    """Read a dict of equally long lists, as `to_dict("list")` gives."""
     columns = list(document.values())
     if not _are_rows(columns) or any(isinstance(value, dict) for column in columns for value in column[:1]):
         return None

@@ -15,7 +15,7 @@ PROBED_RECORDS = 200
 FRAME_INDEX = "(index)"  # Holds the index of a pandas frame until the images are named.
 
 KeyPath = tuple[str, ...]
-Matches = dict[int, Match]  # By the record's place among those probed.
+Matches = dict[int, Match]  # By the record's index among those probed.
 
 _IMAGE = re.compile(
     r"((.*[ _-])?(image|img|image|pic|photo)|file)[ _-]?(id|name|path|file(name)?|no|num|number|index|idx)?"
@@ -48,7 +48,7 @@ def _show(key: KeyPath) -> str:
 
 
 def leaves(record: Mapping[str, Any], prefix: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
-    """The values that could name a file."""
+    """Yield the path and value of each item in a record that could name a file."""
     for key, value in record.items():
         if isinstance(value, dict) and len(prefix) < 3:
             yield from leaves(value, (*prefix, key))
@@ -72,7 +72,7 @@ def take(record: Any, key: KeyPath) -> Any:
 
 
 def as_name(value: Any, key: KeyPath, matcher: Matcher) -> Any:
-    """pandas writes the id 2 as 2.0 once its column has a gap."""
+    """Turn an id such as 2.0 back into 2. pandas writes integers that way once their column has a gap."""
     is_float = type(value) is float or (isinstance(value, str) and value.endswith(".0"))
     if is_float and _identifies(key) and not matcher.find(value).files and (number := as_integer(value)) is not None:
         return number
@@ -98,7 +98,7 @@ def differ(one: Matches, other: Matches) -> bool:
 
 
 def strongest(found: Mapping[KeyPath, Matches]) -> list[KeyPath]:
-    """Those that name images about equally well, the fullest first."""
+    """The keys that match images about as well as the best one does, those with the most matches first."""
 
     # A column of small numbers also matches 0.png and 1.png, so it counts only when nothing does better.
     def strength(key: KeyPath) -> tuple[bool, int]:
@@ -111,13 +111,13 @@ def strongest(found: Mapping[KeyPath, Matches]) -> list[KeyPath]:
 
 
 def _gives_way(key: KeyPath, other: KeyPath, found: Mapping[KeyPath, Matches]) -> bool:
-    """Whether `key` matches images for another reason than that it names the record's own, as `other` does."""
+    """Whether to prefer `other`, because `key` looks like a mask, a URL, a row index or a class number."""
     own, theirs = found[key], found[other]
     if not differ(own, theirs) and all(match.is_address for match in own.values()):
         return own.keys() <= theirs.keys() and not all(match.is_address for match in theirs.values())
     if says_mask(key):
         return not says_mask(other) and (has_suffix(theirs) or _identifies(other)) and differ(own, theirs)
-    if has_suffix(own) or has_suffix(theirs):  # Strength settles it.
+    if has_suffix(own) or has_suffix(theirs):  # `strongest` decides.
         return False
     if _INDEX.fullmatch(key[-1]):
         return _identifies(other) and (differ(own, theirs) or key == ("column 1",))
@@ -126,7 +126,7 @@ def _gives_way(key: KeyPath, other: KeyPath, found: Mapping[KeyPath, Matches]) -
 
 
 def choose_key(records: Sequence[Record], file: LabelFile) -> KeyPath:
-    """The key that names the images, and not their masks. A pandas index that it wins over is removed."""
+    """Choose the key that names the images. A pandas index that also matched is removed from the records."""
     matcher, masks = file.matcher, file.options.mask_keys.values()
     found = {key: matches for key, matches in naming_keys(records, matcher).items() if ".".join(key) not in masks}
     kept = {key: found[key] for key in found if not any(_gives_way(key, other, found) for other in found)}
@@ -160,11 +160,11 @@ def choose_key(records: Sequence[Record], file: LabelFile) -> KeyPath:
 def _doubts(
     records: Sequence[Record], chosen: KeyPath, found: Mapping[KeyPath, Matches], masks: Collection[str]
 ) -> list[KeyPath]:
-    """The keys that are called as if they named the images, although `chosen` does so better."""
+    """Other keys whose names, such as `image_id`, suggest that they and not `chosen` identify the images."""
     if says_image(chosen):
         return []
     others = [key for key in found if differ(found[chosen], found[key])]
-    if has_suffix(found[chosen]):  # Only a key that also names a file in every record stands against whole names.
+    if has_suffix(found[chosen]):  # Against full file names, only a key that matches in every record counts.
         return [key for key in others if says_image(key) and len(found[key]) == len(probe(records))]
     keys = dict.fromkeys(key for record in probe(records) for key, _ in leaves(record))
     unmatched = [key for key in keys if says_image(key) and key not in found and ".".join(key) not in masks]

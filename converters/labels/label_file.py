@@ -13,7 +13,7 @@ from converters.report import Report
 
 
 class Named(NamedTuple):
-    """A record, and what it calls its image."""
+    """A record, the name that it gives for its image, and its position in the label file for messages."""
 
     name: Any
     record: Record
@@ -35,7 +35,7 @@ class LabelFile:
         self.report.note(f"{self}: {text}")
 
     def add_fault(self, where: str, reason: str, texts: Sequence[Any]) -> None:
-        """A record that cannot be read, though the others can. One of `texts` may name its image."""
+        """Report one unreadable record: raise, or keep it under --skip-bad. One of `texts` may name its image."""
         if not self.options.skip_bad:
             raise DataError(f"{self}, {where}, {reason}")
         self.faults.append((where, reason, texts))

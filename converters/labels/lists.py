@@ -17,7 +17,7 @@ _NUMBERS = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?( +-?(0|[1-9]\d*)(\.\d+)?)+", re.A
 
 
 def read_list(file: LabelFile) -> list[Named]:
-    """Empty for any other text, such as a table."""
+    """Read lines of a name and a label. The result is empty if the text has another form, such as a table."""
     text, boxes = _BOX_AFTER_LABEL.subn(r"\1", read_text(file.entry, file.options.encoding))
     lines = [(number, line.strip()) for number, line in enumerate(lines_of(text), start=1) if line.strip()]
     key, words = "label", lines[0][1].split(" ") if lines else []
@@ -38,7 +38,7 @@ def read_list(file: LabelFile) -> list[Named]:
 
 
 def _split(line: str, matcher: Matcher) -> tuple[str, str] | None:
-    """Both parts may hold spaces. The name ends with its extension, or is the longest that an image has."""
+    """Split a line into name and label. The name ends at its extension, or is the longest that matches an image."""
     if _SUFFIX.search(line):
         match = _NAME_THEN_LABEL.fullmatch(line)
         return (match[2], match[3] or "") if match and "\t" not in match[2] else None

@@ -15,7 +15,7 @@ from converters.inputs import Entry, stem_of
 _SUFFIXES = sorted(SUFFIXES | NIFTI_SUFFIXES | DICOM_SUFFIXES)
 IMAGE_SUFFIX = f"(?:{'|'.join(map(re.escape, _SUFFIXES))})"
 
-# Label Studio's two kinds of address, then any other.
+# Label Studio's two kinds of URL, then any other URL.
 _LOCAL_FILE = re.compile(r"/data/local-files/?\?d=([^&#]*)")
 _UPLOAD = re.compile(r"(?:^|/)upload/(?:\d+/)?([0-9a-f]{8}-)?([^/?#]+)(?:[?#]|$)")
 _ADDRESS = re.compile(r"\s*\w+://([^?#]*)")
@@ -29,7 +29,7 @@ class Match(NamedTuple):
 
     @property
     def is_whole_name(self) -> bool:
-        """Unlike a stem, which a plain label may equal by chance."""
+        """Whether the name matched with its suffix. A bare stem may equal a plain label by chance."""
         return bool(self.files) and self.has_suffix
 
 
@@ -38,7 +38,7 @@ def _fold(path: str) -> str:
 
 
 def _uploaded(path: str) -> str:
-    """What Label Studio keeps of the name of a file that is uploaded."""
+    """The name that Label Studio gives to a file that is uploaded."""
     return re.sub(r"[^-\w.]", "", unicodedata.normalize("NFC", posixpath.basename(path)).replace(" ", "_"))
 
 
@@ -82,7 +82,7 @@ class _Spelling:
         return self._index(_tails)
 
     def find(self, name: str) -> tuple[list[Entry], str]:
-        """The files, and the folders that one side has and the other lacks."""
+        """The matching files, and the leading folders that were ignored to make the match."""
         if files := self.whole.get(name):
             return files, ""
         files = self._by_tail.get(name, 8) + [file for tail in _tails(name) for file in self.whole.get(tail)]
@@ -96,7 +96,7 @@ class _Spelling:
 
 
 class Matcher:
-    """An exact match wins; then one path may end with the other; then Unicode form, case and suffix may differ."""
+    """Matches names to files: exactly, then by the end of the path, then ignoring Unicode form, case and suffix."""
 
     def __init__(self, files: Sequence[Entry], prefix: str = "") -> None:
         """`prefix` is a folder that all the files lie in, and from which the labels name them."""

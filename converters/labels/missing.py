@@ -1,4 +1,4 @@
-"""What stands for a missing label, so that it cannot pass for a real one."""
+"""Filling in missing labels with values that cannot be mistaken for real ones."""
 
 import re
 from collections.abc import Mapping
@@ -31,10 +31,10 @@ def fill_missing(
     dtype: np.dtype[Any] | None = None,
     stored: Field | None = None,
 ) -> Values:
-    """Put -1 in the gaps of class numbers, and NaN in those of other numbers and flags, which become floats.
+    """Fill missing class numbers with -1, and other missing numbers and booleans with NaN, which makes them floats.
 
-    `marks` say which samples have a value, or are a list of such arrays for the objects of each. A `dtype` that is
-    asked for, or else that of the `stored` field, is kept, and has 0 where it can hold neither.
+    `marks` is True where a value is present: one array, or for per-object labels a list of arrays. A given `dtype`,
+    or else that of the `stored` field, is kept. If it can hold neither -1 nor NaN, the fill is 0.
     """
     field, is_grouped = column.field, isinstance(marks, list)
     if isinstance(field.dtype, str) or field.classes is not None or None in field.shape[is_grouped:]:
@@ -79,7 +79,7 @@ def _usual_dtype(given: Array, is_class: bool) -> np.dtype[Any]:
 
 
 def check_appended_labels(feeds: Mapping[str, object], store: str) -> None:
-    """After an append too, -1 must be either a label or the sign of a missing one."""
+    """Raise if, after an append, -1 would be both a real label and the fill for a missing one."""
     for name, feed in feeds.items():
         marks = feeds.get(f"{name}.valid")
         if not (isinstance(feed, Values) and isinstance(marks, Values) and is_class_key(name)):

@@ -9,7 +9,7 @@ from converters.options import Options
 
 
 class Naming:
-    """Remembers which options found their field, so that none is ignored."""
+    """Applies these options and records which were used, so that one that matches no field is an error."""
 
     def __init__(self, options: Options) -> None:
         self._options = options
@@ -41,7 +41,7 @@ class Naming:
         return name
 
     def added(self, name: str) -> str | None:
-        """Claims the final name of a field that is not a label."""
+        """Apply --rename and --drop to a field that is not a label, and reserve the resulting name."""
         final = self.final(name, is_label=False)
         return final and self.claim(final)
 

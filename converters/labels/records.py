@@ -13,7 +13,7 @@ from converters.labels.matching import Matcher
 
 
 def records_in(document: Any, file: LabelFile) -> list[Named]:
-    """From a list of records, a map from name to labels, a map of records, a frame, or any of those under one key."""
+    """Find the records in JSON: a list, a map from file name to labels, a map of records or a pandas frame."""
     matcher = file.matcher
     if (rows := frame_records(document, matcher)) is not None:
         found = name_records(rows, file)
@@ -84,7 +84,7 @@ def _is_collection(value: Any, matcher: Matcher) -> bool:
 
 
 def name_records(records: list[Any], file: LabelFile, places: Sequence[str] = ()) -> list[Named]:
-    """Take each record's image name out of it."""
+    """Find the key that names the images, and move its value out of each record into `Named.name`."""
     places = places or [f"record {number}" for number in range(1, len(records) + 1)]
     for record, where in zip(records, places, strict=True):
         if not isinstance(record, dict):

@@ -25,7 +25,7 @@ PROBED_ROWS = 200  # The header, and a row that names an image, must be among th
 
 
 def _own_parser() -> Any:
-    """A polygon can be longer than `csv` lets a cell be, and that limit is the process's. This instance has its own."""
+    """Load a private copy of `_csv`, to allow long cells such as polygons without changing the process's limit."""
     spec = importlib.util.find_spec("_csv")
     assert spec is not None and spec.loader is not None
     parser = importlib.util.module_from_spec(spec)
@@ -95,7 +95,7 @@ def _all_rows(text: str, separator: str, file: LabelFile) -> list[Row]:
 
 
 def _holds_other_rows(cells: list[str], separator: str, matcher: Matcher) -> bool:
-    """Whether several lines of one row each name an image where the row does."""
+    """Whether a stray quote has swallowed later rows: several lines of this row name images in the same column."""
     if not any(separator in cell and ("\n" in cell or "\r" in cell) for cell in cells):
         return False
 
@@ -117,7 +117,7 @@ def _has_image_suffix(cell: str) -> bool:
 
 
 def _rows(text: str, separator: str, entry: Entry | None) -> Iterator[Row]:
-    """The rows that are not empty. Without an `entry` to blame, bad quoting is let pass."""
+    """Yield the rows that are not empty. Bad quoting is an error only if `entry` is given."""
     reader = _CSV.reader(
         io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True, strict=entry is not None
     )
@@ -133,7 +133,7 @@ def _rows(text: str, separator: str, entry: Entry | None) -> Iterator[Row]:
 
 
 def _fitness(text: str, separator: str, matcher: Matcher) -> tuple[bool, int]:
-    """Whether this separator sets an image's name apart, and how many rows it cuts into equally many cells."""
+    """Score a separator: whether a cell then names an image, and how many rows have the commonest width."""
     rows = [cells for _, cells in itertools.islice(_rows(text, separator, None), PROBED_ROWS)]
     widths = Counter(len(cells) for cells in rows if len(cells) > 1)
     names_images = any(match.is_whole_name for cells in rows for match in map(matcher.find, cells))
@@ -151,7 +151,7 @@ def _header_position(rows: list[Row], matcher: Matcher, entry: Entry) -> int:
     wide = sum(map(bool, probed[first])) > 1
 
     def is_of_pandas(cells: list[str]) -> bool:
-        """It gives its index no name."""
+        """Whether this is a header as pandas writes it, with an empty first cell above the index."""
         return len(cells) == len(probed[first]) > 1 and not cells[0] and all(cells[1:]) and cells is probed[0]
 
     above = [

@@ -25,7 +25,7 @@ SCATTERED_KEYS = 64  # An object whose keys number more than this, and seldom re
 
 _NUMBER = re.compile(r"[-+]?[\d.,]+(e[-+]?\d+)?", re.I)
 
-# COCO's per-object fields, for when no object shows their type.
+# COCO's per-object fields, for a file that has no object to infer their types from.
 _COCO_FIELDS = {
     "boxes": Field("float64", (4,)),
     "labels": Field("int64"),
@@ -40,7 +40,7 @@ _COCO_ZEROS = ("iscrowd", "keypoints", "num_keypoints")  # An object that lacks 
 
 
 class BadLabelsError(Exception):
-    """Some samples have a label that does not fit its field. The one argument has the reasons, by row."""
+    """Some samples have a label that does not fit its field. `args[0]` maps their rows to the reasons."""
 
 
 class _Raw(NamedTuple):
@@ -79,7 +79,7 @@ class LabelTyper:
         categories: dict[int, str] | None,
         usual: Mapping[str, Field] | None = None,
     ) -> dict[str, Values]:
-        """Each sample has a record, and a group of objects. `usual` are their fields, if those are not COCO's.
+        """Type each sample's record and objects. `usual` replaces COCO's fields as the default for objects.
 
         The objects' `labels` are ids among the `categories` or, if those are empty, the names of classes.
         """
@@ -138,7 +138,7 @@ class LabelTyper:
                 yield _Raw(self._naming.claim(name), key_prefix + key, values, wanted)
 
     def _parse(self, raw: _Raw, has_cells: bool) -> list[Any]:
-        """The values with their cells read, and None for each that stands for a missing one."""
+        """Parse table cells, and replace spreadsheet errors and other markers of a missing value by None."""
         values, stored = raw.values, self._stored.get(raw.name)
         known = {
             *((stored and stored.classes) or ()),
@@ -212,7 +212,7 @@ class LabelTyper:
         return column
 
     def _found_classes(self, raw: _Raw, names: set[str]) -> Classes:
-        """Those of the training split come first, so that a store of it alone has the same indices."""
+        """Number the classes of all splits, training ones first, so that a store of that split alone agrees."""
 
         def names_of(records: Sequence[Record]) -> set[str]:
             path = tuple(raw.key.split("."))
@@ -305,13 +305,13 @@ def _in_dtype(values: Sequence[Any], column: Values, dtype: np.dtype[Any]) -> Va
 
 
 def _has_mixed_labels(values: Sequence[Any]) -> bool:
-    """Text, beside numbers or lists."""
+    """Whether a column mixes text with numbers or lists."""
     kinds = set(map(type, values)) - {type(None)}
     return str in kinds and len(kinds) > 1 and class_values(values) is not None
 
 
 def _role(name: str, key: str, field: Field) -> str | None:
-    """A label is never an image, whatever it is called, and holds boxes only if it has their shape."""
+    """A label's role. It is never an image, whatever its name, and it is boxes only if its last axis is 4."""
     if "boxes" in (name, key) and field.shape[-1:] == (4,) and str(field.dtype) != "bool":
         return "boxes"
     return "other" if default_role(name) and field.shape else None
@@ -344,7 +344,7 @@ def _is_record(values: Sequence[Record | None]) -> bool:
 
 
 def _force(values: Sequence[Any], dtype: np.dtype[Any]) -> Values:
-    """A column that would have been text or JSON, as the numbers that --dtype asks for."""
+    """Convert a column that was typed as text or JSON to the numeric --dtype, or raise."""
     present = [value for value in values if value is not None]
     if dtype == np.uint64 and all(type(value) is int and 0 <= value < 2**64 for value in present):
         return Values(Field(dtype), np.array([value or 0 for value in values], dtype))
@@ -357,7 +357,7 @@ def _force(values: Sequence[Any], dtype: np.dtype[Any]) -> Values:
 def _coco_classes(categories: dict[int, str], given: Classes | None, raw: _Raw, counts: list[int]) -> Classes:
     classes = given or Classes.of(name for _, name in sorted(categories.items()))
     indices = classes.for_categories(categories)
-    # Those that have an index are checked by it, and the others fail by their name.
+    # A category with no index is replaced by its name, so that the error shows the name.
     labels = [key and indices.get(key, categories[int(key)]) for key in raw.values]
     _check_classes(raw._replace(values=labels), Classes(classes.names, {}), counts)
     for label in {label for label in labels if isinstance(label, str)}:

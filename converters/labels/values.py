@@ -36,7 +36,7 @@ class Values:
         return Values(field, rows)
 
     def group_by_sample(self, raw: Sequence[Any], counts: Sequence[int]) -> "Values":
-        """From a column of objects to one of samples, each with its count of objects."""
+        """Group a column with a row for each object into one with a row for each sample, by `counts`."""
         bounds = list(itertools.pairwise([0, *itertools.accumulate(counts)]))
         if not isinstance(self.values, np.ndarray):
             values = self.values if str(self.field.dtype) == "json" else raw
@@ -83,7 +83,7 @@ def _common_shape(shapes: set[Shape]) -> tuple[int | None, ...] | None:
 
 
 def as_array(values: Sequence[Any], classes: Classes | None = None, name: str = "") -> Values | None:
-    """Numbers, or rectangular lists of them; with `classes`, the indices of such labels. None for anything else."""
+    """Type numbers, or rectangular lists of them, as arrays; with `classes`, as indices. None for anything else."""
     shapes: list[Shape | None] = []
     leaves: list[Any] = []
     for value in values:
@@ -149,7 +149,7 @@ def blank(field: Field, count: int) -> Any:
 
 
 def cast_values(values: Any, dtype: np.dtype[Any]) -> Any:
-    """Floats may be rounded to narrower floats. No other value may change."""
+    """Cast an array or a list of arrays. Floats may be rounded to narrower floats, but no other value may change."""
     if isinstance(values, np.ndarray):
         return cast(values, dtype, round_floats=True)
     return [cast(value, dtype, round_floats=True) for value in values]

@@ -19,7 +19,7 @@ Row = tuple[int, list[str]]  # A line number and its cells.
 
 
 def read_sheet(file: LabelFile) -> list[Row]:
-    """The rows that are not empty, of the one visible sheet that names images."""
+    """Read the non-empty rows of the one visible sheet that names images."""
     entry, data = file.entry, read_bytes(file.entry)
     values, formulas = _load(entry, data, data_only=True), _load(entry, data, data_only=False)
     sheets = {each.title: _rows(each, entry) for each in values.worksheets if each.sheet_state == "visible"}

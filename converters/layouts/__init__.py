@@ -1,4 +1,4 @@
-"""Which files are a sample, and its labels: `list_samples` turns inputs into `Samples`, by the format of each."""
+"""Dataset layouts: `list_samples` detects each input's format, and lists its files and labels as `Samples`."""
 
 from converters.layouts.folder_names import split_folder
 from converters.layouts.kinds import list_samples

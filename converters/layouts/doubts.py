@@ -11,7 +11,7 @@ from converters.layouts.patterns import Pattern
 from converters.layouts.source import Reading, Source
 
 PROBED_NAMES = 10_000  # Masks that have no folder of their own show among the first files.
-MOST_SIBLINGS = 12  # Of a folder of masks. Among more, it is a class.
+MOST_SIBLINGS = 12  # With more siblings than this, a folder named like masks is taken for a class.
 
 Doubt = tuple[str, dict[str, list[str]]]  # What was found, and the options for each further way to read it.
 
@@ -33,7 +33,7 @@ def find_doubts(reading: Reading) -> Iterator[Doubt]:
 
 
 def _unknown_annotations(source: Source) -> Iterator[Doubt]:
-    """A folder beside the images, in which most files are named after images."""
+    """Find folders without images in which most files are named after images, and so are probably annotations."""
     parents = {"", *(source.root[: slash.end()] for slash in re.finditer("/", source.root))}
     beside: dict[str, list[str]] = {}
     for name in source.others:
@@ -49,7 +49,7 @@ def _unknown_annotations(source: Source) -> Iterator[Doubt]:
 
 
 def _unpaired_masks(source: Source, has_parts: bool) -> Iterator[Doubt]:
-    """Masks that would become samples, with the patterns that pair most of them. Each split looks for its own."""
+    """Find masks that would be stored as images, and suggest patterns that pair them with their images."""
     start, children = len(source.prefix), dict[str, set[str]]()
     has_masks = not has_parts and any(map(MASK_WORD.search, [*source.folders, *source.images[:PROBED_NAMES]]))
     masks = [name[start:] for name in source.images if MASK_WORD.search(name, start)] if has_masks else []
@@ -67,7 +67,7 @@ def _unpaired_masks(source: Source, has_parts: bool) -> Iterator[Doubt]:
 
 
 def _pairing(masks: list[str], others: list[str]) -> list[str] | None:
-    """The options that pair the first mask with its images, if they do so for most masks."""
+    """Derive --image and --mask flags from the first mask. None unless they pair at least half of the masks."""
     folder, base = posixpath.split(stem_of(masks[0]))
     case = max((part.strip("_-. ") for part in MASK_WORD.split(base)), key=len) or posixpath.basename(folder)
     if not case or re.search(r"[{}*]|::", masks[0]):
@@ -77,7 +77,7 @@ def _pairing(masks: list[str], others: list[str]) -> list[str] | None:
     images = [is_case.sub("{case}", name) for name in others if is_case.search(name) and not re.search("[{}*]", name)]
     if MASK_WORD.search(base):  # Other folders may number their files alike.
         images = [name for name in images if posixpath.dirname(name) == posixpath.dirname(mask)] or images
-    else:  # Only beside a folder of images is one called mask not a class.
+    else:  # A folder called mask is a class, unless there is also a folder called images.
         images = [name for name in images if IMAGE_FOLDERS.union(["imagestr"]).intersection(name.lower().split("/"))]
     if not images:
         return None
@@ -89,7 +89,7 @@ def _pairing(masks: list[str], others: list[str]) -> list[str] | None:
 
 
 def _image_flags(images: list[str]) -> list[str]:
-    """Files of one case that differ only in their last word are its channels."""
+    """The --image flag for one case's files, with --stack if their names differ only in the last word."""
     parts = [match.groups() for name in images if (match := re.fullmatch(r"(.*\}[_-])(\w+)(\.[\w.]+)", name))]
     if len(parts) < 2 or len({(start, end) for start, _, end in parts}) > 1:
         return ["--image", f"image={images[0]}"]

@@ -1,4 +1,4 @@
-"""What the name of a folder or a file tells of the images in it."""
+"""Recognising splits, images and masks by the names of folders and files."""
 
 import re
 from collections.abc import Collection
@@ -19,7 +19,7 @@ _WORD = re.compile(r"[^\W\d_]{3,}")
 
 
 def split_in(name: str) -> str | None:
-    """The split that a path tells, as in train-00001.parquet, val/0.tar or Testing."""
+    """The split that a path names, as in train-00001.parquet, val/0.tar or Testing."""
     for part in reversed(name.split("/")):
         words = _WORD.findall(part)
         if found := {word for word in words if word.lower() in SPLIT_NAMES} or set(filter(purpose_of, words)):
@@ -28,7 +28,7 @@ def split_in(name: str) -> str | None:
 
 
 def purpose_in(name: str) -> str | None:
-    """Whether that split is for "train", "val" or "test"."""
+    """The split that a path names, normalised to "train", "val" or "test"."""
     return purpose_of(split_in(name) or "")
 
 
@@ -37,7 +37,7 @@ def is_image_folder(name: str) -> bool:
 
 
 def holds_masks(folder: str, siblings: Collection[str]) -> bool:
-    """Whether a folder is called as masks are, and not as a class such as `mask` or `Mustang GT` might be."""
+    """Whether a folder's name says that it holds masks, and is not a class such as `mask` or `Mustang GT`."""
     others = [name for name in siblings if not MASK_WORD.search(name)]
     if not MASK_WORD.search(folder) or any(map(IMAGE_WORD.search, others)):
         return bool(MASK_WORD.search(folder))
@@ -46,7 +46,7 @@ def holds_masks(folder: str, siblings: Collection[str]) -> bool:
 
 
 def are_splits(folders: Collection[str]) -> bool:
-    """Other names than the usual ones must differ only in their split, as train2017 and val2017 do.
+    """Whether these folders are splits. Longer names must differ only in the split, as train2017 and val2017 do.
 
     Beside two splits or more, a few folders such as `extra` are splits too.
     """
@@ -61,7 +61,7 @@ def are_splits(folders: Collection[str]) -> bool:
 
 
 def split_folder(tree: Tree) -> str | None:
-    """The name of the split that is this folder or archive, as in pets/val, val.zip or val/images."""
+    """The split that this folder or archive is named after, as in pets/val, val.zip or val/images."""
     path = tree.real
     if is_image_folder(path.name):
         return path.parent.name if path.parent.name.lower() in SPLIT_NAMES else None
@@ -69,7 +69,7 @@ def split_folder(tree: Tree) -> str | None:
 
 
 def names_other_folder(folders: str, tree: Tree, prefix: str) -> bool:
-    """Whether names in `folders` speak of another split than the tree's folder `prefix`, or of its sibling."""
+    """Whether the `folders` in a label's path belong to another split, or to a sibling, of the folder `prefix`."""
     theirs, ours = folders.split("/"), list((tree.real / prefix).parts)
     depth = 1
     while theirs and ours and theirs[-1].casefold() == ours[-1].casefold():

@@ -15,7 +15,7 @@ from converters.layouts.samples import Samples
 from converters.layouts.source import Confidence, Reading, Source
 from converters.report import count_text
 
-MOST_UNLABELLED = 3  # For each sample. With more images left out than this, the labels are taken to be the wrong ones.
+MOST_UNLABELLED = 3  # Unlabelled images per labelled one. More suggests that the label file is the wrong one.
 
 
 def rate_file(source: Source) -> Iterator[Reading]:
@@ -48,14 +48,14 @@ def matches_patterns(source: Source) -> bool:
 
 
 def match_patterns(source: Source, into: Samples) -> dict[Entry, Record]:
-    """The captures of each complete set of files, by its first file."""
+    """Match --image and --mask patterns. Returns each complete sample's captures, by its first file."""
     patterns, scans = patterns_of(source.options, source.prefix), source.scans
     series = [folder for folder in scans.folders_of(source.images) if any(each.matches(folder) for each in patterns)]
     return gather_sets(source.tree, scans.with_folders(source.images, series), patterns, into, scans.files_of)
 
 
 def entries_of(source: Source, names: Iterable[str], into: Samples) -> Iterator[Entry]:
-    """Tells `into` of the slices of those that are series."""
+    """Yield an `Entry` for each name, and record the slices of any DICOM series in `into.sets`."""
     for name in names:
         file = Entry(source.tree, name)
         if name in source.scans.series:
@@ -72,7 +72,7 @@ def add(readings: Sequence[Reading], into: Samples) -> None:
         elif reading.format == "folders":
             _add_classes(source, into)
         else:
-            record: Record = {"label": None} if "label" in source.options.drop else {}  # For --drop to find.
+            record: Record = {"label": None} if "label" in source.options.drop else {}  # So --drop finds its key.
             for file in entries_of(source, source.samples, into):
                 into.add(file, record)
         source.mark_splits(into, first)
@@ -101,7 +101,7 @@ def _add_classes(source: Source, into: Samples) -> None:
 
 
 def note_unlabelled(left: Sequence[Entry], kept: Sequence[Entry], labels: object, into: Samples) -> None:
-    """Test images often have no labels. Those for training do, and most of the others, or the labels are wrong."""
+    """Report unlabelled images. Raise if so many outside val and test lack labels that the labels seem wrong."""
     purpose = functools.cache(purpose_in)
     lost, taken = (Counter(purpose(posixpath.dirname(file.name)) for file in files) for files in (left, kept))
     is_submission = lost["train"] and taken.keys() == {"test"}

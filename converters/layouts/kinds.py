@@ -22,7 +22,7 @@ from converters.report import Report
 
 class Layout(NamedTuple):
     rate: Callable[[Source], Iterator[Reading]]  # The ways in which it could read a source, if any.
-    add: Callable[[Sequence[Reading], Samples], None]  # Takes together the neighbouring sources that it won.
+    add: Callable[[Sequence[Reading], Samples], None]  # Adds the samples of consecutive sources of this layout.
     refuses: Sequence[str] = ()  # The options that it has no use for.
     within_splits: bool = False  # Whether it may read one split's folder. The others find splits in their own way.
 
@@ -72,7 +72,7 @@ def list_samples(inputs: Sequence[Input], options: Options, report: Report) -> S
 
 
 def _leave_out_incomplete(samples: Samples) -> None:
-    """Sources, or splits, that were read apart may not have the same images and masks."""
+    """Reject samples that lack an image or mask field, as can happen when sources or splits differ."""
     first, advice = list(samples.roles)[:1], "choose one split with --split, or convert each SOURCE alone"
     rows = (row for row, file in enumerate(samples.files) if samples.roles.keys() != {*samples.sets.get(file, first)})
     samples.leave_out(dict.fromkeys(rows, f"it does not have {listing(samples.roles)}, as others do ({advice})"))
@@ -108,7 +108,7 @@ def _add_splits(readings: Sequence[Reading], into: Samples) -> None:
 
 
 def _choose(source: Source, report: Report) -> tuple[Layout, Reading]:
-    """The one reading that is surer than all others. --format chooses among them, where it names one."""
+    """Choose the reading with the highest confidence, among those that --format allows. Raise if it is in doubt."""
     layouts = [layout for layout in LAYOUTS if layout.within_splits or source.split is None]
     found = [(layout, reading) for layout in layouts for reading in layout.rate(source)]
     if not found:

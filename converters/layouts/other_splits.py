@@ -25,7 +25,7 @@ def labels_of(samples: Samples, rows: Iterable[int]) -> list[Record]:
 
 
 def find_training_labels(samples: Samples) -> None:
-    """Where the layout knows of no splits, a label `split` tells."""
+    """Collect the training split's labels. If the layout has no splits, a label called `split` is used."""
     if samples.categories is None:
         splits = samples.splits if any(samples.splits) else [record.get(SPLIT_FIELD) for record in samples.records]
         purpose = functools.cache(purpose_of)
@@ -53,7 +53,7 @@ def add_classes_of(sources: Sequence[Source], split: str, into: Samples, add_sou
 
 
 def add_sibling_classes(sources: Sequence[Source], into: Samples, add_sources: AddSources) -> None:
-    """For pets/val, those of pets/train and pets/test; and for --labels val.csv, those of train.csv."""
+    """Add the classes of sibling splits: of pets/train for pets/val, or of train.csv for --labels val.csv."""
     options = into.options
     if options.classes is not None or options.append or into.classes.training or not _has_class_names(into):
         return
@@ -71,7 +71,7 @@ def add_sibling_classes(sources: Sequence[Source], into: Samples, add_sources: A
 
 
 def _has_class_names(samples: Samples) -> bool:
-    """Whether the indices depend on which names there are. Numbers and listed classes are the same in any split."""
+    """Whether class indices depend on the names found. Numbers and listed classes are the same in every split."""
     options = samples.options
     if options.categorical or options.multi_label:
         return True
@@ -96,7 +96,7 @@ def _absolute(name: str) -> str:
 
 
 def _split_words(parts: list[str]) -> dict[int, str]:
-    """By position: a split in the last part of a path, or its folder if that is called nothing else."""
+    """The split names in a path, by index: one within its last part (-1), and a parent folder that is one (-2)."""
     words = {at: split_in(parts[at]) for at in (-1, -2)[: len(parts)]}
     return {at: word for at, word in words.items() if word and (at == -1 or word == parts[at])}
 
@@ -106,7 +106,7 @@ def _purpose_of_path(path: str) -> str | None:
 
 
 def _rename(path: str, purpose: str | None, name: str) -> str:
-    """With the split `name`, in the same letter case, in place of the one of this purpose."""
+    """Replace the split of this `purpose` in a path by the split `name`, keeping the letter case."""
     parts = path.split("/")
     for at, word in _split_words(parts).items():
         if purpose_of(word) == purpose:
@@ -116,7 +116,7 @@ def _rename(path: str, purpose: str | None, name: str) -> str:
 
 
 def _open(other: str, path: str, given: Input) -> Input | None:
-    """`given` is what lies at `path`."""
+    """Open the path `other`, which may lie in the same archive as `given`, the input at `path`."""
     if other == path:
         return given
     if local(other):

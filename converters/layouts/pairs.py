@@ -26,7 +26,7 @@ def rate(source: Source) -> Iterator[Reading]:
 
 
 def _partners(source: Source) -> dict[str, str]:
-    """For each folder of masks, its folder of images: the one of its split, as imagesTr is for labelsTr."""
+    """Map each folder of masks to the folder of images of the same split, as labelsTr to imagesTr."""
     folders = source.folders_in(source.root)
     masks = [name for name in folders if MASK_WORD.search(name)]
     others = [name for name in folders if name not in masks]
@@ -38,13 +38,13 @@ def _partners(source: Source) -> dict[str, str]:
 
 
 def _names_in(source: Source, folder: str) -> dict[str, str]:
-    """Each sample's path within the folder, by its whole name."""
+    """Map the name of each sample in `folder` to its path relative to that folder."""
     prefix = f"{source.root}{folder}/"
     return {name: name.removeprefix(prefix) for name in source.samples if name.startswith(prefix)}
 
 
 def _match(images: dict[str, str], masks: dict[str, str]) -> dict[str, str]:
-    """Each image's mask: by stem, or else by what is left without the prefix and suffix of each side."""
+    """Map images to masks by stem, ignoring if need be a prefix or suffix that all images, or all masks, share."""
 
     def match_by(image_keys: Sequence[object], mask_keys: Sequence[object]) -> dict[str, str]:
         by_key = dict(zip(mask_keys, masks, strict=True))
@@ -59,7 +59,7 @@ def _match(images: dict[str, str], masks: dict[str, str]) -> dict[str, str]:
 
 
 def _without_affixes(stems: list[str]) -> list[tuple[str, ...]]:
-    """The folder and the words of each, less the words with which all begin or end."""
+    """Each stem as its folder and its words, without the leading and trailing words that all stems share."""
     words = [_TOKEN.findall(posixpath.basename(stem)) for stem in stems]
 
     def count_shared(rows: list[list[str]]) -> int:

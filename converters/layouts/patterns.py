@@ -69,7 +69,7 @@ class Pattern:
 
 
 def _file_and_array(text: str) -> tuple[str, str]:
-    """The second is empty, or begins with its mark."""
+    """Split `file.h5::array` into the file and `::array`. The second part is empty for a plain file."""
     file, mark, array = text.rpartition(ARRAY_MARK)
     if suffix_of(file) in HOLDER_SUFFIXES and array.strip("/") and not re.search("[{}*]", array):
         return file, mark + array
@@ -86,7 +86,7 @@ def patterns_of(options: Options, prefix: str = "") -> list[Pattern]:
 def gather_sets(
     tree: Tree, images: list[str], patterns: list[Pattern], into: Samples, files_of: Callable[[str], Sequence[str]]
 ) -> dict[Entry, Record]:
-    """Tells `into` of the complete sets of files. Gives the captures of each by its first file, in order.
+    """Group files into samples in `into.sets`. Returns each complete sample's captures by its first file, in order.
 
     `files_of` gives the names that an image stands for, which for a series are several.
     """
@@ -101,7 +101,7 @@ def gather_sets(
                 f"pattern {pattern.text!r} captures {{{min(extra)}}}, which {first.text!r} does not; use * or --stack"
             )
     found = []
-    for pattern in patterns:  # A file belongs to the closest pattern, so {name}.png does not take a_mask.png.
+    for pattern in patterns:  # A file belongs to the most specific pattern, so {name}.png skips a_mask.png.
         closer = [each for each in patterns if each.literal_length > pattern.literal_length]
         found.append(pattern.find(tree, [name for name in images if not any(each.matches(name) for each in closer)]))
     sets, claimed = {}, set[str]()

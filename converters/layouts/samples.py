@@ -1,4 +1,4 @@
-"""What every layout is read into: files or arrays, with labels as they were written."""
+"""`Samples`, which every layout fills: a list of files or arrays, with labels that are not typed yet."""
 
 import functools
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -31,17 +31,17 @@ class Samples:
     files: list[Entry] = field(default_factory=list)  # The first image of each sample, which gives its path.
     records: list[Record] = field(default_factory=list)
     objects: list[list[Record]] = field(default_factory=list)  # Labels of which a sample has any number.
-    splits: list[str | None] = field(default_factory=list)  # `list_samples` then leaves those that --split asks for.
+    splits: list[str | None] = field(default_factory=list)  # `list_samples` applies --split to these.
     records_elsewhere: list[Record] = field(default_factory=list)  # Of the other splits, whose classes count too.
     classes: KnownClasses = field(default_factory=KnownClasses)
-    roles: dict[str, str] = field(default_factory=lambda: {"image": "image"})  # Of the fields that files fill.
-    # For a sample of several files, their names by field. They lie in the tree of the first, which is the key.
+    roles: dict[str, str] = field(default_factory=lambda: {"image": "image"})  # "image" or "mask", by field.
+    # For each sample of several files: its first file, mapped to the names of all its files by field.
     sets: dict[Entry, dict[str, tuple[str, ...]]] = field(default_factory=dict)
-    categories: dict[int, str] | None = None  # By id, where objects are as COCO's. Empty if they have names.
+    categories: dict[int, str] | None = None  # Class names by id, as in COCO. Empty if objects use names.
     targets: TargetFacts = field(default_factory=TargetFacts)
     arrays: Arrays | None = None
     formats: set[str] = field(default_factory=set)  # Those in which the sources were read.
-    has_paths: bool = True  # Whether the names of the files are worth a field.
+    has_paths: bool = True  # Whether to store the file names in the field `path`.
     skipped: list[tuple[str, str]] = field(default_factory=list)
 
     def __len__(self) -> int:
@@ -54,13 +54,13 @@ class Samples:
         self.splits.append(split)
 
     def label_rows(self, records: Sequence[Record], split: str | None = None) -> None:
-        """Those of the next rows of `arrays`."""
+        """Add the records of the next rows of `arrays`."""
         self.records += records
         self.objects += [_NO_OBJECTS] * len(records)
         self.splits += [split] * len(records)
 
     def add_classes(self, records: Sequence[Record], split: str | None) -> None:
-        """Labels that are of no sample here, and whose classes count."""
+        """Add records that are not converted, so that their classes still get an index."""
         self.records_elsewhere += records
         if purpose_of(split or "") == "train":
             self.classes.training += records
@@ -75,7 +75,7 @@ class Samples:
                 )
 
     def reject(self, path: str, reason: str, where: object = None) -> None:
-        """`where` is the file at fault, if the reason does not name it."""
+        """Skip a sample under --skip-bad, or else raise. `where` is the faulty file, if `reason` does not name it."""
         if not self.options.skip_bad:
             place = f"{where}: " if where else ""
             raise DataError(f"{place}{reason}; fix that, or pass --skip-bad to leave it out")
@@ -96,7 +96,7 @@ class Samples:
             self.report.note(f"left out {count_text(len(images), 'image')} {why}, such as {next(iter(images))}")
 
     def match_names(self, named: Sequence[Named], label_file: object, matcher: Matcher) -> dict[Entry, list[Named]]:
-        """The records by the image that they name. Those that name none, or leave a doubt, are rejected."""
+        """Group records by the image that they name. A record that matches no image, or several, is rejected."""
         rows, ignored = dict[Entry, list[Named]](), dict[str, None]()
         doubtful, is_elsewhere = set[Entry](), functools.cache(names_other_folder)
         for each in named:
@@ -127,7 +127,7 @@ class Samples:
         return rows
 
     def files_of(self, key: str, row: int) -> list[Entry]:
-        """Those of one field: one file, or the layers of a stack."""
+        """The files of one field of a sample: one file, or the layers of a stack."""
         first = self.files[row]
         return [Entry(first.tree, name) for name in self.sets[first][key]] if first in self.sets else [first]
 
@@ -135,7 +135,7 @@ class Samples:
         def taken(items: list[Any]) -> list[Any]:
             return items and [items[row] for row in order.tolist()]
 
-        is_in_order = (np.diff(order) > 0).all()  # A shuffled copy mixes the appends, and is split afresh.
+        is_in_order = (np.diff(order) > 0).all()  # Shuffling loses the boundaries between appends.
         arrays = self.arrays and replace(
             self.arrays,
             fields={key: array.reorder(order) for key, array in self.arrays.fields.items()},

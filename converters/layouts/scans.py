@@ -17,7 +17,7 @@ _ORDINARY_SUFFIX = re.compile(r"\.(?!img$)[a-z][a-z0-9]{0,7}")
 
 
 class Scans:
-    """Those of one tree."""
+    """The NIfTI and DICOM files of one tree."""
 
     def __init__(self) -> None:
         self.series: dict[str, list[str]] = {}  # The DICOM files of each folder, which may or may not be one series.
@@ -56,7 +56,7 @@ class Scans:
         return self.with_folders(images, folders)
 
     def files_of(self, name: str) -> tuple[str, ...]:
-        """As `Samples.sets` holds them: a series has its folder first."""
+        """The file names of an image, as `Samples.sets` holds them. A series is its folder, then its slices."""
         return (name + SERIES_MARK, *self.series[name]) if name in self.series else (name,)
 
 
@@ -69,7 +69,7 @@ def _without_numbers(name: str) -> str:
 
 
 def _is_dicom(tree: Tree, name: str, empty: list[str]) -> bool:
-    """Adds its name to `empty` if there is nothing to tell by."""
+    """Test a file's first bytes. An empty file cannot be told, so its name is added to `empty`."""
     try:
         with tree.open(name) as file:
             if is_dicom(file):
@@ -82,7 +82,7 @@ def _is_dicom(tree: Tree, name: str, empty: list[str]) -> bool:
 
 
 def _is_series(tree: Tree, names: list[str]) -> bool:
-    """Radiographs, say, share a folder and each have a series of their own."""
+    """Whether two of these files share a series. Radiographs may share a folder, and each be a series of one."""
     seen = set()
     for name in names:
         try:

@@ -1,4 +1,4 @@
-"""A source as the formats see it, and what each format answers."""
+"""`Source`, an input with its files classified, and `Reading`, one way in which a layout could read it."""
 
 import posixpath
 import re
@@ -24,10 +24,10 @@ _ABOUT = re.compile(rf"(readme|licen[sc]e).*|dataset\.json|{DESCRIPTION}", re.I)
 
 
 class Confidence(IntEnum):
-    """How sure a format is of a source. The highest wins, if only one reading has it."""
+    """How sure a layout is that it can read a source. The highest wins, and a tie is an error."""
 
     POSSIBLE = 0  # Only an option chooses it.
-    PLAIN = 1  # The images lie as the format wants them, and nothing speaks against it.
+    PLAIN = 1  # The images are arranged as the format expects, with no other evidence.
     FOLDER_NAMES = 2  # Folders are called train and val.
     MATCHED = 3  # Masks have the names of the images, or a file below the top names them.
     ANNOTATED = 4  # The format's own annotation files are there.
@@ -49,11 +49,11 @@ class Reading(NamedTuple):
 
 @dataclass
 class Source:
-    """An input whose files are sorted out once for all formats, or one split of it. Names start at the input's top."""
+    """An input, or one split of it, with its files divided into images and others. Names are relative to the input."""
 
     given: Input
     options: Options
-    images: list[str]  # With scans.
+    images: list[str]  # Including NIfTI and DICOM files.
     others: list[str]
     scans: Scans
     prefix: str = ""  # The split's folder, with a final slash.
@@ -85,14 +85,14 @@ class Source:
 
     @property
     def suffix(self) -> str:
-        """Of a source that is one file."""
+        """The suffix of a source that is one file, and otherwise ""."""
         return suffix_of(self.given.entry.name) if self.given.entry else ""
 
     def ending_in(self, *endings: str) -> list[str]:
         return [name for name in self.others if name.lower().endswith(endings)]
 
     def find(self, name: str) -> Entry | Tree | None:
-        """What an option names: in the source, or else in the working folder."""
+        """Find a path that an option gives: in the source, or else in the working folder."""
         return self.tree.find(posixpath.join(self.prefix, name)) or local(name)
 
     @cached_property
@@ -102,12 +102,12 @@ class Source:
 
     @cached_property
     def folders(self) -> set[str]:
-        """Those that hold samples, each with a final slash."""
+        """The folders that hold samples, each with a final slash."""
         return {name[: name.rfind("/") + 1] for name in self.samples}
 
     @cached_property
     def root(self) -> str:
-        """Where the splits or classes begin, below any lone folders around them. A split may have only one class."""
+        """The folder that holds the splits or classes. Lone wrapper folders are skipped, but not a lone class."""
         root, is_split = self.prefix, self.split or split_folder(self.tree)
         while root not in self.folders and len(inner := self.folders_in(root)) == 1:
             name = inner[0]
@@ -117,7 +117,7 @@ class Source:
         return root
 
     def folders_in(self, parent: str) -> list[str]:
-        """The names of those directly in `parent` that have samples anywhere below."""
+        """The names of the subfolders of `parent` that hold samples at any depth."""
         inner = (folder.removeprefix(parent) for folder in self.folders if folder.startswith(parent))
         return sorted({folder.partition("/")[0] for folder in inner} - {""})
 
@@ -130,12 +130,12 @@ class Source:
 
     @cached_property
     def has_classes(self) -> bool:
-        """Whether the samples lie in several folders that are not called as splits or as images are."""
+        """Whether samples lie in several folders that could be classes, unlike `train` or `images`."""
         names = {name for folder in self.folders for name in folder.removeprefix(self.root).split("/") if name}
         return sum(not (is_image_folder(name) or split_in(name)) for name in names - {*self.split_folders}) > 1
 
     def mark_splits(self, into: Samples, first: int) -> None:
-        """Gives each sample from row `first` on the split that it lies in."""
+        """Set the split of each sample from row `first` on, from its folder."""
         names = {name: name for name in self.split_folders}
         for row in range(first, len(into.files)) if names or self.split else ():
             if (file := into.files[row]).tree is self.tree and file.name.startswith(self.prefix):
@@ -143,7 +143,7 @@ class Source:
 
     @cached_property
     def named_after_images(self) -> set[str]:
-        """The other files that are called as some image is, such as a.xml and a.png.json for a.png."""
+        """The non-image files that are named after an image, such as a.xml and a.png.json for a.png."""
         by_stem: dict[str, list[str]] = {}
         for name in self.others:
             by_stem.setdefault(stem_of(posixpath.basename(name)), []).append(name)

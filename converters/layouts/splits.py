@@ -30,7 +30,7 @@ def rate(source: Source) -> Iterator[Reading]:
 
 
 def note_unread(source: Source, parts: Sequence[Source], into: Samples) -> None:
-    """Of what lies outside the splits that are read."""
+    """Report the files that lie outside the splits that are read."""
     prefixes, labels = tuple(part.prefix for part in parts), {part.labels for part in parts}
     source.note_unread(into, {name for name in source.others if name.startswith(prefixes) or name in labels})
     left = [Entry(source.tree, name) for name in source.images if not name.startswith(prefixes)]
@@ -38,7 +38,7 @@ def note_unread(source: Source, parts: Sequence[Source], into: Samples) -> None:
 
 
 def choose_splits(splits: Iterable[str], options: Options, where: object) -> list[str]:
-    """Those that --split asks for: all of them, without it."""
+    """The splits that --split selects, or all of them if it is not given."""
     names = list(dict.fromkeys(splits))
     if options.split is None:
         return names
@@ -48,14 +48,14 @@ def choose_splits(splits: Iterable[str], options: Options, where: object) -> lis
 
 
 def name_by_sources(samples: Samples) -> None:
-    """Several SOURCEs that are each a split, as pets/train and pets/val are."""
+    """Take splits from the names of the SOURCEs, if each is one, as pets/train and pets/val are."""
     splits = {tree: split_folder(tree) for tree in {file.tree for file in samples.files}}
     if not any(samples.splits) and len(set(splits.values())) > 1 and all(splits.values()):
         samples.splits[:] = [splits[file.tree] for file in samples.files]
 
 
 def keep_chosen(samples: Samples, where: object) -> Samples:
-    """The samples of the split that is asked for. Where the layout knows of none, a label `split` tells."""
+    """Keep the samples that --split selects. If the layout has no splits, a label called `split` is used."""
     if (wanted := samples.options.split) is None:
         return samples
     splits = samples.splits

@@ -22,11 +22,11 @@ class Runs(NamedTuple):
 
 @dataclass
 class TargetFacts:
-    """Images are told by their `str`, which stays the same when a split's folder gives way to the tree above it."""
+    """Images are keyed by `str(entry)`, which is the same whichever tree the entry is relative to."""
 
     fractional: set[str] = field(default_factory=set)  # Images whose coordinates are fractions of their size.
-    pairs: set[Pairs | None] = field(default_factory=set)  # Of each kind of object that has keypoints.
-    # For one object, the fields to make though no object shows their types. Without them, they are COCO's.
+    pairs: set[Pairs | None] = field(default_factory=set)  # The keypoints that a flip swaps, for each kind of object.
+    # The per-object fields to create if the source has no object at all. None means COCO's.
     fields: dict[str, Field] | None = None
     runs: dict[str, list[Runs]] = field(default_factory=dict)
 
@@ -34,7 +34,7 @@ class TargetFacts:
         return bool(self.fractional) and str(image) in self.fractional
 
     def name_keypoints(self, names: Any) -> None:
-        """Pairs the points whose names differ only in their side, as left_eye and right_eye do."""
+        """Pair the keypoints whose names differ only in their side, as left_eye and right_eye do."""
         if not names or not isinstance(names, list):
             return
         folded = [str(name).lower() for name in names]

@@ -1,4 +1,4 @@
-"""Keeping targets true to their images: coordinates in stored pixels, masks from run lengths, lists of classes."""
+"""Targets that need more than typing: coordinates in stored pixels, masks from run lengths, lists of classes."""
 
 from converters.targets.coordinates import Coordinates
 from converters.targets.masks import RunMasks

@@ -1,4 +1,4 @@
-"""Boxes that are not given as x, y, width, height in pixels: converting those that say so, and finding the others."""
+"""Converting boxes to x, y, width, height in pixels, and detecting boxes that are in another format."""
 
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -14,14 +14,14 @@ from converters.plan import ColumnSource
 
 SLACK_PIXELS = 0.5  # Annotation tools round each number apart, so a box at the edge may pass it a little.
 SLACK_FRACTION = 0.01
-FITTING_SHARE = 0.9  # Of boxes that must fit as corners to be taken for such, since real sets have a few stray ones.
+FITTING_SHARE = 0.9  # The share of boxes that must fit as xyxy to suspect that format. Real sets have a few bad ones.
 
 _CORNER = re.compile(r"(.*?)([xy])[ _-]?(min|max)", re.I)
 _NUMBER = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?", re.I)
 
 
 def corner_columns(fields: Mapping[str, Field]) -> list[str]:
-    """xmin, ymin, xmax and ymax in any spelling, if there is one such set."""
+    """The columns xmin, ymin, xmax and ymax, in any spelling. Empty unless there is exactly one numeric set."""
     matches = [match for name in fields if (match := _CORNER.fullmatch(name))]
     names = {f"{match[2]}{match[3]}".lower(): match[0] for match in matches}
     is_one_set = len(matches) == len(names) == 4 and len({match[1] for match in matches}) == 1
@@ -32,7 +32,7 @@ def corner_columns(fields: Mapping[str, Field]) -> list[str]:
 def as_boxes(
     feeds: Mapping[str, ColumnSource], keys: Sequence[str], form: str, naming: Naming
 ) -> tuple[str, dict[str, ColumnSource]]:
-    """The name of the field of boxes, and the feeds with that in place of `keys`, which are one field or four."""
+    """Replace `keys` (one column or four) by a column of xywh boxes. Returns its name and all the columns."""
     if missing := [key for key in keys if key not in feeds]:
         raise UsageError(f"--boxes finds no field {missing[0]!r}; the fields are {listing(map(repr, feeds), 20)}")
     given = _stack_columns([feeds[key] for key in keys], keys) if len(keys) > 1 else _numeric(feeds[keys[0]], keys[0])
@@ -82,7 +82,7 @@ def _stack_columns(columns: Sequence[ColumnSource], keys: Collection[str]) -> Co
 
 
 def _numeric(feed: ColumnSource, key: str) -> ColumnSource:
-    """A table has its lists as text."""
+    """A column of boxes as numbers. Text is parsed, since a table holds its lists as text."""
     if not isinstance(feed.field.dtype, str):
         if feed.field.shape[-1:] != (4,):
             raise DataError(f"--boxes needs four numbers for each box, and {key!r} is {shape_text(feed.field.shape)}")
@@ -104,7 +104,7 @@ def are_fractions(values: Array) -> bool:
 
 
 def check_boxes(name: str, boxes: Array, rows: Indices, sizes: Array, is_stated: bool, samples: Samples) -> None:
-    """Each box has its sample's row, and its image's width and height. `is_stated` says that their form is known."""
+    """Check that boxes lie in their images. `rows` and `sizes` are per box; `is_stated` means the format is known."""
     low, sides = np.hsplit(boxes, 2)
 
     def fit(high: Array) -> Array:

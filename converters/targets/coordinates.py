@@ -1,4 +1,4 @@
-"""Fields of coordinates: saying what they hold, and bringing them into the pixels of the stored images."""
+"""Recognising fields of coordinates, and transforming them into the pixels of the stored images."""
 
 import shlex
 from collections.abc import Iterable, Mapping
@@ -29,13 +29,13 @@ from converters.layouts import Samples
 from converters.plan import ColumnSource
 from converters.targets import box_forms
 
-PROBED_ROWS = 256  # Of arrays, which may be too large to read twice. Labels are all at hand.
+PROBED_ROWS = 256  # Sampled from arrays, which may be too large to read twice. Labels are checked in full.
 PLANAR = 1e-6  # The most that z may add to x or y, in pixels a slice.
 
 
 class Coordinates:
     def __init__(self, samples: Samples, stored: Mapping[str, Field], cause: str | None) -> None:
-        """`stored` has the fields of the store that is added to, and `cause` says what moves the images, if any."""
+        """`stored` has the destination's fields, if any. `cause` is a phrase that says what moves the images."""
         self._samples, self._options, self._stored, self._cause = samples, samples.options, stored, cause
         self._is_fractional = np.array(list(map(samples.targets.is_fractional, samples.files)), bool)
         self._kept = {self._name(key) for key in self._options.source_pixels}
@@ -49,7 +49,7 @@ class Coordinates:
         return name in self._stored and metadata_of(self._stored[name]).frame == "original"
 
     def recognise(self, feeds: Mapping[str, ColumnSource], naming: Naming) -> dict[str, ColumnSource]:
-        """With the roles and traits that say what they hold. What the images would leave behind is refused."""
+        """Add roles and metadata to coordinate fields. If the images move, refuse those that cannot move too."""
         feeds = self._with_boxes(feeds, naming)
         feeds = {name: replace(feed, field=self._mark_field(name, feed, feeds)) for name, feed in feeds.items()}
         if unknown := sorted(self._kept - feeds.keys()):
@@ -120,7 +120,7 @@ class Coordinates:
         return with_metadata(field, pairs=next(iter(pairs))) if is_paired else field
 
     def _are_keypoints(self, feed: ColumnSource) -> bool:
-        """Outside COCO and YOLO, the same shapes may hold x, y, z, pairs end to end, or fractions of the image."""
+        """Whether these are keypoints in pixels. Outside COCO and YOLO, such shapes may hold x, y, z or fractions."""
         width = feed.field.shape[-1] if feed.field.shape else None
         if not width or (width != 2 and width % 3):
             return False
@@ -132,7 +132,7 @@ class Coordinates:
         return bool(is_visibility) and not box_forms.are_fractions(points[:, :2])
 
     def in_pixels(self, feeds: Mapping[str, ColumnSource], move: Move, resize: Move) -> dict[str, ColumnSource]:
-        """`move` leads from the source's images to the stored ones, and `resize` is --resize's part of it."""
+        """Transform coordinates by `move`, from source to stored images. `resize` is the part due to --resize."""
         placed = dict(feeds)
         for name, feed in feeds.items():
             kind, frame = _kind(feed.field), metadata_of(feed.field).frame
@@ -141,7 +141,7 @@ class Coordinates:
             elif kind:
                 feed = self._from_fractions(name, feed, move.old_sizes)
                 if kind == "area" and self._is_behind(name) and not self._samples.arrays:
-                    # It is no reason to refuse: the store says that it is unscaled, and geometry scales it.
+                    # The store keeps areas in source pixels, so the new ones stay unscaled too.
                     feed = replace(feed, field=with_metadata(feed.field, frame="original"))
                 elif self._cause and name not in self._kept:
                     feed = self._move_feed(name, feed, self._move_for(name, frame, feeds, move))
@@ -151,7 +151,7 @@ class Coordinates:
         return placed
 
     def _from_fractions(self, name: str, feed: ColumnSource, sizes: Array) -> ColumnSource:
-        """Boxes are checked on the way, since their values show whether they are what they are taken for."""
+        """Scale fractional coordinates to pixels, and check that boxes are in the format that is assumed."""
         is_fractional = self._is_fractional
         are_boxes = feed.field.role == "boxes" and feed.field.shape[-1:] == (4,)
         if are_boxes and not is_fractional.any() and metadata_of(feed.field).frame in (None, "stored"):
@@ -208,7 +208,7 @@ class Coordinates:
         return feed.changed(field, change)
 
     def check_against_store(self, feeds: Mapping[str, ColumnSource]) -> None:
-        """The store's traits will hold for the new values too, so they must be true of them."""
+        """Raise if new coordinates contradict the store's metadata: its flip pairs, or the pixels they refer to."""
         for name in (name for name in feeds if name in self._stored):
             stored = self._stored[name]
             ours, theirs = metadata_of(feeds[name].field), metadata_of(stored)
@@ -230,7 +230,7 @@ class Coordinates:
             )
 
     def with_empty_polygons(self, feeds: Mapping[str, ColumnSource]) -> dict[str, ColumnSource]:
-        """YOLO's files show polygons only by having some, so those that are appended may well have none."""
+        """Add empty polygons if the store has a field of them, and the appended YOLO files hold only boxes."""
         name, objects = self._name("segmentation"), self._samples.objects
         if name in feeds or name not in self._stored or not self._is_fractional.any():
             return dict(feeds)

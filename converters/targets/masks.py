@@ -13,9 +13,9 @@ from converters.report import count_text
 
 
 class RunMasks:
-    """A pixel has the number of its image's row, from 1, and 0 where no run covers it.
+    """Draws `mask`, whose pixels hold the number (from 1) of the table row that covers them, or else 0.
 
-    That cannot show rows that overlap, so a set that has any gets `masks`, with a plane for each row.
+    If any image has rows that overlap, the field is `masks` instead, with a plane for each row.
     """
 
     def __init__(self, samples: Samples, naming: Naming, stored: Mapping[str, Field]) -> None:
@@ -41,7 +41,7 @@ class RunMasks:
         self.name, self._dtype = name, dtype
 
     def plan(self, image: ImageField, scanner: ImageScanner, spread: ParallelMap) -> ImageField:
-        """The masks are drawn at the size of `image`, and then go the way of any others."""
+        """Plan masks at the size of `image`, which are then converted like any other masks."""
         sizes, field = image.sizes().tolist(), Field(self._dtype, (1, 1), "mask", "YX")
         if self._has_planes:
             field = with_metadata(Field(self._dtype, (None, 1, 1), "mask", "NYX"), per_object=True)

@@ -15,7 +15,7 @@ _INDEX = re.compile(r"0|[1-9][0-9]{0,8}")
 
 
 def split_labels(samples: Samples) -> None:
-    """Turns the cells into lists, in place. Where an image has several rows, it gets the classes of them all."""
+    """Split the cells into lists of classes, in place. An image that has several rows gets the classes of them all."""
     options = samples.options
     for given, separator in options.multi_label.items():
         key = next((old for old, new in options.rename.items() if new == given), given)
@@ -40,7 +40,7 @@ def split_labels(samples: Samples) -> None:
 
 
 def _is_missing(labels: list[Any]) -> bool:
-    """A blank cell says that there is no class, and a formula's error that they are not known."""
+    """Whether a cell held a spreadsheet error, so that its classes are unknown. A blank cell means no classes."""
     return any(map(is_spreadsheet_error, labels))
 
 
@@ -64,7 +64,7 @@ def _split_cell(record: Record, key: str, separator: str | None) -> list[Any]:
 
 
 def ragged_labels(feeds: Mapping[str, ColumnSource], options: Options) -> dict[str, ColumnSource]:
-    """The fields are ragged even where all samples happen to have equally many classes."""
+    """Make the --multi-label fields ragged, even if all samples happen to have equally many classes."""
     names = {options.rename.get(key, key) for key in options.multi_label}
     return {
         name: Values(replace(feed.field, shape=(None,)), list(feed.values))

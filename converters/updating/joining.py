@@ -1,4 +1,4 @@
-"""Reading a label file against the paths of a store."""
+"""Joining a label file to a store's samples by their `path`."""
 
 import contextlib
 from collections.abc import Mapping
@@ -30,7 +30,7 @@ class _Rows(Samples):
 def join(
     store: str, options: Options, may_replace: bool, report: Report
 ) -> tuple[int, Mapping[str, Field], dict[str, Field]]:
-    """Gives how many samples the file names, the fields as they were, and those that were written."""
+    """Update the store. Returns the number of samples named, the fields before, and the fields written."""
     with contextlib.closing(Updater(store)) as updater:
         stored = updater.existing_fields
         if "path" not in stored or stored["path"].dtype != "text" or not updater.count:
@@ -99,7 +99,7 @@ def _moving_cause(stored: Mapping[str, Field]) -> str | None:
 def _image_move(
     store: str, samples: Samples, rows: Indices, stored: Mapping[str, Field], coordinates: Coordinates
 ) -> Move | None:
-    """From the images that the labels were drawn on to the stored ones. None where their axes are not known."""
+    """The transform from the images that were labelled to the stored ones. None if their axes are unknown."""
     name, image = next(((name, field) for name, field in stored.items() if field.role == "image"), ("", None))
     if image is None or not {"Y", "X"} <= set(axes := image.axes or ""):
         return None

@@ -1,4 +1,4 @@
-"""From the labels of some samples to whole fields, in which the others keep their values."""
+"""Merging new labels for some samples into whole fields, in which the other samples keep their values."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -22,7 +22,7 @@ def merge_labels(
     report: Report,
     dtypes: Mapping[str, Any],
 ) -> Columns:
-    """`rows` and `paths` are those of the samples that the labels are for. `dtypes` are those that are asked for."""
+    """Build the updated columns. `rows` and `paths` identify the labelled samples, and `dtypes` is from --dtype."""
     columns: Columns = {}
     stored, count = updater.existing_fields, updater.count
     for name, label in labels.items():
@@ -65,7 +65,7 @@ def _find_present(label: Values, marks: Values | None, stored: Field | None) -> 
 
 
 def _in_classes(label: Values, stored: Field, present: Array) -> tuple[Field, Any]:
-    """The stored field with any new classes, and the labels as its indices."""
+    """Extend the stored field with any new classes, and convert the labels to its indices."""
     names, dtype = label.field.classes, label.field.dtype
     if stored.classes is None:
         return stored, label.values if names is None else [_name_classes(value, names) for value in label.values]

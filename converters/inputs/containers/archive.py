@@ -19,7 +19,7 @@ _START_BYTES = 512
 
 
 class Archive(Packed):
-    """A lone top folder is stepped into. `whole` is the archive from its very top."""
+    """If everything lies in one top folder, that folder is the root. `whole` is the archive from its real root."""
 
     def __init__(self, shown: Path, contents: Contents, is_tar: bool) -> None:
         members, folders = contents.members(), contents.folders
@@ -40,7 +40,7 @@ def reading(entry: Entry) -> Iterator[None]:
 
 
 def span_of(entry: Entry, scratch: Scratch) -> Span:
-    """The file where any part of it is quick to read."""
+    """A file as a `Span` for random access. One inside an archive is copied to the scratch file first."""
     if isinstance(entry.tree, Folder):
         return Span(OnDisk(entry.real), 0, entry.stat()[0])
     with entry.open() as file:
@@ -48,7 +48,7 @@ def span_of(entry: Entry, scratch: Scratch) -> Span:
 
 
 def is_archive(entry: Entry) -> bool:
-    """By its name or, since a download may have none, by its start."""
+    """Recognise a zip or tar by its suffix or, since a download may have none, by its first bytes."""
     if (name := entry.name.lower()).endswith((".zip", *TAR_SUFFIXES)):
         return True
     with reading(entry), entry.open() as file:

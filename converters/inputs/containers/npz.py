@@ -42,7 +42,7 @@ def read_rows(entry: Entry, scratch: Scratch) -> Rows:
         if not is_numeric(dtype.newbyteorder("=")) or not shape or min(shape) < 1:
             raise DataError(f"{entry} holds {dtype} of shape {shape}, and not numbers for one or more samples")
         rows = unpack_rows(entry, file, dtype, shape, scratch)
-    if is_fortran:  # No sample's values lie together, so it is turned as a whole.
+    if is_fortran:  # A sample's values are not contiguous, so the whole array is rewritten in C order.
         turned = np.frombuffer(rows.span.read(), dtype).reshape(shape, order="F")
         return rows._replace(span=scratch.add([turned.tobytes()]))
     return rows
@@ -62,7 +62,7 @@ def unpack_rows(entry: Entry, file: IO[bytes], dtype: np.dtype[Any], shape: Shap
 
 
 def take_rows(parts: Sequence[Rows], rows: Indices) -> Array:
-    """Rows of these arrays laid end to end. Neighbours are read together."""
+    """Read rows from the concatenation of `parts`. Consecutive rows are read together."""
     starts = np.cumsum([0, *(part.shape[0] for part in parts)])
     taken = np.empty((len(rows), *parts[0].shape[1:]), parts[0].dtype.newbyteorder("="))
     for part, places in groups(np.searchsorted(starts, rows, side="right") - 1):

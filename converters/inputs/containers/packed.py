@@ -1,4 +1,4 @@
-"""Files that lie within another file. A name is only a key here, so none can lead to anything outside."""
+"""Files within an archive. A name is only a dictionary key here, so no path can escape the archive."""
 
 import copy
 import errno
@@ -38,7 +38,7 @@ class Plain(NamedTuple):
 
 
 class Unreadable(NamedTuple):
-    """It is reported when it is read, as a broken link in a folder is."""
+    """A member that raises only when it is read, as a broken link in a folder does."""
 
     reason: str
     target: str | None = None  # Of a link, from the top of the archive.
@@ -54,7 +54,7 @@ def link_to(target: str) -> Unreadable:
 
 
 def plain_name(name: str) -> str:
-    """What unzip would call the file."""
+    """A member's name without NULs and empty, `.` or `..` parts, as unzip would call the file."""
     return "/".join(part for part in name.replace("\0", "").split("/") if part not in ("", ".", ".."))
 
 

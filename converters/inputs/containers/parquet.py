@@ -53,7 +53,7 @@ class ParquetFile:
         return any(self._holds_bytes(each.type) for each in fields) if kind.num_fields else "binary" in str(kind)
 
     def columns(self) -> tuple[list[str], list[str], list[str]]:
-        """Those of images, those of labels, and those that hold other bytes, such as sound."""
+        """The names of the image columns, the label columns, and other binary columns such as audio."""
         binary = [name for name, kind in self._types.items() if self._holds_bytes(kind)]
         images = [name for name in binary if self._is_image(name)]
         images = images or [name for name in binary if not self._types[name].num_fields]
@@ -66,7 +66,7 @@ class ParquetFile:
         return is_file and (not isinstance(feature, dict) or feature.get("_type", "Image") == "Image")
 
     def rows(self, images: Sequence[str], labels: Sequence[str]) -> Iterator[dict[str, Any]]:
-        """Each image is given as its name in `tree`."""
+        """Yield each row as a dict, with each image replaced by its name in `tree`."""
         number = 0
         for batch in self._batches([*images, *labels]):
             for row in batch:

@@ -1,4 +1,4 @@
-"""Runs of bytes within a file: a source's own, or the scratch file that holds what a source gives only in sequence."""
+"""Byte ranges within a source file, or within the scratch file that holds data unpacked for random access."""
 
 import contextlib
 import errno
@@ -15,7 +15,7 @@ from chunkstore.core import DataError, StoreError, byte_size
 from chunkstore.io import PathLike
 from converters.report import Report
 
-# Images and labels seldom pack tenfold. Blank masks do, but are seldom so large.
+# Limits against decompression bombs. Images and labels seldom compress tenfold; blank masks do, but are small.
 EXPANDED_BYTES = 256 * 1024**2
 MAX_EXPANSION = 100
 WHOLE_BYTES = 256 * 1024  # Up to this, one read of a whole file costs less than a few of its parts.
@@ -115,7 +115,7 @@ class Span(NamedTuple):
         return self.part(0, min(size, self.size)).read()
 
     def open(self, crc: int | None = None) -> IO[bytes]:
-        """`crc` is checked whenever it is read whole."""
+        """Open the range as a file. `crc` is checked if the range is read in one go."""
         if self.size <= WHOLE_BYTES:
             return io.BytesIO(check_crc(self.read(), crc))
         return io.BufferedReader(_Window(self, crc))

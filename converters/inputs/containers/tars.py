@@ -47,7 +47,7 @@ def _decompress(archive: Span, opener: Callable[[IO[bytes]], Any], shown: object
     report.stage(f"Unpacking {shown} (MiB)", archive.size >> 20)
     done = 0
     with archive.open() as raw, opener(raw) as file:
-        size = start = 0  # Each stretch is judged alone, so that sound files cannot hide one that is not.
+        size = start = 0  # Each stretch is judged alone, so that ordinary files cannot hide a bomb.
         while piece := file.read(PIECE_BYTES):
             if (size := size + len(piece)) >= EXPANDED_BYTES:
                 check_expansion(f"a part of {shown}", size, raw.tell() - start)
@@ -58,7 +58,7 @@ def _decompress(archive: Span, opener: Callable[[IO[bytes]], Any], shown: object
 
 
 class _Headers:
-    """The file as tarfile sees it, which would otherwise allocate whatever size a header declares."""
+    """A file wrapper that limits reads, since tarfile would allocate whatever size a header declares."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file, self.seek, self.tell = file, file.seek, file.tell

@@ -57,7 +57,7 @@ class _Zipped(NamedTuple):
         return io.BytesIO(check_crc(data if is_stored else self._unpack(data), self.stamp))
 
     def _unpack(self, data: bytes) -> bytes:
-        """No more than the size that is declared. zipfile would unpack all that there is, and then cut it."""
+        """Decompress at most the declared size. zipfile would decompress everything first, and then truncate it."""
         try:
             if self.method == zipfile.ZIP_DEFLATED:
                 return bytes(deflate_decode(data, raw=True, out=self.size)) if self.size else b""
@@ -102,7 +102,7 @@ def zip_contents(archive: Span, shown: object, encoding: str | None) -> Contents
 
 
 def _name(info: zipfile.ZipInfo, shown: object, encoding: str | None) -> str:
-    """macOS and Info-ZIP write UTF-8 without saying so. Windows writes a code page, without saying which."""
+    """Decode a member's name. macOS and Info-ZIP write unmarked UTF-8, and Windows writes an unnamed code page."""
     if info.flag_bits & _UTF8:
         return info.orig_filename
     written = info.orig_filename.encode("cp437")  # zipfile reads an unmarked name so, which keeps every byte.
@@ -118,7 +118,7 @@ def _name(info: zipfile.ZipInfo, shown: object, encoding: str | None) -> str:
 
 
 def _unicode_path(extra: bytes, written: bytes) -> bytes | None:
-    """It counts only with the checksum of the written name, since a tool that renames a file may leave it behind."""
+    """The UTF-8 name in the extra field. Its checksum must match, since a rename may leave a stale one behind."""
     while len(extra) >= 4:
         kind, size = struct.unpack_from("<HH", extra)
         field, extra = extra[4 : 4 + size], extra[4 + size :]

@@ -36,7 +36,7 @@ def rate(source: Source) -> Iterator[Reading]:
 
 
 def _patterns(store: Mapping[str, Any]) -> list[str]:
-    """The options that take each group or array for a sample, if they look like samples and not like fields."""
+    """The --image and --mask flags that make each group or array a sample. Empty if the arrays look like fields."""
     images = {path[1:]: array["shape"] for path, array in store["arrays"].items() if len(array["shape"]) > 1}
     lengths = {array["shape"][0] for array in store["arrays"].values() if array["shape"]}
     if len(images) < 2 or (len(lengths) == 1 and any(len(array["shape"]) == 1 for array in store["arrays"].values())):
@@ -67,7 +67,7 @@ def _patterns(store: Mapping[str, Any]) -> list[str]:
 
 
 def _captures(paths: list[str]) -> list[str]:
-    """A pattern's parts: `case` for the last level at which the paths differ, and `group1` and so on before it."""
+    """Pattern parts for these paths: {case} at the last level where they differ, and {groupN} at earlier ones."""
     levels = [set(level) for level in zip(*(path.split("/") for path in paths), strict=False)]
     last = max((at for at, level in enumerate(levels) if len(level) > 1), default=None)
     return [
@@ -105,7 +105,7 @@ def add(readings: Sequence[Reading], into: Samples) -> None:
 
 
 def _read_labels(file: Entry, paths: Sequence[str]) -> dict[str, Record]:
-    """By group, the values of these small arrays."""
+    """Read small arrays as labels, into one record for each group."""
     import h5py
     import zarr
 

@@ -11,7 +11,7 @@ from converters.layouts.samples import Samples
 from converters.layouts.source import Confidence, Reading, Source
 from converters.layouts.splits import choose_splits
 
-MAX_LABELS = 4096  # Of one sample. More are an image.
+MAX_LABELS = 4096  # For one sample. A longer array is not taken for labels.
 
 _IMAGES = re.compile(r"(?:(.+)_)?images|[xX](_(.+))?")
 
@@ -77,5 +77,5 @@ def _records(entry: Entry, count: int, given: Input) -> list[Record]:
     if labels.shape[0] != count or len(labels.shape) > 2 or labels.shape[1:] > (MAX_LABELS,):
         raise DataError(f"{entry} has the shape {shape_text(labels.shape)}, and not labels for {count:,} images")
     values = labels.read(0, count)
-    # A column of one is a class index, as losses want it.
+    # A single column becomes a scalar, which is what loss functions expect.
     return [{"label": label} for label in (values[:, 0] if labels.shape[1:] == (1,) else values).tolist()]

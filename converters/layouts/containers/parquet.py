@@ -57,7 +57,7 @@ def add(readings: Sequence[Reading], into: Samples) -> None:
 
 
 def _plain(value: Any, key: str, classes: Mapping[str, list[str]]) -> Any:
-    """As JSON would hold it. Dates and decimals become text, and class indices their names."""
+    """Convert a value to JSON's types. Dates and decimals become text, and class indices become class names."""
     if isinstance(value, dict):
         return {name: _plain(each, f"{key}.{name}", classes) for name, each in value.items()}
     if isinstance(value, list | tuple):

@@ -1,4 +1,4 @@
-"""What data sets that come as many numbered files have in common."""
+"""Code shared by the layouts that come as many numbered files: WebDataset and Parquet."""
 
 import posixpath
 from collections.abc import Iterable, Mapping, Sequence
@@ -14,14 +14,14 @@ from converters.options import Options
 
 
 def shards_in(source: Source, suffixes: tuple[str, ...]) -> list[str]:
-    """None where there are images, which are then the samples. An image for a README does not count."""
+    """The source's shard files. Empty if it also holds images, except those beside a repository's README."""
     shards = source.ending_in(*suffixes) if source.options.labels is None and not source.options.image else []
     is_repository = "README.md" in source.others and all("/" in name for name in shards)
     return shards if not source.images or (is_repository and source.folders == {""}) else []
 
 
 def with_splits(shards: Sequence[tuple[Entry, str]], into: Samples) -> list[tuple[int, str | None]]:
-    """The number and the split of each shard that is to be read, from the names that go with them."""
+    """The index and split of each shard that --split selects. The split comes from the name paired with the shard."""
     splits = [split_in(name) for _, name in shards]
     if all(splits):
         wanted = choose_splits(filter(None, splits), into.options, listing(str(entry) for entry, _ in shards))
@@ -33,7 +33,7 @@ def with_splits(shards: Sequence[tuple[Entry, str]], into: Samples) -> list[tupl
 
 
 def of_folder(source: Source, suffixes: tuple[str, ...], into: Samples) -> list[tuple[Entry, str]]:
-    """Each shard, with the name that may tell its split."""
+    """The shards in a folder, each with its relative path, which may name its split."""
     tree, names = source.tree, shards_in(source, suffixes)
     folders = {"/".join(part for part in name.split("/")[:-1] if not split_in(part)): None for name in names}
     if len(folders) > 1:
@@ -47,7 +47,7 @@ def of_folder(source: Source, suffixes: tuple[str, ...], into: Samples) -> list[
 
 
 def roles_of(fields: Iterable[str], options: Options) -> dict[str, str]:
-    """Images first, since a sample's first file gives its path and its size. The last one cannot be dropped."""
+    """The role of each field, images first. If --drop names every field, all are kept."""
     names = list(fields)
     names = [name for name in names if name not in options.drop] or names
     masks = [name for name in names if MASK_WORD.search(name)]
@@ -56,7 +56,7 @@ def roles_of(fields: Iterable[str], options: Options) -> dict[str, str]:
 
 
 def add_sample(tree: Tree, files: Mapping[str, str], record: Record, split: str | None, into: Samples) -> None:
-    """`files` has a name for each of the roles, and perhaps for images that are dropped."""
+    """Add one sample. `files` maps each image or mask field to a file name, and may include dropped fields."""
     first = Entry(tree, files[next(iter(into.roles))])
     if len(into.roles) > 1:
         into.sets[first] = {key: (files[key],) for key in into.roles}

@@ -12,7 +12,7 @@ from converters.layouts.tables.finding import LABEL_SUFFIXES
 def rate(source: Source) -> Iterator[Reading]:
     if source.suffix in LABEL_SUFFIXES:
         raise DataError(f"{source} is a label file; as SOURCE give the folder of the images, and this file as --labels")
-    if source.given.tree is None:  # Opening it says what is wrong with anything else.
+    if source.given.tree is None:  # If it is no store, opening it reports that.
         yield Reading(source, "store", Confidence.MATCHED, "a store whose arrays have a row for each sample")
 
 

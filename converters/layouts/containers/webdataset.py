@@ -28,7 +28,7 @@ _YOLO_ROW = re.compile(rb"\s*\d+( +[01]?\.\d+){4}")
 
 
 def _parts(name: str) -> tuple[str, str]:
-    """The key ends at the first dot of the base name."""
+    """Split a member's name into its key and its extension, at the first dot of the base name."""
     folder, slash, base = name.rpartition("/")
     key, _, extension = base.partition(".")
     return folder + slash + key, extension
@@ -52,7 +52,7 @@ def _is_image(extension: str) -> bool:
 
 
 def _is_shard(archive: Archive) -> bool:
-    """A folder of images can look like one. But it has no `cls`, and tar lists the folder itself."""
+    """Tell a shard from a tar of an ordinary folder, which has no .cls files and usually has folder entries."""
     names = archive.whole.in_own_order
     if not archive.is_tar or (archive.lists_folders and not any(name.endswith((".cls", ".txt")) for name in names)):
         return False
@@ -88,7 +88,7 @@ def rate(source: Source) -> Iterator[Reading]:
 
 
 def _are_classes(names: Sequence[str]) -> bool:
-    """Shards differ only in their split and their number, which is far below those in ImageNet's n01440764.tar."""
+    """Whether each tar is a class, as ImageNet's n01440764.tar is. Shards differ only in split and a small number."""
     stems = [posixpath.basename(name).partition(".")[0] for name in names]
     return len({re.sub(r"(?<!\d)0*\d{1,6}(?!\d)", "", stem.replace(split_in(stem) or "", "")) for stem in stems}) > 1
 
@@ -132,7 +132,7 @@ def add(readings: Sequence[Reading], into: Samples) -> None:
 
 
 def _open(entry: Entry, given: Input) -> Archive:
-    """A tar in a folder, whose labels would be lost if it were a packed folder."""
+    """Open a tar found in a folder. One that is not a shard is refused, since its labels would be lost."""
     archive = open_archive(entry, given.scratch)
     samples = _samples(archive)
     is_flat = len({key.rpartition("/")[0] for key in samples}) <= 1
@@ -143,7 +143,7 @@ def _open(entry: Entry, given: Input) -> Archive:
 
 
 def _image_fields(listed: Sequence[tuple[Tree, dict[str, Members], object]]) -> dict[str, str]:
-    """By extension: `jpg` or `png` is `image`, and `depth.png` is `depth`. Two that meet keep their own names."""
+    """Map extensions to fields: `jpg` to `image`, `depth.png` to `depth`. On a clash, the extension is the name."""
     meetings: dict[tuple[str, ...], dict[str, Entry]] = {}  # The extensions that samples have, with an example.
     for tree, samples, _ in listed:
         for members in samples.values():

@@ -1,4 +1,4 @@
-"""What layouts with a file of annotations for each image have in common."""
+"""Code shared by the layouts that have an annotation file for each image: YOLO and Pascal VOC."""
 
 import functools
 

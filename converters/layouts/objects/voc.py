@@ -17,13 +17,13 @@ from converters.layouts.source import Confidence, Reading, Source
 
 Annotations = dict[str, Annotation | str]  # By file, what it holds or what is wrong with it.
 
-# Folders that lie side by side, and whose files answer to each other by name.
+# Sibling folders in which an image, its XML file and its mask have the same stem.
 _SISTERS = frozenset({"jpegimages", "pngimages", "images", "annotations", "labels", "segmentationclass"})
 _DEFAULTS = {"occluded": 0, "pose": "Unspecified"}  # For the objects that lack what others have.
 
 
 def _key(name: str) -> str:
-    """What an image, its XML file and its mask have in common."""
+    """A path without its suffix and sibling folder, which is the same for an image, its XML file and its mask."""
     return "/".join(part for part in stem_of(name).split("/") if part.lower() not in _SISTERS)
 
 
@@ -48,7 +48,7 @@ def rate(source: Source) -> Iterator[Reading]:
     folders = {name for folder in source.folders for name in folder.lower().split("/")}
     if "jpegimages" in folders and (named or "segmentationclass" in folders):
         yield Reading(source, "voc", Confidence.ANNOTATED, "Pascal VOC")
-    # Other tools also keep XML files that are named after images. A faulty one of ours is reported when it is read.
+    # Other tools also keep XML files that are named after images. A broken VOC file is reported when it is read.
     elif any(_may_be_voc(Entry(source.tree, name)) for name in named[:PROBED_FILES]):
         is_within_class = source.has_classes and named[0].startswith(tuple(source.folders - {""}))
         yield Reading(source, "voc", Confidence.POSSIBLE if is_within_class else Confidence.ANNOTATED, "Pascal VOC")
@@ -86,7 +86,7 @@ def add(readings: Sequence[Reading], into: Samples) -> None:
 
 
 def _to_boxes(tree: Tree, read: Annotations, into: Samples) -> None:
-    """VOC numbers pixels from 1 and includes both ends. Many tools write edges from 0 instead."""
+    """Convert corners to x, y, width, height. VOC counts pixels from 1, inclusive; many tools write edges from 0."""
     sound = {name: each for name, each in read.items() if isinstance(each, Annotation)}
     telling = (
         f"{Entry(tree, name)} has the corner {corner:g}"
@@ -107,7 +107,7 @@ def _to_boxes(tree: Tree, read: Annotations, into: Samples) -> None:
 
 
 def _find_pairs(tree: Tree, images: list[str], read: Annotations, into: Samples) -> dict[str, str]:
-    """For each image, its XML file. That is told by the file's own name first, since <filename> is often stale."""
+    """Map images to their XML files. The XML file's own name is tried first, since <filename> is often stale."""
     by_key: dict[str, list[str]] = {}
     for name in images:
         by_key.setdefault(_key(name), []).append(name)
@@ -131,7 +131,7 @@ def _find_pairs(tree: Tree, images: list[str], read: Annotations, into: Samples)
 
 
 def _image_sets(source: Source) -> dict[str, list[str]]:
-    """The files that a value of --split stands for: train is Main/train, or else Segmentation/train."""
+    """The ImageSets files for each value of --split: train is Main/train, or else Segmentation/train."""
     sets: dict[str, list[str]] = {}
     for name in (name for name in source.ending_in(".txt") if _is_in(name, "imagesets/")):
         sets.setdefault(stem_of(name[name.lower().rindex("imagesets/") + len("imagesets/") :]), []).append(name)
@@ -149,7 +149,7 @@ def _wanted_set(tree: Tree, sets: dict[str, list[str]], split: str) -> list[str]
 
 
 def _published_splits(tree: Tree, images: list[str], sets: dict[str, list[str]], into: Samples) -> dict[str, list[str]]:
-    """`trainval` keeps only the images that `train` and `val` lack. Lists for one class are no splits."""
+    """The images of each split in ImageSets. `trainval` keeps only the images that no other split lists."""
     splits = {key: _list(tree, images, names, into) for key, names in sets.items() if split_in(key) == key}
     if "trainval" in splits:
         both = splits.pop("trainval")
@@ -202,12 +202,12 @@ def _add_source(source: Source, read: Annotations, into: Samples) -> None:
             if masks:
                 into.sets[image] = {"image": (name,), "mask": (masks[_key(name)],)}
             elif "mask" in into.options.drop and all_masks:
-                record["mask"] = None  # For --drop to find.
+                record["mask"] = None  # So that --drop finds its key.
             into.add(image, record, annotation.objects if annotation else None, split)
 
 
 def _keep_classes(tree: Tree, read: Annotations, splits: dict[str, list[str]], into: Samples) -> None:
-    """`read` is by image. Whichever split is converted, the classes are those of all."""
+    """Record the classes of every split, whichever one is converted. `read` is keyed by image."""
     training = next((set(names) for key, names in splits.items() if purpose_of(key) == "train"), set())
     own = split_folder(tree) if not splits else None
     for name, annotation in read.items():

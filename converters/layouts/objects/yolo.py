@@ -23,13 +23,13 @@ _CLASS_KEY = re.compile(rb"\b(names|nc)\W?\s*:")
 
 
 def label_name(image: str) -> str:
-    """The last folder called images becomes labels. Without one, the file lies beside its image."""
+    """An image's label file: its path with the last `images` folder changed to `labels`, or else beside it."""
     before, found, after = f"/{stem_of(image)}.txt".rpartition("/images/")
     return (f"{before}/labels/{after}" if found else after)[1:]
 
 
 def _label_files(source: Source) -> dict[str, str]:
-    """By image. Windows tells no letter case apart, so neither may `Images`, `Labels` or `.TXT`."""
+    """Map images to their label files. Letter case is ignored, since data sets made on Windows mix it."""
     exact = set(source.ending_in(".txt"))
     texts, found = {name.lower(): name for name in exact}, {}
     for image in source.images if texts else ():
@@ -57,7 +57,7 @@ def rate(source: Source) -> Iterator[Reading]:
 
 
 def _settings_files(source: Source) -> list[Entry]:
-    """Those above all the images. One that is about something else is not parsed, so its faults stop nothing."""
+    """The YOLO .yaml files above the images. Other YAML files are not parsed, so a broken one does no harm."""
     names = [name for name in source.ending_in(*YAML_SUFFIXES) if source.root.startswith(name[: name.rfind("/") + 1])]
     files = [Entry(source.tree, name) for name in names]
     return [
@@ -107,7 +107,7 @@ def _settings_of(source: Source, into: Samples) -> Settings:
 
 
 def _listed_names(source: Source) -> list[str] | None:
-    """From a file of one name a line, or else from --classes."""
+    """Class names from a file such as classes.txt, or else from --classes."""
     files, options = _name_files(source), source.options
     lists = [[line.strip() for line in read_text(file, options.encoding).rstrip().splitlines()] for file in files]
     if other := next((file for file, names in zip(files, lists, strict=True) if names != lists[0]), None):
@@ -170,7 +170,7 @@ def _stem(name: str) -> str:
 
 
 def _check_pairing(tree: Tree, texts: list[str], images: list[str], labels: dict[str, str], into: Samples) -> None:
-    """An image without a file is background, so a file that misses its image would otherwise go unnoticed."""
+    """Reject label files that match no image. Otherwise their images would silently be stored as background."""
     folders = {_folder(label_name(name.lower())) for name in images if "/images/" in f"/{name.lower()}"}
     paired = set(labels.values())
     for name in texts:

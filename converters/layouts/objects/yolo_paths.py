@@ -20,7 +20,7 @@ def _tidy(path: str) -> str:
 
 
 def _spellings(place: str, root: str) -> Iterator[str]:
-    """Under the root; as it is; without its first folders, such as `..`; and then with val for valid and the like."""
+    """Yield paths to try, in order: under the root, as written, without leading folders, and with val for valid."""
     parts = _tidy(place).split("/")
     tails = [parts[start:] for start in range(1, min(len(parts), MAX_DEPTH))]
     if tails[-1:] == [["images"]] and parts[-2].lower() in SPLIT_NAMES:  # Alone, that is every split's folder.

@@ -13,7 +13,7 @@ _NOT_NUMERIC = re.compile(r"[^0-9eE+\-.\s]")
 
 
 def parse_rows(text: str, classes: int, keypoints: tuple[int, int] | None, where: object) -> list[Record]:
-    """`classes` is how many have names, or 0, and `keypoints` the shape of one object's."""
+    """Parse a label file. `classes` is the number of classes (0 if unknown), and `keypoints` is kpt_shape."""
     objects = []
     for number, line in enumerate(text.replace("\r\n", "\n").replace("\r", "\n").split("\n"), start=1):
         if line.strip():
@@ -58,7 +58,7 @@ def _object(numbers: list[float], classes: int, keypoints: tuple[int, int] | Non
             f"it has {len(numbers)} numbers, where a box has 5, a polygon an odd count from 7, "
             "and a pose needs kpt_shape in the .yaml"
         )
-    # A turned box whose centre is in the image may have corners outside it.
+    # A rotated box whose centre is in the image may have corners outside it.
     is_turned_box = len(values) == 8 and max(abs(value - 0.5) for value in values) < 1.5
     _check_fractions([sum(values[::2]) / 4, sum(values[1::2]) / 4] if is_turned_box else values)
     left, top = min(values[::2]), min(values[1::2])

@@ -37,7 +37,7 @@ def read_settings(file: Entry, encoding: str | None) -> Settings:
 
 
 def parse_settings(text: str | bytes, file: Entry) -> Settings:
-    """Raises `ValueError`."""
+    """Parse a YOLO .yaml. Raises `ValueError` if it is invalid."""
     try:
         document = yaml.load(text, yaml.BaseLoader)  # It runs no tag, and shares what an alias stands for.
     except yaml.MarkedYAMLError as error:

@@ -60,7 +60,7 @@ def _section(document: Any, name: str, entry: Entry) -> list[Record]:
 
 
 def _restore_numbers(records: list[Record]) -> None:
-    """A program that writes ids as 1.0 or "1" does so to the other numbers too."""
+    """Parse numbers in place. A program that writes ids as 1.0 or "1" writes the other numbers that way too."""
     for record in records:
         for key in record.keys() & {*_INTEGERS, "area"}:
             if (number := (as_number if key == "area" else as_integer)(record[key])) is not None:
@@ -77,7 +77,7 @@ def _name_images(images: list[Record], entry: Entry, matcher: Matcher, path_key:
 
 
 def _name_in(url: Any, matcher: Matcher) -> str | None:
-    """LVIS gives only an address, whose last folder tells the splits apart."""
+    """The file name in a `coco_url`, which is all that LVIS gives. Its folder is kept if the name is ambiguous."""
     if not isinstance(url, str):
         return None
     parts = unquote(url).split("/")
@@ -85,7 +85,7 @@ def _name_in(url: Any, matcher: Matcher) -> str | None:
 
 
 def _by_id(images: Iterable[Named], entry: Entry, into: Samples) -> dict[Any, Named | None]:
-    """None for an id that is rejected."""
+    """The images by id. An id that several images share is rejected, and maps to None."""
     groups: dict[Any, list[Named]] = {}
     for each in images:
         if type(key := each.record["image_id"]) in (int, str):
@@ -102,7 +102,7 @@ def _by_id(images: Iterable[Named], entry: Entry, into: Samples) -> dict[Any, Na
 def _objects(
     annotations: list[Record], images: dict[Any, Named | None], categories: dict[int, str], entry: Entry, into: Samples
 ) -> dict[Any, list[Record]]:
-    """By image id, for the images whose annotations are all sound."""
+    """The object records by image id. An image with a bad annotation is rejected and left out."""
     objects: dict[Any, list[Record]] = {key: [] for key, image in images.items() if image}
     by_number: dict[int | None, list[Any]] = {}
     for key in images:

@@ -1,4 +1,4 @@
-"""Which of a source's files may hold its labels."""
+"""Finding the label files of a source."""
 
 import contextlib
 import posixpath
@@ -17,7 +17,7 @@ YAML_SUFFIXES = (".yaml", ".yml")
 PROBED_FILES, PROBED_BYTES, PROBED_IMAGES = 20, 1024 * 1024, 20_000
 
 _LABEL_TEXT = re.compile(r"(label|annot)[^/]*\.txt$", re.I)
-# Kaggle's made-up answers, Label Studio's list of classes, and the lock of a workbook that is open.
+# Not labels: Kaggle's sample submission, Label Studio's list of classes, and Excel's lock file.
 _NO_LABELS = re.compile(r"(^|/)(sample[_ -]?submission[^/]*|notes\.json|~\$[^/]*)$", re.I)
 
 
@@ -61,14 +61,14 @@ def find_sidecars(source: Source) -> dict[str, str]:
 
 
 def stray_sidecars(source: Source, sidecars: dict[str, str]) -> list[str]:
-    """The JSON files that lie among those of images, and have none. One at the top is a label file."""
+    """JSON files with no image, in folders where others have one. The top folder is exempt: it holds label files."""
     paired = set(sidecars.values())
     folders = set(map(posixpath.dirname, paired)) - {source.prefix.rstrip("/")}
     return [name for name in source.ending_in(".json") if name not in paired and posixpath.dirname(name) in folders]
 
 
 def find_label_files(source: Source) -> dict[str, Confidence]:
-    """Those at the top, and those deeper down that name images. What lies in a split's folder is that split's."""
+    """Candidate label files: those at the top, or else deeper ones that name images. Split folders are skipped."""
     names = [name for name in source.others if name.lower().endswith(LABEL_SUFFIXES) or _LABEL_TEXT.search(name)]
     sidecars, splits = set(find_sidecars(source).values()), tuple(f"{source.root}{s}/" for s in source.split_folders)
     names = [name for name in names if not (name in sidecars or name.startswith(splits) or _NO_LABELS.search(name))]
@@ -87,7 +87,7 @@ def find_label_files(source: Source) -> dict[str, Confidence]:
 
 
 def label_files_by_split(source: Source) -> dict[str, str]:
-    """By split folder, where each has a label file above it that is named for it, as train.csv is."""
+    """Map split folders to the label files named after them, as train/ to train.csv. Empty if that is ambiguous."""
     if not source.split_folders or source.options.labels is not None:
         return {}
     names = [name for name, confidence in find_label_files(source).items() if confidence > Confidence.POSSIBLE]
@@ -105,7 +105,7 @@ def label_files_by_split(source: Source) -> dict[str, str]:
 
 
 def _words_in(file: Entry) -> set[str]:
-    """Those near its start and its end, without parsing it."""
+    """The words near the start and the end of a file, found without parsing it."""
     with contextlib.suppress(OSError), file.open() as opened:
         data = opened.read(PROBED_BYTES)
         opened.seek(max(len(data), file.stat()[0] - PROBED_BYTES))
@@ -125,7 +125,7 @@ def _names_images(file: Entry, source: Source) -> bool:
 
 
 def _describes_scans(source: Source, name: str) -> bool:
-    """The dataset.json of nnU-Net and the Decathlon holds no labels, unless a case does more than name files."""
+    """Whether this is a dataset.json of nnU-Net or the Decathlon that only lists files, and so holds no labels."""
     if posixpath.basename(name) != "dataset.json":
         return False
     document = read_json(Entry(source.tree, name), source.options.encoding)

@@ -27,12 +27,12 @@ def add_labelled(labels: Entry | Tree, matcher: Matcher, into: Samples) -> None:
     rows = into.match_names(named, labels, matcher)
     for where, reason, texts in file.faults:
         matches = [match for match in map(matcher.find, texts) if len(match.files) == 1]
-        # A number may match by chance, so it counts only if the image has no sound record, or may have several.
+        # A bare number may match by chance, so blame its image only if that has no good record, or may have several.
         images = [match.files[0] for match in matches if match.has_suffix] or [
             match.files[0] for match in matches if options.group_rows or options.rle or match.files[0] not in rows
         ]
         into.reject(images[0].name if images else where, f"{where} of {labels} {reason}", labels)
-        if images:  # Its other rows would pass for all of its labels.
+        if images:  # Drop its other rows too, or its labels would be silently incomplete.
             rows.pop(images[0], None)
     _add_rows(rows, labels, into)
 

@@ -45,7 +45,7 @@ def _add_group(readings: Sequence[Reading], into: Samples) -> None:
     _merge_records(first, sidecars, captures, into)
     images = [Entry(each.tree, name) for each in sources for name in each.images] if into.options.image else files
     taken = add_masks(images, first, into).union(into.files[first:])
-    if not into.options.multi_label:  # That writes the classes of each sample into its record.
+    if not into.options.multi_label:  # `split_labels` changes records in place, so they cannot be shared.
         _share_equal_records(into.records, first)
     skipped = {path for path, _ in into.skipped}
     if left := [file for file in _left_out(files, taken, into) if file.name not in skipped]:
@@ -78,7 +78,7 @@ def _merge(record: Record, more: Record, giver: Entry) -> None:
 
 
 def _share_equal_records(records: list[Record], first: int) -> None:
-    """A record takes more memory than all else of its sample, and a table of classes has few different ones."""
+    """Replace equal records by one shared dict, to save memory. No record may be changed after this."""
     shared: dict[object, Record] = {}
     for row in range(first, len(records)):
         if all(isinstance(value, str) or type(value) is int for value in records[row].values()):
@@ -86,7 +86,7 @@ def _share_equal_records(records: list[Record], first: int) -> None:
 
 
 def _left_out(files: Sequence[Entry], taken: Collection[Entry], into: Samples) -> list[Entry]:
-    """Labels may name a series or its slices, and what they leave out is counted in the same way."""
+    """The files that got no label. A DICOM series counts as one file if labels name series, or else by slice."""
     named = {} if into.options.image else {file: into.sets[file]["image"] for file in files if file in into.sets}
     series = {each: [Entry(each.tree, name) for name in names[1:]] for each, names in named.items() if len(names) > 1}
     if any(folder in taken for folder in series):

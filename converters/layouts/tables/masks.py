@@ -8,7 +8,7 @@ from converters.layouts.samples import Samples
 
 
 def add_masks(candidates: Sequence[Entry], start: int, into: Samples) -> set[Entry]:
-    """Pair the samples from row `start` on with the masks that their labels name. Gives the files that are named."""
+    """Pair the samples from row `start` on with the masks that their labels name. Returns the mask files used."""
     images, used = set(into.files[start:]), set[Entry]()
     if not (images and into.options.mask_keys):
         return used
@@ -34,7 +34,7 @@ def add_masks(candidates: Sequence[Entry], start: int, into: Samples) -> set[Ent
 
 
 def _mask(image: Entry, records: list[Record], key: KeyPath, matcher: Matcher) -> Entry | str:
-    """The file, or what is wrong."""
+    """The mask file that an image's records name, or the reason why there is none."""
     names = list({repr(name): name for record in records if (name := take(record, key)) is not None}.values())
     if len(names) != 1:
         return f"its rows name different masks, {names[0]!r} and {names[1]!r}" if names else "it names no mask"

@@ -1,4 +1,4 @@
-"""Kaggle's run lengths: a start that counts from 1, down the columns first, then a length, and so on."""
+"""Kaggle's run-length masks: pairs of a start and a length, with pixels numbered from 1 down the columns."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -32,7 +32,7 @@ def parse_runs(value: Any) -> Indices:
 
 
 def add(rows: Mapping[Entry, Sequence[Named]], labels: object, into: Samples) -> None:
-    """`rows` are those of each image. The runs are taken out of them, and the other columns stay labels."""
+    """Add each image with the run lengths in its rows. The other columns remain as labels."""
     key = into.options.rle or ""
     keys = dict.fromkeys(name for group in rows.values() for row in group for name in row.record)
     if rows and key not in keys:

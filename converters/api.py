@@ -28,7 +28,7 @@ def _explain(name: str) -> str:
     return textwrap.fill(text, HELP_WIDTH, initial_indent=" " * 4, subsequent_indent=" " * 8, break_on_hyphens=False)
 
 
-def _taking(options: Callable[P, Options]) -> Callable[[Any], _Converter[P]]:
+def _with_options(options: Callable[P, Options]) -> Callable[[Any], _Converter[P]]:
     """Add the keywords of `options` to a function's signature, for editors, and to its docstring, for `help`."""
 
     def decorate(function: Any) -> _Converter[P]:
@@ -41,7 +41,7 @@ def _taking(options: Callable[P, Options]) -> Callable[[Any], _Converter[P]]:
     return decorate
 
 
-@_taking(Options)
+@_with_options(Options)
 def convert(sources: PathLike | Iterable[PathLike], dest: PathLike, **options: Any) -> None:
     """Convert images and their labels, or another store, into a store.
 

@@ -25,9 +25,9 @@ from converters.plan import ColumnSource, Target
 from converters.report import Report
 
 
-def check(images: Mapping[str, ImageField], feeds: Mapping[str, ColumnSource], target: Target, report: Report) -> None:
+def check(images: Mapping[str, ImageField], labels: Mapping[str, ColumnSource], target: Target, report: Report) -> None:
     """Raise if the new samples do not fit the store's fields, or if their numbers mean something different."""
-    stored, new = target.fields, dict[str, ImageField | ColumnSource](images) | dict(feeds)
+    stored, new = target.fields, dict[str, ImageField | ColumnSource](images) | dict(labels)
     fields = {name: each.field for name, each in new.items()}
     for name in images.keys() & stored.keys():
         _check_polarity(images[name], target)
@@ -123,35 +123,35 @@ def fit_labels(new: Mapping[str, ColumnSource], target: Target, length: int) -> 
     for name in new.keys() & stored.keys():
         if isinstance(new[name], ArrayInput) or is_scaled(stored[name]):  # A label file states no nodata or units.
             _check_meaning(name, new[name].field, target)
-    feeds, rows = dict(new), np.arange(length)
+    columns, rows = dict(new), np.arange(length)
     for name, field in stored.items():
         valid = f"{name}.valid"
-        if valid not in stored or valid in feeds:
+        if valid not in stored or valid in columns:
             continue
-        feed, marks = feeds.get(name), stored[valid]
-        if feed is None or (str(feed.field.dtype) == "json" and all(value is None for value in feed.take(rows))):
-            feeds[valid] = absent = Values(marks, blank(marks, length))
-            feeds[name] = fill_missing(name, Values(field, blank(field, length)), absent.values, stored=field)
+        column, marks = columns.get(name), stored[valid]
+        if column is None or (str(column.field.dtype) == "json" and all(value is None for value in column.take(rows))):
+            columns[valid] = absent = Values(marks, blank(marks, length))
+            columns[name] = fill_missing(name, Values(field, blank(field, length)), absent.values, stored=field)
         elif marks.shape:  # Where rows were grouped, each object has a flag of its own.
-            feeds[valid] = Values(marks, [np.ones(len(value), bool) for value in feed.take(rows)])
+            columns[valid] = Values(marks, [np.ones(len(value), bool) for value in column.take(rows)])
         else:
-            feeds[valid] = Values(marks, np.ones(length, bool))
-    return {name: _fit_feed(name, feed, stored[name]) if name in stored else feed for name, feed in feeds.items()}
+            columns[valid] = Values(marks, np.ones(length, bool))
+    return {name: _fit_column(name, each, stored[name]) if name in stored else each for name, each in columns.items()}
 
 
-def _fit_feed(name: str, feed: ColumnSource, stored: Field) -> ColumnSource:
-    if feed.field.classes is not None and stored.classes is None:
-        return feed  # `check` refuses classes for a field that has none.
-    field = replace(stored, classes=feed.field.classes or stored.classes)
-    if replace(feed.field, role=field.role, axes=field.axes) == field:
-        return replace(feed, field=field)
+def _fit_column(name: str, column: ColumnSource, stored: Field) -> ColumnSource:
+    if column.field.classes is not None and stored.classes is None:
+        return column  # `check` refuses classes for a field that has none.
+    field = replace(stored, classes=column.field.classes or stored.classes)
+    if replace(column.field, role=field.role, axes=field.axes) == field:
+        return replace(column, field=field)
 
     def change(values: Any, rows: Indices) -> Any:
         try:
             arrays = [stored_value(field, value) for value in values]
         except DataError as error:
-            advice = _packing_advice(feed.field, stored) if isinstance(feed, ArrayInput) else ""
+            advice = _packing_advice(column.field, stored) if isinstance(column, ArrayInput) else ""
             raise DataError(f"a new value of {name!r} does not fit the store's field: {error}{advice}") from None
         return list(values) if isinstance(field.dtype, str) else arrays if is_ragged(field, None) else np.array(arrays)
 
-    return feed.changed(field, change)
+    return column.transform(field, change)

@@ -117,7 +117,7 @@ def _describe_plan(plan: "StorePlan") -> dict[str, Any]:
     """Summarise a plan under the keys that `describe` uses for a store."""
     fields: dict[str, Any] = {}
     for name, field in plan.fields.items():
-        shapes = plan.images[name].shapes(plan.sound_rows) if name in plan.images and None in field.shape else []
+        shapes = plan.images[name].shapes(plan.good_rows) if name in plan.images and None in field.shape else []
         sizes = list(zip(*shapes, strict=True))
         fields[name] = {"dtype": str(field.dtype), "shape": field.shape}
         fields[name] |= {"min_shape": list(map(min, sizes)) or None, "max_shape": list(map(max, sizes)) or None}

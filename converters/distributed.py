@@ -35,8 +35,8 @@ def connect(options: Options) -> Iterator[Executor | None]:
         yield client.get_executor(pure=False)  # type: ignore[no-untyped-call]
 
 
-def write_images(plan: StorePlan, builder: Builder, spread: ParallelMap, report: Report) -> None:
-    rows = plan.sound_rows
+def write_images(plan: StorePlan, builder: Builder, run_jobs: ParallelMap, report: Report) -> None:
+    rows = plan.good_rows
     fields = {
         name: ShardedField(builder, name, each.shapes(rows), each.file_bytes[rows])
         for name, each in plan.images.items()
@@ -45,13 +45,13 @@ def write_images(plan: StorePlan, builder: Builder, spread: ParallelMap, report:
     try:
         for name, field in fields.items():
             images = plan.images[name]
-            jobs = field.jobs(partial(_loader, images, rows), np.stack([rows, plan.stamps[rows]], axis=1))
-            for receipt, sightings in spread((partial(_run, job, images.recipe.sightings) for job in jobs), 1):
+            jobs = field.jobs(partial(_make_loader, images, rows), np.stack([rows, plan.stamps[rows]], axis=1))
+            for receipt, warnings in run_jobs((partial(_run, job, images.recipe.warnings) for job in jobs), 1):
                 field.receipts.append(receipt)
-                for note, example in sightings:
-                    report.sightings.add(note, example)
+                for note, example in warnings:
+                    report.warnings.add(note, example)
                 report.advance(1)
-            for entries in spread(field.index_jobs(partial(_file_reader, images, rows)), 1):
+            for entries in run_jobs(field.index_jobs(partial(_make_file_reader, images, rows)), 1):
                 field.entries += entries
         # Shards are moved last, because resuming would trim any that were already in the store.
         for field in fields.values():
@@ -64,14 +64,14 @@ def write_images(plan: StorePlan, builder: Builder, spread: ParallelMap, report:
         ) from error
 
 
-def _loader(images: ImageField, rows: Indices, part: slice) -> Callable[[], Any]:
+def _make_loader(images: ImageField, rows: Indices, part: slice) -> Callable[[], Any]:
     return images.select(rows[part]).load_all
 
 
-def _file_reader(images: ImageField, rows: Indices, part: slice) -> Callable[[], list[bytes]]:
+def _make_file_reader(images: ImageField, rows: Indices, part: slice) -> Callable[[], list[bytes]]:
     return partial(images.source.select(rows[part]).read_encoded, np.arange(len(rows[part])))
 
 
-def _run(job: Callable[[], Any], sightings: DecodeWarnings) -> tuple[Any, list[tuple[str, str]]]:
+def _run(job: Callable[[], Any], warnings: DecodeWarnings) -> tuple[Any, list[tuple[str, str]]]:
     """Run a job and return its warnings too. The two are pickled together, so they stay linked on a worker."""
-    return job(), list(sightings.items())
+    return job(), list(warnings.items())

@@ -28,7 +28,7 @@ def name_fields(samples: Samples, naming: Naming) -> dict[str, str | None]:
     """Name the geometry fields that no label's name shadows. The headers later decide which of them exist."""
     options = samples.options
     return {
-        kind: naming.final(kind, is_label=False) if kind in options.drop or kind in options.rename else kind
+        kind: naming.final_name(kind, is_label=False) if kind in options.drop or kind in options.rename else kind
         for kind in FIELDS
         if samples.files and kind not in naming.taken
     }
@@ -37,13 +37,13 @@ def name_fields(samples: Samples, naming: Naming) -> dict[str, str | None]:
 def plan_fields(
     samples: Samples, names: Mapping[str, str | None], first: ImageField, naming: Naming, stored: Mapping[str, Field]
 ) -> dict[str, ColumnSource]:
-    feeds, headers = dict[str, ColumnSource](), first.headers
-    placed = np.flatnonzero(headers.tabulate(lambda header: header.place is not None))
-    stated = dict(zip(placed.tolist(), map(_read_stated, headers.take(placed)), strict=True))
+    columns, headers = dict[str, ColumnSource](), first.headers
+    with_grid = np.flatnonzero(headers.tabulate(lambda header: header.grid is not None))
+    stated = dict(zip(with_grid.tolist(), map(_read_geometry, headers.take(with_grid)), strict=True))
     for kind, name in names.items():
         field, is_of_source = FIELDS[kind], kind in (SOURCE_AFFINE, SOURCE_SHAPE)
         known = {row: values[kind] for row, values in stated.items() if kind in values}
-        if is_of_source and not (stored or moving_option(samples.options)):
+        if is_of_source and not (stored or describe_move(samples.options)):
             known = {}
         if name != kind and not known and not stored:
             option = "rename" if name else "drop"
@@ -58,14 +58,14 @@ def plan_fields(
             samples.report.note(
                 f"some images ({len(lacking):,}, such as {samples.files[lacking[0]]}) state no {kind}, so theirs is NaN"
             )
-        feeds[naming.claim(name)] = Values(field, values)
-    return feeds
+        columns[naming.claim(name)] = Values(field, values)
+    return columns
 
 
-def source_grid(feeds: Mapping[str, ColumnSource], first: ImageField) -> dict[str, ColumnSource]:
+def source_grid(columns: Mapping[str, ColumnSource], first: ImageField) -> dict[str, ColumnSource]:
     """The fields that record the grid of arrays before --resize. Empty if an earlier grid is already recorded."""
-    affine = next((feed for feed in feeds.values() if metadata_of(feed.field).geometry == "affine"), None)
-    if affine is None or SOURCE_AFFINE in feeds or SOURCE_SHAPE in feeds:
+    affine = next((column for column in columns.values() if metadata_of(column.field).geometry == "affine"), None)
+    if affine is None or SOURCE_AFFINE in columns or SOURCE_SHAPE in columns:
         return {}
     axes = first.field.axes or ""
     shapes = first.headers.tabulate(lambda each: [(*each.shape, 1)[axes.find(axis)] for axis in "ZYX"], [1, 1, 1])
@@ -75,12 +75,11 @@ def source_grid(feeds: Mapping[str, ColumnSource], first: ImageField) -> dict[st
     }
 
 
-def _read_stated(header: Header) -> dict[str, Any]:
-    """The values that an image's header gives for `FIELDS`."""
-    assert header.place is not None
-    grid, source = header.place, header.move.sources[0] if header.move else header.place
-    place = {"affine": grid.affine, SOURCE_AFFINE: source.affine, SOURCE_SHAPE: source.shape[::-1]}
-    return {"spacing": grid.steps[::-1], **(place if grid.known > Known.SPACING else {})}
+def _read_geometry(header: Header) -> dict[str, Any]:
+    assert header.grid is not None
+    grid, source = header.grid, header.move.sources[0] if header.move else header.grid
+    located = {"affine": grid.affine, SOURCE_AFFINE: source.affine, SOURCE_SHAPE: source.shape[::-1]}
+    return {"spacing": grid.steps[::-1], **(located if grid.known > Known.SPACING else {})}
 
 
 def matrix_between(old_affine: Array, new_affine: Array) -> Array:
@@ -90,7 +89,7 @@ def matrix_between(old_affine: Array, new_affine: Array) -> Array:
     return matrix.round(DECIMALS)
 
 
-def moving_option(options: Options) -> str | None:
+def describe_move(options: Options) -> str | None:
     """A phrase for messages, naming the option that moves the images' pixels. None if no option does."""
     if options.rle:
         options.refuse(["orient", "spacing"], "would move the images without the masks of --rle")

@@ -44,11 +44,11 @@ class StorePlan:
     """Everything needed to write the store. A row is one planned sample, which may yet fail to decode."""
 
     images: Mapping[str, ImageField]
-    feeds: Mapping[str, ColumnSource]
+    columns: Mapping[str, ColumnSource]
     fields: Mapping[str, Field]  # Of the images and the other columns.
     key: str  # A hash of all that decides what is stored, except the files' content.
     stamps: Array  # For each row, a number that changes when its source files do.
-    feed_bytes: Indices  # Of each row.
+    column_bytes: Indices  # Of each row.
     row_multiple: int  # The source reads this many rows at a time.
     appended_at: tuple[int, ...]  # When copying a store, the rows at which its appends began.
     skips_bad: bool
@@ -65,37 +65,37 @@ class StorePlan:
     @property
     def stored_bytes(self) -> Indices:
         """Each row's size before compression."""
-        return sum((each.stored_bytes() for each in self.images.values()), self.feed_bytes)
+        return sum((each.stored_bytes() for each in self.images.values()), self.column_bytes)
 
     @property
     def work_bytes(self) -> Indices:
         """The bytes of memory that converting each row needs."""
-        return sum((each.work_bytes() for each in self.images.values()), self.feed_bytes)
+        return sum((each.work_bytes() for each in self.images.values()), self.column_bytes)
 
     @property
-    def sound_rows(self) -> Indices:
+    def good_rows(self) -> Indices:
         return np.delete(np.arange(len(self)), list(self.faults))
 
     def ragged_shapes(self) -> dict[str, list[Shape]]:
         """The shapes that decide whether a field is stored in tiles."""
         ragged = {name: each for name, each in self.images.items() if varies(each.field) and not each.encoding}
-        return {name: each.shapes(self.sound_rows) for name, each in ragged.items()}
+        return {name: each.shapes(self.good_rows) for name, each in ragged.items()}
 
     def load(self, span: range) -> Run:
         """Read and decode these rows. Several threads may call this at once."""
         rows, skipped = np.arange(span.start, span.stop), list[tuple[str, str]]()
         if self.skips_bad:
-            rows, images = self._load_sound_images(span, skipped)
+            rows, images = self._load_good_images(span, skipped)
         else:
             images = {name: each.load(rows) for name, each in self.images.items()}
         run = Run(len(rows), skipped=skipped)
         for name, each in self.images.items():
             run.put(name, each.field, images[name], each.shapes(rows) if each.encoding else None)
-        for name, feed in self.feeds.items():
-            run.put(name, feed.field, feed.take(rows))
+        for name, column in self.columns.items():
+            run.put(name, column.field, column.take(rows))
         return run
 
-    def _load_sound_images(self, span: range, skipped: list[tuple[str, str]]) -> tuple[Indices, dict[str, Any]]:
+    def _load_good_images(self, span: range, skipped: list[tuple[str, str]]) -> tuple[Indices, dict[str, Any]]:
         """The rows whose images all decode, and those images. The other rows are added to `skipped`."""
         loaded = {}
         for row in span:
@@ -112,7 +112,9 @@ class StorePlan:
         }
 
 
-def plan_key(samples: Samples, fields: Mapping[str, Field], feeds: Mapping[str, ColumnSource], compression: str) -> str:
+def plan_key(
+    samples: Samples, fields: Mapping[str, Field], columns: Mapping[str, ColumnSource], compression: str
+) -> str:
     """Hash the plan. Labels count by their values, so a conversion resumes even if their file is named another way."""
     names = [name for name, option in DECLARED.items() if option.panel in (IMAGES, VOLUMES)]
     description = {
@@ -122,21 +124,20 @@ def plan_key(samples: Samples, fields: Mapping[str, Field], feeds: Mapping[str, 
         "length": len(samples),
         "arrays": samples.arrays and samples.arrays.identity,
     }
-    digest = hashlib.sha256(json.dumps(description, default=_describe).encode())
-    columns: list[Any] = [
+    digest = hashlib.sha256(json.dumps(description, default=_to_json).encode())
+    lists: list[Any] = [
         [file.name for file in samples.files],
         list(samples.sets.values()),
         [[each.bounds for each in runs] for runs in samples.targets.runs.values()],
-        *(feed.values for feed in feeds.values() if isinstance(feed, Values)),
+        *(column.values for column in columns.values() if isinstance(column, Values)),
     ]
-    for column in columns:
-        for start in range(0, len(column), DIGESTED_ROWS):
-            digest.update(json.dumps(column[start : start + DIGESTED_ROWS], default=_describe).encode())
+    for items in lists:
+        for start in range(0, len(items), DIGESTED_ROWS):
+            digest.update(json.dumps(items[start : start + DIGESTED_ROWS], default=_to_json).encode())
     return digest.hexdigest()[:32]
 
 
-def _describe(value: Any) -> Any:
-    """A JSON form for values that `json.dumps` cannot encode."""
+def _to_json(value: Any) -> Any:
     if isinstance(value, Field):
         return [str(value.dtype), value.shape, value.role, value.axes, value.classes, value.nodata, metadata_of(value)]
     if isinstance(value, np.ndarray | np.generic):

@@ -32,33 +32,33 @@ from converters.inputs import ArrayInput
 from converters.labels import BadLabelsError, LabelTyper, Naming, Values, cast_values, check_appended_labels
 from converters.layouts import Samples
 from converters.plan import ColumnSource, StorePlan, Target, plan_key
-from converters.targets import Coordinates, RunMasks, ragged_labels, split_labels
+from converters.targets import Coordinates, RunMasks, make_ragged, split_labels
 
 SIZED_ROWS = 65536  # Rows measured at a time, which bounds the memory used.
 
 
-def make_plan(samples: Samples, target: Target, spread: ParallelMap) -> StorePlan:
+def make_plan(samples: Samples, target: Target, run_jobs: ParallelMap) -> StorePlan:
     while True:
         count, seed = len(samples), samples.options.shuffle
         order = None if seed is None else Permutation(count, derive_key("convert", seed))(np.arange(count))
         try:
-            return _plan(samples if order is None else samples.reorder(order), target, spread)
+            return _plan(samples if order is None else samples.reorder(order), target, run_jobs)
         except BadLabelsError as error:  # Found before any image is read.
             faults = error.args[0]
         samples.leave_out(faults if order is None else {int(order[row]): reason for row, reason in faults.items()})
 
 
-def _plan(samples: Samples, target: Target, spread: ParallelMap) -> StorePlan:
+def _plan(samples: Samples, target: Target, run_jobs: ParallelMap) -> StorePlan:
     options, stored, naming = samples.options, target.fields, Naming(samples.options)
     if not samples.files and not samples.arrays:
         raise DataError(f"no sample is left: {listing(f'{path}: {reason}' for path, reason in samples.skipped)}")
 
     # Every field is named before any image is read, so that a mistyped option is found at once.
     arrays = _name_arrays(samples, naming)
-    coordinates = Coordinates(samples, stored, geometry.moving_option(options))
-    feeds = {name: each for name, each in arrays.items() if each.field.role not in IMAGE_ROLES}
-    image_arrays = {name: each for name, each in arrays.items() if name not in feeds}
-    labels = coordinates.recognise({**feeds, **type_labels(samples, naming, stored)}, naming)
+    coordinates = Coordinates(samples, stored, geometry.describe_move(options))
+    columns = {name: each for name, each in arrays.items() if each.field.role not in IMAGE_ROLES}
+    image_arrays = {name: each for name, each in arrays.items() if name not in columns}
+    labels = coordinates.recognise({**columns, **type_labels(samples, naming, stored)}, naming)
     masks = RunMasks(samples, naming, stored) if options.rle else None
     scanner = ImageScanner(samples, image_arrays, naming, stored, target.decodings)
     labels |= split_field.plan(samples, naming, stored)
@@ -66,15 +66,15 @@ def _plan(samples: Samples, target: Target, spread: ParallelMap) -> StorePlan:
     geometry_names = geometry.name_fields(samples, naming)
     naming.check_all_used()
 
-    images = scanner.scan(spread, has_coordinates=bool(coordinates.names))
+    images = scanner.scan(run_jobs, has_coordinates=bool(coordinates.names))
     if first := next((each for each in images.values() if each.field.role == "image"), None):
         labels |= geometry.plan_fields(samples, geometry_names, first, naming, stored)
         if samples.arrays and options.resize and (not stored or SOURCE_AFFINE in stored):
             labels |= geometry.source_grid(labels, first)
         labels = _move_labels(samples, labels, coordinates, first)
-        labels |= _added_fields(samples, added, first)
+        labels |= _plan_added_fields(samples, added, first)
         if masks:
-            images[masks.name] = masks.plan(first, scanner, spread)
+            images[masks.name] = masks.plan(first, scanner, run_jobs)
     if stored:
         coordinates.check_against_store(labels)
         labels = appending.fit_labels(coordinates.with_empty_polygons(labels), target, len(samples))
@@ -87,7 +87,7 @@ def _plan(samples: Samples, target: Target, spread: ParallelMap) -> StorePlan:
         fields,
         plan_key(samples, fields, labels, target.compression),
         scanner.stamps,
-        _feed_bytes(labels, len(samples)),
+        _count_column_bytes(labels, len(samples)),
         samples.arrays.rows_per_chunk if samples.arrays else 1,
         samples.arrays.appended_at if samples.arrays else (),
         options.skip_bad,
@@ -100,7 +100,7 @@ def _name_arrays(samples: Samples, naming: Naming) -> dict[str, ArrayInput]:
     """The source's arrays under their final names, with roles and axes. --dtype is applied to all but images."""
     arrays = {}
     for key, array in samples.arrays.fields.items() if samples.arrays else ():
-        if (name := naming.final(key)) is None:
+        if (name := naming.final_name(key)) is None:
             continue
         field = array.field
         if (axes := naming.axes(naming.claim(name), key)) and len(axes) != len(field.shape):
@@ -111,7 +111,7 @@ def _name_arrays(samples: Samples, naming: Naming) -> dict[str, ArrayInput]:
             if isinstance(dtype, str) or isinstance(field.dtype, str):
                 raise UsageError(f"--dtype cannot turn {name!r} from {field.dtype} into {dtype}")
             field = replace(field, dtype=dtype, classes=field.classes if dtype.kind in "iu" else None)
-            arrays[name] = array.changed(field, partial(_cast_rows, name, dtype))
+            arrays[name] = array.transform(field, partial(_cast_rows, name, dtype))
     return arrays
 
 
@@ -127,24 +127,24 @@ def type_labels(samples: Samples, naming: Naming, stored: Mapping[str, Field]) -
         return {}
     split_labels(samples)
     typer = LabelTyper(samples.options, naming, stored, samples.report, samples.classes, samples.records_elsewhere)
-    labels = typer.typed(samples.records, samples.objects, samples.categories, samples.targets.fields)
-    return ragged_labels(labels, samples.options)
+    labels = typer.type_columns(samples.records, samples.objects, samples.categories, samples.targets.fields)
+    return make_ragged(labels, samples.options)
 
 
 def _name_added_fields(samples: Samples, naming: Naming) -> dict[str, str]:
     """The final names of the fields that record each image's path and original size."""
     has_sizes = samples.arrays is not None and ORIGINAL_SIZE in samples.arrays.fields
     is_wanted = {"path": samples.files and samples.has_paths, ORIGINAL_SIZE: samples.options.resize and not has_sizes}
-    return {key: name for key, wanted in is_wanted.items() if wanted and (name := naming.added(key))}
+    return {key: name for key, wanted in is_wanted.items() if wanted and (name := naming.claim_final(key))}
 
 
-def _added_fields(samples: Samples, names: Mapping[str, str], first: ImageField) -> dict[str, ColumnSource]:
-    feeds: dict[str, ColumnSource] = {}
+def _plan_added_fields(samples: Samples, names: Mapping[str, str], first: ImageField) -> dict[str, ColumnSource]:
+    columns: dict[str, ColumnSource] = {}
     if ORIGINAL_SIZE in names:
-        feeds[names[ORIGINAL_SIZE]] = Values(Field("int64", (2,)), first.sizes())
+        columns[names[ORIGINAL_SIZE]] = Values(Field("int64", (2,)), first.sizes())
     if "path" in names:
-        feeds[names["path"]] = Values(Field("text"), [file.name for file in samples.files])
-    return feeds
+        columns[names["path"]] = Values(Field("text"), [file.name for file in samples.files])
+    return columns
 
 
 def _move_labels(
@@ -152,8 +152,8 @@ def _move_labels(
 ) -> dict[str, ColumnSource]:
     """The labels, with their coordinates in the pixels of the stored images."""
     options, is_planar = samples.options, {"Y", "X"} <= set(first.field.axes or "")
-    is_needed = geometry.moving_option(options) or options.boxes or samples.targets.fractional
-    has_grids = options.resize and any(metadata_of(feed.field).geometry for feed in labels.values())
+    is_needed = geometry.describe_move(options) or options.boxes or samples.targets.fractional
+    has_grids = options.resize and any(metadata_of(column.field).geometry for column in labels.values())
     if has_grids or options.source_pixels or (coordinates.names and (is_planar or is_needed)):
         return coordinates.in_pixels(labels, *geometry.image_moves(first, options))
     return labels
@@ -171,14 +171,14 @@ def _final_fields(
     return assign_tile(fields, options.tile) if options.tile else fields
 
 
-def _feed_bytes(feeds: Mapping[str, ColumnSource], count: int) -> Indices:
+def _count_column_bytes(columns: Mapping[str, ColumnSource], count: int) -> Indices:
     """The bytes of each row's columns. Text and ragged labels that are in memory are small, and are not counted."""
     sizes = np.zeros(count, np.int64)
-    for feed in feeds.values():
-        if not (varies(feed.field) or isinstance(feed.field.dtype, str)):
-            size = math.prod(size or 1 for size in feed.field.shape) * feed.field.dtype.itemsize
+    for column in columns.values():
+        if not (varies(column.field) or isinstance(column.field.dtype, str)):
+            size = math.prod(size or 1 for size in column.field.shape) * column.field.dtype.itemsize
             sizes += size
-        elif isinstance(feed, ArrayInput) and feed.sizes and count:
+        elif isinstance(column, ArrayInput) and column.sizes and count:
             parts = (np.arange(start, min(start + SIZED_ROWS, count)) for start in range(0, count, SIZED_ROWS))
-            sizes += np.concatenate(list(map(feed.sizes, parts)))
+            sizes += np.concatenate(list(map(column.sizes, parts)))
     return sizes

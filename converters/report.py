@@ -20,18 +20,17 @@ class Report:
     command: Sequence[str] = ()  # The command line that was run, for advice to build on.
 
     def read_as(self, text: str) -> None:
-        """Report how the source was interpreted."""
         logging.getLogger("converters").info("%s", printable(text))
 
     def note(self, text: str) -> None:
         logging.getLogger("converters").warning("%s", printable(text))
 
     @cached_property
-    def sightings(self) -> DecodeWarnings:
+    def warnings(self) -> DecodeWarnings:
         return DecodeWarnings()
 
-    def note_sightings(self) -> None:
-        for note, example in self.sightings.items():
+    def note_warnings(self) -> None:
+        for note, example in self.warnings.items():
             self.note(f"some images (such as {example}) {note}")
 
     def stage(self, name: str, total: int, done: int = 0) -> None:

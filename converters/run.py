@@ -18,7 +18,7 @@ from chunkstore.writing import Builder, backend_for, run_small_jobs, write_runs
 from converters import distributed
 from converters.checkpoint import Checkpoint
 from converters.images import BadFileError, ParallelMap
-from converters.inputs import Scratch, checked_sources, open_input, store_manifest
+from converters.inputs import Scratch, check_sources, open_input, store_manifest
 from converters.layouts import list_samples
 from converters.options import Options
 from converters.plan import StorePlan, Target
@@ -43,19 +43,19 @@ class Outcome:
 
 def run(sources: Sequence[PathLike], dest: PathLike, options: Options, report: Report) -> Outcome:
     _check_backend(dest, options)
-    names = checked_sources(sources, dest)
+    names = check_sources(sources, dest)
     mode = "a" if options.append else "w" if options.overwrite else "x"
     with contextlib.closing(Builder(dest, mode, options.compression, options.workers)) as builder:
         before = (builder.existing.length, len(builder.existing.skipped)) if builder.existing else (0, 0)
         target = Target.of(builder.name, builder.compression, builder.existing)
-        with _planning(names, dest, target, options, report) as (plan, threads, spread):
+        with _open_plan(names, dest, target, options, report) as (plan, threads, run_jobs):
             checkpoint = Checkpoint(plan, options)
             try:
                 _begin(builder, plan, checkpoint, options, report)
-                _write(plan, builder, checkpoint, threads, spread, options, report)
+                _write(plan, builder, checkpoint, threads, run_jobs, options, report)
             except BadFileError as error:
                 raise error.with_advice() from None
-            report.note_sightings()
+            report.note_warnings()
             if len(plan) and builder.length == before[0]:
                 raise DataError("no sample is left: {}: {}".format(*builder.skipped[-1]))
             builder.finish(None if builder.existing else checkpoint.record())
@@ -70,7 +70,7 @@ def dry_run(sources: Sequence[PathLike], dest: PathLike | None, options: Options
     manifest = store_manifest(path) if dest is not None and options.append and path.exists() else None
     folder = path.parent if dest is not None and path.parent.is_dir() else Path(tempfile.gettempdir())
     target, local = Target.of(dest, options.compression, manifest), replace(options, scheduler=None, executor=None)
-    with _planning(checked_sources(sources, dest), folder / "dry-run", target, local, report) as (plan, _, _):
+    with _open_plan(check_sources(sources, dest), folder / "dry-run", target, local, report) as (plan, _, _):
         return plan
 
 
@@ -83,7 +83,7 @@ def _check_backend(dest: PathLike, options: Options) -> None:
 
 
 @contextlib.contextmanager
-def _planning(
+def _open_plan(
     names: Sequence[str], beside: PathLike, target: Target, options: Options, report: Report
 ) -> Iterator[tuple[StorePlan, Executor, ParallelMap]]:
     """Yield the plan and the threads and workers that run it. Archives are unpacked next to the path `beside`."""
@@ -96,13 +96,13 @@ def _planning(
         distributed.connect(options) as remote,
     ):
 
-        def spread(jobs: Iterable[Callable[[], Any]], rows_each: int) -> Iterable[Any]:
+        def run_jobs(jobs: Iterable[Callable[[], Any]], rows_each: int) -> Iterable[Any]:
             if remote:
                 return in_order(remote, jobs, REMOTE_JOBS_AHEAD)
             return run_small_jobs(threads, jobs, 2 * workers, rows_each)
 
         inputs = [open_input(name, scratch) for name in names]
-        yield make_plan(list_samples(inputs, options, report), target, spread), threads, spread
+        yield make_plan(list_samples(inputs, options, report), target, run_jobs), threads, run_jobs
 
 
 def _begin(builder: Builder, plan: StorePlan, checkpoint: Checkpoint, options: Options, report: Report) -> None:
@@ -160,12 +160,12 @@ def _write(
     builder: Builder,
     checkpoint: Checkpoint,
     threads: Executor,
-    spread: ParallelMap,
+    run_jobs: ParallelMap,
     options: Options,
     report: Report,
 ) -> None:
     if options.is_distributed and not checkpoint.done:
-        distributed.write_images(plan, builder, spread, report)
+        distributed.write_images(plan, builder, run_jobs, report)
         plan = replace(plan, images={})
     # An append is all or nothing. So are the labels of a distributed run, whose images are already in the store.
     may_commit = not (builder.existing or options.is_distributed)

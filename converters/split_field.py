@@ -19,8 +19,8 @@ def plan(samples: Samples, naming: Naming, stored: Mapping[str, Field]) -> dict[
     if not any(splits):
         if stored.get(SPLIT_FIELD) != Field("text") or f"{SPLIT_FIELD}.valid" in stored:
             return {}
-        return {SPLIT_FIELD: Values(Field("text"), _of_sources(samples))}
-    if (name := naming.final(SPLIT_FIELD, is_label=False)) is None:
+        return {SPLIT_FIELD: Values(Field("text"), _splits_of_sources(samples))}
+    if (name := naming.final_name(SPLIT_FIELD, is_label=False)) is None:
         return {}
     if stored and name not in stored:
         _check_unmixed(set(splits))
@@ -31,7 +31,7 @@ def plan(samples: Samples, naming: Naming, stored: Mapping[str, Field]) -> dict[
     return {naming.claim(name): Values(Field("text"), splits)}
 
 
-def _of_sources(samples: Samples) -> list[str]:
+def _splits_of_sources(samples: Samples) -> list[str]:
     """Take each sample's split from the name of its SOURCE, as when pets/val is appended to a store with splits."""
     names = {tree: split_folder(tree) or "" for tree in {file.tree for file in samples.files}}
     if not (names and all(names.values())):

@@ -40,7 +40,6 @@ def has_same_aspect(one: tuple[int, int], other: tuple[int, int]) -> bool:
 
 
 def orientation_hint(headers: Iterable[Header], no_exif: bool) -> str:
-    """Advice on --no-exif, for labels whose size differs from their image's."""
     if no_exif:
         return "; if the labels follow its orientation tag, leave out --no-exif"
     is_turned = any(each.is_turned for each in headers)

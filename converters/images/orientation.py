@@ -51,7 +51,7 @@ class OrientationEvidence:
             return None
         return image.size in sizes
 
-    def check_settled(self) -> None:
+    def check_decided(self) -> None:
         """Raise if some rows are undecided, unless all the decided rows fit the upright images."""
         if not self._unknown or (self.upright and not self.stored):
             return

@@ -18,44 +18,43 @@ TURNED = "were flipped or transposed onto the grids of their images"
 AS_STORED = "are taken to lie voxel for voxel on their images, since only one of the two says where it lies"
 
 
-class Placer:
+class GridAligner:
     def __init__(self, roles: Mapping[str, str], files: Callable[[str, int], Files], options: Options) -> None:
         self._roles, self._files, self._options = roles, files, options
         self._first = next(iter(roles))
         self._noted = defaultdict[tuple[str, str], list[File]](list)  # By role and note.
 
-    def applies(self, first: Header) -> bool:
-        """Whether a sample with this first image needs aligning."""
+    def is_needed(self, first: Header) -> bool:
         if self._options.orient or self._options.spacing:
             return True
-        has_company = len(self._roles) > 1 or len(first.grids) > 1
-        return has_company and first.place is not None and first.place.known > Known.SPACING
+        has_others = len(self._roles) > 1 or len(first.grids) > 1
+        return has_others and first.grid is not None and first.grid.known > Known.SPACING
 
-    def place(self, row: int, headers: Mapping[str, Header]) -> dict[str, Header]:
+    def align(self, row: int, headers: Mapping[str, Header]) -> dict[str, Header]:
         """Return the headers of a sample's images on their common grid, or raise `BadFileError`."""
         first, image = headers[self._first], self._files(self._first, row)[0]
-        target, placed = self._target(first, image), {}
-        assert first.place is not None
+        target, aligned = self._target(first, image), {}
+        assert first.grid is not None
         for name, header in headers.items():
             files = [layer[0] for layer in layers_of(self._files(name, row))]
             sources = [
-                self._source(name, header, own, file, first.place, image, target)
+                self._source(name, header, own, file, first.grid, image, target)
                 for own, file in zip(header.grids or [None] * len(files), files, strict=True)
             ]
             if None in sources:
-                placed[name] = header
+                aligned[name] = header
                 continue
             shape = target.shape_of(header.shape, header.axes or "")
             reason = over_limit(max(math.prod(shape), math.prod(header.shape)) * header.dtype.itemsize)
             if reason and (self._options.resize or math.prod(shape) > MOST_GROWTH * math.prod(header.shape)):
                 raise BadFileError(files[0], f"at this --spacing {reason}")
-            placed[name] = header._replace(
+            aligned[name] = header._replace(
                 shape=shape, grids=(target,), move=Move(tuple(filter(None, sources)), target)
             )
-        return placed
+        return aligned
 
     def _target(self, first: Header, image: File) -> VoxelGrid:
-        grid, orient, spacing = first.place, self._options.orient, self._options.spacing
+        grid, orient, spacing = first.grid, self._options.orient, self._options.spacing
         if orient and (grid is None or grid.known < Known.PLACE):
             raise BadFileError(image, "it does not say which way it lies, which --orient needs")
         if grid is None:
@@ -80,15 +79,15 @@ class Placer:
     ) -> VoxelGrid | None:
         """The grid to resample a file from, or None to leave it unchanged. `grid` is that of the first `image`."""
         axes, is_mask, is_flat = header.axes or "", self._roles[name] == "mask", grid.shape[2] == 1
-        are_placed = [each is not None and each.known == Known.PLACE for each in (own, grid)]
+        are_located = [each is not None and each.known == Known.PLACE for each in (own, grid)]
         # Flat images may be different views, or neighbouring slices.
-        if own and all(are_placed) and (is_mask or not is_flat) and ("Z" in axes or is_flat):
+        if own and all(are_located) and (is_mask or not is_flat) and ("Z" in axes or is_flat):
             own = own.relative_to(grid)
-            self._check_place(name, own, file, grid, image)
+            self._check_grid(name, own, file, grid, image)
             return own
         sizes = dict(zip(axes, header.shape, strict=False))
         if (own.shape if own else (sizes.get("X"), sizes.get("Y"), sizes.get("Z", 1))) == grid.shape:
-            if any(are_placed) and not is_flat:
+            if any(are_located) and not is_flat:
                 self._noted[self._roles[name], AS_STORED].append(file)
             return grid
         if is_flat and target == grid:
@@ -101,7 +100,7 @@ class Placer:
             file, f"it is {shape_text(header.shape)}, but its image {image} is {shape_text(grid.shape[::-1])}; {advice}"
         )
 
-    def _check_place(self, name: str, own: VoxelGrid, file: File, grid: VoxelGrid, image: File) -> None:
+    def _check_grid(self, name: str, own: VoxelGrid, file: File, grid: VoxelGrid, image: File) -> None:
         turn = own.turn_towards(grid.affine[:3, :3])
         if own.turn(turn).coincides(grid):
             if turn != NO_TURN:

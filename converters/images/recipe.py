@@ -75,11 +75,11 @@ class Header(NamedTuple):
     depends_on_stored_values: bool = False  # Its values are inverted, YCbCr or packed.
 
     @property
-    def place(self) -> VoxelGrid | None:
+    def grid(self) -> VoxelGrid | None:
         return self.grids[0] if self.grids else None
 
     @property
-    def most_values(self) -> int:
+    def peak_values(self) -> int:
         """The number of values before or after regridding, whichever is larger."""
         sources = [grid.shape_of(self.shape, self.axes or "") for grid in self.move.sources] if self.move else []
         return max(map(math.prod, [self.shape, *sources]))
@@ -105,7 +105,7 @@ class Scan(NamedTuple):
     stamp: int  # A checksum of each file's size, time and first bytes, since files may share a size and a time.
 
 
-def naming_axes(name: str, shape: Sequence[int | None], axes: str | None) -> str:
+def axes_advice(name: str, shape: Sequence[int | None], axes: str | None) -> str:
     """Advice on --axes, for an image whose axes are unknown or ambiguous."""
     stack = "TZYX"[-len(shape) :] if axes is None else axes
     if not 3 <= len(shape) == len(stack):
@@ -128,7 +128,7 @@ class ImageRecipe:
     dtype: np.dtype[Any] | None
     resize: int | tuple[int, int] | None
     filter: str
-    sightings: DecodeWarnings = field(repr=False, compare=False)
+    warnings: DecodeWarnings = field(repr=False, compare=False)
     is_stack: bool = False
     keeps_encoded: bool = False
     keeps_stored_values: bool = False
@@ -156,7 +156,7 @@ class ImageRecipe:
                         stamp = zlib.crc32(start, zlib.crc32(b"%d %d " % (file_bytes, changed), stamp))
                     headers.append(self._header(self._as_image(opened), opened.decoder is None))
             header = _stack_headers(self.name, [layer[0] for layer in layers], headers) if self.is_stack else headers[0]
-            if reason := self._too_large(header, size):
+            if reason := self._explain_too_large(header, size):
                 raise BadFileError(files[0], reason)
             if decode and header.can_stay_encoded:
                 check_pieces([replace(self, dtype=header.dtype).load(files, header)])
@@ -172,12 +172,12 @@ class ImageRecipe:
         each.check_storable(self.name)
         decoder, notes = each.decoder, each.notes
         if each.axes is None and decoder.axes_in_doubt:
-            advice = naming_axes(self.name, each.shape, None)
+            advice = axes_advice(self.name, each.shape, None)
             notes += (f"do not name their axes, which stay unknown; to transform them, {advice}",)
         if self.resize and not {"Y", "X"} <= set(each.axes or ""):
             raise DataError(
                 f"its shape is {shape_text(each.shape)}, so --resize cannot tell which axes to resize; "
-                + naming_axes(self.name, each.shape, None)
+                + axes_advice(self.name, each.shape, None)
             )
         return Header(
             each.shape,
@@ -195,8 +195,7 @@ class ImageRecipe:
             depends_on_stored_values=each.differs_from_display or decoder.is_unpacked,
         )
 
-    def _too_large(self, header: Header, file_bytes: int) -> str | None:
-        """Why the image cannot be stored, if its size is the reason."""
+    def _explain_too_large(self, header: Header, file_bytes: int) -> str | None:
         if not (self.resize or self.keeps_encoded):  # Any other can be converted piece by piece.
             return None
         size = max(math.prod(header.shape), math.prod(self.stored_shape(header))) * header.dtype.itemsize
@@ -217,7 +216,7 @@ class ImageRecipe:
     def load(self, files: Files, header: Header) -> Array | LargeImage:
         """This sample's pixels before any resizing, or its file's bytes if the store holds those."""
         shape, layers = header.shape, []
-        if self._goes_by_pieces(header):
+        if self._needs_pieces(header):
             pieces = [self._load_pieces(layer, header, number) for number, layer in enumerate(layers_of(files))]
             lazy = _stack_pieces(pieces) if self.is_stack else pieces[0]
             return lazy if math.prod(shape) > piece_values(header.dtype) else lazy.whole()
@@ -255,11 +254,11 @@ class ImageRecipe:
                 resized[row] = image
         return resized
 
-    def _goes_by_pieces(self, header: Header) -> bool:
+    def _needs_pieces(self, header: Header) -> bool:
         """Whether to convert piece by piece. If any image is oversized, all that exceed one piece are too."""
         if self.beside_oversized and not (self.resize or self.keeps_encoded):
-            return header.most_values > piece_values(header.dtype)
-        return is_oversized((header.most_values,), header.dtype)
+            return header.peak_values > piece_values(header.dtype)
+        return is_oversized((header.peak_values,), header.dtype)
 
     def _load_pieces(self, layer: Files, header: Header, number: int) -> LargeImage:
         shape, axes = header.shape, header.axes or ""
@@ -298,7 +297,7 @@ class ImageRecipe:
         if self.decoding.indices and image.grid and image.grid.known > Known.SPACING:
             _check_whole(pixels)
         if image.lost_transparency:
-            self.sightings.add(TRANSPARENT, file)
+            self.warnings.add(TRANSPARENT, file)
         return pixels
 
     def _regrid(self, pixels: Array, axes: str, source: VoxelGrid, target: VoxelGrid) -> Array:
@@ -307,7 +306,7 @@ class ImageRecipe:
         moved = regrid(pixels, axes, source, target, self.decoding.indices, self.nodata)
         if self.decoding.indices and not (source.covers(target) and target.covers(source)):
             labelled, kept = _count_labelled(pixels, axes, source, target)
-            if reason := _mostly_lost(labelled, kept if moved.any() else 0):
+            if reason := _explain_loss(labelled, kept if moved.any() else 0):
                 raise DataError(reason)
         return moved
 
@@ -340,11 +339,11 @@ def _check_pieces_kept(file: File, mask: LargeImage, axes: str, source: VoxelGri
         _count_labelled(mask[region], axes, source.crop(dict(zip(axes, region, strict=True))), target)
         for region in mask.regions()
     ]
-    if reason := _mostly_lost(*np.sum(counts, axis=0).tolist()):
+    if reason := _explain_loss(*np.sum(counts, axis=0).tolist()):
         raise BadFileError(file, reason)
 
 
-def _mostly_lost(labelled: int, kept: int) -> str | None:
+def _explain_loss(labelled: int, kept: int) -> str | None:
     if 2 * kept >= labelled:
         return None
     return (
@@ -361,8 +360,8 @@ def _stack_headers(name: str, files: Files, headers: list[Header]) -> Header:
                 entry, "it has channels of its own, so it cannot be one channel of a stack; see --mode L"
             )
         # Volumes that say where they lie are compared later, by their grids.
-        are_placed = all(each.place and each.place.known == Known.PLACE and each.axes == "ZYX" for each in headers)
-        if header.dtype != first.dtype or (header.shape != first.shape and not are_placed):
+        are_located = all(each.grid and each.grid.known == Known.PLACE and each.axes == "ZYX" for each in headers)
+        if header.dtype != first.dtype or (header.shape != first.shape and not are_located):
             found, wanted = (f"{each.dtype} {shape_text(each.shape)}" for each in (header, first))
             wide = np.result_type(header.dtype, first.dtype)
             advice = f"; pass --dtype {name}={wide}" if header.dtype != first.dtype else ""
@@ -377,7 +376,7 @@ def _stack_headers(name: str, files: Files, headers: list[Header]) -> Header:
             raise BadFileError(
                 entry, f"it has {header.footprint}, but is stacked with {files[0]}, which has {first.footprint}; {WARP}"
             )
-    grids, surveys = tuple(header.place for header in headers), [each.survey for each in headers if each.survey]
+    grids, surveys = tuple(header.grid for header in headers), [each.survey for each in headers if each.survey]
     first = first._replace(
         grids=grids if any(grids) else (),
         packing=first.packing if all(each.packing == first.packing for each in headers) else None,

@@ -29,7 +29,7 @@ from converters.images.headers import Headers, unify
 from converters.images.mask_colours import check_mask_colours
 from converters.images.opening import BadFileError, File, Files
 from converters.images.orientation import OrientationEvidence
-from converters.images.placing import Placer
+from converters.images.placing import GridAligner
 from converters.images.recipe import WARP, Header, ImageRecipe
 from converters.images.sources import ArraySource, FileSource, Source
 from converters.inputs import ArrayInput, Entry
@@ -63,7 +63,7 @@ class ImageScanner:
         self.faults: dict[int, BadFileError] = {}
         self.stamps = np.zeros(len(samples), np.uint32)
         for key, role in samples.roles.items() if samples.files else ():
-            if (name := naming.added(key)) is None:
+            if (name := naming.claim_final(key)) is None:
                 raise UsageError(f"--drop {key} would leave out the {role}s themselves")
             self._add(name, role, FileSource(partial(samples.files_of, key)), naming.dtype(name, key))
             self._recipes[name] = self._for_files(self._recipes[name], key, naming.axes(name, key))
@@ -88,7 +88,7 @@ class ImageScanner:
         resampling = "nearest" if role == "mask" else options.filter or "lanczos"
         self._roles[name], self._sources[name] = role, source
         self._recipes[name] = ImageRecipe(
-            name, decoding, dtype, options.resize, resampling, self._samples.report.sightings
+            name, decoding, dtype, options.resize, resampling, self._samples.report.warnings
         )
 
     def _for_files(self, recipe: ImageRecipe, key: str, axes: str | None) -> ImageRecipe:
@@ -127,34 +127,34 @@ class ImageScanner:
             checks_colours=checks_colours,
         )
 
-    def scan(self, spread: ParallelMap, has_coordinates: bool) -> dict[str, ImageField]:
+    def scan(self, run_jobs: ParallelMap, has_coordinates: bool) -> dict[str, ImageField]:
         samples, options = self._samples, self._options
-        headers = {name: self._read_headers(name, spread) for name in self._sources}
+        headers = {name: self._read_headers(name, run_jobs) for name in self._sources}
         if not headers:
             return {}
         if self._take_modalities_for_channels(headers) | self._follow_orientation(headers, has_coordinates):
             self.stamps[:] = 0
-            headers = {name: self._read_headers(name, spread) for name in self._sources}
+            headers = {name: self._read_headers(name, run_jobs) for name in self._sources}
         if samples.categories is not None:
             self._check_declared_sizes(next(iter(headers.values())))
         self._check_stills(headers)
-        self._place(headers)
+        self._align(headers)
         if samples.files or options.mask or options.resize:  # Otherwise a store is copied as it is.
             self._check_masks(headers)
         if self.faults and len(self.faults) == len(samples):
             raise DataError(f"no sample is left: {listing(self.faults.values(), 3)}")
-        if any(each.any(lambda header: is_oversized((header.most_values,), header.dtype)) for each in headers.values()):
+        if any(each.any(lambda header: is_oversized((header.peak_values,), header.dtype)) for each in headers.values()):
             self._recipes = {name: replace(recipe, beside_oversized=True) for name, recipe in self._recipes.items()}
         images = {name: self._plan_field(name, each) for name, each in headers.items()}
         self._note_growth(list(images.values()))
         return images
 
-    def scan_drawn(self, name: str, field: Field, files: Callable[[int], Files], spread: ParallelMap) -> ImageField:
+    def scan_drawn(self, name: str, field: Field, files: Callable[[int], Files], run_jobs: ParallelMap) -> ImageField:
         """Plan one more field, of masks that are drawn from run lengths once the images' sizes are known."""
         self._add(name, "mask", FileSource(files, field), None)
-        return self._plan_field(name, self._read_headers(name, spread))
+        return self._plan_field(name, self._read_headers(name, run_jobs))
 
-    def _read_headers(self, name: str, spread: ParallelMap) -> Headers:
+    def _read_headers(self, name: str, run_jobs: ParallelMap) -> Headers:
         samples, source, count = self._samples, self._sources[name], len(self._samples)
         samples.report.stage(f"Reading headers ({name})" if len(self._sources) > 1 else "Reading headers", count)
         # Workers on other machines are told where each sample goes, so which are bad must be known beforehand.
@@ -164,7 +164,7 @@ class ImageScanner:
         jobs = (partial(source.select(rows).scan, self._recipes[name], len(rows), decodes) for rows in parts)
         kinds: dict[Header | None, int] = {None: 0}
         numbers, file_bytes = np.zeros(count, np.int32), np.zeros(count, np.int64)
-        for start, scans in zip(starts, spread(jobs, starts.step), strict=True):
+        for start, scans in zip(starts, run_jobs(jobs, starts.step), strict=True):
             rows = slice(start, start + len(scans.numbers))
             known = [kinds.setdefault(each if isinstance(each, Header) else None, len(kinds)) for each in scans.found]
             numbers[rows], file_bytes[rows] = np.array(known)[scans.numbers], scans.file_bytes
@@ -228,7 +228,7 @@ class ImageScanner:
             reason = "its labels have the size of its stored pixels, and not of the image once it is turned upright"
             self.fault(row, BadFileError(samples.files[row], f"{reason}; if all labels are so, pass --no-exif"))
         if not self._options.upright:
-            evidence.check_settled()
+            evidence.check_decided()
         return False
 
     def _check_declared_sizes(self, headers: Headers) -> None:
@@ -253,19 +253,19 @@ class ImageScanner:
             for row in rows.tolist() if stills.sum() > len(rows) else ():
                 self.fault(row, BadFileError(self._file(name, row), "it is an animation, and most images are stills"))
 
-    def _place(self, headers: Mapping[str, Headers]) -> None:
-        placer = Placer(self._roles, lambda name, row: self._sources[name].files(row), self._options)
-        for row in np.flatnonzero(next(iter(headers.values())).tabulate(placer.applies)).tolist():
+    def _align(self, headers: Mapping[str, Headers]) -> None:
+        aligner = GridAligner(self._roles, lambda name, row: self._sources[name].files(row), self._options)
+        for row in np.flatnonzero(next(iter(headers.values())).tabulate(aligner.is_needed)).tolist():
             if row in self.faults:
                 continue
             try:
-                placed = placer.place(row, {name: own for name, each in headers.items() if (own := each[row])})
+                aligned = aligner.align(row, {name: own for name, each in headers.items() if (own := each[row])})
             except BadFileError as error:
                 self.fault(row, BadFileError(error.file, error.reason))
                 continue
-            for name, header in placed.items():
+            for name, header in aligned.items():
                 headers[name][row] = header
-        placer.note(self._samples.report)
+        aligner.note(self._samples.report)
 
     def _with_role(self, role: str) -> list[str]:
         return [name for name, own in self._roles.items() if own == role]
@@ -283,15 +283,15 @@ class ImageScanner:
             for rows in sorted((rows for _, rows in groups(keys)), key=lambda rows: rows[0]):
                 mask, images = headers[name][rows[0]], [own for each in names if (own := headers[each][rows[0]])]
                 for row in (row for row in map(int, rows) if row not in self.faults):
-                    if not (mask and (reason := self._misfit(name, mask, images, row))):
+                    if not (mask and (reason := self._explain_misfit(name, mask, images, row))):
                         break
                     self.fault(row, BadFileError(self._file(name, row), reason))
 
-    def _misfit(self, name: str, mask: Header, images: Sequence[Header], row: int) -> str | None:
+    def _explain_misfit(self, name: str, mask: Header, images: Sequence[Header], row: int) -> str | None:
         image_name = self._with_role("image")[0]
-        places = [image.footprint for image in images if image.footprint]
-        if mask.footprint and places and not any(map(mask.footprint.coincides, places)):
-            return f"it has {mask.footprint}, but its image {self._file(image_name, row)} has {places[0]}; {WARP}"
+        footprints = [image.footprint for image in images if image.footprint]
+        if mask.footprint and footprints and not any(map(mask.footprint.coincides, footprints)):
+            return f"it has {mask.footprint}, but its image {self._file(image_name, row)} has {footprints[0]}; {WARP}"
         # A mask passes if it fits any image of its sample. So does one whose shapes the store already has.
         misfits = [alignment.find_misfit(mask, image, self._options.resize) for image in images]
         stored = [self._stored[each].shape for each in (name, image_name) if each in self._stored]

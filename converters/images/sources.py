@@ -11,7 +11,7 @@ from chunkstore.core import DataError, Decoding, Field, Indices, LargeImage, Sha
 from chunkstore.formats import ImageFile, may_end_in_channels
 from chunkstore.writing import cut_runs
 from converters.images.opening import ArrayRow, BadFileError, Files, open_layer
-from converters.images.recipe import Header, ImageRecipe, naming_axes
+from converters.images.recipe import Header, ImageRecipe, axes_advice
 from converters.inputs import ArrayInput
 from converters.options import Options
 
@@ -150,12 +150,12 @@ Source = FileSource | ArraySource
 def _check_axes(name: str, field: Field, are_named: bool) -> None:
     axes, known = field.axes or "", [size or 0 for size in field.shape]
     if not {"Y", "X"} <= set(axes):
-        advice = naming_axes(name, field.shape, None)
+        advice = axes_advice(name, field.shape, None)
         raise DataError(f"the axes of {name!r} are not known, which --resize and --mode need; {advice}")
     # A conversion that records how it read its files does not guess at such axes.
     is_guess = axes.endswith("ZYX") and not (are_named or metadata_of(field).as_displayed)
     if is_guess and known[-1] and may_end_in_channels(known):
-        raise DataError(f"{name!r} is {axes}, but its last axis may be channels; {naming_axes(name, known, axes)}")
+        raise DataError(f"{name!r} is {axes}, but its last axis may be channels; {axes_advice(name, known, axes)}")
 
 
 def _in_mode(name: str, decoding: Decoding, mode: str | None, axes: str | None) -> Decoding:

@@ -10,7 +10,7 @@ from converters.inputs.containers.packed import Packed
 from converters.inputs.containers.parquet import ParquetFile
 from converters.inputs.containers.spans import Scratch
 from converters.inputs.folder import local, local_entry
-from converters.inputs.kinds import Input, checked_sources, open_input
+from converters.inputs.kinds import Input, check_sources, open_input
 from converters.inputs.store import is_store, store_arrays, store_fields, store_manifest
 from converters.inputs.tree import Entry, Tree, stem_of, suffix_of
 
@@ -27,7 +27,7 @@ __all__ = [
     "Rows",
     "Scratch",
     "Tree",
-    "checked_sources",
+    "check_sources",
     "is_store",
     "local",
     "local_entry",

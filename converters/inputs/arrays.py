@@ -28,7 +28,7 @@ class ArrayInput:
     decoding: Decoding | None = None  # With `files` and `sizes`, for images that are held encoded.
     files: Callable[[Indices], list[bytes]] | None = None
 
-    def changed(self, field: Field, change: Change) -> "ArrayInput":
+    def transform(self, field: Field, change: Change) -> "ArrayInput":
         """A new input that applies `change` lazily, as rows are read."""
         return ArrayInput(field, lambda rows: change(self.take(rows), rows), sizes=self.sizes)
 

@@ -24,7 +24,7 @@ class Input(NamedTuple):
     address: str = ""  # Of a store, as it was given.
 
 
-def checked_sources(sources: Sequence[PathLike], dest: PathLike | None) -> list[str]:
+def check_sources(sources: Sequence[PathLike], dest: PathLike | None) -> list[str]:
     if not sources:
         raise UsageError("give at least one SOURCE")
     names, seen = [os.fspath(source) for source in sources], set()
@@ -45,7 +45,7 @@ def _archive_above(path: Path) -> Path | None:
     return file if file and is_archive(local_entry(file)) else None
 
 
-def _within(file: Path, inner: str, scratch: Scratch) -> Tree:
+def _open_within(file: Path, inner: str, scratch: Scratch) -> Tree:
     """Open a folder, or a nested archive, at the path `inner` of an archive."""
     archive = open_archive(local_entry(file), scratch)
     found = archive.whole.find(inner) or archive.find(inner)
@@ -59,7 +59,7 @@ def _within(file: Path, inner: str, scratch: Scratch) -> Tree:
 def open_input(name: str, scratch: Scratch) -> Input:
     path = Path(name).expanduser()
     if "://" not in name and (file := _archive_above(path)):
-        return Input(name, scratch, tree=_within(file, path.relative_to(file).as_posix(), scratch))
+        return Input(name, scratch, tree=_open_within(file, path.relative_to(file).as_posix(), scratch))
     if path.is_file() and path.suffix.lower() in (".rar", ".7z", ".zst"):
         raise DataError(f"{name} is an archive of a kind that is not read; unpack it, and give its folder as SOURCE")
     if path.is_dir() and not is_zarr(path):

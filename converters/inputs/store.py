@@ -100,12 +100,12 @@ def _ask_for_image(address: Address) -> None:
         if store.manifest or as_ome(store):
             return
         nodes = [node for node in store.backend.tree() if node.shape or node.fault]
-    if sound := [node for node in nodes if not why_unreadable(node)]:
+    if good := [node for node in nodes if not why_unreadable(node)]:
         odd = next((f"{node.path} cannot be read: {fault}" for node in nodes if (fault := why_unreadable(node))), None)
-        sound.sort(key=lambda node: -math.prod(node.shape or ()))
-        if odd or len({node.shape and node.shape[0] for node in sound}) > 1:
-            arrays = listing(f"{node.path} {shape_text(node.shape or ())}" for node in sound)
+        good.sort(key=lambda node: -math.prod(node.shape or ()))
+        if odd or len({node.shape and node.shape[0] for node in good}) > 1:
+            arrays = listing(f"{node.path} {shape_text(node.shape or ())}" for node in good)
             raise StoreError(
                 f"in {address.name}, {odd or f'the arrays do not share a first axis: {arrays}'}; name the images, "
-                f"as in --image {shlex.quote(f'image={sound[0].path}')}, and the arrays of that length come along"
+                f"as in --image {shlex.quote(f'image={good[0].path}')}, and the arrays of that length come along"
             ) from None

@@ -70,7 +70,6 @@ class Tree(ABC):
 
     @cached_property
     def real(self) -> Path:
-        """The absolute path with links resolved."""
         return self.absolute.resolve()
 
     def __str__(self) -> str:

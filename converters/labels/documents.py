@@ -42,7 +42,7 @@ def read_bytes(entry: Entry, limit: int | None = None) -> bytes:
         return file.read()
 
 
-def _not_in(entry: Entry, encoding: str | None) -> DataError:
+def _encoding_error(entry: Entry, encoding: str | None) -> DataError:
     return DataError(
         f"{entry} is not {encoding or 'UTF-8'} text; name its encoding, as in --encoding cp1252 or --encoding utf-16"
     )
@@ -53,7 +53,7 @@ def read_text(entry: Entry, encoding: str | None, limit: int | None = None) -> s
         data = read_bytes(entry, limit).removeprefix(codecs.BOM_UTF8)
         text = data.decode(encoding or "utf-8").removeprefix("\ufeff")
     except UnicodeError:
-        raise _not_in(entry, encoding) from None
+        raise _encoding_error(entry, encoding) from None
     if "\0" in text:
         line = len(lines_of(text[: text.index("\0")]))
         raise DataError(
@@ -77,7 +77,7 @@ def read_json(entry: Entry, encoding: str | None, on_fault: OnFault | None = Non
     try:
         return json.loads(data, object_pairs_hook=_to_record)
     except UnicodeError:
-        raise _not_in(entry, encoding) from None
+        raise _encoding_error(entry, encoding) from None
     except (ValueError, RecursionError) as error:
         if isinstance(error, json.JSONDecodeError) and _follows_first_line(error):
             return _parse_lines(error.doc, entry, on_fault)
@@ -129,7 +129,6 @@ def as_record(value: Any) -> Record:
 
 
 def check_nesting(labels: list[Any], where: object) -> None:
-    """Raise if any of these records is nested more than `MAX_NESTING` deep."""
     level = labels
     for _ in range(MAX_NESTING + 1):
         level = [

@@ -31,16 +31,16 @@ def probe(items: Sequence[Any]) -> Sequence[Any]:
     return items[:: len(items) // PROBED_RECORDS + 1]
 
 
-def says_image(key: KeyPath) -> bool:
-    return bool(_IMAGE.fullmatch(key[-1])) and not says_mask(key)
+def is_image_key(key: KeyPath) -> bool:
+    return bool(_IMAGE.fullmatch(key[-1])) and not is_mask_key(key)
 
 
-def says_mask(key: KeyPath) -> bool:
+def is_mask_key(key: KeyPath) -> bool:
     return bool(_MASK.search(key[-1]))
 
 
 def _identifies(key: KeyPath) -> bool:
-    return says_image(key) or bool(_IDENTIFIER.fullmatch(key[-1]))
+    return is_image_key(key) or bool(_IDENTIFIER.fullmatch(key[-1]))
 
 
 def _show(key: KeyPath) -> str:
@@ -79,7 +79,7 @@ def as_name(value: Any, key: KeyPath, matcher: Matcher) -> Any:
     return value
 
 
-def naming_keys(records: Sequence[Record], matcher: Matcher) -> dict[KeyPath, Matches]:
+def matching_keys(records: Sequence[Record], matcher: Matcher) -> dict[KeyPath, Matches]:
     """Every key that names an image in a sample of the records."""
     found: dict[KeyPath, Matches] = {}
     for number, record in enumerate(probe(records)):
@@ -97,7 +97,7 @@ def differ(one: Matches, other: Matches) -> bool:
     return any(one[number].files != match.files for number, match in other.items() if number in one)
 
 
-def strongest(found: Mapping[KeyPath, Matches]) -> list[KeyPath]:
+def best_keys(found: Mapping[KeyPath, Matches]) -> list[KeyPath]:
     """The keys that match images about as well as the best one does, those with the most matches first."""
 
     # A column of small numbers also matches 0.png and 1.png, so it counts only when nothing does better.
@@ -110,14 +110,14 @@ def strongest(found: Mapping[KeyPath, Matches]) -> list[KeyPath]:
     return sorted(keys, key=lambda key: -len(found[key]))
 
 
-def _gives_way(key: KeyPath, other: KeyPath, found: Mapping[KeyPath, Matches]) -> bool:
+def _loses_to(key: KeyPath, other: KeyPath, found: Mapping[KeyPath, Matches]) -> bool:
     """Whether to prefer `other`, because `key` looks like a mask, a URL, a row index or a class number."""
     own, theirs = found[key], found[other]
     if not differ(own, theirs) and all(match.is_address for match in own.values()):
         return own.keys() <= theirs.keys() and not all(match.is_address for match in theirs.values())
-    if says_mask(key):
-        return not says_mask(other) and (has_suffix(theirs) or _identifies(other)) and differ(own, theirs)
-    if has_suffix(own) or has_suffix(theirs):  # `strongest` decides.
+    if is_mask_key(key):
+        return not is_mask_key(other) and (has_suffix(theirs) or _identifies(other)) and differ(own, theirs)
+    if has_suffix(own) or has_suffix(theirs):  # `best_keys` decides.
         return False
     if _INDEX.fullmatch(key[-1]):
         return _identifies(other) and (differ(own, theirs) or key == ("column 1",))
@@ -128,13 +128,13 @@ def _gives_way(key: KeyPath, other: KeyPath, found: Mapping[KeyPath, Matches]) -
 def choose_key(records: Sequence[Record], file: LabelFile) -> KeyPath:
     """Choose the key that names the images. A pandas index that also matched is removed from the records."""
     matcher, masks = file.matcher, file.options.mask_keys.values()
-    found = {key: matches for key, matches in naming_keys(records, matcher).items() if ".".join(key) not in masks}
-    kept = {key: found[key] for key in found if not any(_gives_way(key, other, found) for other in found)}
+    found = {key: matches for key, matches in matching_keys(records, matcher).items() if ".".join(key) not in masks}
+    kept = {key: found[key] for key in found if not any(_loses_to(key, other, found) for other in found)}
     if not kept:
-        raise names_no_image(file, [value for _, value in leaves(records[0]) if isinstance(value, str)][:3])
-    chosen, *rivals = strongest(kept)
-    if not says_image(chosen) and not has_suffix(kept[chosen]):
-        rivals += filter(says_image, kept)
+        raise no_image_error(file, [value for _, value in leaves(records[0]) if isinstance(value, str)][:3])
+    chosen, *rivals = best_keys(kept)
+    if not is_image_key(chosen) and not has_suffix(kept[chosen]):
+        rivals += filter(is_image_key, kept)
     for rival in rivals:
         if differ(kept[chosen], kept[rival]):
             advice = ", or read one as masks with --mask mask=KEY" if has_suffix(kept[rival]) else ""
@@ -142,7 +142,7 @@ def choose_key(records: Sequence[Record], file: LabelFile) -> KeyPath:
                 f"in {file}, {_show(chosen)} and {_show(rival)} name different images; "
                 f"choose one with --path-key{advice}"
             )
-    for key in _doubts(records, chosen, found, masks):
+    for key in _find_rival_keys(records, chosen, found, masks):
         if not has_suffix(kept[chosen]):  # Numbers and stems may match files by chance.
             raise DataError(
                 f"in {file}, {_show(chosen)} matches the images best, but {_show(key)} is called as if it named "
@@ -157,17 +157,17 @@ def choose_key(records: Sequence[Record], file: LabelFile) -> KeyPath:
     return chosen
 
 
-def _doubts(
+def _find_rival_keys(
     records: Sequence[Record], chosen: KeyPath, found: Mapping[KeyPath, Matches], masks: Collection[str]
 ) -> list[KeyPath]:
     """Other keys whose names, such as `image_id`, suggest that they and not `chosen` identify the images."""
-    if says_image(chosen):
+    if is_image_key(chosen):
         return []
     others = [key for key in found if differ(found[chosen], found[key])]
     if has_suffix(found[chosen]):  # Against full file names, only a key that matches in every record counts.
-        return [key for key in others if says_image(key) and len(found[key]) == len(probe(records))]
+        return [key for key in others if is_image_key(key) and len(found[key]) == len(probe(records))]
     keys = dict.fromkeys(key for record in probe(records) for key, _ in leaves(record))
-    unmatched = [key for key in keys if says_image(key) and key not in found and ".".join(key) not in masks]
+    unmatched = [key for key in keys if is_image_key(key) and key not in found and ".".join(key) not in masks]
     return unmatched + [key for key in others if _identifies(key) and not _identifies(chosen)]
 
 
@@ -179,6 +179,6 @@ def find_key(records: Sequence[Record], name: str, option: str, holder: object) 
     raise DataError(f"{holder} has no key {name!r} for {option}; it has {listing(map(repr, keys), 12) or 'none'}")
 
 
-def names_no_image(file: LabelFile, examples: list[Any]) -> DataError:
+def no_image_error(file: LabelFile, examples: list[Any]) -> DataError:
     found = f", such as {listing(f'{each!r:.80}' for each in examples)}," if examples else ""
     return DataError(f"nothing in {file}{found} names an image (one is {file.matcher.files[0]}); {OTHER_LABELS_ADVICE}")

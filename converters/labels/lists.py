@@ -4,7 +4,7 @@ import re
 
 from converters.labels.cells import Cell
 from converters.labels.documents import lines_of, read_text
-from converters.labels.keys import says_image
+from converters.labels.keys import is_image_key
 from converters.labels.label_file import LabelFile, Named
 from converters.labels.matching import IMAGE_SUFFIX, Matcher
 
@@ -21,7 +21,7 @@ def read_list(file: LabelFile) -> list[Named]:
     text, boxes = _BOX_AFTER_LABEL.subn(r"\1", read_text(file.entry, file.options.encoding))
     lines = [(number, line.strip()) for number, line in enumerate(lines_of(text), start=1) if line.strip()]
     key, words = "label", lines[0][1].split(" ") if lines else []
-    if len(words) == 2 and all(map(str.isidentifier, words)) and (says_image((words[0],)) or words[0] == "id"):
+    if len(words) == 2 and all(map(str.isidentifier, words)) and (is_image_key((words[0],)) or words[0] == "id"):
         key, lines = words[1], lines[1:]
     first = [_split(line, file.matcher) for _, line in lines[:PROBED_LINES]]
     if not (first and first[0] and any(parts and file.matcher.find(parts[0]).files for parts in first)):

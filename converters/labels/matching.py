@@ -37,7 +37,7 @@ def _fold(path: str) -> str:
     return unicodedata.normalize("NFC", path).casefold().replace("\u00a0", " ").replace("\u202f", " ")
 
 
-def _uploaded(path: str) -> str:
+def _upload_name(path: str) -> str:
     """The name that Label Studio gives to a file that is uploaded."""
     return re.sub(r"[^-\w.]", "", unicodedata.normalize("NFC", posixpath.basename(path)).replace(" ", "_"))
 
@@ -105,7 +105,7 @@ class Matcher:
         self._loose = _Spelling(files, prefix, _fold)
         self._stems = _Spelling(files, prefix, stem_of)
         self._loose_stems = _Spelling(files, prefix, lambda path: _fold(stem_of(path)))
-        self._uploads = _Spelling(files, prefix, _uploaded)
+        self._uploads = _Spelling(files, prefix, _upload_name)
 
     @cached_property
     def _folded_stems(self) -> set[str]:

@@ -78,17 +78,17 @@ def _usual_dtype(given: Array, is_class: bool) -> np.dtype[Any]:
     return np.dtype(np.float64)
 
 
-def check_appended_labels(feeds: Mapping[str, object], store: str) -> None:
+def check_appended_labels(columns: Mapping[str, object], store: str) -> None:
     """Raise if, after an append, -1 would be both a real label and the fill for a missing one."""
-    for name, feed in feeds.items():
-        marks = feeds.get(f"{name}.valid")
-        if not (isinstance(feed, Values) and isinstance(marks, Values) and is_class_key(name)):
+    for name, column in columns.items():
+        marks = columns.get(f"{name}.valid")
+        if not (isinstance(column, Values) and isinstance(marks, Values) and is_class_key(name)):
             continue
-        if feed.field.classes is not None or "int" not in str(feed.field.dtype):
+        if column.field.classes is not None or "int" not in str(column.field.dtype):
             continue
         with chunkstore.open(store, fields=[name, f"{name}.valid"]) as dataset:
             old = _marks_at_minus_one(dataset.column(name), dataset.column(f"{name}.valid"))
-        new = _marks_at_minus_one(feed.values, marks.values)
+        new = _marks_at_minus_one(column.values, marks.values)
         if new and len(old | new) > 1:
             raise DataError(
                 f"-1 would stand in {name!r} both for a label and for a missing one; "

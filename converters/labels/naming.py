@@ -23,7 +23,7 @@ class Naming:
             self._used.add((option, name))
         return name
 
-    def final(self, name: str, *, is_label: bool = True) -> str | None:
+    def final_name(self, name: str, *, is_label: bool = True) -> str | None:
         """The name after --rename, or None after --drop.
 
         Each option applies to the first thing that has the name, and labels are asked first. So when a label's key is
@@ -40,9 +40,9 @@ class Naming:
             return self._options.rename[name]
         return name
 
-    def added(self, name: str) -> str | None:
+    def claim_final(self, name: str) -> str | None:
         """Apply --rename and --drop to a field that is not a label, and reserve the resulting name."""
-        final = self.final(name, is_label=False)
+        final = self.final_name(name, is_label=False)
         return final and self.claim(final)
 
     def claim(self, name: str) -> str:

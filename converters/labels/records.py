@@ -26,17 +26,17 @@ def records_in(document: Any, file: LabelFile) -> list[Named]:
         raise DataError(f"{file} holds no records: it should be a list of them, or a map from file name to label")
     is_small = len(document) <= keys.PROBED_RECORDS
     collections = [key for key, value in document.items() if _is_collection(value, matcher)] if is_small else []
-    values, places = list(document.values()), [f"key {key!r}" for key in document]
+    values, positions = list(document.values()), [f"key {key!r}" for key in document]
     # A key such as "images" may by chance be the stem of a file.
     if file.options.path_key is None and any(
         match.files and (match.has_suffix or not collections) for match in map(matcher.find, probe(list(document)))
     ):
         if _is_numbered(document, file):
-            return name_records(values, file, places)
+            return name_records(values, file, positions)
         check_nesting(records := list(map(as_record, values)), file)
-        return list(map(Named, document, records, places))
-    if all(isinstance(value, dict) for value in values) and (not collections or keys.naming_keys(values, matcher)):
-        return name_records(values, file, places)
+        return list(map(Named, document, records, positions))
+    if all(isinstance(value, dict) for value in values) and (not collections or keys.matching_keys(values, matcher)):
+        return name_records(values, file, positions)
     if len(collections) > 1:
         raise DataError(
             f"{file} has records under several keys ({listing(map(repr, collections))}); split it, and pass --labels"
@@ -47,9 +47,9 @@ def records_in(document: Any, file: LabelFile) -> list[Named]:
                 f"the records are under {collections[0]!r}; {listing(others)} describe no one image, and are left out"
             )
         return records_in(document[collections[0]], file)
-    if keys.naming_keys([document], matcher):
+    if keys.matching_keys([document], matcher):
         return name_records([document], file, ["its record"])
-    raise keys.names_no_image(file, list(document)[:1])
+    raise keys.no_image_error(file, list(document)[:1])
 
 
 def _is_numbered(document: Record, file: LabelFile) -> bool:
@@ -57,8 +57,8 @@ def _is_numbered(document: Record, file: LabelFile) -> bool:
     own = {number: match for number, match in enumerate(map(file.matcher.find, probe(list(document)))) if match.files}
     if keys.has_suffix(own) or not all(isinstance(value, dict) for value in document.values()):
         return False
-    for key, matches in keys.naming_keys(list(document.values()), file.matcher).items():
-        if keys.says_image(key) and keys.differ(own, matches):
+    for key, matches in keys.matching_keys(list(document.values()), file.matcher).items():
+        if keys.is_image_key(key) and keys.differ(own, matches):
             if document.keys() == set(map(str, range(len(document)))) or (
                 keys.has_suffix(matches) and all(map(str.isdecimal, document))
             ):
@@ -79,24 +79,24 @@ def _is_collection(value: Any, matcher: Matcher) -> bool:
     records = [item for item in probe(items) if isinstance(item, dict)]
     if 2 * len(records) <= len(probe(items)):  # A few that are not records are faults among them.
         return False
-    best = keys.strongest(keys.naming_keys(records, matcher))
+    best = keys.best_keys(keys.matching_keys(records, matcher))
     return any(isinstance(keys.get(record, key), str) for key in best for record in records)
 
 
-def name_records(records: list[Any], file: LabelFile, places: Sequence[str] = ()) -> list[Named]:
+def name_records(records: list[Any], file: LabelFile, positions: Sequence[str] = ()) -> list[Named]:
     """Find the key that names the images, and move its value out of each record into `Named.name`."""
-    places = places or [f"record {number}" for number in range(1, len(records) + 1)]
-    for record, where in zip(records, places, strict=True):
+    positions = positions or [f"record {number}" for number in range(1, len(records) + 1)]
+    for record, where in zip(records, positions, strict=True):
         if not isinstance(record, dict):
             reason = f'is {record!r:.60}, and not a record such as {{"file": "0.png", "label": 3}}'
             file.add_fault(where, reason, record if isinstance(record, list) else [record])
-    if not (sound := [record for record in records if isinstance(record, dict)]):
+    if not (good := [record for record in records if isinstance(record, dict)]):
         raise DataError(f"{file} holds no records")
-    check_nesting(sound, file)
+    check_nesting(good, file)
     given = file.options.path_key
-    key = keys.choose_key(sound, file) if given is None else keys.find_key(probe(sound), given, "--path-key", file)
+    key = keys.choose_key(good, file) if given is None else keys.find_key(probe(good), given, "--path-key", file)
     return [
         Named(keys.as_name(keys.take(record, key), key, file.matcher), record, where)
-        for record, where in zip(records, places, strict=True)
+        for record, where in zip(records, positions, strict=True)
         if isinstance(record, dict)
     ]

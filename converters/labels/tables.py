@@ -24,7 +24,7 @@ SHARED_CELLS = 4096  # Labels repeat, so recent cells are held once for all thei
 PROBED_ROWS = 200  # The header, and a row that names an image, must be among these.
 
 
-def _own_parser() -> Any:
+def _load_csv_module() -> Any:
     """Load a private copy of `_csv`, to allow long cells such as polygons without changing the process's limit."""
     spec = importlib.util.find_spec("_csv")
     assert spec is not None and spec.loader is not None
@@ -34,7 +34,7 @@ def _own_parser() -> Any:
     return parser
 
 
-_CSV = _own_parser()
+_CSV = _load_csv_module()
 
 
 def read_table(file: LabelFile) -> list[Named]:
@@ -43,7 +43,7 @@ def read_table(file: LabelFile) -> list[Named]:
         separator, rows = "", read_sheet(file)
     else:
         text = read_text(entry, file.options.encoding)
-        separator = max(SEPARATORS, key=lambda each: _fitness(text, each, matcher))
+        separator = max(SEPARATORS, key=lambda each: _score_separator(text, each, matcher))
         rows = _all_rows(text, separator, file)
     if not rows:
         raise DataError(f"{entry} is empty")
@@ -55,7 +55,7 @@ def read_table(file: LabelFile) -> list[Named]:
         raise DataError(f"{entry} has two columns called {repeated[0]!r}; rename one in line {rows[at][0]}")
     names = [name or f"column {number}" for number, name in enumerate(header, start=1)]
     kind = functools.lru_cache(SHARED_CELLS)(CommaSeparatedCell if separator == "," else Cell)
-    records, places = list[Record](), []
+    records, positions = list[Record](), []
     rows[:] = rows[:at:-1]
     while rows:  # Each row is freed as its record is made.
         line, cells = rows.pop()
@@ -65,14 +65,14 @@ def read_table(file: LabelFile) -> list[Named]:
             file.add_fault(f"line {line}", f"{reason}; {advice}", cells)
         elif cells != header:  # Files that were joined end to end repeat it.
             records.append({name: kind(cell) for name, cell in zip(names, cells, strict=False) if cell})
-            places.append(f"line {line}")
+            positions.append(f"line {line}")
     # In the header's order, and with the columns that are empty throughout.
     used = set().union(*records)
     if records:
         records[0] = {
             name: records[0].get(name) for name, given in zip(names, header, strict=True) if given or name in used
         }
-    return name_records(records, file, places)
+    return name_records(records, file, positions)
 
 
 def _all_rows(text: str, separator: str, file: LabelFile) -> list[Row]:
@@ -132,7 +132,7 @@ def _rows(text: str, separator: str, entry: Entry | None) -> Iterator[Row]:
         raise DataError(f"{entry}, line {line}, has a quote that is not closed where its cell ends ({error})") from None
 
 
-def _fitness(text: str, separator: str, matcher: Matcher) -> tuple[bool, int]:
+def _score_separator(text: str, separator: str, matcher: Matcher) -> tuple[bool, int]:
     """Score a separator: whether a cell then names an image, and how many rows have the commonest width."""
     rows = [cells for _, cells in itertools.islice(_rows(text, separator, None), PROBED_ROWS)]
     widths = Counter(len(cells) for cells in rows if len(cells) > 1)

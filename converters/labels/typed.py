@@ -17,7 +17,7 @@ from converters.labels.documents import Record
 from converters.labels.keys import get
 from converters.labels.missing import fill_missing, is_spreadsheet_error
 from converters.labels.naming import Naming
-from converters.labels.values import Values, as_array, as_json, as_text, blank, class_values, is_nan, typed
+from converters.labels.values import Values, as_array, as_json, as_text, blank, class_values, infer_values, is_nan
 from converters.options import Options
 from converters.report import Report, count_text
 
@@ -72,7 +72,7 @@ class LabelTyper:
         self._columns: dict[str, Values] = {}
         self._notes: list[str] = []  # Held back, since a fault may mean that the labels are typed again.
 
-    def typed(
+    def type_columns(
         self,
         records: Sequence[Record],
         groups: Sequence[Sequence[Record]],
@@ -88,20 +88,20 @@ class LabelTyper:
         of_samples = list(self._flatten(records, "", "", {}))
         of_objects = list(self._flatten(objects, "", "", _COCO_DTYPES if is_coco else {}))
         if is_coco and not objects:
-            names = {key: self._naming.final(key) for key in usual}
+            names = {key: self._naming.final_name(key) for key in usual}
             of_objects = [_Raw(name, key, [], self._naming.dtype(name, key)) for key, name in names.items() if name]
         candidates = [raw.name for raw in of_samples + of_objects if self._may_be_class(raw, is_coco)]
         for raw in of_samples:
-            classes = self._given_classes(raw.name, candidates)
+            classes = self._pick_given_classes(raw.name, candidates)
             _check_classes(raw, classes, None)
             self._add(raw, self._column(raw, classes, None), None)
         counts = [len(group) for group in groups]
         for raw in of_objects:
-            classes = self._given_classes(raw.name, candidates)
+            classes = self._pick_given_classes(raw.name, candidates)
             if categories and raw.key == "labels":
                 classes = _coco_classes(categories, classes, raw, counts)
             elif is_coco and raw.key == "labels" and classes is None:
-                classes = self._found_classes(raw, _names_in(raw.values))
+                classes = self._find_classes(raw, _names_in(raw.values))
             else:
                 _check_classes(raw, classes, counts)
             if raw.values:
@@ -119,7 +119,8 @@ class LabelTyper:
     def _flatten(
         self, records: Sequence[Any], prefix: str, key_prefix: str, dtypes: Mapping[str, Any]
     ) -> Iterator[_Raw]:
-        names = {key: self._naming.final(key_prefix + key) for key in dict.fromkeys(k for r in records if r for k in r)}
+        keys = dict.fromkeys(key for record in records if record for key in record)
+        names = {key: self._naming.final_name(key_prefix + key) for key in keys}
         kept = {key: name for key, name in names.items() if name is not None}
         self._naming.check_count(len(kept))
         by_key = {key: [record.get(key) if record else None for record in records] for key in kept}
@@ -144,29 +145,29 @@ class LabelTyper:
             *((stored and stored.classes) or ()),
             *(name for each in self._given.values() for name in (*each.names, *each.indices)),
         }
-        is_class = self._naming.is_categorical(raw.name, raw.key) or (bool(known) and _has_class_name(raw))
+        is_class = self._naming.is_categorical(raw.name, raw.key) or (bool(known) and _has_class_key(raw))
         is_class |= stored is not None and stored.classes is not None
         # In JSON, text that looks like an error is one only among classes or numbers.
-        if not isinstance(raw.wanted, str) and (has_cells or is_class or _has_class_name(raw) or _has_numbers(values)):
+        if not isinstance(raw.wanted, str) and (has_cells or is_class or _has_class_key(raw) or _has_numbers(values)):
             values = [None if is_spreadsheet_error(value) and value not in known else value for value in values]
         if has_cells:
-            if is_class or (_has_class_name(raw) and not isinstance(raw.wanted, str)):
+            if is_class or (_has_class_key(raw) and not isinstance(raw.wanted, str)):
                 values = parse_class_cells(values, known)
             values = parse_cells(raw.name, values, raw.wanted, self._has_decimal_commas)
         kinds = set(map(type, values))
         # pandas marks a gap with NaN, whatever the column holds. Among numbers it can stay one.
         is_whole = isinstance(raw.wanted, np.dtype) and raw.wanted.kind in "biu"
-        is_whole |= _has_class_name(raw) and int in kinds and all(type(v) is not float or is_nan(v) for v in values)
+        is_whole |= _has_class_key(raw) and int in kinds and all(type(v) is not float or is_nan(v) for v in values)
         if float in kinds and str(raw.wanted) != "json" and (is_class or is_whole or kinds & {str, bool, list, dict}):
             values = [None if is_nan(value) else value for value in values]
         return values
 
     def _may_be_class(self, raw: _Raw, is_coco: bool) -> bool:
         return (
-            self._naming.is_categorical(raw.name, raw.key) or _has_class_name(raw) or (is_coco and raw.key == "labels")
+            self._naming.is_categorical(raw.name, raw.key) or _has_class_key(raw) or (is_coco and raw.key == "labels")
         )
 
-    def _given_classes(self, name: str, candidates: list[str]) -> Classes | None:
+    def _pick_given_classes(self, name: str, candidates: list[str]) -> Classes | None:
         classes = self._given.get(name)
         if len(self._given) == 1 and name in candidates and self._given.keys().isdisjoint(candidates):
             chosen = [each for each in candidates if each.lower() in ("label", "labels")] or candidates
@@ -184,11 +185,11 @@ class LabelTyper:
             return (as_text if raw.wanted == "text" else as_json)(raw.values)
         stored = self._stored.get(raw.name)
         known = set(stored.classes) if stored and stored.classes is not None else None
-        if classes is None and (is_asked or _has_class_name(raw) or known is not None):
+        if classes is None and (is_asked or _has_class_key(raw) or known is not None):
             labels = class_values(raw.values) or set()
             names = set(map(class_name, labels)) - {""}
             if names and (is_asked or all(isinstance(label, str) for label in labels) or names <= (known or set())):
-                classes = self._found_classes(raw, names)
+                classes = self._find_classes(raw, names)
                 if not is_asked and not any(isinstance(value, list) for value in raw.values):
                     certain = {*map(class_name, self._known.folders), *(known or ())}
                     check_class_names(raw.name, {*classes.names, *certain}, certain)
@@ -201,17 +202,17 @@ class LabelTyper:
             raise DataError(
                 f"{raw.name!r} cannot become class indices: its values are not all labels, or all lists of labels"
             )
-        column = self._cast(raw, column or typed(raw.values), counts)
-        if str(column.field.dtype) == "json" and _has_class_name(raw) and _has_mixed_labels(raw.values):
+        column = self._cast(raw, column or infer_values(raw.values), counts)
+        if str(column.field.dtype) == "json" and _has_class_key(raw) and _has_mixed_labels(raw.values):
             advice = f"--categorical '{raw.name}' makes them all classes"
             self._notes.append(f"{raw.name!r} has labels of several kinds, and is kept as JSON; {advice}")
-        elif isinstance(column.field.dtype, str) and (odd := _odd_among_numbers(raw.values)) is not None:
+        elif isinstance(column.field.dtype, str) and (odd := _find_text_among_numbers(raw.values)) is not None:
             self._notes.append(
                 f"{raw.name!r} is mostly numbers, but is kept as {column.field.dtype} because of {odd!r:.60}"
             )
         return column
 
-    def _found_classes(self, raw: _Raw, names: set[str]) -> Classes:
+    def _find_classes(self, raw: _Raw, names: set[str]) -> Classes:
         """Number the classes of all splits, training ones first, so that a store of that split alone agrees."""
 
         def names_of(records: Sequence[Record]) -> set[str]:
@@ -245,13 +246,12 @@ class LabelTyper:
         except DataError as error:
             start = f"{raw.name!r} cannot be stored as {dtype}: "
             if column.field.classes is None:
-                _blame(raw.values, lambda value: _in_dtype([value], typed([value]), dtype), start, counts)
+                _blame(raw.values, lambda value: _in_dtype([value], infer_values([value]), dtype), start, counts)
             raise DataError(f"{start}{error}") from None
 
     def _add(self, raw: _Raw, column: Values, counts: list[int] | None, has_zeros: bool = False) -> None:
-        is_json = str(column.field.dtype) == "json" or (
-            counts is not None and not isinstance(column.values, np.ndarray)
-        )
+        is_list = not isinstance(column.values, np.ndarray)
+        is_json = str(column.field.dtype) == "json" or (counts is not None and is_list)
         made = {raw.name: column}
         if not is_json and (missing := sum(value is None for value in raw.values)):  # JSON has null for this.
             name = f"{raw.name}.valid"
@@ -261,7 +261,7 @@ class LabelTyper:
             if not has_zeros:
                 dtype, stored = raw.wanted if isinstance(raw.wanted, np.dtype) else None, self._stored.get(raw.name)
                 made[raw.name] = fill_missing(
-                    raw.name, column, present, is_class=_has_class_name(raw), dtype=dtype, stored=stored
+                    raw.name, column, present, is_class=_has_class_key(raw), dtype=dtype, stored=stored
                 )
         for name, each in made.items():
             each = each if counts is None else each.group_by_sample(raw.values, counts)
@@ -300,12 +300,11 @@ def _check_classes(raw: _Raw, classes: Classes | None, counts: list[int] | None)
 
 
 def _in_dtype(values: Sequence[Any], column: Values, dtype: np.dtype[Any]) -> Values:
-    column = _force(values, dtype) if isinstance(column.field.dtype, str) else column
+    column = _force_numeric(values, dtype) if isinstance(column.field.dtype, str) else column
     return column.in_dtype(dtype, np.array([value is not None for value in values], bool))
 
 
 def _has_mixed_labels(values: Sequence[Any]) -> bool:
-    """Whether a column mixes text with numbers or lists."""
     kinds = set(map(type, values)) - {type(None)}
     return str in kinds and len(kinds) > 1 and class_values(values) is not None
 
@@ -317,13 +316,13 @@ def _role(name: str, key: str, field: Field) -> str | None:
     return "other" if default_role(name) and field.shape else None
 
 
-def _odd_among_numbers(values: Sequence[Any]) -> str | None:
+def _find_text_among_numbers(values: Sequence[Any]) -> str | None:
     texts = [value for value in values if isinstance(value, str) and not _NUMBER.fullmatch(value)]
     numbers = sum(isinstance(value, int | float | str) for value in values) - len(texts)
     return texts[0] if 0 < len(texts) < numbers else None
 
 
-def _has_class_name(raw: _Raw) -> bool:
+def _has_class_key(raw: _Raw) -> bool:
     return is_class_key(raw.name) or is_class_key(raw.key)
 
 
@@ -343,7 +342,7 @@ def _is_record(values: Sequence[Record | None]) -> bool:
     return bool(uses) and not is_scattered and not any(key.lstrip("-").isdecimal() for key in uses)
 
 
-def _force(values: Sequence[Any], dtype: np.dtype[Any]) -> Values:
+def _force_numeric(values: Sequence[Any], dtype: np.dtype[Any]) -> Values:
     """Convert a column that was typed as text or JSON to the numeric --dtype, or raise."""
     present = [value for value in values if value is not None]
     if dtype == np.uint64 and all(type(value) is int and 0 <= value < 2**64 for value in present):

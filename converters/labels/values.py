@@ -24,7 +24,7 @@ class Values:
     def take(self, rows: Indices) -> Any:
         return self.values[rows] if isinstance(self.values, np.ndarray) else [self.values[row] for row in rows.tolist()]
 
-    def changed(self, field: Field, change: Change) -> "Values":
+    def transform(self, field: Field, change: Change) -> "Values":
         return Values(field, change(self.values, np.arange(len(self.values))))
 
     def in_dtype(self, dtype: np.dtype[Any], present: Array) -> "Values":
@@ -53,7 +53,7 @@ def as_text(values: Sequence[Any]) -> Values:
     return Values(Field("text"), [v if isinstance(v, str) else "" if v is None else json.dumps(v) for v in values])
 
 
-def typed(values: Sequence[Any]) -> Values:
+def infer_values(values: Sequence[Any]) -> Values:
     kinds = set(map(type, values)) - {type(None)}
     if kinds == {str}:
         return as_text(values)

@@ -53,7 +53,7 @@ def _unpaired_masks(source: Source, has_parts: bool) -> Iterator[Doubt]:
     start, children = len(source.prefix), dict[str, set[str]]()
     has_masks = not has_parts and any(map(MASK_WORD.search, [*source.folders, *source.images[:PROBED_NAMES]]))
     masks = [name[start:] for name in source.images if MASK_WORD.search(name, start)] if has_masks else []
-    if masks and (flags := _pairing(masks, sorted({name[start:] for name in source.images}.difference(masks)))):
+    if masks and (flags := _suggest_flags(masks, sorted({name[start:] for name in source.images}.difference(masks)))):
         yield f"{Entry(source.tree, source.prefix + masks[0])} looks like a mask", {"images with their masks": flags}
     for folder in source.folders:
         parts = folder.removeprefix(source.root).split("/")[:-1]
@@ -66,7 +66,7 @@ def _unpaired_masks(source: Source, has_parts: bool) -> Iterator[Doubt]:
             yield f"its folder {name} seems to hold masks, which --image and --mask would pair by patterns", {}
 
 
-def _pairing(masks: list[str], others: list[str]) -> list[str] | None:
+def _suggest_flags(masks: list[str], others: list[str]) -> list[str] | None:
     """Derive --image and --mask flags from the first mask. None unless they pair at least half of the masks."""
     folder, base = posixpath.split(stem_of(masks[0]))
     case = max((part.strip("_-. ") for part in MASK_WORD.split(base)), key=len) or posixpath.basename(folder)

@@ -20,7 +20,7 @@ AddSources = Callable[[Sequence[Source], Samples], None]
 _SPELLINGS = ("train", "training", "val", "valid", "validation", "test", "testing")
 
 
-def labels_of(samples: Samples, rows: Iterable[int]) -> list[Record]:
+def records_of(samples: Samples, rows: Iterable[int]) -> list[Record]:
     return [each for row in rows for each in (samples.records[row], *samples.objects[row])] if samples.records else []
 
 
@@ -30,10 +30,10 @@ def find_training_labels(samples: Samples) -> None:
         splits = samples.splits if any(samples.splits) else [record.get(SPLIT_FIELD) for record in samples.records]
         purpose = functools.cache(purpose_of)
         rows = (row for row, split in enumerate(splits) if isinstance(split, str) and purpose(split) == "train")
-        samples.classes.training += labels_of(samples, rows)
+        samples.classes.training += records_of(samples, rows)
 
 
-class _Silence(Report):
+class _QuietReport(Report):
     def note(self, text: str) -> None:
         pass
 
@@ -42,10 +42,10 @@ class _Silence(Report):
 
 def add_classes_of(sources: Sequence[Source], split: str, into: Samples, add_sources: AddSources) -> None:
     options = sources[0].options
-    others = Samples(replace(options, skip_bad=True, split=None if sources[0].split else options.split), _Silence())
+    others = Samples(replace(options, skip_bad=True, split=None if sources[0].split else options.split), _QuietReport())
     with contextlib.suppress(ChunkstoreError):  # A fault in a split that was not asked for stops nothing.
         add_sources(sources, others)
-    records = labels_of(others, range(len(others.records))) + others.records_elsewhere
+    records = records_of(others, range(len(others.records))) + others.records_elsewhere
     into.add_classes(records, split)
     into.classes.folders |= others.classes.folders
     if into.categories and others.categories:
@@ -75,7 +75,7 @@ def _has_class_names(samples: Samples) -> bool:
     options = samples.options
     if options.categorical or options.multi_label:
         return True
-    pending = [("", each) for each in labels_of(samples, probe(range(len(samples.records))))]
+    pending = [("", each) for each in records_of(samples, probe(range(len(samples.records))))]
     for prefix, record in pending:
         for key, value in ((prefix + key, value) for key, value in record.items()):
             if key == "labels" and samples.categories == {}:

@@ -15,7 +15,7 @@ _TOKEN = re.compile(r"\d+|[^\W\d_]+")
 
 
 def rate(source: Source) -> Iterator[Reading]:
-    if not source.images or source.options.image or not (partners := _partners(source)):
+    if not source.images or source.options.image or not (partners := _pair_folders(source)):
         return
     (masks, images), folders = next(iter(partners.items())), source.folders_in(source.root)
     if 2 * len(_match(_names_in(source, images), names := _names_in(source, masks))) >= len(names):
@@ -25,7 +25,7 @@ def rate(source: Source) -> Iterator[Reading]:
         yield Reading(source, "pairs", Confidence.MATCHED if is_clear else Confidence.POSSIBLE, text)
 
 
-def _partners(source: Source) -> dict[str, str]:
+def _pair_folders(source: Source) -> dict[str, str]:
     """Map each folder of masks to the folder of images of the same split, as labelsTr to imagesTr."""
     folders = source.folders_in(source.root)
     masks = [name for name in folders if MASK_WORD.search(name)]
@@ -73,7 +73,7 @@ def _without_affixes(stems: list[str]) -> list[tuple[str, ...]]:
 def add(readings: Sequence[Reading], into: Samples) -> None:
     into.roles = {"image": "image", "mask": "mask"}
     for source in (each.source for each in readings):
-        partners, tree, first = _partners(source), source.tree, len(into.files)
+        partners, tree, first = _pair_folders(source), source.tree, len(into.files)
         for mask_folder, image_folder in partners.items():
             images, masks = _names_in(source, image_folder), _names_in(source, mask_folder)
             pairs, inner = _match(images, masks), source.folders_in(f"{source.root}{image_folder}/")

@@ -77,8 +77,8 @@ class Samples:
     def reject(self, path: str, reason: str, where: object = None) -> None:
         """Skip a sample under --skip-bad, or else raise. `where` is the faulty file, if `reason` does not name it."""
         if not self.options.skip_bad:
-            place = f"{where}: " if where else ""
-            raise DataError(f"{place}{reason}; fix that, or pass --skip-bad to leave it out")
+            prefix = f"{where}: " if where else ""
+            raise DataError(f"{prefix}{reason}; fix that, or pass --skip-bad to leave it out")
         self.skipped.append((path, reason))
 
     def leave_out(self, reasons: Mapping[int, str]) -> None:
@@ -132,7 +132,7 @@ class Samples:
         return [Entry(first.tree, name) for name in self.sets[first][key]] if first in self.sets else [first]
 
     def reorder(self, order: Indices) -> "Samples":
-        def taken(items: list[Any]) -> list[Any]:
+        def take(items: list[Any]) -> list[Any]:
             return items and [items[row] for row in order.tolist()]
 
         is_in_order = (np.diff(order) > 0).all()  # Shuffling loses the boundaries between appends.
@@ -143,5 +143,5 @@ class Samples:
             rows_per_chunk=1,
             appended_at=tuple(np.searchsorted(order, self.arrays.appended_at).tolist()) if is_in_order else (),
         )
-        lists = {name: taken(getattr(self, name)) for name in ("files", "records", "objects", "splits")}
+        lists = {name: take(getattr(self, name)) for name in ("files", "records", "objects", "splits")}
         return replace(self, arrays=arrays, **lists)  # type: ignore[arg-type]

@@ -9,7 +9,7 @@ from chunkstore.core import UsageError, listing
 from chunkstore.datasets import SPLIT_FIELD, spellings_of
 from converters.inputs import Entry
 from converters.layouts.folder_names import split_folder
-from converters.layouts.other_splits import labels_of
+from converters.layouts.other_splits import records_of
 from converters.layouts.samples import Samples
 from converters.layouts.source import Confidence, Reading, Source
 from converters.layouts.tables.finding import label_files_by_split
@@ -70,7 +70,7 @@ def keep_chosen(samples: Samples, where: object) -> Samples:
     names = choose_splits(filter(None, splits), samples.options, where)
     if all(is_kept := [split in names for split in splits]):
         return samples
-    samples.records_elsewhere += labels_of(samples, (row for row, kept in enumerate(is_kept) if not kept))
+    samples.records_elsewhere += records_of(samples, (row for row, kept in enumerate(is_kept) if not kept))
     if samples.arrays:  # Two splits of one length must not resume each other.
         samples.arrays = replace(samples.arrays, identity=(samples.arrays.identity, names))
     return samples.reorder(np.flatnonzero(is_kept))

@@ -38,7 +38,7 @@ class TargetFacts:
         if not names or not isinstance(names, list):
             return
         folded = [str(name).lower() for name in names]
-        places = {name: place for place, name in enumerate(folded)}
-        mirrored = [places.get(_SIDE.sub(lambda side: _OTHER_SIDE[side[0]], name), -1) for name in folded]
+        indices = {name: index for index, name in enumerate(folded)}
+        mirrored = [indices.get(_SIDE.sub(lambda side: _OTHER_SIDE[side[0]], name), -1) for name in folded]
         pairs = tuple((one, other) for one, other in enumerate(mirrored) if one < other)
-        self.pairs.add(pairs if pairs and len(places) == len(names) else None)
+        self.pairs.add(pairs if pairs and len(indices) == len(names) else None)

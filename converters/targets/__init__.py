@@ -2,6 +2,6 @@
 
 from converters.targets.coordinates import Coordinates
 from converters.targets.masks import RunMasks
-from converters.targets.multi_label import ragged_labels, split_labels
+from converters.targets.multi_label import make_ragged, split_labels
 
-__all__ = ["Coordinates", "RunMasks", "ragged_labels", "split_labels"]
+__all__ = ["Coordinates", "RunMasks", "make_ragged", "split_labels"]

@@ -30,15 +30,16 @@ def corner_columns(fields: Mapping[str, Field]) -> list[str]:
 
 
 def as_boxes(
-    feeds: Mapping[str, ColumnSource], keys: Sequence[str], form: str, naming: Naming
+    columns: Mapping[str, ColumnSource], keys: Sequence[str], form: str, naming: Naming
 ) -> tuple[str, dict[str, ColumnSource]]:
     """Replace `keys` (one column or four) by a column of xywh boxes. Returns its name and all the columns."""
-    if missing := [key for key in keys if key not in feeds]:
-        raise UsageError(f"--boxes finds no field {missing[0]!r}; the fields are {listing(map(repr, feeds), 20)}")
-    given = _stack_columns([feeds[key] for key in keys], keys) if len(keys) > 1 else _numeric(feeds[keys[0]], keys[0])
+    if missing := [key for key in keys if key not in columns]:
+        raise UsageError(f"--boxes finds no field {missing[0]!r}; the fields are {listing(map(repr, columns), 20)}")
+    parts = [columns[key] for key in keys]
+    given = _stack_columns(parts, keys) if len(keys) > 1 else _parse_boxes(parts[0], keys[0])
     if len(keys) == 1 and given.field.role == "boxes":
         name = keys[0]
-    elif (name := naming.added("boxes") or "") == "":
+    elif (name := naming.claim_final("boxes") or "") == "":
         raise UsageError(f"--drop boxes finds none yet; drop {listing(map(repr, keys))} instead")
     dtype = naming.dtype(name, "boxes") or given.field.dtype
     is_exact = np.dtype(dtype).kind == "f" or form != "cxcywh" or naming.dtype(name, "boxes") is not None
@@ -52,10 +53,10 @@ def as_boxes(
         return boxes if varies(field) else np.array(boxes)
 
     marks = [f"{key}.valid" for key in keys]
-    kept = {key: feed for key, feed in feeds.items() if key not in (*keys, *marks)}
-    if present := [feeds[key] for key in marks if key in feeds]:
-        kept[f"{name}.valid"] = _combine(present, present[0].field, lambda parts: np.all(parts, axis=0))
-    return name, {name: given.changed(field, change)} | kept
+    kept = {key: column for key, column in columns.items() if key not in (*keys, *marks)}
+    if present := [columns[key] for key in marks if key in columns]:
+        kept[f"{name}.valid"] = _combine(present, present[0].field, lambda flags: np.all(flags, axis=0))
+    return name, {name: given.transform(field, change)} | kept
 
 
 def _as_xywh(boxes: Array, form: str) -> Array:
@@ -64,12 +65,12 @@ def _as_xywh(boxes: Array, form: str) -> Array:
     return np.concatenate([corner, second - first if form == "xyxy" else second], axis=-1)
 
 
-def _combine(feeds: Sequence[ColumnSource], field: Field, combine: Callable[[Any], Any]) -> ColumnSource:
+def _combine(columns: Sequence[ColumnSource], field: Field, combine: Callable[[Any], Any]) -> ColumnSource:
     def change(values: Any, rows: Indices) -> Any:
-        combined = list(map(combine, zip(values, *(feed.take(rows) for feed in feeds[1:]), strict=True)))
+        combined = list(map(combine, zip(values, *(column.take(rows) for column in columns[1:]), strict=True)))
         return combined if varies(field) else np.array(combined)
 
-    return feeds[0].changed(field, change)
+    return columns[0].transform(field, change)
 
 
 def _stack_columns(columns: Sequence[ColumnSource], keys: Collection[str]) -> ColumnSource:
@@ -81,12 +82,12 @@ def _stack_columns(columns: Sequence[ColumnSource], keys: Collection[str]) -> Co
     return _combine(columns, field, lambda parts: np.atleast_2d(np.stack(parts, axis=-1)))
 
 
-def _numeric(feed: ColumnSource, key: str) -> ColumnSource:
+def _parse_boxes(column: ColumnSource, key: str) -> ColumnSource:
     """A column of boxes as numbers. Text is parsed, since a table holds its lists as text."""
-    if not isinstance(feed.field.dtype, str):
-        if feed.field.shape[-1:] != (4,):
-            raise DataError(f"--boxes needs four numbers for each box, and {key!r} is {shape_text(feed.field.shape)}")
-        return feed
+    if not isinstance(column.field.dtype, str):
+        if column.field.shape[-1:] != (4,):
+            raise DataError(f"--boxes needs four numbers for each box, and {key!r} is {shape_text(column.field.shape)}")
+        return column
 
     def parse(value: Any) -> Array:
         numbers = _NUMBER.findall(text := str(value or ""))
@@ -94,8 +95,8 @@ def _numeric(feed: ColumnSource, key: str) -> ColumnSource:
             raise DataError(f"--boxes needs four numbers for each box, and {key!r} holds {value!r:.60}")
         return np.array(numbers, float).reshape(-1, 4)
 
-    field = with_metadata(replace(feed.field, dtype=np.dtype(float), shape=(None, 4)), geometry=None)
-    return feed.changed(field, lambda values, rows: list(map(parse, values)))
+    field = with_metadata(replace(column.field, dtype=np.dtype(float), shape=(None, 4)), geometry=None)
+    return column.transform(field, lambda values, rows: list(map(parse, values)))
 
 
 def are_fractions(values: Array) -> bool:

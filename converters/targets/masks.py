@@ -32,7 +32,7 @@ class RunMasks:
                 "convert all the sources together, which gives 'masks' a plane for each row"
             )
         key = "masks" if self._has_planes else "mask"
-        if (name := naming.added(key)) is None:
+        if (name := naming.claim_final(key)) is None:
             raise UsageError(f"--drop {key} would leave out the masks of --rle")
         most = 1 if self._has_planes else max(map(len, self._runs))
         dtype = naming.dtype(name, key) or (stored[name].dtype if name in stored else np.min_scalar_type(most))
@@ -40,7 +40,7 @@ class RunMasks:
             raise DataError(f"an image has {count_text(most, 'row')}, whose numbers {name!r} cannot hold as {dtype}")
         self.name, self._dtype = name, dtype
 
-    def plan(self, image: ImageField, scanner: ImageScanner, spread: ParallelMap) -> ImageField:
+    def plan(self, image: ImageField, scanner: ImageScanner, run_jobs: ParallelMap) -> ImageField:
         """Plan masks at the size of `image`, which are then converted like any other masks."""
         sizes, field = image.sizes().tolist(), Field(self._dtype, (1, 1), "mask", "YX")
         if self._has_planes:
@@ -55,7 +55,7 @@ class RunMasks:
             shape, draw = ((len(runs), *size), _draw_planes) if self._has_planes else (tuple(size), _draw)
             return [ArrayRow(str(self._samples.files[row]), field, shape, partial(draw, runs, size, self._dtype))]
 
-        return scanner.scan_drawn(self.name, field, files, spread)
+        return scanner.scan_drawn(self.name, field, files, run_jobs)
 
 
 def _overlap(rows: list[Runs]) -> bool:

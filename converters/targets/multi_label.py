@@ -24,7 +24,7 @@ def split_labels(samples: Samples) -> None:
         records, groups = [*samples.records, *samples.records_elsewhere], [*samples.objects]
         groups += [[]] * len(samples.records_elsewhere)
         rows = [[record, *group] if is_grouped else [record] for record, group in zip(records, groups, strict=True)]
-        if not any(_holder(row, key) for each in rows for row in each):
+        if not any(_find_holder(row, key) for each in rows for row in each):
             if any(key in each for group in samples.objects for each in group):
                 raise DataError(f"--multi-label {given} names a label of each object, and not of each image")
             continue  # Naming reports an option that finds nothing.
@@ -33,7 +33,7 @@ def split_labels(samples: Samples) -> None:
         found = (label for each in lists if not _is_missing(each) for label in each)
         are_indices = all(isinstance(label, str) and _INDEX.fullmatch(label) for label in found)
         for record, labels in zip(records, lists, strict=True):
-            holder, name = _holder(record, key) or (record, key)
+            holder, name = _find_holder(record, key) or (record, key)
             holder[name] = None if _is_missing(labels) else list(map(int, labels)) if are_indices else labels
         for each in (each for group in samples.objects for each in group if is_grouped):
             each.pop(key, None)
@@ -44,15 +44,15 @@ def _is_missing(labels: list[Any]) -> bool:
     return any(map(is_spreadsheet_error, labels))
 
 
-def _holder(record: Record, key: str) -> tuple[Record, str] | None:
+def _find_holder(record: Record, key: str) -> tuple[Record, str] | None:
     if key in record:
         return record, key
     outer, _, inner = key.partition(".")
-    return _holder(record[outer], inner) if isinstance(record.get(outer), dict) else None
+    return _find_holder(record[outer], inner) if isinstance(record.get(outer), dict) else None
 
 
 def _split_cell(record: Record, key: str, separator: str | None) -> list[Any]:
-    holder, name = _holder(record, key) or ({}, key)
+    holder, name = _find_holder(record, key) or ({}, key)
     value = holder.get(name)
     if isinstance(value, str):
         if (text := value.strip()).startswith("[") and text.endswith("]"):  # A list, as pandas or JSON writes it.
@@ -63,12 +63,12 @@ def _split_cell(record: Record, key: str, separator: str | None) -> list[Any]:
     return [str(label) if type(label) is int else label for label in labels if label is not None and label == label]
 
 
-def ragged_labels(feeds: Mapping[str, ColumnSource], options: Options) -> dict[str, ColumnSource]:
+def make_ragged(columns: Mapping[str, ColumnSource], options: Options) -> dict[str, ColumnSource]:
     """Make the --multi-label fields ragged, even if all samples happen to have equally many classes."""
     names = {options.rename.get(key, key) for key in options.multi_label}
     return {
-        name: Values(replace(feed.field, shape=(None,)), list(feed.values))
-        if name in names and isinstance(feed, Values) and len(feed.field.shape) == 1
-        else feed
-        for name, feed in feeds.items()
+        name: Values(replace(column.field, shape=(None,)), list(column.values))
+        if name in names and isinstance(column, Values) and len(column.field.shape) == 1
+        else column
+        for name, column in columns.items()
     }

@@ -40,7 +40,7 @@ def join(
         tree = Packed(Path(store), {})
         tree.names = stored_paths = updater.column("path")  # The files are known by name alone.
         samples = _match_labels([Entry(tree, path) for path in stored_paths], options, report)
-        coordinates = Coordinates(samples, stored, _moving_cause(stored))
+        coordinates = Coordinates(samples, stored, _describe_move(stored))
         labels = _type_columns(samples, stored, coordinates)
         if "path" in labels:
             raise DataError(
@@ -86,11 +86,11 @@ def _type_columns(samples: Samples, stored: Mapping[str, Field], coordinates: Co
     return labels
 
 
-def _only_values(feeds: Mapping[str, ColumnSource]) -> dict[str, Values]:
-    return {name: feed for name, feed in feeds.items() if isinstance(feed, Values)}
+def _only_values(columns: Mapping[str, ColumnSource]) -> dict[str, Values]:
+    return {name: column for name, column in columns.items() if isinstance(column, Values)}
 
 
-def _moving_cause(stored: Mapping[str, Field]) -> str | None:
+def _describe_move(stored: Mapping[str, Field]) -> str | None:
     if any(metadata_of(field).regridded for field in stored.values()):
         return "the store's images were moved"
     return "the store's images were resized" if ORIGINAL_SIZE in stored else None

@@ -41,7 +41,7 @@ def merge_labels(
             values[row] = value if is_new else _fit_value(name, field, path, value) if is_there else missing
         columns[name] = field, values
         if str(field.dtype) != "json":
-            columns |= _marks(name, columns[name], marks, present, rows, updater)
+            columns |= _merge_valid(name, columns[name], marks, present, rows, updater)
         has_new_gaps = is_new or marks is not None or not present.all()
         is_whole = isinstance(field.dtype, np.dtype) and field.dtype.kind in "biu"
         if is_whole and f"{name}.valid" in columns and (has_new_gaps or is_class_key(name)):
@@ -98,7 +98,7 @@ def _fit_value(name: str, field: Field, path: str, value: Any) -> Any:
         raise DataError(f"{name!r} of {path} does not fit the store's field: {error}; nothing was changed") from None
 
 
-def _marks(
+def _merge_valid(
     name: str, column: tuple[Field, Any], given: Values | None, present: Array, rows: Indices, updater: Updater
 ) -> Columns:
     """The field NAME.valid, if the store has it or any value is now missing."""

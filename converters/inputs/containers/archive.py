@@ -24,7 +24,7 @@ class Archive(Packed):
     def __init__(self, shown: Path, contents: Contents, is_tar: bool) -> None:
         members, folders = contents.members(), contents.folders
         self.whole, self.is_tar, self.lists_folders = Packed(shown, members, "", folders), is_tar, bool(folders)
-        tops = {"".join(name.partition("/")[:2]) for name in self.whole.in_own_order}
+        tops = {"".join(name.partition("/")[:2]) for name in self.whole.in_archive_order}
         super().__init__(shown, members, min(tops) if len(tops) == 1 and min(tops).endswith("/") else "", folders)
 
     def find(self, name: str) -> Entry | Tree | None:

@@ -65,10 +65,10 @@ def take_rows(parts: Sequence[Rows], rows: Indices) -> Array:
     """Read rows from the concatenation of `parts`. Consecutive rows are read together."""
     starts = np.cumsum([0, *(part.shape[0] for part in parts)])
     taken = np.empty((len(rows), *parts[0].shape[1:]), parts[0].dtype.newbyteorder("="))
-    for part, places in groups(np.searchsorted(starts, rows, side="right") - 1):
-        own = rows[places] - starts[part]
+    for part, positions in groups(np.searchsorted(starts, rows, side="right") - 1):
+        own = rows[positions] - starts[part]
         for first, stop in itertools.pairwise([0, *(np.flatnonzero(np.diff(own) != 1) + 1).tolist(), len(own)]):
-            taken[places[first:stop]] = parts[part].read(int(own[first]), stop - first)
+            taken[positions[first:stop]] = parts[part].read(int(own[first]), stop - first)
     return taken
 
 

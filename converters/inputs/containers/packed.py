@@ -93,14 +93,14 @@ class Packed(Tree):
         return {key: vars(self)[key] for key in ("shown", "absolute", "_file", "_members", "_top")} | {"_folders": ()}
 
     @cached_property
-    def in_own_order(self) -> list[str]:
+    def in_archive_order(self) -> list[str]:
         names = (name.removeprefix(self._top) for name in self._members if name.startswith(self._top))
         is_passed_over = cache(lambda folder: not all(map(is_entered, folder.split("/"))))
-        places = (name.rpartition("/") for name in names)
-        return ["".join(place) for place in places if not (is_passed_over(place[0]) or is_hidden(place[2]))]
+        paths = (name.rpartition("/") for name in names)
+        return ["".join(parts) for parts in paths if not (is_passed_over(parts[0]) or is_hidden(parts[2]))]
 
     def walk(self) -> list[str]:
-        return sorted(self.in_own_order, key=lambda name: name.split("/"))
+        return sorted(self.in_archive_order, key=lambda name: name.split("/"))
 
     def top_folders(self) -> set[str]:
         within = (name.removeprefix(self._top) for name in self._folders if name.startswith(self._top))

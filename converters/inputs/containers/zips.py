@@ -32,7 +32,7 @@ MAX_LINK_BYTES = 4096
 USUAL_NAME_BYTES = 512
 
 
-class _Zipped(NamedTuple):
+class _ZipMember(NamedTuple):
     archive: Span
     offset: int
     method: int
@@ -52,7 +52,7 @@ class _Zipped(NamedTuple):
         if is_stored and not is_small:
             return span.open(self.stamp)
         if self.method == zipfile.ZIP_DEFLATED and self.size > INFLATED_AT_ONCE:
-            return _Inflating(span, self)  # type: ignore[return-value]
+            return _InflatingFile(span, self)  # type: ignore[return-value]
         data = head[start : start + self.packed] if start + self.packed <= len(head) else span.read()
         return io.BytesIO(check_crc(data if is_stored else self._unpack(data), self.stamp))
 
@@ -69,8 +69,8 @@ class _Zipped(NamedTuple):
             raise unreadable(_DAMAGED) from None
 
 
-class _Inflating(zipfile.ZipExtFile):
-    def __init__(self, span: Span, member: _Zipped) -> None:
+class _InflatingFile(zipfile.ZipExtFile):
+    def __init__(self, span: Span, member: _ZipMember) -> None:
         info = zipfile.ZipInfo("")
         info.compress_type, info.compress_size, info.file_size, info.CRC = member[2:]
         super().__init__(span.open(), "r", info, None, True)
@@ -133,7 +133,7 @@ def _member(archive: Span, name: str, info: zipfile.ZipInfo) -> Member:
     if info.compress_type not in _METHODS:
         method = "deflate64" if info.compress_type == _DEFLATE64 else f"method {info.compress_type}"
         return Unreadable(f"it is packed with {method}, so the archive must be unpacked first")
-    member = _Zipped(archive, info.header_offset, info.compress_type, info.compress_size, info.file_size, info.CRC)
+    member = _ZipMember(archive, info.header_offset, info.compress_type, info.compress_size, info.file_size, info.CRC)
     if not stat.S_ISLNK(info.external_attr >> 16):
         return member
     with member.open() as file:

@@ -42,7 +42,7 @@ def add(readings: Sequence[Reading], into: Samples) -> None:
 def _splits(given: Input, into: Samples) -> list[tuple[Entry, Rows, list[Record], str | None]]:
     assert given.entry is not None
     tree = open_archive(given.entry, given.scratch).whole
-    names = [name.removesuffix(".npy") for name in tree.in_own_order]
+    names = [name.removesuffix(".npy") for name in tree.in_archive_order]
     matches = [match for name in names if (match := _IMAGES.fullmatch(name))]
     if not matches:
         raise DataError(

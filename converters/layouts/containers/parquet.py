@@ -23,7 +23,7 @@ def add(readings: Sequence[Reading], into: Samples) -> None:
     found: list[tuple[Entry, str]] = []
     for source in (each.source for each in readings):
         entry = source.given.entry
-        found += [(entry, entry.name)] if entry else shards.of_folder(source, SUFFIXES, into)
+        found += [(entry, entry.name)] if entry else shards.find_in_folder(source, SUFFIXES, into)
     first: Entry | None = None
     for number, split in shards.with_splits(found, into):
         entry = found[number][0]
@@ -45,7 +45,7 @@ def add(readings: Sequence[Reading], into: Samples) -> None:
             into.classes.listed[key] = list(dict.fromkeys([*into.classes.listed.get(key, ()), *names]))
         for row_number, row in enumerate(file.rows(list(roles), labels)):
             try:
-                record = {name: _plain(row[name], name, classes) for name in labels}
+                record = {name: _to_plain(row[name], name, classes) for name in labels}
             except DataError as error:
                 into.reject(row[next(iter(roles))], str(error), f"{entry}, row {row_number}")
                 continue
@@ -56,12 +56,12 @@ def add(readings: Sequence[Reading], into: Samples) -> None:
         raise DataError(f"{first} has no rows")
 
 
-def _plain(value: Any, key: str, classes: Mapping[str, list[str]]) -> Any:
+def _to_plain(value: Any, key: str, classes: Mapping[str, list[str]]) -> Any:
     """Convert a value to JSON's types. Dates and decimals become text, and class indices become class names."""
     if isinstance(value, dict):
-        return {name: _plain(each, f"{key}.{name}", classes) for name, each in value.items()}
+        return {name: _to_plain(each, f"{key}.{name}", classes) for name, each in value.items()}
     if isinstance(value, list | tuple):
-        return [_plain(each, key, classes) for each in value]
+        return [_to_plain(each, key, classes) for each in value]
     if value is None or key not in classes:
         return value if value is None or type(value) in (bool, int, float, str) else str(value)
     if type(value) is not int or not -1 <= value < len(classes[key]):

@@ -32,7 +32,7 @@ def with_splits(shards: Sequence[tuple[Entry, str]], into: Samples) -> list[tupl
     return list(enumerate(splits))
 
 
-def of_folder(source: Source, suffixes: tuple[str, ...], into: Samples) -> list[tuple[Entry, str]]:
+def find_in_folder(source: Source, suffixes: tuple[str, ...], into: Samples) -> list[tuple[Entry, str]]:
     """The shards in a folder, each with its relative path, which may name its split."""
     tree, names = source.tree, shards_in(source, suffixes)
     folders = {"/".join(part for part in name.split("/")[:-1] if not split_in(part)): None for name in names}

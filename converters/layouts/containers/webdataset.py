@@ -36,7 +36,7 @@ def _parts(name: str) -> tuple[str, str]:
 
 def _samples(archive: Archive) -> dict[str, Members]:
     samples: dict[str, Members] = {}
-    for name in archive.whole.in_own_order:
+    for name in archive.whole.in_archive_order:
         key, extension = _parts(name)
         if extension and not name.startswith("__"):  # The format keeps such names for its own notes.
             samples.setdefault(key, {})[extension] = name
@@ -53,7 +53,7 @@ def _is_image(extension: str) -> bool:
 
 def _is_shard(archive: Archive) -> bool:
     """Tell a shard from a tar of an ordinary folder, which has no .cls files and usually has folder entries."""
-    names = archive.whole.in_own_order
+    names = archive.whole.in_archive_order
     if not archive.is_tar or (archive.lists_folders and not any(name.endswith((".cls", ".txt")) for name in names)):
         return False
     samples = _samples(archive)
@@ -100,7 +100,7 @@ def add(readings: Sequence[Reading], into: Samples) -> None:
             opened[len(found)] = source.tree
             found.append((Entry(source.tree.whole, ""), source.tree.whole.shown.name))
         else:
-            found += shards.of_folder(source, TAR_SUFFIXES, into)
+            found += shards.find_in_folder(source, TAR_SUFFIXES, into)
     listed = []
     are_classes = not opened and _are_classes([name for _, name in found])
     # A class may be called train, so only the folders of such tars tell their splits.
@@ -144,18 +144,18 @@ def _open(entry: Entry, given: Input) -> Archive:
 
 def _image_fields(listed: Sequence[tuple[Tree, dict[str, Members], object]]) -> dict[str, str]:
     """Map extensions to fields: `jpg` to `image`, `depth.png` to `depth`. On a clash, the extension is the name."""
-    meetings: dict[tuple[str, ...], dict[str, Entry]] = {}  # The extensions that samples have, with an example.
+    combinations: dict[tuple[str, ...], dict[str, Entry]] = {}  # The extensions that samples have, with an example.
     for tree, samples, _ in listed:
         for members in samples.values():
-            if (met := tuple(filter(_is_image, members))) not in meetings:
-                meetings[met] = {extension: Entry(tree, members[extension]) for extension in met}
-    examples = {extension: file for each in meetings.values() for extension, file in each.items()}
+            if (met := tuple(filter(_is_image, members))) not in combinations:
+                combinations[met] = {extension: Entry(tree, members[extension]) for extension in met}
+    examples = {extension: file for each in combinations.values() for extension, file in each.items()}
     extensions = sorted(examples, key=lambda each: ("." in each, _kind(each) == "npy", each))
     extensions[1:] = [each for each in extensions[1:] if _kind(each) != "npy" or not _is_label(each, examples[each])]
     fields: dict[str, str] = {}
     for extension in extensions:
         name = extension.rpartition(".")[0] or "image"
-        is_taken = any(fields.get(other) == name for met in meetings if extension in met for other in met)
+        is_taken = any(fields.get(other) == name for met in combinations if extension in met for other in met)
         fields[extension] = extension if is_taken else name
     return fields
 

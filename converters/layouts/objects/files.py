@@ -13,7 +13,7 @@ MAX_FILE_BYTES = 8 * 1024 * 1024  # Of one image's annotations: a hundred thousa
 PROBED_FILES = 20
 
 
-def by_folder(images: list[str]) -> dict[str, list[str]]:
+def splits_by_folder(images: list[str]) -> dict[str, list[str]]:
     """The images of each split, if every one lies in a folder such as train."""
     splits: dict[str, list[str]] = {}
     is_split = functools.cache(split_in)

@@ -10,7 +10,7 @@ from chunkstore.datasets import purpose_of
 from converters.inputs import Entry, Tree, stem_of
 from converters.labels import Matcher, read_bytes, read_text
 from converters.layouts.folder_names import split_folder, split_in
-from converters.layouts.objects.files import MAX_FILE_BYTES, PROBED_FILES, by_folder, in_splits
+from converters.layouts.objects.files import MAX_FILE_BYTES, PROBED_FILES, in_splits, splits_by_folder
 from converters.layouts.objects.voc_xml import Annotation, parse_annotation
 from converters.layouts.samples import Samples
 from converters.layouts.source import Confidence, Reading, Source
@@ -18,13 +18,13 @@ from converters.layouts.source import Confidence, Reading, Source
 Annotations = dict[str, Annotation | str]  # By file, what it holds or what is wrong with it.
 
 # Sibling folders in which an image, its XML file and its mask have the same stem.
-_SISTERS = frozenset({"jpegimages", "pngimages", "images", "annotations", "labels", "segmentationclass"})
+_SIBLING_FOLDERS = frozenset({"jpegimages", "pngimages", "images", "annotations", "labels", "segmentationclass"})
 _DEFAULTS = {"occluded": 0, "pose": "Unspecified"}  # For the objects that lack what others have.
 
 
 def _key(name: str) -> str:
     """A path without its suffix and sibling folder, which is the same for an image, its XML file and its mask."""
-    return "/".join(part for part in stem_of(name).split("/") if part.lower() not in _SISTERS)
+    return "/".join(part for part in stem_of(name).split("/") if part.lower() not in _SIBLING_FOLDERS)
 
 
 def _is_in(name: str, folder: str) -> bool:
@@ -87,10 +87,10 @@ def add(readings: Sequence[Reading], into: Samples) -> None:
 
 def _to_boxes(tree: Tree, read: Annotations, into: Samples) -> None:
     """Convert corners to x, y, width, height. VOC counts pixels from 1, inclusive; many tools write edges from 0."""
-    sound = {name: each for name, each in read.items() if isinstance(each, Annotation)}
+    good = {name: each for name, each in read.items() if isinstance(each, Annotation)}
     telling = (
         f"{Entry(tree, name)} has the corner {corner:g}"
-        for name, annotation in sound.items()
+        for name, annotation in good.items()
         for each in annotation.objects
         for corner in each["boxes"]
         # The challenge's own files count from 1 by definition.
@@ -99,10 +99,10 @@ def _to_boxes(tree: Tree, read: Annotations, into: Samples) -> None:
     if sign := next(telling, None):
         into.report.note(f"{sign}, so all boxes are read as edges from 0, and not as Pascal VOC's pixels from 1")
     shift = 0 if sign else 1
-    for each in (each for annotation in sound.values() for each in annotation.objects):
+    for each in (each for annotation in good.values() for each in annotation.objects):
         left, top, right, bottom = each["boxes"]
         each["boxes"] = [left - shift, top - shift, right - left + shift, bottom - top + shift]
-    if unread := sorted({f"<{tag:.60}>" for annotation in sound.values() for tag in annotation.unread}):
+    if unread := sorted({f"<{tag:.60}>" for annotation in good.values() for tag in annotation.unread}):
         into.report.note(f"{tree}: left out {listing(unread)} within objects")
 
 
@@ -178,13 +178,13 @@ def _add_source(source: Source, read: Annotations, into: Samples) -> None:
     tree, images, all_masks = source.tree, _images(source), _masks_by_key(source)
     paired, sets = _find_pairs(tree, images, read, into), _image_sets(source)
     others = [Entry(tree, name) for name in sorted({*source.images}.difference(images, all_masks.values()))]
-    splits = _published_splits(tree, images, sets, into) or by_folder(images)
+    splits = _published_splits(tree, images, sets, into) or splits_by_folder(images)
     _keep_classes(tree, {name: read[file] for name, file in paired.items()}, splits, into)
     if is_listed := bool(sets) and into.options.split is not None:
         images = _list(tree, images, _wanted_set(tree, sets, into.options.split or ""), into, must_exist=True)
         splits = {into.options.split or "": images}
     labelled = [name for name in images if name in paired or (not read and _key(name) in all_masks)]
-    kept = in_splits(tree, labelled, splits if sets else by_folder(labelled), into)
+    kept = in_splits(tree, labelled, splits if sets else splits_by_folder(labelled), into)
     if into.options.split is None:  # An image that no list names is of no split.
         kept = {name: kept.get(name, "") for name in labelled}
     if is_listed or into.options.split is None:

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from chunkstore.core import DataError, Field, listing
 from converters.inputs import Entry, Tree, stem_of, suffix_of
 from converters.labels import Record, read_bytes, read_classes, read_text
-from converters.layouts.objects.files import MAX_FILE_BYTES, PROBED_FILES, by_folder, in_splits
+from converters.layouts.objects.files import MAX_FILE_BYTES, PROBED_FILES, in_splits, splits_by_folder
 from converters.layouts.objects.yolo_paths import listed_splits, root_of
 from converters.layouts.objects.yolo_rows import looks_like_rows, parse_rows
 from converters.layouts.objects.yolo_settings import Settings, read_settings
@@ -131,7 +131,8 @@ def _add_source(source: Source, settings: Settings, into: Samples) -> None:
         taken, why = {name for each in splits.values() for name in each}, f"that {settings.file} does not name"
     else:
         taken = {name for name in images if "/images/" in f"/{name.lower()}" or _folder(name) in folders} or {*images}
-        splits, why = by_folder([name for name in images if name in taken]), "outside the folders that have labels"
+        splits = splits_by_folder([name for name in images if name in taken])
+        why = "outside the folders that have labels"
     kept = in_splits(tree, [name for name in images if name in taken], splits, into)
     if into.options.split is None:
         into.note_left_out([Entry(tree, name) for name in images if name not in taken], why)

@@ -15,17 +15,17 @@ MAX_DEPTH = 64
 VALIDATION_NAMES = ("val", "valid", "validation")
 
 
-def _tidy(path: str) -> str:
+def _normalise(path: str) -> str:
     return posixpath.normpath(path.strip().replace("\\", "/"))
 
 
-def _spellings(place: str, root: str) -> Iterator[str]:
+def _spellings(target: str, root: str) -> Iterator[str]:
     """Yield paths to try, in order: under the root, as written, without leading folders, and with val for valid."""
-    parts = _tidy(place).split("/")
+    parts = _normalise(target).split("/")
     tails = [parts[start:] for start in range(1, min(len(parts), MAX_DEPTH))]
     if tails[-1:] == [["images"]] and parts[-2].lower() in SPLIT_NAMES:  # Alone, that is every split's folder.
         tails.pop()
-    yield _tidy(posixpath.join(_tidy(root), *parts) if parts[0] else place)
+    yield _normalise(posixpath.join(_normalise(root), *parts) if parts[0] else target)
     yield from ("/".join(each) for each in (parts, *tails))
     for other in VALIDATION_NAMES:
         for each in (parts, *tails):
@@ -37,16 +37,16 @@ def root_of(settings: Settings, split: str | None) -> Tree:
     assert settings.file is not None
     home = settings.file.tree
 
-    def located(name: str) -> str | None:
-        path = _tidy((home.absolute / name).as_posix())
+    def locate(name: str) -> str | None:
+        path = _normalise((home.absolute / name).as_posix())
         try:
             return path if local(path) else None
         except OSError:  # Another user's home folder, say.
             return None
 
-    base = located(_tidy(settings.root)) or _tidy(home.absolute.as_posix())
-    places = settings.splits.get(split or "") or [place for each in settings.splits.values() for place in each]
-    found = [path for place in places if (path := next(filter(None, map(located, _spellings(place, base))), None))]
+    base = locate(_normalise(settings.root)) or _normalise(home.absolute.as_posix())
+    targets = settings.splits.get(split or "") or [target for each in settings.splits.values() for target in each]
+    found = [path for target in targets if (path := next(filter(None, map(locate, _spellings(target, base))), None))]
     if not all(f"{path}/".startswith(f"{base}/") for path in found):
         # The labels lie beside the last folder called images.
         roots = [f"{path}/".rpartition("/images/")[0] or posixpath.dirname(path) for path in found]
@@ -56,7 +56,7 @@ def root_of(settings: Settings, split: str | None) -> Tree:
                 f"the folders of {settings.file} lie far apart ({listing(found)}); "
                 "convert one with --split, and add each other with --split and --append"
             )
-    root = home if base == _tidy(home.absolute.as_posix()) else local(base)
+    root = home if base == _normalise(home.absolute.as_posix()) else local(base)
     return root if isinstance(root, Tree) else home
 
 
@@ -67,20 +67,20 @@ class _Finder:
         folders = [folder.split("/") for folder in set(map(posixpath.dirname, images))]
         self._folders = {"/".join(parts[:end]) or "." for parts in folders for end in range(len(parts) + 1)}
 
-    def _first(self, place: str, root: str, among: set[str]) -> str | None:
+    def _first(self, target: str, root: str, among: set[str]) -> str | None:
         own = f"{self._tree.real.name}/"  # SOURCE may be one of the folders that the path goes through.
-        for name in _spellings(place, root):
+        for name in _spellings(target, root):
             for each in (name, f"{name}/".removeprefix(own).rstrip("/") or "."):
                 if each in among:
                     return each
         return None
 
-    def images_at(self, place: str, into: Samples) -> list[str] | None:
-        if suffix_of(place) != ".txt":
-            folder = self._first(place, self._settings.root, self._folders)
+    def images_at(self, target: str, into: Samples) -> list[str] | None:
+        if suffix_of(target) != ".txt":
+            folder = self._first(target, self._settings.root, self._folders)
             prefix = f"{folder}/".removeprefix("./")
             return [name for name in self._images if name.startswith(prefix)] if folder else None
-        if (name := self._first(place, self._settings.root, self._files)) is None:
+        if (name := self._first(target, self._settings.root, self._files)) is None:
             return None
         file, images, found = Entry(self._tree, name), set(self._images), []
         for number, line in enumerate(read_text(file, into.options.encoding).splitlines(), start=1):
@@ -97,12 +97,12 @@ def listed_splits(
     """The images of each split that the settings name. It is empty if they name none."""
     asked = into.options.split
     finder, splits, absent = _Finder(tree, images, settings), dict[str, list[str]](), []
-    for split, places in settings.splits.items():
+    for split, targets in settings.splits.items():
         if asked in settings.splits and split != asked:  # A fault in another split stops nothing.
             continue
-        for place in places:
-            if (found := finder.images_at(place, into)) is None:
-                absent.append(f"{split}: {place:.200}")
+        for target in targets:
+            if (found := finder.images_at(target, into)) is None:
+                absent.append(f"{split}: {target:.200}")
             else:
                 splits.setdefault(split, []).extend(found)
     # A split that was not downloaded is no fault. One whose images lie elsewhere is.

@@ -4,7 +4,7 @@ import contextlib
 import re
 
 from chunkstore.core import DataError
-from converters.labels import Record
+from converters.labels import Record, lines_of
 
 MAX_CLASSES = 100_000
 TOLERANCE = 0.01  # Tools round, and Ultralytics lets a fraction overshoot by this much.
@@ -15,7 +15,7 @@ _NOT_NUMERIC = re.compile(r"[^0-9eE+\-.\s]")
 def parse_rows(text: str, classes: int, keypoints: tuple[int, int] | None, where: object) -> list[Record]:
     """Parse a label file. `classes` is the number of classes (0 if unknown), and `keypoints` is kpt_shape."""
     objects = []
-    for number, line in enumerate(text.replace("\r\n", "\n").replace("\r", "\n").split("\n"), start=1):
+    for number, line in enumerate(lines_of(text), start=1):
         if line.strip():
             try:
                 objects.append(_object(_numbers(line), classes, keypoints))
@@ -59,8 +59,8 @@ def _object(numbers: list[float], classes: int, keypoints: tuple[int, int] | Non
             "and a pose needs kpt_shape in the .yaml"
         )
     # A rotated box whose centre is in the image may have corners outside it.
-    is_turned_box = len(values) == 8 and max(abs(value - 0.5) for value in values) < 1.5
-    _check_fractions([sum(values[::2]) / 4, sum(values[1::2]) / 4] if is_turned_box else values)
+    is_rotated_box = len(values) == 8 and max(abs(value - 0.5) for value in values) < 1.5
+    _check_fractions([sum(values[::2]) / 4, sum(values[1::2]) / 4] if is_rotated_box else values)
     left, top = min(values[::2]), min(values[1::2])
     return record | {"boxes": [left, top, max(values[::2]) - left, max(values[1::2]) - top], "segmentation": [values]}
 

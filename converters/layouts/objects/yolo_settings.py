@@ -54,8 +54,8 @@ def parse_settings(text: str | bytes, file: Entry) -> Settings:
         raise ValueError("it has neither names nor nc, so it does not describe a YOLO data set")
     settings = Settings(file, _names(keys), _texts([keys.get("path", "")], "path")[0])
     for key in (key for key in keys if key in SPLIT_NAMES):
-        if places := list(filter(None, _texts(keys[key] if isinstance(keys[key], list) else [keys[key]], key))):
-            settings.splits[key] = places
+        if paths := list(filter(None, _texts(keys[key] if isinstance(keys[key], list) else [keys[key]], key))):
+            settings.splits[key] = paths
     if "kpt_shape" in keys:
         shape = _numbers(keys["kpt_shape"], "kpt_shape")
         if len(shape) != 2 or not shape[0] or shape[1] not in (2, 3):

@@ -38,8 +38,8 @@ def add(document: Any, entry: Entry, matcher: Matcher, into: Samples) -> None:
         into.targets.name_keypoints(category.get("keypoints"))
     named = _by_id(_name_images(images, entry, matcher, into.options.path_key), entry, into)
     objects = _objects(annotations, named, into.categories, entry, into)
-    sound = [each for key, each in named.items() if each and key in objects]
-    for file, (each, *again) in into.match_names(sound, entry, matcher).items():
+    good = [each for key, each in named.items() if each and key in objects]
+    for file, (each, *again) in into.match_names(good, entry, matcher).items():
         if again:
             into.reject(file.name, f"{each.name!r} is listed twice, under different ids", f"{entry}, {again[0].where}")
         else:

@@ -80,9 +80,10 @@ def _merge(record: Record, more: Record, giver: Entry) -> None:
 def _share_equal_records(records: list[Record], first: int) -> None:
     """Replace equal records by one shared dict, to save memory. No record may be changed after this."""
     shared: dict[object, Record] = {}
-    for row in range(first, len(records)):
-        if all(isinstance(value, str) or type(value) is int for value in records[row].values()):
-            records[row] = shared.setdefault(tuple(records[row].items()), records[row])
+    for row, record in enumerate(records[first:], first):
+        if all(isinstance(value, str) or type(value) is int for value in record.values()):
+            # Types count, since a table's cell 1 equals the JSON text "1", and only the cell becomes a number.
+            records[row] = shared.setdefault((*record.items(), *map(type, record.values())), record)
 
 
 def _left_out(files: Sequence[Entry], taken: Collection[Entry], into: Samples) -> list[Entry]:

@@ -14,7 +14,7 @@ def as_bytes(array: Array) -> Array:
 
 
 def groups(keys: Indices) -> Iterator[tuple[int, Indices]]:
-    """Each distinct key, with the positions at which it stands."""
+    """Yield each distinct key, in rising order, with the positions where it occurs."""
     order = np.argsort(keys, kind="stable")
     ordered = keys[order]
     starts = [0, *(np.flatnonzero(ordered[1:] != ordered[:-1]) + 1).tolist()] if len(keys) else []
@@ -23,12 +23,12 @@ def groups(keys: Indices) -> Iterator[tuple[int, Indices]]:
 
 
 def ranges(starts: Indices, counts: Indices) -> Indices:
-    """`count` integers from each start on, end to end."""
+    """Concatenate `range(start, start + count)` for each start and count."""
     return np.asarray(np.arange(counts.sum()) + np.repeat(starts - (np.cumsum(counts) - counts), counts))
 
 
 def cells(counts: Indices) -> tuple[Indices, Indices]:
-    """For grids with these counts along each axis: the grid of each cell and its coordinates, in C order."""
+    """List the cells of several grids in C order, as grid numbers and coordinates. `counts` has a row per grid."""
     totals = counts.prod(axis=1)
     owners, within = np.repeat(np.arange(len(counts)), totals), ranges(np.zeros_like(totals), totals)
     coordinates, counts = np.empty((len(owners), counts.shape[1]), np.int64), counts[owners]
@@ -38,7 +38,7 @@ def cells(counts: Indices) -> tuple[Indices, Indices]:
 
 
 def runs_within(sizes: Indices, most: int) -> list[slice]:
-    """Consecutive runs of the sizes. No run adds up to more than `most`, unless one size does."""
+    """Split `sizes` into consecutive slices that each add up to at most `most`, or hold a single item."""
     stops, edges = sizes.cumsum(), [0]
     while (start := edges[-1]) < len(sizes):
         edges.append(max(start + 1, int(stops.searchsorted(stops[start] - sizes[start] + most, "right"))))

@@ -9,7 +9,7 @@ from chunkstore.core.schema import Array
 
 
 def cast(values: Array, dtype: np.dtype[Any], *, round_floats: bool = False) -> Array:
-    """`values` as `dtype`, or a `DataError` that shows the first one that would change.
+    """Cast `values` to `dtype`, or raise a `DataError` that shows the first value that would change.
 
     With `round_floats`, a float may become the nearest finite float of a narrower type.
     """
@@ -34,7 +34,7 @@ def cast(values: Array, dtype: np.dtype[Any], *, round_floats: bool = False) -> 
 
 
 def _in_range(values: Array, dtype: np.dtype[Any]) -> Any:
-    """A cast that wraps or saturates can still come back to where it began, so the range is checked apart."""
+    """Which values `dtype` can hold. A round trip cannot tell, since a value that wraps around may wrap back."""
     if dtype.kind not in "iu" or values.dtype.kind == "b":
         return True
     limits = np.iinfo(dtype)
@@ -44,7 +44,7 @@ def _in_range(values: Array, dtype: np.dtype[Any]) -> Any:
 
 
 def as_numbers(value: object) -> Array:
-    """A number, nested list, array or CPU tensor as an array that holds the same values."""
+    """Convert a number, nested list, array or CPU tensor to an array without changing any value."""
     try:
         array = np.asarray(value)
     except (ValueError, TypeError, RuntimeError) as error:
@@ -57,7 +57,7 @@ def as_numbers(value: object) -> Array:
 
 
 def _with_large_integers(exact: Array, floats: Array) -> Array:
-    """numpy turns a list into floats when it holds a float, or integers on both sides of 2**63."""
+    """Keep large integers exact. numpy rounds them if a list has a float, or integers on both sides of 2**63."""
     if all(isinstance(item, int) and 0 <= item < 2**64 for item in exact.flat):
         return exact.astype(np.uint64)
     for item, rounded in zip(exact.flat, floats.flat, strict=True):

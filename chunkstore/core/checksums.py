@@ -31,14 +31,14 @@ def digest(values: Array | None) -> str:
 
 
 def _advance(crcs: Array, effects: Array) -> Array:
-    """A CRC is linear in its start, so the `effects` of its 32 bits say what it becomes over further bytes."""
+    """Advance CRCs over further bytes. A CRC is linear in its start value, so each bit has a fixed effect."""
     bits = np.unpackbits(crcs.astype("<u4")[..., None].view(np.uint8), axis=-1, bitorder="little")
     return np.asarray(np.bitwise_xor.reduce(effects * bits, axis=-1))
 
 
 @functools.lru_cache(64)
 def _effects(size: int, doublings: int) -> Array:
-    """A row for each number of further pieces of `size` bytes, from none on."""
+    """A table whose row n has the effect of each bit of a CRC after n further pieces of `size` bytes."""
     zeros, effects = bytes(size), np.uint32(1) << np.arange(32, dtype=np.uint32)[None]
     leap = np.array([crc32(zeros, bit) ^ crc32(zeros) for bit in effects[0].tolist()], np.uint32)
     for _ in range(doublings):
@@ -47,7 +47,7 @@ def _effects(size: int, doublings: int) -> Array:
 
 
 def joined_crc32s(crcs: Array, size: int, edges: list[int]) -> list[int]:
-    """The CRC of each run of pieces of `size` bytes, from their own. The edges go from 0 to the number of pieces."""
+    """Combine the CRCs of pieces of `size` bytes into one CRC for each run. `edges` go from 0 to `len(crcs)`."""
     counts = np.diff(edges)
     further = np.repeat(edges[1:], counts) - np.arange(1, len(crcs) + 1)
     totals = np.zeros(len(crcs) + 1, np.uint32)

@@ -14,7 +14,7 @@ _LISTS = re.compile(
     r"(b|bnd|bounding|r)?box(es)?|obb|poly(gon|line)?s?|segmentations?|(key)?points?|k?pts|kps|landmarks?|contours?"
     r"|corners|vertices|coord(inate)?s|rois?|rect(angle)?s?|quads?|cent(er|re|roid)s?|xy(wh|xy)?|cxcywh"
 )
-# What such a word is then said of: `box_labels` and `num_keypoints` are no positions, nor are `gps_coords`.
+# Words that rule a name out: `box_labels` and `num_keypoints` are not positions, nor are `gps_coords`.
 _OTHER_MEANINGS = re.compile(
     r"ids?|labels?|class(es)?|names?|scores?|conf(idence)?s?|num|n|count|types?|mode|format|valid|visible|visibility"
     r"|path|file|url|gps|geo|lat|lon|world|cloud|spacing|res(olution)?|size|scale|dpi|vel(ocity)?|acc(el)?|gyro|stage"
@@ -25,7 +25,7 @@ _NUMBERS = re.compile(r"\d[\s,;]+-?\d")
 
 @functools.lru_cache(4096)
 def _words(name: str) -> tuple[str, ...]:
-    """None, if one of them shows that the name is of something else."""
+    """Split a name into lower-case words. Empty if a word, such as "label", shows that it holds no coordinates."""
     words = tuple(word.lower() for word in _WORD.findall(name))
     last = _WORD.findall(name.rpartition(".")[2])  # In `label.bbox`, the first part says nothing of the second.
     return () if any(_OTHER_MEANINGS.fullmatch(word.lower()) for word in last) else words
@@ -37,7 +37,7 @@ def _names_a_list(name: str) -> bool:
 
 
 def _find_pairs(names: Iterable[str]) -> set[str]:
-    """Those with a partner along the other axis, as `nose_x` has in `nose_y`. A bare x and y may be anything."""
+    """The names that form an x and y pair, such as `nose_x` and `nose_y`. A bare `x` and `y` do not count."""
     by_words, found = {_words(name): name for name in names}, set[str]()
     for words, name in by_words.items():
         partner = tuple(_along_y(word) for word in words)
@@ -53,7 +53,7 @@ def _along_y(word: str) -> str:
 
 
 def _holds_coordinates(name: str, value: Any) -> bool:
-    """Of text or JSON, where the names of keys count as those of fields do."""
+    """Whether a text or JSON value seems to hold coordinates. JSON keys are judged as field names are."""
     if isinstance(value, str):
         is_named = _names_a_list(name) or "shape" in _words(name)
         return is_named and bool(_NUMBERS.search(value) or re.search(r'"c?x": *\d', value))
@@ -70,9 +70,9 @@ def _holds_coordinates(name: str, value: Any) -> bool:
 
 
 def find_coordinates(numbers: Mapping[str, int], others: Mapping[str, Iterable[Any]]) -> list[str]:
-    """The fields that look like positions in an image, among those that nothing else is known of.
+    """Guess from names and values which of these fields hold positions in an image.
 
-    `numbers` has the dimensions of one sample for each numeric field, and `others` some values of text and JSON.
+    `numbers` maps numeric fields to one sample's `ndim`, and `others` maps text and JSON fields to some values.
     """
     paired = _find_pairs(numbers)
     lists = {name.lower(): name for name, ndim in numbers.items() if ndim}
@@ -83,13 +83,13 @@ def find_coordinates(numbers: Mapping[str, int], others: Mapping[str, Iterable[A
 
 
 def may_be_coordinates(field: Field) -> bool:
-    """Whether only its name and values can tell."""
+    """Whether the field has no role, geometry or classes and is not bool, so that it may hold coordinates."""
     is_known = field.role is not None or metadata_of(field).geometry or field.classes is not None
     return not is_known and str(field.dtype) != "bool"
 
 
 def coordinate_fields(fields: Mapping[str, Field], values: Mapping[str, Iterable[Any]]) -> list[str]:
-    """All that hold positions in an image, or look so. `values` has some of those of the text and JSON fields."""
+    """The fields that hold or seem to hold image coordinates. `values` has examples of the text and JSON fields."""
     unknown = {name: field for name, field in fields.items() if may_be_coordinates(field)}
     numbers = {name: len(field.shape) for name, field in unknown.items() if not isinstance(field.dtype, str)}
     found = find_coordinates(numbers, {name: values[name] for name in unknown if name not in numbers})
@@ -103,7 +103,7 @@ def coordinate_fields(fields: Mapping[str, Field], values: Mapping[str, Iterable
 
 
 def implied_geometry(name: str, ndim: int | None, names: Collection[str]) -> str | None:
-    """What COCO's and LabelMe's own fields are known by. `ndim` is None for JSON, and `names` are of all fields."""
+    """Recognise COCO's and LabelMe's geometry fields. `ndim` is None for JSON, and `names` lists every field."""
     if name == "segmentation" and ndim is None:
         return "polygons"
     if name == "area" and ndim == 1 and any(each in names for each in ("segmentation", "iscrowd", "category_id")):
@@ -114,13 +114,13 @@ def implied_geometry(name: str, ndim: int | None, names: Collection[str]) -> str
 
 
 def with_implied_metadata(fields: Mapping[str, Field], is_resized_alone: bool = False) -> dict[str, Field]:
-    """`is_resized_alone` says that --resize moved nothing that is not marked, as in format versions 1 and 2."""
+    """Mark geometry fields by name. `is_resized_alone`: --resize moved only marked ones, as in formats 1 and 2."""
     found = dict(fields)
     for name, field in fields.items():
         ndim = None if str(field.dtype) == "json" else len(field.shape)
         is_unmarked = field.role is None and not metadata_of(field).geometry
         if is_unmarked and metadata_of(field).frame and ndim is None:
-            found[name] = with_metadata(field, geometry="polygons")  # Under another name.
+            found[name] = with_metadata(field, geometry="polygons")  # COCO's segmentation, renamed.
         elif is_unmarked and (geometry := implied_geometry(name, ndim, fields)):
             found[name] = with_metadata(field, geometry=geometry)
     if is_resized_alone:

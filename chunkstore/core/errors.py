@@ -91,7 +91,7 @@ def rewritten(store: object) -> StoreError:
 
 
 def listing(items: Iterable[object], most: int = 5) -> str:
-    """The first few items, and a count of the rest."""
+    """Join the first few items with commas, and count the rest."""
     names = [str(item) for item in items]
     rest = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(names[:most]) + rest

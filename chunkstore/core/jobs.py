@@ -27,7 +27,7 @@ def in_order(executor: Executor, jobs: Iterable[Callable[[], T]], ahead: int) ->
 
 
 def run_uninterrupted(work: Callable[[], T]) -> T:
-    """Does `work` in a thread of its own, where Python raises no KeyboardInterrupt, and waits for it even after one."""
+    """Run `work` in its own thread, which Ctrl-C cannot interrupt, and wait for it to end even after a Ctrl-C."""
     future: Future[T] = Future()
 
     def run() -> None:
@@ -42,5 +42,5 @@ def run_uninterrupted(work: Callable[[], T]) -> T:
         return future.result()
     finally:
         while not future.cancel() and not future.done():
-            with contextlib.suppress(KeyboardInterrupt):  # The first is on its way to the caller.
+            with contextlib.suppress(KeyboardInterrupt):  # The first interrupt is already being raised.
                 future.exception()

@@ -1,4 +1,4 @@
-"""netCDF's attributes for numbers that stand for others, and how to apply them as xarray does."""
+"""netCDF's packing attributes (scale, offset, fill value and units), applied as xarray applies them."""
 
 import base64
 import contextlib
@@ -17,14 +17,14 @@ from chunkstore.core.schema import Array, Field, Packing, metadata_of, with_meta
 SCALING = ("scale_factor", "add_offset", "_Unsigned")
 FILLS = ("_FillValue", "missing_value")
 UNITS = ("units", "calendar")
-RANGES = ("valid_range", "valid_min", "valid_max")  # They are in packed numbers, so they are kept only with those.
+RANGES = ("valid_range", "valid_min", "valid_max")  # In packed units, so kept only for packed arrays.
 MEANINGS = (*SCALING, *FILLS, *UNITS, *RANGES)
 
-_NOT_FINITE = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}  # As Zarr spells what JSON cannot.
+_NOT_FINITE = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}  # Zarr's spellings, since JSON has none.
 
 
 def packing_of(attributes: Mapping[str, Any]) -> Packing | None:
-    """The attributes that say what an array's numbers mean."""
+    """Pick out an array's packing and unit attributes as plain values, or None if it has none."""
     attributes = with_readable_fill(attributes)
     is_packed = any(name in attributes for name in (*SCALING, *FILLS))
     names = MEANINGS if is_packed else UNITS
@@ -32,7 +32,7 @@ def packing_of(attributes: Mapping[str, Any]) -> Packing | None:
 
 
 def with_readable_fill(attributes: Mapping[str, Any]) -> dict[str, Any]:
-    """In Zarr 3, xarray writes a float's `_FillValue` as the base64 of a double."""
+    """Decode a float's `_FillValue`, which xarray writes to Zarr 3 as the base64 of a double."""
     fill = attributes.get("_FillValue")
     if isinstance(fill, str) and re.fullmatch("[A-Za-z0-9+/]{11}=", fill):
         return {**attributes, "_FillValue": _plain(struct.unpack("<d", base64.b64decode(fill)))}
@@ -51,12 +51,12 @@ def _plain(value: Any) -> Any:
 
 
 def attributes_of(field: Field) -> dict[str, Any]:
-    """As strict JSON."""
+    """The field's packing and unit attributes, as values that strict JSON can hold."""
     return dict(metadata_of(field).packing or ())
 
 
 def array_attributes(field: Field) -> dict[str, Any]:
-    """For the field's array, so that other tools too know its `nodata`."""
+    """The attributes to write on the field's array. They include `nodata` as `_FillValue`, for other tools."""
     found = attributes_of(field)
     return found if field.nodata is None or found.keys() & FILLS else found | {"_FillValue": _plain(field.nodata)}
 
@@ -73,13 +73,13 @@ def native_attributes(field: Field) -> dict[str, Any]:
 
 
 def packing_text(field: Field) -> str:
-    """The attributes that unpacking would apply. Empty for none."""
+    """List the attributes that unpacking would apply, for a message. Empty if there are none."""
     found = attributes_of(field)
     return ", ".join(f"{name}={found[name]!r}" for name in (*SCALING, *FILLS) if found.get(name, "NaN") != "NaN")
 
 
 def fill_values(attributes: Mapping[str, Any], dtype: np.dtype[Any]) -> list[Any]:
-    """The stored numbers that mark a missing value. One that the dtype cannot hold marks none."""
+    """The stored numbers that mark a missing value. Fill values that the dtype cannot hold are ignored."""
     found, unsigned = dict(packing_of(attributes) or ()), _signedness(attributes, dtype)
     fills = set()
     for value in (value for name in FILLS for value in np.ravel(found.get(name, ())).tolist()):
@@ -94,13 +94,13 @@ def fill_values(attributes: Mapping[str, Any], dtype: np.dtype[Any]) -> list[Any
 
 
 def _signedness(attributes: Mapping[str, Any], dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """The dtype that the stored bits stand for. netCDF 3 had no unsigned ones."""
+    """The dtype after applying `_Unsigned`, which exists because netCDF 3 had no unsigned integers."""
     kind = {"true": "u", "false": "i"}.get(str(_plain(attributes.get("_Unsigned"))).lower())
     return np.dtype(f"{kind}{dtype.itemsize}") if kind and dtype.kind in "iu" else dtype
 
 
 def with_packing(field: Field, attributes: Mapping[str, Any]) -> Field:
-    """A field of numbers as they are stored. A lone fill value is its `nodata`."""
+    """Record packing attributes on a field of packed numbers. A single fill value also becomes its `nodata`."""
     fills = [] if isinstance(field.dtype, str) else fill_values(attributes, field.dtype)
     field = replace(field, nodata=fills[0]) if len(fills) == 1 else field
     return with_metadata(field, packing=packing_of(attributes))
@@ -111,15 +111,15 @@ def is_scaled(field: Field) -> bool:
 
 
 def kept_packed(field: Field) -> Field:
-    """The field, marked so that a store of it opens with the same numbers."""
+    """Mark a field so that opening its store gives the packed numbers, without unpacking them."""
     return with_metadata(field, stays_packed=bool(packing_text(field)) or field.nodata is not None)
 
 
 class Unpacking:
-    """Turns stored numbers into those that they stand for. Integers with only a fill value stay as they are."""
+    """Applies scale, offset and fill values to stored numbers. Integers with only a fill value are unchanged."""
 
     def __init__(self, field: Field, attributes: Mapping[str, Any]) -> None:
-        """`attributes` are as the file has them, since their own dtypes choose the result's."""
+        """`attributes` must keep the dtypes that they have in the file, since those decide the result's dtype."""
         stored = np.dtype(field.dtype)
         self._fills, self._numbers = fill_values(attributes, stored), _signedness(attributes, stored)
         self._scale, self._offset = (_number(attributes, name) for name in ("scale_factor", "add_offset"))
@@ -145,7 +145,7 @@ class Unpacking:
         return np.dtype("float32" if is_single and self._scale is not None and not is_wide else "float64")
 
     def apply(self, stored: Array) -> Array:
-        """Gives a new array."""
+        """Unpack the values into a new array."""
         values = stored.view(self._numbers).astype(self.dtype, order="C")
         for fill in self._fills if self.dtype.kind == "f" else ():
             values[stored == fill] = np.nan
@@ -157,7 +157,7 @@ class Unpacking:
 
 
 def unpacking_of(field: Field, attributes: Mapping[str, Any]) -> Unpacking | None:
-    """None for a field that is given as it is stored."""
+    """The `Unpacking` for a field, or None if its values are read as they are stored."""
     metadata = metadata_of(field)
     if not metadata.packing or metadata.stays_packed or isinstance(field.dtype, str) or field.dtype.kind not in "iuf":
         return None

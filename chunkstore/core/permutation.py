@@ -36,20 +36,18 @@ class Permutation:
     def __init__(self, size: int, key: int) -> None:
         self._size = size
         self._table = None
-        if (
-            size <= SORTED_LIMIT
-        ):  # Each number under 48 random bits, since sorting is several times faster than argsort.
+        if size <= SORTED_LIMIT:
+            # Put each number below 48 random bits and sort, which is several times faster than argsort.
             numbers = np.arange(size)
-            self._table = np.sort(random_bits(key, numbers).view(np.int64) & -SORTED_LIMIT | numbers) & (
-                SORTED_LIMIT - 1
-            )
+            keyed = random_bits(key, numbers).view(np.int64) & -SORTED_LIMIT | numbers
+            self._table = np.sort(keyed) & (SORTED_LIMIT - 1)
         self._keys = [derive_key(key, number) for number in range(ROUNDS)]
 
     def __call__(self, positions: Indices) -> Indices:
         if self._table is not None:
             return self._table[positions]
         values = self._encipher(positions.view(np.uint64))
-        # The network permutes a power of two. Going on from a value that is too large stays a permutation.
+        # Cycle walking: the network permutes a power of two, so apply it again to values that are out of range.
         outside = np.flatnonzero(values >= self._size)
         while len(outside):
             values[outside] = self._encipher(values[outside])

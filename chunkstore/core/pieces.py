@@ -20,7 +20,7 @@ def is_oversized(shape: Shape, dtype: Any) -> bool:
 
 
 def check_read_size(shapes: Array, dtype: np.dtype[Any]) -> None:
-    """`shapes` has a row for each image or window that is to be read."""
+    """Refuse a read that would be too large. `shapes` has a row for each image or window."""
     if (size := shapes.prod(axis=1, dtype=float).max(initial=0) * dtype.itemsize) > MAX_SAMPLE_BYTES:
         raise StoreError(
             f"it takes {byte_size(size)}, and the limit for one read is {byte_size(MAX_SAMPLE_BYTES)}; "
@@ -29,7 +29,7 @@ def check_read_size(shapes: Array, dtype: np.dtype[Any]) -> None:
 
 
 def piece_regions(shape: Shape, unit: Shape, most: int) -> Iterator[Region]:
-    """Regions of at most `most` values, or one unit, that cover an image and take its units in C order."""
+    """Cover an image in C order with regions of whole `unit` blocks, each at most `most` values or one block."""
     piece = list(unit)
     for axis in reversed(range(len(shape))):
         fitting = max(1, most // math.prod(piece))
@@ -51,7 +51,7 @@ class LargeImage:
     shape: Shape
     dtype: np.dtype[Any]
     read: Callable[[Region], Array]
-    unit: Shape | None = None  # The blocks that its source decodes whole, where they are known.
+    unit: Shape | None = None  # The shape of the blocks that its source decodes whole, if known.
 
     @property
     def nbytes(self) -> int:
@@ -77,7 +77,7 @@ class LargeImage:
 
 
 def check_pieces(images: Iterable[Array | LargeImage]) -> None:
-    """Read those that are not read yet, to meet any fault now."""
+    """Read every piece of each `LargeImage`, so that any error in it is raised now."""
     for image in images:
         if isinstance(image, LargeImage):
             for region in image.regions():

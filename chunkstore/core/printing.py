@@ -1,6 +1,6 @@
-"""Showing users' text as text."""
+"""Printing users' text safely."""
 
 
 def printable(text: str) -> str:
-    """Control characters, which a terminal would obey, are spelled out."""
+    """Escape control characters, which a terminal would otherwise obey."""
     return "".join(each if each.isprintable() else each.encode("unicode_escape").decode() for each in text)

@@ -1,4 +1,4 @@
-"""What a field is."""
+"""`Field`, which describes one named part of every sample, and the type aliases and limits that go with it."""
 
 from __future__ import annotations  # Or help() would spell out all that a DTypeLike is.
 
@@ -35,17 +35,17 @@ _NUMERIC = frozenset(
 
 
 class FieldMetadata(NamedTuple):
-    """What a conversion knows of a field that it made, for the transforms. It takes no part in a field's equality."""
+    """What a conversion records about a field beyond its type. Comparing two fields ignores it."""
 
     per_object: bool = False  # Whether a sample has one entry for each of its boxes.
-    pairs: tuple[tuple[int, int], ...] | None = None  # The keypoints that change places in a mirror.
-    # Which pixels coordinates are in, if not the stored ones: the "original" image's, or for a tile the "whole" one's.
+    pairs: tuple[tuple[int, int], ...] | None = None  # The keypoints that swap when the image is flipped.
+    # The image that coordinates refer to, if not the stored one: the "original", or for a tile the "whole" image.
     frame: str | None = None
-    # What follows the image without having a role: "affine", "spacing", "polygons", "area" or LabelMe's "shapes".
+    # Geometry that follows the image but has no role: "affine", "spacing", "polygons", "area" or LabelMe's "shapes".
     geometry: str | None = None
-    regridded: bool = False  # Of an image, whether it was moved in a way that the field original_size does not tell.
+    regridded: bool = False  # Whether the image was moved in a way that original_size does not describe.
     packing: Packing | None = None  # netCDF's scale_factor and the like, by name.
-    stays_packed: bool = False  # Whether its numbers were asked for as stored, so that opening does not unpack them.
+    stays_packed: bool = False  # Whether packed numbers were asked for, so that opening does not unpack them.
     # Whether files that store inverted or YCbCr values were converted to what a viewer shows.
     as_displayed: bool = False
 
@@ -59,21 +59,21 @@ class Field:
 
     Args:
         dtype: Anything that `np.dtype` takes, "text" or "json".
-        shape: One sample's, with None where samples differ.
+        shape: The shape of one sample, with None for sizes that vary.
         role: Tells transforms what to move: "image", "mask", "boxes" (x, y,
             width, height in pixels), "keypoints" (pairs of x, y, or triples
             with a visibility) or "other".
         axes: A letter for each dimension, as in "YXC" or "ZYX".
         classes: The names of the values of a class index.
-        encoded: A `Writer` then takes an image file's bytes, which must
-            decode to this type. A dataset gives pixels, so its fields never
-            have it.
+        encoded: Makes a `Writer` take an image file's bytes, which must
+            decode to this type. It is always false in a dataset's fields,
+            since a dataset gives pixels.
         nodata: The value that stands for no measurement. Statistics leave it
             out, and resizing never blends it into its neighbours.
         tile: The shape of the tiles that a `Writer` stores it in, with a size
             for each dimension, such as (1, 512, 512) for reading slices. By
-            default, a large image gets tiles that suit small crops. A
-            dataset's fields never have it.
+            default, a large image gets tiles that suit small crops. It is
+            always None in a dataset's fields.
 
     >>> chunkstore.Field("uint16", (None, None, 3), "image", "YXC").shape
     (None, None, 3)
@@ -181,7 +181,7 @@ def _parse_classes(classes: Iterable[str]) -> tuple[str, ...]:
 
 
 def _parse_nodata(nodata: float | None, dtype: np.dtype[Any] | str) -> int | float | None:
-    """As the dtype holds it, so that it equals the stored values. NaN needs no stating, since it always means that."""
+    """Round `nodata` to the dtype, so that it equals stored values. NaN becomes None, as it is always missing."""
     if nodata is None:
         return None
     if isinstance(nodata, numbers.Real) and not isinstance(dtype, str):
@@ -238,7 +238,7 @@ class Decoding:
     """How an image file's bytes become an array."""
 
     upright: bool = True  # Apply the orientation tag.
-    indices: bool = False  # Keep stored numbers, as a mask must, instead of the colours that they stand for.
+    indices: bool = False  # Keep palette indices, as a mask must, instead of looking up their colours.
     mode: str | None = None
-    axes: str | None = None  # In place of those that the file states or suggests.
+    axes: str | None = None  # Overrides the axes that the file states or suggests.
     as_displayed: bool = False  # Give what a viewer shows, where the file stores inverted or YCbCr values.

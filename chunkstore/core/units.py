@@ -21,7 +21,7 @@ _SPELLINGS = {
 
 
 def meaning_difference(one: Field, other: Field) -> tuple[str, str] | None:
-    """A phrase for each field, if they differ in packing, in missing values, or in units that both state."""
+    """Describe how two fields differ in packing, missing values or units, with a phrase for each. None if alike."""
     for describe in (_scaling_text, _nodata_text):
         if describe(one) != describe(other):
             return describe(one), describe(other)
@@ -47,7 +47,7 @@ def _units_text(field: Field) -> str:
 
 
 def _units(field: Field) -> object:
-    """Equal for the usual spellings of one unit. None if it states none."""
+    """The field's units, normalised so that the usual spellings compare equal. None if it has no units."""
     found = attributes_of(field)
     units = " ".join(str(found.get("units", "")).split())
     if not (time := _TIME.fullmatch(units)):

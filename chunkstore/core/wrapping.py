@@ -1,4 +1,4 @@
-"""Passing on an error of a user's own code."""
+"""Adding context to an exception from a user's code, while keeping its type."""
 
 import contextlib
 import copyreg
@@ -10,7 +10,7 @@ from chunkstore.core.errors import ChunkstoreError, DataError
 
 
 class _Wrapping(type):
-    """The type of a class that is made here. torch's workers pickle an error's class, which no name would find."""
+    """The metaclass of generated error classes. It makes them picklable, which torch's workers need."""
 
 
 @functools.cache
@@ -20,7 +20,7 @@ def _also_ours(kind: Any) -> type[Exception]:
 
 def _reduce(wrapping: _Wrapping) -> tuple[Any, ...]:
     for kind in wrapping.__mro__[1 : wrapping.__mro__.index(ChunkstoreError)]:
-        with contextlib.suppress(pickle.PicklingError, AttributeError):  # A local class has no name either.
+        with contextlib.suppress(pickle.PicklingError, AttributeError):  # A local class cannot be pickled either.
             pickle.dumps(kind)
             return _also_ours, (kind,)
     return type, (DataError(),)
@@ -30,7 +30,7 @@ copyreg.pickle(_Wrapping, _reduce)
 
 
 def with_context(error: Exception, where: str) -> Exception:
-    """As in torch, a function's own error keeps its type, so that the caller's `except` still catches it."""
+    """Prefix `where` to an error's message. As in torch, it keeps its type, so the caller's `except` catches it."""
     is_ours = isinstance(error, ChunkstoreError)
     message = f"{where}: {error}" if is_ours else f"{where}: {type(error).__name__}: {error}"
     try:

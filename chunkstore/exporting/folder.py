@@ -35,7 +35,7 @@ GEOMETRY = ("affine", "spacing")
 
 
 class Export:
-    """Everything that can be refused beforehand is refused when it is made."""
+    """One export of a store to a folder. The constructor checks all that it can before anything is written."""
 
     def __init__(self, view: View, folder: Path, asked: str | None) -> None:
         if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
@@ -56,7 +56,7 @@ class Export:
         self._spacing = ours.get("spacing")
         is_placed = "affine" in ours and bool(np.isfinite(self._column(ours["affine"])).all())
         self._formats = {name: self._format(name, is_placed) for name in self._images if name not in self._files}
-        # A conversion takes these from the first image's header again.
+        # Affine and spacing need no labels if the first image is NIfTI, since converting reads them from its header.
         self._is_nifti = self._formats.get(next(iter(self._images))) == "nifti"
         in_headers = [ours[kind] for kind in GEOMETRY if ours.get(kind) == kind and self._is_nifti and is_placed]
         if "path" in fields and not self._has_paths:
@@ -121,7 +121,7 @@ class Export:
         return {name: files[name] for name in self._images}
 
     def _write(self, files: Mapping[str, bytes | LargeTiff], path: str, sample: int) -> str:
-        """Gives the name of the first."""
+        """Write one sample's files, and return the name of the first."""
         stem, stored = split_suffix(path)
         kinds = {name: file.of_its_kind if isinstance(file, LargeTiff) else file for name, file in files.items()}
         suffixes = {name: suffix_for(file, stored, name in self._files) for name, file in kinds.items()}
@@ -137,7 +137,7 @@ class Export:
         return names[0]
 
     def notes(self) -> Iterator[str]:
-        """Once it has run."""
+        """Yield what the user should be told about the export. Call it after `run`."""
         if count := self._names.changed:
             path, name = self._names.example
             yield (
@@ -162,7 +162,7 @@ class Export:
 
 
 def _image_fields(view: View) -> dict[str, Field]:
-    """Images before masks. Where no field has such a role, the largest of two dimensions or more is taken."""
+    """The fields to write as image files, images first. If none has such a role, the largest with 2 or more axes."""
     fields = view.fields
     names = [name for role in IMAGE_ROLES for name, field in fields.items() if field.role == role and field.shape]
     if names:

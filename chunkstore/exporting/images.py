@@ -12,11 +12,11 @@ from chunkstore.core import Array, DataError, Decoding, Field, Shape, default_ax
 from chunkstore.formats import DICOM_SUFFIXES, NIFTI_SUFFIXES, SUFFIXES, ImageFile, nifti_bytes, suffixes_of
 
 FORMATS = ("png", "tiff", "nifti")
-PLAIN_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".gif", ".bmp")  # Downloads often have another of these.
+PLAIN_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".gif", ".bmp")  # Downloaded files often mix these up.
 NIFTI_AXES = ("YX", "ZYX", "TZYX", "ZYXC", "TZYXC")
 KNOWN_SUFFIXES = SUFFIXES | NIFTI_SUFFIXES | DICOM_SUFFIXES
 GDAL_NODATA = 42113  # The TIFF tag.
-FAST_LEVEL = 1  # Of deflate. Higher ones take several times as long for a tenth less.
+FAST_LEVEL = 1  # The deflate level. Higher ones take several times as long to save a tenth.
 
 
 def holds(format: str, field: Field) -> bool:
@@ -31,13 +31,13 @@ def holds(format: str, field: Field) -> bool:
 
 
 def named_axes(field: Field) -> str | None:
-    """Those that a conversion must be told."""
+    """The axes to pass as --axes when converting back, or None if the default is right."""
     is_colour_mask = field.role == "mask" and "C" in (field.axes or "")  # Otherwise its channels would become one.
     return None if field.axes == default_axes(field.shape) and not is_colour_mask else field.axes
 
 
 def split_suffix(path: str) -> tuple[str, str]:
-    """Only the suffix of an image's format counts as one, so that scan.1 and scan.2 stay apart."""
+    """Split off the suffix only if it is an image format's, so that scan.1 and scan.2 stay apart."""
     stem, suffix = posixpath.splitext(path)
     if path.lower().endswith(".nii.gz"):
         return path[:-7], path[-7:]
@@ -45,7 +45,7 @@ def split_suffix(path: str) -> tuple[str, str]:
 
 
 def suffix_for(file: bytes, stored: str, is_original: bool) -> str:
-    """The stored one, as it was spelled, if that is this format's. An original keeps a wrong one too."""
+    """The stored suffix if it fits the file's format, or else the usual one. An original file may keep a wrong one."""
     usual = suffixes_of(file) or [".nii.gz"]  # The one format written here that is not told by its content.
     return stored if stored.lower() in usual or (is_original and stored.lower() in PLAIN_SUFFIXES) else usual[0]
 
@@ -78,7 +78,7 @@ def _tiff(pixels: Array, field: Field) -> bytes:
 
 
 def encoded(pixels: Array, field: Field, format: str, affine: Array, is_asked: bool) -> bytes:
-    """Formats drop or move some axes of size 1. Such an image becomes .npy, unless the format `is_asked` for."""
+    """Encode an image. If the format would change its shape or dtype, use .npy, or raise if the user chose it."""
     if format == "nifti" and pixels.size:
         return gzip.compress(nifti_bytes(pixels, field.axes or "", affine), FAST_LEVEL, mtime=0)
     if format != "npy" and pixels.size:

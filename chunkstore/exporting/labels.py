@@ -22,15 +22,15 @@ def find_unused(name: str, taken: Mapping[str, object]) -> str:
 
 
 class Labels:
-    """Classes are written by name, with null for -1, wherever a conversion can tell their indices from that."""
+    """Writes the label file. Classes are written by name, with null for -1, if converting back can recover them."""
 
     def __init__(self, view: View, names: list[str]) -> None:
         self.fields = {name: view.fields[name] for name in names}
         self.classes: dict[str, tuple[str, ...]] = {}
-        self.path_key = find_unused("stored_path", view.fields)  # For the stored paths, if any is not its file's name.
+        self.path_key = find_unused("stored_path", view.fields)  # The key for stored paths that differ from file names.
         self.has_other_paths = False
         self.never_filled = {name for name, field in self.fields.items() if None in field.shape}
-        self.implied: set[str] = set()  # Marks of missing values, which null stands for.
+        self.implied: set[str] = set()  # The `.valid` fields that are left out, since null implies them.
         for name, field in self.fields.items():
             spellings = {unicodedata.normalize("NFC", each).strip() for each in field.classes or ()} - {""}
             if field.classes and len(spellings) == len(field.classes):
@@ -75,7 +75,7 @@ class Labels:
         return list(values.tolist()) if isinstance(values, np.ndarray) else [value.tolist() for value in values]
 
     def finish(self, unfinished: Path, folder: Path) -> None:
-        """The label file appears last, so that a folder that has it is whole."""
+        """Publish the label file. It appears last, so that a folder that has it is complete."""
         if self.classes:
             (folder / CLASSES).write_text(_line(self.classes), "utf-8", "backslashreplace")
         if self.has_other_paths:  # Then every record needs its own.
@@ -88,7 +88,7 @@ class Labels:
 
 
 def text_file(path: Path) -> Any:
-    """A lone surrogate gets the escape that JSON has for it."""
+    """Create a UTF-8 file in which a lone surrogate is written as its JSON escape."""
     return path.open("x", encoding="utf-8", errors="backslashreplace", newline="\n")
 
 

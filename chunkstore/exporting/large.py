@@ -11,12 +11,12 @@ from chunkstore.core import MAX_SAMPLE_BYTES, Array, DataError, Field, LargeImag
 from chunkstore.exporting.images import encoded, holds, suffix_for, tiff_options
 
 TILE_SIDE = 512
-STAND_IN_SIDE = 5  # The least that no reader takes for a count of colours.
+STAND_IN_SIDE = 5  # The smallest size that no reader mistakes for a channel count.
 
 
 class LargeTiff:
     def __init__(self, image: LargeImage, field: Field, format: str, is_asked: bool) -> None:
-        """It stands in for the field's `format`, unless that was asked for or holds more than pixels."""
+        """A TIFF replaces the field's `format`, unless the user chose that format or it holds more than pixels."""
         self._field = field
         shape = [min(size, STAND_IN_SIDE) for size in image.shape]
         may_stand_in = holds("tiff", field) and (format == "tiff" or (format == "png" and not is_asked))

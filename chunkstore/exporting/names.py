@@ -1,4 +1,4 @@
-"""File names from stored paths, which are only text."""
+"""Safe, unique file names made from stored paths, which may be any text."""
 
 import posixpath
 import re
@@ -15,7 +15,7 @@ _SPECIAL = re.compile(
 
 
 def safe_part(text: str) -> str:
-    """One component of a path."""
+    """Make text safe to use as one component of a path."""
     text = "".join(each if each.isprintable() or (each.isspace() and each > "\x9f") else "_" for each in text)
     text = _UNSAFE.sub("_", text.encode()[:MAX_PART_BYTES].decode(errors="ignore"))
     return f"_{text}_" if _SPECIAL.fullmatch(text) else text or "_"
@@ -33,7 +33,7 @@ class Names:
         self.changed, self.example = 0, ("", "")
 
     def nest(self, path: str, stem: str, suffix: str, sample: int) -> str:
-        """`stem` is `path` without its suffix."""
+        """A free name that keeps the path's folders. `stem` is `path` without its suffix."""
         parts = _parts(stem)
         folders = [""]
         for part in parts[:-1]:

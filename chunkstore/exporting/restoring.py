@@ -12,13 +12,13 @@ from chunkstore.exporting.labels import CLASSES, FILE_KEY, LABELS, Labels
 Options = dict[str, Any]  # The keywords of `converters.convert`.
 
 DESCRIPTION = "chunkstore-export.json"
-USUAL_DTYPES = ("bool", "int64", "float64")  # JSON's own.
+USUAL_DTYPES = ("bool", "int64", "float64")  # The dtypes that JSON values get by default.
 
 
 def image_options(
     images: Mapping[str, Field], patterns: Mapping[str, str], files: Mapping[str, Decoding], options: Options
 ) -> None:
-    """Adds to `options`. `files` has the fields that were written as they were encoded."""
+    """Add the image options to `options`. `files` has the fields that were exported as their original files."""
     if patterns:
         has_image = any(field.role != "mask" for field in images.values())
         for name, field in images.items():
@@ -52,7 +52,7 @@ def label_options(labels: Labels, has_paths: bool) -> Options:
 
 
 def losses(images: Mapping[str, Field], formats: Mapping[str, str], labels: Labels) -> Iterator[str]:
-    """What no option gives back."""
+    """Describe what converting the exported files cannot restore, whatever the options."""
     for name, field in (dict(images) | labels.fields).items():
         metadata, is_label = metadata_of(field), name in labels.fields
         lost = {

@@ -11,7 +11,7 @@ from chunkstore.pixels import LazyImages
 
 
 def interleave(parts: Sequence[tuple[Indices, Any]]) -> Any:
-    """Each part is an array, a list or `LazyImages`, all alike, and is given with its rows in the batch."""
+    """Merge parts into batch order. Each has its rows in the batch, and an array, a list or `LazyImages`."""
     values, rows = [each for _, each in parts], np.concatenate([rows for rows, _ in parts])
     order = np.empty_like(rows)
     order[rows] = np.arange(len(order))

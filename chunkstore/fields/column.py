@@ -27,13 +27,13 @@ from chunkstore.fields.values import stored_numbers
 from chunkstore.pixels import ImageSource, LazyImages, Pieces, read_images
 from chunkstore.storage import ArrayAppender, ArrayReader, ChunkGrid, FieldRecord, row_chunks
 
-Values: TypeAlias = Array | Sequence[Array | LargeImage]  # Of several samples, in their stored form.
+Values: TypeAlias = Array | Sequence[Array | LargeImage]  # Several samples, in their stored form.
 
 
 class Part(NamedTuple):
-    """One of the arrays that hold a field, before it has any row."""
+    """The layout of one of the arrays that hold a field."""
 
-    suffix: str  # Of its path, after the field's.
+    suffix: str  # Added to the field's path to give the array's.
     grid: ChunkGrid
     is_compressed: bool = True
 
@@ -66,7 +66,7 @@ class FieldAppender:
         self._record, self.arrays, self.is_tiled = record, arrays, bool(record.tile)
 
     def add(self, values: Values, decoded_shapes: Sequence[Shape] | None, mapper: Mapper) -> Iterator[int]:
-        """Yields the bytes added, step by step, so that the arrays can be flushed within a large sample.
+        """Add samples, yielding the byte count of each step so that the caller can flush within a large sample.
 
         `decoded_shapes` are given where the values are encoded images. `mapper` spreads work over threads.
         """
@@ -118,11 +118,11 @@ class Column(ABC):
 
     @staticmethod
     def stored(field: Field, value: object) -> Array:
-        """One sample's value, as the appender takes it."""
+        """Convert one sample's value to the array that the appender takes."""
         return stored_numbers(field, value)
 
     def read(self, indices: Indices, check: bool | None) -> Any:
-        """An array with a row for each sample where the field's shape is fixed, and otherwise a list."""
+        """Read samples: as one array if the field's shape is fixed, and otherwise as a list."""
         images = LazyImages.of(self.images(indices, check))
         check_read_size(images.shapes, images.dtype)
         return read_images(images, self.field.shape)
@@ -133,10 +133,10 @@ class Column(ABC):
 
     @abstractmethod
     def load(self, indices: Indices, check: bool | None, mapper: Mapper) -> Self:
-        """A column of these samples alone, in RAM."""
+        """Load these samples into RAM, as a new column."""
 
     def sizes(self, indices: Indices) -> Indices:
-        """The bytes of each sample before compression. Those of an encoded image are its file's."""
+        """Each sample's size in bytes before compression. For an encoded image, this is its file's size."""
         return np.full(len(indices), self.data.grid.row_bytes)
 
     def samples_in(self, part: int, rows: range) -> range:
@@ -163,5 +163,5 @@ class Column(ABC):
 
     @property
     def piece_unit(self) -> Shape | None:
-        """The shape of the blocks that it reads. None if no image of it can be too large for one read."""
+        """The block shape for reading an image in pieces, or None if no image can be too large for one read."""
         return None

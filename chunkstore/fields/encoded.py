@@ -26,7 +26,7 @@ from chunkstore.formats import ImageFile, IndexedJpegs, index_jpeg
 from chunkstore.pixels import ImageSource, LazyImages, Pieces
 from chunkstore.storage import PIXEL_RUN_BYTES, SMALL_CHUNK_BYTES, ArrayAppender, ChunkGrid, FieldRecord, MemoryReader
 
-INDEX, INDEX_OFFSETS, IMAGE_SHAPES = 3, 4, 5  # Among the field's arrays.
+INDEX, INDEX_OFFSETS, IMAGE_SHAPES = 3, 4, 5  # Positions in the field's list of arrays.
 
 
 def open_file(field: Field, decoding: Decoding, file: bytes) -> ImageFile:
@@ -40,13 +40,13 @@ def open_file(field: Field, decoding: Decoding, file: bytes) -> ImageFile:
 
 
 def index_file(field: Field, decoding: Decoding, file: Array) -> bytes:
-    """The file's entry in the index. Empty for one that is decoded whole."""
+    """The file's entry in the JPEG index. Empty for a file that must be decoded whole."""
     data = file.tobytes()
     return index_jpeg(data, open_file(field, decoding, data), decoding) if data.startswith(b"\xff\xd8") else b""
 
 
 class EncodedColumn(RunColumn):
-    """Files with no index, as in format versions 1 and 2. They are always checked, since a damaged one may decode."""
+    """Encoded files without an index (formats 1 and 2). CRCs are always checked, as damaged files may decode."""
 
     @staticmethod
     def parts(field: Field) -> list[Part]:
@@ -102,7 +102,7 @@ class IndexedAppender(RunAppender):
 
 
 class IndexedColumn(EncodedColumn):
-    """Files with the JPEG index. A last array, which a store may lack, lists their decoded shapes."""
+    """Encoded files with the JPEG index. An optional last array lists their decoded shapes."""
 
     appender = IndexedAppender
 

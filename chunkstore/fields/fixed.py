@@ -61,7 +61,7 @@ class FixedColumn(Column):
 
 
 class SeparateColumn(FixedColumn):
-    """Images that another tool keeps as an array each. It has a reader for each sample, and is never written."""
+    """Images that another tool stores as one array each. It has a reader per sample, and is never written."""
 
     read = Column.read
 

@@ -1,4 +1,4 @@
-"""Which kind holds a field."""
+"""Choosing the `Column` class that stores a field."""
 
 from chunkstore.core import Array, Decoding, Field, varies
 from chunkstore.fields.column import Column

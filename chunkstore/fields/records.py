@@ -26,7 +26,7 @@ def lay_out(
     compression: str,
     shapes: Mapping[str, Sequence[Shape]],
 ) -> dict[str, FieldRecord]:
-    """Records for fields that hold no samples yet. `shapes` are those of some of the ragged images to come."""
+    """Make the records for new, empty fields. `shapes` has examples of ragged images, to choose tiles by."""
     decoded = {name: field for name, field in fields.items() if name not in encoded}
     records, taken, tiles = {}, set(), choose_tiles(decoded, shapes, compression != "none")
     for name, field in fields.items():
@@ -83,7 +83,7 @@ def check_record(record: FieldRecord, length: int, store_name: str) -> None:
 
 
 def open_columns(store: Store, records: Mapping[str, FieldRecord], length: int) -> dict[str, Column]:
-    """The records, and their `length`, may be those of an earlier, shorter version of the store."""
+    """Open a column for each record. The records and `length` may be those of an earlier version of the store."""
     for record in records.values():
         check_record(record, length, store.name)
     readers = store.readers(list(dict.fromkeys(array for record in records.values() for array in record.arrays)))

@@ -27,7 +27,7 @@ def index_parts(dimensions: int) -> list[Part]:
 
 
 def read_bounds(data: ArrayReader, offsets: ArrayReader, indices: Indices, check: bool | None) -> Indices:
-    """A row with the start of each sample's run, and a row with its stop."""
+    """Each sample's start and stop in `data`, as an array of shape (2, samples)."""
     starts, stops = bounds = offsets.rows(np.concatenate([indices, indices + 1]), check).reshape(2, -1)
     sound = (starts >= 0) & (starts <= stops) & (stops <= data.grid.shape[0])
     if not (sound & (stops - starts <= MAX_SAMPLE_BYTES)).all():
@@ -38,7 +38,7 @@ def read_bounds(data: ArrayReader, offsets: ArrayReader, indices: Indices, check
 def load_runs(
     data: ArrayReader, offsets: ArrayReader, indices: Indices, check: bool | None, mapper: Mapper
 ) -> tuple[MemoryReader, MemoryReader]:
-    """The runs of these samples alone, and their new offsets."""
+    """Load these samples' runs into RAM, and return readers for the values and their new offsets."""
     starts, stops = read_bounds(data, offsets, indices, True)
     held = MemoryReader.of(data, starts, stops, check, mapper)
     return held, MemoryReader(offsets.grid, np.append(0, np.cumsum(stops - starts)))

@@ -13,13 +13,13 @@ STEP_VALUES = 1 << 20  # Bounds the temporary arrays.
 
 
 class Histogram:
-    """Counts each distinct value. Past `MAX_BINS` of them, all lose as few of their last bits as makes them fit.
+    """Counts each distinct value. Past `MAX_BINS` values, it drops just enough of their low bits to fit.
 
     The result is therefore the same however the values were divided or ordered.
     """
 
     def __init__(self) -> None:
-        self.dropped_bits = 0  # Of a float64's mantissa.
+        self.dropped_bits = 0  # Low bits dropped from each value's float64 mantissa.
         self._parts: list[tuple[Array, Array]] = []  # Values and their counts.
         self._unmerged = 0
 
@@ -65,7 +65,7 @@ class Histogram:
         return self._parts[0]
 
     def percentiles(self, percents: Array) -> Array:
-        """Interpolated between neighbours, as numpy's are."""
+        """Percentiles, interpolated linearly as numpy's are."""
         values, counts = self.bins()
         if not len(values):
             return np.full(len(percents), np.nan)
@@ -76,7 +76,7 @@ class Histogram:
 
 
 class Summary:
-    """Each array has an item for each channel. NaN, infinities and `nodata` are counted, and otherwise left out."""
+    """Running statistics for each channel. NaN, infinities and `nodata` are counted, and otherwise left out."""
 
     def __init__(self, channels: int, dtype: Any, nodata: float | None = None, has_histograms: bool = False) -> None:
         self._dtype, self._nodata = np.dtype(np.uint8 if dtype == np.dtype(bool) else dtype).newbyteorder("="), nodata
@@ -88,7 +88,7 @@ class Summary:
         self.histograms = [Histogram() for _ in range(channels if has_histograms else 0)]
 
     def add(self, values: Array, channel_axes: Sequence[int] = (), where: Array | None = None) -> None:
-        """The channels are all the places along `channel_axes`. `where` is flags that broadcast to the values."""
+        """Add values. Each index along `channel_axes` is a channel, and `where` is a mask that broadcasts to them."""
 
         def as_lines(array: Array) -> Array:
             return np.moveaxis(array, channel_axes, range(len(channel_axes))).reshape(len(self.count), -1)
@@ -104,7 +104,7 @@ class Summary:
             )
 
     def _find_measured(self, lines: Array, chosen: Any) -> Any:
-        """Flags for the chosen values that are measurements, or True if all are. The others are counted."""
+        """Remove missing values from the mask `chosen` (True means all), and count them in `left_out`."""
         gaps = {} if self._nodata is None else {"nodata": lines == self._nodata}
         if lines.dtype.kind == "f" and not np.isfinite(lines).all():
             gaps |= {"nan": np.isnan(lines), "inf": np.isinf(lines) & (lines != self._nodata)}
@@ -140,7 +140,7 @@ class Summary:
             histogram.merge(more)
 
     def figures(self, percents: Sequence[float] = ()) -> dict[str, Array]:
-        """In float64, and NaN for a channel with no values. The percentiles have a row for each of `percents`."""
+        """The statistics in float64, NaN for an empty channel. The percentiles have a row for each of `percents`."""
         least, greatest = (np.where(self.count, each.astype(float), np.nan) for each in (self.least, self.greatest))
         wanted, found = np.array(percents, float), np.zeros((len(percents), len(self.count)))
         for at, histogram in enumerate(self.histograms):

@@ -30,20 +30,20 @@ from chunkstore.storage import Watch
 
 T = TypeVar("T")
 
-MAX_SUSPECTS = 4096  # Of a read that fails, at most this many samples are tried alone.
+MAX_SUSPECTS = 4096  # After a failed read, at most this many samples are read alone to find the damaged ones.
 NETWORK_THREADS = 16  # Threads that wait on a network need no core.
 
 
 @dataclass(frozen=True)
 class Table:
-    """Indices are those of the store. Every failure to read names the field and the samples."""
+    """A store's columns, read by the store's sample indices. Every read error names the field and the samples."""
 
     name: str
     length: int
     columns: Mapping[str, Column]
     identity: str  # Changes when the content does.
     is_remote: bool
-    held: range | Indices | None = None  # The samples that the columns have, in rising order, once they are in RAM.
+    held: range | Indices | None = None  # The sorted indices of the samples in RAM, or None if reading lazily.
     watch: Watch | None = None  # None where the store cannot change unnoticed.
 
     @cached_property
@@ -66,7 +66,7 @@ class Table:
         return replace(self, columns={name: self.columns[name] for name in names})
 
     def read(self, indices: Indices, check: bool | None = None, lazy: bool = False) -> dict[str, Any]:
-        """With `lazy`, images and masks come as `LazyImages`."""
+        """Read every field of these samples. With `lazy`, images and masks come as `LazyImages`."""
         return self._watch_store(
             lambda: {
                 name: self._name_failures(name, indices, partial(self._read, name, check, lazy))
@@ -79,7 +79,7 @@ class Table:
         return self._read_field(name, indices, partial(self._open_images, name, check))
 
     def values(self, name: str, indices: Indices, check: bool | None = None) -> Any:
-        """One field as `read` gives it, or a list with a `LargeImage` for each sample that is too large for that."""
+        """Read one field as `read` does, but give a `LargeImage` for any sample that is too large for one read."""
         if (unit := self.columns[name].piece_unit) is not None:
             images = self.images(name, indices, check)
             if any(is_oversized(shape, images.dtype) for shape in images.shapes.tolist()):
@@ -150,7 +150,7 @@ class Table:
                 step = max(1, min(MAX_SUSPECTS, (1 << 24) * self.length // max(1, column.nbytes)))
                 for low in range(0, len(indices), step) if isinstance(error, DamageError) else ():
                     self._name_failures(name, indices[low : low + step], partial(column.read, check=True))
-                if self.is_remote and isinstance(error, DamageError):  # The fault was a response's, and is mended.
+                if self.is_remote and isinstance(error, DamageError):  # A download was corrupt, not the store.
                     with contextlib.suppress(StoreError):
                         columns[name] = column.load(indices, check, mapper)
                         continue
@@ -184,9 +184,9 @@ def retry_images(
     read_again: Callable[[Indices, Indices, Indices], Any],
     watch: Callable[[], None],
 ) -> LazyImages:
-    """A column's images, of which a failed fetch is repeated by `read_again`, so that its error names the samples.
+    """Wrap a column's images so that a failed fetch is repeated by `read_again`, whose error names the samples.
 
-    That takes the arguments of `fetch`, and gives the windows as arrays. `watch` raises if the store has changed.
+    `read_again` takes the arguments of `fetch`, and returns arrays. `watch` raises if the store has changed.
     """
 
     def stream(numbers: Indices, low: Indices, high: Indices) -> Iterator[Pieces]:
@@ -194,7 +194,7 @@ def retry_images(
             yield from source.fetch(numbers, low, high)
         except (StoreError, OSError):
             yield Pieces.of_arrays(list(read_again(numbers, low, high)), np.arange(len(numbers)), low)
-        watch()  # Only now have the pieces been drawn, some straight from the file.
+        watch()  # Check last, since the caller copies some pieces straight from the mapped file.
 
     def fetch(numbers: Indices, low: Indices, high: Indices) -> Iterator[Pieces]:
         try:  # Before the caller allocates the windows.

@@ -41,18 +41,18 @@ def _is_oversized_array(value: object) -> bool:
 
 
 def stored_piecewise(field: Field, value: Any) -> LargeImage | None:
-    """An image that is too large for one read, which is then sliced as it is written; None for any other value."""
+    """Wrap an image that is too large for one read, so that it is written in pieces. None for other values."""
     if field.role not in IMAGE_ROLES or len(field.shape) < 2 or not _is_oversized_array(value):
         return None
     check_shape(field, tuple(value.shape))
     dtype = np.dtype(field.dtype)
-    if value.dtype.newbyteorder("=") != dtype:  # A value that did not fit would be found with half of them written.
+    if value.dtype.newbyteorder("=") != dtype:  # A cast could fail with half of the image written.
         raise DataError(f"it is {value.dtype}, and an image this large must have its field's dtype, {dtype}")
     return LargeImage(tuple(value.shape), dtype, lambda region: np.asarray(value[region], dtype))
 
 
 def stored_numbers(field: Field, value: object) -> Array:
-    """A C-ordered array of the field's dtype."""
+    """Check one sample against its field, and return it as a C-ordered array of the field's dtype."""
     array = within_limit(as_numbers(value))
     if array.shape == (0,) and len(field.shape) > 1 and None in field.shape:  # A bare [] says nothing of inner sizes.
         array = array.reshape([size or 0 for size in field.shape])
@@ -61,7 +61,7 @@ def stored_numbers(field: Field, value: object) -> Array:
 
 
 def stored_rows(field: Field, values: object) -> Array:
-    """Many samples of a fixed-shape field at once."""
+    """As `stored_numbers`, for many samples of a fixed-shape field at once."""
     array = as_numbers(values)
     check_shape(field, array.shape[1:])
     return _cast_to_field(field, array)

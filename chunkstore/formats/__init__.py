@@ -1,4 +1,4 @@
-"""Probing, decoding and resizing one image. A new file format is a `Decoder` and a row in `formats`."""
+"""Probing and decoding one image. A new file format is a `Decoder` and a row in `table.FORMATS`."""
 
 from chunkstore.formats.decoder import Decoder, may_end_in_channels
 from chunkstore.formats.geotiff import Footprint

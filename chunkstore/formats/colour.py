@@ -29,7 +29,7 @@ def has_transparent_pixels(pixels: Array) -> bool:
 
 
 def invert(pixels: Array, bits: int) -> Array:
-    """The least value that so many bits hold changes places with the greatest."""
+    """Invert pixels of this bit depth, so that black and white swap."""
     if pixels.dtype.kind != "u":
         return ~pixels
     if pixels.max() >= 2**bits:
@@ -38,7 +38,7 @@ def invert(pixels: Array, bits: int) -> Array:
 
 
 def ycbcr_to_rgb(pixels: Array, bits: int, weights: Sequence[float], reference: Sequence[float]) -> Array:
-    """By section 21 of TIFF 6.0. `reference` has the codes of zero and of full scale, for each channel in turn."""
+    """Convert by section 21 of TIFF 6.0. `reference` has the codes of zero and full scale for each channel in turn."""
     top, (red_weight, green_weight, blue_weight) = 2**bits - 1, weights
     luma, blue, red = (
         (pixels[..., channel].astype(np.float32) - zero) * (scale / (full - zero))
@@ -55,7 +55,7 @@ def ycbcr_to_rgb(pixels: Array, bits: int, weights: Sequence[float], reference: 
 
 
 def cmyk_to_rgb(light: Array) -> Array:
-    """From the light that each of four inks lets through: full scale means no ink."""
+    """Convert inverted CMYK, in which full scale means no ink, to RGB."""
     if light.dtype.kind == "f":
         return np.asarray(light[..., :3] * light[..., 3:4])
     full = np.iinfo(light.dtype).max

@@ -30,18 +30,18 @@ class Decoder(ABC):
     is_lossy = False
     differs_from_display = False  # It stores inverted or YCbCr values, which `as_displayed` converts.
     as_displayed = False  # Set by whoever asks for its pixels.
-    is_unpacked = False  # Its numbers are scaled as netCDF's attributes say.
+    is_unpacked = False  # netCDF's scale and offset are applied to its values.
     orientation = 1
     nodata: float | None = None
     packing: Packing | None = None
-    positions = 1  # How many separate images its pages are, which are stacked only if the user names that axis.
-    omits_images = False  # It holds others of full size, which are not decoded.
+    positions = 1  # How many separate images it holds. They are stacked only if the user names that axis.
+    omits_images = False  # It holds further images of full size, which are not decoded.
     footprint: Footprint | None = None  # Where it lies on Earth.
     grid: VoxelGrid | None = None  # Where its voxels lie.
     notes: tuple[str, ...] = ()  # What users should be told, each as the end of the sentence "Some images ...".
 
     def __init__(self, file: IO[bytes], indices: bool) -> None:
-        """With `indices`, stored numbers are kept, instead of the colours that they stand for."""
+        """With `indices`, palette indices are kept instead of being looked up as colours."""
         self.file, self.indices = file, indices
 
     def set_shape(self, height: int, width: int, channels: int, frames: int = 1) -> None:
@@ -58,7 +58,7 @@ class Decoder(ABC):
     def pixels(self) -> Array: ...
 
     def known_pixels(self) -> Array:
-        """The pixels of a file that is known to be sound, which a format may decode faster."""
+        """Decode a file that is known to be undamaged, which some formats can do faster."""
         return self.pixels()
 
     def piece_reader(self) -> Callable[[Region], Array] | None:
@@ -67,7 +67,7 @@ class Decoder(ABC):
 
 
 class RegionDecoder(Decoder):
-    """For a format whose every region can be read alone."""
+    """A decoder for a format in which any region can be read alone."""
 
     @abstractmethod
     def read(self, region: Region) -> Array: ...
@@ -86,7 +86,7 @@ def may_end_in_channels(stack: Sequence[int]) -> bool:
 
 
 def orientation_in(info: Mapping[Any, Any]) -> int:
-    """What `ImageOps.exif_transpose` finds in a Pillow image's `info`: the tag in Exif, or else in XMP."""
+    """The orientation in a Pillow image's `info`, from Exif or else XMP, as `ImageOps.exif_transpose` finds it."""
     from PIL import Image
 
     image = Image.Image()

@@ -44,7 +44,7 @@ def read_footprint(page: Any) -> Footprint | None:
 
 
 def read_nodata(page: Any, dtype: np.dtype[Any]) -> float | None:
-    """None for NaN, which always means that, and for a value that no pixel can have."""
+    """GDAL's nodata value. None if it is absent, is NaN (which is always missing), or does not fit the dtype."""
     try:
         text = page.tags[NODATA_TAG].value.replace(",", ".").strip()
         value = int(text) if text.isdecimal() else float(text)  # A float would round a 64-bit integer.

@@ -36,7 +36,7 @@ def _run_decoder(step: Callable[..., T], *arguments: Any) -> T:
     try:
         return step(*arguments)
     except (DataError, UsageError, MemoryError, SystemError, ImportError):
-        raise  # All but the first are no fault of the file, which --skip-bad would leave out.
+        raise  # Only a DataError is the file's fault. --skip-bad must not hide the others.
     except Exception as error:  # Six libraries, each with errors of its own for a damaged file.
         raise DataError(f"it cannot be decoded: {error or type(error).__name__}") from error
 
@@ -55,9 +55,9 @@ class ImageFile:
         kind: Callable[..., Any] | None = None,
         colours: Colours = (),
     ) -> None:
-        """`kind` makes a decoder of `file`, for a format that is not known by its content.
+        """`kind` builds the decoder, for a format that cannot be recognised by its content.
 
-        With `colours`, it is a mask whose pixels become their colours' positions among those.
+        With `colours`, the file is a mask, and each pixel becomes the index of its colour in that list.
         """
         self.decoder: Decoder = _run_decoder(kind or decoder_for, file, decoding.indices and not colours)
         decoder = self.decoder
@@ -214,7 +214,7 @@ class ImageFile:
         return self._convert(self._arrange(_run_decoder(self.decoder.known_pixels)))
 
     def _arrange(self, pixels: Array) -> Array:
-        """A view that is upright and, if there is a mode to apply, has a last axis of channels."""
+        """Return an upright view. If a colour mode is to be applied, the view has its channels last."""
         axes = self._axes
         if self._channels_to >= 0:
             pixels = np.moveaxis(pixels, -1, self._channels_to)

@@ -17,7 +17,7 @@ SMEAR_LEVELS = 32  # Lossy compression leaves values this close to the ones that
 class ColourSurvey(NamedTuple):
     is_grey: bool  # Its first channel tells all its pixels apart.
     is_smeared: bool
-    colours: Colours  # Up to one more than are ever listed. None are known of a mask deeper than 8 bits.
+    colours: Colours  # At most `MOST_LISTED` + 1. Empty for a mask deeper than 8 bits.
 
 
 def parse_colours(given: str | Iterable[object]) -> Colours:
@@ -46,12 +46,12 @@ def survey_colours(pieces: Iterable[Array], channels: int, is_lossy: bool) -> Co
 
 
 def _run_starts(pixels: Array) -> Array:
-    """A mask is mostly long runs of one colour, so only the first pixel of each needs a look."""
+    """Where each run of equal pixels starts. A mask is mostly long runs, so only these need to be looked at."""
     return np.flatnonzero(np.r_[True, (pixels[1:] != pixels[:-1]).any(axis=1)])
 
 
 def class_indices(pixels: Array, colours: Colours, nearest: bool) -> Array:
-    """`pixels` have their channels last. With `nearest`, each counts as the colour that is closest to it."""
+    """Turn channels-last pixels into indices into `colours`. With `nearest`, take the closest colour."""
     if pixels.dtype != np.uint8:
         raise DataError(f"it is {pixels.dtype}, and --mask-colors applies to masks of 8 bits")
     packed = _pack(pixels).ravel()

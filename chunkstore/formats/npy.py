@@ -1,6 +1,6 @@
 """numpy's own format.
 
-numpy reads the header with Python's parser, which in Python 3.11 fails at random when two threads are in it.
+The header is parsed here, since numpy's `ast` parsing in Python 3.11 fails at random when two threads are in it.
 """
 
 import io

@@ -24,7 +24,7 @@ ORIENTING_TEXTS = (b"exif\0", b"Raw profile type exif\0", b"XML:com.adobe.xmp\0"
 
 
 def _chunks(file: IO[bytes]) -> Iterator[tuple[bytes, int, int]]:
-    """Each chunk's kind, and the offset and size of its content, at which the file then stands."""
+    """Yield each chunk's type, and its content's offset and size. The file is positioned at that content."""
     offset = file.seek(len(SIGNATURE))
     while len(start := file.read(8)) == 8 and start[4:] != b"IEND":
         size = int.from_bytes(start[:4])
@@ -56,7 +56,7 @@ def _without_interlace_warning() -> Iterator[None]:
 
 
 class PngDecoder(Decoder):
-    """libpng is given only the chunks that it needs, since it logs a warning for each odd colour profile."""
+    """Decodes with libpng, passing only the chunks that it needs, since it warns of every odd colour profile."""
 
     def __init__(self, file: IO[bytes], indices: bool) -> None:
         super().__init__(file, indices)

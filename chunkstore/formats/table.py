@@ -14,9 +14,9 @@ SIGNATURE_BYTES = 64
 class Format(NamedTuple):
     name: str
     signature: bytes  # A regular expression for the start of a file.
-    decoder: str  # Within this package. It is named, so that its libraries are imported only when they are needed.
+    decoder: str  # "module:name" within this package, so that its libraries are imported only when needed.
     suffixes: str
-    is_read: bool = True  # Otherwise its decoder only says what to do.
+    is_read: bool = True  # If false, the decoder only raises an error with advice.
     is_lossy: bool = False
 
 

@@ -77,7 +77,7 @@ class TiffDecoder(Decoder):
             self.grid = VoxelGrid.of(sizes, np.diag([*steps, 1]), Known.SPACING)
 
     def _check_last_page(self) -> None:
-        """tifffile answers a file that was cut between pages with fewer pages."""
+        """Raise if the file was truncated between pages, which tifffile would read as fewer pages."""
         layout, pages = self._tiff.tiff, self._tiff.pages
         self.file.seek(pages.next_page_offset)
         if struct.unpack(layout.offsetformat, self.file.read(layout.offsetsize))[0]:
@@ -192,7 +192,7 @@ def _kinds(pages: list[Any]) -> list[str]:
 
 
 def _axis_names(axes: str, has_channels: bool) -> str:
-    """Axes that the file does not explain get the first free letter, so that a plain stack is ZYX."""
+    """Name the axes. Those that the file leaves unexplained get the first free letter, so a plain stack is ZYX."""
     free = iter([letter for letter in "ZTIJKLMNOPRUVW" if letter not in axes] + list("abcdefghijklmnopqrstuvwxyz"))
     unexplained = UNEXPLAINED_AXES + "C" * has_channels
     names = [next(free) if name in unexplained or name in axes[:at] else name for at, name in enumerate(axes)]

@@ -14,7 +14,7 @@ FULL_ORDER = "SZYX"  # How tifffile numbers a page's segments. The first axis is
 
 
 def region_reader(tiff: Any, series: Any, pages: Sequence[Any], shape: Shape) -> Callable[[Region], Array] | None:
-    """None if the pages form no regular array, or if one compressed strip or tile is too large to hold."""
+    """A function that reads a region. None if the pages are irregular, or a compressed strip or tile is too large."""
     if series is not None and series.dataoffset is not None:  # Pages end to end, which may have no headers.
         if series.dataoffset + series.nbytes > tiff.filehandle.size:
             raise ValueError("it is cut short")
@@ -30,7 +30,7 @@ def region_reader(tiff: Any, series: Any, pages: Sequence[Any], shape: Shape) ->
 
 
 class _Pages:
-    """Pages of one kind, whose image has its axes in the file's order: any that count pages, and then a page's."""
+    """Reads regions from pages of one shape. The axes that count pages come first, and then a page's own."""
 
     def __init__(self, pages: Sequence[Any], shape: Shape) -> None:
         page = pages[0].keyframe
@@ -60,7 +60,7 @@ class _Pages:
 
 
 def _segment_shape(page: Any) -> Shape:
-    """That of a tile or a strip, in `FULL_ORDER`."""
+    """The shape of a tile or strip, in `FULL_ORDER`."""
     if page.is_tiled:
         return 1, page.tiledepth, page.tilelength, page.tilewidth
     return 1, 1, page.rowsperstrip, page.imagewidth

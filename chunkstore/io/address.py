@@ -1,4 +1,4 @@
-"""What names a store."""
+"""A store's path or URL, with the options needed to open it."""
 
 import os
 from collections.abc import Mapping
@@ -46,7 +46,7 @@ class Address:
 
     @property
     def identity(self) -> str:
-        """The same for two addresses of one store."""
+        """A string that is equal for any two addresses of the same store."""
         return identity_of(self.access.url, self.access.options) if self.access else str(self.path)
 
     def partial(self) -> "Address":

@@ -16,11 +16,11 @@ T = TypeVar("T")
 
 
 class Version(NamedTuple):
-    """Of a file."""
+    """A file's size and timestamps, which tell whether it has changed."""
 
     size: int
-    written: object  # A time or an ETag.
-    touched: object = None  # A time that also changes with its name or permissions, and that no copy can keep.
+    written: object  # The modification time, or an ETag.
+    touched: object = None  # The ctime, which renames and chmod also change, and which no copy can preserve.
 
 
 class Blob:
@@ -39,15 +39,15 @@ class Blob:
         return map(self.read, offsets.tolist(), sizes.tolist())
 
     def spans(self, offsets: Indices, sizes: Indices) -> Spans:
-        """Where these ranges lie in memory, once any that are not there have been fetched."""
+        """Fetch these ranges if need be, and return where they lie in memory."""
         return Spans.of(list(self.read_many(offsets, sizes)))
 
     def version(self) -> Version:
-        """As it is now, where the file can change under its reader."""
+        """The file's current version, which differs from the opened one if a local file has been changed."""
         return Version(self.size, None)
 
     def keep(self) -> None:
-        """Call it once, before the blob is held for long, so that it stays within the process's limits."""
+        """Call once before holding the blob for long, so that it can stay within the limit on open files."""
 
     def for_small_reads(self) -> "Blob":
         """The same bytes, from a blob that suits many tiny reads."""
@@ -96,12 +96,12 @@ class Location(ABC):
     can_list = True
 
     def explain(self, error: Exception) -> StoreError:
-        """An error from the system or a library, as one of ours."""
+        """Turn an error from the system or a library into a `StoreError`."""
         cause = system.explain_shortage(error) or getattr(error, "strerror", None) or error
         return StoreError(f"{self.name} cannot be read: {cause}")
 
     def absent(self) -> StoreError:
-        """What to say when nothing was found here."""
+        """The error to raise when no store is found here."""
         return StoreError(f"{self.name} does not exist")
 
     @abstractmethod
@@ -110,22 +110,22 @@ class Location(ABC):
 
     @abstractmethod
     def version(self, key: str) -> Version | None:
-        """None if there is no such file."""
+        """The version of the file under `key`, or None if there is no such file."""
 
     @abstractmethod
     def names(self, key: str, folders_only: bool = False) -> Iterable[str]:
-        """What is in a folder, where `can_list`."""
+        """List a folder. It works only if `can_list` is true."""
 
     @abstractmethod
     def zarr_path(self, key: str) -> Any:
-        """A folder as zarr-python takes it."""
+        """A folder as a zarr-python `StorePath`."""
 
     def through_library(self, read: Callable[[], T]) -> T:
-        """Run a read of zarr-python's, so that it waits and fails as ours do."""
+        """Run a zarr-python read, so that it can be interrupted and raises chunkstore's errors."""
         return read()
 
     def each(self, work: Callable[[T], object], items: Sequence[T]) -> None:
-        """Do some work for each of several files, at once where that saves waiting."""
+        """Call `work` on each item, concurrently if the location is remote."""
         for item in items:
             work(item)
 

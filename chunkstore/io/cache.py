@@ -1,4 +1,4 @@
-"""Caches that threads share, the budgets that bound them for the whole process, and a way to read past them all."""
+"""Thread-safe LRU caches, their process-wide budgets, and a way to bypass them after a checksum fails."""
 
 import contextlib
 import contextvars
@@ -18,7 +18,7 @@ _renewed: contextvars.ContextVar[set[Hashable] | None] = contextvars.ContextVar(
 
 @contextlib.contextmanager
 def bypass_cache() -> Iterator[None]:
-    """Within the block, each cached thing that is needed is first dropped. Any of them may hold a corrupt response."""
+    """Within the block, drop and reload each cached value on first use, in case it came from a corrupt response."""
     token = _renewed.set(set())
     try:
         yield
@@ -36,7 +36,7 @@ def should_evict(*thing: Hashable) -> bool:
 
 
 class Quota:
-    """Something scarce, of which owners keep their parts for as long as they live. Latecomers do without."""
+    """A limited resource. An owner keeps its part until it is garbage collected, and nothing is ever evicted."""
 
     def __init__(self) -> None:
         self._parts: dict[object, int] = {}  # Finalizers run at any time, so it has no lock.
@@ -46,7 +46,7 @@ class Quota:
         return sum(self._parts.copy().values())
 
     def take(self, owner: object, amount: int, limit: int) -> bool:
-        """Whether the amount fitted within the limit, and is now the owner's."""
+        """Reserve `amount` for `owner`, and return whether it fitted within `limit`."""
         if self.used + amount > limit:
             return False
         self._parts[token := object()] = amount
@@ -55,17 +55,17 @@ class Quota:
 
 
 class Budget:
-    """The total weight that some caches may hold. The least recently used value of any of them goes first."""
+    """A capacity that several caches share. The least recently used value in any of them is evicted first."""
 
     def __init__(self, capacity: int) -> None:
         self.capacity, self.used = capacity, 0
-        # The caches hold the values, so that these are freed with them.
+        # Only weights are kept here, so that a cache's values are freed with the cache.
         self.weights: OrderedDict[tuple[weakref.ref[Cache[Any, Any]], Hashable], int] = OrderedDict()
         self._pid = -1
         self.guard()
 
     def guard(self) -> threading.Lock:
-        if self._pid != os.getpid():  # A thread that a fork left behind may hold the locks.
+        if self._pid != os.getpid():  # After a fork, the locks may be held by threads that no longer exist.
             self._lock, self._pid = threading.Lock(), os.getpid()
             self.loading: dict[Hashable, threading.Lock] = {}
         return self._lock
@@ -114,7 +114,7 @@ class Cache(Generic[K, V]):
         return (self._ref, key) in self._budget.loading
 
     def load(self, key: K, make: Callable[[], V]) -> V:
-        """The cached value, made by one thread however many ask for it at once."""
+        """Return the cached value, or make it. If several threads ask at once, only one calls `make`."""
         if (value := self.get(key)) is not None:
             return value
         with self._budget.loading.setdefault((self._ref, key), threading.Lock()):

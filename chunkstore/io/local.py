@@ -20,7 +20,7 @@ from chunkstore.pixels import Spans
 MIN_MAPPED_RANGES = 32  # A file that is closed again after fewer ranges than this does not repay mapping,
 MIN_MAPPED_BYTES = 4 * 1024 * 1024  # unless they are this large.
 WARM_READS = 16
-# Of the limit on open files, stores keep at most these shares. A file loses less than a folder by being closed.
+# Open stores may use these fractions of the limit on open files. Folders get more, as a file can be mapped instead.
 FILES_SHARE, FOLDERS_SHARE = 1 / 8, 1 / 4
 
 _kept_descriptors = Quota()
@@ -31,7 +31,7 @@ def _version(found: os.stat_result) -> Version:
 
 
 def file_version(file: str | Path, folder: int | None = None) -> Version | None:
-    """None if there is no such file."""
+    """The file's version, or None if there is no such regular file."""
     try:
         found = os.stat(file, dir_fd=folder)
     except (FileNotFoundError, NotADirectoryError):
@@ -40,7 +40,7 @@ def file_version(file: str | Path, folder: int | None = None) -> Version | None:
 
 
 class _Descriptor:
-    """Closes with its last reference, because closing under a reading thread could hand that thread another file."""
+    """A descriptor closed by its last reference. Closing sooner could give a reading thread another file's bytes."""
 
     def __init__(self, fd: int) -> None:
         self.fd = fd
@@ -53,7 +53,7 @@ class _Descriptor:
 
 
 class LocalFile(Blob):
-    """With `reopen`, which opens its path again, it can give up its descriptor and be held by its mapping alone."""
+    """A local file. Given `reopen`, which opens its path again, it can close its descriptor and keep only an mmap."""
 
     def __init__(self, name: str, fd: int, reopen: Callable[[], int] | None = None) -> None:
         self.name, self._reopen = name, reopen
@@ -65,7 +65,7 @@ class LocalFile(Blob):
 
     @property
     def fd(self) -> int:
-        """Until `keep` is called."""
+        """The descriptor, which `keep` may close."""
         assert self._kept is not None
         return self._kept.fd
 
@@ -76,20 +76,20 @@ class LocalFile(Blob):
                 self._kept = None
 
     def map(self) -> Array:
-        """All its bytes. Touching one that has since been cut off kills the process, so ask `is_ready` first."""
+        """Memory-map the file. Reading a page that was truncated away kills the process, so check `is_ready` first."""
         opened, status = self._inspect()
         if opened and (self._map is None or len(self._map) < status.st_size):
             self._map = system.map_file(opened.fd, status.st_size)
         return cast(Array, self._map)
 
     def is_ready(self, offset: int) -> bool:
-        """Whether it is still as long as its mapping, and seems to be in memory about this offset."""
+        """Whether the file still covers its mapping, and the byte at `offset` seems to be in the page cache."""
         opened, status = self._inspect()
         is_whole = self._map is not None and status.st_size >= len(self._map)
         return is_whole and not (opened and self._seems_cold(opened.fd, offset, offset))
 
     def _inspect(self) -> tuple[_Descriptor | None, os.stat_result]:
-        """The open file and its status. If only its mapping still leads to it, None and the status last seen."""
+        """The open file and its status, or None and the last known status if its path no longer leads to it."""
         with contextlib.suppress(FileNotFoundError, NotADirectoryError):
             opened = self._kept or _Descriptor(cast(Callable[[], int], self._reopen)())
             if os.path.samestat(status := os.fstat(opened.fd), self._status):
@@ -120,7 +120,7 @@ class LocalFile(Blob):
         if (offsets | sizes | stops | (size - stops)).min(initial=0) < 0:
             raise self.cut_short(int(stops.max()))
         if opened and len(offsets) and self._seems_cold(opened.fd, int(offsets[0]), max(0, int(stops[-1]) - 1)):
-            # A cold page would be waited for alone. Asked for together, they keep the disk's queue full.
+            # Page faults wait for the disk one at a time, whereas prefetching keeps its queue full.
             apart = offsets[1:] != stops[:-1]
             for start, stop in zip(*(offsets[np.append(True, apart)], stops[np.append(apart, True)]), strict=True):
                 system.prefetch(opened.fd, int(start), int(stop - start))
@@ -129,14 +129,14 @@ class LocalFile(Blob):
             if self._kept is None:
                 mapped = self.map()
             elif self._ranges_read >= MIN_MAPPED_RANGES or sizes.sum() >= MIN_MAPPED_BYTES:
-                with contextlib.suppress(OSError, ValueError):  # As above.
+                with contextlib.suppress(OSError, ValueError):  # Not every file system can map.
                     mapped = self.map()
         if mapped is None or len(mapped) < size:
             return super().spans(offsets, sizes)
         return Spans.within(mapped, offsets, sizes)
 
     def _seems_cold(self, fd: int, first: int, last: int) -> bool:
-        """Asking takes two calls, so a file that has long been in memory is asked less often."""
+        """Whether the range seems absent from the page cache. Checking takes two system calls, so it backs off."""
         self._warm_reads += 1
         if self._warm_reads > WARM_READS and self._warm_reads % WARM_READS:
             return False
@@ -147,15 +147,15 @@ class LocalFile(Blob):
 
 
 def _unlock(folder: _Descriptor, owner: int) -> None:
-    """Closing would not do, since every process that was forked meanwhile has the descriptor too."""
+    """Unlock explicitly, since forked children share the descriptor and would keep the lock after a close."""
     if os.getpid() == owner:
         system.unlock(folder.fd)
 
 
 class LocalLocation(Location):
-    """A folder is held by its descriptor, so that a store put in its place later is never read by mistake.
+    """A local store. A folder is held open, so that a store that later replaces it is never read by mistake.
 
-    Once the process keeps its share of descriptors, further folders go by their paths, and `Watch` tells of a change.
+    Once the quota of descriptors is used up, further folders are read by path, and `Watch` detects a change.
     """
 
     def __init__(self, path: Path, name: str) -> None:

@@ -1,4 +1,4 @@
-"""Read-only bytes of which one user's processes on a machine share a single copy.
+"""Read-only bytes in shared memory, so that one user's processes on a machine hold a single copy.
 
 A copy is a System V segment. It takes no file descriptor, the size of /dev/shm does not limit it, and Linux lets it be
 marked for removal from the start and still be attached. So it lasts exactly as long as some process uses it.
@@ -23,7 +23,7 @@ from chunkstore.io.waiting import pause
 
 HEADER_BYTES = 4096  # It begins with the digest of the copy's key, and then a byte that is set once the copy is whole.
 POLL_SECONDS = 0.02
-TURN_SECONDS = 10  # Whoever has the turn begins its copy at once. After this long, it is taken for another program.
+TURN_SECONDS = 10  # The lock's holder begins its copy at once. After this long, assume it is another program.
 
 _DIGEST_BYTES = 32
 _CREATE_FOR_OWNER, _READ_ONLY, _REMOVE = 0o1600, 0o10000, 0
@@ -32,7 +32,7 @@ _REMOVED_MODE = "1600"
 
 @functools.cache
 def _libc() -> ctypes.PyDLL:
-    """Its calls hold the GIL, so that no other thread prolongs the moment in which a segment is not yet marked."""
+    """libc, called with the GIL held, so that no thread delays marking a new segment for removal."""
     libc = ctypes.PyDLL(None)
     libc.shmat.restype = ctypes.c_ssize_t
     return libc
@@ -55,7 +55,7 @@ def _create(size: int) -> tuple[int, Array | None]:
 
 
 def _list_segments() -> Iterator[dict[str, str]]:
-    """Those that this user has made in the way that `_create` does."""
+    """This user's segments that have the mode that `_create` leaves."""
     names, *rows = map(str.split, Path("/proc/sysvipc/shm").read_text().splitlines())
     segments = (dict(zip(names, row, strict=False)) for row in rows)
     return (each for each in segments if (each["perms"], each["cuid"]) == (_REMOVED_MODE, str(os.geteuid())))
@@ -75,14 +75,14 @@ def count_shared_bytes() -> int:
 
 
 def _find(digest: bytes, size: int) -> Array | None:
-    """A whole copy if there is one, or else one that is being made."""
+    """Attach a finished copy if there is one, or else one that is still being filled."""
     attached = (_attach(int(each["shmid"]), size, _READ_ONLY) for each in _list_segments() if int(each["size"]) == size)
     copies = [each for each in attached if each is not None and each[:_DIGEST_BYTES].tobytes() == digest]
     return max(copies, key=lambda copy: copy[_DIGEST_BYTES], default=None)
 
 
 def share_bytes(key: str, size: int, fill: Callable[[Array], None]) -> Array | None:
-    """The bytes that `fill` writes, in whichever process asks first. None if they cannot be shared."""
+    """The shared bytes for `key`. The first process to ask writes them with `fill`. None if sharing fails."""
     if not can_share():
         return None
     digest = hashlib.sha256(f"{os.geteuid()} {os.stat('/proc/self/ns/ipc').st_ino} {key}".encode()).digest()

@@ -100,7 +100,7 @@ else:
         return True
 
     def lock(fd: int) -> None:
-        with contextlib.suppress(OSError):  # As above.
+        with contextlib.suppress(OSError):  # As in `try_lock`.
             fcntl.flock(fd, fcntl.LOCK_EX)
 
     def unlock(fd: int) -> None:
@@ -115,7 +115,7 @@ else:
         return 8192 if limit == resource.RLIM_INFINITY else limit
 
     def map_file(fd: int, size: int) -> Array:
-        """Unlike Python's own mapping, it keeps no file descriptor open."""
+        """Memory-map a file. Unlike Python's `mmap`, this keeps no file descriptor open."""
         address = libc.mmap(None, ctypes.c_size_t(size), mmap.PROT_READ, mmap.MAP_SHARED, fd, ctypes.c_int64(0))
         if address == -1:
             raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
@@ -229,7 +229,7 @@ def available_memory() -> int | None:
 
 
 def explain_shortage(error: BaseException) -> StoreError | None:
-    """The error that names the limit, if this one came of running out of files, memory or threads."""
+    """If `error` came of running out of files, memory or threads, a `StoreError` that names the limit."""
     # obstore's errors have only a text.
     if any(os.strerror(code) in str(error) for code in (errno.EMFILE, errno.ENFILE)):
         return StoreError(

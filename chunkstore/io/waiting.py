@@ -1,4 +1,4 @@
-"""Waits that end once nobody wants their result, so that a stalled server cannot keep a program from exiting."""
+"""Cancellable waits, so that a stalled server cannot keep a program from exiting."""
 
 import contextvars
 import math
@@ -12,7 +12,7 @@ from typing import Literal, TypeVar
 
 T = TypeVar("T")
 
-WAKE_SECONDS = 0.25  # How often a wait looks at its reasons to end. Windows also delivers Ctrl-C only between waits.
+WAKE_SECONDS = 0.25  # How often a wait checks for cancellation. Windows also delivers Ctrl-C only between waits.
 
 _reasons: contextvars.ContextVar[tuple[Callable[[], bool], ...]] = contextvars.ContextVar("reasons", default=())
 
@@ -44,7 +44,7 @@ def _adopt(context: contextvars.Context, has_failed: Callable[[], bool]) -> None
 
 
 class Threads(ThreadPoolExecutor):
-    """A pool whose threads share its maker's context, and stop waiting when its block is left by an error or Ctrl-C."""
+    """A pool whose threads inherit the caller's context. Leaving its `with` block by an error cancels their waits."""
 
     def __init__(self, count: int, name: str) -> None:
         self._has_failed = threading.Event()
@@ -60,7 +60,7 @@ class Threads(ThreadPoolExecutor):
 
 
 def at_once(work: Callable[[T], object], items: Sequence[T], count: int) -> None:
-    """Work on `count` threads, which share this one's context. Unlike a pool's, they are not waited for at exit."""
+    """Call `work` on each item from `count` daemon threads, which inherit this thread's context."""
     left, errors, finished = deque(items), list[BaseException](), threading.Event()
     running = threading.Barrier(count, finished.set)
 

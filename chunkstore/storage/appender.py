@@ -30,7 +30,7 @@ def cut(rows: Array, grid: ChunkGrid) -> Iterator[Array]:
 
 
 class ArrayAppender:
-    """Holds rows until they fill chunks, and keeps the array of those chunks' CRCs."""
+    """Buffers rows until they fill chunks, writes those, and appends their CRCs to the array of CRCs."""
 
     def __init__(self, sink: Sink, record: ArrayRecord, tail: bytes = b"", crcs: "ArrayAppender | None" = None) -> None:
         """`tail` holds the rows of the last, part-filled chunk."""
@@ -44,7 +44,7 @@ class ArrayAppender:
         return self._full_rows + len(self._pending) // self._row_bytes
 
     def add(self, rows: Any) -> None:
-        """Take the bytes of whole rows."""
+        """Buffer the bytes of whole rows."""
         self._pending += memoryview(rows)
 
     def flush(self, mapper: Mapper, *, with_tail: bool = False) -> None:

@@ -32,7 +32,7 @@ class Node:
     chunks: Shape | None = None
     shards: Shape | None = None
     codec: str = "none"
-    slow_reason: str | None = None  # Why it is read through the library.
+    slow_reason: str | None = None  # Why h5py or zarr-python must read it, instead of the direct path.
     fault: str | None = None  # Why it cannot be read at all.
 
 
@@ -60,29 +60,29 @@ class Backend(ABC):
 
     @abstractmethod
     def versions(self, paths: Sequence[str]) -> tuple[Callable[[], Versions], Versions]:
-        """A cheap call whose result changes when these local arrays are written over, and its result on opening."""
+        """A cheap function whose result changes when these local arrays are overwritten, and its result at opening."""
 
     def may_continue(self, manifest: Manifest) -> bool:
-        """False where the store, as it now is, is known not to have grown from this version. Works once closed."""
+        """False if the store is known not to descend from this manifest any more. It works after `close`."""
         return True
 
     @abstractmethod
     def stamp(self, paths: Sequence[str]) -> Callable[[], Versions]:
-        """A call that gives the version of every file that holds some of these arrays. It works once closed."""
+        """A function that returns the version of every file that holds these arrays. It works after `close`."""
 
     @abstractmethod
     def close(self) -> None: ...
 
 
 class Sink(ABC):
-    """A store being written. Nothing shows until `commit`."""
+    """A store being written. Readers see no change until `commit`."""
 
     @abstractmethod
     def create(self, record: ArrayRecord) -> None: ...
 
     @abstractmethod
     def revise(self, old: FieldRecord | None, new: FieldRecord) -> None:
-        """Make way for a field of an update, whose arrays are created next. The commit sets `old` aside."""
+        """Prepare to write a field of an update, before its arrays are created. The commit moves `old` aside."""
 
     @abstractmethod
     def encode(self, record: ArrayRecord, chunk: Any) -> Any:
@@ -90,10 +90,10 @@ class Sink(ABC):
 
     @abstractmethod
     def put(self, record: ArrayRecord, first: int, stored: Sequence[Any]) -> None:
-        """Store consecutive chunks, which bring the array to the record's shape. The first may replace the last."""
+        """Store consecutive chunks. Chunk `first` may replace a part-filled one, and `record` has the new shape."""
 
     def adopt(self, record: ArrayRecord) -> None:
-        """Take in chunks that other processes stored, which bring the array to the record's shape."""
+        """Register chunks that other processes stored. `record` has the array's new shape."""
         raise StoreError("only a Zarr store can have several writers")
 
     @abstractmethod
@@ -109,7 +109,7 @@ def in_the_way(record: FieldRecord) -> StoreError:
 
 
 def check_holds(node: Node | None, record: ArrayRecord) -> Node:
-    """Rows beyond the manifest's length are an unfinished append's, and are ignored."""
+    """Check an array against its record. Extra rows come from an unfinished append, and are ignored."""
     grid = record.grid
     if node is not None and node.fault:
         raise DamageError(f"array {record.path} cannot be read: {node.fault}")

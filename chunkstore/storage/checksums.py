@@ -22,7 +22,7 @@ class Checksums:
         return crcs
 
     def of_runs(self, ids: Indices, edges: list[int]) -> list[int]:
-        """The CRC of each run of the chunks, so that one call checks a run."""
+        """The expected CRC of each run of chunks between `edges`, so that one call can check a whole run."""
         expected = self._read_expected(ids)
         if len(ids) == len(edges) - 1:
             return list(expected.tolist())
@@ -32,7 +32,7 @@ class Checksums:
         grid = self.record.grid
         if crc32(chunks.data.cast("B")) == crc:
             return
-        # One is damaged; or one is the last, whose CRC is of its committed rows alone.
+        # Either a chunk is damaged, or it is the part-filled last one, whose CRC covers only its committed rows.
         for chunk_id, chunk, expected in zip(ids.tolist(), chunks, self._read_expected(ids).tolist(), strict=True):
             committed = chunk if chunk_id < grid.full_count else chunk[: grid.shape[0] % grid.chunks[0]]
             if crc32(committed.data.cast("B")) != expected:
@@ -40,13 +40,13 @@ class Checksums:
 
 
 class CheckedChunks:
-    """A bit for each chunk. Threads take no lock, since a lost bit only means that a chunk is checked twice."""
+    """A bitmap of the chunks that passed their CRC. It needs no lock, since a lost bit only repeats a check."""
 
     def __init__(self, count: int) -> None:
         self._bits, self._count, self._unchecked = np.zeros(-(-count // 8), np.uint8), count, count
 
     def lacks(self, ids: Indices) -> Indices:
-        """Those of the chunks that are not checked yet."""
+        """The `ids` that have not been checked yet."""
         return ids[self._bits[ids >> 3] >> (ids & 7) & 1 == 0] if self._unchecked else ids[:0]
 
     def add(self, ids: Indices) -> None:

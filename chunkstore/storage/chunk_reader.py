@@ -1,6 +1,6 @@
 """Reading rows and ranges of an array from its chunks, a whole batch at a time.
 
-Raw chunks that need no check are read where they lie. All others are fetched, decoded and checked in runs.
+Uncompressed ("raw") chunks that need no check are read in place. All others are fetched, decoded and checked in runs.
 """
 
 import contextlib
@@ -22,14 +22,14 @@ NARROW_ROW_BYTES = 256  # Over a network, rows this small are not worth a reques
 # Finding a batch's labels or checksums costs as much as decoding a sample, so short lists that are in use are kept.
 KEPT_BYTES = 1024 * 1024
 KEPT_AFTER_READS = 8
-RUN_BYTES = 4 * 1024 * 1024  # Decoded, checked and drawn at a time. Less takes more turns at the GIL.
+RUN_BYTES = 4 * 1024 * 1024  # Decoded, checked and copied at a time. Smaller runs take the GIL more often.
 FETCHED_BYTES = 32 * 1024 * 1024  # Chunks are looked up and fetched this much at a time.
 
 ChunkCache = Cache[tuple[object, int], Array]
 
 
 class ChunkReader(ArrayReader):
-    """Reads from a store's chunks."""
+    """Reads an array lazily from a store's chunks."""
 
     def __init__(
         self,
@@ -46,12 +46,12 @@ class ChunkReader(ArrayReader):
         self._was_kept = False
         self._raw: DirectChunks | None = None
         self._checked: CheckedChunks | None = None
-        # Chunks that hold several rows are kept, since other batches need them. The system keeps local raw ones.
+        # Cache chunks that hold several rows, since other batches need them. The page cache has local raw ones.
         self._caches_chunks = grid.chunks[0] > 1
         if isinstance(chunks, DirectChunks) and not chunks.codec.steps:
             is_shared = self._caches_chunks and (grid.row_bytes <= NARROW_ROW_BYTES or not grid.holds_whole_rows)
             self._raw = None if chunks.index.is_remote and is_shared and chunks.index.pads_chunks else chunks
-            if not chunks.index.is_remote:  # Each download may be corrupt by itself, so there a check never lasts.
+            if not chunks.index.is_remote:  # Any download may be corrupt, so remote checks are not remembered.
                 self._checked, self._caches_chunks = CheckedChunks(grid.count) if checksums else None, False
 
     def rows(self, indices: Indices, check: bool | None = None) -> Array:
@@ -78,7 +78,7 @@ class ChunkReader(ArrayReader):
         grid = self.grid
         if not grid.holds_whole_rows or grid.dtype.hasobject:
             return self._read_rows(np.arange(grid.shape[0]), check=True).copy()
-        # Copied out of the pool, which is for what is soon done with.
+        # Copy out of the buffer pool, which is for short-lived arrays.
         return self.runs(np.array([0]), np.array([math.prod(grid.shape)]), check=True).reshape(grid.shape).copy()
 
     def _read_rows(self, indices: Indices, check: bool | None) -> Array:
@@ -101,7 +101,7 @@ class ChunkReader(ArrayReader):
         return out
 
     def _assemble(self, indices: Indices, check: bool | None, out: Array) -> None:
-        """Rows that are spread over tiles. Neighbours are one window, since a chunk may hold only a little of each."""
+        """Read rows that span several tiles. Consecutive rows are read as one window, since they may share chunks."""
         grid, firsts = self.grid, np.flatnonzero(np.append(True, np.diff(indices) != 1))
         low, high = np.zeros((len(firsts), out.ndim), np.int64), np.tile(grid.shape, (len(firsts), 1))
         low[:, 0], high[:, 0] = indices[firsts], indices[firsts] + np.diff(firsts, append=len(indices))
@@ -134,13 +134,13 @@ class ChunkReader(ArrayReader):
             spans.copy_into(out, offsets[positions])
 
     def _is_trusted(self, ids: Indices, check: bool | None) -> bool:
-        """Whether these chunks can be read where they lie."""
+        """Whether these chunks can be read in place, with no decoding or check."""
         if self._raw is None or not self.checksums or check is False:
             return self._raw is not None
         return check is None and self._checked is not None and not len(self._checked.lacks(ids))
 
     def _locate(self, ids: Indices, starts: Indices, sizes: Indices, check: bool | None) -> Fetched:
-        """Ranges of bytes, each within a chunk."""
+        """Fetch ranges of bytes, each of which lies within one chunk."""
         if check is None and self._checked is not None:
             self._check_first_reads(self._checked, ids)
             check = False
@@ -170,7 +170,7 @@ class ChunkReader(ArrayReader):
     def _decode_distinct(
         self, ids: Indices, unshared: Indices | None = None
     ) -> Iterator[tuple[Indices, Array | list[Array], Indices]]:
-        """Decodes each chunk once. Gives positions in `ids`, some chunks, and which of those each position needs."""
+        """Decode each chunk once. Yield positions in `ids`, some chunks, and the index of each position's chunk."""
         distinct, numbers = np.unique(ids, return_inverse=True)
         cached, is_missing = [], np.ones(len(distinct), bool)
         if self._caches_chunks:
@@ -196,14 +196,14 @@ class ChunkReader(ArrayReader):
             yield order[own], chunks, numbers[own] - run.start
 
     def _decode_runs(self, ids: Indices, out: Array | None = None) -> Iterator[tuple[slice, Array]]:
-        """Runs of the chunks, checked: in their places in `out`, or else each over the one before."""
+        """Decode and check chunks a run at a time, into `out` or else into one buffer that each run overwrites."""
         grid = self.grid
         step = max(1, RUN_BYTES // grid.chunk_bytes)
         fetched = max(1, FETCHED_BYTES // (step * grid.chunk_bytes)) * step
         room = allocate((min(step, len(ids)), *grid.chunks), grid.dtype) if out is None else out
         for first in range(0, len(ids), fetched):
             some = ids[first : first + fetched]
-            # A part-filled last chunk has a CRC of its own kind, so it is a run by itself.
+            # The CRC of a part-filled last chunk covers only its rows, so that chunk is a run by itself.
             tails = np.flatnonzero(some >= grid.full_count).tolist() if self.checksums else []
             edges = sorted({*range(0, len(some), step), len(some), *tails, *(tail + 1 for tail in tails)})
             decode = self.chunks.fetch(some)
@@ -219,14 +219,14 @@ class ChunkReader(ArrayReader):
                 self._checked.add(some)
 
     def decode(self, ids: Indices) -> Array:
-        """Chunks, read afresh and checked."""
+        """Read, decode and check chunks, bypassing the chunk cache."""
         out = np.empty((len(ids), *self.grid.chunks), self.grid.dtype)
         for _ in self._decode_runs(ids, out):
             pass
         return out
 
     def check_chunks(self, ids: Indices) -> None:
-        """Read chunks afresh, and raise if any is damaged."""
+        """Read chunks, bypassing the chunk cache, and raise if any is damaged."""
         if self._raw and not self._raw.index.pads_chunks:
             rows = self.grid.chunks[0]
             indices = [np.arange(chunk * rows, min((chunk + 1) * rows, self.grid.shape[0])) for chunk in ids]

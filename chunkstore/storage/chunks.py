@@ -16,10 +16,10 @@ from chunkstore.storage.grid import ChunkGrid
 
 
 class Located(NamedTuple):
-    """Some of the chunks that were asked for, all in one file."""
+    """Where some of the requested chunks lie within one file."""
 
     blob: Blob | None  # None for chunks that were never written.
-    positions: Indices  # Among those, in rising order.
+    positions: Indices  # Their positions in the request, in rising order.
     offsets: Indices
     sizes: Indices
     skipped_steps: Indices | None = None
@@ -46,7 +46,7 @@ class Chunks(ABC):
         """Get the chunks' bytes, all at once, so that they can be decoded a run at a time."""
 
     def as_one_row(self) -> "Chunks":
-        """With a new first axis of length 1, which leaves each chunk its number and its bytes."""
+        """The same chunks with a new first axis of length 1, so that the whole array is one row."""
         lifted = copy.copy(self)
         lifted.grid = ChunkGrid((1, *self.grid.shape), (1, *self.grid.chunks), self.grid.dtype)
         return lifted
@@ -54,7 +54,7 @@ class Chunks(ABC):
 
 class DirectChunks(Chunks):
     def __init__(self, grid: ChunkGrid, index: ChunkIndex, codec: Codec, fill: Any = None) -> None:
-        """Without a `fill`, every chunk must be there."""
+        """`fill` is the value of chunks that were never written. Without it, a missing chunk is damage."""
         self.grid, self.index, self.codec, self._fill = grid, index, codec, fill
         self.is_as_written = index.is_as_written
 

@@ -52,7 +52,7 @@ class Destination:
         return [path for path in (self._replaced, self._removed) if path.is_dir()]
 
     def _remove_leftovers(self) -> None:
-        """What stays of a replaced store is no reason to fail a write."""
+        """Delete what remains of a replaced store. A failure only warns, since the write can still succeed."""
         for path in self._leftovers():
             try:
                 shutil.rmtree(path)
@@ -130,17 +130,17 @@ class Destination:
             system.sync_folder(self.path.parent)
             return
         if system.exchange(self.partial, self.path):
-            os.rename(self.partial, self._removed)  # Half removed, it must not pass for an unfinished conversion.
+            os.rename(self.partial, self._removed)  # Half deleted, it must not look like an unfinished conversion.
         else:
             os.rename(self.path, self._replaced)
             os.rename(self.partial, self.path)
-            os.rename(self._replaced, self._removed)  # Nor may it ever be put back.
+            os.rename(self._replaced, self._removed)  # Half deleted, it must not be restored.
         system.sync_folder(self.path.parent)
         self._remove_leftovers()
 
 
 def _protected_folder(folder: Path) -> Path | None:
-    """One whose files could not be removed."""
+    """Find a folder in this tree whose files could not be deleted, for lack of permission."""
     if not os.access(folder, os.R_OK | os.W_OK | os.X_OK, effective_ids=os.access in os.supports_effective_ids):
         return folder
     with os.scandir(folder) as entries:

@@ -30,12 +30,12 @@ class ChunkGrid:
 
     @cached_property
     def counts(self) -> Shape:
-        """Chunks along each axis."""
+        """The number of chunks along each axis."""
         return tuple(-(-size // chunk) for size, chunk in zip(self.shape, self.chunks, strict=True))
 
     @cached_property
     def tiles(self) -> int:
-        """Chunks that one row is spread over."""
+        """The number of chunks that one row is spread over."""
         return math.prod(self.counts[1:])
 
     @property
@@ -56,7 +56,7 @@ class ChunkGrid:
 
     @cached_property
     def full_count(self) -> int:
-        """Chunks that further rows cannot change."""
+        """The number of full chunks, which an append cannot change."""
         return self.shape[0] // self.chunks[0] * self.tiles
 
     def corner(self, chunk: int) -> Shape:

@@ -41,8 +41,8 @@ class ArrayRecord:
     grid: ChunkGrid
     compression: str
     crc_path: str | None = None  # None for an array of CRCs, which has none itself.
-    tail_crc: int = 0  # Of the rows in the last, part-filled chunk.
-    chained_crc: int = 0  # Of the array of CRCs.
+    tail_crc: int = 0  # The CRC of the rows in the last, part-filled chunk.
+    chained_crc: int = 0  # The CRC of the whole array of CRCs.
 
     def crc_record(self) -> "ArrayRecord | None":
         if self.crc_path is None:
@@ -56,7 +56,7 @@ class ArrayRecord:
 class FieldRecord:
     field: Field
     path: str
-    arrays: tuple[ArrayRecord, ...]  # Those that its kind of field has, the values first.
+    arrays: tuple[ArrayRecord, ...]  # The arrays that hold the field, with the values first.
     encoded: Decoding | None = None
     shape_range: tuple[Shape, Shape] | None = None  # The least and the greatest size along each axis.
     tile: Shape | None = None  # For a field that is stored in tiles.
@@ -75,8 +75,8 @@ class Manifest:
     # By array path. HDF5: where the pages of its chunk list start. Zarr: the committed size of its last shard.
     addresses: dict[str, list[int]] = field(default_factory=dict)
     appended_at: tuple[int, ...] = ()  # The store's length before each append, so that splits can outlast it.
-    version: int = VERSION  # The one that was read. Every commit writes the newest.
-    first_version: int = VERSION  # That of its first samples, which tells what they left unrecorded.
+    version: int = VERSION  # The format version that was read. Every commit writes the newest.
+    first_version: int = VERSION  # The format version of the first samples, which may lack newer metadata.
 
     @property
     def arrays(self) -> list[ArrayRecord]:

@@ -29,7 +29,7 @@ _is_preloading = contextvars.ContextVar("is_preloading", default=False)
 
 @contextlib.contextmanager
 def preloading() -> Iterator[None]:
-    """What is loaded within the block is kept for long, so it must fit, and other processes share it."""
+    """Within the block, loads are preloads: large arrays are checked to fit, and shared between processes."""
     token = _is_preloading.set(True)
     try:
         with system.naming_limits():
@@ -39,7 +39,7 @@ def preloading() -> Iterator[None]:
 
 
 def check_fits(name: str, needed: int, is_shared: bool, loaded: int = 0) -> None:
-    """`loaded` is the most that other processes may have loaded for this one already."""
+    """Raise if a preload would not fit in memory. Other processes may have loaded up to `loaded` bytes of it."""
     stated = (re.match(r"\d+", os.environ.get(variable, "")) for variable in LOCAL_RANKS_VARIABLES)
     copies = 1 if is_shared else next((int(found[0]) for found in stated if found), 1)
     if (available := system.available_memory()) is not None and needed * copies - loaded > available:
@@ -51,7 +51,7 @@ def check_fits(name: str, needed: int, is_shared: bool, loaded: int = 0) -> None
 
 
 class MemoryReader(ArrayReader):
-    """Its rows are numbered from 0, whichever of the array's they are. `grid` remains the whole array's."""
+    """Chosen rows of an array in RAM, renumbered from 0. `grid` still describes the whole array."""
 
     is_in_memory = True
 
@@ -60,7 +60,7 @@ class MemoryReader(ArrayReader):
 
     @classmethod
     def of(cls, reader: ArrayReader, starts: Indices, stops: Indices, check: bool | None, mapper: Mapper) -> Self:
-        """Runs of rows, end to end."""
+        """Load the rows from each start to its stop, concatenated."""
         grid = reader.grid
         if not (total := int((stops - starts).sum())):
             return cls(grid, np.empty((0, *grid.shape[1:]), grid.dtype))
@@ -95,7 +95,7 @@ class MemoryReader(ArrayReader):
                 return cls(grid, memory.view(grid.dtype).reshape(shape))
             check_fits("it", size, is_shared=False)
         if total <= step:
-            return cls(grid, slab(0, total).copy())  # Out of the pool, which is for what is soon done with.
+            return cls(grid, slab(0, total).copy())  # Copy out of the pool, which is for short-lived arrays.
         return cls(grid, fill(np.empty(shape, grid.dtype)))
 
     def rows(self, indices: Indices, check: bool | None = None) -> Array:

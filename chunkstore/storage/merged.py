@@ -21,11 +21,11 @@ ENTRY_BYTES = 24  # For each chunk: its address, its size, its file and its CRC.
 
 
 class _MappedChunks(ChunkIndex, Blob):
-    """The address in memory of every chunk. It is its own blob, whose offsets are those addresses."""
+    """An index of chunks by memory address. It also acts as the blob, whose offsets are those addresses."""
 
     def __init__(self, count: int) -> None:
         self._addresses, self._sizes = np.zeros((2, count), np.int64)
-        self._numbers = np.full(count, -1, np.int32)  # Of each chunk's file.
+        self._numbers = np.full(count, -1, np.int32)  # Each chunk's position in `_files`, or -1.
         self._files: list[tuple[LocalFile, int]] = []  # Each with the address of its mapping.
         self._buffers: list[object] = []
 
@@ -34,7 +34,7 @@ class _MappedChunks(ChunkIndex, Blob):
         self._buffers.append(spans.buffers)
 
     def add_stored(self, first: int, tail: int, found: Located) -> None:
-        """Chunks of the array that begins at `first`. An append may change a part-filled `tail`, so it is copied."""
+        """Add an array's chunks from number `first`. The part-filled `tail` is copied, as an append may change it."""
         file, ids = found.blob, first + found.positions
         if file is None or found.skipped_steps is not None:
             raise StoreError("the chunks are not as they were written")
@@ -61,7 +61,7 @@ class _MappedChunks(ChunkIndex, Blob):
 
 
 def merge_readers(readers: Sequence[ArrayReader]) -> tuple[ChunkReader, Indices] | None:
-    """One reader, and the row at which each array begins in it. None unless all are local and kept in the same way."""
+    """Merge readers into one, and return it with each array's first row. None unless all are local and alike."""
     grid = readers[0].grid
     if len(kinds := set(map(_describe, readers))) > 1 or (kind := kinds.pop()) is None:
         return None
@@ -89,7 +89,7 @@ def merge_readers(readers: Sequence[ArrayReader]) -> tuple[ChunkReader, Indices]
 
 
 def _describe(reader: ArrayReader) -> tuple[tuple[Shape, bool], Shape, Codec] | None:
-    """What must be the same in all the arrays. None for one that is remote, another tool's, or preloaded in part."""
+    """What must match for readers to merge. None for one that is remote, another tool's, or partly preloaded."""
     grid, row = reader.grid, (reader.grid.shape[1:], reader.is_in_memory)
     if isinstance(reader, MemoryReader) and reader.values.shape == grid.shape and not grid.dtype.hasobject:
         return row, (1, *grid.shape[1:]), Codec((), grid.dtype)

@@ -1,4 +1,4 @@
-"""What can be read of an array, wherever it is held."""
+"""The interface for reading an array, from a store or from RAM."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
@@ -13,15 +13,15 @@ SMALL_ARRAYS_BYTES = 32 * 1024 * 1024  # For the labels, checksums and lists of 
 
 small_arrays = Quota()
 
-# Some of the ranges that were asked for, by their positions, and where they lie. The next may overwrite them.
+# Yields positions among the requested ranges, and those ranges in memory. The next item may overwrite them.
 Fetched = Iterator[tuple[slice | Indices, Spans]]
 
 
 class ArrayReader(ABC):
-    """`check` says when raw chunks are held to their CRCs: None for the first time that each is read, True for always
-    and False for never. Other chunks always are.
+    """Reads rows, or ranges of values. A range counts along the chunks, end to end: C order, if they hold whole rows.
 
-    A range counts the values of the chunks, end to end. Where chunks hold whole rows, that is the array in C order.
+    `check` says when uncompressed chunks are checked against their CRCs: None on each one's first read, True always
+    and False never. Compressed chunks are always checked.
     """
 
     grid: ChunkGrid
@@ -30,12 +30,12 @@ class ArrayReader(ABC):
 
     @abstractmethod
     def rows(self, indices: Indices, check: bool | None = None) -> Array:
-        """In a new array."""
+        """Read these rows into a new array."""
 
     @abstractmethod
     def runs(self, starts: Indices, stops: Indices, check: bool | None = None) -> Array:
-        """Ranges end to end, in a new array."""
+        """Read these ranges of values, concatenated, into a new array."""
 
     @abstractmethod
     def spans(self, starts: Indices, stops: Indices, check: bool | None = None) -> Fetched:
-        """Ranges in memory, copied only where they must be. None is empty."""
+        """Read these ranges, none of which may be empty, with as little copying as possible."""

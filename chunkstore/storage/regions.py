@@ -18,7 +18,7 @@ MAX_PIECES = 256 * 1024  # At a time, since another tool's chunks may be so thin
 def row_pieces(
     reader: ArrayReader, indices: Indices, low: Indices, high: Indices, check: bool | None = None
 ) -> Iterator[Pieces]:
-    """Of images that are each a row of the array."""
+    """The pieces that cover windows of images that are each one row of the array."""
     grid = reader.grid
     if grid.holds_whole_rows or reader.is_in_memory:
         origins = indices * (grid.row_bytes // grid.dtype.itemsize)
@@ -39,9 +39,9 @@ def tile_pieces(
     check: bool | None,
     layers: Indices | None = None,
 ) -> Iterator[Pieces]:
-    """Of images whose tiles are chunks, numbered in C order from each origin on, with `counts` along each axis.
+    """The pieces of tiled images. Each one's chunks run in C order from its origin, with `counts` along each axis.
 
-    Where a chunk holds that tile of several images, `layers` says which is each one's.
+    If a chunk holds the same tile of several images, `layers` has each image's position within the chunk.
     """
     sides, itemsize = np.array(tile), reader.grid.dtype.itemsize
     chunk_values, first = reader.grid.chunk_bytes // itemsize, low // sides
@@ -60,9 +60,9 @@ def tile_pieces(
 def flat_pieces(
     reader: ArrayReader, origins: Indices, shapes: Indices, low: Indices, high: Indices, check: bool | None
 ) -> Iterator[Pieces]:
-    """Of images that lie in C order, each from its origin on. Each window is one piece."""
+    """The pieces of images that are stored flat in C order, each from its origin. Each window is one piece."""
     itemsize, rows, steps = reader.grid.dtype.itemsize, np.arange(len(low)), strides_of(shapes)
-    # A window is widened to whole steps along one axis, so that it is few ranges: the first whose steps are short.
+    # To read few ranges, widen each window to the full size of every axis after the first with a short stride.
     is_small = reader.is_in_memory or (shapes[:, 0] * steps[:, 0]).max() * itemsize <= MAX_CHUNK_BYTES
     axis = 0 if is_small else int(np.argmax(steps.max(axis=0) * itemsize <= PIXEL_RUN_BYTES))
     first, extents = low.copy(order="F"), high - low

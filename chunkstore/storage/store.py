@@ -37,7 +37,7 @@ class Store:
         )
 
     def readers(self, records: Sequence[ArrayRecord]) -> dict[str, ChunkReader]:
-        """By path. The records may be those of an earlier version of the store, before appends and updates."""
+        """A reader for each record, by path. The records may date from before later appends and updates."""
         assert self.manifest is not None
         current = {record.path: record for record in self.manifest.arrays}
         wanted = [*records, *(crcs for record in records if (crcs := record.crc_record()))]
@@ -64,7 +64,7 @@ class Store:
         return self._foreign(node, self.backend.foreign_chunks(node))
 
     def whole_reader(self, node: Node, is_watched: bool) -> ChunkReader:
-        """Its only row is the whole of another tool's array."""
+        """A reader that presents the whole of another tool's array as a single row."""
         self._paths += [node.path] if is_watched else []
         return self._foreign(node, self.backend.foreign_chunks(node).as_one_row())
 
@@ -78,7 +78,7 @@ class Store:
         return lambda: repr((identity, path, stamp(), record))
 
     def watch(self) -> Watch | None:
-        """Over the readers made so far. None on a network, where each request names the version that it wants."""
+        """A `Watch` over the readers made so far. None for a remote store, where every request checks the version."""
         if self.is_remote:
             return None
         manifest, backend, readers = self.manifest, self.backend, self._readers
@@ -92,7 +92,7 @@ class Store:
         return Watch(self.name, versions, opened, is_intact)
 
     def stamp(self, paths: Sequence[str]) -> str:
-        """Changes with any chunk of these arrays, and reads none. In our own stores, the checksums see to that."""
+        """A digest that changes with any chunk of these arrays, computed without reading one."""
         if self.manifest is not None:
             return self.manifest.digest
         return hashlib.sha256(repr(_as_written(self.backend.stamp(paths)())).encode()).hexdigest()[:32]
@@ -104,7 +104,7 @@ def _as_written(versions: Versions) -> list[object]:
 
 @contextlib.contextmanager
 def open_store(address: Address, *, unfinished: bool = False) -> Iterator[Store]:
-    """The format is told by content. A store that is still being built opens only if `unfinished`."""
+    """Open a store, telling its format by content. One that is still being built opens only with `unfinished`."""
     location = locate_store(address)
     try:
         with _backend(location) as backend:

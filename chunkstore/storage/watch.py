@@ -10,7 +10,7 @@ from chunkstore.storage.chunk_reader import ChunkReader
 
 
 class Watch:
-    """A check costs the system calls of `versions`. Only once those have changed is `is_intact` asked."""
+    """Detects that a store has changed. It polls the cheap `versions`, and calls `is_intact` only if they differ."""
 
     def __init__(
         self, name: str, versions: Callable[[], Versions], opened: Versions, is_intact: Callable[[Versions], bool]
@@ -18,7 +18,7 @@ class Watch:
         self._name, self._versions, self._intact_versions, self._is_intact = name, versions, opened, is_intact
 
     def check(self, failure: StoreError | None = None) -> None:
-        """Call it after reading, so that it covers what was read, or with the failure of that read."""
+        """Raise if the store has changed. Call it after a read, passing that read's error if it failed."""
         try:
             versions = self._versions()
             if versions == self._intact_versions or self._is_intact(versions):
@@ -31,7 +31,7 @@ class Watch:
 
 
 def reads_as_opened(reader: ChunkReader) -> bool:
-    """Whether the same CRCs, and chunks that match them, still lie where they did. Appends and updates see to it."""
+    """Whether the reader's CRCs, and its first and last chunks, are unchanged, as after an append or update."""
     assert reader.checksums is not None and isinstance(reader.checksums.crcs, ChunkReader)
     crcs = reader.checksums.crcs
     grid, found = reader.checksums.record.grid, crcs.decode(np.arange(crcs.grid.count))  # Unlike `rows`, uses no cache.

@@ -1,4 +1,4 @@
-"""`Writer` and `update`; the `Builder` that commits for them and the converters; fields written by other processes."""
+"""Writing stores: `Writer`, `update`, and the `Builder` beneath them and the converters."""
 
 from chunkstore.storage import COMPRESSIONS, backend_for
 from chunkstore.writing.builder import SPLIT_FIELD, Builder

@@ -1,4 +1,4 @@
-"""Building a store from samples, in commits. `Writer` and the converters stand on this."""
+"""Building a store from samples, one commit at a time. `Writer`, `update` and the converters all use it."""
 
 import contextlib
 import math
@@ -51,13 +51,13 @@ from chunkstore.storage import (
 )
 
 SPLIT_FIELD = "split"
-MAX_SPLIT_NAMES = 64  # With more, the field is no list of splits, and would swell the manifest.
+MAX_SPLIT_NAMES = 64  # With more values, the field is unlikely to name splits, and would swell the manifest.
 FLUSH_BYTES = 8 * 1024 * 1024  # Enough to keep every core compressing.
 IF_IT_EXISTS = 'use --overwrite (mode="w") to replace it or --append (mode="a") to add to it'
 
 
 class _Resources:
-    """What must be let go however the builder ends, even if it is only forgotten."""
+    """The lock, threads and files that a builder must release, even if it is only garbage collected."""
 
     def __init__(self, destination: Destination, workers: int) -> None:
         self.destination, self.pid = destination, os.getpid()
@@ -83,7 +83,7 @@ class _Resources:
 
 
 class Builder:
-    """Takes values that are already in their stored form (see `fields.stored_value`).
+    """Writes a store from values that are already in their stored form (see `fields.stored_value`).
 
     `mode` is "x" for a new store, "w" to replace one, or "a" to add to one.
     """
@@ -101,9 +101,9 @@ class Builder:
         self.staging = Staging(self.destination.partial)
         self.length = self._unflushed = 0
         self.skipped: list[tuple[str, str]] = []
-        self.appended_at: tuple[int, ...] = ()  # For a new store that is a copy, so that it splits as its source does.
+        self.appended_at: tuple[int, ...] = ()  # Set when copying a store, so that the copy splits as its source does.
         self.fields: dict[str, FieldAppender] = {}
-        self._split_names: set[str] | None = None  # None where they are unknown, or too many.
+        self._split_names: set[str] | None = None  # None if the names are unknown, or too many.
         self._class_maps: dict[str, Indices] = {}
         with self._writing():
             self.existing = self._look_at_destination()
@@ -120,12 +120,12 @@ class Builder:
         return shutil.disk_usage(self.destination.path.parent).free
 
     def packed_bytes(self, values: Array) -> int:
-        """About what these would take in the store."""
+        """Estimate the size of these values once compressed."""
         return len(codecs.encode(as_bytes(values), values.itemsize, self.compression, hdf5=True))
 
     @contextlib.contextmanager
     def _writing(self) -> Iterator[None]:
-        """Any failure ends the build, since the arrays may no longer agree."""
+        """Close the builder on any failure, since its arrays may no longer agree with each other."""
         try:
             yield
         except BaseException as error:
@@ -149,7 +149,7 @@ class Builder:
             return store.manifest
 
     def interrupted(self) -> Manifest | None:
-        """The last commit of a conversion to this path that did not finish."""
+        """The manifest of an unfinished conversion to this path, or None if there is none to resume."""
         if self.existing or not self.destination.partial.exists():
             return None
         try:
@@ -172,7 +172,7 @@ class Builder:
         progress: Any = None,
         shapes: Mapping[str, Sequence[Shape]] | None = None,
     ) -> None:
-        """Begin a new store, in place of any unfinished one. The `shapes` of ragged images decide on tiles."""
+        """Begin a new store, replacing any unfinished one. `shapes` has sizes of ragged images, to choose tiles by."""
         with self._writing():
             records = lay_out(checked_fields(fields), encoded, self.compression, shapes or {})
             self.destination.remove_partial()
@@ -190,7 +190,7 @@ class Builder:
         self._reopen(self.destination.address.partial(), manifest, manifest.fields)
 
     def extend_existing(self, classes: Mapping[str, Sequence[str]]) -> None:
-        """Begin an append. Class indices will be given in terms of `classes`, and stored in terms of the store's."""
+        """Begin an append. Incoming class indices refer to `classes`, and are renumbered to match the store's."""
         assert self.existing is not None
         records = dict(self.existing.fields)
         for name, given in classes.items():
@@ -274,7 +274,7 @@ class Builder:
         self._unflushed = 0
 
     def commit(self, progress: Any, complete: bool = False) -> None:
-        """Make the samples so far survive a crash, with what a conversion needs to carry on after them."""
+        """Make the samples so far survive a crash. `progress` is what a conversion needs to resume after them."""
         with self._writing():
             self._flush(with_tail=True)
             records = {name: field.record for name, field in self.fields.items()}
@@ -306,7 +306,7 @@ class Builder:
 
 
 def _merge_classes(name: str, stored: Sequence[str], given: Sequence[str]) -> tuple[list[str], Indices]:
-    """All the classes, and the index of each given one among them. Classes that share a name are matched in order."""
+    """Merge two class lists, and map each given class to its new index. Repeated names are matched in order."""
     merged, known, counts = list(stored), set(stored), Counter(given)
     merged += [each for each in given if each not in known]
     if odd := [each for each, count in Counter(stored).items() if counts[each] not in (0, count)]:

@@ -1,4 +1,4 @@
-"""The values of one field for all samples at once: their type, and their stored form."""
+"""Inferring the type of a whole column of values, and converting it to its stored form."""
 
 import contextlib
 import unicodedata
@@ -13,7 +13,7 @@ from chunkstore.fields import Values, infer_field, is_ragged, stored_rows, store
 
 
 def column_field(values: Any) -> Field:
-    """`values` is an array or a list."""
+    """Infer a field from an array or list that has a value for every sample."""
     if isinstance(values, np.ndarray) or all(isinstance(value, Number | np.bool_) for value in values):
         numbers = as_numbers(values)
         return Field(numbers.dtype, [size or None for size in numbers.shape[1:]])
@@ -39,7 +39,7 @@ def column_field(values: Any) -> Field:
 
 
 def with_class_names(field: Field, values: Any) -> tuple[Field, Any]:
-    """Where the values are names of classes: the field with any new ones after its own, and their indices."""
+    """Turn class names into indices, and add new names to the field's classes. Other values are unchanged."""
     if field.classes is None or isinstance(values, np.ndarray):
         return field, values
     rows = [value if isinstance(value, list | tuple) else [value] for value in values]

@@ -10,14 +10,14 @@ from chunkstore.formats import ImageFile
 
 
 def as_decoded(name: str, field: Field) -> Field:
-    """What a dataset will say of a field."""
+    """The field as a dataset will report it, which for an encoded field describes the decoded pixels."""
     if not field.encoded:
         return field
     return with_defaults(name, replace(field, encoded=False, role=with_defaults(name, field).role or "image"))
 
 
 def decoding_for(field: Field) -> Decoding:
-    """As a conversion's: upright and as displayed, with the stored indices of a mask, and grey repeated among RGB."""
+    """Decode as a conversion does: upright and as displayed, masks as indices, and grey as RGB in an RGB field."""
     is_mask = field.role == "mask"
     is_rgb = not is_mask and field.axes == "YXC" and field.shape[-1] == 3
     axes = None if field.axes == default_axes(field.shape) else field.axes
@@ -25,7 +25,7 @@ def decoding_for(field: Field) -> Decoding:
 
 
 def checked_file(field: Field, decoding: Decoding, file: object) -> tuple[Array, Shape]:
-    """Decodes it once. Gives its bytes, and the shape of its image."""
+    """Decode a file once to check that it fits the field, and return its bytes and its image's shape."""
     if not isinstance(file, bytes | bytearray | memoryview):
         raise DataError(f"it is held encoded, so it takes an image file's bytes, not a {type(file).__name__}")
     data = within_limit(np.frombuffer(bytes(file), np.uint8))

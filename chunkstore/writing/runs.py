@@ -25,7 +25,7 @@ WARM_UP_SECONDS = 0.25  # The first jobs import their decoders.
 
 @dataclass
 class Run:
-    """Samples in their stored form."""
+    """A run of consecutive samples, in their stored form."""
 
     count: int
     values: dict[str, Values] = field(default_factory=dict)
@@ -33,7 +33,7 @@ class Run:
     skipped: Sequence[tuple[str, str]] = ()
 
     def put(self, name: str, kind: Field, values: Any, shapes: Sequence[Shape] | None = None) -> None:
-        """Take one field's values as a dataset gives them. With `shapes`, they are the bytes of image files."""
+        """Add one field's values as a dataset gives them. With `shapes`, the values are the bytes of image files."""
         if shapes is not None:
             self.values[name], self.shapes[name] = [np.frombuffer(file, np.uint8) for file in values], shapes
         elif isinstance(kind.dtype, str):
@@ -47,7 +47,7 @@ class Run:
 
 
 def cut_runs(sizes: Indices, most_rows: int, start: int = 0, multiple: int = 1) -> Iterator[range]:
-    """Runs of about `RUN_BYTES`, given the size of each row. Each ends at a multiple of `multiple`, or at the end."""
+    """Cut rows into runs of about `RUN_BYTES`. Every run but the last ends at a multiple of `multiple`."""
     ends = np.cumsum(sizes)
     while start < len(ends):
         stop = min(int(np.searchsorted(ends, ends[start] + RUN_BYTES)), start + most_rows)
@@ -59,7 +59,7 @@ def cut_runs(sizes: Indices, most_rows: int, start: int = 0, multiple: int = 1) 
 def run_small_jobs(
     threads: Executor, jobs: Iterable[Callable[[], T]], ahead: int, rows_each: int
 ) -> Generator[T, None, None]:
-    """Run jobs of tiny rows in this thread, and move to the pool only if they turn out to wait.
+    """Run jobs of tiny rows in this thread, and move to the pool only if they turn out to wait for I/O.
 
     Threads that hand the GIL to one another at every system call are slower than one thread alone.
     """
@@ -85,7 +85,7 @@ def write_runs(
     multiple: int = 1,
     written: Callable[[range], None] = lambda rows: None,
 ) -> None:
-    """Add the rows from `start` on. `sizes` has the memory that each takes while it is loaded."""
+    """Load and add the rows from `start` on. `sizes` has the bytes that each row takes while it is loaded."""
     largest = int(sizes.max(initial=0))
     ahead = max(1, min(2 * workers + 2, IN_FLIGHT_BYTES // max(RUN_BYTES, largest * multiple)))
     jobs = (partial(lambda rows: (rows, load(rows)), rows) for rows in cut_runs(sizes, most_rows, start, multiple))

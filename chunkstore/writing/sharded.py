@@ -1,4 +1,4 @@
-"""A field of a new Zarr store whose values are written by other processes, a shard to a job."""
+"""A field of a new Zarr store whose values are written by other processes, one shard per job."""
 
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -13,18 +13,18 @@ from chunkstore.writing.builder import Builder
 
 FILES_PER_INDEX_JOB = 64
 
-Load = Callable[[], Iterable[Array | LargeImage]]  # Gives the stored values of some samples. It pickles.
+Load = Callable[[], Iterable[Array | LargeImage]]  # Returns the stored values of some samples. Must be picklable.
 
 
 class ShardedField:
     """Run `jobs` anywhere, put their results in `receipts` in order, and then `move_into_store`."""
 
     def __init__(self, builder: Builder, name: str, shapes: Sequence[Shape], file_bytes: Indices) -> None:
-        """`shapes` are the samples' own, decoded. `file_bytes` count where the field is encoded."""
+        """`shapes` has each sample's decoded shape. `file_bytes` has its file's size, used for encoded fields."""
         builder.keep_if_interrupted()
         self._staging, self._appender, self._shapes = builder.staging, builder.fields[name], shapes
         self._is_ragged, self._is_encoded = len(self._appender.arrays) > 1, bool(self._appender.record.encoded)
-        self._rows = file_bytes if self._is_encoded else self._appender.rows_of(shapes)  # For each sample.
+        self._rows = file_bytes if self._is_encoded else self._appender.rows_of(shapes)  # Rows per sample.
         number = list(builder.fields).index(name)
         self._shards = self._staging.shards(self._appender.arrays[0].record, number, int(self._rows.sum()))
         self.receipts: list[Receipt] = []
@@ -34,7 +34,7 @@ class ShardedField:
         return len(self._shards)
 
     def jobs(self, loader: Callable[[slice], Load], stamps: Indices) -> Iterator[Callable[[], Receipt]]:
-        """A job is not done again while the `stamps` of its samples, and their places in it, stay the same."""
+        """Yield a job per shard. A finished shard is reused while its samples' `stamps` and positions are the same."""
         ends, start = np.cumsum(self._rows), 0
         fill = _fill_tiles if self._appender.is_tiled else _fill_rows
         for shard in self._shards:
@@ -46,7 +46,7 @@ class ShardedField:
             start += grid.shape[0]
 
     def index_jobs(self, reader: Callable[[slice], Callable[[], list[bytes]]]) -> Iterator[Callable[[], list[bytes]]]:
-        """For a field that is encoded, whose files `reader` gives. Their results, joined in order, go in `entries`."""
+        """Yield jobs that index an encoded field's files. Concatenate their results, in order, into `entries`."""
         record = self._appender.record
         for start in range(0, len(self._shapes) if record.encoded else 0, FILES_PER_INDEX_JOB):
             yield partial(_index, record, reader(slice(start, start + FILES_PER_INDEX_JOB)))
@@ -67,7 +67,7 @@ def _index(record: FieldRecord, read: Callable[[], list[bytes]]) -> list[bytes]:
 
 
 def _fill_rows(load: Load, skip: int, grid: ChunkGrid) -> Array:
-    """`skip` counts the first sample's rows that lie in earlier shards."""
+    """Load the rows of one shard. `skip` counts the first sample's rows that lie in earlier shards."""
     rows, start = np.empty(grid.shape, grid.dtype), -skip
     for sample in load():
         values = (sample.whole() if isinstance(sample, LargeImage) else sample).reshape(-1, *grid.shape[1:])

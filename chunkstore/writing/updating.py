@@ -28,15 +28,15 @@ from chunkstore.writing.columns import column_field, stored_column, with_class_n
 def update(path: PathLike, values: Mapping[str, Any], replace: bool = False) -> None:
     """Add fields to a store, or replace them, and rewrite no other.
 
-    It is all or nothing. Datasets that are open keep what they opened.
+    The update is atomic. Datasets that are already open keep the old values.
 
     Args:
         path: A local store.
         values: For each name, an array or list with a value for every
             sample. A new field takes its type from them.
-        replace: Allow fields that the store has. They keep their types,
-            which the values must fit exactly. Classes may be given by name,
-            and new names get new indices.
+        replace: Allow replacing fields that the store already has. They keep
+            their types, which the values must fit exactly. Classes may be
+            given by name, and new names get new indices.
 
     >>> chunkstore.update("cells.h5", {"score": np.linspace(0, 1, 24)})
     >>> chunkstore.update("cells.h5", {"label": ["medium"] * 24}, replace=True)
@@ -85,11 +85,11 @@ def _as_column(values: Any, count: int) -> Any:
 
 
 class Updater(Builder):
-    """Holds the writer's lock, so that what is read through it still stands when it writes."""
+    """Updates fields. It holds the writer's lock, so that what it reads cannot change before it writes."""
 
     def __init__(self, path: PathLike) -> None:
         backend_for(path)
-        with open_store(Address.of(path)):  # Before the lock, which would make the folders of a mistyped path.
+        with open_store(Address.of(path)):  # Fail before locking, which would create a mistyped path's folders.
             pass
         super().__init__(path, "a", None)
         with self._writing(), open_store(self.destination.address) as store:
@@ -115,7 +115,7 @@ class Updater(Builder):
             )
 
     def write(self, columns: Mapping[str, tuple[Field, Any]]) -> None:
-        """Each column is a field, and a value for every sample."""
+        """Commit the columns, each given as a field and a value for every sample."""
         fields = checked_fields(self.existing_fields | {name: field for name, (field, _) in columns.items()})
         stored = {name: stored_column(name, fields[name], values) for name, (_, values) in columns.items()}
         self._check_objects(fields, {name: values for name, (_, values) in columns.items()})
@@ -144,7 +144,7 @@ class Updater(Builder):
             self.add(0, {name: values[start : start + step]})
 
     def _check_objects(self, fields: Mapping[str, Field], columns: Mapping[str, Any]) -> None:
-        """The fields that have an entry for each object must stay in step."""
+        """Check that all per-object fields still have the same number of entries in each sample."""
         names = [name for name, field in fields.items() if metadata_of(field).per_object]
         changed = [name for name in names if name in columns]
         others = [name for name in names if name not in columns]

@@ -39,7 +39,7 @@ from chunkstore.io import PathLike
 from chunkstore.writing.builder import FLUSH_BYTES, Builder, checked_fields
 from chunkstore.writing.encoded import as_decoded, checked_file, decoding_for
 
-FIRST_SAMPLES = 256  # At most this many, or one flush of them, show whether ragged images are large enough for tiles.
+FIRST_SAMPLES = 256  # Ragged images are tiled or not by the sizes of this many samples, or of the first flush.
 
 Shapes = Mapping[str, list[Shape]]  # The decoded shapes of encoded images, by field.
 
@@ -52,8 +52,8 @@ class Writer:
 
     Args:
         path: It ends in `.h5` or `.hdf5` for HDF5, or in `.zarr`.
-        fields: A `Field` for each name. Without it, the first sample fixes
-            dtypes and shapes.
+        fields: A `Field` for each name. By default, dtypes and shapes are
+            taken from the first sample.
         mode: "x" for a new store, "w" to replace one, "a" to add to one.
         compression: "none", "gzip", "zstd" or "lz4". An append keeps the
             store's own.
@@ -81,7 +81,7 @@ class Writer:
         self._packed: set[str] = set()  # Fields that hold packed numbers, though a dataset gives them unpacked.
         self._published = False
         self._length = builder.existing.length if builder.existing else 0
-        # Samples that wait for the store to be laid out.
+        # The first samples, held back until the store's tiles are chosen.
         self._first: list[tuple[int, Mapping[str, Values], Shapes]] = []
         self._first_bytes = 0
         try:
@@ -157,7 +157,7 @@ class Writer:
         self._packed.discard(name)
 
     def append(self, sample: Mapping[str, Any]) -> None:
-        """Add one sample. One that is refused leaves the writer as it was.
+        """Add one sample. If it is refused, the writer is left unchanged.
 
         Args:
             sample: A value for each field.
@@ -192,7 +192,7 @@ class Writer:
             self._add(batch, count)
 
     def _take_meanings(self, known: Mapping[str, Field], first: Mapping[str, Any]) -> None:
-        """A dataset's `nodata`, packing and units hold for the fields whose dtype its transforms have left alone."""
+        """Copy or check a source dataset's `nodata`, packing and units, for fields whose dtype is unchanged."""
         found = self._fields or self._infer_fields(first)
         dtypes = {name: str(getattr(value, "dtype", "")) for name, value in first.items()}
         alike = [name for name in known if name in found and str(known[name].dtype) == dtypes.get(name)]

@@ -26,11 +26,11 @@ from chunkstore.storage import MAX_CHUNK_BYTES, MAX_TILE_BYTES, TILE_BYTES, Fiel
 
 LEAST_TILE_BYTES = 16 * 1024  # Below this, the call for a tile costs more than its bytes.
 TINY_TILE_VALUES, MOST_TINY_TILES = 1024, 100_000  # Each tile is a chunk, with its own checksum and index entry.
-# By whether the store is compressed, which makes padding nearly free on disk: how many tiles should span a varying
+# Keyed by whether the store is compressed, which makes padding nearly free: how many tiles should span a varying
 # axis, and how much larger padding may make a field before it is left flat.
 TILES_ACROSS = {False: 8, True: 4}
 MOST_GROWTH = {False: 1.5, True: 2.5}
-HELD_SHARE = 1 / 8  # Of the limit for one read. A resampled scan of this size can still be written whole in under 1 GB.
+HELD_SHARE = 1 / 8  # A share of the limit for one read. A resampled scan this large can be written whole in under 1 GB.
 
 
 def _holds_images(field: Field) -> bool:
@@ -96,7 +96,7 @@ def check_tiles(fields: Mapping[str, Field], stored: Mapping[str, FieldRecord]) 
 def choose_tiles(
     fields: Mapping[str, Field], shapes: Mapping[str, Sequence[Shape]], is_compressed: bool
 ) -> dict[str, Shape | None]:
-    """The `tile_for` each field. `shapes` are those of some samples of the ragged ones."""
+    """Choose each field's tile with `tile_for`. `shapes` has example shapes for the ragged fields."""
     sizes = {name: _image_sizes(field, shapes.get(name, ())) for name, field in fields.items()}
     has_oversized = any(_may_be_oversized(fields[name], each) for name, each in sizes.items() if len(each))
     return {name: tile_for(field, shapes.get(name, ()), is_compressed, has_oversized) for name, field in fields.items()}
@@ -109,14 +109,14 @@ def _may_be_oversized(field: Field, sizes: Indices) -> bool:
 
 
 def _image_sizes(field: Field, shapes: Sequence[Shape]) -> Indices:
-    """A row for each sample, or one for all if they have one shape. There is none if the field holds no images."""
+    """The image shapes: a row per sample, one row if the shape is fixed, or none if the field holds no images."""
     return np.array((shapes if varies(field) else [field.shape]) if _holds_images(field) else [], np.int64)
 
 
 def tile_for(field: Field, shapes: Sequence[Shape], is_compressed: bool, has_oversized: bool = False) -> Shape | None:
-    """The tile of a field that is stored as runs of tiles, or else None.
+    """The tile shape for a field that should be stored as runs of tiles, or None for any other field.
 
-    Where the store `has_oversized` images, a large mask is written piece by piece too, or it would take all the memory.
+    If the store `has_oversized` images, a large mask is also written in pieces, so that it does not fill the memory.
     """
     if not len(sizes := _image_sizes(field, shapes)):
         return requested_tile(field) if varies(field) else None
@@ -132,13 +132,13 @@ def tile_for(field: Field, shapes: Sequence[Shape], is_compressed: bool, has_ove
     if tile:
         return tile
     tile = tile_shape(field, tuple(sizes.mean(axis=0).round().astype(int).tolist()), is_compressed)
-    is_large = values.mean() * dtype.itemsize > MAX_CHUNK_BYTES  # Where a fixed field gets tiles.
+    is_large = values.mean() * dtype.itemsize > MAX_CHUNK_BYTES  # The size at which a fixed field gets tiles.
     padded = tile_counts(sizes, tile).prod(axis=1).sum() * math.prod(tile)
     return tile if in_pieces or (is_large and padded <= MOST_GROWTH[is_compressed] * values.sum()) else None
 
 
 def tile_shape(field: Field, typical: Shape, is_compressed: bool) -> Shape:
-    """A tile as near to a cube as the images allow, since a patch then reads the least beyond itself."""
+    """Choose a tile as near to a cube as the images allow, since a crop then reads the fewest extra pixels."""
     tile, itemsize = [1] * len(typical), np.dtype(field.dtype).itemsize
     while True:
         size = math.prod(tile) * itemsize

@@ -1,4 +1,4 @@
-"""Large images, each a run of whole tiles in one array that has a tile to a chunk."""
+"""Large images, each stored as a run of whole tiles in one array, with one tile per chunk."""
 
 from collections.abc import Iterator, Sequence
 

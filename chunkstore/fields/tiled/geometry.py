@@ -16,7 +16,7 @@ def tile_counts(shapes: Indices, tile: Shape) -> Indices:
 
 
 def tiles_of(image: Array | LargeImage, tile: Shape, wanted: range | None = None) -> Iterator[Array]:
-    """Runs of its tiles, in order. Only the pieces that hold the `wanted` ones are read."""
+    """Yield an image's tiles in order, several at a time. Only the pieces that hold `wanted` tiles are read."""
     stop = 0
     for region in piece_regions(image.shape, tile, piece_values(image.dtype)):
         start = stop

@@ -96,7 +96,7 @@ class JpegDecoder(Decoder):
                     return parts  # Stray bytes after the last scan may look like further segments.
         if data[file.tell() - 2 : file.tell()] != b"\xff\xd9":
             raise ValueError("it is cut short")
-        if self._frame == PROGRESSIVE_FRAME:  # What was passed over as padding was a scan that lost its marker.
+        if self._frame == PROGRESSIVE_FRAME:  # What was skipped as padding was a scan that lost its marker.
             raise ValueError("one of its scans is missing")
         return parts
 
@@ -132,7 +132,7 @@ class JpegDecoder(Decoder):
 
 
 def _join_segments(parts: list[Segment], zeros_kept: int) -> bytes:
-    """A file with no padding between its segments."""
+    """Rebuild the file without padding between segments, keeping up to `zeros_kept` zeros after each scan."""
     pieces = [b"\xff\xd8"]
     for part in parts:
         stripped = part.scan.rstrip(b"\0")

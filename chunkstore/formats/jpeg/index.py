@@ -23,17 +23,17 @@ from chunkstore.formats.jpeg.segments import (
 from chunkstore.formats.jpeg.walk import AC, Scan, scans_of
 from chunkstore.pixels import MARK
 
-INDEX_SHARE = 10  # An entry, with its offset, takes at most this fraction of its file.
+INDEX_SHARE = 10  # An entry, with its offset, may take at most one tenth of its file's size.
 OFFSET_BYTES = 8
 LEAST_MARK_PIXELS = 32  # Marks that are closer spare a crop hardly any work.
-MAX_FILE_BYTES = 2**29  # A mark counts bits in 32 of its own.
+MAX_FILE_BYTES = 2**29  # A mark holds its bit position in 32 bits.
 DC_SIZES = range(12)
 # These two say what the components mean, so a region keeps them, less any thumbnail.
 COLOUR_SEGMENTS = {JFIF: (b"JFIF\0", 14), ADOBE: (b"Adobe", 12)}
 
 
 def index_jpeg(data: bytes, image: ImageFile, decoding: Decoding) -> bytes:
-    """Empty for a file that is not baseline, is too small to afford an index, or is changed by its decoding."""
+    """Build a JPEG's index entry. Empty if it is not baseline, is too small, or `decoding` changes its values."""
     if decoding.indices or image.axes not in ("YX", "YXC") or image.dtype != np.uint8 or len(data) >= MAX_FILE_BYTES:
         return b""
     file, segments = io.BytesIO(data), []
@@ -74,7 +74,7 @@ def _kept_bytes(segment: Segment) -> bytes:
 
 
 def _with_every_dc_size(scan: Scan) -> Scan | None:
-    """A region's DC values may differ by more than the file's ever do. Codes of 16 bits move none of the others."""
+    """Add Huffman codes for the missing DC sizes, which a crop may need. 16-bit codes leave the others unchanged."""
     tables = dict(scan.tables)
     for number, table in scan.tables.items():
         if number < AC and (lacking := bytes(size for size in DC_SIZES if size not in table[16:])):

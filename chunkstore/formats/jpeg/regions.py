@@ -12,14 +12,14 @@ from chunkstore.pixels import MARK, SCAN, ImageSource, Pieces, Spans, allocate, 
 Read = Callable[[Indices, Indices], Array]  # Gives ranges of bytes, end to end.
 
 FETCHED_BYTES = 16 * 1024 * 1024  # Of files, at a time. On a network their requests go together.
-RUN_BYTES = 8 * 1024 * 1024  # Decoded at a time, so that they are drawn while they are in the cache.
+RUN_BYTES = 8 * 1024 * 1024  # Decoded at a time, so that the pixels are copied while still in the CPU cache.
 LEAST_WIDTH = 16  # libjpeg upsamples the colours of a narrower file in another way.
 
 _TURNS = np.array([TURNS.get(orientation, (0, 0, 0)) for orientation in range(256)], bool)
 
 
 class IndexedJpegs(ImageSource):
-    """`entries` and `files` each have a row of starts and one of stops. `channels` is empty for grey."""
+    """JPEGs decoded by region. `entries` and `files` are (2, n) starts and stops. `channels` is empty for grey."""
 
     def __init__(
         self, read_index: Read, entries: Indices, read_files: Read, files: Indices, channels: Any, dtype: np.dtype[Any]
@@ -62,7 +62,7 @@ class IndexedJpegs(ImageSource):
                 yield Pieces(Spans.end_to_end(_decode(files, shapes[run]), sizes[run]), layouts[run])
 
     def _find_rows(self, numbers: Indices, top: Indices, bottom: Indices) -> tuple[Spans, Spans, Indices, Indices]:
-        """For rows of units: each scan with its header, their marks, and the bounds of their bytes."""
+        """For these rows of MCUs, return each file's scan record and header, its marks, and its range of bytes."""
         scans, (entry_starts, entry_stops) = self._scans[numbers], self._entries[:, numbers]
         marks_start = entry_starts + SCAN.itemsize + scans["header_size"]
         mark_pixels = scans["unit"][:, 1].astype(np.int64) * scans["mark_interval"]

@@ -26,7 +26,7 @@ class Segment(NamedTuple):
 
 
 def read_segments(file: IO[bytes]) -> Iterator[Segment]:
-    """Passes over any padding between them. A caller may read a scan's pixels before it asks for the next."""
+    """Yield a file's segments, skipping padding. The caller may read a scan's data before asking for the next."""
     pair = file.read(2)
     while len(pair) == 2:
         if pair[0] != 0xFF or pair[1] in NO_SEGMENT:

@@ -1,6 +1,6 @@
-"""Following the codes of JPEG scans: to mark where their units start, and to tell stray bytes from damage.
+"""Walking the Huffman codes of JPEG scans, to mark where units (MCUs) start and to tell stray bytes from damage.
 
-libjpeg reports stray bytes after a whole scan just as it does a damaged one. Damage makes a decoder lose its place, so
+libjpeg reports stray bytes after a whole scan just as it does a damaged one. Damage makes a decoder lose sync, so
 that it may reach the last block too early. On the way it often meets a run that overshoots its block, which libjpeg
 overlooks, and it seldom stops at padding.
 """
@@ -31,8 +31,8 @@ AC = 0x10  # Added to a table's number.
 @dataclass(frozen=True)
 class Scan:
     segment: Segment
-    tables: dict[int, bytes]  # Those that it uses, by number: the count of codes of each length, and their symbols.
-    blocks: list[int]  # In a unit, for each component.
+    tables: dict[int, bytes]  # Its Huffman tables by number: the count of codes of each length, then the symbols.
+    blocks: list[int]  # The blocks in one unit (MCU), for each component.
     units: tuple[int, int]  # Rows and columns.
     restart_interval: int
 
@@ -123,7 +123,7 @@ def ends_whole(segments: Iterable[Segment], is_progressive: bool) -> bool:
 def _sequential_ends_whole(scan: Scan) -> bool:
     if (marks := scan.mark_units()) is None or not scan.is_padding(end := int(marks["position"][-1])):
         return False
-    # After damage a decoder soon finds its place again, so what is left over is whole units and their padding.
+    # After damage a decoder soon regains sync, so what is left over is whole units and their padding.
     record, header = scan.describe()
     record["restart_interval"] = 0
     further = walk_scan(record, header, scan.data, (scan.bits - end) // 2, end)["position"][1:]
@@ -131,7 +131,7 @@ def _sequential_ends_whole(scan: Scan) -> bool:
 
 
 def _progressive_ends_whole(scans: list[Scan]) -> bool:
-    """A scan that refines has a bit for each coefficient that earlier ones found, so those are followed too."""
+    """Check the last scan. A refining scan depends on the coefficients of earlier ones, so those are walked too."""
     bands = [each for each in scans if each.components == scans[-1].components and each.segment.content[-3]]
     found = np.zeros(math.prod(scans[-1].units), np.uint64)  # For each block, a bit for each coefficient.
     return scans[-1] in bands and all(

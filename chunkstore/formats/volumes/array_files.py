@@ -40,7 +40,7 @@ def _absent(name: str, names: Iterable[str]) -> DataError:
 
 
 class _WholeArray(ImageSource):
-    """The one image that is the only row of a reader."""
+    """An array as a single image, from a reader whose only row it is."""
 
     def __init__(self, reader: ArrayReader) -> None:
         self._reader, self.shapes, self.dtype = reader, np.array([reader.grid.shape[1:]]), reader.grid.dtype
@@ -137,7 +137,7 @@ class ArrayFileDecoder(RegionDecoder):
             if array.chunks is None and array.nbytes > file.seek(0, io.SEEK_END):
                 raise DataError("its header claims more than the file holds")
             self._attributes = {name: array.attrs[name] for name in MEANINGS if name in array.attrs}
-            matlab_class = array.attrs.get("MATLAB_class")  # It writes the axes in reverse.
+            matlab_class = array.attrs.get("MATLAB_class")  # MATLAB writes the axes in reverse.
             shape, dtype = array.shape or (), np.dtype(bool) if matlab_class == b"logical" else array.dtype
 
         def read(region: Region) -> Any:

@@ -26,7 +26,7 @@ MAX_RLE_RATIO = 64
 MIN_FRAME_BYTES = 10  # A compressed frame's own header, and something in it.
 CUT_SHORT = "it is cut short or damaged, so copy or download it again"
 MEASURING_MODALITIES = ("CT", "PT", "NM", "RTDOSE")  # Their values have units, however they are displayed.
-# Of each, the first that a file states counts.
+# In each list, the first keyword that a file has is used.
 SPACING_KEYWORDS = ("PixelSpacing", "ImagerPixelSpacing", "ImagePlanePixelSpacing", "NominalScannedPixelSpacing")
 TIME_KEYWORDS = ("TemporalPositionIdentifier", "TriggerTime", "FrameReferenceTime")
 NOT_IMAGES = "lie among DICOM files that hold no image, such as contours or reports, which were passed over"
@@ -44,7 +44,7 @@ def is_dicom(file: IO[bytes]) -> bool:
 
 
 def series_of(file: IO[bytes]) -> str | None:
-    """What the files of a series have in common. None for a file that shows no sign of belonging to one."""
+    """The file's series UID, or "unnamed" if it has only a position. None if it has neither."""
     pydicom = library("pydicom", "DICOM")
     try:
         tags = ["SeriesInstanceUID", "ImagePositionPatient"]
@@ -68,7 +68,7 @@ class _File(NamedTuple):
 
 class DicomDecoder(RegionDecoder):
     def __init__(self, files: Mapping[str, Opener], indices: bool) -> None:
-        """`files` are by the names that messages give them."""
+        """`files` maps each file's name, for messages, to a function that opens it."""
         self.indices, self._openers, self._files = indices, files, list[_File]()
         self._pydicom = library("pydicom", "DICOM")
         for name in files:
@@ -167,7 +167,7 @@ class DicomDecoder(RegionDecoder):
                 raise DataError(f"{' but '.join(found)}, so they form no volume; {AS_SLICES}")
 
     def _decode(self, numbers: list[int] | None, name: str, file: IO[bytes]) -> list[Array]:
-        """Some of a file's frames, without reading the others, or else all that it holds."""
+        """Decode the frames in `numbers` without reading the others, or every frame if `numbers` is None."""
         from chunkstore.formats.volumes.dicom_codecs import decoder_of  # It imports pydicom.
 
         dataset = source = self._read(file, stop_before_pixels=numbers is not None)
@@ -257,13 +257,13 @@ def _offsets(dataset: Any) -> Numbers:
 def _frames(dataset: Any, name: str, file: int, count: int) -> Iterator[Frame]:
     own, shared = (dataset.get(f"{kind}FunctionalGroupsSequence") or [] for kind in ("PerFrame", "Shared"))
     offsets, times = _offsets(dataset), _times(dataset, count)
-    # SPECT states its place as that of its detector.
+    # SPECT gives its position and orientation in the detector's sequence.
     top = [dataset, *dataset.get("DetectorInformationSequence", [])[:1]] if "SliceVector" in dataset else [dataset]
     if short := next((each for each in (own, offsets, times) if 0 < len(each) < count), None):
         raise DataError(f"it has {count} frames, and describes only {len(short)}")
 
     def numbers(index: int, group: str, keyword: str) -> Numbers:
-        """An enhanced file keeps an element in a group for one frame or for all. Others keep it at the top."""
+        """Look up an element in the frame's own functional group, then the shared one, then the top level."""
         groups = [*own[index : index + 1], *shared] if own or shared else []
         return _numbers([*(item for each in groups for item in each.get(f"{group}Sequence") or ()), *top], keyword)
 

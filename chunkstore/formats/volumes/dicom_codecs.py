@@ -10,7 +10,7 @@ from pydicom.pixels.decoders.base import Decoder, get_decoder
 
 
 def _jpeg(data: bytes, runner: Any) -> Any:
-    # As stored, since pydicom converts colours by what the DICOM header says.
+    # Keep the stored colour space, since pydicom converts colours by what the DICOM header says.
     space = "YCbCr" if runner.samples_per_pixel == 3 else None
     return imagecodecs.jpeg8_decode(data, colorspace=space, outcolorspace=space)
 

@@ -38,13 +38,13 @@ NO_TURN = Turn((0, 1, 2), (False, False, False))
 
 
 class VoxelGrid(NamedTuple):
-    """Everything here is in the order x, y, z, as an affine is. A flat image is one voxel deep."""
+    """The shape and affine of a volume, both in the order x, y, z. A 2D image is one voxel deep."""
 
     shape: Shape
-    numbers: tuple[float, ...]  # Of the affine, so that a grid can be compared and hashed.
+    numbers: tuple[float, ...]  # The affine, flattened so that a grid can be compared and hashed.
     known: Known
     unit: float | None = None  # The millimetres in its file's unit, where that is stated.
-    qform: "VoxelGrid | None" = None  # NIfTI may state a place in two ways.
+    qform: "VoxelGrid | None" = None  # NIfTI's second affine, if the file has both an sform and a qform.
 
     @classmethod
     def of(cls, shape: Sequence[int], affine: Array, known: Known) -> "VoxelGrid":
@@ -76,12 +76,12 @@ class VoxelGrid(NamedTuple):
         return VoxelGrid.of(shape, affine, self.known)
 
     def orient(self, code: str) -> "VoxelGrid":
-        """`code` names where x, y and z point, as in RAS."""
+        """Flip and transpose the grid so that x, y and z point as `code` says, as in "RAS"."""
         directions = np.hstack([np.eye(3), -np.eye(3)])[:, [DIRECTIONS.index(letter) for letter in code]]
         return self.turn(self.turn_towards(directions))
 
     def respace(self, steps: Sequence[float]) -> "VoxelGrid":
-        """Voxels of exactly this size, as many as come closest to the extent, about the same centre."""
+        """A grid with voxels of exactly this size, the same centre, and as nearly as possible the same extent."""
         ratios = np.divide(steps, self.steps)
         shape = [max(1, round(size / ratio)) for size, ratio in zip(self.shape, ratios.tolist(), strict=True)]
         change = np.diag([*ratios, 1])
@@ -115,7 +115,7 @@ class VoxelGrid(NamedTuple):
         return self.turn(self.turn_towards(other.affine[:3, :3])).coincides(other)
 
     def relative_to(self, image: "VoxelGrid") -> "VoxelGrid":
-        """The reading of this grid that best fits an image's. Tools that write masks may drop the unit or the sform."""
+        """Interpret a mask's grid so as to best fit its image's, since tools may drop the unit or the sform."""
         scale = 1.0 if self.unit and image.unit else (image.unit or 1.0) / (self.unit or 1.0)
         readings = [
             VoxelGrid.of(self.shape, image.affine @ np.linalg.solve(theirs.affine, scaling @ own.affine), self.known)
@@ -173,7 +173,7 @@ def regrid(
 def regrid_pieces(
     image: LargeImage, axes: str, source: VoxelGrid, target: VoxelGrid, nearest: bool, nodata: float | None = None
 ) -> LargeImage:
-    """As `regridded`, for an image that is too large to hold. Each region reads only what lies under it."""
+    """As `regrid`, for an image that is too large to hold. Each region reads only the source voxels it needs."""
     if source.matches(target):  # The rounding in headers must not make a part of it look shifted.
         target = source.turn(source.turn_towards(target.affine[:3, :3]))
 

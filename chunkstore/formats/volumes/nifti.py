@@ -24,12 +24,12 @@ MILLIMETRES = {1: 1000.0, 2: 1.0, 3: 0.001}  # By unit code.
 MAX_DEFLATE_RATIO = 1032
 MAX_NIFTI1_SIZE = 2**15 - 1
 
-_UNHEARD = logging.Logger("nibabel", logging.CRITICAL + 1)  # For the repairs that it makes to every sloppy header.
+_UNHEARD = logging.Logger("nibabel", logging.CRITICAL + 1)  # Silences its notes on repairing sloppy headers.
 
 
 class NiftiDecoder(Decoder):
     def __init__(self, file: IO[bytes], indices: bool, fourth_is_channels: bool = False) -> None:
-        """The format calls its fourth axis time, though some data sets keep their modalities there."""
+        """NIfTI's fourth axis is time. Pass `fourth_is_channels` for data sets that keep modalities there."""
         super().__init__(file, indices)
         self._is_gzipped = file.read(2) == b"\x1f\x8b"
         header = self._header()
@@ -77,7 +77,7 @@ class NiftiDecoder(Decoder):
             self.file.seek(held - 4)
             if int.from_bytes(self.file.read(4), "little") == self._end % 2**32:
                 return
-            try:  # Its own record of its length differs, which in a file of several parts is no fault.
+            try:  # gzip's recorded length differs, which is normal in a file of several members.
                 held = self._stream().seek(self._end)
             except EOFError:
                 raise DataError(CUT_SHORT) from None

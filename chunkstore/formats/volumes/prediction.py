@@ -43,9 +43,9 @@ def save_prediction(path: PathLike, prediction: Any, *, like: Mapping[str, Any])
     affine, values = _read_affine(like, "affine"), as_numbers(prediction)
     image_shape, source = _image_shape(like), _source_grid(like)
     grids = {shape: VoxelGrid.of((*shape[::-1], 1)[:3], affine, Known.PLACE) for shape in _spatial_shapes(image_shape)}
-    # The source's grid rules out a reading that takes channels or time for space.
+    # The source's grid rules out shapes that mistake channels or time for a spatial axis.
     shapes = [shape for shape, grid in grids.items() if source and source.covers(grid, margin=1)] or list(grids)
-    if len(image_shape) > 3 and values.shape == image_shape:  # It fits any reading, so only the likeliest counts.
+    if len(image_shape) > 3 and values.shape == image_shape:  # Any of the shapes would fit, so take the likeliest.
         shapes = shapes[:1]
     shape = next((shape for shape in shapes if values.shape in (shape, values.shape[:1] + shape)), None)
     if shape is None or not values.size:

@@ -1,4 +1,4 @@
-"""Stored numbers as the values that they stand for."""
+"""The slope and intercept that turn a scan's stored numbers into real values."""
 
 import math
 from collections.abc import Collection

@@ -12,12 +12,12 @@ from chunkstore.io.remote.settings import may_choose_data, may_sign, public_addr
 
 @dataclass(frozen=True, repr=False, slots=True)
 class Access:
-    """Pickle, YAML and their like all ask `__reduce__`, so that is where credentials are left out."""
+    """A URL and its options. `__reduce__` leaves out credentials, which covers pickle, YAML and the like."""
 
     url: str
     options: Mapping[str, Any]
     pickles_credentials: bool = False
-    lacks_query: bool = False  # A pickle has left out what may have chosen the data.
+    lacks_query: bool = False  # Pickling dropped a query that may have selected the data.
     contact: Contact = field(default_factory=Contact, compare=False)
 
     def check_usable(self) -> None:

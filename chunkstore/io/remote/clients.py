@@ -13,14 +13,14 @@ from chunkstore.io.remote.settings import Settings, cloud_variables
 
 MAX_REQUESTS = 128  # At once. Each takes a thread and a connection.
 STALL_SECONDS = 30  # A slow link may take any time over a response, as long as bytes keep coming.
-# Of the limit on open files, for the connections that are in use, and for those that wait in pools.
+# Fractions of the limit on open files, for connections in use and for idle ones in pools.
 BUSY_SHARE, IDLE_SHARE = 1 / 6, 1 / 4
 
 
 @dataclass(eq=False)
 class Client:
     store: Any
-    options: Mapping[str, Any]  # Held so that no other object gets the id of one of these.
+    options: Mapping[str, Any]  # Kept alive because the cache key uses the `id` of some options.
 
 
 _clients = weakref.WeakValueDictionary[str, Client]()
@@ -39,7 +39,7 @@ def get_client(settings: Settings, retry_config: Mapping[str, Any]) -> Client:
     key = json.dumps(described, default=id)
     with _building:
         if (client := _clients.get(key)) is None:
-            # Most programs have one client. Where each file has a signed address, and so a client, a few will do.
+            # The first client gets a large pool. Later ones get less, since each signed URL needs a client.
             limit = int(system.open_file_limit() * IDLE_SHARE)
             left = max(0, limit - _idle_connections.used)
             idle = min(request_limit(), -(-left // 16) if _clients else left)

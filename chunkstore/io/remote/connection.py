@@ -1,4 +1,4 @@
-"""Single requests through obstore: which are tried again, for how long, and what their failures mean."""
+"""Single requests through obstore, with retries and readable errors."""
 
 import functools
 import os
@@ -28,7 +28,7 @@ FIRST_CONTACT_SECONDS = 3.0  # An address that has never answered is more likely
 FIRST_PAUSE_SECONDS = 0.1
 LONGEST_PAUSE_SECONDS = 5.0
 LONGEST_DEMANDED_SECONDS = 900  # A server that limits its rate is waited for this long, for one request.
-OBSTORE_RETRIES = 1000  # Where obstore does the retrying: so many that the clock ends them, and not the count.
+OBSTORE_RETRIES = 1000  # For when obstore does the retrying: so many that its time limit ends them first.
 
 PICKLE_ADVICE = (
     "this dataset comes from a pickle, which left out its credentials or its address's query; give credentials in the "
@@ -47,24 +47,24 @@ _METADATA_SERVICE = re.compile(r"169\.254\.169\.254|metadata\.google\.internal")
 
 
 class FetchError(StoreError):
-    """A request failed, which says nothing of the store."""
+    """A request failed. This does not mean that the store is damaged."""
 
     status: int | None = None
 
 
 @dataclass
 class Contact:
-    """What has been learnt of a server. It goes with the address to other processes."""
+    """What is known about a server so far. It is pickled with the address, for other processes."""
 
     has_answered: bool = False
     allows_head: bool | None = None
     is_unsigned: bool = False  # No credentials were found, so the bucket is tried as a public one.
-    lacks_credentials: bool = False  # A pickle has left them out.
+    lacks_credentials: bool = False  # Pickling dropped the credentials.
 
 
 @functools.cache
 def _first_process() -> int:
-    """The process in which obstore started its threads. They do not survive a fork, and it never starts others."""
+    """The process that first used obstore, whose threads do not survive a fork and are never restarted."""
     return os.getpid()
 
 
@@ -100,9 +100,9 @@ def _retry_config(retries: int) -> dict[str, Any]:
 
 
 class Connection:
-    """Retries by itself, since obstore's retries cannot be called off and do not tell a wrong address from an outage.
+    """Makes requests with its own retries, since obstore's cannot be cancelled and take a wrong URL for an outage.
 
-    Its calls block, and raise `FileNotFoundError` or an error of ours.
+    Its calls block, and raise `FileNotFoundError` or a `ChunkstoreError`.
     """
 
     def __init__(self, name: str, url: str, options: Mapping[str, Any], contact: Contact) -> None:
@@ -128,7 +128,7 @@ class Connection:
         return self._clients[key].store
 
     def ask(self, path: str, most_bytes: int = 0) -> web.Answer | None:
-        """A request beside obstore's. None for a bucket, or where it would go around the user's proxy."""
+        """Make a plain HTTP request without obstore. None for a bucket, or if it would bypass the user's proxy."""
         options, parts = self._settings.options.get("client_options") or {}, urlsplit(self._settings.url)
         if type(self.client()).__name__ != "HTTPStore" or "proxy_url" in options:
             return None
@@ -136,7 +136,7 @@ class Connection:
         return web.ask(url, options.get("default_headers") or {}, most_bytes)
 
     def follow_redirects(self, path: str) -> "Connection | None":
-        """A connection whose path "" is the file itself, if the server redirects to it."""
+        """If the server redirects `path`, a connection to the target, on which the file has the path ""."""
         if (answer := self.ask(path)) and answer.status in _THROTTLING_STATUSES:
             self.head(path)  # Waits until the server answers again.
             answer = self.ask(path)
@@ -169,7 +169,7 @@ class Connection:
                 status = error.status if isinstance(error, FetchError) else _status(error)
                 if contact.allows_head or status not in _HEAD_REFUSALS:
                     raise
-        meta = self.get(path, {"range": (0, 1)})[1]  # An address is signed for one method.
+        meta = self.get(path, {"range": (0, 1)})[1]  # A signed URL may allow GET but not HEAD.
         contact.allows_head = False
         return meta
 
@@ -204,7 +204,7 @@ class Connection:
             if may_pass and not self._settings.options.get("retry_config") and time.monotonic() - began < patience:
                 if failure.status in _THROTTLING_STATUSES:
                     self._learn_wait(path)
-                pause(longest * random.SystemRandom().uniform(0.5, 1))  # Unevenly, so that ranks do not return as one.
+                pause(longest * random.SystemRandom().uniform(0.5, 1))  # Jitter keeps ranks from retrying together.
                 longest = min(2 * longest, LONGEST_PAUSE_SECONDS)
             elif found_no_keys and not contact.has_answered and not contact.is_unsigned:
                 contact.is_unsigned, began = True, time.monotonic()
@@ -212,7 +212,7 @@ class Connection:
                 raise failure
 
     def _learn_wait(self, path: str) -> None:
-        """One thread asks how long the server wants to be left alone, and all obey."""
+        """Ask a throttling server how long to wait. One thread asks, and all threads wait."""
         if self._quiet_until <= time.monotonic() and self._asking.acquire(blocking=False):
             try:
                 if (answer := self.ask(path)) and answer.status in _THROTTLING_STATUSES:

@@ -17,8 +17,8 @@ from chunkstore.io.cache import should_evict
 
 SIZE_VARIABLE = "CHUNKSTORE_CACHE_BYTES"
 PAGE_BYTES = 256 * 1024
-MAX_PIECES = 1024  # Of one page. Each costs time whenever the page is opened.
-KEPT_SHARE = 0.9  # Making room lists every page, so it makes room for many at once.
+MAX_PIECES = 1024  # Per page. Each piece costs time whenever the page is opened.
+KEPT_SHARE = 0.9  # Eviction lists every page, so it frees a tenth of the cache at once.
 
 _HEADER = struct.Struct("<III")  # A piece's start within its page, its size, and its CRC.
 _MAX_FILE_BYTES = PAGE_BYTES + MAX_PIECES * _HEADER.size
@@ -32,7 +32,7 @@ class _Piece(NamedTuple):
 
 
 class _Page:
-    """Those pieces of one stretch of a remote file that have been downloaded, in the order in which they came."""
+    """A cache file: the downloaded pieces of one `PAGE_BYTES` stretch of a remote file, in order of arrival."""
 
     def __init__(self, path: str, content: bytes) -> None:
         self.path, self.pieces, self.end = path, list[_Piece](), 0
@@ -76,7 +76,7 @@ class _Page:
         return parts
 
     def contradicts(self, start: int, data: memoryview) -> bool:
-        """If so, one of two responses was corrupt."""
+        """Whether `data` differs from bytes already cached, which means that one of two responses was corrupt."""
         for piece in self._within(start, start + len(data)):
             low, high = max(start, piece.start), min(start + len(data), piece.stop)
             held = self._stored[piece.position + low - piece.start :][: high - low]
@@ -116,13 +116,13 @@ def _read_count(ledger: int) -> int:
 
 
 class DiskCache:
-    """Keeps exactly the bytes that it is given, so that nothing is ever downloaded for its sake.
+    """Caches exactly the byte ranges that it is given, so it never causes an extra download.
 
-    It drops the pages that were used longest ago. What cannot be read or written is simply not cached.
+    It evicts the least recently used pages. What cannot be read or written is simply not cached.
     """
 
     def __init__(self, folder: Path) -> None:
-        self._folder = folder / "chunkstore-pages"  # Of its own, so that making room never touches users' files.
+        self._folder = folder / "chunkstore-pages"  # A subfolder, so that eviction never touches users' files.
         self._ledger = str(self._folder / "used")  # Counts the bytes in use, for all processes.
         given = os.environ.get(SIZE_VARIABLE)
         if given is not None and not given.isdecimal():
@@ -157,7 +157,7 @@ class DiskCache:
                 os.unlink(self._path(file, number))
 
     def get(self, file: str, spans: Iterable[Sequence[int]]) -> list[Any]:
-        """The bytes of each span, or None where any of them is lacking. Spans in rising order open each page once."""
+        """The bytes of each span, or None for one that is not fully cached. Sorted spans open each page once."""
         found: list[Any] = []
         opened: tuple[int, _Page] | None = None
         for start, stop in spans:
@@ -185,7 +185,7 @@ class DiskCache:
         return page
 
     def put(self, file: str, downloads: Iterable[tuple[int, memoryview]]) -> None:
-        """Keep each run of bytes, given with its start."""
+        """Cache downloads, each given as its offset and its bytes."""
         by_page: dict[int, list[tuple[int, memoryview]]] = {}
         for start, data in downloads:
             for number, low, high in _by_page(start, start + len(data)):
@@ -227,7 +227,7 @@ class DiskCache:
 
 
 def _records(page: _Page, runs: list[tuple[int, memoryview]]) -> Iterator[bytes | memoryview]:
-    """What to add to a page's file for the parts of these runs that it lacks."""
+    """The headers and bytes to append to a page's file, for the parts of these runs that it lacks."""
     for first, data in runs:
         for start, stop in list(page.gaps(first, first + len(data))) if len(page.pieces) < MAX_PIECES else ():
             part = data[start - first : stop - first]

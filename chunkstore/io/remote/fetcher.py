@@ -1,4 +1,4 @@
-"""The requests of all the threads of the process, made by threads that nobody has to wait for."""
+"""One queue for all of the process's requests, served by daemon threads so that exit never waits for them."""
 
 import threading
 from collections import OrderedDict
@@ -16,7 +16,7 @@ Source = Callable[[int, int], Any]  # Gives the bytes of one file from a start t
 Span = tuple[int, int]
 
 MAX_JOINED_BYTES = 1024 * 1024  # Beyond this a request is mostly transfer, and joining only delays its first part.
-IDLE_SECONDS = 0.25  # A thread outlasts the gap between two batches, and need not be stopped by anyone.
+IDLE_SECONDS = 0.25  # Longer than the gap between two batches. Idle threads then exit by themselves.
 
 
 @dataclass(eq=False)
@@ -36,20 +36,20 @@ class RangeRequest:
 
 
 class Fetcher:
-    """A range that several threads want is fetched once, and ranges that touch while they queue go as one request."""
+    """Fetches a range once however many threads want it, and merges adjacent queued ranges into one request."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._work_came = threading.Condition(self._lock)
         self._requests: dict[tuple[Source, int, int], RangeRequest] = {}  # Queued or in flight.
         self._queue: OrderedDict[RangeRequest, None] = OrderedDict()
-        self._by_start: dict[tuple[Source, int], RangeRequest] = {}  # Of those in the queue.
+        self._by_start: dict[tuple[Source, int], RangeRequest] = {}  # Queued requests only.
         self._by_stop: dict[tuple[Source, int], RangeRequest] = {}
         self._threads: set[threading.Thread] = set()
         self._busy = 0
 
     def call(self, work: Callable[[], T]) -> T:
-        """Make any request. obstore's calls cannot be interrupted, whereas this one can."""
+        """Run any request on a fetch thread, so that the wait can be interrupted. obstore's own calls cannot be."""
         result: T = self.fetch(lambda start, stop: work(), [(0, 0)])[0]
         return result
 
@@ -118,7 +118,7 @@ class Fetcher:
         return request
 
     def _next_run(self) -> list[RangeRequest]:
-        """The oldest request, with those that touch it, in the file's order."""
+        """Dequeue the oldest request and those adjacent to it, in file order."""
         run = [self._dequeue(next(iter(self._queue)))]
         source = run[0].source
         while (after := self._by_start.get((source, run[-1].stop))) and after.stop - run[0].start <= MAX_JOINED_BYTES:
@@ -150,7 +150,7 @@ class Fetcher:
         with self._lock:
             self._busy -= 1
             for request, result in zip(run, results, strict=True):
-                if request.callers:  # Or it was withdrawn, and another may have its key.
+                if request.callers:  # Otherwise it was withdrawn, and a new request may have its key.
                     del self._requests[request.source, request.start, request.stop]
                 for call, position in request.callers:
                     call.results[position], call.left, call.error = result, call.left - 1, call.error or failure

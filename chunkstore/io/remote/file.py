@@ -31,7 +31,7 @@ def check_cacheable(name: str, meta: Meta) -> None:
 
 
 class RemoteFile(Blob):
-    """Every request names the version that was opened, so that an index is never used with other bytes."""
+    """A remote file. Every response is checked against the opened version, so an index never meets other bytes."""
 
     def __init__(
         self, name: str, identity: str, path: str, meta: Meta, connection: Connection, disk: DiskCache | None
@@ -51,7 +51,7 @@ class RemoteFile(Blob):
         return self._version
 
     def _get(self, options: dict[str, Any]) -> tuple[memoryview, Meta]:
-        """Goes straight to where the server redirects, which spares a round trip and the server's limit on requests."""
+        """Request from the redirect's target once it is known, which saves a round trip and spares the rate limit."""
         with self._following:
             self._downloads += 1
             if self._downloads == DOWNLOADS_BEFORE_FOLLOWING:
@@ -84,7 +84,7 @@ class RemoteFile(Blob):
             if not 0 <= start <= stop <= self.size:
                 raise self.cut_short(stop)
         if disk is not None and should_evict(self):
-            # What was learnt from these on opening cannot be renewed now, but the next run must not inherit it.
+            # The metadata may be corrupt too. It cannot be parsed again now, but the next run must not reuse it.
             for number in list(self._metadata_pages):
                 disk.drop(self._identity, number * METADATA_PAGE_BYTES, (number + 1) * METADATA_PAGE_BYTES)
         parts = (
@@ -92,7 +92,7 @@ class RemoteFile(Blob):
             if disk is None
             else disk.get(self._identity, spans)
         )
-        # The cache may shorten a request or spare it, but never splits one.
+        # Cached spans can shorten or remove a request, but never split it in two.
         requests = [lacking for run in _runs(spans) if (lacking := [at for at in run if parts[at] is None])]
         bounds = [(spans[request[0]][0], max(spans[at][1] for at in request)) for request in requests]
         downloads = FETCHER.fetch(self._download, bounds)
@@ -108,7 +108,7 @@ class RemoteFile(Blob):
 
 
 def _runs(spans: list[list[int]]) -> Iterator[range]:
-    """Rising spans, in groups that are each worth one request."""
+    """Group sorted spans into runs that are close enough to fetch in one request."""
     first = low = high = 0
     for at, (start, stop) in enumerate(spans):
         gap = max(MERGE_GAP_BYTES, (high - low) // MERGE_GAP_SHARE)

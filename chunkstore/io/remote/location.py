@@ -27,7 +27,7 @@ from chunkstore.io.waiting import at_once
 T = TypeVar("T")
 
 FILES_AT_ONCE = 32  # For one caller.
-MAX_DOCUMENT_BYTES = 256 * 1024 * 1024  # Of one that comes compressed.
+MAX_DOCUMENT_BYTES = 256 * 1024 * 1024  # The most that a compressed JSON document may expand to.
 
 _ROOTS = ("zarr.json", ".zgroup", ".zarray", "")  # One of these is in any store.
 _DOCUMENTS = ("zarr.json", ".zgroup", ".zarray", ".zattrs", ".zmetadata")
@@ -36,7 +36,7 @@ _STAMP = struct.Struct("<q16s")  # Before the cached copy of a whole file: its s
 
 class RemoteLocation(Location):
     is_remote = True
-    _callers: ClassVar[list[None]] = []  # Of `each`, in the whole process. As a list, the count needs no lock.
+    _callers: ClassVar[list[None]] = []  # An entry for each running `each`. A list can count without a lock.
 
     def __init__(self, url: str, options: Mapping[str, Any], disk: DiskCache | None, contact: Contact) -> None:
         parts = urlsplit(url)
@@ -64,7 +64,7 @@ class RemoteLocation(Location):
         except FileNotFoundError:
             return None
         except FetchError as error:
-            # S3 answers 403 for what is not there, unless one may list. A chunk is never taken for absent on that.
+            # Without permission to list, S3 answers 403 for a missing object. Never assume that for a chunk.
             if error.status != 403 or (key and not key.endswith(_DOCUMENTS)):
                 raise
             if self._root is None:
@@ -76,7 +76,7 @@ class RemoteLocation(Location):
             return None
 
     def _get_document(self, path: str) -> tuple[bytes, Version | None]:
-        """Servers compress JSON, asked or not, and then may not state its length, which obstore insists on."""
+        """Fetch a JSON document. Servers may gzip it unasked and omit the Content-Length that obstore requires."""
         try:
             body, meta = self._connection.get(path, {})
             data, version = bytes(body), version_of(meta)
@@ -87,7 +87,7 @@ class RemoteLocation(Location):
             data, version = answer.body, None
         if not data.startswith(b"\x1f\x8b"):
             return data, version
-        try:  # A server may describe the same document otherwise when it sends no body, so it has no version.
+        try:  # A HEAD may describe the uncompressed document, so a gzipped one has no usable version.
             return gzip.GzipFile(fileobj=io.BytesIO(data)).read(MAX_DOCUMENT_BYTES), None
         except (OSError, EOFError, zlib.error) as error:
             raise DamageError(f"{self.name} has a gzipped document that cannot be read: {error}") from None
@@ -106,7 +106,7 @@ class RemoteLocation(Location):
         return RemoteFile(name, f"{self._identity} {key}", self._path(key), meta, self._connection, self._disk)
 
     def whole_file(self, key: str) -> Blob | None:
-        """One request, with or without a cache: for the file, or for its version if there is a copy."""
+        """Fetch a whole file in one request. If it is in the disk cache, that request only checks its version."""
         name, identity = f"{self.name}/{key}", f"{self._identity} {key} whole"
         if key.endswith(_DOCUMENTS):  # So short that a copy would save nothing.
             if (document := self._find(key, self._get_document)) and key in _ROOTS and self._root is None:
@@ -166,7 +166,7 @@ def _stamp(version: Version | None) -> bytes:
 
 
 def remote_location(access: Access, cache_dir: Path | None) -> RemoteLocation:
-    """In a bucket, # and % are ordinary characters, and on the web they are not. Either is tried if the other fails."""
+    """Locate a remote store. # and % are literal in a bucket's keys but special in URLs, so both are tried."""
     access.check_usable()
     url, options, contact = access.url, access.options, access.contact
     disk = None if cache_dir is None else DiskCache(cache_dir)

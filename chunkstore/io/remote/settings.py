@@ -16,7 +16,7 @@ PROFILE_ADVICE = (
     'storage_options={"credential_provider": Boto3CredentialProvider(boto3.Session(profile_name=NAME))}, '
     "from obstore.auth.boto3"
 )
-# What s3fs and boto3 call them.
+# s3fs's and boto3's names for options, with obstore's.
 _OTHERS_NAMES = {"anon": "skip_signature", "key": "access_key_id", "secret": "secret_access_key"}
 
 _SECRET_NAME = re.compile(
@@ -47,7 +47,7 @@ _SIGNING = {
 
 
 def shown_address(url: str) -> str:
-    """Without a password or a signed query. A local path stays as it is."""
+    """The URL without its password or query, for messages. A local path is unchanged."""
     if "://" not in url:
         return url
     # In abfs://CONTAINER@ACCOUNT, a lone name is no token.
@@ -55,7 +55,7 @@ def shown_address(url: str) -> str:
 
 
 def public_address(url: str) -> str:
-    """With only those parameters that are known to be no secret."""
+    """The URL with only the query parameters that are known not to be secret."""
     kept = [pair for pair in url.partition("?")[2].split("&") if _PUBLIC_PARAMETER.match(pair)]
     return f"{shown_address(url)}?{'&'.join(kept)}" if kept else shown_address(url)
 
@@ -78,7 +78,7 @@ def public_options(options: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def may_sign(options: Mapping[str, Any]) -> bool:
-    """Whether the options or the environment say how to sign requests, or not to."""
+    """Whether the options or the environment give credentials, or turn signing off."""
     return any(_SECRET_NAME.search(name) for name, _ in (*_flat(options), *cloud_variables()))
 
 
@@ -92,7 +92,7 @@ class Settings:
 
     @property
     def client_variables(self) -> dict[str, str]:
-        """Such as AWS_ALLOW_HTTP, which obstore ignores once it is given any `client_options`."""
+        """Client options from variables such as AWS_ALLOW_HTTP, which obstore ignores once given `client_options`."""
         prefix = _VARIABLE_PREFIXES.get(self.url[:2])
         found = (re.fullmatch(f"{prefix}_({_CLIENT_OPTIONS})", name) for name in os.environ if prefix)
         return {match[1].lower(): os.environ[match[0]] for match in found if match}
@@ -123,10 +123,10 @@ class Settings:
 
 
 def split_address(url: str) -> tuple[str, str]:
-    """The address of the client that serves a store, and the store's key there.
+    """Split a store's URL into the URL for its client and the store's key below that.
 
-    The client stands as near the root as it can, so that other stores share it. Above the store itself, a name with
-    unusual characters stays in the address, where it keeps its spelling.
+    The client's URL is as short as possible, so that other stores can share it. A parent folder with unusual
+    characters stays in that URL, where its escaping is preserved.
     """
     parts = urlsplit(url)
     *names, last = parts.path.rstrip("/").split("/")
@@ -150,7 +150,7 @@ def cloud_variables() -> list[tuple[str, str]]:
 
 
 def secrets_of(url: str, options: Mapping[str, Any]) -> list[str]:
-    """Longest first, since one may hold another."""
+    """The secrets to remove from error messages, longest first since one may contain another."""
     parts = urlsplit(url)
     found = [value for name, value in (*_flat(options), *cloud_variables()) if _SECRET_NAME.search(name)]
     found += [urlsplit(value).password for _, value in _flat(options) if isinstance(value, str) and "://" in value]
@@ -160,7 +160,7 @@ def secrets_of(url: str, options: Mapping[str, Any]) -> list[str]:
 
 
 def _strip_signature(url: str) -> list[tuple[str, str]]:
-    """The parameters, but for those of a signature."""
+    """The query parameters, without those that belong to a signature."""
     query = parse_qsl(urlsplit(url).query, keep_blank_values=True, errors="surrogateescape")
     for signature in _SIGNING.keys() & {name.lower() for name, _ in query}:
         query = [(name, value) for name, value in query if not re.fullmatch(_SIGNING[signature], name, re.I)]
@@ -168,7 +168,7 @@ def _strip_signature(url: str) -> list[tuple[str, str]]:
 
 
 def identity_of(url: str, options: Mapping[str, Any]) -> str:
-    """All that chooses the bytes, and nothing that only grants access to them."""
+    """A string that identifies the data: the URL, query and endpoint, without any credentials."""
     settings = [] if urlsplit(url).scheme.startswith("http") else [*_flat(options), *cloud_variables()]
     servers = sorted({str(value) for name, value in settings if _SERVER_NAME.search(name)})
     return repr((shown_address(url).rstrip("/"), _strip_signature(url), servers))

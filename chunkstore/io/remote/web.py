@@ -19,7 +19,7 @@ MAX_REDIRECTS = 10
 
 class Answer(NamedTuple):
     url: str  # After all redirects.
-    headers: Mapping[str, str]  # Those of the request that this address may be sent.
+    headers: Mapping[str, str]  # The request's headers that are safe to send to this URL.
     status: int = 0  # 0 if there was no answer. obstore's own request then finds the cause.
     redirects: int = 0
     wait: float = 0  # In seconds.
@@ -28,7 +28,7 @@ class Answer(NamedTuple):
 
 @functools.cache
 def _opener() -> urllib.request.OpenerDirector:
-    """Unlike the usual one, it follows no redirect and raises for no status."""
+    """A urllib opener that neither follows redirects nor raises for an error status."""
     opener = urllib.request.OpenerDirector()
     for handler in (urllib.request.ProxyHandler, urllib.request.HTTPHandler, urllib.request.HTTPSHandler):
         opener.add_handler(handler())
@@ -55,7 +55,7 @@ def ask(url: str, headers: Mapping[str, str], most_bytes: int = 0) -> Answer:
 
 
 def _wait_of(headers: http.client.HTTPMessage) -> float:
-    """`Retry-After` gives seconds or a date. `RateLimit` gives the seconds until its quota is renewed."""
+    """The seconds to wait, from `Retry-After` (seconds or a date) or else from `RateLimit`."""
     text, renewal = headers.get("Retry-After", "").strip(), re.search(r"\bt=(\d+)", headers.get("RateLimit", ""))
     if date := email.utils.parsedate_tz(text):
         return email.utils.mktime_tz(date) - time.time()

@@ -32,7 +32,7 @@ def _library() -> Any:
 
 @functools.cache
 def hdf5_plugins() -> Any:
-    """hdf5plugin, with its filters in force. netCDF4 offers HDF5 others, which were built for another copy of it."""
+    """Import hdf5plugin and force its filters, since netCDF4 registers others built for another copy of HDF5."""
     import hdf5plugin
 
     hdf5plugin.register(force=True)
@@ -105,7 +105,7 @@ class Codec:
 
     @property
     def is_supported(self) -> bool:
-        """The allow-list: a shuffle, a compressor and a checksum, each optional, in that order."""
+        """Whether the steps are a shuffle, a compressor and a checksum, each optional, in that order."""
         steps = list(self.steps)
         for kind in (("shuffle",), _DECOMPRESSORS, _CHECKSUMS):
             if steps and steps[0] in kind:

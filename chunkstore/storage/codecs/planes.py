@@ -2,7 +2,7 @@
 
 Shuffling turns values into planes of bytes. In measured data the low plane is nearly noise, and the high one full of
 short repeats: zstd gains little from either, and decodes both slowly. zstd data may be several frames end to end, so
-each plane becomes a frame in the quickest form that the chunk can afford.
+each plane gets its own frame, with the quickest settings ("form") that do not make the chunk much larger.
 """
 
 import contextlib
@@ -20,10 +20,10 @@ zstd: Any = None  # Python 3.14 can be built without it. Reading never needs it,
 with contextlib.suppress(ImportError):
     zstd = importlib.import_module("compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd")
 
-MOST_GROWTH = 0.11  # Of a chunk, for the sake of speed.
+MOST_GROWTH = 0.11  # How much larger a compressed chunk may become in exchange for faster decoding.
 SAMPLED_PLANE_BYTES, STRIPS = 64 * 1024, 8  # From this size on, forms are tried on strips: a tenth of a plane.
 LEAST_PLANE_BYTES = 4096  # Below this, a plane's own tables cost more than they gain.
-# What packs into less than this is made of long repeats, which are quick as they are: a plane, and a chunk of a mask.
+# Data that compresses below these shares is long repeats, which already decode fast: for a plane, and a whole chunk.
 LONG_REPEATS_SHARE, SPARSE_SHARE = 1 / 32, 1 / 8
 
 # Versions, flags and item size; bytes decoded, in a block and stored; where the one block starts, and its size.
@@ -45,7 +45,7 @@ _of_thread = threading.local()
 
 
 def frame(chunk: Array, itemsize: int) -> bytes | None:
-    """None for what Blosc's own encoder serves as well."""
+    """Compress a chunk into a Blosc frame, or return None if Blosc's own encoder would do as well."""
     if zstd is None or itemsize == 1 or len(chunk) < LEAST_PLANE_BYTES * itemsize:
         return None
     frames = _compress_planes(_split_planes(chunk, itemsize))
@@ -69,7 +69,7 @@ def _compress(plane: Array, form: int) -> bytes:
 
 
 def _compress_planes(planes: list[Array]) -> list[bytes] | None:
-    """None for planes that are alike, as those of 8-bit values times 257 are, since one frame holds them once."""
+    """A zstd frame for each plane. None if the planes are equal, as in 8-bit values times 257: one frame is smaller."""
     length, low = len(planes[0]), _compress(planes[0], _USUAL)
     if len(low) > LONG_REPEATS_SHARE * length and planes[0][::61].tobytes() == planes[1][::61].tobytes():
         return None
@@ -102,7 +102,7 @@ def _find_quickest(plane: Array, usual: bytes, room: float) -> tuple[int, bytes]
 
 
 def _has_no_repeats(frame: bytes, length: int) -> bool:
-    """A block of coded bytes alone ends with its count of repeats, which is 0. No other coded block ends so."""
+    """Whether zstd found no repeats. A block of only literals ends with its count of matches, 0; no other does."""
     return len(frame) >= length or (frame[-1] == 0 and len(frame) > length / 8)
 
 

@@ -1,4 +1,4 @@
-"""Decoding many Blosc chunks in one call, since each call costs a turn at the GIL.
+"""Decoding many Blosc chunks in one call, since each call must take the GIL again.
 
 A Blosc frame is a header, the offsets of its blocks, and the blocks, each compressed by itself. So chunks of one block,
 as ours are, become the blocks of one larger frame by putting a new header before them.
@@ -25,7 +25,7 @@ _ITEM_SIZE_AND_SHUFFLES, _ONE_BYTE, _BYTE_SHUFFLE = 0xFF050000, 0x01000000, 0x01
 
 
 class Splicer:
-    """Stored chunks of `size` bytes once decoded. `decode_each` takes those that are unusual or damaged."""
+    """Decodes Blosc chunks of `size` bytes together. Unusual or damaged ones fall back to `decode_each`."""
 
     def __init__(self, stored: Spans, size: int, is_blosc: Array, decode_each: Decode) -> None:
         self._size, self._decode_each = size, decode_each

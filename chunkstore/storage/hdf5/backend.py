@@ -112,7 +112,7 @@ class Hdf5Backend(Backend):
         return DirectChunks(grid, index, codec_of(dataset)) if index else self._walk(node, dataset, grid)
 
     def _list(self, dataset: Any, grid: ChunkGrid, pages: list[int]) -> ChunkIndex | None:
-        """The store's own list of chunks, unless it disagrees with where HDF5 finds the first and the last."""
+        """An index from the store's own chunk list, or None if HDF5 finds the first or last chunk elsewhere."""
         index = ListedIndex(self._blob, self._metadata, pages, grid.count, self._is_remote)
         if not grid.count:
             return index
@@ -168,7 +168,7 @@ class Hdf5Backend(Backend):
 
 @contextlib.contextmanager
 def opened(location: Location, blob: Blob) -> Iterator[Backend | None]:
-    """None if the file is not HDF5. No commit can happen while the block runs."""
+    """Open a file as HDF5, or yield None if it is not HDF5. No commit can happen while the block runs."""
     with journal.locked(blob, shared=True) if isinstance(blob, LocalFile) else contextlib.nullcontext():
         if isinstance(blob, LocalFile):
             blob.size = os.fstat(blob.fd).st_size

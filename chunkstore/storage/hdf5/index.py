@@ -24,7 +24,7 @@ def page_count(entries: int) -> int:
 
 
 class ListedIndex(ChunkIndex):
-    """Reads the list that chunkstore wrote beside the dataset."""
+    """Reads chunk offsets from the list that chunkstore wrote beside the dataset."""
 
     is_as_written = True
 
@@ -37,8 +37,8 @@ class ListedIndex(ChunkIndex):
         self._last: MemoryBlob | None = None
 
     def keep_last(self, stored: bytes) -> None:
-        """An append moves a part-filled compressed chunk and reuses its space, so keep the one that was opened."""
-        if not self.is_remote:  # There no version changes, and a chunk that came corrupt must be fetched again.
+        """Keep a copy of the part-filled last chunk, since an append moves it and reuses its space."""
+        if not self.is_remote:  # A remote version never changes, and a corrupt download must not be kept.
             self._last = MemoryBlob(self._blob.name, stored)
 
     def read_entries(self, ids: Indices) -> Indices:
@@ -65,7 +65,7 @@ class ListedIndex(ChunkIndex):
 
 
 class WalkedIndex(ChunkIndex):
-    """Asks HDF5 for every chunk, once."""
+    """Asks HDF5 for the offset of every chunk, once, when it is made."""
 
     def __init__(self, blob: Blob, dataset: Any, grid: ChunkGrid, is_remote: bool) -> None:
         self._blob, self.is_remote = blob, is_remote

@@ -55,7 +55,7 @@ def undo_log(blob: Blob) -> Pages:
 
 
 class RolledBack(Blob):
-    """A file as it was at its last commit, for a reader, which must not change it."""
+    """A view of a file as it was at its last commit, for readers, which must not roll the file back."""
 
     def __init__(self, blob: Blob, undo: Pages) -> None:
         self.name, self.size, self._blob, self._undo = blob.name, blob.size, blob, undo
@@ -97,7 +97,7 @@ class JournaledFile(io.RawIOBase):
             self.roll_back()
 
     def watch_for(self, data: memoryview) -> None:
-        """Note where these bytes get written: asking HDF5 where a chunk went takes a walk over all of them."""
+        """Note the offset at which these bytes get written. Asking HDF5 for it would walk over every chunk."""
         self._watched, self.watched_offset = (len(data), bytes(data[:64])), None
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:

@@ -105,7 +105,7 @@ def _attributes(item: Any) -> dict[str, Any]:
 
 
 def _slow_reason(dataset: Any, file: Any) -> str | None:
-    """The direct path takes only plain numbers, in this file, contiguous or in chunks whose filters it knows."""
+    """Why h5py must read this dataset, or None if chunkstore can read and decode its bytes directly."""
     layout = dataset.id.get_create_plist().get_layout()
     if is_live(file):
         return "the file is being written"

@@ -18,7 +18,7 @@ class SourceError(Exception):
 
 
 def open_by_path(path: Path) -> Any:
-    """A file that is being written in SWMR mode opens only in that mode, and most others only outside it."""
+    """Open a file for reading, in SWMR mode only if it is being written, since most files refuse that mode."""
     try:
         return h5py.File(path, "r")
     except OSError as error:
@@ -32,7 +32,7 @@ def is_being_written(error: Exception) -> bool:
 
 
 def linked_file(group: Any, path: str, depth: int = 0) -> str | None:
-    """The other file that any step of a path leads into. Over a file object, HDF5 would look in this one instead."""
+    """The external file that a path links into, if any. Given a file object, HDF5 would follow the link wrongly."""
     if depth > MAX_DEPTH:
         return None
     group = group.file if path.startswith("/") else group
@@ -47,7 +47,7 @@ def linked_file(group: Any, path: str, depth: int = 0) -> str | None:
 
 
 def source_files(dataset: Any, is_remote: bool, depth: int = 0) -> Iterator[str]:
-    """Every file that holds some of its values."""
+    """Yield every file that holds some of the dataset's values."""
     yield dataset.file.filename
     if is_remote and dataset.external:
         raise SourceError("its data lies in other files, which works only on a local disk")
@@ -68,7 +68,7 @@ def source_files(dataset: Any, is_remote: bool, depth: int = 0) -> Iterator[str]
 
 
 def _virtual_sources(dataset: Any) -> Iterator[tuple[str, str]]:
-    """In their names, %b stands for the number of each block of an unlimited selection, and %% for %."""
+    """Yield each source's file and dataset name, with %b replaced by each block's number and %% by %."""
     properties = dataset.id.get_create_plist()
     for number in range(properties.get_virtual_count()):
         names, blocks = (properties.get_virtual_filename(number), properties.get_virtual_dsetname(number)), 1
@@ -94,10 +94,11 @@ def _for_block(name: str, block: int) -> str:
 
 
 def _locate(file_name: str, home: Any) -> Path:
-    """As HDF5 searches: an absolute path, its prefix variable, the dataset's own folder, and the working one."""
+    """Find a source file as HDF5 does: by absolute path, HDF5_VDS_PREFIX, the dataset's folder, then the cwd."""
     name, beside = Path(file_name), os.path.dirname(home.filename)
     prefixes = os.environ.get("HDF5_VDS_PREFIX", "").replace("${ORIGIN}", beside).split(os.pathsep)
-    places = [
-        Path(folder, name.name if name.is_absolute() else name) for folder in [*filter(None, prefixes), beside, ""]
-    ]
-    return next((place for place in [name] * name.is_absolute() + places if place.exists()), name)
+    if name.is_absolute() and name.exists():
+        return name
+    relative = name.name if name.is_absolute() else name
+    paths = (Path(folder, relative) for folder in [*filter(None, prefixes), beside, ""])
+    return next((path for path in paths if path.exists()), name)

@@ -20,7 +20,7 @@ from chunkstore.storage.zarr.metadata import ZarrArray
 from chunkstore.storage.zarr.moving import FollowingLocation
 from chunkstore.storage.zarr.shards import FileIndex, ShardCache, ShardIndex
 
-SHARD_CACHE_BYTES = 128 * 1024 * 1024  # Of indexes. On a network, opening a shard again takes three round trips.
+SHARD_CACHE_BYTES = 128 * 1024 * 1024  # For shard indexes. Reopening a remote shard takes three round trips.
 MAX_MAPPED_SHARDS = 8192  # Linux allows a process 65,530 mappings.
 REMOTE_SHARD_BYTES = 4096  # What an open shard takes beside its index.
 MAX_MEASURED_FILES = 100_000  # Measuring more than this would make a description slow.
@@ -103,7 +103,7 @@ class ZarrBackend(Backend):
         location = self._location
         assert isinstance(location, LocalLocation)
         keys = [self._root_name, *map(self._document_key, paths)]
-        # zarr-python goes by the folder's path, where another store may come to be. An absolute key does too.
+        # zarr-python reads by path, where another store may be put, so watch those arrays by absolute path too.
         keys += [str(location.path / self._document_key(path)) for path in paths if self._array(path).node.slow_reason]
         return lambda: list(map(location.version, keys)), [self._root_version, *map(location.version, keys[1:])]
 

@@ -78,7 +78,7 @@ class Hierarchy:
 
     @cached_property
     def _consolidated(self) -> dict[str, Document]:
-        """Copies of the documents by path, as they once were."""
+        """The consolidated metadata by path, which may be out of date."""
         if not self.is_v2:
             copies = (self._root.get("consolidated_metadata") or {}).get("metadata") or {}
             return {f"/{path}": document for path, document in copies.items()}
@@ -110,7 +110,7 @@ class Hierarchy:
         return array.node
 
     def _marks_gaps_by_fill(self, array: ZarrArray) -> bool:
-        """In Zarr 2, xarray keeps `_FillValue` as `fill_value`. But 0 is the default, and in OME-Zarr it is blank."""
+        """Whether `fill_value` is xarray's `_FillValue`. Not if it is 0, the default, or OME-Zarr's background."""
         if "_ARRAY_DIMENSIONS" not in array.node.attributes or not array.document.get("fill_value"):
             return False
         groups = (self.node(str(parent)) for parent in PurePosixPath(array.node.path).parents)
@@ -129,7 +129,7 @@ class Hierarchy:
         return any(found)
 
     def _as_named(self, array: ZarrArray) -> ZarrArray:
-        """Early Zarr 2 did not record whether a chunk is 0.0 or 0/0, and under the wrong name all seem unwritten."""
+        """Detect whether chunks are named 0.0 or 0/0. Early Zarr 2 did not say, and a wrong guess reads as all fill."""
         declared = array.document.get("dimension_separator")
         separator = "." if declared == "/" else "/"
         other = metadata.parse(array.node.path, array.document | {"dimension_separator": separator})

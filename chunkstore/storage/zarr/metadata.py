@@ -1,6 +1,6 @@
 """Reading a Zarr array's metadata document, against a list of what the direct path understands.
 
-Whatever is not on that list is left to zarr-python. The rest is spared its import, which takes longer than opening.
+Whatever is not on that list is left to zarr-python. Other arrays avoid importing it, which is slower than opening.
 """
 
 import math
@@ -48,7 +48,7 @@ class Layout:
 class ZarrArray:
     node: Node  # Its dtype is None where only zarr-python can tell it.
     document: Document
-    key: Callable[[Shape], str]  # Of a file of chunks, by its coordinates.
+    key: Callable[[Shape], str]  # The key of a chunk or shard file, given its coordinates.
     layout: Layout | None  # None for an array that goes through zarr-python.
 
     @property
@@ -57,13 +57,13 @@ class ZarrArray:
 
     @property
     def file_counts(self) -> Shape:
-        """Along each axis."""
+        """The number of chunk or shard files along each axis."""
         sizes = zip(self.node.shape or (), self.node.shards or self.node.chunks or (), strict=False)
         return tuple(-(-size // part) for size, part in sizes)
 
 
 class _UnknownError(Exception):
-    """Its text completes "since ..."."""
+    """The direct path cannot read this array. The message completes the sentence "since ..."."""
 
 
 def _require(condition: object, reason: str) -> None:
@@ -72,7 +72,7 @@ def _require(condition: object, reason: str) -> None:
 
 
 def parse(path: str, document: Document, dtype: np.dtype[Any] | None = None) -> ZarrArray:
-    """`dtype` is what the array is known to hold, if it is."""
+    """Parse an array's metadata. Pass `dtype` if it is already known."""
     is_v2 = {2: True, 3: False}[document["zarr_format"]]
     dtype = _plain_dtype(document, is_v2) if dtype is None else dtype
     shards, chunks, codecs = _chunking(document, is_v2)

@@ -37,7 +37,7 @@ def settle(root: Path, committed: Manifest) -> None:
 
 
 class FollowingLocation(Location):
-    """Finds the files of the arrays that it follows, even once an update has set them aside."""
+    """A `Location` that still finds an array's files after an update has moved them aside."""
 
     def __init__(self, location: Location) -> None:
         self.name, self.is_remote, self.can_list = location.name, location.is_remote, location.can_list
@@ -49,9 +49,9 @@ class FollowingLocation(Location):
 
     def _locate(self, find: Callable[[str], T | None], key: str) -> T | None:
         usual, aside = find(key), self._asides.get(key.partition("/")[0])
-        if aside is None or (usual is not None and self.is_remote):  # There, a second look is a second request.
+        if aside is None or (usual is not None and self.is_remote):  # A second look would cost a request.
             return usual
-        # Other values come to the usual path only after these have left it, so it is looked at first.
+        # New values reach the usual path only after the old have moved aside, so looking aside second is safe.
         if (moved := find(f"{aside}/{key}")) is not None:
             return moved
         return find(key) if usual is None else usual

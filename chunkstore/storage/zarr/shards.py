@@ -62,7 +62,7 @@ def read_committed_index(blob: Blob, sharding: Sharding, committed_end: int | No
 
 
 class FileIndex(ChunkIndex):
-    """One file for each chunk."""
+    """The index of an unsharded array, which has one file for each chunk."""
 
     def __init__(self, location: Location, grid: ChunkGrid, key: Callable[[Shape], str], is_raw: bool) -> None:
         self._location, self._grid, self._key, self._is_raw = location, grid, key, is_raw

@@ -32,7 +32,7 @@ MAX_DEAD_SHARE = 1 / 5
 
 
 def sharding_of(grid: ChunkGrid) -> Sharding:
-    """That of a new array."""
+    """The sharding that a new array gets."""
     return Sharding(tuple(size // chunk for size, chunk in zip(shard_shape(grid), grid.chunks, strict=True)))
 
 
@@ -116,7 +116,7 @@ class ShardWriter:
 
 
 def write_whole_shard(path: Path, record: ArrayRecord, sharding: Sharding, rows: Array) -> tuple[list[int], int]:
-    """Returns the CRCs of the full chunks, and of the rows after them."""
+    """Write rows as one shard. Return the CRCs of its full chunks, and the CRC of the remaining rows."""
     grid, crcs, shard = record.grid, list[int](), ShardWriter(path, sharding)
     chunks = cut(rows, grid)
     while some := list(itertools.islice(chunks, max(1, WRITE_BYTES // grid.chunk_bytes))):
@@ -138,7 +138,7 @@ class ZarrSink(Sink):
         self._shards: dict[str, dict[int, ShardWriter]] = {}
         self._shardings: dict[str, Sharding] = {}  # As each array's own metadata gives it.
         self._committing = False
-        self._arriving: dict[str, Path] = {}  # By its folder's name, what holds each field of an update meanwhile.
+        self._arriving: dict[str, Path] = {}  # The temporary root of each field being updated, by folder name.
         self._leaving: list[FieldRecord] = []
         if committed:
             settle(root, committed)
@@ -186,7 +186,7 @@ class ZarrSink(Sink):
             compressor = BloscCodec(
                 typesize=grid.dtype.itemsize, cname=name, clevel=codecs.LEVELS[name], shuffle="shuffle"
             )
-        # zarr-python makes the document, and is kept from the disk because it never syncs.
+        # zarr-python builds the metadata in memory, and we write it, because zarr-python never calls fsync.
         files: dict[str, Any] = {}
         zarr.create_array(
             files,
@@ -300,6 +300,6 @@ class ZarrSink(Sink):
                     shard.discard()
         self._shards.clear()
         if self._arriving:
-            with contextlib.suppress(OSError, StoreError):  # Or the next writer does it.
+            with contextlib.suppress(OSError, StoreError):  # If this fails, the next writer does it.
                 text = json.loads((self._root / "zarr.json").read_bytes())["attributes"][ATTRIBUTE]
                 settle(self._root, parse(text, str(self._root)))

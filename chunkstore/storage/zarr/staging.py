@@ -27,7 +27,7 @@ class StagedShard:
     sharding: Sharding
 
     def write(self, rows: Callable[[], Array], stamp: str) -> Receipt:
-        """Leaves its receipt with `stamp`, so that neither a retry nor a resumed conversion repeats the work."""
+        """Write the shard, and save its receipt with `stamp` so that a retry or resumed conversion can skip it."""
         receipt = self.path.with_suffix(".json")
         if not self.path.parent.is_dir():
             raise StoreError(
@@ -51,7 +51,7 @@ class Staging:
         self._root, self._folder = root, root / ".shards"  # No field's path begins with a dot.
 
     def shards(self, record: ArrayRecord, number: int, rows: int) -> list[StagedShard]:
-        """Those that will hold `rows` of an empty array, whose `number` sets it apart from the others."""
+        """Plan the shards for `rows` rows of an empty array. `number` keeps their names apart from other arrays'."""
         self._folder.mkdir(exist_ok=True)
         grid, sharding = record.grid, sharding_of(record.grid)
         step = sharding.counts[0] * grid.chunks[0]

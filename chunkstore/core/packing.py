@@ -80,7 +80,7 @@ def packing_text(field: Field) -> str:
 
 def fill_values(attributes: Mapping[str, Any], dtype: np.dtype[Any]) -> list[Any]:
     """The stored numbers that mark a missing value. Fill values that the dtype cannot hold are ignored."""
-    found, unsigned = dict(packing_of(attributes) or ()), _signedness(attributes, dtype)
+    found, unsigned = dict(packing_of(attributes) or ()), _apply_unsigned(attributes, dtype)
     fills = set()
     for value in (value for name in FILLS for value in np.ravel(found.get(name, ())).tolist()):
         with contextlib.suppress(ValueError), np.errstate(over="ignore"):
@@ -93,7 +93,7 @@ def fill_values(attributes: Mapping[str, Any], dtype: np.dtype[Any]) -> list[Any
     return sorted(fills)
 
 
-def _signedness(attributes: Mapping[str, Any], dtype: np.dtype[Any]) -> np.dtype[Any]:
+def _apply_unsigned(attributes: Mapping[str, Any], dtype: np.dtype[Any]) -> np.dtype[Any]:
     """The dtype after applying `_Unsigned`, which exists because netCDF 3 had no unsigned integers."""
     kind = {"true": "u", "false": "i"}.get(str(_plain(attributes.get("_Unsigned"))).lower())
     return np.dtype(f"{kind}{dtype.itemsize}") if kind and dtype.kind in "iu" else dtype
@@ -121,7 +121,7 @@ class Unpacking:
     def __init__(self, field: Field, attributes: Mapping[str, Any]) -> None:
         """`attributes` must keep the dtypes that they have in the file, since those decide the result's dtype."""
         stored = np.dtype(field.dtype)
-        self._fills, self._numbers = fill_values(attributes, stored), _signedness(attributes, stored)
+        self._fills, self._numbers = fill_values(attributes, stored), _apply_unsigned(attributes, stored)
         self._scale, self._offset = (_number(attributes, name) for name in ("scale_factor", "add_offset"))
         self.dtype, nodata = self._numbers, field.nodata
         if self._scale is not None or self._offset is not None:

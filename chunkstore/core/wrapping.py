@@ -14,7 +14,7 @@ class _Wrapping(type):
 
 
 @functools.cache
-def _also_ours(kind: Any) -> type[Exception]:
+def _make_subclass(kind: Any) -> type[Exception]:
     return _Wrapping(kind.__name__, (kind, ChunkstoreError), {})  # type: ignore[return-value]
 
 
@@ -22,7 +22,7 @@ def _reduce(wrapping: _Wrapping) -> tuple[Any, ...]:
     for kind in wrapping.__mro__[1 : wrapping.__mro__.index(ChunkstoreError)]:
         with contextlib.suppress(pickle.PicklingError, AttributeError):  # A local class cannot be pickled either.
             pickle.dumps(kind)
-            return _also_ours, (kind,)
+            return _make_subclass, (kind,)
     return type, (DataError(),)
 
 
@@ -35,7 +35,7 @@ def with_context(error: Exception, where: str) -> Exception:
     message = f"{where}: {error}" if is_ours else f"{where}: {type(error).__name__}: {error}"
     try:
         kind: Any = type(error)
-        both: Exception = (kind if is_ours else _also_ours(kind))(message)
+        both: Exception = (kind if is_ours else _make_subclass(kind))(message)
     except Exception:
         return DataError(message)
     return DataError(message) if isinstance(error, StopIteration) or where not in str(both) else both

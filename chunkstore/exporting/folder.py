@@ -25,7 +25,7 @@ from chunkstore.core import (
 )
 from chunkstore.datasets import View, stored_runs
 from chunkstore.exporting import restoring
-from chunkstore.exporting.images import encoded, holds, split_suffix, suffix_for
+from chunkstore.exporting.images import can_hold, encode_image, split_suffix, suffix_for
 from chunkstore.exporting.labels import CLASSES, LABELS, Labels, find_unused, text_file
 from chunkstore.exporting.large import LargeTiff
 from chunkstore.exporting.names import Names, safe_part
@@ -54,11 +54,11 @@ class Export:
             "affine" if "affine" in fields and fields["affine"].shape == (4, 4) else None
         )
         self._spacing = ours.get("spacing")
-        is_placed = "affine" in ours and bool(np.isfinite(self._column(ours["affine"])).all())
-        self._formats = {name: self._format(name, is_placed) for name in self._images if name not in self._files}
+        has_affines = "affine" in ours and bool(np.isfinite(self._column(ours["affine"])).all())
+        self._formats = {name: self._format(name, has_affines) for name in self._images if name not in self._files}
         # Affine and spacing need no labels if the first image is NIfTI, since converting reads them from its header.
         self._is_nifti = self._formats.get(next(iter(self._images))) == "nifti"
-        in_headers = [ours[kind] for kind in GEOMETRY if ours.get(kind) == kind and self._is_nifti and is_placed]
+        in_headers = [ours[kind] for kind in GEOMETRY if ours.get(kind) == kind and self._is_nifti and has_affines]
         if "path" in fields and not self._has_paths:
             raise DataError(f"'path' of {view.name} is not text; convert it with --rename path=NAME first")
         self._labels = Labels(view, [name for name in fields if name not in (*self._images, *in_headers, "path")])
@@ -72,16 +72,16 @@ class Export:
     def _column(self, name: str) -> Array:
         return np.asarray(self._view.narrow([name], preload=False).read(np.arange(self._view.length))[name])
 
-    def _format(self, name: str, is_placed: bool) -> str:
+    def _format(self, name: str, has_affines: bool) -> str:
         field = self._images[name]
         if self._asked is None:
             usual = ["png", "tiff", "npy"]
-            if is_placed and "Z" in (field.axes or ""):
+            if has_affines and "Z" in (field.axes or ""):
                 usual.insert(0, "nifti")
             if field.nodata is not None:  # Only a TIFF can state it.
                 usual.insert(0, "tiff")
-            return next(format for format in usual if holds(format, field))
-        if not holds(self._asked, field):
+            return next(format for format in usual if can_hold(format, field))
+        if not can_hold(self._asked, field):
             raise UsageError(
                 f"{self._asked} cannot hold {name!r}, which is {field.dtype} {shape_text(field.shape)} with axes "
                 f"{field.axes or 'that are not named'}; leave out --as"
@@ -115,7 +115,7 @@ class Export:
                 if isinstance(pixels := columns[name][at], LargeImage):
                     files[name] = LargeTiff(pixels, self._images[name], format, self._asked is not None)
                 else:
-                    files[name] = encoded(pixels, self._images[name], format, affine, self._asked is not None)
+                    files[name] = encode_image(pixels, self._images[name], format, affine, self._asked is not None)
             except DataError as error:
                 raise DataError(f"field {name!r} of sample {sample} cannot be exported: {error}") from None
         return {name: files[name] for name in self._images}
@@ -123,7 +123,7 @@ class Export:
     def _write(self, files: Mapping[str, bytes | LargeTiff], path: str, sample: int) -> str:
         """Write one sample's files, and return the name of the first."""
         stem, stored = split_suffix(path)
-        kinds = {name: file.of_its_kind if isinstance(file, LargeTiff) else file for name, file in files.items()}
+        kinds = {name: file.miniature if isinstance(file, LargeTiff) else file for name, file in files.items()}
         suffixes = {name: suffix_for(file, stored, name in self._files) for name, file in kinds.items()}
         if self._folders:
             stem = self._names.flat(path, stem, sample)
@@ -144,7 +144,7 @@ class Export:
                 f"{count:,} of the stored paths repeat or are no safe name in a folder, and their files have other "
                 f"names, such as {name!r} for {path!r:.200}; {self._labels.path_key!r} in {LABELS} has them as stored"
             )
-        if lost := list(restoring.losses(self._images, self._formats, self._labels)):
+        if lost := list(restoring.describe_losses(self._images, self._formats, self._labels)):
             yield f"converting these files again gives the values back, but not {listing(lost, 8)}"
         if gained := [repr(name) for name in self._labels.implied if name not in self._labels.fields]:
             yield f"converting these files again adds {listing(gained)}, to mark the missing classes"
@@ -153,7 +153,7 @@ class Export:
         fields, options = self._view.fields, restoring.label_options(self._labels, self._has_paths)
         capture = find_unused("name", fields)
         patterns = {name: f"{folder}/{{{capture}}}.*" for name, folder in self._folders.items()}
-        restoring.image_options(self._images, patterns, self._files, options)
+        restoring.add_image_options(self._images, patterns, self._files, options)
         if patterns:
             options["drop"].append(capture)
         if self._is_nifti:

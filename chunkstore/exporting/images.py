@@ -19,7 +19,7 @@ GDAL_NODATA = 42113  # The TIFF tag.
 FAST_LEVEL = 1  # The deflate level. Higher ones take several times as long to save a tenth.
 
 
-def holds(format: str, field: Field) -> bool:
+def can_hold(format: str, field: Field) -> bool:
     dtype, axes = np.dtype(field.dtype), field.axes or ""
     if format == "png":
         has_channels = axes == "YXC" and field.shape[-1] in (2, 3, 4)
@@ -77,7 +77,7 @@ def _tiff(pixels: Array, field: Field) -> bytes:
     return file.getvalue()
 
 
-def encoded(pixels: Array, field: Field, format: str, affine: Array, is_asked: bool) -> bytes:
+def encode_image(pixels: Array, field: Field, format: str, affine: Array, is_asked: bool) -> bytes:
     """Encode an image. If the format would change its shape or dtype, use .npy, or raise if the user chose it."""
     if format == "nifti" and pixels.size:
         return gzip.compress(nifti_bytes(pixels, field.axes or "", affine), FAST_LEVEL, mtime=0)

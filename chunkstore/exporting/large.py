@@ -8,7 +8,7 @@ from typing import IO
 import numpy as np
 
 from chunkstore.core import MAX_SAMPLE_BYTES, Array, DataError, Field, LargeImage, byte_size
-from chunkstore.exporting.images import encoded, holds, suffix_for, tiff_options
+from chunkstore.exporting.images import can_hold, encode_image, suffix_for, tiff_options
 
 TILE_SIDE = 512
 STAND_IN_SIDE = 5  # The smallest size that no reader mistakes for a channel count.
@@ -19,16 +19,18 @@ class LargeTiff:
         """A TIFF replaces the field's `format`, unless the user chose that format or it holds more than pixels."""
         self._field = field
         shape = [min(size, STAND_IN_SIDE) for size in image.shape]
-        may_stand_in = holds("tiff", field) and (format == "tiff" or (format == "png" and not is_asked))
+        may_stand_in = can_hold("tiff", field) and (format == "tiff" or (format == "png" and not is_asked))
         # A small image of its kind shows whether a TIFF gives its axes back.
-        small = encoded(np.zeros(shape, image.dtype), field, "tiff", np.eye(4), False) if may_stand_in else b""
+        small = encode_image(np.zeros(shape, image.dtype), field, "tiff", np.eye(4), False) if may_stand_in else b""
         if not may_stand_in or suffix_for(small, "", False) == ".npy":
-            advice = "; use --as tiff" if holds("tiff", field) and format != "tiff" else ", which cannot hold its axes"
+            advice = (
+                "; use --as tiff" if can_hold("tiff", field) and format != "tiff" else ", which cannot hold its axes"
+            )
             raise DataError(
                 f"it takes {byte_size(image.nbytes)}, and over {byte_size(MAX_SAMPLE_BYTES)} only a TIFF is "
                 f"written{advice}"
             )
-        self.of_its_kind, self._y = small, (field.axes or "").index("Y")
+        self.miniature, self._y = small, (field.axes or "").index("Y")
         self._image = replace(image, unit=(*[1] * self._y, TILE_SIDE, TILE_SIDE, *image.shape[self._y + 2 :]))
 
     def write(self, file: IO[bytes]) -> None:

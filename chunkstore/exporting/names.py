@@ -42,18 +42,18 @@ class Names:
                 folder += "_"
             folders.append(folder)
         self._folders.update(map(_key, folders))
-        name = self._free(posixpath.join(folders[-1], parts[-1]), suffix, sample)
+        name = self._reserve(posixpath.join(folders[-1], parts[-1]), suffix, sample)
         self._count(path, name, name != stem + suffix)
         return name
 
     def flat(self, path: str, stem: str, sample: int) -> str:
         """A stem without folders or dots, which one capture of a pattern can match."""
         wanted = re.sub("[/.]", "_", stem)
-        name = self._free(safe_part("_".join(_parts(stem)).replace(".", "_")), "", sample)
+        name = self._reserve(safe_part("_".join(_parts(stem)).replace(".", "_")), "", sample)
         self._count(path, name, name != wanted)
         return name
 
-    def _free(self, stem: str, suffix: str, sample: int) -> str:
+    def _reserve(self, stem: str, suffix: str, sample: int) -> str:
         while (key := _key(stem + suffix)) in self._files or key in self._folders:
             stem += f"~{sample}"
         self._files.add(key)

@@ -15,7 +15,7 @@ DESCRIPTION = "chunkstore-export.json"
 USUAL_DTYPES = ("bool", "int64", "float64")  # The dtypes that JSON values get by default.
 
 
-def image_options(
+def add_image_options(
     images: Mapping[str, Field], patterns: Mapping[str, str], files: Mapping[str, Decoding], options: Options
 ) -> None:
     """Add the image options to `options`. `files` has the fields that were exported as their original files."""
@@ -51,7 +51,7 @@ def label_options(labels: Labels, has_paths: bool) -> Options:
     }
 
 
-def losses(images: Mapping[str, Field], formats: Mapping[str, str], labels: Labels) -> Iterator[str]:
+def describe_losses(images: Mapping[str, Field], formats: Mapping[str, str], labels: Labels) -> Iterator[str]:
     """Describe what converting the exported files cannot restore, whatever the options."""
     for name, field in (dict(images) | labels.fields).items():
         metadata, is_label = metadata_of(field), name in labels.fields

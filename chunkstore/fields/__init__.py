@@ -9,7 +9,7 @@ from chunkstore.fields.records import lay_out, open_columns
 from chunkstore.fields.summary import Summary
 from chunkstore.fields.table import NETWORK_THREADS, Table, retry_images, sample_names, whole_or_piecewise
 from chunkstore.fields.tiled import assign_tile, check_tiles, may_be_tiled, tiles_of
-from chunkstore.fields.values import infer_field, stored_piecewise, stored_rows, within_limit
+from chunkstore.fields.values import as_large_image, check_sample_size, convert_rows, infer_field
 
 __all__ = [
     "NETWORK_THREADS",
@@ -21,8 +21,11 @@ __all__ = [
     "Summary",
     "Table",
     "Values",
+    "as_large_image",
     "assign_tile",
+    "check_sample_size",
     "check_tiles",
+    "convert_rows",
     "index_file",
     "infer_field",
     "interleave",
@@ -33,10 +36,7 @@ __all__ = [
     "recorded_kind",
     "retry_images",
     "sample_names",
-    "stored_piecewise",
-    "stored_rows",
     "stored_value",
     "tiles_of",
     "whole_or_piecewise",
-    "within_limit",
 ]

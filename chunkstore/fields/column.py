@@ -23,7 +23,7 @@ from chunkstore.core import (
     check_read_size,
     is_oversized,
 )
-from chunkstore.fields.values import stored_numbers
+from chunkstore.fields.values import convert_numbers
 from chunkstore.pixels import ImageSource, LazyImages, Pieces, read_images
 from chunkstore.storage import ArrayAppender, ArrayReader, ChunkGrid, FieldRecord, row_chunks
 
@@ -119,7 +119,7 @@ class Column(ABC):
     @staticmethod
     def stored(field: Field, value: object) -> Array:
         """Convert one sample's value to the array that the appender takes."""
-        return stored_numbers(field, value)
+        return convert_numbers(field, value)
 
     def read(self, indices: Indices, check: bool | None) -> Any:
         """Read samples: as one array if the field's shape is fixed, and otherwise as a list."""

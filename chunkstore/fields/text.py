@@ -8,7 +8,7 @@ import numpy as np
 from chunkstore.core import MAX_NESTING, Array, DamageError, DataError, Field, Indices
 from chunkstore.fields.column import Part
 from chunkstore.fields.runs import RunColumn, run_parts
-from chunkstore.fields.values import within_limit
+from chunkstore.fields.values import check_sample_size
 from chunkstore.storage import SMALL_CHUNK_BYTES
 
 # File names and JSON can hold lone surrogates, which must come back as they went in.
@@ -26,7 +26,7 @@ class TextColumn(RunColumn):
             value = json.dumps(_plain(value, 0), ensure_ascii=False, separators=(",", ":"))
         elif not isinstance(value, str):
             raise DataError(f"{repr(value)[:60]} is not text")
-        return within_limit(np.frombuffer(value.encode("utf-8", TEXT_ERRORS), np.uint8))
+        return check_sample_size(np.frombuffer(value.encode("utf-8", TEXT_ERRORS), np.uint8))
 
     def read(self, indices: Indices, check: bool | None) -> Any:
         starts, stops = self._bounds(indices, check)

@@ -40,7 +40,7 @@ def _is_oversized_array(value: object) -> bool:
     return isinstance(dtype, np.dtype) and is_numeric(dtype) and is_oversized(getattr(value, "shape", ()), dtype)
 
 
-def stored_piecewise(field: Field, value: Any) -> LargeImage | None:
+def as_large_image(field: Field, value: Any) -> LargeImage | None:
     """Wrap an image that is too large for one read, so that it is written in pieces. None for other values."""
     if field.role not in IMAGE_ROLES or len(field.shape) < 2 or not _is_oversized_array(value):
         return None
@@ -51,17 +51,17 @@ def stored_piecewise(field: Field, value: Any) -> LargeImage | None:
     return LargeImage(tuple(value.shape), dtype, lambda region: np.asarray(value[region], dtype))
 
 
-def stored_numbers(field: Field, value: object) -> Array:
+def convert_numbers(field: Field, value: object) -> Array:
     """Check one sample against its field, and return it as a C-ordered array of the field's dtype."""
-    array = within_limit(as_numbers(value))
+    array = check_sample_size(as_numbers(value))
     if array.shape == (0,) and len(field.shape) > 1 and None in field.shape:  # A bare [] says nothing of inner sizes.
         array = array.reshape([size or 0 for size in field.shape])
     check_shape(field, array.shape)
     return _cast_to_field(field, array)
 
 
-def stored_rows(field: Field, values: object) -> Array:
-    """As `stored_numbers`, for many samples of a fixed-shape field at once."""
+def convert_rows(field: Field, values: object) -> Array:
+    """As `convert_numbers`, for many samples of a fixed-shape field at once."""
     array = as_numbers(values)
     check_shape(field, array.shape[1:])
     return _cast_to_field(field, array)
@@ -79,7 +79,7 @@ def check_shape(field: Field, shape: tuple[int, ...]) -> None:
         )
 
 
-def within_limit(array: Array) -> Array:
+def check_sample_size(array: Array) -> Array:
     if array.nbytes > MAX_SAMPLE_BYTES:
         raise DataError(f"it takes {byte_size(array.nbytes)}, and the limit is {byte_size(MAX_SAMPLE_BYTES)}")
     return array

@@ -10,7 +10,7 @@ from chunkstore.core import Array, DataError
 _LUMA = (19595, 38470, 7471)  # ITU-R 601 in 16-bit fixed point, which gives Pillow's greys exactly.
 
 
-def in_mode(pixels: Array, mode: str) -> Array:
+def convert_mode(pixels: Array, mode: str) -> Array:
     if pixels.shape[-1] < 3:
         return pixels[..., 0] if mode == "L" else np.repeat(pixels[..., :1], 3, axis=-1)
     if mode == "RGB":

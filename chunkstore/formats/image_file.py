@@ -21,7 +21,7 @@ from chunkstore.core import (
     is_oversized,
     shape_text,
 )
-from chunkstore.formats.colour import has_transparent_pixels, in_mode
+from chunkstore.formats.colour import convert_mode, has_transparent_pixels
 from chunkstore.formats.decoder import TURNS, Decoder
 from chunkstore.formats.mask_colours import Colours, ColourSurvey, class_indices, survey_colours
 from chunkstore.formats.table import decoder_for
@@ -230,5 +230,5 @@ class ImageFile:
         if self._colours:
             pixels = class_indices(pixels, self._colours, nearest=self.decoder.is_lossy)
         elif self._mode:
-            pixels = in_mode(pixels, self._mode)
+            pixels = convert_mode(pixels, self._mode)
         return cast(pixels, self.dtype, round_floats=True)

@@ -110,14 +110,14 @@ class PngDecoder(Decoder):
                 PngImageFile(self.file), "P" if keeps_indices else ("L", "LA", "RGB", "RGBA")[self._channels - 1]
             )
         else:
-            pixels = self._still()
+            pixels = self._decode_still()
             if self.indices and pixels.ndim == 3:  # Without the alpha that a transparent colour adds.
                 pixels = pixels[..., 0] if self._channels == 1 else pixels[..., : self._channels]
         if self.indices and self._colour == GREY and self._bits < 8:
             return pixels // np.uint8(255 // (2**self._bits - 1))  # Decoders stretch these to 0-255.
         return pixels
 
-    def _still(self) -> Array:
+    def _decode_still(self) -> Array:
         data = memoryview(self.data())
         with _without_interlace_warning() if self._is_interlaced else contextlib.nullcontext():
             return imagecodecs.png_decode(_file(self._header, *(data[part] for part in self._needed)))

@@ -41,15 +41,17 @@ class TiffDecoder(Decoder):
         if page.dtype is None:
             raise ValueError(f"its {page.bitspersample}-bit samples are of no known type")
         self.dtype = np.dtype(page.dtype.name)
-        self._coloured = page.photometric == PHOTOMETRIC.PALETTE and not indices
-        self._inked = page.photometric == PHOTOMETRIC.SEPARATED and page.samplesperpixel == 4 and self.dtype.kind == "u"
+        self._uses_palette = page.photometric == PHOTOMETRIC.PALETTE and not indices
+        self._is_cmyk = (
+            page.photometric == PHOTOMETRIC.SEPARATED and page.samplesperpixel == 4 and self.dtype.kind == "u"
+        )
         shape = list(self._stored_shape)
-        if self._coloured:
+        if self._uses_palette:
             shape, axes, self.dtype = [*shape, 3], axes + "S", np.dtype(np.uint16)
         self.channels_from = axes.rfind("S" if "S" in axes else "C")
         if self.channels_from >= 0:
             channels = shape.pop(self.channels_from)
-            shape.append(3 if self._inked else channels)
+            shape.append(3 if self._is_cmyk else channels)
             axes = axes[: self.channels_from] + axes[self.channels_from + 1 :]
         self.shape, self.axes = tuple(shape), _axis_names(axes, self.channels_from >= 0)
         # tifffile writes an (H, W, 5) array as H narrow pages, just as it writes a stack.
@@ -63,7 +65,7 @@ class TiffDecoder(Decoder):
             self.orientation = orientation_in({"xmp": xmp})
         self.has_colours = page.photometric in (PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR) and self.shape[-1] in (3, 4)
         self.is_lossy = page.compression in JPEG_COMPRESSIONS
-        self.nodata = None if self._coloured or self._inked else read_nodata(page, self.dtype)
+        self.nodata = None if self._uses_palette or self._is_cmyk else read_nodata(page, self.dtype)
         self.footprint = read_footprint(page)
         self.differs_from_display = self._differs_from_display()
         self.notes = self._notes()
@@ -121,13 +123,13 @@ class TiffDecoder(Decoder):
         if page.photometric == PHOTOMETRIC.YCBCR:  # A JPEG decoder gives RGB, if it sees all three channels.
             is_rgb = self.is_lossy and page.axes.endswith("S") and not page.extrasamples
             return page.samplesperpixel >= 3 and not is_rgb
-        is_inked = page.photometric == PHOTOMETRIC.SEPARATED and not self._inked
-        return is_inked or page.photometric in (PHOTOMETRIC.MINISWHITE, *LAB)
+        has_other_inks = page.photometric == PHOTOMETRIC.SEPARATED and not self._is_cmyk
+        return has_other_inks or page.photometric in (PHOTOMETRIC.MINISWHITE, *LAB)
 
     def _notes(self) -> tuple[str, ...]:
         page = self._page
         notes = {
-            "are CMYK, and became RGB": self._inked,
+            "are CMYK, and became RGB": self._is_cmyk,
             FURTHER_IMAGES: bool(page.subifds or page.is_subifd) or len(self._pages) < len(self._tiff.pages),
         }
         return tuple(note for note, applies in notes.items() if applies)
@@ -154,21 +156,21 @@ class TiffDecoder(Decoder):
 
     def pixels(self) -> Array:
         # With one worker, since images are already decoded in parallel.
-        if self._series and not self._coloured:
+        if self._series and not self._uses_palette:
             pixels: Array = self._series.asarray(maxworkers=1)
         else:
             pages = [page.aspage() for page in self._pages]
             planes = [page.asarray(maxworkers=1) for page in pages]
-            if self._coloured:
+            if self._uses_palette:
                 planes = [page.colormap.T[plane.astype(np.intp)] for page, plane in zip(pages, planes, strict=True)]
-            pixels = np.stack(planes).reshape(*self._stored_shape, *[3] * self._coloured)
+            pixels = np.stack(planes).reshape(*self._stored_shape, *[3] * self._uses_palette)
         if self.channels_from >= 0:
             pixels = np.moveaxis(pixels, self.channels_from, -1)
-        return cmyk_to_rgb(~pixels) if self._inked else self._display(pixels)
+        return cmyk_to_rgb(~pixels) if self._is_cmyk else self._display(pixels)
 
     def piece_reader(self) -> Callable[[Region], Array] | None:
         read_stored = region_reader(self._tiff, self._series, self._pages, self._stored_shape)
-        if read_stored is None or self._coloured or self._inked:
+        if read_stored is None or self._uses_palette or self._is_cmyk:
             return None
 
         def read(region: Region) -> Array:

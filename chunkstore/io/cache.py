@@ -13,25 +13,25 @@ from typing import Any, Generic, TypeVar
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")
 
-_renewed: contextvars.ContextVar[set[Hashable] | None] = contextvars.ContextVar("renewed", default=None)
+_evicted: contextvars.ContextVar[set[Hashable] | None] = contextvars.ContextVar("renewed", default=None)
 
 
 @contextlib.contextmanager
 def bypass_cache() -> Iterator[None]:
     """Within the block, drop and reload each cached value on first use, in case it came from a corrupt response."""
-    token = _renewed.set(set())
+    token = _evicted.set(set())
     try:
         yield
     finally:
-        _renewed.reset(token)
+        _evicted.reset(token)
 
 
 def should_evict(*thing: Hashable) -> bool:
     """Whether to drop this cached value, because the caller is retrying after a checksum failed. True only once."""
-    renewed = _renewed.get()
-    if renewed is None or thing in renewed:
+    evicted = _evicted.get()
+    if evicted is None or thing in evicted:
         return False
-    renewed.add(thing)
+    evicted.add(thing)
     return True
 
 

@@ -23,7 +23,7 @@ from chunkstore.io.waiting import pause
 
 HEADER_BYTES = 4096  # It begins with the digest of the copy's key, and then a byte that is set once the copy is whole.
 POLL_SECONDS = 0.02
-TURN_SECONDS = 10  # The lock's holder begins its copy at once. After this long, assume it is another program.
+LOCK_SECONDS = 10  # The lock's holder begins its copy at once. After this long, assume it is another program.
 
 _DIGEST_BYTES = 32
 _CREATE_FOR_OWNER, _READ_ONLY, _REMOVE = 0o1600, 0o10000, 0
@@ -86,19 +86,19 @@ def share_bytes(key: str, size: int, fill: Callable[[Array], None]) -> Array | N
     if not can_share():
         return None
     digest = hashlib.sha256(f"{os.geteuid()} {os.stat('/proc/self/ns/ipc').st_ino} {key}".encode()).digest()
-    size, deadline = HEADER_BYTES + size, time.monotonic() + TURN_SECONDS
+    size, deadline = HEADER_BYTES + size, time.monotonic() + LOCK_SECONDS
     # A socket's abstract name is a lock that leaves no file, and that is released when its holder is killed.
-    with socket.socket(socket.AF_UNIX) as turn:
+    with socket.socket(socket.AF_UNIX) as lock:
         while time.monotonic() < deadline:
-            has_turn = False
+            has_lock = False
             with contextlib.suppress(OSError):
-                turn.bind(f"\0chunkstore-{digest.hex()}")
-                has_turn = True
+                lock.bind(f"\0chunkstore-{digest.hex()}")
+                has_lock = True
             if (copy := _find(digest, size)) is not None:
                 if copy[_DIGEST_BYTES]:
                     return copy[HEADER_BYTES:]
-                copy, deadline = None, time.monotonic() + TURN_SECONDS
-            if has_turn:
+                copy, deadline = None, time.monotonic() + LOCK_SECONDS
+            if has_lock:
                 return _make(digest, size, fill)
             pause(POLL_SECONDS)
     return None

@@ -22,7 +22,7 @@ def give_up_when(reason: Callable[[], bool]) -> None:
     _reasons.set((*_reasons.get(), reason))
 
 
-def check_wanted() -> None:
+def check_cancelled() -> None:
     if any(reason() for reason in _reasons.get()):
         raise CancelledError("nobody waits for this read any more")
 
@@ -30,7 +30,7 @@ def check_wanted() -> None:
 def wait_for(event: threading.Event, seconds: float = math.inf) -> None:
     deadline = time.monotonic() + seconds
     while (left := deadline - time.monotonic()) > 0 and not event.wait(min(left, WAKE_SECONDS)):
-        check_wanted()
+        check_cancelled()
 
 
 def pause(seconds: float) -> None:
@@ -59,7 +59,7 @@ class Threads(ThreadPoolExecutor):
         return False
 
 
-def at_once(work: Callable[[T], object], items: Sequence[T], count: int) -> None:
+def run_concurrently(work: Callable[[T], object], items: Sequence[T], count: int) -> None:
     """Call `work` on each item from `count` daemon threads, which inherit this thread's context."""
     left, errors, finished = deque(items), list[BaseException](), threading.Event()
     running = threading.Barrier(count, finished.set)

@@ -20,7 +20,7 @@ from chunkstore.storage.memory import MemoryReader, check_fits, preloading
 from chunkstore.storage.merged import merge_readers
 from chunkstore.storage.reader import ArrayReader
 from chunkstore.storage.regions import flat_pieces, row_pieces, tile_pieces
-from chunkstore.storage.revisions import as_next
+from chunkstore.storage.revisions import with_update_paths
 from chunkstore.storage.store import Store, open_store
 from chunkstore.storage.watch import Watch
 from chunkstore.storage.zarr.hierarchy import ROOT_DOCUMENTS
@@ -52,7 +52,6 @@ __all__ = [
     "Staging",
     "Store",
     "Watch",
-    "as_next",
     "backend_for",
     "check_fits",
     "codecs",
@@ -63,4 +62,5 @@ __all__ = [
     "row_chunks",
     "row_pieces",
     "tile_pieces",
+    "with_update_paths",
 ]

@@ -104,7 +104,7 @@ class Sink(ABC):
         """Drop whatever is not committed."""
 
 
-def in_the_way(record: FieldRecord) -> StoreError:
+def path_taken_error(record: FieldRecord) -> StoreError:
     return StoreError(f"another tool has put something at {record.path} in the store; give the field another name")
 
 

@@ -177,7 +177,7 @@ def parse(text: Any, store_name: str) -> Manifest:
                 (_check_type(entry["path"], str), _check_type(entry["reason"], str)) for entry in document["skipped"]
             ),
             None if document["progress"] is None else _check_type(document["progress"], dict),
-            {path: list(map(_count, places)) for path, places in _check_type(document["addresses"], dict).items()},
+            {path: list(map(_count, offsets)) for path, offsets in _check_type(document["addresses"], dict).items()},
             tuple(map(_count, document.get("appended_at", ()))),
             version,
             _count(document.get("first_version", version)),

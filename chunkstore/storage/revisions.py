@@ -18,7 +18,7 @@ def next_groups(manifest: Manifest) -> tuple[str, str]:
     return f"/{BOOKKEEPING}/crc-{tag}", f"/{BOOKKEEPING}/values-{tag}"
 
 
-def as_next(record: FieldRecord, manifest: Manifest) -> FieldRecord:
+def with_update_paths(record: FieldRecord, manifest: Manifest) -> FieldRecord:
     """Give a new field's record the checksum paths of the update that follows `manifest`."""
     checksums = next_groups(manifest)[0]
     return replace(record, arrays=tuple(replace(array, crc_path=checksums + array.path) for array in record.arrays))
@@ -30,7 +30,7 @@ def aside_group(record: ArrayRecord) -> str:
     return f"/{BOOKKEEPING}/values{checksums.removeprefix('crc')}"
 
 
-def as_now_stored(record: ArrayRecord, current: ArrayRecord | None) -> ArrayRecord:
+def locate_record(record: ArrayRecord, current: ArrayRecord | None) -> ArrayRecord:
     """Find where an earlier manifest's array is now. `current` is what the latest manifest has at its path."""
     if current is not None and current.crc_path == record.crc_path:
         return current

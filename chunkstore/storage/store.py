@@ -12,7 +12,7 @@ from chunkstore.storage.checksums import Checksums
 from chunkstore.storage.chunk_reader import ChunkCache, ChunkReader
 from chunkstore.storage.chunks import Chunks
 from chunkstore.storage.manifest import ArrayRecord, Manifest
-from chunkstore.storage.revisions import as_now_stored
+from chunkstore.storage.revisions import locate_record
 from chunkstore.storage.watch import Watch, reads_as_opened
 from chunkstore.storage.zarr.backend import open_backend
 
@@ -41,7 +41,7 @@ class Store:
         assert self.manifest is not None
         current = {record.path: record for record in self.manifest.arrays}
         wanted = [*records, *(crcs for record in records if (crcs := record.crc_record()))]
-        stored = [as_now_stored(record, current.get(record.path)) for record in wanted]
+        stored = [locate_record(record, current.get(record.path)) for record in wanted]
         try:
             found = self.backend.own_chunks(stored, self.manifest)
         except DamageError as error:
@@ -86,7 +86,7 @@ class Store:
 
         def is_intact(now: Versions) -> bool:
             if manifest is None:  # Without checksums, nothing tells a harmless write from any other.
-                return _as_written(now) == _as_written(opened)
+                return _sizes_and_times(now) == _sizes_and_times(opened)
             return backend.may_continue(manifest) and all(map(reads_as_opened, readers))
 
         return Watch(self.name, versions, opened, is_intact)
@@ -95,10 +95,10 @@ class Store:
         """A digest that changes with any chunk of these arrays, computed without reading one."""
         if self.manifest is not None:
             return self.manifest.digest
-        return hashlib.sha256(repr(_as_written(self.backend.stamp(paths)())).encode()).hexdigest()[:32]
+        return hashlib.sha256(repr(_sizes_and_times(self.backend.stamp(paths)())).encode()).hexdigest()[:32]
 
 
-def _as_written(versions: Versions) -> list[object]:
+def _sizes_and_times(versions: Versions) -> list[object]:
     return [version and (version.size, version.written) for version in versions]
 
 
@@ -122,9 +122,9 @@ def _backend(location: Location) -> Iterator[Backend]:
     named_zarr = location.is_remote and location.name.rstrip("/").endswith(".zarr")
     blob = None if named_zarr else location.file()
     if blob is not None:
-        from chunkstore.storage.hdf5.backend import opened
+        from chunkstore.storage.hdf5.backend import open_hdf5
 
-        with opened(location, blob) as backend:
+        with open_hdf5(location, blob) as backend:
             if backend is not None:
                 yield backend
                 return

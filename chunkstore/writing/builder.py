@@ -94,7 +94,7 @@ class Builder:
         if compression is not None and compression not in COMPRESSIONS:
             raise UsageError(f"compression must be one of {', '.join(COMPRESSIONS)}, not {compression!r}")
         self.name, self._mode, self._advice = str(path), mode, advice
-        with self._writing():
+        with self._closing_on_error():
             self.destination = Destination(path)
         self._resources = _Resources(self.destination, workers or system.core_count())
         self.close = weakref.finalize(self, self._resources.release)
@@ -105,8 +105,8 @@ class Builder:
         self.fields: dict[str, FieldAppender] = {}
         self._split_names: set[str] | None = None  # None if the names are unknown, or too many.
         self._class_maps: dict[str, Indices] = {}
-        with self._writing():
-            self.existing = self._look_at_destination()
+        with self._closing_on_error():
+            self.existing = self._check_destination()
             self.compression = self.existing.compression if self.existing else compression or "none"
             if compression not in (None, self.compression):
                 raise UsageError(
@@ -124,7 +124,7 @@ class Builder:
         return len(codecs.encode(as_bytes(values), values.itemsize, self.compression, hdf5=True))
 
     @contextlib.contextmanager
-    def _writing(self) -> Iterator[None]:
+    def _closing_on_error(self) -> Iterator[None]:
         """Close the builder on any failure, since its arrays may no longer agree with each other."""
         try:
             yield
@@ -135,7 +135,7 @@ class Builder:
                 raise StoreError(f"{self.name} cannot be written: {error.strerror or error}") from error
             raise
 
-    def _look_at_destination(self) -> Manifest | None:
+    def _check_destination(self) -> Manifest | None:
         if not self.destination.path.exists():
             return None
         if self._mode == "x":
@@ -159,7 +159,7 @@ class Builder:
             return None  # It was killed before its first commit.
 
     def discard_interrupted(self) -> None:
-        with self._writing():
+        with self._closing_on_error():
             self.destination.remove_partial()
 
     def keep_if_interrupted(self) -> None:
@@ -173,8 +173,8 @@ class Builder:
         shapes: Mapping[str, Sequence[Shape]] | None = None,
     ) -> None:
         """Begin a new store, replacing any unfinished one. `shapes` has sizes of ragged images, to choose tiles by."""
-        with self._writing():
-            records = lay_out(checked_fields(fields), encoded, self.compression, shapes or {})
+        with self._closing_on_error():
+            records = lay_out(validate_fields(fields), encoded, self.compression, shapes or {})
             self.destination.remove_partial()
             self._resources.removes_partial = True
             sink = self._resources.sink = self.destination.sink(self.destination.partial, None)
@@ -205,7 +205,7 @@ class Builder:
 
     def _reopen(self, address: Address, manifest: Manifest, records: Mapping[str, FieldRecord]) -> None:
         assert address.path is not None
-        with self._writing():
+        with self._closing_on_error():
             with open_store(address, unfinished=True) as store:
                 columns = open_columns(store, records, manifest.length)
             tails = {}
@@ -213,8 +213,8 @@ class Builder:
                 assert isinstance(reader, ChunkReader) and reader.checksums is not None
                 if not reader.chunks.is_as_written:
                     raise rewritten(self.name)
-                tails[reader.checksums.record.path] = _tail(reader)
-                tails[str(reader.checksums.record.crc_path)] = _tail(reader.checksums.crcs)
+                tails[reader.checksums.record.path] = _read_tail(reader)
+                tails[str(reader.checksums.record.crc_path)] = _read_tail(reader.checksums.crcs)
             self._resources.sink = self.destination.sink(address.path, manifest)
             self._attach(records, tails)
             self.length, self.skipped = manifest.length, list(manifest.skipped)
@@ -242,7 +242,7 @@ class Builder:
         """Add `count` samples. `decoded_shapes` has the decoded shapes of encoded images."""
         if self._class_maps:
             columns = {**columns, **{name: self._renumber(name, columns[name]) for name in self._class_maps}}
-        with self._writing():
+        with self._closing_on_error():
             for name, values in columns.items():
                 field = self.fields[name]
                 for added in field.add(values, (decoded_shapes or {}).get(name) or None, self._resources.pool.map):
@@ -275,7 +275,7 @@ class Builder:
 
     def commit(self, progress: Any, complete: bool = False) -> None:
         """Make the samples so far survive a crash. `progress` is what a conversion needs to resume after them."""
-        with self._writing():
+        with self._closing_on_error():
             self._flush(with_tail=True)
             records = {name: field.record for name, field in self.fields.items()}
             if SPLIT_FIELD in records:
@@ -295,10 +295,10 @@ class Builder:
                 self.keep_if_interrupted()
 
     def finish(self, progress: Any = None) -> None:
-        with self._writing():
+        with self._closing_on_error():
             self.staging.remove()
         self.commit(progress, complete=True)
-        with self._writing():
+        with self._closing_on_error():
             self._resources.close_sink()
             if not self.existing:
                 self.destination.publish(replace=self._mode == "w")
@@ -320,12 +320,12 @@ def _merge_classes(name: str, stored: Sequence[str], given: Sequence[str]) -> tu
     return merged, np.array([*(indices[each].popleft() for each in given), -1])
 
 
-def _tail(reader: ArrayReader) -> bytes:
+def _read_tail(reader: ArrayReader) -> bytes:
     rows, per_chunk = reader.grid.shape[0], reader.grid.chunks[0]
     return reader.rows(np.arange(rows - rows % per_chunk, rows), check=True).tobytes()
 
 
-def checked_fields(fields: Mapping[str, Field]) -> dict[str, Field]:
+def validate_fields(fields: Mapping[str, Field]) -> dict[str, Field]:
     if not fields:
         raise UsageError("a store needs at least one field")
     if len(fields) > MAX_FIELDS:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from chunkstore.core import ChunkstoreError, DataError, Field, as_numbers, cast, shape_text
-from chunkstore.fields import Values, infer_field, is_ragged, stored_rows, stored_value
+from chunkstore.fields import Values, convert_rows, infer_field, is_ragged, stored_value
 
 
 def column_field(values: Any) -> Field:
@@ -67,10 +67,10 @@ def _normalize_name(name: str) -> str:
     return unicodedata.normalize("NFC", name).strip()
 
 
-def stored_column(name: str, field: Field, values: Any) -> Values:
+def convert_column(name: str, field: Field, values: Any) -> Values:
     if not is_ragged(field):
         with contextlib.suppress(DataError):  # The loop below finds which sample it was.
-            return stored_rows(field, values)
+            return convert_rows(field, values)
     stored = []
     for sample, value in enumerate(values):
         try:

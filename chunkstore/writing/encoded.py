@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from chunkstore.core import Array, DataError, Decoding, Field, Shape, default_axes, shape_text, with_defaults
-from chunkstore.fields import within_limit
+from chunkstore.fields import check_sample_size
 from chunkstore.formats import ImageFile
 
 
-def as_decoded(name: str, field: Field) -> Field:
+def decoded_field(name: str, field: Field) -> Field:
     """The field as a dataset will report it, which for an encoded field describes the decoded pixels."""
     if not field.encoded:
         return field
@@ -24,11 +24,11 @@ def decoding_for(field: Field) -> Decoding:
     return Decoding(True, is_mask, "RGB" if is_rgb else None, axes, as_displayed=not is_mask)
 
 
-def checked_file(field: Field, decoding: Decoding, file: object) -> tuple[Array, Shape]:
+def validate_file(field: Field, decoding: Decoding, file: object) -> tuple[Array, Shape]:
     """Decode a file once to check that it fits the field, and return its bytes and its image's shape."""
     if not isinstance(file, bytes | bytearray | memoryview):
         raise DataError(f"it is held encoded, so it takes an image file's bytes, not a {type(file).__name__}")
-    data = within_limit(np.frombuffer(bytes(file), np.uint8))
+    data = check_sample_size(np.frombuffer(bytes(file), np.uint8))
     image = ImageFile.of_bytes(bytes(file), decoding, field.dtype)
     image.check_storable()
     if image.differs_from_display and not decoding.as_displayed:

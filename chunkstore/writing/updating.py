@@ -20,9 +20,9 @@ from chunkstore.core import (
 )
 from chunkstore.fields import Table, Values, lay_out, open_columns
 from chunkstore.io import Address, PathLike
-from chunkstore.storage import REMEMBERED_VERSIONS, ChunkReader, Manifest, as_next, backend_for, open_store
-from chunkstore.writing.builder import FLUSH_BYTES, Builder, checked_fields
-from chunkstore.writing.columns import column_field, stored_column, with_class_names
+from chunkstore.storage import REMEMBERED_VERSIONS, ChunkReader, Manifest, backend_for, open_store, with_update_paths
+from chunkstore.writing.builder import FLUSH_BYTES, Builder, validate_fields
+from chunkstore.writing.columns import column_field, convert_column, with_class_names
 
 
 def update(path: PathLike, values: Mapping[str, Any], replace: bool = False) -> None:
@@ -92,7 +92,7 @@ class Updater(Builder):
         with open_store(Address.of(path)):  # Fail before locking, which would create a mistyped path's folders.
             pass
         super().__init__(path, "a", None)
-        with self._writing(), open_store(self.destination.address) as store:
+        with self._closing_on_error(), open_store(self.destination.address) as store:
             assert self.existing is not None
             self._before, self.count = self.existing, self.existing.length
             columns = open_columns(store, self._before.fields, self.count)
@@ -116,13 +116,13 @@ class Updater(Builder):
 
     def write(self, columns: Mapping[str, tuple[Field, Any]]) -> None:
         """Commit the columns, each given as a field and a value for every sample."""
-        fields = checked_fields(self.existing_fields | {name: field for name, (field, _) in columns.items()})
-        stored = {name: stored_column(name, fields[name], values) for name, (_, values) in columns.items()}
+        fields = validate_fields(self.existing_fields | {name: field for name, (field, _) in columns.items()})
+        stored = {name: convert_column(name, fields[name], values) for name, (_, values) in columns.items()}
         self._check_objects(fields, {name: values for name, (_, values) in columns.items()})
         shapes = {name: [each.shape for each in values] for name, values in stored.items() if isinstance(values, list)}
         laid_out, before = lay_out(fields, {}, self.compression, shapes), self._before
-        records = {name: as_next(laid_out[name], before) for name in columns}
-        with self._writing():
+        records = {name: with_update_paths(laid_out[name], before) for name in columns}
+        with self._closing_on_error():
             sink = self._resources.sink = self.destination.sink(self.destination.path, before)
             for name, record in records.items():
                 sink.revise(before.fields.get(name), record)

@@ -27,17 +27,17 @@ from chunkstore.core import (
 )
 from chunkstore.fields import (
     Values,
+    as_large_image,
     check_tiles,
+    convert_rows,
     infer_field,
     is_ragged,
     may_be_tiled,
-    stored_piecewise,
-    stored_rows,
     stored_value,
 )
 from chunkstore.io import PathLike
-from chunkstore.writing.builder import FLUSH_BYTES, Builder, checked_fields
-from chunkstore.writing.encoded import as_decoded, checked_file, decoding_for
+from chunkstore.writing.builder import FLUSH_BYTES, Builder, validate_fields
+from chunkstore.writing.encoded import decoded_field, decoding_for, validate_file
 
 FIRST_SAMPLES = 256  # Ragged images are tiled or not by the sizes of this many samples, or of the first flush.
 
@@ -98,7 +98,7 @@ class Writer:
             raise
 
     def _begin(self, fields: Mapping[str, Field]) -> None:
-        self._fields = checked_fields({name: as_decoded(name, field) for name, field in fields.items()})
+        self._fields = validate_fields({name: decoded_field(name, field) for name, field in fields.items()})
         self._encoded = {name: decoding_for(self._fields[name]) for name, field in fields.items() if field.encoded}
         if not any(varies(field) and may_be_tiled(field) for field in self._fields.values()):
             self._lay_out()
@@ -179,7 +179,7 @@ class Writer:
             known = getattr(batch, "fields", None)
             for number, sample in enumerate(batch):
                 if not number and isinstance(known, Mapping) and isinstance(sample, Mapping):
-                    self._take_meanings(known, sample)
+                    self._inherit_metadata(known, sample)
                 self.append(sample)
             return
         counts = {name: _count(name, values) for name, values in batch.items()}
@@ -191,7 +191,7 @@ class Writer:
         if count := next(iter(counts.values())):
             self._add(batch, count)
 
-    def _take_meanings(self, known: Mapping[str, Field], first: Mapping[str, Any]) -> None:
+    def _inherit_metadata(self, known: Mapping[str, Field], first: Mapping[str, Any]) -> None:
         """Copy or check a source dataset's `nodata`, packing and units, for fields whose dtype is unchanged."""
         found = self._fields or self._infer_fields(first)
         dtypes = {name: str(getattr(value, "dtype", "")) for name, value in first.items()}
@@ -217,7 +217,7 @@ class Writer:
         columns, decoded_shapes = dict[str, Values](), dict[str, list[Shape]]()
         for name, field in fields.items():
             if decoding := self._encoded.get(name):
-                files = [self._attempt(name, at, checked_file, field, decoding, f) for at, f in enumerate(batch[name])]
+                files = [self._attempt(name, at, validate_file, field, decoding, f) for at, f in enumerate(batch[name])]
                 columns[name], decoded_shapes[name] = [data for data, _ in files], [shape for _, shape in files]
             else:
                 columns[name] = self._convert_column(name, field, batch[name])
@@ -239,13 +239,13 @@ class Writer:
             )
         if not (is_ragged(field) or may_be_tiled(field) or isinstance(values, list | tuple)):
             try:
-                return stored_rows(field, values)
+                return convert_rows(field, values)
             except DataError:
                 pass  # The loop below finds which sample it was.
         return [self._attempt(name, at, self._convert_value, name, field, value) for at, value in enumerate(values)]
 
     def _convert_value(self, name: str, field: Field, value: object) -> Array | LargeImage:
-        if (image := stored_piecewise(field, value)) is None:
+        if (image := as_large_image(field, value)) is None:
             return stored_value(field, value)
         if self._builder.fields:
             self._builder.fields[name].check_holds(image)

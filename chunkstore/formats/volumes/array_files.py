@@ -26,7 +26,7 @@ from chunkstore.core import (
 )
 from chunkstore.formats.decoder import MOST_COLOURS, RegionDecoder, may_end_in_channels
 from chunkstore.formats.npy import NpyDecoder
-from chunkstore.formats.volumes.extra import library
+from chunkstore.formats.volumes.extra import import_extra
 from chunkstore.io import Address
 from chunkstore.pixels import ImageSource, LazyImages, Pieces, read_region
 from chunkstore.storage import ArrayReader, open_store, row_pieces
@@ -35,7 +35,7 @@ from chunkstore.storage.codecs import hdf5_plugins
 HOLDER_SUFFIXES = frozenset({".h5", ".hdf5", ".hdf", ".nc", ".nc4", ".nxs", ".mat", ".npz", ".zarr"})
 
 
-def _absent(name: str, names: Iterable[str]) -> DataError:
+def _missing_array_error(name: str, names: Iterable[str]) -> DataError:
     return DataError(f"it has no array {name!r}, but has {listing(map(repr, names), 10) or 'none'}")
 
 
@@ -82,7 +82,7 @@ class ArrayFileDecoder(RegionDecoder):
             if node and node.fault:
                 raise DataError(f"it cannot be read: {node.fault}")
             if node is None or node.shape is None or node.dtype is None:
-                raise _absent(self._name, (each.path[1:] for each in store.backend.tree() if each.shape))
+                raise _missing_array_error(self._name, (each.path[1:] for each in store.backend.tree() if each.shape))
             reader = store.whole_reader(node, is_watched=False)
         self._read, self._attributes = partial(read_region, LazyImages.of(_WholeArray(reader)), 0), node.attributes
         return node.shape, node.dtype
@@ -91,7 +91,7 @@ class ArrayFileDecoder(RegionDecoder):
         archive = zipfile.ZipFile(file)
         members = {each.filename.removesuffix(".npy"): each for each in archive.infolist()}
         if self._name not in members:
-            raise _absent(self._name, members)
+            raise _missing_array_error(self._name, members)
         array = NpyDecoder(archive.open(members[self._name]), False)
         if math.prod(array.shape) * array.dtype.itemsize > members[self._name].file_size:
             raise DataError("its header claims more than the file holds")
@@ -100,15 +100,15 @@ class ArrayFileDecoder(RegionDecoder):
 
     def _open_mat(self, file: IO[bytes]) -> tuple[Shape, np.dtype[Any]]:
         """Open a MATLAB file from before version 7.3. A struct's field is named as in `struct/field`."""
-        matlab, (variable, *fields) = library("scipy.io", "a MATLAB file"), self._name.split("/")
+        matlab, (variable, *fields) = import_extra("scipy.io", "a MATLAB file"), self._name.split("/")
         if variable not in (names := [name for name, _, _ in matlab.whosmat(file)]):
-            raise _absent(variable, names)
+            raise _missing_array_error(variable, names)
 
         def load(in_own_class: bool) -> Any:
             value = matlab.loadmat(file, variable_names=[variable], mat_dtype=in_own_class)[variable]
             for field in fields:
                 if field not in (value.dtype.names or ()) or value.size != 1:
-                    raise _absent(field, value.dtype.names or ())
+                    raise _missing_array_error(field, value.dtype.names or ())
                 value = value[field].item()
             return value
 
@@ -131,7 +131,7 @@ class ArrayFileDecoder(RegionDecoder):
             if not is_linked and not isinstance(array := root.get(self._name), h5py.Dataset):
                 names = list[str]()
                 root.visititems(lambda name, each: names.append(name) if isinstance(each, h5py.Dataset) else None)
-                raise _absent(self._name, names)
+                raise _missing_array_error(self._name, names)
             if is_linked or array.is_virtual or array.external:
                 raise DataError("its values lie in other files; name those, or save it whole")
             if array.chunks is None and array.nbytes > file.seek(0, io.SEEK_END):

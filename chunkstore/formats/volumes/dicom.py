@@ -14,7 +14,7 @@ from chunkstore.core import Array, DataError, Region, Shape, byte_size, listing,
 from chunkstore.formats.colour import invert
 from chunkstore.formats.decoder import RegionDecoder
 from chunkstore.formats.volumes.dicom_frames import AS_SLICES, Frame, Numbers, arrange_frames
-from chunkstore.formats.volumes.extra import library
+from chunkstore.formats.volumes.extra import import_extra
 from chunkstore.formats.volumes.nifti import MAX_DEFLATE_RATIO
 from chunkstore.formats.volumes.scaling import Scaling, true_dtype
 
@@ -45,7 +45,7 @@ def is_dicom(file: IO[bytes]) -> bool:
 
 def series_of(file: IO[bytes]) -> str | None:
     """The file's series UID, or "unnamed" if it has only a position. None if it has neither."""
-    pydicom = library("pydicom", "DICOM")
+    pydicom = import_extra("pydicom", "DICOM")
     try:
         tags = ["SeriesInstanceUID", "ImagePositionPatient"]
         dataset = pydicom.dcmread(file, stop_before_pixels=True, force=True, specific_tags=tags)
@@ -70,7 +70,7 @@ class DicomDecoder(RegionDecoder):
     def __init__(self, files: Mapping[str, Opener], indices: bool) -> None:
         """`files` maps each file's name, for messages, to a function that opens it."""
         self.indices, self._openers, self._files = indices, files, list[_File]()
-        self._pydicom = library("pydicom", "DICOM")
+        self._pydicom = import_extra("pydicom", "DICOM")
         for name in files:
             if header := self._read_file(name, self._header):
                 self._files.append(header)
@@ -286,7 +286,7 @@ def _frames(dataset: Any, name: str, file: int, count: int) -> Iterator[Frame]:
             Scaling() if dataset.get("ModalityLUTSequence") else scaling,
             offsets[index] if offsets else None,
         )
-        if offsets and frame.is_placed:
+        if offsets and frame.has_position:
             position = np.add(frame.position, frame.normal * offsets[index])
             frame = frame._replace(position=tuple(position.tolist()))
         yield frame

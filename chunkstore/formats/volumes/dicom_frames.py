@@ -31,7 +31,7 @@ class Frame(NamedTuple):
     offset: float | None  # Along the normal, where its file says that its frames are slices.
 
     @property
-    def is_placed(self) -> bool:
+    def has_position(self) -> bool:
         return (len(self.position), len(self.directions), len(self.pixel_size)) == (3, 6, 2)
 
     @property
@@ -48,9 +48,9 @@ def arrange_frames(
     """The frames in order, the sizes of the axes that they run along, and their grid."""
     first, is_one_file = frames[0], frames[-1].file == 0
     advice = "convert it to NIfTI first, as dcm2niix does" if is_one_file else AS_SLICES
-    if unplaced := next((frame for frame in frames if not frame.is_placed), None):
+    if unpositioned := next((frame for frame in frames if not frame.has_position), None):
         if not is_one_file:
-            raise DataError(f"{unplaced.name} does not say where it lies, so the files form no volume; {advice}")
+            raise DataError(f"{unpositioned.name} does not say where it lies, so the files form no volume; {advice}")
         frames, lengths = list(frames), {"T": len(frames)}
         if first.offset is not None:  # Slices that do not say where they lie.
             frames.sort(key=lambda frame: (frame.time, abs(frame.offset or 0)))

@@ -6,7 +6,7 @@ from typing import Any
 from chunkstore.core import UsageError
 
 
-def library(name: str, purpose: str) -> Any:
+def import_extra(name: str, purpose: str) -> Any:
     try:
         return importlib.import_module(name)
     except ImportError:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from chunkstore.core import Array, LargeImage, Region, Shape, piece_values
-from chunkstore.formats.volumes.extra import library
+from chunkstore.formats.volumes.extra import import_extra
 
 DIRECTIONS = "RASLPI"  # Of the world's x, y and z, and then their opposites.
 # In voxels. Headers hold float32 or a few decimals, so a direction's error grows with the distance from the origin.
@@ -156,13 +156,13 @@ def regrid(
     """
     if "Z" not in axes:
         return regrid(pixels[None], "Z" + axes, source, target, nearest, nodata, extend).squeeze(0)
-    places, turn = [axes.index(axis) for axis in "XYZ"], source.turn_towards(target.affine[:3, :3])
-    pixels = np.moveaxis(pixels, [places[axis] for axis in turn.order], places)
-    pixels = np.flip(pixels, tuple(itertools.compress(places, turn.flips)))
+    xyz, turn = [axes.index(axis) for axis in "XYZ"], source.turn_towards(target.affine[:3, :3])
+    pixels = np.moveaxis(pixels, [xyz[axis] for axis in turn.order], xyz)
+    pixels = np.flip(pixels, tuple(itertools.compress(xyz, turn.flips)))
     if (source := source.turn(turn)).coincides(target):
         return np.ascontiguousarray(pixels)
     result = np.empty(target.shape_of(pixels.shape, axes), pixels.dtype)
-    volumes, results = (np.moveaxis(each, places[::-1], (-3, -2, -1)) for each in (pixels, result))
+    volumes, results = (np.moveaxis(each, xyz[::-1], (-3, -2, -1)) for each in (pixels, result))
     for index in np.ndindex(volumes.shape[:-3]):
         results[index] = _resample(volumes[index], source, target, nearest or pixels.dtype == bool, nodata)
     if not source.covers(target, ROUNDING if extend else 0):
@@ -212,7 +212,7 @@ def coverage(grid: VoxelGrid, other: VoxelGrid) -> Array:
 
 
 def _sample(volume: Array, source: VoxelGrid, target: VoxelGrid, order: int, mode: str = "nearest") -> Array:
-    ndimage = library("scipy.ndimage", "--spacing")
+    ndimage = import_extra("scipy.ndimage", "--spacing")
     change = np.linalg.solve(source.affine, target.affine)
     matrix, offset = change[2::-1, 2::-1], change[2::-1, 3] + (TIE_BREAK if order == 0 else 0)
     return np.asarray(ndimage.affine_transform(volume, matrix, offset, target.shape[::-1], order=order, mode=mode))

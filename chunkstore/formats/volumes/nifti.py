@@ -14,7 +14,7 @@ import numpy as np
 from chunkstore.core import Array, DataError, Region, byte_size, is_numeric
 from chunkstore.formats.decoder import Decoder
 from chunkstore.formats.raw import CUT_SHORT, RawArray, SeekableGzip
-from chunkstore.formats.volumes.extra import library
+from chunkstore.formats.volumes.extra import import_extra
 from chunkstore.formats.volumes.grid import Known, VoxelGrid
 from chunkstore.formats.volumes.scaling import UNSCALED, Scaling, true_dtype
 
@@ -24,7 +24,7 @@ MILLIMETRES = {1: 1000.0, 2: 1.0, 3: 0.001}  # By unit code.
 MAX_DEFLATE_RATIO = 1032
 MAX_NIFTI1_SIZE = 2**15 - 1
 
-_UNHEARD = logging.Logger("nibabel", logging.CRITICAL + 1)  # Silences its notes on repairing sloppy headers.
+_SILENT_LOGGER = logging.Logger("nibabel", logging.CRITICAL + 1)  # Silences its notes on repairing sloppy headers.
 
 
 class NiftiDecoder(Decoder):
@@ -60,12 +60,12 @@ class NiftiDecoder(Decoder):
         return gzip.GzipFile(fileobj=self.file, mode="rb") if self._is_gzipped else self.file
 
     def _header(self) -> Any:
-        nibabel = library("nibabel", "NIfTI")
+        nibabel = import_extra("nibabel", "NIfTI")
         start = self._stream().read(nibabel.Nifti2Header.sizeof_hdr)
         for kind in (nibabel.Nifti1Header, nibabel.Nifti2Header):
             if kind.may_contain_header(start):
                 header = kind(start[: kind.sizeof_hdr], check=False)
-                header.check_fix(_UNHEARD)
+                header.check_fix(_SILENT_LOGGER)
                 if header["magic"] != kind.single_magic:
                     raise DataError("it is the header of a .hdr and .img pair; save the two as one .nii file")
                 return header
@@ -107,17 +107,17 @@ class NiftiDecoder(Decoder):
 def _grid(header: Any, shape: list[int]) -> VoxelGrid:
     unit = MILLIMETRES.get(int(header["xyzt_units"]) % 8)
     to_millimetres = np.diag([*[unit or 1.0] * 3, 1])
-    if not _places_volume(affine := header.get_best_affine()):
+    if not _is_valid_affine(affine := header.get_best_affine()):
         raise DataError(f"its affine {affine[:3].tolist()} places no volume; save it with a valid one")
     known = Known.PLACE if header["sform_code"] or header["qform_code"] else Known.CONVENTION
     grid = VoxelGrid.of(shape, to_millimetres @ affine, known)._replace(unit=unit)
     with contextlib.suppress(ValueError):  # Beside an sform, a qform that is no rotation does no harm.
-        if header["sform_code"] and header["qform_code"] and _places_volume(qform := header.get_qform()):
+        if header["sform_code"] and header["qform_code"] and _is_valid_affine(qform := header.get_qform()):
             return grid._replace(qform=VoxelGrid.of(shape, to_millimetres @ qform, known))
     return grid
 
 
-def _places_volume(affine: Array) -> bool:
+def _is_valid_affine(affine: Array) -> bool:
     return bool(np.isfinite(affine).all() and np.linalg.matrix_rank(affine[:3, :3]) == 3)
 
 
@@ -127,7 +127,7 @@ def nifti_bytes(pixels: Array, axes: str, affine: Array) -> bytes:
     `axes` has Y, X and any of T, Z and C. They come back as TZYXC, without a T or C of size 1, and with a Z wherever
     there is a T or C. NIfTI has no bool or float16, so those become uint8 and float32.
     """
-    nibabel = library("nibabel", "NIfTI")
+    nibabel = import_extra("nibabel", "NIfTI")
     if not {"Y", "X"} <= set(axes) <= set(FILE_AXES) or len(axes) != pixels.ndim:
         raise DataError(f"NIfTI holds the axes Y and X, with any of T, Z and C, and not {axes}")
     if np.shape(affine) != (4, 4) or not np.isfinite(affine).all():

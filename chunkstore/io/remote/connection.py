@@ -36,10 +36,10 @@ PICKLE_ADVICE = (
 )
 
 _STATUS = re.compile(r"(?:status code:?|with status) (\d{3})")
-_PASSING_STATUSES = {408, 429, *range(500, 600)} - {501, 505}
+_TRANSIENT_STATUSES = {408, 429, *range(500, 600)} - {501, 505}
 _THROTTLING_STATUSES = {429, 503}
 _HEAD_REFUSALS = {400, 401, 403, 405, 501}
-_LASTING = re.compile(
+_PERMANENT = re.compile(
     "content-length header|range request|non-partial|content-range|redirect|certificate|builder error", re.I
 )
 # Where obstore asks for the machine's own credentials, once it has found no others.
@@ -85,11 +85,11 @@ def _status(error: Exception) -> int | None:
     return int(found[1]) if found else None
 
 
-def _may_pass(error: Exception) -> bool:
+def _is_transient(error: Exception) -> bool:
     if type(error).__name__ != "GenericError" or system.explain_shortage(error):
         return False
     status = _status(error)
-    return status in _PASSING_STATUSES if status else not _LASTING.search(re.sub(r"\S*://\S+", "", _summary(error)))
+    return status in _TRANSIENT_STATUSES if status else not _PERMANENT.search(re.sub(r"\S*://\S+", "", _summary(error)))
 
 
 def _retry_config(retries: int) -> dict[str, Any]:
@@ -195,13 +195,13 @@ class Connection:
             except (ChunkstoreError, CancelledError):
                 raise
             except Exception as error:
-                failure, may_pass = self.explain(error), _may_pass(error)
+                failure, is_transient = self.explain(error), _is_transient(error)
                 found_no_keys = bool(_METADATA_SERVICE.search(_summary(error)))
             is_known = contact.has_answered or (failure.status is not None and not found_no_keys)
             if is_first and is_known:  # A long download that breaks off has not used up its retries.
                 began, is_first = time.monotonic(), False
-            patience = RETRY_SECONDS if is_known else FIRST_CONTACT_SECONDS
-            if may_pass and not self._settings.options.get("retry_config") and time.monotonic() - began < patience:
+            limit = RETRY_SECONDS if is_known else FIRST_CONTACT_SECONDS
+            if is_transient and not self._settings.options.get("retry_config") and time.monotonic() - began < limit:
                 if failure.status in _THROTTLING_STATUSES:
                     self._learn_wait(path)
                 pause(longest * random.SystemRandom().uniform(0.5, 1))  # Jitter keeps ranks from retrying together.

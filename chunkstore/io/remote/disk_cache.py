@@ -128,14 +128,14 @@ class DiskCache:
         if given is not None and not given.isdecimal():
             raise UsageError(f"{SIZE_VARIABLE} must be a number of bytes, not {given!r}")
         self._limit, self._has_warned, self._folders = 0, False, set[str]()
-        with self._warning_of_failure():
+        with self._warn_on_failure():
             self._folder.mkdir(parents=True, exist_ok=True)
             with _open_locked(self._ledger) as ledger:
                 used = _read_count(ledger)
             self._limit = int(given) if given else (shutil.disk_usage(self._folder).free + used) // 2
 
     @contextlib.contextmanager
-    def _warning_of_failure(self) -> Iterator[None]:
+    def _warn_on_failure(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:
@@ -192,7 +192,7 @@ class DiskCache:
                 by_page.setdefault(number, []).append((low, data[number * PAGE_BYTES + low - start :][: high - low]))
         if not by_page or not self._limit:
             return
-        with self._warning_of_failure():
+        with self._warn_on_failure():
             # Each page has its own lock. Under one for all, a thread that waited for the GIL would hold up the others.
             added = sum(self._add(self._path(file, number), runs) for number, runs in by_page.items())
             with _open_locked(self._ledger) as ledger:

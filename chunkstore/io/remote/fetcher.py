@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from chunkstore.io import system
 from chunkstore.io.remote.clients import request_limit
 from chunkstore.io.remote.connection import check_not_forked
-from chunkstore.io.waiting import check_wanted, give_up_when, wait_for
+from chunkstore.io.waiting import check_cancelled, give_up_when, wait_for
 
 T = TypeVar("T")
 Source = Callable[[int, int], Any]  # Gives the bytes of one file from a start to a stop.
@@ -57,7 +57,7 @@ class Fetcher:
         if not spans:
             return []
         check_not_forked()
-        check_wanted()
+        check_cancelled()
         call = _Call([None] * len(spans), len(spans))
         try:
             with self._lock:

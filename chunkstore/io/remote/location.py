@@ -22,7 +22,7 @@ from chunkstore.io.remote.disk_cache import DiskCache
 from chunkstore.io.remote.fetcher import FETCHER
 from chunkstore.io.remote.file import RemoteFile, check_cacheable, version_of
 from chunkstore.io.remote.settings import SCHEMES, identity_of, shown_address, split_address
-from chunkstore.io.waiting import at_once
+from chunkstore.io.waiting import run_concurrently
 
 T = TypeVar("T")
 
@@ -134,7 +134,7 @@ class RemoteLocation(Location):
             return
         self._callers.append(None)
         try:
-            at_once(work, items, min(len(items), FILES_AT_ONCE, max(1, request_limit() // len(self._callers))))
+            run_concurrently(work, items, min(len(items), FILES_AT_ONCE, max(1, request_limit() // len(self._callers))))
         finally:
             self._callers.pop()
 

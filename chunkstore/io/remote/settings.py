@@ -17,7 +17,7 @@ PROFILE_ADVICE = (
     "from obstore.auth.boto3"
 )
 # s3fs's and boto3's names for options, with obstore's.
-_OTHERS_NAMES = {"anon": "skip_signature", "key": "access_key_id", "secret": "secret_access_key"}
+_S3FS_NAMES = {"anon": "skip_signature", "key": "access_key_id", "secret": "secret_access_key"}
 
 _SECRET_NAME = re.compile(
     "key|secret|token|password|credential|signature|authorization|sas|proxy_url|service_account", re.I
@@ -79,7 +79,7 @@ def public_options(options: Mapping[str, Any]) -> dict[str, Any]:
 
 def may_sign(options: Mapping[str, Any]) -> bool:
     """Whether the options or the environment give credentials, or turn signing off."""
-    return any(_SECRET_NAME.search(name) for name, _ in (*_flat(options), *cloud_variables()))
+    return any(_SECRET_NAME.search(name) for name, _ in (*_flatten(options), *cloud_variables()))
 
 
 @dataclass(frozen=True, repr=False)
@@ -102,8 +102,8 @@ class Settings:
         parts, options = urlsplit(url), dict(options)
         if options.keys() & {"profile", "profile_name", "aws_profile"}:
             raise UsageError(PROFILE_ADVICE)
-        for theirs in options.keys() & _OTHERS_NAMES.keys():
-            raise UsageError(f"storage_options has no {theirs!r}; it is called {_OTHERS_NAMES[theirs]!r}")
+        for theirs in options.keys() & _S3FS_NAMES.keys():
+            raise UsageError(f"storage_options has no {theirs!r}; it is called {_S3FS_NAMES[theirs]!r}")
         if parts.scheme == "http":
             options["client_options"] = {"allow_http": True, **(options.get("client_options") or {})}
         if not parts.scheme.startswith("http"):
@@ -114,10 +114,10 @@ class Settings:
             return cls(url, options, True)
         if (host := _S3_HOST.fullmatch(parts.hostname or "")) is None:
             return cls(url, options, False)
-        names = [name for name, _ in (*_flat(options), *cloud_variables())]
+        names = [name for name, _ in (*_flatten(options), *cloud_variables())]
         if is_bare and not host["region"] and not any(map(_AWS_CREDENTIAL.search, names)):
             return cls(url, options, True)  # This host finds the bucket's region by itself.
-        if host["region"] and not any("region" in name.lower() for name, _ in _flat(options)):
+        if host["region"] and not any("region" in name.lower() for name, _ in _flatten(options)):
             options["region"] = host["region"]
         return cls(f"s3://{host['bucket'] or ''}{parts.path}".replace(":///", "://"), options, False)
 
@@ -135,12 +135,12 @@ def split_address(url: str) -> tuple[str, str]:
     return parts._replace(path="/".join(names[:kept])).geturl(), "/".join([*names[kept:], unquote(last)])
 
 
-def _flat(options: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+def _flatten(options: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
     for name, value in options.items():
         if name == "default_headers":
             yield from (("authorization", str(each)) for each in value.values())
         elif isinstance(value, Mapping):
-            yield from _flat(value)
+            yield from _flatten(value)
         else:
             yield name, value
 
@@ -152,8 +152,8 @@ def cloud_variables() -> list[tuple[str, str]]:
 def secrets_of(url: str, options: Mapping[str, Any]) -> list[str]:
     """The secrets to remove from error messages, longest first since one may contain another."""
     parts = urlsplit(url)
-    found = [value for name, value in (*_flat(options), *cloud_variables()) if _SECRET_NAME.search(name)]
-    found += [urlsplit(value).password for _, value in _flat(options) if isinstance(value, str) and "://" in value]
+    found = [value for name, value in (*_flatten(options), *cloud_variables()) if _SECRET_NAME.search(name)]
+    found += [urlsplit(value).password for _, value in _flatten(options) if isinstance(value, str) and "://" in value]
     found += [parts.password or (parts.username if parts.scheme.startswith("http") else None), parts.query]
     texts = [each for each in found if isinstance(each, str) and len(each) > 3]
     return sorted(texts, key=len, reverse=True)
@@ -169,6 +169,6 @@ def _strip_signature(url: str) -> list[tuple[str, str]]:
 
 def identity_of(url: str, options: Mapping[str, Any]) -> str:
     """A string that identifies the data: the URL, query and endpoint, without any credentials."""
-    settings = [] if urlsplit(url).scheme.startswith("http") else [*_flat(options), *cloud_variables()]
+    settings = [] if urlsplit(url).scheme.startswith("http") else [*_flatten(options), *cloud_variables()]
     servers = sorted({str(value) for name, value in settings if _SERVER_NAME.search(name)})
     return repr((shown_address(url).rstrip("/"), _strip_signature(url), servers))

@@ -41,7 +41,7 @@ _FORMS = [
     {**_OPTIONS, _STEP: 256},
     _OPTIONS,
 ]
-_of_thread = threading.local()
+_thread_local = threading.local()
 
 
 def frame(chunk: Array, itemsize: int) -> bytes | None:
@@ -63,9 +63,9 @@ def _split_planes(chunk: Array, itemsize: int) -> list[Array]:
 
 
 def _compress(plane: Array, form: int) -> bytes:
-    if not hasattr(_of_thread, "compressors"):  # Making one costs half as much as compressing a tile's plane.
-        _of_thread.compressors = [zstd.ZstdCompressor(options=options) for options in _FORMS]
-    return bytes(_of_thread.compressors[form].compress(plane.data, zstd.ZstdCompressor.FLUSH_FRAME))
+    if not hasattr(_thread_local, "compressors"):  # Making one costs half as much as compressing a tile's plane.
+        _thread_local.compressors = [zstd.ZstdCompressor(options=options) for options in _FORMS]
+    return bytes(_thread_local.compressors[form].compress(plane.data, zstd.ZstdCompressor.FLUSH_FRAME))
 
 
 def _compress_planes(planes: list[Array]) -> list[bytes] | None:

@@ -101,17 +101,17 @@ class Hdf5Backend(Backend):
 
     def own_chunks(self, records: Sequence[ArrayRecord], manifest: Manifest) -> list[Chunks]:
         with self._translate_errors():
-            return [self._own(record, manifest.addresses.get(record.path, [])) for record in records]
+            return [self._open_own(record, manifest.addresses.get(record.path, [])) for record in records]
 
-    def _own(self, record: ArrayRecord, pages: list[int]) -> Chunks:
+    def _open_own(self, record: ArrayRecord, pages: list[int]) -> Chunks:
         node, grid = check_holds(self.node(record.path), record), record.grid
         if node.slow_reason or node.chunks != grid.chunks:
             return self._through_library(node, grid)
         dataset = self._file[record.path]
-        index = self._list(dataset, grid, pages)
-        return DirectChunks(grid, index, codec_of(dataset)) if index else self._walk(node, dataset, grid)
+        index = self._read_chunk_list(dataset, grid, pages)
+        return DirectChunks(grid, index, codec_of(dataset)) if index else self._walk_chunks(node, dataset, grid)
 
-    def _list(self, dataset: Any, grid: ChunkGrid, pages: list[int]) -> ChunkIndex | None:
+    def _read_chunk_list(self, dataset: Any, grid: ChunkGrid, pages: list[int]) -> ChunkIndex | None:
         """An index from the store's own chunk list, or None if HDF5 finds the first or last chunk elsewhere."""
         index = ListedIndex(self._blob, self._metadata, pages, grid.count, self._is_remote)
         if not grid.count:
@@ -139,11 +139,11 @@ class Hdf5Backend(Backend):
             if node.slow_reason or not dataset.id.get_storage_size():
                 return self._through_library(node, foreign_grid(replace(node, slow_reason="it is not read directly")))
             if node.chunks:
-                return self._walk(node, dataset, grid, fill_of(dataset))
+                return self._walk_chunks(node, dataset, grid, fill_of(dataset))
             index = ContiguousIndex(self._blob, dataset.id.get_offset(), grid, self._is_remote)
             return DirectChunks(grid, index, codec_of(dataset))
 
-    def _walk(self, node: Node, dataset: Any, grid: ChunkGrid, fill: Any = None) -> Chunks:
+    def _walk_chunks(self, node: Node, dataset: Any, grid: ChunkGrid, fill: Any = None) -> Chunks:
         index, codec = WalkedIndex(self._blob, dataset, grid, self._is_remote), codec_of(dataset)
         if codec.steps and index.may_have_raw_edges:
             return self._through_library(node, grid)
@@ -167,7 +167,7 @@ class Hdf5Backend(Backend):
 
 
 @contextlib.contextmanager
-def opened(location: Location, blob: Blob) -> Iterator[Backend | None]:
+def open_hdf5(location: Location, blob: Blob) -> Iterator[Backend | None]:
     """Open a file as HDF5, or yield None if it is not HDF5. No commit can happen while the block runs."""
     with journal.locked(blob, shared=True) if isinstance(blob, LocalFile) else contextlib.nullcontext():
         if isinstance(blob, LocalFile):

@@ -84,12 +84,12 @@ class WalkedIndex(ChunkIndex):
         self.may_have_raw_edges = bool((is_edge & (table[:, 1] == grid.chunk_bytes) & (table[:, 2] == 0)).any())
 
     def locate(self, ids: Indices, use: Callable[[Located], None]) -> None:
-        places = np.searchsorted(self._ids, ids)
-        present = self._ids[places] == ids
+        slots = np.searchsorted(self._ids, ids)
+        present = self._ids[slots] == ids
         if not present.all():
             use(Located(None, np.flatnonzero(~present), ids[:0], ids[:0]))
         if present.any():
-            use(Located(self._blob, np.flatnonzero(present), *self._entries[places[present]].T))
+            use(Located(self._blob, np.flatnonzero(present), *self._entries[slots[present]].T))
 
 
 class ContiguousIndex(ChunkIndex):

@@ -14,7 +14,7 @@ from h5py._objects import phil
 from chunkstore.core import Indices, StoreError, native_attributes, run_uninterrupted
 from chunkstore.io import LocalFile, system
 from chunkstore.storage import codecs
-from chunkstore.storage.backend import Sink, in_the_way
+from chunkstore.storage.backend import Sink, path_taken_error
 from chunkstore.storage.hdf5.index import PAGE_STARTS, page_count
 from chunkstore.storage.hdf5.journal import JournaledFile
 from chunkstore.storage.manifest import ATTRIBUTE, BOOKKEEPING, ArrayRecord, FieldRecord, Manifest, dump
@@ -68,7 +68,7 @@ class Hdf5Sink(Sink):
         def revise() -> None:
             if old is None:
                 if self._file.get(new.path, getlink=True) is not None:
-                    raise in_the_way(new)
+                    raise path_taken_error(new)
                 return
             # Moved and never deleted, since open readers go on reading the old chunks, whose space HDF5 would reuse.
             for prefix in ("", CHUNK_LISTS):
@@ -97,11 +97,11 @@ class Hdf5Sink(Sink):
                 if self._journal.watched_offset is None:
                     raise StoreError(f"HDF5 {h5py.version.hdf5_version} did not write a chunk when asked to")
                 entries.append((self._journal.watched_offset, len(data)))
-            self._list(record.path, first, np.array(entries))
+            self._write_chunk_list(record.path, first, np.array(entries))
 
         self._write(put)
 
-    def _list(self, path: str, first: int, entries: Indices) -> None:
+    def _write_chunk_list(self, path: str, first: int, entries: Indices) -> None:
         addresses, stop = self._pages.setdefault(path, []), first + len(entries)
         for page in range(page_count(first + 1) - 1, page_count(stop)):
             start, end = PAGE_STARTS[page : page + 2].tolist()

@@ -117,19 +117,21 @@ class ZarrBackend(Backend):
     def own_chunks(self, records: Sequence[ArrayRecord], manifest: Manifest) -> list[Chunks]:
         self._files.follow(records)
         self._location.each(self.node, [record.path for record in records])
-        return [self._own(record, manifest) for record in records]
+        return [self._open_own(record, manifest) for record in records]
 
-    def _own(self, record: ArrayRecord, manifest: Manifest) -> Chunks:
+    def _open_own(self, record: ArrayRecord, manifest: Manifest) -> Chunks:
         node = check_holds(self.node(record.path), record)
         array = self._array(record.path)
         if node.slow_reason or node.chunks != record.grid.chunks:
             return self._through_library(array, record.grid)
-        return self._direct(array, record.grid, (manifest.addresses.get(record.path) or [0])[0])
+        return self._open_direct(array, record.grid, (manifest.addresses.get(record.path) or [0])[0])
 
     def foreign_chunks(self, node: Node) -> Chunks:
-        return (self._through_library if node.slow_reason else self._direct)(self._array(node.path), foreign_grid(node))
+        return (self._through_library if node.slow_reason else self._open_direct)(
+            self._array(node.path), foreign_grid(node)
+        )
 
-    def _direct(self, array: ZarrArray, grid: ChunkGrid, last_shard_end: int | None = None) -> Chunks:
+    def _open_direct(self, array: ZarrArray, grid: ChunkGrid, last_shard_end: int | None = None) -> Chunks:
         """`last_shard_end` is given for chunkstore's own arrays, which have every chunk."""
         layout = array.layout
         assert layout is not None

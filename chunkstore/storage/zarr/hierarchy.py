@@ -98,18 +98,18 @@ class Hierarchy:
             return Node(path, dict(document.get("attributes") or {}))
         array = metadata.parse(path, document)
         if self.is_v2 and len(array.file_counts) > 1 and all(array.file_counts):
-            array = self._as_named(array)
+            array = self._detect_separator(array)
         if own is None and not self._has_chunks(array, PROBED_CHUNKS):
             return None  # It has been deleted since the copy was made.
         if array.layout is None and not array.node.fault:
             array = replace(array, node=self._from_library(array))
-        if self.is_v2 and self._marks_gaps_by_fill(array):
+        if self.is_v2 and self._fill_is_nodata(array):
             attributes = {"_FillValue": document["fill_value"]} | array.node.attributes
             array = replace(array, node=replace(array.node, attributes=attributes))
         self.arrays[path] = array
         return array.node
 
-    def _marks_gaps_by_fill(self, array: ZarrArray) -> bool:
+    def _fill_is_nodata(self, array: ZarrArray) -> bool:
         """Whether `fill_value` is xarray's `_FillValue`. Not if it is 0, the default, or OME-Zarr's background."""
         if "_ARRAY_DIMENSIONS" not in array.node.attributes or not array.document.get("fill_value"):
             return False
@@ -128,7 +128,7 @@ class Hierarchy:
                 self._location.each(lambda key: found.append(self._location.version(key)), some)
         return any(found)
 
-    def _as_named(self, array: ZarrArray) -> ZarrArray:
+    def _detect_separator(self, array: ZarrArray) -> ZarrArray:
         """Detect whether chunks are named 0.0 or 0/0. Early Zarr 2 did not say, and a wrong guess reads as all fill."""
         declared = array.document.get("dimension_separator")
         separator = "." if declared == "/" else "/"

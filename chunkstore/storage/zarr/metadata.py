@@ -75,7 +75,7 @@ def parse(path: str, document: Document, dtype: np.dtype[Any] | None = None) -> 
     """Parse an array's metadata. Pass `dtype` if it is already known."""
     is_v2 = {2: True, 3: False}[document["zarr_format"]]
     dtype = _plain_dtype(document, is_v2) if dtype is None else dtype
-    shards, chunks, codecs = _chunking(document, is_v2)
+    shards, chunks, codecs = _parse_chunking(document, is_v2)
     names = [f"blosc {options.get('cname')}" if name == "blosc" else name for name, options in codecs]
     node = Node(
         path,
@@ -90,7 +90,7 @@ def parse(path: str, document: Document, dtype: np.dtype[Any] | None = None) -> 
         node = replace(node, fault="it is pickled, and unpickling could run any code")
     layout = None
     try:
-        layout = _layout(node, document, codecs, is_v2)
+        layout = _parse_layout(node, document, codecs, is_v2)
     except _UnknownError as unknown:
         node = replace(node, slow_reason=str(unknown))
     return ZarrArray(node, document, _key(path, document, is_v2), layout)
@@ -110,7 +110,7 @@ def _plain_dtype(document: Document, is_v2: bool) -> np.dtype[Any] | None:
     return np.dtype(name) if isinstance(name, str) and re.fullmatch(plain, name) else None
 
 
-def _named(entry: Any) -> tuple[str, Document]:
+def _parse_extension(entry: Any) -> tuple[str, Document]:
     """The name and options of a Zarr 3 extension. Any other key that it has counts as an option."""
     if isinstance(entry, str):
         return entry, {}
@@ -118,61 +118,65 @@ def _named(entry: Any) -> tuple[str, Document]:
     return entry["name"].removeprefix("numcodecs."), (entry.get("configuration") or {}) | others
 
 
-def _chunking(document: Document, is_v2: bool) -> tuple[Shape | None, Shape | None, list[tuple[str, Document]]]:
+def _parse_chunking(document: Document, is_v2: bool) -> tuple[Shape | None, Shape | None, list[tuple[str, Document]]]:
     """The shapes of shards and chunks, and the codecs of a chunk."""
     if is_v2:
         codecs = [dict(codec) for codec in [*(document.get("filters") or ()), document["compressor"]] if codec]
         return None, _sizes(document["chunks"]), [(codec.pop("id"), codec) for codec in codecs]
-    grid, options = _named(document["chunk_grid"])
-    named = list(map(_named, document["codecs"]))
+    grid, options = _parse_extension(document["chunk_grid"])
+    named = list(map(_parse_extension, document["codecs"]))
     if grid != "regular":
         return None, None, named
     if [name for name, _ in named] != ["sharding_indexed"]:
         return None, _sizes(options["chunk_shape"]), named
-    return _sizes(options["chunk_shape"]), _sizes(named[0][1]["chunk_shape"]), list(map(_named, named[0][1]["codecs"]))
+    return (
+        _sizes(options["chunk_shape"]),
+        _sizes(named[0][1]["chunk_shape"]),
+        list(map(_parse_extension, named[0][1]["codecs"])),
+    )
 
 
-def _only(options: Mapping[str, Any], known: Collection[str]) -> None:
+def _allow_keys(options: Mapping[str, Any], known: Collection[str]) -> None:
     unknown = sorted(options.keys() - known)
     _require(not unknown, f"its metadata has {', '.join(unknown)}")
 
 
-def _layout(node: Node, document: Document, codecs: list[tuple[str, Document]], is_v2: bool) -> Layout:
+def _parse_layout(node: Node, document: Document, codecs: list[tuple[str, Document]], is_v2: bool) -> Layout:
     _require(node.dtype is not None and is_numeric(node.dtype), "its type is not a plain number")
     assert node.dtype is not None and node.shape is not None
     _require(node.chunks is not None and len(node.chunks) == len(node.shape), "its chunks are not a regular grid")
     stored, sharding = node.dtype, None
     if is_v2:
-        _only(document, _V2_KEYS)
+        _allow_keys(document, _V2_KEYS)
         _require(document["order"] == "C", "its chunks are in Fortran order")
     else:
-        _only(document, _V3_KEYS | (set() if document.get("storage_transformers") else {"storage_transformers"}))
-        _only(_named(document["chunk_grid"])[1], ["chunk_shape"])
-        encoding, options = _named(document["chunk_key_encoding"])
-        _only(options, ["separator"])
+        _allow_keys(document, _V3_KEYS | (set() if document.get("storage_transformers") else {"storage_transformers"}))
+        _allow_keys(_parse_extension(document["chunk_grid"])[1], ["chunk_shape"])
+        encoding, options = _parse_extension(document["chunk_key_encoding"])
+        _allow_keys(options, ["separator"])
         _require(encoding in ("default", "v2"), "its chunks are named in an unusual way")
         (serializer, options), *codecs = codecs
         _require(serializer == "bytes", f"it uses {node.codec}")
-        _only(options, ["endian"])
+        _allow_keys(options, ["endian"])
         endian = options.get("endian", "little" if stored.itemsize == 1 else None)
         _require(endian in ("little", "big"), "it does not give its byte order")
         stored = stored.newbyteorder(">" if endian == "big" else "<")
-        sharding = _sharding(node, _named(document["codecs"][0])[1]) if node.shards else None
+        sharding = _parse_sharding(node, _parse_extension(document["codecs"][0])[1]) if node.shards else None
     _require(_separator(document, is_v2) in (".", "/"), "its chunks are named in an unusual way")
     codec = Codec(tuple(_step(name, options, stored) for name, options in codecs), stored)
     _require(codec.is_supported, f"it uses {node.codec}")
     fill = document["fill_value"]
-    return Layout(codec, sharding, 0 if is_v2 and fill is None else _fill(fill, stored))
+    return Layout(codec, sharding, 0 if is_v2 and fill is None else _parse_fill(fill, stored))
 
 
-def _sharding(node: Node, options: Document) -> Sharding:
-    _only(options, ["chunk_shape", "codecs", "index_codecs", "index_location"])
+def _parse_sharding(node: Node, options: Document) -> Sharding:
+    _allow_keys(options, ["chunk_shape", "codecs", "index_codecs", "index_location"])
     assert node.shards is not None and node.chunks is not None
     pairs = list(zip(node.shards, node.chunks, strict=True))
     _require(not any(shard % chunk for shard, chunk in pairs), "its chunks do not divide its shards")
     first, *checks = options["index_codecs"]
     location = options.get("index_location", "end")
-    is_plain = first == _PLAIN_INDEX and list(map(_named, checks)) in ([], [("crc32c", {})])
+    is_plain = first == _PLAIN_INDEX and list(map(_parse_extension, checks)) in ([], [("crc32c", {})])
     _require(is_plain and location in ("start", "end"), "its shard index is encoded in an unusual way")
     return Sharding(tuple(shard // chunk for shard, chunk in pairs), location == "end", bool(checks))
 
@@ -188,9 +192,9 @@ def _step(name: str, options: Document, stored: np.dtype[Any]) -> str:
     return step if rest in allowed.get(name, [{}]) else "other"
 
 
-def _fill(value: Any, dtype: np.dtype[Any]) -> Any:
+def _parse_fill(value: Any, dtype: np.dtype[Any]) -> Any:
     if dtype.kind == "c" and isinstance(value, list) and len(value) == 2:
-        return complex(*(_fill(part, np.dtype(float)) for part in value))
+        return complex(*(_parse_fill(part, np.dtype(float)) for part in value))
     if dtype.kind == "f" and isinstance(value, str) and value in _NAMED_FLOATS:
         return _NAMED_FLOATS[value]
     if dtype.kind in "iu":
@@ -204,12 +208,12 @@ def _fill(value: Any, dtype: np.dtype[Any]) -> Any:
 def _separator(document: Document, is_v2: bool) -> Any:
     if is_v2:
         return document.get("dimension_separator") or "."
-    encoding, options = _named(document["chunk_key_encoding"])
+    encoding, options = _parse_extension(document["chunk_key_encoding"])
     return options.get("separator", "/" if encoding == "default" else ".")
 
 
 def _key(path: str, document: Document, is_v2: bool) -> Callable[[Shape], str]:
     separator = str(_separator(document, is_v2))
-    prefix = "" if is_v2 or _named(document["chunk_key_encoding"])[0] != "default" else f"c{separator}"
+    prefix = "" if is_v2 or _parse_extension(document["chunk_key_encoding"])[0] != "default" else f"c{separator}"
     start = f"{path}/{prefix}".lstrip("/")
     return lambda coordinates: start + separator.join(map(str, coordinates))

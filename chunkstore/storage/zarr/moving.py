@@ -24,7 +24,7 @@ def move(source: Path, target: Path) -> None:
         system.sync_folder(folder)
 
 
-def settle(root: Path, committed: Manifest) -> None:
+def finish_moves(root: Path, committed: Manifest) -> None:
     """Bring each field to its usual path, and remove what an update wrote without committing it."""
     for record in committed.fields.values():
         if (aside := aside_folder(root, record)).is_dir():

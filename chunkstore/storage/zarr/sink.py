@@ -16,11 +16,11 @@ from chunkstore.core import Array, DamageError, StoreError, array_attributes, cr
 from chunkstore.io import LocalFile, system
 from chunkstore.storage import codecs
 from chunkstore.storage.appender import cut
-from chunkstore.storage.backend import Sink, in_the_way
+from chunkstore.storage.backend import Sink, path_taken_error
 from chunkstore.storage.grid import ChunkGrid, shard_shape
 from chunkstore.storage.manifest import ATTRIBUTE, ArrayRecord, FieldRecord, Manifest, dump, parse
 from chunkstore.storage.zarr import metadata
-from chunkstore.storage.zarr.moving import aside_folder, move, settle
+from chunkstore.storage.zarr.moving import aside_folder, finish_moves, move
 from chunkstore.storage.zarr.shards import ABSENT, Sharding, pack_index, read_committed_index
 
 STAGED = ".staged"
@@ -138,10 +138,10 @@ class ZarrSink(Sink):
         self._shards: dict[str, dict[int, ShardWriter]] = {}
         self._shardings: dict[str, Sharding] = {}  # As each array's own metadata gives it.
         self._committing = False
-        self._arriving: dict[str, Path] = {}  # The temporary root of each field being updated, by folder name.
-        self._leaving: list[FieldRecord] = []
+        self._staged_roots: dict[str, Path] = {}  # The temporary root of each field being updated, by folder name.
+        self._replaced_fields: list[FieldRecord] = []
         if committed:
-            settle(root, committed)
+            finish_moves(root, committed)
             for record in committed.arrays:
                 self._trim(record)
         else:
@@ -149,14 +149,14 @@ class ZarrSink(Sink):
             self._create_group(root)
 
     def _root_of(self, path: str) -> Path:
-        return self._arriving.get(path.split("/")[1], self._root)
+        return self._staged_roots.get(path.split("/")[1], self._root)
 
     def revise(self, old: FieldRecord | None, new: FieldRecord) -> None:
         if old is None and os.path.lexists(self._root / new.path[1:]):
-            raise in_the_way(new)
-        self._arriving[new.path[1:]] = aside_folder(self._root, new).parent
+            raise path_taken_error(new)
+        self._staged_roots[new.path[1:]] = aside_folder(self._root, new).parent
         if old is not None:
-            self._leaving.append(old)
+            self._replaced_fields.append(old)
             for array in old.arrays:
                 self._ends.pop(array.path, None)
                 self._ends.pop(str(array.crc_path), None)
@@ -283,14 +283,14 @@ class ZarrSink(Sink):
         document.setdefault("attributes", {})[ATTRIBUTE] = dump(replace(manifest, addresses=self._ends))
         document.pop("consolidated_metadata", None)  # It would hold the old shapes.
         # Old fields leave before the manifest changes and new ones come after, so no usual path ever contradicts it.
-        for old in self._leaving:
+        for old in self._replaced_fields:
             self._create_parents(aside := aside_folder(self._root, old))
             move(self._root / old.path[1:], aside)
         replace_file(self._root / "zarr.json", json.dumps(document, indent=2).encode())
         self._committing = False
-        if self._arriving:
-            settle(self._root, manifest)
-            self._arriving, self._leaving = {}, []
+        if self._staged_roots:
+            finish_moves(self._root, manifest)
+            self._staged_roots, self._replaced_fields = {}, []
 
     def close(self) -> None:
         # Once shapes may have grown, their shards must stay until the next writer trims both.
@@ -299,7 +299,7 @@ class ZarrSink(Sink):
                 with contextlib.suppress(OSError):
                     shard.discard()
         self._shards.clear()
-        if self._arriving:
+        if self._staged_roots:
             with contextlib.suppress(OSError, StoreError):  # If this fails, the next writer does it.
                 text = json.loads((self._root / "zarr.json").read_bytes())["attributes"][ATTRIBUTE]
-                settle(self._root, parse(text, str(self._root)))
+                finish_moves(self._root, parse(text, str(self._root)))

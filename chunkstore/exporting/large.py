@@ -19,13 +19,12 @@ class LargeTiff:
         """A TIFF replaces the field's `format`, unless the user chose that format or it holds more than pixels."""
         self._field = field
         shape = [min(size, STAND_IN_SIDE) for size in image.shape]
-        may_stand_in = can_hold("tiff", field) and (format == "tiff" or (format == "png" and not is_asked))
+        fits_tiff = can_hold("tiff", field)
+        may_stand_in = fits_tiff and (format == "tiff" or (format == "png" and not is_asked))
         # A small image of its kind shows whether a TIFF gives its axes back.
         small = encode_image(np.zeros(shape, image.dtype), field, "tiff", np.eye(4), False) if may_stand_in else b""
         if not may_stand_in or suffix_for(small, "", False) == ".npy":
-            advice = (
-                "; use --as tiff" if can_hold("tiff", field) and format != "tiff" else ", which cannot hold its axes"
-            )
+            advice = "; use --as tiff" if fits_tiff and format != "tiff" else ", which cannot hold its axes"
             raise DataError(
                 f"it takes {byte_size(image.nbytes)}, and over {byte_size(MAX_SAMPLE_BYTES)} only a TIFF is "
                 f"written{advice}"

@@ -99,9 +99,8 @@ class Summary:
         step = max(1, STEP_VALUES // len(lines))
         for start in range(0, lines.shape[1], step):
             part = np.ascontiguousarray(lines[:, start : start + step], self._dtype)
-            self._add_lines(
-                part, self._find_measured(part, True if chosen is None else chosen[:, start : start + step])
-            )
+            mask = True if chosen is None else chosen[:, start : start + step]
+            self._add_lines(part, self._find_measured(part, mask))
 
     def _find_measured(self, lines: Array, chosen: Any) -> Any:
         """Remove missing values from the mask `chosen` (True means all), and count them in `left_out`."""

@@ -230,4 +230,4 @@ def _fails(read: Callable[[Indices], object], index: int) -> bool:
 
 
 def sample_names(indices: list[int]) -> str:
-    return f"sample{'s' * (len(indices) != 1)} {listing(indices, 8)}"
+    return f"{'sample' if len(indices) == 1 else 'samples'} {listing(indices, 8)}"

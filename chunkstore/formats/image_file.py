@@ -145,9 +145,8 @@ class ImageFile:
         if self.decoder.nodata is None or self._colours or self.dtype.kind not in "iuf":
             return None
         try:
-            value: float = cast(
-                np.array([self.decoder.nodata], self.decoder.dtype), self.dtype, round_floats=True
-            ).item()
+            stored = np.array([self.decoder.nodata], self.decoder.dtype)
+            value: float = cast(stored, self.dtype, round_floats=True).item()
         except DataError:
             return None
         return value
@@ -173,9 +172,8 @@ class ImageFile:
         if not (self._has_colours or decoder.is_lossy):
             return None
         if read:
-            regions = LargeImage(decoder.shape, decoder.dtype, read).regions(
-                whole_axis=-1 if self._has_colours else None
-            )
+            image = LargeImage(decoder.shape, decoder.dtype, read)
+            regions = image.regions(whole_axis=-1 if self._has_colours else None)
             pieces: Iterable[Array] = (_run_decoder(read, region) for region in regions)
         else:
             pieces = [_run_decoder(decoder.pixels)]

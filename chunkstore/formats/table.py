@@ -1,4 +1,4 @@
-"""The table of file formats."""
+"""The readable file formats, and choosing a decoder by a file's first bytes."""
 
 import functools
 import pkgutil

@@ -42,9 +42,8 @@ class TiffDecoder(Decoder):
             raise ValueError(f"its {page.bitspersample}-bit samples are of no known type")
         self.dtype = np.dtype(page.dtype.name)
         self._uses_palette = page.photometric == PHOTOMETRIC.PALETTE and not indices
-        self._is_cmyk = (
-            page.photometric == PHOTOMETRIC.SEPARATED and page.samplesperpixel == 4 and self.dtype.kind == "u"
-        )
+        has_inks = page.photometric == PHOTOMETRIC.SEPARATED
+        self._is_cmyk = has_inks and page.samplesperpixel == 4 and self.dtype.kind == "u"
         shape = list(self._stored_shape)
         if self._uses_palette:
             shape, axes, self.dtype = [*shape, 3], axes + "S", np.dtype(np.uint16)
@@ -53,7 +52,7 @@ class TiffDecoder(Decoder):
             channels = shape.pop(self.channels_from)
             shape.append(3 if self._is_cmyk else channels)
             axes = axes[: self.channels_from] + axes[self.channels_from + 1 :]
-        self.shape, self.axes = tuple(shape), _axis_names(axes, self.channels_from >= 0)
+        self.shape, self.axes = tuple(shape), _axis_names(axes, "C" if self.channels_from >= 0 else "")
         # tifffile writes an (H, W, 5) array as H narrow pages, just as it writes a stack.
         is_bare_stack = self.channels_from < 0 and len(axes) > 2 and axes[-3] in UNEXPLAINED_AXES
         self.axes_in_doubt = is_bare_stack and may_end_in_channels(shape)
@@ -163,7 +162,7 @@ class TiffDecoder(Decoder):
             planes = [page.asarray(maxworkers=1) for page in pages]
             if self._uses_palette:
                 planes = [page.colormap.T[plane.astype(np.intp)] for page, plane in zip(pages, planes, strict=True)]
-            pixels = np.stack(planes).reshape(*self._stored_shape, *[3] * self._uses_palette)
+            pixels = np.stack(planes).reshape((*self._stored_shape, 3) if self._uses_palette else self._stored_shape)
         if self.channels_from >= 0:
             pixels = np.moveaxis(pixels, self.channels_from, -1)
         return cmyk_to_rgb(~pixels) if self._is_cmyk else self._display(pixels)
@@ -193,9 +192,9 @@ def _kinds(pages: list[Any]) -> list[str]:
     return list(dict.fromkeys(map(str.strip, kinds)))
 
 
-def _axis_names(axes: str, has_channels: bool) -> str:
+def _axis_names(axes: str, channel_axis: str) -> str:
     """Name the axes. Those that the file leaves unexplained get the first free letter, so a plain stack is ZYX."""
     free = iter([letter for letter in "ZTIJKLMNOPRUVW" if letter not in axes] + list("abcdefghijklmnopqrstuvwxyz"))
-    unexplained = UNEXPLAINED_AXES + "C" * has_channels
+    unexplained = UNEXPLAINED_AXES + channel_axis
     names = [next(free) if name in unexplained or name in axes[:at] else name for at, name in enumerate(axes)]
-    return "".join(names) + "C" * has_channels
+    return "".join(names) + channel_axis

@@ -58,9 +58,8 @@ class ArrayAppender:
             rows = np.frombuffer(pending, grid.dtype).reshape(-1, *grid.shape[1:])[:taken]
             stored, crcs = self._encode(list(cut(rows, grid)), mapper)
             first = self._full_rows // grid.chunks[0] * grid.tiles
-            self._grow(
-                self._full_rows + taken, crcs[: full // grid.chunks[0] * grid.tiles], crc32(rows[full:].tobytes())
-            )
+            full_chunks = full // grid.chunks[0] * grid.tiles
+            self._grow(self._full_rows + taken, crcs[:full_chunks], crc32(rows[full:].tobytes()))
             self._full_rows += full
             self._sink.put(self.record, first, stored)
         if self._crcs:

@@ -8,8 +8,6 @@ from chunkstore.storage.reader import ArrayReader
 
 
 class Checksums:
-    """The CRCs of an array's chunks."""
-
     def __init__(self, record: ArrayRecord, crcs: ArrayReader) -> None:
         self.record, self.crcs = record, crcs
 

@@ -29,8 +29,6 @@ ChunkCache = Cache[tuple[object, int], Array]
 
 
 class ChunkReader(ArrayReader):
-    """Reads an array lazily from a store's chunks."""
-
     def __init__(
         self,
         chunks: Chunks,
@@ -175,10 +173,8 @@ class ChunkReader(ArrayReader):
         cached, is_missing = [], np.ones(len(distinct), bool)
         if self._caches_chunks:
             found = [self.cache.get((self._identity, chunk_id)) for chunk_id in distinct.tolist()]
-            cached, is_missing = (
-                [each for each in found if each is not None],
-                np.array([each is None for each in found]),
-            )
+            cached = [each for each in found if each is not None]
+            is_missing = np.array([each is None for each in found])
         missing = distinct[is_missing]
         # Cached chunks get the negative numbers, and so come first.
         numbers = np.where(is_missing, is_missing.cumsum() - 1, (~is_missing).cumsum() - 1 - len(cached))[numbers]

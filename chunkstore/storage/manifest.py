@@ -47,9 +47,8 @@ class ArrayRecord:
     def crc_record(self) -> "ArrayRecord | None":
         if self.crc_path is None:
             return None
-        return ArrayRecord(
-            self.crc_path, ChunkGrid((self.grid.full_count,), (CRC_CHUNK_ROWS,), np.dtype("uint32")), "none"
-        )
+        grid = ChunkGrid((self.grid.full_count,), (CRC_CHUNK_ROWS,), np.dtype("uint32"))
+        return ArrayRecord(self.crc_path, grid, "none")
 
 
 @dataclass(frozen=True)

@@ -31,10 +31,8 @@ class Store:
         self.manifest: Manifest | None = None if text is None else manifests.parse(text, self.name)
         self._readers: list[ChunkReader] = []
         self._paths: list[str] = []
-        self._cache: ChunkCache = Cache(
-            process_budget("chunks", CHUNK_CACHE_BYTES),
-            lambda chunk: chunk.nbytes * (16 if chunk.dtype.hasobject else 1),
-        )
+        budget = process_budget("chunks", CHUNK_CACHE_BYTES)
+        self._cache: ChunkCache = Cache(budget, lambda chunk: chunk.nbytes * (16 if chunk.dtype.hasobject else 1))
 
     def readers(self, records: Sequence[ArrayRecord]) -> dict[str, ChunkReader]:
         """A reader for each record, by path. The records may date from before later appends and updates."""

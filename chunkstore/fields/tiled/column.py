@@ -33,10 +33,8 @@ class TiledColumn(RunColumn):
 
     @staticmethod
     def parts(field: Field, tile: Shape = ()) -> list[Part]:
-        return [
-            Part("/tiles", ChunkGrid((0, *tile), (1, *tile), np.dtype(field.dtype))),
-            *index_parts(len(field.shape)),
-        ]
+        tiles = ChunkGrid((0, *tile), (1, *tile), np.dtype(field.dtype))
+        return [Part("/tiles", tiles), *index_parts(len(field.shape))]
 
     def images(self, indices: Indices, check: bool | None) -> ImageSource:
         tile = self.data.grid.shape[1:]

@@ -119,7 +119,9 @@ class DicomDecoder(RegionDecoder):
         self._check_length(dataset, count, file)
         is_float = "PixelRepresentation" not in dataset and dataset.BitsAllocated >= 32
         kind = "f" if is_float else "i" if dataset.PixelRepresentation else "u"
-        probe = np.zeros((1, 1, *[3] * (dataset.SamplesPerPixel > 1)), f"{kind}{-(-dataset.BitsAllocated // 8)}")
+        probe = np.zeros(
+            (1, 1, 3) if dataset.SamplesPerPixel > 1 else (1, 1), f"{kind}{-(-dataset.BitsAllocated // 8)}"
+        )
         looked_up = self._apply_table(probe, dataset)
         bits = dataset.get("BitsStored", dataset.BitsAllocated) if looked_up is probe else 8 * looked_up.itemsize
         is_measured = is_float or dataset.get("Modality") in MEASURING_MODALITIES or dataset.get("RescaleType") == "HU"

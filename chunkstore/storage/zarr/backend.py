@@ -127,9 +127,8 @@ class ZarrBackend(Backend):
         return self._open_direct(array, record.grid, (manifest.addresses.get(record.path) or [0])[0])
 
     def foreign_chunks(self, node: Node) -> Chunks:
-        return (self._through_library if node.slow_reason else self._open_direct)(
-            self._array(node.path), foreign_grid(node)
-        )
+        array, grid = self._array(node.path), foreign_grid(node)
+        return self._through_library(array, grid) if node.slow_reason else self._open_direct(array, grid)
 
     def _open_direct(self, array: ZarrArray, grid: ChunkGrid, last_shard_end: int | None = None) -> Chunks:
         """`last_shard_end` is given for chunkstore's own arrays, which have every chunk."""

@@ -129,11 +129,8 @@ def _parse_chunking(document: Document, is_v2: bool) -> tuple[Shape | None, Shap
         return None, None, named
     if [name for name, _ in named] != ["sharding_indexed"]:
         return None, _sizes(options["chunk_shape"]), named
-    return (
-        _sizes(options["chunk_shape"]),
-        _sizes(named[0][1]["chunk_shape"]),
-        list(map(_parse_extension, named[0][1]["codecs"])),
-    )
+    inner = named[0][1]
+    return _sizes(options["chunk_shape"]), _sizes(inner["chunk_shape"]), list(map(_parse_extension, inner["codecs"]))
 
 
 def _allow_keys(options: Mapping[str, Any], known: Collection[str]) -> None:

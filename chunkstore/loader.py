@@ -1,4 +1,4 @@
-"""`Loader`, which checks its arguments and joins a stream of batches to a framework."""
+"""`Loader`, the public class that streams batches. The work is done by a `loading.Stream`."""
 
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -41,10 +41,10 @@ class Loader:
         batch_size: Samples in a batch, on this rank. None gives single
             samples.
         shuffle: True for a new permutation each epoch; "block" to mix whole
-            blocks, where seeks are dear.
-        seed: With the epoch, it fixes the order and the transforms' draws.
-            None is 0, and begins after the last epoch that a loader like
-            this one has run in this process.
+            blocks, which is faster where seeks are slow.
+        seed: With the epoch, it fixes the order and the random transforms.
+            None uses 0, and starts after the last epoch that an equivalent
+            loader has run in this process, so that no order repeats.
         drop_last: Leave out a last batch that is not full.
         fields: The names to read, or a map from new name to stored name.
         preload: Hold the decompressed arrays in RAM.
@@ -53,7 +53,7 @@ class Loader:
             map of those by field.
         collate_fn: Makes a batch of a list of samples.
         as_tuple: Give tuples in the order of `fields`, instead of dicts.
-            Named views stand in the place of their field.
+            A field with named views gives one item for each name.
         to: "numpy", "torch", "tensorflow", "jax" or "paddle".
         device: Where the framework's tensors go, such as "cuda".
         weights: One for each sample, to draw with replacement; or the name
@@ -69,7 +69,7 @@ class Loader:
             sample once, in equally many batches.
         num_workers: None for one a core, up to 16; 0 works in the calling
             thread.
-        prefetch_factor: Jobs that each worker is ahead of the caller.
+        prefetch_factor: Jobs, of one or more batches, queued for each worker.
         pin_memory: Pin torch's tensors, for faster copies to a GPU.
         timeout: Seconds to wait for a batch; 0 waits for ever.
         worker_init_fn: Called in each worker, with its number.
@@ -77,8 +77,8 @@ class Loader:
         verify: When raw chunks are checked against their checksums: None,
             the first time that each is read; True, always; False, never.
             Compressed and encoded data is always checked.
-        processes: Run functions among the transforms, and `collate_fn`, in
-            worker processes, for those written in Python.
+        processes: Run your own transforms and `collate_fn` in worker
+            processes, which helps if they hold the GIL.
         fill: What `ragged="pad"` pads images with: a number, or a map by
             field such as `{"mask": 255}`.
         split: Keep only the samples whose field `split` has this value, or
@@ -203,29 +203,29 @@ class Loader:
 
     @property
     def batch_size(self) -> int | None:
-        """On this rank. None with a `batch_sampler`."""
+        """Samples in a batch, on this rank. None with a `batch_sampler`."""
         return self._stream.sampling.batch_size
 
     @property
     def batch_sampler(self) -> Any:
-        """The one that was given, or None."""
+        """The `batch_sampler` that was passed, or None."""
         users = self._stream.sampling.sampler
         return users.source if users is not None and users.batch_size is None else None
 
     @property
     def sampler(self) -> NoReturn:
-        """Absent, with advice for the wrappers that look for it."""
+        """Always raises `AttributeError`. Wrap `as_torch()` instead."""
         raise AttributeError("a Loader has no sampler to wrap; pass loader.as_torch(), which is a torch DataLoader")
 
     def __len__(self) -> int:
-        """The batches that this rank gets in a whole epoch."""
+        """The number of batches that this rank gets in a whole epoch."""
         return len(self._stream)
 
     def __iter__(self) -> Iterator[Any]:
         return BatchIterator(self._stream, self._stream.recipe)
 
     def set_epoch(self, epoch: int) -> None:
-        """Choose the epoch that the next iteration gives, and tell a sampler.
+        """Set the epoch of the next iteration, and that of any sampler.
 
         Args:
             epoch: Counted from 0. A position just restored in that epoch is
@@ -236,7 +236,7 @@ class Loader:
             sampler.set_epoch(epoch)
 
     def state_dict(self) -> dict[str, Any]:
-        """The place after the last batch handed over, as a little JSON.
+        """The position after the last batch that was yielded, as a JSON dict.
 
         It is the same on every rank.
 
@@ -247,7 +247,7 @@ class Loader:
         >>> sum(1 for batch in restored)
         2
         """
-        # Whatever drives the epochs gives the sampler its own again.
+        # Under a trainer this is safe, since the trainer sets the sampler's epoch again on resuming.
         if self._stream.sampling.sampler is not None and not self._stream.cursor.is_driven:
             raise UsageError(
                 "a sampler keeps its own order, which the loader cannot save; use shuffle, weights or subset"
@@ -255,7 +255,7 @@ class Loader:
         return self._stream.cursor.state()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Make the next iteration carry on, reading nothing to get there.
+        """Resume from a saved position, without reading the earlier samples.
 
         Args:
             state: From `state_dict`. Its seed replaces the loader's.
@@ -266,7 +266,7 @@ class Loader:
         """A Pillow image of the coming epoch's first samples, with their labels.
 
         They are shown as the transforms leave them, but with `Normalize`
-        undone. The loader's place does not move.
+        undone. The loader's position does not change.
 
         Args:
             count: How many samples. Each view of one gets a cell, and a volume
@@ -286,10 +286,10 @@ class Loader:
         """Print, and return, the milliseconds that a batch takes in each stage.
 
         It also prints the rate with the workers, the stage that limits it, and
-        what to try. The loader's place does not move.
+        what to try. The loader's position does not change.
 
         Args:
-            batches: At least this many are timed.
+            batches: The least number of batches to time.
 
         >>> loader = chunkstore.Loader("cells.h5", 8)
         >>> stages = loader.profile()  # doctest: +ELLIPSIS

@@ -1,4 +1,4 @@
-"""Gathering the commands, and turning errors into one message and an exit status."""
+"""The command line's entry point. It registers the commands, and turns an error into a message and an exit status."""
 
 import io
 import logging
@@ -53,7 +53,7 @@ def _app() -> typer.Typer:
 
 
 def _ignore_working_folder() -> None:
-    """`python -m` looks there first for modules, and would take a user's own `converters.py` for ours."""
+    """Drop the working folder from `sys.path`, or `python -m` could import a user's `converters.py` as ours."""
     if not Path(__file__).parents[2].samefile("."):
         sys.path[:] = [entry for entry in sys.path if not (os.path.isdir(entry or ".") and Path(entry).samefile("."))]
 
@@ -63,7 +63,7 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # A file's name may not exist in the terminal's encoding.
-    for library in ("tifffile", "imagecodecs"):  # Whatever matters is raised as an error of ours.
+    for library in ("tifffile", "imagecodecs"):  # Their logs repeat what we raise as errors.
         logging.getLogger(library).addHandler(logging.NullHandler())
     try:
         _app()(prog_name="chunkstore")

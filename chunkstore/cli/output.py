@@ -14,7 +14,7 @@ UNLIMITED_WIDTH = 10_000
 
 
 def console(stderr: bool = False) -> Console:
-    """Takes nothing that it prints for markup, and folds no line that goes to a file."""
+    """A console that never interprets markup, and never wraps a line that goes to a file."""
     made = Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
     if not made.is_terminal:
         made.width = UNLIMITED_WIDTH

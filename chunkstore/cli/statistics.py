@@ -8,9 +8,9 @@ from chunkstore.core import listing, printable
 
 BAR_WIDTH = 40
 NAME_WIDTH = 40
-SHOWN_CLASSES = 30  # Of more, the most and the least common are shown, half each.
-CALLED_OUT = 10  # Rare or empty classes that are named.
-RARE_SHARE = 0.1  # Of the mean count.
+SHOWN_CLASSES = 30  # If there are more, half of these are the commonest and half the rarest.
+CALLED_OUT = 10  # At most this many rare or empty classes are named.
+RARE_SHARE = 0.1  # A class is rare below this fraction of the mean count.
 MISSING_CLASS = "-1"
 ID_NAME = re.compile(r"(?i:(^|[\W_])(ids?|uids?|index|indices|idx))$|[a-z](ID|Id)s?$")
 MATRIX_NAME = re.compile(r"(^|[\W_])affines?$", re.IGNORECASE)
@@ -28,7 +28,7 @@ def tabulate_statistics(fields: Fields) -> tuple[list[str], list[list[str]]]:
 
 
 def _tabulate_field(name: str, field: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
-    """Classes are counted instead. An id has a range, and the entries of an affine have nothing in common."""
+    """A row for each channel. Ids get only their range, and classes and affine matrices get no row."""
     stats = field["stats"]
     if stats["class_counts"] is not None or MATRIX_NAME.search(name):
         return

@@ -1,4 +1,4 @@
-"""`open`, `Dataset`, and the `View` through which a loader sees one."""
+"""`open` and `Dataset`, and the `View` interface through which a loader reads samples."""
 
 from chunkstore.datasets.blocks import Blocks
 from chunkstore.datasets.dataset import Dataset, concat, contents, narrow, open

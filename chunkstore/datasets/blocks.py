@@ -1,4 +1,8 @@
-"""Reading for a block shuffle: whole runs of chunks, each fetched and decoded once."""
+"""Reading for `shuffle="block"`.
+
+A block is a run of consecutive samples that is fetched and decoded at once. A window is the set of blocks whose samples
+are being mixed.
+"""
 
 import itertools
 from collections.abc import Sequence
@@ -16,27 +20,27 @@ from chunkstore.io import Cache, process_budget
 BLOCK_BYTES = 4 * 1024 * 1024  # Takes longer to transfer than a seek or a round trip does.
 WINDOW_BYTES = 128 * 1024 * 1024
 MAX_WINDOW_BLOCKS = 32
-MIN_BLOCKS = 64  # A small store gets smaller blocks, so that it still has some to deal out.
+MIN_BLOCKS = 64  # A small store gets smaller blocks, so that there are still enough to shuffle.
 
 PROBED_PAIRS = 256
 
 # On a network, the labels and paths of each block would take more requests than its images.
-LIGHT_SHARE = 8  # Fields are light if the store is this many times their size, or if they fill one stretch.
-STRETCH_BYTES = 1024 * 1024  # Of the light fields, this much is read at a time.
-MAX_LIGHT_BYTES = 128 * 1024 * 1024  # This much of them stays in RAM for the pass, over all stores.
+LIGHT_SHARE = 8  # Fields are light if together they fit in 1/8 of the store, or in one read.
+STRETCH_BYTES = 1024 * 1024  # How much of the light fields is read at a time.
+MAX_LIGHT_BYTES = 128 * 1024 * 1024  # How much of the light fields stays in RAM, over all stores.
 
 
 @dataclass(frozen=True)
 class Blocks:
-    """How a view falls into blocks."""
+    """How a view's samples are grouped into blocks."""
 
-    length: int  # Of a block in the store, in samples.
+    length: int  # The number of stored samples in a whole block.
     per_window: int
     sizes: Indices
     members: Indices | None  # The samples block by block, if they are not in that order already.
-    sorted_by: str | None  # A field of classes, of which a block then holds few.
-    parts: tuple["Blocks", ...] = ()  # Of each of the views that it joins.
-    cache: "Cache[tuple[object, int], Table] | None" = None  # During a pass, where several readers must share one.
+    sorted_by: str | None  # A label that the store is sorted by, so that each block holds few classes.
+    parts: tuple["Blocks", ...] = ()  # For a concat, the blocks of each part.
+    cache: "Cache[tuple[object, int], Table] | None" = None  # Shared by a concat's parts during a pass.
 
     @classmethod
     def of(cls, table: Table) -> Self:
@@ -64,7 +68,7 @@ class Blocks:
         return self.cache or Cache(2 * self.per_window + 2)
 
     def sharing_a_cache(self) -> list["Blocks"]:
-        """Its parts for one pass, which together hold no more than one store would."""
+        """The parts with one cache between them, so that a concat holds no more in RAM than one store does."""
         cache = self.new_cache()
         return [replace(part, cache=cache) for part in self.parts]
 
@@ -75,12 +79,12 @@ class Blocks:
 
     @cached_property
     def window(self) -> int:
-        """In samples."""
+        """The number of samples in a window."""
         return self.per_window * max(1, -(-int(self.sizes.sum()) // max(1, len(self.sizes))))
 
 
 class BlockReader:
-    """Stands in for a table, and holds the blocks of this window and the next in RAM."""
+    """Reads like a `Table`, but keeps the blocks of the current window and the next in RAM."""
 
     def __init__(self, table: Table, blocks: Blocks) -> None:
         self._names, light = list(table.columns), table.of(_light_fields(table))
@@ -113,7 +117,7 @@ class _Runs:
         self._table, self._length, self._cache, self._identity = table, length, cache, object()
 
     def _load(self, block: int, check: bool | None) -> Table:
-        """It is checked whether or not it has been read before, since this copy will serve many reads."""
+        """Read a block. Unless `check` is False it is always verified, since this copy will serve many reads."""
         samples = range(self._table.length)[block * self._length :][: self._length]
         return self._table.load(samples, check is not False)
 
@@ -134,7 +138,7 @@ def _is_sorted_by(table: Table, name: str) -> bool:
     is_label = name.lower() == "label" and getattr(field.dtype, "kind", "") in ("i", "u")
     if not (is_label or field.classes is not None) or field.shape or len(held) < 4:
         return False
-    # In a few runs, so that on a network it costs a few requests.
+    # Compare neighbouring labels in only 16 runs, so that a remote store needs few requests.
     runs = np.linspace(0, max(0, len(held) - PROBED_PAIRS // 16 - 1), 16).astype(np.int64)
     firsts = np.unique(np.add.outer(runs, np.arange(PROBED_PAIRS // 16)).clip(max=len(held) - 2))
     probed = np.array([held[at] for at in (*firsts, *firsts + 1)])

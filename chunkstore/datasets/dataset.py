@@ -1,4 +1,4 @@
-"""Samples by index."""
+"""`Dataset`, which gives samples by index, and the functions `open` and `concat` that make one."""
 
 import html
 import operator
@@ -49,15 +49,15 @@ def open(
         fields: The names to read, or a map from new name to stored name or
             array path.
         preload: Hold the decompressed arrays in RAM.
-        roles: By field, in place of the stored ones: `{"depth": "mask"}`.
-        axes: By field, in place of the stored ones: `{"image": "ZYX"}`.
+        roles: Override the stored roles, as in `{"depth": "mask"}`.
+        axes: Override the stored axes, as in `{"image": "ZYX"}`.
         storage_options: For an address: its endpoint, credentials and the
             like.
         cache_dir: For an address: a folder that keeps what is fetched.
         split: Keep the samples whose field `split` has this name, or one of
             a list. A list, or "all", also lets training samples be shuffled
             or split together with validation and test ones.
-        level: Of an OME-Zarr image or plate, from 0 for the finest.
+        level: The resolution of an OME-Zarr image or plate; 0 is the finest.
         unpack: Apply netCDF's and xarray's packing and fill values. False
             gives the numbers as they are stored.
         pickle_credentials: Keep credentials and a signed address in every
@@ -76,7 +76,7 @@ def open(
 
 
 def concat(datasets: Iterable["Dataset | PathLike"]) -> "Dataset":
-    """Several datasets, end to end. Nothing is copied.
+    """Join several datasets end to end. Nothing is copied.
 
     Args:
         datasets: Datasets or paths, whose fields agree. Classes are matched
@@ -98,7 +98,7 @@ def concat(datasets: Iterable["Dataset | PathLike"]) -> "Dataset":
 def narrow(
     source: "Dataset | PathLike", fields: FieldChoice | None, preload: bool, split: SplitChoice | None = None
 ) -> "Dataset":
-    """What `open` gives for these arguments, also from a dataset that is open already."""
+    """Like `open`, but `source` may also be a dataset that is already open."""
     if not isinstance(source, Dataset):
         return open(source, fields=fields, preload=preload, split=split)
     if fields is None and not preload and split is None:
@@ -108,14 +108,14 @@ def narrow(
 
 
 def contents(dataset: "Dataset") -> tuple[View, Pipeline]:
-    """All that a loader sees of a dataset."""
+    """A dataset's view and transforms, which are private to users but not to the rest of the package."""
     return dataset._view, dataset._pipeline
 
 
 class Dataset:
     """The samples of a store, as `chunkstore.open` gives them.
 
-    Every array that it returns is the caller's own.
+    Every array that it returns is a copy, which the caller may change.
 
     >>> dataset = chunkstore.open("cells.h5")
     >>> sorted(dataset[3])
@@ -166,7 +166,7 @@ class Dataset:
         return collate(batch.columns, batch.specs, batch.numbers, "list")
 
     def __getitems__(self, indices: Sequence[int]) -> list[dict[str, Any]]:
-        """How torch's DataLoader reads a whole batch at once."""
+        """A list of samples. torch's `DataLoader` reads a batch through this."""
         chosen = self._view.checked(indices)
         return list(map(dict, self._pipeline.samples(self._batch(chosen)))) if len(chosen) else []
 
@@ -175,7 +175,7 @@ class Dataset:
         return type(self)(view, self._pipeline, is_derived=self._is_derived)
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        # This is how a `Writer` copies a dataset, and it would give damaged values a new checksum.
+        # Always verify: a `Writer` copies a dataset by iterating, and would give damaged values a new checksum.
         batches = (self._batch(np.array([index]), check=True) for index in range(len(self)))
         return (dict(self._pipeline.samples(batch)[0]) for batch in batches)
 
@@ -194,13 +194,14 @@ class Dataset:
     def split(
         self, fractions: Sequence[float], seed: int = 0, stratify: str | None = None, group: str | None = None
     ) -> list[Self]:
-        """Random parts that share no stored sample.
+        """Split at random into parts that share no stored sample.
 
-        A sample's repeats and tiles stay with it, and an append moves none.
+        A sample's repeats and tiles go to the same part. With the same
+        fractions, appending to the store moves no sample to another part.
 
         Args:
             fractions: Shares that add up to 1, or counts that add up to all.
-            seed: It fixes the parts.
+            seed: The same seed gives the same parts.
             stratify: A field whose values each part gets in proportion.
             group: A field, such as a patient, whose values each stay in one
                 part.
@@ -219,8 +220,8 @@ class Dataset:
         """Pairs of (train, validation), for cross-validation.
 
         Args:
-            count: Of pairs. Each sample is in just one validation part.
-            seed: It fixes the parts.
+            count: The number of folds. Each sample is validated in one.
+            seed: The same seed gives the same folds.
             stratify: A field whose values each part gets in proportion.
             group: A field whose values each stay in one validation part.
 
@@ -269,8 +270,8 @@ class Dataset:
             name: The field.
             percentiles: From 0 to 100. They are exact for integers of up to 16
                 bits, and otherwise within 0.2% of their value.
-            where: A field, such as a mask. Only values at its non-zero places
-                count.
+            where: A field, such as a mask. Values count only where it is not
+                zero.
 
         >>> figures = chunkstore.open("cells.h5").statistics("image", (1, 99))
         >>> figures["mean"].shape, figures["percentiles"].shape
@@ -279,7 +280,7 @@ class Dataset:
         return statistics(self._view, name, percentiles, where)
 
     def repeat(self, count: int) -> Self:
-        """All samples, over and over: an epoch of many patches from few scans.
+        """Repeat all samples, as for an epoch of many patches from few scans.
 
         Args:
             count: How many times each sample appears.
@@ -318,7 +319,7 @@ class Dataset:
         Args:
             size: One number, `(height, width)`, `(depth, height, width)`, or
                 sizes by axis such as `{"Z": 1}`. Other axes stay whole.
-            overlap: The share of its length that a window has with the next.
+            overlap: The fraction by which neighbouring windows overlap.
             fill: What to pad images with: a number, or one for each channel.
                 Masks get 0, unless it is a map such as `{"mask": 255}`.
 
@@ -368,7 +369,7 @@ class Dataset:
         """The same samples, transformed as they are read, for other loaders.
 
         Args:
-            transforms: As for a `Loader`, but each read draws afresh.
+            transforms: As for a `Loader`, but random ones are not seeded.
 
         >>> crop = chunkstore.transforms.RandomCrop(32)
         >>> crops = chunkstore.open("cells.h5").with_transforms([crop])
@@ -378,7 +379,7 @@ class Dataset:
         return type(self)(self._view, self._pipeline.then(transforms), is_derived=True)
 
     def close(self) -> None:
-        """Let go of the files. Subsets of a dataset from `open` close with it."""
+        """Close the files. Closing what `open` gave also closes its subsets."""
         if self._is_derived:
             self._view = self._view.apart()
         self._view.close()

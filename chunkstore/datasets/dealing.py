@@ -1,7 +1,6 @@
-"""Dealing samples into parts at random. Users' splits depend on these exact results.
+"""Assigning samples to the parts of a random split. Users' splits depend on these exact results.
 
-Classes and groups are numbered from 0. `held` counts the samples that each part has of each class, and is kept up to
-date.
+Classes and groups are numbered from 0. `held[part, class]` counts the samples assigned so far, and is updated in place.
 """
 
 import itertools
@@ -12,7 +11,7 @@ import numpy as np
 
 from chunkstore.core import Array, Indices, Permutation
 
-BALANCING_SAMPLES = 10_000  # Of an append, so many are dealt one by one, which evens out what rounding has left.
+BALANCING_SAMPLES = 10_000  # The last samples of an append are assigned one by one, to even out rounding.
 
 
 def part_sizes(length: int, fractions: Sequence[float]) -> Indices:
@@ -35,7 +34,7 @@ def deal_samples(classes: Indices | None, length: int, fractions: Sequence[float
 
 
 def deal_more_samples(classes: Indices, held: Indices, fractions: Sequence[float], key: int) -> Indices:
-    """Each sample, in random order, goes to the part that lacks most of its class and of all samples."""
+    """Assign appended samples, in random order, each to the part that most lacks its class and samples overall."""
     parts, order = np.empty(len(classes), np.int64), Permutation(len(classes), key)(np.arange(len(classes)))
     shares = np.array(fractions, float)
     limits = np.ceil((shares * (held.sum() + len(classes))).round(6))

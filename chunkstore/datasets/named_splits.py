@@ -41,13 +41,13 @@ def spellings_of(wanted: str, names: Iterable[str]) -> list[str]:
 
 
 def of_split(view: View, split: SplitChoice | None) -> View:
-    """The samples of one split, of a list of them, or of "all". What is chosen together may be mixed."""
+    """The samples of one split, a list of them, or "all". Splits that are chosen together may later be shuffled."""
     if split is None:
         return view
     wanted = [split] if isinstance(split, str) else split
     if not isinstance(wanted, Collection) or not len(wanted) or not all(isinstance(name, str) for name in wanted):
         raise UsageError(f"split is a name, such as 'train', a list of names, or 'all', not {split!r:.60}")
-    view = view.apart()  # Its stores are then its own to mark.
+    view = view.apart()  # The stores are marked below, which must not affect the original view.
     stores = view.stores
     if isinstance(split, str) and split == "all":
         for store in stores:
@@ -134,7 +134,7 @@ def _split_column(store: Stored) -> View | None:
 
 
 def _read_names(view: View, columns: Mapping[Stored, View]) -> Iterator[tuple[Stored, Indices, list[str]]]:
-    """A store, some of the view's samples that lie in it, and the split of each."""
+    """Yield a store, the indices of some of the view's samples in it, and their split names."""
     stores = view.stores
     for start in range(0, view.length, SAMPLES_AT_ONCE):
         numbers, rows = view.locate(np.arange(start, min(start + SAMPLES_AT_ONCE, view.length)))

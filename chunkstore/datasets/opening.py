@@ -36,12 +36,12 @@ MAX_LISTED_ARRAYS = 40
 
 @dataclass(frozen=True)
 class Origin:
-    """What opens the same table again in another process."""
+    """Everything needed to open the same table again, as a worker process must."""
 
     address: Address
     stored_names: Mapping[str, str]  # From each field's name to its stored name or array path.
     manifest: Manifest | None
-    level: int | None = None  # Of an OME-Zarr store that was opened as images.
+    level: int | None = None  # The resolution, if it was opened as OME-Zarr images.
     notes: tuple[str, ...] = ()
     unpack: bool = True
 
@@ -66,7 +66,7 @@ def open_table(
     level: int | None = None,
     unpack: bool = True,
 ) -> tuple[Table, Origin]:
-    """`as_of` is the manifest that the store had when it was first opened."""
+    """Open a store's fields. `as_of` is the manifest from an earlier opening, so that later appends stay hidden."""
     try:
         return _open_table(address, fields, as_of, level, unpack)
     except ChunkstoreError as error:
@@ -99,7 +99,7 @@ def _open_table(
 
 
 def stamp_of(origin: Origin) -> str:
-    """Changes when any chunk of the chosen fields does. It looks at each of their files, and reads no data."""
+    """A stamp that changes when any chunk of the chosen fields does. It checks their files, but reads no data."""
     with open_store(origin.address) as store:
         if origin.level is not None and (ome := as_ome(store, None, origin.level)):
             return store.stamp([each.node.path for sources in ome.sources.values() for each in sources])
@@ -121,7 +121,7 @@ def _own_table(store: Store, manifest: Manifest, stored_names: Mapping[str, str]
 
 
 def as_ome(store: Store, stored_names: Mapping[str, str] | None = None, level: int | None = None) -> OmeFields | None:
-    """The store's images, unless `stored_names` are the paths of arrays."""
+    """The store as OME-Zarr fields. None if it is not OME-Zarr, or if `stored_names` are all paths of arrays."""
     collection = collection_in(store)
     if level is not None:
         if isinstance(level, bool) or not isinstance(level, numbers.Integral):
@@ -163,7 +163,7 @@ def nodes_of(store: Store) -> list[Node]:
 
 
 def _identity(nodes: Iterable[Node], reading: str = "") -> str:
-    """Reading the data to identify it would cost an epoch, so its description stands in."""
+    """A hash of the arrays' paths, shapes and dtypes. Hashing their data would take as long as an epoch."""
     described = sorted((node.path, node.shape, str(node.dtype)) for node in nodes)
     return hashlib.sha256((repr(described) + reading).encode()).hexdigest()[:32]
 

@@ -17,7 +17,7 @@ from chunkstore.io import PathLike, Threads
 from chunkstore.pixels import LazyImages
 from chunkstore.writing import Builder, Run, cut_runs, write_runs
 
-RUN_SAMPLES = 4096  # Of tiny samples, whose Python objects outweigh their bytes.
+RUN_SAMPLES = 4096  # At most, since the Python objects of tiny samples outweigh their bytes.
 READERS = 2  # Enough to read ahead of the threads that compress.
 
 
@@ -38,7 +38,7 @@ class _Reader:
             self.sizes += shapes.prod(axis=-1) * np.dtype(field.dtype).itemsize
 
     def _add_stored_sizes(self, indices: Indices) -> None:
-        """Count all but decoded images, of which a view may show only a part."""
+        """Add the sizes of all fields but decoded images, of which a view may show only a part."""
         (owners, rows), stores = self._view.locate(indices), self._view.stores
         for owner, places in groups(owners):
             table = stores[owner].table

@@ -11,7 +11,7 @@ from chunkstore.datasets.view import View
 from chunkstore.pixels import LazyImages, shapes_of
 
 SHAPES_AT_ONCE = 65_536
-VALUE_BYTES = 32 * 1024 * 1024  # Read at once, where a shape is known only from the value.
+VALUE_BYTES = 32 * 1024 * 1024  # How much to read at a time, where only the value tells its shape.
 
 
 def read_shapes(view: View, name: str) -> Indices:

@@ -26,7 +26,7 @@ def assign_parts(view: View, shares: Sequence[float], seed: int, stratify: str |
     if values is None and not is_first.all():
         sizes = part_sizes(int(np.sum(is_first & (appends == 0))), fractions)
         if np.count_nonzero(sizes) < np.count_nonzero(fractions):
-            values = identities  # As groups, so few stored samples still fill every part.
+            values = identities  # Too few stored samples to fill every part by rounding, so treat each as a group.
     if values is None:
         parts = np.empty(view.length, np.int64)
         classes = None if classes is None else classes[is_first]
@@ -41,7 +41,7 @@ def assign_parts(view: View, shares: Sequence[float], seed: int, stratify: str |
         raise DataError(f"{count} {what} cannot fill {np.count_nonzero(fractions)} parts")
     sides = np.full(count, -1)
     if appends.any() and _number_stores(view).any():
-        # Which store grew first is unknown, and a new group may come to several. So its value alone decides.
+        # The order of appends across stores is unknown, so a new group's part depends only on its value.
         new = np.flatnonzero(~np.isin(units, units[appends == 0]))
         new = new[np.unique(units[new], return_index=True)[1]]
         names = dict(enumerate(view.fields[group].classes or ())) if group else {}
@@ -52,7 +52,7 @@ def assign_parts(view: View, shares: Sequence[float], seed: int, stratify: str |
 
 
 def append_lengths(view: View) -> tuple[int, ...]:
-    """What a copy must record as its lengths before appends, to split as the view does."""
+    """The `appended_at` that a saved copy must record, so that it splits as this view does."""
     if not any(store.appended_at for store in view.stores):
         return ()
     stores, _, appends = _trace(view)
@@ -80,7 +80,7 @@ def _column(view: View, name: str) -> Any:
 
 
 def _rank(view: View, name: str, values: Any) -> Indices:
-    """Rank the values. An append may renumber the classes of joined stores, so those rank as before any append."""
+    """Number a field's distinct values. Classes of joined stores keep the order that they had before any append."""
     lists = {field.classes for store in view.stores if (field := store.fields.get(name))}
     if len(lists) < 2 or (classes := view.fields[name].classes) is None:
         return number_values(values)
@@ -106,7 +106,7 @@ def _number_stores(view: View) -> Indices:
 
 
 def _trace(view: View) -> tuple[Indices, Indices, Indices]:
-    """For each sample: a number for its store, its index there, and which append brought it, from 0 for none."""
+    """For each sample: its store's number, its index there, and the append that added it, or 0 for none."""
     owners, rows = view.locate(np.arange(view.length))
     stores, appends = view.stores, np.zeros_like(rows)
     for owner, places in groups(owners):
@@ -124,7 +124,7 @@ def _first_appearances(identities: Indices) -> Indices:
 def _assign_samples(
     classes: Indices | None, stores: Indices, appends: Indices, fractions: Sequence[float], seed: int, are_counts: bool
 ) -> Indices:
-    """The samples from before any append are dealt as if they were all, and then those of each append in turn."""
+    """Assign the original samples first, and then each append in turn, so that an append moves no earlier sample."""
     parts, is_original = np.empty_like(appends), appends == 0
     original_classes = None if classes is None else classes[is_original]
     parts[is_original] = deal_samples(original_classes, int(is_original.sum()), fractions, derive_key("split", seed))
@@ -133,7 +133,7 @@ def _assign_samples(
         original = np.zeros((len(fractions), classes.max() + 1), np.int64)
         np.add.at(original, (parts[is_original], classes[is_original]), 1)
         for _, places in groups(stores[later]):
-            # Which store grew first is unknown, so none heeds another's appends, unless counts must be met.
+            # The order of appends across stores is unknown, so each store goes alone, unless counts must be exact.
             held, own = original if are_counts else original.copy(), later[places]
             for _, added in groups(appends[own]):
                 key = derive_key("split", seed, int(held.sum()))
@@ -144,7 +144,7 @@ def _assign_samples(
 def _assign_groups(
     classes: Indices, units: Indices, sides: Indices, appends: Indices, shares: Array, seed: int
 ) -> Indices:
-    """Deal the groups, append by append. `sides` has each group's part, or -1 until its first sample is reached."""
+    """Assign the groups, append by append. `sides` has each group's part, or -1 until it is assigned."""
     held = np.zeros((len(shares), classes.max(initial=0) + 1), np.int64)
     for append, added in groups(appends):
         key = derive_key("split", seed, int(held.sum())) if append else derive_key("split", seed)

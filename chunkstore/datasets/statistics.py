@@ -46,7 +46,7 @@ def channel_axis(field: Field) -> int | None:
 
 
 def validity_field(fields: Mapping[str, Field], name: str) -> str | None:
-    """The field of flags that marks this one's missing values, unless NaN or a class of -1 already does."""
+    """The name of the field that flags this one's valid values. None if NaN or a class of -1 marks missing ones."""
     field, flags = fields[name], fields.get(f"{name}.valid")
     fits = flags is not None and str(flags.dtype) == "bool" and flags.shape == field.shape[: len(flags.shape)]
     return f"{name}.valid" if fits and np.dtype(field.dtype).kind != "f" and field.classes is None else None

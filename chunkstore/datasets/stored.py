@@ -25,9 +25,9 @@ class Stored(View):
     open_table: Table | None  # None once it is closed or pickled.
     block_reader: BlockReader | None = None
     is_closed: bool = False
-    # What `split=` chose, which holds for every view that rests on this one.
+    # The names that `split=` chose. They hold for every view that is built on this one.
     chosen_splits: set[str] | None = None
-    may_mix: bool = False  # Its validation and test samples were asked for together with training ones.
+    may_mix: bool = False  # Whether the user asked for validation or test samples together with training ones.
 
     def __post_init__(self) -> None:
         self.name = self.origin.address.name
@@ -74,7 +74,7 @@ class Stored(View):
 
     @property
     def lineage(self) -> tuple[str, ...]:
-        """Tells these samples from all others: as they were before each append or update, and as they are."""
+        """The store's identity before each append or update, and then its present one."""
         if manifest := self.origin.manifest:
             return (*manifest.earlier, self.identity)
         # The identity of another tool's store is only its shapes, and one file may hold several sets of samples.
@@ -143,7 +143,7 @@ class Stored(View):
 
     def for_pass(self, blocks: Blocks | None = None) -> View:
         table = self.table
-        # A sample that fills a window by itself is read faster by its crops than whole.
+        # If one sample is larger than a window, reading just its crops is faster than caching it whole.
         if blocks and not table.in_memory and self.costs.sample_bytes <= WINDOW_BYTES:
             return replace(self, block_reader=BlockReader(table, blocks))
         return replace(self, block_reader=None)
@@ -162,7 +162,7 @@ class Stored(View):
 
 
 def check_preload_fits(name: str, shares: Iterable[tuple[Table, int]]) -> None:
-    """Refuses before anything is loaded. Each table comes with the count of its samples that are wanted."""
+    """Raise if preloading would not fit in memory. Each table comes with the number of samples wanted from it."""
     needed = sum(table.nbytes * count // max(1, table.length) for table, count in shares if not table.in_memory)
     check_fits(name, needed, can_share(), count_shared_bytes())
 

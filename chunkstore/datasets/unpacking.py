@@ -1,4 +1,4 @@
-"""Fields of packed numbers, which are unpacked as they are read."""
+"""Fields that are stored with a scale, an offset or a fill value, as in netCDF, and unpacked as they are read."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -37,7 +37,7 @@ class UnpackedColumn(FixedColumn):
 
 
 def unpacked_column(column: Column, attributes: Mapping[str, Any], unpack: bool, name: str) -> Column:
-    """The column as `open` gives it. `name` is what an error calls it."""
+    """Wrap a packed column so that it unpacks as it is read, if `unpack` is set. `name` is for errors."""
     if not unpack:
         return replace(column, field=kept_packed(column.field))
     try:

@@ -1,4 +1,4 @@
-"""The one protocol through which a `Dataset` or a loader sees samples."""
+"""`View`, the interface through which a `Dataset` or a loader reads samples."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
@@ -13,15 +13,15 @@ from chunkstore.datasets.opening import FieldChoice
 if TYPE_CHECKING:
     from chunkstore.datasets.stored import Stored
 
-MAX_DEPTH = 100  # Of views that rest on views. Reading and pickling recurse through them, and Python limits that.
+MAX_DEPTH = 100  # How deeply views may nest. Reading and pickling recurse through them.
 
 
 class ReadProfile(NamedTuple):
-    """What reading is like, so that work can be cut into jobs."""
+    """What it costs to read a view, by which a loader sizes its jobs."""
 
     sample_bytes: int
-    waits: bool  # On a network.
-    decodes: bool  # Image files.
+    waits: bool  # Whether reads wait for a network.
+    decodes: bool  # Whether reads decode image files.
     thread_count: int
     has_checksums: bool
 
@@ -30,7 +30,7 @@ class Keeping(NamedTuple):
     """How samples are stored, so that a copy can keep them the same way."""
 
     compression: str
-    decodings: Mapping[str, Decoding | None]  # Of encoded fields. None where no one decoding serves all the samples.
+    decodings: Mapping[str, Decoding | None]  # By encoded field. None where joined stores decode it differently.
 
 
 class View(ABC):
@@ -56,7 +56,7 @@ class View(ABC):
     @property
     @abstractmethod
     def fingerprint(self) -> dict[str, str]:
-        """What must stay the same for a saved position to mean the same sample."""
+        """What must stay the same for a loader's saved position to mean the same samples."""
 
     @abstractmethod
     def in_store(self, indices: Indices) -> Indices:
@@ -65,7 +65,7 @@ class View(ABC):
     @property
     @abstractmethod
     def stores(self) -> "list[Stored]":
-        """The whole stores that it rests on. One may be there twice."""
+        """The stores beneath this view. One may appear twice."""
 
     @abstractmethod
     def locate(self, indices: Indices) -> tuple[Indices, Indices]:
@@ -81,14 +81,14 @@ class View(ABC):
 
     @abstractmethod
     def files(self, name: str, indices: Indices) -> list[bytes]:
-        """The image files of a field that has a decoding in `keeping`."""
+        """The encoded bytes of these samples, for a field that has a decoding in `keeping`."""
 
     @abstractmethod
     def blocks(self) -> Blocks: ...
 
     @abstractmethod
     def narrow(self, fields: FieldChoice | None, preload: bool, among: Indices | None = None) -> "View":
-        """What `open` gives for these arguments. It stays open when this view closes, and may hold only `among`."""
+        """A view of these `fields` that stays open when this one closes. With `among`, only those may be preloaded."""
 
     @abstractmethod
     def for_pass(self, blocks: Blocks | None = None) -> "View":
@@ -96,13 +96,13 @@ class View(ABC):
 
     @abstractmethod
     def apart(self) -> "View":
-        """The same view, which closes by itself."""
+        """A copy of this view that is closed independently of it."""
 
     @abstractmethod
     def close(self) -> None: ...
 
     def without_repeats(self) -> "View":
-        """A view of the same stored samples, which is shorter if this one is a repeat or tiles."""
+        """The view beneath any `repeat` or `tiles`, which has the same stored samples but is shorter."""
         return self
 
     def subset(self, indices: Indices) -> "View":
@@ -112,7 +112,7 @@ class View(ABC):
         return f"{self.length:,} samples"
 
     def checked(self, key: Any) -> Indices:
-        """Indices into this view, from a slice, a mask, or integers that may count from the end."""
+        """Turn a slice, a mask or integers, perhaps negative, into indices that are checked to lie within this view."""
         length = self.length
         if isinstance(key, slice):
             return np.arange(*key.indices(length))
@@ -134,7 +134,7 @@ class View(ABC):
 
 
 class Derived(View):
-    """Each of its samples comes from one of another view's."""
+    """A view in which each sample comes from one sample of a parent view."""
 
     def __init__(self, whole: View, length: int) -> None:
         self._whole = whole
@@ -143,16 +143,16 @@ class Derived(View):
 
     @abstractmethod
     def _sources(self, indices: Indices) -> Indices:
-        """The other view's samples that these come from."""
+        """The parent's indices of these samples."""
 
     @abstractmethod
     def _over(self, whole: View) -> "Derived":
-        """The same, of another form of the other view."""
+        """The same selection over a variant of the parent, such as one with fewer fields."""
 
     @property
     @abstractmethod
     def _choice(self) -> str:
-        """Tells it from every other view of the same samples."""
+        """Text that identifies this selection in the fingerprint."""
 
     @property
     def costs(self) -> ReadProfile:

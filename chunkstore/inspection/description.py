@@ -24,7 +24,7 @@ from chunkstore.io import Address, PathLike
 from chunkstore.storage import MAX_CHUNK_BYTES, FieldRecord, Manifest, Node, Store, open_store
 
 MAX_ATTRIBUTE_ITEMS = 64
-WASTEFUL_CHUNK_BYTES = 64 * 1024  # Decoding less than this for one sample costs about what the call does.
+WASTEFUL_CHUNK_BYTES = 64 * 1024  # Below this, decoding a chunk costs little more than the call itself.
 
 
 def describe(path: PathLike) -> dict[str, Any]:
@@ -41,7 +41,7 @@ def _sum_sizes(sizes: list[int | None]) -> int | None:
 
 
 def _describe_own(store: Store, manifest: Manifest) -> dict[str, Any]:
-    open_columns(store, manifest.fields, manifest.length)  # Finds missing arrays.
+    open_columns(store, manifest.fields, manifest.length)  # Raises if an array is missing.
     fields = {name: _describe_field(store, record) for name, record in manifest.fields.items()}
     progress = manifest.progress or {}
     return {

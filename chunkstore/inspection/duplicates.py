@@ -16,12 +16,12 @@ SHOWN_SAMPLES = 8
 
 
 class Duplicates:
-    """Keeps 16 bytes for each image. Pixels are compared, so two files that decode alike are identical."""
+    """Keeps a 16-byte hash of each image's pixels, so two files that decode alike count as identical."""
 
     def __init__(self, table: Table) -> None:
         self._table = table
         images = [name for name, field in table.fields.items() if field.role == "image"]
-        if not images:  # As in another tool's store, whose largest stack of images then stands for them.
+        if not images:  # Another tool's store has no roles, so take its largest stack of images.
             sizes = {name: column.nbytes for name, column in table.columns.items() if _may_be_image(column.field)}
             images = sorted(sizes, key=sizes.__getitem__)[-1:]
         self._places = {name: at for at, name in enumerate(images)}
@@ -34,13 +34,13 @@ class Duplicates:
             self._seen.add(name)
 
     def summarize(self) -> dict[str, Any] | None:
-        """Samples are identical when all their images are. None if they have none that the statistics read."""
+        """Describe the groups of samples whose images are all identical. None unless every image field was hashed."""
         if not self._places or self._seen != self._places.keys():
             return None
         keys = self._hashes.view(f"V{16 * len(self._places)}").ravel()
         _, firsts, groups, sizes = np.unique(keys, return_index=True, return_inverse=True, return_counts=True)
         samples = np.flatnonzero(sizes[groups] > 1)
-        firsts = firsts[groups[samples]]  # Each group goes by its first sample.
+        firsts = firsts[groups[samples]]  # A group is identified by its first sample.
         fields = self._table.fields
         labels = [
             name

@@ -15,7 +15,7 @@ VOLUME_CELLS = 3
 
 
 def draw_grid(table: Table, name: str) -> Image.Image:
-    """`name` is the field to show. Other images, and other arrays that may be as large, are not read."""
+    """Draw the field `name` with its annotations. Other images and large arrays are not read."""
     if not table.length:
         raise DataError(f"{table.name} holds no samples")
     field = table.fields[name]

@@ -38,7 +38,7 @@ def _choose_array(description: dict[str, Any], field: str | None) -> tuple[str, 
 
 
 def add_statistics(store: str, description: dict[str, Any], show_progress: Callable[[int], Any]) -> None:
-    """`show_progress` takes a total, and gives a context whose value is called with each step's count."""
+    """Add statistics to a description. `show_progress(total)` is a context that yields a function to advance it."""
     address, fields = Address.of(store), description["fields"]
     if "arrays" not in description or _has_ome_fields(description):
         _measure(open_table(address, None)[0], description, show_progress)

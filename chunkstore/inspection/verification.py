@@ -20,7 +20,7 @@ JOB_BYTES = 8 * 1024 * 1024
 @dataclass(frozen=True)
 class Damage:
     field: str
-    samples: range | None  # None where they cannot be told.
+    samples: range | None  # None if it is unknown which samples are affected.
     reason: str
 
 

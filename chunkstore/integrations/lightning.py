@@ -34,7 +34,7 @@ class LightningEpochs:
     def __init__(self, package: str) -> None:
         self._package = package
         self._saved_states: list[Mapping[str, Any]] = []
-        self._next_epochs: dict[int, int] = {}  # Each loader's epoch in Lightning's next.
+        self._next_epochs: dict[int, int] = {}  # For each loader, the epoch to use in Lightning's next epoch.
         self._resumes_within_epoch = False
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -61,7 +61,7 @@ class LightningEpochs:
         moves_on = not loop.restarting or (is_over and loop.epoch_loop.restarted_on_train_batch_end)
         self._resumes_within_epoch = bool(states) and not moves_on
         if states and _find_streams(trainer.train_dataloader):
-            loop.setup_data()  # A reload that is due now would come after the last hook.
+            loop.setup_data()  # Reload now if one is due, or it would come after our last hook.
         for slot, stream in _find_streams(trainer.train_dataloader).items():
             sampler = stream.sampling.sampler
             if self._resumes_within_epoch and sampler is not None and not hasattr(sampler.source, "__len__"):
@@ -90,7 +90,7 @@ class LightningEpochs:
                 stream.cursor.choose(EpochPosition(self._next_epochs.get(slot, _first_epoch(stream, trainer))))
 
     def on_train_batch_start(self, trainer: Any, module: Any, batch: Any, index: int) -> None:
-        if index == 0:  # Only now can no hook of the user's choose another epoch.
+        if index == 0:  # By now, the user's hooks can no longer choose another epoch.
             streams = _find_streams(trainer.train_dataloader)
             self._next_epochs = {slot: stream.cursor.start.epoch + 1 for slot, stream in streams.items()}
 
@@ -124,12 +124,12 @@ def _first_epoch(stream: Stream, trainer: Any) -> int:
     count: int = trainer.current_epoch
     if stream.cursor.is_named:
         return stream.cursor.start.epoch
-    # Several ranks have only the count in common. A lone one spends an epoch on the trial `iter()`, or carries on.
+    # Ranks agree only on the trainer's count. A single rank skips the epoch that the trial `iter()` began.
     return count if trainer.world_size > 1 else max(count + 1, stream.cursor.next_epoch)
 
 
 def _name_shuffled_epochs(loaders: Any, trainer: Any) -> None:
-    """Set their epoch, or on several ranks they would refuse to begin again after `limit_val_batches`."""
+    """Set the epoch of shuffled loaders, which on several ranks would refuse to restart after `limit_val_batches`."""
     for stream in _find_streams(loaders).values():
         if stream.sampling.is_shuffled and stream.ranks.size > 1 and not stream.cursor.is_named:
             stream.cursor.is_driven = True

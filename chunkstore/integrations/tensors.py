@@ -1,4 +1,4 @@
-"""Handing arrays to a framework without changing a value."""
+"""Converting arrays to a framework's tensors without changing any value."""
 
 import contextlib
 import copy
@@ -75,7 +75,7 @@ def _to_torch(array: Any, name: str) -> Any:
         owner = owner.base
     if not (isinstance(owner, torch.Tensor) and array.flags.c_contiguous and array.size):
         return tensor
-    # torch waits for a copy out of pinned memory before it reuses that, but only if the tensor has its own storage.
+    # torch protects pinned memory during a copy only if the tensor uses the storage that torch allocated.
     offset, remainder = divmod(tensor.data_ptr() - owner.untyped_storage().data_ptr(), array.itemsize)
     if remainder:
         return tensor
@@ -83,7 +83,7 @@ def _to_torch(array: Any, name: str) -> Any:
 
 
 class TorchConverter(TensorConverter):
-    """CUDA is not started before the first pass: a trainer may still fork, and has yet to choose each rank's GPU."""
+    """Makes torch tensors. CUDA starts only with the first pass, since a trainer may yet fork or choose a GPU."""
 
     def __init__(self, device: Any, pin_memory: bool) -> None:
         torch = import_framework("torch")
@@ -114,7 +114,7 @@ class TorchConverter(TensorConverter):
 
     def _on_own_gpu(self) -> Any:
         torch = import_framework("torch")
-        # A new thread is on the first GPU, and a block that returned to it would open a context there.
+        # A new thread defaults to GPU 0, and leaving the `with` block would switch back and open a context there.
         if threading.get_ident() != self._caller:
             torch.cuda.set_device(self._gpu)
         return torch.cuda.device(self._gpu)
@@ -135,7 +135,7 @@ class TorchConverter(TensorConverter):
             )
 
     def start_copy(self, batch: Any) -> Any:
-        """On a stream of its own, the copy to a GPU overlaps the caller's work on the batch before."""
+        """Copy on a separate CUDA stream, so that it overlaps the caller's work on the previous batch."""
         torch = import_framework("torch")
         self._stream, gpu = self._stream or torch.cuda.Stream(self._gpu), torch.device("cuda", self._gpu)
         with self._on_own_gpu(), torch.cuda.stream(self._stream):
@@ -149,9 +149,9 @@ class TorchConverter(TensorConverter):
             return map_leaves(batch, _Movable, lambda each, _: _move(each, self._device))
         self._stream.synchronize()
         stream, gpu = torch.cuda.current_stream(self._gpu), torch.device("cuda", self._gpu)
-        # Or the memory could be given to a later copy while the caller's stream still reads it.
+        # Without this, a later copy could reuse the memory while the caller's stream still reads it.
         map_leaves(batch, torch.Tensor, lambda each, _: each.record_stream(stream))
-        # A batch class that moves itself does so only now, since its tensors cannot be recorded.
+        # A custom batch class with its own `to` moves only now, since `record_stream` cannot reach its tensors.
         return map_leaves(batch, _Movable, lambda each, _: each if torch.is_tensor(each) else _move(each, gpu))
 
 
@@ -160,7 +160,7 @@ def _move(value: _Movable, device: Any) -> Any:
 
 
 class CallerConverter(TensorConverter):
-    """For TensorFlow, JAX and Paddle, which keep their settings by thread, so tensors are made in the caller's."""
+    """Makes tensors in the caller's thread, since TensorFlow, JAX and Paddle keep their settings by thread."""
 
     def __init__(self, module: str, device: Any) -> None:
         self.module, self._device = module, device
@@ -198,7 +198,7 @@ def _to_paddle(paddle: Any, array: Array, name: str, device: Any) -> Any:
 
 
 def _make_plain(value: Any) -> Array:
-    """Frameworks refuse, or warn of, other byte orders, negative strides and read-only memory."""
+    """Copy an array that is byte-swapped, reversed or read-only, since frameworks refuse those or warn."""
     array = np.asarray(value)
     if array.dtype.isnative and array.flags.writeable and min(array.strides, default=0) >= 0:
         return array

@@ -1,4 +1,4 @@
-"""A loader as a torch `DataLoader` that others can take apart and rebuild.
+"""A loader as a torch `DataLoader`, which wrappers such as Accelerate can take apart and rebuild.
 
 Wrappers split, pad and skip what the sampler gives, and hand the rest to the dataset a batch at a time. So the sampler
 gives tickets, each naming a position in one pass, and the dataset makes the loader's batch for those positions. Tickets
@@ -44,19 +44,19 @@ class _Pass:
     order: Order
     length: int
     epoch: int
-    is_named: bool  # By the user, who may ask for an epoch again.
+    is_named: bool  # Whether the user chose this epoch, and so may repeat it.
     first: int = 0  # The first position that was asked for.
     batch_count: int = 0
 
 
 class _Prefetcher:
-    """Makes the batches that are asked for, and those that are likely to be."""
+    """Makes the batch that is asked for, and prefetches those that follow it at the same stride."""
 
     def __init__(self, drop_last: bool) -> None:
         self._drop_last = drop_last
         self._pass: _Pass | None = None
-        self._first = 0  # Of the batch before.
-        self._step: int | None = None  # From one batch to the next, as last seen.
+        self._first = 0  # The first position of the previous batch.
+        self._step: int | None = None  # The distance between batches, as last seen.
         self._ahead: tuple[Stride, Epoch] | None = None
         self._handed = 0
 
@@ -96,9 +96,9 @@ class TorchBridge:
     def __init__(self, stream: Stream, recipe: Recipe, origin: int = 0) -> None:
         self.stream, self._recipe, self._origin = stream, recipe, origin
         self._count: int | None = None
-        # Calls of `set_epoch` for the coming pass, by receiver. A wrapper makes one on each, so more are the user's.
+        # Calls of `set_epoch` before the coming pass, by receiver. A wrapper calls each once, so more are the user's.
         self._announcements: Counter[str] = Counter()
-        self.has_trainer = False  # Whether the count is that of a whole run, and not of one wrapper.
+        self.has_trainer = False  # Whether a trainer counts the epochs of the whole run, and not just one wrapper's.
         self._passes: Cache[int, _Pass] = Cache(PASSES_KEPT)
         self._number = 0
         self._prefetcher = _Prefetcher(stream.sampling.drop_last)
@@ -130,11 +130,11 @@ class TorchBridge:
             sampler.set_epoch(max(0, self._origin + count))
 
     def _begin(self) -> tuple[_Pass, int, list[int]]:
-        """Begin a pass. Returns it, its first ticket, and its edges: its start, its end, and a sampler's between."""
+        """Begin a pass. Returns it, its first ticket, and its start and end, with any sampler's batch edges between."""
         stream, sampler = self.stream, self.stream.sampling.sampler
         _check_unsplit(stream)
         is_named = stream.cursor.is_named or max(self._announcements.values(), default=0) > 1
-        # A wrapper that is made anew for each epoch counts from 0 each time, which is nobody's choice of an epoch.
+        # A wrapper that is rebuilt for each epoch counts from 0 every time, which must not repeat epoch 0.
         if self._count == 0 and not (is_named or self.has_trainer) and stream.cursor.inherited_epoch:
             if stream.sampling.is_shuffled and count_launched() > 1:
                 raise UsageError(RAN_BEFORE)
@@ -223,7 +223,7 @@ class Tickets:
 
     @property
     def generator(self) -> Any:
-        """That of the user's own sampler, which Accelerate keeps equal on all ranks. Otherwise there is none."""
+        """The generator of the user's sampler, which Accelerate syncs across ranks. Absent without such a sampler."""
         return self._users.generator
 
     @generator.setter

@@ -1,4 +1,4 @@
-"""Checking a loader's arguments. What torch's DataLoader refuses is refused here too, as a ValueError."""
+"""Checking a loader's arguments. What torch's DataLoader refuses is a ValueError here too."""
 
 import warnings
 from numbers import Integral, Real

@@ -19,7 +19,7 @@ from chunkstore.transforms import Batch, BatchRng, Pacer, Pipeline, Ragged, Samp
 
 
 class AbandonedError(Exception):
-    """Nobody waits for this batch any more."""
+    """Stops a worker whose batch is no longer wanted."""
 
 
 def raise_failures(batches: list[Any]) -> list[Any]:
@@ -33,7 +33,7 @@ class TensorConverter:
     """Turns a batch's arrays into a framework's tensors. This one leaves them as they are."""
 
     copies_to_gpu = False  # Whether each batch goes through `start_copy`.
-    allocator: Allocate | None = None  # Allocates arrays in the memory that they would otherwise be copied to.
+    allocator: Allocate | None = None  # Allocates batches straight in pinned memory, which saves a copy.
 
     def bind_to_pass(self) -> Self:
         """The converter for one pass over the loader. It is called in the thread that begins the pass."""
@@ -73,7 +73,7 @@ class Recipe:
 
     @property
     def works_on_columns(self) -> bool:
-        """Whether a batch is never taken apart into samples, so that the arrays it is rendered into are its own."""
+        """Whether batches stay as columns throughout, so that images are rendered straight into the final arrays."""
         return self._collates and not self.pipeline.has_functions
 
     @property
@@ -99,7 +99,7 @@ class Recipe:
             error.add_note(
                 f"raised by collate_fn on {sample_names([n for part in parts for n in part.numbers.tolist()])}"
             )
-            if isinstance(error, StopIteration):  # Which would pass for the end of the epoch.
+            if isinstance(error, StopIteration):  # The caller would mistake it for the end of the epoch.
                 raise DataError("collate_fn raised StopIteration") from error
             raise
 
@@ -107,7 +107,7 @@ class Recipe:
         cuts = [slice(start, start + batch_size) for start in range(0, len(whole), batch_size)]
         batches = [{name: column[rows] for name, column in whole.columns.items()} for rows in cuts]
         is_stacked = self.ragged == "error" and all(isinstance(each, np.ndarray) for each in whole.columns.values())
-        # Collating changes nothing in stacked columns, but the first batch is enough to show a fault in the options.
+        # Stacked columns need no collating, but the first batch gets it so that wrong options are reported.
         for at, rows in enumerate(cuts[:1] if is_stacked else cuts):
             batches[at] = collate(batches[at], whole.specs, whole.numbers[rows], self.ragged, self.fill)
         return batches
@@ -148,13 +148,13 @@ class BatchMaker:
         self.abandoned = threading.Event()
 
     def copy(self) -> "BatchMaker":
-        """One that can be abandoned by itself."""
+        """A copy that can be abandoned independently of this one."""
         return BatchMaker(self.recipe, self._view, self._rng_key)
 
     def make(self, indices: Indices, positions: Indices, batch_size: int, bucket: Shape | None = None) -> list[Any]:
-        """Consecutive batches. The list holds the exception in place of a batch that fails."""
+        """Make consecutive batches. A batch that fails is replaced by its exception."""
         if len(indices) > batch_size and self.recipe.makes_several:
-            with contextlib.suppress(Exception):  # Then they are made one by one, to lose only the faulty one.
+            with contextlib.suppress(Exception):  # On failure, make them one by one, to lose only the faulty one.
                 return self._transform(self.read(indices, positions, bucket), batch_size)
         batches: list[Any] = []
         for start in range(0, len(indices), batch_size):

@@ -12,14 +12,14 @@ from chunkstore.datasets import View, read_shapes
 from chunkstore.loading.batches import BatchMaker
 from chunkstore.loading.order import Order, RankShard, Stride, shuffle, uniform
 
-EMPTY = -1  # A slot of a short batch.
+EMPTY = -1  # An unused slot in a batch that is not full.
 
 
 @dataclass(frozen=True)
 class Buckets:
     sizes: list[Shape]  # Height and width, from the tallest to the widest.
     of_samples: Array  # The number of each sample's bucket.
-    counts: Indices  # How many samples each gives to an epoch.
+    counts: Indices  # How many samples each bucket contributes to an epoch.
     weights: Array | None
 
     @classmethod
@@ -35,9 +35,9 @@ class Buckets:
             )
         shapes = np.maximum(1, read_shapes(view, name))
         ratios = np.array([width / height for height, width in sizes])
-        bounds = np.sqrt(ratios[:-1] * ratios[1:])  # Twice as wide is as far off as twice as tall.
+        bounds = np.sqrt(ratios[:-1] * ratios[1:])  # Geometric means, so that wide and tall are treated alike.
         of_samples = np.searchsorted(bounds, shapes[:, axes.index("X")] / shapes[:, axes.index("Y")])
-        # Under weights, a bucket's share is not left to chance, so that all epochs have equally many batches.
+        # With weights, each bucket's count is fixed and not drawn, so that all epochs have equally many batches.
         totals = np.bincount(of_samples, weights, len(sizes)).cumsum()
         counts = np.diff(np.rint(totals * view.length / (totals[-1] or 1)).astype(np.int64), prepend=0)
         return cls(sizes, of_samples.astype(np.min_scalar_type(len(sizes))), counts, weights)
@@ -89,8 +89,8 @@ def _round_to_ranks(batches: int, shard: RankShard) -> int:
 class BucketEpoch:
     """The rest of an epoch, as a table with a row of slots for each batch. Ranks take turns along its rows.
 
-    Samples join their bucket's queue in the epoch's order, and a batch leaves when its last sample has come. So a
-    place in the epoch is the count `taken` from each bucket, which holds for any batch size and any number of ranks.
+    Samples join their bucket's queue in the epoch's order, and a batch is due when its last sample has arrived. So the
+    counts `taken` from each bucket mark a position in the epoch, for any batch size and any number of ranks.
     """
 
     def __init__(self, buckets: Buckets, order: Order, shard: RankShard, taken: Sequence[int] | None) -> None:
@@ -131,7 +131,7 @@ class BucketEpoch:
                 yield tuple(taken)
 
     def __call__(self, slots: Indices) -> Indices:
-        """The sample in each slot. An empty one gives the last of the epoch."""
+        """The sample in each slot. An empty slot gives the epoch's last sample."""
         return self._indices.take(self._table.take(slots))
 
     def make_batches(self, maker: BatchMaker, slots: Indices, batch_size: int) -> list[Any]:

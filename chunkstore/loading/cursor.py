@@ -1,4 +1,4 @@
-"""Where a loader is: an epoch, and a position in it."""
+"""A loader's position: an epoch, and an offset in it. A pass is one `iter(loader)`, which may stop early."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -8,7 +8,7 @@ from chunkstore.loading.ranks import Ranks
 from chunkstore.loading.samplers import Checksum
 
 STATE_VERSION = 1
-PEEK_BATCHES = 2  # A pass that is left after no more than these was a look at the data, and not an epoch.
+PEEK_BATCHES = 2  # A pass that stops within this many batches counts as a peek at the data, and not as an epoch.
 NAME_IT = "with several ranks, call loader.set_epoch(epoch) before each pass"
 RAN_BEFORE = f"a loader like this one has run before, and the ranks may have counted its epochs differently; {NAME_IT}"
 
@@ -18,9 +18,9 @@ _next_epochs: dict[tuple[object, ...], int] = {}
 
 class EpochPosition(NamedTuple):
     epoch: int
-    offset: int = 0  # The samples handed over on all ranks together, or else a sampler's batches.
+    offset: int = 0  # Samples yielded on all ranks together. With a sampler, batches.
     checksum: Checksum | None = None
-    taken: tuple[int, ...] | None = None  # With buckets, the samples handed over from each.
+    taken: tuple[int, ...] | None = None  # With buckets, the samples yielded from each.
 
 
 class Cursor:
@@ -31,16 +31,16 @@ class Cursor:
     ) -> None:
         self.seed, self._has_seed = seed or 0, seed is not None
         self._length, self._ranks, self._fingerprint, self._is_shuffled = length, ranks, fingerprint, is_shuffled
-        self.is_driven = False  # Whether the caller chooses every epoch, even after it has called `iter()`.
+        self.is_driven = False  # Whether a trainer chooses every epoch, even after it has called `iter()`.
         self.next_epoch = 0  # The one after the last that this loader has run.
         self.pass_number = -1  # 0 until the first pass or choice.
         self.choose(EpochPosition(0))
 
     def choose(self, start: EpochPosition, is_named: bool = False) -> None:
         self.start = start  # Where the present pass began, or the next will.
-        self.is_named = is_named  # By the user's `set_epoch` or state, with nothing read since.
-        self.batches: int | None = None  # Handed over in the present pass. None before it begins.
-        self._reached: EpochPosition | None = start  # None where only a wrapper knows.
+        self.is_named = is_named  # Whether the user set or restored `start`, and nothing is read since.
+        self.batches: int | None = None  # Yielded in the present pass. None before it begins.
+        self._reached: EpochPosition | None = start  # None under `as_torch`, where only the wrapper knows.
         self._is_finished = False
         self.pass_number += 1
 
@@ -49,7 +49,7 @@ class Cursor:
 
     @property
     def inherited_epoch(self) -> int:
-        """The epoch of a new loader without a seed: the next after any like it, so that it repeats no order."""
+        """The first epoch of a new loader without a seed: after those of equivalent loaders, so no order repeats."""
         return 0 if self._has_seed or self.pass_number else _next_epochs.get(self._history_key(), 0)
 
     def record_run(self, epoch: int) -> None:
@@ -60,7 +60,7 @@ class Cursor:
 
     @property
     def refusal(self) -> str | None:
-        """Why no pass can begin. Ranks that each guessed the next epoch could disagree."""
+        """Why no pass may begin, or None. Ranks that each guessed the next epoch could disagree."""
         if self._ranks.size == 1 or not self._is_shuffled:
             return None
         if self.inherited_epoch:
@@ -95,7 +95,7 @@ class Cursor:
         self.is_named, self._reached = False, None
 
     def advance(self, number: int, batches: int, reached: EpochPosition, is_last: bool) -> None:
-        if number == self.pass_number:  # An older iterator no longer speaks for the loader.
+        if number == self.pass_number:  # An older iterator must not move the cursor.
             self._reached = reached
             self.batches, self._is_finished, self.is_named = batches, is_last, False
             if batches == PEEK_BATCHES + 1:

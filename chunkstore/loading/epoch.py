@@ -48,14 +48,14 @@ class Epoch:
         self._jobs, self._abandoned, self._converter, self._report = jobs, abandoned, converter, report
         self._start_workers, self._options = start_workers, options
         self._pending: deque[Job] = deque()
-        self._futures: deque[Future[list[Any]]] = deque()  # Of the pending jobs, while there are workers.
+        self._futures: deque[Future[list[Any]]] = deque()  # One for each pending job, if there are workers.
         self._ready: deque[Any] = deque()
         self._handed, self._is_closed = 0, False
         self._is_copying = False  # Whether the first of the ready batches is on its way to the device.
         self._start()
 
     def _start(self) -> None:
-        """Start workers. An error stops them, since the caller may never return; if it does, new ones are started."""
+        """Start workers. An error stops them, as the caller may never come back; if it does, this runs again."""
         self._abandoned.clear()
         self._workers = self._start_workers()
         owned = None if self._options.persistent else self._workers
@@ -69,7 +69,7 @@ class Epoch:
             self._futures.extend(self._workers.submit(job.run) for job in unsent)
 
     def __next__(self) -> Any:
-        """The next batch. One that failed raises its error, and still counts as handed over."""
+        """The next batch. A batch that failed raises its error, and the following call moves on past it."""
         if self._workers is not None and self._workers.are_left_behind:
             raise UsageError(
                 "this iterator belongs to the process that made it, and its threads did not survive the fork; "

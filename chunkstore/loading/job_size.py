@@ -1,4 +1,4 @@
-"""How many batches go in each job. Planning it and handing it between threads cost as much as a small batch does."""
+"""How many batches go in each job. A job has a fixed overhead, so small batches are made several at a time."""
 
 from collections.abc import Callable, Iterator
 
@@ -8,15 +8,15 @@ from chunkstore.core import Indices, StoreError, runs_within
 from chunkstore.datasets import SampleSizes
 
 MAX_SAMPLES = 8192
-READ_BYTES = 4 * 1024 * 1024  # However many stores a dataset joins, so that they share one budget for reading ahead.
-TRANSFORMED_BYTES = 40 * 1024 * 1024  # More, since there is more to plan. It is about one batch of ImageNet.
+READ_BYTES = 4 * 1024 * 1024  # The size of a job without transforms, however many stores it reads.
+TRANSFORMED_BYTES = 40 * 1024 * 1024  # With transforms there is more to plan. About one batch of ImageNet.
 PROBED_SAMPLES = 8  # These are planned, but not fetched, to learn how much of a sample the transforms work on.
 BUCKET_GROWTH = 3  # A job is planned once for each bucket in it, so it is up to this many times as large.
 LEEWAY = 2  # A job is cut up if its samples are this many times as large as expected.
 
 
 def deal_batches(batches: int, most: int, workers: int) -> Iterator[int]:
-    """The batches of each job. Each worker gets as many jobs, of about one size, so that all end together."""
+    """The number of batches in each job. Workers get equally many jobs of about one size, so that all end together."""
     jobs = min(batches, -(-batches // (max(1, most) * workers)) * workers)
     return (batches // jobs + (job < batches % jobs) for job in range(jobs))
 
@@ -24,7 +24,7 @@ def deal_batches(batches: int, most: int, workers: int) -> Iterator[int]:
 def split_if_large(
     count: int, batch_size: int, sizes: SampleSizes, expected: float, find_indices: Callable[[], Indices]
 ) -> list[int]:
-    """The batches of each part of a job, which was dealt as if each of its samples took the `expected` bytes."""
+    """Split a job of `count` batches if its samples far exceed `expected` bytes. Returns each part's batch count."""
     limit = int(max(TRANSFORMED_BYTES, LEEWAY * expected * batch_size * count))
     if count == 1 or sizes.largest * batch_size * count <= limit:
         return [count]

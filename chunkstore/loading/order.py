@@ -1,4 +1,4 @@
-"""Which sample stands at each position of an epoch. Pure arithmetic: nothing here reads a store."""
+"""Which sample comes at each position of an epoch. Pure arithmetic: nothing here reads a store."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -83,7 +83,7 @@ class RankShard:
     def _short_batch(self) -> int | None:
         """The number of the batch that is one sample short, so that no rank's last batch is empty.
 
-        It is short on every rank, so that the samples handed over are always a prefix of the epoch.
+        It is short on every rank, so that the samples yielded so far are always a prefix of the epoch.
         """
         fewest, extra = divmod(self.length - self.start, self.world_size)
         full, rest = divmod(fewest, self.batch_size)

@@ -21,7 +21,7 @@ from chunkstore.transforms import Batch, BuiltIn, Pacer, Pipeline, Views
 READ, BUILT_INS, COLLATE, COLLATE_FN, CONVERT = "read", "built-in transforms", "collate", "collate_fn", "convert"
 BAR_WIDTH = 30
 WAITING_SHARE = 0.1  # A stage that uses a core for less of its time than this is waiting for something.
-TURNS_SHARE = 0.7  # If batches come in less than this share of its time, a stage is running on several cores.
+TURNS_SHARE = 0.7  # If batches come faster than this fraction of the time in Python, the GIL is not the limit.
 MAX_EPOCHS = 100  # A short epoch is run again, up to this often, to fill the count of batches.
 
 
@@ -102,7 +102,7 @@ def _name(transform: object) -> str:
 
 
 def _name_rest(transforms: Sequence[object]) -> str:
-    """The stage that gets whatever time no other claims. Named views call their functions while they are planned."""
+    """The stage that is charged the time that no other claims. Named views run users' functions within it."""
     if any(isinstance(each, Views) and Pipeline([each]).has_functions for each in transforms):
         return Views.__name__
     return BUILT_INS if any(isinstance(each, BuiltIn) for each in transforms) else COLLATE
@@ -141,7 +141,7 @@ def profile(stream: Stream, batches: int) -> dict[str, float]:
     """Prints the report, and returns the milliseconds that a batch spends in each stage."""
     watch = Stopwatch(outermost := _name_rest(stream.recipe.pipeline.transforms))
     jobs = _rehearse(stream, _time_recipe(stream.recipe, watch), 0)
-    _run(next(jobs))  # Files are opened and modules imported, which happens only once.
+    _run(next(jobs))  # A warm-up, since files are opened and modules imported only once.
     jobs_to_time = list(_take_jobs(jobs, batches))
     watch.restart()
     count = sum(map(_run, jobs_to_time))

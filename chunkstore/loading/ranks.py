@@ -1,4 +1,4 @@
-"""Which of several processes this is."""
+"""Detecting this process's rank and the world size, in distributed training."""
 
 import os
 import sys
@@ -8,7 +8,7 @@ from typing import NamedTuple
 from chunkstore.core import UsageError
 from chunkstore.loading.samplers import Sampler
 
-FIRST_SPECIAL_STEP = 0xFFFFFFF0  # From here on, Slurm numbers batch scripts and interactive shells, which are one task.
+FIRST_SPECIAL_STEP = 0xFFFFFFF0  # Slurm's step ids from here up are batch scripts and shells, of one task each.
 
 # The innermost launcher comes first, since its processes inherit the variables of the one that started it.
 LAUNCHERS = (
@@ -54,7 +54,7 @@ def _from_jax() -> Found | None:
 
 
 def _is_slurm_shell() -> bool:
-    """Whether this runs in the terminal of `srun --pty`. Tasks started from there inherit its variables, but not it."""
+    """Whether this runs in the terminal of `srun --pty`. Tasks started there inherit its variables, but not its tty."""
     if not os.environ.get("SLURM_PTY_PORT") or _read_int("SLURM_PROCID"):
         return False
     if (task := _read_int("SLURM_TASK_PID")) is None:
@@ -119,7 +119,7 @@ class Ranks:
             self.now()
 
     def now(self) -> tuple[int, int]:
-        """The rank and the world size. Ranks may appear after a loader is built, and then they stay."""
+        """The rank and the world size. A launcher may set them after the loader is built; once seen, they are kept."""
         found = self._given or _from_process_group() or self._several or _detect()
         if self._sampler is not None:
             self._check_sampler(self._sampler, found)

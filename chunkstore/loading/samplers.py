@@ -22,7 +22,7 @@ WORLD_SIZE_NAMES = ("num_replicas", "world_size", "nranks", "num_processes")
 
 @dataclass(frozen=True)
 class Sampler:
-    """`batch_size` is None if `source` gives whole batches."""
+    """Wraps the user's sampler. `batch_size` is None if `source` gives whole batches."""
 
     source: Iterable[Any]
     batch_size: int | None
@@ -30,9 +30,9 @@ class Sampler:
     dataset_length: int
 
     def __len__(self) -> int:
-        """In batches."""
+        """The number of batches."""
         if not isinstance(self.source, Sized):
-            raise TypeError("the sampler has no length")  # What `list(loader)` expects of a thing without one.
+            raise TypeError("the sampler has no length")  # `list(loader)` expects a TypeError here.
         whole, rest = divmod(len(self.source), self.batch_size or 1)
         return whole + bool(rest and not self.drop_last)
 
@@ -47,7 +47,7 @@ class Sampler:
         return any((getattr(each, name, None) or 1) > 1 for each in parts for name in WORLD_SIZE_NAMES)
 
     def fits_one_rank(self, world_size: int) -> bool:
-        """Whether it is as short as one rank's share. torch's plain samplers know no ranks, however short they are."""
+        """Whether it is no longer than one rank's share. Never for torch's plain samplers, which ignore ranks."""
         indices = self._find_indices()
         if not isinstance(indices, Sized) or type(indices).__module__.startswith("torch.utils"):
             return False
@@ -62,7 +62,7 @@ class Sampler:
     def refuse_mixed_splits(self, view: View) -> None:
         """Refuse a sampler whose attributes show that it shuffles samples of several splits together."""
         sampler = self._find_indices()
-        with contextlib.suppress(SampleIndexError):  # Which is raised in place of the batch that has the index.
+        with contextlib.suppress(SampleIndexError):  # It is raised later, by the batch that has the index.
             if isinstance(sampler, list | tuple | np.ndarray):
                 if (np.diff(indices := view.checked(sampler)) < 0).any():
                     refuse_mixed_splits(view.subset(indices), "the sampler")
@@ -108,10 +108,10 @@ class SampledPass:
 
     def __init__(self, rank: int, start: int, saved: Checksum | None) -> None:
         self._rank, self._start, self._saved = rank, start, saved
-        self._checksums: deque[int] = deque()  # Of the batches that are on their way to the caller.
+        self._checksums: deque[int] = deque()  # For the batches that are planned but not yet yielded.
 
     def skip_to_start(self, batches: Iterator[Indices | Exception]) -> Iterator[tuple[Indices, Indices] | Exception]:
-        """The indices and the positions of each batch, or the error that stands in its place."""
+        """The indices and the positions of each batch, or the error to raise instead."""
         position = checksum = 0
         refusal: Exception | None = None
         for count, batch in enumerate(batches, 1):

@@ -70,7 +70,7 @@ class Stream:
         view = self.view
         length = view.length if sampling.sampler is None else None
         self.cursor = Cursor(seed, length, ranks, view.fingerprint | sampling.fingerprint, sampling.is_shuffled)
-        self.last_untracked_run: tuple[int, int] | None = None  # The epoch and first position of `as_torch`'s last.
+        self.last_untracked_run: tuple[int, int] | None = None  # Epoch and first position of the last `as_torch` pass.
         self._kept_workers: Workers | None = None
         self._buffers = buffer_pool()  # So that one epoch's memory serves the next.
 
@@ -88,7 +88,7 @@ class Stream:
         return buckets.count_batches(shard) if buckets else shard.batch_count
 
     def begin(self, recipe: Recipe) -> Epoch:
-        """The next pass, which keeps the cursor up to date."""
+        """Begin the next pass, which advances the cursor as it goes."""
         cursor = self.cursor
         number, start = cursor.begin(), cursor.start
         maker = self._new_maker(recipe, start.epoch)
@@ -220,7 +220,7 @@ class Stream:
                 first += count
 
     def read_example(self, indices: Indices) -> Batch:
-        """Samples to try the transforms on, outside any epoch. With buckets, they are given the largest."""
+        """Samples to try the transforms on, outside any epoch. With buckets, they get the largest bucket."""
         bucket = max(self.sampling.buckets.sizes, key=math.prod) if self.sampling.buckets else None
         return BatchMaker(self.recipe, self.view, 0).read(indices, indices, bucket)
 
@@ -252,7 +252,7 @@ def _make_sampled(maker: BatchMaker, batch: tuple[Indices, Indices] | Exception)
 
 
 class BatchIterator:
-    """What `iter(loader)` gives. It raises the cursor's refusal only at `next`, since `set_epoch` may come first."""
+    """What `iter(loader)` returns. If no pass may begin, only `next` raises, since `set_epoch` may yet be called."""
 
     def __init__(self, stream: Stream, recipe: Recipe) -> None:
         self._cursor, self._begin = stream.cursor, partial(stream.begin, recipe)

@@ -1,4 +1,8 @@
-"""Plans of what to do to images, the memory that their pixels lie in, and the compiled kernels that render them."""
+"""Planning operations on images, and rendering them with the compiled kernels.
+
+A window is the region of an image that is wanted. A source fetches it as pieces, such as tiles, and the kernels draw
+each piece into its target: the address and strides of the window in the output.
+"""
 
 from chunkstore.pixels.adjusting import PILLOW_GREY, TORCHVISION_GREY, Operation, make_clipping_steps, make_step
 from chunkstore.pixels.buffers import allocate, buffer_pool

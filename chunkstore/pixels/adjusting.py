@@ -1,4 +1,4 @@
-"""Steps that change the values of images, as the tables of numbers that kernels/adjust.h works through.
+"""Steps that change pixel values, encoded as the rows of numbers that kernels/adjust.h interprets.
 
 After each step, integers are rounded and clipped to their dtype's range. Floats never are.
 """
@@ -13,19 +13,19 @@ import numpy as np
 from chunkstore.core import Array
 
 STEP_LENGTH = 12  # The operation, the one channel that it is for or -1, and its arguments.
-# With what they give a colour's grey: the weight of red, and what is added before an integer is rounded down.
+# How each library converts to grey: the weight of red, and what is added before rounding an integer down.
 TORCHVISION_GREY = (0.2989, 0.0)
 PILLOW_GREY = (0.299, 0.5)
 
 
 class Operation(IntEnum):
-    """Each comment gives the arguments."""
+    """What a step does. Each comment lists the step's arguments."""
 
     NOTHING = 0
     CLIP = auto()  # The least and the greatest value.
     BRIGHTNESS = auto()  # A factor.
-    SATURATION = auto()  # A factor, and a way to grey.
-    HUE = auto()  # A share of a turn.
+    SATURATION = auto()  # A factor, and `TORCHVISION_GREY` or `PILLOW_GREY`.
+    HUE = auto()  # A fraction of a turn.
     SOLARIZE = auto()  # The value from which on values are inverted.
     ADD_BELOW = auto()  # A threshold, and what to add.
     POSTERIZE = auto()  # The distance between the values that remain.
@@ -43,7 +43,7 @@ class Operation(IntEnum):
 
 
 def make_step(where: Array, operation: Operation | Array, *arguments: Any, channel: int = -1) -> Array:
-    """A row for each image, of which `where` chooses some. The rest are numbers, or arrays with one for each row."""
+    """One step, with a row for each image. It applies to rows in `where`. Arguments are numbers, or one for each row."""
     step = np.zeros((len(where), STEP_LENGTH))
     step[:, 0], step[:, 1] = where * operation, channel
     for column, values in enumerate(arguments, 2):
@@ -52,14 +52,14 @@ def make_step(where: Array, operation: Operation | Array, *arguments: Any, chann
 
 
 def make_clipping_steps(where: Array, low: Array, high: Array) -> Iterator[Array]:
-    """Each bound is one number, one for each channel, or a row of those for each image."""
+    """Steps that clip. Each bound is one number, one for each channel, or a row of those for each image."""
     low, high = (np.atleast_2d(each).T for each in np.broadcast_arrays(low, high))
     for channel, bounds in enumerate(zip(low, high, strict=True)):
         yield make_step(where, Operation.CLIP, *bounds, channel=channel if len(low) > 1 else -1)
 
 
 class Program(ctypes.Structure):
-    """kernels/resample.h describes it."""
+    """Mirrors the struct of this name in kernels/resample.h."""
 
     _fields_ = tuple(
         (name, ctypes.c_int64)

@@ -1,4 +1,4 @@
-"""Large arrays in memory that earlier ones have finished with, since the system clears every page that is new."""
+"""A pool of large buffers. Reusing them is faster than allocating, since the system zeroes every new page."""
 
 import math
 import weakref
@@ -15,7 +15,7 @@ ALIGNMENT = 64  # A cache line, so that no vector straddles two.
 
 
 class BufferPool:
-    """Finalizers may run in any thread at any time, so it takes no lock, and relies on single operations of a dict."""
+    """Spare buffers. It relies on atomic dict operations and takes no lock, since finalizers may run at any time."""
 
     def __init__(self) -> None:
         self._spares: dict[int, Array] = {}
@@ -47,7 +47,7 @@ def buffer_pool() -> BufferPool:
 
 
 def allocate(shape: Shape, dtype: Any) -> Array:
-    """As `np.empty`."""
+    """Like `np.empty`, but a large array comes from the pool, and returns to it once it is dropped."""
     dtype = np.dtype(dtype)
     size = math.prod(shape) * dtype.itemsize
     if size < POOLED_FROM_BYTES or dtype.hasobject:
@@ -55,7 +55,7 @@ def allocate(shape: Shape, dtype: Any) -> Array:
     # Rounded up by at most a quarter, so that arrays of nearly one size can take each other's buffers.
     step, pool = 1 << (size.bit_length() - 3), buffer_pool()
     buffer = pool.take(-(-size // step) * step)
-    # With a memoryview between them, every view and tensor holds `array`, and not the buffer itself.
+    # Through the memoryview, every view and tensor keeps `array` alive, so the finalizer waits for them all.
     array = np.frombuffer(buffer.data, np.uint8, size)
     weakref.finalize(array, pool.give_back, buffer).atexit = False
     return np.asarray(array.view(dtype).reshape(shape))

@@ -42,7 +42,7 @@ class Format(ctypes.Structure):
 
 @functools.cache
 def _range_of(dtype: np.dtype[Any]) -> tuple[float, float]:
-    """The greatest is one that a double holds."""
+    """An integer dtype's least and greatest values that a double holds exactly. For other dtypes, 0 and 1."""
     if dtype.kind not in "iu":
         return 0, 1
     return np.iinfo(dtype).min, math.floor(math.nextafter(np.iinfo(dtype).max + 1, 0))
@@ -51,7 +51,7 @@ def _range_of(dtype: np.dtype[Any]) -> tuple[float, float]:
 def targets_of(
     addresses: Indices, start: Indices, size: Indices, low: Indices, high: Indices, strides: Indices
 ) -> Indices:
-    """For each window: its first value's address; along each axis its bounds, what shows and the stride; its row."""
+    """A row for each window: its address; along each axis its start, stop, `low`, `high` and stride; and its number."""
     rows = np.arange(len(addresses))
     return np.concatenate([addresses[None], start.T, (start + size).T, low.T, high.T, strides.T, rows[None]]).T.copy()
 
@@ -94,9 +94,9 @@ class Painter:
             self._format.fill = address_of(self._final_fill)
 
     def adjust_into(self, final: "Painter", targets: Indices, origins: Indices, shapes: Indices, steps: Array) -> Array:
-        """From now on, each image that is drawn goes through its `steps`, and `final` places it in its target.
+        """Send each image that is drawn from now on through its `steps`, and then through `final` to its target.
 
-        They all take turns in the bytes that are returned, so draw them there, in C order.
+        Returns a scratch buffer that the images share. Draw each one there, in C order.
         """
         counts, channels = shapes.prod(axis=1), shapes[:, self._axes.index("C")] if "C" in self._axes else 1
         size = int(counts.max()) * self._dtype.itemsize
@@ -115,10 +115,10 @@ class Painter:
         return work
 
     def fill(self, targets: Indices) -> None:
-        """Windows that show nothing of their images."""
+        """Fill windows that lie wholly outside their images."""
         if len(targets):
             axes, blank = len(self._axes), targets.copy()
-            blank[:, 1 + 2 * axes : 1 + 4 * axes] = np.tile(targets[:, 1 : 1 + axes], 2)  # What shows is empty.
+            blank[:, 1 + 2 * axes : 1 + 4 * axes] = np.tile(targets[:, 1 : 1 + axes], 2)  # Makes `low` equal `high`.
             call("fill", self._address, len(blank), blank, self._program)
 
     def place(self, pieces: Pieces, targets: Indices) -> None:
@@ -143,7 +143,7 @@ class Painter:
             self._draw(pieces, targets, scalings, RADII[filter], *warp)
             return
         pieces, targets = pieces._replace(layouts=pieces.layouts.copy()), targets.copy()
-        for part in (np.real, np.imag):  # They are two images, half a value apart.
+        for part in (np.real, np.imag):  # Resampled as two interleaved real images.
             border, outside = (None if each is None else part(each) for each in (self._fill, fill))
             painter = Painter(np.finfo(self._dtype).dtype, self._axes, self._channels, border)
             painter.resample(pieces, targets, scalings, filter, matrices, outside)
@@ -158,7 +158,7 @@ class Painter:
         call("draw", self._address, *where, self._program, *how)
 
     def mix(self, images: Array, weight: float) -> None:
-        """In place: each row keeps `weight` of itself, and takes the rest from the row before it."""
+        """Blend in place: each row keeps `weight` of itself, and takes the rest from the row before it."""
         if not (images.flags.c_contiguous and images.flags.writeable and images.dtype == self._dtype):
             raise ValueError("the array cannot be mixed in place")
         call("mix", self._address, images, len(images), images[0].size, np.array([weight]))

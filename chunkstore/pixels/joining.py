@@ -1,4 +1,4 @@
-"""Joining the tiles of each window into one piece, for what needs it whole."""
+"""Joining the tiles of each window into one piece, which resampling and adjustments need."""
 
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import replace
@@ -17,7 +17,7 @@ JOINED_BYTES = 8 * 1024 * 1024  # This much is joined at a time.
 
 
 class MappedImages(ImageSource):
-    """The images of another source with their tiles joined, and perhaps a function of single values applied."""
+    """The images of another source with their tiles joined, and optionally an elementwise function applied."""
 
     def __init__(
         self,
@@ -51,5 +51,5 @@ class MappedImages(ImageSource):
 
 
 def map_images(images: LazyImages, function: Callable[[Array], Array], dtype: Any, name: Hashable = None) -> LazyImages:
-    """`name` stands for the function, so that what is learnt about a stored image can be remembered."""
+    """Apply an elementwise function lazily. `name` identifies it in cache keys; without one, nothing is cached."""
     return replace(images, sources=tuple(MappedImages(source, function, dtype, name) for source in images.sources))

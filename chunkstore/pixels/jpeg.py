@@ -1,4 +1,4 @@
-"""Calling the kernels that follow and cut the codes of a JPEG scan. kernels/huffman.h has the same records."""
+"""Calling the kernels that index and crop a JPEG's Huffman-coded scan. kernels/huffman.h has the same records."""
 
 import itertools
 
@@ -39,7 +39,7 @@ def walk_scan(scan: Array, header: bytes, data: Array, units: int, position: int
 
 
 def walk_bands(scan: Array, header: bytes, data: Array, band: bytes, found: Array) -> bool:
-    """Whether a progressive scan of AC coefficients is well formed. It sets the bits of those that it finds."""
+    """Whether a progressive scan of AC coefficients is well formed. It flags those that it finds in `found`."""
     last_bytes = np.frombuffer(band, np.uint8, 3)
     return bool(call("walk_jpeg_bands", scan, _header_of(scan, header), data, len(data), last_bytes, len(found), found))
 

@@ -14,7 +14,7 @@ from chunkstore.core import Array, DamageError, UsageError
 LEVEL_VARIABLE = "CHUNKSTORE_CPU_LEVEL"
 SUFFIX = {"darwin": ".dylib", "win32": ".dll"}.get(sys.platform, ".so")
 
-# For each level of x86-64, the bits that it needs of those that `cpu_features` gives. numpy needs the first level too.
+# The bits of `cpu_features` that each level of x86-64 needs. v2 is not checked, since numpy needs it too.
 _AVX2 = (0x38C01000, 0x128, 0x6)  # FMA, MOVBE, XSAVE, AVX and F16C; BMI1, AVX2 and BMI2; the wide registers.
 _AVX512 = (_AVX2[0], _AVX2[1] | 0xD0030000, 0xE6)  # F, DQ, CD, BW and VL.
 _X86_LEVELS = {"x86_64_v2": (0, 0, 0), "x86_64_v3": _AVX2, "x86_64_v4": _AVX512}
@@ -59,7 +59,7 @@ def address_of(array: Array) -> int:
 
 
 def call(name: str, *arguments: int | Array) -> int:
-    """Each argument is a 64-bit integer, or an array that is passed by its address."""
+    """Call a kernel. Each argument is a 64-bit integer, or an array that is passed by its address."""
     held = [np.ascontiguousarray(each) if isinstance(each, np.ndarray) else each for each in arguments]
     result: int = _kernel(name, len(held))(
         *[each.ctypes.data if isinstance(each, np.ndarray) else each for each in held]

@@ -21,7 +21,7 @@ class Crop(NamedTuple):
 
     start: Indices  # It may lie outside the image.
     size: Indices
-    low: Indices  # From here to `high` the image shows. The rest of the window is `fill`.
+    low: Indices  # The window overlaps the image from `low` to `high`. The rest of it is `fill`.
     high: Indices
     mirrored: Array
     swapped: Array  # One flag for each image.
@@ -37,12 +37,12 @@ class Crop(NamedTuple):
 
     @property
     def shows(self) -> Array:
-        """Which windows show anything of their images."""
+        """Which windows overlap their images at all."""
         return np.asarray((self.high > self.low).all(axis=1))
 
     @property
     def is_plain(self) -> bool:
-        """Whether it only chooses a part of each image."""
+        """Whether it only selects a region, without padding, mirroring or transposing."""
         return self.fill is None and not (self.mirrored.any() or self.swapped.any())
 
 
@@ -52,13 +52,13 @@ class Resample(NamedTuple):
     window: Crop
     size: Indices
     filter: str
-    axes: str  # Those along which values move.
+    axes: str  # The axes that are resampled.
     matrices: Array | None = None  # 3×4, from x, y, z in the result to those in the window, counted from the corners.
-    fill: Array | None = None  # Where a warp leaves the window.
+    fill: Array | None = None  # The value where a warp samples outside the window.
 
 
 class Adjustments(NamedTuple):
-    """Changes of values, to the images that `crop` gives."""
+    """Steps that change pixel values, applied after `crop`."""
 
     crop: Crop
     shapes: Indices
@@ -69,16 +69,16 @@ class Adjustments(NamedTuple):
 class PixelPlan:
     """One pass over each image: resampling, adjustments, a last crop and normalising, in that order.
 
-    Each method gives the plan with one more thing to do. What does not fit that order begins another pass, which asks
-    the earlier one for just the regions that it needs.
+    Each method returns a plan with one more operation. An operation that does not fit that order begins another pass,
+    which renders only the regions of the earlier one that it needs.
     """
 
     source: LazyImages
     axes: str  # Of the source.
     last_crop: Crop
-    shapes: Indices  # Of the results, but along the source's axes.
+    shapes: Indices  # The shapes of the results, in the order of the source's axes.
     final_axes: str
-    nodata: float | None = None  # Of what this pass reads.
+    nodata: float | None = None  # The value that marks missing data in this pass's input.
     earlier: "PixelPlan | None" = None  # If there is one, this pass reads its results, and not the source.
     resample: Resample | None = None
     adjustments: Adjustments | None = None
@@ -92,7 +92,7 @@ class PixelPlan:
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        """Before this pass normalises."""
+        """The dtype before this pass normalises."""
         return self.earlier.final_dtype if self.earlier else self.source.dtype
 
     @property
@@ -108,7 +108,7 @@ class PixelPlan:
 
     @property
     def work_bytes(self) -> int:
-        """What its windows or its results take, whichever is more."""
+        """The bytes of its input windows or of its results, whichever is more."""
         is_resized = self.resample is not None and self.resample.matrices is None
         windows = self.resample.window.size if self.resample and is_resized else self.shapes
         results = self.shapes.prod(axis=1).sum() * self.final_dtype.itemsize
@@ -126,7 +126,7 @@ class PixelPlan:
         return columns
 
     def swap_columns(self, columns: Array, where: Array) -> Array:
-        """Those of Y and X, in some rows."""
+        """Swap the columns of Y and X in the rows that `where` flags."""
         if not where.any():
             return columns
         y, x = columns[:, self.axes.index("Y")], columns[:, self.axes.index("X")]
@@ -139,7 +139,7 @@ class PixelPlan:
         )
 
     def crop(self, start: Indices, size: Indices, fill: Array | None) -> Self:
-        """`fill` is given, in the dtype of the results, if any window reaches outside its image."""
+        """Add a crop. If any window reaches outside its image, `fill` must be given, in the dtype of the results."""
         last = self.last_crop
         has_other_fill = fill is not None and last.fill is not None and not np.array_equal(fill, last.fill, True)
         if has_other_fill or (fill is not None and self.normalization):
@@ -175,11 +175,11 @@ class PixelPlan:
         return plan
 
     def warp(self, matrices: Array, filter: str, fill: Array) -> Self:
-        """As in `Resample`. The images keep their sizes."""
+        """Add a warp by `matrices`, which `Resample` describes. The images keep their sizes."""
         return self._resample(self.shapes, filter, "ZYX" if "Z" in self.axes else "YX", matrices, fill)
 
     def adjust(self, step: Array) -> Self:
-        """`step` is from `make_step`."""
+        """Add a step from `make_step`."""
         last, done = self.last_crop, self.adjustments
         if self.normalization or (done and not (last.is_plain and np.array_equal(self.shapes, done.shapes))):
             return self._begin_pass().adjust(step)
@@ -188,7 +188,7 @@ class PixelPlan:
         return replace(self, adjustments=Adjustments(last, self.shapes, (step,)), last_crop=Crop.of_all(self.shapes))
 
     def clip(self, low: Array, high: Array) -> Self:
-        """As in `make_clipping_steps`."""
+        """Add steps that clip, with bounds as for `make_clipping_steps`."""
         return functools.reduce(
             type(self).adjust, make_clipping_steps(np.ones(len(self.shapes), bool), low, high), self
         )

@@ -1,4 +1,4 @@
-"""Which part of its source a resized or warped window depends on, and how the kernels are told of it."""
+"""Which region of its source a resized or warped window depends on, so that only that region is fetched."""
 
 import numpy as np
 
@@ -28,7 +28,7 @@ def _resize_reach(resample: Resample, axes: str, low: Indices, high: Indices) ->
 
 
 def _warp_reach(resample: Resample, axes: str, low: Indices, high: Indices) -> tuple[Indices, Indices]:
-    """It is never empty, even where a warp shows nothing of its image."""
+    """The region that a warp samples. It is never empty, even if the warp misses the image."""
     assert resample.matrices is not None
     columns = [axes.index(axis) for axis in "XYZ" if axis in axes]
     linear, shift = resample.matrices[:, : len(columns), : len(columns)], resample.matrices[:, : len(columns), 3]
@@ -41,11 +41,11 @@ def _warp_reach(resample: Resample, axes: str, low: Indices, high: Indices) -> t
 
 
 def make_scalings(plan: PixelPlan, resample: Resample) -> Indices:
-    """For `Painter.resample`."""
+    """The `scalings` table that `Painter.resample` takes."""
     window, axes = resample.window, resample.axes.rjust(3)
     order = np.full((len(window.size), 3), list(map(plan.axes.find, axes)))
     if plan.dtype.kind in "iu" and RADII[resample.filter] > 1:
-        # These filters overshoot, and integers are clipped between the passes, so their order shows. This is Pillow's.
+        # The order of the two passes changes the result, since overshoot is clipped between them. Follow Pillow's.
         fewer_rows, fewer_columns = (window.size - resample.size)[:, order[0, 1:]].T
         columns_first = (fewer_rows > np.maximum(0, 2 * fewer_columns)) & (fewer_columns != 0)
         order[columns_first, 1:] = order[columns_first, :0:-1]

@@ -1,4 +1,4 @@
-"""The plans that are so common that they have a function each."""
+"""Shortcuts for the commonest plans: reading whole images or regions, and resizing."""
 
 import numpy as np
 
@@ -15,7 +15,7 @@ def read_windows(images: LazyImages, low: Indices, high: Indices, allocate: Allo
 
 
 def read_images(images: LazyImages, shape: tuple[int | None, ...], allocate: Allocate = buffers.allocate) -> Images:
-    """Whole, as a list if the field's `shape` says that they may differ."""
+    """Read whole images: as a list if the field's `shape` may vary, and otherwise as one array."""
     if not len(images):
         return [] if None in shape else np.empty((0, *(size or 0 for size in shape)), images.dtype)
     whole = read_windows(images, np.zeros_like(images.shapes), images.shapes, allocate)
@@ -23,12 +23,12 @@ def read_images(images: LazyImages, shape: tuple[int | None, ...], allocate: All
 
 
 def read_region(images: LazyImages, row: int, region: Region) -> Array:
-    """Each slice has a start and a stop within the image, and no step."""
+    """Read a region of one image. Each slice has a start and a stop within the image, and no step."""
     low, high = np.array([[part.start for part in region]]), np.array([[part.stop for part in region]])
     return np.asarray(read_windows(images[row : row + 1], low, high)[0])
 
 
 def resize(pixels: Array, axes: str, size: tuple[int, int], filter: str, nodata: float | None = None) -> Array:
-    """One image, along Y and X. Channels are independent, so a fourth one is never taken for opacity."""
+    """Resize one image along Y and X. Channels are independent, so a fourth is never treated as alpha."""
     plan = PixelPlan.of([pixels], axes, nodata)
     return np.asarray(render(plan.resize(plan.along(dict(zip("YX", size, strict=True)), plan.shapes), filter))[0])

@@ -1,4 +1,4 @@
-"""Carrying out a plan: each image is fetched as far as it is needed, and drawn once into its place in the batch."""
+"""Rendering a plan: only the needed region of each image is fetched, and it is drawn straight into the batch."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -24,18 +24,18 @@ Images = Array | list[Array]  # One array if they have one shape, and otherwise 
 
 
 def render(plan: PixelPlan, allocate: Allocate = buffers.allocate) -> Images:
-    """The results are new arrays."""
+    """Render a plan into new arrays."""
     earlier, adjustments = plan.earlier, plan.adjustments
     if earlier and adjustments and _only_adjusts(plan, earlier, adjustments):
         results = render(replace(earlier, final_axes=plan.final_axes), allocate)
         _adjust_in_place(plan, adjustments, results)
         return results
-    # What is drawn from the source: the results themselves, or else the images that are to be adjusted.
+    # Without adjustments, the source is drawn straight into the results. With them, it goes through a buffer.
     program = adjustments and _make_program(plan, adjustments)
     crop, is_needed = program.crop if program else plan.last_crop, plan.last_crop.shows
     is_drawn = is_needed & crop.shows if program else is_needed
     rows: Any = slice(None) if is_drawn.all() else is_drawn
-    fetched = _fetch(plan, crop, rows)  # Before any room is made, since a window may be refused as too large.
+    fetched = _fetch(plan, crop, rows)  # Before allocating, since a window may be refused as too large.
     results = _make_room(plan, allocate)
     painter, targets = _make_painter(plan, plan.last_crop, plan.normalization), _targets_in(results, plan)
     painter.fill(targets[~is_needed])
@@ -64,7 +64,7 @@ class _Program(NamedTuple):
 
 
 def _make_program(plan: PixelPlan, adjustments: Adjustments) -> _Program:
-    """Steps that need only each pixel are taken on just those that the last crop keeps."""
+    """Choose the region to adjust. If every step works pixel by pixel, that is only what the last crop keeps."""
     steps, last = np.stack(adjustments.steps, axis=1), plan.last_crop
     is_whole = (steps[:, :, 0] >= Operation.CONTRAST).any(axis=1, keepdims=True)
     origins, shapes = np.where(is_whole, 0, last.low), np.where(is_whole, adjustments.shapes, last.high - last.low)
@@ -73,7 +73,7 @@ def _make_program(plan: PixelPlan, adjustments: Adjustments) -> _Program:
 
 
 def _paint_through(plan: PixelPlan, program: _Program, final: Painter, targets: Indices) -> tuple[Painter, Indices]:
-    """A painter and targets by which each image that is drawn is adjusted, and then given to `final`."""
+    """A painter and targets that adjust each image in a scratch buffer, and then pass it to `final`."""
     painter, shapes = _make_painter(plan, program.crop, None), program.shapes
     work = painter.adjust_into(final, targets, program.origins, np.maximum(shapes, 1), program.steps)
     addresses = np.full(len(shapes), address_of(work))
@@ -91,7 +91,7 @@ def _only_adjusts(plan: PixelPlan, earlier: PixelPlan, adjustments: Adjustments)
 
 
 def _adjust_in_place(plan: PixelPlan, adjustments: Adjustments, results: Images) -> None:
-    """Only the images that have a step to take are touched, as the tenth that are erased after normalising."""
+    """Adjust rendered images, touching only those that have a step, such as the few that `RandomErasing` picks."""
     program, targets = _make_program(plan, adjustments), _targets_in(results, plan)
     rows = np.flatnonzero(program.steps[:, :, 0].any(axis=1) & plan.last_crop.shows)
     spans = Spans.of_rows(results) if isinstance(results, np.ndarray) else Spans.of(results)
@@ -126,7 +126,7 @@ def _make_room(plan: PixelPlan, allocate: Allocate) -> Images:
 
 
 def _targets_in(results: Images, plan: PixelPlan) -> Indices:
-    """By these the kernels see the results along the source's axes."""
+    """The targets for `results`, with their strides in the order of the source's axes."""
     order = slice(None) if plan.final_axes == plan.axes else [plan.final_axes.index(axis) for axis in plan.axes]
     if isinstance(results, np.ndarray):
         addresses = address_of(results) + np.arange(len(results)) * results.strides[0]
@@ -138,7 +138,7 @@ def _targets_in(results: Images, plan: PixelPlan) -> Indices:
 
 
 def _aim(plan: PixelPlan, crop: Crop, addresses: Indices, strides: Indices) -> Indices:
-    """The targets by which a crop goes into arrays. Its mirrors and turns are all in their strides."""
+    """The targets that draw a crop at these addresses. Mirroring and transposing are done by the strides alone."""
     strides = plan.swap_columns(strides, crop.swapped)
     if crop.mirrored.any():
         backwards = strides * crop.mirrored

@@ -1,4 +1,4 @@
-"""Images of which only the shapes are known yet, and the sources that will fetch them."""
+"""Images whose shapes are known but whose pixels are not read yet, and the sources that fetch them."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator, Sequence
@@ -14,7 +14,7 @@ from chunkstore.pixels.spans import Spans
 
 
 class ImageSource(ABC):
-    """Some images, numbered from 0."""
+    """A set of images, numbered from 0, from which windows can be fetched."""
 
     shapes: Indices  # A row for each.
     dtype: np.dtype[Any]
@@ -28,7 +28,7 @@ class ImageSource(ABC):
         """
 
     def key(self, number: int) -> Hashable | None:
-        """The same whenever that stored image is read. None if it is not a stored one."""
+        """A cache key that is the same whenever this stored image is read. None if it does not come from a store."""
         return None
 
 
@@ -68,7 +68,7 @@ class ArrayImages(ImageSource):
 
 @dataclass(frozen=True)
 class LazyImages:
-    """One field of a batch. Each row is an image of one of the sources."""
+    """One field of a batch, not read yet. Each row refers to an image in one of the sources."""
 
     sources: tuple[ImageSource, ...]
     owners: Indices  # The source of each row,
@@ -103,7 +103,7 @@ class LazyImages:
         return LazyImages(self.sources, self.owners[rows], self.numbers[rows], self.shapes[rows])
 
     def by_source(self) -> Iterator[tuple[ImageSource, slice | Indices]]:
-        """Each source that has any of the rows, and which."""
+        """Each source that is in use, and the rows that come from it."""
         if len(self.sources) > 1:
             return ((self.sources[owner], rows) for owner, rows in groups(self.owners))
         return iter([(self.sources[0], slice(None))] if len(self) else [])

@@ -14,9 +14,9 @@ from chunkstore.pixels.library import address_of, call
 
 @dataclass(slots=True)
 class Spans:
-    """Each way of making them checks that they lie within their buffers, so kernels can trust them."""
+    """Addresses and sizes of byte ranges. Every constructor checks their bounds, so that kernels can trust them."""
 
-    buffers: object  # Holding these keeps the memory there.
+    buffers: object  # Referenced only to keep the memory alive.
     addresses: Indices
     sizes: Indices
 
@@ -48,7 +48,7 @@ class Spans:
 
     @classmethod
     def merge(cls, parts: Sequence[tuple[Indices, Self]], count: int) -> Self:
-        """Each part at its positions. A position that is in none has the size 0."""
+        """Scatter each part's spans to its positions among `count`. A position that no part has gets the size 0."""
         addresses, sizes = np.zeros(count, np.int64), np.zeros(count, np.int64)
         for positions, part in parts:
             addresses[positions], sizes[positions] = part.addresses, part.sizes
@@ -61,7 +61,7 @@ class Spans:
         return Spans(self.buffers, self.addresses[positions], self.sizes[positions])
 
     def narrow(self, starts: Indices, sizes: Indices) -> "Spans":
-        """A part of each."""
+        """A subrange of each span."""
         _check_bounds(starts, sizes, self.sizes)
         return Spans(self.buffers, self.addresses + starts, sizes)
 
@@ -73,7 +73,7 @@ class Spans:
         return np.asarray(SimpleNamespace(__array_interface__=layout, buffers=self.buffers))
 
     def copy_into(self, out: Array, offsets: Indices) -> None:
-        """Each to its offset among the bytes of a contiguous array."""
+        """Copy each span to its byte offset in a contiguous array."""
         if not (out.flags.c_contiguous and out.flags.writeable) or out.dtype.hasobject or len(offsets) != len(self):
             raise ValueError("the array cannot take these spans")
         call("gather", len(self), self.addresses, self.sizes, out, out.nbytes, offsets)

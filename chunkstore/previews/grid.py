@@ -49,7 +49,7 @@ def draw_samples(
         stored = fields.get(panel.name) or fields.get(panel.name.rpartition(".")[0])
         if stored and stored.dtype == np.uint8:
             panel.pixels = restore_bytes(panel.pixels, transforms)
-    # Transformed images share one stretch, or it would hide what a step does to their brightness.
+    # Transformed images share one contrast stretch, since separate ones would hide changes of brightness.
     alike = {each.name: [other for other in panels if other.name == each.name] for each in panels if transforms}
     shared = {each: _find_range(own) for each, own in alike.items()}
     cells = [_draw_cell(each, shared.get(each.name), fields, transforms) for each in panels]
@@ -105,7 +105,7 @@ def _find_range(panels: Sequence[Panel]) -> Array:
 
 
 def _to_rgb(panel: Panel, ranges: Array | None) -> Array:
-    """Anything but uint8 is stretched. Missing values are black."""
+    """The panel as 8-bit RGB. Any dtype but uint8 gets a contrast stretch, and missing values are black."""
     channels = {1: [0, 0, 0], 2: [0, 1, 0]}.get(panel.pixels.shape[2], [0, 1, 2])
     values = _to_floats(panel)[..., channels]
     if panel.pixels.dtype != np.uint8:

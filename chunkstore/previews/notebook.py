@@ -9,11 +9,11 @@ from chunkstore.core import ChunkstoreError, Field, Indices, printable
 from chunkstore.previews.grid import draw_samples, may_be_image, spread_indices
 from chunkstore.transforms import Batch, Pipeline
 
-SAMPLES = 6  # One row, since a notebook shows it unasked and saves it.
+SAMPLES = 6  # Only one row, since a notebook shows it automatically and saves it in its file.
 
 
 def draw_html(read: Callable[[Indices], Batch], length: int, fields: Mapping[str, Field], pipeline: Pipeline) -> str:
-    """An `img` tag, or else the reason why there is none, since a notebook shows a dataset without being asked."""
+    """An `img` tag of a few samples. An error is shown as text, since merely displaying a dataset must not fail."""
     if not length or not any(may_be_image(field.role, field.shape) for field in fields.values()):
         return ""
     try:

@@ -11,8 +11,8 @@ from chunkstore.core import Array
 from chunkstore.previews.slices import Sliceable
 from chunkstore.transforms import VIEW_AXES, FieldSpec
 
-PLANES = {"Z": "YX", "Y": "ZX", "X": "ZY"}  # By the axis that is cut, those that run down and across.
-MAX_SIDE = 512  # Pixels are skipped beyond twice this, since they cannot show.
+PLANES = {"Z": "YX", "Y": "ZX", "X": "ZY"}  # For each axis that is sliced, the vertical and horizontal axes.
+MAX_SIDE = 512  # A panel at least twice this size is subsampled, since its cell could not show the detail.
 
 Values = Mapping[str, Any]
 Specs = Mapping[str, FieldSpec]
@@ -23,9 +23,9 @@ class Panel:
     name: str
     title: str
     size: tuple[int, ...]  # Height and width, in the pixels that coordinates count.
-    pixels: Array  # Rows, columns and channels. They may be thinned out.
+    pixels: Array  # Rows, columns and channels. They may be subsampled.
     masks: list[Array]
-    values: Values  # Those whose coordinates lie in this panel.
+    values: Values  # The sample's fields, if their coordinates apply to this panel.
     specs: Specs
     pixel_ratio: float  # A pixel's height over its width.
 
@@ -74,7 +74,7 @@ def _cut_panels(name: str, view: str, values: Values, specs: Specs) -> Iterator[
             if all(mask.size(axis) == image.size(axis) for axis in (plane + cut if "Z" in mask.axes else plane))
         ]
         marked = values if cut == "Z" and not is_cropped else {}
-        has_marks = any(has_coordinates(each, specs[each]) for each in marked)  # Those count in square pixels.
+        has_marks = any(has_coordinates(each, specs[each]) for each in marked)  # They need square pixels.
         ratio = spacing[plane[0]] / spacing[plane[1]] if is_volume and not has_marks else 1.0
         step = max(1, int(max(pixels.shape[:2]) / MAX_SIDE / max(ratio, 1 / ratio)))
         thinned = np.s_[:: step if cut == "Z" else -step, ::step]  # Z runs upward.

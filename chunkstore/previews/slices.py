@@ -22,7 +22,7 @@ class Sliceable:
 
     @classmethod
     def of(cls, values: Any, axes: str | None) -> Self:
-        if str(getattr(values, "dtype", "")) == "torch.bfloat16":  # Which torch does not give to numpy.
+        if str(getattr(values, "dtype", "")) == "torch.bfloat16":  # torch cannot convert it to numpy.
             values = values.float()
         values = values if isinstance(values, LazyImages) else np.asarray(values)
         shape = tuple(values.shapes[0].tolist()) if isinstance(values, LazyImages) else values.shape
@@ -49,7 +49,7 @@ class Sliceable:
 
 
 def _guess_axes(shape: tuple[int, ...]) -> str:
-    """The last two are the likeliest to be Y and X, and three planes before them to be colours."""
+    """Guess the axes: Y and X come last, unless a short last axis is channels. Three leading planes are colours."""
     if len(shape) == 3 and shape[0] == 3 and not default_axes(shape):
         return "CYX"
     return ("YXC" if len(shape) > 2 and shape[-1] <= 4 else "YX").rjust(len(shape), "?")[-len(shape) :]

@@ -35,7 +35,7 @@ def restore_bytes(pixels: Array, transforms: Iterable[Any]) -> Array:
 
 
 def restore_boxes(boxes: Array, size: tuple[int, ...], transforms: Iterable[Any]) -> Array:
-    """As x, y, width and height in pixels, from what `ConvertBoxes` gave for an image of this height and width."""
+    """Convert the output of `ConvertBoxes` back to x, y, width and height in pixels. `size` is (height, width)."""
     if (step := _find_sole(transforms, ConvertBoxes)) is None:
         return np.zeros((0, 4))
     first, second = np.hsplit(np.reshape(boxes, (-1, 4)) * (np.tile(size[::-1], 2) if step._normalize else 1.0), 2)

@@ -1,6 +1,6 @@
-"""For a `Loader`, or `Dataset.with_transforms`.
+"""Transforms for a `Loader`, or for `Dataset.with_transforms`.
 
-Any function `f(sample, rng) -> sample` can stand among them. Names
+Any function `f(sample, rng) -> sample` can be mixed with them. Names
 shared with torchvision mean what they mean there.
 """
 

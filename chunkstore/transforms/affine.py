@@ -40,8 +40,8 @@ class RandomAffine(Geometric):
         shear: In degrees: one number or a range along X, or four numbers
             for the ranges along X and Y.
         filter: "nearest", which masks always get, "bilinear" or "bicubic".
-        fill: What is uncovered: a number, one for each channel, or a map by
-            field such as `{"mask": 255}`.
+        fill: The value for uncovered areas: a number, one for each channel,
+            or a map by field such as `{"mask": 255}`.
 
     >>> from chunkstore.transforms import RandomAffine
     >>> sample = {"image": np.array([[1, 2], [3, 4]])}
@@ -97,7 +97,7 @@ class RandomAffine(Geometric):
 
 
 def _in_plane(one: int, other: int, *entries: Array | float) -> Array:
-    """3×3 matrices that have these four entries, row by row, where two of x, y and z meet."""
+    """3×3 identity matrices, with these four entries, row by row, in the plane of axes `one` and `other`."""
     values = np.column_stack(np.broadcast_arrays(*entries))
     matrices = np.tile(np.eye(3), (len(values), 1, 1))
     matrices[:, [one, one, other, other], [one, other, one, other]] = values

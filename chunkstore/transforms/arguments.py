@@ -21,7 +21,7 @@ LEAST_POSITIVE = 1e-6
 
 
 def parse_integers(value: Size, least: int) -> tuple[int, ...]:
-    """One integer or several, as a tuple. It is empty if any is too small or no integer."""
+    """One integer or several, as a tuple. It is empty if any of them is out of range or not an integer."""
     values = tuple(value) if isinstance(value, Sequence | np.ndarray) else (value,)
     are_valid = all(isinstance(each, Integral) and least <= int(each) <= MAX_SIZE for each in values)
     return tuple(map(int, values)) if are_valid else ()

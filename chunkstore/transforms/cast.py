@@ -73,5 +73,5 @@ def _convert(value: Any, dtype: np.dtype[Any]) -> Array:
 
 
 def _fits_half(values: Array) -> bool:
-    """Two passes over float32 take a fraction of the time that looking for overflow in the result does."""
+    """Whether all values fit float16. Checking the float32 input is much faster than checking the result."""
     return bool(max(values.max(initial=0), -values.min(initial=0)) <= np.finfo(np.float16).max)

@@ -13,7 +13,7 @@ from chunkstore.transforms.engine.sample import Sample, Transform
 
 
 class Choice(BuiltIn):
-    """Runs one of several lists. Unless all that is in them can skip rows, it works on one sample at a time."""
+    """Runs one of several lists of transforms: on the whole batch if all can skip rows, or else sample by sample."""
 
     _can_skip_rows = True
 

@@ -35,7 +35,7 @@ def _parse_pairs(pairs: Sequence[Sequence[int]]) -> Pairs:
 
 
 def _parse_padding(padding: WindowSize | None, size: Mapping[str, int]) -> dict[str, tuple[int, ...]]:
-    """Before and after the image, along each axis of `size`."""
+    """The padding before and after the image, along each axis of `size`."""
     if isinstance(padding, Mapping):
         sides = {axis: parse_integers(each, 0) * 2 for axis, each in padding.items()}
     else:
@@ -82,7 +82,7 @@ class CenterCrop(Geometric):
 
 
 class RandomCrop(Geometric):
-    """Keep a window at a random place.
+    """Keep a window at a random position.
 
     Boxes are clipped and none is dropped; `boxes.visible` says which are
     still in view.
@@ -162,7 +162,7 @@ class RandomResizedCrop(Geometric):
     """Crop a window of random size and shape, and resize it.
 
     Args:
-        size: Of the result: one number, or `(height, width)`.
+        size: The result's size: one number, or `(height, width)`.
         scale: The least and the greatest share of the area.
         ratio: The least and the greatest width over height.
         filter: "bilinear", "bicubic" or "lanczos", all with antialiasing,
@@ -207,7 +207,7 @@ class RandomFlip(Geometric):
         horizontal: Along X.
         vertical: Along Y.
         depth: Along Z, for a volume.
-        pairs: The keypoints of an object that change places in a mirror,
+        pairs: The keypoints of an object that swap when it is mirrored,
             such as the two eyes, counted from 0. By default, those that the
             conversion recorded; where it recorded none, they must be given.
             `[]` says that there are none.

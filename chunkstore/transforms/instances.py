@@ -14,7 +14,7 @@ from chunkstore.transforms.engine.polygons import decode_runs, list_objects, par
 from chunkstore.transforms.engine.sample import FieldSpec
 from chunkstore.transforms.engine.spatial import plan_images
 
-MAX_OVERSHOOT = 10  # In images. pycocotools walks every edge, so a corner far outside would take all memory.
+MAX_OVERSHOOT = 10  # In image sizes. pycocotools walks every edge, so a far corner would exhaust memory.
 
 
 class InstanceMasks(BuiltIn):

@@ -16,7 +16,7 @@ from chunkstore.transforms.engine.sample import FieldSpec
 
 Groups = dict[str, list[str]]
 
-# A conversion marks its per-object fields. In other stores, and those of the first release, COCO's names stand for it.
+# Conversion marks per-object fields. In a store without those marks, these names from COCO identify them.
 USUAL_NAMES = (
     "labels",
     "category_id",
@@ -41,7 +41,7 @@ def box_fields(specs: Mapping[str, FieldSpec]) -> list[str]:
 
 
 def group_object_fields(specs: Mapping[str, FieldSpec], named: Collection[str]) -> Groups:
-    """For each field of boxes that has objects of its own, the fields with an entry for each, itself among them."""
+    """For each independent field of boxes, all the fields that have an entry for each box, itself included."""
     boxes = [name for name, spec in specs.items() if spec.role == "boxes"]
     if not boxes:
         return {}

@@ -1,4 +1,4 @@
-"""Transforms of values and memory order."""
+"""`Normalize` and `ChannelsFirst`, which usually end a list of transforms."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -19,7 +19,7 @@ from chunkstore.transforms.intensity.adjustment import Adjustment, require_chann
 
 
 class Rescaling(Adjustment):
-    """A transform that turns images into float32, in which no value stands for missing data any more."""
+    """A transform that turns images into float32. Afterwards the field has no `nodata` value."""
 
     _can_skip_rows = False
 

@@ -94,7 +94,7 @@ class FitBucket(Geometric):
     It needs a `Loader` with `buckets`. Masks and coordinates follow.
 
     Args:
-        random: Crop at a random place, instead of in the middle.
+        random: Crop at a random position, instead of in the middle.
         filter: "bilinear", "bicubic" or "lanczos", all with antialiasing,
             or "nearest", which masks always get.
 

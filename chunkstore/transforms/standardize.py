@@ -19,7 +19,7 @@ from chunkstore.transforms.pixels import Rescaling
 
 SMALL_VALUES = 1 << 14  # Smaller images are measured a batch at a time, which is faster than looking each one up.
 READ_ONCE_BYTES = 64 * 1024 * 1024  # A batch up to this size is kept after being measured, and not read again.
-PIECE_VALUES = 1 << 23  # So many values are turned into floats at a time.
+PIECE_VALUES = 1 << 23  # How many values are converted to floats at a time.
 KEPT_BYTES = 64 * 1024 * 1024
 MAX_OFFSET = 1024  # In deviations. With a larger mean, float32 would round away the differences between values.
 
@@ -122,7 +122,7 @@ class _Statistics:
         bounds = None
         if self._percentiles and len(regions) > 1 and (isinstance(image, LargeImage) or image.dtype.itemsize <= 2):
             bounds = summarize(None, self._percentiles)["percentiles"]
-        elif self._percentiles:  # Counts would not give exact ones for wider types, and are slow for a batch.
+        elif self._percentiles:  # Histograms are inexact for wider types, and slow for a batch.
             lines = read_lines(())
             lines[np.isnan(lines).all(axis=1)] = 0
             bounds = (np.nanpercentile if np.isnan(lines).any() else np.percentile)(lines, self._percentiles, axis=1)

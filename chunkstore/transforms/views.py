@@ -77,7 +77,7 @@ class Views(BuiltIn):
             name: [Pipeline((), [*Views(count, own)._steps(), *shared]) for own, count in _group_alike(views)]
             for name, views in self._count.items()
         }
-        # Behind a function, the loader knows that it has users' code to run, and may give that to a process.
+        # `_keep` is a plain function, so the loader knows that users' code follows and may run it in a process.
         has_functions = any(each.has_functions for each in itertools.chain(*bound.__branches.values()))
         return [*([_keep] if has_functions else []), bound, *later[len(shared) :]]
 

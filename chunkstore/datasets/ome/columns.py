@@ -32,8 +32,8 @@ class Source(NamedTuple):
 class OmeFields:
     collection: Collection
     fields: Mapping[str, Field]
-    sources: Mapping[str, Sequence[Source]]  # Of each image, for each sample.
-    values: Mapping[str, Array]  # Of the other fields.
+    sources: Mapping[str, Sequence[Source]]  # For each image or mask field, an array for each sample.
+    values: Mapping[str, Array]  # The values of `well` and `spacing`.
     left_out: Mapping[str, str]  # The labels that do not fit the images, and why.
 
     @property
@@ -47,7 +47,7 @@ class OmeFields:
                 (MemoryReader(ChunkGrid(values.shape, (1, *values.shape[1:]), values.dtype), values),),
             )
         store = self.collection.store
-        # Each watched array costs a system call at every read, so a plate's first stands for the others.
+        # Watching an array for changes costs a system call at every read, so only a plate's first is watched.
         readers = (store.whole_reader(each.node, is_watched=not at) for at, each in enumerate(self.sources[name]))
         return SeparateColumn(self.fields[name], tuple(readers))
 
@@ -89,7 +89,7 @@ def ome_fields(collection: Collection, level: int, check: Check) -> OmeFields:
 
 
 class _MisfitError(StoreError):
-    """Fatal for an image. A label image is only left out. A network's failure is never one."""
+    """An array that cannot be a field: an error for an image, while a label image is left out. Not a network error."""
 
 
 def _source(collection: Collection, check: Check, pyramid: Pyramid, level: Level) -> Source:
@@ -105,7 +105,7 @@ def _source(collection: Collection, check: Check, pyramid: Pyramid, level: Level
 def _matching(
     label: Pyramid, pyramid: Pyramid, level: int, image: Source, source: Callable[[Pyramid, Level], Source]
 ) -> Source:
-    """The label's level that lies on the image's grid. Its number and its name may be any."""
+    """Find the level of a label image that has the image's scale and size, whatever its number or name."""
     _, scale, origin = pyramid.levels[level]
 
     def has_scale(each: Level) -> bool:
@@ -125,7 +125,7 @@ def _matching(
 
 
 def _check_origin(label: Level, origin: Mapping[str, float], axes: Sequence[str]) -> None:
-    """Writers differ on whether a place is a voxel's corner or its centre, so less than one voxel tells nothing."""
+    """Refuse a shift of a voxel or more. Writers disagree on whether the origin is a voxel's corner or its centre."""
     for axis in axes:
         shift, step = abs(label.origin[axis] - origin[axis]), label.scale[axis]
         if shift > (1 - SCALE_TOLERANCE) * step > 0:

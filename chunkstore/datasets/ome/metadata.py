@@ -48,7 +48,7 @@ class Site(NamedTuple):
 
 @dataclass
 class Collection:
-    """Reads metadata only as it is needed, since a plate has thousands of documents."""
+    """An OME-Zarr image, well or plate. Metadata is read on demand, since a plate has thousands of files of it."""
 
     store: Store
     wells: Sequence[str] | None  # Their paths, or None for a lone image.
@@ -74,7 +74,7 @@ class Collection:
         return self.spread(self._site, [(well[1:] or None, path) for well, paths in by_well for path in paths])
 
     def arrays(self) -> list[Node]:
-        """Those of every level, found without listing any folder."""
+        """The arrays of every level, found without listing any folder."""
         pyramids = [pyramid for site in self.sites for pyramid in (site.image, *site.labels.values())]
         paths = [level.path for pyramid in pyramids for level in pyramid.levels]
         nodes = zip(paths, self.spread(self.store.backend.node, paths), strict=True)
@@ -82,7 +82,7 @@ class Collection:
 
     @contextlib.contextmanager
     def _understood(self, path: str) -> Iterator[dict[str, Any]]:
-        """Gives a group's attributes."""
+        """Yield a group's attributes. An error in parsing them within the block becomes a `StoreError`."""
         node = self.store.backend.node(path)
         if node is None or node.fault:
             fault = node.fault if node else "it is missing"
@@ -137,7 +137,7 @@ _BY_PATH = "to read its arrays as they are, name their paths with fields"
 
 
 def collection_in(store: Store) -> Collection | None:
-    """None for any other store, and for the versions before 0.4, which do not say what their axes are."""
+    """The store's OME-Zarr collection. None if it has none, or is older than 0.4 and so does not name its axes."""
     root = store.backend.node("/") if store.backend.kind == "zarr" and store.manifest is None else None
     if root is None or root.shape is not None:
         return None
@@ -153,7 +153,7 @@ def collection_in(store: Store) -> Collection | None:
 
 
 def _attributes(node: Node) -> dict[str, Any]:
-    """Version 0.5 keeps them under one key, though not every writer does so for the list of labels."""
+    """A group's attributes. Version 0.5 nests them under "ome", though not every writer does so for labels."""
     return dict(node.attributes | node.attributes.get("ome", {}))
 
 
@@ -165,7 +165,7 @@ def _join(group: str, name: object) -> str:
 
 
 def _letters(axes: Sequence[Any]) -> str:
-    """Spatial axes that are not called z, y and x are taken to be those, in that order."""
+    """A letter for each axis. Spatial axes with other names than z, y and x are taken to be those, in that order."""
     names = [str(axis["name"]).upper() for axis in axes]
     spatial = [at for at, axis in enumerate(axes) if axis.get("type", "space" * (names[at] in [*"ZYX"])) == "space"]
     if not {names[at] for at in spatial} <= {*"ZYX"}:
@@ -181,7 +181,7 @@ def _letters(axes: Sequence[Any]) -> str:
 
 
 def _place(descriptions: Sequence[Any], dimensions: int) -> Any:
-    """The size of a voxel and the place of the first, after the transformations of each description in turn."""
+    """The voxel size and the origin, as two rows, after applying each description's transformations in turn."""
     placed = np.array([np.ones(dimensions), np.zeros(dimensions)])
     for described in descriptions:
         for step in described.get("coordinateTransformations") or ():

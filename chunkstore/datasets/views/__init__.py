@@ -1,1 +1,1 @@
-"""The views that a `Dataset` can be besides a store or a subset. Each is one class."""
+"""The views behind `concat`, `repeat` and `tiles`."""

@@ -21,10 +21,10 @@ from chunkstore.pixels import LazyImages, map_images, read_images
 
 class Concat(View):
     _parts: list[View]
-    _merged: dict[str, MergedField] | None = None  # Made for the first pass, since a few reads would not repay it.
+    _merged: dict[str, MergedField] | None = None  # Built for a loader's first pass; a few reads would not repay it.
 
     def __init__(self, views: Sequence[View]) -> None:
-        """A concat among the views gives its own parts, so that joining in a loop nests nothing."""
+        """Any concat among the views is flattened, so that joining in a loop does not nest them."""
         self._parts = parts = [part for view in views for part in (view._parts if isinstance(view, Concat) else [view])]
         self._rest_on(parts)
         self.fields, prints = joined_fields(views), [view.fingerprint for view in views]
@@ -96,11 +96,11 @@ class Concat(View):
     def _read_apart(
         self, indices: Indices, check: bool | None, lazy: bool, names: list[str] | None = None
     ) -> dict[str, Any]:
-        """Part by part. Only stores and their subsets can be asked for some `names`."""
+        """Read each part separately. `names` works only if every part is a store or a subset of one."""
         pieces = []
         for owner, places in groups(self._owners(indices)):
             part, own = self._parts[owner], indices[places] - self._starts[owner]
-            # Images are fetched only once all parts are joined, so that they are copied once, into their places.
+            # Read lazily, so that each image is copied once, straight into the joined batch.
             if names is None:
                 read = part.read(own, check, lazy=True)
             else:

@@ -1,4 +1,4 @@
-"""Whether fields of several stores can be one, and how their class indices must change for that."""
+"""Checking that the fields of several stores can be joined, and renumbering their classes to agree."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -50,7 +50,7 @@ def joined_fields(parts: Sequence[View]) -> dict[str, Field]:
 
 
 def _may_vary(field: Field, axis: int) -> bool:
-    """Whether an axis is an extent or a count. With more channels, coordinates or scores, a field is another."""
+    """Whether joined stores may differ along an axis: in size or number of objects, but not in channels."""
     if axis == 0 and metadata_of(field).per_object:
         return True
     if field.role in ("boxes", "keypoints"):
@@ -96,7 +96,7 @@ def _join(name: str, one: Field, other: Field) -> Field:
 
 
 def joined_decoding(decodings: Sequence[Decoding | None], field: Field) -> Decoding | None:
-    """One that gives every part's pixels, if there is one."""
+    """A decoding that gives the right pixels for every part, if there is one."""
     if field.axes == "YXC" and field.shape[-1] == 3 and any(each and each.mode == "RGB" for each in decodings):
         decodings = [each and replace(each, mode="RGB") for each in decodings]  # It leaves three channels as they are.
     return decodings[0] if len(set(decodings)) == 1 else None
@@ -113,6 +113,6 @@ def renumberings(part: View, fields: Mapping[str, Field]) -> dict[str, Array]:
 
 
 def renumber(table: Array, values: Array) -> Array:
-    """What is no class, such as -1 for a missing label or 255 for ignored pixels, stays."""
+    """Map class indices through `table`. Other values, such as -1 for missing or 255 for ignored, stay as they are."""
     is_class = (values >= 0) & (values < len(table))
     return np.where(is_class, table[np.where(is_class, values, 0)], values)

@@ -1,4 +1,4 @@
-"""Blending what a model makes of windows back into whole samples."""
+"""Blending a model's outputs for windows back into whole samples."""
 
 import functools
 import itertools
@@ -10,7 +10,7 @@ import numpy as np
 from chunkstore.core import Array, DataError, Indices, Shape, shape_text
 from chunkstore.datasets.views.windows import Tiles
 
-SIGMAS_ACROSS = 8  # Of a window, as in nnU-Net.
+SIGMAS_ACROSS = 8  # A window is this many deviations of the Gaussian weight wide, as in nnU-Net.
 
 
 def stitch_windows(tiles: Tiles, batches: Iterable[Any]) -> Iterator[Array]:
@@ -38,7 +38,7 @@ def stitch_windows(tiles: Tiles, batches: Iterable[Any]) -> Iterator[Array]:
             inside: Any = (..., *map(slice, extent.values()))  # Without the padding of a sample that is too small.
             weights = functools.reduce(np.multiply.outer, [each for _, each in along])
             whole[places] += window[inside] * weights
-        # Before the last is handed over, since a caller who knows the count never asks again.
+        # Check before the last yield, since a caller who knows the count never resumes this generator.
         if count == tiles.length and next(windows, None) is not None:
             raise DataError(f"stitch got more than the {tiles.length:,} windows")
         assert whole is not None
@@ -46,7 +46,7 @@ def stitch_windows(tiles: Tiles, batches: Iterable[Any]) -> Iterator[Array]:
 
 
 def _shares(starts: Indices | None, size: int, extent: int) -> list[tuple[slice, Array]]:
-    """Each window's place along one axis, and its share there. A Gaussian is a product of one for each axis."""
+    """Each window's slice along one axis, and its normalised weights. A Gaussian factors into one for each axis."""
     if starts is None:
         return [(slice(None), np.ones(1, np.float32))]
     weights = np.exp(-0.5 * np.square((np.arange(size) - (size - 1) / 2) * SIGMAS_ACROSS / size))[:extent]
@@ -57,7 +57,7 @@ def _shares(starts: Indices | None, size: int, extent: int) -> list[tuple[slice,
 
 
 def _with_shape(window: Array, size: Shape) -> Array:
-    """A model of slices may have dropped the axes of length 1, which are put back."""
+    """Restore the axes of length 1, which a model of 2D slices may have dropped."""
     for ending in (size, tuple(length for length in size if length > 1)):
         if window.shape[(leading := window.ndim - len(ending)) :] == ending:
             return window.reshape(window.shape[:leading] + size)

@@ -1,4 +1,4 @@
-"""Parts of samples: one that the caller names, or all the windows that cover each."""
+"""Parts of samples: one region for `Dataset.read`, or the covering windows for `Dataset.tiles`."""
 
 import copy
 import itertools
@@ -63,7 +63,7 @@ def cut_region(batch: Batch, region: Any, first: Sequence[Transform]) -> None:
 
 
 def split_transforms(transforms: Sequence[Transform]) -> tuple[list[Transform], list[Transform]]:
-    """The transforms up to a leading `Standardize`, which must see a sample before it is cut; and the rest."""
+    """Split off the transforms up to a leading `Standardize`, which must see the whole sample before it is cut."""
     leading = list(itertools.takewhile(lambda each: type(each) in VALUE_TRANSFORMS, transforms))
     count = max((at + 1 for at, each in enumerate(leading) if type(each) is Standardize), default=0)
     first = [each for each in leading[:count] if type(each) is not ChannelsFirst]
@@ -90,7 +90,7 @@ class Tiles(Derived):
             raise UsageError(f"fill names {min(unknown)!r}, and the images and masks are {listing(map(repr, roles))}")
         image = _image_of(whole, size)
         columns = zip(whole.fields[image].axes or "", read_shapes(whole, image).T, strict=True)
-        self.sample_sizes = {axis: sizes for axis, sizes in columns if axis in "TZYX"}  # Also where they stay whole.
+        self.sample_sizes = {axis: sizes for axis, sizes in columns if axis in "TZYX"}  # Uncut axes too.
         self.axes = "".join(axis for axis in self.sample_sizes if axis in size)
         self.size, self._fill, self._first = np.array([size[axis] for axis in self.axes]), fill, first
         self._step = np.maximum(1, np.floor(self.size * (1 - overlap) + 1e-9).astype(np.int64))
@@ -162,11 +162,11 @@ class Tiles(Derived):
         wanted, stored = {self._names[old] for old in names.values()}, self._whole.fields
         wanted |= {name.removesuffix(".visible") for name in wanted}
         moving = [stored[name] for name in wanted & stored.keys() if _follows_image(stored[name])]
-        if moving and not any(field.role == "image" for field in moving):  # Geometry needs one to go by.
+        if moving and not any(field.role == "image" for field in moving):  # Coordinates need an image's size.
             wanted.add(next(name for name, field in stored.items() if field.role == "image"))
         if any(metadata_of(field).frame == "original" for field in moving):
             wanted.add(ORIGINAL_SIZE)
-        if any(metadata_of(field).geometry == "area" for field in moving):  # It goes by what is left of its object.
+        if any(metadata_of(field).geometry == "area" for field in moving):  # An area needs its object's shape.
             wanted |= {
                 name for name, field in stored.items() if _follows_image(field) and field.role not in IMAGE_ROLES
             }

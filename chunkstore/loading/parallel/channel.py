@@ -13,15 +13,15 @@ import numpy as np
 from chunkstore.core import StoreError, byte_size
 from chunkstore.io import system
 
-SHARED_FROM_BYTES = 4096  # A smaller array goes through the pipe, which costs it less than two more calls.
+SHARED_FROM_BYTES = 4096  # For a smaller array, the pipe is cheaper than two more system calls.
 
 
 @dataclass(frozen=True)
 class Channel:
-    """One end. The two take turns, so they share one segment. What arrives is copied out of it, as the receiver's own.
+    """One end of a pipe, with one shared memory segment that the ends use in turn. Received arrays are copies.
 
     The segment has no name, so it cannot outlive its processes, and the size of /dev/shm does not limit it. It is
-    written through calls, since a mapping that cannot grow kills the process where a call reports it.
+    written with system calls and not mapped: when memory runs out, a call reports it, but a mapping kills the process.
     """
 
     pipe: Connection

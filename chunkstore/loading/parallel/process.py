@@ -1,4 +1,4 @@
-"""A process that does the Python part of a worker thread's jobs. It needs no store, so any store will do."""
+"""A process that runs users' functions for one worker thread. It never opens the store; the thread reads it."""
 
 import contextlib
 import multiprocessing
@@ -29,7 +29,7 @@ class Task(NamedTuple):
     initialise: Callable[[int], object] | None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Only a spawned process needs it pickled, and then with its lambdas."""
+        """Pickle with cloudpickle, which handles lambdas. Only a spawned process needs this."""
         try:
             return _task_from, (cloudpickle.dumps(tuple(self)),)
         except Exception as error:
@@ -50,7 +50,7 @@ class Reply(NamedTuple):
 
 class WorkerProcess:
     def __init__(self, task: Task) -> None:
-        # As torch's loader does, it follows multiprocessing.set_start_method, but it does not fix the choice.
+        # Follow multiprocessing.set_start_method as torch does, but leave it unset if the user has not set it.
         chosen = multiprocessing.get_start_method(allow_none=True)
         context: Any = multiprocessing.get_context(chosen or multiprocessing.get_all_start_methods()[0])
         self._channel, theirs = Channel.pair()
@@ -61,10 +61,10 @@ class WorkerProcess:
             self._process.start()
         finally:
             theirs.close()
-            if chosen is None:  # Spawning has fixed it.
+            if chosen is None:  # Spawning sets it as a side effect.
                 multiprocessing.set_start_method(None, force=True)
         self._number, self.has_died = task.number, False
-        # Of two threads that join a process at once, one is told that it still runs. Re-entrant, since garbage
+        # If two threads join a process at once, one is told that it still runs. Re-entrant, since garbage
         # collection can call `kill` at any point.
         self._joining = threading.RLock()
 
@@ -87,7 +87,7 @@ class WorkerProcess:
         raise WaitError(f"worker process {self._number} (pid {self._process.pid}) {how}{hint}")
 
     def kill(self) -> None:
-        """It holds nothing that needs saving, and under fork it has the parent's handlers for any gentler signal."""
+        """Send SIGKILL. It has nothing to save, and after a fork it would run the parent's handler for SIGTERM."""
         with self._joining:
             self._process.kill()
             self._process.join(WATCH_SECONDS)
@@ -123,7 +123,7 @@ def _serve(task: Task, channel: Channel) -> None:
 
 def _reply(work: Callable[..., Any], arguments: tuple[object, ...]) -> Reply:
     result, failure = None, None
-    with warnings.catch_warnings(record=True) as caught:  # This process is ours, and the parent shows them.
+    with warnings.catch_warnings(record=True) as caught:  # Sent to the parent, which shows them.
         try:
             result = work(*arguments)
         except Exception as error:
@@ -132,7 +132,7 @@ def _reply(work: Callable[..., Any], arguments: tuple[object, ...]) -> Reply:
 
 
 def _portable(error: Exception) -> Exception:
-    """Pickling loses an error's cause and its traceback, and some errors cannot be rebuilt at all."""
+    """An error that survives pickling, with its traceback as a note. One that cannot becomes a `DataError`."""
     where = "In the worker process:\n" + "".join(traceback.format_exception(error)).rstrip()
     try:
         pickle.loads(cloudpickle.dumps(error))
@@ -143,7 +143,7 @@ def _portable(error: Exception) -> Exception:
 
 
 def _exit_with_parent(parent_id: int) -> None:
-    """A closed pipe would not tell: a transform may be stuck, and other forks may hold the parent's end."""
+    """Poll the parent. The pipe is no guide: a transform may be stuck, and other forks may hold the parent's end."""
     parent = multiprocessing.parent_process()
     while os.getppid() == parent_id and parent is not None and parent.is_alive():
         time.sleep(WATCH_SECONDS)

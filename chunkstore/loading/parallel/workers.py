@@ -1,4 +1,4 @@
-"""Threads, each perhaps with a process to help it, that have one owner and a stop that is safe to repeat."""
+"""The pool of worker threads, each of which may have a process to run users' functions."""
 
 import contextlib
 import os
@@ -23,16 +23,16 @@ _Jobs = queue.SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None]
 
 
 class Workers:
-    """Stops when dropped, and at exit. Unlike in the standard pool, a stuck thread cannot keep Python running."""
+    """A thread pool that stops when it is dropped, and at exit. A stuck thread cannot keep Python running."""
 
     @system.naming_limits()
     def __init__(
         self, count: int, initialise: Callable[[int], object] | None, in_processes: Callable[..., Any] | None = None
     ) -> None:
-        """With `in_processes`, each thread gets a process that `initialise` runs in, and that function `delegated`."""
+        """With `in_processes`, each thread gets a process, which runs `initialise` and then serves that function."""
         self._jobs: _Jobs = queue.SimpleQueue()
         self._pid = os.getpid()
-        # Before the threads, since a fork would copy the locks that they hold.
+        # Start processes before threads, since a fork would copy the locks that threads hold.
         self._processes: list[WorkerProcess] = []
         self._kill = weakref.finalize(self, _kill, self._processes, self._pid)
         if in_processes is not None:
@@ -93,7 +93,7 @@ def _delegated(process: WorkerProcess, warned: set[object], *arguments: object) 
 
 
 def delegated() -> Callable[..., Any] | None:
-    """In a worker thread that has a process, the function `in_processes`, which then runs there."""
+    """A function that calls `in_processes` in this thread's process. None if the thread has no process."""
     return getattr(_this_thread, "delegated", None)
 
 

@@ -62,7 +62,7 @@ class Albumentations(Adapter):
         if not all(hasattr(compose, name) for name in ("set_random_state", "available_keys")):
             raise UsageError(f"Albumentations takes a Compose or a transform of albumentations 2, not {compose!r:.60}")
         self._compose = compose
-        # A Compose holds its generator, so each call at work needs a copy of its own.
+        # A Compose holds its generator, so each concurrent call needs its own copy.
         self._idle: dict[object, list[Any]] = {}
 
     def __repr__(self) -> str:
@@ -100,7 +100,7 @@ class Albumentations(Adapter):
             keys[name] = key = f"{kind}_{len(kinds)}" if kind in kinds else kind
             kinds[key], given[key] = kind, _for_opencv(raster.along("NZYXC").pixels, targets.is_mask(name))
         if (corners := targets.corners()) is not None:
-            corners = np.clip(corners, 0, np.tile(targets.extent, 2))  # It refuses any box that is outside or empty.
+            corners = np.clip(corners, 0, np.tile(targets.extent, 2))  # It refuses empty or outside boxes.
             given["bboxes"] = _add_numbers(corners)[(corners[:, 2:] > corners[:, :2]).all(axis=1)]
         if (points := targets.points()) is not None:
             given["keypoints"] = _prepare_points(points, targets.extent)
@@ -142,7 +142,7 @@ def _prepare_points(points: Array, extent: Array) -> Array:
 
 
 def _by_number(points: Any, count: int) -> Array:
-    """Where each point has gone."""
+    """The new x and y of each point, in the original order. NaN for those that the library dropped."""
     rows, found = np.asarray(points, float).reshape(-1, 3), np.full((count, 2), np.nan)
     found[rows[:, 2].astype(np.int64)] = rows[:, :2]
     return found
@@ -171,19 +171,19 @@ def _prepare(transform: Any, steps: list[FittedWarp] | None) -> None:
 def _wrap(transform: Any, target: str, wrapper: Callable[..., Array]) -> None:
     if target in transform.available_keys:
         setattr(transform, f"apply_to_{target}", partial(wrapper, getattr(transform, f"apply_to_{target}")))
-        transform.add_targets({target: target})  # Which makes it look the method up again.
+        transform.add_targets({target: target})  # So that it looks the method up again.
 
 
 def _scale_from_corner(apply: Callable[..., Array], points: Array, /, **params: Any) -> Array:
-    """Unlike its flips and turns, the library's resizing counts from the image's corner."""
+    """Correct keypoints by half a pixel: the library resizes them from the image's corner, unlike its flips."""
     shift = np.pad([HALF_PIXEL] * 2, (0, points.shape[-1] - 2))
     moved = apply(points + shift, **params) - shift
-    # It would drop those in the outer half pixel. Probes, which have no number, are not judged.
+    # Keep points in the outer half pixel, which it would drop. Probes, which have no number, stay exact.
     return np.where((moved < 0) & (moved >= -shift) & (points.shape[-1] > POINT_COLUMNS), 0, moved)
 
 
 def _trace(transform: Any, may_fit: bool, steps: list[FittedWarp], params: dict[str, Any], /, **data: Any) -> Any:
-    """Probes go through each step by themselves, since a crop before it could have cut them off."""
+    """Run a step and record its warp. Each step gets new probes, since an earlier crop could have cut them off."""
     size = np.array(params["shape"][1::-1])
     fit, given = FittedWarp.unknown(size), np.pad(probes(size), ((0, 0), (0, POINT_COLUMNS - 2)))
     with contextlib.suppress(NotImplementedError):
@@ -205,7 +205,7 @@ def _keep_range(transform: Any, params: dict[str, Any], /, **data: Any) -> Any:
 
 
 def _with_constant_border(transform: Any, apply: Callable[..., Any], /, *arguments: Any, **params: Any) -> Any:
-    """A reflecting border would repeat boxes and points, with nothing to tell each from its reflections."""
+    """Move boxes or points with a constant border, since a reflecting one would duplicate them."""
     reflecting, transform.border_mode = transform.border_mode, CONSTANT_BORDER
     try:
         return apply(*arguments, **params)
@@ -215,7 +215,7 @@ def _with_constant_border(transform: Any, apply: Callable[..., Any], /, *argumen
 
 def _for_opencv(pixels: Array, is_mask: bool) -> Array:
     if not len(pixels):
-        return np.zeros((1, *pixels.shape[1:]), np.uint8)  # No objects, which it cannot stack.
+        return np.zeros((1, *pixels.shape[1:]), np.uint8)  # It cannot stack zero masks.
     if is_mask and pixels.dtype.kind in "biu" and pixels.dtype not in (np.uint8, np.uint16, np.int16):
         pixels = cast(pixels, np.dtype(np.uint8 if pixels.dtype == bool else np.int32))
     return np.ascontiguousarray(pixels)

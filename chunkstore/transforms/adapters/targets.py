@@ -31,7 +31,7 @@ from chunkstore.transforms.engine.sample import Sample
 from chunkstore.transforms.engine.spatial import SpatialFields, find_image_axes
 from chunkstore.transforms.objects import drop_objects, group_object_fields
 
-# Extra keypoints, as shares of the image. Where they end up shows what has been done to it.
+# Extra keypoints, as fractions of the image's size. Where they end up reveals the warp that a library applied.
 PROBES = np.array([[0.3, 0.3], [0.7, 0.3], [0.3, 0.7], [0.7, 0.7], [0.45, 0.55], [0.1, 0.9], [0.9, 0.15]])
 HALF_PIXEL = 0.5  # Both libraries count keypoints from the centre of the first pixel, and we from its corner.
 FIT_PIXELS = 0.01  # The libraries work in float32.
@@ -51,9 +51,9 @@ class Adapter(BuiltIn):
         return [self._on_sample]
 
     def _on_sample(self, sample: Any, rng: np.random.Generator) -> Sample:
-        """The global generators belong to all threads, so they cannot be seeded, and what draws from them is refused.
+        """Run on one sample. A transform that uses a global generator is refused, since no thread can seed those.
 
-        Another thread may have been the one to draw, so only results that differ prove it.
+        Another thread may have changed the global state, so it runs twice more, and fails only if the results differ.
         """
         before, result = _global_random_state(), self._run(sample, rng)
         if _global_random_state() != before:
@@ -121,7 +121,7 @@ class Raster:
     keeps_order: bool = False  # Whether the user has asked the library for this order of axes.
 
     def along(self, order: str) -> "Raster":
-        """With its axes in the order that they have in `order`."""
+        """Transpose it, so that its axes follow `order`."""
         axes = "".join(axis for axis in order if axis in self.axes)
         return Raster(self.pixels.transpose([self.axes.index(axis) for axis in axes]), axes)
 
@@ -130,7 +130,7 @@ class Raster:
 
 
 class Targets:
-    """The parts of one sample that a library may change. Boxes and points of all fields go end to end."""
+    """The fields of one sample that a library may change. The boxes and points of all fields are concatenated."""
 
     def __init__(self, sample: Sample, moves: bool, per_object: Collection[str] = ()) -> None:
         """Unless the library `moves` pixels, it is given only the images and masks."""
@@ -190,12 +190,12 @@ class Targets:
         names, last = self.followers, self._current_extent()
         if not all(step.is_exact for step in steps):
             for name in names:
-                if kind_of(specs[name]) in GRID_KINDS:  # A warped image has none.
+                if kind_of(specs[name]) in GRID_KINDS:  # It has no meaning after such a warp.
                     self._values[name] = np.full(np.shape(self._values[name]), np.nan)
                 elif kind_of(specs[name]) in ("polygons", "shapes"):
                     raise cannot_move(name, UNEVEN_WARP)
             names = [name for name in names if kind_of(specs[name]) not in GRID_KINDS]
-        boxes = self._boxes[:1] if names else []  # An area goes by its box, but the library's are the ones to keep.
+        boxes = self._boxes[:1] if names else []  # Moved only to compute areas; the library's boxes are kept.
         for step, size in zip(steps, [*(step.old_size for step in steps[1:]), last], strict=False):
             move = Move(step.matrix[None], step.old_size[None], size[None], clips=True)
             move_fields(names + boxes, columns, dict(specs), move)
@@ -221,7 +221,7 @@ class Targets:
             boxes, mine = before.reshape(-1, 4).copy(), (numbers >= start) & (numbers < start + before.size // 4)
             found = np.hstack([corners[mine, :2], corners[mine, 2:] - corners[mine, :2]])
             kept[name], start = numbers[mine] - start, start + len(boxes)
-            boxes[:] = 0  # One that cannot be dropped, since it is the only one or follows another, stays empty.
+            boxes[:] = 0  # A lost box that cannot be dropped stays as zeros.
             boxes[kept[name][::-1]] = cast_coordinates(name, found, boxes.dtype)[::-1]
             self._values[name] = boxes.reshape(before.shape)
             if (flags := f"{name}.visible") in self._values:

@@ -52,8 +52,8 @@ def as_targets(
         kind = tv_tensors.Image if tensor.ndim == 3 else tv_tensors.Video
         targets["rasters"][name] = tv_tensors.Mask(tensor[None]) if name in masks else kind(tensor)
     if corners is not None:
-        # SanitizeBoundingBoxes drops labels in step, and rows of any mask that is as long as the boxes, whatever they
-        # mean. So a mask is one long, and a lone box is given twice.
+        # SanitizeBoundingBoxes drops rows from any mask whose length equals the number of boxes. To prevent that,
+        # masks get a leading axis of length 1, and a lone box is given twice.
         numbers = np.arange(len(corners)).repeat(2 if len(corners) == 1 else 1)
         targets["boxes"] = tv_tensors.BoundingBoxes(corners[numbers], format="XYXY", **size)
         targets["labels"] = as_tensor(numbers)
@@ -78,7 +78,7 @@ def _steps_of(transform: Any) -> Iterator[Any]:
 
 
 def run_traced(transform: Any, targets: dict[str, Any]) -> tuple[dict[str, Any], list[FittedWarp]]:
-    """Step by step, so that what a crop has cut off does not come back in the padding of a later step.
+    """Run step by step and fit each warp, so that a point that a crop cut off cannot reappear in later padding.
 
     Keypoints that have left the image come back as NaN.
     """

@@ -165,7 +165,7 @@ def _as_built_in(mixer: Any) -> BuiltIn:
 
 
 def _scale_from_corner(transform: Any, target: Any, params: dict[str, Any]) -> Any:
-    """Unlike its flips and turns, the library's resizing counts keypoints from the image's corner."""
+    """Correct keypoints by half a pixel: the library resizes them from the image's corner, unlike its flips."""
     from torchvision import tv_tensors
 
     resize = partial(type(transform).transform, transform, params=params)
@@ -176,7 +176,7 @@ def _scale_from_corner(transform: Any, target: Any, params: dict[str, Any]) -> A
 
 
 def _order(raster: Raster) -> str:
-    """A video's frames come just before its channels."""
+    """The order of axes that torchvision expects, with a video's frames just before its channels."""
     return raster.axes.translate(dict.fromkeys(b"TCYX")) + ("TCYX" if "T" in raster.axes else "CYX")
 
 

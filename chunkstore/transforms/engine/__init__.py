@@ -1,1 +1,1 @@
-"""What transforms stand on: batches of columns, plans, and the executor that carries plans out."""
+"""The machinery behind transforms: batches of columns, the pipeline, and moving annotations with their images."""

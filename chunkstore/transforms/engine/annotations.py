@@ -1,6 +1,6 @@
 """Moving fields of coordinates with their images, for the transforms and the converters alike.
 
-Each kind is a function, and a row in `MOVERS`.
+Each kind of field has a function that moves it, listed in `MOVERS`.
 """
 
 import math
@@ -146,12 +146,12 @@ def _move_keypoints(name: str, columns: Columns, specs: Specs, move: Move) -> Ob
 
 
 def mirror_order(name: str, spec: FieldSpec, shape: Shape, pairs: Pairs) -> Indices:
-    """For each point of one sample, the one whose place it takes when left becomes right."""
+    """The permutation of one sample's keypoints that swaps left and right."""
     pairs = spec.metadata.pairs if pairs is None else pairs
     order = np.arange(math.prod(shape) // (2 if shape[-1] == 2 else 3))
     if shape[-1] > 3 or len(shape) == 1:
         count = shape[-1] // 3
-    else:  # A list of points whose length varies is of separate things, unless pairs say otherwise.
+    else:  # In a list of varying length, each point is its own object, unless pairs say otherwise.
         count = shape[-2] if pairs or len(shape) > 2 or (spec.shape or (None,))[0] is not None else 1
     if pairs is None and count > 1:
         raise DataError(
@@ -221,7 +221,7 @@ def _visible_shares(count: int, segmentations: Any, boxes: Any, warp: Warp) -> l
 
 
 def _to_old_indices(move: Move) -> Array:
-    """A voxel's index is that of its centre, half a voxel from its corner."""
+    """Matrices from new voxel indices to old ones. An index refers to a voxel's centre, and not its corner."""
     inverse = np.linalg.inv(move.matrices)
     inverse[:, :3, 3] += (inverse[:, :3, :3].sum(axis=2) - 1) / 2
     return inverse
@@ -249,7 +249,7 @@ def _move_to_source(name: str, columns: Columns, specs: Specs, move: Move) -> Ob
     return matrices._replace(values=matrices.values @ inverse[:, [0, 1, 3]][:, :, [0, 1, 3]])
 
 
-# In the order in which they move: an area goes by its polygons and box as they were.
+# The order matters: an area is computed from its polygons and box before those move.
 MOVERS: dict[str, Callable[[str, Columns, Specs, Move], Any]] = {
     "area": _move_area,
     "boxes": _move_boxes,

@@ -22,8 +22,8 @@ class Objects(NamedTuple):
     """The boxes, flags or points of all rows, joined into one array so that they move in one step."""
 
     values: Array
-    rows: Indices  # Of each object.
-    shapes: list[Shape]  # Of each row's array.
+    rows: Indices  # The row that each object belongs to.
+    shapes: list[Shape]  # The shape of each row's array.
 
     @classmethod
     def of(cls, column: Any, coordinates: Shape) -> Self:
@@ -44,21 +44,21 @@ class Objects(NamedTuple):
 
 @dataclass
 class Batch:
-    """A column is an array with a row for each sample, a list, or `LazyImages`.
+    """Samples as columns. A column is an array with a row for each sample, a list, or `LazyImages`.
 
     While built-in transforms are at work, it may also be a `PixelPlan` or `Objects`, until it is materialized.
     """
 
     columns: dict[str, Any]
     specs: dict[str, FieldSpec]
-    numbers: Indices  # Of the samples in their store, for error messages.
-    positions: Indices  # In the epoch.
+    numbers: Indices  # The samples' indices in their store, for error messages.
+    positions: Indices  # The samples' positions in the epoch, which seed their random numbers.
     rng: BatchRng
     views: Indices  # Under `Views`, a sample has a row for each. This says which view a row is.
     turn: int = 0  # How many times built-in transforms have drawn random numbers.
     bucket: Shape | None = None  # The height and width of the aspect-ratio bucket that all its samples are in.
     applies_to: Array | None = None  # Under `RandomApply` or `RandomChoice`, a flag for each row. Others stay the same.
-    is_checked: bool = False  # Whether the fields have been found fit to move together.
+    is_checked: bool = False  # Whether it is checked that no image-sized field lacks a role.
 
     @classmethod
     def of(
@@ -80,7 +80,7 @@ class Batch:
         return len(self.positions)
 
     def draw(self, count: int) -> Array:
-        """`count` arrays of a number in [0, 1) for each row."""
+        """Uniform random numbers in [0, 1), of shape (count, rows)."""
         self.turn += 1
         return self.rng.uniform(self.turn, self.positions, self.views, count).T
 
@@ -122,7 +122,7 @@ class Batch:
         return type(self)(columns, dict(specs), numbers, positions, self.rng, views, self.turn, self.bucket)
 
     def repeat(self, count: int) -> None:
-        """Give each row `count` rows, which share no value."""
+        """Repeat each row `count` times. The copies share no mutable value."""
         rows = np.repeat(np.arange(len(self)), count)
         for name, column in self.columns.items():
             self.columns[name] = take_rows(column if isinstance(column, LazyImages) else self.materialize(name), rows)
@@ -145,7 +145,7 @@ class Batch:
 
 
 def take_rows(column: Any, rows: Indices) -> Any:
-    """These rows of a column that holds no plan. Those that repeat share no value."""
+    """These rows of a column that is not a plan. Repeated rows share no mutable value."""
     if isinstance(column, list):
         return [copy.deepcopy(column[row]) for row in rows.tolist()]
     return column[rows]
@@ -168,7 +168,7 @@ def join_batches(batches: Sequence[Batch]) -> Batch:
 
 
 def fold_views(batch: Batch, counts: Sequence[int], stored: Iterable[str]) -> Batch:
-    """Stacks the rows of each sample's views along new axes. A stored label, which they share, gains none."""
+    """Stacks each sample's views along new axes. Stored fields that all views share, such as labels, gain none."""
     total, stored = math.prod(counts), set(stored)
     result = batch.part(slice(None, None, total))
     for name, spec in batch.specs.items():

@@ -30,7 +30,7 @@ def collate(
     batch = {}
     for name, values in columns.items():
         shape = specs[name].shape
-        # The per-object flags of a crop go the way of their boxes.
+        # The `.visible` flags follow the policy of their boxes.
         chosen = by_name.get(name) or by_name.get(name.removesuffix(".visible"))
         policy = ragged if isinstance(ragged, str) else chosen or "error"
         if shape is None or (isinstance(values, np.ndarray) and (policy == "error" or not (chosen or None in shape))):

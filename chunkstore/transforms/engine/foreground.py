@@ -1,4 +1,4 @@
-"""Drawing a class that a mask holds, and then a voxel of that class, without reading the whole mask each time."""
+"""Picking a random class of a mask, and then a random voxel of it, without reading the whole mask each time."""
 
 import math
 from collections.abc import Hashable, Sequence
@@ -14,19 +14,19 @@ from chunkstore.transforms.engine.batch import Batch
 
 BLOCK_BITS = 14  # Blocks of 128² or 16³ voxels: each is cheap to read again, and a scan has only thousands of them.
 KEPT_BYTES = 256 * 1024 * 1024
-SLAB_VOXELS = 16 * 1024 * 1024  # Of a mask, read at a time.
+SLAB_VOXELS = 16 * 1024 * 1024  # How much of a mask is read at a time.
 
 
 class _VoxelCounts(NamedTuple):
-    """How many voxels of each class lie in each block of a mask. Its entries run class by class."""
+    """How many voxels of each class lie in each block of a mask. There is an entry for each pair, sorted by class."""
 
-    values: Array  # Of each class.
+    values: Array  # The value of each class.
     firsts: Indices  # The first entry of each class, and then the number of entries.
-    blocks: Indices  # Of each entry, numbered in C order.
+    blocks: Indices  # The block of each entry, numbered in C order.
     before: Indices  # How many voxels the earlier entries hold, and then the total.
 
     def draw(self, for_class: float, for_voxel: float) -> tuple[int, float, int]:
-        """A block, a value, and which of the block's voxels of that value."""
+        """Pick a voxel from two random numbers. Returns its block, its value, and its rank among that value there."""
         chosen = int(for_class * len(self.values))
         first, stop = self.before[self.firsts[chosen : chosen + 2]].tolist()
         voxel = first + int(for_voxel * (stop - first))
@@ -45,7 +45,7 @@ class Foreground:
         return Foreground, (self._ignore,)
 
     def draw(self, batch: Batch, name: str, rows: Indices, drawn: Array) -> tuple[Array, dict[str, Indices]]:
-        """For each row of the batch, whether it has a voxel; and where that is. Only `rows` are looked at.
+        """Pick a foreground voxel in each of `rows`. Returns, for every row, whether one was found and where.
 
         `drawn` has two random numbers for each row of the batch.
         """
@@ -74,7 +74,7 @@ class Foreground:
 
 
 def _classes(mask: Array, ignore: Sequence[float]) -> Array:
-    """Fractions are rounded away from zero, so that a soft mask is one class. NaN is background."""
+    """A mask's values as classes. Fractions round away from zero, so a soft mask is one class. NaN is background."""
     if mask.dtype.kind != "f":
         return mask
     return np.where(np.isin(mask, ignore) | np.isnan(mask), 0, np.copysign(np.ceil(np.abs(mask)), mask))
@@ -101,7 +101,7 @@ def _count_voxels(masks: LazyImages, row: int, axes: str, block: Shape, ignore: 
 
 
 def _count_in_blocks(slab: Array, block: Shape) -> tuple[Array, Indices, Indices]:
-    """For each value in each block that is not all zero: the value, the block's place, and the number of voxels."""
+    """For each value in each block that is not all zero: the value, the block's coordinates, and the count."""
     slab = np.pad(slab, [(0, -size % side) for size, side in zip(slab.shape, block, strict=True)])
     split = slab.reshape([each for size, side in zip(slab.shape, block, strict=True) for each in (size // side, side)])
     by_block = split.transpose(*range(0, split.ndim, 2), *range(1, split.ndim, 2))

@@ -41,11 +41,11 @@ def _name_errors(method: Callable[..., Any]) -> Callable[..., Any]:
 
 
 class BuiltIn:
-    """A transform of ours. It works on a whole batch, by adding to the plans of its images and updating its specs."""
+    """A built-in transform. It works on a whole batch, by adding to the plans of its images and updating its specs."""
 
     _mixes = False  # Whether a sample's result depends on the others of its batch.
-    _can_skip_rows = False  # Whether it heeds `Batch.applies_to`.
-    _view_count = 0  # How many rows it makes of each, if it is `Views`.
+    _can_skip_rows = False  # Whether it respects `Batch.applies_to`.
+    _view_count = 0  # For `Views`, the number of rows that each sample becomes.
 
     def __init_subclass__(cls) -> None:
         if "__init__" in vars(cls):
@@ -67,7 +67,7 @@ class BuiltIn:
         return [self]
 
     def _absorb(self, later: Sequence["Step"]) -> list["Step"] | None:
-        """Named views run the later steps themselves, and return the steps that replace them and those."""
+        """For named views, which run the `later` steps themselves: the steps that replace this one and those."""
         return None
 
     def __setattr__(self, name: str, value: object) -> None:
@@ -96,7 +96,7 @@ def steps_of(transform: Any) -> list[Step]:
 
 
 def _is_ours(transform: object) -> bool:
-    return type(transform).__call__ is BuiltIn.__call__  # A subclass with a call of its own is the user's function.
+    return type(transform).__call__ is BuiltIn.__call__  # A subclass that overrides it counts as a user's function.
 
 
 def _is_argument(attribute: str) -> bool:
@@ -168,7 +168,7 @@ class Pipeline:
         return sum(map(_planned_bytes, batch.columns.values()))
 
     def finish(self, batches: list[Batch], stored: Iterable[str], pace: Pacer = iter) -> list[Batch]:
-        """Runs the remaining steps on what `begun` returned. `stored` names the fields as they were read."""
+        """Runs the remaining steps on what `begin` returned. `stored` names the fields as they were read."""
         for stage in self._stages:
             if isinstance(stage[0], BuiltIn):
                 batches = [join_batches(batches)] if stage[0]._mixes else batches
@@ -203,7 +203,7 @@ def _planned_bytes(column: Any) -> int:
 
 
 def _run_built_ins(stage: Sequence[BuiltIn], batch: Batch, allocate: Allocate = allocate) -> list[Batch]:
-    """Tries all rows at once. If that fails, each goes alone, which finds the faulty one or copes with unlike ones."""
+    """Runs on all rows at once. On failure it retries row by row, to name the faulty one or handle unlike ones."""
     done, transform = batch.part(slice(None)), None
     try:
         for transform in stage:

@@ -29,7 +29,7 @@ class Warp(NamedTuple):
 
 
 def clip_polygon(corners: Array, size: Array) -> Array:
-    """By Sutherland and Hodgman's method. One that lies outside has no corners."""
+    """Clips a polygon to the image, by Sutherland-Hodgman. One that lies wholly outside is left with no corners."""
     if ((corners >= 0) & (corners <= size)).all():
         return corners
     for axis, limit, sign in ((0, 0, 1), (1, 0, 1), (0, size[0], -1), (1, size[1], -1)):
@@ -86,7 +86,7 @@ def decode_runs(runs: Mapping[str, Any]) -> Array:
         mask = np.asarray(coco.decode(encoded))
     except (ValueError, TypeError, LookupError, OverflowError) as error:
         raise DataError(f"{runs!r:.40} is not COCO's run lengths: {error}") from None
-    if mask.sum() != coco.area(encoded):  # What the runs do not reach is left as it was found in memory.
+    if mask.sum() != coco.area(encoded):  # pycocotools leaves pixels beyond the runs uninitialised.
         raise DataError("its runs do not cover the image")
     return mask
 

@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 
 from chunkstore.core import Array, Indices, derive_key, random_bits
 
-ATTEMPTS = 10  # At drawing a rectangle that fits, as in torchvision.
+ATTEMPTS = 10  # How often to try for a rectangle that fits, as in torchvision.
 RECTANGLE_DRAWS = 2 * ATTEMPTS
 
 
@@ -40,13 +40,13 @@ class BatchRng:
         return cls(int.from_bytes(os.urandom(8)))  # From the system, so that forked workers never share a sequence.
 
     def generator(self, position: int) -> np.random.Generator:
-        """For users' functions. Each carries on where the one before it stopped."""
+        """The generator that users' functions get for a sample. Each continues where the previous one stopped."""
         if position not in self._streams:
             self._streams[position] = self._given or stream(self._key, position)
         return self._streams[position]
 
     def uniform(self, turn: int, positions: Indices, views: Indices, count: int) -> Array:
-        """`count` numbers in [0, 1) for each view of a position, for the built-in transform whose turn it is."""
+        """`count` numbers in [0, 1) for each row. `turn` counts the draws, so that each transform gets its own."""
         if self._given is not None:
             return self._given.random((len(positions), count))
         starts = random_bits(derive_key(self._key, turn), positions).view(np.int64) + views * count

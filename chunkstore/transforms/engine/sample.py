@@ -1,4 +1,4 @@
-"""A sample that knows what its values are, even after a user's function has changed them."""
+"""A sample with a spec for each field, which keeps track of roles and axes through users' functions."""
 
 import re
 from collections.abc import Callable, Iterable, Mapping
@@ -78,7 +78,7 @@ class FieldSpec(NamedTuple):
 
     @property
     def is_instances(self) -> bool:
-        """Whether it is a mask for each object. Those hold only 0 and 1, so a fill must name them."""
+        """Whether it has a mask for each object. Those hold only 0 and 1, so only a fill that names them applies."""
         return self.role == "mask" and "N" in (self.axes or "")
 
 
@@ -121,7 +121,7 @@ def _axes_after(axes: str, old: Shape, new: Shape) -> str | None:
         sizes, others = dict(zip(axes, old, strict=True)), axes.replace("C", "")
         for moved in ("C" + others, others + "C"):
             if tuple(sizes[axis] for axis in moved) == new:
-                return moved if changed else None  # It may as well have turned an image as wide as it is deep.
+                return moved if changed else None  # With equal sizes, it cannot tell whether axes moved.
     for at in changed:
         elsewhere = [size for other, size in enumerate(new) if other != at and size != old[other]]
         if old[at] in elsewhere or (axes[at] == "C" and elsewhere and new[at] > max(4, min(elsewhere))):
@@ -176,7 +176,7 @@ class Sample(dict[str, Any]):
         return after
 
     def _form_of_new(self, name: str, after: "Sample") -> FieldSpec:
-        """A renamed field keeps its spec. Integers that stand for class indices are padded like them, not with 0."""
+        """The spec of a field that a function added. A renamed one keeps its spec, and class indices stay such."""
         value, spec = after[name], FieldSpec.of_value(name, after[name])
         gone = [each for each in self.specs if each not in after]
         renamed = [each for each in gone if self._described[each] is value]

@@ -38,11 +38,11 @@ from chunkstore.transforms.engine.sample import FieldSpec
 ByAxis = Mapping[str, Any]  # For each axis, a number or an array with one for each row.
 Fill = Any  # A number or one for each channel, for every image; or a map of those by field.
 
-MAX_POSITION = 2**31  # The kernels count no further, in a warp.
+MAX_POSITION = 2**31  # The largest coordinate that the kernels can warp.
 
 
 def find_image_axes(specs: Mapping[str, FieldSpec]) -> dict[str, str]:
-    """The axes of every image, mask and target. An image comes first."""
+    """The axes of every image, mask and target, by field. The first entry is always an image."""
     found = {}
     for name, spec in specs.items():
         if spec.role in IMAGE_ROLES:
@@ -163,7 +163,7 @@ class SpatialFields:
             )
 
     def _record(self, sizes: ByAxis, is_random: bool = False) -> None:
-        """Updates the specs. Sizes that are given by row are fixed only if they follow from old sizes that were."""
+        """Updates the specs. A size given by row stays fixed only if the old size was fixed and nothing is random."""
         self.extent |= self._by_row(sizes)
         for name in self._images:
             spec = self._batch.specs[name]
@@ -172,7 +172,7 @@ class SpatialFields:
             self._batch.specs[name] = spec.with_sizes(dict.fromkeys(sizes) | {a: int(self.extent[a][0]) for a in fixed})
 
     def crop(self, start: ByAxis, size: ByAxis, fill: Fill = 0, *, clips: bool = True) -> None:
-        """Whatever part of a window lies outside its image is filled."""
+        """Crops every field. Any part of a window that lies outside its image is filled."""
         batch = self._batch
         self.check_axes(size)
         start, size = (

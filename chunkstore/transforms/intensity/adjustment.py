@@ -1,4 +1,4 @@
-"""What the transforms of values share: each turns its draws into steps for the kernels."""
+"""The base of transforms that change pixel values. Each turns its random numbers into steps for the kernels."""
 
 from collections.abc import Iterator
 

@@ -99,8 +99,8 @@ class RandomSolarize(Adjustment):
     """Invert the bright values of an image of integers.
 
     Args:
-        threshold: Values from this one up are taken from the dtype's
-            greatest.
+        threshold: Values from this one up are subtracted from the dtype's
+            maximum.
         p: The probability.
 
     >>> from chunkstore.transforms import RandomSolarize

@@ -17,7 +17,7 @@ from chunkstore.transforms.engine.pipeline import BuiltIn, FieldType
 from chunkstore.transforms.engine.sample import FieldSpec, is_bfloat16
 from chunkstore.transforms.engine.spatial import find_image_axes
 
-MAX_CLASSES = 2**24  # Each sample gets a share for every one.
+MAX_CLASSES = 2**24  # A limit, since each sample gets a float for every class.
 
 
 class Mixing(BuiltIn):
@@ -47,7 +47,7 @@ class Mixing(BuiltIn):
         return count
 
     def _shares(self, batch: Batch, name: str) -> Array:
-        """Class indices become one-hot. Anything else is shares, flags or measurements already."""
+        """The labels as floats to mix. Class indices become one-hot, and anything else keeps its values."""
         values, spec = batch.materialize(name), batch.specs[name]
         if len(set(map(np.shape, values))) > 1 or (labels := np.asarray(values)).dtype.kind not in "biuf":
             raise DataError(f"field {name!r} does not hold a class index, or as many numbers in each sample")
@@ -95,7 +95,7 @@ class MixUp(Mixing):
     classes. It needs a `Loader`, and usually comes after `Normalize`.
 
     Args:
-        alpha: Of the beta distribution that the weight is drawn from.
+        alpha: The parameter of the weight's beta distribution.
         num_classes: By default, as many as the field names.
 
     >>> from chunkstore.transforms import MixUp
@@ -119,7 +119,7 @@ class CutMix(Mixing):
     the classes, by area. It needs a `Loader`.
 
     Args:
-        alpha: Of the beta distribution that the area is drawn from.
+        alpha: The parameter of the area's beta distribution.
         num_classes: By default, as many as the field names.
 
     >>> from chunkstore.transforms import CutMix

@@ -42,14 +42,14 @@ ENHANCEMENTS = ("brightness", "saturation", "contrast", "sharpness")
 
 class Policy(Adjustment, Geometric):
     _grey = TORCHVISION_GREY
-    _probability = 1.0  # Of each operation that is drawn.
+    _probability = 1.0  # The chance that a drawn operation is applied.
 
     def __init__(self, count: int, filter: str, fill: Fill) -> None:
         self._num_ops = parse_count("num_ops", count, 0, MAX_STEPS)
         self._filter, self._fill = parse_choice("filter", filter, WARP_FILTERS), parse_fill(fill)
 
     def _draw_amounts(self, drawn: Array, sign: Array, width: Array, height: Array) -> Mapping[str, Any]:
-        """For each choice, its argument in each row. `drawn` has two numbers for each."""
+        """For each operation, its argument in each row. `drawn` has two random numbers for each row."""
         raise NotImplementedError
 
     def _requirement(self, field: FieldType) -> str | None:
@@ -77,7 +77,7 @@ class Policy(Adjustment, Geometric):
         colour = make_step(rows, operations, amount, *self._grey)
         adds = operations == Operation.ADD_BELOW
         colour[adds, 2], colour[adds, 3] = 128, amount[adds]
-        # An image is warped while it is in the cache, as one of its steps. Masks and coordinates follow.
+        # Images are warped as one of their steps, while they are in the CPU's cache. Masks and coordinates follow.
         for name, plan in adjustable_plans(batch).items():
             planar, fill = matrices[:, :2, [0, 1, 3]].reshape(-1, 6).T, fields.fill_of(name, self._fill)
             warp = make_step(rows, operations, *planar, RADII[self._filter], *np.broadcast_to(fill, 3))

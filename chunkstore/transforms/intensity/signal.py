@@ -62,7 +62,7 @@ class GaussianNoise(Adjustment):
     """Add normal noise to every value, in the image's own units.
 
     Args:
-        mean: Of the noise.
+        mean: The mean of the noise.
         sigma: Its deviation, or a range to draw that from. An image of
             integers needs more than the default, which would round away.
 
@@ -144,7 +144,7 @@ class Clip(Adjustment):
 
     Args:
         low: The least value, one for each channel, or None.
-        high: The greatest, likewise.
+        high: The greatest value, one for each channel, or None.
 
     >>> from chunkstore.transforms import Clip
     >>> sample = {"image": np.int16([[-3000, 40, 900]])}

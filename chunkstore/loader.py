@@ -145,10 +145,10 @@ class Loader:
         recipe = Recipe(pipeline, verify, ragged, fill, collate_fn, tuple_of, batch_size is not None, converter)
 
         batch_size = None if batch_size is None or batch_sampler is not None else int(batch_size)
-        users = None
+        user_sampler = None
         if (source := batch_sampler if sampler is None else sampler) is not None:
-            users = Sampler(source, None if sampler is None else batch_size or 1, drop_last, view.length)
-            users.refuse_mixed_splits(view)
+            user_sampler = Sampler(source, None if sampler is None else batch_size or 1, drop_last, view.length)
+            user_sampler.refuse_mixed_splits(view)
         if isinstance(weights, str):
             labelled = dataset if weights in view.fields else narrow(dataset_or_path, [weights], False, split)
             weights = arguments.balance_classes(labelled, weights)
@@ -167,13 +167,13 @@ class Loader:
         grouped = None if buckets is None else Buckets.of(view, buckets, totals)
         if grouped and drop_last and (lost := grouped.counts[grouped.counts < (batch_size or 1)].sum()):
             warnings.warn(f"drop_last leaves out buckets that cannot fill a batch, with {lost:,} samples", stacklevel=2)
-        sampling = Sampling(batch_size, bool(shuffle), blocks, totals, users, drop_last, even_batches, grouped)
+        sampling = Sampling(batch_size, bool(shuffle), blocks, totals, user_sampler, drop_last, even_batches, grouped)
 
         count = min(view.costs.thread_count, MAX_DEFAULT_WORKERS) if num_workers is None else int(num_workers)
         ahead = count * (prefetch_factor or 2)
         options = WorkerOptions(count, ahead, timeout, worker_init_fn, persistent_workers, processes)
         seed = None if seed is None else arguments.parse_integer("seed", seed, None)
-        self._stream = Stream(dataset, recipe, sampling, Ranks(rank, world_size, users), options, seed)
+        self._stream = Stream(dataset, recipe, sampling, Ranks(rank, world_size, user_sampler), options, seed)
 
     def __repr__(self) -> str:
         stream = self._stream
@@ -209,8 +209,8 @@ class Loader:
     @property
     def batch_sampler(self) -> Any:
         """The `batch_sampler` that was passed, or None."""
-        users = self._stream.sampling.sampler
-        return users.source if users is not None and users.batch_size is None else None
+        user_sampler = self._stream.sampling.sampler
+        return user_sampler.source if user_sampler is not None and user_sampler.batch_size is None else None
 
     @property
     def sampler(self) -> NoReturn:
@@ -248,7 +248,7 @@ class Loader:
         2
         """
         # Under a trainer this is safe, since the trainer sets the sampler's epoch again on resuming.
-        if self._stream.sampling.sampler is not None and not self._stream.cursor.is_driven:
+        if self._stream.sampling.sampler is not None and not self._stream.cursor.is_managed:
             raise UsageError(
                 "a sampler keeps its own order, which the loader cannot save; use shuffle, weights or subset"
             )

@@ -80,14 +80,9 @@ def verify(store: Store) -> None:
     with output.progress("Verifying", verification.total_bytes) as advance:
         damages = verification.run(advance)
     for damage in damages:
-        samples = damage.samples
-        where = (
-            ""
-            if not samples
-            else f", sample {samples[0]}"
-            if len(samples) == 1
-            else f", samples {samples[0]} to {samples[-1]}"
-        )
+        where = ""
+        if samples := damage.samples:
+            where = f", sample {samples[0]}" if len(samples) == 1 else f", samples {samples[0]} to {samples[-1]}"
         output.line(f"field {damage.field!r}{where}: {damage.reason}")
     if damages:
         raise DamageError(f"{name} is damaged")

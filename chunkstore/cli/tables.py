@@ -20,7 +20,7 @@ Description = Mapping[str, Any]
 def show(store: Description) -> None:
     backend = {"hdf5": "HDF5", "zarr": "Zarr"}[store["backend"]]
     samples = "" if (count := store["length"]) is None else f", {output.count_text(count, 'sample')}"
-    output.line(f"{store['path']}: {backend}{samples}, {_size(store['stored_bytes'])} on disk")
+    output.line(f"{store['path']}: {backend}{samples}, {_format_size(store['stored_bytes'])} on disk")
     if not store["complete"]:
         planned = f" of {store['planned_length']:,}" if store.get("planned_length") else ""
         output.line(
@@ -39,24 +39,24 @@ def show(store: Description) -> None:
 
 
 def _show_duplicates(found: Description) -> None:
-    def described(groups: Description) -> str:
+    def describe(groups: Description) -> str:
         example = listing(groups["paths"] or groups["example"], 4)
         counted = f"{groups['samples']:,} samples in {output.count_text(groups['groups'], 'group')}"
         return f"{counted}, such as {'' if groups['paths'] else 'samples '}{example}"
 
     print()
-    output.line(f"Identical images: {described(found) if found['groups'] else 'none'}")
+    output.line(f"Identical images: {describe(found) if found['groups'] else 'none'}")
     if found["across_splits"]:
-        output.line(f"  In different splits: {described(found['across_splits'])}")
+        output.line(f"  In different splits: {describe(found['across_splits'])}")
     for name, groups in found["different_labels"].items():
-        output.line(f"  With different labels in {name}: {described(groups)}")
+        output.line(f"  With different labels in {name}: {describe(groups)}")
 
 
-def _size(count: int | None) -> str:
+def _format_size(count: int | None) -> str:
     return "an unknown size" if count is None else byte_size(count)
 
 
-def _table(header: Iterable[str], rows: Iterable[Iterable[str]]) -> None:
+def _show_table(header: Iterable[str], rows: Iterable[Iterable[str]]) -> None:
     table = Table(box=None, pad_edge=False)
     for name in header:
         table.add_column(name, overflow="fold")
@@ -76,11 +76,11 @@ def _show_fields(store: Description) -> None:
             " ".join(filter(None, [field["role"], field["axes"]])),
             shape_text(field["chunks"]) if field["chunks"] else "none",
             "encoded" if field["encoded"] else field["codec"],
-            _size(field["stored_bytes"]),
+            _format_size(field["stored_bytes"]),
         )
         for name, field in store["fields"].items()
     ]
-    _table(["field", "dtype", "shape", "role", "chunks", "codec", "on disk"], rows)
+    _show_table(["field", "dtype", "shape", "role", "chunks", "codec", "on disk"], rows)
     for name, field in store["fields"].items():
         if field["classes"] is not None:
             print()
@@ -112,7 +112,7 @@ def _show_tree(store: Description) -> None:
             output.line(f"{indent}{name}  ! {store['broken_links'][path]}")
         else:
             output.line(
-                f"{indent}{name or '/'}  {_array_line(node)}" if path in store["arrays"] else f"{indent}{name}/"
+                f"{indent}{name or '/'}  {_format_array(node)}" if path in store["arrays"] else f"{indent}{name}/"
             )
         for advice in node.get("advice", ()):
             output.line(f"{indent}  ! {advice}")
@@ -125,7 +125,7 @@ def _show_ome(store: Description) -> None:
             (name, each["dtype"], shape_text(each["shape"]), " ".join(filter(None, [each["role"], each["axes"]])))
             for name, each in fields.items()
         )
-        _table(["field", "dtype", "shape", "role"], rows)
+        _show_table(["field", "dtype", "shape", "role"], rows)
         print()
         output.line(f"It opens as OME-Zarr, with levels {listing(range(len(store['ome']['levels'])), SHOWN_ITEMS)}.")
     for note in store["ome"]["notes"]:
@@ -138,13 +138,13 @@ def _show_attributes(attributes: Description, indent: str) -> None:
         output.line(f"{indent}  @{key} = {text[:ATTRIBUTE_CHARACTERS]}{'...' if text[ATTRIBUTE_CHARACTERS:] else ''}")
 
 
-def _array_line(array: Description) -> str:
+def _format_array(array: Description) -> str:
     parts = [f"{array['dtype']} {shape_text(array['shape'])}"]
     if array["shape"]:
         parts += [f"{kind} {shape_text(array[kind])}" for kind in ("chunks", "shards") if array[kind]] or ["no chunks"]
         if array["codec"] != "none":
             parts.append(array["codec"])
-        parts.append(f"{_size(array['stored_bytes'])} on disk")
+        parts.append(f"{_format_size(array['stored_bytes'])} on disk")
         if array["codec"] != "none" and array["compression_ratio"]:
             parts.append(f"ratio {array['compression_ratio']}")
     if array["unpacked_dtype"]:
@@ -157,6 +157,6 @@ def _array_line(array: Description) -> str:
 def _show_statistics(fields: Description) -> None:
     header, rows = tabulate_statistics(fields)
     if rows:
-        _table(header, rows)
+        _show_table(header, rows)
     for line in describe_statistics(fields):
         output.line(line)

@@ -26,7 +26,7 @@ PROBED_PAIRS = 256
 
 # On a network, the labels and paths of each block would take more requests than its images.
 LIGHT_SHARE = 8  # Fields are light if together they fit in 1/8 of the store, or in one read.
-STRETCH_BYTES = 1024 * 1024  # How much of the light fields is read at a time.
+LIGHT_READ_BYTES = 1024 * 1024  # How much of the light fields is read at a time.
 MAX_LIGHT_BYTES = 128 * 1024 * 1024  # How much of the light fields stays in RAM, over all stores.
 
 
@@ -67,15 +67,15 @@ class Blocks:
     def new_cache(self) -> "Cache[tuple[object, int], Table]":
         return self.cache or Cache(2 * self.per_window + 2)
 
-    def sharing_a_cache(self) -> list["Blocks"]:
+    def parts_with_shared_cache(self) -> list["Blocks"]:
         """The parts with one cache between them, so that a concat holds no more in RAM than one store does."""
         cache = self.new_cache()
         return [replace(part, cache=cache) for part in self.parts]
 
-    def among(self, indices: Indices) -> Self:
-        places = indices if self.members is None else np.argsort(self.members)[indices]
-        sizes = np.unique(np.searchsorted(np.cumsum(self.sizes), places, side="right"), return_counts=True)[1]
-        return replace(self, sizes=sizes, members=np.argsort(places, kind="stable"))
+    def for_subset(self, indices: Indices) -> Self:
+        positions = indices if self.members is None else np.argsort(self.members)[indices]
+        sizes = np.unique(np.searchsorted(np.cumsum(self.sizes), positions, side="right"), return_counts=True)[1]
+        return replace(self, sizes=sizes, members=np.argsort(positions, kind="stable"))
 
     @cached_property
     def window(self) -> int:
@@ -89,12 +89,12 @@ class BlockReader:
     def __init__(self, table: Table, blocks: Blocks) -> None:
         self._names, light = list(table.columns), table.of(_light_fields(table))
         heavy = table.of(name for name in table.columns if name not in light.columns)
-        self._parts = [_Runs(heavy, blocks.length, blocks.new_cache())]
+        self._parts = [_RunCache(heavy, blocks.length, blocks.new_cache())]
         if light.columns:
-            length = max(blocks.length, STRETCH_BYTES * table.length // max(1, light.nbytes))
+            length = max(blocks.length, LIGHT_READ_BYTES * table.length // max(1, light.nbytes))
             weight = light.nbytes * min(length, table.length) // max(1, table.length)
             budget = process_budget("light fields", MAX_LIGHT_BYTES)
-            self._parts.append(_Runs(light, length, Cache(budget, lambda _: weight)))
+            self._parts.append(_RunCache(light, length, Cache(budget, lambda _: weight)))
 
     def read(self, indices: Indices, check: bool | None, lazy: bool) -> dict[str, Any]:
         values = {name: value for part in self._parts for name, value in part.read(indices, check, lazy).items()}
@@ -105,12 +105,12 @@ def _light_fields(table: Table) -> list[str]:
     if not table.is_remote:
         return []
     sizes = {name: column.nbytes for name, column in table.columns.items()}
-    names, most = sorted(sizes, key=sizes.__getitem__)[:-1], max(STRETCH_BYTES, table.nbytes // LIGHT_SHARE)
+    names, most = sorted(sizes, key=sizes.__getitem__)[:-1], max(LIGHT_READ_BYTES, table.nbytes // LIGHT_SHARE)
     totals = itertools.accumulate(sizes[name] for name in names)
     return [name for name, total in zip(names, totals, strict=True) if total <= min(most, MAX_LIGHT_BYTES)]
 
 
-class _Runs:
+class _RunCache:
     """Reads a table through whole runs of one length, which it keeps in a cache."""
 
     def __init__(self, table: Table, length: int, cache: Cache[tuple[object, int], Table]) -> None:
@@ -127,10 +127,12 @@ class _Runs:
             # Take a block that no other thread is loading, so that threads share the work instead of queueing for it.
             are_loading = (self._cache.is_loading((self._identity, block)) for block, _ in pending)
             at = next((at for at, is_loading in enumerate(are_loading) if not is_loading), 0)
-            block, places = pending.pop(at)
+            block, positions = pending.pop(at)
             table = self._cache.load((self._identity, block), partial(self._load, block, check))
-            pieces.append((places, table.read(indices[places], check, lazy)))
-        return {name: interleave([(places, read[name]) for places, read in pieces]) for name in self._table.columns}
+            pieces.append((positions, table.read(indices[positions], check, lazy)))
+        return {
+            name: interleave([(positions, read[name]) for positions, read in pieces]) for name in self._table.columns
+        }
 
 
 def _is_sorted_by(table: Table, name: str) -> bool:

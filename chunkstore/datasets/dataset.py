@@ -11,8 +11,8 @@ from typing import Any, Self
 import numpy as np
 
 from chunkstore.core import Array, Field, Indices, UsageError, listing, printable, shape_text
-from chunkstore.datasets.named_splits import SplitChoice, of_split, refuse_mixed_splits
-from chunkstore.datasets.opening import FieldChoice, chosen_fields, open_table, with_overrides
+from chunkstore.datasets.named_splits import SplitChoice, refuse_mixed_splits, select_split
+from chunkstore.datasets.opening import FieldChoice, open_table, parse_field_choice, with_overrides
 from chunkstore.datasets.saving import save
 from chunkstore.datasets.shapes import read_shapes
 from chunkstore.datasets.splits import assign_parts
@@ -72,7 +72,7 @@ def open(
     table, origin = open_table(address, fields, level=level, unpack=unpack)
     for note in origin.notes:
         warnings.warn(note, stacklevel=2)
-    return Dataset(of_split(Stored.of(with_overrides(table, roles, axes), origin), split).narrow(None, preload))
+    return Dataset(select_split(Stored.of(with_overrides(table, roles, axes), origin), split).narrow(None, preload))
 
 
 def concat(datasets: Iterable["Dataset | PathLike"]) -> "Dataset":
@@ -103,8 +103,8 @@ def narrow(
         return open(source, fields=fields, preload=preload, split=split)
     if fields is None and not preload and split is None:
         return source
-    fields = None if fields is None else with_source_grid(chosen_fields(fields), source.fields)
-    return type(source)(of_split(source._view, split).narrow(fields, preload), source._pipeline)
+    fields = None if fields is None else with_source_grid(parse_field_choice(fields), source.fields)
+    return type(source)(select_split(source._view, split).narrow(fields, preload), source._pipeline)
 
 
 def contents(dataset: "Dataset") -> tuple[View, Pipeline]:
@@ -135,7 +135,7 @@ class Dataset:
     @property
     def indices(self) -> Indices:
         """The index in the store of each sample."""
-        return self._view.in_store(np.arange(len(self)))
+        return self._view.stored_indices(np.arange(len(self)))
 
     def __len__(self) -> int:
         return self._view.length
@@ -143,7 +143,7 @@ class Dataset:
     def _batch(self, indices: Indices, check: bool | None = None) -> Batch:
         view, columns = self._view, self._view.read(indices, check, self._pipeline.reads_lazily)
         return Batch.of(
-            columns, specs_of(view.fields), view.in_store(indices), np.arange(len(indices)), BatchRng.fresh()
+            columns, specs_of(view.fields), view.stored_indices(indices), np.arange(len(indices)), BatchRng.fresh()
         )
 
     def __getitem__(self, key: Any) -> dict[str, Any]:
@@ -159,7 +159,7 @@ class Dataset:
                 f"a dataset has one axis, its samples; write dataset[[{listing(key)}]] for several, or "
                 f'dataset[{key[0]}]["image"][{listing(key[1:])}] for a part of one'
             )
-        indices = self._view.checked(key)
+        indices = self._view.check_indices(key)
         if not self._pipeline.transforms or not len(indices):
             return self._view.read(indices)
         batch = join_batches(self._pipeline.finish(self._pipeline.begin(self._batch(indices)), self._view.fields))
@@ -167,11 +167,11 @@ class Dataset:
 
     def __getitems__(self, indices: Sequence[int]) -> list[dict[str, Any]]:
         """A list of samples. torch's `DataLoader` reads a batch through this."""
-        chosen = self._view.checked(indices)
+        chosen = self._view.check_indices(indices)
         return list(map(dict, self._pipeline.samples(self._batch(chosen)))) if len(chosen) else []
 
     def __copy__(self) -> Self:
-        view = self._view if self._is_derived else self._view.apart()
+        view = self._view if self._is_derived else self._view.detach()
         return type(self)(view, self._pipeline, is_derived=self._is_derived)
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
@@ -188,7 +188,7 @@ class Dataset:
         >>> len(chunkstore.open("cells.h5").subset([5, 1, 5]))
         3
         """
-        chosen = self._view.checked(list(indices) if isinstance(indices, Iterator) else indices)
+        chosen = self._view.check_indices(list(indices) if isinstance(indices, Iterator) else indices)
         return type(self)(self._view.subset(chosen), self._pipeline, is_derived=True)
 
     def split(
@@ -304,7 +304,7 @@ class Dataset:
         >>> dataset.read(3, np.s_[10:42, :16])["image"].shape
         (32, 16)
         """
-        batch = lazy_batch(self._view, self._view.checked([operator.index(index)]))
+        batch = lazy_batch(self._view, self._view.check_indices([operator.index(index)]))
         first, rest = split_transforms(self._pipeline.transforms)
         cut_region(batch, region, first)
         return dict(Pipeline(rest).samples(batch)[0])
@@ -381,7 +381,7 @@ class Dataset:
     def close(self) -> None:
         """Close the files. Closing what `open` gave also closes its subsets."""
         if self._is_derived:
-            self._view = self._view.apart()
+            self._view = self._view.detach()
         self._view.close()
 
     def __enter__(self) -> Self:

@@ -1,6 +1,6 @@
 """Assigning samples to the parts of a random split. Users' splits depend on these exact results.
 
-Classes and groups are numbered from 0. `held[part, class]` counts the samples assigned so far, and is updated in place.
+Classes and groups are numbered from 0. `assigned[part, class]` counts the samples so far, and is updated in place.
 """
 
 import itertools
@@ -33,35 +33,35 @@ def deal_samples(classes: Indices | None, length: int, fractions: Sequence[float
     return parts
 
 
-def deal_more_samples(classes: Indices, held: Indices, fractions: Sequence[float], key: int) -> Indices:
+def deal_more_samples(classes: Indices, assigned: Indices, fractions: Sequence[float], key: int) -> Indices:
     """Assign appended samples, in random order, each to the part that most lacks its class and samples overall."""
     parts, order = np.empty(len(classes), np.int64), Permutation(len(classes), key)(np.arange(len(classes)))
     shares = np.array(fractions, float)
-    limits = np.ceil((shares * (held.sum() + len(classes))).round(6))
+    limits = np.ceil((shares * (assigned.sum() + len(classes))).round(6))
     bulk, rest = order[:-BALANCING_SAMPLES], order[-BALANCING_SAMPLES:]
     parts[bulk] = deal_samples(classes[bulk], len(bulk), fractions, key)
-    np.add.at(held, (parts[bulk], classes[bulk]), 1)
-    sizes = held.sum(axis=1)
+    np.add.at(assigned, (parts[bulk], classes[bulk]), 1)
+    sizes = assigned.sum(axis=1)
     for sample, label in zip(rest.tolist(), classes[rest].tolist(), strict=True):
-        present = held[:, label] + sizes
+        present = assigned[:, label] + sizes
         parts[sample] = part = np.argmax(np.where(sizes < limits, shares * (present.sum() + 2) - present, -np.inf))
-        held[part, label] += 1
+        assigned[part, label] += 1
         sizes[part] += 1
     return parts
 
 
-def deal_groups(units: Indices, classes: Indices, held: Indices, shares: Array, key: int) -> Indices:
+def deal_groups(group_ids: Indices, classes: Indices, assigned: Indices, shares: Array, key: int) -> Indices:
     """Each group, in random order, goes to the part that is furthest from its share of that group's classes."""
-    count, class_count, wanted = int(units.max()) + 1, held.shape[1], np.flatnonzero(shares)
+    count, class_count, wanted = int(group_ids.max()) + 1, assigned.shape[1], np.flatnonzero(shares)
     turns = np.empty(count, np.int64)
     turns[Permutation(count, key)(np.arange(count))] = np.arange(count)
     # For each group in turn, its classes and how many samples it has of each.
-    pairs, sizes = np.unique(turns[units] * class_count + classes, return_counts=True)
+    pairs, sizes = np.unique(turns[group_ids] * class_count + classes, return_counts=True)
     firsts = np.searchsorted(pairs, np.arange(count) * class_count)
     halves = (np.add.reduceat(sizes * sizes, firsts) / 2).tolist()
     present, amounts = (pairs % class_count).tolist(), sizes.tolist()
     # Plain lists, since each choice depends on the one before, and numpy is slow with so few numbers.
-    filled = list(zip(held[wanted].tolist(), shares[wanted].tolist(), strict=True))
+    filled = list(zip(assigned[wanted].tolist(), shares[wanted].tolist(), strict=True))
     empty, chosen = {part for part, (counts, _) in enumerate(filled) if not any(counts)}, list[int]()
     for (start, stop), half in zip(itertools.pairwise([*firsts.tolist(), len(pairs)]), halves, strict=True):
         if stop - start == 1:
@@ -75,5 +75,5 @@ def deal_groups(units: Indices, classes: Indices, held: Indices, shares: Array, 
             filled[part][0][present[at]] += amounts[at]
         empty.discard(part)
         chosen.append(part)
-    held[wanted] = [counts for counts, _ in filled]
-    return np.asarray(wanted[chosen][turns[units]])
+    assigned[wanted] = [counts for counts, _ in filled]
+    return np.asarray(wanted[chosen][turns[group_ids]])

@@ -40,14 +40,14 @@ def spellings_of(wanted: str, names: Iterable[str]) -> list[str]:
     return [name for name in names if is_general and purpose_of(name) == purpose_of(wanted)]
 
 
-def of_split(view: View, split: SplitChoice | None) -> View:
+def select_split(view: View, split: SplitChoice | None) -> View:
     """The samples of one split, a list of them, or "all". Splits that are chosen together may later be shuffled."""
     if split is None:
         return view
     wanted = [split] if isinstance(split, str) else split
     if not isinstance(wanted, Collection) or not len(wanted) or not all(isinstance(name, str) for name in wanted):
         raise UsageError(f"split is a name, such as 'train', a list of names, or 'all', not {split!r:.60}")
-    view = view.apart()  # The stores are marked below, which must not affect the original view.
+    view = view.detach()  # The stores are marked below, which must not affect the original view.
     stores = view.stores
     if isinstance(split, str) and split == "all":
         for store in stores:
@@ -127,7 +127,7 @@ def _possible_names(store: Stored) -> Collection[str] | None:
 
 def _split_column(store: Stored) -> View | None:
     """A view of the field `split` alone, if it has a name for each sample."""
-    if (column := store.field_alone(SPLIT_FIELD)) is None:
+    if (column := store.open_field(SPLIT_FIELD)) is None:
         return None
     field = column.fields[SPLIT_FIELD]
     return column if str(field.dtype) == "text" or (field.classes is not None and not field.shape) else None
@@ -138,9 +138,9 @@ def _read_names(view: View, columns: Mapping[Stored, View]) -> Iterator[tuple[St
     stores = view.stores
     for start in range(0, view.length, SAMPLES_AT_ONCE):
         numbers, rows = view.locate(np.arange(start, min(start + SAMPLES_AT_ONCE, view.length)))
-        for number, places in groups(numbers):
+        for number, positions in groups(numbers):
             if column := columns.get(stores[number]):
-                names, classes = column.read(rows[places])[SPLIT_FIELD], column.fields[SPLIT_FIELD].classes
+                names, classes = column.read(rows[positions])[SPLIT_FIELD], column.fields[SPLIT_FIELD].classes
                 if classes is not None:
                     names = [classes[index] if 0 <= index < len(classes) else "" for index in names.tolist()]
-                yield stores[number], start + places, names
+                yield stores[number], start + positions, names

@@ -21,8 +21,8 @@ from chunkstore.core import (
     with_defaults,
     with_packing,
 )
-from chunkstore.datasets.ome import OmeFields, collection_in, ome_fields
-from chunkstore.datasets.unpacking import unpacked_column
+from chunkstore.datasets.ome import OmeFields, find_collection, find_ome_fields
+from chunkstore.datasets.unpacking import wrap_packed
 from chunkstore.fields import Column, FixedColumn, Table, open_columns
 from chunkstore.formats import with_source_grid
 from chunkstore.io import Address, FetchError, bypass_cache
@@ -46,7 +46,7 @@ class Origin:
     unpack: bool = True
 
 
-def chosen_fields(fields: FieldChoice) -> dict[str, str]:
+def parse_field_choice(fields: FieldChoice) -> dict[str, str]:
     if isinstance(fields, str) or not hasattr(fields, "__iter__"):
         raise UsageError(f"fields is a list of names, such as [{fields!r}], or a map from new name to stored name")
     pairs = list(fields.items()) if isinstance(fields, Mapping) else [(name, name) for name in fields]
@@ -79,7 +79,7 @@ def open_table(
 def _open_table(
     address: Address, fields: FieldChoice | None, as_of: Manifest | None, level: int | None, unpack: bool
 ) -> tuple[Table, Origin]:
-    stored_names = None if fields is None else chosen_fields(fields)
+    stored_names = None if fields is None else parse_field_choice(fields)
     with open_store(address) as store:
         manifest = store.manifest
         if as_of is not None:
@@ -116,13 +116,13 @@ def _own_table(store: Store, manifest: Manifest, stored_names: Mapping[str, str]
         store, {name: known[stored_name] for name, stored_name in stored_names.items()}, manifest.length
     )
     for name, column in columns.items():
-        columns[name] = unpacked_column(column, attributes_of(column.field), unpack, f"{name!r} in {store.name}")
+        columns[name] = wrap_packed(column, attributes_of(column.field), unpack, f"{name!r} in {store.name}")
     return Table(store.name, manifest.length, columns, manifest.digest, store.is_remote)
 
 
 def as_ome(store: Store, stored_names: Mapping[str, str] | None = None, level: int | None = None) -> OmeFields | None:
     """The store as OME-Zarr fields. None if it is not OME-Zarr, or if `stored_names` are all paths of arrays."""
-    collection = collection_in(store)
+    collection = find_collection(store)
     if level is not None:
         if isinstance(level, bool) or not isinstance(level, numbers.Integral):
             raise UsageError(f"level is a whole number, with 0 for the finest resolution, not {level!r}")
@@ -131,7 +131,7 @@ def as_ome(store: Store, stored_names: Mapping[str, str] | None = None, level: i
     paths = stored_names.values() if stored_names and level is None else ()
     if collection is None or (paths and all(_is_array(store, path) for path in paths)):
         return None
-    return ome_fields(collection, int(level or 0), why_unreadable)
+    return find_ome_fields(collection, int(level or 0), why_unreadable)
 
 
 def _is_array(store: Store, path: str) -> bool:
@@ -148,7 +148,7 @@ def _ome_table(store: Store, ome: OmeFields, origin: Origin) -> tuple[Table, Ori
         notes = tuple(f"in {store.name}, {reason}; it is left out" for reason in reasons.values())
         origin = replace(origin, stored_names={name: name for name in ome.fields}, notes=notes)
     columns = {name: ome.column(stored_name) for name, stored_name in origin.stored_names.items()}
-    identity = _identity([each.node for each in ome.sources["image"]], "as images")
+    identity = _hash_layout([each.node for each in ome.sources["image"]], "as images")
     return Table(store.name, ome.length, columns, identity, store.is_remote), origin
 
 
@@ -157,12 +157,12 @@ def nodes_of(store: Store) -> list[Node]:
     try:
         return store.backend.tree()
     except StoreError:
-        if (collection := collection_in(store)) is None:
+        if (collection := find_collection(store)) is None:
             raise
         return collection.arrays()
 
 
-def _identity(nodes: Iterable[Node], reading: str = "") -> str:
+def _hash_layout(nodes: Iterable[Node], reading: str = "") -> str:
     """A hash of the arrays' paths, shapes and dtypes. Hashing their data would take as long as an epoch."""
     described = sorted((node.path, node.shape, str(node.dtype)) for node in nodes)
     return hashlib.sha256((repr(described) + reading).encode()).hexdigest()[:32]
@@ -176,12 +176,12 @@ def _all_arrays(store: Store) -> dict[str, str]:
         largest = max(arrays, key=lambda node: math.prod(node.shape or (0,)))
         raise StoreError(
             f"the arrays of {store.name} do not share a first axis, so choose some, as in "
-            f'fields={{"image": "{largest.path}"}}:\n{_array_lines(arrays)}'
+            f'fields={{"image": "{largest.path}"}}:\n{_format_arrays(arrays)}'
         )
     return {node.path.strip("/") or ROOT_ARRAY_NAME: node.path for node in arrays}
 
 
-def _array_lines(arrays: Sequence[Node]) -> str:
+def _format_arrays(arrays: Sequence[Node]) -> str:
     shown = sorted(arrays, key=lambda node: -math.prod(node.shape or (0,)))[:MAX_LISTED_ARRAYS]
     lines = [f"  {node.path}  {shape_text(node.shape) if node.shape else node.fault}" for node in shown]
     rest = len(arrays) - len(shown)
@@ -193,7 +193,7 @@ def _foreign_table(store: Store, stored_names: Mapping[str, str], unpack: bool) 
     lengths = {node.shape[0] for node in nodes.values() if node.shape}
     if len(lengths) > 1:
         raise StoreError(
-            f"these arrays of {store.name} do not share a first axis:\n{_array_lines(list(nodes.values()))}"
+            f"these arrays of {store.name} do not share a first axis:\n{_format_arrays(list(nodes.values()))}"
         )
     columns: dict[str, Column] = {}
     for name, node in nodes.items():
@@ -202,8 +202,8 @@ def _foreign_table(store: Store, stored_names: Mapping[str, str], unpack: bool) 
         if not node.is_text:
             field = with_packing(Field(node.dtype, node.shape[1:]), node.attributes)
         column = FixedColumn(with_defaults(name, field), (store.foreign_reader(node),))
-        columns[name] = unpacked_column(column, node.attributes, unpack, f"{node.path} in {store.name}")
-    return Table(store.name, lengths.pop(), columns, _identity(nodes.values()), store.is_remote)
+        columns[name] = wrap_packed(column, node.attributes, unpack, f"{node.path} in {store.name}")
+    return Table(store.name, lengths.pop(), columns, _hash_layout(nodes.values()), store.is_remote)
 
 
 def _foreign_node(store: Store, stored_name: str) -> Node:
@@ -212,7 +212,7 @@ def _foreign_node(store: Store, stored_name: str) -> Node:
         node = store.backend.node("/")
     if node is None or (node.shape is None and not node.fault):
         arrays = [each for each in store.backend.tree() if each.shape]
-        raise UsageError(f"{store.name} has no array {stored_name!r}; it has:\n{_array_lines(arrays)}")
+        raise UsageError(f"{store.name} has no array {stored_name!r}; it has:\n{_format_arrays(arrays)}")
     if fault := why_unreadable(node):
         raise StoreError(f"{node.path} in {store.name} cannot be read: {fault}; choose other arrays with fields")
     return node

@@ -40,11 +40,11 @@ class _Reader:
     def _add_stored_sizes(self, indices: Indices) -> None:
         """Add the sizes of all fields but decoded images, of which a view may show only a part."""
         (owners, rows), stores = self._view.locate(indices), self._view.stores
-        for owner, places in groups(owners):
+        for owner, positions in groups(owners):
             table = stores[owner].table
             for name, column in table.columns.items():
                 if column.decoding or column.field.role not in IMAGE_ROLES:
-                    self.sizes[indices[places]] += table.sizes(name, rows[places])
+                    self.sizes[indices[positions]] += table.sizes(name, rows[positions])
 
     def read(self, indices: Indices) -> dict[str, Any]:
         read = self._decoded.read(indices, check=True, lazy=True) if self._decoded else {}

@@ -137,8 +137,8 @@ def statistics(view: View, name: str, percentiles: Sequence[float], where: str |
         for summary in in_order(pool, jobs, 2 * costs.thread_count):
             total.merge(summary)
     if not total.count.any():
-        place = f" where {where!r} is not zero" if where else ""
-        raise DataError(f"field {name!r} of {view.name} has no values{place}")
+        condition = f" where {where!r} is not zero" if where else ""
+        raise DataError(f"field {name!r} of {view.name} has no values{condition}")
     return total.figures(percents.tolist())
 
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from chunkstore.core import Field, Indices, StoreError, digest, with_defaults
 from chunkstore.datasets.blocks import WINDOW_BYTES, BlockReader, Blocks
-from chunkstore.datasets.opening import FieldChoice, Origin, chosen_fields, no_such_field, open_table
-from chunkstore.datasets.view import Keeping, ReadProfile, View
+from chunkstore.datasets.opening import FieldChoice, Origin, no_such_field, open_table, parse_field_choice
+from chunkstore.datasets.view import ReadProfile, StorageSettings, View
 from chunkstore.fields import Table
 from chunkstore.io import FetchError, Threads, can_share, count_shared_bytes, system
 from chunkstore.storage import check_fits, open_store, preloading
@@ -65,7 +65,7 @@ class Stored(View):
     def fingerprint(self) -> dict[str, str]:
         return {"store": self.identity, "subset": digest(None)}
 
-    def in_store(self, indices: Indices) -> Indices:
+    def stored_indices(self, indices: Indices) -> Indices:
         return indices
 
     @property
@@ -95,9 +95,9 @@ class Stored(View):
             raise StoreError(f"{self.name} cannot be read: {system.explain_shortage(error)}") from None
 
     @property
-    def keeping(self) -> Keeping:
+    def keeping(self) -> StorageSettings:
         decodings = {name: column.decoding for name, column in self.table.columns.items() if column.decoding}
-        return Keeping(self.origin.manifest.compression if self.origin.manifest else "none", decodings)
+        return StorageSettings(self.origin.manifest.compression if self.origin.manifest else "none", decodings)
 
     def files(self, name: str, indices: Indices) -> list[bytes]:
         return self.table.files(name, indices)
@@ -108,7 +108,7 @@ class Stored(View):
     def narrow(self, fields: FieldChoice | None, preload: bool, among: Indices | None = None) -> View:
         table, origin = self.table, self.origin
         if fields is not None:
-            chosen = chosen_fields(fields)
+            chosen = parse_field_choice(fields)
             if unknown := [old for old in chosen.values() if old not in table.columns]:
                 raise no_such_field(unknown[0], table.name, table.columns)
             columns = {
@@ -121,7 +121,7 @@ class Stored(View):
             table = _preload(table, range(table.length) if among is None else np.unique(among))
         return replace(Stored.of(table, origin), chosen_splits=self.chosen_splits, may_mix=self.may_mix)
 
-    def field_alone(self, name: str) -> View | None:
+    def open_field(self, name: str) -> View | None:
         """One field of the same samples, even if `fields` has left it out. None if there is no such field."""
         if name in self.fields:
             return self.narrow([name], preload=False)
@@ -148,7 +148,7 @@ class Stored(View):
             return replace(self, block_reader=BlockReader(table, blocks))
         return replace(self, block_reader=None)
 
-    def apart(self) -> View:
+    def detach(self) -> View:
         return replace(self)
 
     def close(self) -> None:

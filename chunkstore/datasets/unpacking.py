@@ -36,7 +36,7 @@ class UnpackedColumn(FixedColumn):
         return self.packed.piece_unit
 
 
-def unpacked_column(column: Column, attributes: Mapping[str, Any], unpack: bool, name: str) -> Column:
+def wrap_packed(column: Column, attributes: Mapping[str, Any], unpack: bool, name: str) -> Column:
     """Wrap a packed column so that it unpacks as it is read, if `unpack` is set. `name` is for errors."""
     if not unpack:
         return replace(column, field=kept_packed(column.field))

@@ -26,7 +26,7 @@ class ReadProfile(NamedTuple):
     has_checksums: bool
 
 
-class Keeping(NamedTuple):
+class StorageSettings(NamedTuple):
     """How samples are stored, so that a copy can keep them the same way."""
 
     compression: str
@@ -41,7 +41,7 @@ class View(ABC):
     fields: Mapping[str, Field]
     depth = 0
 
-    def _rest_on(self, views: "Iterable[View]") -> None:
+    def _set_depth(self, views: "Iterable[View]") -> None:
         self.depth = 1 + max(view.depth for view in views)
         if self.depth > MAX_DEPTH:
             raise UsageError(
@@ -59,7 +59,7 @@ class View(ABC):
         """What must stay the same for a loader's saved position to mean the same samples."""
 
     @abstractmethod
-    def in_store(self, indices: Indices) -> Indices:
+    def stored_indices(self, indices: Indices) -> Indices:
         """The numbers by which errors and `Dataset.indices` name these samples."""
 
     @property
@@ -77,7 +77,7 @@ class View(ABC):
 
     @property
     @abstractmethod
-    def keeping(self) -> Keeping: ...
+    def keeping(self) -> StorageSettings: ...
 
     @abstractmethod
     def files(self, name: str, indices: Indices) -> list[bytes]:
@@ -95,7 +95,7 @@ class View(ABC):
         """The view that one epoch reads, which keeps the `blocks` that are in use in RAM."""
 
     @abstractmethod
-    def apart(self) -> "View":
+    def detach(self) -> "View":
         """A copy of this view that is closed independently of it."""
 
     @abstractmethod
@@ -111,7 +111,7 @@ class View(ABC):
     def describe(self) -> str:
         return f"{self.length:,} samples"
 
-    def checked(self, key: Any) -> Indices:
+    def check_indices(self, key: Any) -> Indices:
         """Turn a slice, a mask or integers, perhaps negative, into indices that are checked to lie within this view."""
         length = self.length
         if isinstance(key, slice):
@@ -136,17 +136,17 @@ class View(ABC):
 class Derived(View):
     """A view in which each sample comes from one sample of a parent view."""
 
-    def __init__(self, whole: View, length: int) -> None:
-        self._whole = whole
-        self._rest_on([whole])
-        self.name, self.length, self.fields = whole.name, length, whole.fields
+    def __init__(self, parent: View, length: int) -> None:
+        self._parent = parent
+        self._set_depth([parent])
+        self.name, self.length, self.fields = parent.name, length, parent.fields
 
     @abstractmethod
     def _sources(self, indices: Indices) -> Indices:
         """The parent's indices of these samples."""
 
     @abstractmethod
-    def _over(self, whole: View) -> "Derived":
+    def _over(self, parent: View) -> "Derived":
         """The same selection over a variant of the parent, such as one with fewer fields."""
 
     @property
@@ -156,66 +156,66 @@ class Derived(View):
 
     @property
     def costs(self) -> ReadProfile:
-        return self._whole.costs
+        return self._parent.costs
 
     @property
     def fingerprint(self) -> dict[str, str]:
-        before = self._whole.fingerprint
+        before = self._parent.fingerprint
         return before | {
             "subset": self._choice if before["subset"] == digest(None) else f"{before['subset']} {self._choice}"
         }
 
-    def in_store(self, indices: Indices) -> Indices:
-        return self._whole.in_store(self._sources(indices))
+    def stored_indices(self, indices: Indices) -> Indices:
+        return self._parent.stored_indices(self._sources(indices))
 
     @property
     def stores(self) -> "list[Stored]":
-        return self._whole.stores
+        return self._parent.stores
 
     def locate(self, indices: Indices) -> tuple[Indices, Indices]:
-        return self._whole.locate(self._sources(indices))
+        return self._parent.locate(self._sources(indices))
 
     def read(self, indices: Indices, check: bool | None = None, lazy: bool = False) -> dict[str, Any]:
-        return self._whole.read(self._sources(indices), check, lazy)
+        return self._parent.read(self._sources(indices), check, lazy)
 
     @property
-    def keeping(self) -> Keeping:
-        return self._whole.keeping
+    def keeping(self) -> StorageSettings:
+        return self._parent.keeping
 
     def files(self, name: str, indices: Indices) -> list[bytes]:
-        return self._whole.files(name, self._sources(indices))
+        return self._parent.files(name, self._sources(indices))
 
     def blocks(self) -> Blocks:
-        return self._whole.blocks().among(self._sources(np.arange(self.length)))
+        return self._parent.blocks().for_subset(self._sources(np.arange(self.length)))
 
     def narrow(self, fields: FieldChoice | None, preload: bool, among: Indices | None = None) -> View:
-        return self._over(self._whole.narrow(fields, preload, None if among is None else self._sources(among)))
+        return self._over(self._parent.narrow(fields, preload, None if among is None else self._sources(among)))
 
     def for_pass(self, blocks: Blocks | None = None) -> View:
-        return self._over(self._whole.for_pass(blocks))
+        return self._over(self._parent.for_pass(blocks))
 
-    def apart(self) -> View:
-        return self._over(self._whole.apart())
+    def detach(self) -> View:
+        return self._over(self._parent.detach())
 
     def close(self) -> None:
-        self._whole.close()
+        self._parent.close()
 
     def describe(self) -> str:
-        return f"{self.length:,} of {self._whole.describe()}"
+        return f"{self.length:,} of {self._parent.describe()}"
 
 
 class Subset(Derived):
     """Chosen samples of another view, in any order."""
 
-    def __init__(self, whole: View, indices: Indices) -> None:
-        super().__init__(whole, len(indices))
+    def __init__(self, parent: View, indices: Indices) -> None:
+        super().__init__(parent, len(indices))
         self._indices = indices
 
     def _sources(self, indices: Indices) -> Indices:
         return self._indices[indices]
 
-    def _over(self, whole: View) -> Derived:
-        return Subset(whole, self._indices)
+    def _over(self, parent: View) -> Derived:
+        return Subset(parent, self._indices)
 
     @property
     def _choice(self) -> str:
@@ -225,4 +225,4 @@ class Subset(Derived):
         return super().narrow(fields, preload, np.arange(self.length) if among is None and preload else among)
 
     def subset(self, indices: Indices) -> View:
-        return Subset(self._whole, self._indices[indices])
+        return Subset(self._parent, self._indices[indices])

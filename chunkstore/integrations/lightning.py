@@ -69,7 +69,7 @@ class LightningEpochs:
                     "Lightning reads ahead of a sampler that has no length, so it would resume at the wrong batch; "
                     "give the sampler a __len__, or resume from the end of an epoch"
                 )
-            if not _drive(stream, trainer):
+            if not _take_control(stream, trainer):
                 continue
             if slot >= len(states) or "fingerprint" not in states[slot]:
                 stream.cursor.set_epoch(self._next_epochs.setdefault(slot, _first_epoch(stream, trainer)))
@@ -86,7 +86,7 @@ class LightningEpochs:
 
     def on_train_epoch_start(self, trainer: Any, module: Any) -> None:
         for slot, stream in _find_streams(trainer.train_dataloader).items():
-            if not self._resumes_within_epoch and _drive(stream, trainer) and not stream.cursor.is_named:
+            if not self._resumes_within_epoch and _take_control(stream, trainer) and not stream.cursor.is_explicit:
                 stream.cursor.choose(EpochPosition(self._next_epochs.get(slot, _first_epoch(stream, trainer))))
 
     def on_train_batch_start(self, trainer: Any, module: Any, batch: Any, index: int) -> None:
@@ -98,13 +98,13 @@ class LightningEpochs:
         self._resumes_within_epoch = False
 
     def on_validation_start(self, trainer: Any, module: Any) -> None:
-        _name_shuffled_epochs(trainer.val_dataloaders, trainer)
+        _set_shuffled_epochs(trainer.val_dataloaders, trainer)
 
     def on_test_start(self, trainer: Any, module: Any) -> None:
-        _name_shuffled_epochs(trainer.test_dataloaders, trainer)
+        _set_shuffled_epochs(trainer.test_dataloaders, trainer)
 
     def on_predict_start(self, trainer: Any, module: Any) -> None:
-        _name_shuffled_epochs(trainer.predict_dataloaders, trainer)
+        _set_shuffled_epochs(trainer.predict_dataloaders, trainer)
 
 
 def _trust_count(loader: Any, name: str) -> None:
@@ -112,9 +112,9 @@ def _trust_count(loader: Any, name: str) -> None:
         loader.dataset.has_trainer = True
 
 
-def _drive(stream: Stream, trainer: Any) -> bool:
+def _take_control(stream: Stream, trainer: Any) -> bool:
     """Take charge of a loader's epochs. False if Lightning has read ahead, as it does where there is no length."""
-    stream.cursor.is_driven = True
+    stream.cursor.is_managed = True
     if (sampler := stream.sampling.sampler) is not None:
         sampler.set_epoch(trainer.current_epoch)
     return sampler is None or hasattr(sampler.source, "__len__") or stream.cursor.batches != 1
@@ -122,17 +122,17 @@ def _drive(stream: Stream, trainer: Any) -> bool:
 
 def _first_epoch(stream: Stream, trainer: Any) -> int:
     count: int = trainer.current_epoch
-    if stream.cursor.is_named:
+    if stream.cursor.is_explicit:
         return stream.cursor.start.epoch
     # Ranks agree only on the trainer's count. A single rank skips the epoch that the trial `iter()` began.
     return count if trainer.world_size > 1 else max(count + 1, stream.cursor.next_epoch)
 
 
-def _name_shuffled_epochs(loaders: Any, trainer: Any) -> None:
+def _set_shuffled_epochs(loaders: Any, trainer: Any) -> None:
     """Set the epoch of shuffled loaders, which on several ranks would refuse to restart after `limit_val_batches`."""
     for stream in _find_streams(loaders).values():
-        if stream.sampling.is_shuffled and stream.ranks.size > 1 and not stream.cursor.is_named:
-            stream.cursor.is_driven = True
+        if stream.sampling.is_shuffled and stream.ranks.size > 1 and not stream.cursor.is_explicit:
+            stream.cursor.is_managed = True
             stream.cursor.choose(EpochPosition(trainer.current_epoch))
 
 

@@ -44,7 +44,7 @@ class _Pass:
     order: Order
     length: int
     epoch: int
-    is_named: bool  # Whether the user chose this epoch, and so may repeat it.
+    is_explicit: bool  # Whether the user chose this epoch, and so may repeat it.
     first: int = 0  # The first position that was asked for.
     batch_count: int = 0
 
@@ -58,12 +58,12 @@ class _Prefetcher:
         self._first = 0  # The first position of the previous batch.
         self._step: int | None = None  # The distance between batches, as last seen.
         self._ahead: tuple[Stride, Epoch] | None = None
-        self._handed = 0
+        self._yielded = 0
 
     def fetch(self, asked: _Pass, positions: Indices) -> Any:
         is_first, self._pass = asked is not self._pass, asked
         step, self._first = int(positions[0]) - self._first, int(positions[0])
-        expected = self._ahead[0].list_positions(self._handed, 1)[0] if self._ahead else positions
+        expected = self._ahead[0].list_positions(self._yielded, 1)[0] if self._ahead else positions
         if is_first or self._ahead is None or not np.array_equal(positions, expected):
             self.stop()
             if is_first:
@@ -73,12 +73,12 @@ class _Prefetcher:
             if self._first + step < asked.length and step > 0:  # The last batch may be padded from the beginning.
                 self._step = step
             stride = Stride(positions, step if is_steady else None, asked.length, self._drop_last)
-            self._ahead, self._handed = (stride, asked.read(stride, asked.order, is_steady)), 0
+            self._ahead, self._yielded = (stride, asked.read(stride, asked.order, is_steady)), 0
         stride, epoch = self._ahead
         self._ahead = None  # After an error, the following batch begins a new run.
         batch = next(epoch)
-        self._handed += 1
-        if self._handed < stride.batch_count:
+        self._yielded += 1
+        if self._yielded < stride.batch_count:
             self._ahead = stride, epoch
         else:
             epoch.close()
@@ -97,7 +97,7 @@ class TorchBridge:
         self.stream, self._recipe, self._origin = stream, recipe, origin
         self._count: int | None = None
         # Calls of `set_epoch` before the coming pass, by receiver. A wrapper calls each once, so more are the user's.
-        self._announcements: Counter[str] = Counter()
+        self._set_epoch_calls: Counter[str] = Counter()
         self.has_trainer = False  # Whether a trainer counts the epochs of the whole run, and not just one wrapper's.
         self._passes: Cache[int, _Pass] = Cache(PASSES_KEPT)
         self._number = 0
@@ -118,11 +118,11 @@ class TorchBridge:
     def set_epoch(self, epoch: int, receiver: str = "dataset") -> None:
         """Wrappers call this here or on the sampler, and some call both."""
         self._count = epoch
-        self._announcements[receiver] += 1
+        self._set_epoch_calls[receiver] += 1
 
     def _follow_count(self, count: int) -> None:
         cursor, sampler = self.stream.cursor, self.stream.sampling.sampler
-        if cursor.is_named:  # The loader's own `set_epoch` outranks a wrapper's.
+        if cursor.is_explicit:  # The loader's own `set_epoch` outranks a wrapper's.
             self._origin = cursor.start.epoch - count
         else:
             cursor.choose(EpochPosition(max(0, self._origin + count)))
@@ -133,15 +133,15 @@ class TorchBridge:
         """Begin a pass. Returns it, its first ticket, and its start and end, with any sampler's batch edges between."""
         stream, sampler = self.stream, self.stream.sampling.sampler
         _check_unsplit(stream)
-        is_named = stream.cursor.is_named or max(self._announcements.values(), default=0) > 1
+        is_explicit = stream.cursor.is_explicit or max(self._set_epoch_calls.values(), default=0) > 1
         # A wrapper that is rebuilt for each epoch counts from 0 every time, which must not repeat epoch 0.
-        if self._count == 0 and not (is_named or self.has_trainer) and stream.cursor.inherited_epoch:
+        if self._count == 0 and not (is_explicit or self.has_trainer) and stream.cursor.inherited_epoch:
             if stream.sampling.is_shuffled and count_launched() > 1:
                 raise UsageError(RAN_BEFORE)
             self._origin = stream.cursor.inherited_epoch
         if self._count is not None:
             self._follow_count(self._count)
-        self._count, self._announcements = None, Counter()
+        self._count, self._set_epoch_calls = None, Counter()
         read, start = stream.begin_untracked(self._recipe), stream.cursor.start
         order = stream.make_order(start)
         edges = [0, order.length] if isinstance(order, BucketEpoch) else [start.offset, stream.view.length]
@@ -157,7 +157,7 @@ class TorchBridge:
         self._number = 0 if order is in_sequence else self._number + 1
         if order is in_sequence:
             self._passes = Cache(PASSES_KEPT)
-        self._passes.put(self._number, new := _Pass(read, order, edges[-1], start.epoch, is_named))
+        self._passes.put(self._number, new := _Pass(read, order, edges[-1], start.epoch, is_explicit))
         return new, self._number * PASS_TICKETS, edges
 
     def issue_tickets(self, in_batches: bool) -> Iterator[Any]:
@@ -192,7 +192,7 @@ class TorchBridge:
 
     def _refuse_repeat(self, new: _Pass) -> None:
         """Refuse to repeat an epoch. Going on to the next instead could leave this rank ahead of the others."""
-        if not new.is_named and self.stream.last_untracked_run == (new.epoch, new.first):
+        if not new.is_explicit and self.stream.last_untracked_run == (new.epoch, new.first):
             raise UsageError(
                 f"epoch {new.epoch} would begin again with the same samples, since a wrapper of as_torch() counts "
                 "only its own passes that ran to their end; call loader.set_epoch(epoch) before each pass"
@@ -218,35 +218,35 @@ class Tickets:
         self._dataset.set_epoch(epoch, "sampler")
 
     @property
-    def _users(self) -> Any:
+    def _user_sampler(self) -> Any:
         return getattr(self._dataset.stream.sampling.sampler, "index_sampler", None)
 
     @property
     def generator(self) -> Any:
         """The generator of the user's sampler, which Accelerate syncs across ranks. Absent without such a sampler."""
-        return self._users.generator
+        return self._user_sampler.generator
 
     @generator.setter
     def generator(self, generator: Any) -> None:
-        self._users.generator = generator
+        self._user_sampler.generator = generator
 
 
 class TicketBatches:
     """The `DataLoader`'s batch sampler, where the loader has one."""
 
-    def __init__(self, dataset: TorchBridge, users: Sampler) -> None:
-        self._dataset, self._users, self.sampler = dataset, users, Tickets(dataset)
-        self.batch_size = getattr(users.source, "batch_size", None)
-        self.drop_last = getattr(users.source, "drop_last", False)
+    def __init__(self, dataset: TorchBridge, user_sampler: Sampler) -> None:
+        self._dataset, self._user_sampler, self.sampler = dataset, user_sampler, Tickets(dataset)
+        self.batch_size = getattr(user_sampler.source, "batch_size", None)
+        self.drop_last = getattr(user_sampler.source, "drop_last", False)
 
     def __len__(self) -> int:
-        return len(self._users)
+        return len(self._user_sampler)
 
     def __iter__(self) -> Iterator[list[int]]:
         return self._dataset.issue_tickets(in_batches=True)
 
 
-def _pass_on(batch: Any) -> Any:
+def _identity(batch: Any) -> Any:
     return batch
 
 
@@ -270,11 +270,11 @@ def make_torch_loader(stream: Stream) -> Any:
     if sampler is not None and not isinstance(sampler.source, Sized):
         raise UsageError("as_torch needs a sampler that has a length")
     if sampler is not None and sampler.batch_size is None:
-        return data.DataLoader(dataset, batch_sampler=TicketBatches(dataset, sampler), collate_fn=_pass_on)
+        return data.DataLoader(dataset, batch_sampler=TicketBatches(dataset, sampler), collate_fn=_identity)
     return data.DataLoader(
         dataset,
         sampling.batch_size or 1,
         sampler=Tickets(dataset),
-        collate_fn=_pass_on,
+        collate_fn=_identity,
         drop_last=sampling.drop_last,
     )

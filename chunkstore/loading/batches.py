@@ -13,7 +13,7 @@ from chunkstore.core import DataError, Indices, Shape, WaitError
 from chunkstore.datasets import View
 from chunkstore.fields import sample_names
 from chunkstore.io import system
-from chunkstore.loading.parallel.workers import delegated
+from chunkstore.loading.parallel.workers import get_process_call
 from chunkstore.pixels import Allocate, allocate
 from chunkstore.transforms import Batch, BatchRng, Pacer, Pipeline, Ragged, Sample, collate, join_batches, specs_of
 
@@ -77,16 +77,16 @@ class Recipe:
         return self._collates and not self.pipeline.has_functions
 
     @property
-    def makes_several(self) -> bool:
+    def can_merge_batches(self) -> bool:
         """Whether several batches can be made as one large batch, which is then sliced."""
         return self.works_on_columns and not self.pipeline.mixes
 
     def read(self, view: View, indices: Indices, lazy: bool) -> dict[str, Any]:
         return view.read(indices, self.verify, lazy)
 
-    def finish(self, begun: list[Batch], stored: Sequence[str], batch_size: int, pace: Pacer = iter) -> list[Any]:
+    def finish(self, parts: list[Batch], stored: Sequence[str], batch_size: int, pace: Pacer = iter) -> list[Any]:
         """Run the remaining transforms, and collate. This reads no store, so another process can do it."""
-        return self.collate(self.pipeline.finish(begun, stored, pace), batch_size)
+        return self.collate(self.pipeline.finish(parts, stored, pace), batch_size)
 
     def collate(self, parts: list[Batch], batch_size: int) -> list[Any]:
         if self._collates:
@@ -132,7 +132,7 @@ class Recipe:
 class UncollatedRecipe(Recipe):
     """Stops after the transforms. Each batch is a list of `Batch`, which still knows its fields' roles and axes."""
 
-    makes_several = False
+    can_merge_batches = False
 
     def collate(self, parts: list[Batch], batch_size: int) -> list[Any]:
         return [parts]
@@ -153,7 +153,7 @@ class BatchMaker:
 
     def make(self, indices: Indices, positions: Indices, batch_size: int, bucket: Shape | None = None) -> list[Any]:
         """Make consecutive batches. A batch that fails is replaced by its exception."""
-        if len(indices) > batch_size and self.recipe.makes_several:
+        if len(indices) > batch_size and self.recipe.can_merge_batches:
             with contextlib.suppress(Exception):  # On failure, make them one by one, to lose only the faulty one.
                 return self._transform(self.read(indices, positions, bucket), batch_size)
         batches: list[Any] = []
@@ -171,15 +171,15 @@ class BatchMaker:
     def read(self, indices: Indices, positions: Indices, bucket: Shape | None) -> Batch:
         lazy = self.recipe.pipeline.reads_lazily or self._allocate is not None
         columns = self.recipe.read(self._view, indices, lazy)
-        batch = Batch.of(columns, self._specs, self._view.in_store(indices), positions, BatchRng(self._rng_key))
+        batch = Batch.of(columns, self._specs, self._view.stored_indices(indices), positions, BatchRng(self._rng_key))
         batch.bucket = bucket
         return batch
 
     def _transform(self, batch: Batch, batch_size: int) -> list[Any]:
         recipe = self.recipe
-        finish = delegated() or partial(recipe.finish, pace=self._stop_if_abandoned)
-        begun = recipe.pipeline.begin(batch, self._allocate or allocate)
-        return list(map(recipe.hand_off, finish(begun, list(self._specs), batch_size)))
+        finish = get_process_call() or partial(recipe.finish, pace=self._stop_if_abandoned)
+        parts = recipe.pipeline.begin(batch, self._allocate or allocate)
+        return list(map(recipe.hand_off, finish(parts, list(self._specs), batch_size)))
 
     def _stop_if_abandoned(self, samples: Iterator[Sample]) -> Iterator[Sample]:
         for sample in samples:

@@ -9,8 +9,8 @@ from chunkstore.loading.samplers import Checksum
 
 STATE_VERSION = 1
 PEEK_BATCHES = 2  # A pass that stops within this many batches counts as a peek at the data, and not as an epoch.
-NAME_IT = "with several ranks, call loader.set_epoch(epoch) before each pass"
-RAN_BEFORE = f"a loader like this one has run before, and the ranks may have counted its epochs differently; {NAME_IT}"
+ADVICE = "with several ranks, call loader.set_epoch(epoch) before each pass"
+RAN_BEFORE = f"a loader like this one has run before, and the ranks may have counted its epochs differently; {ADVICE}"
 
 # Where the next loader without a seed begins, by its fingerprint and rank.
 _next_epochs: dict[tuple[object, ...], int] = {}
@@ -31,14 +31,14 @@ class Cursor:
     ) -> None:
         self.seed, self._has_seed = seed or 0, seed is not None
         self._length, self._ranks, self._fingerprint, self._is_shuffled = length, ranks, fingerprint, is_shuffled
-        self.is_driven = False  # Whether a trainer chooses every epoch, even after it has called `iter()`.
+        self.is_managed = False  # Whether a trainer chooses every epoch, even after it has called `iter()`.
         self.next_epoch = 0  # The one after the last that this loader has run.
         self.pass_number = -1  # 0 until the first pass or choice.
         self.choose(EpochPosition(0))
 
-    def choose(self, start: EpochPosition, is_named: bool = False) -> None:
+    def choose(self, start: EpochPosition, is_explicit: bool = False) -> None:
         self.start = start  # Where the present pass began, or the next will.
-        self.is_named = is_named  # Whether the user set or restored `start`, and nothing is read since.
+        self.is_explicit = is_explicit  # Whether the user set or restored `start`, and nothing is read since.
         self.batches: int | None = None  # Yielded in the present pass. None before it begins.
         self._reached: EpochPosition | None = start  # None under `as_torch`, where only the wrapper knows.
         self._is_finished = False
@@ -66,14 +66,14 @@ class Cursor:
         if self.inherited_epoch:
             return RAN_BEFORE
         if (self.batches or 0) > PEEK_BATCHES and not self._is_finished:
-            return f"epoch {self.start.epoch} was left after {self.batches} batches, and would repeat them; {NAME_IT}"
+            return f"epoch {self.start.epoch} was left after {self.batches} batches, and would repeat them; {ADVICE}"
         return None
 
     def _keeps_start(self) -> bool:
         """Whether the next pass begins where this one did. After a peek, a rank must not get ahead of the others."""
-        if self.batches is None or self.is_named:
+        if self.batches is None or self.is_explicit:
             return True
-        return not self._is_finished and (self._ranks.size > 1 or (self.is_driven and self.batches <= PEEK_BATCHES))
+        return not self._is_finished and (self._ranks.size > 1 or (self.is_managed and self.batches <= PEEK_BATCHES))
 
     @property
     def next_start(self) -> EpochPosition:
@@ -85,19 +85,19 @@ class Cursor:
         """Move to where a new pass begins. Returns its number, for `advance`."""
         if refusal := self.refusal:
             raise UsageError(refusal)
-        self.choose(self.next_start, self.is_named)
+        self.choose(self.next_start, self.is_explicit)
         self.batches = 0
         return self.pass_number
 
     def begin_untracked(self) -> None:
         """Begin a pass whose progress only the caller knows."""
         self.begin()
-        self.is_named, self._reached = False, None
+        self.is_explicit, self._reached = False, None
 
     def advance(self, number: int, batches: int, reached: EpochPosition, is_last: bool) -> None:
         if number == self.pass_number:  # An older iterator must not move the cursor.
             self._reached = reached
-            self.batches, self._is_finished, self.is_named = batches, is_last, False
+            self.batches, self._is_finished, self.is_explicit = batches, is_last, False
             if batches == PEEK_BATCHES + 1:
                 self.record_run(self.start.epoch)
 

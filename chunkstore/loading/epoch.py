@@ -50,7 +50,7 @@ class Epoch:
         self._pending: deque[Job] = deque()
         self._futures: deque[Future[list[Any]]] = deque()  # One for each pending job, if there are workers.
         self._ready: deque[Any] = deque()
-        self._handed, self._is_closed = 0, False
+        self._yielded, self._is_closed = 0, False
         self._is_copying = False  # Whether the first of the ready batches is on its way to the device.
         self._start()
 
@@ -70,7 +70,7 @@ class Epoch:
 
     def __next__(self) -> Any:
         """The next batch. A batch that failed raises its error, and the following call moves on past it."""
-        if self._workers is not None and self._workers.are_left_behind:
+        if self._workers is not None and self._workers.is_forked:
             raise UsageError(
                 "this iterator belongs to the process that made it, and its threads did not survive the fork; "
                 "call iter(loader) again in this one"
@@ -83,8 +83,8 @@ class Epoch:
             if self._converter.copies_to_gpu:
                 self._start_copy()
             batch, self._is_copying = self._ready.popleft(), False
-            self._handed += 1
-            self._report(self._handed, False)
+            self._yielded += 1
+            self._report(self._yielded, False)
             if isinstance(batch, Exception):
                 raise batch
             batch = self._converter.in_caller(batch)
@@ -111,7 +111,7 @@ class Epoch:
         if not self._pending:
             self._pending.extend(itertools.islice(self._jobs, 1))
         if not self._pending:
-            self._report(self._handed, True)
+            self._report(self._yielded, True)
             self.close()
             return
         job = self._pending[0]
@@ -135,7 +135,7 @@ class Epoch:
         deadline = time.monotonic() + (timeout or float("inf"))
         while not future.done():
             if (left := deadline - time.monotonic()) <= 0:
-                raise WaitError(f"the loader timed out: batch {self._handed} did not arrive within {timeout} seconds")
+                raise WaitError(f"the loader timed out: batch {self._yielded} did not arrive within {timeout} seconds")
             with contextlib.suppress(TimeoutError, CancelledError):
                 future.exception(min(left, WAKE_SECONDS))
         return self._futures.popleft().result()

@@ -49,16 +49,16 @@ class BlockOrder:
     def __call__(self, positions: Indices) -> Indices:
         steps, ranks = np.divmod(positions, self._world_size)
         windows, within = np.divmod(steps, self._window)
-        places = np.empty_like(positions)
+        indices = np.empty_like(positions)
         share, extra = divmod(self._length, self._world_size)
         for both in np.unique(windows * self._world_size + ranks).tolist():
             window, rank = divmod(both, self._world_size)
             chosen = (ranks == rank) & (windows == window)
             first = window * self._window
             mixer = self._load_mixer(rank, window, min(self._window, share + (rank < extra) - first))
-            places[chosen] = rank * share + min(rank, extra) + first + mixer(within[chosen])
-        places += self._shifts[np.searchsorted(self._ends, places, side="right")]
-        return places if self._members is None else self._members[places]
+            indices[chosen] = rank * share + min(rank, extra) + first + mixer(within[chosen])
+        indices += self._shifts[np.searchsorted(self._ends, indices, side="right")]
+        return indices if self._members is None else self._members[indices]
 
     def _load_mixer(self, rank: int, window: int, size: int) -> Permutation:
         return self._mixers.load((rank, window), lambda: Permutation(size, derive_key(self._key, rank, window)))

@@ -21,7 +21,7 @@ from chunkstore.transforms import Batch, BuiltIn, Pacer, Pipeline, Views
 READ, BUILT_INS, COLLATE, COLLATE_FN, CONVERT = "read", "built-in transforms", "collate", "collate_fn", "convert"
 BAR_WIDTH = 30
 WAITING_SHARE = 0.1  # A stage that uses a core for less of its time than this is waiting for something.
-TURNS_SHARE = 0.7  # If batches come faster than this fraction of the time in Python, the GIL is not the limit.
+GIL_BOUND_SHARE = 0.7  # If batches come faster than this fraction of the time in Python, the GIL is not the limit.
 MAX_EPOCHS = 100  # A short epoch is run again, up to this often, to fill the count of batches.
 
 
@@ -83,8 +83,8 @@ class _TimedRecipe(Recipe):
                 columns[name] = replace(column, sources=sources)
         return columns
 
-    def finish(self, begun: list[Batch], stored: Any, batch_size: int, pace: Pacer = iter) -> list[Any]:
-        return super().finish(begun, stored, batch_size, partial(self.watch.iterate, self.adapters))
+    def finish(self, parts: list[Batch], stored: Any, batch_size: int, pace: Pacer = iter) -> list[Any]:
+        return super().finish(parts, stored, batch_size, partial(self.watch.iterate, self.adapters))
 
     def collate(self, parts: list[Batch], batch_size: int) -> Any:
         return self.watch.call(COLLATE_FN if self.collate_fn else COLLATE, super().collate, parts, batch_size)
@@ -133,14 +133,14 @@ def _take_jobs(jobs: Iterator[Job], batches: int, least: int = 1) -> Iterator[Jo
             return
 
 
-def _rehearse(stream: Stream, recipe: Recipe, first: int) -> Iterator[Job]:
-    return (job for later in range(first, first + MAX_EPOCHS) for job in stream.rehearse(recipe, later))
+def _plan_dry_runs(stream: Stream, recipe: Recipe, first: int) -> Iterator[Job]:
+    return (job for later in range(first, first + MAX_EPOCHS) for job in stream.plan_dry_run(recipe, later))
 
 
 def profile(stream: Stream, batches: int) -> dict[str, float]:
     """Prints the report, and returns the milliseconds that a batch spends in each stage."""
     watch = Stopwatch(outermost := _name_rest(stream.recipe.pipeline.transforms))
-    jobs = _rehearse(stream, _time_recipe(stream.recipe, watch), 0)
+    jobs = _plan_dry_runs(stream, _time_recipe(stream.recipe, watch), 0)
     _run(next(jobs))  # A warm-up, since files are opened and modules imported only once.
     jobs_to_time = list(_take_jobs(jobs, batches))
     watch.restart()
@@ -160,12 +160,12 @@ def profile(stream: Stream, batches: int) -> dict[str, float]:
     python = {stage: stages[stage] for stage in stages.keys() - waiting - {READ, BUILT_INS, COLLATE, CONVERT}}
     # Threads take turns at Python code, so it may set the pace even where another stage takes longer.
     cores, in_python = min(options.worker_count, system.core_count()), sum(python.values())
-    takes_turns = not options.processes and interval > TURNS_SHARE * in_python
-    candidates = python if takes_turns and in_python * cores > total else stages
+    is_gil_bound = not options.processes and interval > GIL_BOUND_SHARE * in_python
+    candidates = python if is_gil_bound and in_python * cores > total else stages
     slowest = max(candidates, key=stages.__getitem__)
     lines += [
         f"The stage that limits the rate is {slowest}.",
-        _advise(stream, slowest, slowest in waiting, takes_turns),
+        _advise(stream, slowest, slowest in waiting, is_gil_bound),
     ]
     print("\n".join(printable(line.rstrip()) for line in lines))
     return stages
@@ -173,7 +173,7 @@ def profile(stream: Stream, batches: int) -> dict[str, float]:
 
 def _time_workers(stream: Stream, workers: Workers, batches: int) -> float:
     """Seconds a batch, once the workers have started. It reads later epochs, whose samples are not yet cached."""
-    jobs, count = _rehearse(stream, stream.recipe, 1), stream.options.worker_count
+    jobs, count = _plan_dry_runs(stream, stream.recipe, 1), stream.options.worker_count
 
     def run(chosen: Iterable[Job]) -> int:
         futures = [workers.submit(partial(_run, job)) for job in chosen]
@@ -188,7 +188,7 @@ def _time_workers(stream: Stream, workers: Workers, batches: int) -> float:
         workers.stop()
 
 
-def _advise(stream: Stream, stage: str, waits: bool, takes_turns: bool) -> str:
+def _advise(stream: Stream, stage: str, waits: bool, is_gil_bound: bool) -> str:
     costs = stream.view.costs
     if stage == READ and costs.waits:
         return 'Reading waits for the network. Try more num_workers, cache_dir, preload=True or shuffle="block".'
@@ -206,6 +206,6 @@ def _advise(stream: Stream, stage: str, waits: bool, takes_turns: bool) -> str:
         return "Try fewer fields or a narrower dtype: keep uint8 and normalise on the device, or Cast to float16."
     if waits:
         return "It mostly waits, so try more num_workers."
-    if takes_turns:
+    if is_gil_bound:
         return "Python code holds the GIL, so threads take turns at it. Try processes=True, or a built-in transform."
     return "It runs on several cores already. Try a built-in transform in its place, or a crop before it."

@@ -20,7 +20,7 @@ LAUNCHERS = (
 )
 
 
-class Found(NamedTuple):
+class RankInfo(NamedTuple):
     rank: int | None
     size: int
     source: str = ""
@@ -33,24 +33,24 @@ def _read_int(name: str) -> int | None:
     return int(value) if value else None
 
 
-def _from_process_group() -> Found | None:
+def _from_process_group() -> RankInfo | None:
     distributed = sys.modules.get("torch.distributed")
     if distributed is not None and distributed.is_available() and distributed.is_initialized():
-        return Found(distributed.get_rank(), distributed.get_world_size(), "torch.distributed")
+        return RankInfo(distributed.get_rank(), distributed.get_world_size(), "torch.distributed")
     return None
 
 
-def _from_torchrun() -> Found | None:
+def _from_torchrun() -> RankInfo | None:
     size = _read_int("WORLD_SIZE")
-    return Found(_read_int("RANK"), size, "WORLD_SIZE") if size else None
+    return RankInfo(_read_int("RANK"), size, "WORLD_SIZE") if size else None
 
 
-def _from_jax() -> Found | None:
+def _from_jax() -> RankInfo | None:
     # Asking any sooner would start JAX's backends, after which it can no longer join the other processes.
     is_initialized = getattr(sys.modules.get("jax.distributed"), "is_initialized", None)
     if is_initialized is None or not is_initialized():
         return None
-    return Found(sys.modules["jax"].process_index(), sys.modules["jax"].process_count(), "JAX")
+    return RankInfo(sys.modules["jax"].process_index(), sys.modules["jax"].process_count(), "JAX")
 
 
 def _is_slurm_shell() -> bool:
@@ -66,20 +66,22 @@ def _is_slurm_shell() -> bool:
     return task != os.getpid()
 
 
-def _from_launcher() -> Found | None:
+def _from_launcher() -> RankInfo | None:
     for source, rank, size in LAUNCHERS:
         if os.environ.get(rank) and (count := _read_int(size)):
-            return Found(_read_int(rank), count, source)
+            return RankInfo(_read_int(rank), count, source)
     # An allocation's own shell has SLURM_NTASKS and SLURM_PROCID too, but no step.
     step = os.environ.get("SLURM_STEP_ID") or os.environ.get("SLURM_STEPID")
     if _is_slurm_shell() or (step is not None and not (step.isdecimal() and int(step) < FIRST_SPECIAL_STEP)):
         return None
     count = _read_int("SLURM_STEP_NUM_TASKS") or (_read_int("SLURM_NTASKS") if step else None)
-    return Found(_read_int("SLURM_PROCID"), count, "srun") if count and os.environ.get("SLURM_PROCID") else None
+    return RankInfo(_read_int("SLURM_PROCID"), count, "srun") if count and os.environ.get("SLURM_PROCID") else None
 
 
-def _detect() -> Found:
-    return _from_process_group() or _from_torchrun() or _from_jax() or _from_launcher() or Found(_read_int("RANK"), 1)
+def _detect() -> RankInfo:
+    return (
+        _from_process_group() or _from_torchrun() or _from_jax() or _from_launcher() or RankInfo(_read_int("RANK"), 1)
+    )
 
 
 def count_launched() -> int:
@@ -107,20 +109,20 @@ class Ranks:
 
     def __init__(self, rank: int | None, world_size: int | str | None, sampler: Sampler | None) -> None:
         self._sampler, self._is_default = sampler, world_size is None
-        self._given: Found | None = None
-        self._several: Found | None = None
+        self._given: RankInfo | None = None
+        self._detected: RankInfo | None = None
         if world_size is not None and world_size != "auto":
-            self._given = Found(*_parse_rank(rank, world_size), "world_size")
+            self._given = RankInfo(*_parse_rank(rank, world_size), "world_size")
         elif rank is not None:
             if sampler is None:
                 raise UsageError("rank needs a number for world_size")
-            self._given = Found(rank, 1)
+            self._given = RankInfo(rank, 1)
         if self._is_default or sampler is not None:
             self.now()
 
     def now(self) -> tuple[int, int]:
         """The rank and the world size. A launcher may set them after the loader is built; once seen, they are kept."""
-        found = self._given or _from_process_group() or self._several or _detect()
+        found = self._given or _from_process_group() or self._detected or _detect()
         if self._sampler is not None:
             self._check_sampler(self._sampler, found)
             return found.rank or 0, 1
@@ -133,10 +135,10 @@ class Ranks:
             return 0, 1
         if found.rank is None:
             raise UsageError(f"WORLD_SIZE is {found.size} but RANK is not set; pass rank and world_size")
-        self._several = found
+        self._detected = found
         return _parse_rank(found.rank, found.size)
 
-    def _check_sampler(self, sampler: Sampler, found: Found) -> None:
+    def _check_sampler(self, sampler: Sampler, found: RankInfo) -> None:
         if found.size == 1 or sampler.is_distributed or (not self._is_default and sampler.fits_one_rank(found.size)):
             return
         raise UsageError(

@@ -64,12 +64,12 @@ class Sampler:
         sampler = self._find_indices()
         with contextlib.suppress(SampleIndexError):  # It is raised later, by the batch that has the index.
             if isinstance(sampler, list | tuple | np.ndarray):
-                if (np.diff(indices := view.checked(sampler)) < 0).any():
+                if (np.diff(indices := view.check_indices(sampler)) < 0).any():
                     refuse_mixed_splits(view.subset(indices), "the sampler")
             elif hasattr(sampler, "replacement") and hasattr(sampler, "weights"):
-                refuse_mixed_splits(view.subset(view.checked(np.flatnonzero(sampler.weights))), "the sampler")
+                refuse_mixed_splits(view.subset(view.check_indices(np.flatnonzero(sampler.weights))), "the sampler")
             elif hasattr(sampler, "generator") and hasattr(sampler, "indices"):
-                refuse_mixed_splits(view.subset(view.checked(sampler.indices)), "the sampler")
+                refuse_mixed_splits(view.subset(view.check_indices(sampler.indices)), "the sampler")
             elif hasattr(sampler, "replacement") or any(
                 getattr(each, "shuffle", None) is True for each in (sampler, self.source)
             ):
@@ -90,7 +90,7 @@ class Sampler:
         """The indices of each batch, or what is wrong with them."""
         for chosen in self._iterate_lists():
             try:
-                yield view.checked(chosen) if chosen else DataError("the batch_sampler gave an empty batch")
+                yield view.check_indices(chosen) if chosen else DataError("the batch_sampler gave an empty batch")
             except ChunkstoreError as error:
                 yield error
 
@@ -130,5 +130,5 @@ class SampledPass:
                 self._checksums.append(checksum)
                 yield error or (np.asarray(batch), np.arange(first, position))
 
-    def hand_over(self) -> Checksum:
+    def pop_checksum(self) -> Checksum:
         return self._rank, self._checksums.popleft()

@@ -102,7 +102,7 @@ class Stream:
 
         return self._run(maker, jobs, report)
 
-    def rehearse(self, recipe: Recipe, later: int = 0) -> Iterator[Job]:
+    def plan_dry_run(self, recipe: Recipe, later: int = 0) -> Iterator[Job]:
         """The jobs of the coming epoch, or of a `later` one, without moving the cursor or using up a sampler."""
         start = EpochPosition(self.cursor.next_start.epoch + later)
         sampler = None if self.sampling.sampler is None else self.sampling.sampler.copy()
@@ -113,7 +113,7 @@ class Stream:
 
     def peek(self, count: int) -> Iterator[Batch]:
         """The first samples of the coming epoch, after the transforms."""
-        for job in self.rehearse(UncollatedRecipe(self.recipe.pipeline, self.recipe.verify)):
+        for job in self.plan_dry_run(UncollatedRecipe(self.recipe.pipeline, self.recipe.verify)):
             for part in itertools.chain(*raise_failures(job.run())):
                 yield part.part(slice(count))
                 if (count := count - len(part)) <= 0:
@@ -126,24 +126,26 @@ class Stream:
         if sampler is not None:
             sampled = SampledPass(self.ranks.rank, start.offset, start.checksum)
             batches = sampled.skip_to_start(sampler.iterate_batches(self.view))
-            reached = (EpochPosition(start.epoch, at, sampled.hand_over()) for at in itertools.count(start.offset + 1))
+            reached = (
+                EpochPosition(start.epoch, at, sampled.pop_checksum()) for at in itertools.count(start.offset + 1)
+            )
             return (Job(partial(_make_sampled, maker, each), 1) for each in batches), reached, None
-        in_order = self.make_order(start)
-        if isinstance(in_order, BucketEpoch):
-            reached = (EpochPosition(start.epoch, sum(taken), taken=taken) for taken in in_order.count_taken())
-            return self._plan_jobs(maker, in_order.stride, in_order), reached, in_order.stride.batch_count
+        sample_order = self.make_order(start)
+        if isinstance(sample_order, BucketEpoch):
+            reached = (EpochPosition(start.epoch, sum(taken), taken=taken) for taken in sample_order.count_taken())
+            return self._plan_jobs(maker, sample_order.stride, sample_order), reached, sample_order.stride.batch_count
         shard = self._make_shard(start.offset)
         reached = (EpochPosition(start.epoch, shard.position_after(batches)) for batches in itertools.count(1))
-        return self._plan_jobs(maker, shard, in_order), reached, shard.batch_count
+        return self._plan_jobs(maker, shard, sample_order), reached, shard.batch_count
 
     def begin_untracked(self, recipe: Recipe) -> Callable[[order.Stride, order.Order, bool], Epoch]:
         """Begin a pass in which the caller picks the batches. Returns the function that makes them."""
         self.cursor.begin_untracked()
         first = self._new_maker(recipe, self.cursor.start.epoch)
 
-        def read(stride: order.Stride, in_order: order.Order, works_ahead: bool) -> Epoch:
+        def read(stride: order.Stride, sample_order: order.Order, works_ahead: bool) -> Epoch:
             maker = first.copy()
-            return self._run(maker, self._plan_jobs(maker, stride, in_order), lambda *_: None, works_ahead)
+            return self._run(maker, self._plan_jobs(maker, stride, sample_order), lambda *_: None, works_ahead)
 
         return read
 
@@ -184,8 +186,10 @@ class Stream:
         )
 
     def make_order(self, start: EpochPosition) -> order.Order:
-        in_order, buckets = self._make_sample_order(start.epoch), self.sampling.buckets
-        return BucketEpoch(buckets, in_order, self._make_shard(start.offset), start.taken) if buckets else in_order
+        sample_order, buckets = self._make_sample_order(start.epoch), self.sampling.buckets
+        return (
+            BucketEpoch(buckets, sample_order, self._make_shard(start.offset), start.taken) if buckets else sample_order
+        )
 
     def _make_sample_order(self, epoch: int) -> order.Order:
         sampling, seed = self.sampling, self.cursor.seed
@@ -197,13 +201,13 @@ class Stream:
             return order.BlockOrder(blocks.sizes, blocks.members, blocks.window, self.ranks.size, seed, epoch)
         return order.shuffle(self.view.length, seed, epoch) if sampling.shuffle else order.in_sequence
 
-    def _plan_jobs(self, maker: BatchMaker, shard: _Positions, in_order: order.Order) -> Iterator[Job]:
+    def _plan_jobs(self, maker: BatchMaker, shard: _Positions, sample_order: order.Order) -> Iterator[Job]:
         costs, recipe, blocks = self.view.costs, self.recipe, self.sampling.blocks
         workers, ahead = max(1, self.options.worker_count), max(1, self.options.jobs_ahead)
         # In a larger job, threads would be several windows apart, and push out each other's blocks.
         most = min(job_size.MAX_SAMPLES, blocks.window // ahead) if blocks else job_size.MAX_SAMPLES
         expected = costs.sample_bytes
-        if (costs.waits and not blocks) or not recipe.makes_several:
+        if (costs.waits and not blocks) or not recipe.can_merge_batches:
             most = 1
         elif recipe.pipeline.transforms:
             expected, planned = self._probed_bytes
@@ -214,9 +218,9 @@ class Stream:
             most = 1 if costs.decodes else min(most, job_size.READ_BYTES // costs.sample_bytes)
         first, sizes = 0, SampleSizes(self.view)
         for dealt in job_size.deal_batches(shard.batch_count, most // shard.batch_size, workers):
-            find_indices = partial(_find_indices, shard, in_order, first, dealt)
+            find_indices = partial(_find_indices, shard, sample_order, first, dealt)
             for count in job_size.split_if_large(dealt, shard.batch_size, sizes, expected, find_indices):
-                yield Job(partial(_make_batches, maker, shard, in_order, first, count), count)
+                yield Job(partial(_make_batches, maker, shard, sample_order, first, count), count)
                 first += count
 
     def read_example(self, indices: Indices) -> Batch:
@@ -236,15 +240,15 @@ class Stream:
             return 0, job_size.TRANSFORMED_BYTES
 
 
-def _find_indices(shard: _Positions, in_order: order.Order, first: int, count: int) -> Indices:
-    return in_order(np.concatenate(shard.list_positions(first, count)) % shard.length)
+def _find_indices(shard: _Positions, sample_order: order.Order, first: int, count: int) -> Indices:
+    return sample_order(np.concatenate(shard.list_positions(first, count)) % shard.length)
 
 
-def _make_batches(maker: BatchMaker, shard: _Positions, in_order: order.Order, first: int, count: int) -> list[Any]:
+def _make_batches(maker: BatchMaker, shard: _Positions, sample_order: order.Order, first: int, count: int) -> list[Any]:
     runs = shard.list_positions(first, count)
-    if isinstance(in_order, BucketEpoch):
-        return in_order.make_batches(maker, runs[0], shard.batch_size)
-    return [batch for run in runs for batch in maker.make(in_order(run % shard.length), run, shard.batch_size)]
+    if isinstance(sample_order, BucketEpoch):
+        return sample_order.make_batches(maker, runs[0], shard.batch_size)
+    return [batch for run in runs for batch in maker.make(sample_order(run % shard.length), run, shard.batch_size)]
 
 
 def _make_sampled(maker: BatchMaker, batch: tuple[Indices, Indices] | Exception) -> list[Any]:
@@ -263,7 +267,7 @@ class BatchIterator:
         return self
 
     def __next__(self) -> Any:
-        is_outdated = not self._is_read and self._cursor.is_driven and self._number != self._cursor.pass_number
+        is_outdated = not self._is_read and self._cursor.is_managed and self._number != self._cursor.pass_number
         if self._epoch is None or is_outdated:
             self.close()
             self._epoch = self._begin()

@@ -43,7 +43,7 @@ class Operation(IntEnum):
 
 
 def make_step(where: Array, operation: Operation | Array, *arguments: Any, channel: int = -1) -> Array:
-    """One step, with a row for each image. It applies to rows in `where`. Arguments are numbers, or one for each row."""
+    """One step, with a row for each image. It acts where `where` is true. Arguments are numbers or arrays by row."""
     step = np.zeros((len(where), STEP_LENGTH))
     step[:, 0], step[:, 1] = where * operation, channel
     for column, values in enumerate(arguments, 2):

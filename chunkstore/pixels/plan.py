@@ -36,7 +36,7 @@ class Crop(NamedTuple):
         return cls.between(np.zeros_like(shapes), shapes)
 
     @property
-    def shows(self) -> Array:
+    def overlaps(self) -> Array:
         """Which windows overlap their images at all."""
         return np.asarray((self.high > self.low).all(axis=1))
 

@@ -32,15 +32,15 @@ def render(plan: PixelPlan, allocate: Allocate = buffers.allocate) -> Images:
         return results
     # Without adjustments, the source is drawn straight into the results. With them, it goes through a buffer.
     program = adjustments and _make_program(plan, adjustments)
-    crop, is_needed = program.crop if program else plan.last_crop, plan.last_crop.shows
-    is_drawn = is_needed & crop.shows if program else is_needed
+    crop, is_needed = program.crop if program else plan.last_crop, plan.last_crop.overlaps
+    is_drawn = is_needed & crop.overlaps if program else is_needed
     rows: Any = slice(None) if is_drawn.all() else is_drawn
     fetched = _fetch(plan, crop, rows)  # Before allocating, since a window may be refused as too large.
-    results = _make_room(plan, allocate)
+    results = _allocate_results(plan, allocate)
     painter, targets = _make_painter(plan, plan.last_crop, plan.normalization), _targets_in(results, plan)
     painter.fill(targets[~is_needed])
     if program:
-        painter, targets = _paint_through(plan, program, painter, targets)
+        painter, targets = _make_adjusting_painter(plan, program, painter, targets)
         painter.fill(targets[is_needed & ~is_drawn])
     draw = painter.place
     if how := plan.resample:
@@ -72,12 +72,14 @@ def _make_program(plan: PixelPlan, adjustments: Adjustments) -> _Program:
     return _Program(origins, shapes, drawn.last_crop, steps)
 
 
-def _paint_through(plan: PixelPlan, program: _Program, final: Painter, targets: Indices) -> tuple[Painter, Indices]:
+def _make_adjusting_painter(
+    plan: PixelPlan, program: _Program, final: Painter, targets: Indices
+) -> tuple[Painter, Indices]:
     """A painter and targets that adjust each image in a scratch buffer, and then pass it to `final`."""
     painter, shapes = _make_painter(plan, program.crop, None), program.shapes
     work = painter.adjust_into(final, targets, program.origins, np.maximum(shapes, 1), program.steps)
     addresses = np.full(len(shapes), address_of(work))
-    return painter, _aim(plan, program.crop, addresses, strides_of(shapes, plan.dtype.itemsize))
+    return painter, _make_targets(plan, program.crop, addresses, strides_of(shapes, plan.dtype.itemsize))
 
 
 def _make_painter(plan: PixelPlan, crop: Crop, normalization: Normalization | None) -> Painter:
@@ -93,10 +95,10 @@ def _only_adjusts(plan: PixelPlan, earlier: PixelPlan, adjustments: Adjustments)
 def _adjust_in_place(plan: PixelPlan, adjustments: Adjustments, results: Images) -> None:
     """Adjust rendered images, touching only those that have a step, such as the few that `RandomErasing` picks."""
     program, targets = _make_program(plan, adjustments), _targets_in(results, plan)
-    rows = np.flatnonzero(program.steps[:, :, 0].any(axis=1) & plan.last_crop.shows)
+    rows = np.flatnonzero(program.steps[:, :, 0].any(axis=1) & plan.last_crop.overlaps)
     spans = Spans.of_rows(results) if isinstance(results, np.ndarray) else Spans.of(results)
     layouts = layouts_of(rows, 0, 0, plan.shapes[rows], strides_in(targets)[rows])
-    painter, targets = _paint_through(plan, program, _make_painter(plan, plan.last_crop, None), targets)
+    painter, targets = _make_adjusting_painter(plan, program, _make_painter(plan, plan.last_crop, None), targets)
     painter.place(Pieces(spans[rows], layouts), targets)
 
 
@@ -112,7 +114,7 @@ def _fetch(plan: PixelPlan, crop: Crop, rows: slice | Array) -> list[tuple[Any, 
     ]
 
 
-def _make_room(plan: PixelPlan, allocate: Allocate) -> Images:
+def _allocate_results(plan: PixelPlan, allocate: Allocate) -> Images:
     axes, shapes, dtype = plan.axes, plan.shapes, plan.final_dtype
 
     def result_shape(shape: list[int]) -> Shape:
@@ -134,10 +136,10 @@ def _targets_in(results: Images, plan: PixelPlan) -> Indices:
     else:
         addresses = np.array(list(map(address_of, results)))
         strides = np.array([each.strides for each in results])[:, order]
-    return _aim(plan, plan.last_crop, addresses, strides)
+    return _make_targets(plan, plan.last_crop, addresses, strides)
 
 
-def _aim(plan: PixelPlan, crop: Crop, addresses: Indices, strides: Indices) -> Indices:
+def _make_targets(plan: PixelPlan, crop: Crop, addresses: Indices, strides: Indices) -> Indices:
     """The targets that draw a crop at these addresses. Mirroring and transposing are done by the strides alone."""
     strides = plan.swap_columns(strides, crop.swapped)
     if crop.mirrored.any():

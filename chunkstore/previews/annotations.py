@@ -67,7 +67,7 @@ def draw_points_and_polygons(draw: ImageDraw.ImageDraw, panel: Panel, scale: flo
             for number, (x, y) in _find_points(np.asarray(value), scale):
                 corners = (x - POINT_RADIUS, y - POINT_RADIUS, x + POINT_RADIUS, y + POINT_RADIUS)
                 draw.ellipse(corners, _choose_colour(number), "black")
-        elif spec.shape is None and has_coordinates(name, spec) and not spec.is_left_behind:
+        elif spec.shape is None and has_coordinates(name, spec) and not spec.is_stale:
             frame: Any = panel.values.get("original_size") if spec.metadata.frame == "original" else panel.size
             if np.shape(frame) == (2,) and np.all(frame):
                 for number, polygon in _find_polygons(value, (scale * np.divide(panel.size, frame))[::-1]):
@@ -81,9 +81,9 @@ def _find_points(value: Array, scale: float) -> Iterator[tuple[int, list[float]]
     points = value.real.astype(float).reshape(-1, 2 if value.shape[-1] == 2 else 3)
     count = value.shape[-1] // 3 if value.shape[-1] > 3 else value.shape[-2] if value.ndim > 1 else 1
     is_labelled = points[:, 2] != 0 if points.shape[1] == 3 else points.any(axis=1)
-    places = points[:, :2] * scale
-    for at in np.flatnonzero(is_labelled & (np.abs(places) < FARTHEST).all(axis=1)).tolist():
-        yield at % count, places[at].tolist()
+    xy = points[:, :2] * scale
+    for at in np.flatnonzero(is_labelled & (np.abs(xy) < FARTHEST).all(axis=1)).tolist():
+        yield at % count, xy[at].tolist()
 
 
 def _find_polygons(objects: Any, factors: Array) -> Iterator[tuple[int, Array]]:

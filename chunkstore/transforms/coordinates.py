@@ -3,10 +3,7 @@
 import numpy as np
 
 from chunkstore.core import DataError, FieldMetadata
-from chunkstore.transforms.arguments import (
-    parse_choice,
-    parse_flag,
-)
+from chunkstore.transforms.arguments import parse_choice, parse_flag
 from chunkstore.transforms.engine.annotations import CONVERTED_BOXES, TO_SOURCE, cast_coordinates, gather_boxes
 from chunkstore.transforms.engine.batch import Batch
 from chunkstore.transforms.engine.pipeline import BuiltIn, FieldType

@@ -127,7 +127,7 @@ class RandomCrop(Geometric):
         self._foreground, self._ignore = parse_number("foreground", foreground, 0, 1), tuple(ignored.tolist())
         self.__finder = Foreground(self._ignore)
 
-    def _centres(self, batch: Batch) -> tuple[Array, dict[str, Indices]]:
+    def _draw_centres(self, batch: Batch) -> tuple[Array, dict[str, Indices]]:
         masks = [name for name, spec in batch.specs.items() if spec.role == "mask"]
         if "mask" not in masks and len(masks) != 1:
             raise DataError(
@@ -142,7 +142,7 @@ class RandomCrop(Geometric):
         fields, size, padding, starts = SpatialFields(batch), self._size, self._padding, {}
         fields.check_axes(size)
         shares = batch.draw(len(size))
-        is_centred, centres = self._centres(batch) if self._foreground else (False, {})
+        is_centred, centres = self._draw_centres(batch) if self._foreground else (False, {})
         for (axis, length), drawn in zip(size.items(), shares, strict=True):
             spare = fields.extent[axis] + (sum(padding[axis]) - length)
             if (least := spare[batch.choose()].min(initial=0)) < 0 and not self._pad_if_needed:

@@ -35,7 +35,7 @@ class InstanceMasks(BuiltIn):
             raise DataError(f"it needs a field 'segmentation' and none named 'masks', not {listing(batch.specs, 12)}")
         name, image = next(iter(plan_images(batch).items()))
         sizes = frames = np.column_stack([image.sizes("Y"), image.sizes("X")])
-        if spec.is_left_behind:
+        if spec.is_stale:
             raise DataError(
                 "the polygons are those of the whole image, from before it was cut or moved; put InstanceMasks() "
                 "first, and cut with RandomCrop"

@@ -6,9 +6,7 @@ from typing import Any
 import numpy as np
 
 from chunkstore.core import ORIGINAL_SIZE, DataError, Indices, UsageError, listing, shape_text
-from chunkstore.transforms.arguments import (
-    parse_number,
-)
+from chunkstore.transforms.arguments import parse_number
 from chunkstore.transforms.engine.annotations import check_unconverted
 from chunkstore.transforms.engine.batch import Batch
 from chunkstore.transforms.engine.pipeline import BuiltIn

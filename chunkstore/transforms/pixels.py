@@ -7,10 +7,7 @@ import numpy as np
 
 from chunkstore.core import UsageError
 from chunkstore.pixels import Normalization, PixelPlan
-from chunkstore.transforms.arguments import (
-    parse_channels,
-    parse_number,
-)
+from chunkstore.transforms.arguments import parse_channels, parse_number
 from chunkstore.transforms.engine.batch import Batch
 from chunkstore.transforms.engine.pipeline import BuiltIn, FieldType
 from chunkstore.transforms.engine.sample import VIEW_AXES

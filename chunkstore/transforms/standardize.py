@@ -11,9 +11,7 @@ from chunkstore.core import Array, LargeImage, Region, UsageError, piece_regions
 from chunkstore.fields import Summary, whole_or_piecewise
 from chunkstore.io import Cache
 from chunkstore.pixels import LazyImages, Normalization, Operation, PixelPlan, RenderedImages, render
-from chunkstore.transforms.arguments import (
-    parse_range,
-)
+from chunkstore.transforms.arguments import parse_range
 from chunkstore.transforms.engine.sample import VIEW_AXES
 from chunkstore.transforms.pixels import Rescaling
 

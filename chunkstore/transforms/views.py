@@ -9,9 +9,7 @@ import numpy as np
 
 from chunkstore.core import IMAGE_ROLES, DataError, UsageError, listing, shape_text
 from chunkstore.pixels import LazyImages, PixelPlan, allocate
-from chunkstore.transforms.arguments import (
-    parse_count,
-)
+from chunkstore.transforms.arguments import parse_count
 from chunkstore.transforms.cast import Cast
 from chunkstore.transforms.engine.batch import Batch, check_shared, has_views
 from chunkstore.transforms.engine.pipeline import BuiltIn, FieldType, Pipeline, Step, list_transforms, steps_of

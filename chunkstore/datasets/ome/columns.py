@@ -52,7 +52,7 @@ class OmeFields:
         return SeparateColumn(self.fields[name], tuple(readers))
 
 
-def ome_fields(collection: Collection, level: int, check: Check) -> OmeFields:
+def find_ome_fields(collection: Collection, level: int, check: Check) -> OmeFields:
     sites, store_name = collection.sites, collection.store.name
     for pyramid in (collection.first, *(site.image for site in sites)):
         if not 0 <= level < len(pyramid.levels):
@@ -60,27 +60,27 @@ def ome_fields(collection: Collection, level: int, check: Check) -> OmeFields:
                 f"{store_name}{pyramid.path.rstrip('/')} has no level {level}; "
                 f"its levels are {listing(range(len(pyramid.levels)), 20)}, the finest first"
             )
-    source = partial(_source, collection, check)
-    images = collection.spread(lambda site: source(site.image, site.image.levels[level]), sites)
-    sources, fields, left_out = {"image": images}, {"image": _field(store_name, images, "image")}, {}
+    source = partial(_open_level, collection, check)
+    images = collection.map_items(lambda site: source(site.image, site.image.levels[level]), sites)
+    sources, fields, left_out = {"image": images}, {"image": _make_field(store_name, images, "image")}, {}
 
     def mask(label: str, pair: tuple[Site, Source]) -> Source:
         site, image = pair
         if label not in site.labels:
             raise _MisfitError(f"{site.image.path} lacks it")
-        return _matching(site.labels[label], site.image, level, image, source)
+        return _find_mask_level(site.labels[label], site.image, level, image, source)
 
     for label in dict.fromkeys(label for site in sites for label in site.labels):
         name = f"labels/{label}" if label in OWN_NAMES else label
         try:
-            masks = collection.spread(partial(mask, label), list(zip(sites, images, strict=True)))
-            fields[name], sources[name] = _field(store_name, masks, "mask"), masks
+            masks = collection.map_items(partial(mask, label), list(zip(sites, images, strict=True)))
+            fields[name], sources[name] = _make_field(store_name, masks, "mask"), masks
         except _MisfitError as error:
             left_out[name] = str(error)
     values = {}
     if sites[0].well is not None:
         fields["well"], values["well"] = Field("text"), np.array([site.well for site in sites], object)
-    if all(site.image.states_size for site in sites):
+    if all(site.image.has_voxel_size for site in sites):
         fields["spacing"] = with_metadata(Field("float64", (3,), "other"), geometry="spacing")
         values["spacing"] = np.array(
             [[site.image.levels[level].scale.get(axis, 1.0) for axis in "ZYX"] for site in sites]
@@ -92,7 +92,7 @@ class _MisfitError(StoreError):
     """An array that cannot be a field: an error for an image, while a label image is left out. Not a network error."""
 
 
-def _source(collection: Collection, check: Check, pyramid: Pyramid, level: Level) -> Source:
+def _open_level(collection: Collection, check: Check, pyramid: Pyramid, level: Level) -> Source:
     node = collection.store.backend.node(level.path)
     fault = "it is missing" if node is None else check(node)
     if node is not None and not fault and (len(node.shape or ()) != len(pyramid.axes) or not all(node.shape or ())):
@@ -102,14 +102,14 @@ def _source(collection: Collection, check: Check, pyramid: Pyramid, level: Level
     return Source(node, pyramid.axes)
 
 
-def _matching(
+def _find_mask_level(
     label: Pyramid, pyramid: Pyramid, level: int, image: Source, source: Callable[[Pyramid, Level], Source]
 ) -> Source:
     """Find the level of a label image that has the image's scale and size, whatever its number or name."""
     _, scale, origin = pyramid.levels[level]
 
     def has_scale(each: Level) -> bool:
-        if not (label.states_size and pyramid.states_size):
+        if not (label.has_voxel_size and pyramid.has_voxel_size):
             return True  # Only the shapes can tell.
         # The step along an axis of one voxel means nothing.
         steps = (axis for axis, size in image.extent.items() if size > 1)
@@ -118,7 +118,7 @@ def _matching(
     for each in filter(has_scale, label.levels):
         found = source(label, each)
         if all(found.extent.get(axis, 1) == image.extent.get(axis, 1) for axis in "ZYX"):
-            if label.states_size and pyramid.states_size and any(label.levels[0].origin.values()):
+            if label.has_voxel_size and pyramid.has_voxel_size and any(label.levels[0].origin.values()):
                 _check_origin(each, origin, [axis for axis, size in image.extent.items() if size > 1])
             return found
     raise _MisfitError(f"no level of {label.path} has the scale and the size of {image.node.path}")
@@ -132,7 +132,7 @@ def _check_origin(label: Level, origin: Mapping[str, float], axes: Sequence[str]
             raise _MisfitError(f"{label.path} is translated {shift / step:.3g} voxels off its image in {axis}")
 
 
-def _field(store_name: str, sources: Sequence[Source], role: str) -> Field:
+def _make_field(store_name: str, sources: Sequence[Source], role: str) -> Field:
     kinds = {(np.dtype(each.node.dtype).name, each.axes): each.node.path for each in sources}
     if len(kinds) > 1:
         found = listing(f"{path} is {dtype} {axes}" for (dtype, axes), path in kinds.items())

@@ -35,7 +35,7 @@ class Pyramid(NamedTuple):
     path: str
     axes: str
     levels: list[Level]  # The finest first.
-    states_size: bool  # Without a voxel size, its scales only relate its levels to one another.
+    has_voxel_size: bool  # Without a voxel size, its scales only relate its levels to one another.
 
 
 class Site(NamedTuple):
@@ -53,7 +53,7 @@ class Collection:
     store: Store
     wells: Sequence[str] | None  # Their paths, or None for a lone image.
 
-    def spread(self, work: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
+    def map_items(self, work: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
         if not self.store.is_remote or len(items) < 2:
             return list(map(work, items))
         with Threads(NETWORK_THREADS, "chunkstore-metadata") as pool:
@@ -61,27 +61,27 @@ class Collection:
 
     @cached_property
     def first(self) -> Pyramid:
-        paths = ["/"] if self.wells is None else (path for well in self.wells for path in self._images_in(well))
+        paths = ["/"] if self.wells is None else (path for well in self.wells for path in self._list_images(well))
         if (path := next(iter(paths), None)) is None:
             raise StoreError(f"{self.store.name} is an OME-Zarr plate without images")
-        return self._pyramid(path)
+        return self._read_pyramid(path)
 
     @cached_property
     def sites(self) -> list[Site]:
         if self.wells is None:
-            return [self._site((None, "/"))]
-        by_well = zip(self.wells, self.spread(self._images_in, self.wells), strict=True)
-        return self.spread(self._site, [(well[1:] or None, path) for well, paths in by_well for path in paths])
+            return [self._read_site((None, "/"))]
+        by_well = zip(self.wells, self.map_items(self._list_images, self.wells), strict=True)
+        return self.map_items(self._read_site, [(well[1:] or None, path) for well, paths in by_well for path in paths])
 
     def arrays(self) -> list[Node]:
         """The arrays of every level, found without listing any folder."""
         pyramids = [pyramid for site in self.sites for pyramid in (site.image, *site.labels.values())]
         paths = [level.path for pyramid in pyramids for level in pyramid.levels]
-        nodes = zip(paths, self.spread(self.store.backend.node, paths), strict=True)
+        nodes = zip(paths, self.map_items(self.store.backend.node, paths), strict=True)
         return [node or Node(path, fault="it is missing") for path, node in nodes]
 
     @contextlib.contextmanager
-    def _understood(self, path: str) -> Iterator[dict[str, Any]]:
+    def _parse_group(self, path: str) -> Iterator[dict[str, Any]]:
         """Yield a group's attributes. An error in parsing them within the block becomes a `StoreError`."""
         node = self.store.backend.node(path)
         if node is None or node.fault:
@@ -95,36 +95,38 @@ class Collection:
                 f"the OME-Zarr metadata of {path} in {self.store.name} is not understood ({found}); {_BY_PATH}"
             ) from None
 
-    def _images_in(self, well: str) -> list[str]:
-        with self._understood(well) as attributes:
+    def _list_images(self, well: str) -> list[str]:
+        with self._parse_group(well) as attributes:
             if "well" in attributes:
                 return [_join(well, image["path"]) for image in attributes["well"]["images"]]
         # Some writers leave out a well's own list. They number its images from 0.
         numbered = (_join(well, number) for number in itertools.count())
-        with self._understood(well):
+        with self._parse_group(well):
             if not (paths := list(itertools.takewhile(self.store.backend.node, numbered))):
                 raise KeyError("well")
         return paths
 
-    def _site(self, place: tuple[str | None, str]) -> Site:
-        well, path = place
+    def _read_site(self, well_and_path: tuple[str | None, str]) -> Site:
+        well, path = well_and_path
         labels, folder = {}, _join(path, "labels")
         if self.store.backend.node(folder):
-            with self._understood(folder) as attributes:
+            with self._parse_group(folder) as attributes:
                 labels = {str(name): _join(folder, name) for name in attributes.get("labels", ())}
-        return Site(well, self._pyramid(path), {name: self._pyramid(each) for name, each in labels.items()})
+        return Site(well, self._read_pyramid(path), {name: self._read_pyramid(each) for name, each in labels.items()})
 
-    def _pyramid(self, path: str) -> Pyramid:
-        with self._understood(path) as attributes:
+    def _read_pyramid(self, path: str) -> Pyramid:
+        with self._parse_group(path) as attributes:
             described = attributes["multiscales"][0]
-            axes = _letters(described["axes"])
+            axes = _parse_axes(described["axes"])
             units = [axis.get("unit") for axis in described["axes"]]
             levels = []
             for dataset in described["datasets"]:
-                placed = _place([dataset, described], len(axes)) * [MICROMETRES.get(unit, 1.0) for unit in units]
+                grid = _compose_transformations([dataset, described], len(axes)) * [
+                    MICROMETRES.get(unit, 1.0) for unit in units
+                ]
                 scale, origin = (
                     {axis: value for axis, value in zip(axes, row, strict=True) if axis in "ZYX"}
-                    for row in placed.tolist()
+                    for row in grid.tolist()
                 )
                 levels.append(Level(_join(path, dataset["path"]), scale, origin))
             sizes = levels[0].scale.values()
@@ -136,7 +138,7 @@ class Collection:
 _BY_PATH = "to read its arrays as they are, name their paths with fields"
 
 
-def collection_in(store: Store) -> Collection | None:
+def find_collection(store: Store) -> Collection | None:
     """The store's OME-Zarr collection. None if it has none, or is older than 0.4 and so does not name its axes."""
     root = store.backend.node("/") if store.backend.kind == "zarr" and store.manifest is None else None
     if root is None or root.shape is not None:
@@ -164,10 +166,11 @@ def _join(group: str, name: object) -> str:
     return "/".join([group.rstrip("/"), *parts])
 
 
-def _letters(axes: Sequence[Any]) -> str:
+def _parse_axes(axes: Sequence[Any]) -> str:
     """A letter for each axis. Spatial axes with other names than z, y and x are taken to be those, in that order."""
     names = [str(axis["name"]).upper() for axis in axes]
-    spatial = [at for at, axis in enumerate(axes) if axis.get("type", "space" * (names[at] in [*"ZYX"])) == "space"]
+    defaults = ["space" if name in ("Z", "Y", "X") else None for name in names]
+    spatial = [at for at, axis in enumerate(axes) if axis.get("type", defaults[at]) == "space"]
     if not {names[at] for at in spatial} <= {*"ZYX"}:
         for at, letter in zip(spatial, "ZYX"[-len(spatial) :], strict=True):
             names[at] = letter
@@ -180,13 +183,13 @@ def _letters(axes: Sequence[Any]) -> str:
     return letters
 
 
-def _place(descriptions: Sequence[Any], dimensions: int) -> Any:
+def _compose_transformations(descriptions: Sequence[Any], dimensions: int) -> Any:
     """The voxel size and the origin, as two rows, after applying each description's transformations in turn."""
-    placed = np.array([np.ones(dimensions), np.zeros(dimensions)])
+    grid = np.array([np.ones(dimensions), np.zeros(dimensions)])
     for described in descriptions:
         for step in described.get("coordinateTransformations") or ():
             if step["type"] == "scale":
-                placed *= np.array(step["scale"], float).reshape(dimensions)
+                grid *= np.array(step["scale"], float).reshape(dimensions)
             elif np.shape(step.get("translation")) == (dimensions,):  # It may instead name a file.
-                placed[1] += np.array(step["translation"], float)
-    return placed
+                grid[1] += np.array(step["translation"], float)
+    return grid

@@ -12,8 +12,8 @@ from chunkstore.core import Array, Field, Indices, digest, groups, listing, vari
 from chunkstore.datasets.blocks import Blocks
 from chunkstore.datasets.opening import FieldChoice
 from chunkstore.datasets.stored import Stored, check_preload_fits
-from chunkstore.datasets.view import Keeping, ReadProfile, Subset, View
-from chunkstore.datasets.views.joining import joined_decoding, joined_fields, renumber, renumberings
+from chunkstore.datasets.view import ReadProfile, StorageSettings, Subset, View
+from chunkstore.datasets.views.joining import join_decodings, join_fields, make_class_maps, renumber
 from chunkstore.datasets.views.merged import MergedField, merge_fields
 from chunkstore.fields import Table, interleave
 from chunkstore.pixels import LazyImages, map_images, read_images
@@ -26,16 +26,16 @@ class Concat(View):
     def __init__(self, views: Sequence[View]) -> None:
         """Any concat among the views is flattened, so that joining in a loop does not nest them."""
         self._parts = parts = [part for view in views for part in (view._parts if isinstance(view, Concat) else [view])]
-        self._rest_on(parts)
-        self.fields, prints = joined_fields(views), [view.fingerprint for view in views]
+        self._set_depth(parts)
+        self.fields, prints = join_fields(views), [view.fingerprint for view in views]
         self._fingerprint = {
             key: hashlib.sha256(repr([each[key] for each in prints]).encode()).hexdigest()[:32] for key in prints[0]
         }
-        self._tables = [renumberings(part, self.fields) for part in parts]
+        self._class_maps = [make_class_maps(part, self.fields) for part in parts]
         self._starts = np.cumsum([0, *(part.length for part in parts)])
         self.name, self.length = listing([part.name for part in parts], 3), int(self._starts[-1])
 
-    def _each(self, change: Callable[[View], View]) -> "Concat":
+    def _map_parts(self, change: Callable[[View], View]) -> "Concat":
         view = copy.copy(self)
         view._parts = list(map(change, self._parts))
         return view
@@ -49,7 +49,7 @@ class Concat(View):
     def fingerprint(self) -> dict[str, str]:
         return self._fingerprint
 
-    def in_store(self, indices: Indices) -> Indices:
+    def stored_indices(self, indices: Indices) -> Indices:
         return indices
 
     @property
@@ -59,9 +59,9 @@ class Concat(View):
     def locate(self, indices: Indices) -> tuple[Indices, Indices]:
         firsts = np.cumsum([0, *(len(part.stores) for part in self._parts)])
         numbers, rows = np.empty_like(indices), np.empty_like(indices)
-        for owner, places in groups(self._owners(indices)):
-            own, rows[places] = self._parts[owner].locate(indices[places] - self._starts[owner])
-            numbers[places] = firsts[owner] + own
+        for owner, positions in groups(self._owners(indices)):
+            own, rows[positions] = self._parts[owner].locate(indices[positions] - self._starts[owner])
+            numbers[positions] = firsts[owner] + own
         return numbers, rows
 
     def _owners(self, indices: Indices) -> Indices:
@@ -72,7 +72,7 @@ class Concat(View):
             first = self._parts[0].read(indices)
             return {name: list(first[name]) if varies(field) else first[name] for name, field in self.fields.items()}
         if not (merged := self._merged):
-            return self._read_apart(indices, check, lazy)
+            return self._read_by_part(indices, check, lazy)
         owners = self._owners(indices)
         rows = indices - self._starts[owners] if self.depth == 1 else self.locate(indices)[1]
         watches = [self._parts[owner].stores[0].table.watch for owner in set(owners.tolist())]
@@ -81,53 +81,53 @@ class Concat(View):
             for each in filter(None, watches):
                 each.check()
 
-        def read_apart(name: str) -> Any:
-            return self._read_apart(indices, check, lazy, [name])[name]
+        def read_by_part(name: str) -> Any:
+            return self._read_by_part(indices, check, lazy, [name])[name]
 
         columns = {
-            name: field.read(rows + field.starts[owners], check, lazy, watch, partial(read_apart, name))
+            name: field.read(rows + field.starts[owners], check, lazy, watch, partial(read_by_part, name))
             for name, field in merged.items()
         }
         watch()
         if others := [name for name in self.fields if name not in merged]:
-            columns |= self._read_apart(indices, check, lazy, others)
+            columns |= self._read_by_part(indices, check, lazy, others)
         return {name: columns[name] for name in self.fields}
 
-    def _read_apart(
+    def _read_by_part(
         self, indices: Indices, check: bool | None, lazy: bool, names: list[str] | None = None
     ) -> dict[str, Any]:
         """Read each part separately. `names` works only if every part is a store or a subset of one."""
         pieces = []
-        for owner, places in groups(self._owners(indices)):
-            part, own = self._parts[owner], indices[places] - self._starts[owner]
+        for owner, positions in groups(self._owners(indices)):
+            part, own = self._parts[owner], indices[positions] - self._starts[owner]
             # Read lazily, so that each image is copied once, straight into the joined batch.
             if names is None:
                 read = part.read(own, check, lazy=True)
             else:
-                read = part.stores[0].table.of(names).read(part.in_store(own), check, lazy=True)
-            for name in self._tables[owner].keys() & read.keys():
-                read[name] = _renumber(self._tables[owner][name], read[name])
-            pieces.append((places, read))
+                read = part.stores[0].table.of(names).read(part.stored_indices(own), check, lazy=True)
+            for name in self._class_maps[owner].keys() & read.keys():
+                read[name] = _renumber(self._class_maps[owner][name], read[name])
+            pieces.append((positions, read))
         return {
-            name: _join([(places, read[name]) for places, read in pieces], self.fields[name], lazy)
+            name: _join([(positions, read[name]) for positions, read in pieces], self.fields[name], lazy)
             for name in names or self.fields
         }
 
     @property
-    def keeping(self) -> Keeping:
+    def keeping(self) -> StorageSettings:
         kept = [part.keeping for part in self._parts]
-        renumbered = {name for tables in self._tables for name in tables}
+        renumbered = {name for tables in self._class_maps for name in tables}
         decodings = {
-            name: None if name in renumbered else joined_decoding([each.decodings.get(name) for each in kept], field)
+            name: None if name in renumbered else join_decodings([each.decodings.get(name) for each in kept], field)
             for name, field in self.fields.items()
             if any(name in each.decodings for each in kept)
         }
-        return Keeping(kept[0].compression, decodings)
+        return StorageSettings(kept[0].compression, decodings)
 
     def files(self, name: str, indices: Indices) -> list[bytes]:
         pieces = [
-            (places, self._parts[owner].files(name, indices[places] - self._starts[owner]))
-            for owner, places in groups(self._owners(indices))
+            (positions, self._parts[owner].files(name, indices[positions] - self._starts[owner]))
+            for owner, positions in groups(self._owners(indices))
         ]
         return list(interleave(pieces))
 
@@ -157,15 +157,15 @@ class Concat(View):
     def for_pass(self, blocks: Blocks | None = None) -> View:
         are_plain = (part.depth == 0 or (part.depth == 1 and isinstance(part, Subset)) for part in self._parts)
         if self._merged is None and blocks is None and all(are_plain):
-            unchanged = (name for name in self.fields if not any(name in tables for tables in self._tables))
+            unchanged = (name for name in self.fields if not any(name in tables for tables in self._class_maps))
             self._merged = merge_fields([store.table for store in self.stores], unchanged)
-        own = iter(blocks.sharing_a_cache() if blocks else [None] * len(self._parts))
-        view = self._each(lambda part: part.for_pass(next(own)))
+        own = iter(blocks.parts_with_shared_cache() if blocks else [None] * len(self._parts))
+        view = self._map_parts(lambda part: part.for_pass(next(own)))
         view._merged = None if blocks else self._merged
         return view
 
-    def apart(self) -> View:
-        return self._each(lambda part: part.apart())
+    def detach(self) -> View:
+        return self._map_parts(lambda part: part.detach())
 
     def close(self) -> None:
         self._merged = None

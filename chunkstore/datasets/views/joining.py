@@ -22,7 +22,7 @@ from chunkstore.core import (
 from chunkstore.datasets.view import View
 
 
-def joined_fields(parts: Sequence[View]) -> dict[str, Field]:
+def join_fields(parts: Sequence[View]) -> dict[str, Field]:
     first, fields = parts[0], dict(parts[0].fields)
     for part in parts[1:]:
         if odd := sorted(fields.keys() ^ part.fields.keys()):
@@ -32,7 +32,7 @@ def joined_fields(parts: Sequence[View]) -> dict[str, Field]:
                 f"that they share, as in fields={shared}"
             )
         for name, field in fields.items():
-            if found := _difference(field, part.fields[name]):
+            if found := _find_difference(field, part.fields[name]):
                 raise DataError(
                     f"field {name!r} has {found[0]} in {first.name}, but {found[1]} in {part.name}; convert them "
                     "with the same options, such as --dtype, or leave the field out with `fields`"
@@ -58,7 +58,7 @@ def _may_vary(field: Field, axis: int) -> bool:
     return len(field.shape) > 1 and (field.axes is None or field.axes[axis] != "C")
 
 
-def _difference(one: Field, other: Field) -> tuple[str, str] | None:
+def _find_difference(one: Field, other: Field) -> tuple[str, str] | None:
     shapes_agree = len(one.shape) == len(other.shape) and all(
         None in sizes or sizes[0] == sizes[1] or _may_vary(one, axis)
         for axis, sizes in enumerate(zip(one.shape, other.shape, strict=True))
@@ -95,14 +95,14 @@ def _join(name: str, one: Field, other: Field) -> Field:
     return replace(one, shape=shape, classes=classes)
 
 
-def joined_decoding(decodings: Sequence[Decoding | None], field: Field) -> Decoding | None:
+def join_decodings(decodings: Sequence[Decoding | None], field: Field) -> Decoding | None:
     """A decoding that gives the right pixels for every part, if there is one."""
     if field.axes == "YXC" and field.shape[-1] == 3 and any(each and each.mode == "RGB" for each in decodings):
         decodings = [each and replace(each, mode="RGB") for each in decodings]  # It leaves three channels as they are.
     return decodings[0] if len(set(decodings)) == 1 else None
 
 
-def renumberings(part: View, fields: Mapping[str, Field]) -> dict[str, Array]:
+def make_class_maps(part: View, fields: Mapping[str, Field]) -> dict[str, Array]:
     """For each field whose classes have other indices among `fields`, the new index of each."""
     tables = {}
     for name, field in part.fields.items():

@@ -15,18 +15,18 @@ class MergedField(NamedTuple):
     starts: Indices  # The row at which each store begins in it.
 
     def read(
-        self, rows: Indices, check: bool | None, lazy: bool, watch: Callable[[], None], read_apart: Callable[[], Any]
+        self, rows: Indices, check: bool | None, lazy: bool, watch: Callable[[], None], read_by_part: Callable[[], Any]
     ) -> Any:
-        """If the read fails, `read_apart` repeats it store by store, so that the error names the store and samples."""
+        """On failure, `read_by_part` retries store by store, so that the error names the store and samples."""
         field = self.column.field
         if lazy and field.role in IMAGE_ROLES and field.shape:
             source = self.column.images(rows, check)
             return retry_images(
-                self.column, source, rows, lambda numbers, *box: read_windows(read_apart()[numbers], *box), watch
+                self.column, source, rows, lambda numbers, *box: read_windows(read_by_part()[numbers], *box), watch
             )
         with contextlib.suppress(StoreError, OSError):
             return self.column.read(rows, check)
-        return read_apart()
+        return read_by_part()
 
 
 def merge_fields(tables: Sequence[Table], names: Iterable[str]) -> dict[str, MergedField]:

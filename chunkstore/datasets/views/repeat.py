@@ -5,22 +5,22 @@ from chunkstore.datasets.view import Derived, View
 
 
 class Repeat(Derived):
-    def __init__(self, whole: View, count: int) -> None:
-        super().__init__(whole, whole.length * count)
+    def __init__(self, parent: View, count: int) -> None:
+        super().__init__(parent, parent.length * count)
         self._count = count
 
     def _sources(self, indices: Indices) -> Indices:
-        return indices % max(1, self._whole.length)
+        return indices % max(1, self._parent.length)
 
-    def _over(self, whole: View) -> Derived:
-        return Repeat(whole, self._count)
+    def _over(self, parent: View) -> Derived:
+        return Repeat(parent, self._count)
 
     @property
     def _choice(self) -> str:
         return f"repeat {self._count}"
 
     def without_repeats(self) -> View:
-        return self._whole.without_repeats()
+        return self._parent.without_repeats()
 
     def describe(self) -> str:
-        return f"{self._count:,} times {self._whole.describe()}"
+        return f"{self._count:,} times {self._parent.describe()}"

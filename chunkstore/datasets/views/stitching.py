@@ -23,21 +23,21 @@ def stitch_windows(tiles: Tiles, batches: Iterable[Any]) -> Iterator[Array]:
         extent = {axis: int(tiles.sample_sizes[axis][sample]) for axis in axes}
         size = extent | dict(zip(tiles.axes, tiles.size.tolist(), strict=True))
         starts = dict(zip(tiles.axes, tiles.starts(sample), strict=True))
-        shares = [_shares(starts.get(axis), size[axis], extent[axis]) for axis in axes]
+        shares = [_blend_weights(starts.get(axis), size[axis], extent[axis]) for axis in axes]
         whole = None
         for along in itertools.product(*shares):
             if (window := next(windows, None)) is None:
                 raise DataError(f"stitch got {count:,} of the {tiles.length:,} windows; use no drop_last and one rank")
             count += 1
-            window = _with_shape(window, tuple(size.values()))
+            window = _restore_axes(window, tuple(size.values()))
             leading = window.shape[: -len(axes)]
             whole = np.zeros((*leading, *extent.values()), np.float32) if whole is None else whole
             if leading != whole.shape[: -len(axes)]:
                 raise DataError(f"window {count - 1} is {shape_text(window.shape)}, unlike those before it")
-            places: Any = (..., *(place for place, _ in along))
+            spans: Any = (..., *(span for span, _ in along))
             inside: Any = (..., *map(slice, extent.values()))  # Without the padding of a sample that is too small.
             weights = functools.reduce(np.multiply.outer, [each for _, each in along])
-            whole[places] += window[inside] * weights
+            whole[spans] += window[inside] * weights
         # Check before the last yield, since a caller who knows the count never resumes this generator.
         if count == tiles.length and next(windows, None) is not None:
             raise DataError(f"stitch got more than the {tiles.length:,} windows")
@@ -45,18 +45,18 @@ def stitch_windows(tiles: Tiles, batches: Iterable[Any]) -> Iterator[Array]:
         yield whole
 
 
-def _shares(starts: Indices | None, size: int, extent: int) -> list[tuple[slice, Array]]:
+def _blend_weights(starts: Indices | None, size: int, extent: int) -> list[tuple[slice, Array]]:
     """Each window's slice along one axis, and its normalised weights. A Gaussian factors into one for each axis."""
     if starts is None:
         return [(slice(None), np.ones(1, np.float32))]
     weights = np.exp(-0.5 * np.square((np.arange(size) - (size - 1) / 2) * SIGMAS_ACROSS / size))[:extent]
-    places, totals = [slice(start, start + len(weights)) for start in starts.tolist()], np.zeros(extent)
-    for place in places:
-        totals[place] += weights
-    return [(place, (weights / totals[place]).astype(np.float32)) for place in places]
+    spans, totals = [slice(start, start + len(weights)) for start in starts.tolist()], np.zeros(extent)
+    for span in spans:
+        totals[span] += weights
+    return [(span, (weights / totals[span]).astype(np.float32)) for span in spans]
 
 
-def _with_shape(window: Array, size: Shape) -> Array:
+def _restore_axes(window: Array, size: Shape) -> Array:
     """Restore the axes of length 1, which a model of 2D slices may have dropped."""
     for ending in (size, tuple(length for length in size if length > 1)):
         if window.shape[(leading := window.ndim - len(ending)) :] == ending:

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from chunkstore.core import IMAGE_ROLES, ORIGINAL_SIZE, DataError, Field, Indices, UsageError, listing, metadata_of
-from chunkstore.datasets.opening import FieldChoice, chosen_fields
+from chunkstore.datasets.opening import FieldChoice, parse_field_choice
 from chunkstore.datasets.shapes import read_shapes
-from chunkstore.datasets.view import Derived, Keeping, ReadProfile, View
+from chunkstore.datasets.view import Derived, ReadProfile, StorageSettings, View
 from chunkstore.transforms import (
     Batch,
     BatchRng,
@@ -37,7 +37,9 @@ def lazy_batch(view: View, indices: Indices, check: bool | None = None) -> Batch
     """A batch whose images are not read yet. A sample that is asked for several times is read once."""
     distinct, rows = np.unique(indices, return_inverse=True)
     columns = {name: take_rows(column, rows) for name, column in view.read(distinct, check, lazy=True).items()}
-    return Batch.of(columns, specs_of(view.fields), view.in_store(indices), np.arange(len(indices)), BatchRng.fresh())
+    return Batch.of(
+        columns, specs_of(view.fields), view.stored_indices(indices), np.arange(len(indices)), BatchRng.fresh()
+    )
 
 
 def cut_region(batch: Batch, region: Any, first: Sequence[Transform]) -> None:
@@ -77,19 +79,19 @@ class Tiles(Derived):
     """
 
     def __init__(
-        self, whole: View, size: Mapping[str, int], overlap: float, fill: Any, first: Sequence[Transform]
+        self, parent: View, size: Mapping[str, int], overlap: float, fill: Any, first: Sequence[Transform]
     ) -> None:
         if not isinstance(overlap, int | float | np.number) or not 0 <= float(overlap) < 1:
             raise UsageError(f"overlap must be a share of a window, from 0 to less than 1, not {overlap!r}")
-        if clash := [name for name in (SAMPLE, START) if name in whole.fields]:
+        if clash := [name for name in (SAMPLE, START) if name in parent.fields]:
             raise UsageError(f"there is a field {clash[0]!r} already; rename it with fields")
-        roles = {name: field.role for name, field in whole.fields.items() if field.role in IMAGE_ROLES}
+        roles = {name: field.role for name, field in parent.fields.items() if field.role in IMAGE_ROLES}
         if not isinstance(check_fill(fill, by_channel=True), Mapping):
             fill = {name: fill for name, role in roles.items() if role == "image"}
         if unknown := fill.keys() - roles.keys():
             raise UsageError(f"fill names {min(unknown)!r}, and the images and masks are {listing(map(repr, roles))}")
-        image = _image_of(whole, size)
-        columns = zip(whole.fields[image].axes or "", read_shapes(whole, image).T, strict=True)
+        image = _find_image(parent, size)
+        columns = zip(parent.fields[image].axes or "", read_shapes(parent, image).T, strict=True)
         self.sample_sizes = {axis: sizes for axis, sizes in columns if axis in "TZYX"}  # Uncut axes too.
         self.axes = "".join(axis for axis in self.sample_sizes if axis in size)
         self.size, self._fill, self._first = np.array([size[axis] for axis in self.axes]), fill, first
@@ -97,8 +99,8 @@ class Tiles(Derived):
         self._extents = np.column_stack([self.sample_sizes[axis] for axis in self.axes])
         self._counts = 1 + np.maximum(0, -((self.size - self._extents) // self._step))
         self._ends = np.cumsum(self._counts.prod(axis=1))
-        super().__init__(whole, int(self._ends[-1]) if whole.length else 0)
-        fields = window_fields(whole.fields, size)
+        super().__init__(parent, int(self._ends[-1]) if parent.length else 0)
+        fields = window_fields(parent.fields, size)
         for name in (name for name, field in fields.items() if first and field.role == "image"):
             fields[name] = replace(fields[name], dtype=np.dtype(np.float32), nodata=None)
         self.fields = fields | {SAMPLE: Field("int64", (), "other"), START: Field("int64", (len(size),), "other")}
@@ -113,9 +115,9 @@ class Tiles(Derived):
         along = zip(self._counts[sample], self._step, lasts, strict=True)
         return [np.minimum(np.arange(count) * step, last) for count, step, last in along]
 
-    def _over(self, whole: View) -> "Tiles":
+    def _over(self, parent: View) -> "Tiles":
         tiles = copy.copy(self)
-        tiles._whole = whole
+        tiles._parent = parent
         return tiles
 
     @property
@@ -132,11 +134,11 @@ class Tiles(Derived):
             for field in self.fields.values()
             if field.role in IMAGE_ROLES and field.axes
         ]
-        return self._whole.costs._replace(sample_bytes=max(1, sum(sizes)), decodes=True)
+        return self._parent.costs._replace(sample_bytes=max(1, sum(sizes)), decodes=True)
 
     @property
-    def keeping(self) -> Keeping:
-        return self._whole.keeping._replace(decodings={})
+    def keeping(self) -> StorageSettings:
+        return self._parent.keeping._replace(decodings={})
 
     def read(self, indices: Indices, check: bool | None = None, lazy: bool = False) -> dict[str, Any]:
         samples, starts = self._sources(indices), np.zeros((len(indices), len(self.size)), np.int64)
@@ -147,7 +149,7 @@ class Tiles(Derived):
         starts = np.minimum(starts * self._step, np.maximum(0, self._extents[samples] - self.size))
         columns: dict[str, Any] = {SAMPLE: samples, START: starts}
         if len(indices) and any(name not in columns for name in self._names.values()):
-            batch = lazy_batch(self._whole, samples, check)
+            batch = lazy_batch(self._parent, samples, check)
             if any(spec.role == "image" for spec in batch.specs.values()):
                 size = dict(zip(self.axes, self.size.tolist(), strict=True))
                 fill = {name: value for name, value in self._fill.items() if name in batch.columns}
@@ -156,10 +158,10 @@ class Tiles(Derived):
         return {name: _stack_or_list(columns.get(old, []), self.fields[name]) for name, old in self._names.items()}
 
     def narrow(self, fields: FieldChoice | None, preload: bool, among: Indices | None = None) -> View:
-        names = {name: name for name in self.fields} if fields is None else chosen_fields(fields)
+        names = {name: name for name in self.fields} if fields is None else parse_field_choice(fields)
         if unknown := [old for old in names.values() if old not in self.fields]:
             raise UsageError(f"the tiles have no field {unknown[0]!r}; they have {listing(map(repr, self.fields), 20)}")
-        wanted, stored = {self._names[old] for old in names.values()}, self._whole.fields
+        wanted, stored = {self._names[old] for old in names.values()}, self._parent.fields
         wanted |= {name.removesuffix(".visible") for name in wanted}
         moving = [stored[name] for name in wanted & stored.keys() if _follows_image(stored[name])]
         if moving and not any(field.role == "image" for field in moving):  # Coordinates need an image's size.
@@ -171,16 +173,16 @@ class Tiles(Derived):
                 name for name, field in stored.items() if _follows_image(field) and field.role not in IMAGE_ROLES
             }
         kept = [name for name in stored if name in wanted] or None
-        tiles = self._over(self._whole.narrow(kept, preload, None if among is None else self._sources(among)))
+        tiles = self._over(self._parent.narrow(kept, preload, None if among is None else self._sources(among)))
         tiles.fields = {new: self.fields[old] for new, old in names.items()}
         tiles._names = {new: self._names[old] for new, old in names.items()}
         return tiles
 
     def without_repeats(self) -> View:
-        return self._whole.without_repeats()
+        return self._parent.without_repeats()
 
     def describe(self) -> str:
-        return f"{self.length:,} tiles of {self._whole.describe()}"
+        return f"{self.length:,} tiles of {self._parent.describe()}"
 
 
 def _follows_image(field: Field) -> bool:
@@ -195,7 +197,7 @@ def _stack_or_list(column: Any, field: Field) -> Any:
     return np.asarray(column, field.dtype).reshape(-1, *(size or 0 for size in field.shape))
 
 
-def _image_of(view: View, axes: Collection[str]) -> str:
+def _find_image(view: View, axes: Collection[str]) -> str:
     name = next((name for name, field in view.fields.items() if field.role == "image"), None)
     if name is None or not set(axes) <= set(view.fields[name].axes or ""):
         raise DataError(

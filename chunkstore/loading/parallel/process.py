@@ -83,7 +83,7 @@ class WorkerProcess:
         how = (
             f"exited with status {code}" if code is None or code >= 0 else f"was ended by {signal.Signals(-code).name}"
         )
-        hint = ", as happens when memory runs out" * (how.endswith("SIGKILL"))
+        hint = ", as happens when memory runs out" if how.endswith("SIGKILL") else ""
         raise WaitError(f"worker process {self._number} (pid {self._process.pid}) {how}{hint}")
 
     def kill(self) -> None:
@@ -106,32 +106,32 @@ def _serve(task: Task, channel: Channel) -> None:
             task.initialise(task.number)
         except Exception as error:
             error.add_note(f"raised by worker_init_fn({task.number})")
-            failure = Reply(None, _portable(error), [])
+            failure = Reply(None, _make_picklable(error), [])
     with contextlib.suppress(EOFError, ConnectionError):
         while True:
             arguments = channel.receive()
-            reply = failure or _reply(task.work, arguments)
+            reply = failure or _run_work(task.work, arguments)
             for stream in filter(None, (sys.stdout, sys.stderr)):
                 stream.flush()
             try:
                 channel.send(reply)
             except Exception as error:
                 error.add_note("raised while sending a batch back from a worker process")
-                channel.send(Reply(None, _portable(error), []))
+                channel.send(Reply(None, _make_picklable(error), []))
             del arguments, reply
 
 
-def _reply(work: Callable[..., Any], arguments: tuple[object, ...]) -> Reply:
+def _run_work(work: Callable[..., Any], arguments: tuple[object, ...]) -> Reply:
     result, failure = None, None
     with warnings.catch_warnings(record=True) as caught:  # Sent to the parent, which shows them.
         try:
             result = work(*arguments)
         except Exception as error:
-            failure = _portable(error)
+            failure = _make_picklable(error)
     return Reply(result, failure, [(str(each.message), each.category) for each in caught])
 
 
-def _portable(error: Exception) -> Exception:
+def _make_picklable(error: Exception) -> Exception:
     """An error that survives pickling, with its traceback as a note. One that cannot becomes a `DataError`."""
     where = "In the worker process:\n" + "".join(traceback.format_exception(error)).rstrip()
     try:

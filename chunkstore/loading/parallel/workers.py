@@ -37,7 +37,7 @@ class Workers:
         self._kill = weakref.finalize(self, _kill, self._processes, self._pid)
         if in_processes is not None:
             self._processes += (WorkerProcess(Task(number, in_processes, initialise)) for number in range(count))
-            initialise = partial(_adopt, self._processes, set[object]())
+            initialise = partial(_attach_process, self._processes, set[object]())
         stopping = threading.Event()
         started = threading.Barrier(count)
         failures: list[BaseException] = []
@@ -57,10 +57,10 @@ class Workers:
 
     @property
     def usable(self) -> bool:
-        return self._stop.alive and not self.are_left_behind and not any(each.has_died for each in self._processes)
+        return self._stop.alive and not self.is_forked and not any(each.has_died for each in self._processes)
 
     @property
-    def are_left_behind(self) -> bool:
+    def is_forked(self) -> bool:
         return self._pid != os.getpid()  # Threads do not survive a fork.
 
     def submit(self, job: Callable[[], T]) -> Future[T]:
@@ -77,11 +77,11 @@ class Workers:
 _this_thread = threading.local()
 
 
-def _adopt(processes: list[WorkerProcess], warned: set[object], number: int) -> None:
-    _this_thread.delegated = partial(_delegated, processes[number], warned)
+def _attach_process(processes: list[WorkerProcess], warned: set[object], number: int) -> None:
+    _this_thread.process_call = partial(_call_process, processes[number], warned)
 
 
-def _delegated(process: WorkerProcess, warned: set[object], *arguments: object) -> Any:
+def _call_process(process: WorkerProcess, warned: set[object], *arguments: object) -> Any:
     reply = process.call(*arguments)
     for warning in reply.warnings:
         if warning not in warned:
@@ -92,9 +92,9 @@ def _delegated(process: WorkerProcess, warned: set[object], *arguments: object) 
     return reply.result
 
 
-def delegated() -> Callable[..., Any] | None:
+def get_process_call() -> Callable[..., Any] | None:
     """A function that calls `in_processes` in this thread's process. None if the thread has no process."""
-    return getattr(_this_thread, "delegated", None)
+    return getattr(_this_thread, "process_call", None)
 
 
 def _kill(processes: list[WorkerProcess], pid: int) -> None:

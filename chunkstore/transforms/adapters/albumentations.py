@@ -19,7 +19,7 @@ from chunkstore.transforms.adapters.targets import (
     Targets,
     check_range,
     is_mirrored,
-    probes,
+    make_probes,
 )
 from chunkstore.transforms.engine.annotations import are_inside
 from chunkstore.transforms.engine.sample import Sample
@@ -98,7 +98,7 @@ class Albumentations(Adapter):
             if kind is None:
                 raise DataError(f"albumentations has no place for field {name!r}, whose axes are {raster.axes}")
             keys[name] = key = f"{kind}_{len(kinds)}" if kind in kinds else kind
-            kinds[key], given[key] = kind, _for_opencv(raster.along("NZYXC").pixels, targets.is_mask(name))
+            kinds[key], given[key] = kind, _to_opencv(raster.along("NZYXC").pixels, targets.is_mask(name))
         if (corners := targets.corners()) is not None:
             corners = np.clip(corners, 0, np.tile(targets.extent, 2))  # It refuses empty or outside boxes.
             given["bboxes"] = _add_numbers(corners)[(corners[:, 2:] > corners[:, :2]).all(axis=1)]
@@ -120,7 +120,7 @@ class Albumentations(Adapter):
             targets.put_raster(name, _to_raster(result[key], targets.rasters[name], targets.is_mask(name)))
         targets.follow(fits)
         if points is not None:
-            targets.put_points(_by_number(result["keypoints"], len(points)), is_mirrored(fits))
+            targets.put_points(_reorder_points(result["keypoints"], len(points)), is_mirrored(fits))
         if corners is not None:
             boxes = np.asarray(result["bboxes"], float).reshape(-1, 5)
             if len(np.unique(boxes[:, 4])) < len(boxes):
@@ -141,7 +141,7 @@ def _prepare_points(points: Array, extent: Array) -> Array:
     return np.asarray(_add_numbers(np.clip(points, 0, extent - 1))[are_inside(points + HALF_PIXEL, extent)])
 
 
-def _by_number(points: Any, count: int) -> Array:
+def _reorder_points(points: Any, count: int) -> Array:
     """The new x and y of each point, in the original order. NaN for those that the library dropped."""
     rows, found = np.asarray(points, float).reshape(-1, 3), np.full((count, 2), np.nan)
     found[rows[:, 2].astype(np.int64)] = rows[:, :2]
@@ -185,7 +185,7 @@ def _scale_from_corner(apply: Callable[..., Array], points: Array, /, **params: 
 def _trace(transform: Any, may_fit: bool, steps: list[FittedWarp], params: dict[str, Any], /, **data: Any) -> Any:
     """Run a step and record its warp. Each step gets new probes, since an earlier crop could have cut them off."""
     size = np.array(params["shape"][1::-1])
-    fit, given = FittedWarp.unknown(size), np.pad(probes(size), ((0, 0), (0, POINT_COLUMNS - 2)))
+    fit, given = FittedWarp.unknown(size), np.pad(make_probes(size), ((0, 0), (0, POINT_COLUMNS - 2)))
     with contextlib.suppress(NotImplementedError):
         fit = FittedWarp.of_probes(size, transform.apply_to_keypoints(given, **params)[:, :2]) if may_fit else fit
     steps.append(fit)
@@ -213,7 +213,7 @@ def _with_constant_border(transform: Any, apply: Callable[..., Any], /, *argumen
         transform.border_mode = reflecting
 
 
-def _for_opencv(pixels: Array, is_mask: bool) -> Array:
+def _to_opencv(pixels: Array, is_mask: bool) -> Array:
     if not len(pixels):
         return np.zeros((1, *pixels.shape[1:]), np.uint8)  # It cannot stack zero masks.
     if is_mask and pixels.dtype.kind in "biu" and pixels.dtype not in (np.uint8, np.uint16, np.int16):

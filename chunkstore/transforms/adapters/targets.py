@@ -94,16 +94,16 @@ class FittedWarp(NamedTuple):
 
     @classmethod
     def of_probes(cls, size: Array, moved: Array) -> "FittedWarp":
-        """Fits a matrix to where the library has moved `probes(size)`."""
+        """Fits a matrix to where the library has moved `make_probes(size)`."""
         if moved.shape != PROBES.shape or not np.isfinite(moved).all():
             return cls.unknown(size)
-        given, matrix = np.column_stack([probes(size) + HALF_PIXEL, np.ones(len(PROBES))]), np.eye(4)
+        given, matrix = np.column_stack([make_probes(size) + HALF_PIXEL, np.ones(len(PROBES))]), np.eye(4)
         solution = np.linalg.lstsq(given, moved + HALF_PIXEL, rcond=None)[0].round(FIT_DECIMALS)
         matrix[:2, [0, 1, 3]] = solution.T
         return cls(matrix, size, bool(np.abs(given @ solution - HALF_PIXEL - moved).max() < FIT_PIXELS))
 
 
-def probes(size: Array) -> Array:
+def make_probes(size: Array) -> Array:
     """The probe points for an image of this size. They lie at eighths of a pixel, which float32 holds exactly."""
     return np.asarray(np.rint(PROBES * size * 8) / 8 - HALF_PIXEL)
 

@@ -10,7 +10,7 @@ from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 from chunkstore.core import Array, UsageError
-from chunkstore.transforms.adapters.targets import HALF_PIXEL, PROBES, FittedWarp, check_range, probes
+from chunkstore.transforms.adapters.targets import HALF_PIXEL, PROBES, FittedWarp, check_range, make_probes
 from chunkstore.transforms.engine.annotations import are_inside
 from chunkstore.transforms.engine.sample import to_numpy
 
@@ -86,7 +86,7 @@ def run_traced(transform: Any, targets: dict[str, Any]) -> tuple[dict[str, Any],
     are_lost = np.zeros(len(points), bool)
     for step in _steps_of(transform):
         size = np.array(points.canvas_size[::-1])
-        given = tv_tensors.wrap(torch.cat([points, as_tensor(probes(size))]), like=points)
+        given = tv_tensors.wrap(torch.cat([points, as_tensor(make_probes(size))]), like=points)
         targets = step(targets | {"points": given})
         if len(moved := targets["points"]) != len(given):
             raise UsageError("leave SanitizeKeyPoints out: points that leave the image are set to zero")

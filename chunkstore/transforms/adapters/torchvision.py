@@ -30,7 +30,7 @@ def _walk(transform: Any) -> Iterator[Any]:
         yield from _walk(each)
 
 
-def _names(transform: Any) -> set[str]:
+def _class_names(transform: Any) -> set[str]:
     return {kind.__name__ for kind in type(transform).__mro__ if kind.__module__.startswith("torchvision.")}
 
 
@@ -41,11 +41,11 @@ def _is_v1(transform: Any) -> bool:
 def _is_still(transform: Any) -> bool:
     if _is_v1(transform):
         return type(transform).__name__ in STILL_V1
-    return type(transform).__module__.endswith(STILL_MODULES) and "Lambda" not in _names(transform)
+    return type(transform).__module__.endswith(STILL_MODULES) and "Lambda" not in _class_names(transform)
 
 
 def _clips(transform: Any) -> bool:
-    return bool(_names(transform) & CLIPPING) and getattr(transform, "clip", True)
+    return bool(_class_names(transform) & CLIPPING) and getattr(transform, "clip", True)
 
 
 class Torchvision(Adapter):
@@ -73,32 +73,34 @@ class Torchvision(Adapter):
             raise UsageError(f"Torchvision takes one transform, such as a Compose, not {transform!r:.60}")
         parts = list(_walk(transform))
         leaves = [each for each in parts if not hasattr(each, "transforms")]
-        if any(_is_v1(each) and _names(each) & {"RandomChoice", "RandomOrder"} for each in parts):
+        if any(_is_v1(each) and _class_names(each) & {"RandomChoice", "RandomOrder"} for each in parts):
             raise UsageError("RandomChoice and RandomOrder cannot be seeded; take them from torchvision.transforms.v2")
-        if any("ConvertBoundingBoxFormat" in _names(each) for each in leaves):
+        if any("ConvertBoundingBoxFormat" in _class_names(each) for each in leaves):
             raise UsageError(
                 "boxes always come back as x, y, width, height; leave ConvertBoundingBoxFormat out, and end the "
                 'loader\'s transforms with ConvertBoxes("xyxy") or ConvertBoxes("cxcywh")'
             )
-        mixers = [each for each in leaves if _names(each) & MIXERS.keys()]
+        mixers = [each for each in leaves if _class_names(each) & MIXERS.keys()]
         if 0 < len(mixers) < len(leaves):
             raise UsageError("MixUp and CutMix take whole batches; put chunkstore's own after this adapter")
-        is_altered = any(_clips(each) or _names(each) & RESIZING for each in leaves)
+        is_altered = any(_clips(each) or _class_names(each) & RESIZING for each in leaves)
         self._transform = copy.deepcopy(transform) if is_altered else transform
         self._mixer = _as_built_in(transform) if mixers else None
-        self._takes_targets = "Transform" in _names(transform) and not any(map(_is_v1, parts))
-        self._takes_points = self._takes_targets and not any("_AutoAugmentBase" in _names(each) for each in leaves)
+        self._takes_targets = "Transform" in _class_names(transform) and not any(map(_is_v1, parts))
+        self._takes_points = self._takes_targets and not any(
+            "_AutoAugmentBase" in _class_names(each) for each in leaves
+        )
         for each in _walk(self._transform):
-            if self._takes_points and _names(each) & RESIZING:
+            if self._takes_points and _class_names(each) & RESIZING:
                 each.transform = partial(_scale_from_corner, each)
             if _clips(each) and hasattr(each, "register_forward_pre_hook"):
                 from chunkstore.transforms.adapters.torch_targets import check_images
 
                 each.register_forward_pre_hook(check_images)
-        self._drops = any("SanitizeBoundingBoxes" in _names(each) for each in leaves)
-        self._drops_frames = any("UniformTemporalSubsample" in _names(each) for each in leaves)
+        self._drops = any("SanitizeBoundingBoxes" in _class_names(each) for each in leaves)
+        self._drops_frames = any("UniformTemporalSubsample" in _class_names(each) for each in leaves)
         self._may_move = self._drops or not all(map(_is_still, leaves))
-        conversions = [name for each in leaves for name in _names(each) & {*TO_TENSOR, "ToPILImage"}]
+        conversions = [name for each in leaves for name in _class_names(each) & {*TO_TENSOR, "ToPILImage"}]
         self._takes_pillow = conversions[:1] in (["ToTensor"], ["PILToTensor"])
         self._gives_planes = bool(TO_TENSOR & {*conversions[-1:]})
 
@@ -113,7 +115,7 @@ class Torchvision(Adapter):
 
         targets = Targets(sample, self._may_move)
         names = [name for name in targets.rasters if self._may_move or not targets.is_mask(name)]
-        planes = {name: _planes(targets.rasters[name], targets.is_mask(name)) for name in names}
+        planes = {name: _to_planes(targets.rasters[name], targets.is_mask(name)) for name in names}
         corners, points = targets.corners(), targets.points()
         if self._drops_frames and any(
             targets.is_mask(name) == bool({"T", "Z"} & {*each.axes}) for name, each in targets.rasters.items()
@@ -125,7 +127,7 @@ class Torchvision(Adapter):
         if self._takes_pillow:
             if sum(not targets.is_mask(name) for name in names) > 1:
                 raise DataError("after ToTensor, torchvision passes over all images but one; use v2.ToImage instead")
-            given["rasters"] |= {name: _pillow(name, planes[name]) for name in names if not targets.is_mask(name)}
+            given["rasters"] |= {name: _to_pillow(name, planes[name]) for name in names if not targets.is_mask(name)}
         is_alone = len(names) == 1 and corners is None and points is None
         if not is_alone and not self._takes_targets:
             raise DataError(
@@ -156,10 +158,10 @@ class Torchvision(Adapter):
 
 def _as_built_in(mixer: Any) -> BuiltIn:
     """Our MixUp and CutMix give the same results as torchvision's, and need no tensors."""
-    if kinds := _names(mixer) & MIXERS.keys():
+    if kinds := _class_names(mixer) & MIXERS.keys():
         return MIXERS[kinds.pop()](mixer.alpha, mixer.num_classes)
     parts = list(map(_as_built_in, mixer.transforms))
-    if "RandomChoice" in _names(mixer):
+    if "RandomChoice" in _class_names(mixer):
         return RandomChoice(parts, mixer.p)
     return RandomApply(parts, getattr(mixer, "p", 1))
 
@@ -175,17 +177,17 @@ def _scale_from_corner(transform: Any, target: Any, params: dict[str, Any]) -> A
     return tv_tensors.wrap(moved - HALF_PIXEL, like=moved)
 
 
-def _order(raster: Raster) -> str:
+def _axis_order(raster: Raster) -> str:
     """The order of axes that torchvision expects, with a video's frames just before its channels."""
     return raster.axes.translate(dict.fromkeys(b"TCYX")) + ("TCYX" if "T" in raster.axes else "CYX")
 
 
-def _planes(raster: Raster, is_mask: bool) -> Array:
-    pixels = raster.along(_order(raster)).pixels
+def _to_planes(raster: Raster, is_mask: bool) -> Array:
+    pixels = raster.along(_axis_order(raster)).pixels
     return pixels if is_mask or "C" in raster.axes else pixels[..., None, :, :]
 
 
-def _pillow(name: str, planes: Array) -> Any:
+def _to_pillow(name: str, planes: Array) -> Any:
     from PIL import Image
 
     if planes.dtype != np.uint8 or planes.ndim != 3 or len(planes) not in (1, 3, 4):
@@ -200,7 +202,7 @@ def _to_raster(name: str, result: Any, targets: Targets, keeps_order: bool) -> R
     if hasattr(result, "getbands"):  # Pillow's.
         return Raster(pixels, "YXC"[: pixels.ndim])
     if targets.is_mask(name):
-        return Raster(pixels[0], before.along(_order(before)).axes)
+        return Raster(pixels[0], before.along(_axis_order(before)).axes)
     if "C" in before.axes or keeps_order or pixels.shape[-3] > 1:
-        return Raster(pixels, _order(before), keeps_order)
-    return Raster(pixels[..., 0, :, :], _order(before).replace("C", ""))
+        return Raster(pixels, _axis_order(before), keeps_order)
+    return Raster(pixels[..., 0, :, :], _axis_order(before).replace("C", ""))

@@ -127,7 +127,7 @@ def are_inside(xy: Array, extent: Array) -> Array:
     return np.asarray(((xy >= 0) & (xy <= extent)).all(axis=1))
 
 
-def _points(name: str, column: Any) -> Objects:
+def _gather_points(name: str, column: Any) -> Objects:
     if isinstance(column, Objects):
         return column
     points = [as_points(name, np.asarray(each)) for each in column]
@@ -138,7 +138,7 @@ def _points(name: str, column: Any) -> Objects:
 
 
 def _move_keypoints(name: str, columns: Columns, specs: Specs, move: Move) -> Objects:
-    points = _points(name, columns[name])
+    points = _gather_points(name, columns[name])
     xy = move.matrices[points.rows, :2, 3] + _multiply(move.matrices[points.rows, :2, :2], points.values[:, :2])
     kept = are_labelled(points.values) & (are_inside(xy, move.new_sizes[points.rows]) if move.clips else True)
     values = np.where(kept[:, None], np.hstack([xy, points.values[:, 2:]]), 0)
@@ -170,7 +170,7 @@ def mirror_order(name: str, spec: FieldSpec, shape: Shape, pairs: Pairs) -> Indi
 
 def swap_sides(name: str, column: Any, spec: FieldSpec, where: Array, pairs: Pairs) -> Objects:
     """Swaps the left and right keypoints in the rows that have been mirrored."""
-    points = _points(name, column)
+    points = _gather_points(name, column)
     by_shape = {shape: mirror_order(name, spec, shape, pairs) for shape in {*points.shapes}}
     mirrored = np.concatenate([by_shape[shape] for shape in points.shapes]) + np.searchsorted(points.rows, points.rows)
     return points._replace(values=np.where(where[points.rows, None], points.values[mirrored], points.values))
@@ -301,7 +301,7 @@ def field_after_crop(field: Field) -> Field:
 
 def original_sizes(name: str, columns: Columns, specs: Specs) -> Array:
     """The widths and heights of the images that a field in source pixels was drawn on."""
-    if specs[name].is_left_behind:
+    if specs[name].is_stale:
         raise cannot_move(name, "it is in the pixels of the whole image, from before it was cut or moved")
     if any(spec.metadata.regridded for spec in specs.values()):
         raise cannot_move(name, "it is in source pixels, and the store does not record how its images were moved")
@@ -321,7 +321,7 @@ def find_movers(columns: Columns, specs: Specs, sizes: Callable[[], Array]) -> l
             geometry = implied_geometry(name, None if spec.shape is None else len(spec.shape), specs)
             specs[name] = spec._replace(metadata=spec.metadata._replace(geometry=geometry)) if geometry else spec
         elif spec.role == "other" and not kind_of(spec) and (spec.metadata.geometry or spec.metadata.frame):
-            specs[name] = spec._replace(is_left_behind=True)
+            specs[name] = spec._replace(is_stale=True)
     _refuse_unknown(columns, specs)
     names = [name for name, spec in specs.items() if kind_of(spec)]
     for name in (name for name in names if specs[name].metadata.frame in ("original", WHOLE_FRAME)):

@@ -115,9 +115,9 @@ class Batch:
 
     def part(self, rows: slice) -> Self:
         """Some rows of a batch that holds no plan."""
-        return self._at(rows, {name: column[rows] for name, column in self.columns.items()}, self.specs)
+        return self._with_rows(rows, {name: column[rows] for name, column in self.columns.items()}, self.specs)
 
-    def _at(self, rows: slice | Indices, columns: dict[str, Any], specs: Mapping[str, FieldSpec]) -> Self:
+    def _with_rows(self, rows: slice | Indices, columns: dict[str, Any], specs: Mapping[str, FieldSpec]) -> Self:
         numbers, positions, views = self.numbers[rows], self.positions[rows], self.views[rows]
         return type(self)(columns, dict(specs), numbers, positions, self.rng, views, self.turn, self.bucket)
 
@@ -140,7 +140,7 @@ class Batch:
         for specs, group in itertools.groupby(samples, operator.attrgetter("specs")):
             alike = list(group)
             columns = {name: [sample[name] for sample in alike] for name in specs}
-            yield self._at(slice(start, start + len(alike)), columns, specs)
+            yield self._with_rows(slice(start, start + len(alike)), columns, specs)
             start += len(alike)
 
 

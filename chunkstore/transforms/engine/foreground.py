@@ -56,24 +56,26 @@ class Foreground:
         side = 1 << BLOCK_BITS // sum(axis in "ZYX" for axis in axes)
         block = tuple(side if axis in "ZYX" else 1 for axis in axes)
         ignore = (0, *self._ignore, *([] if plan.nodata is None else [plan.nodata]))
-        found, places, draws = np.zeros(len(batch), bool), np.zeros((len(batch), len(axes)), np.int64), []
+        found, coordinates, draws = np.zeros(len(batch), bool), np.zeros((len(batch), len(axes)), np.int64), []
         for row in rows.tolist():
             count, key = partial(_count_voxels, masks, row, axes, block, ignore), masks.key(row)
             counts = count() if key is None else self._known.load((key, axes, ignore), count)
             if len(counts.values):
                 number, value, rank = counts.draw(*drawn[row])
-                found[row], places[row] = True, np.unravel_index(number, -(-masks.shapes[row] // block))
+                found[row], coordinates[row] = True, np.unravel_index(number, -(-masks.shapes[row] // block))
                 draws.append((row, value, rank))
         if draws:
-            places *= block
-            low = places[found]
+            coordinates *= block
+            low = coordinates[found]
             windows = read_windows(masks[found], low, np.minimum(low + block, masks.shapes[found]))
             for window, (row, value, rank) in zip(windows, draws, strict=True):
-                places[row] += np.unravel_index(np.flatnonzero(_classes(window, ignore) == value)[rank], window.shape)
-        return found, dict(zip(axes, places.T, strict=True))
+                coordinates[row] += np.unravel_index(
+                    np.flatnonzero(_to_classes(window, ignore) == value)[rank], window.shape
+                )
+        return found, dict(zip(axes, coordinates.T, strict=True))
 
 
-def _classes(mask: Array, ignore: Sequence[float]) -> Array:
+def _to_classes(mask: Array, ignore: Sequence[float]) -> Array:
     """A mask's values as classes. Fractions round away from zero, so a soft mask is one class. NaN is background."""
     if mask.dtype.kind != "f":
         return mask
@@ -84,15 +86,15 @@ def _count_voxels(masks: LazyImages, row: int, axes: str, block: Shape, ignore: 
     shape = tuple(masks.shapes[row].tolist())
     grid, entries = tuple(-(-masks.shapes[row] // block)), [(np.zeros(0, masks.dtype), *np.zeros((2, 0), np.int64))]
     for region in piece_regions(shape, block, SLAB_VOXELS):
-        values, places, counts = _count_in_blocks(_classes(read_region(masks, row, region), ignore), block)
+        values, coordinates, counts = _count_in_blocks(_to_classes(read_region(masks, row, region), ignore), block)
         corner = np.array([part.start for part in region]) // block
         kept = ~np.isin(values, ignore)
-        entries.append((values[kept], np.ravel_multi_index(tuple((places[kept] + corner).T), grid), counts[kept]))
+        entries.append((values[kept], np.ravel_multi_index(tuple((coordinates[kept] + corner).T), grid), counts[kept]))
     values, blocks, counts = map(np.concatenate, zip(*entries, strict=True))
     # Where a mask has a plane for each class or object, equal values in different planes are different classes.
     planes = np.zeros_like(blocks)
-    for axis, size, place in zip(axes, grid, np.unravel_index(blocks, [max(1, size) for size in grid]), strict=True):
-        planes = planes * size + place if axis in "CN" else planes
+    for axis, size, index in zip(axes, grid, np.unravel_index(blocks, [max(1, size) for size in grid]), strict=True):
+        planes = planes * size + index if axis in "CN" else planes
     order = np.lexsort((blocks, values, planes))
     values, planes, is_first = values[order], planes[order], np.ones(len(order) + 1, bool)
     is_first[1:-1] = (values[1:] != values[:-1]) | (planes[1:] != planes[:-1])
@@ -111,5 +113,5 @@ def _count_in_blocks(slab: Array, block: Shape) -> tuple[Array, Indices, Indices
     is_first = np.ones(lines.shape, bool)
     is_first[:, 1:] = lines[:, 1:] != lines[:, :-1]
     starts = np.flatnonzero(is_first)
-    places = np.column_stack(np.unravel_index(occupied[starts // lines.shape[1]], by_block.shape[: slab.ndim]))
-    return lines.ravel()[starts], places, np.diff(starts, append=lines.size)
+    coordinates = np.column_stack(np.unravel_index(occupied[starts // lines.shape[1]], by_block.shape[: slab.ndim]))
+    return lines.ravel()[starts], coordinates, np.diff(starts, append=lines.size)

@@ -36,15 +36,15 @@ class FieldSpec(NamedTuple):
     is_class_index: bool = False
     metadata: FieldMetadata = NO_METADATA
     nodata: float | None = None
-    is_left_behind: bool = False  # Whether it holds coordinates, and geometry has moved the images without it.
+    is_stale: bool = False  # Whether it holds coordinates, and geometry has moved the images without it.
     class_count: int = 0
 
     @classmethod
     def of_field(cls, field: Field) -> "FieldSpec":
         is_class_index = field.classes is not None and field.role not in IMAGE_ROLES
         shape, metadata = None if isinstance(field.dtype, str) else field.shape, metadata_of(field)
-        is_left_behind, class_count = metadata.frame == WHOLE_FRAME, len(field.classes or ())
-        return cls(shape, field.role, field.axes, is_class_index, metadata, field.nodata, is_left_behind, class_count)
+        is_stale, class_count = metadata.frame == WHOLE_FRAME, len(field.classes or ())
+        return cls(shape, field.role, field.axes, is_class_index, metadata, field.nodata, is_stale, class_count)
 
     @classmethod
     def of_value(
@@ -59,7 +59,7 @@ class FieldSpec(NamedTuple):
                 role = None if is_flat and before is None and spec.role in IMAGE_ROLES else spec.role
                 return spec._replace(shape=None, role=role, is_class_index=False)
             role = spec.role if hasattr(type(value), "__array_interface__") else None  # As Pillow's images have.
-            return cls(None, role, metadata=spec.metadata, is_left_behind=spec.is_left_behind)
+            return cls(None, role, metadata=spec.metadata, is_stale=spec.is_stale)
         role = before.role if before else None
         if role is None and shape and (before is None or before.shape is None):
             role = default_role(name)
@@ -162,7 +162,7 @@ class Sample(dict[str, Any]):
         if after._shapes != before._shapes or list(after) != list(before.specs):
             old = dict(zip(before.specs, before._shapes, strict=True))
             after.specs = {
-                name: before._form_of_new(name, after)
+                name: before._spec_of_new(name, after)
                 if name not in old
                 else before.specs[name]
                 if old[name] == shape
@@ -175,7 +175,7 @@ class Sample(dict[str, Any]):
             after.specs = {**after.specs, name: after.specs[name]._replace(shape=(None,) * len(axes), axes=axes)}
         return after
 
-    def _form_of_new(self, name: str, after: "Sample") -> FieldSpec:
+    def _spec_of_new(self, name: str, after: "Sample") -> FieldSpec:
         """The spec of a field that a function added. A renamed one keeps its spec, and class indices stay such."""
         value, spec = after[name], FieldSpec.of_value(name, after[name])
         gone = [each for each in self.specs if each not in after]

@@ -7,11 +7,7 @@ import numpy as np
 
 from chunkstore.core import Array
 from chunkstore.pixels import TORCHVISION_GREY, Operation, PixelPlan, make_step
-from chunkstore.transforms.arguments import (
-    Range,
-    parse_number,
-    parse_spread,
-)
+from chunkstore.transforms.arguments import Range, parse_number, parse_spread
 from chunkstore.transforms.engine.pipeline import FieldType
 from chunkstore.transforms.intensity.adjustment import Adjustment, require_colour
 

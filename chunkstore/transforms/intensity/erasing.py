@@ -6,12 +6,7 @@ import numpy as np
 
 from chunkstore.core import Array, UsageError
 from chunkstore.pixels import Operation, PixelPlan, make_step
-from chunkstore.transforms.arguments import (
-    LEAST_POSITIVE,
-    parse_channels,
-    parse_number,
-    parse_range,
-)
+from chunkstore.transforms.arguments import LEAST_POSITIVE, parse_channels, parse_number, parse_range
 from chunkstore.transforms.engine.pipeline import FieldType
 from chunkstore.transforms.engine.rng import RECTANGLE_DRAWS, draw_rectangles
 from chunkstore.transforms.intensity.adjustment import Adjustment, require_channels

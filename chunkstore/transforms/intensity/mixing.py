@@ -6,11 +6,7 @@ import numpy as np
 
 from chunkstore.core import IMAGE_ROLES, Array, DataError, UsageError, listing, shape_text
 from chunkstore.pixels import Painter
-from chunkstore.transforms.arguments import (
-    LEAST_POSITIVE,
-    parse_count,
-    parse_number,
-)
+from chunkstore.transforms.arguments import LEAST_POSITIVE, parse_count, parse_number
 from chunkstore.transforms.engine.annotations import GRID_KINDS, kind_of
 from chunkstore.transforms.engine.batch import Batch
 from chunkstore.transforms.engine.pipeline import BuiltIn, FieldType
@@ -46,7 +42,7 @@ class Mixing(BuiltIn):
             raise UsageError(f"field {name!r} names no classes, so {type(self).__name__} needs num_classes")
         return count
 
-    def _shares(self, batch: Batch, name: str) -> Array:
+    def _make_soft_labels(self, batch: Batch, name: str) -> Array:
         """The labels as floats to mix. Class indices become one-hot, and anything else keeps its values."""
         values, spec = batch.materialize(name), batch.specs[name]
         if len(set(map(np.shape, values))) > 1 or (labels := np.asarray(values)).dtype.kind not in "biuf":
@@ -73,7 +69,7 @@ class Mixing(BuiltIn):
             batch.columns[name] = _stack(name, batch.materialize(name))
         for name, spec in specs.items():
             self._accept(name, FieldType(getattr(batch.columns[name], "dtype", np.dtype(float)), spec))
-        shares, rng = self._shares(batch, labels[0]), np.random.default_rng(int(batch.draw(1)[0, 0] * 2**53))
+        shares, rng = self._make_soft_labels(batch, labels[0]), np.random.default_rng(int(batch.draw(1)[0, 0] * 2**53))
         if batch.choose().all():
             weight, centre = rng.beta(self._alpha, self._alpha), rng.random(2)
             kept, *_ = [self._mix(batch.columns[name], specs[name], weight, centre) for name in find_image_axes(specs)]

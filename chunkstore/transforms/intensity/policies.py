@@ -9,12 +9,7 @@ import numpy as np
 
 from chunkstore.core import Array, UsageError
 from chunkstore.pixels import PILLOW_GREY, RADII, TORCHVISION_GREY, Operation, make_step
-from chunkstore.transforms.arguments import (
-    WARP_FILTERS,
-    parse_choice,
-    parse_count,
-    parse_fill,
-)
+from chunkstore.transforms.arguments import WARP_FILTERS, parse_choice, parse_count, parse_fill
 from chunkstore.transforms.engine.batch import Batch
 from chunkstore.transforms.engine.pipeline import FieldType
 from chunkstore.transforms.engine.spatial import Fill, Geometric, SpatialFields, adjustable_plans

@@ -1,4 +1,4 @@
-"""Transforms for a `Loader`, or for `Dataset.with_transforms`.
+"""Transforms for a `Loader` or a `Dataset`.
 
 Any function `f(sample, rng) -> sample` can be mixed with them. Names
 shared with torchvision mean what they mean there.

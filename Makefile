@@ -25,7 +25,7 @@ test: .venv-test/ready
 test-frameworks: .venv-frameworks/ready
 	for name in tensorflow jax paddle; do \
 		.venv-frameworks/bin/python -c "import $$name" && \
-		.venv-frameworks/bin/python -m pytest tests/loading/test_frameworks.py tests/transforms/test_half_precision.py tests/test_examples.py -k $$name $(ARGS) || exit; \
+		.venv-frameworks/bin/python -m pytest tests/loading/test_frameworks.py tests/test_examples.py -k $$name $(ARGS) || exit; \
 	done
 	.venv-frameworks/bin/python -c "import accelerate, lightning, transformers"
 	.venv-frameworks/bin/python -m pytest tests/loading/trainers tests/test_examples.py tests/test_docs.py -k "trainers or lightning or transformers" $(ARGS)

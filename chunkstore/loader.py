@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from chunkstore.core import Array, UsageError, listing, printable
+from chunkstore.core import Array, UsageError, itemize, printable
 from chunkstore.datasets import Dataset, FieldChoice, SplitChoice, contents, narrow, refuse_mixed_splits
 from chunkstore.integrations import make_converter, make_tf_dataset, make_torch_loader
 from chunkstore.io import PathLike
@@ -190,10 +190,10 @@ class Loader:
         parts = [
             f"{stream.view.name}: {stream.view.describe()}",
             f"{batches}, {order}, seed {cursor.seed}, epoch {cursor.start.epoch}, {options.describe()}",
-            f"fields {listing(stream.view.fields, 12)}",
+            f"fields {itemize(stream.view.fields, 12)}",
         ]
         if steps := [getattr(each, "__name__", type(each).__name__) for each in stream.recipe.pipeline.transforms]:
-            parts.append(f"transforms {listing(steps, 12)}")
+            parts.append(f"transforms {itemize(steps, 12)}")
         return f"<chunkstore.Loader {printable('; '.join(parts))}>"
 
     @property

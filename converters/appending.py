@@ -11,7 +11,7 @@ from chunkstore.core import (
     Field,
     Indices,
     is_scaled,
-    listing,
+    itemize,
     meaning_difference,
     metadata_of,
     packing_text,
@@ -38,11 +38,11 @@ def check(images: Mapping[str, ImageField], labels: Mapping[str, ColumnSource], 
                 "fill it in or leave them out, or convert all the sources together"
             )
         raise DataError(
-            f"the new samples have {listing(map(repr, extra))}, which the store lacks; see --drop and --rename"
+            f"the new samples have {itemize(map(repr, extra))}, which the store lacks; see --drop and --rename"
         )
     if missing := [name for name in stored if name not in fields]:
         raise DataError(
-            f"the new samples lack {listing(map(repr, missing))}, which the store has; use the options that made it"
+            f"the new samples lack {itemize(map(repr, missing))}, which the store has; use the options that made it"
         )
     for name, field in fields.items():
         _check_meaning(name, field, target)
@@ -152,6 +152,6 @@ def _fit_column(name: str, column: ColumnSource, stored: Field) -> ColumnSource:
         except DataError as error:
             advice = _packing_advice(column.field, stored) if isinstance(column, ArrayInput) else ""
             raise DataError(f"a new value of {name!r} does not fit the store's field: {error}{advice}") from None
-        return list(values) if isinstance(field.dtype, str) else arrays if is_ragged(field, None) else np.array(arrays)
+        return list(values) if isinstance(field.dtype, str) else arrays if is_ragged(field) else np.array(arrays)
 
     return column.transform(field, change)

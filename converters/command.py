@@ -9,7 +9,7 @@ import typer
 from rich import progress
 
 from chunkstore.cli import output
-from chunkstore.core import IMAGE_ROLES, UsageError, byte_size, listing, printable
+from chunkstore.core import IMAGE_ROLES, UsageError, byte_size, itemize, printable
 from chunkstore.inspection import describe
 from chunkstore.io import shown_address
 from converters.exported import add_export_options
@@ -139,10 +139,10 @@ def _show_summary(heading: list[str], summary: dict[str, Any]) -> None:
         if field["role"] in IMAGE_ROLES:
             parts.append(f"axes {field['axes'] or 'unknown'}")
         if field["classes"]:
-            parts.append(f"classes {listing(field['classes'])}")
+            parts.append(f"classes {itemize(field['classes'])}")
         output.line(f"  {name}: {', '.join(parts)}")
     if skipped := [each["path"] for each in summary["skipped"]]:
-        output.line(f"Skipped {len(skipped):,}, whose reasons --json or `chunkstore inspect` lists: {listing(skipped)}")
+        output.line(f"Skipped {len(skipped):,}, whose reasons --json or `chunkstore inspect` lists: {itemize(skipped)}")
 
 
 def _as_flag(option: Option[Any, Any]) -> Any:

@@ -17,7 +17,7 @@ from chunkstore.core import (
     Permutation,
     UsageError,
     derive_key,
-    listing,
+    itemize,
     metadata_of,
     shape_text,
     varies,
@@ -38,6 +38,7 @@ SIZED_ROWS = 65536  # Rows measured at a time, which bounds the memory used.
 
 
 def make_plan(samples: Samples, target: Target, run_jobs: ParallelMap) -> StorePlan:
+    split_labels(samples)  # Only once: a second split would take a missing cell for an empty one.
     while True:
         count, seed = len(samples), samples.options.shuffle
         order = None if seed is None else Permutation(count, derive_key("convert", seed))(np.arange(count))
@@ -51,7 +52,7 @@ def make_plan(samples: Samples, target: Target, run_jobs: ParallelMap) -> StoreP
 def _plan(samples: Samples, target: Target, run_jobs: ParallelMap) -> StorePlan:
     options, stored, naming = samples.options, target.fields, Naming(samples.options)
     if not samples.files and not samples.arrays:
-        raise DataError(f"no sample is left: {listing(f'{path}: {reason}' for path, reason in samples.skipped)}")
+        raise DataError(f"no sample is left: {itemize(f'{path}: {reason}' for path, reason in samples.skipped)}")
 
     # Every field is named before any image is read, so that a mistyped option is found at once.
     arrays = _name_arrays(samples, naming)
@@ -125,7 +126,6 @@ def _cast_rows(name: str, dtype: np.dtype[Any], values: Any, rows: Indices) -> A
 def type_labels(samples: Samples, naming: Naming, stored: Mapping[str, Field]) -> dict[str, ColumnSource]:
     if not samples.records:
         return {}
-    split_labels(samples)
     typer = LabelTyper(samples.options, naming, stored, samples.report, samples.classes, samples.records_elsewhere)
     labels = typer.type_columns(samples.records, samples.objects, samples.categories, samples.targets.fields)
     return make_ragged(labels, samples.options)

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from chunkstore.core import Array, DataError, LargeImage, StoreError, UsageError, byte_size, in_order, packing_text
+from chunkstore.core import Array, DataError, LargeImage, StoreError, UsageError, byte_size, packing_text, run_in_order
 from chunkstore.fields import check_tiles
 from chunkstore.io import PathLike, Threads, system
 from chunkstore.writing import Builder, backend_for, run_small_jobs, write_runs
@@ -98,7 +98,7 @@ def _open_plan(
 
         def run_jobs(jobs: Iterable[Callable[[], Any]], rows_each: int) -> Iterable[Any]:
             if remote:
-                return in_order(remote, jobs, REMOTE_JOBS_AHEAD)
+                return run_in_order(remote, jobs, REMOTE_JOBS_AHEAD)
             return run_small_jobs(threads, jobs, 2 * workers, rows_each)
 
         inputs = [open_input(name, scratch) for name in names]

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from chunkstore.core import DataError, Field, listing
+from chunkstore.core import DataError, Field, itemize
 from chunkstore.datasets import SPLIT_FIELD, purpose_of
 from converters.labels import Naming, Values
 from converters.layouts import Samples, split_folder
@@ -43,6 +43,6 @@ def _check_unmixed(splits: set[str]) -> None:
     purposes = set(map(purpose_of, splits)) - {None}
     if "train" in purposes and len(purposes) > 1:
         raise DataError(
-            f"the new samples are of the splits {listing(map(repr, sorted(splits)))}, and the store has no field "
+            f"the new samples are of the splits {itemize(map(repr, sorted(splits)))}, and the store has no field "
             "'split' to keep them apart; append one with --split, or pass --drop split to mix them"
         )

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from chunkstore.core import listing, printable
+from chunkstore.core import itemize, printable
 
 BAR_WIDTH = 40
 NAME_WIDTH = 40
@@ -74,8 +74,8 @@ def _draw_classes(name: str, field: Mapping[str, Any]) -> Iterator[str]:
     compared = ranked[1:] if is_mask else ranked  # Beside the background of a mask, every class would be rare.
     bound = RARE_SHARE * sum(count for _, count in compared) / max(1, len(compared))
     if rare := [f"{each} ({count:,})" for each, count in reversed(compared) if count < bound]:
-        yield f"  Rare, with under a tenth of the mean count: {listing(rare, CALLED_OUT)}"
+        yield f"  Rare, with under a tenth of the mean count: {itemize(rare, CALLED_OUT)}"
     if empty := [each for each, count in counts.items() if not count]:
-        yield f"  Empty: {listing(empty, CALLED_OUT)}"
+        yield f"  Empty: {itemize(empty, CALLED_OUT)}"
     if missing:
         yield f"  Without a label: {missing:,}"

@@ -9,7 +9,7 @@ from rich.text import Text
 
 from chunkstore.cli import output
 from chunkstore.cli.statistics import describe_statistics, tabulate_statistics
-from chunkstore.core import byte_size, listing, printable, shape_text
+from chunkstore.core import byte_size, itemize, printable, shape_text
 
 SHOWN_ITEMS = 20
 ATTRIBUTE_CHARACTERS = 100
@@ -40,7 +40,7 @@ def show(store: Description) -> None:
 
 def _show_duplicates(found: Description) -> None:
     def describe(groups: Description) -> str:
-        example = listing(groups["paths"] or groups["example"], 4)
+        example = itemize(groups["paths"] or groups["example"], 4)
         counted = f"{groups['samples']:,} samples in {output.count_text(groups['groups'], 'group')}"
         return f"{counted}, such as {'' if groups['paths'] else 'samples '}{example}"
 
@@ -84,7 +84,7 @@ def _show_fields(store: Description) -> None:
     for name, field in store["fields"].items():
         if field["classes"] is not None:
             print()
-            numbered = listing((f"{index}={each}" for index, each in enumerate(field["classes"])), SHOWN_ITEMS)
+            numbered = itemize((f"{index}={each}" for index, each in enumerate(field["classes"])), SHOWN_ITEMS)
             output.line(f"{len(field['classes']):,} classes of {name}: {numbered}")
         if field["nodata"] is not None:
             print()
@@ -127,7 +127,7 @@ def _show_ome(store: Description) -> None:
         )
         _show_table(["field", "dtype", "shape", "role"], rows)
         print()
-        output.line(f"It opens as OME-Zarr, with levels {listing(range(len(store['ome']['levels'])), SHOWN_ITEMS)}.")
+        output.line(f"It opens as OME-Zarr, with levels {itemize(range(len(store['ome']['levels'])), SHOWN_ITEMS)}.")
     for note in store["ome"]["notes"]:
         output.line(f"! {note}")
 

@@ -90,7 +90,7 @@ def rewritten(store: object) -> StoreError:
     return StoreError(f"{store} was rewritten by another tool; convert it to a new store to add to it")
 
 
-def listing(items: Iterable[object], most: int = 5) -> str:
+def itemize(items: Iterable[object], most: int = 5) -> str:
     """Join the first few items with commas, and count the rest."""
     names = [str(item) for item in items]
     rest = f" and {len(names) - most:,} more" if len(names) > most else ""

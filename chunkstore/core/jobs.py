@@ -12,7 +12,7 @@ T = TypeVar("T")
 Mapper = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
 
 
-def in_order(executor: Executor, jobs: Iterable[Callable[[], T]], ahead: int) -> Generator[T, None, None]:
+def run_in_order(executor: Executor, jobs: Iterable[Callable[[], T]], ahead: int) -> Generator[T, None, None]:
     futures: deque[Future[T]] = deque()
     try:
         for job in jobs:

@@ -110,7 +110,7 @@ def is_scaled(field: Field) -> bool:
     return bool(attributes_of(field).keys() & {"scale_factor", "add_offset"})
 
 
-def kept_packed(field: Field) -> Field:
+def mark_packed(field: Field) -> Field:
     """Mark a field so that opening its store gives the packed numbers, without unpacking them."""
     return with_metadata(field, stays_packed=bool(packing_text(field)) or field.nodata is not None)
 

@@ -6,15 +6,15 @@ from chunkstore.datasets.named_splits import SPLIT_NAMES, SplitChoice, purpose_o
 from chunkstore.datasets.opening import (
     ROOT_ARRAY_NAME,
     FieldChoice,
-    as_ome,
     no_such_field,
     nodes_of,
+    open_ome,
     open_table,
+    override_fields,
     stamp_of,
     why_unreadable,
-    with_overrides,
 )
-from chunkstore.datasets.saving import stored_runs
+from chunkstore.datasets.saving import read_stored_runs
 from chunkstore.datasets.shapes import SampleSizes, read_shapes
 from chunkstore.datasets.splits import number_values
 from chunkstore.datasets.statistics import FieldSummary, channel_axis, has_real_numbers, sample_runs, validity_field
@@ -34,7 +34,6 @@ __all__ = [
     "SplitChoice",
     "Stored",
     "View",
-    "as_ome",
     "channel_axis",
     "concat",
     "contents",
@@ -44,15 +43,16 @@ __all__ = [
     "nodes_of",
     "number_values",
     "open",
+    "open_ome",
     "open_table",
+    "override_fields",
     "purpose_of",
     "read_shapes",
+    "read_stored_runs",
     "refuse_mixed_splits",
     "sample_runs",
     "spellings_of",
     "stamp_of",
-    "stored_runs",
     "validity_field",
     "why_unreadable",
-    "with_overrides",
 ]

@@ -10,9 +10,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from chunkstore.core import Array, Field, Indices, UsageError, listing, printable, shape_text
+from chunkstore.core import Array, Field, Indices, UsageError, itemize, printable, shape_text
 from chunkstore.datasets.named_splits import SplitChoice, refuse_mixed_splits, select_split
-from chunkstore.datasets.opening import FieldChoice, open_table, parse_field_choice, with_overrides
+from chunkstore.datasets.opening import FieldChoice, open_table, override_fields, parse_field_choice
 from chunkstore.datasets.saving import save
 from chunkstore.datasets.shapes import read_shapes
 from chunkstore.datasets.splits import assign_parts
@@ -72,7 +72,7 @@ def open(
     table, origin = open_table(address, fields, level=level, unpack=unpack)
     for note in origin.notes:
         warnings.warn(note, stacklevel=2)
-    return Dataset(select_split(Stored.of(with_overrides(table, roles, axes), origin), split).narrow(None, preload))
+    return Dataset(select_split(Stored.of(override_fields(table, roles, axes), origin), split).narrow(None, preload))
 
 
 def concat(datasets: Iterable["Dataset | PathLike"]) -> "Dataset":
@@ -156,8 +156,8 @@ class Dataset:
             return self.__getitems__([key])[0]
         if isinstance(key, tuple) and len(key) > 1:
             raise UsageError(
-                f"a dataset has one axis, its samples; write dataset[[{listing(key)}]] for several, or "
-                f'dataset[{key[0]}]["image"][{listing(key[1:])}] for a part of one'
+                f"a dataset has one axis, its samples; write dataset[[{itemize(key)}]] for several, or "
+                f'dataset[{key[0]}]["image"][{itemize(key[1:])}] for a part of one'
             )
         indices = self._view.check_indices(key)
         if not self._pipeline.transforms or not len(indices):
@@ -399,13 +399,13 @@ class Dataset:
             f"{printable(name)} {field.dtype}{' ' + shape_text(field.shape) if field.shape else ''}"
             for name, field in self.fields.items()
         )
-        return f"<chunkstore.Dataset {self._title()}; {listing(described, 12)}>"
+        return f"<chunkstore.Dataset {self._title()}; {itemize(described, 12)}>"
 
     def _repr_html_(self) -> str:
         from chunkstore.previews import draw_html  # Here, so that training need not import Pillow.
 
         rows = [("field", "dtype", "shape", "role", "classes")] + [
-            (name, str(field.dtype), shape_text(field.shape), field.role or "", listing(field.classes or (), 8))
+            (name, str(field.dtype), shape_text(field.shape), field.role or "", itemize(field.classes or (), 8))
             for name, field in self.fields.items()
         ]
         lines = [

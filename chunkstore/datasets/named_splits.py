@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from chunkstore.core import Indices, UsageError, groups, listing
+from chunkstore.core import Indices, UsageError, groups, itemize
 from chunkstore.datasets.stored import Stored
 from chunkstore.datasets.view import View
 from chunkstore.writing import SPLIT_FIELD
@@ -67,7 +67,7 @@ def select_split(view: View, split: SplitChoice | None) -> View:
         found[indices] = [numbers[store][name] for name in names]
     present = list(dict.fromkeys(name for names in numbers.values() for name in names))
     if absent := [name for name in wanted if not spellings_of(name, present)]:
-        raise UsageError(f"{view.name} has no split {absent[0]!r}; it has {listing(map(repr, present), 10) or 'none'}")
+        raise UsageError(f"{view.name} has no split {absent[0]!r}; it has {itemize(map(repr, present), 10) or 'none'}")
     for store in stores:
         store.chosen_splits = {each for name in wanted for each in spellings_of(name, numbers[store])}
         store.may_mix |= len(wanted) > 1 and "train" in map(purpose_of, wanted)

@@ -16,7 +16,7 @@ from chunkstore.core import (
     byte_size,
     is_numeric,
     is_oversized,
-    listing,
+    itemize,
     shape_text,
     with_defaults,
     with_packing,
@@ -56,7 +56,7 @@ def parse_field_choice(fields: FieldChoice) -> dict[str, str]:
 
 
 def no_such_field(name: str, store_name: str, known: Mapping[str, object]) -> UsageError:
-    return UsageError(f"{store_name} has no field {name!r}; it has {listing(map(repr, known), 20)}")
+    return UsageError(f"{store_name} has no field {name!r}; it has {itemize(map(repr, known), 20)}")
 
 
 def open_table(
@@ -86,7 +86,7 @@ def _open_table(
             if manifest is None or as_of.digest not in (manifest.digest, *manifest.earlier):
                 raise StoreError(f"{store.name} has been replaced since this dataset was opened; open it again")
             manifest = as_of
-        if ome := as_ome(store, stored_names, level):
+        if ome := open_ome(store, stored_names, level):
             table, origin = _ome_table(store, ome, Origin(address, stored_names or {}, None, int(level or 0)))
             return replace(table, watch=store.watch()), origin
         if manifest is None:
@@ -101,7 +101,7 @@ def _open_table(
 def stamp_of(origin: Origin) -> str:
     """A stamp that changes when any chunk of the chosen fields does. It checks their files, but reads no data."""
     with open_store(origin.address) as store:
-        if origin.level is not None and (ome := as_ome(store, None, origin.level)):
+        if origin.level is not None and (ome := open_ome(store, None, origin.level)):
             return store.stamp([each.node.path for sources in ome.sources.values() for each in sources])
         names = () if store.manifest else origin.stored_names.values()
         return store.stamp([_foreign_node(store, name).path for name in names])
@@ -120,7 +120,7 @@ def _own_table(store: Store, manifest: Manifest, stored_names: Mapping[str, str]
     return Table(store.name, manifest.length, columns, manifest.digest, store.is_remote)
 
 
-def as_ome(store: Store, stored_names: Mapping[str, str] | None = None, level: int | None = None) -> OmeFields | None:
+def open_ome(store: Store, stored_names: Mapping[str, str] | None = None, level: int | None = None) -> OmeFields | None:
     """The store as OME-Zarr fields. None if it is not OME-Zarr, or if `stored_names` are all paths of arrays."""
     collection = find_collection(store)
     if level is not None:
@@ -232,7 +232,7 @@ def why_unreadable(node: Node) -> str | None:
     return None
 
 
-def with_overrides(table: Table, roles: Mapping[str, str] | None, axes: Mapping[str, str] | None) -> Table:
+def override_fields(table: Table, roles: Mapping[str, str] | None, axes: Mapping[str, str] | None) -> Table:
     columns = dict(table.columns)
     for option, values in (("role", roles), ("axes", axes)):
         if values is not None and not isinstance(values, Mapping):

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from chunkstore.core import IMAGE_ROLES, Decoding, Indices, StoreError, groups, listing, varies
+from chunkstore.core import IMAGE_ROLES, Decoding, Indices, StoreError, groups, itemize, varies
 from chunkstore.datasets.shapes import fields_with_tiles, read_shapes
 from chunkstore.datasets.splits import append_lengths
 from chunkstore.datasets.view import View
-from chunkstore.fields import whole_or_piecewise
+from chunkstore.fields import read_or_defer
 from chunkstore.formats import ImageFile
 from chunkstore.io import PathLike, Threads
 from chunkstore.pixels import LazyImages
@@ -49,7 +49,7 @@ class _Reader:
     def read(self, indices: Indices) -> dict[str, Any]:
         read = self._decoded.read(indices, check=True, lazy=True) if self._decoded else {}
         return {
-            **{name: whole_or_piecewise(each) if isinstance(each, LazyImages) else each for name, each in read.items()},
+            **{name: read_or_defer(each) if isinstance(each, LazyImages) else each for name, each in read.items()},
             **{name: self._view.files(name, indices) for name in self._encoded},
         }
 
@@ -62,7 +62,7 @@ class _Reader:
         return run
 
 
-def stored_runs(view: View, encoded: Mapping[str, Decoding]) -> Iterator[tuple[Indices, dict[str, Any]]]:
+def read_stored_runs(view: View, encoded: Mapping[str, Decoding]) -> Iterator[tuple[Indices, dict[str, Any]]]:
     """The samples in order, checked against their CRCs, with the fields in `encoded` as their files' bytes.
 
     An image that is too large for one read comes as a `LargeImage`.
@@ -76,7 +76,7 @@ def save(view: View, path: PathLike, compression: str | None) -> None:
     keeping = view.keeping
     encoded = {name: decoding for name, decoding in keeping.decodings.items() if decoding}
     if mixed := [repr(name) for name in keeping.decodings if name not in encoded]:
-        message = f"{listing(mixed)} will be saved decoded, since these stores do not hold it encoded alike"
+        message = f"{itemize(mixed)} will be saved decoded, since these stores do not hold it encoded alike"
         warnings.warn(message, stacklevel=3)
     builder = Builder(
         path, "x", keeping.compression if compression is None else compression, advice="choose another path"

@@ -18,8 +18,8 @@ from chunkstore.core import (
     Shape,
     UsageError,
     default_axes,
-    in_order,
     is_oversized,
+    run_in_order,
     shape_text,
 )
 from chunkstore.datasets.view import View
@@ -134,7 +134,7 @@ def statistics(view: View, name: str, percentiles: Sequence[float], where: str |
     total = start()
     with Threads(costs.thread_count, "chunkstore-statistics") as pool:
         jobs = (partial(summarize, run) for run in sample_runs(view.length, costs.sample_bytes, costs.decodes))
-        for summary in in_order(pool, jobs, 2 * costs.thread_count):
+        for summary in run_in_order(pool, jobs, 2 * costs.thread_count):
             total.merge(summary)
     if not total.count.any():
         condition = f" where {where!r} is not zero" if where else ""

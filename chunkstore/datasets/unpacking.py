@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from chunkstore.core import DataError, Indices, Mapper, Shape, StoreError, Unpacking, kept_packed, unpacking_of
+from chunkstore.core import DataError, Indices, Mapper, Shape, StoreError, Unpacking, mark_packed, unpacking_of
 from chunkstore.fields import Column, FixedColumn
 from chunkstore.pixels import ImageSource, MappedImages
 
@@ -39,7 +39,7 @@ class UnpackedColumn(FixedColumn):
 def wrap_packed(column: Column, attributes: Mapping[str, Any], unpack: bool, name: str) -> Column:
     """Wrap a packed column so that it unpacks as it is read, if `unpack` is set. `name` is for errors."""
     if not unpack:
-        return replace(column, field=kept_packed(column.field))
+        return replace(column, field=mark_packed(column.field))
     try:
         unpacking = unpacking_of(column.field, attributes)
     except DataError as error:

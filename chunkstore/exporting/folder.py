@@ -17,13 +17,13 @@ from chunkstore.core import (
     Field,
     LargeImage,
     UsageError,
-    in_order,
-    listing,
+    itemize,
     metadata_of,
+    run_in_order,
     shape_text,
     with_defaults,
 )
-from chunkstore.datasets import View, stored_runs
+from chunkstore.datasets import View, read_stored_runs
 from chunkstore.exporting import restoring
 from chunkstore.exporting.images import can_hold, encode_image, split_suffix, suffix_for
 from chunkstore.exporting.labels import CLASSES, LABELS, Labels, find_unused, text_file
@@ -92,10 +92,10 @@ class Export:
         self._folder.mkdir(parents=True, exist_ok=True)
         unfinished, threads = self._folder / f"{LABELS}.partial", system.core_count()
         with text_file(unfinished) as lines, ThreadPoolExecutor(threads, "chunkstore-export") as pool:
-            for indices, columns in stored_runs(self._view, self._files):
+            for indices, columns in read_stored_runs(self._view, self._files):
                 paths, names = columns["path"] if self._has_paths else None, []
                 jobs = (partial(self._encode, columns, at, sample) for at, sample in enumerate(indices.tolist()))
-                for at, files in enumerate(in_order(pool, jobs, 2 * threads)):
+                for at, files in enumerate(run_in_order(pool, jobs, 2 * threads)):
                     sample = int(indices[at])
                     number = f"{sample:0{len(str(self._view.length - 1))}}"
                     names.append(self._write(files, paths[at] if paths else number, sample))
@@ -145,9 +145,9 @@ class Export:
                 f"names, such as {name!r} for {path!r:.200}; {self._labels.path_key!r} in {LABELS} has them as stored"
             )
         if lost := list(restoring.describe_losses(self._images, self._formats, self._labels)):
-            yield f"converting these files again gives the values back, but not {listing(lost, 8)}"
+            yield f"converting these files again gives the values back, but not {itemize(lost, 8)}"
         if gained := [repr(name) for name in self._labels.implied if name not in self._labels.fields]:
-            yield f"converting these files again adds {listing(gained)}, to mark the missing classes"
+            yield f"converting these files again adds {itemize(gained)}, to mark the missing classes"
 
     def _restoring_options(self) -> restoring.Options:
         fields, options = self._view.fields, restoring.label_options(self._labels, self._has_paths)

@@ -7,7 +7,7 @@ from chunkstore.fields.fixed import FixedColumn, SeparateColumn
 from chunkstore.fields.kinds import is_ragged, recorded_kind, stored_value
 from chunkstore.fields.records import lay_out, open_columns
 from chunkstore.fields.summary import Summary
-from chunkstore.fields.table import NETWORK_THREADS, Table, retry_images, sample_names, whole_or_piecewise
+from chunkstore.fields.table import NETWORK_THREADS, Table, read_or_defer, retry_images, sample_names
 from chunkstore.fields.tiled import assign_tile, check_tiles, may_be_tiled, tiles_of
 from chunkstore.fields.values import as_large_image, check_sample_size, convert_rows, infer_field
 
@@ -33,10 +33,10 @@ __all__ = [
     "lay_out",
     "may_be_tiled",
     "open_columns",
+    "read_or_defer",
     "recorded_kind",
     "retry_images",
     "sample_names",
     "stored_value",
     "tiles_of",
-    "whole_or_piecewise",
 ]

@@ -1,6 +1,6 @@
 """Choosing the `Column` class that stores a field."""
 
-from chunkstore.core import Array, Decoding, Field, varies
+from chunkstore.core import Array, Field, varies
 from chunkstore.fields.column import Column
 from chunkstore.fields.encoded import INDEX, EncodedColumn, IndexedColumn
 from chunkstore.fields.fixed import FixedColumn
@@ -23,8 +23,8 @@ def recorded_kind(record: FieldRecord) -> type[Column]:
     return TiledColumn if record.tile else kind_of(record.field)
 
 
-def is_ragged(field: Field, decoding: Decoding | None = None) -> bool:
-    return decoding is not None or kind_of(field) is not FixedColumn
+def is_ragged(field: Field) -> bool:
+    return kind_of(field) is not FixedColumn
 
 
 def stored_value(field: Field, value: object) -> Array:

@@ -20,7 +20,7 @@ from chunkstore.core import (
     StoreError,
     check_read_size,
     is_oversized,
-    listing,
+    itemize,
 )
 from chunkstore.fields.column import Column, ColumnImages
 from chunkstore.fields.encoded import EncodedColumn
@@ -83,7 +83,7 @@ class Table:
         if (unit := self.columns[name].piece_unit) is not None:
             images = self.images(name, indices, check)
             if any(is_oversized(shape, images.dtype) for shape in images.shapes.tolist()):
-                return whole_or_piecewise(images, unit)
+                return read_or_defer(images, unit)
         return self.of([name]).read(indices, check)[name]
 
     def _read_field(self, name: str, indices: Indices, read: Callable[[Indices], T]) -> T:
@@ -210,7 +210,7 @@ def retry_images(
     )
 
 
-def whole_or_piecewise(images: LazyImages, unit: Shape | None = None) -> list[Array | LargeImage]:
+def read_or_defer(images: LazyImages, unit: Shape | None = None) -> list[Array | LargeImage]:
     """Each image as an array, or as a `LargeImage` if it is too large for one read."""
     shapes = list(map(tuple, images.shapes.tolist()))
     is_large = np.array([is_oversized(shape, images.dtype) for shape in shapes], bool)
@@ -230,4 +230,4 @@ def _fails(read: Callable[[Indices], object], index: int) -> bool:
 
 
 def sample_names(indices: list[int]) -> str:
-    return f"{'sample' if len(indices) == 1 else 'samples'} {listing(indices, 8)}"
+    return f"{'sample' if len(indices) == 1 else 'samples'} {itemize(indices, 8)}"

@@ -7,7 +7,7 @@ from chunkstore.formats.jpeg.index import index_jpeg
 from chunkstore.formats.jpeg.regions import IndexedJpegs
 from chunkstore.formats.mask_colours import MOST_LISTED, Colours, ColourSurvey, colour_text, parse_colours
 from chunkstore.formats.table import FORMAT_NAMES, SUFFIXES, suffixes_of
-from chunkstore.formats.volumes.array_files import HOLDER_SUFFIXES, ArrayFileDecoder
+from chunkstore.formats.volumes.array_files import ARRAY_FILE_SUFFIXES, ArrayFileDecoder
 from chunkstore.formats.volumes.dicom import DICOM_SUFFIXES, DicomDecoder, is_dicom, series_of
 from chunkstore.formats.volumes.grid import (
     NO_TURN,
@@ -23,9 +23,9 @@ from chunkstore.formats.volumes.nifti import NIFTI_SUFFIXES, NiftiDecoder, nifti
 from chunkstore.formats.volumes.prediction import save_prediction, with_source_grid
 
 __all__ = [
+    "ARRAY_FILE_SUFFIXES",
     "DICOM_SUFFIXES",
     "FORMAT_NAMES",
-    "HOLDER_SUFFIXES",
     "MOST_LISTED",
     "NIFTI_SUFFIXES",
     "NO_TURN",

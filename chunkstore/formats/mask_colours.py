@@ -16,7 +16,7 @@ SMEAR_LEVELS = 32  # Lossy compression leaves values this close to the ones that
 
 class ColourSurvey(NamedTuple):
     is_grey: bool  # Its first channel tells all its pixels apart.
-    is_smeared: bool
+    has_lossy_artefacts: bool
     colours: Colours  # At most `MOST_LISTED` + 1. Empty for a mask deeper than 8 bits.
 
 
@@ -40,9 +40,9 @@ def survey_colours(pieces: Iterable[Array], channels: int, is_lossy: bool) -> Co
     found = np.unique(np.concatenate([np.unique(pixels[_run_starts(pixels)], axis=0) for pixels in flat]), axis=0)
     greys = np.unique(found[:, 0])
     is_grey = len(greys) == len(found) and (channels < 3 or bool((found[:, :3] == found[:, :1]).all()))
-    is_smeared = is_lossy and (not is_grey or bool((np.diff(greys) < SMEAR_LEVELS).any()))
+    has_lossy_artefacts = is_lossy and (not is_grey or bool((np.diff(greys) < SMEAR_LEVELS).any()))
     colours = _pack(found[: MOST_LISTED + 1]).tolist() if found.dtype == np.uint8 else []
-    return ColourSurvey(is_grey, is_smeared, tuple(colours))
+    return ColourSurvey(is_grey, has_lossy_artefacts, tuple(colours))
 
 
 def _run_starts(pixels: Array) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 import tifffile
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 
-from chunkstore.core import Array, DataError, Region, listing, shape_text
+from chunkstore.core import Array, DataError, Region, itemize, shape_text
 from chunkstore.formats.colour import cmyk_to_rgb, invert, ycbcr_to_rgb
 from chunkstore.formats.decoder import FURTHER_IMAGES, ORIENTATION_TAG, Decoder, may_end_in_channels, orientation_in
 from chunkstore.formats.geotiff import read_footprint, read_nodata
@@ -101,7 +101,7 @@ class TiffDecoder(Decoder):
         pages = [page for page in pages if not (page.is_reduced or page.is_mask or page.offset in side)] or pages
         if len(kinds := _kinds(pages)) > 1:
             raise ValueError(
-                f"its {len(pages)} pages cannot form one array ({listing(kinds)}); save them as separate files"
+                f"its {len(pages)} pages cannot form one array ({itemize(kinds)}); save them as separate files"
             )
         extent = (pages[0].offset, len(pages) * pages[0].size)
         return pages, next((each for each in tiff.series if (each.keyframe.offset, each.size) == extent), None)

@@ -18,7 +18,7 @@ from chunkstore.core import (
     unpacking_of,
     with_packing,
 )
-from chunkstore.datasets import ROOT_ARRAY_NAME, as_ome, nodes_of, why_unreadable
+from chunkstore.datasets import ROOT_ARRAY_NAME, nodes_of, open_ome, why_unreadable
 from chunkstore.fields import open_columns
 from chunkstore.io import Address, PathLike
 from chunkstore.storage import MAX_CHUNK_BYTES, FieldRecord, Manifest, Node, Store, open_store
@@ -124,7 +124,7 @@ def _describe_foreign(store: Store) -> dict[str, Any]:
 def _describe_ome(store: Store) -> dict[str, Any]:
     """The samples of an OME-Zarr store, as `open` gives them."""
     try:
-        ome = as_ome(store)
+        ome = open_ome(store)
     except StoreError as error:
         return {"length": None, "fields": {}, "ome": {"levels": [], "notes": [str(error)]}}
     if ome is None:

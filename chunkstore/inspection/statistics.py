@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from chunkstore.core import IMAGE_ROLES, Array, Field, in_order, metadata_of
+from chunkstore.core import IMAGE_ROLES, Array, Field, metadata_of, run_in_order
 from chunkstore.datasets import FieldSummary, channel_axis, has_real_numbers, sample_runs, validity_field
 from chunkstore.fields import Table
 from chunkstore.inspection.description import to_json
@@ -33,7 +33,7 @@ def compute_statistics(table: Table, advance: Callable[[int], None], observe: Ob
             sample_bytes = column.nbytes // max(1, table.length)
             runs = list(sample_runs(table.length, sample_bytes, bool(column.decoding), column.samples_per_chunk))
             total, jobs = _new_summary(table, name), (partial(_summarize, table, name, observe, run) for run in runs)
-            for run, summary in zip(runs, in_order(pool, jobs, 2 * table.thread_count), strict=True):
+            for run, summary in zip(runs, run_in_order(pool, jobs, 2 * table.thread_count), strict=True):
                 total.merge(summary)
                 advance(len(run))
             results[name] = _describe(name, column.field, total)

@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from chunkstore.core import DamageError, in_order, is_numeric, is_oversized, piece_regions
+from chunkstore.core import DamageError, is_numeric, is_oversized, piece_regions, run_in_order
 from chunkstore.datasets import nodes_of, why_unreadable
 from chunkstore.fields import NETWORK_THREADS, open_columns
 from chunkstore.io import Address, PathLike, Threads, system
@@ -58,7 +58,7 @@ class Verification:
     def run(self, advance: Callable[[int], None]) -> list[Damage]:
         found = list(self._unreadable)
         with Threads(self._threads, "chunkstore-verify") as pool:
-            for checked, damages in in_order(pool, self._plan_jobs(), 2 * self._threads):
+            for checked, damages in run_in_order(pool, self._plan_jobs(), 2 * self._threads):
                 found += damages
                 advance(checked)
         return _merge_runs(found)

@@ -171,7 +171,7 @@ class LocalLocation(Location):
 
     def _open(self, key: str) -> int:
         path, folder = self._find(key)
-        with system.naming_limits():
+        with system.explain_shortages():
             # Without O_NONBLOCK, opening a named pipe would wait for ever.
             return os.open(path, os.O_RDONLY | system.BINARY | getattr(os, "O_NONBLOCK", 0), dir_fd=folder)
 

@@ -250,7 +250,7 @@ def explain_shortage(error: BaseException) -> StoreError | None:
 
 
 @contextlib.contextmanager
-def naming_limits() -> Iterator[None]:
+def explain_shortages() -> Iterator[None]:
     """Within the block, running out of files, memory or threads is an error that names the limit."""
     try:
         yield

@@ -160,7 +160,7 @@ class BatchMaker:
         for start in range(0, len(indices), batch_size):
             rows = slice(start, start + batch_size)
             try:
-                with system.naming_limits():
+                with system.explain_shortages():
                     batches += self._transform(self.read(indices[rows], positions[rows], bucket), batch_size)
             except WaitError:  # The worker is lost, and another must do the rest.
                 raise

@@ -15,7 +15,7 @@ BUCKET_GROWTH = 3  # A job is planned once for each bucket in it, so it is up to
 LEEWAY = 2  # A job is cut up if its samples are this many times as large as expected.
 
 
-def deal_batches(batches: int, most: int, workers: int) -> Iterator[int]:
+def plan_job_sizes(batches: int, most: int, workers: int) -> Iterator[int]:
     """The number of batches in each job. Workers get equally many jobs of about one size, so that all end together."""
     jobs = min(batches, -(-batches // (max(1, most) * workers)) * workers)
     return (batches // jobs + (job < batches % jobs) for job in range(jobs))

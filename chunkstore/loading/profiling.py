@@ -146,8 +146,8 @@ def profile(stream: Stream, batches: int) -> dict[str, float]:
     watch.restart()
     count = sum(map(_run, jobs_to_time))
     watch.switch(outermost)
-    in_order = sorted(watch.seconds, key=lambda each: {READ: 0, COLLATE: 2, COLLATE_FN: 2, CONVERT: 3}.get(each, 1))
-    stages = {stage: 1000 * watch.seconds[stage] / count for stage in in_order}
+    run_in_order = sorted(watch.seconds, key=lambda each: {READ: 0, COLLATE: 2, COLLATE_FN: 2, CONVERT: 3}.get(each, 1))
+    stages = {stage: 1000 * watch.seconds[stage] / count for stage in run_in_order}
     total, width, options = sum(stages.values()), max(map(len, stages)), stream.options
     lines = [f"Milliseconds a batch in one thread, over {count:,} batches:"]
     for stage, cost in stages.items():

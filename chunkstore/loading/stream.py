@@ -217,7 +217,7 @@ class Stream:
         else:
             most = 1 if costs.decodes else min(most, job_size.READ_BYTES // costs.sample_bytes)
         first, sizes = 0, SampleSizes(self.view)
-        for dealt in job_size.deal_batches(shard.batch_count, most // shard.batch_size, workers):
+        for dealt in job_size.plan_job_sizes(shard.batch_count, most // shard.batch_size, workers):
             find_indices = partial(_find_indices, shard, sample_order, first, dealt)
             for count in job_size.split_if_large(dealt, shard.batch_size, sizes, expected, find_indices):
                 yield Job(partial(_make_batches, maker, shard, sample_order, first, count), count)

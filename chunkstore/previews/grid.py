@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from chunkstore.core import Array, DataError, Field, Indices, listing, printable
+from chunkstore.core import Array, DataError, Field, Indices, itemize, printable
 from chunkstore.pixels import LazyImages
 from chunkstore.previews.annotations import draw_boxes, draw_points_and_polygons, tint
 from chunkstore.previews.captions import describe_labels
@@ -74,7 +74,7 @@ def _choose_fields(specs: Specs) -> list[str]:
     images = [name for name, spec in specs.items() if spec.role in ("image", "target")]
     others = [name for name, spec in specs.items() if may_be_image(spec.role, spec.shape)]
     if not images and not others:
-        raise DataError(f"there is no image to show; the fields are {listing(map(repr, specs), 12)}")
+        raise DataError(f"there is no image to show; the fields are {itemize(map(repr, specs), 12)}")
     return images or others[:1]
 
 

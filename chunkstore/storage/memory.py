@@ -32,7 +32,7 @@ def preloading() -> Iterator[None]:
     """Within the block, loads are preloads: large arrays are checked to fit, and shared between processes."""
     token = _is_preloading.set(True)
     try:
-        with system.naming_limits():
+        with system.explain_shortages():
             yield
     finally:
         _is_preloading.reset(token)

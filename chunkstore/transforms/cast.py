@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from chunkstore.core import Array, DataError, UsageError, as_numbers, cast, listing, parse_dtype
+from chunkstore.core import Array, DataError, UsageError, as_numbers, cast, itemize, parse_dtype
 from chunkstore.transforms.engine.batch import Batch
 from chunkstore.transforms.engine.pipeline import BuiltIn, FieldType
 from chunkstore.transforms.engine.sample import bfloat16, is_bfloat16, to_numpy
@@ -40,7 +40,7 @@ class Cast(BuiltIn):
     def _add_to(self, batch: Batch) -> None:
         for name, dtype in self._dtypes.items():
             if name not in batch.columns:
-                raise UsageError(f"there is no field {name!r} among {listing(map(repr, batch.columns), 12)}")
+                raise UsageError(f"there is no field {name!r} among {itemize(map(repr, batch.columns), 12)}")
             try:
                 if isinstance(column := batch.materialize(name), np.ndarray):
                     batch.columns[name] = _convert(column, dtype)

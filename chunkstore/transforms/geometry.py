@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from chunkstore.core import Array, DataError, Indices, UsageError, listing
+from chunkstore.core import Array, DataError, Indices, UsageError, itemize
 from chunkstore.transforms.arguments import (
     LEAST_POSITIVE,
     Size,
@@ -131,7 +131,7 @@ class RandomCrop(Geometric):
         masks = [name for name, spec in batch.specs.items() if spec.role == "mask"]
         if "mask" not in masks and len(masks) != 1:
             raise DataError(
-                f"foreground needs one mask, or one named 'mask', and the masks are: {listing(masks) or 'none'}; "
+                f"foreground needs one mask, or one named 'mask', and the masks are: {itemize(masks) or 'none'}; "
                 'rename one with fields={"mask": NAME, ...}'
             )
         drawn = batch.draw(3)

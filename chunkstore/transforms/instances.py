@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from chunkstore.core import MAX_SAMPLE_BYTES, Array, DataError, byte_size, listing
+from chunkstore.core import MAX_SAMPLE_BYTES, Array, DataError, byte_size, itemize
 from chunkstore.pixels import resize
 from chunkstore.transforms.engine.annotations import original_sizes
 from chunkstore.transforms.engine.batch import Batch
@@ -32,7 +32,7 @@ class InstanceMasks(BuiltIn):
 
     def _add_to(self, batch: Batch) -> None:
         if (spec := batch.specs.get("segmentation")) is None or "masks" in batch.specs:
-            raise DataError(f"it needs a field 'segmentation' and none named 'masks', not {listing(batch.specs, 12)}")
+            raise DataError(f"it needs a field 'segmentation' and none named 'masks', not {itemize(batch.specs, 12)}")
         name, image = next(iter(plan_images(batch).items()))
         sizes = frames = np.column_stack([image.sizes("Y"), image.sizes("X")])
         if spec.is_stale:

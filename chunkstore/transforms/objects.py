@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from chunkstore.core import ORIGINAL_SIZE, DataError, Indices, UsageError, listing, shape_text
+from chunkstore.core import ORIGINAL_SIZE, DataError, Indices, UsageError, itemize, shape_text
 from chunkstore.transforms.arguments import parse_number
 from chunkstore.transforms.engine.annotations import check_unconverted
 from chunkstore.transforms.engine.batch import Batch
@@ -33,7 +33,7 @@ def box_fields(specs: Mapping[str, FieldSpec]) -> list[str]:
     for name, spec in specs.items():
         check_unconverted(name, spec)
     if not (names := [name for name, spec in specs.items() if spec.role == "boxes"]):
-        known = listing(map(repr, specs), 12)
+        known = itemize(map(repr, specs), 12)
         raise DataError(f'none of {known} holds boxes; say which with open(..., roles={{NAME: "boxes"}})')
     return names
 
@@ -44,7 +44,7 @@ def group_object_fields(specs: Mapping[str, FieldSpec], named: Collection[str]) 
     if not boxes:
         return {}
     if unknown := [name for name in named if name not in specs]:
-        raise UsageError(f"there is no field {unknown[0]!r} among {listing(map(repr, specs), 12)}")
+        raise UsageError(f"there is no field {unknown[0]!r} among {itemize(map(repr, specs), 12)}")
     main = "boxes" if "boxes" in boxes else boxes[0]
     usual = ("masks",) if specs[main].metadata.per_object else ("masks", *USUAL_NAMES)
     followers = [

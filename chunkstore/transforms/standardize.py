@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from chunkstore.core import Array, LargeImage, Region, UsageError, piece_regions
-from chunkstore.fields import Summary, whole_or_piecewise
+from chunkstore.fields import Summary, read_or_defer
 from chunkstore.io import Cache
 from chunkstore.pixels import LazyImages, Normalization, Operation, PixelPlan, RenderedImages, render
 from chunkstore.transforms.arguments import parse_range
@@ -94,7 +94,7 @@ class _Statistics:
         images = plan.source if plan.is_empty else LazyImages.of(RenderedImages(plan))
 
         def measure(row: int) -> Array:
-            return self._measure(whole_or_piecewise(images[row : row + 1])[0], apart, nodata)
+            return self._measure(read_or_defer(images[row : row + 1])[0], apart, nodata)
 
         found = [self._known.load(key, partial(measure, row)) if key else measure(row) for row, key in enumerate(keys)]
         return plan, np.stack(found, axis=1)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from chunkstore.core import IMAGE_ROLES, DataError, UsageError, listing, shape_text
+from chunkstore.core import IMAGE_ROLES, DataError, UsageError, itemize, shape_text
 from chunkstore.pixels import LazyImages, PixelPlan, allocate
 from chunkstore.transforms.arguments import parse_count
 from chunkstore.transforms.cast import Cast
@@ -150,7 +150,7 @@ def _join_views(name: str, columns: list[Any], are_lists: bool) -> Any:
     for parts in zip(*columns, strict=True):
         if len(kinds := {f"{shape_text(part.shape[1:])} {part.dtype}" for part in parts}) > 1:
             raise DataError(
-                f"the views of field {name!r} are {listing(sorted(kinds))}; give each kind a name of its own, "
+                f"the views of field {name!r} are {itemize(sorted(kinds))}; give each kind a name of its own, "
                 "or put the steps of one view in a list"
             )
     if all(isinstance(column, np.ndarray) for column in columns):

@@ -29,7 +29,7 @@ from chunkstore.core import (
     as_bytes,
     byte_size,
     cast,
-    listing,
+    itemize,
     rewritten,
     with_defaults,
 )
@@ -329,7 +329,7 @@ def validate_fields(fields: Mapping[str, Field]) -> dict[str, Field]:
     if not fields:
         raise UsageError("a store needs at least one field")
     if len(fields) > MAX_FIELDS:
-        raise DataError(f"there are {len(fields):,} fields ({listing(fields)}), and the limit is {MAX_FIELDS:,}")
+        raise DataError(f"there are {len(fields):,} fields ({itemize(fields)}), and the limit is {MAX_FIELDS:,}")
     for name, field in fields.items():
         if not isinstance(name, str) or not isinstance(field, Field):
             raise UsageError(f"fields must map names to chunkstore.Field values, not {name!r} to {field!r}")

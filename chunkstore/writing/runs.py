@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from chunkstore.core import Field, Indices, LargeImage, Shape, in_order
+from chunkstore.core import Field, Indices, LargeImage, Shape, run_in_order
 from chunkstore.fields import Values, stored_value
 from chunkstore.writing.builder import Builder
 
@@ -70,7 +70,7 @@ def run_small_jobs(
         spare_seconds = min(WARM_UP_SECONDS, spare_seconds + rows_each * WAITING_SECONDS)
         spare_seconds -= time.perf_counter() - started
         yield result
-    yield from in_order(threads, jobs, ahead)
+    yield from run_in_order(threads, jobs, ahead)
 
 
 def write_runs(
@@ -90,7 +90,7 @@ def write_runs(
     ahead = max(1, min(2 * workers + 2, IN_FLIGHT_BYTES // max(RUN_BYTES, largest * multiple)))
     jobs = (partial(lambda rows: (rows, load(rows)), rows) for rows in cut_runs(sizes, most_rows, start, multiple))
     is_tiny = largest <= TINY_ROW_BYTES and largest * most_rows < RUN_BYTES // 8
-    results = run_small_jobs(threads, jobs, ahead, most_rows) if is_tiny else in_order(threads, jobs, ahead)
+    results = run_small_jobs(threads, jobs, ahead, most_rows) if is_tiny else run_in_order(threads, jobs, ahead)
     with contextlib.closing(results):
         for rows, run in results:
             builder.add(run.count, run.values, run.shapes)

@@ -14,7 +14,7 @@ from chunkstore.core import (
     StoreError,
     UsageError,
     is_scaled,
-    listing,
+    itemize,
     metadata_of,
     rewritten,
 )
@@ -110,7 +110,7 @@ class Updater(Builder):
             raise DataError(f"an update leaves 'path' and the images as they are, so give {kept[0]!r} another name")
         if present and not may_replace:
             raise StoreError(
-                f"{self.name} already has {listing(map(repr, present))}; "
+                f"{self.name} already has {itemize(map(repr, present))}; "
                 "use --replace (replace=True) to change what is stored, or another name to keep both"
             )
 
@@ -156,7 +156,7 @@ class Updater(Builder):
             if len(odd := np.flatnonzero((found := _object_counts(columns[name])) != counts)):
                 raise DataError(
                     f"sample {odd[0]} would have {found[odd[0]]} objects in {name!r} and {counts[odd[0]]} in "
-                    f"{first!r}; to change its objects, replace all of {listing(map(repr, names), 20)} together"
+                    f"{first!r}; to change its objects, replace all of {itemize(map(repr, names), 20)} together"
                 )
 
 

@@ -18,7 +18,7 @@ from chunkstore.core import (
     UsageError,
     as_numbers,
     is_scaled,
-    listing,
+    itemize,
     meaning_difference,
     metadata_of,
     varies,
@@ -184,7 +184,7 @@ class Writer:
             return
         counts = {name: _count(name, values) for name, values in batch.items()}
         if len(set(counts.values())) != 1:
-            found = listing(f"{name!r} has {count}" for name, count in counts.items())
+            found = itemize(f"{name!r} has {count}" for name, count in counts.items())
             raise DataError(
                 f"every field of a batch must have equally many samples, but {found or 'there is no field'}"
             )
@@ -259,9 +259,9 @@ class Writer:
 
     def _check_names(self, given: Mapping[str, Any], subject: str) -> None:
         if missing := [repr(name) for name in self._fields if name not in given]:
-            raise DataError(f"{subject} lacks {listing(missing)}, which {self._builder.name} has")
+            raise DataError(f"{subject} lacks {itemize(missing)}, which {self._builder.name} has")
         if extra := [repr(name) for name in given if name not in self._fields]:
-            raise DataError(f"{subject} has {listing(extra)}, which {self._builder.name} lacks")
+            raise DataError(f"{subject} has {itemize(extra)}, which {self._builder.name} lacks")
 
     def _check_open(self) -> None:
         if not self._builder.close.alive:

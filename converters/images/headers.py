@@ -13,7 +13,7 @@ from chunkstore.core import (
     Field,
     Indices,
     is_scaled,
-    kept_packed,
+    mark_packed,
     meaning_difference,
     shape_text,
     with_metadata,
@@ -132,7 +132,7 @@ def _with_meaning(field: Field, examples: Examples, keeps_stored_values: bool) -
             f"{first_file} has {found[0]}, but {file} has {found[1]}, so one number would mean two things; "
             f"rewrite them to agree, convert them separately, or {option}"
         )
-    return kept_packed(first) if keeps_stored_values else first
+    return mark_packed(first) if keeps_stored_values else first
 
 
 def _channels(image: Header | Field) -> int | None:

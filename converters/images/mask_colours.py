@@ -10,7 +10,7 @@ from converters.images.opening import Files
 
 def check_mask_colours(name: str, headers: Headers, files: Callable[[int], Files]) -> None:
     surveys = {row: header.survey for header, row, _ in headers.distinct() if header.survey}
-    if (row := next((row for row, each in surveys.items() if each.is_smeared), None)) is not None:
+    if (row := next((row for row, each in surveys.items() if each.has_lossy_artefacts), None)) is not None:
         raise DataError(
             f"{files(row)[0]} is a mask whose values are smeared by lossy compression; to give each pixel the class of "
             f"the nearest colour, list those that were drawn, as in --mask-colors {name}=000000,ffffff for black and "

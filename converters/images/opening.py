@@ -10,8 +10,8 @@ import numpy as np
 
 from chunkstore.core import Array, DataError, Field, LargeImage, Region, Shape
 from chunkstore.formats import (
+    ARRAY_FILE_SUFFIXES,
     DICOM_SUFFIXES,
-    HOLDER_SUFFIXES,
     NIFTI_SUFFIXES,
     SUFFIXES,
     ArrayFileDecoder,
@@ -124,7 +124,7 @@ def _open(layer: Sequence[Any], axes: str | None, unpack: bool) -> Opened:
         openers = {posixpath.basename(each.name): each.open for each in members}
         return Opened(openers, DicomDecoder, lambda: list(map(_stamp_of, members)))
     holder, is_marked, array = entry.name.rpartition(ARRAY_MARK)
-    if is_marked and suffix_of(holder) in HOLDER_SUFFIXES:
+    if is_marked and suffix_of(holder) in ARRAY_FILE_SUFFIXES:
         entry, decoder = Entry(entry.tree, holder), partial(ArrayFileDecoder, array, unpack=unpack)
         if suffix_of(holder) == ".zarr":
             return Opened(str(entry.real), decoder, lambda: _stamps_within(local(entry.real / array.strip("/"))))

@@ -360,7 +360,7 @@ def _stack_headers(name: str, files: Files, headers: list[Header]) -> Header:
                 entry, "it has channels of its own, so it cannot be one channel of a stack; see --mode L"
             )
         # Volumes that say where they lie are compared later, by their grids.
-        are_located = all(each.grid and each.grid.known == Known.PLACE and each.axes == "ZYX" for each in headers)
+        are_located = all(each.grid and each.grid.known == Known.POSE and each.axes == "ZYX" for each in headers)
         if header.dtype != first.dtype or (header.shape != first.shape and not are_located):
             found, wanted = (f"{each.dtype} {shape_text(each.shape)}" for each in (header, first))
             wide = np.result_type(header.dtype, first.dtype)
@@ -380,7 +380,7 @@ def _stack_headers(name: str, files: Files, headers: list[Header]) -> Header:
     first = first._replace(
         grids=grids if any(grids) else (),
         packing=first.packing if all(each.packing == first.packing for each in headers) else None,
-        survey=min(surveys, key=lambda each: (not each.is_smeared, each.is_grey), default=None),
+        survey=min(surveys, key=lambda each: (not each.has_lossy_artefacts, each.is_grey), default=None),
         depends_on_stored_values=any(each.depends_on_stored_values for each in headers),
     )
     notes = tuple(dict.fromkeys(note for header in headers for note in header.notes))

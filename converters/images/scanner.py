@@ -18,18 +18,18 @@ from chunkstore.core import (
     byte_size,
     groups,
     is_oversized,
-    listing,
+    itemize,
     shape_text,
 )
 from chunkstore.formats import parse_colours
 from converters.images import alignment
 from converters.images.decathlon import has_modalities
 from converters.images.field import ImageField
+from converters.images.grid_alignment import GridAligner
 from converters.images.headers import Headers, unify
 from converters.images.mask_colours import check_mask_colours
 from converters.images.opening import BadFileError, File, Files
 from converters.images.orientation import OrientationEvidence
-from converters.images.placing import GridAligner
 from converters.images.recipe import WARP, Header, ImageRecipe
 from converters.images.sources import ArraySource, FileSource, Source
 from converters.inputs import ArrayInput, Entry
@@ -77,7 +77,7 @@ class ImageScanner:
         masks = {each for name in self._with_role("mask") for each in (name, old_names.get(name, name))}
         if odd := self._options.mask_colors.keys() - masks:
             raise UsageError(
-                f"--mask-colors {min(odd)} names no mask; the masks are {listing(sorted(masks)) or 'none'}"
+                f"--mask-colors {min(odd)} names no mask; the masks are {itemize(sorted(masks)) or 'none'}"
             )
 
     def _add(self, name: str, role: str, source: Source, dtype: np.dtype[Any] | str | None) -> None:
@@ -142,7 +142,7 @@ class ImageScanner:
         if samples.files or options.mask or options.resize:  # Otherwise a store is copied as it is.
             self._check_masks(headers)
         if self.faults and len(self.faults) == len(samples):
-            raise DataError(f"no sample is left: {listing(self.faults.values(), 3)}")
+            raise DataError(f"no sample is left: {itemize(self.faults.values(), 3)}")
         if any(each.any(lambda header: is_oversized((header.peak_values,), header.dtype)) for each in headers.values()):
             self._recipes = {name: replace(recipe, beside_oversized=True) for name, recipe in self._recipes.items()}
         images = {name: self._plan_field(name, each) for name, each in headers.items()}

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from chunkstore.core import Field, Indices, StoreError, UsageError, listing, shape_text
-from chunkstore.datasets import Stored, as_ome, open_table, stamp_of, why_unreadable, with_overrides
+from chunkstore.core import Field, Indices, StoreError, UsageError, itemize, shape_text
+from chunkstore.datasets import Stored, open_ome, open_table, override_fields, stamp_of, why_unreadable
 from chunkstore.io import Address, PathLike
 from chunkstore.storage import ROOT_DOCUMENTS, SUFFIXES, Manifest, open_store
 from converters.inputs.arrays import ArrayInput, Arrays
@@ -48,7 +48,7 @@ def store_arrays(name: PathLike, images: Mapping[str, str], masks: Mapping[str, 
         if not images:
             _ask_for_image(address)
         raise
-    table = with_overrides(table, dict.fromkeys(images, "image") | dict.fromkeys(masks, "mask"), None)
+    table = override_fields(table, dict.fromkeys(images, "image") | dict.fromkeys(masks, "mask"), None)
     view = Stored.of(table, origin)  # It pickles, and opens the store again on a worker.
     return Arrays(
         table.length,
@@ -97,14 +97,14 @@ def _with_others(address: Address, paths: Mapping[str, str]) -> tuple[dict[str, 
 def _ask_for_image(address: Address) -> None:
     """Raise with advice to pass --image, if another tool's store has unreadable arrays or arrays of unequal length."""
     with open_store(address) as store:
-        if store.manifest or as_ome(store):
+        if store.manifest or open_ome(store):
             return
         nodes = [node for node in store.backend.tree() if node.shape or node.fault]
     if good := [node for node in nodes if not why_unreadable(node)]:
         odd = next((f"{node.path} cannot be read: {fault}" for node in nodes if (fault := why_unreadable(node))), None)
         good.sort(key=lambda node: -math.prod(node.shape or ()))
         if odd or len({node.shape and node.shape[0] for node in good}) > 1:
-            arrays = listing(f"{node.path} {shape_text(node.shape or ())}" for node in good)
+            arrays = itemize(f"{node.path} {shape_text(node.shape or ())}" for node in good)
             raise StoreError(
                 f"in {address.name}, {odd or f'the arrays do not share a first axis: {arrays}'}; name the images, "
                 f"as in --image {shlex.quote(f'image={good[0].path}')}, and the arrays of that length come along"

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
-from chunkstore.core import DataError, listing
+from chunkstore.core import DataError, itemize
 from chunkstore.io import PathLike
 from converters.inputs import is_store, local_entry, store_fields, suffix_of
 from converters.labels.documents import Record, as_integer, read_json, read_text
@@ -83,7 +83,7 @@ class Classes:
                 "give --classes a list that tells them apart, or label by index"
             )
         raise DataError(
-            f"{field!r} has the class {value!r}, which is not among the {len(self.names)} given ({listing(self.names)})"
+            f"{field!r} has the class {value!r}, which is not among the {len(self.names)} given ({itemize(self.names)})"
         )
 
 
@@ -96,7 +96,7 @@ def check_class_names(key: str, names: Collection[str], certain: Collection[str]
             if len(parts) > 1 and all(part in names for part in parts):
                 option = key if joiner == " " else f"{key}={joiner}"
                 raise DataError(
-                    f"{key!r} has {name!r}, which joins its classes {listing(map(repr, sorted(parts)))}; pass "
+                    f"{key!r} has {name!r}, which joins its classes {itemize(map(repr, sorted(parts)))}; pass "
                     f"--multi-label '{option}' to give an image several, or {advice} to keep it as a class of its own"
                 )
     words = [name for name in names if as_integer(name) is None]

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
-from chunkstore.core import MAX_FIELDS, DataError, listing
+from chunkstore.core import MAX_FIELDS, DataError, itemize
 from converters.labels.classes import CLASS_KEYS
 from converters.labels.documents import Record, as_integer
 from converters.labels.label_file import LabelFile
@@ -176,9 +176,9 @@ def find_key(records: Sequence[Record], name: str, option: str, holder: object) 
     keys = {".".join(key): key for record in records for key, _ in leaves(record)}
     if found := keys.get(name) or {each.casefold(): key for each, key in keys.items()}.get(name.casefold()):
         return found
-    raise DataError(f"{holder} has no key {name!r} for {option}; it has {listing(map(repr, keys), 12) or 'none'}")
+    raise DataError(f"{holder} has no key {name!r} for {option}; it has {itemize(map(repr, keys), 12) or 'none'}")
 
 
 def no_image_error(file: LabelFile, examples: list[Any]) -> DataError:
-    found = f", such as {listing(f'{each!r:.80}' for each in examples)}," if examples else ""
+    found = f", such as {itemize(f'{each!r:.80}' for each in examples)}," if examples else ""
     return DataError(f"nothing in {file}{found} names an image (one is {file.matcher.files[0]}); {OTHER_LABELS_ADVICE}")

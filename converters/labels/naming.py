@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from chunkstore.core import MAX_FIELDS, DataError, UsageError, listing
+from chunkstore.core import MAX_FIELDS, DataError, UsageError, itemize
 from converters.options import Options
 
 
@@ -77,6 +77,6 @@ class Naming:
         for option in ("drop", "rename", "dtype", "axes", "categorical", "multi_label"):
             for name in getattr(self._options, option):
                 if (option, name) not in self._used:
-                    known = listing(map(repr, self._seen | self.taken), 20)
+                    known = itemize(map(repr, self._seen | self.taken), 20)
                     flag = f"--{option.replace('_', '-')}"
                     raise UsageError(f"{flag} {name} finds nothing to apply to; the fields are {known}")

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from chunkstore.core import DataError, listing
+from chunkstore.core import DataError, itemize
 from converters.labels import keys
 from converters.labels.documents import Record, as_record, check_nesting
 from converters.labels.frames import frame_records
@@ -39,12 +39,12 @@ def records_in(document: Any, file: LabelFile) -> list[Named]:
         return name_records(values, file, positions)
     if len(collections) > 1:
         raise DataError(
-            f"{file} has records under several keys ({listing(map(repr, collections))}); split it, and pass --labels"
+            f"{file} has records under several keys ({itemize(map(repr, collections))}); split it, and pass --labels"
         )
     if collections:
         if others := [repr(key) for key in document if key != collections[0]]:
             file.note(
-                f"the records are under {collections[0]!r}; {listing(others)} describe no one image, and are left out"
+                f"the records are under {collections[0]!r}; {itemize(others)} describe no one image, and are left out"
             )
         return records_in(document[collections[0]], file)
     if keys.matching_keys([document], matcher):

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from chunkstore.core import DataError, Field, UsageError, default_role, listing, with_metadata
+from chunkstore.core import DataError, Field, UsageError, default_role, itemize, with_metadata
 from converters.labels.cells import Cell, parse_cells, parse_class_cells, shows_decimal_commas
 from converters.labels.classes import Classes, KnownClasses, check_class_names, class_name, is_class_key, read_classes
 from converters.labels.documents import Record
@@ -172,7 +172,7 @@ class LabelTyper:
         if len(self._given) == 1 and name in candidates and self._given.keys().isdisjoint(candidates):
             chosen = [each for each in candidates if each.lower() in ("label", "labels")] or candidates
             if len(chosen) > 1:
-                raise UsageError(f"--classes could be for {listing(map(repr, chosen))}; --rename its field to label")
+                raise UsageError(f"--classes could be for {itemize(map(repr, chosen))}; --rename its field to label")
             classes = next(iter(self._given.values())) if name == chosen[0] else None
         self._given_was_used |= classes is not None
         return classes
@@ -235,7 +235,7 @@ class LabelTyper:
         if similar := [repr(each) for each in classes if uses[folded[each]] > 1]:
             self._notes.append(
                 f"{name!r} has classes that differ only in letter case, width or a final dot, and stay apart: "
-                f"{listing(similar, 6)}"
+                f"{itemize(similar, 6)}"
             )
 
     def _cast(self, raw: _Raw, column: Values, counts: list[int] | None) -> Values:

@@ -7,7 +7,7 @@ import warnings
 import zipfile
 from typing import Any
 
-from chunkstore.core import DataError, byte_size, listing
+from chunkstore.core import DataError, byte_size, itemize
 from converters.inputs import Entry
 from converters.labels.documents import read_bytes
 from converters.labels.label_file import LabelFile
@@ -27,12 +27,12 @@ def read_sheet(file: LabelFile) -> list[Row]:
     titles = [name for name, found in matches.items() if any(each.is_whole_name for each in found)]
     titles = titles or [name for name, found in matches.items() if any(each.files for each in found)] or [*sheets][:1]
     if len(titles) != 1:
-        raise DataError(f"{entry} names images on several sheets ({listing(titles)}); save the right one by itself")
+        raise DataError(f"{entry} names images on several sheets ({itemize(titles)}); save the right one by itself")
     for cell in (cell for row in formulas[titles[0]].iter_rows() for cell in row if cell.data_type == "f"):
         if (saved := values[titles[0]][cell.coordinate]).value is None and saved.data_type == "n":
             raise DataError(f"{entry} has no result for its formula in {cell.coordinate}; open it and save it again")
     if others := [name for name, rows in sheets.items() if rows and name != titles[0]]:
-        file.note(f"read the sheet {titles[0]!r}, and not {listing(map(repr, others))}")
+        file.note(f"read the sheet {titles[0]!r}, and not {itemize(map(repr, others))}")
     return sheets[titles[0]]
 
 

@@ -4,7 +4,7 @@ import posixpath
 import re
 from collections.abc import Iterator
 
-from chunkstore.core import listing
+from chunkstore.core import itemize
 from converters.inputs import Entry, stem_of, suffix_of
 from converters.layouts.folder_names import IMAGE_FOLDERS, IMAGE_WORD, MASK_WORD, holds_masks, purpose_in
 from converters.layouts.patterns import Pattern
@@ -25,7 +25,7 @@ def find_doubts(reading: Reading) -> Iterator[Doubt]:
     names = source.folders_in(source.root)
     if reading.format == "folders" and len({purpose_in(name) for name in names if len(name) > 3} - {None}) > 1:
         pattern = f"image={source.root.removeprefix(source.prefix)}{{split}}/{{label}}/{{name}}"
-        yield f"some of its folders ({listing(names)}) are named as splits", {"splits": ["--image", pattern]}
+        yield f"some of its folders ({itemize(names)}) are named as splits", {"splits": ["--image", pattern]}
     if reading.format == "folders" and len(names) == 1 < sum(folder != source.root for folder in source.folders):
         pattern = f"image={source.root.removeprefix(source.prefix)}*/{{label}}/{{name}}"
         below = {"the folders below it as classes": ["--image", pattern]}

@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from chunkstore.core import DataError, UsageError, listing
-from chunkstore.formats import FORMAT_NAMES, HOLDER_SUFFIXES
+from chunkstore.core import DataError, UsageError, itemize
+from chunkstore.formats import ARRAY_FILE_SUFFIXES, FORMAT_NAMES
 from converters.inputs import TAR_SUFFIXES, Entry, Input, suffix_of
 from converters.layouts import folders, other_splits, pairs, splits
 from converters.layouts.containers import groups, idx, npz, parquet, store, webdataset
@@ -49,7 +49,7 @@ _FORMATS_OF_SPLITS = (None, "folders", "images", "table", "coco", "pairs")
 
 
 def list_samples(inputs: Sequence[Input], options: Options, report: Report) -> Samples:
-    samples, where = Samples(options, report), listing(each.name for each in inputs)
+    samples, where = Samples(options, report), itemize(each.name for each in inputs)
     sources = [Source.of(each, options) for each in inputs]
     _add_sources(sources, samples)
     if options.format and options.format not in samples.formats:
@@ -67,7 +67,7 @@ def list_samples(inputs: Sequence[Input], options: Options, report: Report) -> S
     samples = splits.keep_chosen(samples, where)
     if any(samples.splits):
         counts = Counter(samples.splits).items()
-        report.read_as(f"Splits: {listing((f'{split or None} {count:,}' for split, count in counts), 10)}")
+        report.read_as(f"Splits: {itemize((f'{split or None} {count:,}' for split, count in counts), 10)}")
     return samples
 
 
@@ -75,7 +75,7 @@ def _leave_out_incomplete(samples: Samples) -> None:
     """Reject samples that lack an image or mask field, as can happen when sources or splits differ."""
     first, advice = list(samples.roles)[:1], "choose one split with --split, or convert each SOURCE alone"
     rows = (row for row, file in enumerate(samples.files) if samples.roles.keys() != {*samples.sets.get(file, first)})
-    samples.leave_out(dict.fromkeys(rows, f"it does not have {listing(samples.roles)}, as others do ({advice})"))
+    samples.leave_out(dict.fromkeys(rows, f"it does not have {itemize(samples.roles)}, as others do ({advice})"))
 
 
 def _add_sources(sources: Sequence[Source], into: Samples) -> None:
@@ -90,7 +90,7 @@ def _add_sources(sources: Sequence[Source], into: Samples) -> None:
         into.formats.update(each.format for each in readings)
         for (format, text), alike in itertools.groupby(readings, key=lambda each: (each.format, each.text)):
             if format != "splits":
-                into.report.read_as(f"Read {listing(each.source for each in alike)} as {text} (--format {format})")
+                into.report.read_as(f"Read {itemize(each.source for each in alike)} as {text} (--format {format})")
 
 
 def _add_splits(readings: Sequence[Reading], into: Samples) -> None:
@@ -142,8 +142,8 @@ def _nothing_to_read(source: Source) -> DataError:
     kinds = Counter(suffix_of(name) or "no suffix" for name in [*source.others, *source.tree.zarr_folders()])
     message = f"{source} holds no {FORMAT_NAMES} image"
     if kinds:
-        message += f" (only {listing(f'{count:,} {suffix}' for suffix, count in kinds.most_common())})"
-    if holders := sorted(HOLDER_SUFFIXES & kinds.keys()):
+        message += f" (only {itemize(f'{count:,} {suffix}' for suffix, count in kinds.most_common())})"
+    if holders := sorted(ARRAY_FILE_SUFFIXES & kinds.keys()):
         message += f"; to take an array from each file, name it as in --image 'image={{name}}{holders[0]}::ARRAY'"
     elif archives := source.ending_in(".zip", *TAR_SUFFIXES):
         message += f"; to read an archive, give it as SOURCE, as in {Entry(source.tree, archives[0])}"

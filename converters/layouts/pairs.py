@@ -4,7 +4,7 @@ import posixpath
 import re
 from collections.abc import Iterator, Sequence
 
-from chunkstore.core import listing
+from chunkstore.core import itemize
 from converters.inputs import Entry, stem_of
 from converters.layouts.folder_names import IMAGE_WORD, MASK_WORD, are_splits, holds_masks, purpose_in
 from converters.layouts.folders import note_unlabelled
@@ -21,7 +21,7 @@ def rate(source: Source) -> Iterator[Reading]:
     if 2 * len(_match(_names_in(source, images), names := _names_in(source, masks))) >= len(names):
         others = set(folders) - {*partners, *partners.values()}
         is_clear = holds_masks(masks, folders) and all(IMAGE_WORD.search(name) or purpose_in(name) for name in others)
-        text = f"images in {listing(partners.values())}, paired with masks in {listing(partners)}"
+        text = f"images in {itemize(partners.values())}, paired with masks in {itemize(partners)}"
         yield Reading(source, "pairs", Confidence.MATCHED if is_clear else Confidence.POSSIBLE, text)
 
 

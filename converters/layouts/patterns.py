@@ -3,8 +3,8 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 
-from chunkstore.core import DataError, UsageError, listing
-from chunkstore.formats import DICOM_SUFFIXES, HOLDER_SUFFIXES
+from chunkstore.core import DataError, UsageError, itemize
+from chunkstore.formats import ARRAY_FILE_SUFFIXES, DICOM_SUFFIXES
 from converters.inputs import Entry, Tree, suffix_of
 from converters.labels import Record
 from converters.layouts.samples import ARRAY_MARK, Samples
@@ -36,13 +36,13 @@ class Pattern:
         self._expression = re.compile("".join(parts))
         stacked = [name for name in self.names if name in stack]
         if len(stacked) > 1:
-            raise UsageError(f"pattern {text!r} can be stacked along one capture, not {listing(stacked)}")
+            raise UsageError(f"pattern {text!r} can be stacked along one capture, not {itemize(stacked)}")
         self.stacked = stacked[0] if stacked else None
         self.layers = tuple(stack[self.stacked]) if self.stacked else ("",)
         self.keys = [name for name in self.names if name != self.stacked]
 
     def matches(self, path: str) -> bool:
-        return bool(self._expression.fullmatch(path)) and (suffix_of(path) in HOLDER_SUFFIXES) == bool(self.array)
+        return bool(self._expression.fullmatch(path)) and (suffix_of(path) in ARRAY_FILE_SUFFIXES) == bool(self.array)
 
     def capture(self, paths: Sequence[str]) -> set[Captures]:
         return {match.groups() for match in map(self._expression.fullmatch, paths) if match}
@@ -63,17 +63,17 @@ class Pattern:
                     f"same captures; capture what differs with a {{name}}{advice}"
                 )
         if not found:
-            values = f" with {self.stacked} among {listing(self.layers)}" if self.stacked else ""
-            raise DataError(f"no file under {tree} matches {self.text!r}{values}; it has {listing(images[:3])}")
+            values = f" with {self.stacked} among {itemize(self.layers)}" if self.stacked else ""
+            raise DataError(f"no file under {tree} matches {self.text!r}{values}; it has {itemize(images[:3])}")
         return found
 
 
 def _file_and_array(text: str) -> tuple[str, str]:
     """Split `file.h5::array` into the file and `::array`. The second part is empty for a plain file."""
     file, mark, array = text.rpartition(ARRAY_MARK)
-    if suffix_of(file) in HOLDER_SUFFIXES and array.strip("/") and not re.search("[{}*]", array):
+    if suffix_of(file) in ARRAY_FILE_SUFFIXES and array.strip("/") and not re.search("[{}*]", array):
         return file, mark + array
-    if HOLDER_SUFFIXES & {suffix_of(file), suffix_of(text)}:
+    if ARRAY_FILE_SUFFIXES & {suffix_of(file), suffix_of(text)}:
         raise UsageError(f"pattern {text!r} must end in the name of one array, as in '{file or text}::raw'")
     return text, ""
 
@@ -120,7 +120,7 @@ def gather_sets(
             ]
         if lacking:
             path, described = min(own.values()), ", ".join(f"{key} {value}" for key, value in captures.items())
-            into.reject(path, f"its set ({described}) has no {listing(lacking)}", Entry(tree, path))
+            into.reject(path, f"its set ({described}) has no {itemize(lacking)}", Entry(tree, path))
         else:
             sets[own[first.layers[0]]] = captures, files
     matched = {path for by_captures in found for layers in by_captures.values() for path in layers.values()}

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from chunkstore.core import DataError, Indices, listing
+from chunkstore.core import DataError, Indices, itemize
 from chunkstore.datasets import purpose_of
 from converters.inputs import Arrays, Entry
 from converters.labels import KnownClasses, Matcher, Named, Record
@@ -109,7 +109,7 @@ class Samples:
                 reason = "it names no image" if each.name is None else f"there is no image {each.name!r:.300}"
                 self.reject(path, reason, where)
             elif len(files) > 1:
-                self.reject(path, f"{each.name!r} could be {listing(files)}, without more of its path", where)
+                self.reject(path, f"{each.name!r} could be {itemize(files)}, without more of its path", where)
             elif is_foreign and is_elsewhere(folders, files[0].tree, matcher.prefix):
                 reason = f"{each.name!r} lies in {folders}, so its labels are not those of {files[0]}"
                 self.reject(path, f"{reason} (give the right folder as SOURCE, or correct the names)", where)
@@ -121,7 +121,7 @@ class Samples:
                 if folders and not f"/{matcher.prefix}".endswith(f"/{folders}/"):
                     ignored[folders] = None
         if ignored:
-            self.report.note(f"{label_file}: to match labels with images, ignored the folders {listing(ignored)}")
+            self.report.note(f"{label_file}: to match labels with images, ignored the folders {itemize(ignored)}")
         for file in doubtful:
             del rows[file]
         return rows

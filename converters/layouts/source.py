@@ -9,7 +9,7 @@ from enum import IntEnum
 from functools import cached_property
 from typing import NamedTuple
 
-from chunkstore.core import listing
+from chunkstore.core import itemize
 from chunkstore.exporting import DESCRIPTION
 from chunkstore.formats import SUFFIXES
 from converters.inputs import Entry, Input, Tree, local, stem_of, suffix_of
@@ -155,5 +155,5 @@ class Source:
         unread = (name for name in self.others if name not in read and posixpath.basename(name) not in given)
         if others := [name for name in unread if not _ABOUT.fullmatch(posixpath.basename(name))]:
             kinds = Counter(suffix_of(name) or "no suffix" for name in others).most_common()
-            counts = listing(f"{count:,} {suffix}" for suffix, count in kinds)
+            counts = itemize(f"{count:,} {suffix}" for suffix, count in kinds)
             into.report.note(f"{self}: passed over other files ({counts}), such as {others[0]}")

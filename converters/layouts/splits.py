@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from chunkstore.core import UsageError, listing
+from chunkstore.core import UsageError, itemize
 from chunkstore.datasets import SPLIT_FIELD, spellings_of
 from converters.inputs import Entry
 from converters.layouts.folder_names import split_folder
@@ -44,7 +44,7 @@ def choose_splits(splits: Iterable[str], options: Options, where: object) -> lis
         return names
     if found := spellings_of(options.split, names):
         return found
-    raise UsageError(f"--split {options.split} is not among the splits of {where}: {listing(map(repr, names), 10)}")
+    raise UsageError(f"--split {options.split} is not among the splits of {where}: {itemize(map(repr, names), 10)}")
 
 
 def name_by_sources(samples: Samples) -> None:

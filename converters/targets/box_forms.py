@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from chunkstore.core import Array, DataError, Field, Indices, UsageError, listing, shape_text, varies, with_metadata
+from chunkstore.core import Array, DataError, Field, Indices, UsageError, itemize, shape_text, varies, with_metadata
 from converters.labels import Naming, cast_values
 from converters.layouts import Samples
 from converters.plan import ColumnSource
@@ -34,13 +34,13 @@ def as_boxes(
 ) -> tuple[str, dict[str, ColumnSource]]:
     """Replace `keys` (one column or four) by a column of xywh boxes. Returns its name and all the columns."""
     if missing := [key for key in keys if key not in columns]:
-        raise UsageError(f"--boxes finds no field {missing[0]!r}; the fields are {listing(map(repr, columns), 20)}")
+        raise UsageError(f"--boxes finds no field {missing[0]!r}; the fields are {itemize(map(repr, columns), 20)}")
     parts = [columns[key] for key in keys]
     given = _stack_columns(parts, keys) if len(keys) > 1 else _parse_boxes(parts[0], keys[0])
     if len(keys) == 1 and given.field.role == "boxes":
         name = keys[0]
     elif (name := naming.claim_final("boxes") or "") == "":
-        raise UsageError(f"--drop boxes finds none yet; drop {listing(map(repr, keys))} instead")
+        raise UsageError(f"--drop boxes finds none yet; drop {itemize(map(repr, keys))} instead")
     dtype = naming.dtype(name, "boxes") or given.field.dtype
     is_exact = np.dtype(dtype).kind == "f" or form != "cxcywh" or naming.dtype(name, "boxes") is not None
     field = replace(given.field, dtype=np.dtype(dtype if is_exact else float), role="boxes", axes=None)
@@ -76,7 +76,7 @@ def _combine(columns: Sequence[ColumnSource], field: Field, combine: Callable[[A
 def _stack_columns(columns: Sequence[ColumnSource], keys: Collection[str]) -> ColumnSource:
     fields = [column.field for column in columns]
     if len({field.shape for field in fields}) > 1 or any(isinstance(field.dtype, str) for field in fields):
-        raise DataError(f"{listing(map(repr, keys))} are not numbers of one shape, so they cannot become boxes")
+        raise DataError(f"{itemize(map(repr, keys))} are not numbers of one shape, so they cannot become boxes")
     dtype = np.result_type(*(field.dtype for field in fields))
     field = replace(fields[0], dtype=dtype, shape=(*(fields[0].shape or (1,)), 4))
     return _combine(columns, field, lambda parts: np.atleast_2d(np.stack(parts, axis=-1)))

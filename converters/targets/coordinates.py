@@ -17,7 +17,7 @@ from chunkstore.core import (
     cast,
     coordinate_fields,
     implied_geometry,
-    listing,
+    itemize,
     may_be_coordinates,
     metadata_of,
     varies,
@@ -53,7 +53,7 @@ class Coordinates:
         columns = self._with_boxes(columns, naming)
         columns = {name: replace(each, field=self._mark_field(name, each, columns)) for name, each in columns.items()}
         if unknown := sorted(self._kept - columns.keys()):
-            raise UsageError(f"--source-pixels finds no field {unknown[0]!r} among {listing(map(repr, columns), 20)}")
+            raise UsageError(f"--source-pixels finds no field {unknown[0]!r} among {itemize(map(repr, columns), 20)}")
         fields = {name: column.field for name, column in columns.items()}
         if not self._cause:
             self._options.refuse(["source_pixels"], "applies only where --resize, --orient or --spacing moves images")
@@ -76,7 +76,7 @@ class Coordinates:
     def _refusal(self, names: list[str], reason: str, advice: str = "") -> DataError:
         flags = " ".join(f"--source-pixels {shlex.quote(name)}" for name in names)
         return DataError(
-            f"{self._cause or 'fractions become pixels'}, and {listing(map(repr, names), 12)} {reason}; "
+            f"{self._cause or 'fractions become pixels'}, and {itemize(map(repr, names), 12)} {reason}; "
             f"pass {advice}{flags} to keep the values as they are, or --drop them"
         )
 
@@ -225,7 +225,7 @@ class Coordinates:
         if stale and (self._cause or ORIGINAL_SIZE in columns):
             flags = " ".join(f"--source-pixels {shlex.quote(name)}" for name in stale)
             raise DataError(
-                f"the store has {listing(map(repr, stale))} in source pixels, and the new values would be in those of "
+                f"the store has {itemize(map(repr, stale))} in source pixels, and the new values would be in those of "
                 "its images; convert it anew with `chunkstore convert STORE NEW --resize SIZE` at the size that it "
                 f"has, or pass {flags}"
             )

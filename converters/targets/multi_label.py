@@ -16,6 +16,8 @@ _INDEX = re.compile(r"0|[1-9][0-9]{0,8}")
 
 def split_labels(samples: Samples) -> None:
     """Split the cells into lists of classes, in place. An image that has several rows gets the classes of them all."""
+    if not samples.records:
+        return
     options = samples.options
     for given, separator in options.multi_label.items():
         key = next((old for old, new in options.rename.items() if new == given), given)

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 
 from chunkstore.cli import output
-from chunkstore.core import listing, shape_text
+from chunkstore.core import itemize, shape_text
 from converters.command import FLAGS, ShownReport
 from converters.options import Options, signature_with_options
 from converters.report import count_text
@@ -38,7 +38,7 @@ def update(
     for name, field in fields.items():
         added = (field.classes or ())[len(before[name].classes or ()) if name in before else 0 :]
         shape = f" {shape_text(field.shape)}" if field.shape else ""
-        named = f", new classes {listing(added)}" if added else ""
+        named = f", new classes {itemize(added)}" if added else ""
         output.line(f"  {name}: {'replaced' if name in before else 'added'}, {field.dtype}{shape}{named}")
 
 

@@ -18,7 +18,7 @@ from converters.options import Options
 from converters.plan import ColumnSource
 from converters.planning import type_labels
 from converters.report import Report
-from converters.targets import Coordinates
+from converters.targets import Coordinates, split_labels
 from converters.updating.merging import merge_labels
 
 
@@ -75,6 +75,7 @@ def _match_labels(files: list[Entry], options: Options, report: Report) -> Sampl
 def _type_columns(samples: Samples, stored: Mapping[str, Field], coordinates: Coordinates) -> dict[str, Values]:
     options, naming = samples.options, Naming(samples.options)
     try:
+        split_labels(samples)
         typed = type_labels(samples, naming, stored)
     except BadLabelsError as error:
         samples.leave_out(error.args[0])

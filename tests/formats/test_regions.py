@@ -161,7 +161,7 @@ def test_arrays_within_files(tmp_path):
     assert_regions(str(tmp_path / "a.zarr"), VOLUME, partial(ArrayFileDecoder, "raw"))
 
 
-GRID = VoxelGrid.of((40, 30, 12), AFFINE, Known.PLACE)
+GRID = VoxelGrid.of((40, 30, 12), AFFINE, Known.POSE)
 TILT = np.array([[1, 0, 0, 3], [0, 0.96, -0.28, 9], [0, 0.28, 0.96, 2], [0, 0, 0, 1]])
 
 
@@ -172,7 +172,7 @@ TILT = np.array([[1, 0, 0, 3], [0, 0.96, -0.28, 9], [0, 0.28, 0.96, 2], [0, 0, 0
         GRID.orient("SLP"),
         GRID.orient("RAS").respace((0.4, 1.1, 1.3)),
         GRID.respace((3, 4, 9)),
-        VoxelGrid.of((40, 30, 12), TILT @ AFFINE, Known.PLACE),
+        VoxelGrid.of((40, 30, 12), TILT @ AFFINE, Known.POSE),
     ],
 )
 def test_moving_in_pieces_equals_moving_the_whole(target, nearest):

@@ -15,7 +15,7 @@ from chunkstore.transforms import RandomFlip, Resize
 
 def test_jobs_are_even_and_bounded():
     for batches, most, workers in itertools.product([0, 1, 5, 40, 41], [0, 1, 3, 5000], [1, 2, 16]):
-        counts = list(job_size.deal_batches(batches, most, workers))
+        counts = list(job_size.plan_job_sizes(batches, most, workers))
         assert sum(counts) == batches and all(1 <= count <= max(1, most) for count in counts)
         assert len(counts) % workers == 0 or set(counts) == {1}
         assert all(count - min(counts) <= 1 for count in counts)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from chunkstore.core import Array, Field, StoreError, UsageError, listing, shape_text, with_metadata
+from chunkstore.core import Array, Field, StoreError, UsageError, itemize, shape_text, with_metadata
 from chunkstore.datasets.ome.metadata import Collection, Level, Pyramid, Site
 from chunkstore.fields import Column, FixedColumn, SeparateColumn
 from chunkstore.storage import ChunkGrid, MemoryReader, Node
@@ -58,7 +58,7 @@ def find_ome_fields(collection: Collection, level: int, check: Check) -> OmeFiel
         if not 0 <= level < len(pyramid.levels):
             raise UsageError(
                 f"{store_name}{pyramid.path.rstrip('/')} has no level {level}; "
-                f"its levels are {listing(range(len(pyramid.levels)), 20)}, the finest first"
+                f"its levels are {itemize(range(len(pyramid.levels)), 20)}, the finest first"
             )
     source = partial(_open_level, collection, check)
     images = collection.map_items(lambda site: source(site.image, site.image.levels[level]), sites)
@@ -135,7 +135,7 @@ def _check_origin(label: Level, origin: Mapping[str, float], axes: Sequence[str]
 def _make_field(store_name: str, sources: Sequence[Source], role: str) -> Field:
     kinds = {(np.dtype(each.node.dtype).name, each.axes): each.node.path for each in sources}
     if len(kinds) > 1:
-        found = listing(f"{path} is {dtype} {axes}" for (dtype, axes), path in kinds.items())
+        found = itemize(f"{path} is {dtype} {axes}" for (dtype, axes), path in kinds.items())
         raise _MisfitError(f"one field cannot hold the {role}s of {store_name}, since {found}; open them one by one")
     by_axis = zip(*(each.node.shape or () for each in sources), strict=True)
     dtype, axes = next(iter(kinds))

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from chunkstore.core import Array, Field, Indices, digest, groups, listing, varies
+from chunkstore.core import Array, Field, Indices, digest, groups, itemize, varies
 from chunkstore.datasets.blocks import Blocks
 from chunkstore.datasets.opening import FieldChoice
 from chunkstore.datasets.stored import Stored, check_preload_fits
@@ -33,7 +33,7 @@ class Concat(View):
         }
         self._class_maps = [make_class_maps(part, self.fields) for part in parts]
         self._starts = np.cumsum([0, *(part.length for part in parts)])
-        self.name, self.length = listing([part.name for part in parts], 3), int(self._starts[-1])
+        self.name, self.length = itemize([part.name for part in parts], 3), int(self._starts[-1])
 
     def _map_parts(self, change: Callable[[View], View]) -> "Concat":
         view = copy.copy(self)

@@ -11,7 +11,7 @@ from chunkstore.core import (
     Decoding,
     Field,
     attributes_of,
-    listing,
+    itemize,
     meaning_difference,
     metadata_of,
     packing_of,
@@ -28,7 +28,7 @@ def join_fields(parts: Sequence[View]) -> dict[str, Field]:
         if odd := sorted(fields.keys() ^ part.fields.keys()):
             shared = [name for name in fields if name in part.fields]
             raise DataError(
-                f"only one of {first.name} and {part.name} has {listing(map(repr, odd))}; open each with the fields "
+                f"only one of {first.name} and {part.name} has {itemize(map(repr, odd))}; open each with the fields "
                 f"that they share, as in fields={shared}"
             )
         for name, field in fields.items():

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from chunkstore.core import IMAGE_ROLES, ORIGINAL_SIZE, DataError, Field, Indices, UsageError, listing, metadata_of
+from chunkstore.core import IMAGE_ROLES, ORIGINAL_SIZE, DataError, Field, Indices, UsageError, itemize, metadata_of
 from chunkstore.datasets.opening import FieldChoice, parse_field_choice
 from chunkstore.datasets.shapes import read_shapes
 from chunkstore.datasets.view import Derived, ReadProfile, StorageSettings, View
@@ -89,7 +89,7 @@ class Tiles(Derived):
         if not isinstance(check_fill(fill, by_channel=True), Mapping):
             fill = {name: fill for name, role in roles.items() if role == "image"}
         if unknown := fill.keys() - roles.keys():
-            raise UsageError(f"fill names {min(unknown)!r}, and the images and masks are {listing(map(repr, roles))}")
+            raise UsageError(f"fill names {min(unknown)!r}, and the images and masks are {itemize(map(repr, roles))}")
         image = _find_image(parent, size)
         columns = zip(parent.fields[image].axes or "", read_shapes(parent, image).T, strict=True)
         self.sample_sizes = {axis: sizes for axis, sizes in columns if axis in "TZYX"}  # Uncut axes too.
@@ -160,7 +160,7 @@ class Tiles(Derived):
     def narrow(self, fields: FieldChoice | None, preload: bool, among: Indices | None = None) -> View:
         names = {name: name for name in self.fields} if fields is None else parse_field_choice(fields)
         if unknown := [old for old in names.values() if old not in self.fields]:
-            raise UsageError(f"the tiles have no field {unknown[0]!r}; they have {listing(map(repr, self.fields), 20)}")
+            raise UsageError(f"the tiles have no field {unknown[0]!r}; they have {itemize(map(repr, self.fields), 20)}")
         wanted, stored = {self._names[old] for old in names.values()}, self._parent.fields
         wanted |= {name.removesuffix(".visible") for name in wanted}
         moving = [stored[name] for name in wanted & stored.keys() if _follows_image(stored[name])]

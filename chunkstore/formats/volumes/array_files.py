@@ -19,7 +19,7 @@ from chunkstore.core import (
     Shape,
     default_axes,
     is_numeric,
-    listing,
+    itemize,
     metadata_of,
     unpacking_of,
     with_packing,
@@ -32,11 +32,11 @@ from chunkstore.pixels import ImageSource, LazyImages, Pieces, read_region
 from chunkstore.storage import ArrayReader, open_store, row_pieces
 from chunkstore.storage.codecs import hdf5_plugins
 
-HOLDER_SUFFIXES = frozenset({".h5", ".hdf5", ".hdf", ".nc", ".nc4", ".nxs", ".mat", ".npz", ".zarr"})
+ARRAY_FILE_SUFFIXES = frozenset({".h5", ".hdf5", ".hdf", ".nc", ".nc4", ".nxs", ".mat", ".npz", ".zarr"})
 
 
 def _missing_array_error(name: str, names: Iterable[str]) -> DataError:
-    return DataError(f"it has no array {name!r}, but has {listing(map(repr, names), 10) or 'none'}")
+    return DataError(f"it has no array {name!r}, but has {itemize(map(repr, names), 10) or 'none'}")
 
 
 class _WholeArray(ImageSource):

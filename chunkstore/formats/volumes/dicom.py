@@ -10,7 +10,7 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from chunkstore.core import Array, DataError, Region, Shape, byte_size, listing, shape_text
+from chunkstore.core import Array, DataError, Region, Shape, byte_size, itemize, shape_text
 from chunkstore.formats.colour import invert
 from chunkstore.formats.decoder import RegionDecoder
 from chunkstore.formats.volumes.dicom_frames import AS_SLICES, Frame, Numbers, arrange_frames
@@ -160,7 +160,7 @@ class DicomDecoder(RegionDecoder):
         first, series = self._files[0], {file.series: file.name for file in self._files}
         if len(series) > 1:
             raise DataError(
-                f"it mixes {len(series)} series (those of {listing(series.values(), 3)}); "
+                f"it mixes {len(series)} series (those of {itemize(series.values(), 3)}); "
                 f"give each series a folder of its own, or {AS_SLICES}"
             )
         for file in self._files:

@@ -128,4 +128,4 @@ def _grid(first: Frame, step: Array, shape: tuple[int, int, int]) -> VoxelGrid:
     affine = np.eye(4)
     along, down = np.reshape(first.directions, (2, 3)) * np.array(first.pixel_size)[::-1, None]
     affine[:3] = np.transpose([along, down, step, first.position])
-    return VoxelGrid.of(shape, LPS_TO_RAS @ affine, Known.PLACE)
+    return VoxelGrid.of(shape, LPS_TO_RAS @ affine, Known.POSE)

@@ -26,7 +26,7 @@ class Known(enum.IntEnum):
 
     SPACING = 0
     CONVENTION = 1  # The voxel size, and a format that has a rule for the rest.
-    PLACE = 2
+    POSE = 2  # Its position and orientation too.
 
 
 class Turn(NamedTuple):

@@ -109,7 +109,7 @@ def _grid(header: Any, shape: list[int]) -> VoxelGrid:
     to_millimetres = np.diag([*[unit or 1.0] * 3, 1])
     if not _is_valid_affine(affine := header.get_best_affine()):
         raise DataError(f"its affine {affine[:3].tolist()} places no volume; save it with a valid one")
-    known = Known.PLACE if header["sform_code"] or header["qform_code"] else Known.CONVENTION
+    known = Known.POSE if header["sform_code"] or header["qform_code"] else Known.CONVENTION
     grid = VoxelGrid.of(shape, to_millimetres @ affine, known)._replace(unit=unit)
     with contextlib.suppress(ValueError):  # Beside an sform, a qform that is no rotation does no harm.
         if header["sform_code"] and header["qform_code"] and _is_valid_affine(qform := header.get_qform()):

@@ -42,7 +42,7 @@ def save_prediction(path: PathLike, prediction: Any, *, like: Mapping[str, Any])
         raise UsageError(f"like must be one sample, as in like=dataset[0], not a {type(like).__name__}")
     affine, values = _read_affine(like, "affine"), as_numbers(prediction)
     image_shape, source = _image_shape(like), _source_grid(like)
-    grids = {shape: VoxelGrid.of((*shape[::-1], 1)[:3], affine, Known.PLACE) for shape in _spatial_shapes(image_shape)}
+    grids = {shape: VoxelGrid.of((*shape[::-1], 1)[:3], affine, Known.POSE) for shape in _spatial_shapes(image_shape)}
     # The source's grid rules out shapes that mistake channels or time for a spatial axis.
     shapes = [shape for shape, grid in grids.items() if source and source.covers(grid, margin=1)] or list(grids)
     if len(image_shape) > 3 and values.shape == image_shape:  # Any of the shapes would fit, so take the likeliest.
@@ -87,7 +87,7 @@ def _source_grid(sample: Mapping[str, Any]) -> VoxelGrid | None:
     affine, shape = _read_affine(sample, SOURCE_AFFINE), np.asarray(sample.get(SOURCE_SHAPE, ()))
     if shape.shape != (3,) or shape.min() < 1:
         raise DataError(f"the sample needs a {SOURCE_SHAPE!r} of three sizes, to go with its {SOURCE_AFFINE!r}")
-    return VoxelGrid.of(shape[::-1].tolist(), affine, Known.PLACE)
+    return VoxelGrid.of(shape[::-1].tolist(), affine, Known.POSE)
 
 
 def _image_shape(sample: Mapping[str, Any]) -> Shape:

@@ -81,7 +81,7 @@ class Fetcher:
                 self._by_start[source, start] = self._by_stop[source, stop] = request
         return request
 
-    @system.naming_limits()
+    @system.explain_shortages()
     def _add_threads(self) -> None:
         while self._lacks_a_thread():
             thread = threading.Thread(target=self._serve, name="chunkstore-fetch", daemon=True)

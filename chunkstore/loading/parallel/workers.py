@@ -25,7 +25,7 @@ _Jobs = queue.SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None]
 class Workers:
     """A thread pool that stops when it is dropped, and at exit. A stuck thread cannot keep Python running."""
 
-    @system.naming_limits()
+    @system.explain_shortages()
     def __init__(
         self, count: int, initialise: Callable[[int], object] | None, in_processes: Callable[..., Any] | None = None
     ) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from chunkstore.core import Array, DataError, UsageError, listing
+from chunkstore.core import Array, DataError, UsageError, itemize
 from chunkstore.transforms.adapters.targets import HALF_PIXEL, Adapter, FittedWarp, Raster, Targets, is_mirrored
 from chunkstore.transforms.choices import RandomApply, RandomChoice
 from chunkstore.transforms.engine.pipeline import BuiltIn, Step
@@ -131,7 +131,7 @@ class Torchvision(Adapter):
         is_alone = len(names) == 1 and corners is None and points is None
         if not is_alone and not self._takes_targets:
             raise DataError(
-                f"only torchvision.transforms.v2 moves several fields together, and here are {listing(sample, 12)}; "
+                f"only torchvision.transforms.v2 moves several fields together, and here are {itemize(sample, 12)}; "
                 "use that, or leave some out with fields"
             )
         fits = [FittedWarp.unknown(targets.extent)]

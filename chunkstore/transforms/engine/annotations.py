@@ -22,7 +22,7 @@ from chunkstore.core import (
     cast,
     find_coordinates,
     implied_geometry,
-    listing,
+    itemize,
     shape_text,
     with_metadata,
 )
@@ -335,7 +335,7 @@ def _refuse_unknown(columns: Columns, specs: Mapping[str, FieldSpec]) -> None:
     numbers = {name: len(spec.shape) for name, spec in unknown.items() if spec.shape is not None}
     if found := find_coordinates(numbers, {name: columns[name] for name in unknown if name not in numbers}):
         raise DataError(
-            f"the image would move without {listing(map(repr, found), 8)}, which may hold coordinates; pass "
+            f"the image would move without {itemize(map(repr, found), 8)}, which may hold coordinates; pass "
             f'open(..., roles={{"{found[0]}": ROLE}}) with "boxes" for an array of x, y, width, height, "keypoints" '
             'for one of points, or "other" to keep it as it is; or leave it out with fields'
         )

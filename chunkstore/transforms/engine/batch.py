@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from chunkstore.core import Array, DataError, Indices, Shape, listing, shape_text
+from chunkstore.core import Array, DataError, Indices, Shape, itemize, shape_text
 from chunkstore.pixels import Allocate, LazyImages, PixelPlan, allocate, read_images, render
 from chunkstore.transforms.engine.rng import BatchRng
 from chunkstore.transforms.engine.sample import VIEW_AXES, FieldSpec, Sample, as_array
@@ -160,7 +160,7 @@ def join_batches(batches: Sequence[Batch]) -> Batch:
     for batch in others:
         if odd := sorted(map(repr, batch.specs.keys() ^ specs.keys())):
             pair = f"{first.numbers[0]} and {batch.numbers[0]}"
-            raise DataError(f"after the transforms, only one of samples {pair} has {listing(odd)}")
+            raise DataError(f"after the transforms, only one of samples {pair} has {itemize(odd)}")
         specs |= {name: spec for name, spec in batch.specs.items() if spec.shape is None or None in spec.shape}
     columns = {name: [value for batch in batches for value in batch.columns[name]] for name in specs}
     numbers, positions, views = np.hstack([(each.numbers, each.positions, each.views) for each in batches])
@@ -211,7 +211,7 @@ def _stack_views(name: str, column: Any, counts: Sequence[int]) -> Any:
     samples = [column[start : start + math.prod(counts)] for start in range(0, len(column), math.prod(counts))]
     for views in samples:
         if len(shapes := set(map(np.shape, views))) > 1:
-            found = listing(map(shape_text, sorted(shapes)))
+            found = itemize(map(shape_text, sorted(shapes)))
             raise DataError(
                 f"the views of field {name!r} cannot be stacked, since they are {found}; "
                 "end them with a crop or Resize((height, width)), and drop no box"

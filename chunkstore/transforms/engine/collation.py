@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from chunkstore.core import IMAGE_ROLES, Array, DataError, Indices, UsageError, cast, listing, shape_text
+from chunkstore.core import IMAGE_ROLES, Array, DataError, Indices, UsageError, cast, itemize, shape_text
 from chunkstore.transforms.engine.sample import FieldSpec, is_bfloat16, to_numpy
 
 POLICIES = ("error", "list", "pad")
@@ -26,7 +26,7 @@ def collate(
     by_name = {} if isinstance(ragged, str) else ragged
     for option, names in (("ragged", by_name), ("fill", fill if isinstance(fill, Mapping) else {})):
         if unknown := sorted(map(repr, names.keys() - columns.keys())):
-            raise UsageError(f"{option} names {listing(unknown)}; the fields are {listing(map(repr, columns), 20)}")
+            raise UsageError(f"{option} names {itemize(unknown)}; the fields are {itemize(map(repr, columns), 20)}")
     batch = {}
     for name, values in columns.items():
         shape = specs[name].shape

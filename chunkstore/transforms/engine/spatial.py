@@ -14,7 +14,7 @@ from chunkstore.core import (
     Indices,
     UsageError,
     byte_size,
-    listing,
+    itemize,
     shape_text,
 )
 from chunkstore.pixels import PixelPlan, shapes_of
@@ -53,7 +53,7 @@ def find_image_axes(specs: Mapping[str, FieldSpec]) -> dict[str, str]:
                 )
             found[name] = spec.axes
     if (image := next((name for name in found if specs[name].role == "image"), None)) is None:
-        names = listing(map(repr, specs), 12)
+        names = itemize(map(repr, specs), 12)
         raise DataError(f'none of {names} is an image; say which with open(..., roles={{NAME: "image"}})')
     return {image: found[image]} | found
 
@@ -125,7 +125,7 @@ class SpatialFields:
             for axis in (axis for axis in "ZYX" if axis in plan.axes):
                 sizes = plan.sizes(axis)
                 if self.extent.setdefault(axis, sizes) is not sizes and (self.extent[axis] != sizes).any():
-                    shapes = listing(f"{name!r} is {shape_text(each.shapes[0])}" for name, each in plans.items())
+                    shapes = itemize(f"{name!r} is {shape_text(each.shapes[0])}" for name, each in plans.items())
                     raise DataError(f'images and masks move together, but {shapes}; give one the role "other"')
         if not (self.extent["Y"].all() and self.extent["X"].all()):
             raise DataError("the image is empty")
@@ -245,7 +245,7 @@ class SpatialFields:
     def fill_of(self, name: str, fill: Fill) -> Array:
         spec, plan = self._batch.specs[name], self._batch.columns[name]
         if isinstance(fill, Mapping) and (unknown := fill.keys() - set(self._images)):
-            raise UsageError(f"fill names {min(unknown)!r}, and the images are {listing(map(repr, self._images))}")
+            raise UsageError(f"fill names {min(unknown)!r}, and the images are {itemize(map(repr, self._images))}")
         for channels in set(plan.sizes("C").tolist()):
             value = choose_fill(fill, name, FieldType(plan.final_dtype, spec.with_sizes({"C": channels})))
         return value

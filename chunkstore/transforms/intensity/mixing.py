@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from chunkstore.core import IMAGE_ROLES, Array, DataError, UsageError, listing, shape_text
+from chunkstore.core import IMAGE_ROLES, Array, DataError, UsageError, itemize, shape_text
 from chunkstore.pixels import Painter
 from chunkstore.transforms.arguments import LEAST_POSITIVE, parse_count, parse_number
 from chunkstore.transforms.engine.annotations import GRID_KINDS, kind_of
@@ -62,7 +62,7 @@ class Mixing(BuiltIn):
         labels = ["label"] if "label" in specs else [name for name, spec in specs.items() if spec.is_class_index]
         if len(labels) != 1:
             raise DataError(
-                f'none of {listing(map(repr, specs), 12)} is the one label; name it with fields={{"label": NAME, ...}}'
+                f'none of {itemize(map(repr, specs), 12)} is the one label; name it with fields={{"label": NAME, ...}}'
             )
         batch.make_arrays(IMAGE_ROLES)
         for name in find_image_axes(specs):
@@ -79,7 +79,7 @@ class Mixing(BuiltIn):
 
 def _stack(name: str, images: Array | list[Array]) -> Array:
     if isinstance(images, list) and len(shapes := set(map(np.shape, images))) > 1:
-        found = listing(map(shape_text, sorted(shapes)))
+        found = itemize(map(shape_text, sorted(shapes)))
         raise DataError(f"field {name!r} has several sizes, {found}; put a crop or Resize((height, width)) first")
     return np.require(images, requirements=["C_CONTIGUOUS", "WRITEABLE"])
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from chunkstore.core import DataError, StoreError
-from chunkstore.formats import HOLDER_SUFFIXES
+from chunkstore.formats import ARRAY_FILE_SUFFIXES
 from chunkstore.inspection import describe
 from converters.inputs import Entry, local_entry, store_fields, suffix_of
 from converters.labels import Record
@@ -25,7 +25,7 @@ MOST_COLOURS = 4
 
 def rate(source: Source) -> Iterator[Reading]:
     name, patterns, text = source.given.name, source.options.image, "a store with a group or an array for each sample"
-    if source.given.tree or "://" in name or suffix_of(name.rstrip("/")) not in HOLDER_SUFFIXES - {".npz"}:
+    if source.given.tree or "://" in name or suffix_of(name.rstrip("/")) not in ARRAY_FILE_SUFFIXES - {".npz"}:
         return
     if any(re.search(r"[{*]", pattern) for pattern in patterns.values()):
         yield Reading(source, "store", Confidence.STATED, text)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-from chunkstore.core import DataError, Field, default_axes, listing, shape_text
+from chunkstore.core import DataError, Field, default_axes, itemize, shape_text
 from converters.inputs import ArrayInput, Arrays, Entry, Input, Rows, open_archive, read_rows, rows_as_files, take_rows
 from converters.labels import Record
 from converters.layouts.samples import Samples
@@ -46,14 +46,14 @@ def _splits(given: Input, into: Samples) -> list[tuple[Entry, Rows, list[Record]
     matches = [match for name in names if (match := _IMAGES.fullmatch(name))]
     if not matches:
         raise DataError(
-            f"{tree} holds {listing(names, 20) or 'nothing'}, and no arrays such as images and labels, or train_images "
+            f"{tree} holds {itemize(names, 20) or 'nothing'}, and no arrays such as images and labels, or train_images "
             "and train_labels; save them under such names"
         )
     arrays = {
         m[1] or m[3] or "": (m[0], f"y{m[2] or ''}" if "images" not in m[0] else f"{m[0][:-6]}labels") for m in matches
     }
     if others := [name for name in names if not any(name in pair for pair in arrays.values())]:
-        into.report.note(f"{tree}: passed over the arrays {listing(others)}")
+        into.report.note(f"{tree}: passed over the arrays {itemize(others)}")
     found: list[tuple[Entry, Rows, list[Record], str | None]] = []
     for split in choose_splits(arrays, into.options, tree):
         image_name, label_name = arrays[split]

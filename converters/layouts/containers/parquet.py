@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from chunkstore.core import DataError, listing
+from chunkstore.core import DataError, itemize
 from converters.inputs import Entry, ParquetFile
 from converters.labels import check_nesting
 from converters.layouts.containers import shards
@@ -30,14 +30,14 @@ def add(readings: Sequence[Reading], into: Samples) -> None:
         file = ParquetFile(entry, readings[0].source.given.scratch)
         images, labels, others = file.columns()
         if not images:
-            raise DataError(f"{entry} has no column that holds one image a row; it has {listing(labels + others, 20)}")
+            raise DataError(f"{entry} has no column that holds one image a row; it has {itemize(labels + others, 20)}")
         roles = shards.roles_of(images, into.options)
         if first is None:
             first, into.roles = entry, roles
             if left_out := [repr(name) for name in others if name not in into.options.drop]:
-                into.report.note(f"{entry}: left out {listing(left_out)}, whose bytes are not one image a row")
+                into.report.note(f"{entry}: left out {itemize(left_out)}, whose bytes are not one image a row")
         elif roles != into.roles:
-            raise DataError(f"{first} has the images {listing(into.roles)}, but {entry} has {listing(roles)}")
+            raise DataError(f"{first} has the images {itemize(into.roles)}, but {entry} has {itemize(roles)}")
         dropped = dict.fromkeys(name for name in (*images, *labels, *others) if name in into.options.drop)
         labels = [name for name in labels if name not in dropped]
         classes = dict(_find_classes({name: file.features.get(name) for name in labels}, ""))

@@ -3,7 +3,7 @@
 import posixpath
 from collections.abc import Iterable, Mapping, Sequence
 
-from chunkstore.core import DataError, listing
+from chunkstore.core import DataError, itemize
 from converters.inputs import Entry, Tree
 from converters.labels import Record
 from converters.layouts.folder_names import MASK_WORD, split_in
@@ -24,7 +24,7 @@ def with_splits(shards: Sequence[tuple[Entry, str]], into: Samples) -> list[tupl
     """The index and split of each shard that --split selects. The split comes from the name paired with the shard."""
     splits = [split_in(name) for _, name in shards]
     if all(splits):
-        wanted = choose_splits(filter(None, splits), into.options, listing(str(entry) for entry, _ in shards))
+        wanted = choose_splits(filter(None, splits), into.options, itemize(str(entry) for entry, _ in shards))
         return [(number, split) for number, split in enumerate(splits) if split in wanted]
     if any(splits):
         nameless = shards[splits.index(None)][0]
@@ -38,7 +38,7 @@ def find_in_folder(source: Source, suffixes: tuple[str, ...], into: Samples) -> 
     folders = {"/".join(part for part in name.split("/")[:-1] if not split_in(part)): None for name in names}
     if len(folders) > 1:
         raise DataError(
-            f"{tree} has shards in several folders ({listing(folder or '.' for folder in folders)}), which may be "
+            f"{tree} has shards in several folders ({itemize(folder or '.' for folder in folders)}), which may be "
             "versions of one data set; give as SOURCE those that are wanted"
         )
     stems = {posixpath.splitext(name)[0] for name in names}

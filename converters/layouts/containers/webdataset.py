@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from chunkstore.core import Array, DataError, listing
+from chunkstore.core import Array, DataError, itemize
 from chunkstore.formats import SUFFIXES
 from converters.inputs import TAR_SUFFIXES, Archive, Entry, Input, Tree, open_archive
 from converters.labels import Record, read_bytes, read_sidecar, read_text
@@ -110,7 +110,7 @@ def add(readings: Sequence[Reading], into: Samples) -> None:
         listed.append((archive.whole, _samples(archive), split))
     fields = _image_fields(listed)
     if not fields:
-        raise DataError(f"there is no image in {listing(tree for tree, _, _ in listed)}")
+        raise DataError(f"there is no image in {itemize(tree for tree, _, _ in listed)}")
     into.roles, passed = shards.roles_of(dict.fromkeys(fields.values()), into.options), Counter[str]()
     for tree, samples, split in listed:
         of_class = {"label": tree.shown.name.partition(".")[0]} if are_classes else {}
@@ -120,14 +120,14 @@ def add(readings: Sequence[Reading], into: Samples) -> None:
             labels = {extension: Entry(tree, name) for extension, name in members.items() if extension not in fields}
             try:
                 if lacking := [field for field in into.roles if field not in files]:
-                    raise DataError(f"it has no {listing(lacking)}, only {listing(members.values())}")
+                    raise DataError(f"it has no {itemize(lacking)}, only {itemize(members.values())}")
                 record = _record(labels, into.options.encoding, passed) or of_class
             except DataError as error:
                 into.reject(key, str(error), f"{tree}, sample {key!r}")
             else:
                 shards.add_sample(tree, files, record, split, into)
     if passed:
-        kinds = listing(f"{count:,} .{extension}" for extension, count in passed.most_common())
+        kinds = itemize(f"{count:,} .{extension}" for extension, count in passed.most_common())
         into.report.note(f"passed over members of the shards that are neither images nor labels ({kinds})")
 
 

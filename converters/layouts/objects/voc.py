@@ -5,7 +5,7 @@ import posixpath
 import re
 from collections.abc import Iterator, Sequence
 
-from chunkstore.core import DataError, Field, UsageError, listing
+from chunkstore.core import DataError, Field, UsageError, itemize
 from chunkstore.datasets import purpose_of
 from converters.inputs import Entry, Tree, stem_of
 from converters.labels import Matcher, read_bytes, read_text
@@ -103,7 +103,7 @@ def _to_boxes(tree: Tree, read: Annotations, into: Samples) -> None:
         left, top, right, bottom = each["boxes"]
         each["boxes"] = [left - shift, top - shift, right - left + shift, bottom - top + shift]
     if unread := sorted({f"<{tag:.60}>" for annotation in good.values() for tag in annotation.unread}):
-        into.report.note(f"{tree}: left out {listing(unread)} within objects")
+        into.report.note(f"{tree}: left out {itemize(unread)} within objects")
 
 
 def _find_pairs(tree: Tree, images: list[str], read: Annotations, into: Samples) -> dict[str, str]:
@@ -120,7 +120,7 @@ def _find_pairs(tree: Tree, images: list[str], read: Annotations, into: Samples)
         if len(found) > 1:
             found = [each for each in found if posixpath.basename(each) == said] or found
         if len(found) > 1:
-            raise DataError(f"{file} could be of {listing(found)}; give the images different names")
+            raise DataError(f"{file} could be of {itemize(found)}; give the images different names")
         if found and paired.setdefault(found[0], name) != name:
             raise DataError(f"{file} and {paired[found[0]]} are both of {found[0]}; remove one")
         if not found and isinstance(annotation, Annotation):
@@ -144,7 +144,7 @@ def _wanted_set(tree: Tree, sets: dict[str, list[str]], split: str) -> list[str]
     wanted = split.replace("\\", "/")
     if (names := sets.get(wanted) or {key.lower(): each for key, each in sets.items()}.get(wanted.lower())) is None:
         known = sorted(sets, key=lambda key: ("_" in key, "/" in key, key))
-        raise UsageError(f"{tree} has no split {wanted!r}; its ImageSets are {listing(known, 12)}")
+        raise UsageError(f"{tree} has no split {wanted!r}; its ImageSets are {itemize(known, 12)}")
     return names
 
 
@@ -224,7 +224,7 @@ def _masks(
     if count < len(images) and parts and into.options.split not in parts:
         into.report.note(
             f"{tree}: only {count:,} of {len(images):,} images have masks, so none is stored; "
-            f"pass --split with {listing(parts)} for those that do"
+            f"pass --split with {itemize(parts)} for those that do"
         )
         return {}
     into.roles["mask"] = "mask"

@@ -5,7 +5,7 @@ import posixpath
 import re
 from collections.abc import Iterator, Sequence
 
-from chunkstore.core import DataError, Field, listing
+from chunkstore.core import DataError, Field, itemize
 from converters.inputs import Entry, Tree, stem_of, suffix_of
 from converters.labels import Record, read_bytes, read_classes, read_text
 from converters.layouts.objects.files import MAX_FILE_BYTES, PROBED_FILES, in_splits, splits_by_folder
@@ -100,9 +100,9 @@ def _settings_of(source: Source, into: Samples) -> Settings:
     files = _settings_files(source)
     usual = [file for file in files if _stem(file.name) in USUAL_YAML_STEMS] or files
     if len(usual) > 1:
-        raise DataError(f"{source} has several YOLO .yaml files ({listing(files, 10)}); choose one with --labels")
+        raise DataError(f"{source} has several YOLO .yaml files ({itemize(files, 10)}); choose one with --labels")
     if others := [file.name for file in files if file not in usual]:
-        into.report.note(f"{source}: read {usual[0].name}, and not {listing(others)}; see --labels")
+        into.report.note(f"{source}: read {usual[0].name}, and not {itemize(others)}; see --labels")
     return read_settings(usual[0], into.options.encoding) if usual else Settings()
 
 
@@ -187,6 +187,6 @@ def _check_pairing(tree: Tree, texts: list[str], images: list[str], labels: dict
                 )
         example = next(name for name in images if _folder(name) == bare[0])
         into.report.note(
-            f"{tree}: no image in {listing(folder or '.' for folder in bare)} has a label file, such as "
+            f"{tree}: no image in {itemize(folder or '.' for folder in bare)} has a label file, such as "
             f"{label_name(example)}, so all are stored without objects"
         )

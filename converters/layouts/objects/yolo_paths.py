@@ -3,7 +3,7 @@
 import posixpath
 from collections.abc import Collection, Iterator
 
-from chunkstore.core import DataError, listing
+from chunkstore.core import DataError, itemize
 from chunkstore.datasets import SPLIT_NAMES
 from converters.inputs import Entry, Tree, local, suffix_of
 from converters.labels import read_text
@@ -53,7 +53,7 @@ def root_of(settings: Settings, split: str | None) -> Tree:
         base = posixpath.commonpath(roots)
         if base == "/" or any(root.count("/") > base.count("/") + 2 for root in roots):
             raise DataError(
-                f"the folders of {settings.file} lie far apart ({listing(found)}); "
+                f"the folders of {settings.file} lie far apart ({itemize(found)}); "
                 "convert one with --split, and add each other with --split and --append"
             )
     root = home if base == _normalise(home.absolute.as_posix()) else local(base)
@@ -109,7 +109,7 @@ def listed_splits(
     unlisted = set(labelled).difference(*splits.values()) if absent and asked is None else ()
     lacking = {None, *map(purpose_in, settings.splits.keys() - splits.keys())}
     if absent and (not splits or any(purpose_in(posixpath.dirname(name)) in lacking for name in unlisted)):
-        raise DataError(f"{settings.file} names {listing(absent)}, and {tree} has no images there; correct its paths")
+        raise DataError(f"{settings.file} names {itemize(absent)}, and {tree} has no images there; correct its paths")
     if absent and asked in (None, *settings.splits):
-        into.report.note(f"{settings.file} names {listing(absent)}, and {tree} has no images there")
+        into.report.note(f"{settings.file} names {itemize(absent)}, and {tree} has no images there")
     return splits

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 from urllib.parse import unquote
 
-from chunkstore.core import DataError, listing
+from chunkstore.core import DataError, itemize
 from converters.inputs import Entry
 from converters.labels import Matcher, Named, Record, as_integer, as_number, check_nesting
 from converters.layouts.samples import Samples
@@ -48,7 +48,7 @@ def add(document: Any, entry: Entry, matcher: Matcher, into: Samples) -> None:
     keys = dict.fromkeys(key for category in categories for key in category)
     others += [f"the categories' {key!r}" for key in keys if key not in ("id", "name")]
     if others:
-        into.report.note(f"{entry}: {listing(others)} describe no one image, and are left out")
+        into.report.note(f"{entry}: {itemize(others)} describe no one image, and are left out")
 
 
 def _section(document: Any, name: str, entry: Entry) -> list[Record]:
@@ -70,7 +70,7 @@ def _restore_numbers(records: list[Record]) -> None:
 def _name_images(images: list[Record], entry: Entry, matcher: Matcher, path_key: str | None) -> Iterator[Named]:
     key = path_key or "file_name"
     if images and not any(key in image or ("coco_url" in image and not path_key) for image in images):
-        raise DataError(f"the images of {entry} have no {key!r}; pass --path-key with one of {listing(images[0], 12)}")
+        raise DataError(f"the images of {entry} have no {key!r}; pass --path-key with one of {itemize(images[0], 12)}")
     for number, image in enumerate(images, start=1):
         name = image.pop(key, None) or _name_in(image.get("coco_url"), matcher)
         yield Named(name, {"image_id": image.pop("id", None), **image}, f"image {number}")

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from chunkstore.core import Indices, UsageError, listing
+from chunkstore.core import Indices, UsageError, itemize
 from converters.inputs import Entry
 from converters.labels import Named
 from converters.layouts.samples import Samples
@@ -36,7 +36,7 @@ def add(rows: Mapping[Entry, Sequence[Named]], labels: object, into: Samples) ->
     key = into.options.rle or ""
     keys = dict.fromkeys(name for group in rows.values() for row in group for name in row.record)
     if rows and key not in keys:
-        raise UsageError(f"{labels} has no key {key!r} for --rle; it has {listing(map(repr, keys), 12)}")
+        raise UsageError(f"{labels} has no key {key!r} for --rle; it has {itemize(map(repr, keys), 12)}")
     is_grouped = into.options.group_rows or any(len(group) > 1 for group in rows.values())
     if is_grouped and not into.options.group_rows:
         into.report.note(

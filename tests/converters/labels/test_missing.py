@@ -53,6 +53,12 @@ def test_a_spreadsheets_error_is_no_class_and_no_text(stored):
     assert (found["tags"][1], found["tags.valid"][1]) == ([[0, 1], [], []], [True, False, True])
 
 
+def test_unknown_classes_stay_unknown_when_another_sample_is_skipped(stored):
+    labels = table("tags,n", "a b,1", "#N/A,2", "a,3", "b,oops")
+    found = stored(labels, multi_label="tags", dtype="n=int64", skip_bad=True)
+    assert (found["tags"][1], found["tags.valid"][1]) == ([[0, 1], [], [0]], [True, False, True])
+
+
 def test_a_gap_within_a_list_of_classes_is_minus_one(stored):
     assert stored([{"label": ["cat", None]}])["label"][1] == [[0, -1]]
 

@@ -34,10 +34,10 @@ def test_a_random_sampler_is_kept_equal_on_all_ranks(runs):
 
 
 def test_gathering_drops_the_padding(runs):
-    for in_order, shuffled, predicted in zip(
+    for run_in_order, shuffled, predicted in zip(
         runs["gathered"], runs["gathered shuffled"], runs["predicted"], strict=True
     ):
-        assert in_order == sorted(shuffled) == predicted == list(range(47))
+        assert run_in_order == sorted(shuffled) == predicted == list(range(47))
 
 
 def test_accumulation_sees_the_end_of_the_epoch(runs):

@@ -55,7 +55,7 @@ class GridAligner:
 
     def _target(self, first: Header, image: File) -> VoxelGrid:
         grid, orient, spacing = first.grid, self._options.orient, self._options.spacing
-        if orient and (grid is None or grid.known < Known.PLACE):
+        if orient and (grid is None or grid.known < Known.POSE):
             raise BadFileError(image, "it does not say which way it lies, which --orient needs")
         if grid is None:
             raise BadFileError(image, "it states no voxel size, which --spacing needs")
@@ -79,7 +79,7 @@ class GridAligner:
     ) -> VoxelGrid | None:
         """The grid to resample a file from, or None to leave it unchanged. `grid` is that of the first `image`."""
         axes, is_mask, is_flat = header.axes or "", self._roles[name] == "mask", grid.shape[2] == 1
-        are_located = [each is not None and each.known == Known.PLACE for each in (own, grid)]
+        are_located = [each is not None and each.known == Known.POSE for each in (own, grid)]
         # Flat images may be different views, or neighbouring slices.
         if own and all(are_located) and (is_mask or not is_flat) and ("Z" in axes or is_flat):
             own = own.relative_to(grid)

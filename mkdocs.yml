@@ -47,8 +47,16 @@ nav:
       - volumes.md
       - large-images.md
       - scaling.md
-  - Look-up:
+  - Reference:
+      - reference/sources.md
+      - reference/labels.md
+      - reference/stores.md
+      - reference/loading.md
+      - reference/transforms.md
+      - reference/volumes.md
+      - reference/remote.md
       - api.md
+  - How it works:
       - guarantees.md
       - performance.md
       - format.md

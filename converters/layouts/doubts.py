@@ -51,9 +51,9 @@ def _unknown_annotations(source: Source) -> Iterator[Doubt]:
 def _unpaired_masks(source: Source, has_parts: bool) -> Iterator[Doubt]:
     """Find masks that would be stored as images, and suggest patterns that pair them with their images."""
     start, children = len(source.prefix), dict[str, set[str]]()
-    has_masks = not has_parts and any(map(MASK_WORD.search, [*source.folders, *source.images[:PROBED_NAMES]]))
-    masks = [name[start:] for name in source.images if MASK_WORD.search(name, start)] if has_masks else []
-    if masks and (flags := _suggest_flags(masks, sorted({name[start:] for name in source.images}.difference(masks)))):
+    has_masks = not has_parts and any(map(MASK_WORD.search, [*source.folders, *source.samples[:PROBED_NAMES]]))
+    masks = [name[start:] for name in source.samples if MASK_WORD.search(name, start)] if has_masks else []
+    if masks and (flags := _suggest_flags(masks, sorted({name[start:] for name in source.samples}.difference(masks)))):
         yield f"{Entry(source.tree, source.prefix + masks[0])} looks like a mask", {"images with their masks": flags}
     for folder in source.folders:
         parts = folder.removeprefix(source.root).split("/")[:-1]

@@ -26,6 +26,7 @@ def save_prediction(path: PathLike, prediction: Any, *, like: Mapping[str, Any])
 
     Args:
         path: The file to write or replace. It ends in `.nii` or `.nii.gz`.
+            Its folder is made if need be.
         prediction: An array of the sample's depth, height and width. It may
             have a first axis of classes, as those of `stitch` do. Labels may
             also have the shape of a dynamic scan, with a volume for each frame.
@@ -61,6 +62,7 @@ def save_prediction(path: PathLike, prediction: Any, *, like: Mapping[str, Any])
     if source:
         values, affine = regrid(values, axes, grids[shape], source, is_labels, extend=True), source.affine
     data = nifti_bytes(values, axes, affine)
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
     Path(name).write_bytes(gzip.compress(data, GZIP_LEVEL, mtime=0) if name.lower().endswith(".gz") else data)
 
 

@@ -313,3 +313,11 @@ def test_class_names_that_look_the_same_are_one_class(stored, caplog):
 def test_a_stray_cell_among_numbers_is_pointed_out(stored, caplog):
     assert stored("file,n\n0.png,1.5\n1.png,<0.1\n2.png,2")["n"][1] == ["1.5", "<0.1", "2"]
     assert "kept as text because of '<0.1'" in caplog.text
+
+
+def test_json_text_stays_text_beside_a_cell_that_looks_the_same(source, store_path):
+    save_images(source, ["0.png", "1.png"])
+    (source / "labels.csv").write_text("file,code\n0.png,1\n1.png,\n")
+    save_json(source / "1.json", {"code": "1"})
+    convert(source, store_path)
+    assert column(store_path, "code")[1] == "1"

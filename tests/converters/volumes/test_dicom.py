@@ -1,6 +1,7 @@
 """DICOM gives SimpleITK's values and geometry, and a folder that is no volume is refused."""
 
 import multiprocessing
+import shlex
 import shutil
 from concurrent.futures import ProcessPoolExecutor
 
@@ -33,6 +34,16 @@ def test_the_liver_has_its_true_mean(shared, store_path, caplog):
     assert sample["path"] == "example_ct_dicom"
     assert sample["spacing"].tolist() == [2, 0.9765625, 0.9765625]
     assert "flipped" in caplog.text
+
+
+def test_the_patterns_suggested_for_series_with_masks_name_their_folders(source, store_path, cli):
+    for case in ("a", "b"):
+        save_series(series := source / case / "ct", noise())
+        save_nifti(source / case / "segmentation.nii.gz", noise(most=2), itk_affine(itk_series(series)))
+    flags = ["--image", "image={case}/ct", "--mask", "mask={case}/segmentation.nii.gz"]
+    assert shlex.join(flags) in cli("convert", source, store_path).err
+    assert cli("convert", source, store_path, *flags).status == 0
+    assert_same(read_all(store_path)[1]["image"], noise())
 
 
 def test_a_real_series_agrees_with_itk_and_views_at_right_angles_are_refused(shared, tmp_path):

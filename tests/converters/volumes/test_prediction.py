@@ -86,6 +86,12 @@ def test_edge_slices_survive_a_grid_that_was_rounded_short_of_them(converted, ou
     assert read_nifti(out).shape == (22, 6, 8) and read_nifti(out).all()
 
 
+def test_the_folder_of_a_prediction_is_made(converted, tmp_path):
+    sample, out = converted(pixels := noise())[0], tmp_path / "predictions/fold0/a.nii.gz"
+    chunkstore.save_prediction(out, sample["image"], like=sample)
+    np.testing.assert_array_equal(read_nifti(out), pixels)
+
+
 def test_a_prediction_for_part_of_a_scan_lands_in_its_place(converted, out):
     pixels = noise() + 1
     part = converted(pixels, orient="RAS").read(0, np.s_[1:3, 2:5, :3])  # X runs the other way in the source.

@@ -28,21 +28,21 @@ def test_memory_stays_bounded_whether_transforms_grow_or_shrink_samples(tmp_path
     tracemalloc.start()
     try:
         assert sum(len(batch["image"]) for batch in loader) == 600
-        assert tracemalloc.get_traced_memory()[1] < 80e6  # Of the 629 MB that pass through.
+        assert tracemalloc.get_traced_memory()[1] < 100e6  # Two jobs of 40 MiB, of the 629 MB that pass through.
     finally:
         tracemalloc.stop()
 
 
 @pytest.mark.parametrize("steps", [[], [RandomFlip()]])
 def test_memory_stays_bounded_in_a_run_of_large_images_among_small_ones(tmp_path, steps):
-    small, large = [{"image": np.zeros((4, 4), np.uint8)}] * 1500, [{"image": np.zeros((2000, 2000), np.uint8)}] * 50
+    small, large = [{"image": np.zeros((4, 4), np.uint8)}] * 1500, [{"image": np.zeros((2000, 2000), np.uint8)}] * 300
     fields = {"image": chunkstore.Field("uint8", (None, None))}
     with chunkstore.Writer(tmp_path / "store.h5", fields, compression="lz4") as writer:
         writer.extend(small + large + small)
     loader = Loader(tmp_path / "store.h5", 2, transforms=steps, num_workers=0)
     tracemalloc.start()
     try:
-        assert sum(len(batch["image"]) for batch in loader) == 3050
-        assert tracemalloc.get_traced_memory()[1] < 110e6  # Of the 200 MB that the large ones take.
+        assert sum(len(batch["image"]) for batch in loader) == 3300
+        assert tracemalloc.get_traced_memory()[1] < 500e6  # Jobs and spare buffers. The large ones take 1,200 MB.
     finally:
         tracemalloc.stop()

@@ -135,9 +135,18 @@ def test_polygons_follow_a_librarys_rotation_as_masks_do(objects, adapted):
 
 def test_a_warp_that_no_matrix_describes_takes_polygons_as_masks(objects, adapted):
     with pytest.raises(DataError, match=r"'segmentation' cannot move.*InstanceMasks\(\)"):
-        objects.with_transforms([adapted["warp"]])[0]
-    sample = objects.with_transforms([InstanceMasks(), adapted["warp"]])[0]
+        list(Loader(objects, None, seed=0, transforms=[adapted["warp"]]))  # Seeded, since a rare draw is affine.
+    (sample,) = Loader(objects, None, seed=0, transforms=[InstanceMasks(), adapted["warp"]])
     assert sample["masks"].shape == (2, 20, 40) and np.isnan(sample["affine"]).all()
+
+
+def test_a_warp_that_flattens_the_image_leaves_no_affine(objects, torchvision):
+    class Flattening(torchvision.transforms.v2.RandomPerspective):
+        def make_params(self, flat_inputs):
+            return {"coefficients": [1e12, 0, 0, 0, 1e12, 0, 0, 0]}
+
+    sample = objects.with_transforms([InstanceMasks(), Torchvision(Flattening(p=1))])[0]
+    assert np.isnan(sample["affine"]).all()
 
 
 def test_a_librarys_flip_needs_pairs_too(adapted, tmp_path):

@@ -138,4 +138,4 @@ def test_a_job_holds_few_batches_however_much_the_transforms_enlarge_them(tmp_pa
     )
     loader = Loader(numbered(tmp_path / "store.h5", 400), 2, transforms=[Resize((256, 256))], num_workers=0)
     (batch_bytes,) = {batch["image"].nbytes for batch in loader}
-    assert sum(sizes) == 400 and 2 < max(sizes) <= 2 * 16 * 2**20 // batch_bytes < 400
+    assert sum(sizes) == 400 and 2 < max(sizes) <= 2 * 40 * 2**20 // batch_bytes < 400

@@ -99,6 +99,8 @@ class FittedWarp(NamedTuple):
             return cls.unknown(size)
         given, matrix = np.column_stack([make_probes(size) + HALF_PIXEL, np.ones(len(PROBES))]), np.eye(4)
         solution = np.linalg.lstsq(given, moved + HALF_PIXEL, rcond=None)[0].round(FIT_DECIMALS)
+        if np.linalg.matrix_rank(solution[:2]) < 2:  # The probes have landed on one line, so it has no inverse.
+            return cls.unknown(size)
         matrix[:2, [0, 1, 3]] = solution.T
         return cls(matrix, size, bool(np.abs(given @ solution - HALF_PIXEL - moved).max() < FIT_PIXELS))
 

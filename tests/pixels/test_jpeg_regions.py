@@ -1,6 +1,7 @@
 """A region of an indexed JPEG has exactly the pixels that Pillow decodes from the whole file."""
 
 import contextlib
+import functools
 import io
 
 import numpy as np
@@ -13,6 +14,7 @@ from chunkstore.formats import ImageFile, IndexedJpegs, index_jpeg
 from chunkstore.pixels import SCAN, LazyImages, read_windows
 
 
+@functools.cache
 def photograph(height=203, width=317, noise=11):
     rng, (y, x) = np.random.default_rng(0), np.ogrid[:height, :width]
     waves = np.dstack([128 + 120 * np.sin(x / step) * np.cos(y / (step + 5)) for step in (7, 23, 41)])
@@ -45,18 +47,26 @@ def assert_regions_are_pillows(data, mode=None):
     whole, entry = np.asarray(whole.convert(mode or whole.mode)), index_of(data, mode)
     assert 0 < len(entry) + 8 <= len(data) / 10 and entry
     rng, shape = np.random.default_rng(0), np.array(whole.shape)
-    low, high = np.sort(rng.integers(0, shape, (2, 60, len(shape))), axis=0) + np.array([0, 1])[:, None, None]
-    low[:10], high[5:15] = 0, shape
+    low, high = np.sort(rng.integers(0, shape, (2, 36, len(shape))), axis=0) + np.array([0, 1])[:, None, None]
+    low[:10], high[8:15] = 0, shape
     low[15:20], high[15:20] = shape - rng.integers(1, 4, (5, len(shape))), shape
     low[20:25], high[20:25] = 0, rng.integers(1, 4, (5, len(shape)))
     images = regions_of(data, entry, whole.shape[2:])
     assert images.shapes.tolist() == [list(shape)]
-    for found, start, stop in zip(read_windows(images[np.zeros(60, int)], low, high), low, high, strict=True):
+    for found, start, stop in zip(read_windows(images[np.zeros(36, int)], low, high), low, high, strict=True):
         np.testing.assert_array_equal(found, whole[tuple(map(slice, start, stop))])
 
 
-@pytest.mark.parametrize("restarts", [{}, {"restart_marker_rows": 1}, *({"restart_marker_blocks": n} for n in (1, 7))])
-@pytest.mark.parametrize("optimize", [False, True])
+@pytest.mark.parametrize(
+    ("optimize", "restarts"),
+    [
+        (False, {}),
+        (True, {}),
+        (False, {"restart_marker_rows": 1}),
+        (True, {"restart_marker_blocks": 1}),
+        (False, {"restart_marker_blocks": 7}),
+    ],
+)
 @pytest.mark.parametrize("kind", [{"mode": "L"}, {"subsampling": 0}, {"subsampling": 1}, {"subsampling": 2}])
 def test_grey_subsampled_optimised_and_restarted_files(kind, optimize, restarts):
     assert_regions_are_pillows(encode(photograph(), optimize=optimize, **kind, **restarts))
@@ -114,8 +124,9 @@ def mutate(rng, data, stop):
 )
 def test_the_walker_survives_any_file(kind, exhaustive):
     """Each file is refused, or gets an index by which its regions are those of a whole decode."""
-    rng, sound, accepted = np.random.default_rng(0), encode(photograph(), **kind), 0
-    for _ in range(20_000 if exhaustive else 300):
+    rng, sound, accepted = np.random.default_rng(0), encode(photograph(75, 141, 25), **kind), 0
+    assert index_of(sound) or "progressive" in kind
+    for _ in range(20_000 if exhaustive else 100):
         data = mutate(rng, sound, rng.choice([sound.index(b"\xff\xda") + 30, len(sound)]))
         stray = data[:-2] + b"\1\2\3" + data[-2:]  # After these, the decoder asks the walker whether the scan is whole.
         with contextlib.suppress(DataError):
@@ -136,7 +147,7 @@ def test_the_walker_survives_any_file(kind, exhaustive):
 )
 def test_any_damage_to_an_index_or_a_file_is_survived(kind, exhaustive):
     """A store's checksums catch damage first. This is for a store that was made to do harm."""
-    rng, data, count = np.random.default_rng(0), encode(photograph(), **kind), 20_000 if exhaustive else 400
+    rng, data, count = np.random.default_rng(0), encode(photograph(), **kind), 20_000 if exhaustive else 150
     entry, refused = index_of(data), 0
     for _ in range(count):
         both = [np.frombuffer(each, np.uint8).copy() for each in (data, entry)]

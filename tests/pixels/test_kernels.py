@@ -1,9 +1,9 @@
 """The kernels against numpy, a step at a time, and against Pillow. CI runs these for each kind of processor."""
 
+import itertools
+
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from PIL import Image
 
 from chunkstore.pixels import (
@@ -39,15 +39,15 @@ def window_of(image, start, size, fill):
     return image
 
 
-@settings(max_examples=600)
-@given(
-    st.sampled_from(["YX", "YXC", "YXC", "CYX", "ZYX", "ZYXC", "XYT", "TCZYX"]),
-    st.sampled_from(DTYPES) | st.sampled_from(["u1", "u2", "i2", "f4"]),
-    st.lists(st.sampled_from(["crop", "mirror", "transpose", "resize"]), max_size=4),
-    st.integers(0, 2**32),
-)
-def test_a_plan_gives_what_its_steps_give_one_by_one(axes, dtype, steps, seed):
-    rng, count = np.random.default_rng(seed), 3
+def test_a_plan_gives_what_its_steps_give_one_by_one(exhaustive):
+    for seed in range(5000 if exhaustive else 250):
+        check_a_random_plan(np.random.default_rng(seed))
+
+
+def check_a_random_plan(rng, count=3):
+    axes = str(rng.choice(["YX", "YXC", "YXC", "CYX", "ZYX", "ZYXC", "XYT", "TCZYX"]))
+    dtype = str(rng.choice(DTYPES + ["u1", "u2", "i2", "f4"] * 3))
+    steps = rng.choice(["crop", "mirror", "transpose", "resize"], rng.integers(5))
     is_ragged, channels = rng.random() < 0.4, rng.choice([1, 2, 3, 3, 3, 4, 9])
     y, x = axes.index("Y"), axes.index("X")
 
@@ -183,8 +183,10 @@ def test_a_value_that_overshoots_onto_nodata_does_not_become_a_gap():
 
 
 @pytest.mark.parametrize("filter", ["nearest", "bilinear", "bicubic"])
-@pytest.mark.parametrize("dtype", DTYPES[1:])
-@pytest.mark.parametrize("axes", ["YXC", "CYX", "XYC"])
+@pytest.mark.parametrize(
+    ("dtype", "axes"),
+    [*itertools.product(DTYPES[1:], ["YXC"]), *itertools.product(["u1", "i2", "f4", "f8", "c8"], ["CYX", "XYC"])],
+)
 def test_a_warp_is_within_rounding_of_pillows(filter, dtype, axes):
     values, factor = np.random.default_rng(0).integers(40, 80, (21, 27, 3)), 1 - 2j if dtype[0] == "c" else 1
     matrix = np.array([[0.93, 0.41, 0, -3.27], [-0.35, 1.17, 0, 4.13], [0, 0, 1, 0]])
@@ -226,11 +228,15 @@ def test_adjustments_give_numpys_values_in_every_dtype_and_order_of_axes(dtype, 
     check(nearest(values / weights.sum() ** len(others)), Operation.BLUR, 4, 4, 4, 1.5)
 
 
-@settings(max_examples=300)
-@given(st.sampled_from(["YX", "YXC", "CZYX", "XYC"]), st.sampled_from(DTYPES[:-2]), st.integers(0, 2**32))
-def test_a_window_of_any_warp_and_adjustments_is_that_window_of_the_whole(axes, dtype, seed):
+def test_a_window_of_any_warp_and_adjustments_is_that_window_of_the_whole(exhaustive):
+    for seed in range(3000 if exhaustive else 200):
+        check_a_random_window(np.random.default_rng(seed))
+
+
+def check_a_random_window(rng):
     """With the extremes that the transforms allow, so that the sanitizers see them."""
-    rng, every_row = np.random.default_rng(seed), np.ones(2, bool)
+    axes, dtype = str(rng.choice(["YX", "YXC", "CZYX", "XYC"])), str(rng.choice(DTYPES[:-2] + ["u1"] * 3))
+    every_row = np.ones(2, bool)
     shape = [rng.choice([1, 3] if axis in "CZ" else [1, 2, 9, 40]) for axis in axes]
     plan = PixelPlan.of(random_values(rng, [2, *shape], dtype), axes, rng.choice([None, 1]))
     matrices = np.eye(3, 4) + rng.normal(0, rng.choice([0.1, 1, 1000]), (2, 3, 4))

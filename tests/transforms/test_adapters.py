@@ -40,6 +40,12 @@ def dataset(tmp_path_factory):
     return chunkstore.open(write(tmp_path_factory.mktemp("scenes") / "store.h5", map(spatial, range(3)), FIELDS))
 
 
+def transformed(dataset, steps, index=0):
+    """One sample after these steps, with seeded draws."""
+    (sample,) = Loader(dataset.subset([index]), None, seed=0, transforms=steps, num_workers=0)
+    return sample
+
+
 @pytest.fixture
 def v2(torchvision):
     return torchvision.transforms.v2
@@ -66,7 +72,7 @@ def adapted(request):
 
 @pytest.mark.parametrize("count", range(3))
 def test_a_flip_moves_everything_and_swaps_left_for_right(dataset, adapted, count):
-    found, expected = dataset.with_transforms([adapted["flip"]])[count], spatial(count)
+    found, expected = transformed(dataset, [adapted["flip"]], count), spatial(count)
     np.testing.assert_allclose(found["boxes"], np.array([[48, 4, 10, 20], [4, 10, 16, 8]])[:count], atol=1e-4)
     points = np.array([[[0, 0, 0], [56.5, 5.5, 2]], [[5.5, 16.5, 1], [18.5, 11.5, 2]]])
     np.testing.assert_allclose(found["keypoints"], points[:count], atol=1e-4)
@@ -76,7 +82,7 @@ def test_a_flip_moves_everything_and_swaps_left_for_right(dataset, adapted, coun
 
 @pytest.mark.parametrize("count", range(3))
 def test_a_box_that_is_dropped_leaves_every_per_object_field(dataset, adapted, count):
-    found, expected = dataset.with_transforms([adapted["right half"]])[count], spatial(count)
+    found, expected = transformed(dataset, [adapted["right half"]], count), spatial(count)
     np.testing.assert_allclose(found["boxes"], expected["boxes"][1:] - [30, 0, 0, 0], atol=1e-4)
     np.testing.assert_allclose(found["keypoints"], expected["keypoints"][1:] - [30, 0, 0], atol=1e-4)
     assert_same([found["labels"], found["masks"]], [expected["labels"][1:], expected["masks"][1:, :, 30:]])
@@ -89,7 +95,7 @@ def test_results_repeat_at_any_worker_count_and_differ_between_samples(dataset, 
     expected = list(Loader(repeated, 3, seed=0, num_workers=0, **options))
     assert len({image.tobytes() for batch in expected for image in batch["image"]}) == 12
     assert_same(list(Loader(repeated, 3, seed=0, num_workers=4, **options)), expected)
-    assert_same(list(Loader(repeated, 3, seed=0, processes=True, **options)), expected)
+    assert_same(list(Loader(repeated, 3, seed=0, processes=True, num_workers=1, **options)), expected)
     assert_same(list(pickle.loads(pickle.dumps(Loader(repeated, 3, seed=0, **options)))), expected)
 
 
@@ -105,7 +111,7 @@ def test_torchs_global_generator_is_left_alone(dataset, v2):
     import torch
 
     state = torch.get_rng_state()
-    dataset.with_transforms([Torchvision(v2.Compose([v2.RandomPhotometricDistort(), v2.RandomErasing(1)]))])[2]
+    transformed(dataset, [Torchvision(v2.Compose([v2.RandomPhotometricDistort(), v2.RandomErasing(1)]))], 2)
     assert torch.equal(torch.get_rng_state(), state)
 
 
@@ -134,7 +140,7 @@ def test_pipelines_that_end_in_tensors_give_what_they_give_alone(torchvision, v2
     assert_same(cropped["image"], compose(image=image)["image"].numpy())
 
 
-@pytest.mark.parametrize("more", [{}, {"processes": True}])
+@pytest.mark.parametrize("more", [{}, {"processes": True, "num_workers": 1}])
 def test_mixup_blends_each_image_and_its_label_by_one_share(tmp_path, v2, more):
     ids = np.arange(8)
     path = write(tmp_path / "store.h5", {"image": np.ones((8, 4, 5, 3), "u1") * ids[:, None, None, None], "label": ids})
@@ -161,7 +167,7 @@ def test_what_would_go_wrong_is_refused(dataset, torchvision, v2):
     with pytest.raises(ChunkstoreError, match="own after this adapter"):
         Torchvision(v2.Compose([v2.RandomCrop(3), v2.MixUp()]))
     with pytest.raises(ChunkstoreError, match=r"only torchvision\.transforms\.v2"):
-        dataset.with_transforms([Torchvision(torchvision.transforms.RandomCrop(3))])[0]
+        transformed(dataset, [Torchvision(torchvision.transforms.RandomCrop(3))])
 
 
 @pytest.mark.parametrize("kind", [A.PadIfNeeded, A.Affine, A.Rotate])
@@ -200,7 +206,7 @@ def test_pairs_are_swapped_after_a_mirror_and_after_nothing_else(dataset, steps,
 
 def test_a_point_that_a_crop_has_cut_off_does_not_return_in_the_padding(dataset):
     steps = A.Compose([A.Crop(0, 0, 50, 40), A.PadIfNeeded(40, 70)])
-    points = dataset.with_transforms([Albumentations(steps)])[2]["keypoints"]
+    points = transformed(dataset, [Albumentations(steps)], 2)["keypoints"]
     assert points[1].tolist() == [[51.5, 11.5, 2], [0, 0, 0]]
 
 

@@ -44,11 +44,14 @@ def test_centre_crops(torchvision, size):
         {"size": (5, 3), "pad_if_needed": True},
     ],
 )
-def test_padded_crops_have_the_same_outcomes(torchvision, options):
+def test_padded_crops_have_the_same_outcomes(torchvision, tmp_path, options):
+    import torch
+
     image, crop = IMAGE[:3, :4], torchvision.transforms.v2.RandomCrop(**options)
-    assert {ours(RandomCrop(**options), image, seed).tobytes() for seed in range(200)} == {
-        theirs(crop, image).tobytes() for _ in range(500)
-    }
+    dataset = chunkstore.open(write(tmp_path / "store.h5", [{"image": image}])).repeat(200)
+    (batch,) = Loader(dataset, 200, seed=0, transforms=[RandomCrop(**options)])
+    torch.manual_seed(0)
+    assert {each.tobytes() for each in batch["image"]} == {theirs(crop, image).tobytes() for _ in range(80)}
 
 
 @pytest.mark.parametrize(("scale", "ratio"), [((0.08, 1), (3 / 4, 4 / 3)), ((0.5, 0.9), (2, 3)), ((0.9, 1), (5, 6))])
@@ -58,7 +61,7 @@ def test_resized_crops_are_spread_alike(torchvision, tmp_path, scale, ratio):
     # After a crop the image's first and last pixels say where it was.
     places = np.dstack(np.mgrid[:60, :80]).astype(np.uint8)
     dataset = chunkstore.open(write(tmp_path / "store.h5", [{"image": places}])).subset([0] * 1500)
-    (batch,) = Loader(dataset, 1500, transforms=[RandomResizedCrop(80, scale, ratio, filter="nearest")])
+    (batch,) = Loader(dataset, 1500, transforms=[RandomResizedCrop((60, 80), scale, ratio, filter="nearest")])
     first, last = batch["image"][:, 0, 0].astype(int), batch["image"][:, -1, -1]
     torch.manual_seed(0)
     choose, image = torchvision.transforms.RandomResizedCrop.get_params, torch.zeros(1, 60, 80)

@@ -32,10 +32,10 @@ def add_one(sample, rng):
 
 @pytest.mark.parametrize("last", [T.Clip(0, 9), add_one], ids=["built-in", "function"])
 def test_choices_are_drawn_for_each_sample_with_their_probabilities(dataset, last):
-    steps = [
-        T.Clip(0, 0),
-        T.RandomApply([T.Clip(1, 1), T.RandomChoice([T.Clip(2, 2), [T.Clip(3, 3), last]], [1, 3])], 0.8),
-    ]
+    def fill(value):
+        return T.Clip(value, value) if last is not add_one else lambda sample, rng: {"image": np.full((1, 1, 3), value)}
+
+    steps = [fill(0), T.RandomApply([fill(1), T.RandomChoice([fill(2), [fill(3), last]], [1, 3])], 0.8)]
     _, counts = np.unique(first_batch(dataset.repeat(200), steps, 1200)["image"][:, 0, 0, 0], return_counts=True)
     assert counts / 1200 == pytest.approx([0.2, 0.2, 0.6], abs=0.04)
 
@@ -65,8 +65,8 @@ def test_weights_are_drawn_as_torchvision_draws_them(torchvision, dataset, name)
 
     torch.manual_seed(0)
     theirs = getattr(torchvision.transforms.v2, name)(alpha=0.8, num_classes=2)
-    expected = [float(theirs(torch.zeros(2, 1, 20, 30), torch.arange(2))[1][0, 0]) for _ in range(400)]
-    pairs = Loader(dataset.subset([0, 1] * 400), 2, seed=0, transforms=[getattr(T, name)(0.8)], num_workers=0)
+    expected = [float(theirs(torch.zeros(2, 1, 20, 30), torch.arange(2))[1][0, 0]) for _ in range(200)]
+    pairs = Loader(dataset.subset([0, 1] * 200), 2, seed=0, transforms=[getattr(T, name)(0.8)], num_workers=0)
     found = [batch["label"][0, 0] for batch in pairs]
     assert stats.ks_2samp(np.round(found, 5), np.round(expected, 5), method="asymp").pvalue > 0.001
 

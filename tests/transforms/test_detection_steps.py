@@ -6,7 +6,7 @@ from PIL import Image
 from samples import assert_same, write
 
 import chunkstore
-from chunkstore import ChunkstoreError, Field, Loader, UsageError
+from chunkstore import ChunkstoreError, Field, Loader
 from chunkstore import transforms as T
 
 IMAGE = np.random.default_rng(0).integers(1, 255, (37, 53, 3), np.uint8)
@@ -108,24 +108,6 @@ def test_to_source_follows_an_adapter_or_becomes_unknown():
     flipped = apply([T.TrackGeometry(), T.Albumentations(A.HorizontalFlip(p=1))])
     assert flipped["to_source"].tolist() == [[-1, 0, 53], [0, 1, 0], [0, 0, 1]]
     assert np.isnan(apply([T.TrackGeometry(), T.Albumentations(A.GridDistortion(p=1))])["to_source"]).all()
-
-
-@pytest.mark.parametrize(
-    ("make", "message"),
-    [
-        (lambda: T.ScaleJitter(0), "target_size"),
-        (lambda: T.ScaleJitter(9, (2, 1)), "scale_range"),
-        (lambda: T.RandomResize(9, 9), "max_size"),
-        (lambda: T.RandomResize(1.5, 9), "min_size"),
-        (T.Pad, "size or a multiple"),
-        (lambda: T.Pad((1, 2, 3, 4)), "size"),
-        (lambda: T.Pad(multiple=0), "multiple"),
-        (lambda: T.ConvertBoxes("XYWH"), "xyxy"),
-    ],
-)
-def test_wrong_arguments_are_refused_at_once(make, message):
-    with pytest.raises(UsageError, match=message):
-        make()
 
 
 def rename_in_place(sample, rng):

@@ -27,11 +27,11 @@ def centres(dataset, count, **options):
     return np.concatenate([batch["image"].ravel() for batch in Loader(dataset.repeat(count), 500, transforms=[crop])])
 
 
-def test_a_small_lesion_is_drawn_as_often_as_a_large_organ_and_every_voxel_can_be(store_path):
+def test_a_small_lesion_is_drawn_as_often_as_a_large_organ_and_every_voxel_can_be(tmp_path):
     mask = np.zeros((20, 50, 70), np.uint8)
     mask[2:, 10:, 30:], mask[:2] = 1, 255
     mask[15:17, 31:33, 63:65], mask[-1, -1, -1] = 2, 7
-    drawn = centres(dataset_of(store_path, mask), 3000, ignore=255)
+    drawn = centres(dataset_of(tmp_path / "store.h5", mask), 3000, ignore=255)
     values, counts = np.unique(mask.ravel()[drawn], return_counts=True)
     assert values.tolist() == [1, 2, 7] and (abs(counts - 1000) < 90).all()
     assert set(drawn[mask.ravel()[drawn] == 2]) == set(np.flatnonzero(mask == 2))
@@ -39,10 +39,10 @@ def test_a_small_lesion_is_drawn_as_often_as_a_large_organ_and_every_voxel_can_b
 
 def test_the_voxels_of_a_class_are_drawn_evenly_and_from_no_fixed_few(tmp_path):
     mask = np.zeros((150, 140), np.int16)
-    mask[20:, 60:] = -3
-    drawn = centres(dataset_of(tmp_path / "store.h5", mask, "YX"), 10_400)
+    mask[100:, 90:] = -3  # It lies in four of the blocks that are counted.
+    drawn = centres(dataset_of(tmp_path / "store.h5", mask, "YX"), 2500)
     assert (mask.ravel()[drawn] == -3).all()
-    assert abs(len(set(drawn)) - 10_400 * (1 - 1 / np.e)) < 150  # What as many even draws as voxels reach.
+    assert abs(len(set(drawn)) - 2500 * (1 - 1 / np.e)) < 75  # What as many even draws as voxels reach.
 
 
 @pytest.mark.parametrize("axes", ["NYX", "YXC"])

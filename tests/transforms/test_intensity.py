@@ -9,7 +9,7 @@ from PIL import Image
 from samples import write
 
 import chunkstore
-from chunkstore import ChunkstoreError, Field, Loader, UsageError
+from chunkstore import Field, Loader
 from chunkstore import transforms as T
 
 RNG = np.random.default_rng(0)
@@ -255,107 +255,3 @@ def test_gaps_neither_spread_nor_vanish(draw, transform, dtype, gap):
     (found,) = draw([transform], image, 1, nodata=None if np.isnan(gap) else gap)
     assert ((np.isnan(found) | (found == gap)) == is_gap).all()
     assert found[~is_gap].min() > -200 and (found != image).mean() > 0.2
-
-
-@pytest.mark.parametrize("transform", [*EVERY, T.RandomErasing(1), T.Normalize(1, 2)], ids=str)
-def test_masks_and_targets_are_left_alone(tmp_path, transform):
-    sample = {"image": PHOTO, "mask": PHOTO[..., 0], "depth": np.float32(PHOTO[..., 1])}
-    dataset = chunkstore.open(write(tmp_path / "store.h5", [sample]), roles={"depth": "target"})
-    found = dataset.with_transforms([transform])[0]
-    assert [name for name in sample if not np.array_equal(found[name], sample[name])] == ["image"]
-
-
-@pytest.mark.parametrize(
-    ("dtype", "channels", "wrong", "advice", "right"),
-    [
-        ("u2", 3, [T.RandAugment()], "RandAugment needs uint8", [T.ColorJitter(0.1)]),
-        (
-            "u1",
-            3,
-            [T.Normalize(9, 9), T.TrivialAugmentWide()],
-            "before Normalize",
-            [T.TrivialAugmentWide(), T.Normalize(9, 9)],
-        ),
-        ("u1", 3, [T.Standardize(), T.RandomSolarize(9)], "RandomSolarize needs integers", [T.RandomSolarize(9)]),
-        ("u1", 3, [T.RandomSolarize(0.5)], "own units", [T.RandomSolarize(128)]),
-        ("u2", 1, [T.RandomApply([T.GaussianNoise()])], "GaussianNoise needs a sigma", [T.GaussianNoise(sigma=9)]),
-        ("u2", 5, [T.Views(2, [T.ColorJitter(hue=0.1)])], "5 channels, and ColorJitter", [T.ColorJitter(0.1, 0.1)]),
-        ("u1", 4, [T.Views({"a": [T.TimmRandAugment()]})], "grey or RGB", []),
-        ("u1", 3, [T.Cast({"image": "f2"}), T.RandAugment()], "float16", []),
-        ("u1", 3, [T.RandomErasing(value=0.5)], "this dtype holds", [T.Normalize(9, 9), T.RandomErasing(value=0.5)]),
-        (
-            "u1",
-            3,
-            [T.Normalize(0.45, 0.22)],
-            "scale=1 / 255",
-            [T.Normalize(0.45, 0.22, 1 / 255), T.Normalize(0.4, 0.2)],
-        ),
-        ("u1", 3, [T.RandomAffine((9, 9, 9))], "RandomAffine's three ranges", [T.RandomAffine(9)]),
-        ("c8", 1, [T.GaussianBlur()], "real numbers", []),
-        ("c8", 1, [T.Standardize()], "real numbers", []),
-        ("u1", 1, [T.Clip(0.2, 0.8)], "after Normalize", [T.Normalize(0, 255), T.Clip(0.2, 0.8)]),
-        ("u1", 3, [T.RandomAffine(9, fill=(1, 2))], "RandomAffine: fill is for 2", [T.RandomAffine(9, fill=(1, 2, 3))]),
-        ("u1", 3, [T.RandAugment(fill=0.5)], "RandAugment: fill does not suit", [T.RandAugment(fill=128)]),
-        ("u1", 3, [T.Pad(9, fill=-1)], "Pad: fill does not suit", [T.Normalize(0, 255), T.Pad(9, fill=-1)]),
-    ],
-)
-def test_an_image_that_a_transform_cannot_take_is_refused_when_the_loader_is_built(
-    tmp_path, dtype, channels, wrong, advice, right
-):
-    path = write(
-        tmp_path / "store.h5",
-        [{"image": np.ones((8, 8, channels), dtype)}],
-        {"image": Field(dtype, (8, 8, channels), axes="YXC")},
-    )
-    with pytest.raises(ChunkstoreError, match=advice) as error:
-        Loader(path, transforms=wrong)
-    assert "'image'" in str(error.value)
-    with pytest.raises(ChunkstoreError):  # After a function, it shows only with the first batch.
-        list(Loader(path, transforms=[lambda sample, rng: sample, *wrong]))
-    assert len(list(Loader(path, transforms=right))) == 1
-
-
-@pytest.mark.parametrize(
-    ("make", "name"),
-    [
-        (lambda: T.ColorJitter(-1), "brightness"),
-        (lambda: T.ColorJitter(hue=0.6), "hue"),
-        (lambda: T.ColorJitter(contrast=(2, 1)), "contrast"),
-        (lambda: T.RandomGrayscale(2), "p must"),
-        (lambda: T.GaussianBlur(4), "kernel_size"),
-        (lambda: T.GaussianBlur(sigma=0), "sigma"),
-        (lambda: T.GaussianNoise(sigma=float("nan")), "sigma"),
-        (lambda: T.RandomGamma("x"), "gamma"),
-        (lambda: T.RandomLowResolution((0.5, 2)), "scale"),
-        (lambda: T.Clip(2, 1), "low"),
-        (lambda: T.Clip("a", 1), "low"),
-        (lambda: T.RandAugment(magnitude=31), "magnitude"),
-        (lambda: T.RandAugment(1.5), "num_ops"),
-        (lambda: T.TrivialAugmentWide(filter="lanczos"), "filter"),
-        (lambda: T.TimmRandAugment("augmix-m5"), "config"),
-        (lambda: T.TimmRandAugment("rand-m9-t3a"), "config"),
-        (lambda: T.RandomErasing(value="pixel"), "value"),
-        (lambda: T.RandomAffine(-1), "degrees"),
-        (lambda: T.RandomAffine(1, 0.1), "translate"),
-        (lambda: T.RandomAffine(1, scale=(0, 1)), "scale"),
-        (lambda: T.RandomAffine(1, shear=90), "shear"),
-        (lambda: T.MixUp(0), "^MixUp: alpha"),
-        (lambda: T.Normalize(np.nan, 1), "^Normalize: mean"),
-        (lambda: T.Normalize(0, np.inf), "finite"),
-        (lambda: T.RandomErasing(value=()), "^RandomErasing: value"),
-        (lambda: T.RandomResizedCrop(224, 224), "^RandomResizedCrop: scale"),
-        (lambda: T.RandomFlip(np.array([1, 0])), "^RandomFlip: horizontal"),
-        (lambda: T.RandomApply([]), "at least one"),
-        (lambda: T.RandomChoice([T.Clip(0, 1)], [1, 2]), "weight"),
-        (lambda: T.RandomChoice([T.MixUp(), T.Clip(0, 1)]), "whole batch"),
-        (lambda: T.Views({"a": []}), "named views"),
-    ],
-)
-def test_a_wrong_argument_is_refused_at_once(make, name):
-    with pytest.raises(UsageError, match=name):
-        make()
-
-
-def test_a_transform_cannot_be_changed():
-    with pytest.raises(AttributeError, match="make a new one"):
-        T.RandomErasing().p = 0

@@ -52,6 +52,12 @@ def rng():
     return np.random.default_rng(0)
 
 
+def transformed(dataset, steps, index=0):
+    """One sample after these steps, with seeded draws."""
+    (sample,) = Loader(dataset.subset([index]), None, seed=0, transforms=steps, num_workers=0)
+    return sample
+
+
 def masks_of(sample):
     return InstanceMasks()({name: sample[name] for name in ("image", "segmentation")}, None)["masks"]
 
@@ -76,8 +82,8 @@ def test_polygons_and_runs_go_where_their_masks_do(objects, steps):
         assert np.array_equal(found, expected) and areas[0] == pytest.approx(expected[0].sum())
 
 
-def test_tiles_and_regions_have_their_own_polygons_and_areas(objects, store_path):
-    whole = masks_of(objects[0])
+def test_tiles_and_regions_have_their_own_polygons_and_areas(objects, tmp_path):
+    whole, store_path = masks_of(objects[0]), tmp_path / "tiles.h5"
     objects.tiles(10).save(store_path)
     for tiles in (objects.tiles(10), chunkstore.open(store_path)):
         for tile in tiles:
@@ -88,7 +94,7 @@ def test_tiles_and_regions_have_their_own_polygons_and_areas(objects, store_path
 
 
 def test_each_view_has_its_own_polygons(objects):
-    sample = objects.with_transforms([Views(8, [RandomFlip()])])[0]
+    sample = transformed(objects, [Views(8, [RandomFlip()])])
     assert [each[0][0][0] for each in sample["segmentation"]] == [{4: 4, 16: 36}[x] for x in sample["boxes"][:, 0, 0]]
 
 
@@ -114,7 +120,7 @@ def adapted(request):
 
 
 def test_adapters_move_polygons_areas_and_affines(objects, adapted):
-    sample = objects.with_transforms([adapted["rigid"]])[0]
+    sample = transformed(objects, [adapted["rigid"]])
     expected = masks_of(objects[0])[:, :, ::-1].repeat(2, axis=1).repeat(3, axis=2)[:, 10:30, 30:90]
     assert np.array_equal(masks_of(sample), expected) and sample["area"][0] == pytest.approx(expected[0].sum())
     # The first pixel's centre lies 30.5 / 3 from the source's right edge, and 10.5 / 2 from its top.
@@ -123,20 +129,20 @@ def test_adapters_move_polygons_areas_and_affines(objects, adapted):
 
 
 def test_what_a_library_crops_away_does_not_return_in_its_padding(objects, adapted):
-    expected = objects.with_transforms([InstanceMasks(), adapted["padded"]])[0]["masks"]
-    assert np.array_equal(masks_of(objects.with_transforms([adapted["padded"]])[0]), expected)
+    expected = transformed(objects, [InstanceMasks(), adapted["padded"]])["masks"]
+    assert np.array_equal(masks_of(transformed(objects, [adapted["padded"]])), expected)
 
 
 def test_polygons_follow_a_librarys_rotation_as_masks_do(objects, adapted):
-    found = masks_of(objects.with_transforms([adapted["turn"]])[0])[0]
-    expected = objects.with_transforms([InstanceMasks(), adapted["turn"]])[0]["masks"][0]
+    found = masks_of(transformed(objects, [adapted["turn"]]))[0]
+    expected = transformed(objects, [InstanceMasks(), adapted["turn"]])["masks"][0]
     assert (found & expected).sum() / (found | expected).sum() > 0.85
 
 
 def test_a_warp_that_no_matrix_describes_takes_polygons_as_masks(objects, adapted):
     with pytest.raises(DataError, match=r"'segmentation' cannot move.*InstanceMasks\(\)"):
-        list(Loader(objects, None, seed=0, transforms=[adapted["warp"]]))  # Seeded, since a rare draw is affine.
-    (sample,) = Loader(objects, None, seed=0, transforms=[InstanceMasks(), adapted["warp"]])
+        transformed(objects, [adapted["warp"]])
+    sample = transformed(objects, [InstanceMasks(), adapted["warp"]])
     assert sample["masks"].shape == (2, 20, 40) and np.isnan(sample["affine"]).all()
 
 
@@ -145,7 +151,7 @@ def test_a_warp_that_flattens_the_image_leaves_no_affine(objects, torchvision):
         def make_params(self, flat_inputs):
             return {"coefficients": [1e12, 0, 0, 0, 1e12, 0, 0, 0]}
 
-    sample = objects.with_transforms([InstanceMasks(), Torchvision(Flattening(p=1))])[0]
+    sample = transformed(objects, [InstanceMasks(), Torchvision(Flattening(p=1))])
     assert np.isnan(sample["affine"]).all()
 
 
@@ -153,7 +159,7 @@ def test_a_librarys_flip_needs_pairs_too(adapted, tmp_path):
     fields = {"image": FIELDS["image"], "eyes": Field("float64", (2, 2), "keypoints")}
     eyes = chunkstore.open(write(tmp_path / "a.h5", [{"image": IMAGE, "eyes": [[14, 8], [26, 9]]}], fields))
     with pytest.raises(DataError, match=r"RandomFlip\(pairs="):
-        eyes.with_transforms([adapted["rigid"]])[0]
+        transformed(eyes, [adapted["rigid"]])
     (batch,) = Loader(eyes.subset([0] * 8), 8, transforms=[RandomFlip(pairs=[(0, 1)])])
     assert {tuple(each.ravel()) for each in batch["eyes"]} == {(14, 8, 26, 9), (14, 9, 26, 8)}
 
@@ -186,13 +192,13 @@ def test_other_numbers_pass(rng):
     assert RandomFlip()({"image": IMAGE, **labels}, rng).keys() == {"image", *labels}
 
 
-def test_roles_and_fields_are_ways_out(store_path):
-    path = write(store_path, [{"image": IMAGE, "bbox": np.array([16, 6, 3, 4])}])
+def test_roles_and_fields_are_ways_out(tmp_path):
+    path = write(tmp_path / "store.h5", [{"image": IMAGE, "bbox": np.array([16, 6, 3, 4])}])
     with pytest.raises(DataError, match=r'roles=\{"bbox": ROLE\}'):
         chunkstore.open(path).tiles(10)[0]
     for role, expected in (("boxes", [1, 1, 3, 4]), ("other", [16, 6, 3, 4])):
         dataset = chunkstore.open(path, roles={"bbox": role})
-        assert dataset.with_transforms([CenterCrop(10)])[0]["bbox"].tolist() == expected
+        assert transformed(dataset, [CenterCrop(10)])["bbox"].tolist() == expected
     assert chunkstore.open(path, fields=["image"]).tiles(10)[0]["image"].shape == (10, 10)
 
 

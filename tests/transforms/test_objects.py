@@ -24,8 +24,8 @@ def with_points(path, points, shape=None):
 
 
 @pytest.mark.parametrize("shape", [(1, 9), (1, 3, 3), (3, 3), (9,)])
-def test_keypoints_keep_their_shape_and_those_that_leave_become_zero(store_path, shape):
-    dataset = with_points(store_path, np.reshape([11, 7, 2, 0, 0, 0, 2, 3, 1], shape))
+def test_keypoints_keep_their_shape_and_those_that_leave_become_zero(tmp_path, shape):
+    dataset = with_points(tmp_path / "store.h5", np.reshape([11, 7, 2, 0, 0, 0, 2, 3, 1], shape))
     found = dataset.with_transforms([CenterCrop(10), Resize(15)])[0]["keypoints"]
     assert_same(found, np.reshape([1.5, 3, 2, 0, 0, 0, 0, 0, 0], shape))
 
@@ -68,9 +68,12 @@ def coco(shared, tmp_path_factory):
     return path, COCO(shared / "coco/instances.json")
 
 
-def test_instance_masks_are_those_of_pycocotools(coco):
+def test_instance_masks_are_those_of_pycocotools(coco, exhaustive):
     path, truth = coco
-    for sample in chunkstore.open(path).with_transforms([InstanceMasks()]):
+    dataset = chunkstore.open(path).with_transforms([InstanceMasks()])
+    crowded = {each["image_id"] for each in truth.anns.values() if each["iscrowd"]}  # These have run lengths.
+    ids = chunkstore.open(path, fields=["image_id"])[:]["image_id"]
+    for sample in dataset.subset([at for at, each in enumerate(ids) if exhaustive or at < 8 or each in crowded]):
         expected = [truth.annToMask(each) for each in truth.loadAnns(sample["annotation_id"].tolist())]
         assert_same(sample["masks"], np.array(expected, np.uint8).reshape(-1, *sample["image"].shape[:2]))
         assert "segmentation" not in sample

@@ -123,12 +123,12 @@ def test_an_error_in_a_transform_pickles_and_arrives_from_torchs_workers(tmp_pat
 
 
 def test_preloading_a_subset_holds_that_subset_alone(store_path, monkeypatch):
-    write(store_path, {"image": np.arange(100 * 50_000).reshape(100, 200, 250)})
-    monkeypatch.setattr(chunkstore.io.system, "available_memory", lambda: 6_000_000)  # Of the store's 40 MB.
+    write(store_path, {"image": np.arange(100 * 5000).reshape(100, 50, 100)})
+    monkeypatch.setattr(chunkstore.io.system, "available_memory", lambda: 2_000_000)  # Of the store's 4 MB.
     with pytest.raises(ChunkstoreError, match="to preload"):
         Loader(store_path, preload=True)
     (batch,) = Loader(chunkstore.open(store_path).subset(range(95, 0, -10)), 10, preload=True)
-    assert (batch["image"][:, 0, 0] // 50_000).tolist() == list(range(95, 0, -10))
+    assert (batch["image"][:, 0, 0] // 5000).tolist() == list(range(95, 0, -10))
 
 
 def test_a_job_holds_few_batches_however_much_the_transforms_enlarge_them(tmp_path, monkeypatch):

@@ -88,10 +88,13 @@ def by_steps(kind, steps, position):
     return plain.sample
 
 
-@settings(max_examples=100)
-@given(st.sampled_from(list(KINDS)), st.lists(STEPS, min_size=1, max_size=6), st.sampled_from([1, 3, COUNT]))
-def test_a_plan_gives_what_its_steps_give_one_by_one(datasets, kind, steps, batch_size):
-    check_against_steps(datasets, kind, steps, batch_size)
+def test_a_plan_gives_what_its_steps_give_one_by_one(datasets, exhaustive):
+    @settings(max_examples=1000 if exhaustive else 50)
+    @given(st.sampled_from(list(KINDS)), st.lists(STEPS, min_size=1, max_size=6), st.sampled_from([1, 3, COUNT]))
+    def check(kind, steps, batch_size):
+        check_against_steps(datasets, kind, steps, batch_size)
+
+    check()
 
 
 @pytest.mark.parametrize("kind", ["small", "ragged"])
@@ -153,7 +156,9 @@ FOR_BYTES = st.one_of(
         [T.TimmRandAugment(), T.ColorJitter(0.4, 0.4, 0.4, 0.2), T.RandomGrayscale(0.5), T.RandomSolarize(99)]
     ),
 )
-SOMETIMES = FOR_ANY_IMAGE.filter(lambda step: getattr(step, "_can_skip_rows", False))
+SOMETIMES = FOR_ANY_IMAGE.filter(
+    lambda step: step is not reversing and type(step) not in (T.Normalize, T.ChannelsFirst)
+)
 MIXED = st.lists(
     FOR_ANY_IMAGE
     | st.builds(T.RandomApply, st.lists(SOMETIMES, min_size=1, max_size=2))
@@ -163,10 +168,18 @@ MIXED = st.lists(
 )
 
 
-@settings(max_examples=80)
-@given(st.sampled_from(list(KINDS)), MIXED, st.lists(FOR_BYTES, max_size=2), st.data())
-def test_a_recipe_gives_what_its_steps_give_each_on_one_finished_sample(datasets, kind, steps, for_bytes, data):
+def test_a_recipe_gives_what_its_steps_give_each_on_one_finished_sample(datasets, exhaustive):
     """A function between two steps has the first carried out. test_intensity and test_warps check those values."""
+
+    @settings(max_examples=1000 if exhaustive else 40)
+    @given(st.sampled_from(list(KINDS)), MIXED, st.lists(FOR_BYTES, max_size=2), st.data())
+    def check(kind, steps, for_bytes, data):
+        check_against_separate_steps(datasets, kind, steps, for_bytes, data)
+
+    check()
+
+
+def check_against_separate_steps(datasets, kind, steps, for_bytes, data):
     dataset, options = datasets[kind], {"seed": 0, "ragged": "list", "num_workers": 0}
     if KINDS[kind][0] == "uint8":
         floats_from = next((at for at, step in enumerate(steps) if isinstance(step, T.Normalize)), len(steps))

@@ -14,8 +14,9 @@ from chunkstore.transforms import CenterCrop, ChannelsFirst, Clip, Normalize, Ra
 RNG = np.random.default_rng(0)
 SCANS = [
     RNG.normal([100 * number, -40], [30, 9 * number], (*shape, 2)) + np.arange(shape[0])[:, None, None, None]
-    for number, shape in enumerate([(64, 128, 128), (12, 40, 50)], 1)
+    for number, shape in enumerate([(16, 44, 48), (12, 40, 50)], 1)
 ]
+LARGE = RNG.integers(-99, 300, (40, 96, 96, 2), np.int16) + np.arange(40)[:, None, None, None]  # It is stored in tiles.
 
 
 def dataset_of(path, dtype="int16", scans=SCANS):
@@ -48,15 +49,15 @@ def test_a_crop_has_the_whole_samples_figures(tmp_path, dtype, percentiles):
 @pytest.mark.parametrize(
     "first", [[], [Clip(0, 150)], [ChannelsFirst(), RandomFlip(), Normalize(3, 2)]], ids=["first", "clipped", "later"]
 )
-def test_later_crops_read_only_their_regions_even_where_they_pad(store_path, monkeypatch, first):
-    dataset, sizes, spans = dataset_of(store_path, scans=SCANS[:1]), [], ChunkReader.spans
+def test_later_crops_read_only_their_regions_even_where_they_pad(tmp_path, monkeypatch, first):
+    dataset, sizes, spans = dataset_of(tmp_path / "store.h5", scans=[LARGE]), [], ChunkReader.spans
 
     def counted(self, starts, stops, check):
         sizes.append((stops - starts).sum())
         return spans(self, starts, stops, check)
 
     monkeypatch.setattr(ChunkReader, "spans", counted)
-    loader = Loader(dataset, transforms=[*first, Standardize((1, 99)), RandomCrop((70, 4, 4), pad_if_needed=True)])
+    loader = Loader(dataset, transforms=[*first, Standardize((1, 99)), RandomCrop((44, 4, 4), pad_if_needed=True)])
     list(loader)
     whole = sum(sizes)
     list(loader)
@@ -93,12 +94,12 @@ def test_tiles_and_regions_of_standardized_samples_have_the_whole_samples_figure
 
 
 def test_a_sample_too_large_for_one_read_is_measured_in_pieces(tmp_path, monkeypatch):
-    dataset = dataset_of(tmp_path / "store.h5", scans=SCANS[:1])
+    dataset = dataset_of(tmp_path / "store.h5", scans=[LARGE])
     lower_limit(monkeypatch, 1 << 20)
     for name in ("READ_ONCE_BYTES", "PIECE_VALUES"):
         monkeypatch.setattr(f"chunkstore.transforms.standardize.{name}", 1 << 18)
     found = dataset.with_transforms([Standardize((10, 90)), CenterCrop((4, 4, 4))])[0]["image"]
-    np.testing.assert_allclose(found, middle(standardized(SCANS[0].astype(np.int16), (10, 90))), atol=1e-5)
+    np.testing.assert_allclose(found, middle(standardized(LARGE, (10, 90))), atol=1e-5)
 
 
 def test_small_differences_on_a_large_mean_survive():

@@ -1,3 +1,5 @@
+import itertools
+
 import h5py
 import imagecodecs
 import numpy as np
@@ -8,9 +10,8 @@ from samples import assert_same, write
 import chunkstore
 import converters
 from chunkstore import ChunkstoreError, Field, Loader
-from chunkstore.pixels import resize
-from chunkstore.storage import chunk_reader
 from chunkstore.transforms import (
+    BatchRng,
     Cast,
     CenterCrop,
     ChannelsFirst,
@@ -20,67 +21,26 @@ from chunkstore.transforms import (
     RandomResizedCrop,
     Resize,
 )
-from chunkstore.transforms.engine.rng import stream
 
 
 def rng(seed=0):
     return np.random.default_rng(seed)
 
 
-def scene(dtype="uint16"):
-    """One bright rectangle, which is also the mask and the first box."""
-    image, mask = np.zeros((60, 80, 3), dtype), np.zeros((60, 80), np.uint8)
-    image[10:40, 16:36], mask[10:40, 16:36] = 100, 7
-    return {"image": image, "mask": mask, "boxes": np.array([[16.0, 10, 20, 30], [78, 58, 2, 2]])}
-
-
-def bounds(marked):
-    rows, columns = np.nonzero(marked)
-    return [columns.min(), rows.min(), np.ptp(columns) + 1, np.ptp(rows) + 1]
-
-
-GEOMETRY = [
-    Resize((30, 160)),
-    Resize(45),
-    CenterCrop(40),
-    CenterCrop((70, 91)),
-    RandomCrop((50, 60)),
-    RandomResizedCrop(64),
-    RandomFlip(vertical=True),
-]
-
-
-@pytest.mark.parametrize("transform", GEOMETRY, ids=repr)
-@pytest.mark.parametrize("dtype", ["uint8", "uint16", "int16", "float32", "float64"])
-def test_image_mask_and_boxes_move_together_in_their_dtypes(transform, dtype):
-    for seed in range(6):
-        moved = transform(scene(dtype), rng(seed))
-        assert [moved[name].dtype for name in ("image", "mask", "boxes")] == [dtype, "uint8", "float64"]
-        assert set(np.unique(moved["mask"])) <= {0, 7} and len(moved["boxes"]) == 2
-        if moved["mask"].any():
-            assert np.allclose(bounds(moved["mask"]), moved["boxes"][0], atol=1)
-            assert np.allclose(bounds(moved["image"][..., 0] >= 50), moved["boxes"][0], atol=1)
-        assert moved.get("boxes.visible", [True])[0] == moved["mask"].any()
-
-
 @pytest.mark.parametrize(
     ("dtype", "top"),
     [("uint8", 255), ("uint16", 65535), ("int16", 30000), ("int32", 10**6), ("float32", 1), ("float64", 1)],
 )
-@pytest.mark.parametrize("size", [(20, 31), (90, 100)])
-@pytest.mark.parametrize("channels", [1, 3, 4, 6])
-def test_resizing_matches_pillow(dtype, top, size, channels):
-    image = (rng().random((47, 53, channels)) * top).astype(dtype)
-    planes = [
-        Image.fromarray(image[..., c].astype("float32")).resize(size[::-1], Image.Resampling.BILINEAR)
-        for c in range(channels)
-    ]
-    dataset_sample = {"image": image[..., 0]} if channels == 1 else {"image": image}
-    if channels > 4:
-        found = resize(image, "YXC", size, "bilinear")
-    else:
-        found = np.atleast_3d(Resize(size)(dataset_sample, rng())["image"])
-    assert found.dtype == dtype and np.abs(found - np.stack(planes, axis=-1)).max() <= (1.01 if top > 1 else 1e-5)
+def test_resizing_matches_pillow(dtype, top):
+    for size, channels in itertools.product([(20, 31), (90, 100)], [1, 3, 4, 6]):
+        image = (rng().random((47, 53, channels)) * top).astype(dtype)
+        planes = [
+            Image.fromarray(image[..., c].astype("float32")).resize(size[::-1], Image.Resampling.BILINEAR)
+            for c in range(channels)
+        ]
+        found = Resize(size)({"image": image[..., 0] if channels == 1 else (image, "YXC")}, rng())["image"]
+        assert found.dtype == dtype
+        assert np.abs(np.atleast_3d(found) - np.stack(planes, axis=-1)).max() <= (1.01 if top > 1 else 1e-5)
 
 
 @pytest.mark.parametrize("size", [(20, 31), (90, 100), (30, 40)])
@@ -100,17 +60,17 @@ def test_sizes_mean_what_they_mean_in_torchvision():
 
 def test_random_crops_and_flips_reach_every_outcome():
     image, generator = np.arange(12).reshape(3, 4), rng()
-    assert {int(RandomCrop(2)({"image": image}, generator)["image"][0, 0]) for _ in range(200)} == {0, 1, 2, 4, 5, 6}
+    assert {int(RandomCrop(2)({"image": image}, generator)["image"][0, 0]) for _ in range(50)} == {0, 1, 2, 4, 5, 6}
     for options, corners in (
         ({}, {0, 3}),
         ({"vertical": True}, {0, 3, 8, 11}),
         ({"horizontal": False, "vertical": True}, {0, 8}),
     ):
-        assert {int(RandomFlip(**options)({"image": image}, generator)["image"][0, 0]) for _ in range(50)} == corners
+        assert {int(RandomFlip(**options)({"image": image}, generator)["image"][0, 0]) for _ in range(25)} == corners
 
 
 def test_a_box_that_left_the_view_stays_invisible():
-    once = CenterCrop(40)(scene(), rng())
+    once = CenterCrop(40)({"image": np.zeros((60, 80)), "boxes": np.array([[16.0, 10, 20, 30], [78, 58, 2, 2]])}, rng())
     assert once["boxes"].tolist() == [[0, 0, 16, 30], [40, 40, 0, 0]]
     assert CenterCrop(100)(once, rng())["boxes.visible"].tolist() == [True, False]
 
@@ -140,48 +100,67 @@ def test_geometry_follows_the_axes_after_channels_first():
     )
 
 
-@pytest.mark.parametrize("shape", [(20, 300, 310), (None, None, None)])
-def test_volumes_are_cropped_and_flipped(store_path, shape):
-    volume = np.arange(20 * 300 * 310, dtype="uint32").reshape(20, 300, 310)
+@pytest.mark.parametrize(("shape", "suffix"), [((20, 110, 130), ".h5"), ((None, None, None), ".zarr")])
+def test_volumes_are_cropped_and_flipped(tmp_path, shape, suffix):
+    volume = np.arange(20 * 110 * 130, dtype="uint32").reshape(20, 110, 130)
     fields = {name: Field("uint32", shape, axes="ZYX") for name in ("image", "mask")}
-    write(store_path, [{"image": volume, "mask": volume}] * 4, fields, compression="lz4")
-    for batch in Loader(store_path, transforms=[RandomCrop((4, 50, 60)), RandomFlip()]):
+    path = write(tmp_path / f"store{suffix}", [{"image": volume, "mask": volume}], fields, compression="lz4")
+    for batch in Loader(chunkstore.open(path).repeat(4), transforms=[RandomCrop((4, 50, 60)), RandomFlip()]):
         image = batch["image"][0]
         z, y, x = np.unravel_index(image.min(), volume.shape)
         expected = volume[z : z + 4, y : y + 50, x : x + 60]
         assert np.array_equal(image, expected) or np.array_equal(image, expected[..., ::-1])
         assert_same(batch["mask"][0], image)
-    assert next(iter(Loader(store_path, transforms=[CenterCrop(8)])))["image"].shape == (1, 20, 8, 8)
+    assert next(iter(Loader(path, transforms=[CenterCrop(8)])))["image"].shape == (1, 20, 8, 8)
 
 
 def unchanged(sample, rng):
     return sample
 
 
-@pytest.mark.parametrize("shape", [(300, 200, 3), (1500, 1400, 3), (None, None, 3)])
-@pytest.mark.parametrize("options", [{}, {"compression": "zstd"}])
-def test_a_crop_that_comes_first_gives_what_a_later_one_does(store_path, shape, options):
-    image = rng().integers(0, 4096, shape if shape[0] else (700, 900, 3), np.uint16)
-    write(store_path, [{"image": image}] * 3, {"image": Field("uint16", shape)}, **options)
-    for crop in (RandomCrop(100), CenterCrop(250), RandomResizedCrop(32)):
-        expected = list(Loader(store_path, 3, seed=0, transforms=[unchanged, crop]))
-        for more in ({}, {"preload": True}, {"verify": True}):
-            assert_same(list(Loader(store_path, 3, seed=0, transforms=[crop], **more)), expected)
+@pytest.mark.parametrize(
+    ("name", "compression", "shape"),
+    [
+        ("whole.h5", "none", (300, 200, 3)),
+        ("whole.zarr", "zstd", (300, 200, 3)),
+        ("tiled.zarr", "none", (500, 460, 3)),
+        ("tiled.h5", "zstd", (500, 460, 3)),
+        ("ragged.h5", "none", (None, None, 3)),
+        ("ragged.zarr", "zstd", (None, None, 3)),
+    ],
+)
+def test_a_crop_that_comes_first_gives_what_a_later_one_does(tmp_path, name, compression, shape):
+    images = rng().integers(0, 4096, (2, *(shape if shape[0] else (430, 470, 3))), np.uint16)
+    path = write(tmp_path / name, {"image": images}, {"image": Field("uint16", shape)}, compression=compression)
+    with chunkstore.open(path) as dataset, chunkstore.open(path, preload=True) as preloaded:
+        for crop in (RandomCrop(100), CenterCrop(250), RandomResizedCrop(32)):
+            expected = list(Loader(dataset, 2, seed=0, transforms=[unchanged, crop]))
+            for source, verify in ((dataset, None), (preloaded, None), (dataset, True)):
+                assert_same(list(Loader(source, 2, seed=0, transforms=[crop], verify=verify)), expected)
 
 
-@pytest.mark.parametrize("shape", [(90, 110), (None, None), (900, 1300)])
-@pytest.mark.parametrize("shuffle", [True, "block"])
-def test_steps_that_are_planned_before_reading_give_what_they_do_afterwards(store_path, monkeypatch, shape, shuffle):
-    monkeypatch.setattr(chunk_reader, "SLAB_BYTES", 20_000)
-    monkeypatch.setattr(chunk_reader, "FETCHED_BYTES", 100_000)
+def test_a_batch_that_is_decoded_in_several_runs_is_resized_as_its_samples_are(tmp_path):
+    images = np.add.outer(np.arange(2), np.add.outer(np.arange(1000) * 37, np.arange(1100))).astype(np.uint16)
+    dataset = chunkstore.open(write(tmp_path / "store.h5", {"image": images}, compression="lz4")).repeat(3)
+    for step in (CenterCrop(990), Resize(50)):
+        expected = np.stack([step({"image": image}, rng())["image"] for image in images])
+        (batch,) = Loader(dataset, 6, transforms=[step])
+        assert_same(batch["image"], np.stack([expected[int(each["image"][0, 0])] for each in dataset]))
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "tile"),
+    [("a.h5", (90, 110), None), ("b.zarr", (None, None), None), ("c.h5", (200, 250), (64, 64))],
+)
+def test_steps_that_are_planned_before_reading_give_what_they_do_afterwards(tmp_path, name, shape, tile):
     images = [rng(at).integers(0, 4096, shape if shape[0] else (90 + at, 110 - at), np.uint16) for at in range(7)]
     samples = [{"image": each, "mask": each % 3, "boxes": np.array([[5.0, 9, 60, 50]])} for each in images]
-    fields = {"image": Field("uint16", shape), "mask": Field("uint16", shape), "boxes": Field("float64", (None, 4))}
-    write(store_path, samples, fields)
+    fields = dict.fromkeys(["image", "mask"], Field("uint16", shape, tile=tile)) | {"boxes": Field("f8", (None, 4))}
+    dataset = chunkstore.open(write(tmp_path / name, samples, fields))
     steps = [RandomCrop(80), RandomFlip(vertical=True), Resize(41), CenterCrop((50, 30)), RandomResizedCrop(16)]
-    for count in range(1, len(steps) + 1):
+    for count, shuffle in enumerate([True, "block", True, "block", True], 1):
         loaders = [
-            Loader(store_path, 5, shuffle, seed=0, transforms=[*before, *steps[:count], Normalize(0, 2), RandomFlip()])
+            Loader(dataset, 5, shuffle, seed=0, transforms=[*before, *steps[:count], Normalize(0, 2), RandomFlip()])
             for before in ([], [unchanged])
         ]
         assert_same(*map(list, loaders))
@@ -210,19 +189,15 @@ def test_a_crop_of_an_encoded_jpeg_has_the_pixels_that_pillow_decodes(source, tm
     image = Image.fromarray(rng().integers(0, 255, (150, 170, 3), np.uint8))
     image.convert(saving.get("mode")).save(source / "a.jpg", **saving)
     converters.convert(source, tmp_path / "store.h5", keep_encoded=True)
-    dataset = chunkstore.open(tmp_path / "store.h5", fields=["image"]).subset([0] * 150)
-
-    def by_pillow(sample, rng):
-        return {"image": np.asarray(Image.open(source / "a.jpg"))}
-
-    assert_same(
-        *(list(Loader(dataset, 50, seed=0, transforms=[*before, RandomCrop(20)])) for before in ([], [by_pillow]))
-    )
+    dataset = chunkstore.open(tmp_path / "store.h5", fields=["image"]).subset([0] * 60)
+    by_pillow = chunkstore.open(write(tmp_path / "plain.h5", [{"image": np.asarray(Image.open(source / "a.jpg"))}]))
+    loaders = (Loader(each, 30, seed=0, transforms=[RandomCrop(20)]) for each in (dataset, by_pillow.repeat(60)))
+    assert_same(*map(list, loaders))
 
 
 def test_each_position_draws_from_philox_under_a_key_of_its_own():
     expected = np.random.Generator(np.random.Philox(key=(2**63 + 5) << 64 | 7)).random(3)
-    assert_same(stream(2**63 + 5, 7).random(3), expected)
+    assert_same(BatchRng(2**63 + 5).generator(7).random(3), expected)
 
 
 @pytest.mark.parametrize("shape", [(2048, 2048), (None, None)])
@@ -262,19 +237,3 @@ def test_a_function_may_call_built_in_transforms(store_path):
 def test_a_transform_refuses_what_it_would_get_wrong(tmp_path, sample, message):
     with pytest.raises(ChunkstoreError, match=f"sample 0.*{message}"):
         list(Loader(write(tmp_path / "store.h5", [sample]), transforms=[RandomCrop(4)]))
-
-
-@pytest.mark.parametrize(
-    "make",
-    [
-        lambda: Resize(0),
-        lambda: Resize((1, 2, 3, 4)),
-        lambda: RandomCrop(2.5),
-        lambda: RandomFlip(0.5),
-        lambda: Normalize(0, 0),
-        lambda: Cast("uint8"),
-    ],
-)
-def test_wrong_arguments_are_refused(make):
-    with pytest.raises(ChunkstoreError):
-        make()

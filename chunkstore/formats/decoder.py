@@ -45,9 +45,9 @@ class Decoder(ABC):
         self.file, self.indices = file, indices
 
     def set_shape(self, height: int, width: int, channels: int, frames: int = 1) -> None:
-        sizes = {"T": frames, "Y": height, "X": width, "C": channels}
-        self.axes = "".join(axis for axis, size in sizes.items() if axis in "YX" or size > 1)
-        self.shape = tuple(sizes[axis] for axis in self.axes)
+        self.shape, self.axes = ((height, width, channels), "YXC") if channels > 1 else ((height, width), "YX")
+        if frames > 1:
+            self.shape, self.axes = (frames, *self.shape), f"T{self.axes}"
         self.has_alpha, self.has_colours = channels in (2, 4), channels > 1
 
     def data(self) -> bytes:

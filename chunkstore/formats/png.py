@@ -1,12 +1,13 @@
 """PNG, through imagecodecs, because Pillow cuts 16-bit colour to 8 bits."""
 
 import contextlib
+import functools
 import io
 import logging
 import struct
 import zlib
 from collections.abc import Iterator
-from typing import IO
+from typing import IO, Any
 
 import imagecodecs
 import numpy as np
@@ -17,6 +18,7 @@ from chunkstore.formats.decoder import Decoder, orientation_in
 from chunkstore.formats.pillow import frames_of
 
 SIGNATURE = b"\x89PNG\r\n\x1a\n"
+END = b"\0\0\0\0IEND\xaeB`\x82"
 GREY, PALETTE = 0, 3
 CHANNELS = {GREY: 1, 2: 3, PALETTE: 3, 4: 2, 6: 4}
 TEXT_CHUNKS = (b"tEXt", b"zTXt", b"iTXt")
@@ -36,8 +38,16 @@ def _chunk(kind: bytes, content: bytes) -> bytes:
     return len(content).to_bytes(4) + kind + content + zlib.crc32(kind + content).to_bytes(4)
 
 
-def _file(header: bytes, *chunks: bytes | memoryview) -> bytes:
-    return b"".join([SIGNATURE, _chunk(b"IHDR", header), *chunks, _chunk(b"IEND", b"")])
+def _file(start: bytes, *chunks: bytes | memoryview) -> bytes:
+    return b"".join([start, *chunks, END])
+
+
+@functools.lru_cache(16)  # Tiny files tend to begin alike.
+def _parse_start(start: bytes) -> tuple[Any, ...]:
+    """The width, height, bit depth, colour type and interlacing, from a file's signature and first chunk."""
+    if start != SIGNATURE + _chunk(b"IHDR", start[16:29]):
+        raise ValueError("its header is damaged")
+    return struct.unpack_from(">IIBB2x?", start, 16)
 
 
 @contextlib.contextmanager
@@ -60,11 +70,8 @@ class PngDecoder(Decoder):
 
     def __init__(self, file: IO[bytes], indices: bool) -> None:
         super().__init__(file, indices)
-        start = file.read(33)
-        self._header = start[16:29]
-        if start != SIGNATURE + _chunk(b"IHDR", self._header):
-            raise ValueError("its header is damaged")
-        width, height, self._bits, self._colour, self._is_interlaced = struct.unpack(">IIBB2x?", self._header)
+        self._start = file.read(33)
+        width, height, self._bits, self._colour, self._is_interlaced = _parse_start(self._start)
         self._needed: list[slice] = []  # The whole chunks of the palette and the pixels.
         has_pixels = transparent = framed = False
         self._frames, metadata = 1, []
@@ -89,7 +96,7 @@ class PngDecoder(Decoder):
             raise ValueError("it ends before its pixels begin")
         if metadata:
             with contextlib.suppress(ValueError, SyntaxError):  # Broken metadata says nothing.
-                self.orientation = orientation_in(PngImageFile(io.BytesIO(_file(self._header, *metadata))).info)
+                self.orientation = orientation_in(PngImageFile(io.BytesIO(_file(self._start, *metadata))).info)
         if self._frames < 0:  # An animation may begin with a still image that is not one of its frames.
             self._frames = -self._frames + (not framed)
         if self._frames > 1 and self._bits > 8:
@@ -119,5 +126,8 @@ class PngDecoder(Decoder):
 
     def _decode_still(self) -> Array:
         data = memoryview(self.data())
-        with _without_interlace_warning() if self._is_interlaced else contextlib.nullcontext():
-            return imagecodecs.png_decode(_file(self._header, *(data[part] for part in self._needed)))
+        file = _file(self._start, *map(data.__getitem__, self._needed))
+        if not self._is_interlaced:
+            return imagecodecs.png_decode(file)
+        with _without_interlace_warning():
+            return imagecodecs.png_decode(file)

@@ -1,22 +1,24 @@
 """What an image is read from: a file, the files of a series, an array within a file, or a row of an array."""
 
-import contextlib
+import io
 import posixpath
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from chunkstore.core import Array, DataError, Field, LargeImage, Region, Shape
+from chunkstore.core import Array, DataError, Decoding, Field, LargeImage, Region, Shape
 from chunkstore.formats import (
     ARRAY_FILE_SUFFIXES,
     DICOM_SUFFIXES,
     NIFTI_SUFFIXES,
     SUFFIXES,
     ArrayFileDecoder,
+    Colours,
     Decoder,
     DicomDecoder,
+    ImageFile,
     NiftiDecoder,
     is_dicom,
 )
@@ -24,6 +26,7 @@ from converters.inputs import Entry, Tree, local, suffix_of
 from converters.layouts import ARRAY_MARK, SERIES_MARK
 
 STAMPED_BYTES = 64 * 1024  # About what a disk reads ahead with a header anyway.
+READ_AHEAD_BYTES = 16 * 1024
 UNNAMED_AXES = "ABDEFGHI"
 
 Stamp = tuple[int, int, bytes]  # A file's size, when it changed, and its first bytes.
@@ -77,6 +80,13 @@ class ArrayDecoder(Decoder):
         return lambda region: self._read()[region]
 
 
+class ReadSettings(NamedTuple):
+    decoding: Decoding = Decoding()
+    dtype: np.dtype[Any] | None = None
+    colours: Colours = ()  # Of a mask's classes.
+    unpacks: bool = False  # Whether to apply netCDF's scale and offset.
+
+
 class Opened(NamedTuple):
     source: Any  # What the decoder takes.
     decoder: Callable[[Any, bool], Any] | None  # None for an image file, whose first bytes choose the decoder.
@@ -102,20 +112,79 @@ def blame(file: File, error: OSError | DataError) -> BadFileError:
     return BadFileError(file, f"it cannot be read: {error.strerror}" if isinstance(error, OSError) else str(error))
 
 
-@contextlib.contextmanager
-def open_layer(layer: Files, axes: str | None, unpack: bool) -> Iterator[Opened]:
-    """Open one layer, with `axes` from --axes. An error in the block becomes a `BadFileError` for its first file."""
-    opened = None
+class Layer:
+    """One file, series or array. Each step of reading it is taken once, when it is first needed.
+
+    Within `with`, an error becomes a `BadFileError` for its first file, and leaving the block closes it.
+    """
+
+    _opened: Opened | None = None
+    _stamps: list[Stamp] | None = None
+    _image: ImageFile | None = None
+
+    def __init__(self, files: Files, settings: ReadSettings) -> None:
+        self.file, self._files, self._settings = files[0], files, settings
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self.close()
+        if isinstance(error, OSError | DataError):
+            raise blame(self.file, error) from None
+
+    def close(self) -> None:
+        if self._opened and hasattr(self._opened.source, "close"):
+            self._opened.source.close()
+        self._opened = self._image = self._stamps = None
+
+    def open(self) -> Opened:
+        if self._opened is None:
+            self._opened = _open(self._files, self._settings)
+        return self._opened
+
+    def stamps(self) -> list[Stamp]:
+        if self._stamps is None:
+            self._stamps = self.open().stamps()
+        return self._stamps
+
+    def read(self) -> bytes:
+        """All the bytes of an image file, which is then decoded from them. This checks an archive's checksum."""
+        opened = self.open()
+        if not isinstance(source := opened.source, io.BytesIO):
+            with opened.source as file:
+                self._opened = opened._replace(source=(source := io.BytesIO(file.read())))
+        return source.getvalue()
+
+    def image(self) -> ImageFile:
+        if self._image is None:
+            (source, decoder, _), (decoding, dtype, colours, _) = self.open(), self._settings
+            self._image = ImageFile(source, decoding, dtype, decoder, colours)
+        return self._image
+
+
+def read_ahead(layers: Iterable[Layer], *steps: Callable[[Layer], object]) -> None:
+    """Take each step for all the small files that lead `layers`, before the next step for any of them.
+
+    Reading a tiny file is nearly all Python, which runs a third faster when it repeats one step than between system
+    calls. A file that fails is closed, so that it fails again in its turn.
+    """
+    small = []
     try:
-        yield (opened := _open(layer, axes, unpack))
-    except (OSError, DataError) as error:
-        raise blame(layer[0], error) from None
-    finally:
-        if opened and hasattr(opened.source, "close"):
-            opened.source.close()
+        for layer in layers:
+            source = layer.open().source
+            if not (isinstance(source, io.BytesIO) and len(source.getvalue()) <= READ_AHEAD_BYTES):
+                layer.close()
+                break
+            small.append(layer)
+        for step in steps:
+            for layer in small:
+                step(layer)
+    except (OSError, DataError):
+        layer.close()
 
 
-def _open(layer: Sequence[Any], axes: str | None, unpack: bool) -> Opened:
+def _open(layer: Sequence[Any], settings: ReadSettings) -> Opened:
     entry = layer[0]
     decoder: Callable[[Any, bool], Any] | None = None
     if isinstance(entry, ArrayRow):
@@ -125,13 +194,13 @@ def _open(layer: Sequence[Any], axes: str | None, unpack: bool) -> Opened:
         return Opened(openers, DicomDecoder, lambda: list(map(_stamp_of, members)))
     holder, is_marked, array = entry.name.rpartition(ARRAY_MARK)
     if is_marked and suffix_of(holder) in ARRAY_FILE_SUFFIXES:
-        entry, decoder = Entry(entry.tree, holder), partial(ArrayFileDecoder, array, unpack=unpack)
+        entry, decoder = Entry(entry.tree, holder), partial(ArrayFileDecoder, array, unpack=settings.unpacks)
         if suffix_of(holder) == ".zarr":
             return Opened(str(entry.real), decoder, lambda: _stamps_within(local(entry.real / array.strip("/"))))
     file = entry.open()
     if not decoder and (suffix := suffix_of(entry.name)) not in SUFFIXES:
         if suffix in NIFTI_SUFFIXES:
-            decoder = partial(NiftiDecoder, fourth_is_channels=axes == "ZYXC")
+            decoder = partial(NiftiDecoder, fourth_is_channels=settings.decoding.axes == "ZYXC")
         elif suffix in DICOM_SUFFIXES or is_dicom(file):
             file.close()
             return Opened({posixpath.basename(entry.name): entry.open}, DicomDecoder, lambda: [_stamp_of(entry)])

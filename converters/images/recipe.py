@@ -3,15 +3,13 @@
 This is the one place that applies --mode, --dtype, --resize and a change of grid. It can run on any machine.
 """
 
-import io
+import itertools
 import math
 import weakref
 import zlib
 from collections import defaultdict
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, ExitStack
-from dataclasses import dataclass, field, replace
-from functools import cache
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -45,7 +43,17 @@ from chunkstore.formats import (
     regrid_pieces,
 )
 from chunkstore.pixels import PixelPlan, render
-from converters.images.opening import ArrayRow, BadFileError, File, Files, Opened, blame, layers_of, open_layer
+from converters.images.opening import (
+    ArrayRow,
+    BadFileError,
+    File,
+    Files,
+    Layer,
+    ReadSettings,
+    blame,
+    layers_of,
+    read_ahead,
+)
 from converters.report import DecodeWarnings
 
 TRANSPARENT = "have transparent pixels, and --mode drops their alpha: they show the colour beneath it, often black"
@@ -137,33 +145,41 @@ class ImageRecipe:
     nodata: float | None = None
     beside_oversized: bool = False  # Whether some image of the conversion is too large to hold.
 
-    def _open(self, layer: Files) -> AbstractContextManager[Opened]:
-        return open_layer(layer, self.decoding.axes, not self.keeps_stored_values)
+    def _open(self, samples: Sequence[Files], *steps: Callable[[Layer], object]) -> list[list[Layer]]:
+        """The layers of each sample. `steps` are those that the caller will take, so that they can be taken ahead."""
+        settings = ReadSettings(self.decoding, self.dtype, self.colours, not self.keeps_stored_values)
+        layers = [[Layer(each, settings) for each in layers_of(files)] for files in samples]
+        if len(samples) > 1:
+            read_ahead(itertools.chain.from_iterable(layers), *steps)
+        return layers
 
-    def _as_image(self, opened: Opened) -> ImageFile:
-        return ImageFile(opened.source, self.decoding, self.dtype, opened.decoder, self.colours)
+    def scan(self, samples: Sequence[Files], decode: bool = False) -> list[Scan]:
+        """Read each sample's header. With `decode`, also decode the pixels, to find out whether they are damaged."""
+        return [self._scan(layers, decode) for layers in self._open(samples, Layer.stamps, Layer.image)]
 
-    def scan(self, files: Files, decode: bool = False) -> Scan:
-        """Read one sample's header. With `decode`, also decode the pixels, to find out whether they are damaged."""
+    def _scan(self, layers: list[Layer], decode: bool) -> Scan:
         headers, size, stamp = [], 0, 0
         try:
-            for layer in (layers := layers_of(files)):
-                with self._open(layer) as opened:
-                    if opened.decoder and self.keeps_encoded and not isinstance(layer[0], ArrayRow):
-                        raise UsageError(f"only image files can be kept encoded, and not {layer[0]}; see --compression")
-                    for file_bytes, changed, start in opened.stamps():
+            for layer in layers:
+                with layer:
+                    is_image_file = layer.open().decoder is None
+                    if self.keeps_encoded and not (is_image_file or isinstance(layer.file, ArrayRow)):
+                        raise UsageError(
+                            f"only image files can be kept encoded, and not {layer.file}; see --compression"
+                        )
+                    for file_bytes, changed, start in layer.stamps():
                         size += file_bytes
                         stamp = zlib.crc32(start, zlib.crc32(b"%d %d " % (file_bytes, changed), stamp))
-                    headers.append(self._header(self._as_image(opened), opened.decoder is None))
-            header = _stack_headers(self.name, [layer[0] for layer in layers], headers) if self.is_stack else headers[0]
+                    headers.append(self._header(layer.image(), is_image_file))
+            header = _stack_headers(self.name, [each.file for each in layers], headers) if self.is_stack else headers[0]
             if reason := self._explain_too_large(header, size):
-                raise BadFileError(files[0], reason)
+                raise BadFileError(layers[0].file, reason)
             if decode and header.can_stay_encoded:
-                check_pieces([replace(self, dtype=header.dtype).load(files, header)])
+                check_pieces([self._load(layers, header)])
             elif decode:  # The layers of a stack may not be on one grid yet.
                 for layer in layers:
-                    with self._open(layer) as opened:
-                        self._decode(self._as_image(opened), layer[0])
+                    with layer:
+                        self._decode(layer)
             return Scan(header, size, stamp)
         except BadFileError as error:  # Copied, so that its traceback can be freed.
             return Scan(BadFileError(error.file, error.reason), size, stamp)
@@ -213,28 +229,28 @@ class ImageRecipe:
         sizes = dict(zip("YX", resized_size(*header.size, self.resize), strict=True))
         return tuple(sizes.get(axis, size) for axis, size in zip(header.axes or "", header.shape, strict=True))
 
-    def load(self, files: Files, header: Header) -> Array | LargeImage:
-        """This sample's pixels before any resizing, or its file's bytes if the store holds those."""
-        shape, layers = header.shape, []
+    def load(self, samples: Sequence[Files], headers: Sequence[Header]) -> list[Array | LargeImage]:
+        """Each sample's pixels before any resizing, or its file's bytes if the store holds those."""
+        return list(map(self._load, self._open(samples, Layer.image), headers))
+
+    def _load(self, layers: list[Layer], header: Header) -> Array | LargeImage:
         if self._needs_pieces(header):
-            pieces = [self._load_pieces(layer, header, number) for number, layer in enumerate(layers_of(files))]
+            pieces = [self._load_pieces(layer, header, number) for number, layer in enumerate(layers)]
             lazy = _stack_pieces(pieces) if self.is_stack else pieces[0]
-            return lazy if math.prod(shape) > piece_values(header.dtype) else lazy.whole()
-        for number, layer in enumerate(layers_of(files)):
-            with self._open(layer) as opened:
-                data = b""
-                if opened.decoder is None:  # One read checks an archive's checksum, and is what a store keeps.
-                    opened = Opened(io.BytesIO(data := opened.source.read()), None, opened.stamps)
-                image = self._as_image(opened)
-                pixels, axes = self._decode(image, layer[0]), image.axes or ""
-                if header.move and axes:
+            return lazy if math.prod(header.shape) > piece_values(header.dtype) else lazy.whole()
+        planes = []
+        for number, layer in enumerate(layers):
+            with layer:
+                data = b"" if layer.open().decoder else layer.read()
+                pixels = self._decode(layer)
+                if header.move and (axes := layer.image().axes):
                     pixels = self._regrid(pixels, axes, header.move.sources[number], header.move.target)
-                if pixels.shape != (shape[:-1] if self.is_stack else shape):
+                if pixels.shape != (header.shape[:-1] if self.is_stack else header.shape):
                     raise DataError(CHANGED)
-                layers.append(pixels)
+                planes.append(pixels)
         if self.keeps_encoded:
             return np.frombuffer(data, np.uint8)
-        return np.stack(layers, axis=-1) if self.is_stack else layers[0]
+        return np.stack(planes, axis=-1) if self.is_stack else planes[0]
 
     def resize_all(self, images: Sequence[Array], headers: Sequence[Header]) -> list[Array]:
         """Resize images of one shape in one call, since planning a resize costs more than doing a small one."""
@@ -260,7 +276,7 @@ class ImageRecipe:
             return header.peak_values > piece_values(header.dtype)
         return is_oversized((header.peak_values,), header.dtype)
 
-    def _load_pieces(self, layer: Files, header: Header, number: int) -> LargeImage:
+    def _load_pieces(self, layer: Layer, header: Header, number: int) -> LargeImage:
         shape, axes = header.shape, header.axes or ""
         if self.is_stack:
             shape, axes = shape[:-1], axes[:-1]
@@ -270,34 +286,30 @@ class ImageRecipe:
         if not (header.move and source):
             return image
         if self.decoding.indices and not header.move.target.covers(source, margin=0.5):
-            _check_pieces_kept(layer[0], image, axes, source, header.move.target)
+            _check_pieces_kept(layer.file, image, axes, source, header.move.target)
         return regrid_pieces(image, axes, source, header.move.target, self.decoding.indices, self.nodata)
 
-    def _open_pieces(self, layer: Files, shape: Shape, dtype: np.dtype[Any]) -> LargeImage:
+    def _open_pieces(self, layer: Layer, shape: Shape, dtype: np.dtype[Any]) -> LargeImage:
         """The file opens for the first piece and stays open, since a series or a gzipped scan is slow to open again."""
-        stack = ExitStack()
-
-        @cache
-        def open_image() -> ImageFile:
-            if (image := self._as_image(stack.enter_context(self._open(layer)))).shape != shape:
-                raise DataError(CHANGED)
-            return image
 
         def read(region: Region) -> Array:
             try:
-                return self._decode(open_image(), layer[0], region)
+                if layer.image().shape != shape:
+                    raise DataError(CHANGED)
+                return self._decode(layer, region)
             except (OSError, DataError) as error:
-                raise blame(layer[0], error) from None
+                raise blame(layer.file, error) from None
 
-        weakref.finalize(read, stack.close)
+        weakref.finalize(read, layer.close)
         return LargeImage(shape, dtype, read)
 
-    def _decode(self, image: ImageFile, file: object, region: Region | None = None) -> Array:
+    def _decode(self, layer: Layer, region: Region | None = None) -> Array:
+        image = layer.image()
         pixels = image.piece(region) if region else image.pixels()
         if self.decoding.indices and image.grid and image.grid.known > Known.SPACING:
             _check_whole(pixels)
         if image.lost_transparency:
-            self.warnings.add(TRANSPARENT, file)
+            self.warnings.add(TRANSPARENT, layer.file)
         return pixels
 
     def _regrid(self, pixels: Array, axes: str, source: VoxelGrid, target: VoxelGrid) -> Array:

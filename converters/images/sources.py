@@ -10,7 +10,7 @@ import numpy as np
 from chunkstore.core import DataError, Decoding, Field, Indices, LargeImage, Shape, UsageError, metadata_of, varies
 from chunkstore.formats import ImageFile, may_end_in_channels
 from chunkstore.writing import cut_runs
-from converters.images.opening import ArrayRow, BadFileError, Files, open_layer
+from converters.images.opening import ArrayRow, BadFileError, Files, Layer, ReadSettings
 from converters.images.recipe import Header, ImageRecipe, axes_advice
 from converters.inputs import ArrayInput
 from converters.options import Options
@@ -41,19 +41,19 @@ class FileSource:
         return replace(self, files=list(map(self.files, rows.tolist())).__getitem__)
 
     def scan(self, recipe: ImageRecipe, count: int, decode: bool) -> Scans:
-        headers, sizes, stamps = zip(*(recipe.scan(self.files(row), decode) for row in range(count)), strict=True)
+        headers, sizes, stamps = zip(*recipe.scan(list(map(self.files, range(count))), decode), strict=True)
         found: dict[Header | BadFileError, int] = {}
         numbers = [found.setdefault(header, len(found)) for header in headers]
         return Scans(list(found), np.array(numbers), np.array(sizes), np.array(stamps))
 
     def load(self, recipe: ImageRecipe, rows: Indices, headers: Sequence[Header]) -> Any:
-        return list(map(recipe.load, map(self.files, rows.tolist()), headers))
+        return recipe.load(list(map(self.files, rows.tolist())), headers)
 
     def read_encoded(self, rows: Indices) -> list[bytes]:
         contents = []
         for files in map(self.files, rows.tolist()):
-            with open_layer(files, None, False) as opened:
-                contents.append(opened.source.read())
+            with Layer(files, ReadSettings()) as layer:
+                contents.append(layer.read())
         return contents
 
 
@@ -107,7 +107,7 @@ class ArraySource:
 
     def _header(self, recipe: ImageRecipe, row: int, shape: list[int]) -> Header | BadFileError:
         """The header for one shape. Unlike a file, an array may have an empty axis, as when there are no objects."""
-        header = recipe.scan([self._row(row, tuple(size or 1 for size in shape))]).header
+        header = recipe.scan([[self._row(row, tuple(size or 1 for size in shape))]])[0].header
         if isinstance(header, BadFileError):
             return header
         empty = {axis for axis, size in zip(self.field.axes or range(len(shape)), shape, strict=True) if not size}
@@ -124,7 +124,7 @@ class ArraySource:
     def _change(self, recipe: ImageRecipe, row: int, value: Any, header: Header) -> Any:
         if 0 in value.shape:
             return np.zeros(header.shape, header.dtype)
-        changed = recipe.load([self._row(row, value.shape, value)], header)
+        [changed] = recipe.load([[self._row(row, value.shape, value)]], [header])
         keeps_blocks = isinstance(changed, LargeImage) and isinstance(value, LargeImage) and not recipe.decoding.mode
         return replace(changed, unit=value.unit) if keeps_blocks else changed  # type: ignore[type-var]
 

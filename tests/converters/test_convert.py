@@ -14,6 +14,7 @@ from samples import (
     column,
     files_of,
     image_numbers,
+    manifest_of,
     read_all,
     save_images,
     save_json,
@@ -47,6 +48,21 @@ def test_a_bad_file_is_named_or_skipped_and_recorded(source, store_path, cli):
     skipped = {each["path"]: each["reason"] for each in json.loads(cli("inspect", store_path, "--json").out)["skipped"]}
     assert "cannot be decoded" in skipped["1.jpg"] and "no image" in skipped["3.jpg"]
     assert "1.jpg: it cannot be decoded" in cli("inspect", store_path).out
+
+
+def test_each_fault_among_small_and_large_files_is_blamed_on_its_own_file(source, tmp_path):
+    sides = [4, 4, 4, 4, 4, 200, 4, 4]
+    images = [np.random.default_rng(n).integers(0, 256, (side, side), np.uint8) for n, side in enumerate(sides)]
+    for number, image in enumerate(images):
+        save_png(source / f"{number}.png", image)
+    for name, kept in (("1.png", 20), ("3.png", 50), ("6.png", 0)):
+        (source / name).write_bytes((source / name).read_bytes()[:kept])
+    (source / "2a.png").symlink_to("absent")
+    with pytest.raises(ChunkstoreError, match=r"1\.png: it cannot be decoded"):
+        convert(source, path := tmp_path / "store.h5")
+    convert(source, path, skip_bad=True)
+    assert_same([sample["image"] for sample in read_all(path)], [images[n] for n in (0, 2, 4, 5, 7)])
+    assert [each["path"] for each in manifest_of(path)["skipped"]] == ["1.png", "2a.png", "3.png", "6.png"]
 
 
 def test_skipping_everything_is_an_error(source, store_path):

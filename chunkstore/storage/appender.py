@@ -1,9 +1,8 @@
 """Cutting the rows of a growing array into chunks."""
 
-import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from chunkstore.storage.grid import ChunkGrid
 from chunkstore.storage.manifest import ArrayRecord
 
 JOB_BYTES = 512 * 1024  # Enough compression to repay a hand-over to another thread.
+MOST_DEFERRED_BYTES = 32 * 1024 * 1024  # More is stored at once, so that two very large samples are never held.
 
 
 def cut(rows: Array, grid: ChunkGrid) -> Iterator[Array]:
@@ -29,6 +29,15 @@ def cut(rows: Array, grid: ChunkGrid) -> Iterator[Array]:
             yield as_bytes(chunk)
 
 
+class _Encoding(NamedTuple):
+    """Rows whose chunks other threads may still be compressing."""
+
+    first_row: int
+    row_count: int
+    tail_crc: int
+    jobs: Iterable[list[tuple[Any, int]]]  # Each chunk's stored form and CRC.
+
+
 class ArrayAppender:
     """Buffers rows until they fill chunks, writes those, and appends their CRCs to the array of CRCs."""
 
@@ -38,6 +47,7 @@ class ArrayAppender:
         self._pending = bytearray(tail)
         self._row_bytes = record.grid.row_bytes
         self._full_rows = record.grid.shape[0] - len(tail) // self._row_bytes
+        self._deferred: _Encoding | None = None
 
     @property
     def rows(self) -> int:
@@ -48,22 +58,45 @@ class ArrayAppender:
         self._pending += memoryview(rows)
 
     def flush(self, mapper: Mapper, *, with_tail: bool = False) -> None:
-        """Store the chunks that are full and, for a commit, the part-filled one, which later rows will replace."""
-        grid = self.record.grid
+        """Store the chunks that are full and, for a commit, the part-filled one, which later rows will replace.
+
+        Between commits, compressed chunks are stored by the next flush, so that the caller works on in the meantime.
+        """
+        may_defer = not with_tail and self.record.compression != "none" and len(self._pending) <= MOST_DEFERRED_BYTES
+        earlier, latest = self._deferred, self._start_encoding(mapper, with_tail)
+        self._deferred = latest if may_defer else None
+        if earlier:
+            self._store(earlier)
+        if latest and not may_defer:
+            self._store(latest)
+        if self._crcs:
+            self._crcs.flush(mapper, with_tail=with_tail)
+
+    def _start_encoding(self, mapper: Mapper, with_tail: bool) -> _Encoding | None:
+        record, grid, first_row = self.record, self.record.grid, self._full_rows
         pending, count = self._pending, len(self._pending) // self._row_bytes
         full = count - count % grid.chunks[0]
         taken = count if with_tail and self.rows > grid.shape[0] else full
-        if taken:
-            self._pending = pending[full * self._row_bytes :]
-            rows = np.frombuffer(pending, grid.dtype).reshape(-1, *grid.shape[1:])[:taken]
-            stored, crcs = self._encode(list(cut(rows, grid)), mapper)
-            first = self._full_rows // grid.chunks[0] * grid.tiles
-            full_chunks = full // grid.chunks[0] * grid.tiles
-            self._grow(self._full_rows + taken, crcs[:full_chunks], crc32(rows[full:].tobytes()))
-            self._full_rows += full
-            self._sink.put(self.record, first, stored)
-        if self._crcs:
-            self._crcs.flush(mapper, with_tail=with_tail)
+        if not taken:
+            return None
+        self._pending, self._full_rows = pending[full * self._row_bytes :], first_row + full
+        rows = np.frombuffer(pending, grid.dtype).reshape(-1, *grid.shape[1:])[:taken]
+        sink = self._sink
+
+        def encode(job: list[Array]) -> list[tuple[Any, int]]:
+            return [(sink.encode(record, chunk), crc32(chunk)) for chunk in job]
+
+        chunks, step = list(cut(rows, grid)), max(1, JOB_BYTES // grid.chunk_bytes)
+        jobs = [chunks[start : start + step] for start in range(0, len(chunks), step)]
+        encoded = (map if record.compression == "none" or len(jobs) == 1 else mapper)(encode, jobs)
+        return _Encoding(first_row, taken, crc32(rows[full:].tobytes()), encoded)
+
+    def _store(self, encoding: _Encoding) -> None:
+        grid = self.record.grid
+        stored, crcs = zip(*(chunk for job in encoding.jobs for chunk in job), strict=True)
+        full_chunks = encoding.row_count // grid.chunks[0] * grid.tiles
+        self._grow(encoding.first_row + encoding.row_count, crcs[:full_chunks], encoding.tail_crc)
+        self._sink.put(self.record, encoding.first_row // grid.chunks[0] * grid.tiles, stored)
 
     def adopt(self, rows: int, crcs: Array, tail_crc: int) -> None:
         """Account for chunks that other processes stored, which bring the array to `rows`."""
@@ -71,19 +104,9 @@ class ArrayAppender:
         self._full_rows = rows
         self._sink.adopt(self.record)
 
-    def _grow(self, rows: int, crcs: Array | list[int], tail_crc: int) -> None:
+    def _grow(self, rows: int, crcs: Array | tuple[int, ...], tail_crc: int) -> None:
         record, new_crcs = self.record, np.array(crcs, "<u4").tobytes()
         grid = replace(record.grid, shape=(rows, *record.grid.shape[1:]))
         self.record = replace(record, grid=grid, tail_crc=tail_crc, chained_crc=crc32(new_crcs, record.chained_crc))
         if self._crcs:
             self._crcs.add(new_crcs)
-
-    def _encode(self, chunks: list[Array], mapper: Mapper) -> tuple[list[Any], list[int]]:
-        def encode(job: list[Array]) -> list[Any]:
-            return [self._sink.encode(self.record, chunk) for chunk in job]
-
-        step = max(1, JOB_BYTES // self.record.grid.chunk_bytes)
-        jobs = [chunks[start : start + step] for start in range(0, len(chunks), step)]
-        encoded = (map if self.record.compression == "none" or len(jobs) == 1 else mapper)(encode, jobs)
-        crcs = [crc32(chunk) for chunk in chunks]
-        return list(itertools.chain.from_iterable(encoded)), crcs

@@ -70,6 +70,17 @@ def test_repeats_that_matter_are_kept(period, factor):
     assert len(encoded(values)) < 1.12 * len(by_blosc(values))
 
 
+def test_a_large_chunk_keeps_repeats_that_lie_far_apart():
+    values = np.resize(np.random.default_rng(0).integers(0, 4096, 50_001, np.uint16), 262_144)
+    assert len(encoded(values)) < 1.12 * len(by_blosc(values)) < values.nbytes / 3
+
+
+def test_whole_camera_frames_grow_little(shared):
+    for path in (shared / "camera12").glob("*.tif"):
+        frame = tifffile.imread(path)[:512, :512].copy()
+        assert len(encoded(frame)) < 1.12 * len(by_blosc(frame))
+
+
 def test_chunks_splice_with_those_that_blosc_wrote():
     values = np.random.default_rng(0).normal(1000, 45, 16_384).astype(np.uint16)
     assert encoded(values)[:12] == by_blosc(values)[:12]

@@ -1,11 +1,14 @@
-"""How rows are cut into runs, and where small jobs are run."""
+"""How rows are cut into runs, where small jobs are run, and that no row is lost on its way to the store."""
 
+import itertools
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+from samples import plainly
 
+import chunkstore
 from chunkstore.writing import cut_runs, run_small_jobs
 
 
@@ -22,3 +25,13 @@ def test_small_jobs_stay_in_this_thread_until_they_wait():
     with ThreadPoolExecutor(2) as pool:
         threads = list(run_small_jobs(pool, map(job, [0, 0.3, 0, 0]), ahead=2, rows_each=1))
     assert threads[0] is threading.current_thread() and threading.current_thread() not in threads[2:]
+
+
+def test_rows_that_are_still_being_compressed_are_stored_in_order(store_path):
+    rows = np.arange(9_000_000, dtype=np.uint32).reshape(-1, 1000)  # Four rows to a chunk, and 36 MB in all.
+    for mode, edges in (("x", [0, 2201, 4402, 4403]), ("a", [4403, 6700, len(rows)])):
+        with chunkstore.Writer(store_path, mode=mode, compression="lz4") as writer:
+            for start, stop in itertools.pairwise(edges):
+                writer.extend({"values": rows[start:stop]})
+    assert np.array_equal(plainly(store_path)["values"][:], rows)
+    assert np.array_equal(chunkstore.open(store_path)[:]["values"], rows)

@@ -34,12 +34,14 @@ _LEVEL, _MIN_MATCH = 100, 105  # zstd's own numbers for its parameters, as are t
 _LITERAL_MODE, _CODED, _PLAIN = 1002, 1, 2  # Whether single bytes are entropy-coded.
 _STEP = 106  # How far apart repeats are looked for.
 _OPTIONS = {_LEVEL: 1, _MIN_MATCH: 7, _LITERAL_MODE: _CODED}
-_PLAIN_BYTES, _NO_REPEATS, _FEW_REPEATS, _USUAL = range(4)  # The forms, from the quickest to decode.
+# The forms, from the quickest to decode, and then one that serves only to look for repeats.
+_PLAIN_BYTES, _NO_REPEATS, _FEW_REPEATS, _USUAL, _ONLY_REPEATS = range(5)
 _FORMS = [
     {**_OPTIONS, _STEP: 128 * 1024, _LITERAL_MODE: _PLAIN},
     {**_OPTIONS, _STEP: 128 * 1024},
     {**_OPTIONS, _STEP: 256},
     _OPTIONS,
+    {**_OPTIONS, _LITERAL_MODE: _PLAIN},
 ]
 _thread_local = threading.local()
 
@@ -70,14 +72,13 @@ def _compress(plane: Array, form: int) -> bytes:
 
 def _compress_planes(planes: list[Array]) -> list[bytes] | None:
     """A zstd frame for each plane. None if the planes are equal, as in 8-bit values times 257: one frame is smaller."""
-    length, low = len(planes[0]), _compress(planes[0], _USUAL)
-    if len(low) > LONG_REPEATS_SHARE * length and planes[0][::61].tobytes() == planes[1][::61].tobytes():
-        return None
-    # Where the low plane has no repeats, the others have no far ones, so strips of them show how they pack.
-    is_sampled = length >= SAMPLED_PLANE_BYTES and _has_no_repeats(low, length)
-    probes = [planes[0], *(map(_take_strips, planes[1:]) if is_sampled else planes[1:])]
-    usual = [low, *(_compress(probe, _USUAL) for probe in probes[1:])]
+    # Where the low plane has no repeats, the others have no far ones, so strips show how they all pack.
+    is_sampled = len(planes[0]) >= SAMPLED_PLANE_BYTES and _is_noise(_take_strips(planes[0])) and _is_noise(planes[0])
+    probes = list(map(_take_strips, planes)) if is_sampled else planes
+    usual = [_compress(probe, _USUAL) for probe in probes]
     shares = [len(each) / len(probe) for each, probe in zip(usual, probes, strict=True)]
+    if shares[0] > LONG_REPEATS_SHARE and planes[0][::61].tobytes() == planes[1][::61].tobytes():
+        return None
     if sum(shares) < SPARSE_SHARE * len(planes) and not is_sampled:
         return usual
     room, frames = MOST_GROWTH * sum(shares), []
@@ -87,6 +88,11 @@ def _compress_planes(planes: list[Array]) -> list[bytes] | None:
         room -= len(found) / len(probe)
         frames.append(found if probe is plane else _compress(plane, form))
     return frames
+
+
+def _is_noise(plane: Array) -> bool:
+    """Whether repeats alone do not shrink a plane. On noise, that is five times quicker to learn than its size."""
+    return len(_compress(plane, _ONLY_REPEATS)) >= len(plane)
 
 
 def _find_quickest(plane: Array, usual: bytes, room: float) -> tuple[int, bytes]:

@@ -155,6 +155,9 @@ class JournaledFile(io.RawIOBase):
         if self._failure is not None:
             raise self._failure
 
+    def start_sync(self) -> None:
+        system.start_sync(self._fd)
+
     def commit(self) -> None:
         """Make what h5py wrote permanent. The HDF5 file must be closed, or it would be marked as in use."""
         self.raise_failure()

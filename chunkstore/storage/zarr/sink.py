@@ -99,6 +99,7 @@ class ShardWriter:
         data = b"".join([*stored, pack_index(self._entries)])
         with _open(self._target, os.O_WRONLY) as fd:
             system.write_at(fd, data, self._end)
+            system.start_sync(fd)
         self.size = self._end + len(data)
         self._end += int(sizes.sum())
 

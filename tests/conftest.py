@@ -5,6 +5,8 @@ import shutil
 import sys
 import threading
 import time
+import zlib
+from collections import defaultdict
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -28,8 +30,19 @@ settings.load_profile("seeded")
 
 
 def pytest_addoption(parser):
-    parser.addoption("--exhaustive", action="store_true", help="every kill point, and minutes of fuzzing")
+    parser.addoption("--exhaustive", action="store_true", help="every backend and kill point, and minutes of fuzzing")
     parser.addoption("--require-all", action="store_true", help="fail, instead of skipping, without data or programs")
+
+
+def pytest_collection_modifyitems(config, items):
+    """Converters write through one interface, so each of their tests takes only one backend, chosen by its name."""
+    twins = defaultdict(list)
+    for item in [] if config.getoption("--exhaustive") else items:
+        if item.path.is_relative_to(ROOT / "tests/converters") and hasattr(item, "callspec"):
+            suffix = item.callspec.params.get("store_path")
+            twins[item.nodeid.replace(str(suffix), "", 1)].append(item)
+    spare = {pair[zlib.crc32(name.encode()) % 2] for name, pair in twins.items() if len(pair) == 2}
+    items[:] = [item for item in items if item not in spare]
 
 
 @pytest.fixture(scope="session")

@@ -53,7 +53,7 @@ def assert_equals_local(source, path, cli, **options):
 def test_the_result_equals_a_local_conversions_and_no_pixel_passes_the_driver(
     client, source, tmp_path, cli, monkeypatch, options
 ):
-    make_source(source)
+    make_source(source, 6 if options.get("resize") == (800, 700) else 40)  # Images of that size are cut into tiles.
     with monkeypatch.context() as patch:
         patch.setattr("chunkstore.formats.ImageFile.pixels", None)
         convert(source, tmp_path / "out.zarr", executor=client.get_executor(), **options)

@@ -2,7 +2,9 @@
 
 import contextlib
 import unicodedata
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from functools import partial
 from numbers import Number
 from typing import Any
 
@@ -10,6 +12,12 @@ import numpy as np
 
 from chunkstore.core import ChunkstoreError, DataError, Field, as_numbers, cast, shape_text
 from chunkstore.fields import Values, convert_rows, infer_field, is_ragged, stored_value
+
+
+def is_column(values: Any) -> bool:
+    """Whether this is an array or a list that has a value for each sample, and not a single value."""
+    is_one_value = isinstance(values, str | bytes | Mapping | set) or not getattr(values, "ndim", 1)
+    return hasattr(values, "__len__") and not is_one_value
 
 
 def column_field(values: Any) -> Field:
@@ -69,12 +77,17 @@ def _normalize_name(name: str) -> str:
 
 def convert_column(name: str, field: Field, values: Any) -> Values:
     if not is_ragged(field):
-        with contextlib.suppress(DataError):  # The loop below finds which sample it was.
+        with contextlib.suppress(DataError):  # `convert_each` finds which sample it was.
             return convert_rows(field, values)
-    stored = []
-    for sample, value in enumerate(values):
+    return convert_each(name, 0, partial(stored_value, field), values)
+
+
+def convert_each(name: str, first: int, convert: Callable[[Any], Any], values: Iterable[Any]) -> list[Any]:
+    """Convert a field's values one by one, so that an error names its sample. `first` is the first one's number."""
+    converted = []
+    for sample, value in enumerate(values, first):
         try:
-            stored.append(stored_value(field, value))
+            converted.append(convert(value))
         except ChunkstoreError as error:
             raise DataError(f"field {name!r} of sample {sample}: {error}") from None
-    return stored
+    return converted

@@ -36,13 +36,13 @@ class ShardedField:
     def jobs(self, loader: Callable[[slice], Load], stamps: Indices) -> Iterator[Callable[[], Receipt]]:
         """Yield a job per shard. A finished shard is reused while its samples' `stamps` and positions are the same."""
         ends, start = np.cumsum(self._rows), 0
-        fill = _fill_tiles if self._appender.is_tiled else _fill_rows
+        cut = tiles_of if self._appender.is_tiled else _rows_of
         for shard in self._shards:
             grid = shard.record.grid
             first, last = np.searchsorted(ends, [start, start + grid.shape[0] - 1], side="right").tolist()
             own, skip = slice(first, last + 1), start - int(ends[first] - self._rows[first])
             stamp = hashlib.sha256(ascii((self._shapes[own], skip, grid)).encode() + stamps[own].tobytes())
-            yield partial(shard.write, partial(fill, loader(own), skip, grid), stamp.hexdigest())
+            yield partial(shard.write, partial(_fill, loader(own), cut, skip, grid), stamp.hexdigest())
             start += grid.shape[0]
 
     def index_jobs(self, reader: Callable[[slice], Callable[[], list[bytes]]]) -> Iterator[Callable[[], list[bytes]]]:
@@ -66,21 +66,17 @@ def _index(record: FieldRecord, read: Callable[[], list[bytes]]) -> list[bytes]:
     return [index_file(record.field, record.encoded, np.frombuffer(file, np.uint8)) for file in read()]
 
 
-def _fill_rows(load: Load, skip: int, grid: ChunkGrid) -> Array:
+def _fill(load: Load, cut: Callable[..., Iterable[Array]], skip: int, grid: ChunkGrid) -> Array:
     """Load the rows of one shard. `skip` counts the first sample's rows that lie in earlier shards."""
-    rows, start = np.empty(grid.shape, grid.dtype), -skip
-    for sample in load():
-        values = (sample.whole() if isinstance(sample, LargeImage) else sample).reshape(-1, *grid.shape[1:])
-        rows[max(start, 0) : start + len(values)] = values[max(-start, 0) : len(rows) - start]
-        start += len(values)
-    return rows
-
-
-def _fill_tiles(load: Load, skip: int, grid: ChunkGrid) -> Array:
     rows, filled = np.empty(grid.shape, grid.dtype), 0
     for sample in load():
-        for tiles in tiles_of(sample, grid.shape[1:], range(skip, skip + len(rows) - filled)):
-            rows[filled : filled + len(tiles)] = tiles
-            filled += len(tiles)
+        for part in cut(sample, grid.shape[1:], range(skip, skip + len(rows) - filled)):
+            rows[filled : filled + len(part)] = part
+            filled += len(part)
         skip = 0
     return rows
+
+
+def _rows_of(sample: Array | LargeImage, row: Shape, wanted: range) -> Iterator[Array]:
+    values = sample.whole() if isinstance(sample, LargeImage) else sample
+    yield values.reshape(-1, *row)[wanted.start : wanted.stop]

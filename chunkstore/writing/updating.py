@@ -22,7 +22,7 @@ from chunkstore.fields import Table, Values, lay_out, open_columns
 from chunkstore.io import Address, PathLike
 from chunkstore.storage import REMEMBERED_VERSIONS, ChunkReader, Manifest, backend_for, open_store, with_update_paths
 from chunkstore.writing.builder import FLUSH_BYTES, Builder, validate_fields
-from chunkstore.writing.columns import column_field, convert_column, with_class_names
+from chunkstore.writing.columns import column_field, convert_column, is_column, with_class_names
 
 
 def update(path: PathLike, values: Mapping[str, Any], replace: bool = False) -> None:
@@ -65,11 +65,7 @@ def update(path: PathLike, values: Mapping[str, Any], replace: bool = False) -> 
 
 
 def _as_column(values: Any, count: int) -> Any:
-    if (
-        isinstance(values, str | bytes | Mapping | set)
-        or not hasattr(values, "__len__")
-        or not getattr(values, "ndim", 1)
-    ):
+    if not is_column(values):
         raise DataError(f"it needs an array or a list with a value for each sample, not {values!r:.60}")
     if len(values) != count:
         raise DataError(f"it has {len(values):,} values, and the store has {count:,} samples")

@@ -1,14 +1,15 @@
 """Writing samples from Python."""
 
+import contextlib
 from collections.abc import Iterable, Mapping
 from copy import deepcopy
 from dataclasses import replace
+from functools import partial
 from types import TracebackType
 from typing import Any, Self
 
 from chunkstore.core import (
     Array,
-    ChunkstoreError,
     DataError,
     Decoding,
     Field,
@@ -37,6 +38,7 @@ from chunkstore.fields import (
 )
 from chunkstore.io import PathLike
 from chunkstore.writing.builder import FLUSH_BYTES, Builder, validate_fields
+from chunkstore.writing.columns import convert_each, is_column
 from chunkstore.writing.encoded import decoded_field, decoding_for, validate_file
 
 FIRST_SAMPLES = 256  # Ragged images are tiled or not by the sizes of this many samples, or of the first flush.
@@ -182,7 +184,9 @@ class Writer:
                     self._inherit_metadata(known, sample)
                 self.append(sample)
             return
-        counts = {name: _count(name, values) for name, values in batch.items()}
+        if lone := [name for name, values in batch.items() if not is_column(values)]:
+            raise DataError(f"field {lone[0]!r} of a batch needs a value for each sample; use append for one sample")
+        counts = {name: len(values) for name, values in batch.items()}
         if len(set(counts.values())) != 1:
             found = itemize(f"{name!r} has {count}" for name, count in counts.items())
             raise DataError(
@@ -206,7 +210,7 @@ class Writer:
             self._check_meaning(name, known[name])
 
     def _infer_fields(self, sample: Mapping[str, Any]) -> dict[str, Field]:
-        return {name: with_defaults(name, self._attempt(name, 0, infer_field, each)) for name, each in sample.items()}
+        return {name: with_defaults(name, *convert_each(name, 0, infer_field, [each])) for name, each in sample.items()}
 
     def _add(self, batch: Mapping[str, Any], count: int) -> None:
         fields = self._fields
@@ -217,7 +221,7 @@ class Writer:
         columns, decoded_shapes = dict[str, Values](), dict[str, list[Shape]]()
         for name, field in fields.items():
             if decoding := self._encoded.get(name):
-                files = [self._attempt(name, at, validate_file, field, decoding, f) for at, f in enumerate(batch[name])]
+                files = convert_each(name, self._length, partial(validate_file, field, decoding), batch[name])
                 columns[name], decoded_shapes[name] = [data for data, _ in files], [shape for _, shape in files]
             else:
                 columns[name] = self._convert_column(name, field, batch[name])
@@ -231,18 +235,17 @@ class Writer:
             self._put(min(step, count - start), some, {name: shapes[part] for name, shapes in decoded_shapes.items()})
 
     def _convert_column(self, name: str, field: Field, values: Any) -> Values:
-        if name in self._packed and any(self._attempt(name, 0, as_numbers, each).dtype.kind == "f" for each in values):
+        numbers = convert_each(name, self._length, as_numbers, values) if name in self._packed else ()
+        if any(each.dtype.kind == "f" for each in numbers):
             raise DataError(
                 f"field {name!r} of {self._builder.name} holds packed numbers, and these seem unpacked; unpack the "
                 "store with `chunkstore convert STORE NEW` and append to that, or pass the `fields` of "
                 "open(STORE, unpack=False) to write packed ones"
             )
         if not (is_ragged(field) or may_be_tiled(field) or isinstance(values, list | tuple)):
-            try:
+            with contextlib.suppress(DataError):  # `convert_each` finds which sample it was.
                 return convert_rows(field, values)
-            except DataError:
-                pass  # The loop below finds which sample it was.
-        return [self._attempt(name, at, self._convert_value, name, field, value) for at, value in enumerate(values)]
+        return convert_each(name, self._length, partial(self._convert_value, name, field), values)
 
     def _convert_value(self, name: str, field: Field, value: object) -> Array | LargeImage:
         if (image := as_large_image(field, value)) is None:
@@ -250,12 +253,6 @@ class Writer:
         if self._builder.fields:
             self._builder.fields[name].check_holds(image)
         return image
-
-    def _attempt(self, name: str, position: int, function: Any, *arguments: object) -> Any:
-        try:
-            return function(*arguments)
-        except ChunkstoreError as error:
-            raise DataError(f"field {name!r} of sample {self._length + position}: {error}") from None
 
     def _check_names(self, given: Mapping[str, Any], subject: str) -> None:
         if missing := [repr(name) for name in self._fields if name not in given]:
@@ -289,9 +286,3 @@ class Writer:
             self.close()
         else:
             self._builder.close()
-
-
-def _count(name: str, values: Any) -> int:
-    if isinstance(values, str | bytes | Mapping) or not hasattr(values, "__len__") or getattr(values, "ndim", 1) == 0:
-        raise DataError(f"field {name!r} of a batch needs a value for each sample; use append for one sample")
-    return len(values)

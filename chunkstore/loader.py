@@ -52,8 +52,9 @@ class Loader:
         ragged: For fields whose shapes differ: "error", "list", "pad", or a
             map of those by field.
         collate_fn: Makes a batch of a list of samples.
-        as_tuple: Give tuples in the order of `fields`, instead of dicts.
-            A field with named views gives one item for each name.
+        as_tuple: Give tuples in the order of `fields`, or else of the
+            `Dataset`'s, instead of dicts. A field with named views gives one
+            item for each name.
         to: "numpy", "torch", "tensorflow", "jax" or "paddle".
         device: Where the framework's tensors go, such as "cuda".
         weights: One for each sample, to draw with replacement; or the name
@@ -130,7 +131,9 @@ class Loader:
     ) -> None:
         arguments.check_order(batch_size, shuffle, drop_last, weights, sampler, batch_sampler, even_batches)
         arguments.check_workers(num_workers, prefetch_factor, timeout, persistent_workers, processes)
-        arguments.check_batches(ragged, collate_fn, as_tuple, fields, batch_size is not None, fill)
+        arguments.check_batches(ragged, collate_fn, batch_size is not None, fill)
+        if as_tuple and fields is None and not isinstance(dataset_or_path, Dataset):
+            raise UsageError('as_tuple needs the order of the fields, as in fields=["image", "label"]')
         if buckets is not None:
             arguments.check_buckets(batch_size, shuffle, sampler, batch_sampler)
         converter = make_converter(to, device, pin_memory)
@@ -141,8 +144,16 @@ class Loader:
             raise UsageError(f"{view.name} was written by another tool, and has no checksums for verify to check")
         pipeline = pipeline.then(transforms or ())
         pipeline.check_fields(view.fields)
-        tuple_of = list(fields) if as_tuple and fields else None
-        recipe = Recipe(pipeline, verify, ragged, fill, collate_fn, tuple_of, batch_size is not None, converter)
+        recipe = Recipe(
+            pipeline=pipeline,
+            verify=verify,
+            ragged=ragged,
+            fill=fill,
+            collate_fn=collate_fn,
+            tuple_of=list(view.fields if fields is None else fields) if as_tuple else None,
+            batched=batch_size is not None,
+            converter=converter,
+        )
 
         batch_size = None if batch_size is None or batch_sampler is not None else int(batch_size)
         user_sampler = None
@@ -165,8 +176,8 @@ class Loader:
                 stacklevel=2,
             )
         grouped = None if buckets is None else Buckets.of(view, buckets, totals)
-        if grouped and drop_last and (lost := grouped.counts[grouped.counts < (batch_size or 1)].sum()):
-            warnings.warn(f"drop_last leaves out buckets that cannot fill a batch, with {lost:,} samples", stacklevel=2)
+        if grouped and drop_last:
+            grouped.warn_if_dropped(batch_size or 1)
         sampling = Sampling(batch_size, bool(shuffle), blocks, totals, user_sampler, drop_last, even_batches, grouped)
 
         count = min(view.costs.thread_count, MAX_DEFAULT_WORKERS) if num_workers is None else int(num_workers)
@@ -260,7 +271,7 @@ class Loader:
         Args:
             state: From `state_dict`. Its seed replaces the loader's.
         """
-        self._stream.cursor.restore(state, by_block=self._stream.sampling.blocks is not None)
+        self._stream.cursor.restore(state)
 
     def preview(self, count: int = 16) -> "Image":
         """A Pillow image of the coming epoch's first samples, with their labels.

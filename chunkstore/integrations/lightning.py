@@ -82,7 +82,7 @@ class LightningEpochs:
                 end = stream.view.length if stream.sampling.sampler is None else len(stream)
                 stream.cursor.choose(EpochPosition(state["epoch"], end))
             else:
-                stream.cursor.restore(state, by_block=stream.sampling.blocks is not None)
+                stream.cursor.restore(state)
 
     def on_train_epoch_start(self, trainer: Any, module: Any) -> None:
         for slot, stream in _find_streams(trainer.train_dataloader).items():

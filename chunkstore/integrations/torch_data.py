@@ -35,12 +35,10 @@ PASS_TICKETS = 2**40  # More than any store has samples.
 PEEK_FETCHES = PEEK_BATCHES + 1  # Accelerate fetches one more than it hands over.
 PASSES_KEPT = 8  # A callback may peek while the training pass is under way.
 
-Read = Callable[[Stride, Order, bool], Epoch]  # The last argument says whether threads work ahead.
-
 
 @dataclass
 class _Pass:
-    read: Read
+    read: Callable[[Stride, Order], Epoch]
     order: Order
     length: int
     epoch: int
@@ -73,7 +71,7 @@ class _Prefetcher:
             if self._first + step < asked.length and step > 0:  # The last batch may be padded from the beginning.
                 self._step = step
             stride = Stride(positions, step if is_steady else None, asked.length, self._drop_last)
-            self._ahead, self._yielded = (stride, asked.read(stride, asked.order, is_steady)), 0
+            self._ahead, self._yielded = (stride, asked.read(stride, asked.order)), 0
         stride, epoch = self._ahead
         self._ahead = None  # After an error, the following batch begins a new run.
         batch = next(epoch)

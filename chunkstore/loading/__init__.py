@@ -4,8 +4,9 @@ from chunkstore.loading import arguments
 from chunkstore.loading.batches import Recipe, TensorConverter
 from chunkstore.loading.buckets import BucketEpoch, Buckets
 from chunkstore.loading.cursor import PEEK_BATCHES, RAN_BEFORE, EpochPosition
-from chunkstore.loading.epoch import Epoch, WorkerOptions
+from chunkstore.loading.epoch import Epoch
 from chunkstore.loading.order import Order, Stride, in_sequence
+from chunkstore.loading.parallel.workers import WorkerOptions
 from chunkstore.loading.profiling import profile
 from chunkstore.loading.ranks import Ranks, count_launched
 from chunkstore.loading.samplers import Sampler

@@ -72,7 +72,7 @@ def check_workers(
         )
 
 
-def check_batches(ragged: Ragged, collate_fn: Any, as_tuple: bool, fields: Any, batched: bool, fill: Any) -> None:
+def check_batches(ragged: Ragged, collate_fn: Any, batched: bool, fill: Any) -> None:
     check_policy(ragged)
     if fill is not None:
         check_fill(fill, by_channel=False)
@@ -80,8 +80,6 @@ def check_batches(ragged: Ragged, collate_fn: Any, as_tuple: bool, fields: Any, 
             raise UsageError('fill is what ragged="pad" pads with, and nothing is padded; a crop has a fill of its own')
     if collate_fn is not None or not batched:
         _refuse_with("collate_fn" if batched else "batch_size=None", ragged=ragged != "error")
-    if as_tuple and fields is None:
-        raise UsageError('as_tuple needs the order of the fields, as in fields=["image", "label"]')
 
 
 def accumulate_weights(weights: Any, length: int) -> Array:

@@ -13,7 +13,7 @@ from chunkstore.core import DataError, Indices, Shape, WaitError
 from chunkstore.datasets import View
 from chunkstore.fields import sample_names
 from chunkstore.io import system
-from chunkstore.loading.parallel.workers import get_process_call
+from chunkstore.loading.parallel.workers import get_worker_process
 from chunkstore.pixels import Allocate, allocate
 from chunkstore.transforms import Batch, BatchRng, Pacer, Pipeline, Ragged, Sample, collate, join_batches, specs_of
 
@@ -50,12 +50,12 @@ class TensorConverter:
         return batch
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Recipe:
     """What a loader does to the samples of each batch."""
 
     pipeline: Pipeline
-    verify: bool | None = None
+    verify: bool | None
     ragged: Ragged = "error"
     fill: Any = None
     collate_fn: Callable[[Any], Any] | None = None
@@ -176,8 +176,8 @@ class BatchMaker:
         return batch
 
     def _transform(self, batch: Batch, batch_size: int) -> list[Any]:
-        recipe = self.recipe
-        finish = get_process_call() or partial(recipe.finish, pace=self._stop_if_abandoned)
+        recipe, process = self.recipe, get_worker_process()
+        finish = process.call if process else partial(recipe.finish, pace=self._stop_if_abandoned)
         parts = recipe.pipeline.begin(batch, self._allocate or allocate)
         return list(map(recipe.hand_off, finish(parts, list(self._specs), batch_size)))
 

@@ -1,5 +1,6 @@
 """Aspect-ratio buckets: which one each sample is in, and an epoch whose every batch comes from one of them."""
 
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from numbers import Integral
@@ -41,6 +42,11 @@ class Buckets:
         totals = np.bincount(of_samples, weights, len(sizes)).cumsum()
         counts = np.diff(np.rint(totals * view.length / (totals[-1] or 1)).astype(np.int64), prepend=0)
         return cls(sizes, of_samples.astype(np.min_scalar_type(len(sizes))), counts, weights)
+
+    def warn_if_dropped(self, batch_size: int) -> None:
+        """Warn of the samples that `drop_last` leaves out of every epoch."""
+        if lost := self.counts[self.counts < batch_size].sum():
+            warnings.warn(f"drop_last leaves out buckets that cannot fill a batch, with {lost:,} samples", stacklevel=3)
 
     def draw_by_weight(self, seed: int, epoch: int) -> Order:
         """An order that draws with replacement, `counts` times from each bucket."""

@@ -126,7 +126,7 @@ class Cursor:
             "fingerprint": dict(self._fingerprint),
         } | {key: list(numbers) for key, numbers in lists.items() if numbers is not None}
 
-    def restore(self, state: Mapping[str, Any], by_block: bool) -> None:
+    def restore(self, state: Mapping[str, Any]) -> None:
         version = state.get("version") if isinstance(state, Mapping) else None
         if isinstance(version, int) and version > STATE_VERSION:
             raise DataError(f"the state has version {version}, and this chunkstore reads {STATE_VERSION}; upgrade it")
@@ -148,6 +148,7 @@ class Cursor:
         epoch, position = state["epoch"], state["position"]
         if epoch < 0 or position < 0 or (self._length is not None and position > self._length):
             raise DataError(f"the state is at epoch {epoch}, position {position}, which does not exist")
+        by_block = own["shuffle"].startswith("block")
         if by_block and position not in (0, self._length) and state["world_size"] != self._ranks.size:
             raise DataError(
                 f'in the middle of an epoch, shuffle="block" resumes only with the world size that it had, '

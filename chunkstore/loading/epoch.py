@@ -11,8 +11,8 @@ from concurrent.futures import CancelledError, Future
 from typing import Any, NamedTuple
 
 from chunkstore.core import UsageError, WaitError
-from chunkstore.loading.batches import TensorConverter
-from chunkstore.loading.parallel.workers import Workers
+from chunkstore.loading.batches import BatchMaker
+from chunkstore.loading.parallel.workers import WorkerOptions, Workers
 
 WAKE_SECONDS = 0.5  # Windows delivers Ctrl-C only between waits.
 
@@ -22,31 +22,18 @@ class Job(NamedTuple):
     batch_count: int
 
 
-class WorkerOptions(NamedTuple):
-    worker_count: int
-    jobs_ahead: int
-    timeout: float
-    initialise: Callable[[int], object] | None
-    persistent: bool
-    processes: bool
-
-    def describe(self) -> str:
-        return f"{self.worker_count} {'processes' if self.processes else 'threads'}"
-
-
 class Epoch:
     def __init__(
         self,
         jobs: Iterator[Job],
-        abandoned: threading.Event,
-        converter: TensorConverter,
-        report: Callable[[int, bool], None],
-        start_workers: Callable[[], Workers | None],
+        maker: BatchMaker,
         options: WorkerOptions,
+        start_workers: Callable[[], Workers | None],
+        report: Callable[[int, bool], None] = lambda batches, has_ended: None,
     ) -> None:
         """`report` is called with the number of batches handed over, and whether the epoch has ended."""
-        self._jobs, self._abandoned, self._converter, self._report = jobs, abandoned, converter, report
-        self._start_workers, self._options = start_workers, options
+        self._jobs, self._abandoned, self._converter = jobs, maker.abandoned, maker.recipe.converter
+        self._options, self._start_workers, self._report = options, start_workers, report
         self._pending: deque[Job] = deque()
         self._futures: deque[Future[list[Any]]] = deque()  # One for each pending job, if there are workers.
         self._ready: deque[Any] = deque()
@@ -106,6 +93,8 @@ class Epoch:
                 self._ready[0] = error
 
     def _collect_job(self) -> None:
+        if self._workers is not None and self._workers.is_stopped:  # Another pass may share persistent workers.
+            self._stop()
         if not self._stop.alive:
             self._start()
         if not self._pending:

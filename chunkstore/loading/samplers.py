@@ -4,7 +4,6 @@ import contextlib
 import copy
 import itertools
 import zlib
-from collections import deque
 from collections.abc import Iterable, Iterator, Sequence, Sized
 from dataclasses import dataclass, replace
 from typing import Any
@@ -103,32 +102,26 @@ class Sampler:
             yield batch
 
 
-class SampledPass:
-    """One pass over a sampler. It skips `start` batches, and checks that they are those that the saved run had."""
+def resume_batches(
+    batches: Iterator[Indices | Exception], rank: int, start: int, saved: Checksum | None
+) -> Iterator[tuple[tuple[Indices, Indices] | Exception, Checksum]]:
+    """Skip a sampler's first `start` batches, and check that they are those that the saved run had.
 
-    def __init__(self, rank: int, start: int, saved: Checksum | None) -> None:
-        self._rank, self._start, self._saved = rank, start, saved
-        self._checksums: deque[int] = deque()  # For the batches that are planned but not yet yielded.
-
-    def skip_to_start(self, batches: Iterator[Indices | Exception]) -> Iterator[tuple[Indices, Indices] | Exception]:
-        """The indices and the positions of each batch, or the error to raise instead."""
-        position = checksum = 0
-        refusal: Exception | None = None
-        for count, batch in enumerate(batches, 1):
-            first, error = position, refusal
-            if isinstance(batch, Exception):
-                error = batch
-            else:
-                position, checksum = position + len(batch), zlib.crc32(batch.tobytes(), checksum)
-            if count == self._start and self._saved and self._saved[0] == self._rank and self._saved[1] != checksum:
-                refusal = DataError(
-                    "the sampler gives another order than when the checkpoint was saved, so the rest of this epoch "
-                    "would repeat some samples and miss others; resume from the end of an epoch, or use shuffle, "
-                    "weights or a sampler that set_epoch seeds"
-                )
-            elif count > self._start:
-                self._checksums.append(checksum)
-                yield error or (np.asarray(batch), np.arange(first, position))
-
-    def pop_checksum(self) -> Checksum:
-        return self._rank, self._checksums.popleft()
+    Yields each later batch's indices and positions, or the error to raise instead, with the checksum so far.
+    """
+    position = checksum = 0
+    refusal: Exception | None = None
+    for count, batch in enumerate(batches, 1):
+        first, error = position, refusal
+        if isinstance(batch, Exception):
+            error = batch
+        else:
+            position, checksum = position + len(batch), zlib.crc32(batch.tobytes(), checksum)
+        if count == start and saved and saved[0] == rank and saved[1] != checksum:
+            refusal = DataError(
+                "the sampler gives another order than when the checkpoint was saved, so the rest of this epoch "
+                "would repeat some samples and miss others; resume from the end of an epoch, or use shuffle, "
+                "weights or a sampler that set_epoch seeds"
+            )
+        elif count > start:
+            yield error or (np.asarray(batch), np.arange(first, position)), (rank, checksum)

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -15,10 +16,10 @@ from chunkstore.loading import job_size, order
 from chunkstore.loading.batches import BatchMaker, Recipe, TensorConverter, UncollatedRecipe, raise_failures
 from chunkstore.loading.buckets import BucketEpoch, Buckets
 from chunkstore.loading.cursor import Cursor, EpochPosition
-from chunkstore.loading.epoch import Epoch, Job, WorkerOptions
-from chunkstore.loading.parallel.workers import Workers
+from chunkstore.loading.epoch import Epoch, Job
+from chunkstore.loading.parallel.workers import WorkerOptions, Workers
 from chunkstore.loading.ranks import Ranks
-from chunkstore.loading.samplers import SampledPass, Sampler
+from chunkstore.loading.samplers import Sampler, resume_batches
 from chunkstore.pixels import buffer_pool
 from chunkstore.transforms import Batch
 
@@ -100,7 +101,7 @@ class Stream:
             else:
                 cursor.advance(number, batches, next(reached), batches == last)
 
-        return self._run(maker, jobs, report)
+        return Epoch(jobs, maker, self.options, self._start_workers, report)
 
     def plan_dry_run(self, recipe: Recipe, later: int = 0) -> Iterator[Job]:
         """The jobs of the coming epoch, or of a `later` one, without moving the cursor or using up a sampler."""
@@ -113,7 +114,7 @@ class Stream:
 
     def peek(self, count: int) -> Iterator[Batch]:
         """The first samples of the coming epoch, after the transforms."""
-        for job in self.plan_dry_run(UncollatedRecipe(self.recipe.pipeline, self.recipe.verify)):
+        for job in self.plan_dry_run(UncollatedRecipe(pipeline=self.recipe.pipeline, verify=self.recipe.verify)):
             for part in itertools.chain(*raise_failures(job.run())):
                 yield part.part(slice(count))
                 if (count := count - len(part)) <= 0:
@@ -124,12 +125,10 @@ class Stream:
     ) -> tuple[Iterator[Job], Iterator[EpochPosition], int | None]:
         """The jobs of a pass, the position after each batch, and the number of batches if it is known."""
         if sampler is not None:
-            sampled = SampledPass(self.ranks.rank, start.offset, start.checksum)
-            batches = sampled.skip_to_start(sampler.iterate_batches(self.view))
-            reached = (
-                EpochPosition(start.epoch, at, sampled.pop_checksum()) for at in itertools.count(start.offset + 1)
-            )
-            return (Job(partial(_make_sampled, maker, each), 1) for each in batches), reached, None
+            batches = resume_batches(sampler.iterate_batches(self.view), self.ranks.rank, start.offset, start.checksum)
+            planned, yielded = itertools.tee(batches)
+            reached = (EpochPosition(start.epoch, at, each[1]) for at, each in enumerate(yielded, start.offset + 1))
+            return (Job(partial(_make_sampled, maker, each), 1) for each, _ in planned), reached, None
         sample_order = self.make_order(start)
         if isinstance(sample_order, BucketEpoch):
             reached = (EpochPosition(start.epoch, sum(taken), taken=taken) for taken in sample_order.count_taken())
@@ -138,25 +137,18 @@ class Stream:
         reached = (EpochPosition(start.epoch, shard.position_after(batches)) for batches in itertools.count(1))
         return self._plan_jobs(maker, shard, sample_order), reached, shard.batch_count
 
-    def begin_untracked(self, recipe: Recipe) -> Callable[[order.Stride, order.Order, bool], Epoch]:
+    def begin_untracked(self, recipe: Recipe) -> Callable[[order.Stride, order.Order], Epoch]:
         """Begin a pass in which the caller picks the batches. Returns the function that makes them."""
         self.cursor.begin_untracked()
-        first = self._new_maker(recipe, self.cursor.start.epoch)
+        first, options = self._new_maker(recipe, self.cursor.start.epoch), self.options
 
-        def read(stride: order.Stride, sample_order: order.Order, works_ahead: bool) -> Epoch:
-            maker = first.copy()
-            return self._run(maker, self._plan_jobs(maker, stride, sample_order), lambda *_: None, works_ahead)
+        def read(stride: order.Stride, sample_order: order.Order) -> Epoch:
+            # Starting workers for a lone batch costs more than it saves, but these options mean nothing without them.
+            needs_workers = stride.step or options.initialise is not None or options.timeout or options.processes
+            maker, start_workers = first.copy(), self._start_workers if needs_workers else lambda: None
+            return Epoch(self._plan_jobs(maker, stride, sample_order), maker, options, start_workers)
 
         return read
-
-    def _run(
-        self, maker: BatchMaker, jobs: Iterator[Job], report: Callable[[int, bool], None], works_ahead: bool = True
-    ) -> Epoch:
-        options = self.options
-        # Starting workers for a lone batch costs more than it saves, but these arguments mean nothing without them.
-        needs_workers = works_ahead or options.initialise is not None or options.timeout or options.processes
-        start_workers = self._start_workers if needs_workers else lambda: None
-        return Epoch(jobs, maker.abandoned, maker.recipe.converter, report, start_workers, options)
 
     def _new_maker(self, recipe: Recipe, epoch: int) -> BatchMaker:
         rank = 0 if self.sampling.sampler is None else self.ranks.rank
@@ -165,15 +157,18 @@ class Stream:
         return BatchMaker(recipe, self.view.for_pass(self.sampling.blocks), key)
 
     def make_workers(self) -> Workers | None:
-        options = self.options
-        in_processes = replace(self.recipe, converter=TensorConverter()).finish if options.processes else None
-        return Workers(options.worker_count, options.initialise, in_processes) if options.worker_count else None
+        in_processes = replace(self.recipe, converter=TensorConverter()).finish
+        return Workers(self.options, in_processes) if self.options.worker_count else None
 
     def _start_workers(self) -> Workers | None:
-        if self._kept_workers is not None and self._kept_workers.usable:
-            return self._kept_workers
+        if kept := self._kept_workers:
+            if not (kept.is_stopped or kept.has_lost_process):
+                return kept
+            kept.stop()
         workers = self.make_workers()
-        self._kept_workers = workers if self.options.persistent else None
+        if workers and self.options.persistent:
+            self._kept_workers = workers
+            weakref.finalize(self, workers.stop)
         return workers
 
     def _make_shard(self, start: int) -> order.RankShard:

@@ -85,7 +85,6 @@ def test_what_torch_refuses_is_refused(dataset, options):
         ({"shuffle": "blocks"}, "shuffle must be"),
         ({"to": "pytorch"}, "to must be"),
         ({"device": "cpu"}, "no device"),
-        ({"as_tuple": True}, "order of the fields"),
         ({"ragged": "stack"}, "ragged must be"),
         ({"ragged": "pad", "collate_fn": list}, "mutually exclusive"),
         ({"weights": [1, 2]}, "each of the 23"),
@@ -128,6 +127,15 @@ def test_tuples_have_exactly_the_fields_asked_for(dataset):
         list(next(iter(Loader(dataset, 3, fields=["image", "id"], as_tuple=True)))),
         [dataset[:3]["image"], np.arange(3)],
     )
+
+
+def test_tuples_follow_a_datasets_fields_but_a_path_gives_no_order(tmp_path):
+    path = numbered(tmp_path / "store.h5", 3)
+    for names in (["image", "id"], ["id", "image"]):
+        chosen = chunkstore.open(path, fields=names)
+        assert_same(list(next(iter(Loader(chosen, 3, as_tuple=True)))), [chosen[:][name] for name in names])
+    with pytest.raises(ChunkstoreError, match="order of the fields"):
+        Loader(path, as_tuple=True)
 
 
 def test_transform_randomness_depends_on_seed_epoch_and_position_alone(dataset):

@@ -6,11 +6,12 @@ import sys
 import textwrap
 import threading
 import time
+import warnings
 from pathlib import Path
 
 import numpy as np
 import pytest
-from samples import assert_same, numbered, write, write_every_kind
+from samples import assert_same, ids_of, numbered, write, write_every_kind
 
 from benchmarks.server import FileServer
 from chunkstore import ChunkstoreError, Loader, WaitError
@@ -100,6 +101,23 @@ def test_a_worker_that_dies_fails_or_sticks_loses_only_its_batch(tmp_path, actio
     with pytest.raises(kind, match=message):
         next(batches)
     assert [batch["id"].tolist() for batch in batches] == [[6, 7], [8, 9], [10, 11]]
+
+
+def test_a_pass_goes_on_when_another_loses_the_persistent_workers_that_they_share(tmp_path):
+    (fuse := tmp_path / "fuse").touch()
+    die_once = at_sample_5(lambda: fuse.exists() and (fuse.unlink(), os._exit(3)))
+    options = {"num_workers": 1, "prefetch_factor": 1, "persistent_workers": True, "timeout": 30}
+    loader = Loader(numbered(tmp_path / "store.h5", 8), transforms=[die_once], processes=True, **options)
+    waiting = iter(loader)
+    with pytest.raises(WaitError, match="exited with status 3"):
+        list(loader)
+    assert ids_of(waiting) == list(range(8))
+
+
+def test_a_warning_in_a_process_reaches_the_caller(tmp_path):
+    warn = at_sample_5(lambda: warnings.warn("odd sample", FutureWarning, stacklevel=1))
+    with pytest.warns(FutureWarning, match="odd sample"):
+        list(Loader(numbered(tmp_path / "store.h5", 8), 8, transforms=[warn], processes=True, num_workers=1))
 
 
 def test_a_killed_worker_is_gone_whichever_thread_would_collect_it(tmp_path, monkeypatch):

@@ -29,17 +29,13 @@ class Task(NamedTuple):
     initialise: Callable[[int], object] | None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Pickle with cloudpickle, which handles lambdas. Only a spawned process needs this."""
+        """Pickle with cloudpickle, which handles lambdas. Only a spawned process needs this, and gets a tuple."""
         try:
-            return _task_from, (cloudpickle.dumps(tuple(self)),)
+            return pickle.loads, (cloudpickle.dumps(tuple(self)),)
         except Exception as error:
             raise UsageError(
                 f"a spawned process needs the transforms, collate_fn and worker_init_fn pickled: {error}"
             ) from error
-
-
-def _task_from(pickled: bytes) -> Task:
-    return Task(*pickle.loads(pickled))
 
 
 class Reply(NamedTuple):
@@ -68,7 +64,16 @@ class WorkerProcess:
         # collection can call `kill` at any point.
         self._joining = threading.RLock()
 
-    def call(self, *arguments: object) -> Reply:
+    def call(self, *arguments: object) -> Any:
+        """Do the task's work in the process, and pass on its result, its error and its warnings."""
+        reply = self._exchange(arguments)
+        for warning in reply.warnings:
+            warnings.warn(*warning, stacklevel=2)
+        if reply.error is not None:
+            raise reply.error
+        return reply.result
+
+    def _exchange(self, arguments: tuple[object, ...]) -> Reply:
         try:
             self._channel.send(arguments)
             if self._channel.pipe in wait([self._channel.pipe, self._process.sentinel]):
@@ -100,17 +105,18 @@ def _serve(task: Task, channel: Channel) -> None:
     if torch := sys.modules.get("torch"):
         torch.set_num_threads(1)
         torch.default_generator.seed()
+    number, work, initialise = task
     failure = None
-    if task.initialise is not None:
+    if initialise is not None:
         try:
-            task.initialise(task.number)
+            initialise(number)
         except Exception as error:
-            error.add_note(f"raised by worker_init_fn({task.number})")
+            error.add_note(f"raised by worker_init_fn({number})")
             failure = Reply(None, _make_picklable(error), [])
     with contextlib.suppress(EOFError, ConnectionError):
         while True:
             arguments = channel.receive()
-            reply = failure or _run_work(task.work, arguments)
+            reply = failure or _run_work(work, arguments)
             for stream in filter(None, (sys.stdout, sys.stderr)):
                 stream.flush()
             try:

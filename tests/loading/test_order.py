@@ -2,14 +2,14 @@
 
 import json
 import math
-import subprocess
-import sys
+import os
 from collections import Counter
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from launching import fork_together
 from samples import ids_of, numbered, write
 
 import chunkstore
@@ -166,36 +166,25 @@ def test_a_block_shuffle_warns_of_a_store_sorted_by_class(tmp_path, recwarn):
         Loader(write(tmp_path / "sorted.h5", {"label": labels}, fields), 4, "block")
 
 
-GLOO_JOB = """
-import json, sys, torch, torch.distributed as dist, chunkstore
-dist.init_process_group("gloo", init_method=f"file://{sys.argv[2]}", rank=int(sys.argv[3]), world_size=2)
-try:
-    chunkstore.Loader(sys.argv[1])
-    sys.exit("the split was guessed")
-except chunkstore.ChunkstoreError:
-    pass
-loader = chunkstore.Loader(sys.argv[1], 4, True, world_size="auto", to="torch")
-seen = []
-for epoch in range(2):
-    seen.append([])
-    for batch in loader:
-        dist.all_reduce(torch.ones(1))  # Hangs if one rank has a batch more.
-        seen[-1] += batch["id"].tolist()
-print(json.dumps(seen))
-dist.destroy_process_group()
-"""
+def test_two_real_processes_share_a_size_that_does_not_divide(tmp_path):
+    torch = pytest.importorskip("torch")
+    path = numbered(tmp_path / "store.h5", 17)
 
+    def train():
+        torch.distributed.init_process_group("gloo")
+        del os.environ["WORLD_SIZE"]  # So that only the process group shows the ranks.
+        with pytest.raises(ChunkstoreError, match=r"torch\.distributed shows 2 ranks"):
+            Loader(path)
+        loader, epochs = Loader(path, 4, True, world_size="auto", to="torch"), [[], []]
+        for seen in epochs:
+            for batch in loader:
+                torch.distributed.all_reduce(torch.ones(1))  # Hangs if one rank has a batch more.
+                seen += batch["id"].tolist()
+        (tmp_path / f"{os.environ['RANK']}.json").write_text(json.dumps(epochs))
+        torch.distributed.destroy_process_group()
 
-def test_two_real_processes_share_a_size_that_does_not_divide(tmp_path, monkeypatch):
-    pytest.importorskip("torch")
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
-    command = [sys.executable, "-c", GLOO_JOB, numbered(tmp_path / "store.h5", 17), tmp_path / "rendezvous"]
-    jobs = [subprocess.Popen([*command, str(rank)], stdout=subprocess.PIPE) for rank in (0, 1)]
-    try:
-        ranks = [json.loads(job.communicate(timeout=120)[0]) for job in jobs]
-    finally:
-        for job in jobs:
-            job.kill()
+    fork_together(train, 2)
+    ranks = [json.loads((tmp_path / f"{rank}.json").read_text()) for rank in (0, 1)]
     for left, right in zip(*ranks, strict=True):
         assert len(left) == len(right) == 9 and set(left + right) == set(range(17))
     assert ranks[0][0] != ranks[0][1]

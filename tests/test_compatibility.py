@@ -5,6 +5,7 @@ The files in `fixtures/` were written once, by the first release of each format 
 
 import inspect
 import json
+import shutil
 import tarfile
 from pathlib import Path
 
@@ -22,17 +23,31 @@ from chunkstore.cli.app import _app
 FIXTURES = Path(__file__).parent / "fixtures"
 
 
-@pytest.fixture
-def version_1(tmp_path):
-    with tarfile.open(FIXTURES / "version-1.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
-    return tmp_path
+def pytest_generate_tests(metafunc):
+    """What a store's values mean does not depend on its backend, so one stands for both unless --exhaustive."""
+    if "any_suffix" in metafunc.fixturenames:
+        metafunc.parametrize("any_suffix", [".h5", ".zarr"] if metafunc.config.getoption("--exhaustive") else [".h5"])
+
+
+def unpack(name, folder):
+    with tarfile.open(FIXTURES / f"{name}.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    return folder
+
+
+def copy(path, folder):
+    return Path((shutil.copytree if path.is_dir() else shutil.copyfile)(path, folder / path.name))
+
+
+@pytest.fixture(scope="module")
+def version_1(tmp_path_factory):
+    return unpack("version-1", tmp_path_factory.mktemp("version-1"))
 
 
 @pytest.mark.parametrize("suffix", [".h5", ".zarr"])
 @pytest.mark.parametrize("compression", COMPRESSIONS)
-def test_version_1_stores_open_whole_and_can_be_added_to(version_1, cli, compression, suffix):
-    path = version_1 / f"{compression}{suffix}"
+def test_version_1_stores_open_whole_and_can_be_added_to(version_1, tmp_path, cli, compression, suffix):
+    path = copy(version_1 / f"{compression}{suffix}", tmp_path)
     assert_same(read_all(path), [every_kind(number) for number in range(20)])
     assert chunkstore.open(path).fields["label"].classes == ("cat", "dog", "猫")
     write_every_kind(path, [20], mode="a")
@@ -43,9 +58,7 @@ def test_version_1_stores_open_whole_and_can_be_added_to(version_1, cli, compres
 
 @pytest.mark.parametrize("suffix", [".h5", ".zarr"])
 def test_version_2_stores_open_whole_and_can_be_added_to(tmp_path, cli, suffix):
-    with tarfile.open(FIXTURES / "version-2.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
-    path = tmp_path / f"volumes{suffix}"
+    path = unpack("version-2", tmp_path) / f"volumes{suffix}"
     assert manifest_of(path)["version"] == 2
     assert_same(read_all(path), [large_volume(number) for number in range(2)])
     write(path, [large_volume(2)], mode="a")
@@ -79,13 +92,24 @@ def test_saved_loader_states_carry_on_where_they_stopped(version_1, suffix):
         assert [[batch["fixed"][:, 0, 0].tolist(), batch["draw"].tolist()] for batch in loader] == saved["rest"]
 
 
-@pytest.fixture
-def converted(tmp_path, monkeypatch):
+@pytest.fixture(scope="module")
+def converted(tmp_path_factory):
     """Stores that version 2 converted from `first/` and appended `second/` to. `later/` has more of each source."""
-    with tarfile.open(FIXTURES / "converted.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
+    return unpack("converted", tmp_path_factory.mktemp("converted"))
+
+
+@pytest.fixture
+def take(converted, tmp_path, monkeypatch):
+    """Copies stores into the working folder, which also has their sources."""
     monkeypatch.chdir(tmp_path)
-    return json.loads(Path("recorded.json").read_bytes())
+    for name in ("first", "second", "later"):
+        Path(name).symlink_to(converted / name)
+    return lambda name: copy(converted / name, Path())
+
+
+@pytest.fixture(scope="module")
+def recorded(converted):
+    return json.loads((converted / "recorded.json").read_bytes())
 
 
 def pixels_of(source, dataset):
@@ -103,8 +127,8 @@ def pixels_of(source, dataset):
         ("encoded", "people", ["--keep-encoded"], 3),
     ],
 )
-def test_converted_stores_open_verify_and_take_appends(converted, cli, name, source, options, added, suffix):
-    path = Path(name + suffix)
+def test_converted_stores_open_verify_and_take_appends(take, cli, name, source, options, added, suffix):
+    path = take(name + suffix)
     before = read_all(path)
     assert cli("verify", path).status == 0
     assert cli("convert", f"later/{source}", path, "--append", *options).status == 0
@@ -116,10 +140,9 @@ def test_converted_stores_open_verify_and_take_appends(converted, cli, name, sou
             assert [np.ravel(each).tolist() for each in dataset.column("keypoints")] == [[4, 2, 2, 8, 6, 1]] * 9
 
 
-@pytest.mark.parametrize("suffix", [".h5", ".zarr"])
-def test_a_store_with_missing_labels_marks_them_after_an_append(converted, suffix):
-    converters.convert("later/table", f"table{suffix}", append=True)
-    numbers, samples = np.arange(48), chunkstore.open(f"table{suffix}")[:]
+def test_a_store_with_missing_labels_marks_them_after_an_append(take, any_suffix):
+    converters.convert("later/table", take(f"table{any_suffix}"), append=True)
+    numbers, samples = np.arange(48), chunkstore.open(f"table{any_suffix}")[:]
     for name, values, is_missing in (
         ("label", numbers**2 % 3, numbers % 7 == 2),
         ("age", numbers + 20, numbers % 5 == 1),
@@ -129,29 +152,29 @@ def test_a_store_with_missing_labels_marks_them_after_an_append(converted, suffi
         assert samples[name][~is_missing].tolist() == values[~is_missing].tolist()
 
 
-@pytest.mark.parametrize("suffix", [".h5", ".zarr"])
-def test_a_resized_store_never_holds_keypoints_in_two_scales(converted, cli, suffix):
+def test_a_resized_store_never_holds_keypoints_in_two_scales(take, cli, any_suffix):
     def append(name, *options):
-        return cli("convert", "later/people", name + suffix, "--append", "--resize", "4x8", *options)
+        return cli("convert", "later/people", name + any_suffix, "--append", "--resize", "4x8", *options)
 
+    take(f"resized{any_suffix}"), take(f"resized-labels{any_suffix}")
     assert append("resized-labels").status == 0
     refusal = append("resized").err
     assert "convert STORE NEW --resize" in refusal and "--source-pixels keypoints" in refusal
-    assert cli("convert", f"resized{suffix}", f"anew{suffix}", "--resize", "4x8").status == 0
+    assert cli("convert", f"resized{any_suffix}", f"anew{any_suffix}", "--resize", "4x8").status == 0
     assert append("anew").status == append("resized", "--source-pixels", "keypoints").status == 0
     halved = [2, 1, 2, 4, 3, 1]
     for name, points in (("resized", [4, 2, 2, 8, 6, 1]), ("resized-labels", halved), ("anew", halved)):
-        assert cli("verify", name + suffix).status == 0
-        with chunkstore.open(name + suffix) as dataset:
+        assert cli("verify", name + any_suffix).status == 0
+        with chunkstore.open(name + any_suffix) as dataset:
             assert [np.ravel(each).tolist() for each in dataset.column("keypoints")] == [points] * 9
             assert [each.tolist() for each in dataset.column("boxes")] == [[[1, 1, 4, 2]]] * 9
 
 
-@pytest.mark.parametrize("suffix", [".h5", ".zarr"])
-def test_converted_stores_split_as_they_did_also_after_an_append(converted, suffix):
+def test_converted_stores_split_as_they_did_also_after_an_append(take, recorded, any_suffix):
+    take(f"pets{any_suffix}"), take(f"table{any_suffix}")
     for is_appended in (False, True):
-        for case in converted["splits"]:
-            dataset = chunkstore.open(case["store"] + suffix, split=case["split"] or "all")
+        for case in recorded["splits"]:
+            dataset = chunkstore.open(case["store"] + any_suffix, split=case["split"] or "all")
             found = {
                 "fractions": dataset.split([0.6, 0.25, 0.15], 4, **case["way"]),
                 "counts": dataset.split([len(dataset) * 2 // 3, len(dataset) // 3], 4, **case["way"]),
@@ -161,15 +184,15 @@ def test_converted_stores_split_as_they_did_also_after_an_append(converted, suff
                 assert [part.indices[part.indices < 36].tolist() for part in parts] == case[kind]
             assert (dataset.indices.max() >= 36) == is_appended
         for store in () if is_appended else ("pets", "table"):
-            converters.convert(f"later/{store}", store + suffix, append=True)
+            converters.convert(f"later/{store}", store + any_suffix, append=True)
 
 
-@pytest.mark.parametrize("suffix", [".h5", ".zarr"])
-def test_a_converted_store_keeps_its_splits_apart_and_resumes_over_them(converted, suffix):
+def test_a_converted_store_keeps_its_splits_apart_and_resumes_over_them(converted, recorded, any_suffix):
+    path = converted / f"pets{any_suffix}"
     with pytest.raises(chunkstore.UsageError, match="would mix the splits 'train' and 'test'"):
-        Loader(f"pets{suffix}", 4, True)
-    for saved in converted["states"]:
-        loader = Loader(f"pets{suffix}", 4, True, split=saved["split"] or "all")
+        Loader(path, 4, True)
+    for saved in recorded["states"]:
+        loader = Loader(path, 4, True, split=saved["split"] or "all")
         loader.load_state_dict(saved["state"])
         assert [batch["path"] for batch in loader] == saved["rest"]
 

@@ -5,8 +5,10 @@ import doctest
 import inspect
 import pydoc
 import re
+import runpy
 import shlex
 import shutil
+import sys
 from collections import Counter
 from pathlib import Path
 
@@ -23,6 +25,35 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 PUBLIC_DATA = {"coco": "coco", "plate": "cells", "mnist": "mnist", "labelme": "labels/labelme", "via1": "labels/via1"}
 PUBLIC_DATA |= {"road-signs": "layouts/yolo/road-signs", "bccd": "layouts/voc/bccd", "people": "layouts/coco-keypoints"}
+
+
+@pytest.fixture(scope="module")
+def drawn_cells(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("drawn")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sys, "argv", ["make_cells.py", str(folder / "cells")])
+        runpy.run_path(str(ROOT / "examples/make_cells.py"))
+    converters.convert(folder / "cells", folder / "cells.h5")
+    return folder
+
+
+@pytest.fixture
+def cells(drawn_cells, tmp_path, monkeypatch):
+    """Works in a copy of a folder that holds the example's `cells/` and its store, `cells.h5`."""
+    monkeypatch.chdir(shutil.copytree(drawn_cells, tmp_path, dirs_exist_ok=True))
+    return tmp_path / "cells.h5"
+
+
+def start_cluster():
+    """A Dask cluster of threads, which starts much sooner than one of processes."""
+    return pytest.importorskip("distributed").LocalCluster(
+        n_workers=1,
+        processes=False,
+        protocol="tcp",
+        host="127.0.0.1",
+        dashboard_address=None,
+        scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+    )
 
 
 def blocks_of(page):
@@ -71,7 +102,7 @@ def test_every_block_of_a_page_runs(page, cells, cli, request):
         addresses, names = {}, {}
         if page.name == "scaling.md":
             addresses["https://data.example"] = stack.enter_context(FileServer(cells.parent).running()).url
-            addresses["tcp://scheduler:8786"] = request.getfixturevalue("client").scheduler.address
+            addresses["tcp://scheduler:8786"] = stack.enter_context(start_cluster()).scheduler_address
         elif page.name == "volumes.md":
             lay_out_scans(request.getfixturevalue("shared") / "volumes")
         elif page.name == "trainers.md":

@@ -35,11 +35,11 @@ def test_memory_stays_bounded_whether_transforms_grow_or_shrink_samples(tmp_path
 
 @pytest.mark.parametrize("steps", [[], [RandomFlip()]])
 def test_memory_stays_bounded_in_a_run_of_large_images_among_small_ones(tmp_path, steps):
-    small, large = [{"image": np.zeros((4, 4), np.uint8)}] * 1500, [{"image": np.zeros((2000, 2000), np.uint8)}] * 300
+    small, large = {"image": np.zeros((4, 4), np.uint8)}, {"image": np.zeros((2000, 2000), np.uint8)}
     fields = {"image": chunkstore.Field("uint8", (None, None))}
-    with chunkstore.Writer(tmp_path / "store.h5", fields, compression="lz4") as writer:
-        writer.extend(small + large + small)
-    loader = Loader(tmp_path / "store.h5", 2, transforms=steps, num_workers=0)
+    path = write(tmp_path / "store.h5", [small] * 300 + [large], fields, compression="lz4")
+    dataset = chunkstore.open(path).subset([0] * 1500 + [300] * 300 + [0] * 1500)
+    loader = Loader(dataset, 2, transforms=steps, num_workers=0)
     tracemalloc.start()
     try:
         assert sum(len(batch["image"]) for batch in loader) == 3300

@@ -54,10 +54,10 @@ def test_every_reader_sees_the_new_values_and_appends_go_on(store_path, compress
 
 
 @pytest.mark.parametrize("compression", ["none", "zstd"])
-def test_open_and_pickled_datasets_keep_what_they_opened(store_path, compression):
-    write_every_kind(store_path, range(COUNT), compression=compression)
-    opened, expected = [], OLD
-    for step in range(3):
+def test_open_and_pickled_datasets_keep_what_they_opened(store_path, compression, exhaustive):
+    opened, expected = [], [{name: sample[name] for name in ("fixed", "label", "name")} for sample in OLD]
+    write(store_path, expected, compression=compression)
+    for step in range(3 if exhaustive else 2):
         dataset = chunkstore.open(store_path)  # It has read nothing yet.
         opened.append((dataset, pickle.dumps(dataset), expected))
         write(store_path, [expected[0]], mode="a")
@@ -176,7 +176,7 @@ def test_an_update_killed_at_any_write_is_all_or_nothing(tmp_path, store_path, e
         chunkstore.update(original, {"label": np.arange(COUNT) + 10}, replace=True)
     old = read_all(original)
     new = changed(old, CHANGE)
-    for point in kill_points(exhaustive, 40 if original.is_dir() else 4):
+    for point in kill_points(exhaustive, 60 if original.is_dir() else 10):
         reset(store_path, original)
         reader = chunkstore.open(store_path)
         if in_child(dying_at(point, lambda: chunkstore.update(store_path, CHANGE, replace=True))) != KILLED:

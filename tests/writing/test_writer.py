@@ -163,9 +163,12 @@ def test_an_append_keeps_the_compression_and_old_class_indices(store_path):
 
 
 def test_a_failed_append_changes_no_byte(store_path):
-    before = files_of(write_every_kind(store_path, range(600)))
+    def batch(count):
+        return {name: [value] * count for name, value in every_kind(5).items()}
+
+    before = files_of(write(store_path, batch(600), EVERY_KIND))
     with pytest.raises(ChunkstoreError, match="sample 3600"), Writer(store_path, mode="a") as writer:
-        writer.extend(map(every_kind, range(3000)))
+        writer.extend(batch(3000))
         writer.append(every_kind(0) | {"fixed": np.zeros(3)})
     with pytest.raises(ChunkstoreError, match="'fixed' is"):
         Writer(store_path, EVERY_KIND | {"fixed": Field("float64", (5, 7))}, mode="a")

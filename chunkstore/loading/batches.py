@@ -1,8 +1,7 @@
 """Making batches: read, transform, collate. This is the work that workers share."""
 
 import contextlib
-import threading
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Self
@@ -13,13 +12,9 @@ from chunkstore.core import DataError, Indices, Shape, WaitError
 from chunkstore.datasets import View
 from chunkstore.fields import sample_names
 from chunkstore.io import system
-from chunkstore.loading.parallel.workers import get_worker_process
+from chunkstore.loading.parallel.workers import get_worker_process, until_stopped
 from chunkstore.pixels import Allocate, allocate
-from chunkstore.transforms import Batch, BatchRng, Pacer, Pipeline, Ragged, Sample, collate, join_batches, specs_of
-
-
-class AbandonedError(Exception):
-    """Stops a worker whose batch is no longer wanted."""
+from chunkstore.transforms import Batch, BatchRng, Pacer, Pipeline, Ragged, collate, join_batches, specs_of
 
 
 def raise_failures(batches: list[Any]) -> list[Any]:
@@ -139,17 +134,12 @@ class UncollatedRecipe(Recipe):
 
 
 class BatchMaker:
-    """Makes the batches of one epoch, until `abandoned` is set."""
+    """Makes the batches of one epoch."""
 
     def __init__(self, recipe: Recipe, view: View, rng_key: int) -> None:
         self.recipe, self._view, self._rng_key = recipe, view, rng_key
         self._specs = specs_of(view.fields)
         self._allocate = recipe.converter.allocator if recipe.works_on_columns else None
-        self.abandoned = threading.Event()
-
-    def copy(self) -> "BatchMaker":
-        """A copy that can be abandoned independently of this one."""
-        return BatchMaker(self.recipe, self._view, self._rng_key)
 
     def make(self, indices: Indices, positions: Indices, batch_size: int, bucket: Shape | None = None) -> list[Any]:
         """Make consecutive batches. A batch that fails is replaced by its exception."""
@@ -177,12 +167,6 @@ class BatchMaker:
 
     def _transform(self, batch: Batch, batch_size: int) -> list[Any]:
         recipe, process = self.recipe, get_worker_process()
-        finish = process.call if process else partial(recipe.finish, pace=self._stop_if_abandoned)
+        finish = process.call if process else partial(recipe.finish, pace=until_stopped)
         parts = recipe.pipeline.begin(batch, self._allocate or allocate)
         return list(map(recipe.hand_off, finish(parts, list(self._specs), batch_size)))
-
-    def _stop_if_abandoned(self, samples: Iterator[Sample]) -> Iterator[Sample]:
-        for sample in samples:
-            if self.abandoned.is_set():
-                raise AbandonedError
-            yield sample

@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import threading
 import time
 import weakref
 from collections import deque
@@ -11,7 +10,7 @@ from concurrent.futures import CancelledError, Future
 from typing import Any, NamedTuple
 
 from chunkstore.core import UsageError, WaitError
-from chunkstore.loading.batches import BatchMaker
+from chunkstore.loading.batches import TensorConverter
 from chunkstore.loading.parallel.workers import WorkerOptions, Workers
 
 WAKE_SECONDS = 0.5  # Windows delivers Ctrl-C only between waits.
@@ -26,14 +25,14 @@ class Epoch:
     def __init__(
         self,
         jobs: Iterator[Job],
-        maker: BatchMaker,
+        converter: TensorConverter,
         options: WorkerOptions,
         start_workers: Callable[[], Workers | None],
         report: Callable[[int, bool], None] = lambda batches, has_ended: None,
     ) -> None:
         """`report` is called with the number of batches handed over, and whether the epoch has ended."""
-        self._jobs, self._abandoned, self._converter = jobs, maker.abandoned, maker.recipe.converter
-        self._options, self._start_workers, self._report = options, start_workers, report
+        self._jobs, self._converter, self._options = jobs, converter, options
+        self._start_workers, self._report = start_workers, report
         self._pending: deque[Job] = deque()
         self._futures: deque[Future[list[Any]]] = deque()  # One for each pending job, if there are workers.
         self._ready: deque[Any] = deque()
@@ -43,10 +42,9 @@ class Epoch:
 
     def _start(self) -> None:
         """Start workers. An error stops them, as the caller may never come back; if it does, this runs again."""
-        self._abandoned.clear()
         self._workers = self._start_workers()
         owned = None if self._options.persistent else self._workers
-        self._stop = weakref.finalize(self, _end, self._futures, self._abandoned, owned)
+        self._stop = weakref.finalize(self, _end, self._futures, owned)
         self._top_up()
 
     def _top_up(self) -> None:
@@ -135,8 +133,7 @@ class Epoch:
         self._is_closed, self._workers = True, None
 
 
-def _end(futures: deque[Future[list[Any]]], abandoned: threading.Event, workers: Workers | None) -> None:
-    abandoned.set()
+def _end(futures: deque[Future[list[Any]]], workers: Workers | None) -> None:
     while futures:
         futures.pop().cancel()
     if workers is not None:

@@ -101,7 +101,7 @@ class Stream:
             else:
                 cursor.advance(number, batches, next(reached), batches == last)
 
-        return Epoch(jobs, maker, self.options, self._start_workers, report)
+        return Epoch(jobs, maker.recipe.converter, self.options, self._start_workers, report)
 
     def plan_dry_run(self, recipe: Recipe, later: int = 0) -> Iterator[Job]:
         """The jobs of the coming epoch, or of a `later` one, without moving the cursor or using up a sampler."""
@@ -140,13 +140,13 @@ class Stream:
     def begin_untracked(self, recipe: Recipe) -> Callable[[order.Stride, order.Order], Epoch]:
         """Begin a pass in which the caller picks the batches. Returns the function that makes them."""
         self.cursor.begin_untracked()
-        first, options = self._new_maker(recipe, self.cursor.start.epoch), self.options
+        maker, options = self._new_maker(recipe, self.cursor.start.epoch), self.options
 
         def read(stride: order.Stride, sample_order: order.Order) -> Epoch:
             # Starting workers for a lone batch costs more than it saves, but these options mean nothing without them.
             needs_workers = stride.step or options.initialise is not None or options.timeout or options.processes
-            maker, start_workers = first.copy(), self._start_workers if needs_workers else lambda: None
-            return Epoch(self._plan_jobs(maker, stride, sample_order), maker, options, start_workers)
+            jobs = self._plan_jobs(maker, stride, sample_order)
+            return Epoch(jobs, maker.recipe.converter, options, self._start_workers if needs_workers else lambda: None)
 
         return read
 

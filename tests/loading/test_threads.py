@@ -55,6 +55,21 @@ def test_break_and_exhaustion_stop_the_threads_at_once(path):
     assert not workers()
 
 
+def test_a_thread_that_is_stopped_does_not_finish_its_batch(path):
+    begun, made = threading.Event(), []
+
+    def slow(sample, rng):
+        begun.set()
+        time.sleep(0.02)
+        made.append(sample)
+        return sample
+
+    batches = iter(Loader(path, 200, transforms=[slow], num_workers=1))
+    assert begun.wait(30)
+    batches.close()
+    assert not workers() and len(made) < 200
+
+
 def test_persistent_workers_last_as_long_as_their_loader(path):
     started = []
     loader = Loader(path, 2, num_workers=3, persistent_workers=True, worker_init_fn=started.append)

@@ -6,8 +6,8 @@ import os
 import queue
 import threading
 import time
-from collections.abc import Callable
-from concurrent.futures import Future
+from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError, Future
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
@@ -24,6 +24,15 @@ _this_thread = threading.local()
 def get_worker_process() -> WorkerProcess | None:
     """The process of the calling thread, if it is a worker that has one."""
     return getattr(_this_thread, "process", None)
+
+
+def until_stopped(samples: Iterator[T]) -> Iterator[T]:
+    """Pass samples on, unless the calling thread is a worker whose pool has been stopped."""
+    stopping = getattr(_this_thread, "stopping", None)
+    for sample in samples:
+        if stopping is not None and stopping.is_set():
+            raise CancelledError("nobody waits for this batch any more")
+        yield sample
 
 
 class WorkerOptions(NamedTuple):
@@ -96,7 +105,7 @@ class Workers:
 
     def _work(self, number: int, process: WorkerProcess | None) -> None:
         give_up_when(self._stopping.is_set)
-        _this_thread.process = process
+        _this_thread.process, _this_thread.stopping = process, self._stopping
         if process is None and self._initialise is not None:
             try:
                 self._initialise(number)

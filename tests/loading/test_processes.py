@@ -1,3 +1,4 @@
+import gc
 import multiprocessing
 import os
 import signal
@@ -112,6 +113,8 @@ def test_a_pass_goes_on_when_another_loses_the_persistent_workers_that_they_shar
     with pytest.raises(WaitError, match="exited with status 3"):
         list(loader)
     assert ids_of(waiting) == list(range(8))
+    del loader, waiting
+    gc.collect()  # The error's traceback holds the loader, and so its workers.
 
 
 def test_a_warning_in_a_process_reaches_the_caller(tmp_path):

@@ -3,17 +3,20 @@
 from converters.labels.classes import KnownClasses, is_class_key, read_classes
 from converters.labels.documents import (
     Record,
+    Unreadable,
     as_integer,
     as_number,
     check_nesting,
     lines_of,
+    probe,
     read_bytes,
+    read_document,
     read_json,
     read_sidecar,
     read_text,
 )
-from converters.labels.keys import OTHER_LABELS_ADVICE, KeyPath, find_key, probe, take
-from converters.labels.label_file import LabelFile, Named
+from converters.labels.keys import OTHER_LABELS_ADVICE, KeyPath, find_key, get, without
+from converters.labels.label_file import LabelFile, Named, ReadNamed
 from converters.labels.lists import read_list
 from converters.labels.matching import Matcher
 from converters.labels.missing import check_appended_labels, fill_missing, is_spreadsheet_error
@@ -33,7 +36,9 @@ __all__ = [
     "Matcher",
     "Named",
     "Naming",
+    "ReadNamed",
     "Record",
+    "Unreadable",
     "Values",
     "as_integer",
     "as_number",
@@ -43,17 +48,19 @@ __all__ = [
     "check_nesting",
     "fill_missing",
     "find_key",
+    "get",
     "is_class_key",
     "is_spreadsheet_error",
     "lines_of",
     "probe",
     "read_bytes",
     "read_classes",
+    "read_document",
     "read_json",
     "read_list",
     "read_sidecar",
     "read_table",
     "read_text",
     "records_in",
-    "take",
+    "without",
 ]

@@ -54,7 +54,8 @@ def parse_cells(
     """Parse a column's cells as booleans, numbers or JSON if all of them are that, and otherwise keep them as text."""
     cells = {value for value in values if isinstance(value, Cell)}
     parsed = {} if str(wanted) == "text" else _parse(name, cells, wanted, has_decimal_commas)
-    return [parsed.get(value, str(value)) if isinstance(value, Cell) else value for value in values]
+    parsed = {cell: str(cell) for cell in cells} | parsed
+    return [parsed[value] if isinstance(value, Cell) else value for value in values]
 
 
 def parse_class_cells(values: Sequence[Any], known: Collection[str]) -> list[Any]:

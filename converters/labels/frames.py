@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from converters.labels.documents import Record
-from converters.labels.keys import FRAME_INDEX, probe
+from converters.labels.documents import Record, probe
+from converters.labels.keys import FRAME_INDEX
 from converters.labels.matching import Matcher
 
 
@@ -18,7 +18,7 @@ def frame_records(document: Any, matcher: Matcher) -> list[Record] | None:
         return _from_split(document)
     if document.keys() == {"schema", "data"}:
         return _from_table(document["schema"], document["data"])
-    if any(matcher.find(key).files for key in probe(list(document))):
+    if any(matcher.find(key).files for key in probe(document)):
         return None
     return _from_columns(document, matcher) or _from_lists(document, matcher)
 
@@ -71,7 +71,7 @@ def _from_columns(document: Record, matcher: Matcher) -> list[Record] | None:
     if _all_name_images(list(first), matcher) and not all(key.isdecimal() for key in first):
         is_frame = bool(others)  # Alone, it is a map of labels under one key.
     elif all(key.isdecimal() for key in first):
-        is_frame = bool(others) or any(matcher.find(value).is_whole_name for value in probe(list(first.values())))
+        is_frame = bool(others) or any(matcher.find(value).is_whole_name for value in probe(first.values()))
     else:  # A map of records has a file name in each value, and a frame has them all in one.
         counts = [sum(matcher.find(value).is_whole_name for value in each.values()) for each in probe(columns)]
         is_frame = max(counts) == len(first) > 1 and min(counts) == 0 and counts.count(0) >= len(counts) / 2

@@ -1,17 +1,16 @@
 """Which key of a label file's records names their images."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from chunkstore.core import MAX_FIELDS, DataError, itemize
 from converters.labels.classes import CLASS_KEYS
-from converters.labels.documents import Record, as_integer
+from converters.labels.documents import Record, as_integer, probe
 from converters.labels.label_file import LabelFile
 from converters.labels.matching import Match, Matcher
 
 OTHER_LABELS_ADVICE = "pass --labels with another file, or --labels none to convert the images without it"
-PROBED_RECORDS = 200
 FRAME_INDEX = "(index)"  # Holds the index of a pandas frame until the images are named.
 
 KeyPath = tuple[str, ...]
@@ -25,10 +24,6 @@ _IMAGE = re.compile(
 _IDENTIFIER = re.compile(r"id|name", re.I)
 _MASK = re.compile(r"(^|[ _-])(masks?|seg|segmentation|gt)([ _-]|$|path|file|name)", re.I)
 _INDEX = re.compile(rf"column 1|Unnamed: 0(\.\d+)?|{re.escape(FRAME_INDEX)}")
-
-
-def probe(items: Sequence[Any]) -> Sequence[Any]:
-    return items[:: len(items) // PROBED_RECORDS + 1]
 
 
 def is_image_key(key: KeyPath) -> bool:
@@ -62,13 +57,14 @@ def get(record: Any, key: KeyPath) -> Any:
     return record
 
 
-def take(record: Any, key: KeyPath) -> Any:
-    if not isinstance(record, dict) or len(key) == 1:
-        return record.pop(key[0], None) if isinstance(record, dict) else None
-    value = take(record.get(key[0]), key[1:])
-    if record.get(key[0]) == {}:
-        del record[key[0]]
-    return value
+def without(record: Record, key: KeyPath) -> Record:
+    """A copy of the record that lacks this key, and any object that held nothing else."""
+    rest = dict(record)
+    if len(key) > 1 and isinstance(inner := rest.get(key[0]), dict):
+        rest[key[0]] = without(inner, key[1:])
+    if len(key) == 1 or rest.get(key[0]) == {}:
+        rest.pop(key[0], None)
+    return rest
 
 
 def as_name(value: Any, key: KeyPath, matcher: Matcher) -> Any:
@@ -125,8 +121,8 @@ def _loses_to(key: KeyPath, other: KeyPath, found: Mapping[KeyPath, Matches]) ->
     return is_class and differ(own, theirs) and (_identifies(other) or bool(_INDEX.fullmatch(other[-1])))
 
 
-def choose_key(records: Sequence[Record], file: LabelFile) -> KeyPath:
-    """Choose the key that names the images. A pandas index that also matched is removed from the records."""
+def choose_key(records: Sequence[Record], file: LabelFile) -> list[KeyPath]:
+    """From a sample of the records, choose the key that names the images. Any pandas index to leave out follows it."""
     matcher, masks = file.matcher, file.options.mask_keys.values()
     found = {key: matches for key, matches in matching_keys(records, matcher).items() if ".".join(key) not in masks}
     kept = {key: found[key] for key in found if not any(_loses_to(key, other, found) for other in found)}
@@ -149,12 +145,10 @@ def choose_key(records: Sequence[Record], file: LabelFile) -> KeyPath:
                 "them; choose one with --path-key"
             )
         file.note(f"{_show(chosen)} names the images, and not {_show(key)}; see --path-key")
-    for key in found.keys() - kept.keys():
-        if _INDEX.fullmatch(key[-1]) and key != (FRAME_INDEX,) and not has_suffix(found[key]):
-            file.note(f"{_show(chosen)} names the images; left out pandas' index, {_show(key)}")
-            for record in records:
-                take(record, key)
-    return chosen
+    indexes = [key for key in found if key not in kept and _INDEX.fullmatch(key[-1]) and not has_suffix(found[key])]
+    for key in set(indexes) - {(FRAME_INDEX,)}:
+        file.note(f"{_show(chosen)} names the images; left out pandas' index, {_show(key)}")
+    return [chosen, *indexes]
 
 
 def _find_rival_keys(
@@ -165,13 +159,13 @@ def _find_rival_keys(
         return []
     others = [key for key in found if differ(found[chosen], found[key])]
     if has_suffix(found[chosen]):  # Against full file names, only a key that matches in every record counts.
-        return [key for key in others if is_image_key(key) and len(found[key]) == len(probe(records))]
-    keys = dict.fromkeys(key for record in probe(records) for key, _ in leaves(record))
+        return [key for key in others if is_image_key(key) and len(found[key]) == len(records)]
+    keys = dict.fromkeys(key for record in records for key, _ in leaves(record))
     unmatched = [key for key in keys if is_image_key(key) and key not in found and ".".join(key) not in masks]
     return unmatched + [key for key in others if _identifies(key) and not _identifies(chosen)]
 
 
-def find_key(records: Sequence[Record], name: str, option: str, holder: object) -> KeyPath:
+def find_key(records: Iterable[Record], name: str, option: str, holder: object) -> KeyPath:
     """The key that an option names, in any letter case."""
     keys = {".".join(key): key for record in records for key, _ in leaves(record)}
     if found := keys.get(name) or {each.casefold(): key for each, key in keys.items()}.get(name.casefold()):

@@ -1,11 +1,13 @@
 """Text files with a line for each image: its name, white space, and its label."""
 
 import re
+from collections.abc import Iterator
+from itertools import islice
 
 from converters.labels.cells import Cell
 from converters.labels.documents import lines_of, read_text
 from converters.labels.keys import is_image_key
-from converters.labels.label_file import LabelFile, Named
+from converters.labels.label_file import LabelFile, Named, ReadNamed
 from converters.labels.matching import IMAGE_SUFFIX, Matcher
 
 PROBED_LINES = 20
@@ -16,25 +18,32 @@ _BOX_AFTER_LABEL = re.compile(r"^([^\t\n]+\t[^\W\d][^\t\n]*)(?:\t\d+){4}(?=\r?$)
 _NUMBERS = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?( +-?(0|[1-9]\d*)(\.\d+)?)+", re.A)
 
 
-def read_list(file: LabelFile) -> list[Named]:
-    """Read lines of a name and a label. The result is empty if the text has another form, such as a table."""
+def read_list(file: LabelFile) -> ReadNamed | None:
+    """Read lines of a name and a label. None if the text has another form, such as a table."""
     text, boxes = _BOX_AFTER_LABEL.subn(r"\1", read_text(file.entry, file.options.encoding))
-    lines = [(number, line.strip()) for number, line in enumerate(lines_of(text), start=1) if line.strip()]
-    key, words = "label", lines[0][1].split(" ") if lines else []
-    if len(words) == 2 and all(map(str.isidentifier, words)) and (is_image_key((words[0],)) or words[0] == "id"):
-        key, lines = words[1], lines[1:]
-    first = [_split(line, file.matcher) for _, line in lines[:PROBED_LINES]]
+    words = next((line for _, line in _filled_lines(text)), "").split(" ")
+    is_header = (
+        len(words) == 2 and all(map(str.isidentifier, words)) and (is_image_key((words[0],)) or words[0] == "id")
+    )
+    key, start = (words[1], 1) if is_header else ("label", 0)
+    first = [_split(line, file.matcher) for _, line in islice(_filled_lines(text), start, PROBED_LINES)]
     if not (first and first[0] and any(parts and file.matcher.find(parts[0]).files for parts in first)):
-        return []
+        return None
     if boxes:
         file.note("left out the four numbers after each class; add a header line to keep them as columns")
-    named = []
-    for number, line in lines:
-        name, label = _split(line, file.matcher) or (line, "")
-        if _NUMBERS.fullmatch(label):
-            label = f"[{', '.join(label.split())}]"
-        named.append(Named(name, {key: Cell(label)} if label else {}, f"line {number}"))
-    return named
+
+    def read() -> Iterator[Named]:
+        for number, line in islice(_filled_lines(text), start, None):
+            name, label = _split(line, file.matcher) or (line, "")
+            if _NUMBERS.fullmatch(label):
+                label = f"[{', '.join(label.split())}]"
+            yield Named(name, {key: Cell(label)} if label else {}, f"line {number}")
+
+    return read
+
+
+def _filled_lines(text: str) -> Iterator[tuple[int, str]]:
+    return ((number, line.strip()) for number, line in enumerate(lines_of(text), start=1) if line.strip())
 
 
 def _split(line: str, matcher: Matcher) -> tuple[str, str] | None:

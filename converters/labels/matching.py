@@ -1,13 +1,16 @@
 """Finding the image file that a label names."""
 
+import bisect
 import posixpath
 import re
 import unicodedata
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
+from itertools import islice
 from typing import NamedTuple
 from urllib.parse import unquote, unquote_plus
+
+import numpy as np
 
 from chunkstore.formats import DICOM_SUFFIXES, NIFTI_SUFFIXES, SUFFIXES
 from converters.inputs import Entry, stem_of
@@ -49,19 +52,24 @@ def _tails(path: str) -> list[str]:
 
 
 class _Index:
-    """Files by key. Most keys have one file, and a list for each would take more memory than all the rest."""
+    """Files by the keys that `keys_of` gives for their names. A dict of the keys would outweigh the files."""
 
-    def __init__(self, pairs: Iterable[tuple[str, Entry]]) -> None:
-        self._first: dict[str, Entry] = {}
-        self._others = defaultdict[str, list[Entry]](list)
-        for key, file in pairs:
-            if key in self._first:
-                self._others[key].append(file)
-            else:
-                self._first[key] = file
+    def __init__(self, files: Sequence[Entry], keys_of: Callable[[str], list[str]]) -> None:
+        self._files, self._keys_of = files, keys_of
+        # Each code has a key's hash in its upper half, and the position of its file in the lower.
+        codes = (hash(key) >> 32 << 32 | at for at, file in enumerate(files) for key in keys_of(file.name))
+        self._codes = np.sort(np.fromiter(codes, np.int64)).data
+
+    def positions(self, key: str) -> Iterator[int]:
+        codes, first = self._codes, hash(key) >> 32 << 32
+        at = bisect.bisect_left(codes, first)
+        while at < len(codes) and (position := codes[at] - first) < len(self._files):
+            if key in self._keys_of(self._files[position].name):  # Another key may have the same hash.
+                yield position
+            at += 1
 
     def get(self, key: str, most: int | None = None) -> list[Entry]:
-        return [self._first[key], *self._others.get(key, [])[:most]][:most] if key in self._first else []
+        return [self._files[position] for position in islice(self.positions(key), most)]
 
 
 class _Spelling:
@@ -70,16 +78,15 @@ class _Spelling:
     def __init__(self, files: Sequence[Entry], prefix: str, spell: Callable[[str], str]) -> None:
         self._files, self._start, self._spell = files, len(prefix), spell
 
-    def _index(self, keys: Callable[[str], list[str]]) -> _Index:
-        return _Index((key, file) for file in self._files for key in keys(self._spell(file.name[self._start :])))
-
     @cached_property
     def whole(self) -> _Index:
-        return self._index(lambda path: [path])
+        start, spell = self._start, self._spell
+        return _Index(self._files, lambda name: [spell(name[start:])])
 
     @cached_property
     def _by_tail(self) -> _Index:
-        return self._index(_tails)
+        start, spell = self._start, self._spell
+        return _Index(self._files, lambda name: _tails(spell(name[start:])))
 
     def find(self, name: str) -> tuple[list[Entry], str]:
         """The matching files, and the leading folders that were ignored to make the match."""
@@ -106,14 +113,15 @@ class Matcher:
         self._stems = _Spelling(files, prefix, stem_of)
         self._loose_stems = _Spelling(files, prefix, lambda path: _fold(stem_of(path)))
         self._uploads = _Spelling(files, prefix, _upload_name)
-
-    @cached_property
-    def _folded_stems(self) -> set[str]:
-        return {_fold(stem_of(posixpath.basename(file.name))) for file in self.files}
+        self._bare_stems = _Spelling(files, "", lambda path: _fold(stem_of(path.rpartition("/")[2])))
 
     @cached_property
     def _folded_suffixes(self) -> set[str]:
         return {_fold(file.name.removeprefix(stem_of(file.name))) for file in self.files}
+
+    def position(self, file: Entry) -> int:
+        """The index of a file in `files`."""
+        return next(at for at in self._exact.whole.positions(file.name[len(self.prefix) :]) if self.files[at] == file)
 
     def find(self, name: object) -> Match:
         if type(name) is int:
@@ -145,8 +153,8 @@ class Matcher:
         folded = _fold(tidy)
         last = posixpath.basename(folded)
         # Most values that are tried are plain labels, which must not cost an index for each spelling.
-        may_be_whole = stem_of(last) in self._folded_stems and last.removeprefix(stem_of(last)) in self._folded_suffixes
-        if not (may_be_whole or last in self._folded_stems):
+        stems, stem = self._bare_stems.whole, stem_of(last)
+        if not (stems.get(last, 1) or (stems.get(stem, 1) and last.removeprefix(stem) in self._folded_suffixes)):
             return Match([])
         attempts = ((self._exact, tidy), (self._loose, folded), (self._stems, tidy), (self._loose_stems, folded))
         for spelling, spelled in attempts:

@@ -1,19 +1,18 @@
 """CSV and TSV files and workbooks, as people and spreadsheets save them."""
 
-import functools
 import importlib.util
-import io
-import itertools
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import lru_cache, partial
+from itertools import islice
 from typing import Any
 
 from chunkstore.core import DataError
 from chunkstore.formats import SUFFIXES
 from converters.inputs import Entry, suffix_of
 from converters.labels.cells import Cell, CommaSeparatedCell
-from converters.labels.documents import Record, lines_of, read_text
-from converters.labels.label_file import LabelFile, Named
+from converters.labels.documents import Record, Unreadable, lines_of, probe, read_text
+from converters.labels.label_file import LabelFile, ReadNamed
 from converters.labels.matching import Matcher
 from converters.labels.records import name_records
 from converters.labels.workbooks import Row, read_sheet
@@ -37,61 +36,63 @@ def _load_csv_module() -> Any:
 _CSV = _load_csv_module()
 
 
-def read_table(file: LabelFile) -> list[Named]:
-    entry, matcher = file.entry, file.matcher
-    if suffix_of(entry.name) == ".xlsx":
-        separator, rows = "", read_sheet(file)
+def read_table(file: LabelFile) -> ReadNamed:
+    read_rows: Callable[[], Iterator[Row]]
+    if suffix_of(file.entry.name) == ".xlsx":
+        separator, read_rows = "", partial(iter, read_sheet(file))
     else:
-        text = read_text(entry, file.options.encoding)
-        separator = max(SEPARATORS, key=lambda each: _score_separator(text, each, matcher))
-        rows = _all_rows(text, separator, file)
-    if not rows:
-        raise DataError(f"{entry} is empty")
-    at = _header_position(rows, matcher, entry)
+        text = read_text(file.entry, file.options.encoding)
+        separator = max(SEPARATORS, key=lambda each: _score_separator(text, each, file.matcher))
+        read_rows = _choose_quoting(text, separator, file)
+    if not (first_rows := list(islice(read_rows(), PROBED_ROWS))):
+        raise DataError(f"{file} is empty")
+    at = _header_position(first_rows, file.matcher, file.entry)
+    header_line, header = first_rows[at]
     if at:
-        file.note(f"ignored {count_text(at, 'row')} above the header, which is line {rows[at][0]}")
-    header = rows[at][1]
+        file.note(f"ignored {count_text(at, 'row')} above the header, which is line {header_line}")
     if repeated := [name for name, count in Counter(header).items() if name and count > 1]:
-        raise DataError(f"{entry} has two columns called {repeated[0]!r}; rename one in line {rows[at][0]}")
+        raise DataError(f"{file} has two columns called {repeated[0]!r}; rename one in line {header_line}")
     names = [name or f"column {number}" for number, name in enumerate(header, start=1)]
-    kind = functools.lru_cache(SHARED_CELLS)(CommaSeparatedCell if separator == "," else Cell)
-    records, positions = list[Record](), []
-    rows[:] = rows[:at:-1]
-    while rows:  # Each row is freed as its record is made.
-        line, cells = rows.pop()
+    kind = lru_cache(SHARED_CELLS)(CommaSeparatedCell if separator == "," else Cell)
+
+    def read_body() -> Iterator[Row]:  # Files that were joined end to end repeat the header.
+        return (row for row in islice(read_rows(), at, None) if row[1] != header)
+
+    def to_record(cells: list[str]) -> Record | Unreadable:
         if any(cells[len(header) :]):
             reason = f"has {len(cells)} cells and the header has {len(header)}"
-            advice = f"put quotes around a value that holds {separator!r}"
-            file.add_fault(f"line {line}", f"{reason}; {advice}", cells)
-        elif cells != header:  # Files that were joined end to end repeat it.
-            records.append({name: kind(cell) for name, cell in zip(names, cells, strict=False) if cell})
-            positions.append(f"line {line}")
-    # In the header's order, and with the columns that are empty throughout.
-    used = set().union(*records)
-    if records:
-        records[0] = {
-            name: records[0].get(name) for name, given in zip(names, header, strict=True) if given or name in used
-        }
-    return name_records(records, file, positions)
+            return Unreadable(f"{reason}; put quotes around a value that holds {separator!r}", cells)
+        return {name: kind(cell) for name, cell in zip(names, cells, strict=False) if cell}
+
+    def read_records() -> Iterator[tuple[str, Record | Unreadable]]:
+        # The first record has every named column, so that they keep their order, and those that are empty exist.
+        blanks: Record = dict.fromkeys(name for name, given in zip(names, header, strict=True) if given)
+        for line, cells in read_body():
+            if isinstance(record := to_record(cells), dict) and blanks:
+                record, blanks = {name: record.get(name) for name in names if name in blanks or name in record}, {}
+            yield f"line {line}", record
+
+    return name_records(read_records, [to_record(cells) for _, cells in probe(read_body())], file)
 
 
-def _all_rows(text: str, separator: str, file: LabelFile) -> list[Row]:
+def _choose_quoting(text: str, separator: str, file: LabelFile) -> Callable[[], Iterator[Row]]:
+    """Check the quotes, and return a function that reads the rows."""
     try:
-        rows = list(_rows(text, separator, file.entry))
-        for line, cells in rows:
+        for line, cells in _rows(text, separator, file.entry) if '"' in text else ():
             if _holds_other_rows(cells, separator, file.matcher):
                 raise DataError(
                     f"{file}, line {line}, opens a quote that takes in the rows after it; "
                     'write a quote that is part of a value as "", and put quotes around that value'
                 )
-        return rows
+        return partial(_rows, text, separator, file.entry)
     except DataError:
         # Many programs write tab-separated text without any quoting.
-        lines = [(number, line.split("\t")) for number, line in enumerate(lines_of(text), start=1) if line.strip()]
-        if separator != "\t" or len({len(cells) for _, cells in lines}) > 1 or len(lines[0][1]) == 1:
+        unquoted = partial(_rows, text, separator, None, _CSV.QUOTE_NONE)
+        widths = {len(cells) for _, cells in unquoted()}
+        if separator != "\t" or len(widths) > 1 or widths == {1}:
             raise
     file.note("its quotes do not enclose cells, so each is kept as part of its text")
-    return [(number, [cell.strip() for cell in cells]) for number, cells in lines]
+    return unquoted
 
 
 def _holds_other_rows(cells: list[str], separator: str, matcher: Matcher) -> bool:
@@ -116,10 +117,10 @@ def _has_image_suffix(cell: str) -> bool:
     return suffix_of(cell) in SUFFIXES
 
 
-def _rows(text: str, separator: str, entry: Entry | None) -> Iterator[Row]:
+def _rows(text: str, separator: str, entry: Entry | None, quoting: int = _CSV.QUOTE_MINIMAL) -> Iterator[Row]:
     """Yield the rows that are not empty. Bad quoting is an error only if `entry` is given."""
     reader = _CSV.reader(
-        io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True, strict=entry is not None
+        lines_of(text), delimiter=separator, quoting=quoting, skipinitialspace=True, strict=entry is not None
     )
     line = 1
     try:
@@ -134,14 +135,14 @@ def _rows(text: str, separator: str, entry: Entry | None) -> Iterator[Row]:
 
 def _score_separator(text: str, separator: str, matcher: Matcher) -> tuple[bool, int]:
     """Score a separator: whether a cell then names an image, and how many rows have the commonest width."""
-    rows = [cells for _, cells in itertools.islice(_rows(text, separator, None), PROBED_ROWS)]
+    rows = [cells for _, cells in islice(_rows(text, separator, None), PROBED_ROWS)]
     widths = Counter(len(cells) for cells in rows if len(cells) > 1)
     names_images = any(match.is_whole_name for cells in rows for match in map(matcher.find, cells))
     return names_images, max(widths.values(), default=0)
 
 
 def _header_position(rows: list[Row], matcher: Matcher, entry: Entry) -> int:
-    probed = [cells for _, cells in rows[:PROBED_ROWS]]
+    probed = [cells for _, cells in rows]
     matches = [(at, column, matcher.find(cell)) for at, cells in enumerate(probed) for column, cell in enumerate(cells)]
     found = [(not match.has_suffix, at, column) for at, column, match in matches if match.files]
     if not found:

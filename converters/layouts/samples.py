@@ -1,17 +1,15 @@
 """`Samples`, which every layout fills: a list of files or arrays, with labels that are not typed yet."""
 
-import functools
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from chunkstore.core import DataError, Indices, itemize
+from chunkstore.core import DataError, Indices
 from chunkstore.datasets import purpose_of
 from converters.inputs import Arrays, Entry
-from converters.labels import KnownClasses, Matcher, Named, Record
-from converters.layouts.folder_names import names_other_folder
+from converters.labels import KnownClasses, Record
 from converters.layouts.target_facts import TargetFacts
 from converters.options import Options
 from converters.report import Report, count_text
@@ -87,44 +85,16 @@ class Samples:
             if not self.files:  # The labels of arrays cannot be skipped.
                 raise DataError(f"sample {row}: {reason}")
             self.reject(self.files[row].name, reason, self.files[row])
-        lists: list[list[Any]] = [self.files, self.records, self.objects, self.splits] if reasons else []
+        self.remove(reasons)
+
+    def remove(self, rows: Collection[int]) -> None:
+        lists: list[list[Any]] = [self.files, self.records, self.objects, self.splits] if rows else []
         for items in lists:
-            items[:] = [item for row, item in enumerate(items) if row not in reasons]
+            items[:] = [item for row, item in enumerate(items) if row not in rows]
 
     def note_left_out(self, images: Collection[Entry], why: str) -> None:
         if images:
             self.report.note(f"left out {count_text(len(images), 'image')} {why}, such as {next(iter(images))}")
-
-    def match_names(self, named: Sequence[Named], label_file: object, matcher: Matcher) -> dict[Entry, list[Named]]:
-        """Group records by the image that they name. A record that matches no image, or several, is rejected."""
-        rows, ignored = dict[Entry, list[Named]](), dict[str, None]()
-        doubtful, is_elsewhere = set[Entry](), functools.cache(names_other_folder)
-        for each in named:
-            files, _, folders, _ = matcher.find(each.name)
-            path, where = str(each.where if each.name is None else each.name), f"{label_file}, {each.where}"
-            if len(files) > 1 and self.options.split:  # Splits often number their files alike.
-                files = [f for f in files if f.name.lower().startswith(f"{self.options.split.lower()}/")] or files
-            is_foreign = bool(files and folders) and f"/{folders}/" not in f"/{files[0].name}"
-            if not files:
-                reason = "it names no image" if each.name is None else f"there is no image {each.name!r:.300}"
-                self.reject(path, reason, where)
-            elif len(files) > 1:
-                self.reject(path, f"{each.name!r} could be {itemize(files)}, without more of its path", where)
-            elif is_foreign and is_elsewhere(folders, files[0].tree, matcher.prefix):
-                reason = f"{each.name!r} lies in {folders}, so its labels are not those of {files[0]}"
-                self.reject(path, f"{reason} (give the right folder as SOURCE, or correct the names)", where)
-            else:
-                (group := rows.setdefault(file := files[0], [])).append(each)
-                if group[0].name != each.name and file not in doubtful:
-                    self.reject(file.name, f"both {group[0].name!r} and {each.name!r} match {file}", where)
-                    doubtful.add(file)
-                if folders and not f"/{matcher.prefix}".endswith(f"/{folders}/"):
-                    ignored[folders] = None
-        if ignored:
-            self.report.note(f"{label_file}: to match labels with images, ignored the folders {itemize(ignored)}")
-        for file in doubtful:
-            del rows[file]
-        return rows
 
     def files_of(self, key: str, row: int) -> list[Entry]:
         """The files of one field of a sample: one file, or the layers of a stack."""

@@ -8,6 +8,7 @@ from chunkstore.core import DataError, itemize
 from converters.inputs import Entry
 from converters.labels import Matcher, Named, Record, as_integer, as_number, check_nesting
 from converters.layouts.samples import Samples
+from converters.layouts.tables.rows import group_rows
 
 _SECTIONS = ("images", "annotations", "categories")
 _INTEGERS = ("id", "width", "height", "iscrowd", "license", "num_keypoints")
@@ -39,7 +40,7 @@ def add(document: Any, entry: Entry, matcher: Matcher, into: Samples) -> None:
     named = _by_id(_name_images(images, entry, matcher, into.options.path_key), entry, into)
     objects = _objects(annotations, named, into.categories, entry, into)
     good = [each for key, each in named.items() if each and key in objects]
-    for file, (each, *again) in into.match_names(good, entry, matcher).items():
+    for file, (each, *again) in group_rows(good, entry, matcher, into).items():
         if again:
             into.reject(file.name, f"{each.name!r} is listed twice, under different ids", f"{entry}, {again[0].where}")
         else:

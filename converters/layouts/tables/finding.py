@@ -104,22 +104,24 @@ def label_files_by_split(source: Source) -> dict[str, str]:
     return found if len(names) > 1 and is_each_of_a_split else {}
 
 
-def _read_words(file: Entry) -> set[str]:
-    """The words near the start and the end of a file, found without parsing it."""
+def _read_ends(file: Entry) -> str:
+    """The start and the end of a file, in which to look for words without parsing it."""
     with contextlib.suppress(OSError), file.open() as opened:
         data = opened.read(PROBED_BYTES)
         opened.seek(max(len(data), file.stat()[0] - PROBED_BYTES))
-        return set(re.split(r"[\s\"',;|/\\]+", (data + opened.read()).replace(b"\0", b"").decode(errors="ignore")))
-    return set()
+        return (data + opened.read()).replace(b"\0", b"").decode(errors="ignore")
+    return ""
 
 
 def _is_coco(file: Entry) -> bool:
-    words = _read_words(file) if suffix_of(file.name) == ".json" else set()
-    return all(words & keys for keys in ({"id"}, {"file_name", "coco_url", "image_id"}, {"annotations", "categories"}))
+    text = _read_ends(file) if suffix_of(file.name) == ".json" else ""
+    return all(
+        re.search(f'"({keys})"', text) for keys in ("id", "file_name|coco_url|image_id", "annotations|categories")
+    )
 
 
 def _names_images(file: Entry, source: Source) -> bool:
-    words = {word for word in _read_words(file) if not word.isdecimal()}
+    words = {word for word in re.split(r"[\s\"',;|/\\]+", _read_ends(file)) if not word.isdecimal()}
     names = map(posixpath.basename, source.images[:: len(source.images) // PROBED_IMAGES + 1])
     return any(name in words or stem_of(name) in words for name in names)
 

@@ -1,40 +1,44 @@
 """Reading a label file that names its images, in whichever form it is."""
 
+from collections.abc import Mapping
+
 from chunkstore.core import DataError
 from converters.inputs import Entry, Tree, suffix_of
-from converters.labels import LabelFile, Matcher, Named, read_json, read_list, read_sidecar, read_table, records_in
+from converters.labels import (
+    LabelFile,
+    Matcher,
+    Named,
+    ReadNamed,
+    Unreadable,
+    read_document,
+    read_list,
+    read_sidecar,
+    read_table,
+    records_in,
+)
 from converters.layouts.samples import Samples
 from converters.layouts.tables import coco, run_lengths
+from converters.layouts.tables.rows import add_rows, group_rows
 
 
 def add_labelled(labels: Entry | Tree, matcher: Matcher, into: Samples) -> None:
     """`labels` is a label file, or a folder of JSON files that are named after their images."""
     if isinstance(labels, Tree):
-        _add_rows(into.match_names(_read_folder(labels, matcher, into), labels, matcher), labels, into)
+        _add_named(_read_folder(labels, matcher, into).__iter__, labels, {}, matcher, into)
         return
     file, options = LabelFile(labels, matcher, into.options, into.report), into.options
     if (suffix := suffix_of(labels.name)) in (".xls", ".ods"):
         raise DataError(f"{labels} is a kind of spreadsheet that is not read; save it as .xlsx or CSV")
-    if suffix == ".txt" and (named := read_list(file)):
+    if suffix == ".txt" and (read := read_list(file)):
         options.refuse(["path_key"], f"does not apply to {labels}, whose lines start with the images' names")
     elif suffix in (".csv", ".tsv", ".txt", ".xlsx"):
-        named = read_table(file)
-    elif coco.suits(document := read_json(labels, options.encoding, file.add_fault)):
-        coco.add(document, labels, matcher, into)
+        read = read_table(file)
+    elif coco.suits((document := read_document(labels, options.encoding)).value):
+        coco.add(document.value, labels, matcher, into)
         return
     else:
-        named = records_in(document, file)
-    rows = into.match_names(named, labels, matcher)
-    for where, reason, texts in file.faults:
-        matches = [match for match in map(matcher.find, texts) if len(match.files) == 1]
-        # A bare number may match by chance, so blame its image only if that has no good record, or may have several.
-        images = [match.files[0] for match in matches if match.has_suffix] or [
-            match.files[0] for match in matches if options.group_rows or options.rle or match.files[0] not in rows
-        ]
-        into.reject(images[0].name if images else where, f"{where} of {labels} {reason}", labels)
-        if images:  # Drop its other rows too, or its labels would be silently incomplete.
-            rows.pop(images[0], None)
-    _add_rows(rows, labels, into)
+        read = records_in(document, file)
+    _add_named(read, labels, file.faults, matcher, into)
 
 
 def _read_folder(folder: Tree, matcher: Matcher, into: Samples) -> list[Named]:
@@ -52,15 +56,25 @@ def _read_folder(folder: Tree, matcher: Matcher, into: Samples) -> list[Named]:
     return named
 
 
-def _add_rows(rows: dict[Entry, list[Named]], labels: Entry | Tree, into: Samples) -> None:
+def _add_named(
+    read: ReadNamed, labels: Entry | Tree, faults: Mapping[str, Unreadable], matcher: Matcher, into: Samples
+) -> None:
+    """`faults` are those that reading finds, by their positions."""
+    first, spoiled, is_grouped = len(into.files), set[Entry](), into.options.group_rows or into.options.rle
     if into.options.rle:
-        run_lengths.add(rows, labels, into)
-        return
-    for file, group in rows.items():
-        if into.options.group_rows:
+        run_lengths.add(group_rows(read(), labels, matcher, into), labels, into)
+    elif is_grouped:
+        for file, group in group_rows(read(), labels, matcher, into).items():
             into.add(file, {}, [each.record for each in group])
-        elif len(group) == 1:
-            into.add(file, group[0].record)
-        else:
-            reason = f"{group[0].where} and {group[1].where} both name {group[1].name!r}"
-            into.reject(file.name, f"{reason} (--group-rows keeps all the rows of an image)", labels)
+    else:
+        spoiled = add_rows(read, labels, matcher, into)
+    # A bare number may match by chance, so blame its image only if that has no good record, or may have several.
+    blameless = set(into.files[first:] if faults and not is_grouped else ())
+    for where, (reason, texts) in faults.items():
+        matches = [match for match in map(matcher.find, texts) if len(match.files) == 1]
+        images = [match.files[0] for match in matches if match.has_suffix] or [
+            match.files[0] for match in matches if match.files[0] not in blameless
+        ]
+        into.reject(images[0].name if images else where, f"{where} of {labels} {reason}", labels)
+        spoiled.update(images[:1])  # Drop its other rows too, or its labels would be silently incomplete.
+    into.remove({row for row in range(first, len(into.files)) if into.files[row] in spoiled})

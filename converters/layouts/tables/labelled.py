@@ -11,6 +11,7 @@ from converters.layouts.source import Reading, Source
 from converters.layouts.tables.finding import find_sidecars, stray_sidecars
 from converters.layouts.tables.label_files import add_labelled
 from converters.layouts.tables.masks import add_masks
+from converters.layouts.tables.rows import SharedRecords
 
 
 def add(readings: Sequence[Reading], into: Samples) -> None:
@@ -45,8 +46,6 @@ def _add_group(readings: Sequence[Reading], into: Samples) -> None:
     _merge_records(first, sidecars, captures, into)
     images = [Entry(each.tree, name) for each in sources for name in each.images] if into.options.image else files
     taken = add_masks(images, first, into).union(into.files[first:])
-    if not into.options.multi_label:  # `split_labels` changes records in place, so they cannot be shared.
-        _share_equal_records(into.records, first)
     skipped = {path for path, _ in into.skipped}
     if left := [file for file in _left_out(files, taken, into) if file.name not in skipped]:
         note_unlabelled(left, list(set(files).difference(left)), labels or "a JSON file", into)
@@ -59,31 +58,23 @@ def _is_within(source: Source, name: str, labels: Entry | Tree) -> bool:
 
 
 def _merge_records(first: int, sidecars: dict[Entry, Entry], captures: dict[Entry, Record], into: Samples) -> None:
-    faults = {}
+    faults, shared = {}, SharedRecords(into.options)
     for row in range(first, len(into.files)) if sidecars or captures else ():
         file, record = into.files[row], into.records[row]
         try:
             if file in sidecars:
-                _merge(record, read_sidecar(sidecars[file], into.options.encoding), sidecars[file])
-            _merge(record, captures.get(file, {}), file)
+                record = _merge(record, read_sidecar(sidecars[file], into.options.encoding), sidecars[file])
+            into.records[row] = shared.share(_merge(record, captures.get(file, {}), file))
         except DataError as error:
             faults[row] = str(error)
     into.leave_out(faults)
 
 
-def _merge(record: Record, more: Record, giver: Entry) -> None:
+def _merge(record: Record, more: Record, giver: Entry) -> Record:
     for key, value in more.items():
-        if record.setdefault(key, value) != value:
+        if record.get(key) not in (None, value):
             raise DataError(f"{giver} gives {key!r} as {value!r:.60}, but the label file gives {record[key]!r:.60}")
-
-
-def _share_equal_records(records: list[Record], first: int) -> None:
-    """Replace equal records by one shared dict, to save memory. No record may be changed after this."""
-    shared: dict[object, Record] = {}
-    for row, record in enumerate(records[first:], first):
-        if all(isinstance(value, str) or type(value) is int for value in record.values()):
-            # Types count, since a table's cell 1 equals the JSON text "1", and only the cell becomes a number.
-            records[row] = shared.setdefault((*record.items(), *map(type, record.values())), record)
+    return record | {key: value for key, value in more.items() if record.get(key) is None}
 
 
 def _left_out(files: Sequence[Entry], taken: Collection[Entry], into: Samples) -> list[Entry]:

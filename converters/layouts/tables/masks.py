@@ -1,41 +1,44 @@
 """Labels that name each image's mask file."""
 
 from collections.abc import Sequence
+from functools import reduce
 
 from converters.inputs import Entry
-from converters.labels import KeyPath, Matcher, Record, find_key, take
+from converters.labels import KeyPath, Matcher, Record, find_key, get, without
 from converters.layouts.samples import Samples
+from converters.layouts.tables.rows import SharedRecords
 
 
 def add_masks(candidates: Sequence[Entry], start: int, into: Samples) -> set[Entry]:
     """Pair the samples from row `start` on with the masks that their labels name. Returns the mask files used."""
-    images, used = set(into.files[start:]), set[Entry]()
-    if not (images and into.options.mask_keys):
-        return used
+    if not (into.options.mask_keys and (images := set(into.files[start:]))):
+        return set()
     # A mask often has its image's name, in another folder.
     matcher = Matcher([file for file in candidates if file not in images])
-    labels = {row: [into.records[row], *into.objects[row]] for row in range(start, len(into.files))}
-    first, faults = next(iter(into.roles)), dict[int, str]()
-    records = [record for each in labels.values() for record in each]
+    first, faults, used = next(iter(into.roles)), dict[int, str](), set[Entry]()
+    records = [*into.records[start:], *(each for objects in into.objects[start:] for each in objects)]
     keys = {
         field: find_key(records, name, "--mask", "the label file") for field, name in into.options.mask_keys.items()
     }
     into.roles |= dict.fromkeys(keys, "mask")
+    shared = SharedRecords(into.options)
     for row, file in enumerate(into.files[start:], start):
         files = into.sets.setdefault(file, {first: (file.name,)})
         for field, key in keys.items():
-            if isinstance(mask := _mask(file, labels[row], key, matcher), str):
+            if isinstance(mask := _mask(file, [into.records[row], *into.objects[row]], key, matcher), str):
                 faults.setdefault(row, mask)
             else:
                 files[field] = into.sets.get(mask, {}).get(first, (mask.name,))  # A series has several.
                 used.add(mask)
+        into.records[row] = shared.share(reduce(without, keys.values(), into.records[row]))
+        into.objects[row] = [reduce(without, keys.values(), each) for each in into.objects[row]]
     into.leave_out(faults)
     return used
 
 
 def _mask(image: Entry, records: list[Record], key: KeyPath, matcher: Matcher) -> Entry | str:
     """The mask file that an image's records name, or the reason why there is none."""
-    names = list({repr(name): name for record in records if (name := take(record, key)) is not None}.values())
+    names = list({repr(name): name for record in records if (name := get(record, key)) is not None}.values())
     if len(names) != 1:
         return f"its rows name different masks, {names[0]!r} and {names[1]!r}" if names else "it names no mask"
     files = [file for file in matcher.find(names[0]).files if file.tree is image.tree]

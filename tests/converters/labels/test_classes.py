@@ -73,9 +73,9 @@ def test_the_label_file_of_the_training_split_is_read_too(source, tmp_path, imag
 
 
 @pytest.mark.parametrize("split", [None, "val"])
-def test_a_label_called_split_tells_which_classes_come_first(stored, split):
+def test_a_label_called_split_tells_which_classes_come_first(planned, split):
     records = [{"split": "val", "pet": {"class": "ant"}}, {"split": "train", "pet": {"class": "dog"}}]
-    assert stored(records, split=split)["pet.class"][0].classes == ("dog", "ant")
+    assert planned(records, split=split)["pet.class"][0].classes == ("dog", "ant")
 
 
 def test_one_split_of_grouped_rows_keeps_its_lists_of_classes(source, tmp_path):
@@ -138,8 +138,8 @@ def test_cells_that_join_others_are_refused_with_both_ways_out(stored, joined):
     assert len(stored(text, append=True)["label"][1]) == 6
 
 
-def test_folders_and_names_of_several_words_are_single_classes(stored, source, tmp_path):
-    assert len(stored("file,label\n0.png,dog\n1.png,hot dog")["label"][0].classes) == 2
+def test_folders_and_names_of_several_words_are_single_classes(planned, source, tmp_path):
+    assert len(planned("file,label\n0.png,dog\n1.png,hot dog")["label"][0].classes) == 2
     save_images(source / "food", ["dog/0.png", "hot/0.png", "hot dog/0.png"])
     convert(source / "food", tmp_path / "food.h5")
     assert classes_of(tmp_path / "food.h5") == ("dog", "hot", "hot dog")

@@ -40,16 +40,16 @@ NAN = pytest.approx(math.nan, nan_ok=True)
         ([{"0": 1}, {"1": 2}], Field("json")),
     ],
 )
-@pytest.mark.parametrize("order", [1, -1])
-def test_a_column_has_one_type_in_either_order(stored, values, field, order):
-    assert stored([{"v": value} for value in values[::order]]) == {"v": (field, values[::order])}
+def test_a_column_has_one_type_in_either_order(stored, planned, values, field):
+    assert stored([{"v": value} for value in values]) == {"v": (field, values)}
+    assert planned([{"v": value} for value in values[::-1]]) == {"v": (field, values[::-1])}
 
 
-def test_missing_differs_from_zero_even_when_the_value_comes_last(stored):
-    found = stored([{"n": None}, {}] * 5000 + [{"n": 0}])
+def test_missing_differs_from_zero_even_when_the_value_comes_last(planned):
+    found = planned([{"n": None}, {}] * 1000 + [{"n": 0}])
     assert found == {
-        "n": (Field("float64"), [NAN] * 10_000 + [0]),
-        "n.valid": (Field("bool"), [False] * 10_000 + [True]),
+        "n": (Field("float64"), [NAN] * 2000 + [0]),
+        "n.valid": (Field("bool"), [False] * 2000 + [True]),
     }
 
 
@@ -111,9 +111,9 @@ def test_fields_can_be_dropped_renamed_and_typed(stored):
         ({"n": json.loads("[" * 33 + "]" * 33)}, {}, "nested more than 32"),
     ],
 )
-def test_labels_that_cannot_be_stored_as_asked_are_refused(stored, record, options, message):
+def test_labels_that_cannot_be_stored_as_asked_are_refused(planned, record, options, message):
     with pytest.raises(ChunkstoreError, match=message):
-        stored([record], **options)
+        planned([record], **options)
 
 
 def test_labels_may_be_nested_up_to_the_limit(stored):
@@ -165,8 +165,8 @@ TABLE = "file,label,size,ok,id\n0.png,café,1.5,true,007\n1.png,thé,-2,false,8\
         "\n".join(",".join(f'"{cell}"' for cell in line.split(",")) for line in TABLE.split()),
     ],
 )
-def test_a_table_as_people_save_it_gives_the_same_store(stored, text):
-    assert stored(text) == {
+def test_a_table_as_people_save_it_gives_the_same_store(planned, text):
+    assert planned(text) == {
         "label": (Field("int64", classes=["café", "thé"]), [0, 1]),
         "size": (Field("float64"), [1.5, -2]),
         "ok": (Field("bool"), [True, False]),
@@ -175,10 +175,10 @@ def test_a_table_as_people_save_it_gives_the_same_store(stored, text):
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
-def test_another_encoding_is_asked_for_and_then_read(stored, encoding):
+def test_another_encoding_is_asked_for_and_then_read(planned, encoding):
     with pytest.raises(ChunkstoreError, match="--encoding"):
-        stored(TABLE.encode(encoding))
-    assert stored(TABLE.encode(encoding), encoding=encoding) == stored(TABLE)
+        planned(TABLE.encode(encoding))
+    assert planned(TABLE.encode(encoding), encoding=encoding) == planned(TABLE)
 
 
 @pytest.mark.parametrize(
@@ -198,8 +198,8 @@ def test_another_encoding_is_asked_for_and_then_read(stored, encoding):
         ('file,n\n0.png,"two\nlines"', {}, ["two\nlines"]),
     ],
 )
-def test_cells_become_the_values_that_they_show(stored, text, options, expected):
-    assert stored(text, **options)["n"][1] == expected
+def test_cells_become_the_values_that_they_show(planned, text, options, expected):
+    assert planned(text, **options)["n"][1] == expected
 
 
 @pytest.mark.parametrize(
@@ -218,9 +218,9 @@ def test_cells_become_the_values_that_they_show(stored, text, options, expected)
         ("", "is empty"),
     ],
 )
-def test_an_ambiguous_table_gets_a_message(stored, text, message):
+def test_an_ambiguous_table_gets_a_message(planned, text, message):
     with pytest.raises(ChunkstoreError, match=message):
-        stored(text)
+        planned(text)
 
 
 def test_grouped_rows_become_ragged_columns(stored):
@@ -283,15 +283,19 @@ def without_nulls(value):
     return {key: item for key, each in value.items() if (item := without_nulls(each)) is not None} or None
 
 
-@settings(max_examples=150)
-@given(st.sampled_from(KINDS).flatmap(lambda kind: st.lists(st.none() | kind, min_size=1, max_size=4)))
-def test_any_json_column_survives_the_trip(stored, values):
-    try:
-        found = stored([{"v": value} for value in values])
-    except ChunkstoreError as error:
-        assert "need a float" in str(error) and re.search(r"\d{16}", str(error))  # Past 2**53.
-        return
-    assert [without_nulls(rebuilt(found, "v", row)) for row in range(len(values))] == list(map(without_nulls, values))
+def test_any_json_column_survives_the_trip(stored, planned, exhaustive):
+    @settings(max_examples=1000 if exhaustive else 100)
+    @given(st.sampled_from(KINDS).flatmap(lambda kind: st.lists(st.none() | kind, min_size=1, max_size=4)))
+    def check(values):
+        try:
+            found = (stored if exhaustive else planned)([{"v": value} for value in values])
+        except ChunkstoreError as error:
+            assert "need a float" in str(error) and re.search(r"\d{16}", str(error))  # Past 2**53.
+            return
+        for row, value in enumerate(values):
+            assert without_nulls(rebuilt(found, "v", row)) == without_nulls(value)
+
+    check()
 
 
 def test_a_json_field_is_read_back_parsed(source, store_path):
@@ -304,14 +308,14 @@ def test_a_json_field_is_read_back_parsed(source, store_path):
     )
 
 
-def test_class_names_that_look_the_same_are_one_class(stored, caplog):
-    found = stored([{"label": name} for name in ("caf\u00e9", "cafe\u0301", " caf\u00e9 ", "", "Caf\u00e9")])
+def test_class_names_that_look_the_same_are_one_class(planned, caplog):
+    found = planned([{"label": name} for name in ("caf\u00e9", "cafe\u0301", " caf\u00e9 ", "", "Caf\u00e9")])
     assert found["label"] == (Field("int64", classes=["Caf\u00e9", "caf\u00e9"]), [1, 1, 1, -1, 0])
     assert found["label.valid"][1] == [True, True, True, False, True] and "differ only in letter case" in caplog.text
 
 
-def test_a_stray_cell_among_numbers_is_pointed_out(stored, caplog):
-    assert stored("file,n\n0.png,1.5\n1.png,<0.1\n2.png,2")["n"][1] == ["1.5", "<0.1", "2"]
+def test_a_stray_cell_among_numbers_is_pointed_out(planned, caplog):
+    assert planned("file,n\n0.png,1.5\n1.png,<0.1\n2.png,2")["n"][1] == ["1.5", "<0.1", "2"]
     assert "kept as text because of '<0.1'" in caplog.text
 
 

@@ -42,25 +42,25 @@ def test_a_gap_is_minus_one_under_a_class_key_and_otherwise_nan(stored, key, val
 
 
 @pytest.mark.parametrize("cell", ["", "NA", "?", "#VALUE!", "#DIV/0!", "#NAME?", "#N/A", "#WERT!", "#¡REF!", "Err:502"])
-def test_a_cell_without_a_number_leaves_the_other_labels_as_they_are(stored, cell):
-    assert stored(table("label", 0, 1, cell, 2))["label"] == (Field("int64"), [0, 1, -1, 2])
+def test_a_cell_without_a_number_leaves_the_other_labels_as_they_are(planned, cell):
+    assert planned(table("label", 0, 1, cell, 2))["label"] == (Field("int64"), [0, 1, -1, 2])
 
 
-def test_a_spreadsheets_error_is_no_class_and_no_text(stored):
-    assert stored(table("label", "cat", "#REF!"))["label"] == (Field("int64", classes=["cat"]), [0, -1])
-    assert stored(table("note", "#wow!", "#REF!"))["note"][1] == ["#wow!", ""]
-    found = stored(table("tags", "a b", "#REF!", ""), multi_label="tags")
+def test_a_spreadsheets_error_is_no_class_and_no_text(planned):
+    assert planned(table("label", "cat", "#REF!"))["label"] == (Field("int64", classes=["cat"]), [0, -1])
+    assert planned(table("note", "#wow!", "#REF!"))["note"][1] == ["#wow!", ""]
+    found = planned(table("tags", "a b", "#REF!", ""), multi_label="tags")
     assert (found["tags"][1], found["tags.valid"][1]) == ([[0, 1], [], []], [True, False, True])
 
 
-def test_unknown_classes_stay_unknown_when_another_sample_is_skipped(stored):
+def test_unknown_classes_stay_unknown_when_another_sample_is_skipped(planned):
     labels = table("tags,n", "a b,1", "#N/A,2", "a,3", "b,oops")
-    found = stored(labels, multi_label="tags", dtype="n=int64", skip_bad=True)
+    found = planned(labels, multi_label="tags", dtype="n=int64", skip_bad=True)
     assert (found["tags"][1], found["tags.valid"][1]) == ([[0, 1], [], [0]], [True, False, True])
 
 
-def test_a_gap_within_a_list_of_classes_is_minus_one(stored):
-    assert stored([{"label": ["cat", None]}])["label"][1] == [[0, -1]]
+def test_a_gap_within_a_list_of_classes_is_minus_one(planned):
+    assert planned([{"label": ["cat", None]}])["label"][1] == [[0, -1]]
 
 
 @pytest.mark.parametrize(
@@ -71,26 +71,26 @@ def test_a_gap_within_a_list_of_classes_is_minus_one(stored):
         ("id", [2**53 + 1, "", 1], {}, [2**53 + 1, 0, 1]),
     ],
 )
-def test_a_gap_that_has_no_safe_stand_in_is_refused_with_a_dtype(stored, key, cells, options, expected):
+def test_a_gap_that_has_no_safe_stand_in_is_refused_with_a_dtype(planned, key, cells, options, expected):
     with pytest.raises(DataError) as refusal:
-        stored(table(key, *cells), **options)
+        planned(table(key, *cells), **options)
     (dtype,) = shlex.split(re.search(r"--dtype (\S+)", str(refusal.value))[1])
-    assert stored(table(key, *cells), dtype=dtype)[key][1] == expected
+    assert planned(table(key, *cells), dtype=dtype)[key][1] == expected
 
 
-def test_a_dtype_that_is_asked_for_is_kept(stored):
-    assert stored(table("label", 0, ""), dtype="label=int8")["label"] == (Field("int8"), [0, -1])
-    assert stored(table("age", 5, ""), dtype="age=uint8")["age"] == (Field("uint8"), [5, 0])
+def test_a_dtype_that_is_asked_for_is_kept(planned):
+    assert planned(table("label", 0, ""), dtype="label=int8")["label"] == (Field("int8"), [0, -1])
+    assert planned(table("age", 5, ""), dtype="age=uint8")["age"] == (Field("uint8"), [5, 0])
 
 
-def test_a_word_among_class_numbers_is_refused_until_they_are_made_names(stored):
+def test_a_word_among_class_numbers_is_refused_until_they_are_made_names(planned):
     with pytest.raises(DataError, match=r"'unsure'.*--categorical 'label'"):
-        stored(table("label", 2, 10, "unsure"))
-    assert stored(table("label", 2, 10, "unsure"), categorical="label")["label"][0].classes == ("10", "2", "unsure")
+        planned(table("label", 2, 10, "unsure"))
+    assert planned(table("label", 2, 10, "unsure"), categorical="label")["label"][0].classes == ("10", "2", "unsure")
 
 
-def test_grouped_rows_have_the_same_stand_ins(stored):
-    found = stored("file,label,n\n0.png,0,\n0.png,,0\n1.png,1,1", group_rows=True)
+def test_grouped_rows_have_the_same_stand_ins(planned):
+    found = planned("file,label,n\n0.png,0,\n0.png,,0\n1.png,1,1", group_rows=True)
     assert (found["label"][1], found["n"][1]) == ([[0, -1], [1]], [[NAN, 0], [1]])
 
 

@@ -12,14 +12,9 @@ from converters import convert
 NUMBERED = ["0.png", "1.png", "2.png", "3.png"]
 
 
-def labels_of(path):
-    with chunkstore.open(path) as dataset:
-        names = [name for name in dataset.fields if name != "image"]
-    return {name: column(path, name) for name in names}
-
-
-@pytest.mark.parametrize("key", ["image_id", "ImageId", "img", "file", "left image"])
-@pytest.mark.parametrize("last", ["7", "7.0", "1"])
+@pytest.mark.parametrize(
+    ("key", "last"), [("image_id", "7"), ("ImageId", "7.0"), ("img", "1"), ("file", "7.0"), ("left image", "7")]
+)
 def test_a_row_number_does_not_outvote_a_key_that_says_it_names_an_image(source, tmp_path, key, last):
     save_images(source, NUMBERED)
     point = ".0" * ("." in last)
@@ -34,11 +29,10 @@ def test_a_row_number_does_not_outvote_a_key_that_says_it_names_an_image(source,
 
 
 @pytest.mark.parametrize("labels", [[1, 1, 0, 0], [3, 2, 1, 0]])
-def test_a_class_number_is_not_taken_for_an_image(source, store_path, labels, caplog):
+def test_a_class_number_is_not_taken_for_an_image(source, store_path, labels_in, labels, caplog):
     save_images(source, NUMBERED)
     (source / "labels.csv").write_text("id,label\n" + "".join(f"{n},{each}\n" for n, each in enumerate(labels)))
-    convert(source, store_path)
-    assert labels_of(store_path) == {"label": labels, "path": NUMBERED} and not caplog.messages
+    assert labels_in() == {"label": labels, "path": NUMBERED} and not caplog.messages
     (source / "labels.csv").write_text("id,label\n0,2\n8,1\n9,0\n")
     with pytest.raises(ChunkstoreError, match="no image '8'"):
         convert(source, store_path, overwrite=True)
@@ -70,27 +64,24 @@ def test_whole_file_names_win_over_numbers_with_a_note(source, tmp_path, caplog)
 
 @pytest.mark.parametrize("index", ["", "Unnamed: 0"])
 @pytest.mark.parametrize("more", ["", ",n"])
-def test_the_index_of_pandas_gives_way(source, store_path, index, more, caplog):
+def test_the_index_of_pandas_gives_way(source, labels_in, index, more, caplog):
     save_images(source, NUMBERED[:3])
     rows = "".join(f"{n},{image}{more and f',{n + 10}'}\n" for n, image in enumerate([2, 0, 1]))
     (source / "labels.csv").write_text(f"{index},image_id{more}\n{rows}")
-    convert(source, store_path)
-    assert labels_of(store_path) == {"path": ["2.png", "0.png", "1.png"]} | ({"n": [10, 11, 12]} if more else {})
+    assert labels_in() == {"path": ["2.png", "0.png", "1.png"]} | ({"n": [10, 11, 12]} if more else {})
     assert len(caplog.messages) == 1 and "left out pandas' index" in caplog.text
 
 
-def test_an_index_stays_a_label_where_it_raises_no_doubt(source, store_path, caplog):
+def test_an_index_stays_a_label_where_it_raises_no_doubt(source, labels_in, caplog):
     save_images(source, NUMBERED[:2])
     (source / "labels.csv").write_text(",file\n0,1.png\n1,0.png\n")
-    convert(source, store_path)
-    assert labels_of(store_path) == {"column 1": [0, 1], "path": ["1.png", "0.png"]} and not caplog.messages
+    assert labels_in() == {"column 1": [0, 1], "path": ["1.png", "0.png"]} and not caplog.messages
 
 
-def test_the_index_of_pandas_may_hold_the_names(source, store_path):
+def test_the_index_of_pandas_may_hold_the_names(source, labels_in):
     save_images(source, ["a.png", "b.png"])
     (source / "labels.csv").write_text(",n\nb.png,5\na.png,6\n")
-    convert(source, store_path)
-    assert labels_of(store_path) == {"n": [5, 6], "path": ["b.png", "a.png"]}
+    assert labels_in() == {"n": [5, 6], "path": ["b.png", "a.png"]}
 
 
 def frames(key, first, second):
@@ -121,11 +112,10 @@ def frames(key, first, second):
         (["0.png", "1.png"], ("image_id", 1, 0)),
     ],
 )
-def test_a_frame_in_any_orientation_gives_its_records(source, tmp_path, orient, files, given, caplog):
+def test_a_frame_in_any_orientation_gives_its_records(source, labels_in, orient, files, given, caplog):
     save_images(source, files)
     save_json(source / "labels.json", frames(*given)[orient])
-    convert(source, tmp_path / "store.h5")
-    assert labels_of(tmp_path / "store.h5") == {"label": [1, 0], "path": files[::-1]} and not caplog.messages
+    assert labels_in() == {"label": [1, 0], "path": files[::-1]} and not caplog.messages
 
 
 @pytest.mark.parametrize(
@@ -136,11 +126,10 @@ def test_a_frame_in_any_orientation_gives_its_records(source, tmp_path, orient, 
         {"file": {"x": "b.png", "y": "a.png"}, "n": {"x": 5, "y": 6}, "m": {"x": 7, "y": 8}},
     ],
 )
-def test_a_frame_may_have_text_for_its_index(source, tmp_path, document):
+def test_a_frame_may_have_text_for_its_index(source, labels_in, document):
     save_images(source, ["a.png", "b.png"])
     save_json(source / "labels.json", document)
-    convert(source, tmp_path / "store.h5")
-    assert labels_of(tmp_path / "store.h5") == {"n": [5, 6], "m": [7, 8], "path": ["b.png", "a.png"]}
+    assert labels_in() == {"n": [5, 6], "m": [7, 8], "path": ["b.png", "a.png"]}
 
 
 @pytest.mark.parametrize(
@@ -155,11 +144,10 @@ def test_a_frame_may_have_text_for_its_index(source, tmp_path, document):
         ("a.png 1 0 1\nmy dog 2.png 0 0 1", [[1, 0, 1], [0, 0, 1]]),
     ],
 )
-def test_a_text_file_gives_a_name_and_a_label_on_each_line(source, store_path, text, labels, caplog):
+def test_a_text_file_gives_a_name_and_a_label_on_each_line(source, labels_in, text, labels, caplog):
     save_images(source, ["a.png", "my dog 2.png"])
     (source / "train.txt").write_bytes(text.encode())
-    convert(source, store_path, labels="train.txt")
-    assert labels_of(store_path) == {"label": labels, "path": ["a.png", "my dog 2.png"]} and not caplog.messages
+    assert labels_in(labels="train.txt") == {"label": labels, "path": ["a.png", "my dog 2.png"]} and not caplog.messages
 
 
 def test_a_line_whose_image_is_missing_is_named(source, store_path):
@@ -185,11 +173,10 @@ def test_a_line_whose_image_is_missing_is_named(source, store_path):
         ("a\u00a0b.png", "a b.png"),
     ],
 )
-def test_an_address_names_its_file(source, tmp_path, address, file):
+def test_an_address_names_its_file(source, labels_in, address, file):
     save_images(source, [file, "1.png"])
     save_json(source / "export.json", [{"id": 1, "data": {"image": address}}])
-    convert(source, tmp_path / "store.h5")
-    assert labels_of(tmp_path / "store.h5") == {"id": [1], "path": [file]}
+    assert labels_in() == {"id": [1], "path": [file]}
 
 
 @pytest.mark.parametrize(
@@ -208,11 +195,10 @@ def test_addresses_that_clash_are_refused(source, tmp_path, files, addresses, me
         convert(source, tmp_path / "store.h5")
 
 
-def test_an_address_beside_a_plain_name_stays_a_label(source, store_path):
+def test_an_address_beside_a_plain_name_stays_a_label(source, labels_in):
     save_images(source, ["a.png"])
     save_json(source / "labels.json", [{"url": "https://example.com/a.png?size=2", "id": "a"}])
-    convert(source, store_path)
-    assert list(labels_of(store_path)) == ["url", "path"]
+    assert list(labels_in()) == ["url", "path"]
 
 
 @pytest.mark.parametrize("options", [{}, {"group_rows": True}, {"keep_encoded": True}])

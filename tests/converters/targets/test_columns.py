@@ -99,6 +99,7 @@ def test_run_lengths_become_masks(source, store_path, caplog, options):
     assert "resize" in options or not caplog.text
 
 
+@pytest.mark.parametrize("store_path", [".h5", ".zarr"], indirect=True)
 def test_several_rows_number_their_pixels_and_keep_their_other_columns(source, store_path, caplog):
     table(source, "id,ClassId,runs", "0.png,4,1 3", "1.png,1,", "0.png,2,4 2")
     convert(source, store_path, rle="runs")

@@ -81,6 +81,7 @@ def test_real_keypoints_and_masks_follow_a_flip_and_a_crop(shared, store_path):
     assert 0 < flips < 8 and drops
 
 
+@pytest.mark.parametrize("store_path", [".h5", ".zarr"], indirect=True)
 def test_every_field_of_objects_is_marked_and_sides_are_paired(tiny, store_path):
     convert(tiny, store_path, rename={"keypoints": "joints"})
     fields = fields_of(store_path)
@@ -265,11 +266,11 @@ def test_an_update_of_a_resized_store_gives_what_a_conversion_does(tiny, tmp_pat
     save_png(tiny / "0.png", np.zeros((30, 30), np.uint8))
     convert(tiny, store_path, resize=size, labels="none")
     convert(tiny, tmp_path / "whole.h5", resize=size)
-    (expected,) = read_all(tmp_path / "whole.h5")
+    names = ["boxes", "keypoints", "segmentation", "area"]
+    (expected,) = read_all(tmp_path / "whole.h5", fields=names)
     for options in ((), ("--replace",)):
         assert cli("update", store_path, "--labels", tiny / "labels.json", *options).status == 0
-        for name in ("boxes", "keypoints", "segmentation", "area"):
-            assert_same(read_all(store_path)[1][name], expected[name])
+        assert_same(read_all(store_path, fields=names)[1], expected)
 
 
 def test_an_update_takes_boxes_in_other_forms_and_refuses_unknown_points(source, tmp_path, store_path, cli):

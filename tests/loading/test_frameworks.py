@@ -8,7 +8,6 @@ from samples import assert_same, ids_of, numbered, write, write_every_kind
 
 import chunkstore
 from chunkstore import ChunkstoreError, Loader
-from chunkstore.loading.batches import Recipe
 from chunkstore.transforms import Cast, RandomFlip
 
 EDGES = {
@@ -37,31 +36,29 @@ def test_every_dtype_arrives_unchanged(tmp_path, framework, dtype):
     )
 
 
-def test_torch_gets_the_very_memory_that_was_read(store_path, monkeypatch):
-    pytest.importorskip("torch")
-    addresses, finish = [], Recipe.hand_off
-    monkeypatch.setattr(
-        Recipe, "hand_off", lambda self, batch: addresses.append(batch["image"].ctypes.data) or finish(self, batch)
-    )
-    (batch,) = Loader(numbered(store_path, 4), 4, to="torch")
-    assert [batch["image"].data_ptr()] == addresses
-
-
-def test_torch_takes_lists_text_and_awkward_arrays(store_path):
-    torch = pytest.importorskip("torch")
+@pytest.mark.parametrize(
+    ("framework", "tensor"), [("torch", "Tensor"), ("tensorflow", "Tensor"), ("jax", "Array"), ("paddle", "Tensor")]
+)
+def test_every_framework_takes_lists_text_and_awkward_arrays(store_path, framework, tensor):
+    tensor = getattr(pytest.importorskip(framework), tensor)
 
     def awkward(sample, rng):
         return sample | {"image": sample["image"].astype(">u2")[::-1]}
 
-    batch = next(
-        iter(
-            Loader(
-                write_every_kind(store_path, range(4)), 4, to="torch", ragged="list", transforms=[RandomFlip(), awkward]
-            )
-        )
-    )
-    assert [image.dtype for image in batch["image"]] == [torch.uint16] * 4
+    options = {"seed": 0, "ragged": "list", "transforms": [RandomFlip(), awkward]}
+    (batch,) = Loader(write_every_kind(store_path, range(4)), 4, to=framework, **options)
+    (plain,) = Loader(store_path, 4, **options)
+    for found, expected in zip(batch["image"], plain["image"], strict=True):
+        assert isinstance(found, tensor) and np.asarray(found).tolist() == expected.tolist()
+        assert np.asarray(found).dtype == ("int32" if framework == "paddle" else "uint16")
     assert batch["name"][1] == "é猫" and batch["notes"][1]["tags"] == [None, True, 0.5]
+
+
+def test_torch_shares_the_memory_of_the_batch(store_path):
+    pytest.importorskip("torch")
+    array = np.zeros((4, 6))
+    (batch,) = Loader(numbered(store_path, 4), 4, to="torch", collate_fn=lambda samples: array)
+    assert batch.data_ptr() == array.ctypes.data
 
 
 def test_torch_moves_batches_to_the_device(tmp_path):

@@ -42,6 +42,7 @@ def pytest_collection_modifyitems(config, items):
             suffix = item.callspec.params.get("store_path")
             twins[item.nodeid.replace(str(suffix), "", 1)].append(item)
     spare = {pair[zlib.crc32(name.encode()) % 2] for name, pair in twins.items() if len(pair) == 2}
+    config.hook.pytest_deselected(items=list(spare))
     items[:] = [item for item in items if item not in spare]
 
 

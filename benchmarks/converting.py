@@ -1,5 +1,7 @@
 """python -m benchmarks.converting: the memory that a conversion holds for each file. `rows` has its speed."""
 
+import csv
+import json
 import os
 import shutil
 from collections.abc import Iterator
@@ -100,7 +102,7 @@ def rows(source: Path, work: Path, scale: float) -> Iterator[Row]:
         yield Row(key, title, contenders)
 
 
-def _linked_files(digits: Path, count: int, folder: Path) -> None:
+def _linked_files(digits: Path, count: int, labels: str | None, folder: Path) -> None:
     """Each class is a link to one folder of real files, which a conversion lists and reads like any others."""
     files = folder / ".files"
     files.mkdir(parents=True)
@@ -109,17 +111,32 @@ def _linked_files(digits: Path, count: int, folder: Path) -> None:
         shutil.copyfile(originals[number % len(originals)], files / f"{number:08}.png")
     for label in range(count // FILES_PER_CLASS):
         os.symlink(files.name, folder / f"n{label:08}")
+    if labels:
+        _write_labels(folder / labels, count)
+
+
+def _write_labels(path: Path, count: int) -> None:
+    """A record for each file, with its path and the name of its class."""
+    places = (divmod(number, FILES_PER_CLASS) for number in range(count))
+    rows = ((f"n{label:08}/{number:08}.png", f"n{label:08}") for label, number in places)
+    with path.open("w", newline="") as file:
+        if path.suffix == ".csv":
+            csv.writer(file).writerows([("file", "label"), *rows])
+        else:
+            json.dump([{"file": name, "label": label} for name, label in rows], file)
 
 
 def main() -> None:
     parser = parser_for("benchmarks.converting", __doc__)
     parser.add_argument("counts", type=int, nargs="*", default=FILE_COUNTS, help="how many files to convert")
+    parser.add_argument("--labels", choices=["data.json", "labels.csv"], help="a label file; by default, class folders")
     arguments = parser.parse_args()
     with work_folder(arguments) as work:
         data = Data(arguments.data, work, "mnist", 1 / 30)
 
         def measure(count: int) -> tuple[float, int]:
-            folder = data.made(f"-{count}-links", partial(_linked_files, _digits(data), count))
+            make = partial(_linked_files, _digits(data), count, arguments.labels)
+            folder = data.made(f"-{count}-links-{arguments.labels or 'folders'}", make)
             result = in_new_process(partial(converters.convert, folder, work / "linked.h5", overwrite=True))
             remove(work / "linked.h5")
             return result

@@ -124,13 +124,20 @@ def no_leaked_threads(monkeypatch):
         time.sleep(0.01)
 
 
+@pytest.fixture(scope="session")
+def drawn_cells(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("drawn")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sys, "argv", ["make_cells.py", str(folder / "cells")])
+        runpy.run_path(str(ROOT / "examples/make_cells.py"))
+    convert(folder / "cells", folder / "cells.h5")
+    return folder
+
+
 @pytest.fixture
-def cells(tmp_path, monkeypatch):
-    """Works in a folder that holds the example's `cells/` and its store, `cells.h5`."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "argv", ["make_cells.py", "cells"])
-    runpy.run_path(str(ROOT / "examples/make_cells.py"))
-    convert("cells", "cells.h5")
+def cells(drawn_cells, tmp_path, monkeypatch):
+    """Works in a copy of a folder that holds the example's `cells/` and its store, `cells.h5`."""
+    monkeypatch.chdir(shutil.copytree(drawn_cells, tmp_path, dirs_exist_ok=True))
     return tmp_path / "cells.h5"
 
 

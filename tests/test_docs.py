@@ -5,10 +5,8 @@ import doctest
 import inspect
 import pydoc
 import re
-import runpy
 import shlex
 import shutil
-import sys
 from collections import Counter
 from pathlib import Path
 
@@ -25,23 +23,6 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 PUBLIC_DATA = {"coco": "coco", "plate": "cells", "mnist": "mnist", "labelme": "labels/labelme", "via1": "labels/via1"}
 PUBLIC_DATA |= {"road-signs": "layouts/yolo/road-signs", "bccd": "layouts/voc/bccd", "people": "layouts/coco-keypoints"}
-
-
-@pytest.fixture(scope="module")
-def drawn_cells(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("drawn")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(sys, "argv", ["make_cells.py", str(folder / "cells")])
-        runpy.run_path(str(ROOT / "examples/make_cells.py"))
-    converters.convert(folder / "cells", folder / "cells.h5")
-    return folder
-
-
-@pytest.fixture
-def cells(drawn_cells, tmp_path, monkeypatch):
-    """Works in a copy of a folder that holds the example's `cells/` and its store, `cells.h5`."""
-    monkeypatch.chdir(shutil.copytree(drawn_cells, tmp_path, dirs_exist_ok=True))
-    return tmp_path / "cells.h5"
 
 
 def start_cluster():

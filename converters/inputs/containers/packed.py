@@ -1,84 +1,40 @@
 """Files within an archive. A name is only a dictionary key here, so no path can escape the archive."""
 
-import copy
 import errno
 import posixpath
-from collections.abc import Collection, Mapping
-from functools import cache, cached_property
+from collections.abc import Callable, Collection, Mapping
+from functools import cache, cached_property, partial
 from pathlib import Path
-from typing import IO, Any, NamedTuple, Protocol
+from typing import IO, NamedTuple, NoReturn
 
 from chunkstore.core import DataError
-from converters.inputs.containers.spans import Span, unreadable
+from converters.inputs.containers.spans import unreadable
 from converters.inputs.tree import Entry, Tree, is_entered, is_hidden
 
-MAX_LINKS = 40  # In one chain, as in Linux.
 
-
-class Member(Protocol):
-    @property
-    def size(self) -> int: ...
-
-    @property
-    def stamp(self) -> int: ...
-
-    def open(self) -> IO[bytes]: ...
-
-
-class Plain(NamedTuple):
-    span: Span
-    stamp: int
-
-    @property
-    def size(self) -> int:
-        return self.span.size
-
-    def open(self) -> IO[bytes]:
-        return self.span.open()
-
-
-class Unreadable(NamedTuple):
-    """A member that raises only when it is read, as a broken link in a folder does."""
-
-    reason: str
-    target: str | None = None  # Of a link, from the top of the archive.
+class Member(NamedTuple):
+    open: Callable[[], IO[bytes]]  # It must pickle.
     size: int = 0
     stamp: int = 0
-
-    def open(self) -> IO[bytes]:
-        raise unreadable(self.reason)
+    target: str | None = None  # Of a link, from the top of the archive.
 
 
-def link_to(target: str) -> Unreadable:
-    return Unreadable("it is a link that leads to no file in the archive", posixpath.normpath(target))
+def bad_member(reason: str) -> Member:
+    """A member that raises only when it is read, as a broken link in a folder does."""
+    return Member(partial(_refuse, reason))
+
+
+def _refuse(reason: str) -> NoReturn:
+    raise unreadable(reason)
+
+
+def link_to(target: str) -> Member:
+    return bad_member("it is a link that leads to no file in the archive")._replace(target=posixpath.normpath(target))
 
 
 def plain_name(name: str) -> str:
     """A member's name without NULs and empty, `.` or `..` parts, as unzip would call the file."""
     return "/".join(part for part in name.replace("\0", "").split("/") if part not in ("", ".", ".."))
-
-
-class Contents:
-    """An archive's files, gathered in its own order."""
-
-    def __init__(self) -> None:
-        self._members: dict[str, Member] = {}
-        self.folders: set[str] = set()  # Those that have an entry of their own.
-
-    def add(self, name: str, member: Member) -> None:
-        if name := plain_name(name):
-            twice = Unreadable("the archive holds several files of that name")
-            self._members[name] = twice if name in self._members else member
-
-    def members(self) -> dict[str, Member]:
-        return {name: self._follow_links(member) for name, member in self._members.items()}
-
-    def _follow_links(self, member: Member) -> Member:
-        for _ in range(MAX_LINKS):
-            if not isinstance(member, Unreadable) or member.target not in self._members:
-                break
-            member = self._members[member.target]
-        return member
 
 
 class Packed(Tree):
@@ -88,9 +44,6 @@ class Packed(Tree):
         """The tree is the folder `top`, which is empty or ends with `/`, within the file `shown`."""
         super().__init__(shown / top)
         self._file, self._members, self._top, self._folders = shown, members, top, folders
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {key: vars(self)[key] for key in ("shown", "absolute", "_file", "_members", "_top")} | {"_folders": ()}
 
     @cached_property
     def in_archive_order(self) -> list[str]:
@@ -136,8 +89,6 @@ class Packed(Tree):
         return member.size, member.stamp
 
     def for_worker(self, name: str) -> Tree:
-        alone = copy.copy(self)
         # A name may go on to an array within its file, or be that of a series' folder.
         paths = (self._top + each for each in (name, name.rpartition("::")[0]))
-        alone._members = {path: self._members[path] for path in paths if path in self._members}
-        return alone
+        return Packed(self._file, {path: self._members[path] for path in paths if path in self._members}, self._top)

@@ -7,7 +7,7 @@ from typing import Any
 
 from chunkstore.core import DataError, UsageError
 from converters.inputs.containers.archive import reading, span_of
-from converters.inputs.containers.packed import Member, Packed, Plain, Unreadable, plain_name
+from converters.inputs.containers.packed import Member, Packed, bad_member, plain_name
 from converters.inputs.containers.spans import EXPANDED_BYTES, PIECE_BYTES, Scratch, check_expansion
 from converters.inputs.tree import Entry
 
@@ -99,7 +99,7 @@ class ParquetFile:
         while not name or name in self._members:
             name = f"{name or self._entry.name.rpartition('/')[2]}#{column}#{number}"
         if isinstance(data, bytes):
-            self._members[name] = Plain(self._scratch.add([data]), self._stamp)
+            self._members[name] = Member(self._scratch.add([data]).open, len(data), self._stamp)
         else:
-            self._members[name] = Unreadable(f"row {number} holds " + ("only the image's path" if path else "no image"))
+            self._members[name] = bad_member(f"row {number} holds " + ("only the image's path" if path else "no image"))
         return name

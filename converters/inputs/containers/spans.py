@@ -7,7 +7,7 @@ import tempfile
 import threading
 from collections.abc import Iterable
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, Any, NamedTuple, Protocol
 
 from imagecodecs import deflate_crc32
 
@@ -32,6 +32,10 @@ def check_expansion(what: object, size: int, packed: int) -> None:
 
 def unreadable(reason: str) -> OSError:
     return OSError(errno.EIO, reason)
+
+
+class Readable(Protocol):
+    def read(self, offset: int, size: int) -> bytes: ...
 
 
 class OnDisk(NamedTuple):
@@ -97,7 +101,7 @@ class Scratch:
 
 
 class Span(NamedTuple):
-    file: OnDisk | Scratch
+    file: Readable
     offset: int
     size: int
 
@@ -118,7 +122,7 @@ class Span(NamedTuple):
         """Open the range as a file. `crc` is checked if the range is read in one go."""
         if self.size <= WHOLE_BYTES:
             return io.BytesIO(check_crc(self.read(), crc))
-        return io.BufferedReader(_Window(self, crc))
+        return io.BufferedReader(Window(self, crc))
 
 
 def check_crc(data: bytes, crc: int | None) -> bytes:
@@ -127,8 +131,10 @@ def check_crc(data: bytes, crc: int | None) -> bytes:
     return data
 
 
-class _Window(io.RawIOBase):
-    def __init__(self, span: Span, crc: int | None) -> None:
+class Window(io.RawIOBase):
+    """A span as a file, which reads only what it is asked for."""
+
+    def __init__(self, span: Span, crc: int | None = None) -> None:
         self._span, self._crc, self._at = span, crc, 0
 
     def readable(self) -> bool:

@@ -11,7 +11,7 @@ from functools import partial
 from typing import IO, Any
 
 from chunkstore.core import DataError, byte_size
-from converters.inputs.containers.packed import Contents, Member, Plain, Unreadable, link_to, plain_name
+from converters.inputs.containers.packed import Member, bad_member, link_to, plain_name
 from converters.inputs.containers.spans import EXPANDED_BYTES, PIECE_BYTES, Scratch, Span, check_expansion
 from converters.report import Report
 
@@ -27,13 +27,13 @@ def is_tar(start: bytes) -> bool:
     return start[257:262] == b"ustar"
 
 
-def tar_contents(archive: Span, stamp: int, shown: object, scratch: Scratch) -> Contents:
+def tar_members(archive: Span, stamp: int, shown: object, scratch: Scratch) -> list[tuple[str, Member | None]]:
     start = archive.start(tarfile.BLOCKSIZE)
     opener = next((each for magic, each in _COMPRESSIONS.items() if start.startswith(magic)), None)
     try:
         if opener and not is_tar(start):
             archive = scratch.add(_decompress(archive, opener, shown, scratch.report))
-        return _list_members(archive, stamp)
+        return list(_list_members(archive, stamp))
     except DataError:
         raise
     except (tarfile.TarError, EOFError, OSError, zlib.error, lzma.LZMAError) as error:
@@ -69,8 +69,7 @@ class _Headers:
         return self._file.read(size)
 
 
-def _list_members(archive: Span, stamp: int) -> Contents:
-    contents = Contents()
+def _list_members(archive: Span, stamp: int) -> Iterator[tuple[str, Member | None]]:
     with archive.open() as file:
         headers: Any = _Headers(file)
         tar: Any = tarfile.TarFile(fileobj=headers, encoding="utf-8")
@@ -79,16 +78,15 @@ def _list_members(archive: Span, stamp: int) -> Contents:
             if info.size < 0 or tar.offset <= info.offset:
                 raise tarfile.ReadError("a size is negative")
             if info.isdir():
-                contents.folders.add(plain_name(info.name))
+                yield info.name, None
             elif not (info.islnk() and info.linkname == info.name):  # As tar records a file that it is given twice.
-                contents.add(info.name, _member(archive, info, stamp))
+                yield info.name, _member(archive, info, stamp)
         # tarfile stops without a word at a header that is missing or damaged.
         file.seek(tar.offset)
         if archive.size - tar.offset < tarfile.BLOCKSIZE:
             raise tarfile.ReadError("it has no end mark")
         if any(piece.strip(b"\0") for piece in iter(partial(file.read, PIECE_BYTES), b"")):
             raise tarfile.ReadError(f"there is no header at byte {tar.offset:,}, though more follows")
-    return contents
 
 
 def _member(archive: Span, info: tarfile.TarInfo, stamp: int) -> Member:
@@ -97,5 +95,5 @@ def _member(archive: Span, info: tarfile.TarInfo, stamp: int) -> Member:
     if info.issym():
         return link_to(posixpath.join(posixpath.dirname(plain_name(info.name)), info.linkname))
     if info.issparse() or not info.isreg():
-        return Unreadable("it is a sparse file or a device, so the archive must be unpacked first")
-    return Plain(archive.part(info.offset_data, info.size), stamp)
+        return bad_member("it is a sparse file or a device, so the archive must be unpacked first")
+    return Member(archive.part(info.offset_data, info.size).open, info.size, stamp)

@@ -1,10 +1,7 @@
-"""Zip files. zipfile reads the list of members, which are then read by position.
-
-`ZipFile.open` needs that whole list on every worker, cannot seek within a stored member before Python 3.12, and
-unpacks bzip2 and LZMA past their declared sizes.
-"""
+"""Zip files, whose members are opened one by one, by any thread or worker."""
 
 import bz2
+import contextlib
 import io
 import lzma
 import posixpath
@@ -12,78 +9,76 @@ import stat
 import struct
 import zipfile
 import zlib
+from collections.abc import Iterator
+from functools import partial
 from typing import IO, NamedTuple
 
-from imagecodecs import deflate_decode
-
 from chunkstore.core import DataError
-from converters.inputs.containers.packed import Contents, Member, Unreadable, link_to, plain_name
-from converters.inputs.containers.spans import WHOLE_BYTES, Span, check_crc, check_expansion, unreadable
+from converters.inputs.containers.packed import Member, bad_member, link_to
+from converters.inputs.containers.spans import Span, Window, check_crc, check_expansion, unreadable
 
-_LOCAL_HEADER = struct.Struct("<26xHH")  # It ends with the lengths of the name and of the extra fields.
 _ENCRYPTED, _UTF8 = 0x1, 0x800
 _METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
 _DEFLATE64 = 9  # Windows uses it for large archives.
 _UNICODE_PATH = 0x7075  # The extra field in which Info-ZIP, WinZip and 7-Zip repeat a name in UTF-8.
-_DAMAGED = "it is damaged, and cannot be unpacked"
-INFLATED_AT_ONCE = 512 * 1024  # libdeflate does this in about the time that zlib takes to reach a header.
+_EMPTY_ZIP = bytes(20) + b"PK\5\6" + bytes(18)  # The zeros in front are where zipfile looks for a ZIP64 record.
 LZMA_MEMORY = 256 * 1024**2  # Four times what its strongest preset needs.
 MAX_LINK_BYTES = 4096
-USUAL_NAME_BYTES = 512
 
 
-class _ZipMember(NamedTuple):
+class _Unlisted(NamedTuple):
+    """An archive, and then an empty one. zipfile lists only the last, yet opens any member that it is given.
+
+    So no worker reads the whole list of members, and no thread waits for the lock of a shared `ZipFile`.
+    """
+
     archive: Span
-    offset: int
-    method: int
-    packed: int
-    size: int
-    stamp: int  # Its CRC.
 
-    def open(self) -> IO[bytes]:
-        # A small member comes with its header in one read, unless its name and extra fields are unusually long.
-        is_small = self.packed <= WHOLE_BYTES
-        rest = self.archive.part(self.offset, self.archive.size - self.offset)
-        head = rest.start(_LOCAL_HEADER.size + (USUAL_NAME_BYTES + self.packed if is_small else 0))
-        if len(head) < _LOCAL_HEADER.size or not head.startswith(b"PK\3\4"):
-            raise unreadable(_DAMAGED)
-        start = _LOCAL_HEADER.size + sum(_LOCAL_HEADER.unpack_from(head))
-        span, is_stored = rest.part(start, self.packed), self.method == zipfile.ZIP_STORED
-        if is_stored and not is_small:
-            return span.open(self.stamp)
-        if self.method == zipfile.ZIP_DEFLATED and self.size > INFLATED_AT_ONCE:
-            return _InflatingFile(span, self)  # type: ignore[return-value]
-        data = head[start : start + self.packed] if start + self.packed <= len(head) else span.read()
-        return io.BytesIO(check_crc(data if is_stored else self._unpack(data), self.stamp))
+    def read(self, offset: int, size: int) -> bytes:
+        left = self.archive.size - offset
+        data = self.archive.part(offset, min(size, left)).read() if left > 0 else b""
+        return data + _EMPTY_ZIP[max(0, -left) :][: size - len(data)]
 
-    def _unpack(self, data: bytes) -> bytes:
-        """Decompress at most the declared size. zipfile would decompress everything first, and then truncate it."""
-        try:
-            if self.method == zipfile.ZIP_DEFLATED:
-                return bytes(deflate_decode(data, raw=True, out=self.size)) if self.size else b""
-            if self.method == zipfile.ZIP_BZIP2:
-                return bz2.BZ2Decompressor().decompress(data, self.size)
+
+class _Inflated(NamedTuple):
+    """A deflated member. Read as a `Span`, it stops at its declared size, and a seek alone inflates nothing."""
+
+    file: IO[bytes]
+
+    def read(self, offset: int, size: int) -> bytes:
+        with _unpacking():
+            self.file.seek(offset)
+            return self.file.read(size)
+
+
+@contextlib.contextmanager
+def _unpacking() -> Iterator[None]:
+    try:
+        yield
+    except (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError, RuntimeError, ValueError) as error:
+        raise unreadable(getattr(error, "strerror", None) or "it is damaged, and cannot be unpacked") from None
+
+
+def _open(archive: Span, info: zipfile.ZipInfo) -> IO[bytes]:
+    file = io.BufferedReader(Window(Span(_Unlisted(archive), 0, archive.size + len(_EMPTY_ZIP))))
+    with _unpacking(), zipfile.ZipFile(file) as opened:
+        member = opened.open(info)  # It checks the header, and leaves `file` at the data.
+        if info.compress_type == zipfile.ZIP_DEFLATED:
+            return Span(_Inflated(member), 0, info.file_size).open()
+        packed = archive.part(file.tell(), info.compress_size)
+        if info.compress_type == zipfile.ZIP_STORED:  # Before Python 3.12, zipfile seeks by reading from the start.
+            return packed.open(info.CRC)
+        # zipfile would unpack all that there is, and only then cut it to the declared size.
+        if info.compress_type == zipfile.ZIP_BZIP2:
+            data = bz2.BZ2Decompressor().decompress(packed.read(), info.file_size)
+        else:
+            data = packed.read()
             alone = data[4:9] + b"\xff" * 8 + data[9:]  # Its properties, an unknown size, and the stream.
-            return lzma.LZMADecompressor(lzma.FORMAT_ALONE, LZMA_MEMORY).decompress(alone, self.size)
-        except (RuntimeError, ValueError, OSError, lzma.LZMAError):
-            raise unreadable(_DAMAGED) from None
+            data = lzma.LZMADecompressor(lzma.FORMAT_ALONE, LZMA_MEMORY).decompress(alone, info.file_size)
+    return io.BytesIO(check_crc(data, info.CRC))
 
 
-class _InflatingFile(zipfile.ZipExtFile):
-    def __init__(self, span: Span, member: _ZipMember) -> None:
-        info = zipfile.ZipInfo("")
-        info.compress_type, info.compress_size, info.file_size, info.CRC = member[2:]
-        super().__init__(span.open(), "r", info, None, True)
-        self._size = member.size
-
-    def read(self, n: int | None = -1) -> bytes:
-        try:
-            return super().read(self._size if n is None or n < 0 else min(n, self._size))
-        except (zipfile.BadZipFile, zlib.error, EOFError):
-            raise unreadable(_DAMAGED) from None
-
-
-def zip_contents(archive: Span, shown: object, encoding: str | None) -> Contents:
+def zip_members(archive: Span, shown: object, encoding: str | None) -> Iterator[tuple[str, Member | None]]:
     try:
         with archive.open() as file, zipfile.ZipFile(file) as opened:
             infos = opened.infolist()
@@ -91,14 +86,10 @@ def zip_contents(archive: Span, shown: object, encoding: str | None) -> Contents
         raise DataError(f"{shown} is cut short, damaged or not a zip file ({error}); fetch it again") from None
     if sum(info.compress_size for info in infos) > archive.size:
         raise DataError(f"{shown} is damaged, or one part of several: its files are larger than itself")
-    contents = Contents()
-    for info in infos:  # PowerShell writes backslashes.
-        if (name := _name(info, shown, encoding).replace("\\", "/")).endswith("/"):
-            contents.folders.add(plain_name(name))
-        else:
-            check_expansion(f"{shown}/{name}", info.file_size, info.compress_size)
-            contents.add(name, _member(archive, name, info))
-    return contents
+    for info in infos:
+        name = _name(info, shown, encoding).replace("\\", "/")  # PowerShell writes backslashes.
+        check_expansion(f"{shown}/{name}", info.file_size, info.compress_size)
+        yield name, None if name.endswith("/") else _member(archive, name, info)
 
 
 def _name(info: zipfile.ZipInfo, shown: object, encoding: str | None) -> str:
@@ -129,11 +120,11 @@ def _unicode_path(extra: bytes, written: bytes) -> bytes | None:
 
 def _member(archive: Span, name: str, info: zipfile.ZipInfo) -> Member:
     if info.flag_bits & _ENCRYPTED:
-        return Unreadable("it needs a password, so the archive must be unpacked first")
+        return bad_member("it needs a password, so the archive must be unpacked first")
     if info.compress_type not in _METHODS:
         method = "deflate64" if info.compress_type == _DEFLATE64 else f"method {info.compress_type}"
-        return Unreadable(f"it is packed with {method}, so the archive must be unpacked first")
-    member = _ZipMember(archive, info.header_offset, info.compress_type, info.compress_size, info.file_size, info.CRC)
+        return bad_member(f"it is packed with {method}, so the archive must be unpacked first")
+    member = Member(partial(_open, archive, info), info.file_size, info.CRC)
     if not stat.S_ISLNK(info.external_attr >> 16):
         return member
     with member.open() as file:

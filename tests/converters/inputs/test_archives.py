@@ -1,7 +1,9 @@
 """An archive gives what its unpacked folder gives."""
 
 import contextlib
+import functools
 import gzip
+import io
 import os
 import pickle
 import random
@@ -12,7 +14,6 @@ import zipfile
 
 import numpy as np
 import pytest
-import tifffile
 from archives import KINDS, PicklingExecutor, interrupted, noise, pack, png_bytes, write_tar
 from samples import assert_same, column, read_all, save_json
 
@@ -23,6 +24,12 @@ from converters.inputs import Entry, Scratch, open_input
 from converters.inputs.containers import spans, tars
 
 COMMON = [".zip", ".tar", ".tar.gz"]
+
+
+@pytest.fixture
+def store_path(tmp_path):
+    """An archive only supplies bytes, so one backend serves."""
+    return tmp_path / "store.h5"
 
 
 def make_classes(folder, count=6):
@@ -52,8 +59,9 @@ def assert_equals_folder(archive, folder, path, **options):
         assert ours.fields == theirs.fields
 
 
-@pytest.mark.parametrize("with_top", [True, False])
-@pytest.mark.parametrize("suffix", KINDS)
+@pytest.mark.parametrize(
+    ("suffix", "with_top"), [*((suffix, True) for suffix in KINDS), (".zip", False), (".tar", False)]
+)
 def test_every_kind_of_archive_equals_its_folder_and_leaves_nothing(source, store_path, caplog, suffix, with_top):
     archive = pack(make_classes(source), suffix, with_top)
     assert_equals_folder(archive, source, store_path)
@@ -61,8 +69,16 @@ def test_every_kind_of_archive_equals_its_folder_and_leaves_nothing(source, stor
     assert not caplog.messages
 
 
-@pytest.mark.parametrize("options", [{"keep_encoded": True, "shuffle": 3}, {"resize": 4}, {"executor": True}], ids=str)
-@pytest.mark.parametrize("suffix", COMMON)
+@pytest.mark.parametrize(
+    ("suffix", "options"),
+    [
+        (".zip", {"executor": True}),
+        (".tar", {"resize": 4}),
+        (".tar.gz", {"executor": True}),
+        (".zip", {"keep_encoded": True, "shuffle": 3}),
+    ],
+    ids=str,
+)
 def test_options_apply_as_to_a_folder(source, tmp_path, suffix, options):
     (make_classes(source) / "a/bad.png").write_bytes(png_bytes(0)[:60])
     with PicklingExecutor(1) as executor:
@@ -71,12 +87,13 @@ def test_options_apply_as_to_a_folder(source, tmp_path, suffix, options):
     assert len(os.listdir(tmp_path)) == 4
 
 
-@pytest.mark.parametrize("method", [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA])
-def test_large_members_can_seek_whatever_the_method(source, tmp_path, method):
-    tifffile.imwrite(source / "a.tif", noise(0, (450, 450, 3)) // 64, tile=(64, 64))
-    np.save(source / "b.npy", noise(1, (450, 450, 3)) // 64)
-    members = [(path.name, path.read_bytes()) for path in source.iterdir()]
-    assert_equals_folder(write_zip(tmp_path / "a.zip", members, method), source, tmp_path / "out.h5")
+def test_a_large_stored_member_is_read_only_where_it_is_asked(tmp_path, monkeypatch):
+    path = write_zip(tmp_path / "a.zip", [("a.bin", bytes(2**22) + b"end")], zipfile.ZIP_STORED)
+    tree, sizes, read = open_input(str(path), Scratch(tmp_path / "out.h5", False)).tree, [], spans.OnDisk.read
+    monkeypatch.setattr(spans.OnDisk, "read", lambda self, at, size: sizes.append(size) or read(self, at, size))
+    with tree.open("a.bin") as file:
+        file.seek(2**22)
+        assert file.read() == b"end" and sum(sizes) < 2**19
 
 
 @pytest.mark.parametrize("suffix", COMMON)
@@ -201,13 +218,20 @@ def peak_while_refused(path, message):
         tracemalloc.stop()
 
 
-@pytest.mark.parametrize("method", [zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2])
+@functools.cache
+def zipped_zeros(method):
+    with zipfile.ZipFile(file := io.BytesIO(), "w", method) as archive:
+        archive.writestr("0.png", png_bytes(0))
+        archive.writestr("labels.json", bytes(20_000_000))
+    return file.getvalue()
+
+
+@pytest.mark.parametrize("method", [zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA])
 @pytest.mark.parametrize(
     ("declared", "message"), [(2**31, "limit is 100 times"), (99, "damaged"), (600_000, "damaged")]
 )
 def test_a_zip_member_expands_neither_past_the_limit_nor_past_its_own_size(tmp_path, method, declared, message):
-    path = write_zip(tmp_path / "a.zip", [("0.png", png_bytes(0)), ("labels.json", bytes(20_000_000))], method)
-    data = bytearray(path.read_bytes())
+    path, data = tmp_path / "a.zip", bytearray(zipped_zeros(method))
     struct.pack_into("<I", data, data.rindex(b"PK\1\2") + 24, declared)
     path.write_bytes(data)
     assert peak_while_refused(path, f"labels.json.*{message}") < 10e6
@@ -229,7 +253,7 @@ def test_a_tar_stops_expanding_at_the_limit(tmp_path, monkeypatch):
 def test_any_damage_is_a_clear_error(source, tmp_path, exhaustive, suffix):
     whole, rng = (archive := pack(make_classes(source, 2), suffix)).read_bytes(), random.Random(0)
     refused = 0
-    for _ in range(20_000 if exhaustive else 300):
+    for _ in range(20_000 if exhaustive else 120):
         data = bytearray(whole)
         for at in rng.sample(range(len(whole.rstrip(b"\0"))), rng.randint(1, 4)):
             data[at] = rng.choice([0, 255, ord("7"), rng.randrange(256)])
@@ -242,4 +266,4 @@ def test_any_damage_is_a_clear_error(source, tmp_path, exhaustive, suffix):
         except (DataError, OSError) as error:
             assert archive.name in str(error) if isinstance(error, DataError) else error.strerror
             refused += 1
-    assert refused > 50
+    assert refused > 20

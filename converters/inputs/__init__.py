@@ -5,7 +5,7 @@ Nothing else in the converters looks at a source through the file system.
 
 from converters.inputs.arrays import ArrayInput, Arrays, Change
 from converters.inputs.containers.archive import TAR_SUFFIXES, Archive, open_archive, reading
-from converters.inputs.containers.npz import Rows, read_rows, rows_as_files, take_rows, unpack_rows
+from converters.inputs.containers.npz import Rows, as_images, read_rows, unpack_rows
 from converters.inputs.containers.packed import Packed
 from converters.inputs.containers.parquet import ParquetFile
 from converters.inputs.containers.spans import Scratch
@@ -27,6 +27,7 @@ __all__ = [
     "Rows",
     "Scratch",
     "Tree",
+    "as_images",
     "check_sources",
     "is_store",
     "local",
@@ -35,12 +36,10 @@ __all__ = [
     "open_input",
     "read_rows",
     "reading",
-    "rows_as_files",
     "stem_of",
     "store_arrays",
     "store_fields",
     "store_manifest",
     "suffix_of",
-    "take_rows",
     "unpack_rows",
 ]

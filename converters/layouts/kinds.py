@@ -85,7 +85,7 @@ def _add_sources(sources: Sequence[Source], into: Samples) -> None:
     for layout, group in itertools.groupby(chosen, key=lambda pair: pair[0]):
         readings = [reading for _, reading in group]
         layout.add(readings, into)
-        if into.arrays and len(sources) > 1:
+        if into.arrays and len(sources) > (len(readings) if layout.add is npz.add else 1):  # Only .npz files join.
             raise UsageError(f"{readings[0].source} holds arrays, so it must be the only SOURCE; see --append")
         into.formats.update(each.format for each in readings)
         for (format, text), alike in itertools.groupby(readings, key=lambda each: (each.format, each.text)):

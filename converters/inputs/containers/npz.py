@@ -4,14 +4,27 @@ import io
 import itertools
 import math
 import tokenize
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
+from functools import partial
 from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from chunkstore.core import MAX_SAMPLE_BYTES, Array, DataError, Indices, Shape, byte_size, groups, is_numeric
+from chunkstore.core import (
+    MAX_SAMPLE_BYTES,
+    Array,
+    DataError,
+    Decoding,
+    Field,
+    Indices,
+    Shape,
+    byte_size,
+    default_axes,
+    groups,
+    is_numeric,
+)
+from converters.inputs.arrays import ArrayInput
 from converters.inputs.containers.archive import reading
-from converters.inputs.containers.packed import Member, Packed
 from converters.inputs.containers.spans import PIECE_BYTES, Scratch, Span
 from converters.inputs.tree import Entry
 
@@ -23,12 +36,10 @@ class Rows(NamedTuple):
     dtype: np.dtype[Any]
     shape: Shape
 
-    def run(self, start: int, count: int) -> Span:
-        size = self.span.size // self.shape[0]
-        return self.span.part(start * size, count * size)
-
     def read(self, start: int, count: int) -> Array:
-        return np.frombuffer(self.run(start, count).read(), self.dtype).reshape(count, *self.shape[1:])
+        size = self.span.size // self.shape[0]
+        data = self.span.part(start * size, count * size).read()
+        return np.frombuffer(data, self.dtype).reshape(count, *self.shape[1:])
 
 
 def read_rows(entry: Entry, scratch: Scratch) -> Rows:
@@ -61,7 +72,17 @@ def unpack_rows(entry: Entry, file: IO[bytes], dtype: np.dtype[Any], shape: Shap
     return Rows(span, dtype, shape)
 
 
-def take_rows(parts: Sequence[Rows], rows: Indices) -> Array:
+def as_images(parts: Sequence[Rows], decoding: Decoding | None = None) -> ArrayInput:
+    """The rows of all the parts as one field. With a `decoding`, each row can also be stored as an .npy file."""
+    shape = parts[0].shape[1:]
+    field, take = Field(parts[0].dtype.newbyteorder("="), shape, "image", default_axes(shape)), partial(_take, parts)
+    if decoding is None:
+        return ArrayInput(field, take)
+    sizes = partial(np.full_like, fill_value=len(_as_files(parts, np.arange(1))[0]), dtype=np.int64)
+    return ArrayInput(field, take, sizes=sizes, decoding=decoding, files=partial(_as_files, parts))
+
+
+def _take(parts: Sequence[Rows], rows: Indices) -> Array:
     """Read rows from the concatenation of `parts`. Consecutive rows are read together."""
     starts = np.cumsum([0, *(part.shape[0] for part in parts)])
     taken = np.empty((len(rows), *parts[0].shape[1:]), parts[0].dtype.newbyteorder("="))
@@ -72,27 +93,9 @@ def take_rows(parts: Sequence[Rows], rows: Indices) -> Array:
     return taken
 
 
-class _Row(NamedTuple):
-    header: bytes
-    span: Span
-    stamp: int
-
-    @property
-    def size(self) -> int:
-        return len(self.header) + self.span.size
-
-    def open(self) -> IO[bytes]:
-        return io.BytesIO(self.header + self.span.read())
-
-
-def rows_as_files(entry: Entry, rows: Rows) -> Iterator[Entry]:
-    """Each row as an .npy file, for the options that work on files."""
-    described = {"descr": rows.dtype.str, "fortran_order": False, "shape": rows.shape[1:]}
-    np.lib.format.write_array_header_1_0(file := io.BytesIO(), described)
-    header, stamp = file.getvalue(), entry.stat()[1]
-    members: Mapping[str, Member] = {
-        f"{entry.name.removesuffix('.npy')}/{row}": _Row(header, rows.run(row, 1), stamp)
-        for row in range(rows.shape[0])
-    }
-    tree = Packed(entry.tree.shown, members)
-    return (Entry(tree, name) for name in members)
+def _as_files(parts: Sequence[Rows], rows: Indices) -> list[bytes]:
+    files = []
+    for image in _take(parts, rows):
+        np.save(file := io.BytesIO(), image)
+        files.append(file.getvalue())
+    return files

@@ -4,13 +4,12 @@ import gzip
 import struct
 import zlib
 from collections.abc import Iterator, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from chunkstore.core import MAX_DIMENSIONS, DataError, Field, UsageError, cast, default_axes
-from converters.inputs import ArrayInput, Arrays, Entry, Rows, Scratch, local_entry, take_rows, unpack_rows
+from chunkstore.core import MAX_DIMENSIONS, DataError, UsageError, cast
+from converters.inputs import Arrays, Entry, Rows, Scratch, as_images, local_entry, unpack_rows
 from converters.layouts.samples import Samples
 from converters.layouts.source import Confidence, Reading, Source
 
@@ -33,8 +32,7 @@ def add(readings: Sequence[Reading], into: Samples) -> None:
     count = images.shape[0]
     if len(images.shape) < 2:
         raise DataError(f"{entry} holds labels; give the image file as SOURCE, and this one as --labels")
-    image = Field(images.dtype.newbyteorder("="), images.shape[1:], "image", default_axes(images.shape[1:]))
-    into.arrays = Arrays(count, {"image": ArrayInput(image, partial(take_rows, [images]))}, entry.stat())
+    into.arrays = Arrays(count, {"image": as_images([images])}, entry.stat())
     if options.labels is not None and options.labels != "none":
         beside = entry.tree.find(options.labels)
         label_file = beside if isinstance(beside, Entry) else local_entry(options.labels)

@@ -2,10 +2,9 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from functools import partial
 
-from chunkstore.core import DataError, Field, default_axes, itemize, shape_text
-from converters.inputs import ArrayInput, Arrays, Entry, Input, Rows, open_archive, read_rows, rows_as_files, take_rows
+from chunkstore.core import DataError, Decoding, itemize, shape_text
+from converters.inputs import Arrays, Entry, Input, Rows, as_images, open_archive, read_rows
 from converters.labels import Record
 from converters.layouts.samples import Samples
 from converters.layouts.source import Confidence, Reading, Source
@@ -23,23 +22,21 @@ def rate(source: Source) -> Iterator[Reading]:
 
 def add(readings: Sequence[Reading], into: Samples) -> None:
     inputs, options = [each.source.given for each in readings], into.options
-    found = [part for given in inputs for part in _splits(given, into)]
-    if options.keep_encoded:
-        into.has_paths = False  # The store has the same fields either way.
-        for entry, images, records, split in found:
-            for file, record in zip(rows_as_files(entry, images), records, strict=True):
-                into.add(file, record, split=split)
-        return
-    options.refuse(["no_exif"], "does not apply to an .npz file")
-    for _, _, records, split in found:
-        into.label_rows(records, split)
-    parts = [images for _, images, _, _ in found]
-    field = Field(parts[0].dtype.newbyteorder("="), parts[0].shape[1:], "image", default_axes(parts[0].shape[1:]))
-    identity = (inputs[0].entry and inputs[0].entry.stat(), options.split)
-    into.arrays = Arrays(len(into.records), {"image": ArrayInput(field, partial(take_rows, parts))}, identity)
+    axes = next(iter(options.axes.values()), None)  # There is only the one image field to name.
+    decoding = Decoding(upright=not options.no_exif, axes=axes, as_displayed=not options.stored_values)
+    if not options.keep_encoded:
+        options.refuse(["no_exif"], "does not apply to an .npz file")
+    parts = dict(part for given in inputs for part in _add_splits(given, into))
+    if len(kinds := {(rows.dtype, rows.shape[1:]): entry for entry, rows in parts.items()}) > 1:
+        described = (f"{entry} is {parts[entry].dtype} {shape_text(parts[entry].shape)}" for entry in kinds.values())
+        raise DataError(f"{' but '.join(described)}; convert each with --split, or each SOURCE alone")
+    images = as_images(list(parts.values()), decoding if options.keep_encoded else None)
+    identity = (*(given.entry and given.entry.stat() for given in inputs), options.split)
+    into.arrays = Arrays(len(into.records), {"image": images}, identity)
 
 
-def _splits(given: Input, into: Samples) -> list[tuple[Entry, Rows, list[Record], str | None]]:
+def _add_splits(given: Input, into: Samples) -> Iterator[tuple[Entry, Rows]]:
+    """Add the labels of each split that is chosen, and yield its images."""
     assert given.entry is not None
     tree = open_archive(given.entry, given.scratch).whole
     names = [name.removesuffix(".npy") for name in tree.in_archive_order]
@@ -54,22 +51,16 @@ def _splits(given: Input, into: Samples) -> list[tuple[Entry, Rows, list[Record]
     }
     if others := [name for name in names if not any(name in pair for pair in arrays.values())]:
         into.report.note(f"{tree}: passed over the arrays {itemize(others)}")
-    found: list[tuple[Entry, Rows, list[Record], str | None]] = []
     for split in choose_splits(arrays, into.options, tree):
         image_name, label_name = arrays[split]
         images = read_rows(entry := Entry(tree, f"{image_name}.npy"), given.scratch)
         if len(images.shape) < 3:
             raise DataError(f"{entry} has the shape {shape_text(images.shape)}, so its samples are not images")
-        if found and (found[0][1].dtype, found[0][1].shape[1:]) != (images.dtype, images.shape[1:]):
-            described = (
-                f"{at} is {rows.dtype} {shape_text(rows.shape)}" for at, rows in (found[0][:2], (entry, images))
-            )
-            raise DataError(f"{' but '.join(described)}; convert each with --split")
         records: list[Record] = [{}] * images.shape[0]
         if label_name in names:
             records = _records(Entry(tree, f"{label_name}.npy"), images.shape[0], given)
-        found.append((entry, images, records, split or None))
-    return found
+        into.label_rows(records, split or None)
+        yield entry, images
 
 
 def _records(entry: Entry, count: int, given: Input) -> list[Record]:

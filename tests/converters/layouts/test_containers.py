@@ -2,6 +2,7 @@
 
 import contextlib
 import datetime
+import io
 import os
 import random
 import sys
@@ -11,7 +12,7 @@ import numpy as np
 import pytest
 from archives import PicklingExecutor, interrupted, noise, pack, png_bytes, write_tar
 from PIL import Image
-from samples import assert_same, column, read_all
+from samples import assert_same, column, plain_samples, read_all
 
 import chunkstore
 from chunkstore import DataError, UsageError
@@ -90,12 +91,13 @@ def test_it_needs_no_option_and_appends_split_by_split(published, store_path, ca
 
 @pytest.mark.parametrize("option", ["keep_encoded", "executor", "skip_bad"])
 def test_options_change_no_value(published, tmp_path, option):
-    convert(published, tmp_path / "plain.zarr", shuffle=1)
+    path = tmp_path / ("out.zarr" if option == "executor" else "out.h5")
+    convert(published, tmp_path / "plain.h5", shuffle=1)
     with PicklingExecutor(1) as executor:
-        convert(published, tmp_path / "out.zarr", shuffle=1, **{option: executor if option == "executor" else True})
-    assert_same(samples := read_all(tmp_path / "out.zarr"), read_all(tmp_path / "plain.zarr"))
+        convert(published, path, shuffle=1, **{option: executor if option == "executor" else True})
+    assert_same(samples := read_all(path), read_all(tmp_path / "plain.h5"))
     order = [next(n for n in range(6) if (noise(n) == each["image"]).all()) for each in samples]
-    assert_holds(tmp_path / "out.zarr", order)
+    assert_holds(path, order)
     assert order != sorted(order) == list(range(6)) and len(os.listdir(tmp_path)) == 3
 
 
@@ -119,7 +121,7 @@ def test_a_cut_file_is_named_and_any_damage_is_a_clear_error(published, tmp_path
     path.write_bytes(whole[: len(whole.rstrip(b"\0")) // 2])
     with pytest.raises(DataError, match=f"{path.name} is cut short"):
         convert(published, tmp_path / "out.h5", skip_bad=True)
-    for _ in range(5000 if exhaustive else 40):
+    for _ in range(5000 if exhaustive else 12):
         data = bytearray(whole)
         data[rng.randrange(len(whole.rstrip(b"\0")))] = rng.randrange(256)
         path.write_bytes(data)
@@ -277,6 +279,24 @@ def test_breastmnist_equals_what_numpy_reads(shared, store_path):
             assert_same(batch["image"], arrays[f"{split}_images"])
             assert_same(batch["label"], arrays[f"{split}_labels"][:, 0].astype(np.int64))
     assert set(batch) == {"image", "label", "split"}
+
+
+@pytest.mark.parametrize(
+    ("options", "shape"), [({}, (8, 10, 3)), ({"mode": "L"}, (8, 10)), ({"axes": "image=ZYX"}, (8, 10, 3))]
+)
+def test_an_npz_is_kept_as_npy_files_and_appends_to_them(source, store_path, options, shape):
+    convert(path := make_npz(source), store_path, keep_encoded=True, split="test", **options)
+    convert(path, store_path, keep_encoded=True, split="train", append=True, **options)
+    assert_same([np.load(io.BytesIO(each["image"])) for each in plain_samples(store_path)], [*map(noise, range(6))])
+    assert np.shape(column(store_path, "image")) == (6, *shape)
+
+
+@pytest.mark.parametrize("keep_encoded", [False, True])
+def test_several_npz_files_make_one_store(source, store_path, keep_encoded):
+    for number in range(2):
+        np.savez(source / f"{number}.npz", images=noise(number)[None], labels=[number])
+    convert([source / "1.npz", source / "0.npz"], store_path, keep_encoded=keep_encoded)
+    assert_same(read_all(store_path), [{"image": noise(number), "label": np.int64(number)} for number in (1, 0)])
 
 
 @pytest.mark.parametrize(

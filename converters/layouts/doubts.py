@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 
 from chunkstore.core import itemize
+from chunkstore.datasets import SPLIT_NAMES
 from converters.inputs import Entry, stem_of, suffix_of
 from converters.layouts.folder_names import IMAGE_FOLDERS, IMAGE_WORD, MASK_WORD, holds_masks, purpose_in
 from converters.layouts.patterns import Pattern
@@ -12,6 +13,7 @@ from converters.layouts.source import Reading, Source
 
 PROBED_NAMES = 10_000  # Masks that have no folder of their own show among the first files.
 MOST_SIBLINGS = 12  # With more siblings than this, a folder named like masks is taken for a class.
+MOST_KINDS = 3  # Of masks for one image, each of which is offered.
 
 Doubt = tuple[str, dict[str, list[str]]]  # What was found, and the options for each further way to read it.
 
@@ -51,41 +53,74 @@ def _unknown_annotations(source: Source) -> Iterator[Doubt]:
 def _unpaired_masks(source: Source, has_parts: bool) -> Iterator[Doubt]:
     """Find masks that would be stored as images, and suggest patterns that pair them with their images."""
     start, children = len(source.prefix), dict[str, set[str]]()
-    has_masks = not has_parts and any(map(MASK_WORD.search, [*source.folders, *source.samples[:PROBED_NAMES]]))
-    masks = [name[start:] for name in source.samples if MASK_WORD.search(name, start)] if has_masks else []
-    if masks and (flags := _suggest_flags(masks, sorted({name[start:] for name in source.samples}.difference(masks)))):
-        yield f"{Entry(source.tree, source.prefix + masks[0])} looks like a mask", {"images with their masks": flags}
+    probed = source.split_folders if has_parts else [*source.folders, *source.samples[:PROBED_NAMES]]
+    names = [name[start:] for name in source.samples] if any(map(MASK_WORD.search, probed)) else []
+    masks = list(filter(MASK_WORD.search, names))
+    if masks and (ways := _suggest_pairings(masks, sorted(set(names).difference(masks)))):
+        yield f"{Entry(source.tree, source.prefix + masks[0])} looks like a mask", ways
     for folder in source.folders:
         parts = folder.removeprefix(source.root).split("/")[:-1]
         for depth, name in enumerate(parts[:1] if has_parts else parts):
             children.setdefault("/".join(parts[:depth]), set()).add(name)
-    for names in (each for each in children.values() if len(each) <= MOST_SIBLINGS):
+    for siblings in (each for each in children.values() if len(each) <= MOST_SIBLINGS):
         # Beside gloves and helmets, masks are a class.
-        classes = () if has_parts or any(map(IMAGE_WORD.search, names)) else ("masks", "label", "labels")
-        for name in sorted(each for each in names if holds_masks(each, names) and each.lower() not in classes):
+        classes = () if has_parts or any(map(IMAGE_WORD.search, siblings)) else ("masks", "label", "labels")
+        for name in sorted(each for each in siblings if holds_masks(each, siblings) and each.lower() not in classes):
             yield f"its folder {name} seems to hold masks, which --image and --mask would pair by patterns", {}
 
 
-def _suggest_flags(masks: list[str], others: list[str]) -> list[str] | None:
-    """Derive --image and --mask flags from the first mask. None unless they pair at least half of the masks."""
+def _suggest_pairings(masks: list[str], others: list[str]) -> dict[str, list[str]]:
+    """Derive --image and --mask flags from the first mask. Empty unless they pair at least half of the masks."""
     folder, base = posixpath.split(stem_of(masks[0]))
     case = max((part.strip("_-. ") for part in MASK_WORD.split(base)), key=len) or posixpath.basename(folder)
-    if not case or re.search(r"[{}*]|::", masks[0]):
-        return None
     is_case = re.compile(rf"(?<![^\W_]){re.escape(case)}(?![^\W_])")
-    mask = is_case.sub("{case}", masks[0])
-    images = [is_case.sub("{case}", name) for name in others if is_case.search(name) and not re.search("[{}*]", name)]
-    if MASK_WORD.search(base):  # Other folders may number their files alike.
-        images = [name for name in images if posixpath.dirname(name) == posixpath.dirname(mask)] or images
-    else:  # A folder called mask is a class, unless there is also a folder called images.
+    kinds, images = (
+        [n for n in names if is_case.search(n) and not re.search(r"[{}*]|::", n)] for names in (masks, others)
+    )
+    if not MASK_WORD.search(base):  # A folder called mask is a class, unless there is also a folder called images.
         images = [name for name in images if IMAGE_FOLDERS.union(["imagestr"]).intersection(name.lower().split("/"))]
-    if not images:
-        return None
-    top = mask.partition("/")[0]
-    if "{" not in top and images[0].startswith(f"{top}/") and not masks[-1].startswith(f"{top}/"):  # It is a class.
-        mask, *images = (name.replace(top, "{label}", 1) for name in (mask, *images) if name.startswith(f"{top}/"))
-    cases, known = Pattern("mask", mask, {}).capture(masks), Pattern("image", images[0], {}).capture(others)
-    return [*_image_flags(images), "--mask", f"mask={mask}"] if 2 * len(cases & known) >= len(masks) else None
+    if not (case and images and masks[0] in kinds):
+        return {}
+    # Other folders may number their files alike, so the image is the one whose path is most like the mask's.
+    home = max(map(posixpath.dirname, images), key=lambda each: len({*each.split("/")} & {*folder.split("/")}))
+    captures = _capture_folders(home, folder, others)
+
+    def as_patterns(names: list[str], parent: str) -> list[str]:
+        paths = (is_case.sub("{case}", name).split("/") for name in names if posixpath.dirname(name) == parent)
+        return ["/".join(captures.get(part, part) for part in path) for path in paths]
+
+    kinds = [name for name in kinds if not re.search("colou?r", name, re.I)] or kinds  # Those are for viewing.
+    return _offer_masks(as_patterns(images, home), as_patterns(kinds, folder)[:MOST_KINDS], others, masks)
+
+
+def _capture_folders(home: str, mask_folder: str, images: list[str]) -> dict[str, str]:
+    """Captures for the folders in the path `home`: for a split, and for those that vary and that the mask shares."""
+    parts, folders = home.split("/"), set(map(posixpath.dirname, images))
+    levels = zip(*(each.split("/") for each in folders if each.count("/") == home.count("/")), strict=True)
+    varied = [part for part, level in zip(parts, levels, strict=True) if len(set(level)) > 1]
+    splits = [part for part in parts if part.lower() in SPLIT_NAMES]
+    shared = [part for part in varied if part in mask_folder.split("/") and part not in splits]
+    captures = {part: f"{{group{number}}}" for number, part in enumerate(shared[:-1], start=1)}
+    return captures | dict.fromkeys(shared[-1:], "{label}") | dict.fromkeys(splits[:1], "{split}")
+
+
+def _offer_masks(images: list[str], kinds: list[str], others: list[str], masks: list[str]) -> dict[str, list[str]]:
+    """The flags for each of these patterns of masks, beside the patterns of one case's images."""
+    ways, paired = dict[str, list[str]](), 0
+    for mask in kinds:
+        keys = Pattern("mask", mask, {}).keys
+        cases, known = (
+            Pattern("mask", mask, {}).capture(masks, keys),
+            Pattern("image", images[0], {}).capture(others, keys),
+        )
+        paired += len(cases & known)
+        flags, which = [*_image_flags(images), "--mask", f"mask={mask}"], f" {mask}" if len(kinds) > 1 else ""
+        if known <= cases:
+            ways[f"images with their masks{which}"] = flags
+        else:  # As in MVTec AD, where only the defective ones have masks.
+            ways[f"only the images that have masks{which}"] = [*flags, "--skip-bad"]
+            ways[f"all the images, without their masks{which}"] = [*flags, "--drop", "mask"]
+    return ways if 2 * paired >= len(masks) else {}
 
 
 def _image_flags(images: list[str]) -> list[str]:

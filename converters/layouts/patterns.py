@@ -44,8 +44,11 @@ class Pattern:
     def matches(self, path: str) -> bool:
         return bool(self._expression.fullmatch(path)) and (suffix_of(path) in ARRAY_FILE_SUFFIXES) == bool(self.array)
 
-    def capture(self, paths: Sequence[str]) -> set[Captures]:
-        return {match.groups() for match in map(self._expression.fullmatch, paths) if match}
+    def capture(self, paths: Sequence[str], keys: Sequence[str]) -> set[Captures]:
+        """The values that these keys take in the paths that match. A key that the pattern lacks is empty."""
+        matches = filter(None, map(self._expression.fullmatch, paths))
+        found = (dict(zip(self.names, match.groups(), strict=True)) for match in matches)
+        return {tuple(captures.get(key, "") for key in keys) for captures in found}
 
     def find(self, tree: Tree, images: list[str]) -> dict[Captures, dict[str, str]]:
         """The matching files, by their captures and then by their layer."""
@@ -88,9 +91,12 @@ def gather_sets(
 ) -> dict[Entry, Record]:
     """Group files into samples in `into.sets`. Returns each complete sample's captures by its first file, in order.
 
-    `files_of` gives the names that an image stands for, which for a series are several.
+    `files_of` gives the names that an image stands for, which for a series are several. A mask that --drop names only
+    keeps its files from being taken for images.
     """
     options = into.options
+    dropped = [each for each in patterns if each.field in options.drop and each.field not in options.image]
+    patterns = [each for each in patterns if each not in dropped]
     into.roles = {each.field: "image" if each.field in options.image else "mask" for each in patterns}
     first = patterns[0]
     if unused := options.stack.keys() - {pattern.stacked for pattern in patterns}:
@@ -102,7 +108,7 @@ def gather_sets(
             )
     found = []
     for pattern in patterns:  # A file belongs to the most specific pattern, so {name}.png skips a_mask.png.
-        closer = [each for each in patterns if each.literal_length > pattern.literal_length]
+        closer = [each for each in (*patterns, *dropped) if each.literal_length > pattern.literal_length]
         found.append(pattern.find(tree, [name for name in images if not any(each.matches(name) for each in closer)]))
     sets, claimed = {}, set[str]()
     for values, own in found[0].items():
@@ -122,7 +128,7 @@ def gather_sets(
             path, described = min(own.values()), ", ".join(f"{key} {value}" for key, value in captures.items())
             into.reject(path, f"its set ({described}) has no {itemize(lacking)}", Entry(tree, path))
         else:
-            sets[own[first.layers[0]]] = captures, files
+            sets[own[first.layers[0]]] = captures | {each.field: None for each in dropped}, files  # So --drop finds it.
     matched = {path for by_captures in found for layers in by_captures.values() for path in layers.values()}
     for path in sorted(matched - claimed):
         into.reject(path, f"no {first.field} has the same captures", Entry(tree, path))

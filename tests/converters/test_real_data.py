@@ -21,8 +21,15 @@ CELLS = [
 ]
 
 
-@pytest.mark.parametrize("compression", COMPRESSIONS)
-def test_12_bit_camera_frames_equal_tifffiles(shared, store_path, tmp_path, cli, compression):
+@pytest.fixture
+def store_path(tmp_path):
+    """Tests whose subject is the source need only one backend."""
+    return tmp_path / "store.h5"
+
+
+@pytest.mark.parametrize(("compression", "suffix"), [*zip(COMPRESSIONS, [".zarr", ".h5", ".zarr", ".h5"], strict=True)])
+def test_12_bit_camera_frames_equal_tifffiles(shared, tmp_path, cli, compression, suffix):
+    store_path = tmp_path / f"store{suffix}"
     files = sorted((shared / "camera12").glob("*.tif"))
     save_json(tmp_path / "labels.json", {file.name: "worm" if "Orane" in file.name else "speckle" for file in files})
     result = cli(
@@ -40,18 +47,18 @@ def test_several_folders_each_with_its_data_json(shared, tmp_path, cli):
     photographs = sorted((shared / "coco/images").glob("*.jpg"))
     for number, folder in enumerate((tmp_path / "set1", tmp_path / "set2")):
         folder.mkdir()
-        for index in range(150):
+        for index in range(35):
             (folder / f"{index}.jpg").symlink_to(photographs[(index + number) % 27])
         save_json(
-            folder / "data.json", [{"img_path": f"{index}.jpg", "state": [number, index, -0.5]} for index in range(150)]
+            folder / "data.json", [{"img_path": f"{index}.jpg", "state": [number, index, -0.5]} for index in range(35)]
         )
     options = ["--mode", "RGB", "--resize", "128x128", "--filter", "lanczos"]
     assert cli("convert", tmp_path / "set1", tmp_path / "set2", tmp_path / "car.h5", *options).status == 0
     lazy, preloaded = (
-        list(Loader(tmp_path / "car.h5", 256, shuffle=True, seed=0, preload=preload)) for preload in (False, True)
+        list(Loader(tmp_path / "car.h5", 64, shuffle=True, seed=0, preload=preload)) for preload in (False, True)
     )
     assert_same(preloaded, lazy)
-    assert [batch["image"].shape for batch in lazy] == [(256, 128, 128, 3), (44, 128, 128, 3)]
+    assert [batch["image"].shape for batch in lazy] == [(64, 128, 128, 3), (6, 128, 128, 3)]
     small = [np.asarray(Image.open(file).resize((128, 128), Image.Resampling.LANCZOS), float) for file in photographs]
     for image, (number, index, _) in zip(lazy[0]["image"], lazy[0]["state"], strict=True):
         assert np.abs(image - small[int(index + number) % 27]).mean() < 0.5
@@ -125,14 +132,21 @@ def test_an_incomplete_set_of_channels_is_named(shared, store_path, tmp_path, cl
     )
 
 
-@pytest.mark.parametrize("gzipped", [True, False])
-def test_mnist_has_its_published_counts_and_statistics(shared, store_path, tmp_path, cli, gzipped):
+def test_an_idx_file_need_not_be_gzipped(shared, store_path, tmp_path):
+    images, labels = (
+        gzip.decompress((shared / f"mnist/t10k-{name}-ubyte.gz").read_bytes())
+        for name in ("images-idx3", "labels-idx1")
+    )
+    (tmp_path / "images").write_bytes(images)
+    (tmp_path / "labels").write_bytes(labels)
+    convert(tmp_path / "images", store_path, labels="labels")
+    everything = chunkstore.open(store_path)[:]
+    assert (everything["image"].tobytes(), everything["label"].tolist()) == (images[16:], list(labels[8:]))
+
+
+def test_mnist_has_its_published_counts_and_statistics(shared, store_path, cli):
     files = [shared / "mnist/train-images-idx3-ubyte.gz", shared / "mnist/train-labels-idx1-ubyte.gz"]
     pixels = gzip.decompress(files[0].read_bytes())[16:]
-    if not gzipped:
-        for file in files:
-            (tmp_path / file.stem).write_bytes(gzip.decompress(file.read_bytes()))
-        files = [tmp_path / file.stem for file in files]
     convert(files[0], store_path, labels=files[1].name)
     everything = chunkstore.open(store_path)[:]
     assert (

@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import sys
 import unicodedata
 
 import numpy as np
@@ -145,14 +146,24 @@ def test_a_doubtful_match_is_an_error(source, tmp_path, files, names, message):
         assert column(tmp_path / "store.h5", "path") == files
 
 
+CONVERT_AND_INSPECT = """
+import sys
+from chunkstore.cli import main
+for sys.argv[1:] in (["convert", *sys.argv[1:]], ["inspect", sys.argv[2]]):
+    try:
+        main()
+    except SystemExit as end:
+        print("status", end.code or 0, flush=True)
+"""
+
+
 def test_accents_match_across_unicode_forms_and_print_in_any_locale(source, store_path):
     save_images(source, [unicodedata.normalize("NFD", "猫/é.png")])
     save_json(source / "labels.json", {"猫/é.png": "café"})
-    for command in (["convert", source, store_path], ["inspect", store_path]):
-        result = subprocess.run(
-            ["chunkstore", *command], env=os.environ | {"LC_ALL": "C"}, capture_output=True, check=True
-        )
-        assert "café".encode() in result.stdout
+    command = [sys.executable, "-c", CONVERT_AND_INSPECT, source, store_path]
+    result = subprocess.run(command, env=os.environ | {"LC_ALL": "C"}, capture_output=True, check=True)
+    assert all("café".encode() in part for part in result.stdout.split(b"status 0")[:2])
+    assert result.stdout.count(b"status 0") == 2
 
 
 def test_a_file_name_that_is_not_utf8_survives(source, store_path, cli):

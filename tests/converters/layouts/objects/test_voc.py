@@ -81,6 +81,13 @@ def test_a_zero_or_a_fraction_anywhere_shows_edges(voc, store_path, caplog, corn
     assert column(store_path, "boxes") == [[[2, 1, 2, 2]]] and "edges from 0" in caplog.text
 
 
+def test_names_that_differ_in_an_unbreakable_space_are_noted(voc, store_path, caplog):
+    annotate(voc / "Annotations/b.xml", thing("sea lion"), thing("sea\u00a0lion"))
+    (voc / "Annotations/b.xml").rename(voc / "Annotations/b.XML")
+    convert(voc, store_path)
+    assert "stay apart" in caplog.text
+
+
 def test_a_part_is_no_object(voc, store_path, caplog):
     annotate(voc / "Annotations/b.xml", thing(more=thing("hand", (0, 0, 1, 1)).replace("object", "part")))
     convert(voc, store_path, split="val")

@@ -141,6 +141,13 @@ def test_every_way_to_give_it_makes_the_same_store(pets, tmp_path, way, caplog):
     assert classes_of(tmp_path / "other.h5") == ("cat", "dog") and not caplog.text
 
 
+def test_suffixes_may_be_in_capitals(pets, store_path):
+    for file in [pets / "data.yaml", *pets.rglob("*.txt")]:
+        file.rename(file.with_suffix(file.suffix.upper()))
+    convert(pets, store_path)
+    assert (column(store_path, "boxes"), classes_of(store_path)) == ([[BOX], [], [BOX, BOX]], ("cat", "dog"))
+
+
 def test_splits_are_chosen_and_appended(pets, store_path):
     (pets / "images/val").rename(pets / "images/valid")
     (pets / "labels/val").rename(pets / "labels/valid")

@@ -34,8 +34,8 @@ def store_path(tmp_path):
 
 def make_classes(folder, count=6):
     for number in range(count):
-        (folder / "aé猫"[number % 3]).mkdir(exist_ok=True)
-        (folder / "aé猫"[number % 3] / f"{number}.png").write_bytes(png_bytes(number))
+        (folder / "aж猫"[number % 3]).mkdir(exist_ok=True)
+        (folder / "aж猫"[number % 3] / f"{number}.png").write_bytes(png_bytes(number))
     return folder
 
 
@@ -99,7 +99,7 @@ def test_a_large_stored_member_is_read_only_where_it_is_asked(tmp_path, monkeypa
 @pytest.mark.parametrize("suffix", COMMON)
 def test_labels_are_found_within_and_an_archive_appends(source, store_path, suffix):
     (make_classes(source, 2) / "notes").mkdir()
-    save_json(source / "notes/l.json", {"a/0.png": 5, "é/1.png": 7})
+    save_json(source / "notes/l.json", {"a/0.png": 5, "ж/1.png": 7})
     convert(archive := pack(source, suffix), store_path, labels="notes/l.json")
     convert(archive, store_path, labels="source/notes/l.json", append=True)
     assert column(store_path, "label") == [5, 7, 5, 7]

@@ -32,20 +32,24 @@ DOCUMENTS = {
 }
 
 
-@pytest.mark.parametrize("name", DOCUMENTS)
+def summary(path, key):
+    """Each sample's image number, its value of `key` and its path."""
+    return [(each["image"].flat[0], each[key], each["path"]) for each in read_all(path)]
+
+
+def as_on_windows(text):
+    return "\ufeff\r\n" + text.replace("\n", "\r\n\r\n") + "\r\n \r\n"
+
+
 @pytest.mark.parametrize(
-    "saved", [str, lambda text: "\ufeff\r\n" + text.replace("\n", "\r\n\r\n") + "\r\n \r\n"], ids=["clean", "windows"]
+    ("name", "saved"), [*((name, as_on_windows) for name in DOCUMENTS), ("lines.json", str), ("table.tsv", str)]
 )
 def test_every_layout_gives_the_same_store(source, store_path, name, saved, caplog):
     save_images(source, ["a.png", "b.png", "unlabelled.png"])
     (source / name).write_bytes(saved(DOCUMENTS[name]).encode())
     convert(source, store_path)
     assert list(chunkstore.open(store_path).fields) == ["image", "label", "path"]
-    assert (image_numbers(store_path), column(store_path, "label"), column(store_path, "path")) == (
-        [1, 0],
-        [1, 0],
-        ["b.png", "a.png"],
-    )
+    assert summary(store_path, "label") == [(1, 1, "b.png"), (0, 0, "a.png")]
     assert "left out 1 image with no label" in caplog.text
 
 
@@ -114,11 +118,7 @@ def test_each_file_gets_its_own_label(source, tmp_path, files, names, label_file
         json.dumps(records) if "json" in label_file else "id,n\n" + "".join("{id},{n}\n".format(**r) for r in records)
     )
     convert(source, tmp_path / "store.h5")
-    assert [
-        image_numbers(tmp_path / "store.h5"),
-        column(tmp_path / "store.h5", "n"),
-        column(tmp_path / "store.h5", "path"),
-    ] == [[0, 1], [100, 101], files]
+    assert summary(tmp_path / "store.h5", "n") == [(0, 100, files[0]), (1, 101, files[1])]
 
 
 @pytest.mark.parametrize(

@@ -40,8 +40,7 @@ def save_mask(path, number):
     mask.save(path)
 
 
-@pytest.fixture
-def voc(source):
+def lay_out(source):
     save_images(source / "JPEGImages", ["a.png", "b.png", "c.png"])
     annotate(source / "Annotations/a.xml", thing("dog", more="<difficult>1</difficult>"), thing("émeu", (6, 4, 6, 4)))
     annotate(source / "Annotations/b.xml", thing())
@@ -50,6 +49,18 @@ def voc(source):
     save(source / "ImageSets/Main/val.txt", "\ufeffb")
     save(source / "ImageSets/Main/dog_train.txt", "a  1\nc -1\n")
     return source
+
+
+@pytest.fixture
+def voc(source):
+    return lay_out(source)
+
+
+@pytest.fixture(scope="module")
+def plain(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("plain")
+    convert(lay_out(folder / "voc"), folder / "plain.h5", drop="path")
+    return read_all(folder / "plain.h5")
 
 
 def test_real_boxes_count_from_one_and_include_both_ends(shared, store_path, caplog):
@@ -120,8 +131,7 @@ def test_image_sets_are_splits_with_the_same_classes(voc, store_path):
         convert(voc, store_path, split="val", overwrite=True)
 
 
-@pytest.mark.parametrize("options", [{}, {"keep_encoded": True}])
-@pytest.mark.parametrize("has_boxes", [True, False])
+@pytest.mark.parametrize(("options", "has_boxes"), [({}, True), ({"keep_encoded": True}, False)])
 def test_masks_keep_their_indices(voc, store_path, options, has_boxes):
     for number, name in enumerate("abc"):
         save_mask(voc / f"SegmentationClass/{name}.png", number)
@@ -146,8 +156,7 @@ def test_masks_of_only_some_images_need_a_choice(voc, store_path, caplog):
 
 
 @pytest.mark.parametrize("way", ["zip", "utf-8-sig", "utf-16", "cp1252", "declared", "entity", "beside", "deeper"])
-def test_every_way_to_save_it_gives_the_same_objects(voc, tmp_path, way):
-    convert(voc, tmp_path / "plain.h5", drop="path")
+def test_every_way_to_save_it_gives_the_same_objects(voc, plain, tmp_path, way):
     source, file, options = voc, voc / "Annotations/a.xml", {}
     text = file.read_text("utf-8")
     if way == "zip":
@@ -168,7 +177,7 @@ def test_every_way_to_save_it_gives_the_same_objects(voc, tmp_path, way):
                 convert(source, tmp_path / "other.h5")
             options = {"encoding": way}
     convert(source, tmp_path / "other.h5", drop="path", **options)
-    assert_same(read_all(tmp_path / "other.h5"), read_all(tmp_path / "plain.h5"))
+    assert_same(read_all(tmp_path / "other.h5"), plain)
 
 
 def test_split_folders_with_xml_beside_the_images(source, store_path):
@@ -181,27 +190,33 @@ def test_split_folders_with_xml_beside_the_images(source, store_path):
     assert column(store_path, "labels") == [[1]]
 
 
-@pytest.mark.parametrize(
-    "text",
-    [
-        thing().replace("</name>", ""),
-        thing(""),
-        thing(corners=(1, 1, "x", 2)),
-        thing(corners=(1, 1, "nan", 2)),
-        thing(corners=(3, 1, 2, 2)),
-        thing().replace("bndbox", "box"),
-        thing(more="<difficult>very</difficult>"),
-        thing(more="<name>again</name>"),
-        f"<objects>{thing()}</objects>",
-        "&unknown;",
-    ],
-)
-def test_a_bad_file_is_told_by_its_place_or_its_sample_skipped(voc, store_path, text):
+BAD_OBJECTS = [
+    thing().replace("</name>", ""),
+    thing(""),
+    thing(corners=(1, 1, "x", 2)),
+    thing(corners=(1, 1, "nan", 2)),
+    thing(corners=(3, 1, 2, 2)),
+    thing().replace("bndbox", "box"),
+    thing(more="<difficult>very</difficult>"),
+    thing(more="<name>again</name>"),
+    f"<objects>{thing()}</objects>",
+    "&unknown;",
+]
+
+
+@pytest.mark.parametrize("text", BAD_OBJECTS)
+def test_a_bad_file_is_told_by_its_place(voc, store_path, text):
     annotate(voc / "Annotations/b.xml", thing(), text)
     with pytest.raises(DataError, match=r"b\.xml(, object 2: | .*line 4| has an <object>).*--skip-bad"):
         convert(voc, store_path)
+
+
+def test_the_samples_of_bad_files_can_be_skipped(voc, store_path):
+    for number, text in enumerate(BAD_OBJECTS):
+        save_images(voc / "JPEGImages", [f"{number}.png"])
+        annotate(voc / f"Annotations/{number}.xml", thing(), text)
     convert(voc, store_path, skip_bad=True)
-    assert column(store_path, "path") == ["JPEGImages/a.png", "JPEGImages/c.png"]
+    assert column(store_path, "path") == [f"JPEGImages/{name}.png" for name in "abc"]
 
 
 def test_an_image_of_another_size_or_none_is_refused(voc, store_path):

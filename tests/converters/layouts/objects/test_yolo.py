@@ -33,10 +33,21 @@ def lay_out(folder, files):
     return folder
 
 
+def lay_out_pets(folder):
+    images = dict.fromkeys(["images/train/a.b.png", "images/train/empty.png", "images/val/c.png"])
+    return lay_out(folder, images | {"labels/train/a.b.txt": ROW, "labels/val/c.txt": ROW * 2, "data.yaml": SETTINGS})
+
+
 @pytest.fixture
 def pets(source):
-    images = dict.fromkeys(["images/train/a.b.png", "images/train/empty.png", "images/val/c.png"])
-    return lay_out(source, images | {"labels/train/a.b.txt": ROW, "labels/val/c.txt": ROW * 2, "data.yaml": SETTINGS})
+    return lay_out_pets(source)
+
+
+@pytest.fixture(scope="module")
+def plain(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("plain")
+    convert(lay_out_pets(folder / "pets"), folder / "plain.h5")
+    return read_all(folder / "plain.h5")
 
 
 @pytest.mark.parametrize("points", ["0.4 0.2 0.6 0.3", "0.4 0.2 1 0.6 0.3 1"])
@@ -112,8 +123,7 @@ def test_boxes_and_labels_are_as_from_coco(pets, tmp_path, store_path, cli):
 
 
 @pytest.mark.parametrize("way", ["yaml", "labels", "zip", "gztar", "windows", "utf-16", "stale", "lists", "elsewhere"])
-def test_every_way_to_give_it_makes_the_same_store(pets, tmp_path, way, caplog):
-    convert(pets, tmp_path / "plain.h5")
+def test_every_way_to_give_it_makes_the_same_store(pets, plain, tmp_path, way, caplog):
     source, options, settings = pets, {}, pets / "data.yaml"
     if way == "yaml":
         source = settings
@@ -137,7 +147,7 @@ def test_every_way_to_give_it_makes_the_same_store(pets, tmp_path, way, caplog):
         settings.unlink()
         source = lay_out(tmp_path, {"cfg/pets.yaml": "path: ../source\n" + SETTINGS}) / "cfg/pets.yaml"
     convert(source, tmp_path / "other.h5", **options)
-    assert_same(read_all(tmp_path / "other.h5"), read_all(tmp_path / "plain.h5"))
+    assert_same(read_all(tmp_path / "other.h5"), plain)
     assert classes_of(tmp_path / "other.h5") == ("cat", "dog") and not caplog.text
 
 
@@ -244,29 +254,34 @@ def test_poses_are_scaled_and_change_sides_in_a_flip(source, store_path, width):
     assert np.array_equal(batch["keypoints"][:, 0], np.where(are_flipped[:, None, None], mirrored, plain))
 
 
-@pytest.mark.parametrize(
-    "row",
-    [
-        "2 .5 .5 .1 .1",
-        "-1 .5 .5 .1 .1",
-        "0.5 .5 .5 .1 .1",
-        "dog .5 .5 .1 .1",
-        "0 .5 .5 .1",
-        "0 .5 .5 .1 .1 .9",
-        "0 20 10 4 4",
-        "0 nan .5 .1 .1",
-        "0 1e999 .5 .1 .1",
-        "0 .5 .5 -.005 .1",
-        "0,.5,.5,.1,.1",
-        "0 0 0 1 0 1 2",
-    ],
-)
-def test_a_bad_row_is_told_by_file_and_line_or_its_sample_skipped(pets, store_path, row):
+BAD_ROWS = [
+    "2 .5 .5 .1 .1",
+    "-1 .5 .5 .1 .1",
+    "0.5 .5 .5 .1 .1",
+    "dog .5 .5 .1 .1",
+    "0 .5 .5 .1",
+    "0 .5 .5 .1 .1 .9",
+    "0 20 10 4 4",
+    "0 nan .5 .1 .1",
+    "0 1e999 .5 .1 .1",
+    "0 .5 .5 -.005 .1",
+    "0,.5,.5,.1,.1",
+    "0 0 0 1 0 1 2",
+]
+
+
+@pytest.mark.parametrize("row", BAD_ROWS)
+def test_a_bad_row_is_told_by_file_and_line(pets, store_path, row):
     lay_out(pets, {"labels/val/c.txt": f"{ROW}\n{row}"})
     with pytest.raises(DataError, match=r"c\.txt, line 3: .*--skip-bad"):
         convert(pets, store_path)
+
+
+def test_the_samples_of_bad_rows_can_be_skipped(pets, store_path):
+    for number, row in enumerate(BAD_ROWS):
+        lay_out(pets, {f"images/val/{number}.png": None, f"labels/val/{number}.txt": f"{ROW}\n{row}"})
     convert(pets, store_path, skip_bad=True)
-    assert column(store_path, "split") == ["train", "train"]
+    assert column(store_path, "path") == ["images/train/a.b.png", "images/train/empty.png", "images/val/c.png"]
 
 
 def test_a_turned_box_may_have_a_corner_outside_its_image(pets, store_path):

@@ -15,7 +15,7 @@ from converters.labels.documents import (
     read_sidecar,
     read_text,
 )
-from converters.labels.keys import OTHER_LABELS_ADVICE, KeyPath, find_key, get, without
+from converters.labels.keys import OTHER_LABELS_ADVICE, KeyPath, find_key, value_at, without
 from converters.labels.label_file import LabelFile, Named, ReadNamed
 from converters.labels.lists import read_list
 from converters.labels.matching import Matcher
@@ -48,7 +48,6 @@ __all__ = [
     "check_nesting",
     "fill_missing",
     "find_key",
-    "get",
     "is_class_key",
     "is_spreadsheet_error",
     "lines_of",
@@ -62,5 +61,6 @@ __all__ = [
     "read_table",
     "read_text",
     "records_in",
+    "value_at",
     "without",
 ]

@@ -27,10 +27,10 @@ _INDEX = re.compile(rf"column 1|Unnamed: 0(\.\d+)?|{re.escape(FRAME_INDEX)}")
 
 
 def is_image_key(key: KeyPath) -> bool:
-    return bool(_IMAGE.fullmatch(key[-1])) and not is_mask_key(key)
+    return bool(_IMAGE.fullmatch(key[-1])) and not _is_mask_key(key)
 
 
-def is_mask_key(key: KeyPath) -> bool:
+def _is_mask_key(key: KeyPath) -> bool:
     return bool(_MASK.search(key[-1]))
 
 
@@ -51,19 +51,20 @@ def leaves(record: Mapping[str, Any], prefix: KeyPath = ()) -> Iterator[tuple[Ke
             yield (*prefix, key), value
 
 
-def get(record: Any, key: KeyPath) -> Any:
+def value_at(record: Any, key: KeyPath) -> Any:
     for part in key:
         record = record.get(part) if isinstance(record, dict) else None
     return record
 
 
-def without(record: Record, key: KeyPath) -> Record:
-    """A copy of the record that lacks this key, and any object that held nothing else."""
+def without(record: Record, *keys: KeyPath) -> Record:
+    """A copy of the record that lacks these keys, and any object that held nothing else."""
     rest = dict(record)
-    if len(key) > 1 and isinstance(inner := rest.get(key[0]), dict):
-        rest[key[0]] = without(inner, key[1:])
-    if len(key) == 1 or rest.get(key[0]) == {}:
-        rest.pop(key[0], None)
+    for outer, *inner in keys:
+        if inner and isinstance(rest.get(outer), dict):
+            rest[outer] = without(rest[outer], tuple(inner))
+        if not inner or rest.get(outer) == {}:
+            rest.pop(outer, None)
     return rest
 
 
@@ -111,8 +112,8 @@ def _loses_to(key: KeyPath, other: KeyPath, found: Mapping[KeyPath, Matches]) ->
     own, theirs = found[key], found[other]
     if not differ(own, theirs) and all(match.is_address for match in own.values()):
         return own.keys() <= theirs.keys() and not all(match.is_address for match in theirs.values())
-    if is_mask_key(key):
-        return not is_mask_key(other) and (has_suffix(theirs) or _identifies(other)) and differ(own, theirs)
+    if _is_mask_key(key):
+        return not _is_mask_key(other) and (has_suffix(theirs) or _identifies(other)) and differ(own, theirs)
     if has_suffix(own) or has_suffix(theirs):  # `best_keys` decides.
         return False
     if _INDEX.fullmatch(key[-1]):

@@ -1,21 +1,11 @@
 """Label files that hold records: finding the records, and what each calls its image."""
 
 from collections.abc import Iterator
-from functools import reduce
 from typing import Any
 
 from chunkstore.core import DataError, itemize
 from converters.labels import keys
-from converters.labels.documents import (
-    PROBED_RECORDS,
-    Document,
-    Items,
-    Record,
-    Unreadable,
-    as_record,
-    check_nesting,
-    probe,
-)
+from converters.labels.documents import Document, Items, Record, Unreadable, as_record, check_nesting, probe
 from converters.labels.frames import frame_records
 from converters.labels.label_file import LabelFile, Named, ReadNamed
 from converters.labels.matching import Matcher
@@ -41,7 +31,7 @@ def records_in(document: Document, file: LabelFile) -> ReadNamed:
             check_nesting([record := as_record(value)], file)
             yield Named(key, record, f"key {key!r}")
 
-    is_small, values = document.is_whole and len(top) <= PROBED_RECORDS, list(top.values())
+    is_small, values = document.is_whole and len(top) == len(probe(top)), list(top.values())
     collections = [key for key, value in top.items() if _is_collection(value, matcher)] if is_small else []
     # A key such as "images" may by chance be the stem of a file.
     if file.options.path_key is None and any(
@@ -72,9 +62,10 @@ def _is_numbered(document: Document, file: LabelFile) -> bool:
     if keys.has_suffix(own) or not all(isinstance(value, dict) for value in top.values()):
         return False
     for key, matches in keys.matching_keys(list(top.values()), file.matcher).items():
+        if keys.is_image_key(key) and keys.has_suffix(matches) and all(map(str.isdecimal, top)):
+            return True
         if keys.is_image_key(key) and keys.differ(own, matches):
-            names = {name for name, _ in document.items()}
-            if names == set(map(str, range(len(names)))) or (keys.has_suffix(matches) and all(map(str.isdecimal, top))):
+            if (names := {name for name, _ in document.items()}) == set(map(str, range(len(names)))):
                 return True
             raise DataError(
                 f"the keys of {file} and its {'.'.join(key)!r} name different images; "
@@ -93,7 +84,7 @@ def _is_collection(value: Any, matcher: Matcher) -> bool:
     if 2 * len(records) <= len(probe(items)):  # A few that are not records are faults among them.
         return False
     best = keys.best_keys(keys.matching_keys(records, matcher))
-    return any(isinstance(keys.get(record, key), str) for key in best for record in records)
+    return any(isinstance(keys.value_at(record, key), str) for key in best for record in records)
 
 
 def name_records(items: Items, sample: list[Any], file: LabelFile) -> ReadNamed:
@@ -118,6 +109,6 @@ def name_records(items: Items, sample: list[Any], file: LabelFile) -> ReadNamed:
     found = keys.choose_key(sample, file) if given is None else [keys.find_key(sample, given, "--path-key", file)]
     key, left_out = found[0], [*found, (keys.FRAME_INDEX,)]
     return lambda: (
-        Named(keys.as_name(keys.get(record, key), key, file.matcher), reduce(keys.without, left_out, record), where)
+        Named(keys.as_name(keys.value_at(record, key), key, file.matcher), keys.without(record, *left_out), where)
         for where, record in read_records()
     )

@@ -1,6 +1,5 @@
 """From records to typed columns, one for each key."""
 
-import itertools
 import re
 import unicodedata
 from collections import Counter
@@ -14,7 +13,7 @@ from chunkstore.core import DataError, Field, UsageError, default_role, itemize,
 from converters.labels.cells import Cell, parse_cells, parse_class_cells, shows_decimal_commas
 from converters.labels.classes import Classes, KnownClasses, check_class_names, class_name, is_class_key, read_classes
 from converters.labels.documents import Record
-from converters.labels.keys import get
+from converters.labels.keys import value_at
 from converters.labels.missing import fill_missing, is_spreadsheet_error
 from converters.labels.naming import Naming
 from converters.labels.values import Values, as_array, as_json, as_text, blank, class_values, infer_values, is_nan
@@ -91,25 +90,22 @@ class LabelTyper:
             names = {key: self._naming.final_name(key) for key in usual}
             of_objects = [_Raw(name, key, [], self._naming.dtype(name, key)) for key, name in names.items() if name]
         candidates = [raw.name for raw in of_samples + of_objects if self._may_be_class(raw, is_coco)]
-        for raw in of_samples:
+        object_counts = [len(group) for group in groups]
+        for raw, counts in [(raw, None) for raw in of_samples] + [(raw, object_counts) for raw in of_objects]:
             classes = self._pick_given_classes(raw.name, candidates)
-            _check_classes(raw, classes, None)
-            self._add(raw, self._column(raw, classes, None), None)
-        counts = [len(group) for group in groups]
-        for raw in of_objects:
-            classes = self._pick_given_classes(raw.name, candidates)
-            if categories and raw.key == "labels":
-                classes = _coco_classes(categories, classes, raw, counts)
-            elif is_coco and raw.key == "labels" and classes is None:
-                classes = self._find_classes(raw, _names_in(raw.values))
-            else:
+            coco_key = raw.key if is_coco and counts is not None else None
+            if coco_key == "labels" and categories:
+                classes = _coco_classes(categories, classes, raw, object_counts)
+            elif classes:
                 _check_classes(raw, classes, counts)
+            elif coco_key == "labels":
+                classes = self._find_classes(raw, _names_in(raw.values))
             if raw.values:
                 column = self._column(raw, classes, counts)
             else:
                 field = replace(usual[raw.key], classes=classes.names if classes else None)
                 column = self._cast(raw, Values(field, blank(field, 0)), counts)
-            self._add(raw, column, counts, has_zeros=is_coco and raw.key in _COCO_ZEROS)
+            self._add(raw, column, counts, has_zeros=coco_key in _COCO_ZEROS)
         if self._given and not self._given_was_used:
             raise UsageError("--classes finds no field of classes; name one with --categorical")
         for note in self._notes:
@@ -217,7 +213,7 @@ class LabelTyper:
 
         def names_of(records: Sequence[Record]) -> set[str]:
             path = tuple(raw.key.split("."))
-            values = [record[raw.key] if raw.key in record else get(record, path) for record in records]
+            values = [record[raw.key] if raw.key in record else value_at(record, path) for record in records]
             try:
                 values = self._parse(raw._replace(values=values), any(isinstance(value, Cell) for value in values))
             except DataError:  # A fault in another split stops nothing.
@@ -272,7 +268,7 @@ class LabelTyper:
 def _blame(values: Sequence[Any], check: Callable[[Any], object], start: str, counts: list[int] | None) -> None:
     """Raise for the samples whose values fail the check. If all fail, the fault is the column's or the option's."""
     reasons: dict[str, str | None] = {}  # Labels repeat, so each is checked once.
-    rows = range(len(values)) if counts is None else itertools.chain(*map(itertools.repeat, itertools.count(), counts))
+    rows = range(len(values)) if counts is None else np.repeat(range(len(counts)), counts).tolist()
     faults: dict[int, str] = {}
     for row, value in zip(rows, values, strict=True):
         if value is None:
@@ -289,14 +285,13 @@ def _blame(values: Sequence[Any], check: Callable[[Any], object], start: str, co
         raise BadLabelsError(faults)
 
 
-def _check_classes(raw: _Raw, classes: Classes | None, counts: list[int] | None) -> None:
+def _check_classes(raw: _Raw, classes: Classes, counts: list[int] | None) -> None:
     def check(value: Any) -> None:
-        if classes and not (isinstance(value, str) and not value.strip()):
+        if not (isinstance(value, str) and not value.strip()):
             for label in class_values([value]) or ():
                 classes.index(label, raw.name)
 
-    if classes:
-        _blame(raw.values, check, "", counts)
+    _blame(raw.values, check, "", counts)
 
 
 def _in_dtype(values: Sequence[Any], column: Values, dtype: np.dtype[Any]) -> Values:

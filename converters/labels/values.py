@@ -60,18 +60,6 @@ def infer_values(values: Sequence[Any]) -> Values:
     return (as_array(values) if kinds and not kinds & {str, dict} else None) or as_json(values)
 
 
-def _flatten(value: Any) -> tuple[Shape, list[Any]] | None:
-    """A nested list's shape and leaves, or None if it is not rectangular."""
-    shape, leaves = [], [value]
-    while leaves and isinstance(leaves[0], list):
-        size = len(leaves[0])
-        if not all(isinstance(each, list) and len(each) == size for each in leaves):
-            return None
-        shape.append(size)
-        leaves = list(itertools.chain.from_iterable(leaves))
-    return tuple(shape), leaves
-
-
 def _common_shape(shapes: set[Shape]) -> tuple[int | None, ...] | None:
     full = shapes - {(0,)} or shapes  # A bare [] says nothing of inner sizes.
     if len({len(shape) for shape in full}) > 1 or ((0,) in shapes and () in full):
@@ -88,10 +76,9 @@ def as_array(values: Sequence[Any], classes: Classes | None = None, name: str = 
     leaves: list[Any] = []
     for value in values:
         if isinstance(value, list):
-            if (flat := _flatten(value)) is None:
-                return None
-            shapes.append(flat[0])
-            leaves += flat[1]
+            nested = np.array(value, object)  # Unless it is rectangular, some of its leaves are lists.
+            shapes.append(nested.shape)
+            leaves += nested.ravel().tolist()
         elif value is None:
             shapes.append(None)
         else:

@@ -1,6 +1,6 @@
 """COCO annotation files."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 from urllib.parse import unquote
 
@@ -63,9 +63,16 @@ def _section(document: Any, name: str, entry: Entry) -> list[Record]:
 def _restore_numbers(records: list[Record]) -> None:
     """Parse numbers in place. A program that writes ids as 1.0 or "1" writes the other numbers that way too."""
     for record in records:
-        for key in record.keys() & {*_INTEGERS, "area"}:
-            if (number := (as_number if key == "area" else as_integer)(record[key])) is not None:
-                record[key] = number
+        for key in record.keys() & {*_INTEGERS, "area", "keypoints", "segmentation"}:
+            record[key] = _parse_numbers(record[key], as_integer if key in _INTEGERS else as_number)
+
+
+def _parse_numbers(value: Any, parse: Callable[[Any], float | None]) -> Any:
+    if isinstance(value, dict):  # Run lengths, whose packed form stays text.
+        return value | {key: _parse_numbers(each, as_integer) for key, each in value.items() if isinstance(each, list)}
+    if isinstance(value, list):
+        return [_parse_numbers(each, parse) for each in value]
+    return value if (number := parse(value)) is None else number
 
 
 def _name_images(images: list[Record], entry: Entry, matcher: Matcher, path_key: str | None) -> Iterator[Named]:

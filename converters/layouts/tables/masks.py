@@ -1,10 +1,9 @@
 """Labels that name each image's mask file."""
 
 from collections.abc import Sequence
-from functools import reduce
 
 from converters.inputs import Entry
-from converters.labels import KeyPath, Matcher, Record, find_key, get, without
+from converters.labels import KeyPath, Matcher, Record, find_key, value_at, without
 from converters.layouts.samples import Samples
 from converters.layouts.tables.rows import SharedRecords
 
@@ -30,15 +29,15 @@ def add_masks(candidates: Sequence[Entry], start: int, into: Samples) -> set[Ent
             else:
                 files[field] = into.sets.get(mask, {}).get(first, (mask.name,))  # A series has several.
                 used.add(mask)
-        into.records[row] = shared.share(reduce(without, keys.values(), into.records[row]))
-        into.objects[row] = [reduce(without, keys.values(), each) for each in into.objects[row]]
+        into.records[row] = shared.share(without(into.records[row], *keys.values()))
+        into.objects[row] = [without(each, *keys.values()) for each in into.objects[row]]
     into.leave_out(faults)
     return used
 
 
 def _mask(image: Entry, records: list[Record], key: KeyPath, matcher: Matcher) -> Entry | str:
     """The mask file that an image's records name, or the reason why there is none."""
-    names = list({repr(name): name for record in records if (name := get(record, key)) is not None}.values())
+    names = list({repr(name): name for record in records if (name := value_at(record, key)) is not None}.values())
     if len(names) != 1:
         return f"its rows name different masks, {names[0]!r} and {names[1]!r}" if names else "it names no mask"
     files = [file for file in matcher.find(names[0]).files if file.tree is image.tree]

@@ -319,6 +319,14 @@ def test_a_stray_cell_among_numbers_is_pointed_out(planned, caplog):
     assert "kept as text because of '<0.1'" in caplog.text
 
 
+def test_an_images_own_file_fills_a_blank_cell_in_any_row(source, labels_in):
+    save_images(source, ["0.png", "1.png", "2.png"])
+    (source / "labels.csv").write_text("file,code\n0.png,\n1.png,\n2.png,")
+    for number, code in enumerate("abc"):
+        save_json(source / f"{number}.json", {"code": code})
+    assert labels_in()["code"] == ["a", "b", "c"]
+
+
 def test_json_text_stays_text_beside_a_cell_that_looks_the_same(source, store_path):
     save_images(source, ["0.png", "1.png"])
     (source / "labels.csv").write_text("file,code\n0.png,1\n1.png,\n")

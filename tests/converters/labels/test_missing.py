@@ -36,8 +36,8 @@ def table(key, *cells):
         ("ids", [[0, 1], None, [1]], "int64", [[0, 1], [], [1]]),
     ],
 )
-def test_a_gap_is_minus_one_under_a_class_key_and_otherwise_nan(stored, key, values, dtype, expected):
-    found = stored([{key: value} for value in values])
+def test_a_gap_is_minus_one_under_a_class_key_and_otherwise_nan(planned, key, values, dtype, expected):
+    found = planned([{key: value} for value in values])
     assert (found[key][0].dtype, found[key][1], found[f"{key}.valid"][1]) == (dtype, expected, [True, False, True])
 
 

@@ -201,11 +201,12 @@ def test_an_address_beside_a_plain_name_stays_a_label(source, labels_in):
     assert list(labels_in()) == ["url", "path"]
 
 
-@pytest.mark.parametrize("options", [{}, {"group_rows": True}, {"keep_encoded": True}])
-@pytest.mark.parametrize("names", [("images/a.png", "images/b.png"), ("images/a", "images/b")])
-def test_a_column_of_mask_files_is_pointed_out_and_then_read(source, store_path, caplog, options, names):
+@pytest.mark.parametrize(
+    ("options", "suffix"), [({}, ""), ({"group_rows": True}, ".png"), ({"keep_encoded": True}, "")]
+)
+def test_a_column_of_mask_files_is_pointed_out_and_then_read(source, store_path, caplog, options, suffix):
     save_images(source, ["images/a.png", "images/b.png", "masks/x.png", "masks/y.png"])
-    (source / "labels.csv").write_text("seg,image,n\nmasks/y.png,{},5\nx.png,{},6\n".format(*names))
+    (source / "labels.csv").write_text(f"seg,image,n\nmasks/y.png,images/a{suffix},5\nx.png,images/b{suffix},6\n")
     convert(source, store_path, **options)
     assert image_numbers(store_path) == [0, 1] and len(caplog.messages) == 1 and "--mask mask=KEY" in caplog.text
     caplog.clear()

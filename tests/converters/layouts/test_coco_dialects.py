@@ -50,6 +50,15 @@ def test_numbers_of_another_type_give_the_same_store(document, converted, spell,
     assert not caplog.messages
 
 
+@pytest.mark.parametrize("spell", [str, float])
+def test_polygons_points_and_run_lengths_may_be_of_that_type_too(document, converted, spell):
+    masks = [[[1, 1, 5, 1, 5, 3]], {"size": [4, 6], "counts": [4, 20]}, {"size": [4, 6], "counts": "48"}]
+    document["annotations"] = [{"image_id": 1, "keypoints": [2, 3, 1], "segmentation": each} for each in masks]
+    first, _ = converted(json.loads(json.dumps(document), parse_int=spell))
+    assert first["keypoints"].tolist() == [[2, 3, 1]] * 3 and first["segmentation"] == masks
+    assert_same(first["segmentation"][1:], masks[1:])
+
+
 def test_ids_that_are_text_stay_apart(document, converted):
     document["images"][0]["id"], document["images"][1]["id"] = "01", "1"
     document["annotations"][0]["image_id"] = "1"

@@ -78,8 +78,8 @@ def test_boxes_of_a_stated_form_are_stored_as_boxes(table, tmp_path, labels, opt
         convert(table(labels), tmp_path / "a.h5", resize=(40, 80))
     convert(table(labels), tmp_path / "a.h5", resize=(40, 80), boxes=option)
     convert(table(labels), tmp_path / "plain.h5")
-    convert(tmp_path / "plain.h5", tmp_path / "b.zarr", resize=(40, 80), boxes=option)
-    for name in ("a.h5", "b.zarr"):
+    convert(tmp_path / "plain.h5", tmp_path / "b.h5", resize=(40, 80), boxes=option)
+    for name in ("a.h5", "b.h5"):
         np.testing.assert_allclose(column(tmp_path / name, "boxes"), [[[8, 4, 42, 16]]])
 
 

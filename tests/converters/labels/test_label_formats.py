@@ -1,8 +1,10 @@
-"""Every form of label file gives the same labels when it is too long to be held whole, and takes little memory."""
+"""What holds for every format of label file, also when it is too long to be parsed whole."""
 
+import io
 import json
 import tracemalloc
 
+import openpyxl
 import pytest
 from samples import save_images
 
@@ -15,19 +17,38 @@ def as_records(rows):
     return [{"file": name, "label": label} for name, label in rows]
 
 
-FORMS = {
+def as_workbook(rows):
+    book, file = openpyxl.Workbook(), io.BytesIO()
+    for row in [("file", "label"), *rows]:
+        book.active.append(row)
+    book.save(file)
+    return file.getvalue()
+
+
+STREAMED = {
     "list.json": lambda rows: json.dumps(as_records(rows), indent=1),
     "map.json": lambda rows: json.dumps(dict(rows)),
     "lines.jsonl": lambda rows: "\n".join(map(json.dumps, as_records(rows))),
     "table.csv": lambda rows: "\n".join(map(",".join, [("file", "label"), *rows])),
     "list.txt": lambda rows: "\n".join(map(" ".join, rows)),
 }
-OTHER_FORMS = {
-    "lines.json": FORMS["lines.jsonl"],
+FORMATS = STREAMED | {
+    "lines.json": STREAMED["lines.jsonl"],
     "numbered.json": lambda rows: json.dumps(dict(enumerate(as_records(rows)))),
     "wrapped.json": lambda rows: json.dumps({"rows": as_records(rows)}),
     "values.json": json.dumps,
+    "book.xlsx": as_workbook,
 }
+
+
+def save(folder, name, rows):
+    content = FORMATS[name](rows)
+    (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return folder / name
+
+
+def expected(rows):
+    return {"label": ["abc".index(label) for _, label in rows], "path": [name for name, _ in rows]}
 
 
 @pytest.fixture
@@ -48,17 +69,23 @@ def rows_of(source):
     return link
 
 
-@pytest.mark.parametrize("form", FORMS | OTHER_FORMS)
-def test_every_row_of_a_long_file_is_read_and_checked(rows_of, tmp_path, labels_in, form):
-    rows, write, file = rows_of(1100)[::-1], (FORMS | OTHER_FORMS)[form], tmp_path / form
-    file.write_text(write(rows))
-    assert labels_in(labels=file) == {
-        "label": ["abc".index(label) for _, label in rows],
-        "path": [name for name, _ in rows],
-    }
-    file.write_text(write([*rows, (f"./{rows[1][0]}", "a")]))
-    with pytest.raises(DataError, match=f"both '{rows[1][0]}' and"):
+@pytest.mark.parametrize("form", FORMATS)
+def test_every_row_of_a_long_file_is_read_in_order(rows_of, tmp_path, labels_in, form):
+    rows = rows_of(1100)[::-1]
+    assert labels_in(labels=save(tmp_path, form, rows)) == expected(rows)
+
+
+@pytest.mark.parametrize("form", FORMATS)
+@pytest.mark.parametrize(
+    ("name", "message", "lost"),
+    [("gone.png", "there is no image 'gone.png'", 0), ("./folder0/0.png", "both 'folder0/0.png' and", 1)],
+)
+def test_a_row_without_an_image_of_its_own_is_named_or_skipped(rows_of, tmp_path, labels_in, form, name, message, lost):
+    rows = rows_of(100)[:4]
+    file = save(tmp_path, form, [*rows, (name, "a")])
+    with pytest.raises(DataError, match=f"{form}, (record|line|key) .*{message}.*--skip-bad"):
         labels_in(labels=file)
+    assert labels_in(labels=file, skip_bad=True) == expected(rows[lost:])
 
 
 @pytest.mark.parametrize("ending", ["", ",]", "}", "]]", " {}]"])
@@ -74,10 +101,9 @@ def test_a_key_that_a_long_map_repeats_loses_no_label(rows_of, tmp_path, labels_
         labels_in(labels=file)
 
 
-@pytest.mark.parametrize("form", FORMS)
-def test_a_file_with_a_class_takes_at_most_300_bytes(rows_of, labels_in, tmp_path, form):
-    def peak(count):
-        (file := tmp_path / form).write_text(FORMS[form](rows_of(count)))
+def test_a_file_with_a_class_takes_at_most_300_bytes(rows_of, labels_in, tmp_path, exhaustive):
+    def peak(form, count):
+        file = save(tmp_path, form, rows_of(count))
         tracemalloc.start()
         try:
             with pytest.raises(UsageError, match="--drop"):  # Once the labels are typed, and before any image is read.
@@ -86,7 +112,8 @@ def test_a_file_with_a_class_takes_at_most_300_bytes(rows_of, labels_in, tmp_pat
         finally:
             tracemalloc.stop()
 
-    peak(100)  # What the first run imports is not counted.
-    count = 1300 if form in ("lines.jsonl", "list.txt") else 4200  # Enough to outweigh the buffers of each reader.
-    fewer = peak(count)
-    assert peak(count + 1000) - fewer < 300 * 1000
+    count = 4200  # Enough to outweigh the buffers of each reader.
+    for form in STREAMED if exhaustive else ["list.json", "table.csv"]:
+        peak(form, 100)  # What the first run imports is not counted.
+        fewer = peak(form, count)
+        assert peak(form, count + 1000) - fewer < 300 * 1000, form

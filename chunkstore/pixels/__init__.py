@@ -11,7 +11,7 @@ from chunkstore.pixels.joining import MappedImages, map_images
 from chunkstore.pixels.jpeg import MARK, SCAN, crop_scans, walk_bands, walk_scan
 from chunkstore.pixels.pieces import Pieces, layouts_of, strides_of
 from chunkstore.pixels.plan import PixelPlan, shapes_of
-from chunkstore.pixels.reading import read_images, read_region, read_windows, resize
+from chunkstore.pixels.reading import read_images, read_region, read_windows
 from chunkstore.pixels.rendering import Allocate, RenderedImages, render
 from chunkstore.pixels.sources import ImageSource, LazyImages
 from chunkstore.pixels.spans import Spans
@@ -45,7 +45,6 @@ __all__ = [
     "read_region",
     "read_windows",
     "render",
-    "resize",
     "shapes_of",
     "strides_of",
     "walk_bands",

@@ -61,9 +61,8 @@ def address_of(array: Array) -> int:
 def call(name: str, *arguments: int | Array) -> int:
     """Call a kernel. Each argument is a 64-bit integer, or an array that is passed by its address."""
     held = [np.ascontiguousarray(each) if isinstance(each, np.ndarray) else each for each in arguments]
-    result: int = _kernel(name, len(held))(
-        *[each.ctypes.data if isinstance(each, np.ndarray) else each for each in held]
-    )
+    numbers = [each.ctypes.data if isinstance(each, np.ndarray) else each for each in held]
+    result: int = _kernel(name, len(held))(*numbers)
     if result < 0:
         kind, message = _ERRORS[result]
         raise kind(message)

@@ -100,6 +100,10 @@ class PixelPlan:
         return self.dtype if self.normalization is None else np.dtype(np.float32)
 
     @property
+    def final_nodata(self) -> float | None:
+        return None if self.normalization else self.nodata
+
+    @property
     def is_empty(self) -> bool:
         """Whether it leaves its source as it is."""
         if self.earlier or self.resample or self.adjustments or self.normalization or self.final_axes != self.axes:
@@ -133,10 +137,8 @@ class PixelPlan:
         return self.along({"Y": np.where(where, x, y), "X": np.where(where, y, x)}, columns)
 
     def _begin_pass(self) -> Self:
-        nodata, earlier = None if self.normalization else self.nodata, replace(self, final_axes=self.axes)
-        return type(self)(
-            self.source, self.axes, Crop.of_all(self.shapes), self.shapes, self.final_axes, nodata, earlier
-        )
+        crop, earlier = Crop.of_all(self.shapes), replace(self, final_axes=self.axes)
+        return type(self)(self.source, self.axes, crop, self.shapes, self.final_axes, self.final_nodata, earlier)
 
     def crop(self, start: Indices, size: Indices, fill: Array | None) -> Self:
         """Add a crop. If any window reaches outside its image, `fill` must be given, in the dtype of the results."""
@@ -145,9 +147,9 @@ class PixelPlan:
         if has_other_fill or (fill is not None and self.normalization):
             return self._begin_pass().crop(start, size, fill)
         start, length = self.swap_columns(start, last.swapped), self.swap_columns(size, last.swapped)
-        start = last.start + (
-            np.where(last.mirrored, last.size - start - length, start) if last.mirrored.any() else start
-        )
+        if last.mirrored.any():
+            start = np.where(last.mirrored, last.size - start - length, start)
+        start = last.start + start
         low = np.maximum(last.low, start)
         high = np.maximum(low, np.minimum(last.high, start + length))
         fill = last.fill if fill is None else fill
@@ -189,9 +191,8 @@ class PixelPlan:
 
     def clip(self, low: Array, high: Array) -> Self:
         """Add steps that clip, with bounds as for `make_clipping_steps`."""
-        return functools.reduce(
-            type(self).adjust, make_clipping_steps(np.ones(len(self.shapes), bool), low, high), self
-        )
+        steps = make_clipping_steps(np.ones(len(self.shapes), bool), low, high)
+        return functools.reduce(type(self).adjust, steps, self)
 
     def normalize(self, normalization: Normalization) -> Self:
         return replace(self._begin_pass() if self.normalization else self, normalization=normalization)

@@ -1,4 +1,4 @@
-"""Shortcuts for the commonest plans: reading whole images or regions, and resizing."""
+"""Shortcuts for the commonest plans: reading whole images, or regions of them."""
 
 import numpy as np
 
@@ -26,9 +26,3 @@ def read_region(images: LazyImages, row: int, region: Region) -> Array:
     """Read a region of one image. Each slice has a start and a stop within the image, and no step."""
     low, high = np.array([[part.start for part in region]]), np.array([[part.stop for part in region]])
     return np.asarray(read_windows(images[row : row + 1], low, high)[0])
-
-
-def resize(pixels: Array, axes: str, size: tuple[int, int], filter: str, nodata: float | None = None) -> Array:
-    """Resize one image along Y and X. Channels are independent, so a fourth is never treated as alpha."""
-    plan = PixelPlan.of([pixels], axes, nodata)
-    return np.asarray(render(plan.resize(plan.along(dict(zip("YX", size, strict=True)), plan.shapes), filter))[0])

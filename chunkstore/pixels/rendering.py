@@ -44,9 +44,8 @@ def render(plan: PixelPlan, allocate: Allocate = buffers.allocate) -> Images:
         painter.fill(targets[is_needed & ~is_drawn])
     draw = painter.place
     if how := plan.resample:
-        draw = partial(
-            painter.resample, scalings=make_scalings(plan, how), filter=how.filter, matrices=how.matrices, fill=how.fill
-        )
+        scalings = make_scalings(plan, how)
+        draw = partial(painter.resample, scalings=scalings, filter=how.filter, matrices=how.matrices, fill=how.fill)
     for own, stream in fetched:
         own_targets = targets[rows][own]
         for pieces in stream:

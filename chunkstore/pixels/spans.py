@@ -42,9 +42,8 @@ class Spans:
     def of(cls, buffers: Sequence[Any]) -> Self:
         """The whole of each contiguous buffer."""
         arrays = [np.frombuffer(buffer, np.uint8) for buffer in buffers]
-        return cls(
-            arrays, np.array(list(map(address_of, arrays)), np.int64), np.array(list(map(len, arrays)), np.int64)
-        )
+        addresses = np.array(list(map(address_of, arrays)), np.int64)
+        return cls(arrays, addresses, np.array(list(map(len, arrays)), np.int64))
 
     @classmethod
     def merge(cls, parts: Sequence[tuple[Indices, Self]], count: int) -> Self:

@@ -18,7 +18,7 @@ def draw_html(read: Callable[[Indices], Batch], length: int, fields: Mapping[str
         return ""
     try:
         batch = read(spread_indices(length, SAMPLES))
-        batches = pipeline.finish(pipeline.begin(batch), fields) if pipeline.transforms else [batch]
+        batches = pipeline.run(batch) if pipeline.transforms else [batch]
         draw_samples(batches, fields, pipeline.transforms).save(file := io.BytesIO(), "PNG")
     except ChunkstoreError as error:
         return f'<p class="tex2jax_ignore mathjax_ignore">No preview: {html.escape(printable(str(error)))}</p>'

@@ -9,7 +9,7 @@ import numpy as np
 
 from chunkstore.core import Array
 from chunkstore.previews.slices import Sliceable
-from chunkstore.transforms import VIEW_AXES, FieldSpec
+from chunkstore.transforms import VIEW_AXES, FieldSpec, has_views
 
 PLANES = {"Z": "YX", "Y": "ZX", "X": "ZY"}  # For each axis that is sliced, the vertical and horizontal axes.
 MAX_SIDE = 512  # A panel at least twice this size is subsampled, since its cell could not show the detail.
@@ -44,16 +44,12 @@ def make_panels(name: str, values: Values, specs: Specs) -> Iterator[Panel]:
     if not (depth := len(axes) - len(axes.lstrip(VIEW_AXES))):
         yield from _cut_panels(name, "", values, specs)
         return
-    moving = [each for each in values if _has_views(each, specs[each])]
+    moving = [each for each in values if has_views(each, specs[each], specs)]
     count = math.prod(np.shape(values[name])[:depth])
     inner = {each: specs[each]._replace(axes=(specs[each].axes or "")[depth:]) for each in moving}
     for number in range(count):
         own = {each: _take_view(values[each], number, count, depth) for each in moving}
         yield from _cut_panels(name, f"view {number}", values | own, {**specs, **inner})
-
-
-def _has_views(name: str, spec: FieldSpec) -> bool:
-    return spec.role not in (None, "other") or bool(spec.metadata.geometry) or "visible" in name.split(".")[1:]
 
 
 def _take_view(value: Any, number: int, count: int, depth: int) -> Any:

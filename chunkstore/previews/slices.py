@@ -7,6 +7,7 @@ import numpy as np
 
 from chunkstore.core import Array, default_axes, is_oversized
 from chunkstore.pixels import LazyImages, read_region
+from chunkstore.transforms import to_numpy
 
 MAX_PIXELS = 8192 * 8192  # Of a larger slice, only the centre is shown,
 CENTRE_SIDE = 2048  # and it is this large.
@@ -22,9 +23,7 @@ class Sliceable:
 
     @classmethod
     def of(cls, values: Any, axes: str | None) -> Self:
-        if str(getattr(values, "dtype", "")) == "torch.bfloat16":  # torch cannot convert it to numpy.
-            values = values.float()
-        values = values if isinstance(values, LazyImages) else np.asarray(values)
+        values = values if isinstance(values, LazyImages) else to_numpy(values)
         shape = tuple(values.shapes[0].tolist()) if isinstance(values, LazyImages) else values.shape
         return cls(values, axes if axes and {*"YX"} <= {*axes} else _guess_axes(shape), shape)
 

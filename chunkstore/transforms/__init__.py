@@ -17,6 +17,7 @@ from chunkstore.transforms.engine.annotations import Move as Move
 from chunkstore.transforms.engine.annotations import kind_of as kind_of
 from chunkstore.transforms.engine.annotations import move_values as move_values
 from chunkstore.transforms.engine.batch import Batch as Batch
+from chunkstore.transforms.engine.batch import has_views as has_views
 from chunkstore.transforms.engine.batch import join_batches as join_batches
 from chunkstore.transforms.engine.batch import take_rows as take_rows
 from chunkstore.transforms.engine.collation import Ragged as Ragged
@@ -32,6 +33,7 @@ from chunkstore.transforms.engine.sample import FieldSpec as FieldSpec
 from chunkstore.transforms.engine.sample import Sample as Sample
 from chunkstore.transforms.engine.sample import Transform as Transform
 from chunkstore.transforms.engine.sample import specs_of as specs_of
+from chunkstore.transforms.engine.sample import to_numpy as to_numpy
 from chunkstore.transforms.engine.windows import cut_windows as cut_windows
 from chunkstore.transforms.engine.windows import extent_of as extent_of
 from chunkstore.transforms.engine.windows import window_fields as window_fields

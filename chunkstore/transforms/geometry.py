@@ -21,10 +21,9 @@ from chunkstore.transforms.arguments import (
 )
 from chunkstore.transforms.engine.annotations import Pairs
 from chunkstore.transforms.engine.batch import Batch
-from chunkstore.transforms.engine.foreground import Foreground
+from chunkstore.transforms.engine.foreground import draw_foreground
 from chunkstore.transforms.engine.rng import RECTANGLE_DRAWS, draw_rectangles
 from chunkstore.transforms.engine.spatial import Fill, Geometric, SpatialFields
-from chunkstore.transforms.engine.windows import crop_windows
 
 
 def _parse_pairs(pairs: Sequence[Sequence[int]]) -> Pairs:
@@ -78,7 +77,7 @@ class CenterCrop(Geometric):
         fields.check_axes(self._size)
         halves = {axis: (fields.extent[axis] - length) / 2 for axis, length in self._size.items()}
         starts = {axis: np.where(half >= 0, np.rint(half), half).astype(np.int64) for axis, half in halves.items()}
-        crop_windows(batch, fields, starts, self._size, self._fill)
+        fields.crop(starts, self._size, self._fill)
 
 
 class RandomCrop(Geometric):
@@ -125,7 +124,6 @@ class RandomCrop(Geometric):
         self._padding = _parse_padding(padding, self._size)
         self._pad_if_needed = parse_flag("pad_if_needed", pad_if_needed)
         self._foreground, self._ignore = parse_number("foreground", foreground, 0, 1), tuple(ignored.tolist())
-        self.__finder = Foreground(self._ignore)
 
     def _draw_centres(self, batch: Batch) -> tuple[Array, dict[str, Indices]]:
         masks = [name for name, spec in batch.specs.items() if spec.role == "mask"]
@@ -136,7 +134,7 @@ class RandomCrop(Geometric):
             )
         drawn = batch.draw(3)
         chosen = np.flatnonzero(drawn[0] < self._foreground)
-        return self.__finder.draw(batch, "mask" if "mask" in masks else masks[0], chosen, drawn[1:].T)
+        return draw_foreground(batch, "mask" if "mask" in masks else masks[0], self._ignore, chosen, drawn[1:].T)
 
     def _add_to(self, batch: Batch) -> None:
         fields, size, padding, starts = SpatialFields(batch), self._size, self._padding, {}
@@ -155,7 +153,7 @@ class RandomCrop(Geometric):
             if axis in centres:
                 centred = np.clip(centres[axis] - length // 2, first, first + np.abs(spare))
                 starts[axis] = np.where(is_centred, centred, starts[axis])
-        crop_windows(batch, fields, starts, size, self._fill)
+        fields.crop(starts, size, self._fill)
 
 
 class RandomResizedCrop(Geometric):

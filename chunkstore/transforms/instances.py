@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from chunkstore.core import MAX_SAMPLE_BYTES, Array, DataError, byte_size, itemize
-from chunkstore.pixels import resize
+from chunkstore.pixels import PixelPlan, render
 from chunkstore.transforms.engine.annotations import original_sizes
 from chunkstore.transforms.engine.batch import Batch
 from chunkstore.transforms.engine.pipeline import BuiltIn
@@ -62,7 +62,7 @@ def draw_masks(segmentations: Any, frame: list[int], size: list[int]) -> Array:
     for number, segmentation in enumerate(segmentations):
         try:
             if (mask := _draw_mask(segmentation, *frame)) is not None:
-                masks[number] = resize(mask, "YX", (size[0], size[1]), "nearest")
+                masks[number] = render(PixelPlan.of([mask], "YX").resize(np.array([size]), "nearest"))[0]
         except DataError as error:
             raise DataError(f"object {number} of field 'segmentation' cannot be drawn: {error}") from None
     return masks

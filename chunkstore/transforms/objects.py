@@ -63,43 +63,42 @@ def group_object_fields(specs: Mapping[str, FieldSpec], named: Collection[str]) 
     }
 
 
-def _length(value: Any) -> int | None:
-    return len(value) if isinstance(value, list) or np.ndim(value) else None
+def _match_lengths(column: Any, counts: Sequence[int]) -> set[bool]:
+    """Whether each value that is not None is a list or an array with its count of entries."""
+    pairs = ((value, count) for value, count in zip(column, counts, strict=True) if value is not None)
+    return {(isinstance(value, list) or np.ndim(value) > 0) and len(value) == count for value, count in pairs}
 
 
-def drop_objects(
-    samples: Sequence[dict[str, Any]], specs: dict[str, FieldSpec], groups: Groups, boxes: str, kept: Sequence[Indices]
-) -> None:
-    """Leaves only the `kept` objects of each sample, in `boxes` and in the rest of its group."""
-    counts = [len(sample[boxes]) for sample in samples]
+def drop_objects(batch: Batch, groups: Groups, boxes: str, kept: Sequence[Indices]) -> None:
+    """Leaves only the `kept` objects of each row, in `boxes` and in the rest of its group."""
+    counts = list(map(len, batch.materialize(boxes)))
     if counts != list(map(len, kept)):
-        _refuse_ungrouped(samples, specs, groups, boxes)
+        _refuse_ungrouped(batch, groups, boxes, counts)
     for name in groups[boxes]:
-        for sample, count, numbers in zip(samples, counts, kept, strict=True):
-            if (value := sample[name]) is None:
-                continue
-            if _length(value) != count:
-                raise DataError(
-                    f"field {name!r} does not have one entry for each of the {count} in {boxes!r}; "
-                    f'if it is not meant to, pass open(..., roles={{"{name}": "other"}})'
-                )
-            sample[name] = [value[at] for at in numbers.tolist()] if isinstance(value, list) else value[numbers]
-        if shape := specs[name].shape:
-            specs[name] = specs[name]._replace(shape=(None, *shape[1:]))
+        if False in _match_lengths(column := batch.materialize(name), counts):
+            raise DataError(
+                f"field {name!r} does not have one entry for each of the {counts[0]} in {boxes!r}; "
+                f'if it is not meant to, pass open(..., roles={{"{name}": "other"}})'
+            )
+        batch.columns[name] = list(map(_take_objects, column, kept))
+        if shape := batch.specs[name].shape:
+            batch.specs[name] = batch.specs[name]._replace(shape=(None, *shape[1:]))
 
 
-def _refuse_ungrouped(
-    samples: Sequence[dict[str, Any]], specs: Mapping[str, FieldSpec], groups: Groups, boxes: str
-) -> None:
+def _take_objects(value: Any, numbers: Indices) -> Any:
+    if isinstance(value, list):
+        return [value[at] for at in numbers.tolist()]
+    return None if value is None else value[numbers]
+
+
+def _refuse_ungrouped(batch: Batch, groups: Groups, boxes: str, counts: Sequence[int]) -> None:
     """Refuses a list that is in no group but is as long as `boxes` in every sample, since it may belong to them."""
     grouped = {name for group in groups.values() for name in group}.union(OF_THE_IMAGE)
-    for name, spec in specs.items():
+    for name, spec in batch.specs.items():
         if spec.role not in (None, "keypoints") or spec.metadata.geometry or name in grouped:
             continue
-        is_fixed = spec.shape is not None and spec.shape[:1] != (None,)
-        if is_fixed and spec.shape and spec.shape[:1] != (specs[boxes].shape or ())[:1]:
-            continue
-        if {_length(each[name]) == len(each[boxes]) for each in samples if each[name] is not None} == {True}:
+        may_match = not spec.shape or spec.shape[0] in (None, *(batch.specs[boxes].shape or ())[:1])
+        if may_match and _match_lengths(batch.materialize(name), counts) == {True}:
             raise DataError(
                 f"boxes are dropped, and field {name!r} has as many entries; if it has one for each box, drop them "
                 f'with DropBoxes(fields=["{name}"]), and otherwise pass open(..., roles={{"{name}": "other"}})'
@@ -134,12 +133,9 @@ class DropBoxes(BuiltIn):
         box_fields(batch.specs)
         groups = group_object_fields(batch.specs, self._fields)
         batch.make_arrays(["boxes"])
-        followers = {name for group in groups.values() for name in group}
-        names = [name for name, spec in batch.specs.items() if name in followers or spec.role in (None, "keypoints")]
-        samples = [dict(zip(names, row, strict=True)) for row in zip(*map(batch.materialize, names), strict=True)]
-        for boxes in groups:
-            if odd := [shape for sample in samples if (shape := np.shape(sample[boxes]))[1:] != (4,)]:
-                raise DataError(f"field {boxes!r} is {shape_text(odd[0])}, and not a list of x, y, width, height")
-            kept = [np.flatnonzero(np.asarray(each[boxes])[:, 2:].min(axis=1) >= self._min_size) for each in samples]
-            drop_objects(samples, batch.specs, groups, boxes, kept)
-        batch.columns |= {name: [sample[name] for sample in samples] for name in followers}
+        for name in groups:
+            column = batch.materialize(name)
+            if odd := [shape for shape in map(np.shape, column) if shape[1:] != (4,)]:
+                raise DataError(f"field {name!r} is {shape_text(odd[0])}, and not a list of x, y, width, height")
+            kept = [np.flatnonzero(np.asarray(each)[:, 2:].min(axis=1) >= self._min_size) for each in column]
+            drop_objects(batch, groups, name, kept)

@@ -11,7 +11,7 @@ from chunkstore.transforms.arguments import parse_channels, parse_number
 from chunkstore.transforms.engine.batch import Batch
 from chunkstore.transforms.engine.pipeline import BuiltIn, FieldType
 from chunkstore.transforms.engine.sample import VIEW_AXES
-from chunkstore.transforms.engine.spatial import adjustable_plans, plan_images
+from chunkstore.transforms.engine.spatial import plan_images
 from chunkstore.transforms.intensity.adjustment import Adjustment, require_channels
 
 
@@ -28,8 +28,7 @@ class Rescaling(Adjustment):
         return field._replace(dtype=np.dtype(np.float32)) if field.spec.role == "image" else field
 
     def _add_to(self, batch: Batch) -> None:
-        for name, plan in adjustable_plans(batch).items():
-            self._accept_plan(name, plan, batch.specs[name])
+        for name, plan in self._plan_images(batch).items():
             batch.columns[name], batch.specs[name] = self._rescale(plan), batch.specs[name]._replace(nodata=None)
 
 

@@ -21,6 +21,9 @@ PIECE_VALUES = 1 << 23  # How many values are converted to floats at a time.
 KEPT_BYTES = 64 * 1024 * 1024
 MAX_OFFSET = 1024  # In deviations. With a larger mean, float32 would round away the differences between values.
 
+# For each stored image: the mean, the deviation and the two bounds of each channel.
+_known: Cache[Hashable, Array] = Cache(KEPT_BYTES, lambda statistics: statistics.nbytes + 512)
+
 
 class Standardize(Rescaling):
     """Turn every image into float32 of mean 0 and deviation 1.
@@ -46,11 +49,10 @@ class Standardize(Rescaling):
         self._percentiles = None if percentiles is None else parse_range("percentiles", percentiles, 0, 100)
         if self._percentiles and self._percentiles[0] == self._percentiles[1]:
             raise UsageError(f"percentiles must differ, and they are {percentiles!r}")
-        self.__statistics = _Statistics(self._percentiles)
 
     def _rescale(self, plan: PixelPlan) -> PixelPlan:
-        final_axes, nodata = plan.final_axes, None if plan.normalization else plan.nodata
-        plan, statistics = self.__statistics.find(replace(plan, final_axes=plan.axes), nodata)
+        final_axes, nodata = plan.final_axes, plan.final_nodata
+        plan, statistics = self._find_statistics(replace(plan, final_axes=plan.axes), nodata)
         mean, std, low, high = statistics
         loses_precision = not np.can_cast(plan.final_dtype, np.float32) and (abs(mean) > MAX_OFFSET * std).any()
         if loses_precision or any(axis in VIEW_AXES for axis in plan.axes):
@@ -61,25 +63,7 @@ class Standardize(Rescaling):
             plan = plan.clip((low - mean) / std, (high - mean) / std) if self._percentiles else plan
         return replace(plan, final_axes=final_axes)
 
-
-def _standardize(image: Array, statistics: Array, axes: str, nodata: float | None) -> Array:
-    """Standardizes in numpy, since the kernels offer neither float64 nor statistics for each view."""
-    shape = [size if axis in VIEW_AXES + "C" else 1 for axis, size in zip(axes, image.shape, strict=True)]
-    mean, std, low, high = statistics.reshape(4, *shape)
-    return np.where(image == nodata, 0, (image.clip(low, high) - mean) / std).astype(np.float32)
-
-
-class _Statistics:
-    """Finds the mean, the deviation and the two bounds of each channel, and remembers those of stored images."""
-
-    def __init__(self, percentiles: Sequence[float] | None) -> None:
-        self._percentiles = percentiles
-        self._known: Cache[Hashable, Array] = Cache(KEPT_BYTES, lambda statistics: statistics.nbytes + 512)
-
-    def __reduce__(self) -> tuple[type, tuple[Sequence[float] | None]]:
-        return _Statistics, (self._percentiles,)
-
-    def find(self, plan: PixelPlan, nodata: float | None) -> tuple[PixelPlan, Array]:
+    def _find_statistics(self, plan: PixelPlan, nodata: float | None) -> tuple[PixelPlan, Array]:
         """A plan with the same results, which may now be in memory; and statistics of shape (4, rows, channels)."""
         apart = [at for at, axis in enumerate(plan.axes) if axis in VIEW_AXES + "C"]
         sizes, rows = plan.shapes.prod(axis=1), range(len(plan.shapes))
@@ -87,8 +71,8 @@ class _Statistics:
             batch = np.asarray(render(plan))
             statistics = self._measure(batch, [0, *(at + 1 for at in apart)], nodata)
             return PixelPlan.of(batch, plan.axes, nodata), statistics.reshape(4, len(rows), -1)
-        keys = [(key := _key_of(plan, row)) and (key, plan.axes, nodata) for row in rows]
-        are_known = all(key and self._known.get(key) is not None for key in keys)
+        keys = [(key := _key_of(plan, row)) and (key, plan.axes, nodata, self._percentiles) for row in rows]
+        are_known = all(key and _known.get(key) is not None for key in keys)
         if not are_known and (not any(keys) or sizes.sum() * plan.final_dtype.itemsize <= READ_ONCE_BYTES):
             plan = PixelPlan.of(render(plan), plan.axes, nodata)
         images = plan.source if plan.is_empty else LazyImages.of(RenderedImages(plan))
@@ -96,7 +80,7 @@ class _Statistics:
         def measure(row: int) -> Array:
             return self._measure(read_or_defer(images[row : row + 1])[0], apart, nodata)
 
-        found = [self._known.load(key, partial(measure, row)) if key else measure(row) for row, key in enumerate(keys)]
+        found = [_known.load(key, partial(measure, row)) if key else measure(row) for row, key in enumerate(keys)]
         return plan, np.stack(found, axis=1)
 
     def _measure(self, image: Array | LargeImage, apart: list[int], nodata: float | None) -> Array:
@@ -127,6 +111,13 @@ class _Statistics:
         statistics = summarize(bounds)
         mean, std = np.nan_to_num(statistics["mean"]), np.where(statistics["std"] > 0, statistics["std"], 1)
         return np.stack([mean, std, *(np.full((2, count), [[-np.inf], [np.inf]]) if bounds is None else bounds)])
+
+
+def _standardize(image: Array, statistics: Array, axes: str, nodata: float | None) -> Array:
+    """Standardizes in numpy, since the kernels offer neither float64 nor statistics for each view."""
+    shape = [size if axis in VIEW_AXES + "C" else 1 for axis, size in zip(axes, image.shape, strict=True)]
+    mean, std, low, high = statistics.reshape(4, *shape)
+    return np.where(image == nodata, 0, (image.clip(low, high) - mean) / std).astype(np.float32)
 
 
 def _key_of(plan: PixelPlan, row: int) -> Hashable | None:

@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -93,7 +94,7 @@ class Views(BuiltIn):
         for view, pipelines in self.__branches.items():
             groups = []
             for pipeline in pipelines:
-                groups += pipeline.finish(pipeline.begin(batch.part(slice(None))), stored)
+                groups += pipeline.run(batch)
                 batch.turn = groups[-1].turn
             if odd := {name for group in groups for name in group.specs.keys() ^ groups[0].specs.keys()}:
                 raise DataError(
@@ -116,7 +117,8 @@ def _group_alike(views: Sequence[tuple[Transform, ...]]) -> Iterator[tuple[tuple
     """Each run of equal views, and its length. Built-ins are compared by their arguments, and functions by identity."""
 
     def key(transforms: tuple[Transform, ...]) -> list[object]:
-        return [each if Pipeline([each]).has_functions else repr(each) for each in transforms]
+        with np.printoptions(floatmode="unique", threshold=sys.maxsize):  # A user's options may round or abridge.
+            return [each if Pipeline([each]).has_functions else repr(each) for each in transforms]
 
     for _, (first, *others) in itertools.groupby(views, key):
         yield first, 1 + len(others)

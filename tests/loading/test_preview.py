@@ -62,6 +62,15 @@ def test_a_preview_shows_the_coming_samples_as_they_were_before_normalize(photos
     assert captions[1::2] == [f"label: {('cat', 'dog')[each]}" for each in batches[0]["label"]]
 
 
+def test_a_functions_bfloat16_tensors_are_shown(photos):
+    torch = pytest.importorskip("torch")
+
+    def show(dtype):
+        return Loader(photos, transforms=[lambda sample, rng: {"image": torch.tensor(sample["image"], dtype=dtype)}])
+
+    np.testing.assert_array_equal(show(torch.bfloat16).preview(2), show(torch.float32).preview(2))
+
+
 def test_each_view_gets_a_cell(photos):
     loader = Loader(photos, 2, seed=0, transforms=[Views(3, [RandomCrop(4)])])
     np.testing.assert_array_equal(cells(loader.preview(2), 4), next(iter(loader))["image"].reshape(6, 4, 4, 3))

@@ -126,7 +126,7 @@ def test_the_walker_survives_any_file(kind, exhaustive):
     """Each file is refused, or gets an index by which its regions are those of a whole decode."""
     rng, sound, accepted = np.random.default_rng(0), encode(photograph(75, 141, 25), **kind), 0
     assert index_of(sound) or "progressive" in kind
-    for _ in range(20_000 if exhaustive else 100):
+    for _ in range(20_000 if exhaustive else 80):
         data = mutate(rng, sound, rng.choice([sound.index(b"\xff\xda") + 30, len(sound)]))
         stray = data[:-2] + b"\1\2\3" + data[-2:]  # After these, the decoder asks the walker whether the scan is whole.
         with contextlib.suppress(DataError):

@@ -16,11 +16,15 @@ from chunkstore.pixels import (
     layouts_of,
     make_step,
     render,
-    resize,
 )
 
 DTYPES = ["?", "u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f2", "f4", "f8", "c8", "c16"]
 FILTERS = ["bilinear", "bicubic", "lanczos"]
+
+
+def resize(pixels, axes, size, filter, nodata=None):
+    plan = PixelPlan.of([pixels], axes, nodata)
+    return render(plan.resize(plan.along(dict(zip("YX", size, strict=True)), plan.shapes), filter))[0]
 
 
 def random_values(rng, shape, dtype):

@@ -1,6 +1,6 @@
 """The transforms once more, plainly: one sample, one step at a time, with a new array after each.
 
-It takes its random numbers from the same table as the real ones, and its resizing from the same function. Both are
+It takes its random numbers from the same table as the real ones, and its resizing from the same kernels. Both are
 checked elsewhere, against torchvision and Pillow.
 """
 
@@ -8,7 +8,12 @@ import math
 
 import numpy as np
 
-from chunkstore.pixels import resize
+from chunkstore.pixels import PixelPlan, render
+
+
+def resize(pixels, axes, size, filter, nodata=None):
+    plan = PixelPlan.of([pixels], axes, nodata)
+    return render(plan.resize(plan.along(dict(zip("YX", size, strict=True)), plan.shapes), filter))[0]
 
 
 class Stepwise:

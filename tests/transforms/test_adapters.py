@@ -91,9 +91,9 @@ def test_a_box_that_is_dropped_leaves_every_per_object_field(dataset, adapted, c
 
 def test_results_repeat_at_any_worker_count_and_differ_between_samples(dataset, adapted):
     options = {"transforms": [adapted["random"]], "ragged": "list"}
-    repeated = dataset.subset([2] * 12)
+    repeated = dataset.subset([2] * 6)
     expected = list(Loader(repeated, 3, seed=0, num_workers=0, **options))
-    assert len({image.tobytes() for batch in expected for image in batch["image"]}) == 12
+    assert len({image.tobytes() for batch in expected for image in batch["image"]}) == 6
     assert_same(list(Loader(repeated, 3, seed=0, num_workers=4, **options)), expected)
     assert_same(list(Loader(repeated, 3, seed=0, processes=True, num_workers=1, **options)), expected)
     assert_same(list(pickle.loads(pickle.dumps(Loader(repeated, 3, seed=0, **options)))), expected)

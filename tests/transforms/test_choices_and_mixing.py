@@ -155,6 +155,12 @@ def test_a_cast_after_named_views_names_all_of_them_or_one(dataset, name, dtypes
     assert [batch["image.a"].dtype, batch["image.b"].dtype] == dtypes
 
 
+def test_views_that_differ_slightly_stay_apart_whatever_numpy_prints(dataset):
+    with np.printoptions(precision=1, suppress=True):
+        batch = first_batch(dataset, [T.Views({"a": [T.Normalize(0, 0.01), T.Normalize(0, 0.02)]})])
+    np.testing.assert_allclose(batch["image.a"][:, 0], 2 * batch["image.a"][:, 1])
+
+
 def test_views_of_one_name_have_one_size(dataset):
     with pytest.raises(ChunkstoreError, match="a name of its own"):
         first_batch(dataset, [T.Views({"a": [T.CenterCrop(4), T.CenterCrop(5)]})])

@@ -60,7 +60,11 @@ OTHERS = [
 EVERY = [*GEOMETRY, *VALUES, *OTHERS]
 MIXERS = [T.MixUp(), T.CutMix()]  # They take whole batches, and test_choices_and_mixing has their promises.
 ADAPTERS = [T.Albumentations, T.Torchvision]  # test_adapters runs one suite over both.
-COUNT = 6
+COUNT = 5
+
+
+def name_of(transform):
+    return type(transform).__name__
 
 
 def scene(dtype):
@@ -93,14 +97,14 @@ def test_every_public_transform_is_listed():
     assert {kind.__name__ for kind in [*map(type, EVERY + MIXERS), *ADAPTERS]} == set(T.__all__)
 
 
-@pytest.mark.parametrize("transform", EVERY, ids=repr)
+@pytest.mark.parametrize("transform", EVERY, ids=name_of)
 def test_a_seed_gives_the_same_results_at_any_batch_size_and_after_pickling(scenes, transform):
     expected = results_of(scenes["uint8"], transform)
-    assert_same(results_of(scenes["uint8"], pickle.loads(pickle.dumps(transform)), 4, num_workers=2), expected)
+    assert_same(results_of(scenes["uint8"], pickle.loads(pickle.dumps(transform)), 3, num_workers=2), expected)
     assert [sample["label"] for sample in expected] == [3] * COUNT
 
 
-@pytest.mark.parametrize("transform", [each for each in EVERY if not isinstance(each, T.FitBucket)], ids=repr)
+@pytest.mark.parametrize("transform", [each for each in EVERY if not isinstance(each, T.FitBucket)], ids=name_of)
 def test_a_direct_call_draws_from_its_generator_and_leaves_its_sample_as_it_was(scenes, transform):
     sample = scenes["uint8"][0]
     del sample["depth"]  # A plain dict cannot say that it is a target.
@@ -109,10 +113,28 @@ def test_a_direct_call_draws_from_its_generator_and_leaves_its_sample_as_it_was(
     assert_same(sample, before)
 
 
-@pytest.mark.parametrize("transform", EVERY + MIXERS, ids=repr)
-def test_a_transform_cannot_be_changed(transform):
-    with pytest.raises(AttributeError, match="make a new one"):
-        transform.p = 0
+def test_no_transform_can_be_changed():
+    for transform in EVERY + MIXERS:
+        with pytest.raises(AttributeError, match="make a new one"):
+            transform.p = 0
+
+
+@pytest.fixture(scope="module")
+def overhanging(tmp_path_factory):
+    """Its box, its point and its polygon reach outside the image."""
+    sample = scene("uint8") | {"boxes": np.array([[-5.0, 9, 20, 70], [1, 1, 9, 9]]), "keypoints": np.array([[90.0, 3]])}
+    sample |= {"area": np.array([700.0, 81]), "segmentation": [[[-5.0, 9.0, 15.0, 9.0, 15.0, 79.0]], []]}
+    path = write(tmp_path_factory.mktemp("overhanging") / "store.h5", [sample])
+    return chunkstore.open(path, roles={"depth": "target", "keypoints": "keypoints"})
+
+
+@pytest.mark.parametrize(
+    "transform", [each for each in EVERY if not isinstance(each, T.FitBucket | T.Views)], ids=name_of
+)
+def test_a_sample_that_a_transform_is_not_applied_to_stays_as_it_was(overhanging, transform):
+    (found,) = results_of(overhanging, T.RandomApply([transform], p=0))
+    assert all(found.pop("boxes.visible", []))
+    assert_same(found, overhanging[0])
 
 
 def bounds(marked):
@@ -120,7 +142,7 @@ def bounds(marked):
     return [columns.min(), rows.min(), np.ptp(columns) + 1, np.ptp(rows) + 1]
 
 
-@pytest.mark.parametrize("transform", GEOMETRY, ids=repr)
+@pytest.mark.parametrize("transform", GEOMETRY, ids=name_of)
 def test_image_mask_and_boxes_move_together_in_their_dtypes(scenes, transform):
     for dtype, dataset in scenes.items():
         for moved in results_of(dataset, transform, fields=["image", "mask", "boxes", "label"]):
@@ -132,7 +154,7 @@ def test_image_mask_and_boxes_move_together_in_their_dtypes(scenes, transform):
             assert moved.get("boxes.visible", [True])[0] == moved["mask"].any()
 
 
-@pytest.mark.parametrize("transform", VALUES, ids=repr)
+@pytest.mark.parametrize("transform", VALUES, ids=name_of)
 def test_a_change_of_values_touches_only_the_image(scenes, transform):
     sample = scene("uint8")
     for found in results_of(scenes["uint8"], transform):

@@ -105,13 +105,14 @@ def test_floats_are_never_clipped_and_integers_only_to_their_dtype(by_torchvisio
 def nearest_candidates(found, candidates):
     """The key of each. All but the few pixels that lie on a tie are within two levels."""
     keys, images = list(candidates), np.array(list(candidates.values()), np.int16)
-    for image in found:
-        differences = np.abs(images - image)
-        best = differences.reshape(len(images), -1).sum(axis=1).argmin()
-        assert (differences[best] <= 2).mean() > 0.97, keys[best]
-        assert (differences[best] <= 2).all() or keys[best][0].startswith(
-            ("Shear", "Rotate", "Translate", "Solarize")
-        ), keys[best]
+    flat = np.float64(images.reshape(len(images), -1))
+    distances = np.square(flat).sum(axis=1) - found.reshape(len(found), -1) @ flat.T * 2  # Squared, less a constant.
+    for image, best in zip(found, distances.argmin(axis=1), strict=True):
+        differences = np.abs(images[best] - image)
+        assert (differences <= 2).mean() > 0.97, keys[best]
+        assert (differences <= 2).all() or keys[best][0].startswith(("Shear", "Rotate", "Translate", "Solarize")), keys[
+            best
+        ]
         yield keys[best]
 
 
@@ -247,11 +248,13 @@ EVERY = [
 ]
 
 
-@pytest.mark.parametrize("transform", EVERY, ids=str)
 @pytest.mark.parametrize(("dtype", "gap"), [("f4", np.nan), ("f8", -9999), ("i2", -9999), ("u1", 0)])
-def test_gaps_neither_spread_nor_vanish(draw, transform, dtype, gap):
+def test_gaps_neither_spread_nor_vanish(tmp_path, dtype, gap):
     is_gap = np.random.default_rng(0).random(PHOTO.shape) < 0.003
     image = np.where(is_gap, gap, PHOTO.astype(dtype)).astype(dtype)
-    (found,) = draw([transform], image, 1, nodata=None if np.isnan(gap) else gap)
-    assert ((np.isnan(found) | (found == gap)) == is_gap).all()
-    assert found[~is_gap].min() > -200 and (found != image).mean() > 0.2
+    fields = {"image": Field(dtype, image.shape, nodata=None if np.isnan(gap) else gap)}
+    dataset = chunkstore.open(write(tmp_path / "store.h5", [{"image": image}], fields))
+    for transform in EVERY:
+        ((found,),) = (batch["image"] for batch in Loader(dataset, seed=0, transforms=[transform]))
+        assert ((np.isnan(found) | (found == gap)) == is_gap).all(), transform
+        assert found[~is_gap].min() > -200 and (found != image).mean() > 0.2, transform

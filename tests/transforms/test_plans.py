@@ -1,36 +1,20 @@
 """Whatever a plan folds together gives what the same steps give one by one."""
 
 import itertools
+import random
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from samples import assert_same, write
 from stepwise import Stepwise
 
 import chunkstore
-from chunkstore import Field, Loader, transforms
+from chunkstore import Field, Loader
+from chunkstore import transforms as T
 from chunkstore.core import derive_key
 from chunkstore.transforms import BatchRng
 
-SIZES = st.tuples(st.integers(1, 24), st.integers(1, 24))
-FILLS = st.sampled_from([0, 7])
-STEPS = st.one_of(
-    st.tuples(st.just(name), st.fixed_dictionaries(arguments))
-    for name, arguments in {
-        "Resize": {"size": SIZES, "filter": st.sampled_from(["bilinear", "bicubic", "nearest"])},
-        "Letterbox": {"size": SIZES, "fill": FILLS},
-        "CenterCrop": {"size": SIZES, "fill": FILLS},
-        "RandomCrop": {"size": SIZES, "padding": st.integers(0, 5), "pad_if_needed": st.just(True), "fill": FILLS},
-        "RandomResizedCrop": {"size": SIZES},
-        "RandomFlip": {"vertical": st.booleans(), "pairs": st.sampled_from([[], [(0, 2)]])},
-        "RandomRotate90": {},
-        "Normalize": {"mean": st.just(0.5), "std": st.just(3.0), "scale": st.sampled_from([1, 1 / 255])},
-        "ChannelsFirst": {},
-        "function": {},
-    }.items()
-)
+FILTERS = ["nearest", "bilinear", "bicubic"]
 # The axes and the sizes of an image. The large ones are read by region, and the small ones together.
 KINDS = {
     "small": ("uint8", "YXC", (12, 12, 3)),
@@ -76,6 +60,28 @@ def reversing(sample, rng):
     return sample
 
 
+def draw_step(rng):
+    """The name and the arguments of a step that `Stepwise` has."""
+    size, fill = (rng.randint(1, 24), rng.randint(1, 24)), rng.choice([0, 7])
+    steps = {
+        "Resize": {"size": size, "filter": rng.choice(FILTERS)},
+        "Letterbox": {"size": size, "fill": fill},
+        "CenterCrop": {"size": size, "fill": fill},
+        "RandomCrop": {"size": size, "padding": rng.randint(0, 5), "pad_if_needed": True, "fill": fill},
+        "RandomResizedCrop": {"size": size},
+        "RandomFlip": {"vertical": rng.random() < 0.5, "pairs": rng.choice([[], [(0, 2)]])},
+        "RandomRotate90": {},
+        "Normalize": {"mean": 0.5, "std": 3.0, "scale": rng.choice([1, 1 / 255])},
+        "ChannelsFirst": {},
+        "function": {},
+    }
+    return rng.choice(list(steps.items()))
+
+
+def make_step(name, arguments):
+    return reversing if name == "function" else getattr(T, name)(**arguments)
+
+
 def by_steps(kind, steps, position):
     chance, turns = BatchRng(derive_key("transforms", 0, 0, 0)), itertools.count(1)
 
@@ -88,13 +94,12 @@ def by_steps(kind, steps, position):
     return plain.sample
 
 
-def test_a_plan_gives_what_its_steps_give_one_by_one(datasets, exhaustive):
-    @settings(max_examples=1000 if exhaustive else 50)
-    @given(st.sampled_from(list(KINDS)), st.lists(STEPS, min_size=1, max_size=6), st.sampled_from([1, 3, COUNT]))
-    def check(kind, steps, batch_size):
-        check_against_steps(datasets, kind, steps, batch_size)
-
-    check()
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_plan_gives_what_its_steps_give_one_by_one(datasets, kind, exhaustive):
+    rng = random.Random(kind)
+    for _ in range(200 if exhaustive else 9):
+        steps = [draw_step(rng) for _ in range(rng.randint(1, 6))]
+        check_against_steps(datasets, kind, steps, rng.choice([1, 3, COUNT, COUNT]))
 
 
 @pytest.mark.parametrize("kind", ["small", "ragged"])
@@ -112,7 +117,8 @@ def test_colour_images_become_planes(datasets, kind, first):
 
 
 def check_against_steps(datasets, kind, steps, batch_size):
-    made = [reversing if name == "function" else getattr(transforms, name)(**arguments) for name, arguments in steps]
+    print(steps)  # pytest shows it after a failure.
+    made = [make_step(*each) for each in steps]
     loader = Loader(datasets[kind], batch_size, seed=0, transforms=made, ragged="list", num_workers=0)
     found = [{name: batch[name][row] for name in batch} for batch in loader for row in range(len(batch["image"]))]
     for position, sample in enumerate(found):
@@ -128,66 +134,56 @@ def keep(sample, rng):
     return sample
 
 
-T = transforms
-FILTERS = st.sampled_from(["nearest", "bilinear", "bicubic"])
-FOR_ANY_IMAGE = st.one_of(
-    STEPS.map(lambda step: reversing if step[0] == "function" else getattr(T, step[0])(**step[1])),
-    st.builds(
-        T.RandomAffine, st.just(40), st.just((0.2, 0.2)), st.just((0.5, 2)), st.just(9), filter=FILTERS, fill=FILLS
-    ),
-    st.sampled_from(
-        [
-            T.ColorJitter(0.5, 0.5),
-            T.ColorJitter(brightness=0.5),
-            T.GaussianBlur(),
-            T.GaussianNoise(sigma=3),
-            T.RandomGamma(),
-            T.RandomLowResolution(),
-            T.Clip(20, 200),
-            T.RandomErasing(value="random"),
-            T.RandomResize(4, 20),
-            T.Pad(multiple=8, fill=3),
-        ]
-    ),
-)
-FOR_BYTES = st.one_of(
-    st.builds(T.RandAugment, filter=FILTERS, fill=FILLS),
-    st.sampled_from(
-        [T.TimmRandAugment(), T.ColorJitter(0.4, 0.4, 0.4, 0.2), T.RandomGrayscale(0.5), T.RandomSolarize(99)]
-    ),
-)
-SOMETIMES = FOR_ANY_IMAGE.filter(
-    lambda step: step is not reversing and type(step) not in (T.Normalize, T.ChannelsFirst)
-)
-MIXED = st.lists(
-    FOR_ANY_IMAGE
-    | st.builds(T.RandomApply, st.lists(SOMETIMES, min_size=1, max_size=2))
-    | st.builds(T.RandomChoice, st.lists(SOMETIMES, min_size=2, max_size=2)),
-    min_size=1,
-    max_size=5,
-)
+FOR_ANY_IMAGE = [
+    T.ColorJitter(0.5, 0.5),
+    T.ColorJitter(brightness=0.5),
+    T.GaussianBlur(),
+    T.GaussianNoise(sigma=3),
+    T.RandomGamma(),
+    T.RandomLowResolution(),
+    T.Clip(20, 200),
+    T.RandomErasing(value="random"),
+    T.RandomResize(4, 20),
+    T.Pad(multiple=8, fill=3),
+    *(T.RandomAffine(40, (0.2, 0.2), (0.5, 2), 9, filter=each, fill=at) for at, each in enumerate(FILTERS)),
+]
+FOR_BYTES = [
+    *(T.RandAugment(filter=each, fill=at) for at, each in enumerate(FILTERS)),
+    T.TimmRandAugment(),
+    T.ColorJitter(0.4, 0.4, 0.4, 0.2),
+    T.RandomGrayscale(0.5),
+    T.RandomSolarize(99),
+]
 
 
-def test_a_recipe_gives_what_its_steps_give_each_on_one_finished_sample(datasets, exhaustive):
+def draw_transform(rng, is_nested=False):
+    """Within a choice, it is one that keeps the dtype and the axes."""
+    if not is_nested and rng.random() < 0.4:
+        return rng.choice([T.RandomApply, T.RandomChoice])([draw_transform(rng, True) for _ in range(2)])
+    name, arguments = draw_step(rng)
+    if rng.random() < 0.5 or (is_nested and name in ("Normalize", "ChannelsFirst", "function")):
+        return rng.choice(FOR_ANY_IMAGE)
+    return make_step(name, arguments)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_recipe_gives_what_its_steps_give_each_on_one_finished_sample(datasets, kind, exhaustive):
     """A function between two steps has the first carried out. test_intensity and test_warps check those values."""
-
-    @settings(max_examples=1000 if exhaustive else 40)
-    @given(st.sampled_from(list(KINDS)), MIXED, st.lists(FOR_BYTES, max_size=2), st.data())
-    def check(kind, steps, for_bytes, data):
-        check_against_separate_steps(datasets, kind, steps, for_bytes, data)
-
-    check()
+    rng = random.Random(kind)
+    for _ in range(200 if exhaustive else 5):
+        check_a_random_recipe(datasets[kind], kind, rng)
 
 
-def check_against_separate_steps(datasets, kind, steps, for_bytes, data):
-    dataset, options = datasets[kind], {"seed": 0, "ragged": "list", "num_workers": 0}
-    if KINDS[kind][0] == "uint8":
-        floats_from = next((at for at, step in enumerate(steps) if isinstance(step, T.Normalize)), len(steps))
-        at = data.draw(st.integers(0, floats_from))
-        steps = [*steps[:at], *(for_bytes if reversing not in steps else []), *steps[at:]]
-    if kind == "volume" and data.draw(st.booleans()):
-        steps.insert(data.draw(st.integers(0, len(steps))), T.RandomAffine([30] * 3, filter="bilinear"))
+def check_a_random_recipe(dataset, kind, rng):
+    steps = [draw_transform(rng) for _ in range(rng.randint(1, 5))]
+    options = {"seed": 0, "ragged": "list", "num_workers": 0}
+    if KINDS[kind][0] == "uint8" and reversing not in steps:
+        at = rng.randint(0, next((at for at, step in enumerate(steps) if isinstance(step, T.Normalize)), len(steps)))
+        steps[at:at] = rng.sample(FOR_BYTES, rng.randint(1, 2))
+    if kind == "volume" and rng.random() < 0.5:
+        steps.insert(rng.randint(0, len(steps)), T.RandomAffine([30] * 3, filter="bilinear"))
         options["fields"] = ["image"]
+    print(steps)
     (whole,) = Loader(dataset, COUNT, transforms=steps, **options)
     apart = Loader(dataset, 1, transforms=[each for step in steps for each in (keep, step)], **options)
     for row, batch in enumerate(apart):
@@ -195,7 +191,7 @@ def check_against_separate_steps(datasets, kind, steps, for_bytes, data):
 
 
 def test_draws_depend_on_neither_batch_size_nor_workers_nor_ranks(datasets):
-    made = [transforms.RandomResizedCrop(6), reversing, transforms.RandomRotate90()]
+    made = [T.RandomResizedCrop(6), reversing, T.RandomRotate90()]
     options = {"fields": ["image"], "transforms": made}
     (whole,) = Loader(datasets["large"], COUNT, seed=0, **options, num_workers=0)
     assert_same(

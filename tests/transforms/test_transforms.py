@@ -175,17 +175,9 @@ def test_crops_of_a_contiguous_volume_with_large_planes_are_h5pys(tmp_path):
     assert_same(batch["image"], expected)
 
 
-@pytest.mark.parametrize(
-    "saving",
-    [
-        *({"subsampling": each} for each in ("4:4:4", "4:2:2", "4:2:0")),
-        {"progressive": True},
-        {"restart_marker_rows": 1},
-        {"keep_rgb": True},
-        {"mode": "L"},
-    ],
-)
+@pytest.mark.parametrize("saving", [{"subsampling": "4:2:0"}, {"progressive": True}, {"mode": "L"}])
 def test_a_crop_of_an_encoded_jpeg_has_the_pixels_that_pillow_decodes(source, tmp_path, saving):
+    """test_jpeg_regions has the other kinds of file."""
     image = Image.fromarray(rng().integers(0, 255, (150, 170, 3), np.uint8))
     image.convert(saving.get("mode")).save(source / "a.jpg", **saving)
     converters.convert(source, tmp_path / "store.h5", keep_encoded=True)
@@ -200,8 +192,9 @@ def test_each_position_draws_from_philox_under_a_key_of_its_own():
     assert_same(BatchRng(2**63 + 5).generator(7).random(3), expected)
 
 
-@pytest.mark.parametrize("shape", [(2048, 2048), (None, None)])
-def test_a_crop_that_comes_first_decodes_only_its_chunks(store_path, monkeypatch, shape):
+@pytest.mark.parametrize(("shape", "name"), [((2048, 2048), "store.zarr"), ((None, None), "store.h5")])
+def test_a_crop_that_comes_first_decodes_only_its_chunks(tmp_path, monkeypatch, shape, name):
+    store_path = tmp_path / name
     write(
         store_path, [{"image": np.ones((2048, 2048), np.uint16)}], {"image": Field("uint16", shape)}, compression="zstd"
     )
@@ -216,7 +209,8 @@ def test_a_crop_that_comes_first_decodes_only_its_chunks(store_path, monkeypatch
     assert 0 < sum(decoded) < 2048 * 2048 * 2 / 12
 
 
-def test_a_function_may_call_built_in_transforms(store_path):
+def test_a_function_may_call_built_in_transforms(tmp_path):
+    store_path = tmp_path / "store.h5"
     write(store_path, [{"photo": np.ones((8, 9), np.uint8)}] * 2, {"photo": Field("uint8", (None, None), role="image")})
     (batch,) = Loader(
         store_path, 2, ragged="list", transforms=[lambda sample, rng: CenterCrop(4)(sample, rng), ChannelsFirst()]

@@ -18,7 +18,6 @@ from chunkstore.transforms.adapters.targets import (
     Raster,
     Targets,
     check_range,
-    is_mirrored,
     make_probes,
 )
 from chunkstore.transforms.engine.annotations import are_inside
@@ -90,15 +89,14 @@ class Albumentations(Adapter):
         return albumentations.Compose([compose], is_check_shapes=False, **options), steps
 
     def _run(self, sample: Sample, rng: np.random.Generator) -> Sample:
-        moves = bool({"bboxes", "keypoints"} & self._compose.available_keys)
-        targets = Targets(sample, moves, self._params("bboxes").get("label_fields") or ())
+        targets = Targets(sample, moves=bool({"bboxes", "keypoints"} & self._compose.available_keys))
         given, kinds, keys = {}, dict[str, str](), {}
         for name, raster in targets.rasters.items():
-            kind = KINDS.get((targets.is_mask(name), raster.axes.translate(dict.fromkeys(b"YXC"))))
+            kind = KINDS.get((name in targets.masks, raster.axes.translate(dict.fromkeys(b"YXC"))))
             if kind is None:
                 raise DataError(f"albumentations has no place for field {name!r}, whose axes are {raster.axes}")
             keys[name] = key = f"{kind}_{len(kinds)}" if kind in kinds else kind
-            kinds[key], given[key] = kind, _to_opencv(raster.along("NZYXC").pixels, targets.is_mask(name))
+            kinds[key], given[key] = kind, _to_opencv(raster.along("NZYXC").pixels, name in targets.masks)
         if (corners := targets.corners()) is not None:
             corners = np.clip(corners, 0, np.tile(targets.extent, 2))  # It refuses empty or outside boxes.
             given["bboxes"] = _add_numbers(corners)[(corners[:, 2:] > corners[:, :2]).all(axis=1)]
@@ -116,11 +114,8 @@ class Albumentations(Adapter):
         result, fits = compose(**given), list(steps)
         idle.append((compose, steps))
 
-        for name, key in keys.items():
-            targets.put_raster(name, _to_raster(result[key], targets.rasters[name], targets.is_mask(name)))
-        targets.follow(fits)
-        if points is not None:
-            targets.put_points(_reorder_points(result["keypoints"], len(points)), is_mirrored(fits))
+        rasters = {name: _to_raster(result[keys[name]], targets.rasters[name], name in targets.masks) for name in keys}
+        targets.put_back(rasters, fits, None if points is None else _reorder_points(result["keypoints"], len(points)))
         if corners is not None:
             boxes = np.asarray(result["bboxes"], float).reshape(-1, 5)
             if len(np.unique(boxes[:, 4])) < len(boxes):
@@ -128,7 +123,8 @@ class Albumentations(Adapter):
                     "it cut an object into pieces, as RandomGridShuffle does, and an object has only one box; "
                     "leave the boxes out with fields, and find them from the masks afterwards"
                 )
-            targets.put_boxes(boxes[:, :4], boxes[:, 4].astype(np.int64), may_drop=True)
+            per_object = self._params("bboxes").get("label_fields") or ()
+            targets.put_boxes(boxes[:, :4], boxes[:, 4].astype(np.int64), per_object)
         return targets.sample()
 
 

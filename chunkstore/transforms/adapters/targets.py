@@ -1,9 +1,10 @@
 """What the adapters for other libraries share: taking a sample apart into targets, and putting it together again."""
 
 import copy
+import math
 import pickle
 import random
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -17,7 +18,6 @@ from chunkstore.transforms.engine.annotations import (
     are_inside,
     are_labelled,
     as_points,
-    by_row,
     cannot_move,
     cast_coordinates,
     gather_boxes,
@@ -110,10 +110,6 @@ def make_probes(size: Array) -> Array:
     return np.asarray(np.rint(PROBES * size * 8) / 8 - HALF_PIXEL)
 
 
-def is_mirrored(steps: Sequence[FittedWarp]) -> bool:
-    return bool(np.prod([np.sign(np.linalg.det(step.matrix)) for step in steps]) < 0)
-
-
 @dataclass(frozen=True)
 class Raster:
     """An image or a mask, with a letter for each axis."""
@@ -134,38 +130,36 @@ class Raster:
 class Targets:
     """The fields of one sample that a library may change. The boxes and points of all fields are concatenated."""
 
-    def __init__(self, sample: Sample, moves: bool, per_object: Collection[str] = ()) -> None:
+    def __init__(self, sample: Sample, moves: bool) -> None:
         """Unless the library `moves` pixels, it is given only the images and masks."""
-        batch = Batch.of_sample(sample)
+        batch = self._batch = Batch.of_sample(sample)
         batch.make_arrays(IMAGE_ROLES)
-        specs = self._specs = batch.specs
-        self.rasters = {
-            name: Raster(np.asarray(batch.columns[name][0]), axes) for name, axes in find_image_axes(specs).items()
-        }
-        self.extent = self._current_extent()
+        specs, axes = batch.specs, find_image_axes(batch.specs)
+        self.rasters = {name: Raster(np.asarray(self._get(name)), axes[name]) for name in axes}
+        # A target, such as depth, is passed as a mask too, since the libraries change the values of all else.
+        self.masks = {name for name in axes if specs[name].role != "image"}
         movers = SpatialFields(batch).movers if moves else []
-        self._values = dict(sample) | {name: raster.pixels for name, raster in self.rasters.items()}
-        self._values |= {name: batch.materialize(name)[0] for name in movers}
+        batch.columns |= {name: [raster.pixels] for name, raster in self.rasters.items()}
+        self.followers = [name for name in movers if specs[name].role not in COORDINATE_ROLES]
         self._boxes = [name for name in movers if specs[name].role == "boxes"]
         self._points = {
-            name: as_points(name, np.asarray(self._values[name])) for name in movers if specs[name].role == "keypoints"
+            name: as_points(name, np.asarray(self._get(name))) for name in movers if specs[name].role == "keypoints"
         }
-        self.followers = [name for name in movers if specs[name].role not in COORDINATE_ROLES]
-        self._per_object = [name for name in per_object if name in sample]
 
-    def _current_extent(self) -> Array:
+    def _get(self, name: str) -> Any:
+        return self._batch.materialize(name)[0]
+
+    @property
+    def extent(self) -> Array:
+        """The images' current width and height."""
         image = next(iter(self.rasters.values()))
         return np.array([image.size("X"), image.size("Y")])
-
-    def is_mask(self, name: str) -> bool:
-        """A target, such as depth, is passed as a mask too, since the libraries change the values of all else."""
-        return self._specs[name].role != "image"
 
     def corners(self) -> Array | None:
         """Left, top, right and bottom of every box."""
         if not self._boxes:
             return None
-        boxes = np.concatenate([gather_boxes(name, [self._values[name]]).values for name in self._boxes], dtype=float)
+        boxes = np.concatenate([gather_boxes(name, [self._get(name)]).values for name in self._boxes], dtype=float)
         return np.hstack([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]])
 
     def points(self) -> Array | None:
@@ -175,63 +169,68 @@ class Targets:
         labelled = [each[are_labelled(each), :2] for each in self._points.values()]
         return np.concatenate(labelled, dtype=float) - HALF_PIXEL
 
-    def put_raster(self, name: str, raster: Raster) -> None:
-        """Takes back an image or a mask, with its axes in their old order. A new channel axis comes last."""
-        before, spec = self.rasters[name], self._specs[name]
+    def put_back(self, rasters: Mapping[str, Raster], warps: Sequence[FittedWarp], points: Array | None) -> None:
+        """Takes the library's images and masks, and its row for each of `points`, which is NaN if it was dropped."""
+        for name, raster in rasters.items():
+            self._put_raster(name, raster)
+        self._follow(warps)
+        if points is not None:
+            self._put_points(points, math.prod(np.sign(np.linalg.det(each.matrix)) for each in warps) < 0)
+
+    def _put_raster(self, name: str, raster: Raster) -> None:
+        """Its axes get their old order, and a new channel axis comes last."""
+        before, specs = self.rasters[name], self._batch.specs
         if not raster.keeps_order:
             raster = raster.along(before.axes if "C" in before.axes else before.axes + "C")
-        pixels = raster.pixels.astype(before.pixels.dtype, copy=False) if self.is_mask(name) else raster.pixels
-        self._values[name] = np.require(pixels, requirements=["C", "W"])
+        pixels = raster.pixels.astype(before.pixels.dtype, copy=False) if name in self.masks else raster.pixels
+        self._batch.columns[name], self.rasters[name] = [np.require(pixels, requirements=["C", "W"])], raster
         if pixels.shape != before.pixels.shape or raster.axes != before.axes:
-            self._specs[name] = spec._replace(shape=(None,) * pixels.ndim, axes=raster.axes)
-        self.rasters[name] = raster
+            specs[name] = specs[name]._replace(shape=(None,) * pixels.ndim, axes=raster.axes)
 
-    def follow(self, steps: Sequence[FittedWarp]) -> None:
-        """Moves the fields that the library cannot take, as it moved the images. Call `put_raster` first."""
-        columns, specs = {name: [value] for name, value in self._values.items()}, self._specs
-        names, last = self.followers, self._current_extent()
-        if not all(step.is_exact for step in steps):
-            for name in names:
-                if kind_of(specs[name]) in GRID_KINDS:  # It has no meaning after such a warp.
-                    self._values[name] = np.full(np.shape(self._values[name]), np.nan)
-                elif kind_of(specs[name]) in ("polygons", "shapes"):
-                    raise cannot_move(name, UNEVEN_WARP)
-            names = [name for name in names if kind_of(specs[name]) not in GRID_KINDS]
-        boxes = self._boxes[:1] if names else []  # Moved only to compute areas; the library's boxes are kept.
-        for step, size in zip(steps, [*(step.old_size for step in steps[1:]), last], strict=False):
-            move = Move(step.matrix[None], step.old_size[None], size[None], clips=True)
-            move_fields(names + boxes, columns, dict(specs), move)
-        self._values |= {name: by_row(columns[name])[0] for name in names}
+    def _follow(self, warps: Sequence[FittedWarp]) -> None:
+        """Moves the fields that the library cannot take, as it moved the images."""
+        columns, specs = dict(self._batch.columns), dict(self._batch.specs)
+        names = self.followers + self._boxes[:1] if self.followers else []  # Boxes move only to compute areas.
+        for warp, size in zip(warps, [*(each.old_size for each in warps[1:]), self.extent], strict=False):
+            move = Move(warp.matrix[None], warp.old_size[None], size[None], clips=np.ones(1, bool))
+            if odd := [name for name in names if not warp.is_exact and kind_of(specs[name]) in ("polygons", "shapes")]:
+                raise cannot_move(odd[0], UNEVEN_WARP)
+            move_fields(names, columns, specs, move)
+        for name in self.followers:
+            is_unknown = kind_of(specs[name]) in GRID_KINDS and not all(each.is_exact for each in warps)
+            self._batch.columns[name] = [np.full(np.shape(self._get(name)), np.nan)] if is_unknown else columns[name]
 
-    def put_points(self, moved: Array, changes_sides: bool) -> None:
-        """Takes back a row for each of `points`, NaN where the library has dropped one. Call `put_raster` first."""
-        extent = self._current_extent()
+    def _put_points(self, moved: Array, is_mirrored: bool) -> None:
         for name, points in self._points.items():
-            labelled, shape = are_labelled(points), np.shape(self._values[name])
+            labelled, shape = are_labelled(points), np.shape(self._get(name))
             mine, moved = np.split(moved, [labelled.sum()])
             points[labelled, :2] = mine + HALF_PIXEL
-            points[~(labelled & are_inside(points[:, :2], extent))] = 0
-            if changes_sides:
-                points = points[mirror_order(name, self._specs[name], shape, None)]
-            self._values[name] = points.reshape(shape)
+            points[~(labelled & are_inside(points[:, :2], self.extent))] = 0
+            if is_mirrored:
+                points = points[mirror_order(name, self._batch.specs[name], shape, None)]
+            self._batch.columns[name] = [points.reshape(shape)]
 
-    def put_boxes(self, corners: Array, numbers: Array, may_drop: bool) -> None:
-        """Takes back the boxes that are left, with their `numbers` among those given. Call this last."""
-        start, kept = 0, {}
+    def put_boxes(self, corners: Array, numbers: Array, per_object: Collection[str] | None) -> None:
+        """Takes back the boxes that are left, with their `numbers` among those given. Call it after `put_back`.
+
+        The others leave all per-object fields and those in `per_object`. If that is None, they stay as zeros.
+        """
+        batch, start, kept = self._batch, 0, {}
         for name in self._boxes:
-            before = np.asarray(self._values[name])
-            boxes, mine = before.reshape(-1, 4).copy(), (numbers >= start) & (numbers < start + before.size // 4)
+            before = np.asarray(self._get(name))
+            boxes = np.zeros((before.size // 4, 4), before.dtype)
+            mine = (numbers >= start) & (numbers < start + len(boxes))
             found = np.hstack([corners[mine, :2], corners[mine, 2:] - corners[mine, :2]])
             kept[name], start = numbers[mine] - start, start + len(boxes)
-            boxes[:] = 0  # A lost box that cannot be dropped stays as zeros.
             boxes[kept[name][::-1]] = cast_coordinates(name, found, boxes.dtype)[::-1]
-            self._values[name] = boxes.reshape(before.shape)
-            if (flags := f"{name}.visible") in self._values:
-                self._values[flags] = self._values[flags] & (self._values[name][..., 2:] > 0).all(axis=-1)
-        groups = group_object_fields(self._specs, self._per_object) if may_drop else {}
+            batch.columns[name] = [boxes.reshape(before.shape)]
+            if (flags := f"{name}.visible") in batch.columns:
+                batch.columns[flags] = [self._get(flags) & (self._get(name)[..., 2:] > 0).all(axis=-1)]
+        groups = {} if per_object is None else group_object_fields(batch.specs, batch.specs.keys() & per_object)
         for name in groups:
-            if np.ndim(self._values[name]) == 2:
-                drop_objects([self._values], self._specs, groups, name, [np.unique(kept[name])])
+            if np.ndim(self._get(name)) == 2:
+                drop_objects(batch, groups, name, [np.unique(kept[name])])
 
     def sample(self) -> Sample:
-        return Sample(self._values, self._specs)
+        self._batch.materialize_all()
+        return self._batch.samples()[0]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from chunkstore.core import Array, DataError, UsageError, itemize
-from chunkstore.transforms.adapters.targets import HALF_PIXEL, Adapter, FittedWarp, Raster, Targets, is_mirrored
+from chunkstore.transforms.adapters.targets import HALF_PIXEL, Adapter, FittedWarp, Raster, Targets
 from chunkstore.transforms.choices import RandomApply, RandomChoice
 from chunkstore.transforms.engine.pipeline import BuiltIn, Step
 from chunkstore.transforms.engine.sample import Sample, to_numpy
@@ -73,9 +73,10 @@ class Torchvision(Adapter):
             raise UsageError(f"Torchvision takes one transform, such as a Compose, not {transform!r:.60}")
         parts = list(_walk(transform))
         leaves = [each for each in parts if not hasattr(each, "transforms")]
+        names = [name for each in leaves for name in _class_names(each)]
         if any(_is_v1(each) and _class_names(each) & {"RandomChoice", "RandomOrder"} for each in parts):
             raise UsageError("RandomChoice and RandomOrder cannot be seeded; take them from torchvision.transforms.v2")
-        if any("ConvertBoundingBoxFormat" in _class_names(each) for each in leaves):
+        if "ConvertBoundingBoxFormat" in names:
             raise UsageError(
                 "boxes always come back as x, y, width, height; leave ConvertBoundingBoxFormat out, and end the "
                 'loader\'s transforms with ConvertBoxes("xyxy") or ConvertBoxes("cxcywh")'
@@ -83,13 +84,11 @@ class Torchvision(Adapter):
         mixers = [each for each in leaves if _class_names(each) & MIXERS.keys()]
         if 0 < len(mixers) < len(leaves):
             raise UsageError("MixUp and CutMix take whole batches; put chunkstore's own after this adapter")
-        is_altered = any(_clips(each) or _class_names(each) & RESIZING for each in leaves)
+        is_altered = any(map(_clips, leaves)) or RESIZING & {*names}
         self._transform = copy.deepcopy(transform) if is_altered else transform
         self._mixer = _as_built_in(transform) if mixers else None
         self._takes_targets = "Transform" in _class_names(transform) and not any(map(_is_v1, parts))
-        self._takes_points = self._takes_targets and not any(
-            "_AutoAugmentBase" in _class_names(each) for each in leaves
-        )
+        self._takes_points = self._takes_targets and "_AutoAugmentBase" not in names
         for each in _walk(self._transform):
             if self._takes_points and _class_names(each) & RESIZING:
                 each.transform = partial(_scale_from_corner, each)
@@ -97,10 +96,9 @@ class Torchvision(Adapter):
                 from chunkstore.transforms.adapters.torch_targets import check_images
 
                 each.register_forward_pre_hook(check_images)
-        self._drops = any("SanitizeBoundingBoxes" in _class_names(each) for each in leaves)
-        self._drops_frames = any("UniformTemporalSubsample" in _class_names(each) for each in leaves)
+        self._drops, self._drops_frames = "SanitizeBoundingBoxes" in names, "UniformTemporalSubsample" in names
         self._may_move = self._drops or not all(map(_is_still, leaves))
-        conversions = [name for each in leaves for name in _class_names(each) & {*TO_TENSOR, "ToPILImage"}]
+        conversions = [name for name in names if name in {*TO_TENSOR, "ToPILImage"}]
         self._takes_pillow = conversions[:1] in (["ToTensor"], ["PILToTensor"])
         self._gives_planes = bool(TO_TENSOR & {*conversions[-1:]})
 
@@ -114,21 +112,22 @@ class Torchvision(Adapter):
         from chunkstore.transforms.adapters.torch_targets import Seeded, as_targets, run_traced
 
         targets = Targets(sample, self._may_move)
-        names = [name for name in targets.rasters if self._may_move or not targets.is_mask(name)]
-        planes = {name: _to_planes(targets.rasters[name], targets.is_mask(name)) for name in names}
-        corners, points = targets.corners(), targets.points()
+        masks, corners, points = targets.masks, targets.corners(), targets.points()
+        rasters = {name: each for name, each in targets.rasters.items() if self._may_move or name not in masks}
+        planes = {name: _to_planes(each, name in masks) for name, each in rasters.items()}
         if self._drops_frames and any(
-            targets.is_mask(name) == bool({"T", "Z"} & {*each.axes}) for name, each in targets.rasters.items()
+            (name in masks) == bool({"T", "Z"} & {*each.axes}) for name, each in targets.rasters.items()
         ):
             raise DataError("UniformTemporalSubsample takes images that have a T axis, and would leave masks whole")
         if points is None and targets.followers and self._takes_points:
             points = np.empty((0, 2))
-        given = as_targets(planes, set(filter(targets.is_mask, names)), corners, points, targets.extent)
+        given = as_targets(planes, masks, corners, points, targets.extent)
         if self._takes_pillow:
-            if sum(not targets.is_mask(name) for name in names) > 1:
+            image, *others = (name for name in planes if name not in masks)
+            if others:
                 raise DataError("after ToTensor, torchvision passes over all images but one; use v2.ToImage instead")
-            given["rasters"] |= {name: _to_pillow(name, planes[name]) for name in names if not targets.is_mask(name)}
-        is_alone = len(names) == 1 and corners is None and points is None
+            given["rasters"][image] = _to_pillow(image, planes[image])
+        is_alone = len(planes) == 1 and corners is None and points is None
         if not is_alone and not self._takes_targets:
             raise DataError(
                 f"only torchvision.transforms.v2 moves several fields together, and here are {itemize(sample, 12)}; "
@@ -137,22 +136,19 @@ class Torchvision(Adapter):
         fits = [FittedWarp.unknown(targets.extent)]
         with Seeded(rng):
             if is_alone:
-                result: dict[str, Any] = {"rasters": {names[0]: self._transform(given["rasters"][names[0]])}}
+                result: dict[str, Any] = {"rasters": {name: self._transform(given["rasters"][name]) for name in planes}}
             elif points is None:
                 result = self._transform(given)
             else:
                 result, fits = run_traced(self._transform, given)
-        for name in names:
-            keeps_order = self._gives_planes and not targets.is_mask(name)
-            targets.put_raster(name, _to_raster(name, result["rasters"][name], targets, keeps_order))
+        for name, before in rasters.items():
+            rasters[name] = _to_raster(name, result["rasters"][name], before, name in masks, self._gives_planes)
         if len(result.get("boxes", ())) != len(result.get("labels", ())):
             raise UsageError("leave labels_getter at its default, so that the labels follow the boxes")
-        targets.follow(fits)
-        if points is not None:
-            targets.put_points(result["points"], is_mirrored(fits))
+        targets.put_back(rasters, fits, result.get("points"))
         if corners is not None:
-            numbers = np.asarray(result["labels"])
-            targets.put_boxes(np.asarray(result["boxes"], float), numbers, self._drops)
+            boxes, numbers = np.asarray(result["boxes"], float), np.asarray(result["labels"])
+            targets.put_boxes(boxes, numbers, () if self._drops else None)
         return targets.sample()
 
 
@@ -195,13 +191,13 @@ def _to_pillow(name: str, planes: Array) -> Any:
     return Image.fromarray(planes[0] if len(planes) == 1 else np.moveaxis(planes, 0, -1))
 
 
-def _to_raster(name: str, result: Any, targets: Targets, keeps_order: bool) -> Raster:
+def _to_raster(name: str, result: Any, before: Raster, is_mask: bool, keeps_order: bool) -> Raster:
     if isinstance(result, list | tuple):
         raise DataError(f"it gave several images for field {name!r}; use Views for that")
-    pixels, before = to_numpy(result), targets.rasters[name]
+    pixels = to_numpy(result)
     if hasattr(result, "getbands"):  # Pillow's.
         return Raster(pixels, "YXC"[: pixels.ndim])
-    if targets.is_mask(name):
+    if is_mask:
         return Raster(pixels[0], before.along(_axis_order(before)).axes)
     if "C" in before.axes or keeps_order or pixels.shape[-3] > 1:
         return Raster(pixels, _axis_order(before), keeps_order)

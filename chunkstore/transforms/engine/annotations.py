@@ -5,7 +5,6 @@ Each kind of field has a function that moves it, listed in `MOVERS`.
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, Self
 
@@ -24,7 +23,6 @@ from chunkstore.core import (
     implied_geometry,
     itemize,
     shape_text,
-    with_metadata,
 )
 from chunkstore.transforms.engine import polygons
 from chunkstore.transforms.engine.batch import Objects
@@ -47,7 +45,7 @@ class Move(NamedTuple):
     matrices: Array  # 4×4, from the old x, y, z to the new, all counted from the image's corner.
     old_sizes: Array  # Width and height.
     new_sizes: Array
-    clips: bool = False  # Whether parts of the images may be cut away.
+    clips: Array | None = None  # For a crop or a warp, a flag for each row whose image may lose parts.
 
     @classmethod
     def scaling(cls, old_sizes: Array, new_sizes: Array) -> Self:
@@ -56,11 +54,13 @@ class Move(NamedTuple):
         return cls(matrices, old_sizes, new_sizes)
 
     def take(self, rows: Indices) -> "Move":
-        return Move(self.matrices[rows], self.old_sizes[rows], self.new_sizes[rows], self.clips)
+        clips = None if self.clips is None else self.clips[rows]
+        return Move(self.matrices[rows], self.old_sizes[rows], self.new_sizes[rows], clips)
 
     def warps(self) -> list[Warp]:
         planar = self.matrices[:, [0, 1, 3]][:, :, [0, 1, 3]]
-        return [Warp(*each, self.clips) for each in zip(planar, self.old_sizes, self.new_sizes, strict=True)]
+        clips = [False] * len(planar) if self.clips is None else self.clips
+        return list(map(Warp, planar, self.old_sizes, self.new_sizes, clips))
 
 
 def cast_coordinates(name: str, values: Array, dtype: np.dtype[Any]) -> Array:
@@ -93,13 +93,11 @@ def _move_boxes(name: str, columns: Columns, specs: Specs, move: Move) -> Object
     boxes = gather_boxes(name, columns[name])
     linear, shift = move.matrices[boxes.rows, :2, :2], move.matrices[boxes.rows, :2, 3]
     corners, sides = boxes.values[:, :2].astype(float), boxes.values[:, 2:].astype(float)
-    low, sides = (
-        shift + _multiply(linear, corners) + _multiply(np.minimum(linear, 0), sides),
-        _multiply(np.abs(linear), sides),
-    )
-    if move.clips:
-        high, extent = low + sides, move.new_sizes[boxes.rows]
-        clipped_low, clipped_high = np.clip(low, 0, extent), np.clip(high, 0, extent)
+    low = shift + _multiply(linear, corners) + _multiply(np.minimum(linear, 0), sides)
+    sides = _multiply(np.abs(linear), sides)
+    if move.clips is not None:
+        high, extent, clips = low + sides, move.new_sizes[boxes.rows], move.clips[boxes.rows, None]
+        clipped_low, clipped_high = np.where(clips, np.clip([low, high], 0, extent), [low, high])
         whole = (clipped_low == low) & (clipped_high == high)
         low, sides = clipped_low, np.where(whole, sides, clipped_high - clipped_low)
         flags, visible = f"{name}.visible", ((sides > 0) | whole).all(axis=1)
@@ -140,7 +138,9 @@ def _gather_points(name: str, column: Any) -> Objects:
 def _move_keypoints(name: str, columns: Columns, specs: Specs, move: Move) -> Objects:
     points = _gather_points(name, columns[name])
     xy = move.matrices[points.rows, :2, 3] + _multiply(move.matrices[points.rows, :2, :2], points.values[:, :2])
-    kept = are_labelled(points.values) & (are_inside(xy, move.new_sizes[points.rows]) if move.clips else True)
+    kept = are_labelled(points.values)
+    if move.clips is not None:
+        kept &= are_inside(xy, move.new_sizes[points.rows]) | ~move.clips[points.rows]
     values = np.where(kept[:, None], np.hstack([xy, points.values[:, 2:]]), 0)
     return points._replace(values=values.astype(points.values.dtype))
 
@@ -194,7 +194,7 @@ def _move_area(name: str, columns: Columns, specs: Specs, move: Move) -> Objects
     areas = Objects.of(columns[name], ())
     linear = move.matrices[areas.rows, :2, :2]
     factors = np.abs(linear[:, 0, 0] * linear[:, 1, 1] - linear[:, 0, 1] * linear[:, 1, 0])
-    if move.clips and len(factors):
+    if move.clips is not None and len(factors):
         guides = {kind_of(spec): columns[each] for each, spec in reversed(specs.items())}  # The first of each kind.
         segmentations, boxes = (by_row(guides.get(kind, [None] * len(areas.shapes))) for kind in ("polygons", "boxes"))
         rows = zip(map(math.prod, areas.shapes), segmentations, boxes, move.warps(), strict=True)
@@ -212,7 +212,7 @@ def _visible_shares(count: int, segmentations: Any, boxes: Any, warp: Warp) -> l
         parts = polygons.parse_polygons(segmentation) if isinstance(segmentation, list) else []
         if not parts and boxes is not None:
             parts = [polygons.rectangle_corners(boxes[number, :2], boxes[number, :2] + boxes[number, 2:])]
-        moved = list(map(warp.apply, parts))
+        moved = list(map(warp.apply, parts if warp.clips else ()))
         kept = [polygons.clip_polygon(each, warp.new_size) for each in moved]
         is_whole = all(one is other for one, other in zip(moved, kept, strict=True))
         whole = 0 if is_whole else sum(map(polygons.polygon_area, moved))
@@ -236,9 +236,7 @@ def _move_affine(name: str, columns: Columns, specs: Specs, move: Move) -> Objec
 def _move_spacing(name: str, columns: Columns, specs: Specs, move: Move) -> Objects:
     """The spacing is a voxel's size along Z, Y and X."""
     steps = Objects.of(columns[name], (3,))
-    squares = _multiply(
-        np.square(_to_old_indices(move)[:, :3, :3]).transpose(0, 2, 1), np.square(steps.values[:, ::-1])
-    )
+    squares = _multiply(np.square(_to_old_indices(move)[:, :3, :3]).mT, np.square(steps.values[:, ::-1]))
     return steps._replace(values=cast_coordinates(name, np.sqrt(squares)[:, ::-1], steps.values.dtype))
 
 
@@ -287,16 +285,6 @@ def move_values(name: str, field: Field, values: Any, move: Move) -> list[Any]:
     columns = {name: values}
     move_fields([name], columns, {name: FieldSpec.of_field(field)}, move)
     return list(by_row(columns[name]))
-
-
-def field_after_crop(field: Field) -> Field:
-    """What a crop makes of a field that is neither an image nor a mask."""
-    spec = FieldSpec.of_field(field)
-    if (kind := kind_of(spec)) is None:
-        return with_metadata(field, frame=WHOLE_FRAME) if spec.metadata.geometry or spec.metadata.frame else field
-    if kind in ("keypoints", "area") and np.dtype(field.dtype).kind != "f":
-        field = replace(field, dtype=np.dtype(float))
-    return with_metadata(field, frame=None)
 
 
 def original_sizes(name: str, columns: Columns, specs: Specs) -> Array:

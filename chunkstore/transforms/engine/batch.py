@@ -180,10 +180,9 @@ def fold_views(batch: Batch, counts: Sequence[int], stored: Iterable[str]) -> Ba
             result.columns[name] = [column[start : start + total] for start in range(0, len(column), total)]
         else:
             result.columns[name] = _stack_views(name, column, counts)
-            letters = [letter for letter in VIEW_AXES + "ABDEFGH" if letter not in (spec.axes or "")][: len(counts)]
-            result.specs[name] = spec._replace(
-                shape=(*counts, *spec.shape), axes=spec.axes and "".join(letters) + spec.axes
-            )
+            letters = [letter for letter in VIEW_AXES + "ABDEFGH" if letter not in (spec.axes or "")]
+            axes = spec.axes and "".join(letters[: len(counts)]) + spec.axes
+            result.specs[name] = spec._replace(shape=(*counts, *spec.shape), axes=axes)
     return result
 
 

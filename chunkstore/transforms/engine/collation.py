@@ -39,7 +39,8 @@ def collate(
         arrays = list(map(to_numpy, values))
         odd = next((position for position, array in enumerate(arrays) if array.shape != arrays[0].shape), None)
         if policy == "error" and odd is not None:
-            raise _shape_mismatch_error(name, specs[name], indices[[0, odd]].tolist(), [arrays[0], arrays[odd]])
+            found = " and ".join(f"sample {indices[at]} is {shape_text(arrays[at].shape)}" for at in (0, odd))
+            raise _shape_mismatch_error(name, specs[name], found)
         if policy == "error" or (odd is None and None not in shape and not chosen):
             batch[name] = np.stack(arrays)
         elif policy == "list":
@@ -51,15 +52,9 @@ def collate(
     return batch
 
 
-def _shape_mismatch_error(name: str, spec: FieldSpec, indices: list[int], arrays: list[Array]) -> DataError:
-    found = " and ".join(
-        f"sample {index} is {shape_text(array.shape)}" for index, array in zip(indices, arrays, strict=True)
-    )
-    resize = (
-        "transforms=[Resize((height, width))] or a crop"
-        if spec.role in IMAGE_ROLES
-        else "a transform (Resize suits only images)"
-    )
+def _shape_mismatch_error(name: str, spec: FieldSpec, found: str) -> DataError:
+    is_image = spec.role in IMAGE_ROLES
+    resize = "transforms=[Resize((height, width))] or a crop" if is_image else "a transform (Resize suits only images)"
     return DataError(
         f"field {name!r} cannot be stacked into a batch: {found}. Make the sizes equal with {resize}, "
         'or pass ragged="pad" or ragged="list", or leave the field out with fields'

@@ -34,45 +34,40 @@ class _VoxelCounts(NamedTuple):
         return self.blocks[entry], self.values[chosen], voxel - self.before[entry]
 
 
-class Foreground:
-    """Remembers the voxel counts of each stored mask that it has met. A draw then reads one block."""
+# The counts of stored masks, so that a later draw reads only one block.
+_known: Cache[Hashable, _VoxelCounts] = Cache(KEPT_BYTES, lambda counts: sum(each.nbytes + 256 for each in counts))
 
-    def __init__(self, ignore: Sequence[int]) -> None:
-        self._ignore = ignore
-        self._known: Cache[Hashable, _VoxelCounts] = Cache(KEPT_BYTES, lambda own: sum(a.nbytes + 256 for a in own))
 
-    def __reduce__(self) -> tuple[type, tuple[Sequence[int]]]:
-        return Foreground, (self._ignore,)
+def draw_foreground(
+    batch: Batch, name: str, ignored: Sequence[int], rows: Indices, drawn: Array
+) -> tuple[Array, dict[str, Indices]]:
+    """Pick a foreground voxel in each of `rows`. Returns, for every row, whether one was found and where.
 
-    def draw(self, batch: Batch, name: str, rows: Indices, drawn: Array) -> tuple[Array, dict[str, Indices]]:
-        """Pick a foreground voxel in each of `rows`. Returns, for every row, whether one was found and where.
-
-        `drawn` has two random numbers for each row of the batch.
-        """
-        plan = batch.columns[name]
-        if len(rows) and not plan.is_empty:
-            plan = batch.columns[name] = PixelPlan.of(batch.materialize(name), plan.final_axes, plan.nodata)
-        masks, axes = plan.source, plan.axes
-        side = 1 << BLOCK_BITS // sum(axis in "ZYX" for axis in axes)
-        block = tuple(side if axis in "ZYX" else 1 for axis in axes)
-        ignore = (0, *self._ignore, *([] if plan.nodata is None else [plan.nodata]))
-        found, coordinates, draws = np.zeros(len(batch), bool), np.zeros((len(batch), len(axes)), np.int64), []
-        for row in rows.tolist():
-            count, key = partial(_count_voxels, masks, row, axes, block, ignore), masks.key(row)
-            counts = count() if key is None else self._known.load((key, axes, ignore), count)
-            if len(counts.values):
-                number, value, rank = counts.draw(*drawn[row])
-                found[row], coordinates[row] = True, np.unravel_index(number, -(-masks.shapes[row] // block))
-                draws.append((row, value, rank))
-        if draws:
-            coordinates *= block
-            low = coordinates[found]
-            windows = read_windows(masks[found], low, np.minimum(low + block, masks.shapes[found]))
-            for window, (row, value, rank) in zip(windows, draws, strict=True):
-                coordinates[row] += np.unravel_index(
-                    np.flatnonzero(_to_classes(window, ignore) == value)[rank], window.shape
-                )
-        return found, dict(zip(axes, coordinates.T, strict=True))
+    `drawn` has two random numbers for each row of the batch.
+    """
+    plan = batch.columns[name]
+    if len(rows) and not plan.is_empty:
+        plan = batch.columns[name] = PixelPlan.of(batch.materialize(name), plan.final_axes, plan.nodata)
+    masks, axes = plan.source, plan.axes
+    side = 1 << BLOCK_BITS // sum(axis in "ZYX" for axis in axes)
+    block = tuple(side if axis in "ZYX" else 1 for axis in axes)
+    ignore = (0, *ignored, *([] if plan.nodata is None else [plan.nodata]))
+    found, coordinates, draws = np.zeros(len(batch), bool), np.zeros((len(batch), len(axes)), np.int64), []
+    for row in rows.tolist():
+        count, key = partial(_count_voxels, masks, row, axes, block, ignore), masks.key(row)
+        counts = count() if key is None else _known.load((key, axes, ignore), count)
+        if len(counts.values):
+            number, value, rank = counts.draw(*drawn[row])
+            found[row], coordinates[row] = True, np.unravel_index(number, -(-masks.shapes[row] // block))
+            draws.append((row, value, rank))
+    if draws:
+        coordinates *= block
+        low = coordinates[found]
+        windows = read_windows(masks[found], low, np.minimum(low + block, masks.shapes[found]))
+        for window, (row, value, rank) in zip(windows, draws, strict=True):
+            voxel = np.flatnonzero(_to_classes(window, ignore) == value)[rank]
+            coordinates[row] += np.unravel_index(voxel, window.shape)
+    return found, dict(zip(axes, coordinates.T, strict=True))
 
 
 def _to_classes(mask: Array, ignore: Sequence[float]) -> Array:

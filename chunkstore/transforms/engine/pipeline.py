@@ -55,11 +55,6 @@ class BuiltIn:
         """Refuses a field that it cannot take, as soon as a loader is built. Returns what the field becomes."""
         return field
 
-    def _accept_plan(self, name: str, plan: PixelPlan, spec: FieldSpec) -> None:
-        """The same check for a batch, whose images may differ in their channels."""
-        for channels in set(plan.sizes("C").tolist()):
-            self._accept(name, FieldType(plan.final_dtype, spec._replace(shape=(channels,), axes="C")))
-
     def _add_to(self, batch: Batch) -> None:
         raise NotImplementedError
 
@@ -80,8 +75,8 @@ class BuiltIn:
         return Pipeline((self,), self._steps()).apply(sample, rng)
 
     def __repr__(self) -> str:
-        arguments = (f"{name[1:]}={value}" for name, value in vars(self).items() if _is_argument(name))
-        return f"{type(self).__name__}({', '.join(arguments)})"
+        names = [name for name in vars(self) if "__" not in name and not hasattr(BuiltIn, name)]  # Its arguments.
+        return f"{type(self).__name__}({', '.join(f'{name[1:]}={getattr(self, name)}' for name in names)})"
 
 
 Step = BuiltIn | Transform  # A `BuiltIn` takes a batch, and anything else one sample.
@@ -97,10 +92,6 @@ def steps_of(transform: Any) -> list[Step]:
 
 def _is_ours(transform: object) -> bool:
     return type(transform).__call__ is BuiltIn.__call__  # A subclass that overrides it counts as a user's function.
-
-
-def _is_argument(attribute: str) -> bool:
-    return "__" not in attribute and not hasattr(BuiltIn, attribute)
 
 
 def list_transforms(transforms: Iterable[Transform] | Transform) -> tuple[Transform, ...]:
@@ -177,9 +168,12 @@ class Pipeline:
                 batches = [each for batch in batches for each in batch.regroup(pace(_run_functions(stage, batch)))]
         return [fold_views(join_batches(batches), self._views, stored)] if self._views else batches
 
+    def run(self, batch: Batch) -> list[Batch]:
+        return self.finish(self.begin(batch), batch.specs)
+
     def samples(self, batch: Batch) -> list[Sample]:
         self.check_unmixed()
-        return [each for done in self.finish(self.begin(batch), batch.specs) for each in done.samples()]
+        return [each for done in self.run(batch) for each in done.samples()]
 
     def apply(self, values: Mapping[str, Any], rng: np.random.Generator) -> Sample:
         """Transforms one sample, drawing from `rng`."""

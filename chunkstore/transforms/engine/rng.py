@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.random.bit_generator import ISeedSequence
@@ -24,10 +24,6 @@ class _Key(ISeedSequence):
         return np.array(self._words, np.uint64).view(dtype)[:n_words]
 
 
-def stream(key: int, position: int) -> np.random.Generator:
-    return np.random.Generator(np.random.Philox(_Key(position, key)))  # type: ignore[arg-type]
-
-
 class BatchRng:
     """The random numbers of one batch. When a transform is called directly, they all come from the caller's `rng`."""
 
@@ -42,7 +38,8 @@ class BatchRng:
     def generator(self, position: int) -> np.random.Generator:
         """The generator that users' functions get for a sample. Each continues where the previous one stopped."""
         if position not in self._streams:
-            self._streams[position] = self._given or stream(self._key, position)
+            key: Any = _Key(position, self._key)
+            self._streams[position] = self._given or np.random.Generator(np.random.Philox(key))
         return self._streams[position]
 
     def uniform(self, turn: int, positions: Indices, views: Indices, count: int) -> Array:
@@ -50,9 +47,8 @@ class BatchRng:
         if self._given is not None:
             return self._given.random((len(positions), count))
         starts = random_bits(derive_key(self._key, turn), positions).view(np.int64) + views * count
-        return np.asarray(
-            (random_bits(0, np.arange(count)[:, None] + starts) >> np.uint64(11)).view(np.int64) * 2.0**-53
-        ).T
+        bits = random_bits(0, np.arange(count)[:, None] + starts) >> np.uint64(11)
+        return np.asarray(bits.view(np.int64) * 2.0**-53).T
 
 
 def draw_between(bounds: Sequence[float], drawn: Array) -> Array:

@@ -147,7 +147,7 @@ class Sample(dict[str, Any]):
         super().__init__(values)
         self.specs = specs
         self._described = dict(self)  # The values that the specs describe, since a function may replace them.
-        self._shapes = [getattr(value, "shape", None) for value in self.values()]
+        self._shapes = {name: getattr(value, "shape", None) for name, value in self.items()}
 
     def copy(self) -> "Sample":
         return self.with_values(self)
@@ -160,23 +160,18 @@ class Sample(dict[str, Any]):
             values = {**values, **{name: array for name, (array, _) in stated.items()}}
         after = Sample(values, before.specs)
         if after._shapes != before._shapes or list(after) != list(before.specs):
-            old = dict(zip(before.specs, before._shapes, strict=True))
-            after.specs = {
-                name: before._spec_of_new(name, after)
-                if name not in old
-                else before.specs[name]
-                if old[name] == shape
-                else FieldSpec.of_value(name, value, before.specs[name], old[name])
-                for (name, value), shape in zip(after.items(), after._shapes, strict=True)
-            }
+            after.specs = {name: before._find_spec(name, shape, after) for name, shape in after._shapes.items()}
         for name, (array, axes) in stated.items():
             if not len(axes) == len(set(axes)) == len(array.shape):
                 raise DataError(f"field {name!r} has {len(array.shape)} axes, so {axes!r} cannot be a letter for each")
             after.specs = {**after.specs, name: after.specs[name]._replace(shape=(None,) * len(axes), axes=axes)}
         return after
 
-    def _spec_of_new(self, name: str, after: "Sample") -> FieldSpec:
-        """The spec of a field that a function added. A renamed one keeps its spec, and class indices stay such."""
+    def _find_spec(self, name: str, shape: Shape | None, after: "Sample") -> FieldSpec:
+        """The spec of a field after a function. A renamed one keeps its spec, and class indices stay such."""
+        if name in self.specs:
+            old, old_shape = self.specs[name], self._shapes[name]
+            return old if shape == old_shape else FieldSpec.of_value(name, after[name], old, old_shape)
         value, spec = after[name], FieldSpec.of_value(name, after[name])
         gone = [each for each in self.specs if each not in after]
         renamed = [each for each in gone if self._described[each] is value]

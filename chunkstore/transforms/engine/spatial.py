@@ -11,6 +11,7 @@ from chunkstore.core import (
     MAX_SAMPLE_BYTES,
     Array,
     DataError,
+    Field,
     Indices,
     UsageError,
     byte_size,
@@ -70,6 +71,10 @@ def _check_roles(batch: Batch, height: Indices, width: Indices) -> None:
                 )
 
 
+def has_frames(spec: FieldSpec | Field) -> bool:
+    return "T" in (spec.axes or "") and spec.role not in (*IMAGE_ROLES, "other")
+
+
 def plan_images(batch: Batch) -> dict[str, PixelPlan]:
     plans = {}
     batch.make_arrays(IMAGE_ROLES)
@@ -83,11 +88,6 @@ def plan_images(batch: Batch) -> dict[str, PixelPlan]:
         _check_roles(batch, image.sizes("Y"), image.sizes("X"))
         batch.is_checked = True
     return plans
-
-
-def adjustable_plans(batch: Batch) -> dict[str, PixelPlan]:
-    """The plans of the images, without those of masks and targets."""
-    return {name: plan for name, plan in plan_images(batch).items() if batch.specs[name].role == "image"}
 
 
 def choose_fill(fill: Fill, name: str, field: FieldType) -> Array:
@@ -138,7 +138,7 @@ class SpatialFields:
         return np.column_stack([sizes["X"], sizes["Y"]])
 
     def _move_by(self, matrices: Array, size: ByAxis, clips: bool = False) -> None:
-        move = Move(matrices, self._sizes({}), self._sizes(size), clips)
+        move = Move(matrices, self._sizes({}), self._sizes(size), self._batch.choose() if clips else None)
         move_fields(self.movers, self._batch.columns, self._batch.specs, move)
 
     def _move(self, scale: ByAxis, shift: ByAxis, size: ByAxis, clips: bool = False) -> None:
@@ -172,13 +172,13 @@ class SpatialFields:
             self._batch.specs[name] = spec.with_sizes(dict.fromkeys(sizes) | {a: int(self.extent[a][0]) for a in fixed})
 
     def crop(self, start: ByAxis, size: ByAxis, fill: Fill = 0, *, clips: bool = True) -> None:
-        """Crops every field. Any part of a window that lies outside its image is filled."""
+        """Crops every field, and along T those with a value for each frame. What lies outside an image is filled."""
         batch = self._batch
         self.check_axes(size)
-        start, size = (
-            self._keep_skipped_rows(start, dict.fromkeys(start, 0)),
-            self._keep_skipped_rows(size, self.extent),
-        )
+        start = self._keep_skipped_rows(start, dict.fromkeys(start, 0))
+        size = self._keep_skipped_rows(size, self.extent)
+        if "T" in size:
+            self._cut_frames(start["T"], size["T"])
         for name in self._images:
             plan: PixelPlan = batch.columns[name]
             value = self.fill_of(name, fill)
@@ -188,6 +188,21 @@ class SpatialFields:
             batch.columns[name] = plan.crop(starts, sizes, value if pads else None)
         self._move({}, {axis: -start[axis] for axis in start}, size, clips)
         self._record(size)
+
+    def _cut_frames(self, start: Any, length: Any) -> None:
+        batch, extent = self._batch, self.extent["T"]
+        starts, stops = np.full(len(batch), start), np.full(len(batch), start + length)
+        for name in [name for name, spec in batch.specs.items() if has_frames(spec)]:
+            spec, values = batch.specs[name], batch.materialize(name)
+            axis = (spec.axes or "").index("T")
+            if starts.min() < 0 or (stops > extent).any() or (shapes_of(values)[:, axis] != extent).any():
+                raise DataError(
+                    f"field {name!r} has a T axis, but not a value for each frame of the image and of the window; "
+                    f'leave it out with fields, or keep it whole with open(..., roles={{"{name}": "other"}})'
+                )
+            frames = [each.take(span, axis) for each, span in zip(values, map(range, starts, stops), strict=True)]
+            spec = batch.specs[name] = spec.with_sizes({"T": length if batch.applies_to is None else None})
+            batch.columns[name] = frames if None in spec.sizes.values() else np.stack(frames)
 
     def check_axes(self, changed: Collection[str]) -> None:
         image_axes = set(self._batch.columns[self._images[0]].axes)

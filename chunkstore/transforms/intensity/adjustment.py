@@ -8,7 +8,7 @@ from chunkstore.core import Array, DataError
 from chunkstore.pixels import PixelPlan
 from chunkstore.transforms.engine.batch import Batch
 from chunkstore.transforms.engine.pipeline import BuiltIn, FieldType
-from chunkstore.transforms.engine.spatial import adjustable_plans
+from chunkstore.transforms.engine.spatial import plan_images
 
 
 class Adjustment(BuiltIn):
@@ -32,10 +32,17 @@ class Adjustment(BuiltIn):
             raise DataError(f"field {name!r} is {field.dtype}{channels}, and {type(self).__name__} needs {requirement}")
         return super()._accept(name, field)
 
+    def _plan_images(self, batch: Batch) -> dict[str, PixelPlan]:
+        """The plans of the images, without masks and targets. Each is checked, for every channel count that it has."""
+        plans = {name: plan for name, plan in plan_images(batch).items() if batch.specs[name].role == "image"}
+        for name, plan in plans.items():
+            for channels in set(plan.sizes("C").tolist()):
+                self._accept(name, FieldType(plan.final_dtype, batch.specs[name]._replace(shape=(channels,), axes="C")))
+        return plans
+
     def _add_to(self, batch: Batch) -> None:
         drawn, rows = batch.draw(self._draws + 1), batch.choose()
-        for number, (name, plan) in enumerate(adjustable_plans(batch).items()):
-            self._accept_plan(name, plan, batch.specs[name])
+        for number, (name, plan) in enumerate(self._plan_images(batch).items()):
             for step in self._make_steps(plan, rows, drawn[:-1], np.floor(drawn[-1] * 2**52) + number):
                 plan = plan.adjust(step) if step[:, 0].any() else plan
             batch.columns[name] = plan

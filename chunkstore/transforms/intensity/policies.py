@@ -12,7 +12,7 @@ from chunkstore.pixels import PILLOW_GREY, RADII, TORCHVISION_GREY, Operation, m
 from chunkstore.transforms.arguments import WARP_FILTERS, parse_choice, parse_count, parse_fill
 from chunkstore.transforms.engine.batch import Batch
 from chunkstore.transforms.engine.pipeline import FieldType
-from chunkstore.transforms.engine.spatial import Fill, Geometric, SpatialFields, adjustable_plans
+from chunkstore.transforms.engine.spatial import Fill, Geometric, SpatialFields
 from chunkstore.transforms.intensity.adjustment import Adjustment, require_colour
 
 MAX_STEPS = 100
@@ -53,13 +53,11 @@ class Policy(Adjustment, Geometric):
         return require_colour(field)
 
     def _add_to(self, batch: Batch) -> None:
-        fields = SpatialFields(batch)
-        for name, plan in adjustable_plans(batch).items():
-            self._accept_plan(name, plan, batch.specs[name])
+        fields, images = SpatialFields(batch), list(self._plan_images(batch))
         for _ in range(self._num_ops):
-            self._add_step(batch, fields)
+            self._add_step(batch, fields, images)
 
-    def _add_step(self, batch: Batch, fields: SpatialFields) -> None:
+    def _add_step(self, batch: Batch, fields: SpatialFields, images: list[str]) -> None:
         drawn, width, height = batch.draw(5), fields.extent["X"], fields.extent["Y"]
         amounts = self._draw_amounts(drawn[3:], np.where(drawn[2] < 0.5, -1, 1), width, height)
         rows, chosen = batch.choose(drawn[1] < self._probability), (drawn[0] * len(amounts)).astype(np.int64)
@@ -70,13 +68,13 @@ class Policy(Adjustment, Geometric):
         matrices = _warp_matrices(dict(zip(amounts, table, strict=True)), width, height)
         operations, amount = np.array([OPERATIONS[name] for name in amounts])[chosen], table.sum(axis=0)
         colour = make_step(rows, operations, amount, *self._grey)
-        adds = operations == Operation.ADD_BELOW
+        adds, warps = operations == Operation.ADD_BELOW, operations == Operation.WARP
         colour[adds, 2], colour[adds, 3] = 128, amount[adds]
         # Images are warped as one of their steps, while they are in the CPU's cache. Masks and coordinates follow.
-        for name, plan in adjustable_plans(batch).items():
+        for name in images:
             planar, fill = matrices[:, :2, [0, 1, 3]].reshape(-1, 6).T, fields.fill_of(name, self._fill)
             warp = make_step(rows, operations, *planar, RADII[self._filter], *np.broadcast_to(fill, 3))
-            batch.columns[name] = plan.adjust(np.where((operations == Operation.WARP)[:, None], warp, colour))
+            batch.columns[name] = batch.columns[name].adjust(np.where(warps[:, None], warp, colour))
         fields.warp(matrices, self._filter, self._fill, roles=("mask", "target"))
 
 

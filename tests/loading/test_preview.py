@@ -141,16 +141,25 @@ def test_what_cannot_be_shown_is_refused(photos):
             look(Loader(photos, transforms=[lambda sample, rng: 1 / 0]))
 
 
+SKIPPED = {"perf_counter": 0, "thread_time": 0}  # Seconds.
+
+
+@pytest.fixture
+def clocks(monkeypatch):
+    """Clocks that a stage can put forward, by more than any pause of a busy machine."""
+    for name in SKIPPED:
+        real = getattr(time, name)
+        monkeypatch.setattr(time, name, lambda name=name, real=real: real() + SKIPPED[name])
+
+
+def waiting(sample=None, rng=None):
+    SKIPPED["perf_counter"] += 5
+    return sample
+
+
 def in_python(sample, rng):
-    until = time.thread_time() + 0.005
-    while time.thread_time() < until:
-        pass
-    return sample
-
-
-def waiting(sample, rng):
-    time.sleep(0.02)
-    return sample
+    SKIPPED["thread_time"] += 5
+    return waiting(sample)
 
 
 @pytest.mark.parametrize(
@@ -161,24 +170,24 @@ def waiting(sample, rng):
         (waiting, {"num_workers": 2}, "waits, so try more num_workers"),
     ],
 )
-def test_a_profile_names_the_slow_stage_and_what_to_try(photos, capsys, function, options, advice):
+def test_a_profile_names_the_slow_stage_and_what_to_try(photos, clocks, capsys, function, options, advice):
     stages = Loader(photos, 3, transforms=[RandomCrop(8), function], **options).profile(4)
     assert list(stages) == ["read", "built-in transforms", function.__name__, "collate", "convert"]
-    assert stages[function.__name__] >= 15 and all(each > 0 for each in stages.values())
+    assert stages[function.__name__] >= 15_000 and all(each > 0 for each in stages.values())
     assert re.search(f"limits the rate is {function.__name__}.\n.*{advice}", capsys.readouterr().out)
 
 
-def test_a_function_within_named_views_is_not_taken_for_a_built_in(photos, capsys):
+def test_a_function_within_named_views_is_not_taken_for_a_built_in(photos, clocks, capsys):
     stages = Loader(photos, 3, transforms=[Views({"own": [in_python]})], num_workers=0).profile(2)
-    assert stages["Views"] >= 15 and "processes=True" in capsys.readouterr().out
+    assert stages["Views"] >= 15_000 and "processes=True" in capsys.readouterr().out
 
 
-def test_a_profile_gives_fetching_to_the_read_though_a_transform_asks_for_it(photos, monkeypatch):
+def test_a_profile_gives_fetching_to_the_read_though_a_transform_asks_for_it(photos, clocks, monkeypatch):
     source = type(chunkstore.open(photos)._view.read(np.arange(1), lazy=True)["image"].sources[0])
     fetch = source.fetch
-    monkeypatch.setattr(source, "fetch", lambda *given: (time.sleep(0.05), fetch(*given))[1])
+    monkeypatch.setattr(source, "fetch", lambda *given: (waiting(), fetch(*given))[1])
     stages = Loader(photos, 6, transforms=[RandomCrop(8)], collate_fn=len, num_workers=0).profile(2)
-    assert stages["read"] >= 50 > stages["built-in transforms"] and "collate_fn" in stages
+    assert stages["read"] >= 5000 > stages["built-in transforms"] and "collate_fn" in stages
 
 
 def test_a_notebook_shows_images_and_says_why_it_cannot(photos):

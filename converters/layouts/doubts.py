@@ -82,7 +82,8 @@ def _suggest_pairings(masks: list[str], others: list[str]) -> dict[str, list[str
     if not (case and images and masks[0] in kinds):
         return {}
     # Other folders may number their files alike, so the image is the one whose path is most like the mask's.
-    home = max(map(posixpath.dirname, images), key=lambda each: len({*each.split("/")} & {*folder.split("/")}))
+    homes = sorted(set(map(posixpath.dirname, images)))
+    home = folder if folder in homes else max(homes, key=lambda each: len({*each.split("/")} & {*folder.split("/")}))
     captures = _capture_folders(home, folder, others)
 
     def as_patterns(names: list[str], parent: str) -> list[str]:

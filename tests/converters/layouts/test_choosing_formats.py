@@ -167,6 +167,12 @@ def test_mvtec_is_refused_with_commands_for_its_masks_and_for_all_its_images(sou
     assert (column(store_path, "label"), classes_of(store_path)) == ([1, 0, 0] * len(objects), ("good", "crack"))
 
 
+def test_a_mask_is_offered_with_the_image_of_its_own_folder(source, store_path, cli):
+    save_images(source, ["set/x.png", "set/x_mask.png", "set/old/x.png"])
+    assert cli(*offered(cli("convert", source, store_path))[0]).status == 0
+    assert (image_numbers(store_path), mask_numbers(store_path)) == ([0], [1])
+
+
 def test_masks_within_class_folders_are_offered_with_their_classes(source, store_path, cli):
     save_images(source, [f"{name}/{name} 1{end}.png" for name in ("benign", "normal") for end in ("", "_mask")])
     assert cli(*offered(cli("convert", source, store_path))[0]).status == 0

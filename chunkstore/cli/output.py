@@ -25,13 +25,17 @@ def line(text: str) -> None:
     print(printable(text))
 
 
+def paragraph(text: str) -> None:
+    print(f"\n{printable(text)}")
+
+
 def count_text(count: int, noun: str) -> str:
     return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def shape_range(field: Mapping[str, Any]) -> str:
     """The shape of a described field, with the least and greatest of each size that varies."""
-    if not field["min_shape"]:
+    if not field.get("min_shape"):
         return shape_text(field["shape"])
     bounds = zip(field["min_shape"], field["max_shape"], strict=True)
     return shape_text([low if low == high else f"{low}..{high}" for low, high in bounds])

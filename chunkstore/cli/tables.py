@@ -13,6 +13,7 @@ from chunkstore.core import byte_size, itemize, printable, shape_text
 
 SHOWN_ITEMS = 20
 ATTRIBUTE_CHARACTERS = 100
+FIELD_HEADER = ("field", "dtype", "shape", "role")
 
 Description = Mapping[str, Any]
 
@@ -23,10 +24,8 @@ def show(store: Description) -> None:
     output.line(f"{store['path']}: {backend}{samples}, {_format_size(store['stored_bytes'])} on disk")
     if not store["complete"]:
         planned = f" of {store['planned_length']:,}" if store.get("planned_length") else ""
-        output.line(
-            f"Unfinished: {store['length'] or 0:,}{planned} samples are written. Run the same command again to carry "
-            "on."
-        )
+        written = f"{store['length'] or 0:,}{planned} samples are written"
+        output.line(f"Unfinished: {written}. Run the same command again to carry on.")
     if "arrays" in store:
         _show_tree(store)
         if "ome" in store:
@@ -44,8 +43,7 @@ def _show_duplicates(found: Description) -> None:
         counted = f"{groups['samples']:,} samples in {output.count_text(groups['groups'], 'group')}"
         return f"{counted}, such as {'' if groups['paths'] else 'samples '}{example}"
 
-    print()
-    output.line(f"Identical images: {describe(found) if found['groups'] else 'none'}")
+    output.paragraph(f"Identical images: {describe(found) if found['groups'] else 'none'}")
     if found["across_splits"]:
         output.line(f"  In different splits: {describe(found['across_splits'])}")
     for name, groups in found["different_labels"].items():
@@ -67,38 +65,31 @@ def _show_table(header: Iterable[str], rows: Iterable[Iterable[str]]) -> None:
     console.print(table, soft_wrap=False)
 
 
+def _format_field(name: str, field: Description) -> tuple[str, ...]:
+    return name, field["dtype"], output.shape_range(field), " ".join(filter(None, [field["role"], field["axes"]]))
+
+
+def _format_storage(field: Description) -> tuple[str, ...]:
+    chunks = shape_text(field["chunks"]) if field["chunks"] else "none"
+    return chunks, "encoded" if field["encoded"] else field["codec"], _format_size(field["stored_bytes"])
+
+
 def _show_fields(store: Description) -> None:
-    rows = [
-        (
-            name,
-            field["dtype"],
-            output.shape_range(field),
-            " ".join(filter(None, [field["role"], field["axes"]])),
-            shape_text(field["chunks"]) if field["chunks"] else "none",
-            "encoded" if field["encoded"] else field["codec"],
-            _format_size(field["stored_bytes"]),
-        )
-        for name, field in store["fields"].items()
-    ]
-    _show_table(["field", "dtype", "shape", "role", "chunks", "codec", "on disk"], rows)
+    rows = [(*_format_field(name, field), *_format_storage(field)) for name, field in store["fields"].items()]
+    _show_table([*FIELD_HEADER, "chunks", "codec", "on disk"], rows)
     for name, field in store["fields"].items():
         if field["classes"] is not None:
-            print()
             numbered = itemize((f"{index}={each}" for index, each in enumerate(field["classes"])), SHOWN_ITEMS)
-            output.line(f"{len(field['classes']):,} classes of {name}: {numbered}")
+            output.paragraph(f"{len(field['classes']):,} classes of {name}: {numbered}")
         if field["nodata"] is not None:
-            print()
-            output.line(f"The nodata value of {name} is {field['nodata']}")
+            output.paragraph(f"The nodata value of {name} is {field['nodata']}")
         if field["unpacked_dtype"]:
-            print()
-            output.line(f"{name} is packed, and opens as {field['unpacked_dtype']}")
+            output.paragraph(f"{name} is packed, and opens as {field['unpacked_dtype']}")
         if field["attributes"]:
-            print()
-            output.line(f"Attributes of {name}:")
+            output.paragraph(f"Attributes of {name}:")
             _show_attributes(field["attributes"], "")
     if skipped := store["skipped"]:
-        print()
-        output.line(f"Skipped {len(skipped):,}{' (--json lists them all)' if len(skipped) > SHOWN_ITEMS else ''}:")
+        output.paragraph(f"Skipped {len(skipped):,}{' (--json lists them all)' if len(skipped) > SHOWN_ITEMS else ''}:")
         for each in skipped[:SHOWN_ITEMS]:
             output.line(f"  {each['path']}: {each['reason']}")
 
@@ -110,10 +101,10 @@ def _show_tree(store: Description) -> None:
         node, indent, name = nodes[path], "  " * path.rstrip("/").count("/"), path.rpartition("/")[2]
         if path in store["broken_links"]:
             output.line(f"{indent}{name}  ! {store['broken_links'][path]}")
+        elif path in store["arrays"]:
+            output.line(f"{indent}{name or '/'}  {_format_array(node)}")
         else:
-            output.line(
-                f"{indent}{name or '/'}  {_format_array(node)}" if path in store["arrays"] else f"{indent}{name}/"
-            )
+            output.line(f"{indent}{name}/")
         for advice in node.get("advice", ()):
             output.line(f"{indent}  ! {advice}")
         _show_attributes(node.get("attributes", {}), indent)
@@ -121,13 +112,10 @@ def _show_tree(store: Description) -> None:
 
 def _show_ome(store: Description) -> None:
     if fields := store["fields"]:
-        rows = (
-            (name, each["dtype"], shape_text(each["shape"]), " ".join(filter(None, [each["role"], each["axes"]])))
-            for name, each in fields.items()
+        _show_table(FIELD_HEADER, (_format_field(name, field) for name, field in fields.items()))
+        output.paragraph(
+            f"It opens as OME-Zarr, with levels {itemize(range(len(store['ome']['levels'])), SHOWN_ITEMS)}."
         )
-        _show_table(["field", "dtype", "shape", "role"], rows)
-        print()
-        output.line(f"It opens as OME-Zarr, with levels {itemize(range(len(store['ome']['levels'])), SHOWN_ITEMS)}.")
     for note in store["ome"]["notes"]:
         output.line(f"! {note}")
 

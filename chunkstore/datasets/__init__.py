@@ -2,9 +2,9 @@
 
 from chunkstore.datasets.blocks import Blocks
 from chunkstore.datasets.dataset import Dataset, concat, contents, narrow, open
+from chunkstore.datasets.foreign import ROOT_ARRAY_NAME, why_unreadable
 from chunkstore.datasets.named_splits import SPLIT_NAMES, SplitChoice, purpose_of, refuse_mixed_splits, spellings_of
 from chunkstore.datasets.opening import (
-    ROOT_ARRAY_NAME,
     FieldChoice,
     no_such_field,
     nodes_of,
@@ -12,12 +12,11 @@ from chunkstore.datasets.opening import (
     open_table,
     override_fields,
     stamp_of,
-    why_unreadable,
 )
 from chunkstore.datasets.saving import read_stored_runs
 from chunkstore.datasets.shapes import SampleSizes, read_shapes
 from chunkstore.datasets.splits import number_values
-from chunkstore.datasets.statistics import FieldSummary, channel_axis, has_real_numbers, sample_runs, validity_field
+from chunkstore.datasets.statistics import FieldSummary, channel_axis, has_real_numbers, summarize, validity_field
 from chunkstore.datasets.stored import Stored
 from chunkstore.datasets.view import View
 from chunkstore.writing import SPLIT_FIELD
@@ -50,9 +49,9 @@ __all__ = [
     "read_shapes",
     "read_stored_runs",
     "refuse_mixed_splits",
-    "sample_runs",
     "spellings_of",
     "stamp_of",
+    "summarize",
     "validity_field",
     "why_unreadable",
 ]

@@ -244,7 +244,7 @@ class Dataset:
         >>> len(dataset.subset(dataset.column("label") == 1))
         12
         """
-        return self._view.narrow([name], preload=False).read(np.arange(len(self)))[name]
+        return self._view.column(name)
 
     def shapes(self, name: str) -> Indices:
         """The stored shape of each sample, as a row. No image is decoded.

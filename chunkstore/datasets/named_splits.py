@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from chunkstore.core import Indices, UsageError, groups, itemize
+from chunkstore.core import Indices, UsageError, itemize
 from chunkstore.datasets.stored import Stored
 from chunkstore.datasets.view import View
 from chunkstore.writing import SPLIT_FIELD
@@ -112,9 +112,7 @@ def _find_mix(names: Mapping[Stored, Collection[str]]) -> tuple[str, str] | None
 
 
 def _recorded_names(store: Stored) -> Collection[str] | None:
-    manifest, stored_name = store.origin.manifest, store.origin.stored_names.get(SPLIT_FIELD, SPLIT_FIELD)
-    record = manifest and manifest.fields.get(stored_name)
-    return record.names if record else None
+    return record.names if (record := store.record(SPLIT_FIELD)) else None
 
 
 def _possible_names(store: Stored) -> Collection[str] | None:
@@ -135,12 +133,10 @@ def _split_column(store: Stored) -> View | None:
 
 def _read_names(view: View, columns: Mapping[Stored, View]) -> Iterator[tuple[Stored, Indices, list[str]]]:
     """Yield a store, the indices of some of the view's samples in it, and their split names."""
-    stores = view.stores
-    for start in range(0, view.length, SAMPLES_AT_ONCE):
-        numbers, rows = view.locate(np.arange(start, min(start + SAMPLES_AT_ONCE, view.length)))
-        for number, positions in groups(numbers):
-            if column := columns.get(stores[number]):
-                names, classes = column.read(rows[positions])[SPLIT_FIELD], column.fields[SPLIT_FIELD].classes
+    for indices in view.runs(SAMPLES_AT_ONCE):
+        for store, positions, rows in view.by_store(indices):
+            if column := columns.get(store):
+                names, classes = column.read(rows)[SPLIT_FIELD], column.fields[SPLIT_FIELD].classes
                 if classes is not None:
                     names = [classes[index] if 0 <= index < len(classes) else "" for index in names.tolist()]
-                yield stores[number], start + positions, names
+                yield store, indices[positions], names

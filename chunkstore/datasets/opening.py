@@ -1,37 +1,19 @@
 """Finding the fields of a store: in its manifest or, in another tool's store, among its arrays."""
 
-import hashlib
-import math
 import numbers
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from chunkstore.core import (
-    MAX_SAMPLE_BYTES,
-    ChunkstoreError,
-    Field,
-    StoreError,
-    UsageError,
-    attributes_of,
-    byte_size,
-    is_numeric,
-    is_oversized,
-    itemize,
-    shape_text,
-    with_defaults,
-    with_packing,
-)
+from chunkstore.core import ChunkstoreError, StoreError, UsageError, attributes_of, itemize, with_defaults
+from chunkstore.datasets.foreign import all_arrays, foreign_node, foreign_table, hash_layout
 from chunkstore.datasets.ome import OmeFields, find_collection, find_ome_fields
 from chunkstore.datasets.unpacking import wrap_packed
-from chunkstore.fields import Column, FixedColumn, Table, open_columns
+from chunkstore.fields import Table, open_columns
 from chunkstore.formats import with_source_grid
 from chunkstore.io import Address, FetchError, bypass_cache
 from chunkstore.storage import Manifest, Node, Store, open_store
 
 FieldChoice = Sequence[str] | Mapping[str, str]
-
-ROOT_ARRAY_NAME = "data"  # For a Zarr store that is one array, with no name of its own.
-MAX_LISTED_ARRAYS = 40
 
 
 @dataclass(frozen=True)
@@ -90,10 +72,13 @@ def _open_table(
             table, origin = _ome_table(store, ome, Origin(address, stored_names or {}, None, int(level or 0)))
             return replace(table, watch=store.watch()), origin
         if manifest is None:
-            stored_names = stored_names or _all_arrays(store)
-            table = _foreign_table(store, stored_names, unpack)
+            stored_names = stored_names or all_arrays(store)
+            table = foreign_table(store, stored_names, unpack)
         else:
-            stored_names = with_source_grid(stored_names or {name: name for name in manifest.fields}, manifest.fields)
+            known = {name: name for name in manifest.fields}
+            by_path = {record.path: name for name, record in manifest.fields.items()} | known
+            stored_names = {new: by_path.get(old, old) for new, old in (stored_names or known).items()}
+            stored_names = with_source_grid(stored_names, known)
             table = _own_table(store, manifest, stored_names, unpack)
         return replace(table, watch=store.watch()), Origin(address, stored_names, manifest, unpack=unpack)
 
@@ -104,17 +89,13 @@ def stamp_of(origin: Origin) -> str:
         if origin.level is not None and (ome := open_ome(store, None, origin.level)):
             return store.stamp([each.node.path for sources in ome.sources.values() for each in sources])
         names = () if store.manifest else origin.stored_names.values()
-        return store.stamp([_foreign_node(store, name).path for name in names])
+        return store.stamp([foreign_node(store, name).path for name in names])
 
 
 def _own_table(store: Store, manifest: Manifest, stored_names: Mapping[str, str], unpack: bool) -> Table:
-    known = {record.path: record for record in manifest.fields.values()} | manifest.fields
-    for stored_name in stored_names.values():
-        if stored_name not in known:
-            raise no_such_field(stored_name, store.name, manifest.fields)
-    columns = open_columns(
-        store, {name: known[stored_name] for name, stored_name in stored_names.items()}, manifest.length
-    )
+    if unknown := [old for old in stored_names.values() if old not in manifest.fields]:
+        raise no_such_field(unknown[0], store.name, manifest.fields)
+    columns = open_columns(store, {new: manifest.fields[old] for new, old in stored_names.items()}, manifest.length)
     for name, column in columns.items():
         columns[name] = wrap_packed(column, attributes_of(column.field), unpack, f"{name!r} in {store.name}")
     return Table(store.name, manifest.length, columns, manifest.digest, store.is_remote)
@@ -131,7 +112,7 @@ def open_ome(store: Store, stored_names: Mapping[str, str] | None = None, level:
     paths = stored_names.values() if stored_names and level is None else ()
     if collection is None or (paths and all(_is_array(store, path) for path in paths)):
         return None
-    return find_ome_fields(collection, int(level or 0), why_unreadable)
+    return find_ome_fields(collection, int(level or 0))
 
 
 def _is_array(store: Store, path: str) -> bool:
@@ -148,7 +129,7 @@ def _ome_table(store: Store, ome: OmeFields, origin: Origin) -> tuple[Table, Ori
         notes = tuple(f"in {store.name}, {reason}; it is left out" for reason in reasons.values())
         origin = replace(origin, stored_names={name: name for name in ome.fields}, notes=notes)
     columns = {name: ome.column(stored_name) for name, stored_name in origin.stored_names.items()}
-    identity = _hash_layout([each.node for each in ome.sources["image"]], "as images")
+    identity = hash_layout([each.node for each in ome.sources["image"]], "as images")
     return Table(store.name, ome.length, columns, identity, store.is_remote), origin
 
 
@@ -160,76 +141,6 @@ def nodes_of(store: Store) -> list[Node]:
         if (collection := find_collection(store)) is None:
             raise
         return collection.arrays()
-
-
-def _hash_layout(nodes: Iterable[Node], reading: str = "") -> str:
-    """A hash of the arrays' paths, shapes and dtypes. Hashing their data would take as long as an epoch."""
-    described = sorted((node.path, node.shape, str(node.dtype)) for node in nodes)
-    return hashlib.sha256((repr(described) + reading).encode()).hexdigest()[:32]
-
-
-def _all_arrays(store: Store) -> dict[str, str]:
-    arrays = [node for node in store.backend.tree() if node.shape or node.fault]
-    if not arrays:
-        raise StoreError(f"{store.name} holds no array")
-    if len({node.shape and node.shape[0] for node in arrays}) > 1:
-        largest = max(arrays, key=lambda node: math.prod(node.shape or (0,)))
-        raise StoreError(
-            f"the arrays of {store.name} do not share a first axis, so choose some, as in "
-            f'fields={{"image": "{largest.path}"}}:\n{_format_arrays(arrays)}'
-        )
-    return {node.path.strip("/") or ROOT_ARRAY_NAME: node.path for node in arrays}
-
-
-def _format_arrays(arrays: Sequence[Node]) -> str:
-    shown = sorted(arrays, key=lambda node: -math.prod(node.shape or (0,)))[:MAX_LISTED_ARRAYS]
-    lines = [f"  {node.path}  {shape_text(node.shape) if node.shape else node.fault}" for node in shown]
-    rest = len(arrays) - len(shown)
-    return "\n".join(lines + ([f"  and {rest} smaller ones, which `chunkstore inspect` lists"] if rest else []))
-
-
-def _foreign_table(store: Store, stored_names: Mapping[str, str], unpack: bool) -> Table:
-    nodes = {name: _foreign_node(store, stored_name) for name, stored_name in stored_names.items()}
-    lengths = {node.shape[0] for node in nodes.values() if node.shape}
-    if len(lengths) > 1:
-        raise StoreError(
-            f"these arrays of {store.name} do not share a first axis:\n{_format_arrays(list(nodes.values()))}"
-        )
-    columns: dict[str, Column] = {}
-    for name, node in nodes.items():
-        assert node.shape is not None and node.dtype is not None
-        field = Field("text")
-        if not node.is_text:
-            field = with_packing(Field(node.dtype, node.shape[1:]), node.attributes)
-        column = FixedColumn(with_defaults(name, field), (store.foreign_reader(node),))
-        columns[name] = wrap_packed(column, node.attributes, unpack, f"{node.path} in {store.name}")
-    return Table(store.name, lengths.pop(), columns, _hash_layout(nodes.values()), store.is_remote)
-
-
-def _foreign_node(store: Store, stored_name: str) -> Node:
-    node = store.backend.node("/" + stored_name.strip("/"))
-    if node is None and stored_name == ROOT_ARRAY_NAME:
-        node = store.backend.node("/")
-    if node is None or (node.shape is None and not node.fault):
-        arrays = [each for each in store.backend.tree() if each.shape]
-        raise UsageError(f"{store.name} has no array {stored_name!r}; it has:\n{_format_arrays(arrays)}")
-    if fault := why_unreadable(node):
-        raise StoreError(f"{node.path} in {store.name} cannot be read: {fault}; choose other arrays with fields")
-    return node
-
-
-def why_unreadable(node: Node) -> str | None:
-    """Why an array of another tool's store cannot be a field."""
-    if node.fault or node.shape is None or node.dtype is None:
-        return node.fault or "it is a group"
-    if not node.shape or 0 in node.shape[1:]:
-        return f"its shape is {shape_text(node.shape)}, so it holds no samples"
-    if not (len(node.shape) == 1 if node.is_text else is_numeric(node.dtype)):
-        return f"it holds {node.dtype}, and a field holds numbers or one text a sample"
-    if node.chunks and is_oversized(node.chunks, node.dtype):
-        size = math.prod(node.chunks) * node.dtype.itemsize
-        return f"one chunk takes {byte_size(size)}, and the limit for one read is {byte_size(MAX_SAMPLE_BYTES)}"
-    return None
 
 
 def override_fields(table: Table, roles: Mapping[str, str] | None, axes: Mapping[str, str] | None) -> Table:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from chunkstore.core import IMAGE_ROLES, Decoding, Indices, StoreError, groups, itemize, varies
+from chunkstore.core import IMAGE_ROLES, Decoding, Indices, StoreError, itemize, varies
 from chunkstore.datasets.shapes import fields_with_tiles, read_shapes
 from chunkstore.datasets.splits import append_lengths
 from chunkstore.datasets.view import View
@@ -27,10 +27,10 @@ class _Reader:
     def __init__(self, view: View, encoded: Mapping[str, Decoding]) -> None:
         self._view, self._encoded = view, encoded
         others = [name for name in view.fields if name not in encoded]
-        self._decoded = view.narrow(others, preload=False) if others else None
+        self._decoded = view.narrow(others) if others else None
         self.sizes = np.zeros(view.length, np.int64)  # The bytes of each sample, once it is read.
-        for start in range(0, view.length, RUN_SAMPLES):
-            self._add_stored_sizes(np.arange(start, min(start + RUN_SAMPLES, view.length)))
+        for indices in view.runs(RUN_SAMPLES):
+            self._add_stored_sizes(indices)
         images = {name: view.fields[name] for name in others if view.fields[name].role in IMAGE_ROLES}
         self.shapes: dict[str, Any] = {name: read_shapes(view, name) for name, field in images.items() if varies(field)}
         for name, field in images.items():
@@ -39,12 +39,10 @@ class _Reader:
 
     def _add_stored_sizes(self, indices: Indices) -> None:
         """Add the sizes of all fields but decoded images, of which a view may show only a part."""
-        (owners, rows), stores = self._view.locate(indices), self._view.stores
-        for owner, positions in groups(owners):
-            table = stores[owner].table
-            for name, column in table.columns.items():
+        for store, positions, rows in self._view.by_store(indices):
+            for name, column in store.table.columns.items():
                 if column.decoding or column.field.role not in IMAGE_ROLES:
-                    self.sizes[indices[positions]] += table.sizes(name, rows[positions])
+                    self.sizes[indices[positions]] += store.table.sizes(name, rows)
 
     def read(self, indices: Indices) -> dict[str, Any]:
         read = self._decoded.read(indices, check=True, lazy=True) if self._decoded else {}

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from chunkstore.core import IMAGE_ROLES, Field, Indices, Shape, UsageError, groups, varies
+from chunkstore.core import IMAGE_ROLES, Field, Indices, Shape, UsageError, varies
 from chunkstore.datasets.stored import Stored
 from chunkstore.datasets.view import View
 from chunkstore.pixels import LazyImages, shapes_of
@@ -16,15 +16,14 @@ VALUE_BYTES = 32 * 1024 * 1024  # How much to read at a time, where only the val
 
 def read_shapes(view: View, name: str) -> Indices:
     """The shape of each sample, as a row."""
-    view = view.narrow([name], preload=False)
+    view = view.narrow([name])
     field = view.fields[name]
     if isinstance(field.dtype, str):
         raise UsageError(f"field {name!r} holds {field.dtype}, which has no shape")
     shapes = np.full((view.length, len(field.shape)), [size or 0 for size in field.shape], np.int64)
     if None in field.shape and view.length:
         step = SHAPES_AT_ONCE if _lists_shapes(view, name) else max(1, VALUE_BYTES // view.costs.sample_bytes)
-        for start in range(0, view.length, step):
-            indices = np.arange(start, min(start + step, view.length))
+        for indices in view.runs(step):
             shapes[indices] = shapes_of(view.read(indices, lazy=True)[name])
     return shapes
 
@@ -45,26 +44,23 @@ class SampleSizes:
 
     def measure(self, indices: Indices) -> Indices:
         """The bytes of each sample's ragged fields. A field that lists no shapes counts as its largest sample."""
-        stores, (owners, rows) = self._view.stores, self._view.locate(indices)
         sizes = np.zeros(len(indices), np.int64)
-        for owner, own in groups(owners):
-            for name, largest in _largest_bytes(stores[owner]).items():
-                if not stores[owner].table.columns[name].lists_shapes:
-                    sizes[own] += largest
+        for store, positions, rows in self._view.by_store(indices):
+            for name, largest in _largest_bytes(store).items():
+                if not store.table.columns[name].lists_shapes:
+                    sizes[positions] += largest
                 else:
-                    images = stores[owner].table.images(name, rows[own])
-                    sizes[own] += images.shapes.prod(axis=1) * images.dtype.itemsize
+                    images = store.table.images(name, rows)
+                    sizes[positions] += images.shapes.prod(axis=1) * images.dtype.itemsize
         return sizes
 
 
 def _largest_bytes(store: Stored) -> dict[str, int]:
     """An upper bound on the bytes of a sample, for each field whose shape varies."""
-    records = store.origin.manifest.fields if store.origin.manifest else {}
-    ranges = {name: records[old].shape_range for name, old in store.origin.stored_names.items() if old in records}
     return {
-        name: math.prod(shapes[1]) * np.dtype(store.fields[name].dtype).itemsize
-        for name, shapes in ranges.items()
-        if shapes and not isinstance(store.fields[name].dtype, str)
+        name: math.prod(record.shape_range[1]) * field.dtype.itemsize
+        for name, field in store.fields.items()
+        if (record := store.record(name)) and record.shape_range and not isinstance(field.dtype, str)
     }
 
 
@@ -78,8 +74,7 @@ def fields_with_tiles(view: View) -> dict[str, Field]:
 
 
 def _stored_tile(store: Stored, name: str, field: Field) -> Shape | None:
-    manifest, stored_name = store.origin.manifest, store.origin.stored_names.get(name, "")
-    record = manifest.fields.get(stored_name) if manifest else None
+    record = store.record(name)
     if record is None or record.encoded or record.field.shape != field.shape:
         return None
     chunks = record.arrays[0].grid.chunks

@@ -76,7 +76,7 @@ def _parse_fractions(shares: Sequence[float], length: int) -> Sequence[float]:
 def _read_column(view: View, name: str) -> Any:
     if name in view.fields and (view.fields[name].shape or str(view.fields[name].dtype) == "json"):
         raise UsageError(f"a split needs one number or text a sample, and field {name!r} holds more")
-    return view.narrow([name], preload=False).read(np.arange(view.length))[name]
+    return view.column(name)
 
 
 def _rank(view: View, name: str, values: Any) -> Indices:

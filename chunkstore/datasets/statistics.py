@@ -2,7 +2,7 @@
 
 import math
 import string
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -50,13 +50,6 @@ def validity_field(fields: Mapping[str, Field], name: str) -> str | None:
     field, flags = fields[name], fields.get(f"{name}.valid")
     fits = flags is not None and str(flags.dtype) == "bool" and flags.shape == field.shape[: len(flags.shape)]
     return f"{name}.valid" if fits and np.dtype(field.dtype).kind != "f" and field.classes is None else None
-
-
-def sample_runs(length: int, sample_bytes: int, decodes: bool, unit: int = 1) -> Iterator[range]:
-    """Runs of a multiple of `unit` samples, each small enough to read at once."""
-    fitting = RUN_BYTES // (max(1, sample_bytes) * (ENCODED_GROWTH if decodes else 1))
-    step = max(1, min(fitting, RUN_SAMPLES) // unit) * unit
-    return (range(start, min(start + step, length)) for start in range(0, length, step))
 
 
 class FieldSummary(Summary):
@@ -110,6 +103,25 @@ class FieldSummary(Summary):
         self.add(values, [] if self._axis is None else [self._axis], mask)
 
 
+def summarize(
+    view: View, start: Callable[[], FieldSummary], read: Callable[[Indices], tuple[Any, Any]], unit: int = 1
+) -> FieldSummary:
+    """Summarize a view on threads, in runs of a multiple of `unit` samples. `read` gives their values and masks."""
+
+    def summarize_run(indices: Indices) -> FieldSummary:
+        summary = start()
+        summary.add_samples(*read(indices))
+        return summary
+
+    total, costs = start(), view.costs
+    fitting = RUN_BYTES // (costs.sample_bytes * (ENCODED_GROWTH if costs.decodes else 1))
+    jobs = (partial(summarize_run, run) for run in view.runs(max(1, min(fitting, RUN_SAMPLES) // unit) * unit))
+    with Threads(costs.thread_count, "chunkstore-statistics") as pool:
+        for summary in run_in_order(pool, jobs, 2 * costs.thread_count):
+            total.merge(summary)
+    return total
+
+
 def statistics(view: View, name: str, percentiles: Sequence[float], where: str | None) -> dict[str, Array]:
     percents = np.atleast_1d(percentiles)
     if percents.ndim > 1 or percents.dtype.kind not in "iuf" or not ((percents >= 0) & (percents <= 100)).all():
@@ -117,44 +129,34 @@ def statistics(view: View, name: str, percentiles: Sequence[float], where: str |
     if not isinstance(name, str) or not isinstance(where, str | None):
         raise UsageError('statistics takes the names of fields, as in statistics("image", where="mask")')
     where = where or (validity_field(view.fields, name) if name in view.fields else None)
-    view = view.narrow(list(dict.fromkeys([name, where or name])), preload=False)
+    view = view.narrow(list(dict.fromkeys([name, where or name])))
     if odd := [each for each, field in view.fields.items() if not has_real_numbers(field)]:
         raise UsageError(f"statistics need real numbers, and field {odd[0]!r} holds {view.fields[odd[0]].dtype}")
-    field, costs = view.fields[name], view.costs
+    field = view.fields[name]
     channels = None if (axis := channel_axis(field)) is None else field.shape[axis]
     if axis is not None and channels is None and view.length:
-        channels = _read(view, np.zeros(1, np.int64))[name][0].shape[axis]
+        channels = _read(view, name, where, np.zeros(1, np.int64))[0][0].shape[axis]
     start = partial(FieldSummary, field, channels, view.fields[where] if where else None, len(percents) > 0)
-
-    def summarize(run: range) -> Summary:
-        summary, columns = start(), _read(view, np.arange(run.start, run.stop))
-        summary.add_samples(columns[name], columns[where] if where else None)
-        return summary
-
-    total = start()
-    with Threads(costs.thread_count, "chunkstore-statistics") as pool:
-        jobs = (partial(summarize, run) for run in sample_runs(view.length, costs.sample_bytes, costs.decodes))
-        for summary in run_in_order(pool, jobs, 2 * costs.thread_count):
-            total.merge(summary)
+    total = summarize(view, start, partial(_read, view, name, where))
     if not total.count.any():
         condition = f" where {where!r} is not zero" if where else ""
         raise DataError(f"field {name!r} of {view.name} has no values{condition}")
     return total.figures(percents.tolist())
 
 
-def _read(view: View, indices: Indices) -> dict[str, Any]:
-    """Read samples. Images that are too large to hold together come as `LargeImage`."""
+def _read(view: View, name: str, where: str | None, indices: Indices) -> tuple[Any, Any]:
+    """Read a field and its mask. Images that are too large to hold together come as `LargeImage`."""
     columns = view.read(indices, lazy=True)
-    for name, images in columns.items():
+    for each, images in columns.items():
         if not isinstance(images, LazyImages):
             continue
         shapes, dtype = list(map(tuple, images.shapes.tolist())), images.dtype
         if sum(map(math.prod, shapes)) * dtype.itemsize <= 2 * RUN_BYTES:
-            columns[name] = read_images(images, view.fields[name].shape)
+            columns[each] = read_images(images, view.fields[each].shape)
             continue
         is_tiled = all(source.is_tiled for source in images.sources)  # Others may be decoded whole for each region.
         units = [None if is_tiled or is_oversized(shape, dtype) else shape for shape in shapes]
-        columns[name] = [
+        columns[each] = [
             LargeImage(shape, dtype, partial(read_region, images, row), units[row]) for row, shape in enumerate(shapes)
         ]
-    return columns
+    return columns[name], columns[where] if where else None

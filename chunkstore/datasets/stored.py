@@ -12,7 +12,7 @@ from chunkstore.datasets.opening import FieldChoice, Origin, no_such_field, open
 from chunkstore.datasets.view import ReadProfile, StorageSettings, View
 from chunkstore.fields import Table
 from chunkstore.io import FetchError, Threads, can_share, count_shared_bytes, system
-from chunkstore.storage import check_fits, open_store, preloading
+from chunkstore.storage import FieldRecord, check_fits, open_store, preloading
 
 
 @dataclass(eq=False)
@@ -65,9 +65,6 @@ class Stored(View):
     def fingerprint(self) -> dict[str, str]:
         return {"store": self.identity, "subset": digest(None)}
 
-    def stored_indices(self, indices: Indices) -> Indices:
-        return indices
-
     @property
     def stores(self) -> list["Stored"]:
         return [self]
@@ -85,6 +82,11 @@ class Stored(View):
     def appended_at(self) -> tuple[int, ...]:
         return self.origin.manifest.appended_at if self.origin.manifest else ()
 
+    def record(self, name: str) -> FieldRecord | None:
+        """What the manifest says of a field, even if `fields` has left it out. None in another tool's store."""
+        manifest = self.origin.manifest
+        return manifest.fields.get(self.origin.stored_names.get(name, name)) if manifest else None
+
     def locate(self, indices: Indices) -> tuple[Indices, Indices]:
         return np.zeros_like(indices), indices
 
@@ -99,13 +101,10 @@ class Stored(View):
         decodings = {name: column.decoding for name, column in self.table.columns.items() if column.decoding}
         return StorageSettings(self.origin.manifest.compression if self.origin.manifest else "none", decodings)
 
-    def files(self, name: str, indices: Indices) -> list[bytes]:
-        return self.table.files(name, indices)
-
     def blocks(self) -> Blocks:
         return Blocks.of(self.table)
 
-    def narrow(self, fields: FieldChoice | None, preload: bool, among: Indices | None = None) -> View:
+    def narrow(self, fields: FieldChoice | None, preload: bool = False, among: Indices | None = None) -> View:
         table, origin = self.table, self.origin
         if fields is not None:
             chosen = parse_field_choice(fields)
@@ -124,7 +123,7 @@ class Stored(View):
     def open_field(self, name: str) -> View | None:
         """One field of the same samples, even if `fields` has left it out. None if there is no such field."""
         if name in self.fields:
-            return self.narrow([name], preload=False)
+            return self.narrow([name])
         origin = self.origin
         if not (name in origin.manifest.fields if origin.manifest else origin.level is None and self._has_array(name)):
             return None

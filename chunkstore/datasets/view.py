@@ -1,12 +1,13 @@
 """`View`, the interface through which a `Dataset` or a loader reads samples."""
 
+import copy
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
-from chunkstore.core import Decoding, Field, Indices, SampleIndexError, UsageError, digest
+from chunkstore.core import Decoding, Field, Indices, SampleIndexError, UsageError, digest, groups
 from chunkstore.datasets.blocks import Blocks
 from chunkstore.datasets.opening import FieldChoice
 
@@ -34,72 +35,100 @@ class StorageSettings(NamedTuple):
 
 
 class View(ABC):
-    """Samples by index. A view copies nothing, pickles without its open files, and is safe to read from threads."""
+    """Samples by index. A view copies nothing, pickles without its open files, and is safe to read from threads.
+
+    Every view but `Stored` is built on parents, to which it leaves whatever does not concern the choice of samples.
+    """
 
     name: str
     length: int
     fields: Mapping[str, Field]
     depth = 0
 
-    def _set_depth(self, views: "Iterable[View]") -> None:
-        self.depth = 1 + max(view.depth for view in views)
+    def _set_parents(self, views: "Iterable[View]") -> None:
+        self._parents = list(views)
+        self.depth = 1 + max(view.depth for view in self._parents)
         if self.depth > MAX_DEPTH:
             raise UsageError(
                 f"a dataset can be built from others at most {MAX_DEPTH} levels deep; collect the parts in a list "
                 "and call concat once, or save the dataset and open it again"
             )
 
+    def _over(self, parents: "Iterable[View]") -> Self:
+        """The same choice of samples from variants of the parents, such as ones with fewer fields."""
+        view = copy.copy(self)
+        view._parents = list(parents)
+        return view
+
     @property
-    @abstractmethod
-    def costs(self) -> ReadProfile: ...
+    def costs(self) -> ReadProfile:
+        sizes, waits, decodes, threads, checksums = zip(*(parent.costs for parent in self._parents), strict=True)
+        return ReadProfile(max(sizes), any(waits), any(decodes), max(threads), all(checksums))
 
     @property
     @abstractmethod
     def fingerprint(self) -> dict[str, str]:
         """What must stay the same for a loader's saved position to mean the same samples."""
 
-    @abstractmethod
     def stored_indices(self, indices: Indices) -> Indices:
         """The numbers by which errors and `Dataset.indices` name these samples."""
+        return indices
 
     @property
-    @abstractmethod
     def stores(self) -> "list[Stored]":
         """The stores beneath this view. One may appear twice."""
+        return [store for parent in self._parents for store in parent.stores]
 
     @abstractmethod
     def locate(self, indices: Indices) -> tuple[Indices, Indices]:
         """For each sample, which of the `stores` it comes from, and its index there."""
 
+    def by_store(self, indices: Indices) -> "Iterator[tuple[Stored, Indices, Indices]]":
+        """Each store that holds some of these samples, with their positions in `indices` and their indices there."""
+        stores, (owners, rows) = self.stores, self.locate(indices)
+        return ((stores[owner], positions, rows[positions]) for owner, positions in groups(owners))
+
     @abstractmethod
     def read(self, indices: Indices, check: bool | None = None, lazy: bool = False) -> dict[str, Any]:
         """For each field an array or a list. With `lazy`, images and masks may come as `LazyImages`."""
 
-    @property
-    @abstractmethod
-    def keeping(self) -> StorageSettings: ...
+    def runs(self, length: int) -> Iterator[Indices]:
+        """All indices in order, this many at a time."""
+        return (np.arange(start, min(start + length, self.length)) for start in range(0, self.length, length))
 
-    @abstractmethod
+    def column(self, name: str) -> Any:
+        """One whole field, reading no other."""
+        return self.narrow([name]).read(np.arange(self.length))[name]
+
+    @property
+    def keeping(self) -> StorageSettings:
+        return self._parents[0].keeping
+
     def files(self, name: str, indices: Indices) -> list[bytes]:
         """The encoded bytes of these samples, for a field that has a decoding in `keeping`."""
+        files = dict[int, bytes]()
+        for store, positions, rows in self.by_store(indices):
+            files.update(zip(positions.tolist(), store.table.files(name, rows), strict=True))
+        return [files[at] for at in range(len(indices))]
 
     @abstractmethod
     def blocks(self) -> Blocks: ...
 
     @abstractmethod
-    def narrow(self, fields: FieldChoice | None, preload: bool, among: Indices | None = None) -> "View":
+    def narrow(self, fields: FieldChoice | None, preload: bool = False, among: Indices | None = None) -> "View":
         """A view of these `fields` that stays open when this one closes. With `among`, only those may be preloaded."""
 
-    @abstractmethod
     def for_pass(self, blocks: Blocks | None = None) -> "View":
         """The view that one epoch reads, which keeps the `blocks` that are in use in RAM."""
+        return self._over(parent.for_pass(blocks) for parent in self._parents)
 
-    @abstractmethod
     def detach(self) -> "View":
         """A copy of this view that is closed independently of it."""
+        return self._over(parent.detach() for parent in self._parents)
 
-    @abstractmethod
-    def close(self) -> None: ...
+    def close(self) -> None:
+        for parent in self._parents:
+            parent.close()
 
     def without_repeats(self) -> "View":
         """The view beneath any `repeat` or `tiles`, which has the same stored samples but is shorter."""
@@ -137,26 +166,21 @@ class Derived(View):
     """A view in which each sample comes from one sample of a parent view."""
 
     def __init__(self, parent: View, length: int) -> None:
-        self._parent = parent
-        self._set_depth([parent])
+        self._set_parents([parent])
         self.name, self.length, self.fields = parent.name, length, parent.fields
+
+    @property
+    def _parent(self) -> View:
+        return self._parents[0]
 
     @abstractmethod
     def _sources(self, indices: Indices) -> Indices:
         """The parent's indices of these samples."""
 
-    @abstractmethod
-    def _over(self, parent: View) -> "Derived":
-        """The same selection over a variant of the parent, such as one with fewer fields."""
-
     @property
     @abstractmethod
     def _choice(self) -> str:
         """Text that identifies this selection in the fingerprint."""
-
-    @property
-    def costs(self) -> ReadProfile:
-        return self._parent.costs
 
     @property
     def fingerprint(self) -> dict[str, str]:
@@ -168,37 +192,19 @@ class Derived(View):
     def stored_indices(self, indices: Indices) -> Indices:
         return self._parent.stored_indices(self._sources(indices))
 
-    @property
-    def stores(self) -> "list[Stored]":
-        return self._parent.stores
-
     def locate(self, indices: Indices) -> tuple[Indices, Indices]:
         return self._parent.locate(self._sources(indices))
 
     def read(self, indices: Indices, check: bool | None = None, lazy: bool = False) -> dict[str, Any]:
         return self._parent.read(self._sources(indices), check, lazy)
 
-    @property
-    def keeping(self) -> StorageSettings:
-        return self._parent.keeping
-
-    def files(self, name: str, indices: Indices) -> list[bytes]:
-        return self._parent.files(name, self._sources(indices))
-
     def blocks(self) -> Blocks:
         return self._parent.blocks().for_subset(self._sources(np.arange(self.length)))
 
-    def narrow(self, fields: FieldChoice | None, preload: bool, among: Indices | None = None) -> View:
-        return self._over(self._parent.narrow(fields, preload, None if among is None else self._sources(among)))
-
-    def for_pass(self, blocks: Blocks | None = None) -> View:
-        return self._over(self._parent.for_pass(blocks))
-
-    def detach(self) -> View:
-        return self._over(self._parent.detach())
-
-    def close(self) -> None:
-        self._parent.close()
+    def narrow(self, fields: FieldChoice | None, preload: bool = False, among: Indices | None = None) -> Self:
+        view = self._over([self._parent.narrow(fields, preload, None if among is None else self._sources(among))])
+        view.fields = view._parent.fields
+        return view
 
     def describe(self) -> str:
         return f"{self.length:,} of {self._parent.describe()}"
@@ -214,14 +220,11 @@ class Subset(Derived):
     def _sources(self, indices: Indices) -> Indices:
         return self._indices[indices]
 
-    def _over(self, parent: View) -> Derived:
-        return Subset(parent, self._indices)
-
     @property
     def _choice(self) -> str:
         return digest(self._indices)
 
-    def narrow(self, fields: FieldChoice | None, preload: bool, among: Indices | None = None) -> View:
+    def narrow(self, fields: FieldChoice | None, preload: bool = False, among: Indices | None = None) -> Self:
         return super().narrow(fields, preload, np.arange(self.length) if among is None and preload else among)
 
     def subset(self, indices: Indices) -> View:

@@ -12,7 +12,6 @@ import numpy as np
 
 from chunkstore.core import (
     IMAGE_ROLES,
-    Array,
     DataError,
     Field,
     LargeImage,
@@ -54,7 +53,7 @@ class Export:
             "affine" if "affine" in fields and fields["affine"].shape == (4, 4) else None
         )
         self._spacing = ours.get("spacing")
-        has_affines = "affine" in ours and bool(np.isfinite(self._column(ours["affine"])).all())
+        has_affines = "affine" in ours and bool(np.isfinite(view.column(ours["affine"])).all())
         self._formats = {name: self._format(name, has_affines) for name in self._images if name not in self._files}
         # Affine and spacing need no labels if the first image is NIfTI, since converting reads them from its header.
         self._is_nifti = self._formats.get(next(iter(self._images))) == "nifti"
@@ -68,9 +67,6 @@ class Export:
             for name in self._images:
                 plain = safe_part("".join(each if each.isalnum() else "_" for each in name.lower()))
                 self._folders[name] = find_unused(plain, dict.fromkeys(self._folders.values()))
-
-    def _column(self, name: str) -> Array:
-        return np.asarray(self._view.narrow([name], preload=False).read(np.arange(self._view.length))[name])
 
     def _format(self, name: str, has_affines: bool) -> str:
         field = self._images[name]

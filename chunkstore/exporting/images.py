@@ -1,7 +1,6 @@
 """One image as a file that gives the same values back."""
 
 import contextlib
-import gzip
 import io
 import posixpath
 from typing import Any
@@ -80,7 +79,7 @@ def _tiff(pixels: Array, field: Field) -> bytes:
 def encode_image(pixels: Array, field: Field, format: str, affine: Array, is_asked: bool) -> bytes:
     """Encode an image. If the format would change its shape or dtype, use .npy, or raise if the user chose it."""
     if format == "nifti" and pixels.size:
-        return gzip.compress(nifti_bytes(pixels, field.axes or "", affine), FAST_LEVEL, mtime=0)
+        return nifti_bytes(pixels, field.axes or "", affine, is_gzipped=True)
     if format != "npy" and pixels.size:
         with contextlib.suppress(ValueError):
             file = _png(pixels) if format == "png" else _tiff(pixels, field)

@@ -39,7 +39,7 @@ class Labels:
     def _name_classes(self, view: View, name: str, field: Field) -> None:
         marks = f"{name}.valid"
         has_marks, has_gaps, marks_agree = marks in self.fields, False, self.fields.get(marks) == Field("bool")
-        for _, read in read_stored_runs(view.narrow([name, marks] if marks_agree else [name], preload=False), {}):
+        for _, read in read_stored_runs(view.narrow([name, marks] if marks_agree else [name]), {}):
             indices = np.concatenate([np.ravel(each) for each in read[name]]) if field.shape else read[name]
             has_gaps |= bool((indices < 0).any())
             marks_agree = marks_agree and not field.shape and bool((read[marks] == (indices >= 0)).all())

@@ -21,11 +21,13 @@ from chunkstore.formats.volumes.grid import (
 )
 from chunkstore.formats.volumes.nifti import NIFTI_SUFFIXES, NiftiDecoder, nifti_bytes
 from chunkstore.formats.volumes.prediction import save_prediction, with_source_grid
+from chunkstore.formats.volumes.voxel_size import MICROMETRES
 
 __all__ = [
     "ARRAY_FILE_SUFFIXES",
     "DICOM_SUFFIXES",
     "FORMAT_NAMES",
+    "MICROMETRES",
     "MOST_LISTED",
     "NIFTI_SUFFIXES",
     "NO_TURN",

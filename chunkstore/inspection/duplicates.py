@@ -28,9 +28,9 @@ class Duplicates:
         self._hashes = np.zeros((table.length, len(images)), "V16")
         self._seen: set[str] = set()
 
-    def observe(self, name: str, run: range, images: Any) -> None:
+    def observe(self, name: str, indices: Indices, images: Any) -> None:
         if name in self._places:
-            self._hashes[run.start : run.stop, self._places[name]] = list(map(_hash, images))
+            self._hashes[indices, self._places[name]] = list(map(_hash, images))
             self._seen.add(name)
 
     def summarize(self) -> dict[str, Any] | None:

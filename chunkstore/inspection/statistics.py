@@ -7,37 +7,39 @@ from typing import Any
 
 import numpy as np
 
-from chunkstore.core import IMAGE_ROLES, Array, Field, metadata_of, run_in_order
-from chunkstore.datasets import FieldSummary, channel_axis, has_real_numbers, sample_runs, validity_field
-from chunkstore.fields import Table
+from chunkstore.core import IMAGE_ROLES, Array, Field, Indices, metadata_of
+from chunkstore.datasets import FieldSummary, Stored, channel_axis, has_real_numbers, summarize, validity_field
 from chunkstore.inspection.description import to_json
 from chunkstore.inspection.duplicates import LABEL_NAMES
-from chunkstore.io import Threads
 
 MAX_CHANNELS = 64  # More are pooled, since each is a row of the table.
 PERCENTILES = (0.5, 50, 99.5)
 TARGET_NAMES = ("y", "target", "targets")  # An integer with such a name is a class, or else a count or an age.
 MAX_TARGET_CLASSES = 20
 
-Observer = Callable[[str, range, Any], None]  # Is called with each run of each field, from any thread.
+Observer = Callable[[str, Indices, Any], None]  # Is called with each run of each field, from any thread.
 
 
-def compute_statistics(table: Table, advance: Callable[[int], None], observe: Observer) -> dict[str, dict[str, Any]]:
+def compute_statistics(store: Stored, advance: Callable[[int], None], observe: Observer) -> dict[str, dict[str, Any]]:
     """The statistics of each field that holds real numbers. NaN, infinities and `nodata` are only counted."""
-    results = {}
-    with Threads(table.thread_count, "chunkstore-statistics") as pool:
-        for name, column in table.columns.items():
-            if not has_real_numbers(column.field):
-                advance(table.length)
-                continue
-            sample_bytes = column.nbytes // max(1, table.length)
-            runs = list(sample_runs(table.length, sample_bytes, bool(column.decoding), column.samples_per_chunk))
-            total, jobs = _new_summary(table, name), (partial(_summarize, table, name, observe, run) for run in runs)
-            for run, summary in zip(runs, run_in_order(pool, jobs, 2 * table.thread_count), strict=True):
-                total.merge(summary)
-                advance(len(run))
-            results[name] = _describe(name, column.field, total)
-    return results
+    names = [name for name, field in store.fields.items() if has_real_numbers(field)]
+    advance(store.length * (len(store.fields) - len(names)))
+    return {name: _describe(name, store.fields[name], _summarize(store, name, advance, observe)) for name in names}
+
+
+def _summarize(store: Stored, name: str, advance: Callable[[int], None], observe: Observer) -> FieldSummary:
+    table, field, valid = store.table, store.fields[name], validity_field(store.fields, name)
+    channels = None if (axis := channel_axis(field)) is None else field.shape[axis]
+    channels = channels if channels and channels <= MAX_CHANNELS else None
+    has_histograms = _has_classes(name, field) or _is_image(name, field) or _is_spacing(field)
+    start = partial(FieldSummary, field, channels, store.fields[valid] if valid else None, has_histograms)
+
+    def read(indices: Indices) -> tuple[Any, Any]:
+        observe(name, indices, values := table.values(name, indices))
+        advance(len(indices))
+        return values, table.values(valid, indices) if valid else None
+
+    return summarize(store.narrow([name]), start, read, table.columns[name].samples_per_chunk)
 
 
 def _is_target(name: str, field: Field) -> bool:
@@ -57,22 +59,6 @@ def _is_image(name: str, field: Field) -> bool:
 
 def _is_spacing(field: Field) -> bool:
     return metadata_of(field).geometry == "spacing"
-
-
-def _new_summary(table: Table, name: str) -> FieldSummary:
-    field, valid = table.fields[name], validity_field(table.fields, name)
-    channels = None if (axis := channel_axis(field)) is None else field.shape[axis]
-    has_histograms = _has_classes(name, field) or _is_image(name, field) or _is_spacing(field)
-    channels = channels if channels and channels <= MAX_CHANNELS else None
-    return FieldSummary(field, channels, table.fields[valid] if valid else None, has_histograms)
-
-
-def _summarize(table: Table, name: str, observe: Observer, run: range) -> FieldSummary:
-    summary, indices = _new_summary(table, name), np.arange(run.start, run.stop)
-    values, valid = table.values(name, indices), validity_field(table.fields, name)
-    observe(name, run, values)
-    summary.add_samples(values, table.values(valid, indices) if valid else None)
-    return summary
 
 
 def _describe(name: str, field: Field, summary: FieldSummary) -> dict[str, Any]:

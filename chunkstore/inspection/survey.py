@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from chunkstore.core import DataError, UsageError
-from chunkstore.datasets import ROOT_ARRAY_NAME, no_such_field, open_table
-from chunkstore.fields import Table
+from chunkstore.datasets import ROOT_ARRAY_NAME, Stored, no_such_field, open_table
 from chunkstore.inspection.description import describe
 from chunkstore.inspection.duplicates import Duplicates
 from chunkstore.inspection.statistics import compute_statistics
@@ -15,7 +14,7 @@ from chunkstore.io import Address
 
 
 def _list_readable(description: dict[str, Any]) -> dict[str, Any]:
-    return {path: array for path, array in description["arrays"].items() if array["readable"]}
+    return {path: array for path, array in description.get("arrays", {}).items() if array["readable"]}
 
 
 def _has_ome_fields(description: dict[str, Any]) -> bool:
@@ -39,29 +38,25 @@ def _choose_array(description: dict[str, Any], field: str | None) -> tuple[str, 
 
 def add_statistics(store: str, description: dict[str, Any], show_progress: Callable[[int], Any]) -> None:
     """Add statistics to a description. `show_progress(total)` is a context that yields a function to advance it."""
-    address, fields = Address.of(store), description["fields"]
+    address, fields, arrays = Address.of(store), description["fields"], _list_readable(description)
     if "arrays" not in description or _has_ome_fields(description):
-        _measure(open_table(address, None)[0], description, show_progress)
-    if "arrays" not in description:
-        return
-    arrays = _list_readable(description)
-    paths = {name: field["path"] for name, field in fields.items() if field["path"] in arrays}
-    if paths and "ome" not in description:
-        _measure(open_table(address, paths)[0], description, show_progress)
+        _measure(Stored.of(*open_table(address, None)), description, show_progress)
+    elif paths := {name: field["path"] for name, field in fields.items() if field["path"] in arrays}:
+        _measure(Stored.of(*open_table(address, paths)), description, show_progress)
         for name, path in paths.items():
             arrays[path] |= {"stats": fields[name]["stats"]} if "stats" in fields[name] else {}
         return
     with show_progress(sum(array["shape"][0] for array in arrays.values())) as advance:
         for path, array in arrays.items():
-            for found in compute_statistics(open_table(address, [path])[0], advance, lambda *_: None).values():
+            for found in compute_statistics(Stored.of(*open_table(address, [path])), advance, lambda *_: None).values():
                 array["stats"] = found
 
 
-def _measure(table: Table, description: dict[str, Any], show_progress: Callable[[int], Any]) -> None:
-    """Add the statistics of the table's fields, and its duplicates, in one pass."""
-    duplicates = Duplicates(table)
-    with show_progress(table.length * len(table.columns)) as advance:
-        for name, found in compute_statistics(table, advance, duplicates.observe).items():
+def _measure(store: Stored, description: dict[str, Any], show_progress: Callable[[int], Any]) -> None:
+    """Add the statistics of the store's fields, and its duplicates, in one pass."""
+    duplicates = Duplicates(store.table)
+    with show_progress(store.length * len(store.fields)) as advance:
+        for name, found in compute_statistics(store, advance, duplicates.observe).items():
             description["fields"][name]["stats"] = found
     description["duplicates"] = duplicates.summarize()
 

@@ -1,7 +1,7 @@
 """The fields of an OME-Zarr collection at one resolution."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -9,14 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from chunkstore.core import Array, Field, StoreError, UsageError, itemize, shape_text, with_metadata
+from chunkstore.datasets.foreign import why_unreadable
 from chunkstore.datasets.ome.metadata import Collection, Level, Pyramid, Site
 from chunkstore.fields import Column, FixedColumn, SeparateColumn
 from chunkstore.storage import ChunkGrid, MemoryReader, Node
 
 OWN_NAMES = ("image", "well", "spacing")
 SCALE_TOLERANCE = 0.05  # Writers round scales, or derive them from rounded shapes. Levels differ by far more.
-
-Check = Callable[[Node], str | None]  # Says why an array cannot be read.
 
 
 class Source(NamedTuple):
@@ -42,17 +41,15 @@ class OmeFields:
 
     def column(self, name: str) -> Column:
         if (values := self.values.get(name)) is not None:
-            return FixedColumn(
-                self.fields[name],
-                (MemoryReader(ChunkGrid(values.shape, (1, *values.shape[1:]), values.dtype), values),),
-            )
+            grid = ChunkGrid(values.shape, (1, *values.shape[1:]), values.dtype)
+            return FixedColumn(self.fields[name], (MemoryReader(grid, values),))
         store = self.collection.store
         # Watching an array for changes costs a system call at every read, so only a plate's first is watched.
         readers = (store.whole_reader(each.node, is_watched=not at) for at, each in enumerate(self.sources[name]))
         return SeparateColumn(self.fields[name], tuple(readers))
 
 
-def find_ome_fields(collection: Collection, level: int, check: Check) -> OmeFields:
+def find_ome_fields(collection: Collection, level: int) -> OmeFields:
     sites, store_name = collection.sites, collection.store.name
     for pyramid in (collection.first, *(site.image for site in sites)):
         if not 0 <= level < len(pyramid.levels):
@@ -60,15 +57,14 @@ def find_ome_fields(collection: Collection, level: int, check: Check) -> OmeFiel
                 f"{store_name}{pyramid.path.rstrip('/')} has no level {level}; "
                 f"its levels are {itemize(range(len(pyramid.levels)), 20)}, the finest first"
             )
-    source = partial(_open_level, collection, check)
-    images = collection.map_items(lambda site: source(site.image, site.image.levels[level]), sites)
+    images = collection.map_items(lambda site: _open_level(collection, site.image, site.image.levels[level]), sites)
     sources, fields, left_out = {"image": images}, {"image": _make_field(store_name, images, "image")}, {}
 
     def mask(label: str, pair: tuple[Site, Source]) -> Source:
         site, image = pair
         if label not in site.labels:
             raise _MisfitError(f"{site.image.path} lacks it")
-        return _find_mask_level(site.labels[label], site.image, level, image, source)
+        return _find_mask_level(collection, site.labels[label], site.image, level, image)
 
     for label in dict.fromkeys(label for site in sites for label in site.labels):
         name = f"labels/{label}" if label in OWN_NAMES else label
@@ -92,9 +88,9 @@ class _MisfitError(StoreError):
     """An array that cannot be a field: an error for an image, while a label image is left out. Not a network error."""
 
 
-def _open_level(collection: Collection, check: Check, pyramid: Pyramid, level: Level) -> Source:
+def _open_level(collection: Collection, pyramid: Pyramid, level: Level) -> Source:
     node = collection.store.backend.node(level.path)
-    fault = "it is missing" if node is None else check(node)
+    fault = "it is missing" if node is None else why_unreadable(node)
     if node is not None and not fault and (len(node.shape or ()) != len(pyramid.axes) or not all(node.shape or ())):
         fault = f"its shape is {shape_text(node.shape or ())}, and its axes are said to be {pyramid.axes}"
     if node is None or fault:
@@ -102,9 +98,7 @@ def _open_level(collection: Collection, check: Check, pyramid: Pyramid, level: L
     return Source(node, pyramid.axes)
 
 
-def _find_mask_level(
-    label: Pyramid, pyramid: Pyramid, level: int, image: Source, source: Callable[[Pyramid, Level], Source]
-) -> Source:
+def _find_mask_level(collection: Collection, label: Pyramid, pyramid: Pyramid, level: int, image: Source) -> Source:
     """Find the level of a label image that has the image's scale and size, whatever its number or name."""
     _, scale, origin = pyramid.levels[level]
 
@@ -116,7 +110,7 @@ def _find_mask_level(
         return all(math.isclose(each.scale.get(axis, 0), scale[axis], rel_tol=SCALE_TOLERANCE) for axis in steps)
 
     for each in filter(has_scale, label.levels):
-        found = source(label, each)
+        found = _open_level(collection, label, each)
         if all(found.extent.get(axis, 1) == image.extent.get(axis, 1) for axis in "ZYX"):
             if label.has_voxel_size and pyramid.has_voxel_size and any(label.levels[0].origin.values()):
                 _check_origin(each, origin, [axis for axis, size in image.extent.items() if size > 1])

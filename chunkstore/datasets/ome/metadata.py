@@ -12,14 +12,12 @@ import numpy as np
 
 from chunkstore.core import StoreError
 from chunkstore.fields import NETWORK_THREADS
+from chunkstore.formats import MICROMETRES
 from chunkstore.io import Threads
 from chunkstore.storage import Node, Store
 
 T = TypeVar("T")
 
-PREFIXES = {"pico": -6, "nano": -3, "micro": 0, "milli": 3, "centi": 4, "deci": 5, "": 6, "kilo": 9}
-MICROMETRES = {f"{prefix}meter": 10.0**power for prefix, power in PREFIXES.items()}
-MICROMETRES |= {"angstrom": 1e-4, "inch": 25400.0, "nm": 1e-3, "mm": 1e3}
 AXIS_TYPES = {"channel": "C", "time": "T"}
 
 
@@ -119,11 +117,9 @@ class Collection:
             described = attributes["multiscales"][0]
             axes = _parse_axes(described["axes"])
             units = [axis.get("unit") for axis in described["axes"]]
-            levels = []
+            micrometres, levels = [MICROMETRES.get(unit, 1.0) for unit in units], []
             for dataset in described["datasets"]:
-                grid = _compose_transformations([dataset, described], len(axes)) * [
-                    MICROMETRES.get(unit, 1.0) for unit in units
-                ]
+                grid = _compose_transformations([dataset, described], len(axes)) * micrometres
                 scale, origin = (
                     {axis: value for axis, value in zip(axes, row, strict=True) if axis in "ZYX"}
                     for row in grid.tolist()

@@ -1,8 +1,7 @@
 """Several views, end to end."""
 
-import copy
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -11,8 +10,8 @@ import numpy as np
 from chunkstore.core import Array, Field, Indices, digest, groups, itemize, varies
 from chunkstore.datasets.blocks import Blocks
 from chunkstore.datasets.opening import FieldChoice
-from chunkstore.datasets.stored import Stored, check_preload_fits
-from chunkstore.datasets.view import ReadProfile, StorageSettings, Subset, View
+from chunkstore.datasets.stored import check_preload_fits
+from chunkstore.datasets.view import StorageSettings, Subset, View
 from chunkstore.datasets.views.joining import join_decodings, join_fields, make_class_maps, renumber
 from chunkstore.datasets.views.merged import MergedField, merge_fields
 from chunkstore.fields import Table, interleave
@@ -20,13 +19,12 @@ from chunkstore.pixels import LazyImages, map_images, read_images
 
 
 class Concat(View):
-    _parts: list[View]
     _merged: dict[str, MergedField] | None = None  # Built for a loader's first pass; a few reads would not repay it.
 
     def __init__(self, views: Sequence[View]) -> None:
         """Any concat among the views is flattened, so that joining in a loop does not nest them."""
-        self._parts = parts = [part for view in views for part in (view._parts if isinstance(view, Concat) else [view])]
-        self._set_depth(parts)
+        parts = [part for view in views for part in (view._parents if isinstance(view, Concat) else [view])]
+        self._set_parents(parts)
         self.fields, prints = join_fields(views), [view.fingerprint for view in views]
         self._fingerprint = {
             key: hashlib.sha256(repr([each[key] for each in prints]).encode()).hexdigest()[:32] for key in prints[0]
@@ -35,32 +33,15 @@ class Concat(View):
         self._starts = np.cumsum([0, *(part.length for part in parts)])
         self.name, self.length = itemize([part.name for part in parts], 3), int(self._starts[-1])
 
-    def _map_parts(self, change: Callable[[View], View]) -> "Concat":
-        view = copy.copy(self)
-        view._parts = list(map(change, self._parts))
-        return view
-
-    @property
-    def costs(self) -> ReadProfile:
-        sizes, waits, decodes, threads, checksums = zip(*(part.costs for part in self._parts), strict=True)
-        return ReadProfile(max(sizes), any(waits), any(decodes), max(threads), all(checksums))
-
     @property
     def fingerprint(self) -> dict[str, str]:
         return self._fingerprint
 
-    def stored_indices(self, indices: Indices) -> Indices:
-        return indices
-
-    @property
-    def stores(self) -> list[Stored]:
-        return [store for part in self._parts for store in part.stores]
-
     def locate(self, indices: Indices) -> tuple[Indices, Indices]:
-        firsts = np.cumsum([0, *(len(part.stores) for part in self._parts)])
+        firsts = np.cumsum([0, *(len(part.stores) for part in self._parents)])
         numbers, rows = np.empty_like(indices), np.empty_like(indices)
         for owner, positions in groups(self._owners(indices)):
-            own, rows[positions] = self._parts[owner].locate(indices[positions] - self._starts[owner])
+            own, rows[positions] = self._parents[owner].locate(indices[positions] - self._starts[owner])
             numbers[positions] = firsts[owner] + own
         return numbers, rows
 
@@ -69,13 +50,13 @@ class Concat(View):
 
     def read(self, indices: Indices, check: bool | None = None, lazy: bool = False) -> dict[str, Any]:
         if not len(indices):
-            first = self._parts[0].read(indices)
+            first = self._parents[0].read(indices)
             return {name: list(first[name]) if varies(field) else first[name] for name, field in self.fields.items()}
         if not (merged := self._merged):
             return self._read_by_part(indices, check, lazy)
         owners = self._owners(indices)
         rows = indices - self._starts[owners] if self.depth == 1 else self.locate(indices)[1]
-        watches = [self._parts[owner].stores[0].table.watch for owner in set(owners.tolist())]
+        watches = [self._parents[owner].stores[0].table.watch for owner in set(owners.tolist())]
 
         def watch() -> None:
             for each in filter(None, watches):
@@ -99,7 +80,7 @@ class Concat(View):
         """Read each part separately. `names` works only if every part is a store or a subset of one."""
         pieces = []
         for owner, positions in groups(self._owners(indices)):
-            part, own = self._parts[owner], indices[positions] - self._starts[owner]
+            part, own = self._parents[owner], indices[positions] - self._starts[owner]
             # Read lazily, so that each image is copied once, straight into the joined batch.
             if names is None:
                 read = part.read(own, check, lazy=True)
@@ -115,7 +96,7 @@ class Concat(View):
 
     @property
     def keeping(self) -> StorageSettings:
-        kept = [part.keeping for part in self._parts]
+        kept = [part.keeping for part in self._parents]
         renumbered = {name for tables in self._class_maps for name in tables}
         decodings = {
             name: None if name in renumbered else join_decodings([each.decodings.get(name) for each in kept], field)
@@ -124,53 +105,43 @@ class Concat(View):
         }
         return StorageSettings(kept[0].compression, decodings)
 
-    def files(self, name: str, indices: Indices) -> list[bytes]:
-        pieces = [
-            (positions, self._parts[owner].files(name, indices[positions] - self._starts[owner]))
-            for owner, positions in groups(self._owners(indices))
-        ]
-        return list(interleave(pieces))
-
     def blocks(self) -> Blocks:
-        return Blocks.join([part.blocks() for part in self._parts])
+        return Blocks.join([part.blocks() for part in self._parents])
 
-    def narrow(self, fields: FieldChoice | None, preload: bool, among: Indices | None = None) -> "Concat":
+    def narrow(self, fields: FieldChoice | None, preload: bool = False, among: Indices | None = None) -> "Concat":
         chosen = [
             None if among is None else among[self._owners(among) == owner] - self._starts[owner]
-            for owner in range(len(self._parts))
+            for owner in range(len(self._parents))
         ]
         if preload:
-            check_preload_fits(self.name, self.narrow(fields, False)._count_samples(among))
-        view = Concat([part.narrow(fields, preload, each) for part, each in zip(self._parts, chosen, strict=True)])
+            check_preload_fits(self.name, self.narrow(fields)._count_samples(among))
+        view = Concat([part.narrow(fields, preload, each) for part, each in zip(self._parents, chosen, strict=True)])
         view._fingerprint = self._fingerprint
         return view
 
     def _count_samples(self, among: Indices | None) -> list[tuple[Table, int]]:
         """The distinct samples that each store gives. A store that is joined twice is loaded once."""
-        stores, (numbers, rows) = self.stores, self.locate(np.arange(self.length) if among is None else among)
         counts = {}
-        for number, own in groups(numbers):
-            held = np.unique(rows[own])
-            counts[stores[number].origin.address.identity, digest(held)] = stores[number].table, len(held)
+        for store, _, rows in self.by_store(np.arange(self.length) if among is None else among):
+            held = np.unique(rows)
+            counts[store.origin.address.identity, digest(held)] = store.table, len(held)
         return list(counts.values())
 
     def for_pass(self, blocks: Blocks | None = None) -> View:
-        are_plain = (part.depth == 0 or (part.depth == 1 and isinstance(part, Subset)) for part in self._parts)
-        if self._merged is None and blocks is None and all(are_plain):
+        if blocks:
+            parts = zip(self._parents, blocks.parts_with_shared_cache(), strict=True)
+            return self._over(part.for_pass(own) for part, own in parts)
+        are_plain = (part.depth == 0 or (part.depth == 1 and isinstance(part, Subset)) for part in self._parents)
+        if self._merged is None and all(are_plain):
             unchanged = (name for name in self.fields if not any(name in tables for tables in self._class_maps))
             self._merged = merge_fields([store.table for store in self.stores], unchanged)
-        own = iter(blocks.parts_with_shared_cache() if blocks else [None] * len(self._parts))
-        view = self._map_parts(lambda part: part.for_pass(next(own)))
-        view._merged = None if blocks else self._merged
+        view = self._over(part.for_pass() for part in self._parents)
+        view._merged = self._merged  # A copy leaves it out, as a pickle does.
         return view
-
-    def detach(self) -> View:
-        return self._map_parts(lambda part: part.detach())
 
     def close(self) -> None:
         self._merged = None
-        for part in self._parts:
-            part.close()
+        super().close()
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_merged": None}

@@ -12,9 +12,6 @@ class Repeat(Derived):
     def _sources(self, indices: Indices) -> Indices:
         return indices % max(1, self._parent.length)
 
-    def _over(self, parent: View) -> Derived:
-        return Repeat(parent, self._count)
-
     @property
     def _choice(self) -> str:
         return f"repeat {self._count}"

@@ -1,11 +1,10 @@
 """Parts of samples: one region for `Dataset.read`, or the covering windows for `Dataset.tiles`."""
 
-import copy
 import itertools
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -115,11 +114,6 @@ class Tiles(Derived):
         along = zip(self._counts[sample], self._step, lasts, strict=True)
         return [np.minimum(np.arange(count) * step, last) for count, step, last in along]
 
-    def _over(self, parent: View) -> "Tiles":
-        tiles = copy.copy(self)
-        tiles._parent = parent
-        return tiles
-
     @property
     def _choice(self) -> str:
         axes = "" if set(self.axes) in ({*"YX"}, {*"ZYX"}) else f" {self.axes}"
@@ -157,7 +151,7 @@ class Tiles(Derived):
             columns |= batch.columns
         return {name: _stack_or_list(columns.get(old, []), self.fields[name]) for name, old in self._names.items()}
 
-    def narrow(self, fields: FieldChoice | None, preload: bool, among: Indices | None = None) -> View:
+    def narrow(self, fields: FieldChoice | None, preload: bool = False, among: Indices | None = None) -> Self:
         names = {name: name for name in self.fields} if fields is None else parse_field_choice(fields)
         if unknown := [old for old in names.values() if old not in self.fields]:
             raise UsageError(f"the tiles have no field {unknown[0]!r}; they have {itemize(map(repr, self.fields), 20)}")
@@ -172,8 +166,7 @@ class Tiles(Derived):
             wanted |= {
                 name for name, field in stored.items() if _follows_image(field) and field.role not in IMAGE_ROLES
             }
-        kept = [name for name in stored if name in wanted] or None
-        tiles = self._over(self._parent.narrow(kept, preload, None if among is None else self._sources(among)))
+        tiles = super().narrow([name for name in stored if name in wanted] or None, preload, among)
         tiles.fields = {new: self.fields[old] for new, old in names.items()}
         tiles._names = {new: self._names[old] for new, old in names.items()}
         return tiles

@@ -23,6 +23,7 @@ FILE_AXES = "XYZTC"  # The first varies fastest.
 MILLIMETRES = {1: 1000.0, 2: 1.0, 3: 0.001}  # By unit code.
 MAX_DEFLATE_RATIO = 1032
 MAX_NIFTI1_SIZE = 2**15 - 1
+GZIP_LEVEL = 1  # As in nibabel. Higher levels take several times as long on probabilities.
 
 _SILENT_LOGGER = logging.Logger("nibabel", logging.CRITICAL + 1)  # Silences its notes on repairing sloppy headers.
 
@@ -121,17 +122,13 @@ def _is_valid_affine(affine: Array) -> bool:
     return bool(np.isfinite(affine).all() and np.linalg.matrix_rank(affine[:3, :3]) == 3)
 
 
-def nifti_bytes(pixels: Array, axes: str, affine: Array) -> bytes:
-    """An uncompressed .nii file that reads back as these values and, to float32's precision, this affine.
+def nifti_bytes(pixels: Array, axes: str, affine: Array, is_gzipped: bool = False) -> bytes:
+    """A .nii or .nii.gz file that reads back as these values and, to float32's precision, this affine.
 
     `axes` has Y, X and any of T, Z and C. They come back as TZYXC, without a T or C of size 1, and with a Z wherever
     there is a T or C. NIfTI has no bool or float16, so those become uint8 and float32.
     """
     nibabel = import_extra("nibabel", "NIfTI")
-    if not {"Y", "X"} <= set(axes) <= set(FILE_AXES) or len(axes) != pixels.ndim:
-        raise DataError(f"NIfTI holds the axes Y and X, with any of T, Z and C, and not {axes}")
-    if np.shape(affine) != (4, 4) or not np.isfinite(affine).all():
-        raise DataError("NIfTI needs an affine of 4×4 finite numbers")
     stored_axes = FILE_AXES[: 1 + max(map(FILE_AXES.index, axes))]
     all_axes = axes + "".join(axis for axis in stored_axes if axis not in axes)
     values = np.expand_dims(pixels, tuple(range(len(axes), len(all_axes))))
@@ -142,4 +139,4 @@ def nifti_bytes(pixels: Array, axes: str, affine: Array) -> bytes:
     image.header.set_xyzt_units("mm")
     if "C" in axes:
         image.header.set_intent("vector")
-    return bytes(image.to_bytes())
+    return gzip.compress(image.to_bytes(), GZIP_LEVEL, mtime=0) if is_gzipped else bytes(image.to_bytes())

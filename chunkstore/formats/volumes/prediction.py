@@ -1,6 +1,5 @@
 """Writing a model's prediction as NIfTI, on the grid of the file that its sample came from."""
 
-import gzip
 import math
 import os
 from collections.abc import Container, Mapping
@@ -14,8 +13,6 @@ from chunkstore.formats.decoder import MOST_COLOURS
 from chunkstore.formats.volumes.grid import SOURCE_AFFINE, SOURCE_SHAPE, Known, VoxelGrid, regrid
 from chunkstore.formats.volumes.nifti import NIFTI_SUFFIXES, nifti_bytes
 from chunkstore.io import PathLike
-
-GZIP_LEVEL = 1  # As in nibabel. Higher levels take several times as long on probabilities.
 
 
 def save_prediction(path: PathLike, prediction: Any, *, like: Mapping[str, Any]) -> None:
@@ -61,9 +58,9 @@ def save_prediction(path: PathLike, prediction: Any, *, like: Mapping[str, Any])
         axes = ("T" if is_labels and values.shape == image_shape else "C") + axes
     if source:
         values, affine = regrid(values, axes, grids[shape], source, is_labels, extend=True), source.affine
-    data = nifti_bytes(values, axes, affine)
+    data = nifti_bytes(values, axes, affine, is_gzipped=name.lower().endswith(".gz"))
     Path(name).parent.mkdir(parents=True, exist_ok=True)
-    Path(name).write_bytes(gzip.compress(data, GZIP_LEVEL, mtime=0) if name.lower().endswith(".gz") else data)
+    Path(name).write_bytes(data)
 
 
 def _read_affine(sample: Mapping[str, Any], name: str) -> Array:

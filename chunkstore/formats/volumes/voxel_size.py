@@ -4,18 +4,18 @@ import math
 from typing import Any
 from xml.etree import ElementTree
 
-# Micrometres in each unit, under the names that OME and ImageJ give it. ImageJ escapes its µ.
+_POWERS = {"pico": -6, "nano": -3, "micro": 0, "milli": 3, "centi": 4, "deci": 5, "": 6, "kilo": 9}
+# Micrometres in each unit, under the names that OME-TIFF, OME-Zarr and ImageJ give it. ImageJ escapes its µ.
 MICROMETRES = {
-    **dict.fromkeys(["µm", "μm", "um", "micron", "microns", "micrometer", "micrometre", "\\u00b5m"], 1.0),
-    "å": 1e-4,
+    **{f"{prefix}meter": 10.0**power for prefix, power in _POWERS.items()},
+    **dict.fromkeys(["µm", "μm", "um", "micron", "microns", "micrometre", "\\u00b5m"], 1.0),
     "pm": 1e-6,
     "nm": 1e-3,
-    "nanometer": 1e-3,
     "mm": 1e3,
-    "millimeter": 1e3,
     "cm": 1e4,
     "m": 1e6,
-    "meter": 1e6,
+    "å": 1e-4,
+    "angstrom": 1e-4,
     "in": 25400.0,
     "inch": 25400.0,
 }

@@ -10,7 +10,7 @@ from chunkstore.transforms import CenterCrop, RandomApply, RandomCrop
 
 
 @pytest.fixture
-def clips(store_path):
+def clips(tmp_path):
     """Each value of a clip tells its frame, as does each of its `action` labels."""
     samples = [
         {
@@ -25,7 +25,7 @@ def clips(store_path):
         "mask": Field("uint8", (6, 8)),
         "action": Field("int64", (None,), axes="T"),
     }
-    return chunkstore.open(write(store_path, samples, fields))
+    return chunkstore.open(write(tmp_path / "clips.h5", samples, fields))
 
 
 def test_a_crop_in_time_cuts_images_and_the_labels_of_frames_alike(clips):

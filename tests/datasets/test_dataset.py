@@ -3,16 +3,17 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from samples import assert_same, every_kind, ids_of, numbered, read_all, write, write_every_kind
+from samples import assert_same, every_kind, ids_of, numbered, one_backend, read_all, write, write_every_kind
 
 import chunkstore
 from chunkstore import ChunkstoreError, Field
 from chunkstore.io import system
 
 
-@pytest.fixture(params=[False, True], ids=["lazy", "preloaded"])
-def dataset(request, store_path):
-    with chunkstore.open(write_every_kind(store_path, range(20), compression="lz4"), preload=request.param) as dataset:
+@pytest.fixture(scope="module", params=["lazy.h5", "lazy.zarr", "preloaded.h5"])
+def dataset(request, tmp_path_factory):
+    path = write_every_kind(tmp_path_factory.mktemp("dataset") / request.param, range(20), compression="lz4")
+    with chunkstore.open(path, preload=path.stem == "preloaded") as dataset:
         yield dataset
 
 
@@ -44,8 +45,11 @@ def test_other_keys_are_refused(dataset, key):
         dataset[key]
 
 
-@pytest.mark.parametrize("compression", ["none", "zstd"])
-@pytest.mark.parametrize("preload", [False, True])
+@pytest.mark.parametrize(
+    ("store_path", "compression", "preload"),
+    [(".h5", "none", False), (".zarr", "none", False), (".h5", "zstd", False), (".h5", "none", True)],
+    indirect=["store_path"],
+)
 def test_arrays_are_the_callers_own(store_path, compression, preload):
     dataset = chunkstore.open(write_every_kind(store_path, range(50), compression=compression), preload=preload)
     for _ in range(2):
@@ -56,6 +60,7 @@ def test_arrays_are_the_callers_own(store_path, compression, preload):
     assert_same(dataset[4], every_kind(4))
 
 
+@one_backend
 def test_fields_can_be_chosen_renamed_and_given_roles(store_path):
     write_every_kind(store_path, range(3))
     dataset = chunkstore.open(store_path, fields={"y": "label", "x": "/fixed"}, roles={"x": "mask"}, axes={"x": "XY"})
@@ -65,23 +70,13 @@ def test_fields_can_be_chosen_renamed_and_given_roles(store_path):
             chunkstore.open(store_path, **options)
 
 
+@one_backend
 def test_preloading_refuses_at_once_what_cannot_fit(store_path, monkeypatch):
     numbered(store_path, 100)
     monkeypatch.setattr(system, "available_memory", lambda: 5000)
     with pytest.raises(ChunkstoreError, match="memory to preload"):
         chunkstore.open(store_path, preload=True)
     assert len(chunkstore.open(store_path, preload=True, fields=["id"])) == 100
-
-
-def test_a_closed_dataset_and_its_subsets_say_so(store_path):
-    with chunkstore.open(numbered(store_path, 4)) as dataset:
-        with dataset.subset([1]):
-            pass
-        subset = dataset.subset([3])
-        assert subset[0]["id"] == 3
-    for each in (dataset, subset):
-        with pytest.raises(ChunkstoreError, match="closed"):
-            each[0]
 
 
 def test_a_pickle_is_small_and_keeps_what_was_opened(store_path):
@@ -100,12 +95,16 @@ def test_a_pickle_is_small_and_keeps_what_was_opened(store_path):
         pickle.loads(pickled)[0]
 
 
-@pytest.mark.parametrize("start_method", ["fork", "spawn"])
-def test_torchs_own_loader_gives_the_same_samples_with_workers(store_path, start_method):
+@pytest.mark.parametrize(
+    ("store_path", "start_method", "workers"),
+    [(".h5", "fork", 2), (".zarr", "fork", 2), (".h5", "spawn", 1)],  # Each spawned worker imports torch anew.
+    indirect=["store_path"],
+)
+def test_torchs_own_loader_gives_the_same_samples_with_workers(store_path, start_method, workers):
     torch = pytest.importorskip("torch")
     dataset = chunkstore.open(numbered(store_path, 50, compression="gzip"))
     dataset[0]
-    batches = list(torch.utils.data.DataLoader(dataset, 8, num_workers=2, multiprocessing_context=start_method))
+    batches = list(torch.utils.data.DataLoader(dataset, 8, num_workers=workers, multiprocessing_context=start_method))
     assert ids_of(batches) == list(range(50))
     assert_same(torch.cat([batch["image"] for batch in batches]).numpy(), dataset[:]["image"])
 

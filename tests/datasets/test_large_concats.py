@@ -5,7 +5,7 @@ import pickle
 
 import numpy as np
 import pytest
-from samples import assert_same, ids_of, numbered, read_all, write
+from samples import assert_same, ids_of, numbered, one_backend, read_all, write
 
 import chunkstore
 from chunkstore import DamageError, DataError, Field, Loader, StoreError, UsageError
@@ -38,6 +38,7 @@ def test_views_that_nest_too_deeply_are_refused_and_all_others_work(tmp_path):
     assert sorted(ids_of(Loader(pickle.loads(pickle.dumps(joined)), 2))) == [0, 1, 2]
 
 
+@one_backend
 def test_two_fixed_sizes_join_as_a_ragged_field(store_path, tmp_path):
     rng = np.random.default_rng(0)
     small, large = (rng.integers(0, 255, (3, *size, 3), np.uint8) for size in ((4, 6), (8, 6)))
@@ -63,20 +64,20 @@ def make_parts(folder, suffix, compression="none"):
     for number, count in enumerate((5, 0, 1, 7)):
         samples = {
             "image": rng.integers(0, 200, (count, 100, 100), np.uint16),
-            "mask": np.tile(rng.integers(0, 3, (count, 1, 1100), np.uint8), (1, 1100, 1)),
+            "mask": rng.integers(0, 3, (count, 100, 100), np.uint8),
             "rows": rng.random((count, 500)),
             "id": np.arange(count) + 100 * number,
             "name": [f"{number} {row}" for row in range(count)],
         }
         fields = {name: Field(values.dtype, values.shape[1:]) for name, values in samples.items() if name != "name"}
-        path = folder / f"{number}{suffix}"
-        paths.append(write(path, samples, fields | {"name": Field("text")}, compression=compression))
+        fields |= {"mask": Field("uint8", (100, 100), tile=(64, 64)), "name": Field("text")}
+        paths.append(write(folder / f"{number}{suffix}", samples, fields, compression=compression))
     return paths
 
 
-@pytest.mark.parametrize("compression", ["none", "zstd"])
-def test_a_loader_reads_stores_as_one_and_gives_what_they_hold(store_path, tmp_path, compression):
-    paths = make_parts(tmp_path, store_path.suffix, compression)
+@pytest.mark.parametrize(("suffix", "compression"), [(".h5", "none"), (".zarr", "zstd")])
+def test_a_loader_reads_stores_as_one_and_gives_what_they_hold(tmp_path, suffix, compression):
+    paths = make_parts(tmp_path, suffix, compression)
     stored = {sample["id"]: sample for path in paths for sample in read_all(path)}
     subset = chunkstore.open(paths[3]).subset([6, 0, 6])
     for parts, preload in ((paths, False), (paths, True), ([subset, paths[0]], False)):
@@ -93,13 +94,13 @@ def test_a_loader_reads_stores_as_one_and_gives_what_they_hold(store_path, tmp_p
                     assert all(np.array_equal(batch[name][row], expected[name]) for name in batch)
 
 
-@pytest.mark.parametrize("steps", [[], [CenterCrop(100)]])
-def test_stores_read_as_one_still_name_their_damage_and_notice_changes(store_path, tmp_path, steps):
-    paths = make_parts(tmp_path, store_path.suffix)
+@pytest.mark.parametrize(("suffix", "steps"), [(".h5", []), (".zarr", [CenterCrop(100)])])
+def test_stores_read_as_one_still_name_their_damage_and_notice_changes(tmp_path, suffix, steps):
+    paths = make_parts(tmp_path, suffix)
     files = [path if path.is_file() else next(path.glob("image/c/0/0/0")) for path in (paths[2], paths[3])]
     samples, image = read_all(paths[0]), read_all(paths[3])[2]["image"]
     files[1].write_bytes(files[1].read_bytes().replace(image.tobytes(), image[::-1].tobytes()))
-    with pytest.raises(DamageError, match=rf"3\{store_path.suffix}: field 'image' is damaged at sample 2"):
+    with pytest.raises(DamageError, match=rf"3\{suffix}: field 'image' is damaged at sample 2"):
         list(Loader(chunkstore.concat(paths), 13, fields=["image"], transforms=steps))
 
     loader = Loader(chunkstore.concat(paths[:3]), 6, fields=["image", "id"], transforms=steps)
@@ -107,5 +108,5 @@ def test_stores_read_as_one_still_name_their_damage_and_notice_changes(store_pat
     write(paths[0], samples, mode="a")
     assert_same(list(loader), before)
     os.truncate(files[0], 5000)
-    with pytest.raises(StoreError, match=rf"2\{store_path.suffix}.*(cut short|has changed)"):
+    with pytest.raises(StoreError, match=rf"2\{suffix}.*(cut short|has changed)"):
         list(loader)

@@ -5,7 +5,7 @@ import pickle
 import h5py
 import numpy as np
 import pytest
-from samples import ids_of, write
+from samples import ids_of, one_backend, write
 
 import chunkstore
 from chunkstore import Field, Loader, UsageError
@@ -44,6 +44,7 @@ def samples_read(monkeypatch):
 
 
 @pytest.mark.parametrize("options", [{}, {"fields": ["id"]}, {"fields": ["id"], "preload": True}])
+@one_backend
 def test_a_split_is_chosen_whichever_fields_are_read(store_path, options):
     with_splits(store_path, ["Train", "val", "Train", "test"])
     with chunkstore.open(store_path, split="train", **options) as dataset:
@@ -54,6 +55,7 @@ def test_a_split_is_chosen_whichever_fields_are_read(store_path, options):
         assert ids_of(Loader(dataset.subset([3, 2, 1]), split="train")) == [2]
 
 
+@one_backend
 def test_the_field_may_hold_classes(store_path):
     with_splits(store_path, np.array([1, 0, 1]), Field("int64", classes=["train", "val"]))
     assert ids_of(Loader(store_path, split="val")) == [0, 2]
@@ -65,25 +67,27 @@ def test_the_field_may_hold_classes(store_path):
     ("values", "field"),
     [(["left", "right"], Field("text")), (np.array([0, 1]), Field("int64")), ([{"a": 1}, "val"], Field("json"))],
 )
+@one_backend
 def test_a_field_of_that_name_with_another_meaning_disturbs_nothing(store_path, values, field):
     assert sorted(ids_of(Loader(with_splits(store_path, values, field), shuffle=True, fields=["id"]))) == [0, 1]
     with pytest.raises(UsageError, match="has no"):
         Loader(store_path, split="train")
 
 
-@pytest.mark.parametrize("view", VIEWS.values(), ids=VIEWS)
-@pytest.mark.parametrize("fields", [None, ["id", "image"]])
-def test_training_samples_mix_with_held_out_ones_only_when_asked(tmp_path, view, fields):
-    splits = ["train", "train", "train", "test", "val"]
+@pytest.mark.parametrize(("name", "fields"), [("whole", None), *((name, ["id", "image"]) for name in VIEWS)], ids=str)
+def test_training_samples_mix_with_held_out_ones_only_when_asked(tmp_path, name, fields):
+    view, splits = VIEWS[name], ["train", "train", "train", "test", "val"]
     path = write(tmp_path / "a.h5", {"id": np.arange(5), "image": np.zeros((5, 4, 4), "uint8"), "split": splits})
-    Loader(view(chunkstore.open(path, fields=fields)))
+    Loader(mixed := view(chunkstore.open(path, fields=fields)))
+    chosen = [view(chunkstore.open(path, fields=fields, split=split)) for split in ("train", ["train", "val"], "all")]
     for mix in MIXERS.values():
         with pytest.raises(UsageError, match=r"would mix the splits 'train' and .*split='train'.*split='all'"):
-            mix(view(chunkstore.open(path, fields=fields)))
-        for split in ("train", ["train", "val"], "all"):
-            mix(view(chunkstore.open(path, fields=fields, split=split)))
+            mix(mixed)
+        for dataset in chosen:
+            mix(dataset)
 
 
+@one_backend
 def test_a_list_or_all_chooses_for_one_loader_alone(store_path):
     dataset = chunkstore.open(with_splits(store_path, ["train", "val", "test", "train"]))
     assert sorted(ids_of(Loader(dataset, shuffle=True, split=("train", "val")))) == [0, 1, 3]
@@ -114,11 +118,11 @@ def test_a_list_or_all_chooses_for_one_loader_alone(store_path):
     ],
 )
 def test_usual_spellings_are_understood(tmp_path, training, held_out, general):
-    path = with_splits(tmp_path / "a.h5", [training, held_out, "contest"])
+    dataset = chunkstore.open(with_splits(tmp_path / "a.h5", [training, held_out, "contest"]))
     with pytest.raises(UsageError, match="would mix"):
-        Loader(path, shuffle=True)
-    assert ids_of(Loader(path, shuffle=True, split="train")) == [0]
-    assert ids_of(Loader(path, split=general)) == [1]
+        Loader(dataset, shuffle=True)
+    assert ids_of(Loader(dataset, shuffle=True, split="train")) == [0]
+    assert ids_of(Loader(dataset, split=general)) == [1]
 
 
 def test_joined_stores_may_each_have_one_split_and_their_own_spelling(tmp_path):
@@ -133,6 +137,7 @@ def test_joined_stores_may_each_have_one_split_and_their_own_spelling(tmp_path):
     chunkstore.concat([*parts, chunkstore.open(second, fields=["id"], split="all")]).folds(2)
 
 
+@one_backend
 def test_one_test_sample_among_many_is_found_and_a_whole_store_is_not_read_for_it(store_path, samples_read):
     Loader(with_splits(store_path, ["train"] * 70_000), shuffle=True)
     with_splits(store_path, ["train"] * 700 + ["test"] + ["train"] * 900, mode="a")
@@ -156,6 +161,7 @@ def test_an_update_of_the_field_is_heeded(store_path):
         Loader(store_path, shuffle=True)
 
 
+@one_backend
 def test_classes_that_no_sample_has_do_not_count(store_path):
     field = Field("int64", classes=["train", "val"])
     Loader(with_splits(store_path, np.array([0, 0]), field), shuffle=True)

@@ -2,12 +2,13 @@
 
 import json
 import pickle
+import shutil
 
 import numpy as np
 import pytest
 import zarr
 from PIL import Image
-from samples import assert_same, read_all
+from samples import assert_same, numbered, one_backend, read_all
 
 import chunkstore
 from benchmarks.server import FileServer
@@ -47,10 +48,9 @@ def noise(seed, *shape):
     return np.random.default_rng(seed).integers(0, 4096, shape, np.uint16)
 
 
-@pytest.fixture(params=[2, 3])
-def plate(request, tmp_path):
+def make_plate(path, zarr_format):
     """Its path, and its samples at the finest level."""
-    root, samples = zarr.create_group(tmp_path / "plate.zarr", zarr_format=request.param), []
+    root, samples = zarr.create_group(path, zarr_format=zarr_format), []
     describe(root, {"plate": {"wells": [{"path": "B/2"}, {"path": "A/1"}]}})
     for well, names in (("B/2", ["left", "right"]), ("A/1", ["0"])):
         describe(root.create_group(well), {"well": {"images": [{"path": name} for name in names]}})
@@ -59,7 +59,17 @@ def plate(request, tmp_path):
             site = pyramid(root[well].create_group(name), image, "czyx")
             labelled(site, "cells", image[0] + 1, "zyx")
             samples.append({"image": image, "cells": image[0] + 1, "well": well, "spacing": np.array([2, 0.5, 0.5])})
-    return tmp_path / "plate.zarr", samples
+    return path, samples
+
+
+@pytest.fixture(scope="module")
+def plates(tmp_path_factory):
+    return {version: make_plate(tmp_path_factory.mktemp("plate") / "plate.zarr", version) for version in (2, 3)}
+
+
+@pytest.fixture(params=[2, 3])
+def plate(request, plates):
+    return plates[request.param]
 
 
 def test_a_plate_has_a_sample_for_each_field_of_view(plate):
@@ -76,8 +86,8 @@ def test_a_plate_has_a_sample_for_each_field_of_view(plate):
 
 
 @pytest.mark.parametrize("shuffle", [True, "block"])
-def test_images_and_labels_are_cropped_alike_and_spacing_follows(plate, shuffle):
-    path, samples = plate
+def test_images_and_labels_are_cropped_alike_and_spacing_follows(plates, shuffle):
+    path, samples = plates[3]
     (batch,) = Loader(path, 3, shuffle, transforms=[CenterCrop(8)])
     centres = [sample["image"][:, :, 6 + at : 14 + at, 8:16] for at, sample in enumerate(samples)]
     assert sorted(each.tobytes() for each in batch["image"]) == sorted(each.tobytes() for each in centres)
@@ -85,16 +95,16 @@ def test_images_and_labels_are_cropped_alike_and_spacing_follows(plate, shuffle)
     assert chunkstore.open(path).with_transforms([Resize((10, 6))])[0]["spacing"].tolist() == [2, 1, 2]
 
 
-def test_a_plate_converts(plate, store_path):
-    path, samples = plate
+@one_backend
+def test_a_plate_converts(plates, store_path):
+    path, samples = plates[2]
     convert(path, store_path)
     assert_same(read_all(store_path), samples)
     assert chunkstore.open(store_path).with_transforms([Resize((10, 6))])[0]["spacing"].tolist() == [2, 1, 2]
 
 
-@pytest.mark.parametrize("plate", [3], indirect=True)
-def test_a_plate_is_inspected_even_from_a_server(plate, tmp_path, cli):
-    path, samples = plate
+def test_a_plate_is_inspected_even_from_a_server(plates, tmp_path, cli):
+    path, samples = plates[3]
     with FileServer(path.parent).running() as server:
         url = f"{server.url}/plate.zarr"
         described = json.loads(cli("inspect", url, "--json", "--stats").out)
@@ -150,6 +160,7 @@ def test_a_label_that_is_placed_elsewhere_is_left_out(tmp_path, of_image, of_lab
 
 
 @pytest.mark.parametrize("axes", ["yx", "zyx", "cyx", "tyx", "tczyx"])
+@one_backend
 def test_any_axes_open_as_one_image_unless_arrays_are_named(tmp_path, store_path, axes):
     image, path = noise(0, *(4, 2, 3, 8, 8)[-len(axes) :]), tmp_path / "image.zarr"
     pyramid(zarr.create_group(path), image, axes)
@@ -178,6 +189,12 @@ def test_raw_chunks_and_those_that_need_the_library_are_read(tmp_path, options):
     assert_same(read_all(tmp_path / "image.zarr"), [{"image": image, "spacing": np.array([1, 0.0005, 0.0005])}])
 
 
+@pytest.mark.parametrize("unit", ["centimeter", "cm"])
+def test_a_voxel_size_is_in_micrometres(tmp_path, unit):
+    pyramid(zarr.create_group(tmp_path / "image.zarr"), noise(0, 4, 4), "yx", (1,), unit)
+    assert chunkstore.open(tmp_path / "image.zarr")[0]["spacing"].tolist() == [1, 5000, 5000]
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -194,10 +211,10 @@ def test_wrong_arguments_are_refused(tmp_path, options, message):
         chunkstore.open(tmp_path / "image.zarr", **options)
 
 
-def test_faulty_stores_are_refused_and_their_arrays_still_open(plate, cells):
-    path, samples = plate
+def test_faulty_stores_are_refused_and_their_arrays_still_open(plate, tmp_path):
+    path, samples = shutil.copytree(plate[0], tmp_path / "plate.zarr"), plate[1]
     with pytest.raises(ChunkstoreError, match="has no levels"):
-        chunkstore.open(cells, level=0)
+        chunkstore.open(numbered(tmp_path / "a.h5", 1), level=0)
     root = zarr.open_group(path, mode="r+")
     del root["A/1/0/1"]
     with pytest.raises(ChunkstoreError, match=r"/A/1/0/1 .* is missing"):

@@ -5,7 +5,7 @@ import shutil
 import h5py
 import numpy as np
 import pytest
-from samples import numbered, save_png, write
+from samples import numbered, one_backend, save_png, write
 
 import chunkstore
 from chunkstore import DataError, Field, UsageError
@@ -49,6 +49,7 @@ def assert_groups_apart(parts):
         lambda dataset: chunkstore.concat([dataset, dataset.subset(slice(5, None)).repeat(2)]),
     ],
 )
+@one_backend
 def test_repeats_and_tiles_go_where_their_stored_sample_does(store_path, view):
     dataset = chunkstore.open(numbered(store_path, 20))
     parts = view(dataset).split([0.75, 0.25], seed=3)
@@ -87,25 +88,34 @@ def test_other_tools_stores_are_told_apart_by_file_and_array(tmp_path):
     assert sides(joined.split([0.5, 0.5])) == sides(alone.split([0.5, 0.5]))
 
 
+@pytest.fixture(scope="module")
+def stages(tmp_path_factory):
+    """A store's samples after each append and update, by the argument `split`."""
+    path, length, stages = tmp_path_factory.mktemp("growing") / "a.h5", 0, {"all": [], "train": []}
+    for count in (600, 60, 1, 1, 300):
+        add(path, length, count)
+        length += count
+        chunkstore.update(path, {"id": np.arange(length)}, replace=True)
+        for split, datasets in stages.items():
+            datasets.append(chunkstore.open(path, split=split, preload=True))
+    return stages
+
+
 @pytest.mark.parametrize("way", WAYS, ids=str)
 @pytest.mark.parametrize("split", ["all", "train"])
-def test_appends_and_updates_move_no_sample_and_restore_the_shares(store_path, way, split):
-    shares, length, known, known_folds = np.array([0.7, 0.2, 0.1]), 0, {}, {}
-    for count in (600, 60, 1, 1, 300):
-        add(store_path, length, count)
-        length += count
-        chunkstore.update(store_path, {"id": np.arange(length)}, replace=True)
-        with chunkstore.open(store_path, split=split) as dataset:
-            parts, folds = dataset.split(shares, 5, **way), [part for _, part in dataset.folds(3, 5, **way)]
-            assert known.items() <= (known := sides(parts)).items()
-            assert known_folds.items() <= (known_folds := sides(folds)).items()
-            assert np.abs(list(map(len, parts)) - shares * len(dataset)).max() <= (10 if "group" in way else 1.5)
-            if "group" in way:
-                assert_groups_apart(parts)
-                assert_groups_apart(folds)
-            elif way:
-                by_class = np.array([np.bincount(part.column("label") + 1, minlength=5) for part in parts])
-                assert np.abs(by_class - np.outer(shares, by_class.sum(axis=0))).max() < 2
+def test_appends_and_updates_move_no_sample_and_restore_the_shares(stages, way, split):
+    shares, known, known_folds = np.array([0.7, 0.2, 0.1]), {}, {}
+    for dataset in stages[split]:
+        parts, folds = dataset.split(shares, 5, **way), [part for _, part in dataset.folds(3, 5, **way)]
+        assert known.items() <= (known := sides(parts)).items()
+        assert known_folds.items() <= (known_folds := sides(folds)).items()
+        assert np.abs(list(map(len, parts)) - shares * len(dataset)).max() <= (10 if "group" in way else 1.5)
+        if "group" in way:
+            assert_groups_apart(parts)
+            assert_groups_apart(folds)
+        elif way:
+            by_class = np.array([np.bincount(part.column("label") + 1, minlength=5) for part in parts])
+            assert np.abs(by_class - np.outer(shares, by_class.sum(axis=0))).max() < 2
 
 
 @pytest.mark.parametrize("way", WAYS[:2], ids=str)
@@ -119,18 +129,19 @@ def test_counts_are_met_after_an_append(tmp_path, monkeypatch, way, balancing):
         assert list(map(len, dataset.split(counts, **way))) == counts
 
 
-@pytest.mark.parametrize("way", WAYS, ids=str)
-def test_joined_stores_may_grow_in_any_order(tmp_path, way):
-    paths, known = [add(tmp_path / "a.h5", 0, 200), add(tmp_path / "b.zarr", 200, 200)], {}
+def test_joined_stores_may_grow_in_any_order(tmp_path):
+    paths, known = [add(tmp_path / "a.h5", 0, 200), add(tmp_path / "b.zarr", 200, 200)], [{} for _ in WAYS]
     for number, which in enumerate([None, 1, 0, 1, 0]):
         if which is not None:
             add(paths[which], 300 + 100 * number, 100)
         joined = chunkstore.concat(chunkstore.open(path, split="train") for path in paths)
-        parts = joined.split([0.8, 0.2], **way)
-        assert known.items() < (known := sides(parts)).items()
-        assert len(parts[1]) / len(joined) == pytest.approx(0.2, abs=0.05 if "group" in way else 0.005)
-        if "group" in way:
-            assert_groups_apart(parts)
+        for way, earlier in zip(WAYS, known, strict=True):
+            parts = joined.split([0.8, 0.2], **way)
+            assert earlier.items() < sides(parts).items()
+            earlier.update(sides(parts))
+            assert len(parts[1]) / len(joined) == pytest.approx(0.2, abs=0.05 if "group" in way else 0.005)
+            if "group" in way:
+                assert_groups_apart(parts)
 
 
 @pytest.mark.parametrize("way", [{"stratify": "label"}, {"group": "label"}], ids=str)
@@ -154,6 +165,7 @@ def test_a_store_that_grew_by_single_samples_splits_evenly(tmp_path):
         assert [np.bincount(part.column("label")).tolist() for part in parts] == [[5, 5], [5, 5]]
 
 
+@one_backend
 def test_a_conversion_that_appends_moves_no_sample(store_path, tmp_path):
     def add_files(name, count):
         for number in range(count):
@@ -165,17 +177,17 @@ def test_a_conversion_that_appends_moves_no_sample(store_path, tmp_path):
     assert all(before < after for before, after in zip(add_files("a", 30), add_files("b", 10), strict=True))
 
 
-@pytest.mark.parametrize("way", WAYS, ids=str)
 @pytest.mark.parametrize("split", ["all", "train"])
-def test_copies_split_as_their_source_does(tmp_path, way, split):
+def test_copies_split_as_their_source_does(tmp_path, split):
     for start, count in ((0, 100), (100, 30), (130, 20)):
         path = add(tmp_path / "a.h5", start, count)
     dataset = chunkstore.open(path, split=split)
     dataset.save(tmp_path / "saved.zarr")
     convert(path, tmp_path / "converted.h5", split=None if split == "all" else split)
     for copy in ("saved.zarr", "converted.h5"):
-        parts = chunkstore.open(tmp_path / copy, split="all").split([0.8, 0.2], **way)
-        assert sides(parts) == sides(dataset.split([0.8, 0.2], **way))
+        copied = chunkstore.open(tmp_path / copy, split="all")
+        for way in WAYS:
+            assert sides(copied.split([0.8, 0.2], **way)) == sides(dataset.split([0.8, 0.2], **way))
 
 
 def test_two_indices_are_refused(tmp_path):

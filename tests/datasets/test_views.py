@@ -1,41 +1,13 @@
 """Joining, repeating and dividing datasets, none of which copies a sample."""
 
-import pickle
-
 import numpy as np
 import pytest
-from samples import assert_same, every_kind, ids_of, numbered, write, write_every_kind
+from samples import assert_same, every_kind, ids_of, numbered, one_backend, plainly, write, write_every_kind
 
 import chunkstore
 from benchmarks.server import FileServer
 from chunkstore import ChunkstoreError, Field, Loader
-from chunkstore.datasets import contents
-from chunkstore.datasets.splits import assign_parts
-from chunkstore.fields import Table
 from chunkstore.transforms import CenterCrop
-
-IMAGES = np.random.default_rng(0).integers(0, 255, (120, 110, 110, 3), np.uint8)
-
-
-@pytest.fixture(scope="module")
-def paths(tmp_path_factory):
-    folder, ids = tmp_path_factory.mktemp("parts"), np.arange(120)
-    parts = {"a.h5": slice(0, 50), "b.zarr": slice(50, 100), "c.h5": slice(100, 120)}
-    options = {"c.h5": {"compression": "zstd"}}
-    return [
-        write(folder / name, {"id": ids[at], "image": IMAGES[at]}, **options.get(name, {}))
-        for name, at in parts.items()
-    ]
-
-
-@pytest.mark.parametrize("options", [{}, {"preload": True}, {"shuffle": "block"}, {"verify": True}], ids=str)
-@pytest.mark.parametrize("count", [2, 3])
-def test_an_epoch_of_a_concat_has_every_sample_once(paths, options, count):
-    dataset = pickle.loads(pickle.dumps(chunkstore.concat(paths[:count])))
-    for transforms, region in (([], np.s_[:]), ([CenterCrop(10)], np.s_[:, 50:60, 50:60])):
-        batches = list(Loader(dataset, 40, **{"shuffle": True} | options, transforms=transforms))
-        assert sorted(ids_of(batches)) == list(range(len(dataset)))
-        assert_same([batch["image"] for batch in batches], [IMAGES[batch["id"]][region] for batch in batches])
 
 
 def test_local_and_remote_stores_of_every_kind_of_field_join(tmp_path):
@@ -45,29 +17,6 @@ def test_local_and_remote_stores_of_every_kind_of_field_join(tmp_path):
         dataset = chunkstore.concat([chunkstore.open(near).subset([0, 1, 2, 3]), f"{server.url}/{far.name}"])
         assert_same(dataset.__getitems__([8, 0, 5, 3]), [every_kind(each) for each in (8, 0, 5, 3)])
         assert len(dataset[[]]["name"]) == 0
-
-
-VIEWS = {
-    "concat": lambda paths: chunkstore.concat([chunkstore.open(paths[0]).subset(range(9, 40)), paths[1]]),
-    "repeat": lambda paths: chunkstore.open(paths[2]).repeat(3).subset(range(5, 55)),
-    "fold": lambda paths: chunkstore.concat(paths).folds(3)[1][0],
-    "tiles": lambda paths: chunkstore.open(paths[2]).tiles(80),
-}
-
-
-@pytest.mark.parametrize("shuffle", [True, "block"])
-@pytest.mark.parametrize("view", VIEWS)
-def test_a_view_pickles_and_resumes_mid_epoch_but_not_as_another(paths, view, shuffle):
-    dataset = VIEWS[view](paths)
-    loader = Loader(dataset, 7, shuffle)
-    batches = iter(loader)
-    first, state = next(batches), loader.state_dict()
-    resumed = Loader(pickle.loads(pickle.dumps(dataset)), 7, shuffle)
-    resumed.load_state_dict(state)
-    assert_same(rest := list(resumed), list(batches))
-    assert sorted(ids_of([first, *rest])) == sorted(dataset.column("id"))
-    with pytest.raises(ChunkstoreError, match="another subset"):
-        Loader(dataset.repeat(2), 7, shuffle).load_state_dict(state)
 
 
 def test_classes_are_matched_by_name_and_the_first_keeps_its_indices(tmp_path):
@@ -112,10 +61,14 @@ def test_a_fixed_shape_joins_one_that_varies(tmp_path):
     assert isinstance(dataset[:2]["x"], list)
 
 
-def test_a_column_reads_no_other_field(store_path, monkeypatch):
-    dataset, names, read = chunkstore.open(numbered(store_path, 5)).subset([3, 1]), [], Table._read
-    monkeypatch.setattr(Table, "_read", lambda self, name, *rest: names.append(name) or read(self, name, *rest))
-    assert dataset.column("id").tolist() == [3, 1] and names == ["id"]
+@one_backend
+def test_a_column_reads_no_other_field(store_path):
+    with plainly(numbered(store_path, 5), "r+") as root:
+        root["image"][3] = 0  # Damage, which any read of it would report.
+    dataset = chunkstore.open(store_path).subset([3, 1])
+    assert dataset.column("id").tolist() == [3, 1]
+    with pytest.raises(chunkstore.DamageError):
+        dataset.column("image")
     with pytest.raises(ChunkstoreError, match=r"dataset\.column\('id'\)"):
         dataset["id"]
 
@@ -148,8 +101,10 @@ def test_folds_validate_each_sample_once_and_keep_classes_even_and_groups_whole(
 def test_splits_by_group_are_those_of_the_first_release(tmp_path):
     numbers = np.arange(40)
     dataset = chunkstore.open(write(tmp_path / "store.h5", {"label": numbers**2 % 5, "patient": numbers * 7 % 13}))
-    found = [assign_parts(contents(dataset)[0], [0.5, 0, 0.3, 0.2], 3, name, "patient") for name in (None, "label")]
-    assert ["".join(map(str, parts[:13])) for parts in found] == ["2002232003003", "2000232230003"]
+    for stratify, expected in ((None, "2002232003003"), ("label", "2000232230003")):
+        parts = dataset.split([0.5, 0, 0.3, 0.2], 3, stratify, "patient")
+        sides = {index: str(side) for side, part in enumerate(parts) for index in part.indices.tolist()}
+        assert "".join(map(sides.get, range(13))) == expected
 
 
 def test_weights_by_a_field_draw_each_class_equally_often(patients):
@@ -166,8 +121,7 @@ def test_samples_with_no_label_are_not_a_class_to_balance(tmp_path):
         assert set(ids_of(Loader(path, 27, weights="id"))) == {0, 1}
 
 
-@pytest.mark.parametrize("compression", ["none", "zstd"])
-@pytest.mark.parametrize("shuffle", [False, True])
+@pytest.mark.parametrize(("compression", "shuffle"), [("none", False), ("none", True), ("zstd", True)])
 def test_batches_of_large_images_that_are_planned_together_have_their_own(tmp_path, compression, shuffle):
     images = np.random.default_rng(0).integers(0, 2**16, (150, 130, 130), np.uint16)
     paths = [

@@ -44,9 +44,14 @@ def scan(shape):
     return {"image": millimetres(AFFINE, shape).astype("f4"), "mask": mask, "affine": AFFINE, "spacing": spacing}
 
 
+@pytest.fixture(scope="module")
+def scans_path(tmp_path_factory):
+    return write(tmp_path_factory.mktemp("scans") / "store.h5", map(scan, SHAPES), FIELDS)
+
+
 @pytest.fixture
-def scans(store_path):
-    return chunkstore.open(write(store_path, map(scan, SHAPES), FIELDS))
+def scans(scans_path):
+    return chunkstore.open(scans_path)
 
 
 def assert_in_place(sample, inner=np.s_[:]):

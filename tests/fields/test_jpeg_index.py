@@ -1,13 +1,14 @@
 """The JPEG index is stored, appended, copied and checked like any array, and spares a crop most of its file."""
 
 import tarfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pytest
 from damaging import flip, stored_ranges
 from PIL import Image
-from samples import assert_same, plainly
+from samples import assert_same, one_backend, plainly
 
 import chunkstore
 from benchmarks.server import FileServer
@@ -48,10 +49,11 @@ def test_files_stay_as_they_are_and_crops_are_pillows_through_appends_and_copies
     assert_same(centres(store_path, preload=True), expected)
 
 
-def test_a_cluster_writes_the_same_index(source, tmp_path, client):
+def test_workers_write_the_same_index(source, tmp_path):
     save_photographs(source, 3)
     convert(source, tmp_path / "local.zarr", keep_encoded=True)
-    convert(source, tmp_path / "spread.zarr", keep_encoded=True, executor=client.get_executor())
+    with ThreadPoolExecutor(2) as pool:
+        convert(source, tmp_path / "spread.zarr", keep_encoded=True, executor=pool)
     assert_same(*(plainly(tmp_path / name)["image/index"][:] for name in ("local.zarr", "spread.zarr")))
 
 
@@ -66,6 +68,7 @@ def test_a_flipped_bit_in_the_index_is_damage(source, store_path, cli):
     assert result.status == 1 and "field 'image', sample 0" in result.out
 
 
+@one_backend
 def test_a_remote_crop_fetches_little_more_than_its_rows(source, store_path, tmp_path):
     pytest.importorskip("obstore")
     (whole,) = save_photographs(source, 1, (3000, 4000))
@@ -78,14 +81,14 @@ def test_a_remote_crop_fetches_little_more_than_its_rows(source, store_path, tmp
         assert sum(size for _, size in server.sent) < 0.16 * (source / "0.jpg").stat().st_size  # Its rows are a tenth.
 
 
-@pytest.mark.parametrize("first", [[RandomResizedCrop(224)], [Resize(256), CenterCrop(224)]])
-def test_recipes_on_real_photographs_equal_those_on_their_decoded_pixels(shared, tmp_path, first):
+def test_recipes_on_real_photographs_equal_those_on_their_decoded_pixels(shared, tmp_path):
     convert(shared / "coco/images", tmp_path / "kept.h5", keep_encoded=True)
     convert(shared / "coco/images", tmp_path / "decoded.h5")
     sizes = index_sizes(tmp_path / "kept.h5")
     assert sizes.all() and (sizes + 8 <= np.diff(plainly(tmp_path / "kept.h5")["image/offsets"][:]) / 10).all()
-    steps = [*first, ChannelsFirst(), Normalize(0.5, 0.2, scale=1 / 255)]
-    assert_same(*(list(Loader(tmp_path / name, 9, transforms=steps, seed=0)) for name in ("kept.h5", "decoded.h5")))
+    for first in ([RandomResizedCrop(224)], [Resize(256), CenterCrop(224)]):
+        steps = [*first, ChannelsFirst(), Normalize(0.5, 0.2, scale=1 / 255)]
+        assert_same(*(list(Loader(tmp_path / name, 9, transforms=steps, seed=0)) for name in ("kept.h5", "decoded.h5")))
 
 
 @pytest.mark.parametrize("suffix", [".h5", ".zarr"])

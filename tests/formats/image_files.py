@@ -1,6 +1,7 @@
-"""Making image files, and converting one on its own."""
+"""Making image files, and converting them."""
 
 import shutil
+from collections import defaultdict
 
 import numpy as np
 from PIL import Image
@@ -14,22 +15,43 @@ PHOTO = np.asarray(
 )
 
 
-def converted(file, tmp_path, **options):
-    """The file's pixels when it is converted on its own, which are the same whether or not it is kept encoded."""
+def converted_together(files, tmp_path, **options):
+    """Each file's pixels by its name, which are the same whether or not it is kept encoded."""
     folder = tmp_path / "alone"
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir()
-    shutil.copyfile(file, folder / file.name)
+    for file in files:
+        shutil.copyfile(file, folder / file.name)
     results = []
     for keep_encoded in (False, True):
         convert(folder, tmp_path / "alone.h5", overwrite=True, keep_encoded=keep_encoded, **options)
-        results.append(read_all(tmp_path / "alone.h5")[0])
+        results.append(read_all(tmp_path / "alone.h5"))
     assert_same(*results)
-    return results[0]["mask" if "mask" in options else "image"]
+    return {sample["path"]: sample["mask" if "mask" in options else "image"] for sample in results[0]}
+
+
+def converted(file, tmp_path, **options):
+    return converted_together([file], tmp_path, **options)[file.name]
 
 
 def as_mask(file, tmp_path, **options):
     return converted(file, tmp_path, image=f"image={file.name}", mask=f"mask={file.name}", **options)
+
+
+def assert_converts(expected, tmp_path, **options):
+    """`expected` maps files to their pixels. Those that one field can hold are converted together, which is quicker."""
+    kinds = defaultdict(list)
+    for file, pixels in expected.items():
+        kinds[pixels.dtype, pixels.shape[2:]].append(file)
+    for files in kinds.values():
+        found = converted_together(files, tmp_path, **options)
+        for file in files:
+            np.testing.assert_array_equal(found[file.name], expected[file], file.name, strict=True)
+
+
+def write_file(path, data):
+    path.write_bytes(data)
+    return path
 
 
 def exif(orientation):

@@ -8,9 +8,9 @@ import imagecodecs
 import numpy as np
 import pytest
 import tifffile
-from image_files import PHOTO, RNG, converted, exif
+from image_files import PHOTO, RNG, assert_converts, converted, converted_together, exif, write_file
 from PIL import Image, ImageOps, PngImagePlugin
-from samples import assert_same, read_all
+from samples import assert_same, one_backend, read_all
 
 from chunkstore import ChunkstoreError
 from chunkstore.core import Decoding
@@ -59,12 +59,12 @@ ORIENTED = {
 }
 
 
-@pytest.mark.parametrize("name", ORIENTED)
-def test_orientation_is_found_where_pillow_finds_it(tmp_path, name):
-    (tmp_path / name).write_bytes(data := ORIENTED[name]())
-    pixels = converted(tmp_path / name, tmp_path)
-    assert_same(pixels, np.asarray(ImageOps.exif_transpose(Image.open(io.BytesIO(data)))))
-    assert not np.array_equal(pixels, converted(tmp_path / name, tmp_path, no_exif=True))
+def test_orientation_is_found_where_pillow_finds_it(tmp_path):
+    files = [write_file(tmp_path / name, make()) for name, make in ORIENTED.items()]
+    upright = {file: np.asarray(ImageOps.exif_transpose(Image.open(io.BytesIO(file.read_bytes())))) for file in files}
+    assert_converts(upright, tmp_path)
+    as_stored = converted_together(files, tmp_path, no_exif=True)
+    assert not [file.name for file in files if np.array_equal(upright[file], as_stored[file.name])]
 
 
 @pytest.mark.parametrize("name", ["rasterio/cogeo.tif", "cmu-slide/cmu-1-small-region.svs"])
@@ -146,6 +146,7 @@ def test_a_damaged_interlaced_png_is_refused(shared):
             decoded(damaged)
 
 
+@one_backend
 def test_a_store_whose_shape_was_fixed_without_a_tag_gives_what_it_gave(source, store_path, monkeypatch):
     (source / "a.png").write_bytes(ORIENTED["after.png"]())
     with monkeypatch.context() as patch:

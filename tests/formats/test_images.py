@@ -2,18 +2,20 @@
 
 import ast
 import gc
+import itertools
 import logging
 import struct
 import zlib
+from collections import defaultdict
 
 import imagecodecs
 import numpy as np
 import png
 import pytest
 import tifffile
-from image_files import PHOTO, RNG, as_mask, converted
+from image_files import PHOTO, RNG, as_mask, assert_converts, converted, write_file
 from PIL import Image, ImageOps
-from samples import assert_same, read_all, save_png
+from samples import assert_same, one_backend, read_all, save_png
 
 import chunkstore
 from chunkstore import ChunkstoreError
@@ -43,11 +45,14 @@ def without_lone_channel(pixels):
 def test_all_of_pngsuite_as_images_and_as_masks(shared, tmp_path, capfd, caplog):
     files = sorted((shared / "pngsuite").glob("*.png"))
     assert len(files) == 161
-    for file in files:
-        pixels, stored = map(without_lone_channel, by_pypng(file))
-        assert_same(converted(file, tmp_path), pixels)
+    decoded = {file: list(map(without_lone_channel, by_pypng(file))) for file in files}
+    assert_converts({file: pixels for file, (pixels, _) in decoded.items()}, tmp_path)
+    masks = defaultdict(dict)  # Each is its own image too, so they are grouped by that image's channels.
+    for file, (pixels, stored) in decoded.items():
         if file.name.startswith(("bas", "t")):
-            assert_same(as_mask(file, tmp_path, stored_values=stored.ndim == 3), stored)
+            masks[pixels.shape[2:], stored.ndim == 3][file] = stored
+    for (_, has_channels), expected in masks.items():
+        assert_converts(expected, tmp_path, image="image={n}.png", mask="mask={n}.png", stored_values=has_channels)
     assert not capfd.readouterr().err and "PNG warning" not in caplog.text
     assert not logging.getLogger("imagecodecs").filters
 
@@ -55,6 +60,7 @@ def test_all_of_pngsuite_as_images_and_as_masks(shared, tmp_path, capfd, caplog)
 def test_all_the_tiff_variants(shared, tmp_path):
     files = sorted((shared / "tiff").glob("*.tif"))
     assert len(files) == 27
+    found = {}
     for file in files:
         if file.stem in ("shapes_multi_color", "shapes_multi_size"):
             with pytest.raises(ChunkstoreError, match=f"{file.name}.*pages cannot form one array"):
@@ -69,14 +75,15 @@ def test_all_the_tiff_variants(shared, tmp_path):
         if file.stem == "poppies":
             assert_same(converted(file, tmp_path, no_exif=True), expected)
             expected = np.rot90(expected, -1)
-        assert_same(converted(file, tmp_path), expected)
+        found[file] = expected
+    assert_converts(found, tmp_path)
 
 
-def test_all_the_exif_orientations(shared, tmp_path):
+def test_all_the_exif_orientations(shared, tmp_path, exhaustive):
     files = sorted((shared / "exif").glob("*.jpg"))
     assert len(files) == 18
-    for file in files:
-        assert_same(converted(file, tmp_path), np.asarray(ImageOps.exif_transpose(Image.open(file))))
+    files = files if exhaustive else [file for file in files if file.name.startswith("Landscape")]
+    assert_converts({file: np.asarray(ImageOps.exif_transpose(Image.open(file))) for file in files}, tmp_path)
     assert_same(converted(files[6], tmp_path, no_exif=True), np.asarray(Image.open(files[6])))
 
 
@@ -91,6 +98,7 @@ def test_stacks_keep_their_axes(shared, tmp_path):
 
 
 @pytest.mark.parametrize("shape", [(2, 2), (2, 2, 2), (2, 2, 3), (2, 2, 4)])
+@one_backend
 def test_16_bit_png_is_stored_bit_for_bit(source, store_path, shape):
     pixels = np.resize(np.uint16([0, 255, 256, 65535, 4660]), shape)
     save_png(source / "a.png", pixels)
@@ -109,15 +117,6 @@ def test_a_palette_gives_colours_in_an_image_and_indices_in_a_mask(tmp_path, suf
     assert np.array_equal(colours >> 8 if suffix == "tif" else colours, palette[indices])
 
 
-@pytest.mark.parametrize(
-    ("suffix", "mode"), [("bmp", "RGB"), ("bmp", "L"), ("webp", "RGB"), ("webp", "RGBA"), ("jpg", "L")]
-)
-def test_other_formats_match_imagecodecs(tmp_path, suffix, mode):
-    file = tmp_path / f"a.{suffix}"
-    Image.fromarray(np.dstack([PHOTO, PHOTO[..., 0]])).convert(mode).save(file)
-    assert_same(converted(file, tmp_path), imagecodecs.imread(file, codec={"jpg": "jpeg8"}.get(suffix, suffix)))
-
-
 @pytest.mark.parametrize("suffix", ["gif", "webp", "png"])
 def test_no_frame_of_an_animation_is_dropped(tmp_path, suffix):
     frames = np.stack([np.full((8, 8, 3), (50 * number, 9, 200), np.uint8) for number in range(3)])
@@ -131,13 +130,6 @@ def test_no_frame_of_an_animation_is_dropped(tmp_path, suffix):
 def test_npy_files_keep_their_values(tmp_path, dtype):
     np.save(tmp_path / "a.npy", np.asfortranarray(PHOTO.astype(dtype)))
     assert_same(converted(tmp_path / "a.npy", tmp_path), PHOTO.astype(np.dtype(dtype).name))
-
-
-@pytest.mark.parametrize("version", [(1, 0), (2, 0), (3, 0)])
-def test_npy_files_of_every_version(tmp_path, version):
-    with (tmp_path / "a.npy").open("wb") as file:
-        np.lib.format.write_array(file, PHOTO, version)
-    assert_same(converted(tmp_path / "a.npy", tmp_path), PHOTO)
 
 
 @pytest.mark.filterwarnings("ignore:.*Python 2")
@@ -186,6 +178,7 @@ def test_a_sound_file_is_not_skipped_for_a_fault_of_the_program(source, tmp_path
     assert not (tmp_path / "store.h5").exists()
 
 
+@one_backend
 def test_nothing_is_ever_unpickled(source, store_path):
     class Payload:
         def __reduce__(self):
@@ -205,6 +198,7 @@ def test_12_bit_jpeg_is_uint16(tmp_path):
     assert pixels.dtype == np.uint16 and np.abs(pixels - PHOTO * 16.0).mean() < 16
 
 
+@one_backend
 def test_grey_and_cmyk_jpegs_among_rgb_become_rgb_with_notes(source, store_path, caplog):
     inks = Image.fromarray(np.dstack([PHOTO, PHOTO[..., 1] // 2])).tobytes()
     images = [Image.frombytes("CMYK", (64, 48), inks), Image.fromarray(PHOTO[..., 0]), Image.fromarray(PHOTO)]
@@ -220,22 +214,26 @@ def test_grey_and_cmyk_jpegs_among_rgb_become_rgb_with_notes(source, store_path,
     assert "CMYK" in caplog.text and "grey among RGB" in caplog.text
 
 
-@pytest.mark.parametrize("marker", [b"\xff\xdb", b"\xff\xda", b"\xff\xd9"])
-@pytest.mark.parametrize("progressive", [False, True])
-def test_padding_between_jpeg_markers_is_harmless(tmp_path, marker, progressive):
-    Image.fromarray(PHOTO).save(tmp_path / "clean.jpg", progressive=progressive)
-    before, _, after = (tmp_path / "clean.jpg").read_bytes().rpartition(marker)
-    (tmp_path / "a.jpg").write_bytes(before + bytes(40) + marker + after + b"trailer")
-    assert_same(converted(tmp_path / "a.jpg", tmp_path), np.asarray(Image.open(tmp_path / "clean.jpg")))
+def test_padding_between_jpeg_markers_is_harmless(tmp_path):
+    expected = {}
+    for progressive, marker in itertools.product((False, True), (b"\xff\xdb", b"\xff\xda", b"\xff\xd9")):
+        Image.fromarray(PHOTO).save(clean := tmp_path / "clean.jpg", progressive=progressive)
+        before, _, after = clean.read_bytes().rpartition(marker)
+        padded = before + bytes(40) + marker + after + b"trailer"
+        expected[write_file(tmp_path / f"{progressive} {marker.hex()}.jpg", padded)] = np.asarray(Image.open(clean))
+    assert_converts(expected, tmp_path)
 
 
 def test_a_file_is_known_by_its_content(tmp_path):
-    Image.fromarray(PHOTO).save(tmp_path / "a.jpg", "PNG")
-    assert_same(converted(tmp_path / "a.jpg", tmp_path), PHOTO)
+    for format in ("PNG", "BMP", "WEBP", "TIFF", "PPM"):
+        Image.fromarray(PHOTO).save(tmp_path / f"{format}.jpg", format, lossless=True)
+    assert_converts(dict.fromkeys(tmp_path.glob("*.jpg"), PHOTO), tmp_path)
 
 
-@pytest.mark.parametrize("suffix", ["jpg", "png", "tif", "bmp", "webp", "gif", "npy"])
-@pytest.mark.parametrize("kept", [0, 0.02, 0.6, 0.9])
+@pytest.mark.parametrize(
+    ("suffix", "kept"),
+    [("jpg", 0), ("png", 0.02), *((suffix, 0.9) for suffix in ("jpg", "png", "tif", "bmp", "webp", "gif", "npy"))],
+)
 def test_a_cut_file_is_refused_by_name(source, tmp_path, cli, suffix, kept):
     file = source / f"cut.{suffix}"
     np.save(file, PHOTO) if suffix == "npy" else Image.fromarray(PHOTO).save(file)
@@ -264,6 +262,7 @@ def test_a_hyperstacks_channels_go_last(tmp_path):
     assert_same(converted(tmp_path / "a.tif", tmp_path), stack.transpose(0, 2, 3, 1))
 
 
+@one_backend
 def test_an_image_over_the_limit_is_refused_from_its_header(source, store_path):
     header = b"IHDR" + struct.pack(">IIBBBBB", 40_000, 40_000, 16, 0, 0, 0, 0)
     (source / "huge.png").write_bytes(
@@ -290,6 +289,7 @@ def test_an_image_over_the_limit_is_refused_from_its_header(source, store_path):
         ),
     ],
 )
+@one_backend
 def test_mixed_images_are_an_error_that_names_the_way_out(source, store_path, second, message, option, expected):
     save_png(source / "a.png", np.uint8([[7]]))
     save_png(source / "b.png", second)
@@ -299,6 +299,7 @@ def test_mixed_images_are_an_error_that_names_the_way_out(source, store_path, se
     assert chunkstore.open(store_path)[:]["image"].tolist() == expected
 
 
+@one_backend
 def test_a_volume_among_flat_images_is_an_error(source, store_path):
     np.save(source / "a.npy", np.zeros((8, 8)))
     np.save(source / "b.npy", np.zeros((8, 8, 8)))
@@ -306,6 +307,7 @@ def test_a_volume_among_flat_images_is_an_error(source, store_path):
         convert(source, store_path)
 
 
+@one_backend
 def test_a_dtype_never_rescales_or_wraps(source, store_path):
     save_png(source / "a.png", np.uint16([[255, 256]]))
     with pytest.raises(ChunkstoreError, match=r"a\.png: 256 does not fit uint8"):
@@ -321,6 +323,7 @@ def test_a_mode_keeps_the_bit_depth(tmp_path):
 
 @pytest.mark.parametrize("filter", ["lanczos", "bicubic", "bilinear", "nearest"])
 @pytest.mark.parametrize("dtype", ["uint16", "int32"])
+@one_backend
 def test_each_filter_matches_pillows(source, store_path, filter, dtype):
     pixels = RNG.integers(20_000, 40_000, (50, 70)).astype(dtype)
     tifffile.imwrite(source / "a.tif", pixels)

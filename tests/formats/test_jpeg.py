@@ -1,13 +1,13 @@
 """A JPEG with whole pixels gives Pillow's, whatever its quirks. A cut or damaged one is refused."""
 
 import io
+import itertools
 
 import numpy as np
 import pytest
 import simplejpeg
-from image_files import PHOTO, converted, exif
+from image_files import PHOTO, assert_converts, exif, write_file
 from PIL import Image, ImageOps
-from samples import assert_same
 
 from chunkstore.core import DataError, Decoding
 from chunkstore.formats import ImageFile
@@ -41,12 +41,12 @@ def with_stray_bytes(data, stray=b"written by a camera" * 3):
     return data[:-2] + stray + data[-2:]
 
 
-@pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("stray", [b"\x12\x34" * 20, b"\0\0note\0" * 9, b"stale buffer \xff\xc4 of a camera"])
-def test_stray_bytes_before_the_end_marker_are_harmless(tmp_path, capfd, kind, stray):
-    data = jpeg(**KINDS[kind])
-    (tmp_path / "a.jpg").write_bytes(with_stray_bytes(data, stray))
-    assert_same(converted(tmp_path / "a.jpg", tmp_path), by_pillow(data))
+def test_stray_bytes_before_the_end_marker_are_harmless(tmp_path, capfd):
+    strays, expected = [b"\x12\x34" * 20, b"\0\0note\0" * 9, b"stale buffer \xff\xc4 of a camera"], {}
+    for kind, (number, stray) in itertools.product(KINDS, enumerate(strays)):
+        data = jpeg(**KINDS[kind])
+        expected[write_file(tmp_path / f"{kind} {number}.jpg", with_stray_bytes(data, stray))] = by_pillow(data)
+    assert_converts(expected, tmp_path)
     assert not capfd.readouterr().err
 
 
@@ -60,19 +60,24 @@ QUIRKS = {
 }
 
 
-@pytest.mark.parametrize("quirk", QUIRKS)
-def test_odd_headers_give_pillows_pixels(tmp_path, quirk):
-    for data in (QUIRKS[quirk](jpeg()), with_stray_bytes(QUIRKS[quirk](jpeg()))):
-        (tmp_path / "a.jpg").write_bytes(data)
-        assert_same(converted(tmp_path / "a.jpg", tmp_path), by_pillow(data))
+def assert_as_in_pillow(files, tmp_path):
+    assert_converts(
+        {write_file(tmp_path / f"{name}.jpg", data): by_pillow(data) for name, data in files.items()}, tmp_path
+    )
 
 
-@pytest.mark.parametrize("sampling", [b"\x41", b"\x14"])
-def test_rare_subsampling_gives_pillows_pixels(tmp_path, sampling):
+def test_odd_headers_give_pillows_pixels(tmp_path):
+    files = {name: quirk(jpeg()) for name, quirk in QUIRKS.items()}
+    assert_as_in_pillow(
+        files | {f"{name} and strays": with_stray_bytes(data) for name, data in files.items()}, tmp_path
+    )
+
+
+def test_rare_subsampling_gives_pillows_pixels(tmp_path):
     file = io.BytesIO()
     Image.fromarray(PHOTO[:32, :32]).save(file, "JPEG")  # Four units of six blocks, whichever way they lie.
-    (tmp_path / "a.jpg").write_bytes(data := patched(file.getvalue(), b"\xff\xc0", 11, sampling))
-    assert_same(converted(tmp_path / "a.jpg", tmp_path), by_pillow(data))
+    files = {each: patched(file.getvalue(), b"\xff\xc0", 11, bytes.fromhex(each)) for each in ("41", "14")}
+    assert_as_in_pillow(files, tmp_path)
 
 
 @pytest.mark.parametrize("kind", KINDS)

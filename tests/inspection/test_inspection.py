@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import tifffile
 from PIL import Image
-from samples import write, write_every_kind
+from samples import one_backend, write, write_every_kind
 
 from converters import convert
 
@@ -44,19 +44,22 @@ def test_every_field_is_described(store_path, cli):
     assert all(part in table for part in ("(20..26, 30..34, 3)", "uint16", "zstd", "(117, 5, 7)", "KiB", "2=猫"))
 
 
-def test_inspect_loads_no_image_codec_or_framework(store_path):
-    write_every_kind(store_path, range(3), compression="zstd")
-    code = "import atexit, sys; atexit.register(lambda: print(*sys.modules)); from chunkstore.cli import main; main()"
-    loaded = subprocess.run(
-        [sys.executable, "-c", code, "inspect", store_path], check=True, capture_output=True, text=True
-    ).stdout.split()
-    assert "typer" in loaded and not set(loaded) & {
-        "imagecodecs",
-        "PIL",
-        "tifffile",
-        "simplejpeg",
-        "torch",
-    }
+INSPECT_EACH = """
+import contextlib, sys
+from chunkstore.cli import main
+for path in sys.argv[1:]:
+    sys.argv[1:] = "inspect", path
+    with contextlib.suppress(SystemExit):
+        main()
+print(*sys.modules)
+"""
+
+
+def test_inspect_loads_no_image_codec_or_framework(tmp_path):
+    paths = [write_every_kind(tmp_path / name, range(3), compression="zstd") for name in ("a.h5", "b.zarr")]
+    words = subprocess.check_output([sys.executable, "-c", INSPECT_EACH, *paths], text=True).split()
+    assert {"HDF5,", "Zarr,", "typer"} <= set(words)
+    assert not set(words) & {"imagecodecs", "PIL", "tifffile", "simplejpeg", "torch"}
 
 
 def test_every_public_file_can_be_described_without_reading_its_data(shared, cli):
@@ -84,6 +87,7 @@ def test_slow_and_badly_chunked_arrays_come_with_advice(tmp_path, cli):
     assert "\x1b" not in cli("inspect", tmp_path / "plain.h5").out
 
 
+@one_backend
 def test_statistics_match_numpys(store_path, cli, monkeypatch):
     monkeypatch.setattr("chunkstore.datasets.statistics.RUN_BYTES", 20_000)
     rng = np.random.default_rng(0)
@@ -116,6 +120,7 @@ def is_coloured(pixels):
 
 
 @pytest.mark.parametrize("dtype", ["uint16", "float32"])
+@one_backend
 def test_a_preview_stretches_a_dim_image_and_draws_masks_and_boxes(store_path, tmp_path, cli, dtype):
     image, mask = np.tile(np.arange(64), (64, 1)).astype(dtype), np.zeros((64, 64), np.uint8)
     mask[40:60, 20:40] = 3

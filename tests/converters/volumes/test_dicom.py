@@ -1,9 +1,9 @@
 """DICOM gives SimpleITK's values and geometry, and a folder that is no volume is refused."""
 
-import multiprocessing
+import pickle
 import shlex
 import shutil
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 
 import imagecodecs
 import numpy as np
@@ -20,8 +20,8 @@ Dataset = pydicom.Dataset
 
 def only(source, tmp_path, **options):
     convert(source, tmp_path / "a.h5", overwrite=True, **options)
-    (sample,) = read_all(tmp_path / "a.h5")
     with chunkstore.open(tmp_path / "a.h5") as dataset:
+        (sample,) = dataset
         return sample | {"axes": dataset.fields["image"].axes}
 
 
@@ -175,14 +175,14 @@ def cut(path, length):
     ],
 )
 def test_a_folder_that_is_no_volume_is_named_and_can_be_left_out(source, store_path, spoil, message):
-    for case in ("ill/p1", "ill/p2", "well/p3"):
-        save_series(source / case, noise())
+    for case, depth in (("ill/p1", 2), ("ill/p2", 5), ("well/p3", 2)):
+        save_series(source / case, noise()[:depth])
     spoil(source / "ill/p2")
     with pytest.raises(DataError, match=f"p2: .*{message}.*--skip-bad"):
         convert(source, store_path)
     convert(source, store_path, skip_bad=True)
     assert column(store_path, "path") == ["ill/p1", "well/p3"] and column(store_path, "label") == [0, 1]
-    assert_same(read_all(store_path)[1]["image"], noise())
+    assert_same(read_all(store_path)[1]["image"], noise()[:2])
 
 
 def test_labels_name_series_or_single_files(source, store_path, caplog):
@@ -206,6 +206,13 @@ def test_a_table_may_name_a_series_and_its_mask(source, tmp_path, caplog):
     assert not caplog.messages
 
 
+class PicklingExecutor(ThreadPoolExecutor):
+    """Its tasks get what they would in another process."""
+
+    def submit(self, *task):
+        return super().submit(*pickle.loads(pickle.dumps(task)))
+
+
 def test_series_convert_from_split_folders_and_from_an_archive(source, tmp_path, caplog):
     for number, folder in enumerate(("train/ill/p1", "val/well/p2")):
         save_series(source / folder, noise(seed=number), "")
@@ -213,7 +220,7 @@ def test_series_convert_from_split_folders_and_from_an_archive(source, tmp_path,
     assert column(tmp_path / "a.h5", "path") == ["train/ill/p1", "val/well/p2"]
     assert column(tmp_path / "a.h5", "split") == ["train", "val"]
     convert(shutil.make_archive(tmp_path / "scans", "zip", source), tmp_path / "b.h5")
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as executor:
+    with PicklingExecutor(1) as executor:
         convert(tmp_path / "scans.zip", tmp_path / "b.zarr", executor=executor)
     assert_same([read_all(tmp_path / "b.h5"), read_all(tmp_path / "b.zarr")], [read_all(tmp_path / "a.h5")] * 2)
     assert not caplog.messages

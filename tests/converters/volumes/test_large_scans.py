@@ -64,19 +64,19 @@ def test_a_dicom_series(source, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("options", [{}, {"spacing": "4,0.75,0.5"}], ids=["as-is", "resampled-to-under-the-limit"])
-def test_a_scan_and_its_mask_convert_in_a_fraction_of_their_size(source, tmp_path, monkeypatch, options):
+def test_a_scan_and_its_mask_convert_in_a_fraction_of_their_size(scans, tmp_path, monkeypatch, options):
+    convert(scans, tmp_path / "warm.h5", **PAIRED, **options, compression="lz4")  # Imports would count too.
     mask = np.zeros((256, 256, 256), np.uint8)
-    save_nifti(source / "a_0.nii.gz", mask.astype(np.int16))
-    save_nifti(source / "a_mask.nii.gz", mask)
+    save_nifti(scans / "a_0.nii.gz", mask.astype(np.int16))
+    save_nifti(scans / "a_mask.nii.gz", mask)
     lower_limit(monkeypatch, 20_000_000)
     for name in ("core.pieces.PIECE_BYTES", "writing.builder.FLUSH_BYTES", "fields.tiled.geometry.CUT_BYTES"):
         monkeypatch.setattr(f"chunkstore.{name}", 500_000)
     monkeypatch.setattr(raw, "BLOCK_BYTES", 500_000)
-    convert(source, tmp_path / "warm.h5", **PAIRED, **options, compression="lz4")  # Imports would count too.
     gc.collect()
     tracemalloc.start()
     try:
-        convert(source, tmp_path / "store.h5", **PAIRED, **options, compression="lz4")
+        convert(scans, tmp_path / "store.h5", **PAIRED, **options, compression="lz4")
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()

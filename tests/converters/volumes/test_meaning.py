@@ -19,8 +19,8 @@ LABELS = noise(dtype="uint8", most=3)
 
 def only(source, store, **options):
     convert(source, store, overwrite=True, **options)
-    (sample,) = read_all(store)
     with chunkstore.open(store) as dataset:
+        (sample,) = dataset
         return sample | {"axes": dataset.fields["image"].axes}
 
 

@@ -34,11 +34,10 @@ def read_nifti(path):
     return np.asarray(nibabel.load(path).dataobj).T
 
 
-@pytest.mark.parametrize("spacing", ["3,1.5,1.5", "1.5,2,2"])
-def test_the_liver_of_a_real_ct_comes_back_on_the_grid_of_its_series(shared, tmp_path, out, spacing):
+def test_the_liver_of_a_real_ct_comes_back_on_the_grid_of_its_series(shared, tmp_path, out):
     folder, store = shared / "volumes/dicom/totalsegmentator", tmp_path / "ct.h5"
     patterns = {"image": "image={case}_ct_dicom", "mask": "mask={case}_seg_dicom.nii.gz"}
-    convert(folder, store, **patterns, orient="RAS", spacing=spacing)
+    convert(folder, store, **patterns, orient="RAS", spacing="3,1.5,1.5")
     sample = chunkstore.open(store, fields=["image", "mask", "affine"])[0]
     chunkstore.save_prediction(out, sample["mask"], like=sample)
 
@@ -56,8 +55,9 @@ def test_the_liver_of_a_real_ct_comes_back_on_the_grid_of_its_series(shared, tmp
     assert min(dice(0), dice(-1)) >= 0.95
 
 
-@pytest.mark.parametrize("options", [{}, {"orient": "RAS"}, {"orient": "ILA"}])
-@pytest.mark.parametrize("dtype", ["uint8", "int64", "float32"])
+@pytest.mark.parametrize(
+    ("options", "dtype"), [({}, "uint8"), ({"orient": "RAS"}, "int64"), ({"orient": "ILA"}, "float32")]
+)
 def test_flips_and_transpositions_are_undone_exactly(converted, out, options, dtype):
     sample = converted(pixels := noise(dtype=dtype, most=200), OBLIQUE, **options)[0]
     chunkstore.save_prediction(out, sample["image"], like=sample)

@@ -64,11 +64,13 @@ class Duplicates:
         if marks in self._table.fields and not self._table.fields[marks].shape:  # A missing label contradicts none.
             known = np.array(list(self._read_values(marks, samples)), bool)
             samples, firsts = samples[known], firsts[known]
+        missing = (None, field.nodata) if field.classes is None else (-1,)
         seen, mixed = dict[int, str](), set[int]()
         for first, value in zip(firsts.tolist(), self._read_values(name, samples), strict=True):
             plain = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
             key = repr(sorted(plain) if is_set else plain)
-            if seen.setdefault(first, key) != key:
+            is_missing = plain != plain or plain in missing
+            if not is_missing and seen.setdefault(first, key) != key:
                 mixed.add(first)
         among = np.isin(firsts, list(mixed))
         return self._describe(samples[among], firsts[among]) if mixed else None

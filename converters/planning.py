@@ -134,7 +134,7 @@ def type_labels(samples: Samples, naming: Naming, stored: Mapping[str, Field]) -
 def _name_added_fields(samples: Samples, naming: Naming) -> dict[str, str]:
     """The final names of the fields that record each image's path and original size."""
     has_sizes = samples.arrays is not None and ORIGINAL_SIZE in samples.arrays.fields
-    is_wanted = {"path": samples.files and samples.has_paths, ORIGINAL_SIZE: samples.options.resize and not has_sizes}
+    is_wanted = {"path": samples.files, ORIGINAL_SIZE: samples.options.resize and not has_sizes}
     return {key: name for key, wanted in is_wanted.items() if wanted and (name := naming.claim_final(key))}
 
 

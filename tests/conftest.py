@@ -19,6 +19,7 @@ from converters import convert
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared" / "data"
+ONE_BACKEND = ("tests/converters/", "tests/loading/")
 
 os.environ["HF_HUB_OFFLINE"] = "1"
 os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # Or importing it asks the network for a newer release.
@@ -35,12 +36,16 @@ def pytest_addoption(parser):
 
 
 def pytest_collection_modifyitems(config, items):
-    """Converters write through one interface, so each of their tests takes only one backend, chosen by its name."""
+    """Converters and loaders see both backends through one interface, so most of their tests take only one of them.
+
+    The test's name chooses which. A test that lists its own values of `store_path` keeps them all.
+    """
     twins = defaultdict(list)
     for item in [] if config.getoption("--exhaustive") else items:
-        if item.path.is_relative_to(ROOT / "tests/converters") and hasattr(item, "callspec"):
-            suffix = item.callspec.params.get("store_path")
-            twins[item.nodeid.replace(str(suffix), "", 1)].append(item)
+        names = [mark.args[0] for mark in item.iter_markers("parametrize")]
+        takes_both = item.path.name == "test_loader.py" or any("store_path" in each for each in names)
+        if item.nodeid.startswith(ONE_BACKEND) and "store_path" in item.fixturenames and not takes_both:
+            twins[item.nodeid.replace(item.callspec.params["store_path"], "", 1)].append(item)
     spare = {pair[zlib.crc32(name.encode()) % 2] for name, pair in twins.items() if len(pair) == 2}
     config.hook.pytest_deselected(items=list(spare))
     items[:] = [item for item in items if item not in spare]

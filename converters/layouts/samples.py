@@ -39,7 +39,6 @@ class Samples:
     targets: TargetFacts = field(default_factory=TargetFacts)
     arrays: Arrays | None = None
     formats: set[str] = field(default_factory=set)  # Those in which the sources were read.
-    has_paths: bool = True  # Whether to store the file names in the field `path`.
     skipped: list[tuple[str, str]] = field(default_factory=list)
 
     def __len__(self) -> int:

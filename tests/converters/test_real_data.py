@@ -21,12 +21,6 @@ CELLS = [
 ]
 
 
-@pytest.fixture
-def store_path(tmp_path):
-    """Tests whose subject is the source need only one backend."""
-    return tmp_path / "store.h5"
-
-
 @pytest.mark.parametrize(("compression", "suffix"), [*zip(COMPRESSIONS, [".zarr", ".h5", ".zarr", ".h5"], strict=True)])
 def test_12_bit_camera_frames_equal_tifffiles(shared, tmp_path, cli, compression, suffix):
     store_path = tmp_path / f"store{suffix}"

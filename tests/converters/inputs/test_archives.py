@@ -26,12 +26,6 @@ from converters.inputs.containers import spans, tars
 COMMON = [".zip", ".tar", ".tar.gz"]
 
 
-@pytest.fixture
-def store_path(tmp_path):
-    """An archive only supplies bytes, so one backend serves."""
-    return tmp_path / "store.h5"
-
-
 def make_classes(folder, count=6):
     for number in range(count):
         (folder / "aж猫"[number % 3]).mkdir(exist_ok=True)

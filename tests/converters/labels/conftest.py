@@ -10,12 +10,6 @@ from converters.report import Report
 from converters.run import dry_run
 
 
-@pytest.fixture
-def store_path(tmp_path):
-    """Labels are read before a backend has any part, so one is enough."""
-    return tmp_path / "store.h5"
-
-
 def plain(values):
     return [value.tolist() if hasattr(value, "tolist") else value for value in values]
 

@@ -7,9 +7,9 @@ import shlex
 import tarfile
 
 import pytest
+from PIL import Image
 from samples import column, save_images, write
 
-import chunkstore
 from chunkstore import DataError, Field
 from converters import convert
 
@@ -119,16 +119,14 @@ def test_an_append_fills_its_gaps_as_the_store_does(stored):
 
 
 @pytest.fixture
-def with_zeros(source, tmp_path):
+def with_zeros(source, store_path):
     """A store whose gaps are 0, as those of format version 2 are."""
     save_images(source, ["0.png"])
-    convert(source, path := tmp_path / "store.h5")
-    (image,) = chunkstore.open(path)[:]["image"]
+    image = np.asarray(Image.open(source / "0.png"))
 
     def make(label):
-        path.unlink()
         gaps = {"label": [label, 0], "label.valid": [True, False], "age": [7, 0], "age.valid": [True, False]}
-        return write(path, {"image": [image] * 2, **gaps, "path": ["0.png", "1.png"]})
+        return write(store_path, {"image": [image] * 2, **gaps, "path": ["0.png", "1.png"]})
 
     return make
 

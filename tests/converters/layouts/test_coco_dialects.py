@@ -12,12 +12,6 @@ from converters import convert
 
 
 @pytest.fixture
-def store_path(tmp_path):
-    """Labels are read before a backend has any part, so one is enough."""
-    return tmp_path / "store.h5"
-
-
-@pytest.fixture
 def document(source):
     save_images(source, ["images/a.png", "images/b.png"])
     return {

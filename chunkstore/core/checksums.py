@@ -9,15 +9,10 @@ import numpy as np
 from chunkstore.core.schema import Array
 
 
-@functools.cache
-def _libdeflate_crc32() -> Any:
+def crc32(data: Any, start: int = 0) -> int:
     import imagecodecs
 
-    return imagecodecs.deflate_crc32  # Six times as fast as zlib's.
-
-
-def crc32(data: Any, start: int = 0) -> int:
-    return int(_libdeflate_crc32()(data, start))
+    return int(imagecodecs.deflate_crc32(data, start))  # Six times as fast as zlib's.
 
 
 def crc32c(data: Any) -> int:

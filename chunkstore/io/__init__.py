@@ -5,7 +5,8 @@ from chunkstore.io.address import PARTIAL, Address, PathLike, locate_store
 from chunkstore.io.blobs import Blob, BlobStream, Location, MemoryBlob, Version
 from chunkstore.io.cache import Cache, Quota, bypass_cache, process_budget, should_evict
 from chunkstore.io.local import LocalFile, LocalLocation, file_version
-from chunkstore.io.remote import FetchError, shown_address
+from chunkstore.io.remote.connection import FetchError
+from chunkstore.io.remote.settings import shown_address
 from chunkstore.io.shared_memory import can_share, count_shared_bytes, share_bytes
 from chunkstore.io.waiting import Threads, give_up_when
 

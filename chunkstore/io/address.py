@@ -9,7 +9,9 @@ from typing import Any
 from chunkstore.core import StoreError, UsageError
 from chunkstore.io.blobs import Location
 from chunkstore.io.local import LocalLocation
-from chunkstore.io.remote import Access, identity_of, remote_location, shown_address
+from chunkstore.io.remote.access import Access
+from chunkstore.io.remote.location import remote_location
+from chunkstore.io.remote.settings import identity_of, shown_address
 from chunkstore.io.system import explain_shortage
 
 PARTIAL = ".partial"

@@ -31,6 +31,7 @@ class Blob:
 
     name: str
     size: int
+    is_remote = False
 
     def read(self, offset: int, size: int) -> bytes:
         return self.spans(np.array([offset]), np.array([size])).view(0).tobytes()
@@ -62,7 +63,7 @@ class MemoryBlob(Blob):
         self.name, self.size, self._data = name, len(data), data
 
     def read(self, offset: int, size: int) -> bytes:
-        if offset + size > self.size:
+        if not 0 <= offset <= offset + size <= self.size:
             raise self.cut_short(offset + size)
         return self._data[offset : offset + size]
 

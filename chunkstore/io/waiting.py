@@ -4,7 +4,6 @@ import contextvars
 import math
 import threading
 import time
-from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from types import TracebackType
@@ -61,33 +60,29 @@ class Threads(ThreadPoolExecutor):
 
 def run_concurrently(work: Callable[[T], object], items: Sequence[T], count: int) -> None:
     """Call `work` on each item from `count` daemon threads, which inherit this thread's context."""
-    left, errors, finished = deque(items), list[BaseException](), threading.Event()
-    running = threading.Barrier(count, finished.set)
+    left, errors = iter(items), list[BaseException]()
 
     def run() -> None:
         give_up_when(lambda: bool(errors))
-        while not errors:
-            try:
-                item = left.popleft()
-            except IndexError:
-                break
-            try:
-                work(item)
-            except BaseException as error:
-                errors.append(error)
         try:
-            running.wait()
-        except threading.BrokenBarrierError:
-            return
+            for item in left:
+                check_cancelled()
+                work(item)
+        except BaseException as error:
+            errors.append(error)
 
+    threads = [
+        threading.Thread(target=contextvars.copy_context().run, args=(run,), name="chunkstore-each", daemon=True)
+        for _ in range(count)
+    ]
     try:
-        for _ in range(count):
-            context = contextvars.copy_context()
-            threading.Thread(target=context.run, args=(run,), name="chunkstore-each", daemon=True).start()
-        wait_for(finished)
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            while thread.is_alive():
+                thread.join(WAKE_SECONDS)
     except BaseException as error:
         errors.append(error)
-        running.abort()
         raise
     if errors:
         raise errors[0]

@@ -37,7 +37,7 @@ class Node:
 
 
 class Backend(ABC):
-    """An open store. The `Chunks` that it gives go on working after it is closed."""
+    """An open store. The `Chunks` that it gives go on working after `open_store`'s block has ended."""
 
     kind: str
     manifest_text: Any  # None in another tool's store.
@@ -63,15 +63,12 @@ class Backend(ABC):
         """A cheap function whose result changes when these local arrays are overwritten, and its result at opening."""
 
     def may_continue(self, manifest: Manifest) -> bool:
-        """False if the store is known not to descend from this manifest any more. It works after `close`."""
+        """False if the store is known not to descend from this manifest any more. It works after the block too."""
         return True
 
     @abstractmethod
     def stamp(self, paths: Sequence[str]) -> Callable[[], Versions]:
-        """A function that returns the version of every file that holds these arrays. It works after `close`."""
-
-    @abstractmethod
-    def close(self) -> None: ...
+        """A function that returns the version of every file that holds these arrays. It outlasts the block."""
 
 
 class Sink(ABC):

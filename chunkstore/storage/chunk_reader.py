@@ -225,8 +225,7 @@ class ChunkReader(ArrayReader):
         """Read chunks, bypassing the chunk cache, and raise if any is damaged."""
         if self._raw and not self._raw.index.pads_chunks:
             rows = self.grid.chunks[0]
-            indices = [np.arange(chunk * rows, min((chunk + 1) * rows, self.grid.shape[0])) for chunk in ids]
-            self._read_rows(np.concatenate(indices), check=False)
+            self._read_rows(ranges(ids * rows, np.minimum(rows, self.grid.shape[0] - ids * rows)), check=False)
         else:
             for _ in self._decode_runs(ids):
                 pass

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import operator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -60,11 +61,7 @@ class ChunkGrid:
         return self.shape[0] // self.chunks[0] * self.tiles
 
     def corner(self, chunk: int) -> Shape:
-        corner = []
-        for count, size in zip(self.counts[:0:-1], self.chunks[:0:-1], strict=True):
-            chunk, step = divmod(chunk, count)
-            corner.append(step * size)
-        return (chunk * self.chunks[0], *reversed(corner))
+        return tuple(map(operator.mul, coordinates(chunk, self.counts), self.chunks))
 
     @cached_property
     def tile_regions(self) -> list[Region]:
@@ -72,6 +69,15 @@ class ChunkGrid:
         sizes = zip(self.shape[1:], self.chunks[1:], strict=True)
         by_axis = [[slice(start, min(start + side, size)) for start in range(0, size, side)] for size, side in sizes]
         return list(itertools.product(*by_axis))
+
+
+def coordinates(number: int, counts: Shape) -> Shape:
+    """The coordinates of the cell with this number, in C order, in a grid that has `counts` along each axis."""
+    steps = []
+    for count in counts[:0:-1]:
+        number, step = divmod(number, count)
+        steps.append(step)
+    return (number, *reversed(steps))
 
 
 def row_chunks(row_shape: Shape, itemsize: int) -> Shape:

@@ -7,14 +7,13 @@ from collections.abc import Callable, Iterator, Sequence
 from chunkstore.core import DamageError, StoreError
 from chunkstore.io import PARTIAL, Address, Cache, Location, locate_store, process_budget
 from chunkstore.storage import manifest as manifests
-from chunkstore.storage.backend import Backend, Node, Versions
+from chunkstore.storage.backend import Backend, Node
 from chunkstore.storage.checksums import Checksums
 from chunkstore.storage.chunk_reader import ChunkCache, ChunkReader
-from chunkstore.storage.chunks import Chunks
 from chunkstore.storage.manifest import ArrayRecord, Manifest
 from chunkstore.storage.revisions import locate_record
-from chunkstore.storage.watch import Watch, reads_as_opened
-from chunkstore.storage.zarr.backend import open_backend
+from chunkstore.storage.watch import Watch, sizes_and_times
+from chunkstore.storage.zarr.backend import open_zarr
 
 CHUNK_CACHE_BYTES = 64 * 1024 * 1024  # Holds the labels and offsets of a few million samples.
 SOURCE_SUFFIXES = (".zip", ".tar", ".gz", ".tgz", ".nii", ".dcm", ".npz")
@@ -50,7 +49,7 @@ class Store:
                 chunks[record.path],
                 self._cache,
                 Checksums(record, ChunkReader(chunks[str(record.crc_path)], self._cache)),
-                self._identify(record.path, self.backend.stamp([]), record),
+                self._identify(record, []),
             )
             for record in records
         }
@@ -59,45 +58,28 @@ class Store:
 
     def foreign_reader(self, node: Node) -> ChunkReader:
         self._paths.append(node.path)
-        return self._foreign(node, self.backend.foreign_chunks(node))
+        return ChunkReader(self.backend.foreign_chunks(node), self._cache, None, self._identify(node.path, [node.path]))
 
     def whole_reader(self, node: Node, is_watched: bool) -> ChunkReader:
         """A reader that presents the whole of another tool's array as a single row."""
         self._paths += [node.path] if is_watched else []
-        return self._foreign(node, self.backend.foreign_chunks(node).as_one_row())
+        chunks = self.backend.foreign_chunks(node).as_one_row()
+        return ChunkReader(chunks, self._cache, None, self._identify(node.path, [node.path]))
 
-    def _foreign(self, node: Node, chunks: Chunks) -> ChunkReader:
-        return ChunkReader(chunks, self._cache, None, self._identify(node.path, self.backend.stamp([node.path])))
-
-    def _identify(
-        self, path: str, stamp: Callable[[], Versions], record: ArrayRecord | None = None
-    ) -> Callable[[], str]:
-        identity = self._identity
-        return lambda: repr((identity, path, stamp(), record))
+    def _identify(self, array: ArrayRecord | str, stamped: list[str]) -> Callable[[], str]:
+        """A record has its array's checksums. Another tool's array is known by its path and its files' versions."""
+        identity, stamp = self._identity, self.backend.stamp(stamped)
+        return lambda: repr((identity, array, stamp()))
 
     def watch(self) -> Watch | None:
         """A `Watch` over the readers made so far. None for a remote store, where every request checks the version."""
-        if self.is_remote:
-            return None
-        manifest, backend, readers = self.manifest, self.backend, self._readers
-        versions, opened = backend.versions(self._paths)
-
-        def is_intact(now: Versions) -> bool:
-            if manifest is None:  # Without checksums, nothing tells a harmless write from any other.
-                return _sizes_and_times(now) == _sizes_and_times(opened)
-            return backend.may_continue(manifest) and all(map(reads_as_opened, readers))
-
-        return Watch(self.name, versions, opened, is_intact)
+        return None if self.is_remote else Watch(self.name, self.backend, self.manifest, self._readers, self._paths)
 
     def stamp(self, paths: Sequence[str]) -> str:
         """A digest that changes with any chunk of these arrays, computed without reading one."""
         if self.manifest is not None:
             return self.manifest.digest
-        return hashlib.sha256(repr(_sizes_and_times(self.backend.stamp(paths)())).encode()).hexdigest()[:32]
-
-
-def _sizes_and_times(versions: Versions) -> list[object]:
-    return [version and (version.size, version.written) for version in versions]
+        return hashlib.sha256(repr(sizes_and_times(self.backend.stamp(paths)())).encode()).hexdigest()[:32]
 
 
 @contextlib.contextmanager
@@ -105,8 +87,8 @@ def open_store(address: Address, *, unfinished: bool = False) -> Iterator[Store]
     """Open a store, telling its format by content. One that is still being built opens only with `unfinished`."""
     location = locate_store(address)
     try:
-        with _backend(location) as backend:
-            store = Store(location, backend, address.identity)
+        with contextlib.ExitStack() as stack:
+            store = Store(location, _open_backend(location, stack), address.identity)
             if not unfinished and (store.is_partial or (store.manifest and not store.manifest.complete)):
                 raise StoreError(f"{store.name} is unfinished; run the command that began it again to finish it")
             yield store
@@ -114,23 +96,19 @@ def open_store(address: Address, *, unfinished: bool = False) -> Iterator[Store]
         raise location.explain(error) from None
 
 
-@contextlib.contextmanager
-def _backend(location: Location) -> Iterator[Backend]:
+def _open_backend(location: Location, stack: contextlib.ExitStack) -> Backend:
     # On a network, looking for a file where there is a folder costs a request, and some servers answer it with a page.
     named_zarr = location.is_remote and location.name.rstrip("/").endswith(".zarr")
     blob = None if named_zarr else location.file()
     if blob is not None:
         from chunkstore.storage.hdf5.backend import open_hdf5
 
-        with open_hdf5(location, blob) as backend:
-            if backend is not None:
-                yield backend
-                return
-    if (blob is None or location.is_remote) and (backend := open_backend(location)) is not None:
-        yield backend
-    elif blob is None and location.is_remote:
+        if backend := stack.enter_context(open_hdf5(location, blob)):
+            return backend
+    if (blob is None or location.is_remote) and (backend := open_zarr(location)):
+        return backend
+    if blob is None and location.is_remote:
         raise location.absent()
-    else:
-        is_source = blob is None or location.name.lower().endswith(SOURCE_SUFFIXES)
-        advice = "; `chunkstore convert` makes one from a folder of images, an archive or a scan" if is_source else ""
-        raise StoreError(f"{location.name} is not an HDF5 or Zarr store{advice}")
+    is_source = blob is None or location.name.lower().endswith(SOURCE_SUFFIXES)
+    advice = "; `chunkstore convert` makes one from a folder of images, an archive or a scan" if is_source else ""
+    raise StoreError(f"{location.name} is not an HDF5 or Zarr store{advice}")

@@ -19,7 +19,7 @@ from chunkstore.datasets import open_table, stamp_of
 from chunkstore.io import Address, local
 from chunkstore.pixels import Spans
 from chunkstore.pixels.drawing import Painter
-from chunkstore.storage import store as stores
+from chunkstore.storage import watch
 from chunkstore.storage.watch import Watch
 from chunkstore.transforms import CenterCrop, ChannelsFirst
 from chunkstore.writing import Builder
@@ -162,8 +162,8 @@ def test_appends_are_no_change_and_are_looked_into_once(store_path, monkeypatch,
     for module in ("writing.builder", "storage.zarr.backend"):
         monkeypatch.setattr(f"chunkstore.{module}.REMEMBERED_VERSIONS", 2)
     dataset = chunkstore.open(write(store_path, columns(0, side=30), compression=compression))
-    looks, look = [], stores.reads_as_opened
-    monkeypatch.setattr(stores, "reads_as_opened", lambda reader: looks.append(1) or look(reader))
+    looks, look = [], watch.reads_as_opened
+    monkeypatch.setattr(watch, "reads_as_opened", lambda reader: looks.append(1) or look(reader))
     for appends in (1, 4):
         for seed in range(appends):
             write(store_path, columns(seed, 7, side=30), mode="a")

@@ -83,11 +83,11 @@ class Fetcher:
 
     @system.explain_shortages()
     def _add_threads(self) -> None:
-        while self._lacks_a_thread():
+        while True:
             thread = threading.Thread(target=self._serve, name="chunkstore-fetch", daemon=True)
             try:
                 with self._lock:
-                    if len(self._threads) >= request_limit():
+                    if len(self._threads) >= min(request_limit(), self._busy + len(self._queue)):
                         return
                     self._threads.add(thread)
                 thread.start()
@@ -96,10 +96,6 @@ class Fetcher:
                 if isinstance(error, RuntimeError) and self._threads:  # The system allows no more.
                     return
                 raise
-
-    def _lacks_a_thread(self) -> bool:
-        with self._lock:
-            return len(self._threads) < min(request_limit(), self._busy + len(self._queue))
 
     def _withdraw(self, call: _Call) -> None:
         with self._lock:

@@ -1,7 +1,7 @@
 """One version of a file on a network, read by ranges."""
 
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -33,6 +33,8 @@ def check_cacheable(name: str, meta: Meta) -> None:
 class RemoteFile(Blob):
     """A remote file. Every response is checked against the opened version, so an index never meets other bytes."""
 
+    is_remote = True
+
     def __init__(
         self, name: str, identity: str, path: str, meta: Meta, connection: Connection, disk: DiskCache | None
     ) -> None:
@@ -40,10 +42,9 @@ class RemoteFile(Blob):
         self._path, self._connection, self._disk, self._version = path, connection, disk, version_of(meta)
         self._target: Connection | None = None  # Where the server redirects to.
         self._downloads, self._following = 0, threading.Lock()
-        self._pages = Cache[int, bytes](process_budget("metadata pages", METADATA_CACHE_BYTES), len)
         self._conditions = {"if_match": e_tag} if e_tag and not e_tag.startswith("W/") else {}
         self._identity = repr((identity, self._version[:2]))
-        self._metadata_pages: set[int] = set()
+        self.metadata_pages: set[int] = set()  # Those that were read through `for_small_reads`.
         if disk is not None:
             check_cacheable(name, meta)
 
@@ -85,7 +86,7 @@ class RemoteFile(Blob):
                 raise self.cut_short(stop)
         if disk is not None and should_evict(self):
             # The metadata may be corrupt too. It cannot be parsed again now, but the next run must not reuse it.
-            for number in list(self._metadata_pages):
+            for number in list(self.metadata_pages):
                 disk.drop(self._identity, number * METADATA_PAGE_BYTES, (number + 1) * METADATA_PAGE_BYTES)
         parts = (
             [None if start < stop else b"" for start, stop in spans]
@@ -104,7 +105,7 @@ class RemoteFile(Blob):
         return [parts[at] for at in np.argsort(order).tolist()]
 
     def for_small_reads(self) -> Blob:
-        return _PagedFile(self, self._pages, self._metadata_pages.add)
+        return _PagedFile(self)
 
 
 def _runs(spans: list[list[int]]) -> Iterator[range]:
@@ -122,18 +123,19 @@ def _runs(spans: list[list[int]]) -> Iterator[range]:
 class _PagedFile(Blob):
     """Reads whole pages and keeps them, since metadata comes in many small pieces that lie together."""
 
-    def __init__(self, file: Blob, pages: Cache[int, bytes], note: Callable[[int], None]) -> None:
-        self.name, self.size = file.name, file.size
-        self._file, self._pages, self._note = file, pages, note
+    is_remote = True
 
-    def _load(self, numbers: Iterable[int]) -> dict[int, bytes]:
-        found = {number: self._pages.get(number) for number in numbers}
-        loaded = {number: page for number, page in found.items() if page is not None}
-        if missing := [number for number in found if number not in loaded]:
+    def __init__(self, file: RemoteFile) -> None:
+        self.name, self.size, self._file = file.name, file.size, file
+        self._pages = Cache[int, bytes](process_budget("metadata pages", METADATA_CACHE_BYTES), len)
+
+    def _load(self, numbers: list[int]) -> dict[int, bytes]:
+        loaded = {number: page for number in numbers if (page := self._pages.get(number)) is not None}
+        if missing := [number for number in numbers if number not in loaded]:
             starts = np.array(missing) * METADATA_PAGE_BYTES
             pages = self._file.read_many(starts, np.minimum(METADATA_PAGE_BYTES, self.size - starts))
+            self._file.metadata_pages.update(missing)
             for number, page in zip(missing, map(bytes, pages), strict=True):
-                self._note(number)
                 self._pages.put(number, page)
                 loaded[number] = page
         return loaded

@@ -168,7 +168,7 @@ def _strip_signature(url: str) -> list[tuple[str, str]]:
 
 
 def identity_of(url: str, options: Mapping[str, Any]) -> str:
-    """A string that identifies the data: the URL, query and endpoint, without any credentials."""
+    """A string that identifies the data: the URL, query and endpoint, without a signature. It is never shown."""
     settings = [] if urlsplit(url).scheme.startswith("http") else [*_flatten(options), *cloud_variables()]
     servers = sorted({str(value) for name, value in settings if _SERVER_NAME.search(name)})
     return repr((shown_address(url).rstrip("/"), _strip_signature(url), servers))

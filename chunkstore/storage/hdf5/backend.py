@@ -1,6 +1,7 @@
 """Opening an HDF5 file for reading."""
 
 import contextlib
+import functools
 import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -35,11 +36,10 @@ def is_hdf5(blob: Blob) -> bool:
 class Hdf5Backend(Backend):
     kind = "hdf5"
 
-    def __init__(self, location: Location, blob: Blob, undo: journal.Pages) -> None:
-        self._blob, self._is_remote = blob, location.is_remote
+    def __init__(self, location: Location, blob: Blob, metadata: Blob) -> None:
+        """h5py reads through `metadata`, and chunks are read from `blob`. Both are the same file."""
+        self._blob, self._metadata, self._is_remote = blob, metadata, location.is_remote
         self._version = blob.version()
-        # An interrupted commit changes no committed chunk's data, only what says where the chunks are.
-        self._metadata = metadata = journal.RolledBack(blob, undo) if undo else blob.for_small_reads()
         self._reopen: Callable[[], Any] = lambda: h5py.File(BlobStream(metadata), "r")
         self._stream = BlobStream(metadata)
         self.manifest_text = None
@@ -113,7 +113,7 @@ class Hdf5Backend(Backend):
 
     def _read_chunk_list(self, dataset: Any, grid: ChunkGrid, pages: list[int]) -> ChunkIndex | None:
         """An index from the store's own chunk list, or None if HDF5 finds the first or last chunk elsewhere."""
-        index = ListedIndex(self._blob, self._metadata, pages, grid.count, self._is_remote)
+        index = ListedIndex(self._blob, self._metadata, pages, grid.count)
         if not grid.count:
             return index
         if len(pages) != page_count(grid.count):
@@ -140,11 +140,10 @@ class Hdf5Backend(Backend):
                 return self._through_library(node, foreign_grid(replace(node, slow_reason="it is not read directly")))
             if node.chunks:
                 return self._walk_chunks(node, dataset, grid, fill_of(dataset))
-            index = ContiguousIndex(self._blob, dataset.id.get_offset(), grid, self._is_remote)
-            return DirectChunks(grid, index, codec_of(dataset))
+            return DirectChunks(grid, ContiguousIndex(self._blob, dataset.id.get_offset(), grid), codec_of(dataset))
 
     def _walk_chunks(self, node: Node, dataset: Any, grid: ChunkGrid, fill: Any = None) -> Chunks:
-        index, codec = WalkedIndex(self._blob, dataset, grid, self._is_remote), codec_of(dataset)
+        index, codec = WalkedIndex(self._blob, dataset, grid), codec_of(dataset)
         if codec.steps and index.may_have_raw_edges:
             return self._through_library(node, grid)
         return DirectChunks(grid, index, codec, fill)
@@ -152,15 +151,17 @@ class Hdf5Backend(Backend):
     def _through_library(self, node: Node, grid: ChunkGrid) -> Chunks:
         hdf5_plugins()
         reopen = self._reopen
-        # h5py over a Python file object gives wrong data after a fork, so each process has its own. A file that is
-        # being written is not kept open, since HDF5 would show whoever opens it next the same, old length.
-        datasets = None if is_live(self._file) else {os.getpid(): reopen()[node.path]}
+
+        def open_in(process: int) -> Any:  # h5py over a Python file object gives wrong data after a fork.
+            return reopen()[node.path]
+
+        # A file that is being written is not kept open, since HDF5 would show whoever opens it next its old length.
+        if not is_live(self._file):
+            open_in = functools.cache(open_in)
+            open_in(os.getpid())
 
         def read(region: Region) -> Array:
-            kept = {} if datasets is None else datasets
-            if os.getpid() not in kept:
-                kept[os.getpid()] = reopen()[node.path]
-            dataset = kept[os.getpid()]
+            dataset = open_in(os.getpid())
             return np.asarray((dataset.asstr("utf-8", "surrogateescape") if node.is_text else dataset)[region])
 
         return LibraryChunks(grid, read)
@@ -177,6 +178,8 @@ def open_hdf5(location: Location, blob: Blob) -> Iterator[Backend | None]:
         if not undo and not is_hdf5(small_reads):
             yield None
             return
-        with contextlib.closing(Hdf5Backend(location, blob, undo)) as backend:
+        # An interrupted commit changes no committed chunk's data, only what says where the chunks are.
+        metadata = journal.RolledBack(blob, undo) if undo else small_reads
+        with contextlib.closing(Hdf5Backend(location, blob, metadata)) as backend:
             yield backend
     blob.keep()

@@ -28,12 +28,11 @@ class ListedIndex(ChunkIndex):
 
     is_as_written = True
 
-    def __init__(self, blob: Blob, metadata: Blob, pages: list[int], count: int, is_remote: bool) -> None:
-        self._blob, self._count, self.is_remote = blob, count, is_remote
-        self._entry_blob = metadata
+    def __init__(self, blob: Blob, metadata: Blob, pages: list[int], count: int) -> None:
+        self._blob, self._metadata, self._count, self.is_remote = blob, metadata, count, blob.is_remote
         self._pages = np.array(pages, np.int64)
         self._whole: Indices | None = None
-        self._may_keep = count <= SMALL_LIST_ENTRIES and not is_remote
+        self._may_keep = count <= SMALL_LIST_ENTRIES and not blob.is_remote
         self._last: MemoryBlob | None = None
 
     def keep_last(self, stored: bytes) -> None:
@@ -44,7 +43,7 @@ class ListedIndex(ChunkIndex):
     def read_entries(self, ids: Indices) -> Indices:
         pages = np.searchsorted(PAGE_STARTS, ids, side="right") - 1
         addresses = self._pages[pages] + (ids - PAGE_STARTS[pages]) * ENTRY_BYTES
-        return self._entry_blob.spans(addresses, np.full(len(ids), ENTRY_BYTES)).join().view("<i8").reshape(-1, 2)
+        return self._metadata.spans(addresses, np.full(len(ids), ENTRY_BYTES)).join().view("<i8").reshape(-1, 2)
 
     def locate(self, ids: Indices, use: Callable[[Located], None]) -> None:
         positions = np.arange(len(ids))
@@ -67,8 +66,8 @@ class ListedIndex(ChunkIndex):
 class WalkedIndex(ChunkIndex):
     """Asks HDF5 for the offset of every chunk, once, when it is made."""
 
-    def __init__(self, blob: Blob, dataset: Any, grid: ChunkGrid, is_remote: bool) -> None:
-        self._blob, self.is_remote = blob, is_remote
+    def __init__(self, blob: Blob, dataset: Any, grid: ChunkGrid) -> None:
+        self._blob, self.is_remote = blob, blob.is_remote
         found = array.array("q")
         dataset.id.chunk_iter(
             lambda info: found.extend((info.byte_offset, info.size, info.filter_mask, *info.chunk_offset))
@@ -97,8 +96,8 @@ class ContiguousIndex(ChunkIndex):
 
     pads_chunks = False
 
-    def __init__(self, blob: Blob, start: int, grid: ChunkGrid, is_remote: bool) -> None:
-        self._blob, self._start, self._size, self.is_remote = blob, start, grid.chunk_bytes, is_remote
+    def __init__(self, blob: Blob, start: int, grid: ChunkGrid) -> None:
+        self._blob, self._start, self._size, self.is_remote = blob, start, grid.chunk_bytes, blob.is_remote
 
     def locate(self, ids: Indices, use: Callable[[Located], None]) -> None:
         use(Located(self._blob, np.arange(len(ids)), self._start + ids * self._size, np.full(len(ids), self._size)))

@@ -59,7 +59,7 @@ def source_files(dataset: Any, is_remote: bool, depth: int = 0) -> Iterator[str]
         if is_remote and (other := linked_file(dataset.file, path) if file_name == "." else file_name):
             raise SourceError(f"it is virtual, with a source in {other}, which works only on a local disk")
         try:
-            file = dataset.file if file_name == "." else open_by_path(_locate(file_name, dataset.file))
+            file = _open_source(file_name, dataset.file)
             file_name = linked_file(file, path) or file_name
             yield from source_files(file[path], is_remote, depth + 1)
         except (*H5PY_ERRORS, AttributeError):
@@ -84,7 +84,7 @@ def _virtual_sources(dataset: Any) -> Iterator[tuple[str, str]]:
 
 def _exists(home: Any, file_name: str, path: str) -> bool:
     try:
-        return path in (home if file_name == "." else open_by_path(_locate(file_name, home)))
+        return path in _open_source(file_name, home)
     except H5PY_ERRORS:
         return False
 
@@ -93,12 +93,15 @@ def _for_block(name: str, block: int) -> str:
     return re.sub("%[%b]", lambda match: "%" if match[0] == "%%" else str(block), name)
 
 
-def _locate(file_name: str, home: Any) -> Path:
+def _open_source(file_name: str, home: Any) -> Any:
     """Find a source file as HDF5 does: by absolute path, HDF5_VDS_PREFIX, the dataset's folder, then the cwd."""
+    if file_name == ".":
+        return home
     name, beside = Path(file_name), os.path.dirname(home.filename)
     prefixes = os.environ.get("HDF5_VDS_PREFIX", "").replace("${ORIGIN}", beside).split(os.pathsep)
-    if name.is_absolute() and name.exists():
-        return name
-    relative = name.name if name.is_absolute() else name
-    paths = (Path(folder, relative) for folder in [*filter(None, prefixes), beside, ""])
-    return next((path for path in paths if path.exists()), name)
+    folders = [*filter(None, prefixes), beside, ""]
+    if name.is_absolute():
+        paths = [name, *(Path(folder, name.name) for folder in folders)]
+    else:
+        paths = [Path(folder, name) for folder in folders]
+    return open_by_path(next(filter(Path.exists, paths), name))

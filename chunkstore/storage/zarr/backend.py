@@ -17,7 +17,7 @@ from chunkstore.storage.grid import ChunkGrid
 from chunkstore.storage.manifest import ATTRIBUTE, REMEMBERED_VERSIONS, ArrayRecord, Manifest
 from chunkstore.storage.zarr.hierarchy import METADATA_ERRORS, ROOT_DOCUMENTS, Hierarchy, key_of
 from chunkstore.storage.zarr.metadata import ZarrArray
-from chunkstore.storage.zarr.moving import FollowingLocation
+from chunkstore.storage.zarr.moving import MovingFiles
 from chunkstore.storage.zarr.shards import FileIndex, ShardCache, ShardIndex
 
 SHARD_CACHE_BYTES = 128 * 1024 * 1024  # For shard indexes. Reopening a remote shard takes three round trips.
@@ -26,7 +26,7 @@ REMOTE_SHARD_BYTES = 4096  # What an open shard takes beside its index.
 MAX_MEASURED_FILES = 100_000  # Measuring more than this would make a description slow.
 
 
-def open_backend(location: Location) -> "ZarrBackend | None":
+def open_zarr(location: Location) -> "ZarrBackend | None":
     for name in ROOT_DOCUMENTS:
         version = None if location.is_remote else location.version(name)  # First, so that no later change is missed.
         if (document := location.read(name)) is not None:
@@ -45,8 +45,8 @@ class ZarrBackend(Backend):
         with self._translate_errors():
             document = json.loads(root)
             self.manifest_text = (document.get("attributes") or {}).get(ATTRIBUTE)
-        self._files = FollowingLocation(location)
-        self._hierarchy = Hierarchy(self._files, root_name, document)
+        self._files = MovingFiles(location.is_remote)
+        self._hierarchy = Hierarchy(location, self._files, root_name, document)
 
     @contextlib.contextmanager
     def _translate_errors(self) -> Iterator[None]:
@@ -58,9 +58,6 @@ class ZarrBackend(Backend):
             raise DamageError(f"the metadata of {self._location.name} cannot be read: {error}") from None
         except Exception as error:
             raise self._location.explain(error) from None
-
-    def close(self) -> None:
-        pass  # Its files close with the last reader.
 
     def tree(self) -> list[Node]:
         with self._translate_errors():
@@ -85,7 +82,7 @@ class ZarrBackend(Backend):
 
     def _versions(self, keys: Sequence[str]) -> Versions:
         found = {}
-        self._location.each(lambda key: found.update({key: self._files.version(key)}), keys)
+        self._location.each(lambda key: found.update({key: self._files.find(self._location.version, key)}), keys)
         return [found[key] for key in keys]
 
     def stored_bytes(self, path: str) -> int | None:
@@ -132,14 +129,13 @@ class ZarrBackend(Backend):
 
     def _open_direct(self, array: ZarrArray, grid: ChunkGrid, last_shard_end: int | None = None) -> Chunks:
         """`last_shard_end` is given for chunkstore's own arrays, which have every chunk."""
-        layout = array.layout
-        assert layout is not None
+        assert array.codec is not None
         index = (
-            FileIndex(self._location, grid, array.key, not layout.codec.steps)
-            if layout.sharding is None
-            else ShardIndex(self._files, grid, array.key, layout.sharding, self._shards, last_shard_end)
+            FileIndex(self._location, grid, array.key, not array.codec.steps)
+            if array.sharding is None
+            else ShardIndex(self._location, self._files, grid, array.key, array.sharding, self._shards, last_shard_end)
         )
-        return DirectChunks(grid, index, layout.codec, layout.fill if last_shard_end is None else None)
+        return DirectChunks(grid, index, array.codec, array.fill if last_shard_end is None else None)
 
     def _through_library(self, array: ZarrArray, grid: ChunkGrid) -> Chunks:
         with self._translate_errors():

@@ -8,21 +8,22 @@ import json
 import math
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import cached_property
 from pathlib import PurePosixPath
 from typing import Any
 
 from chunkstore.io import Location
 from chunkstore.storage.backend import Node
+from chunkstore.storage.grid import coordinates
 from chunkstore.storage.zarr import metadata
 from chunkstore.storage.zarr.metadata import Document, ZarrArray
-from chunkstore.storage.zarr.shards import coordinates
+from chunkstore.storage.zarr.moving import MovingFiles
 
 ROOT_DOCUMENTS = ("zarr.json", ".zgroup", ".zarray")
 PROBED_CHUNKS = 64  # Where a folder cannot be listed, this many names are tried for a sign of its chunks.
 MAX_DEPTH = 32  # Links to folders can form a loop.
 
+NO_SEPARATOR = "no chunk of it was found, and its .zarray gives no dimension_separator; add one"
 METADATA_ERRORS = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)
 
 
@@ -31,8 +32,8 @@ def key_of(path: str, name: str) -> str:
 
 
 class Hierarchy:
-    def __init__(self, location: Location, root_name: str, root: Document) -> None:
-        self._location, self._root_name, self._root = location, root_name, root
+    def __init__(self, location: Location, files: MovingFiles, root_name: str, root: Document) -> None:
+        self._location, self._files, self._root_name, self._root = location, files, root_name, root
         self.is_v2 = root_name != "zarr.json"
         self.arrays: dict[str, ZarrArray] = {}
         self._nodes: dict[str, Node | None] = {}
@@ -67,7 +68,7 @@ class Hierarchy:
     def _json(self, path: str, name: str) -> Any:
         if (path, name) == ("/", self._root_name):
             return self._root
-        text = self._location.read(key_of(path, name))
+        text = self._files.find(self._location.read, key_of(path, name))
         return None if text is None else json.loads(text)
 
     def _own_document(self, path: str) -> Document | None:
@@ -101,11 +102,10 @@ class Hierarchy:
             array = self._detect_separator(array)
         if own is None and not self._has_chunks(array, PROBED_CHUNKS):
             return None  # It has been deleted since the copy was made.
-        if array.layout is None and not array.node.fault:
-            array = replace(array, node=self._from_library(array))
+        if array.codec is None and not array.node.fault:
+            array = self._ask_library(array)
         if self.is_v2 and self._fill_is_nodata(array):
-            attributes = {"_FillValue": document["fill_value"]} | array.node.attributes
-            array = replace(array, node=replace(array.node, attributes=attributes))
+            array = array.with_node(attributes={"_FillValue": document["fill_value"]} | array.node.attributes)
         self.arrays[path] = array
         return array.node
 
@@ -125,7 +125,7 @@ class Hierarchy:
         keys = [array.key(coordinates(step, counts)) for step in steps]
         for some in (keys[:1], keys[1:]):
             if not any(found):
-                self._location.each(lambda key: found.append(self._location.version(key)), some)
+                self._location.each(lambda key: found.append(self._files.find(self._location.version, key)), some)
         return any(found)
 
     def _detect_separator(self, array: ZarrArray) -> ZarrArray:
@@ -142,21 +142,21 @@ class Hierarchy:
         else:
             is_other = self._has_chunks(other, PROBED_CHUNKS)
             if not (is_other or declared or self._has_chunks(array, PROBED_CHUNKS)):
-                return _faulty(array, "no chunk of it was found, and its .zarray gives no dimension_separator; add one")
+                return array.with_node(fault=NO_SEPARATOR)
         if is_other and declared:
-            return _faulty(
-                array, f'its chunks are named with "{separator}", so set dimension_separator to that in its .zarray'
+            return array.with_node(
+                fault=f'its chunks are named with "{separator}", so set dimension_separator to that in its .zarray'
             )
         return other if is_other else array
 
-    def _from_library(self, array: ZarrArray) -> Node:
+    def _ask_library(self, array: ZarrArray) -> ZarrArray:
         try:
             dtype = self.library_array(array).dtype
         except (*METADATA_ERRORS, ImportError, NotImplementedError) as error:
-            return replace(array.node, fault=f"zarr-python does not understand its metadata ({error})")
+            return array.with_node(fault=f"zarr-python does not understand its metadata ({error})")
         if dtype.kind in "UT":
-            return replace(array.node, dtype=dtype, is_text=True, slow_reason="it holds text")
-        return replace(array.node, dtype=dtype)
+            return array.with_node(dtype=dtype, is_text=True, slow_reason="it holds text")
+        return array.with_node(dtype=dtype)
 
     def library_array(self, array: ZarrArray) -> Any:
         import zarr
@@ -164,7 +164,3 @@ class Hierarchy:
         # zarr-python warns of an empty list of filters, which many tools write.
         document = array.document | ({"filters": array.document.get("filters") or None} if self.is_v2 else {})
         return zarr.Array.from_dict(self._location.zarr_path(array.node.path[1:]), document)
-
-
-def _faulty(array: ZarrArray, fault: str) -> ZarrArray:
-    return replace(array, node=replace(array.node, fault=fault))

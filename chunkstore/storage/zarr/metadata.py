@@ -36,24 +36,17 @@ _CODECS: dict[str, tuple[str, set[str]]] = {
 
 
 @dataclass(frozen=True)
-class Layout:
-    """How the direct path finds and decodes chunks."""
-
-    codec: Codec
-    sharding: Sharding | None
-    fill: Any
-
-
-@dataclass(frozen=True)
 class ZarrArray:
     node: Node  # Its dtype is None where only zarr-python can tell it.
     document: Document
     key: Callable[[Shape], str]  # The key of a chunk or shard file, given its coordinates.
-    layout: Layout | None  # None for an array that goes through zarr-python.
+    # How the direct path finds and decodes chunks. All are None for an array that goes through zarr-python.
+    codec: Codec | None = None
+    sharding: Sharding | None = None
+    fill: Any = None
 
-    @property
-    def sharding(self) -> Sharding | None:
-        return self.layout.sharding if self.layout else None
+    def with_node(self, **changes: Any) -> "ZarrArray":
+        return replace(self, node=replace(self.node, **changes))
 
     @property
     def file_counts(self) -> Shape:
@@ -88,12 +81,11 @@ def parse(path: str, document: Document, dtype: np.dtype[Any] | None = None) -> 
     )
     if "pickle" in str([document.get(key) for key in ("codecs", "filters", "compressor")]).lower():
         node = replace(node, fault="it is pickled, and unpickling could run any code")
-    layout = None
+    array = ZarrArray(node, document, _key(path, document, is_v2))
     try:
-        layout = _parse_layout(node, document, codecs, is_v2)
+        return _add_layout(array, codecs, is_v2)
     except _UnknownError as unknown:
-        node = replace(node, slow_reason=str(unknown))
-    return ZarrArray(node, document, _key(path, document, is_v2), layout)
+        return array.with_node(slow_reason=str(unknown))
 
 
 def _sizes(values: Any, least: int = 1) -> Shape:
@@ -138,7 +130,8 @@ def _allow_keys(options: Mapping[str, Any], known: Collection[str]) -> None:
     _require(not unknown, f"its metadata has {', '.join(unknown)}")
 
 
-def _parse_layout(node: Node, document: Document, codecs: list[tuple[str, Document]], is_v2: bool) -> Layout:
+def _add_layout(array: ZarrArray, codecs: list[tuple[str, Document]], is_v2: bool) -> ZarrArray:
+    node, document = array.node, array.document
     _require(node.dtype is not None and is_numeric(node.dtype), "its type is not a plain number")
     assert node.dtype is not None and node.shape is not None
     _require(node.chunks is not None and len(node.chunks) == len(node.shape), "its chunks are not a regular grid")
@@ -162,8 +155,8 @@ def _parse_layout(node: Node, document: Document, codecs: list[tuple[str, Docume
     _require(_separator(document, is_v2) in (".", "/"), "its chunks are named in an unusual way")
     codec = Codec(tuple(_step(name, options, stored) for name, options in codecs), stored)
     _require(codec.is_supported, f"it uses {node.codec}")
-    fill = document["fill_value"]
-    return Layout(codec, sharding, 0 if is_v2 and fill is None else _parse_fill(fill, stored))
+    fill = 0 if is_v2 and document["fill_value"] is None else _parse_fill(document["fill_value"], stored)
+    return replace(array, codec=codec, sharding=sharding, fill=fill)
 
 
 def _parse_sharding(node: Node, options: Document) -> Sharding:

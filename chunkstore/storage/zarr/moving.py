@@ -2,12 +2,11 @@
 
 import os
 import shutil
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from chunkstore.core import StoreError
-from chunkstore.io import Blob, Location, Version, system
+from chunkstore.io import system
 from chunkstore.storage.manifest import ArrayRecord, FieldRecord, Manifest
 from chunkstore.storage.revisions import aside_group, next_groups
 
@@ -36,43 +35,22 @@ def finish_moves(root: Path, committed: Manifest) -> None:
             shutil.rmtree(unfinished)
 
 
-class FollowingLocation(Location):
-    """A `Location` that still finds an array's files after an update has moved them aside."""
+class MovingFiles:
+    """Finds an array's files even after an update has moved them aside."""
 
-    def __init__(self, location: Location) -> None:
-        self.name, self.is_remote, self.can_list = location.name, location.is_remote, location.can_list
-        self._location = location
+    def __init__(self, is_remote: bool) -> None:
+        self._is_remote = is_remote
         self._asides: dict[str, str] = {}  # By a field's folder.
 
     def follow(self, records: Iterable[ArrayRecord]) -> None:
         self._asides |= {record.path.split("/")[1]: aside_group(record)[1:] for record in records if record.crc_path}
 
-    def _locate(self, find: Callable[[str], T | None], key: str) -> T | None:
-        usual, aside = find(key), self._asides.get(key.partition("/")[0])
-        if aside is None or (usual is not None and self.is_remote):  # A second look would cost a request.
+    def find(self, look: Callable[[str], T | None], key: str) -> T | None:
+        """Call `look`, a method of the store's `Location`, with the key under which the file is now."""
+        usual, aside = look(key), self._asides.get(key.partition("/")[0])
+        if aside is None or (usual is not None and self._is_remote):  # A second look would cost a request.
             return usual
         # New values reach the usual path only after the old have moved aside, so looking aside second is safe.
-        if (moved := find(f"{aside}/{key}")) is not None:
+        if (moved := look(f"{aside}/{key}")) is not None:
             return moved
-        return find(key) if usual is None else usual
-
-    def file(self, key: str = "") -> Blob | None:
-        return self._locate(self._location.file, key)
-
-    def whole_file(self, key: str) -> Blob | None:
-        return self._locate(self._location.whole_file, key)
-
-    def version(self, key: str) -> Version | None:
-        return self._locate(self._location.version, key)
-
-    def names(self, key: str, folders_only: bool = False) -> Iterable[str]:
-        return self._location.names(key, folders_only)
-
-    def zarr_path(self, key: str) -> Any:
-        return self._location.zarr_path(key)
-
-    def each(self, work: Callable[[T], object], items: Sequence[T]) -> None:
-        self._location.each(work, items)
-
-    def explain(self, error: Exception) -> StoreError:
-        return self._location.explain(error)
+        return look(key) if usual is None else usual

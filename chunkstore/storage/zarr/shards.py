@@ -9,7 +9,8 @@ import numpy as np
 from chunkstore.core import DamageError, Indices, Shape, crc32c, groups
 from chunkstore.io import Blob, Cache, Location
 from chunkstore.storage.chunks import ChunkIndex, Located
-from chunkstore.storage.grid import ChunkGrid
+from chunkstore.storage.grid import ChunkGrid, coordinates
+from chunkstore.storage.zarr.moving import MovingFiles
 
 ABSENT = -1  # 2**64 - 1, read as signed.
 
@@ -84,6 +85,7 @@ class ShardIndex(ChunkIndex):
     def __init__(
         self,
         location: Location,
+        files: MovingFiles,
         grid: ChunkGrid,
         key: Callable[[Shape], str],
         sharding: Sharding,
@@ -91,7 +93,7 @@ class ShardIndex(ChunkIndex):
         last_shard_end: int | None = None,
     ) -> None:
         """`last_shard_end` is given for chunkstore's own arrays, in which no shard may be missing."""
-        self._location, self._grid, self._key, self._cache = location, grid, key, cache
+        self._location, self._files, self._grid, self._key, self._cache = location, files, grid, key, cache
         self.sharding, self._last_shard_end, self.is_remote = sharding, last_shard_end, location.is_remote
         self.is_as_written = last_shard_end is not None
         self._shard_counts = tuple(-(-total // part) for total, part in zip(grid.counts, sharding.counts, strict=True))
@@ -127,8 +129,7 @@ class ShardIndex(ChunkIndex):
             use(Located(blob, positions, entries[:, 0], entries[:, 1]))
 
     def _open(self, key: str, shard: int) -> tuple[Blob, Indices]:
-        blob = self._location.file(key)
-        if blob is None:
+        if (blob := self._files.find(self._location.file, key)) is None:
             raise _NoShardError
         blob.keep()
         committed_end = self._last_shard_end if shard == self._shard_count - 1 else None
@@ -137,11 +138,3 @@ class ShardIndex(ChunkIndex):
 
 class _NoShardError(Exception):
     pass
-
-
-def coordinates(number: int, counts: Shape) -> Shape:
-    steps = []
-    for count in counts[:0:-1]:
-        number, step = divmod(number, count)
-        steps.append(step)
-    return (number, *reversed(steps))

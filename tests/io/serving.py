@@ -35,6 +35,15 @@ def url_of(server, path):
     return f"{server.url}/{path.name}"
 
 
+def upload(path, options, prefix):
+    import obstore
+
+    bucket = obstore.store.from_url("s3://data", **options)
+    for file in [each for each in path.rglob("*") if each.is_file()] if path.is_dir() else [path]:
+        bucket.put(f"{prefix}/{file.relative_to(path.parent)}", file)
+    return f"s3://data/{prefix}/{path.name}"
+
+
 def noise(path, count=2000, **options):
     images = np.random.default_rng(0).integers(0, 255, (count, 64, 64), np.uint8)
     return write(path, {"id": np.arange(count), "image": images}, **options)

@@ -2,70 +2,19 @@
 
 import os
 import pickle
-import socket
-import subprocess
-import time
 import traceback
-import urllib.request
 from datetime import timedelta
 
 import numpy as np
 import pytest
 import zarr
 from samples import assert_same, ids_of, numbered, read_all, write, write_every_kind
-from serving import KEY, SECRET, noise
+from serving import KEY, SECRET, noise, upload
 
 import chunkstore
 from chunkstore import ChunkstoreError
 
 obstore = pytest.importorskip("obstore")
-
-
-@pytest.fixture(scope="module")
-def s3(program, tmp_path_factory):
-    """The options for an S3 server that has the bucket `data`."""
-    root = tmp_path_factory.mktemp("minio")
-    (root / "data").mkdir()
-    with socket.create_server(("127.0.0.1", 0)) as first, socket.create_server(("127.0.0.1", 0)) as second:
-        address, console = (f"127.0.0.1:{each.getsockname()[1]}" for each in (first, second))
-    settings = {
-        "MINIO_UPDATE": "off",
-        "MINIO_BROWSER": "off",
-        "MINIO_ROOT_USER": KEY,
-        "MINIO_ROOT_PASSWORD": SECRET,
-        "HOME": str(root.parent),
-    }
-    command = [program("minio"), "server", "--address", address, "--console-address", console, root]
-    with subprocess.Popen(
-        command, env=os.environ | settings, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-    ) as process:
-        try:
-            deadline = time.monotonic() + 60
-            while True:
-                try:
-                    urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
-                        f"http://{address}/minio/health/cluster"
-                    ).close()
-                    break
-                except OSError:
-                    assert time.monotonic() < deadline and process.poll() is None
-                    time.sleep(0.1)
-            yield {
-                "endpoint": f"http://{address}",
-                "access_key_id": KEY,
-                "secret_access_key": SECRET,
-                "region": "us-east-1",
-                "client_options": {"allow_http": True},
-            }
-        finally:
-            process.kill()
-
-
-def upload(path, options, prefix):
-    bucket = obstore.store.from_url("s3://data", **options)
-    for file in [each for each in path.rglob("*") if each.is_file()] if path.is_dir() else [path]:
-        bucket.put(f"{prefix}/{file.relative_to(path.parent)}", file)
-    return f"s3://data/{prefix}/{path.name}"
 
 
 def test_s3_gives_what_the_disk_does(s3, store_path, tmp_path, cli, monkeypatch):

@@ -1,5 +1,6 @@
 """Killing a writer at a chosen change to the disk."""
 
+import gc
 import itertools
 import os
 import random
@@ -11,18 +12,29 @@ CHANGES = ("pwrite", "ftruncate", "truncate", "replace", "rename", "unlink", "rm
 KILLED = 9
 
 
-def in_child(work):
-    """The exit status of a forked process: 0, 1 for one of our errors, and anything else for a crash."""
+def start_child(work):
+    """Forks a process that does the work, and gives its id. A kill loses no write, so it skips `fsync`."""
     if not (pid := os.fork()):
         status = 2
         try:
+            gc.freeze()  # A collection would copy every page of the parent.
+            os.fsync = lambda fd: None
             work()
             status = 0
         except ChunkstoreError:
             status = 1
         finally:
             os._exit(status)
+    return pid
+
+
+def exit_status(pid):
+    """0, 1 for one of our errors, and anything else for a crash or a failed assertion."""
     return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+
+
+def in_child(work):
+    return exit_status(start_child(work))
 
 
 def dying_at(point, work):

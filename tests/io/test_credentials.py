@@ -78,7 +78,7 @@ def test_a_pool_of_this_programs_processes_gets_them(guarded):
         assert SECRET.encode() not in pool.submit(pickle.dumps, dataset).result()
 
 
-def test_torchs_spawned_workers_get_them(guarded):
+def test_torchs_spawned_workers_get_them_and_read_the_store(guarded):
     torch = pytest.importorskip("torch")
     dataset = chunkstore.open(guarded, fields=["id"], storage_options=HEADERS)
     batches = torch.utils.data.DataLoader(dataset, 2, num_workers=1, multiprocessing_context="spawn")

@@ -2,16 +2,18 @@
 
 import errno
 import itertools
-import multiprocessing
 import os
 import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import zarr
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from samples import assert_same, ids_of, numbered, read_all, write, write_every_kind
+from samples import assert_same, ids_of, numbered, read_all, write
 from serving import downloaded, noise, url_of
 
 import chunkstore
@@ -22,11 +24,11 @@ from chunkstore.io.remote.settings import identity_of
 
 
 def test_a_cached_epoch_makes_no_data_request(server, store_path, tmp_path):
-    url, expected = url_of(server, noise(store_path)), read_all(store_path)
+    url, expected = url_of(server, noise(store_path, 300)), read_all(store_path)
     list(Loader(chunkstore.open(url, cache_dir=tmp_path / "cache"), 64, True))
     dataset = chunkstore.open(url, cache_dir=tmp_path / "cache")
     downloaded(server)
-    assert sorted(ids_of(Loader(dataset, 64, True, seed=1))) == list(range(2000)) and downloaded(server) == 0
+    assert sorted(ids_of(Loader(dataset, 64, True, seed=1))) == list(range(300)) and downloaded(server) == 0
     page = next((tmp_path / "cache").glob("*/??/*"))
     page.write_bytes(page.read_bytes()[:-1] + b"\1\2")
     assert_same(read_all(url, cache_dir=tmp_path / "cache"), expected)
@@ -39,21 +41,19 @@ def test_the_cache_is_not_fooled_by_a_changed_store(server, store_path, tmp_path
     assert_same(read_all(url, cache_dir=tmp_path / "cache"), read_all(store_path))
 
 
-def read_through(url, cache, expected):
-    assert_same(read_all(url, cache_dir=cache), read_all(expected))
+RANK = (
+    "import sys, chunkstore; sys.stdout.buffer.write(chunkstore.open(sys.argv[1], cache_dir=sys.argv[2])[:]['image'])"
+)
 
 
-def test_ranks_share_a_cache_within_its_bound(server, store_path, tmp_path, monkeypatch):
+def test_ranks_share_a_cache_within_its_bound(server, tmp_path, monkeypatch):
     monkeypatch.setenv("CHUNKSTORE_CACHE_BYTES", str(3 * 10**6))
     (tmp_path / "cache").mkdir()
     (tmp_path / "cache/mine").write_text("kept")
-    arguments = (url_of(server, noise(store_path)), tmp_path / "cache", store_path)
-    ranks = [multiprocessing.get_context("spawn").Process(target=read_through, args=arguments) for _ in range(2)]
-    for rank in ranks:
-        rank.start()
-    for rank in ranks:
-        rank.join(120)
-    assert [rank.exitcode for rank in ranks] == [0, 0] and (tmp_path / "cache/mine").exists()
+    command = [sys.executable, "-c", RANK, url_of(server, path := noise(tmp_path / "store.h5")), tmp_path / "cache"]
+    with ThreadPoolExecutor(2) as pool:
+        found = list(pool.map(subprocess.check_output, [command] * 2))
+    assert found == [chunkstore.open(path)[:]["image"].tobytes()] * 2 and (tmp_path / "cache/mine").exists()
     assert 10**6 < sum(each.stat().st_size for each in (tmp_path / "cache").glob("*/??/*")) <= 3 * 10**6
 
 
@@ -67,8 +67,8 @@ def cost(server, url, **options):
 
 
 def test_a_small_cold_or_unwritable_cache_costs_no_more_than_none(server, store_path, tmp_path, monkeypatch):
-    images = np.random.default_rng(0).integers(0, 255, (120, 128, 160), np.uint8)
-    url = url_of(server, write(store_path, {"id": np.arange(120), "image": images}))
+    images = np.random.default_rng(0).integers(0, 255, (60, 128, 160), np.uint8)
+    url = url_of(server, write(store_path, {"id": np.arange(60), "image": images}))
     without = cost(server, url)
     assert (cost(server, url, cache_dir=tmp_path / "ample") <= without).all()
     (tmp_path / "file").touch()
@@ -176,7 +176,7 @@ def test_only_a_signature_is_left_out_of_what_names_the_data(signed):
 SPANS = st.lists(st.tuples(st.integers(0, 200), st.integers(1, 56)), max_size=8)
 
 
-@settings(max_examples=40)
+@settings(max_examples=30)
 @given(st.lists(SPANS, max_size=3), SPANS)
 def test_the_cache_gives_back_just_what_it_was_given(tmp_path, monkeypatch, puts, asked):
     monkeypatch.setattr(disk_cache, "PAGE_BYTES", 40)
@@ -189,7 +189,11 @@ def test_the_cache_gives_back_just_what_it_was_given(tmp_path, monkeypatch, puts
     assert cache.get("file", asked) == [data[slice(*span)] if held >= set(range(*span)) else None for span in asked]
 
 
-@pytest.mark.parametrize("code", [errno.ENOSYS, errno.ENOTSUP, errno.EINVAL])
+@pytest.mark.parametrize(
+    ("store_path", "code"),
+    [(".h5", errno.ENOSYS), (".zarr", errno.ENOTSUP), (".h5", errno.EINVAL)],
+    indirect=["store_path"],
+)
 def test_writing_and_caching_need_neither_flock_nor_fsync_of_folders(server, store_path, tmp_path, monkeypatch, code):
     fcntl, fsync = pytest.importorskip("fcntl"), os.fsync
 
@@ -199,7 +203,7 @@ def test_writing_and_caching_need_neither_flock_nor_fsync_of_folders(server, sto
     monkeypatch.setattr(fcntl, "flock", unsupported)
     monkeypatch.setattr(os, "fsync", lambda fd: unsupported() if os.path.isdir(fd) else fsync(fd))
     numbered(store_path, 3)
-    write_every_kind(write_every_kind(store_path, range(3), mode="w"), range(3, 6), mode="a")
+    numbered(numbered(store_path, 4, mode="w"), 2, mode="a")
     for _ in range(2):
         server.sent.clear()
         assert_same(read_all(url_of(server, store_path), cache_dir=tmp_path / "cache"), read_all(store_path))

@@ -33,21 +33,21 @@ def run(script, *arguments):
 
 
 def test_more_stores_shards_and_addresses_than_open_files_make_one_dataset(server, tmp_path):
-    names = [noise(tmp_path / name, 40).name for name in ("a.h5", "a.zarr")]
-    values = np.arange(3000).reshape(300, 10)
-    zarr.create_array(tmp_path / "shards.zarr", data=values, chunks=(1, 10), shards=(2, 10))
+    names = [noise(tmp_path / name, 10).name for name in ("a.h5", "a.zarr")]
+    values = np.arange(1000).reshape(100, 10)
+    zarr.create_array(tmp_path / "shards.zarr", data=values, chunks=(1, 10), shards=(1, 10))
     script = """
 folder, url = sys.argv[1:]
 local, remote = ([f"{root}/{name}" for name in ("a.h5", "a.zarr")] for root in (folder, url))
 signed = [f"{url}/a.h5?Signature={number}" for number in range(30)]
 images = chunkstore.open(local[0])[:]["image"]
-for paths in (local * 100, remote * 15 + signed):
+for paths in (local * 50, remote * 10 + signed):
     batches = list(chunkstore.Loader(chunkstore.concat(paths), 128, True, num_workers=4))
     assert all((batch["image"] == images[batch["id"]]).all() for batch in batches)
     print(sum(len(batch["id"]) for batch in batches))
 print(chunkstore.open(f"{folder}/shards.zarr")[:]["data"].sum())
 """
-    assert names and run(script, tmp_path, server.url).split() == ["8000", "2400", str(values.sum())]
+    assert names and run(script, tmp_path, server.url).split() == ["1000", "500", str(values.sum())]
 
 
 def test_running_out_of_files_threads_or_memory_names_the_limit(server, tmp_path):

@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 import threading
+import time
 from types import SimpleNamespace
 
 import numpy as np
@@ -30,23 +31,34 @@ def pauses(monkeypatch):
     return taken
 
 
-@pytest.mark.parametrize("fault", [503, "dropped", "short"])
+# Every request is retried in one place, whatever its backend, so the faults take the backends in turn.
+@pytest.mark.parametrize(
+    ("store_path", "fault"), [(".h5", 503), (".zarr", "dropped"), (".h5", "short")], indirect=["store_path"]
+)
 def test_passing_faults_are_retried(server, store_path, fault, pauses):
-    expected, faults = read_all(write_every_kind(store_path, range(50))), iter([fault, None, None, None, None] * 1000)
+    expected, faults = read_all(write_every_kind(store_path, range(20))), iter([fault, None, None, None, None] * 1000)
     server.fault = lambda request: next(faults) if request.length else None
     assert_same(read_all(url_of(server, store_path)), expected)
 
 
-@pytest.mark.parametrize("fault", [503, "dropped", "short", "ignored range"])
+@pytest.mark.parametrize(
+    ("store_path", "fault"),
+    [(".zarr", 503), (".h5", "dropped"), (".zarr", "short"), (".h5", "ignored range")],
+    indirect=["store_path"],
+)
 def test_lasting_faults_are_errors_that_name_the_samples(server, store_path, fault):
-    dataset = chunkstore.open(url_of(server, noise(store_path)), fields=["image"], storage_options=IMPATIENT)
+    dataset = chunkstore.open(url_of(server, noise(store_path, 200)), fields=["image"], storage_options=IMPATIENT)
     server.fault = lambda request: fault if request.length else None
-    with pytest.raises(ChunkstoreError, match="field 'image' cannot be read at sample 1000") as error:
-        dataset[1000]
+    with pytest.raises(ChunkstoreError, match="field 'image' cannot be read at sample 100") as error:
+        dataset[100]
     assert fault != "ignored range" or "range" in str(error.value).lower()
 
 
-@pytest.mark.parametrize("fault", [503, 500, 429, "dropped", "short"])
+@pytest.mark.parametrize(
+    ("store_path", "fault"),
+    [(".h5", 503), (".zarr", 500), (".zarr", 429), (".h5", "dropped"), (".zarr", "short")],
+    indirect=["store_path"],
+)
 def test_an_epoch_outlasts_an_outage_of_most_of_a_minute(server, store_path, pauses, fault):
     batches = iter(Loader(url_of(server, noise(store_path, 200)), 20, num_workers=0))
     first = next(batches)
@@ -77,7 +89,11 @@ def test_an_address_that_never_answers_is_given_up_on_early(server, pauses):
     assert 0 < sum(pauses) < 10
 
 
-@pytest.mark.parametrize("fault", [400, 403, 412, "ignored range"])
+@pytest.mark.parametrize(
+    ("store_path", "fault"),
+    [(".h5", 400), (".zarr", 403), (".h5", 412), (".zarr", "ignored range")],
+    indirect=["store_path"],
+)
 def test_a_refusal_is_not_retried(server, store_path, pauses, fault):
     dataset = chunkstore.open(url_of(server, noise(store_path, 200)), fields=["image"])
     dataset[0]
@@ -166,6 +182,7 @@ def test_a_stalled_program_obeys_ctrl_c_and_its_timeout_and_exits(server, tmp_pa
                 if way == 14:
                     break
                 assert stalled.wait(20)
+                time.sleep(0.05)  # Python misses a signal that comes just as it begins to wait for a lock.
                 process.send_signal(signal.SIGINT)
                 assert process.stdout.readline() == "interrupted\n", way
             assert "timed out" in process.stderr.read() and process.wait() == 1

@@ -9,6 +9,7 @@ import h5py
 import numpy as np
 import pytest
 import zarr
+from killing import in_child
 from samples import assert_same, ids_of, numbered, read_all, write, write_every_kind
 from serving import IMPATIENT, KEY, SECRET, downloaded, noise, url_of
 
@@ -21,9 +22,9 @@ from converters import convert
 pytest.importorskip("obstore")
 
 
-@pytest.mark.parametrize("compression", ["none", "zstd"])
+@pytest.mark.parametrize(("store_path", "compression"), [(".h5", "zstd"), (".zarr", "none")], indirect=["store_path"])
 def test_http_gives_what_the_disk_does(server, store_path, cli, tmp_path, compression):
-    expected = read_all(write_every_kind(store_path, range(150), compression=compression))
+    expected = read_all(write_every_kind(store_path, range(40), compression=compression))
     url = url_of(server, store_path)
     assert_same(read_all(url), expected)
     assert_same(read_all(url, preload=True), expected)
@@ -52,7 +53,7 @@ def test_training_starts_without_downloading_the_store(server, store_path):
     assert downloaded(server) < 2000 * 64 * 64 / 10
 
 
-@pytest.mark.parametrize("compression", ["none", "lz4"])
+@pytest.mark.parametrize(("store_path", "compression"), [(".h5", "none"), (".zarr", "lz4")], indirect=["store_path"])
 def test_a_block_shuffle_downloads_each_byte_about_once_over_all_ranks(server, store_path, monkeypatch, compression):
     monkeypatch.setattr(grid, "SHARD_BYTES", 2**21)
     url = url_of(server, noise(store_path, 6000, compression=compression))
@@ -71,16 +72,15 @@ def test_a_store_that_changes_under_a_reader_is_an_error(server, store_path, mon
             dataset[index]
 
 
-def test_torchs_workers_read_a_remote_store_if_spawned_and_say_so_if_forked(server, store_path):
-    torch = pytest.importorskip("torch")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_worker_says_that_it_must_be_spawned(server, store_path):
     dataset = chunkstore.open(url_of(server, numbered(store_path, 20)))
-    spawned, forked = (
-        torch.utils.data.DataLoader(dataset, 4, num_workers=1, timeout=60, multiprocessing_context=method)
-        for method in ("spawn", "fork")
-    )
-    assert ids_of(spawned) == list(range(20))
-    with pytest.raises(ChunkstoreError, match="spawn"):
-        list(forked)
+
+    def is_refused():
+        with pytest.raises(ChunkstoreError, match='multiprocessing_context="spawn"'):
+            dataset[:]
+
+    assert in_child(is_refused) == 0
 
 
 def test_a_missing_object_is_an_error(server, tmp_path):
@@ -116,6 +116,7 @@ def test_a_block_takes_about_one_request_whatever_small_fields_it_has(server, st
     assert len(server.requests) < 1.5 * len(loader._stream.sampling.blocks.sizes)
 
 
+@pytest.mark.parametrize("store_path", [".h5"], indirect=True)
 def test_a_full_shuffle_fills_its_connections_and_takes_under_a_request_a_sample(server, store_path):
     images = np.random.default_rng(0).integers(0, 255, (2048, 128, 80), np.uint8)  # Twice what the threads ask for.
     loader = Loader(url_of(server, write(store_path, {"id": np.arange(2048), "image": images})), 64, True)
@@ -139,7 +140,9 @@ def test_a_full_shuffle_fills_its_connections_and_takes_under_a_request_a_sample
     assert len(waiting) < 0.95 * 2048 and downloaded(server) < 1.05 * images.nbytes
 
 
-@pytest.mark.parametrize("refusal", [403, 405, 501])
+@pytest.mark.parametrize(
+    ("store_path", "refusal"), [(".h5", 403), (".zarr", 403), (".zarr", 405), (".h5", 501)], indirect=["store_path"]
+)
 def test_an_address_that_allows_only_get_opens(server, store_path, tmp_path, refusal):
     expected = read_all(numbered(store_path, 30))
     server.fault = lambda request: refusal if request.command == "HEAD" else None

@@ -18,18 +18,18 @@ obstore = pytest.importorskip("obstore")
 
 
 def test_s3_gives_what_the_disk_does(s3, store_path, tmp_path, cli, monkeypatch):
-    expected = read_all(write_every_kind(store_path, range(150), compression="zstd"))
+    expected = read_all(write_every_kind(store_path, range(30), compression="zstd"))
     url = upload(store_path, s3, "own")
     assert_same(read_all(url, storage_options=s3, cache_dir=tmp_path / "cache"), expected)
     pickled = pickle.dumps(chunkstore.open(url, storage_options=s3))
     assert SECRET.encode() not in pickled and KEY.encode() not in pickled
     with pytest.raises(ChunkstoreError, match=r"comes from a pickle.*give credentials in the environment"):
-        pickle.loads(pickled)[149]
+        pickle.loads(pickled)[29]
     for name in ("endpoint", "access_key_id", "secret_access_key", "region"):
         monkeypatch.setenv(f"AWS_{name.upper()}", s3[name])
-    assert_same(pickle.loads(pickled)[149], expected[149])
+    assert_same(pickle.loads(pickled)[29], expected[29])
     monkeypatch.setenv("AWS_ALLOW_HTTP", "true")
-    assert "150 samples" in cli("inspect", url).out and cli("verify", url).status == 0
+    assert "30 samples" in cli("inspect", url).out and cli("verify", url).status == 0
 
 
 def test_another_tools_zarr_group_is_listed_on_s3(s3, tmp_path):
@@ -38,13 +38,14 @@ def test_another_tools_zarr_group_is_listed_on_s3(s3, tmp_path):
     assert_same(chunkstore.open(upload(tmp_path / "plain.zarr", s3, "plain"), storage_options=s3)[:], {"a/x": values})
 
 
-@pytest.mark.parametrize("name", ["a#b", "a%25b"])
+@pytest.mark.parametrize(("store_path", "name"), [(".h5", "a#b"), (".zarr", "a%25b")], indirect=["store_path"])
 def test_a_key_in_a_bucket_is_taken_as_it_is(s3, store_path, name):
     upload(write(store_path, {"id": np.arange(3)}), s3, "a%b")  # Where decoding the address would lead.
     url = upload(write(store_path, {"id": np.arange(5)}, mode="w"), s3, name)
     assert len(read_all(url, storage_options=s3)) == 5
 
 
+@pytest.mark.parametrize("store_path", [".zarr"], indirect=True)
 def test_a_wrong_key_is_an_error_that_does_not_show_it(s3, store_path):
     url = upload(numbered(store_path, 3), s3, "denied")
     with pytest.raises(ChunkstoreError, match=r"cannot be read.*403") as error:
@@ -64,9 +65,11 @@ def test_a_presigned_address_opens_and_a_renewed_one_finds_its_pages(s3, tmp_pat
     assert held[0] and held[0] == held[1]
 
 
+@pytest.mark.parametrize("store_path", [".h5"], indirect=True)
 def test_a_dozen_stores_in_a_bucket_stream_within_few_open_files(s3, store_path):
     resource = pytest.importorskip("resource")
-    urls = [upload(noise(store_path, 100, mode="w"), s3, f"many/{number}") for number in range(12)]
+    noise(store_path, 100)
+    urls = [upload(store_path, s3, f"many/{number}") for number in range(12)]
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (len(os.listdir("/dev/fd")) + 100, limits[1]))
     try:

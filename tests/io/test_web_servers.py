@@ -36,7 +36,7 @@ def test_only_a_stall_times_out_however_long_a_response_takes(server, tmp_path, 
             super().answer(status, headers, b"")
             for start in range(0, len(body), 256):
                 self.wfile.write(body[start : start + 256])
-                time.sleep(3 if stalls else 0.1)
+                time.sleep(3 if stalls else 0.08)
             return None
 
     monkeypatch.setattr(clients, "STALL_SECONDS", 1)

@@ -1,9 +1,9 @@
 """A store that changes under its readers, or cannot be replaced."""
 
 import os
+import re
 import shutil
 import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
@@ -11,6 +11,7 @@ import h5py
 import numpy as np
 import pytest
 import zarr
+from killing import in_child
 from samples import assert_same, files_of, numbered, read_all, write
 
 import chunkstore
@@ -53,8 +54,13 @@ def other(path):
     return path.with_stem("other")
 
 
-@pytest.mark.parametrize("make", [write, lambda *arguments: write(*arguments, compression="zstd"), foreign])
-@pytest.mark.parametrize("count", [20, 40, 60])
+def compressed(path, arrays):
+    return write(path, arrays, compression="zstd")
+
+
+@pytest.mark.parametrize(
+    ("make", "count"), [(write, 20), (write, 40), (compressed, 40), (compressed, 60), (foreign, 40), (foreign, 60)]
+)
 def test_a_store_copied_over_an_open_one_is_an_error(store_path, make, count):
     make(other(store_path), columns(1, count))
     dataset = chunkstore.open(make(store_path, columns(0)))
@@ -206,18 +212,6 @@ def test_a_stamp_changes_with_a_file_that_is_linked_to(tmp_path):
     assert stamp(tmp_path / "near.h5") != before
 
 
-OVERWRITE = """
-import os, sys, numpy, chunkstore
-def overwrite(path):
-    with chunkstore.Writer(path, mode="w") as writer:
-        writer.extend({"id": numpy.arange(2)})
-overwrite("imports.zarr")  # While the interpreter's own files can still be read.
-if os.getuid() == 0:
-    os.setuid(65534)
-overwrite("store.zarr")
-"""
-
-
 @pytest.fixture
 def open_folder():
     """One that a process without privileges can reach and write to, unlike pytest's."""
@@ -226,8 +220,13 @@ def open_folder():
         yield Path(folder)
 
 
-def overwrite_without_privileges(folder):
-    return subprocess.run([sys.executable, "-c", OVERWRITE], cwd=folder, capture_output=True, text=True)
+def without_privileges(work):
+    def drop_and_work():
+        if os.getuid() == 0:
+            os.setuid(65534)
+        work()
+
+    return in_child(drop_and_work)
 
 
 def allow_writing(path):
@@ -235,16 +234,23 @@ def allow_writing(path):
         each.chmod(0o777)
 
 
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 @pytest.mark.parametrize("protected", ["", "image/c"])
 def test_a_write_protected_zarr_store_is_refused_before_anything_moves(open_folder, protected):
     path = numbered(open_folder / "store.zarr", 5)
     allow_writing(path)
     (path / protected).chmod(0o555)
     before = files_of(path)
-    assert f"{path / protected} is write-protected" in overwrite_without_privileges(open_folder).stderr
-    assert files_of(path) == before and sorted(os.listdir(open_folder)) == ["imports.zarr", "store.zarr"]
+
+    def is_refused():
+        with pytest.raises(StoreError, match=re.escape(f"{path / protected} is write-protected")):
+            numbered(path, 2, mode="w")
+
+    assert without_privileges(is_refused) == 0
+    assert files_of(path) == before and os.listdir(open_folder) == ["store.zarr"]
     allow_writing(path)
-    assert overwrite_without_privileges(open_folder).stderr == "" and len(read_all(path)) == 2
+    assert without_privileges(lambda: numbered(path, 2, mode="w")) == 0
+    assert len(read_all(path)) == 2 and os.listdir(open_folder) == ["store.zarr"]
 
 
 def test_what_is_left_of_a_replaced_store_is_named_and_stops_only_another_overwrite(tmp_path, monkeypatch):

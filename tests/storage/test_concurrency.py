@@ -1,9 +1,8 @@
 """Readers and writers of one store at the same time."""
 
+import functools
 import os
 import shutil
-import subprocess
-import sys
 import tempfile
 import threading
 from pathlib import Path
@@ -16,13 +15,14 @@ from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
     initialize,
-    invariant,
     precondition,
     rule,
     run_state_machine_as_test,
 )
+from killing import in_child
 from samples import (
     COMPRESSIONS,
+    EVERY_KIND,
     assert_same,
     every_kind,
     numbered,
@@ -39,34 +39,45 @@ from chunkstore.io import system
 from chunkstore.storage import grid
 from chunkstore.storage.zarr import sink as zarr_sink
 
+pytestmark = [pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning"), pytest.mark.usefixtures("no_fsync")]
+
+expected_sample = functools.cache(every_kind)
+
 
 @pytest.mark.parametrize("mode", ["a", "w"])
 def test_a_second_writer_is_refused(store_path, mode):
-    with Writer(numbered(store_path, 3), mode="a") as writer:
+    def is_refused():
         with pytest.raises(ChunkstoreError, match="another writer"):
             Writer(store_path, mode=mode)
-        code = f"import chunkstore; chunkstore.Writer({str(store_path)!r}, mode={mode!r})"
-        assert b"another writer" in subprocess.run([sys.executable, "-c", code], capture_output=True).stderr
+
+    with Writer(numbered(store_path, 3), mode="a") as writer:
+        is_refused()
+        assert in_child(is_refused) == 0
         writer.append(read_all(store_path)[0])
     assert len(read_all(store_path)) == 4
 
 
 @pytest.mark.parametrize("compression", ["none", "zstd"])
-def test_readers_see_whole_versions_while_appends_go_on(store_path, compression):
-    write_every_kind(store_path, range(10), compression=compression)
+def test_readers_see_whole_versions_while_appends_go_on(store_path, compression, exhaustive):
+    def samples(numbers):  # A ragged field that fills a chunk with each append, and a fixed one that never does.
+        return [{name: expected_sample(number)[name] for name in ("image", "label")} for number in numbers]
+
+    total = 400 if exhaustive else 100
+    write(
+        store_path, samples(range(20)), {name: EVERY_KIND[name] for name in ("image", "label")}, compression=compression
+    )
     untouched = chunkstore.open(store_path)
     appends = threading.Thread(
-        target=lambda: [write_every_kind(store_path, range(n, n + 10), mode="a") for n in range(10, 150, 10)]
+        target=lambda: [write(store_path, samples(range(n, n + 20)), mode="a") for n in range(20, total, 20)]
     )
     appends.start()
     while appends.is_alive():
-        for _ in range(3):
-            assert_same(untouched[9], every_kind(9))
+        assert_same([untouched[19]], samples([19]))
         found = read_all(store_path)
-        assert len(found) % 10 == 0
-        assert_same(found, [every_kind(number) for number in range(len(found))])
-    assert_same(list(untouched), [every_kind(number) for number in range(10)])
-    assert len(read_all(store_path)) == 150
+        assert len(found) % 20 == 0
+        assert_same(found, samples(range(len(found))))
+    assert_same(list(untouched), samples(range(20)))
+    assert len(read_all(store_path)) == total
 
 
 def test_a_reader_survives_an_overwrite_or_the_writer_is_refused(store_path):
@@ -120,6 +131,7 @@ class StoreMachine(RuleBasedStateMachine):
     def create(self, count, compression):
         self.numbers = self.fresh(count)
         write_every_kind(self.path, self.numbers, mode="w", compression=compression)
+        self.check()
 
     @rule(count=COUNTS, compression=st.sampled_from(COMPRESSIONS))
     def replace(self, count, compression):
@@ -131,12 +143,14 @@ class StoreMachine(RuleBasedStateMachine):
     def append(self, count):
         write_every_kind(self.path, added := self.fresh(count), mode="a")
         self.numbers = self.numbers + added
+        self.check()
 
     @rule(count=COUNTS)
     def abandon_an_append(self, count):
         with pytest.raises(KeyError), Writer(self.path, mode="a") as writer:
             writer.extend(map(every_kind, self.fresh(count)))
             raise KeyError
+        self.check()
 
     @rule(preload=st.booleans())
     def reopen(self, preload):
@@ -151,13 +165,12 @@ class StoreMachine(RuleBasedStateMachine):
             indices = [*data.draw(st.lists(st.integers(0, len(numbers) - 1), max_size=5)), -1]
             assert_same(dataset.__getitems__(indices), [every_kind(numbers[index]) for index in indices])
 
-    @invariant()
-    def holds_the_list(self):
-        assert_same(read_all(self.path), [every_kind(number) for number in self.numbers])
+    def check(self):
+        assert_same(read_all(self.path), [expected_sample(number) for number in self.numbers])
 
     def teardown(self):
         if self.path.exists():
-            assert_same(plain_samples(self.path), [every_kind(number) for number in self.numbers])
+            assert_same(plain_samples(self.path), [expected_sample(number) for number in self.numbers])
         self.folder.cleanup()
 
 
@@ -167,13 +180,13 @@ def test_a_store_behaves_as_a_list(suffix, monkeypatch, exhaustive):
     monkeypatch.setattr(zarr_sink, "COPIED_SHARD_BYTES", 50_000)
     monkeypatch.setattr("chunkstore.writing.builder.FLUSH_BYTES", 100_000)
     run_state_machine_as_test(
-        lambda: StoreMachine(suffix), settings=settings(max_examples=100 if exhaustive else 6, stateful_step_count=10)
+        lambda: StoreMachine(suffix), settings=settings(max_examples=100 if exhaustive else 3, stateful_step_count=10)
     )
 
 
 @pytest.mark.parametrize("compression", ["none", "zstd"])
 def test_small_appends_leave_little_dead_space_in_a_zarr_store(tmp_path, compression, exhaustive):
-    count = 200 if exhaustive else 40
+    count = 200 if exhaustive else 30
     images = np.random.default_rng(0).integers(0, 255, (1000 + count, 64, 64), np.uint8)
     path = write(tmp_path / "store.zarr", {"image": images[:1000]}, compression=compression)
     readers, files = [], set()

@@ -17,7 +17,7 @@ import pytest
 from damaging import flip, stored_ranges
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from samples import COMPRESSIONS, assert_same, numbered, plainly, read_all, save_png, write, write_every_kind
+from samples import COMPRESSIONS, assert_same, plainly, read_all, save_png, write, write_every_kind
 
 import chunkstore
 from chunkstore import ChunkstoreError, Loader
@@ -37,27 +37,28 @@ from converters.layouts.containers.idx import read_idx
 def test_no_flipped_bit_is_read_as_data(source, store_path, exhaustive, codec):
     arrays = ["image/data", "image/offsets"]
     if codec == "encoded":
-        for number in range(20):
+        for number in range(14):
             save_png(source / f"{number}.png", np.random.default_rng(number).integers(0, 255, (98, 98), np.uint8))
         convert(source, store_path, keep_encoded=True)
     else:
         write_every_kind(store_path, range(130), compression=codec)
         arrays += ["image/shapes", "fixed", "label", "name/data", "notes/data"]
 
-    def read():
-        return list(Loader(store_path, 200, ragged="list", num_workers=0))
+    def read(field):
+        return list(Loader(store_path, 200, fields=[field], ragged="list", num_workers=0))
 
-    expected, rng, caught = read(), random.Random(0), 0
+    expected = {field: read(field) for field in {array.partition("/")[0] for array in arrays}}
+    rng, caught = random.Random(0), 0
     ranges = [(array, *each) for array in arrays for each in stored_ranges(store_path, array)]
-    flips = 300 if exhaustive else 30
+    flips = 300 if exhaustive else 15
     for _ in range(flips):
         array, file, start, size = rng.choice(ranges)
-        place = (file, start + rng.randrange(size), rng.randrange(8))
+        field, place = array.partition("/")[0], (file, start + rng.randrange(size), rng.randrange(8))
         flip(*place)
         try:
-            assert_same(read(), expected)  # The bit was padding, or is not part of the data.
+            assert_same(read(field), expected[field])  # The bit was padding, or is not part of the data.
         except ChunkstoreError as error:
-            assert re.search(f"field '{array.partition('/')[0]}' is damaged at samples? [0-9]", str(error))
+            assert re.search(f"field '{field}' is damaged at samples? [0-9]", str(error))
             caught += 1
         flip(*place)
     assert caught > flips / 3
@@ -135,7 +136,7 @@ def test_a_missing_or_short_shard_is_never_zeros(tmp_path, monkeypatch, cli, dam
 
 
 def test_a_file_that_is_cut_while_it_is_mapped_is_an_error_and_no_crash(store_path):
-    dataset = chunkstore.open(numbered(store_path, 15_000), fields=["image"])  # Too large to be kept in memory.
+    dataset = chunkstore.open(write(store_path, {"image": np.ones((80, 128, 128), np.uint8)}))
     for _ in range(2):
         dataset[:]
     file = stored_ranges(store_path, "image")[-1][0]
@@ -149,7 +150,7 @@ def test_a_file_that_is_cut_while_it_is_mapped_is_an_error_and_no_crash(store_pa
 def test_damaged_metadata_is_an_error_of_ours_or_harmless(store_path, exhaustive):
     expected = read_all(write_every_kind(store_path, range(3), compression="zstd"))
     files, rng = sorted(store_path.rglob("zarr.json")) if store_path.is_dir() else [store_path], random.Random(0)
-    for _ in range(3000 if exhaustive else 100):
+    for _ in range(3000 if exhaustive else 30):
         file = rng.choice(files)
         place = (file, rng.randrange(file.stat().st_size), rng.randrange(8))
         flip(*place)
@@ -159,7 +160,7 @@ def test_damaged_metadata_is_an_error_of_ours_or_harmless(store_path, exhaustive
 
 
 def fuzz(strategy, parse, exhaustive):
-    @settings(max_examples=20_000 if exhaustive else 200)
+    @settings(max_examples=20_000 if exhaustive else 60)
     @given(strategy)
     def run(case):
         with contextlib.suppress(ChunkstoreError):

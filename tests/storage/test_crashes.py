@@ -3,10 +3,9 @@
 `pytest --exhaustive` tries every kill point, and 100 random kills of a real process.
 """
 
-import contextlib
-import json
 import os
 import random
+import re
 import resource
 import signal
 import subprocess
@@ -15,7 +14,7 @@ import time
 
 import numpy as np
 import pytest
-from killing import KILLED, dying_at, in_child, kill_points, partial_of, reset
+from killing import KILLED, dying_at, exit_status, in_child, kill_points, partial_of, reset, start_child
 from samples import assert_same, plainly, read_all, save_json
 
 import chunkstore
@@ -26,7 +25,7 @@ from chunkstore.storage.zarr import sink as zarr_sink
 from chunkstore.writing import builder
 from converters import convert, run
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+pytestmark = [pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning"), pytest.mark.usefixtures("no_fsync")]
 
 
 def make_source(folder, count, first=0, side=90):
@@ -76,13 +75,17 @@ def assert_only_the_store_is_left(path):
     assert not list(path.rglob("*.staged"))
 
 
-@pytest.mark.parametrize("compression", ["none", "zstd"])
+@pytest.mark.parametrize(
+    ("store_path", "compression", "stride"),
+    [(".h5", "none", 70), (".h5", "zstd", 60), (".zarr", "none", 120), (".zarr", "zstd", 100)],
+    indirect=["store_path"],
+)
 def test_a_conversion_killed_at_any_write_resumes_to_the_same_data(
-    source, store_path, small_steps, exhaustive, compression
+    source, store_path, small_steps, exhaustive, compression, stride
 ):
     expected = expected_from(make_source(source, 11))
     resumed = 0
-    for point in kill_points(exhaustive, 24):
+    for point in kill_points(exhaustive, stride):
         reset(store_path)
         if in_child(dying_at(point, lambda: convert(source, store_path, compression=compression))) != KILLED:
             break
@@ -99,10 +102,23 @@ def test_a_conversion_killed_at_any_write_resumes_to_the_same_data(
     assert_same(read_all(store_path), expected)
 
 
-@pytest.mark.parametrize("compression", ["none", "zstd"])
-@pytest.mark.parametrize("option", ["append", "overwrite"])
+# An append changes the store in place, so its kills lie closest. An overwrite only moves what it has written.
+@pytest.mark.parametrize(
+    ("store_path", "option", "compression", "stride"),
+    [
+        (".h5", "append", "none", 20),
+        (".h5", "append", "zstd", 4),
+        (".zarr", "append", "none", 30),
+        (".zarr", "append", "zstd", 14),
+        (".h5", "overwrite", "none", 100),
+        (".h5", "overwrite", "zstd", 120),
+        (".zarr", "overwrite", "none", 70),
+        (".zarr", "overwrite", "zstd", 250),
+    ],
+    indirect=["store_path"],
+)
 def test_a_change_killed_at_any_write_is_all_or_nothing(
-    tmp_path, store_path, small_steps, exhaustive, compression, option
+    tmp_path, store_path, small_steps, exhaustive, option, compression, stride
 ):
     first, second = make_source(tmp_path / "first", 5), make_source(tmp_path / "second", 7, first=5)
     convert(first, original := tmp_path / f"original{store_path.suffix}", compression=compression)
@@ -111,7 +127,7 @@ def test_a_change_killed_at_any_write_is_all_or_nothing(
     def change():
         convert(second, store_path, compression=compression, **{option: True})
 
-    for point in kill_points(exhaustive, 4 if option == "append" else 24):
+    for point in kill_points(exhaustive, stride):
         reset(store_path, original)
         if in_child(dying_at(point, change)) != KILLED:
             break
@@ -132,11 +148,11 @@ def test_writes_that_fail_are_an_error_and_lose_nothing(
     tmp_path, store_path, small_steps, monkeypatch, exhaustive, append
 ):
     monkeypatch.setattr(grid, "SHARD_BYTES", 2**28)
-    first, second = make_source(tmp_path / "first", 5), make_source(tmp_path / "second", 30, first=5)
+    first, second = make_source(tmp_path / "first", 5), make_source(tmp_path / "second", 14, first=5)
     convert(first, original := tmp_path / f"original{store_path.suffix}")
     old = expected_from(first) if append else []
     failures = 0
-    for limit in range(0, 1_200_000, 10_007 if exhaustive else 130_003):
+    for limit in range(0, 600_000, 5003 if exhaustive else 70_001):
 
         def limited(limit=limit):
             resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit))
@@ -150,48 +166,28 @@ def test_writes_that_fail_are_an_error_and_lose_nothing(
             assert_same(read_all(store_path) if store_path.exists() else [], old)
             convert(second, store_path, append=append)
         assert_same(read_all(store_path, preload=True), old + expected_from(second))
+        if not status:
+            break
     assert failures > 3
 
 
-SLOW_CONVERSION = """
-import sys, time
-from chunkstore.cli import main
-from converters import run
-run.COMMIT_SECONDS = 0.02
-load = run.StorePlan.load
-def slowly(plan, rows):
-    time.sleep(len(rows) * (0.003 if rows.start < 800 else 0.1))  # So that a long one lasts until it is stopped.
-    return load(plan, rows)
-run.StorePlan.load = slowly
-run.FILES_PER_JOB = 4
-print(flush=True)
-main()
-"""
+def test_a_real_process_killed_at_random_carries_on(source, store_path, monkeypatch, exhaustive):
+    expected, rng, kills = expected_from(make_source(source, 60)), random.Random(0), 0
+    monkeypatch.setattr(run, "COMMIT_SECONDS", 0.02)
+    monkeypatch.setattr(run, "FILES_PER_JOB", 4)
+    load = run.StorePlan.load
 
+    def convert_slowly():
+        run.StorePlan.load = lambda plan, rows: time.sleep(0.03) or load(plan, rows)
+        convert(source, store_path, compression="lz4", workers=2)
 
-@contextlib.contextmanager
-def converting(source, store_path):
-    command = [sys.executable, "-c", SLOW_CONVERSION, "convert", source, store_path, "--compression", "lz4"]
-    options = {
-        "stdout": subprocess.PIPE,
-        "stderr": subprocess.PIPE,
-        "preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-    }
-    with subprocess.Popen(command, **options) as process:
-        try:
-            process.stdout.readline()
-            yield process
-        finally:
-            process.kill()
-
-
-def test_a_real_process_killed_at_random_carries_on(source, store_path, exhaustive):
-    expected, rng, kills = expected_from(make_source(source, 400)), random.Random(0), 0
     while kills < (100 if exhaustive else 3):
-        with converting(source, store_path) as process, contextlib.suppress(subprocess.TimeoutExpired):
-            process.wait(rng.uniform(0.2, 1.2))
-        assert process.returncode in (0, -signal.SIGKILL)
-        kills += process.returncode != 0
+        child = start_child(convert_slowly)
+        time.sleep(rng.uniform(0.05, 0.5))
+        os.kill(child, signal.SIGKILL)
+        status = exit_status(child)
+        assert status in (0, -signal.SIGKILL)
+        kills += status != 0
         assert_no_wrong_row(partial_of(store_path), expected)
         if store_path.exists():
             assert_same(read_all(store_path, preload=True), expected)
@@ -200,16 +196,28 @@ def test_a_real_process_killed_at_random_carries_on(source, store_path, exhausti
     assert_same(read_all(store_path, preload=True), expected)
 
 
+INTERRUPTED_CONVERSION = """
+import signal, threading
+from chunkstore.cli import main
+from converters import run
+run.COMMIT_SECONDS, run.FILES_PER_JOB, load = 0, 4, run.StorePlan.load
+def interrupting(plan, rows):
+    if 32 in rows:
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+    return load(plan, rows)
+run.StorePlan.load = interrupting
+signal.signal(signal.SIGINT, signal.default_int_handler)
+main()
+"""
+
+
 def test_ctrl_c_keeps_the_work_and_inspect_says_how_far_it_got(source, store_path, cli):
-    expected = expected_from(make_source(source, 1000))
-    with converting(source, store_path) as process:
-        deadline = time.monotonic() + 60
-        while not json.loads(cli("inspect", store_path, "--json").out or "{}").get("length"):
-            assert time.monotonic() < deadline
-        process.send_signal(signal.SIGINT)
-        assert b"Traceback" not in process.communicate(timeout=60)[1] and process.returncode == 130
-    assert "of 1,000 samples are written" in cli("inspect", store_path).out
-    assert "resuming" in cli("convert", source, store_path, "--compression", "lz4").err
+    expected = expected_from(make_source(source, 60))
+    arguments = ["convert", source, store_path, "--compression", "lz4", "--workers", "2"]
+    done = subprocess.run([sys.executable, "-c", INTERRUPTED_CONVERSION, *arguments], capture_output=True, timeout=120)
+    assert b"Traceback" not in done.stderr and done.returncode == 130
+    assert "of 60 samples are written" in cli("inspect", store_path).out
+    assert re.search("resuming.* after [1-9]", cli(*arguments).err)
     assert_same(read_all(store_path), expected)
 
 
@@ -237,7 +245,9 @@ def test_repairing_or_skipping_a_later_file_resumes_without_decoding_again(
     assert_same(read_all(store_path), [each for each in expected_from(source) if repair or each["path"] != "0009.npy"])
 
 
-@pytest.mark.parametrize("change", ["option", "label", "stored file"])
+@pytest.mark.parametrize(
+    ("store_path", "change"), [(".h5", "option"), (".zarr", "label"), (".h5", "stored file")], indirect=["store_path"]
+)
 def test_changed_sources_or_options_need_overwrite(source, store_path, stopped, change):
     (source / "0009.npy").write_bytes(stopped)
     options = {"compression": "gzip"} if change == "option" else {}

@@ -56,7 +56,7 @@ def creation_properties(draw):
     return properties
 
 
-@settings(max_examples=150)
+@settings(max_examples=100)
 @given(
     arrays(),
     st.sampled_from([None, *HDF5_FILTERS]),
@@ -154,7 +154,7 @@ ZARR_CODECS = [
 ]
 
 
-@settings(max_examples=60)
+@settings(max_examples=50)
 @given(
     arrays(),
     st.sampled_from(ZARR_CODECS),

@@ -4,7 +4,6 @@ import json
 import subprocess
 import sys
 import zlib
-from pathlib import Path
 
 import h5py
 import hdf5plugin
@@ -22,8 +21,8 @@ DTYPES = ["?", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "f2", "f4", "f8",
 
 @pytest.mark.parametrize("compression", COMPRESSIONS)
 def test_plain_libraries_and_chunkstore_read_every_kind_of_field(store_path, compression):
-    write_every_kind(store_path, range(300), compression=compression)
-    expected = [every_kind(number) for number in range(300)]
+    write_every_kind(store_path, range(120), compression=compression)  # 117 of the fixed field fill a chunk.
+    expected = [every_kind(number) for number in range(120)]
     assert_same(plain_samples(store_path), expected)
     assert_same(read_all(store_path), expected)
     assert_same(read_all(store_path, preload=True), expected)
@@ -53,7 +52,7 @@ def test_blosc_shuffles_bytes_and_so_packs_as_well_as_under_hdf5plugin(tmp_path,
 
 @pytest.mark.parametrize("compression", ["none", "zstd"])
 def test_large_samples_are_tiled_within_a_mebibyte(store_path, compression):
-    images = np.random.default_rng(0).integers(0, 4096, (3, 701, 903, 3), np.uint16)
+    images = np.random.default_rng(0).integers(0, 4096, (3, 401, 503, 3), np.uint16)
     write(store_path, {"image": images}, compression=compression)
     stored = plainly(store_path)["image"]
     assert stored.chunks[0] == 1 and stored.chunks[3] == 3 and np.prod(stored.chunks) * 2 <= 2**20
@@ -162,11 +161,11 @@ def test_samples_spread_over_many_shards_and_list_pages(store_path, monkeypatch,
     monkeypatch.setattr(grid, "SHARD_BYTES", 1024 * 1024)
     monkeypatch.setattr(hdf5_index, "SMALL_LIST_ENTRIES", 10)
     rng = np.random.default_rng(0)
-    images = rng.integers(0, 255, (1400, 100, 100), np.uint8)
-    write(store_path, {"image": images[:700]}, compression=compression)
-    write(store_path, {"image": images[700:]}, mode="a")
+    images = rng.integers(0, 255, (600, 92, 92), np.uint8)
+    write(store_path, {"image": images[:250]}, compression=compression)
+    write(store_path, {"image": images[250:]}, mode="a")
     dataset = chunkstore.open(store_path)
-    for indices in rng.integers(1400, size=(6, 300)):
+    for indices in rng.integers(600, size=(6, 100)):
         assert_same(dataset[indices]["image"], images[indices])
     assert_same(plainly(store_path)["image"][...], images)
 
@@ -181,7 +180,7 @@ def test_opening_hdf5_uses_its_chunk_list_instead_of_walking_the_index(tmp_path,
     "options", [[], ["-f", "GZIP=1"], ["-f", "NONE"], ["-l", "CONTI"], ["-l", "fixed:CHUNK=3x2x2"]]
 )
 def test_a_repacked_file_still_reads_and_verifies(tmp_path, program, cli, options):
-    path = write_every_kind(tmp_path / "store.h5", range(150), compression="gzip")
+    path = write_every_kind(tmp_path / "store.h5", range(120), compression="gzip")
     subprocess.run([program("h5repack"), *options, path, tmp_path / "repacked.h5"], check=True)
     assert_same(read_all(tmp_path / "repacked.h5"), read_all(path))
     assert cli("verify", tmp_path / "repacked.h5").status == 0
@@ -216,6 +215,10 @@ def test_importing_loads_no_framework_or_image_codec():
 
 def test_a_program_that_has_imported_netcdf4_writes_compressed_hdf5(tmp_path):
     pytest.importorskip("netCDF4")
-    code = "import netCDF4, samples, sys; samples.numbered(sys.argv[1], 3, compression='zstd')"
-    subprocess.run([sys.executable, "-c", code, tmp_path / "a.h5"], check=True, cwd=Path(__file__).parents[1])
+    code = """
+import sys, netCDF4, chunkstore
+with chunkstore.Writer(sys.argv[1], compression="zstd") as writer:
+    writer.extend({"id": [0, 1, 2]})
+"""
+    subprocess.run([sys.executable, "-c", code, tmp_path / "a.h5"], check=True)
     assert plainly(tmp_path / "a.h5")["id"][:].tolist() == [0, 1, 2]

@@ -78,7 +78,12 @@ def heat(path, **options):
     return chunkstore.open(path, **options)[:]["heat"]
 
 
-@pytest.mark.parametrize("kind", ["netcdf", 2, 3])
+KINDS = pytest.mark.parametrize(
+    ("store_path", "kind"), [(".zarr", "netcdf"), (".h5", 2), (".h5", 3)], indirect=["store_path"]
+)
+
+
+@KINDS
 def test_values_and_dtypes_are_those_of_xarray(xarray, tmp_path, store_path, cli, kind):
     variables = dict.fromkeys(ENCODINGS, weather((3, 5, 6)))
     source, expected = written_by(xarray, tmp_path / "source", kind, variables, ENCODINGS)
@@ -95,7 +100,7 @@ def test_values_and_dtypes_are_those_of_xarray(xarray, tmp_path, store_path, cli
         assert described[name]["stats"]["mean"] == pytest.approx([np.nanmean(expected[name].values)])
 
 
-@pytest.mark.parametrize("kind", ["netcdf", 2, 3])
+@KINDS
 def test_each_file_of_a_pattern_is_unpacked_by_its_own_attributes(xarray, source, store_path, kind):
     expected = []
     for number, name in enumerate(["double", "mixed"]):
@@ -134,7 +139,7 @@ def test_parts_of_large_images_are_unpacked(xarray, tmp_path, preload):
     assert_same(batch["image"], expected[2:])
 
 
-@pytest.mark.parametrize("kind", ["netcdf", 2, 3])
+@KINDS
 def test_integers_with_only_a_fill_value_stay_integers(xarray, tmp_path, store_path, kind):
     encoding = {"heat": {"dtype": "int16", "_FillValue": -999}}
     source, _ = written_by(xarray, tmp_path / "source", kind, {"heat": np.array([[1, 2], [3, np.nan]])}, encoding)

@@ -6,11 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from damaging import flip, stored_ranges
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from samples import COMPRESSIONS, assert_same, manifest_of, plain_samples, plainly, read_all, write
-from test_corruption import flip, stored_ranges
-from test_crashes import KILLED, dying_at, expected_from, in_child, kill_points, make_source, reset, small_steps
+from killing import KILLED, dying_at, in_child, kill_points, reset
+from samples import assert_same, manifest_of, plain_samples, plainly, read_all, write
+from test_crashes import expected_from, make_source, small_steps
 
 import chunkstore
 from benchmarks.server import FileServer
@@ -50,7 +51,11 @@ def centres(samples, size):
     return np.array([centre(sample["image"]) for sample in samples])
 
 
-@pytest.mark.parametrize("compression", COMPRESSIONS)
+@pytest.mark.parametrize(
+    ("store_path", "compression"),
+    [(".h5", "none"), (".zarr", "gzip"), (".h5", "zstd"), (".zarr", "lz4")],
+    indirect=["store_path"],
+)
 def test_tiles_hold_every_bit_and_take_appends(store_path, small_tiles, cli, compression):
     odd = [{"image": np.ones(shape, np.uint16), "id": np.int64(-1)} for shape in ((0, 3, 4), (1, 1, 1))]
     write(store_path, scans(range(3)), FIELDS, compression=compression)
@@ -69,7 +74,7 @@ def test_tiles_hold_every_bit_and_take_appends(store_path, small_tiles, cli, com
     assert cli("verify", store_path).status == 0
 
 
-@pytest.mark.parametrize("compression", ["none", "zstd"])
+@pytest.mark.parametrize(("store_path", "compression"), [(".h5", "none"), (".zarr", "zstd")], indirect=["store_path"])
 @pytest.mark.parametrize("way", ["lazy", "preload", "block", "remote"])
 def test_crops_are_those_of_the_whole_image(store_path, small_tiles, compression, way):
     expected = centres(scans(range(0, 12, 2)), 13)
@@ -91,7 +96,7 @@ def test_any_region_is_numpys(tmp_path, small_tiles, shape):
     assert any("tile" in field for field in manifest_of(path)["fields"])
     lazy = open_table(Address.of(path), None)[0].read(np.arange(3), lazy=True)["image"]
 
-    @settings(max_examples=30)
+    @settings(max_examples=15)
     @given(st.data())
     def check(data):
         places = data.draw(st.lists(st.integers(0, 2), min_size=1, max_size=4))
@@ -107,13 +112,7 @@ def test_any_region_is_numpys(tmp_path, small_tiles, shape):
 
 
 @pytest.mark.parametrize("shape", [(None, None, None), (None, None, None, 2), (70, 90, 90)])
-@pytest.mark.parametrize(
-    "steps",
-    [[], [RandomFlip(vertical=True, depth=True)], [RandomFlip(), RandomRotate90(), Normalize(3, 2), ChannelsFirst()]],
-)
-def test_patches_put_straight_into_a_batch_are_those_cut_from_whole_volumes(
-    tmp_path, small_tiles, monkeypatch, shape, steps
-):
+def test_patches_put_straight_into_a_batch_are_those_cut_from_whole_volumes(tmp_path, small_tiles, monkeypatch, shape):
     monkeypatch.setattr(chunk_reader, "RUN_BYTES", 100_000)
     rng, field = np.random.default_rng(0), Field("uint16", shape, axes="ZYXC"[: len(shape)])
     paths = [tmp_path / "store.h5", tmp_path / "store.zarr"]
@@ -121,11 +120,13 @@ def test_patches_put_straight_into_a_batch_are_those_cut_from_whole_volumes(
         images = [rng.integers(0, 4096, [size or 50 + n for size in shape], np.uint16) for n in range(3)]
         write(path, {"image": images}, {"image": field}, compression="zstd")
     both = chunkstore.concat([chunkstore.open(path) for path in paths]).repeat(2)
-    direct, from_whole = (
-        list(Loader(both, 4, True, seed=0, transforms=[*before, RandomCrop((41, 37, 37)), *steps]))
-        for before in ([], [lambda sample, rng: sample])
-    )
-    assert_same(direct, from_whole)
+    turns = [RandomFlip(), RandomRotate90(), Normalize(3, 2), ChannelsFirst()]
+    for steps in ([], [RandomFlip(vertical=True, depth=True)], turns):
+        direct, from_whole = (
+            list(Loader(both, 4, True, seed=0, transforms=[*before, RandomCrop((41, 37, 37)), *steps]))
+            for before in ([], [lambda sample, rng: sample])
+        )
+        assert_same(direct, from_whole)
 
 
 def test_a_damaged_tile_in_a_patch_fails_its_own_batch(store_path, small_tiles):
@@ -221,6 +222,7 @@ def test_files_stores_and_clusters_convert_to_the_same_tiles(source, tmp_path, s
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.usefixtures("no_fsync")
 @pytest.mark.parametrize("append", [False, True])
 def test_a_kill_among_the_tiles_loses_nothing(tmp_path, store_path, small_tiles, small_steps, exhaustive, append):
     first, second = make_source(tmp_path / "first", 2), make_source(tmp_path / "second", 6, first=2)

@@ -28,7 +28,8 @@ def pyramid(group, pixels, axes, steps=(1, 2), unit="micrometer", **options):
     datasets = []
     for name, step in enumerate(steps):
         level = pixels[..., ::step, ::step]
-        group.create_array(str(name), data=level, chunks=tuple(-(-size // 3) for size in level.shape), **options)
+        chunks = tuple(size * 2 // 3 or 1 for size in level.shape)  # So that the last along an axis is short.
+        group.create_array(str(name), data=level, chunks=chunks, **options)
         scale = [{"z": 2, "y": 0.5 * step, "x": 0.5 * step}.get(axis, 1) for axis in axes]
         datasets.append({"path": str(name), "coordinateTransformations": [{"type": "scale", "scale": scale}]})
     described = [

@@ -7,6 +7,8 @@ import numpy as np
 from PIL import Image
 from samples import assert_same, read_all
 
+from chunkstore.core import Decoding
+from chunkstore.formats import ImageFile
 from converters import convert
 
 RNG = np.random.default_rng(0)
@@ -47,6 +49,14 @@ def assert_converts(expected, tmp_path, **options):
         found = converted_together(files, tmp_path, **options)
         for file in files:
             np.testing.assert_array_equal(found[file.name], expected[file], file.name, strict=True)
+
+
+def assert_decodes(expected, **decoding):
+    """As `assert_converts`, but with only the decoding that a conversion and a store of encoded files do."""
+    for file, pixels in expected.items():
+        image = ImageFile.of_bytes(file.read_bytes(), Decoding(**decoding))
+        for found in (image.pixels(), image.known_pixels()):
+            np.testing.assert_array_equal(found, pixels, file.name, strict=True)
 
 
 def write_file(path, data):

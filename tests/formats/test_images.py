@@ -13,7 +13,7 @@ import numpy as np
 import png
 import pytest
 import tifffile
-from image_files import PHOTO, RNG, as_mask, assert_converts, converted, write_file
+from image_files import PHOTO, RNG, as_mask, assert_converts, assert_decodes, converted, write_file
 from PIL import Image, ImageOps
 from samples import assert_same, one_backend, read_all, save_png
 
@@ -42,7 +42,7 @@ def without_lone_channel(pixels):
     return pixels[..., 0] if pixels.shape[-1] == 1 else pixels
 
 
-def test_all_of_pngsuite_as_images_and_as_masks(shared, tmp_path, capfd, caplog):
+def test_all_of_pngsuite_as_images_and_as_masks(shared, tmp_path, capfd, caplog, exhaustive):
     files = sorted((shared / "pngsuite").glob("*.png"))
     assert len(files) == 161
     decoded = {file: list(map(without_lone_channel, by_pypng(file))) for file in files}
@@ -52,12 +52,14 @@ def test_all_of_pngsuite_as_images_and_as_masks(shared, tmp_path, capfd, caplog)
         if file.name.startswith(("bas", "t")):
             masks[pixels.shape[2:], stored.ndim == 3][file] = stored
     for (_, has_channels), expected in masks.items():
-        assert_converts(expected, tmp_path, image="image={n}.png", mask="mask={n}.png", stored_values=has_channels)
+        assert_decodes(expected, indices=True)
+        if exhaustive:
+            assert_converts(expected, tmp_path, image="image={n}.png", mask="mask={n}.png", stored_values=has_channels)
     assert not capfd.readouterr().err and "PNG warning" not in caplog.text
     assert not logging.getLogger("imagecodecs").filters
 
 
-def test_all_the_tiff_variants(shared, tmp_path):
+def test_all_the_tiff_variants(shared, tmp_path, exhaustive):
     files = sorted((shared / "tiff").glob("*.tif"))
     assert len(files) == 27
     found = {}
@@ -76,14 +78,18 @@ def test_all_the_tiff_variants(shared, tmp_path):
             assert_same(converted(file, tmp_path, no_exif=True), expected)
             expected = np.rot90(expected, -1)
         found[file] = expected
-    assert_converts(found, tmp_path)
+    assert_decodes(found, as_displayed=True)
+    if exhaustive:
+        assert_converts(found, tmp_path)
 
 
 def test_all_the_exif_orientations(shared, tmp_path, exhaustive):
     files = sorted((shared / "exif").glob("*.jpg"))
     assert len(files) == 18
-    files = files if exhaustive else [file for file in files if file.name.startswith("Landscape")]
-    assert_converts({file: np.asarray(ImageOps.exif_transpose(Image.open(file))) for file in files}, tmp_path)
+    files = files if exhaustive else files[:9]  # The others are the same orientations of another photograph.
+    upright = {file: np.asarray(ImageOps.exif_transpose(Image.open(file))) for file in files}
+    assert_decodes(upright)
+    assert_converts(upright if exhaustive else {files[6]: upright[files[6]]}, tmp_path)
     assert_same(converted(files[6], tmp_path, no_exif=True), np.asarray(Image.open(files[6])))
 
 

@@ -6,6 +6,7 @@ import re
 import shlex
 import tarfile
 
+import numpy as np
 import pytest
 from PIL import Image
 from samples import column, save_images, write

@@ -18,8 +18,10 @@ demo: .venv-demo/ready
 	.venv-demo/bin/chunkstore inspect build/demo/cells.h5 --stats
 	.venv-demo/bin/python examples/stream.py build/demo/cells.h5
 
+# Many tests start an interpreter, which would otherwise compile the source anew where bytecode is not saved.
 test: .venv-test/ready
-	.venv-test/bin/python -m pytest $(ARGS)
+	.venv-test/bin/python -m compileall -q chunkstore converters
+	.venv-test/bin/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 # Each framework in a process of its own, since their native libraries can clash.
 test-frameworks: .venv-frameworks/ready

@@ -36,15 +36,16 @@ def pytest_addoption(parser):
 
 
 def pytest_collection_modifyitems(config, items):
-    """Converters and loaders see both backends through one interface, so most of their tests take only one of them.
+    """A test of something above the backends' common interface takes only one of them, which its name chooses.
 
-    The test's name chooses which. A test that lists its own values of `store_path` keeps them all.
+    Such are the tests marked `one_backend`, and those in `ONE_BACKEND` that do not list values of `store_path`.
     """
     twins = defaultdict(list)
     for item in [] if config.getoption("--exhaustive") else items:
         names = [mark.args[0] for mark in item.iter_markers("parametrize")]
         takes_both = item.path.name == "test_loader.py" or any("store_path" in each for each in names)
-        if item.nodeid.startswith(ONE_BACKEND) and "store_path" in item.fixturenames and not takes_both:
+        takes_one = item.get_closest_marker("one_backend") or (item.nodeid.startswith(ONE_BACKEND) and not takes_both)
+        if takes_one and "store_path" in item.fixturenames:
             twins[item.nodeid.replace(item.callspec.params["store_path"], "", 1)].append(item)
     spare = {pair[zlib.crc32(name.encode()) % 2] for name, pair in twins.items() if len(pair) == 2}
     config.hook.pytest_deselected(items=list(spare))

@@ -10,16 +10,12 @@ import h5py
 import hdf5plugin  # noqa: F401
 import numpy as np
 import png
-import pytest
 import zarr
 
 import chunkstore
 from chunkstore import Field
 from chunkstore.storage.chunks import DirectChunks
 from chunkstore.transforms import CenterCrop
-
-# For a test of something that lies above the backends' common interface.
-one_backend = pytest.mark.parametrize("store_path", [".h5"], indirect=True)
 
 COMPRESSIONS = ["none", "gzip", "zstd", "lz4"]
 

@@ -22,6 +22,7 @@ JPEG_COMPRESSIONS = (COMPRESSION.JPEG, COMPRESSION.OJPEG, COMPRESSION.ALT_JPEG, 
 LAB = (PHOTOMETRIC.CIELAB, PHOTOMETRIC.ICCLAB, PHOTOMETRIC.ITULAB)
 SIDE_IMAGES = ("thumbnail", "preview", "overview", "label", "macro", "map")  # As slide scanners name them.
 UNEXPLAINED_AXES = "QI"
+MOST_PADDING = 16  # The bytes that may follow a page's last tag: its unused space, and the link to a next page.
 
 
 class TiffDecoder(Decoder):
@@ -30,6 +31,7 @@ class TiffDecoder(Decoder):
         # An OME file may name others. Each is an image of its own here.
         self._tiff: Any = tifffile.TiffFile(file, name="image.tif", _multifile=False)
         self._check_last_page()
+        self._check_bare_planes()
         self._pages, self._series = self._main_image()
         self._page = page = self._pages[0].aspage()
         if self._series:
@@ -83,6 +85,19 @@ class TiffDecoder(Decoder):
         self.file.seek(pages.next_page_offset)
         if struct.unpack(layout.offsetformat, self.file.read(layout.offsetsize))[0]:
             raise ValueError(f"it is cut short after page {len(pages)}")
+
+    def _check_bare_planes(self) -> None:
+        """Raise if ImageJ's stack of one page and then bare pixels was truncated. tifffile would read that page alone.
+
+        A page that was saved from a stack has the same description, but nothing after its own pixels and tags.
+        """
+        stated, page = (self._tiff.imagej_metadata or {}).get("images", 1), self._tiff.pages.first
+        if stated == 1 or len(self._tiff.pages) > 1 or not page.is_final:
+            return
+        start = page.dataoffsets[0]
+        used = max(start + page.nbytes, *(tag.valueoffset + tag.valuebytecount for tag in page.tags))
+        if used + MOST_PADDING < self._tiff.filehandle.size < start + stated * page.nbytes:
+            raise ValueError(f"it is cut short of its {stated} images")
 
     def _main_image(self) -> tuple[Any, Any]:
         """The main image's pages, and the series that holds just those. With no such series, they are stacked."""

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import tifffile
 from PIL import Image
-from samples import assert_same, lower_limit, one_backend, read_all, write, write_every_kind
+from samples import assert_same, lower_limit, read_all, write, write_every_kind
 
 import chunkstore
 from chunkstore import Field
@@ -37,13 +37,13 @@ def names_in(folder):
     return sorted(str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file())
 
 
-@one_backend
+@pytest.mark.one_backend
 def test_every_kind_of_field_comes_back(store_path, round_trip):
     result = round_trip(write_every_kind(store_path, range(12), compression="zstd"))
     assert result.fields == chunkstore.open(store_path).fields | {"fixed": Field("float32", (5, 7))} and not result.err
 
 
-@one_backend
+@pytest.mark.one_backend
 def test_encoded_images_come_back_byte_for_byte(shared, tmp_path, store_path, folder, round_trip):
     convert(shared / "coco", whole := tmp_path / "coco.h5", keep_encoded=True)
     chunkstore.open(whole).subset(slice(0, 4)).save(store_path)
@@ -75,7 +75,7 @@ def test_the_format_holds_the_dtype_and_axes(tmp_path, folder, round_trip, dtype
         assert np.array_equal(read[suffix](folder / f"1{suffix}"), images[1])
 
 
-@one_backend
+@pytest.mark.one_backend
 def test_masks_classes_and_missing_values_come_back(store_path, folder, round_trip):
     fields = {
         "photo": Field("uint8", (4, 5), "image"),
@@ -126,7 +126,7 @@ def test_folders_named_as_splits_change_neither_the_fields_nor_the_order(tmp_pat
     round_trip(write(tmp_path / "a.h5", {"image": np.arange(12, dtype="uint8").reshape(3, 2, 2), "path": paths}))
 
 
-@one_backend
+@pytest.mark.one_backend
 def test_nifti_keeps_its_affine(source, store_path, folder, round_trip):
     nibabel = pytest.importorskip("nibabel")
     affine = np.array([[0, -0.7, 0, 10], [1.5, 0, 0, -20], [0, 0, 3, 5], [0, 0, 0, 1]], "float32")
@@ -163,7 +163,7 @@ def test_what_cannot_be_done_is_refused_before_anything_is_written(tmp_path, fol
         ("int16", (2, 3, 70, 45, 7), "TZYXC"),
     ],
 )
-@one_backend
+@pytest.mark.one_backend
 def test_an_image_over_the_limit_becomes_a_tiled_tiff(store_path, folder, cli, monkeypatch, dtype, shape, axes):
     pixels = np.random.default_rng(0).integers(0, 9, shape).astype(dtype)
     small = pixels[tuple(slice(None if axis == "C" else 6) for axis in axes)]
@@ -185,7 +185,7 @@ def test_an_image_over_the_limit_becomes_a_tiled_tiff(store_path, folder, cli, m
     ("shape", "axes", "options", "message"),
     [((300, 400), "YX", ["--as", "png"], "use --as tiff"), ((300, 20, 20), "YXZ", [], "cannot hold its axes")],
 )
-@one_backend
+@pytest.mark.one_backend
 def test_no_other_format_takes_an_image_over_the_limit(
     store_path, folder, cli, monkeypatch, shape, axes, options, message
 ):

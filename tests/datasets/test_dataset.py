@@ -3,7 +3,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from samples import assert_same, every_kind, ids_of, numbered, one_backend, read_all, write, write_every_kind
+from samples import assert_same, every_kind, ids_of, numbered, read_all, write, write_every_kind
 
 import chunkstore
 from chunkstore import ChunkstoreError, Field
@@ -60,7 +60,7 @@ def test_arrays_are_the_callers_own(store_path, compression, preload):
     assert_same(dataset[4], every_kind(4))
 
 
-@one_backend
+@pytest.mark.one_backend
 def test_fields_can_be_chosen_renamed_and_given_roles(store_path):
     write_every_kind(store_path, range(3))
     dataset = chunkstore.open(store_path, fields={"y": "label", "x": "/fixed"}, roles={"x": "mask"}, axes={"x": "XY"})
@@ -70,7 +70,7 @@ def test_fields_can_be_chosen_renamed_and_given_roles(store_path):
             chunkstore.open(store_path, **options)
 
 
-@one_backend
+@pytest.mark.one_backend
 def test_preloading_refuses_at_once_what_cannot_fit(store_path, monkeypatch):
     numbered(store_path, 100)
     monkeypatch.setattr(system, "available_memory", lambda: 5000)

@@ -5,7 +5,7 @@ import pickle
 
 import numpy as np
 import pytest
-from samples import assert_same, ids_of, numbered, one_backend, read_all, write
+from samples import assert_same, ids_of, numbered, read_all, write
 
 import chunkstore
 from chunkstore import DamageError, DataError, Field, Loader, StoreError, UsageError
@@ -38,7 +38,7 @@ def test_views_that_nest_too_deeply_are_refused_and_all_others_work(tmp_path):
     assert sorted(ids_of(Loader(pickle.loads(pickle.dumps(joined)), 2))) == [0, 1, 2]
 
 
-@one_backend
+@pytest.mark.one_backend
 def test_two_fixed_sizes_join_as_a_ragged_field(store_path, tmp_path):
     rng = np.random.default_rng(0)
     small, large = (rng.integers(0, 255, (3, *size, 3), np.uint8) for size in ((4, 6), (8, 6)))

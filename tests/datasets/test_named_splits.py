@@ -5,7 +5,7 @@ import pickle
 import h5py
 import numpy as np
 import pytest
-from samples import ids_of, one_backend, write
+from samples import ids_of, write
 
 import chunkstore
 from chunkstore import Field, Loader, UsageError
@@ -44,7 +44,7 @@ def samples_read(monkeypatch):
 
 
 @pytest.mark.parametrize("options", [{}, {"fields": ["id"]}, {"fields": ["id"], "preload": True}])
-@one_backend
+@pytest.mark.one_backend
 def test_a_split_is_chosen_whichever_fields_are_read(store_path, options):
     with_splits(store_path, ["Train", "val", "Train", "test"])
     with chunkstore.open(store_path, split="train", **options) as dataset:
@@ -55,7 +55,7 @@ def test_a_split_is_chosen_whichever_fields_are_read(store_path, options):
         assert ids_of(Loader(dataset.subset([3, 2, 1]), split="train")) == [2]
 
 
-@one_backend
+@pytest.mark.one_backend
 def test_the_field_may_hold_classes(store_path):
     with_splits(store_path, np.array([1, 0, 1]), Field("int64", classes=["train", "val"]))
     assert ids_of(Loader(store_path, split="val")) == [0, 2]
@@ -67,7 +67,7 @@ def test_the_field_may_hold_classes(store_path):
     ("values", "field"),
     [(["left", "right"], Field("text")), (np.array([0, 1]), Field("int64")), ([{"a": 1}, "val"], Field("json"))],
 )
-@one_backend
+@pytest.mark.one_backend
 def test_a_field_of_that_name_with_another_meaning_disturbs_nothing(store_path, values, field):
     assert sorted(ids_of(Loader(with_splits(store_path, values, field), shuffle=True, fields=["id"]))) == [0, 1]
     with pytest.raises(UsageError, match="has no"):
@@ -87,7 +87,7 @@ def test_training_samples_mix_with_held_out_ones_only_when_asked(tmp_path, name,
             mix(dataset)
 
 
-@one_backend
+@pytest.mark.one_backend
 def test_a_list_or_all_chooses_for_one_loader_alone(store_path):
     dataset = chunkstore.open(with_splits(store_path, ["train", "val", "test", "train"]))
     assert sorted(ids_of(Loader(dataset, shuffle=True, split=("train", "val")))) == [0, 1, 3]
@@ -137,7 +137,7 @@ def test_joined_stores_may_each_have_one_split_and_their_own_spelling(tmp_path):
     chunkstore.concat([*parts, chunkstore.open(second, fields=["id"], split="all")]).folds(2)
 
 
-@one_backend
+@pytest.mark.one_backend
 def test_one_test_sample_among_many_is_found_and_a_whole_store_is_not_read_for_it(store_path, samples_read):
     Loader(with_splits(store_path, ["train"] * 70_000), shuffle=True)
     with_splits(store_path, ["train"] * 700 + ["test"] + ["train"] * 900, mode="a")
@@ -161,7 +161,7 @@ def test_an_update_of_the_field_is_heeded(store_path):
         Loader(store_path, shuffle=True)
 
 
-@one_backend
+@pytest.mark.one_backend
 def test_classes_that_no_sample_has_do_not_count(store_path):
     field = Field("int64", classes=["train", "val"])
     Loader(with_splits(store_path, np.array([0, 0]), field), shuffle=True)

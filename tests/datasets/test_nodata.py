@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import tifffile
 from PIL import Image
-from samples import assert_same, one_backend
+from samples import assert_same
 
 import chunkstore
 from chunkstore import DataError, Field, Writer
@@ -30,7 +30,7 @@ def nodata_of(path):
 
 
 @pytest.mark.parametrize(("dtype", "nodata"), [("int16", -9999), ("uint8", 0), ("float32", -3.4028234663852886e38)])
-@one_backend
+@pytest.mark.one_backend
 def test_statistics_leave_it_out(store_path, cli, dtype, nodata):
     write(store_path, nodata, dtype)
     field = json.loads(cli("inspect", store_path, "--stats", "--json").out)["fields"]["image"]
@@ -41,7 +41,7 @@ def test_statistics_leave_it_out(store_path, cli, dtype, nodata):
     assert f"nodata value of image is {nodata}" in cli("inspect", store_path).out
 
 
-@one_backend
+@pytest.mark.one_backend
 def test_a_missing_class_is_not_averaged(store_path, cli):
     with Writer(store_path, {"label": Field("int64", classes=["a", "b"])}) as writer:
         writer.extend({"label": [1, -1, 0, 1]})
@@ -70,7 +70,7 @@ def test_copies_and_appends_keep_it(tmp_path, store_path):
 
 
 @pytest.mark.parametrize("nodata", [-1, None])
-@one_backend
+@pytest.mark.one_backend
 def test_different_ones_are_not_merged(tmp_path, store_path, nodata):
     other = write(tmp_path / "other.h5", nodata)
     write(store_path, -9999)
@@ -87,7 +87,7 @@ def test_different_ones_are_not_merged(tmp_path, store_path, nodata):
     assert len(chunkstore.concat([store_path, tmp_path / "rewritten.h5"])) == 4
 
 
-@one_backend
+@pytest.mark.one_backend
 def test_a_store_that_records_none_takes_bare_numbers_if_asked(tmp_path, store_path):
     other = write(tmp_path / "other.h5", -9999)
     with pytest.raises(DataError, match="anew, or pass --stored-values"):
@@ -97,7 +97,7 @@ def test_a_store_that_records_none_takes_bare_numbers_if_asked(tmp_path, store_p
 
 
 @pytest.mark.parametrize(("dtype", "nodata"), [("uint16", 65535), ("float32", -9999.9)])
-@one_backend
+@pytest.mark.one_backend
 def test_export_states_it_as_gdal_does(tmp_path, store_path, cli, dtype, nodata):
     cli("export", write(store_path, nodata, dtype), tmp_path / "files")
     with tifffile.TiffFile(tmp_path / "files" / "0.tif") as file:

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import zarr
 from PIL import Image
-from samples import assert_same, numbered, one_backend, read_all
+from samples import assert_same, numbered, read_all
 
 import chunkstore
 from benchmarks.server import FileServer
@@ -96,7 +96,7 @@ def test_images_and_labels_are_cropped_alike_and_spacing_follows(plates, shuffle
     assert chunkstore.open(path).with_transforms([Resize((10, 6))])[0]["spacing"].tolist() == [2, 1, 2]
 
 
-@one_backend
+@pytest.mark.one_backend
 def test_a_plate_converts(plates, store_path):
     path, samples = plates[2]
     convert(path, store_path)
@@ -161,7 +161,7 @@ def test_a_label_that_is_placed_elsewhere_is_left_out(tmp_path, of_image, of_lab
 
 
 @pytest.mark.parametrize("axes", ["yx", "zyx", "cyx", "tyx", "tczyx"])
-@one_backend
+@pytest.mark.one_backend
 def test_any_axes_open_as_one_image_unless_arrays_are_named(tmp_path, store_path, axes):
     image, path = noise(0, *(4, 2, 3, 8, 8)[-len(axes) :]), tmp_path / "image.zarr"
     pyramid(zarr.create_group(path), image, axes)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import zarr
 from PIL import Image
-from samples import assert_same, lower_limit, manifest_of, one_backend, plain_samples, write
+from samples import assert_same, lower_limit, manifest_of, plain_samples, write
 
 import chunkstore
 from chunkstore import ChunkstoreError, Field, Loader
@@ -50,7 +50,7 @@ def test_a_full_size_image_of_another_tool_gives_crops(tmp_path, cli, layout):
 
 
 @pytest.mark.parametrize("chunks", [None, (1, 100, 100, 3)])
-@one_backend
+@pytest.mark.one_backend
 def test_another_tools_image_is_surveyed_and_converted_in_pieces(tmp_path, store_path, cli, low_limit, chunks):
     with h5py.File(path := tmp_path / "theirs.h5", "w") as file:
         file.create_dataset("image", data=IMAGE[None], chunks=chunks)
@@ -92,7 +92,7 @@ def test_a_writer_slices_an_array_that_is_over_the_limit(tmp_path, store_path, c
     assert_same(np.asarray(Image.open(tmp_path / "grid.png"))[6:262:4, 6:262:4], IMAGE[CENTRE])
 
 
-@one_backend
+@pytest.mark.one_backend
 def test_a_flat_field_refuses_an_image_over_the_limit_and_keeps_its_samples(store_path, low_limit):
     write(store_path, [{"image": IMAGE[:9]}], {"image": Field("uint8", (None, None, 3))})
     with chunkstore.Writer(store_path, mode="a") as writer:

@@ -12,7 +12,6 @@ from samples import (
     large_volume,
     lower_limit,
     manifest_of,
-    one_backend,
     plain_samples,
     plainly,
     read_all,
@@ -43,7 +42,7 @@ def stored_files(path):
     return [each.tobytes() for each in np.split(group["data"][...], group["offsets"][1:-1])]
 
 
-@one_backend
+@pytest.mark.one_backend
 def test_any_view_is_saved_as_it_reads(tmp_path, store_path, monkeypatch):
     monkeypatch.setattr(saving, "RUN_SAMPLES", 3)
     first = write_every_kind(tmp_path / "a.h5", range(3), compression="zstd")
@@ -59,7 +58,7 @@ def test_any_view_is_saved_as_it_reads(tmp_path, store_path, monkeypatch):
         both.with_transforms([RandomFlip()]).save(tmp_path / "c.h5")
 
 
-@one_backend
+@pytest.mark.one_backend
 def test_large_images_stay_tiled_and_windows_can_be_saved(tmp_path, store_path):
     fields = {"image": Field("uint16", (None, None, 140), axes="ZYX"), "label": Field("int64")}
     dataset = chunkstore.open(write(tmp_path / "a.h5", map(large_volume, range(2)), fields))
@@ -83,7 +82,7 @@ def test_encoded_files_stay_as_they_are(tmp_path, store_path):
     assert manifest_of(store_path)["fields"][0]["shape_range"] == [[9, 12, 3], [12, 12, 3]]
 
 
-@one_backend
+@pytest.mark.one_backend
 def test_stores_that_differ_in_encoding_are_saved_decoded(tmp_path, store_path):
     first = write(tmp_path / "a.h5", {"image": [image_file(0)]}, PHOTOS)
     second = write(tmp_path / "b.h5", [decoded(image_file(1))])
@@ -100,7 +99,7 @@ def test_damage_is_not_saved_under_new_checksums(tmp_path, store_path):
     assert [each.name for each in tmp_path.iterdir()] == ["a.h5"]
 
 
-@one_backend
+@pytest.mark.one_backend
 def test_a_writer_checks_each_file(store_path):
     with chunkstore.Writer(store_path, PHOTOS) as writer:
         for file, message in [
@@ -141,7 +140,7 @@ def test_large_samples_after_many_small_ones_are_not_read_at_once(tmp_path, monk
     assert_same(chunkstore.open(tmp_path / "b.h5")[2039]["values"], large)
 
 
-@one_backend
+@pytest.mark.one_backend
 def test_a_tiled_field_whose_first_samples_are_small_stays_tiled(tmp_path, store_path, monkeypatch):
     large = np.random.default_rng(0).integers(256, size=(1500, 1500), dtype="uint8")
     with chunkstore.Writer(tmp_path / "a.h5", {"image": Field("uint8", (None, None))}) as writer:

@@ -5,7 +5,7 @@ import shutil
 import h5py
 import numpy as np
 import pytest
-from samples import numbered, one_backend, save_png, write
+from samples import numbered, save_png, write
 
 import chunkstore
 from chunkstore import DataError, Field, UsageError
@@ -49,7 +49,7 @@ def assert_groups_apart(parts):
         lambda dataset: chunkstore.concat([dataset, dataset.subset(slice(5, None)).repeat(2)]),
     ],
 )
-@one_backend
+@pytest.mark.one_backend
 def test_repeats_and_tiles_go_where_their_stored_sample_does(store_path, view):
     dataset = chunkstore.open(numbered(store_path, 20))
     parts = view(dataset).split([0.75, 0.25], seed=3)
@@ -165,7 +165,7 @@ def test_a_store_that_grew_by_single_samples_splits_evenly(tmp_path):
         assert [np.bincount(part.column("label")).tolist() for part in parts] == [[5, 5], [5, 5]]
 
 
-@one_backend
+@pytest.mark.one_backend
 def test_a_conversion_that_appends_moves_no_sample(store_path, tmp_path):
     def add_files(name, count):
         for number in range(count):

@@ -6,7 +6,7 @@ import tracemalloc
 import h5py
 import numpy as np
 import pytest
-from samples import one_backend, write
+from samples import write
 
 import chunkstore
 from chunkstore import ChunkstoreError, Field
@@ -39,7 +39,7 @@ def scans(dtype="int16", nodata=None):
 
 
 @pytest.mark.parametrize("dtype", ["int16", "int64", "float16", "float32"])
-@one_backend
+@pytest.mark.one_backend
 def test_the_figures_are_numpys_by_channel_and_under_a_mask(store_path, dtype):
     samples, fields = scans(dtype)
     dataset = chunkstore.open(write(store_path, samples, fields))
@@ -51,7 +51,7 @@ def test_the_figures_are_numpys_by_channel_and_under_a_mask(store_path, dtype):
     assert dataset.statistics()["percentiles"].shape == (0, 2)
 
 
-@one_backend
+@pytest.mark.one_backend
 def test_nan_infinities_and_nodata_are_left_out(store_path):
     samples, fields = scans("float32", -9999)
     image = samples[0]["image"]

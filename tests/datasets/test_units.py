@@ -3,7 +3,6 @@
 import h5py
 import numpy as np
 import pytest
-from samples import one_backend
 
 import chunkstore
 from chunkstore import DataError
@@ -31,7 +30,7 @@ def times(path, units, calendar=None):
         (["mm"], ["Mm"]),
     ],
 )
-@one_backend
+@pytest.mark.one_backend
 def test_other_units_are_refused(tmp_path, store_path, one, other):
     first, second = times(tmp_path / "a.nc", *one), times(tmp_path / "b.nc", *other)
     convert(first, store_path)
@@ -62,7 +61,7 @@ def test_other_spellings_of_one_unit_join(tmp_path, one, other):
     assert chunkstore.concat([path, second]).column("time").tolist() == [0, 1] * 3
 
 
-@one_backend
+@pytest.mark.one_backend
 def test_times_that_xarray_wrote_append_once_they_have_the_units_of_the_store(tmp_path, store_path):
     xarray = pytest.importorskip("xarray")
     days = np.arange("2020-01-01", "2020-01-05", dtype="datetime64[D]").astype("datetime64[ns]")

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from samples import assert_same, every_kind, ids_of, numbered, one_backend, plainly, write, write_every_kind
+from samples import assert_same, every_kind, ids_of, numbered, plainly, write, write_every_kind
 
 import chunkstore
 from benchmarks.server import FileServer
@@ -61,8 +61,8 @@ def test_a_fixed_shape_joins_one_that_varies(tmp_path):
     assert isinstance(dataset[:2]["x"], list)
 
 
-@one_backend
-def test_a_column_reads_no_other_field(store_path):
+def test_a_column_reads_no_other_field(tmp_path):
+    store_path = tmp_path / "store.h5"
     with plainly(numbered(store_path, 5), "r+") as root:
         root["image"][3] = 0  # Damage, which any read of it would report.
     dataset = chunkstore.open(store_path).subset([3, 1])

@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 import tifffile
 import zarr
-from samples import one_backend
 
 import chunkstore
 from chunkstore import Field, UsageError
@@ -50,7 +49,7 @@ def test_a_field_is_stored_in_its_tiles(store_path, compression, shape, path, ex
         write(store_path, Field("uint16", shape, tile=(2, 4, 4)), images, mode="a")
 
 
-@one_backend
+@pytest.mark.one_backend
 def test_a_tile_may_be_larger_than_a_default_chunk(store_path):
     write(store_path, Field("uint16", (2, 1024, 1024), tile=(1, 1024, 1024)), images := [noise(2, 1024, 1024)])
     np.testing.assert_array_equal(chunkstore.open(store_path)[0]["image"], images[0])
@@ -58,13 +57,13 @@ def test_a_tile_may_be_larger_than_a_default_chunk(store_path):
         write(store_path, Field("uint16", (None, None), tile=(8192, 8192)), [noise(4, 4)], mode="w")
 
 
-@one_backend
+@pytest.mark.one_backend
 def test_a_great_many_tiny_tiles_are_refused(store_path):
     with pytest.raises(UsageError, match="choose larger ones"):
         write(store_path, Field("uint16", (400, 400), tile=(1, 1)), [noise(400, 400)])
 
 
-@one_backend
+@pytest.mark.one_backend
 def test_any_array_may_be_tiled_and_may_be_empty(store_path):
     arrays = [noise(0, 5, 6), noise(3, 5, 6)]
     with chunkstore.Writer(store_path, {"planes": Field("uint16", (None, 5, 6), tile=(1, 5, 6))}) as writer:
@@ -91,7 +90,7 @@ def stacks(source):
 
 
 @pytest.mark.parametrize(("tile", "channels"), [("1,512,512", 3), ((1, 512, 512, 1), 1)])
-@one_backend
+@pytest.mark.one_backend
 def test_the_option_applies_to_images_and_masks_by_axis(stacks, store_path, tile, channels):
     convert(dest=store_path, tile=tile, **stacks)
     assert chunks(store_path, "image") == (1, 1, 20, 30, channels)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from damaging import flip, stored_ranges
 from PIL import Image
-from samples import assert_same, one_backend, plainly
+from samples import assert_same, plainly
 
 import chunkstore
 from benchmarks.server import FileServer
@@ -68,7 +68,7 @@ def test_a_flipped_bit_in_the_index_is_damage(source, store_path, cli):
     assert result.status == 1 and "field 'image', sample 0" in result.out
 
 
-@one_backend
+@pytest.mark.one_backend
 def test_a_remote_crop_fetches_little_more_than_its_rows(source, store_path, tmp_path):
     pytest.importorskip("obstore")
     (whole,) = save_photographs(source, 1, (3000, 4000))

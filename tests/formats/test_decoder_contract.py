@@ -197,21 +197,25 @@ def test_an_image_over_the_limit_gives_any_region_or_is_refused_with_advice(case
             case.open()
 
 
-@pytest.fixture
-def known_fault(request):
-    if request.node.callspec.params["case"] == "TIFF of ImageJ":
-        request.applymarker(pytest.mark.xfail(reason="tifffile falls back to the first page"))
-
-
-def test_a_cut_file_is_refused(case, known_fault):
+def test_a_cut_file_is_refused(case):
     for kept in (0, 0.02, 0.6, 0.9):
         with pytest.raises(DataError):
             case.open(case.data[: int(len(case.data) * kept)]).pixels()
 
 
-def test_a_cut_file_over_the_limit_is_refused(case, low_limit, known_fault):
+def test_a_cut_file_over_the_limit_is_refused(case, low_limit):
     with pytest.raises(DataError):
         assert_regions(case.open(case.data[: int(len(case.data) * 0.9)]), case.pixels)
+
+
+def test_a_plane_saved_from_an_imagej_stack_is_told_from_a_cut_stack():
+    tifffile.imwrite(file := io.BytesIO(), VOLUME, imagej=True, truncate=True, metadata={"axes": "ZYX"})
+    stack = file.getvalue()
+    with pytest.raises(DataError, match="cut short"):
+        ImageFile.of_bytes(stack[: 100 - VOLUME[1:].nbytes], Decoding())
+    description = tifffile.TiffFile(io.BytesIO(stack)).pages.first.description
+    Image.fromarray(VOLUME[0]).save(file := io.BytesIO(), "TIFF", description=description)
+    assert np.array_equal(ImageFile.of_bytes(file.getvalue(), Decoding()).pixels(), VOLUME[0])
 
 
 def test_an_array_within_a_zarr_folder_gives_any_region(tmp_path, low_limit):

@@ -7,7 +7,7 @@ import pytest
 import tifffile
 from image_files import PHOTO, as_mask, converted
 from PIL import Image
-from samples import assert_same, lower_limit, one_backend, read_all
+from samples import assert_same, lower_limit, read_all
 from scans import dicom, noise, placed, save_dicom, sitk
 
 from chunkstore import DataError, Field, Writer
@@ -79,7 +79,7 @@ def test_lab_is_refused_unless_its_numbers_are_asked_for(tmp_path):
     assert_same(converted(file, tmp_path, stored_values=True), PHOTO)
 
 
-@one_backend
+@pytest.mark.one_backend
 def test_a_writers_encoded_images_are_displayed_and_its_masks_are_not(tmp_path, store_path):
     data = save_white_is_zero(tmp_path / "a.tif").read_bytes()
     with Writer(store_path, dict.fromkeys(("image", "mask"), Field("uint8", GREY.shape, encoded=True))) as writer:
@@ -88,7 +88,7 @@ def test_a_writers_encoded_images_are_displayed_and_its_masks_are_not(tmp_path, 
 
 
 @pytest.mark.parametrize(("dtype", "bits"), [("uint16", 12), ("uint8", 8), ("int16", 16)])
-@one_backend
+@pytest.mark.one_backend
 def test_monochrome1_is_as_in_simpleitk(source, store_path, dtype, bits):
     pixels = noise((6, 8), dtype, most=200)
     for number in (1, 2):
@@ -102,7 +102,7 @@ def test_monochrome1_is_as_in_simpleitk(source, store_path, dtype, bits):
 
 
 @pytest.mark.parametrize(("modality", "is_inverted"), [("XA", True), ("CT", False), ("PT", False)])
-@one_backend
+@pytest.mark.one_backend
 def test_each_slice_has_its_own_polarity_and_measurements_have_none(source, store_path, modality, is_inverted):
     volume = noise((2, 6, 8), "uint16")
     for z, pixels in enumerate(volume):
@@ -115,7 +115,7 @@ def test_each_slice_has_its_own_polarity_and_measurements_have_none(source, stor
 
 
 @pytest.mark.parametrize("keep_encoded", [False, True])
-@one_backend
+@pytest.mark.one_backend
 def test_an_append_is_refused_only_where_polarity_would_differ(tmp_path, store_path, keep_encoded):
     inverted, plain = save_white_is_zero(tmp_path / "inverted/a.tif").parent, tmp_path / "plain"
     plain.mkdir()
@@ -134,7 +134,7 @@ def test_an_append_is_refused_only_where_polarity_would_differ(tmp_path, store_p
     assert_same([each["image"] for each in read_all(store_path)], [GREY, ~GREY, ~GREY])
 
 
-@one_backend
+@pytest.mark.one_backend
 def test_encoded_stores_that_differ_in_polarity_take_each_others_plain_files(source, tmp_path, store_path):
     tifffile.imwrite(source / "b.tif", GREY)
     convert(source, store_path, stored_values=True, keep_encoded=True)

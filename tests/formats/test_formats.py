@@ -10,7 +10,7 @@ import pytest
 import tifffile
 from image_files import PHOTO, RNG, assert_converts, converted, converted_together, exif, write_file
 from PIL import Image, ImageOps, PngImagePlugin
-from samples import assert_same, one_backend, read_all
+from samples import assert_same, read_all
 
 from chunkstore import ChunkstoreError
 from chunkstore.core import Decoding
@@ -146,7 +146,7 @@ def test_a_damaged_interlaced_png_is_refused(shared):
             decoded(damaged)
 
 
-@one_backend
+@pytest.mark.one_backend
 def test_a_store_whose_shape_was_fixed_without_a_tag_gives_what_it_gave(source, store_path, monkeypatch):
     (source / "a.png").write_bytes(ORIENTED["after.png"]())
     with monkeypatch.context() as patch:

@@ -15,7 +15,7 @@ import pytest
 import tifffile
 from image_files import PHOTO, RNG, as_mask, assert_converts, assert_decodes, converted, write_file
 from PIL import Image, ImageOps
-from samples import assert_same, one_backend, read_all, save_png
+from samples import assert_same, read_all, save_png
 
 import chunkstore
 from chunkstore import ChunkstoreError
@@ -104,7 +104,7 @@ def test_stacks_keep_their_axes(shared, tmp_path):
 
 
 @pytest.mark.parametrize("shape", [(2, 2), (2, 2, 2), (2, 2, 3), (2, 2, 4)])
-@one_backend
+@pytest.mark.one_backend
 def test_16_bit_png_is_stored_bit_for_bit(source, store_path, shape):
     pixels = np.resize(np.uint16([0, 255, 256, 65535, 4660]), shape)
     save_png(source / "a.png", pixels)
@@ -184,7 +184,7 @@ def test_a_sound_file_is_not_skipped_for_a_fault_of_the_program(source, tmp_path
     assert not (tmp_path / "store.h5").exists()
 
 
-@one_backend
+@pytest.mark.one_backend
 def test_nothing_is_ever_unpickled(source, store_path):
     class Payload:
         def __reduce__(self):
@@ -204,7 +204,7 @@ def test_12_bit_jpeg_is_uint16(tmp_path):
     assert pixels.dtype == np.uint16 and np.abs(pixels - PHOTO * 16.0).mean() < 16
 
 
-@one_backend
+@pytest.mark.one_backend
 def test_grey_and_cmyk_jpegs_among_rgb_become_rgb_with_notes(source, store_path, caplog):
     inks = Image.fromarray(np.dstack([PHOTO, PHOTO[..., 1] // 2])).tobytes()
     images = [Image.frombytes("CMYK", (64, 48), inks), Image.fromarray(PHOTO[..., 0]), Image.fromarray(PHOTO)]
@@ -268,7 +268,7 @@ def test_a_hyperstacks_channels_go_last(tmp_path):
     assert_same(converted(tmp_path / "a.tif", tmp_path), stack.transpose(0, 2, 3, 1))
 
 
-@one_backend
+@pytest.mark.one_backend
 def test_an_image_over_the_limit_is_refused_from_its_header(source, store_path):
     header = b"IHDR" + struct.pack(">IIBBBBB", 40_000, 40_000, 16, 0, 0, 0, 0)
     (source / "huge.png").write_bytes(
@@ -295,7 +295,7 @@ def test_an_image_over_the_limit_is_refused_from_its_header(source, store_path):
         ),
     ],
 )
-@one_backend
+@pytest.mark.one_backend
 def test_mixed_images_are_an_error_that_names_the_way_out(source, store_path, second, message, option, expected):
     save_png(source / "a.png", np.uint8([[7]]))
     save_png(source / "b.png", second)
@@ -305,7 +305,7 @@ def test_mixed_images_are_an_error_that_names_the_way_out(source, store_path, se
     assert chunkstore.open(store_path)[:]["image"].tolist() == expected
 
 
-@one_backend
+@pytest.mark.one_backend
 def test_a_volume_among_flat_images_is_an_error(source, store_path):
     np.save(source / "a.npy", np.zeros((8, 8)))
     np.save(source / "b.npy", np.zeros((8, 8, 8)))
@@ -313,7 +313,7 @@ def test_a_volume_among_flat_images_is_an_error(source, store_path):
         convert(source, store_path)
 
 
-@one_backend
+@pytest.mark.one_backend
 def test_a_dtype_never_rescales_or_wraps(source, store_path):
     save_png(source / "a.png", np.uint16([[255, 256]]))
     with pytest.raises(ChunkstoreError, match=r"a\.png: 256 does not fit uint8"):
@@ -329,7 +329,7 @@ def test_a_mode_keeps_the_bit_depth(tmp_path):
 
 @pytest.mark.parametrize("filter", ["lanczos", "bicubic", "bilinear", "nearest"])
 @pytest.mark.parametrize("dtype", ["uint16", "int32"])
-@one_backend
+@pytest.mark.one_backend
 def test_each_filter_matches_pillows(source, store_path, filter, dtype):
     pixels = RNG.integers(20_000, 40_000, (50, 70)).astype(dtype)
     tifffile.imwrite(source / "a.tif", pixels)

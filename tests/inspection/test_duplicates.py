@@ -4,12 +4,13 @@ import json
 
 import h5py
 import numpy as np
-from samples import numbered, one_backend, write
+import pytest
+from samples import numbered, write
 
 from chunkstore import Field
 
 
-@one_backend
+@pytest.mark.one_backend
 def test_identical_images_are_counted_with_their_splits_and_labels(store_path, cli):
     ones, twos = np.ones((2, 6), "uint8"), np.full((2, 6), 2, "uint8")
     batch = {

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import tifffile
 from PIL import Image
-from samples import one_backend, write, write_every_kind
+from samples import write, write_every_kind
 
 from converters import convert
 
@@ -87,7 +87,7 @@ def test_slow_and_badly_chunked_arrays_come_with_advice(tmp_path, cli):
     assert "\x1b" not in cli("inspect", tmp_path / "plain.h5").out
 
 
-@one_backend
+@pytest.mark.one_backend
 def test_statistics_match_numpys(store_path, cli, monkeypatch):
     monkeypatch.setattr("chunkstore.datasets.statistics.RUN_BYTES", 20_000)
     rng = np.random.default_rng(0)
@@ -120,7 +120,7 @@ def is_coloured(pixels):
 
 
 @pytest.mark.parametrize("dtype", ["uint16", "float32"])
-@one_backend
+@pytest.mark.one_backend
 def test_a_preview_stretches_a_dim_image_and_draws_masks_and_boxes(store_path, tmp_path, cli, dtype):
     image, mask = np.tile(np.arange(64), (64, 1)).astype(dtype), np.zeros((64, 64), np.uint8)
     mask[40:60, 20:40] = 3

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from PIL import Image
-from samples import one_backend, write
+from samples import write
 
 from chunkstore import Field
 from chunkstore.core import with_metadata
@@ -16,7 +16,7 @@ def cells_of(cli, store, out):
 
 
 @pytest.mark.parametrize("shape", [(8, 16, 16), (None, None, None)])
-@one_backend
+@pytest.mark.one_backend
 def test_three_slices_show_their_masks_in_true_proportion(store_path, tmp_path, cli, shape):
     volume, mask = np.zeros((2, 8, 16, 16), np.uint8)
     volume[:, :, 8], volume[:, 8], volume[4], mask[6:, 8, :4] = 50, 100, 200, 1
@@ -32,7 +32,7 @@ def test_three_slices_show_their_masks_in_true_proportion(store_path, tmp_path, 
     assert (side[:96, :128] == 50).all() and (side[:96, 128:144] == 100).all()
 
 
-@one_backend
+@pytest.mark.one_backend
 def test_channels_times_and_a_flat_mask_are_shown(store_path, tmp_path, cli):
     volume = np.zeros((3, 3, 8, 8, 8), np.uint8)
     volume[1, 2] = 200

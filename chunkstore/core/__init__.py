@@ -2,7 +2,7 @@
 
 from chunkstore.core.arrays import as_bytes, cells, groups, ranges, runs_within
 from chunkstore.core.casting import as_numbers, cast
-from chunkstore.core.checksums import crc32, crc32c, digest, joined_crc32s
+from chunkstore.core.checksums import crc32, crc32c, digest
 from chunkstore.core.coordinates import (
     ORIGINAL_SIZE,
     coordinate_fields,
@@ -124,7 +124,6 @@ __all__ = [
     "is_oversized",
     "is_scaled",
     "itemize",
-    "joined_crc32s",
     "mark_packed",
     "may_be_coordinates",
     "meaning_difference",

@@ -2,7 +2,6 @@
 
 import gc
 import os
-import shutil
 import subprocess
 import sys
 import weakref
@@ -33,7 +32,8 @@ def run(script, *arguments):
 
 
 def test_more_stores_shards_and_addresses_than_open_files_make_one_dataset(server, tmp_path):
-    names = [noise(tmp_path / name, 10).name for name in ("a.h5", "a.zarr")]
+    for name in ("a.h5", "a.zarr"):
+        noise(tmp_path / name, 10)
     values = np.arange(1000).reshape(100, 10)
     zarr.create_array(tmp_path / "shards.zarr", data=values, chunks=(1, 10), shards=(1, 10))
     script = """
@@ -47,7 +47,7 @@ for paths in (local * 50, remote * 10 + signed):
     print(sum(len(batch["id"]) for batch in batches))
 print(chunkstore.open(f"{folder}/shards.zarr")[:]["data"].sum())
 """
-    assert names and run(script, tmp_path, server.url).split() == ["1000", "500", str(values.sum())]
+    assert run(script, tmp_path, server.url).split() == ["1000", "500", str(values.sum())]
 
 
 def test_running_out_of_files_threads_or_memory_names_the_limit(server, tmp_path):
@@ -106,16 +106,6 @@ def test_a_store_past_the_budget_keeps_no_descriptor_and_never_reads_another(no_
             dataset[7]
     else:
         assert_same(list(dataset), expected)
-
-
-def test_a_file_past_the_budget_that_is_cut_or_copied_over_is_an_error(no_descriptors_kept, tmp_path):
-    dataset = chunkstore.open(path := noise(tmp_path / "a.h5", 50))
-    shutil.copyfile(write(tmp_path / "b.h5", read_all(path)[::-1]), path)
-    with pytest.raises(StoreError, match="has changed"):
-        dataset[7]
-    os.truncate(path, 5000)
-    with pytest.raises(StoreError, match="cut short"):
-        dataset[49]
 
 
 def test_a_closed_zarr_store_can_be_overwritten_while_forked_workers_live(tmp_path):

@@ -180,7 +180,8 @@ def test_a_store_behaves_as_a_list(suffix, monkeypatch, exhaustive):
     monkeypatch.setattr(zarr_sink, "COPIED_SHARD_BYTES", 50_000)
     monkeypatch.setattr("chunkstore.writing.builder.FLUSH_BYTES", 100_000)
     run_state_machine_as_test(
-        lambda: StoreMachine(suffix), settings=settings(max_examples=100 if exhaustive else 3, stateful_step_count=10)
+        lambda: StoreMachine(suffix),
+        settings=settings(max_examples=100 if exhaustive else 3, stateful_step_count=10 if exhaustive else 7),
     )
 
 

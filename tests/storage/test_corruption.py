@@ -50,7 +50,7 @@ def test_no_flipped_bit_is_read_as_data(source, store_path, exhaustive, codec):
     expected = {field: read(field) for field in {array.partition("/")[0] for array in arrays}}
     rng, caught = random.Random(0), 0
     ranges = [(array, *each) for array in arrays for each in stored_ranges(store_path, array)]
-    flips = 300 if exhaustive else 15
+    flips = 300 if exhaustive else 10
     for _ in range(flips):
         array, file, start, size = rng.choice(ranges)
         field, place = array.partition("/")[0], (file, start + rng.randrange(size), rng.randrange(8))

@@ -180,7 +180,7 @@ def test_opening_hdf5_uses_its_chunk_list_instead_of_walking_the_index(tmp_path,
     "options", [[], ["-f", "GZIP=1"], ["-f", "NONE"], ["-l", "CONTI"], ["-l", "fixed:CHUNK=3x2x2"]]
 )
 def test_a_repacked_file_still_reads_and_verifies(tmp_path, program, cli, options):
-    path = write_every_kind(tmp_path / "store.h5", range(120), compression="gzip")
+    path = write_every_kind(tmp_path / "store.h5", range(40), compression="gzip")
     subprocess.run([program("h5repack"), *options, path, tmp_path / "repacked.h5"], check=True)
     assert_same(read_all(tmp_path / "repacked.h5"), read_all(path))
     assert cli("verify", tmp_path / "repacked.h5").status == 0

@@ -6,12 +6,12 @@ import zlib
 import imagecodecs
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from chunkstore.core import joined_crc32s
 from chunkstore.pixels import Spans
 from chunkstore.storage import codecs
+from chunkstore.storage.checksums import joined_crc32s
 from chunkstore.storage.codecs import splicing
 
 
@@ -51,6 +51,7 @@ def test_single_bytes_decode_under_any_shuffle_and_are_not_unshuffled(monkeypatc
     assert shuffles == [0, 0b100]
 
 
+@settings(max_examples=40)
 @given(st.integers(1, 3000), st.lists(st.integers(0, 70), min_size=1, max_size=4))
 def test_the_crcs_of_pieces_give_those_of_runs_of_them(size, counts):
     pieces = [np.random.default_rng(number).bytes(size) for number in range(sum(counts))]

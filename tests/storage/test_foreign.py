@@ -43,7 +43,7 @@ def test_every_array_of_the_public_zarr_stores(shared, exhaustive):
     ]
     assert len(documents) == 7
     documents.sort(key=lambda path: math.prod(json.loads(path.read_bytes())["shape"]))
-    for document in documents if exhaustive else documents[:4]:  # The larger are finer levels of the same images.
+    for document in documents if exhaustive else documents[:5]:  # The largest two are finer levels of the same labels.
         assert_reads_as(document.parent, "/", zarr.open(document.parent, mode="r")[...])
     root = shared / "zarr/ome-6001240.zarr"
     assert_reads_as(root, "labels/0/1", zarr.open(root, mode="r")["labels/0/1"][...], direct=True)

@@ -14,6 +14,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from chunkstore.cli import main
+from chunkstore.io.remote import fetcher
 from chunkstore.loading import cursor
 from converters import convert
 
@@ -50,6 +51,10 @@ def pytest_collection_modifyitems(config, items):
     spare = {pair[zlib.crc32(name.encode()) % 2] for name, pair in twins.items() if len(pair) == 2}
     config.hook.pytest_deselected(items=list(spare))
     items[:] = [item for item in items if item not in spare]
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or each collection walks through all that torch and the other libraries have loaded.
 
 
 @pytest.fixture(scope="session")
@@ -122,12 +127,15 @@ def no_leaked_threads(monkeypatch):
     for name in ("RANK", "WORLD_SIZE"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setattr(fetcher, "IDLE_SECONDS", 0.02)
     yield
     deadline = time.monotonic() + 5
-    while leaked := [thread.name for thread in threading.enumerate() if thread.name.startswith("chunkstore")]:
+    while leaked := [thread for thread in threading.enumerate() if thread.name.startswith("chunkstore")]:
         assert time.monotonic() < deadline, f"threads were left running: {leaked}"
-        gc.collect()
-        time.sleep(0.01)
+        if leaked[0].is_alive():
+            leaked[0].join(0.03)
+        if leaked[0].is_alive():  # Its owner may be garbage. Collecting that is slow, so it comes last.
+            gc.collect()
 
 
 @pytest.fixture(scope="session")

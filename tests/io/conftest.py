@@ -1,7 +1,6 @@
 import os
 import socket
 import subprocess
-import threading
 import time
 import urllib.request
 
@@ -9,23 +8,12 @@ import pytest
 from serving import KEY, SECRET, Faulty
 
 from benchmarks.server import FileServer
-from chunkstore.io.remote import fetcher
 
 
 @pytest.fixture(autouse=True)
 def no_cloud_settings(monkeypatch):
     for name in [name for name in os.environ if name.startswith(("AWS_", "AZURE_", "GOOGLE_"))]:
         monkeypatch.delenv(name)
-
-
-@pytest.fixture(autouse=True)
-def fetch_threads_end_soon(monkeypatch):
-    """The check for leaked threads collects garbage for as long as any is left."""
-    monkeypatch.setattr(fetcher, "IDLE_SECONDS", 0.02)
-    yield
-    for thread in threading.enumerate():
-        if thread.name == "chunkstore-fetch":
-            thread.join(1)
 
 
 @pytest.fixture

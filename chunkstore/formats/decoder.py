@@ -38,6 +38,7 @@ class Decoder(ABC):
     omits_images = False  # It holds further images of full size, which are not decoded.
     footprint: Footprint | None = None  # Where it lies on Earth.
     grid: VoxelGrid | None = None  # Where its voxels lie.
+    data_offset: int | None = None  # Where the file holds just the bytes of `pixels()`, if it does.
     notes: tuple[str, ...] = ()  # What users should be told, each as the end of the sentence "Some images ...".
 
     def __init__(self, file: IO[bytes], indices: bool) -> None:

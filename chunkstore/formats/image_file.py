@@ -156,6 +156,12 @@ class ImageFile:
         """Whether its values depend on `Decoding.as_displayed`. A mask's never do."""
         return self.decoder.differs_from_display and not self._is_mask
 
+    @property
+    def data_offset(self) -> int | None:
+        """Where the file holds just the bytes of `pixels()`. None if they must be decoded or changed."""
+        is_changed = self._turn or self._mode or self._colours or self._channels_to >= 0
+        return None if is_changed or self.dtype != self.decoder.dtype else self.decoder.data_offset
+
     def check_storable(self, name: str = "FIELD") -> None:
         """Refuse a file that holds several samples. Only conversion checks, since a store may hold such a file."""
         if self.decoder.omits_images:

@@ -69,7 +69,7 @@ class TiffDecoder(Decoder):
         self.nodata = None if self._uses_palette or self._is_cmyk else read_nodata(page, self.dtype)
         self.footprint = read_footprint(page)
         self.differs_from_display = self._differs_from_display()
-        self.notes = self._notes()
+        self.notes, self.data_offset = self._notes(), self._find_data_offset()
         others = (each.aspage() for each in page.pages or ())
         self.omits_images = any(each.shape == page.shape and not (each.is_reduced or each.is_mask) for each in others)
         if self._tiff.is_ome and not self._series:
@@ -139,6 +139,14 @@ class TiffDecoder(Decoder):
             return page.samplesperpixel >= 3 and not is_rgb
         has_other_inks = page.photometric == PHOTOMETRIC.SEPARATED and not self._is_cmyk
         return has_other_inks or page.photometric in (PHOTOMETRIC.MINISWHITE, *LAB)
+
+    def _find_data_offset(self) -> int | None:
+        series, handle = self._series, self._tiff.filehandle
+        is_converted = self._uses_palette or self._is_cmyk or self.differs_from_display
+        is_in_order = self.channels_from in (-1, len(self.shape) - 1) and np.dtype(f"{self._tiff.byteorder}H").isnative
+        if is_converted or not is_in_order or not series or series.transform or series.dataoffset is None:
+            return None
+        return int(series.dataoffset) if series.dataoffset + series.nbytes <= handle.size else None
 
     def _notes(self) -> tuple[str, ...]:
         page = self._page

@@ -8,11 +8,13 @@ from chunkstore.io.local import LocalFile, LocalLocation, file_version
 from chunkstore.io.remote.connection import FetchError
 from chunkstore.io.remote.settings import shown_address
 from chunkstore.io.shared_memory import can_share, count_shared_bytes, share_bytes
+from chunkstore.io.syncing import BackgroundSync
 from chunkstore.io.waiting import Threads, give_up_when
 
 __all__ = [
     "PARTIAL",
     "Address",
+    "BackgroundSync",
     "Blob",
     "BlobStream",
     "Cache",

@@ -20,7 +20,7 @@ import numpy as np
 from chunkstore.core import Array, StoreError, byte_size
 
 OWN_CGROUPS, CGROUP_ROOT = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
-_RWF_NOWAIT, _SYNC_FILE_RANGE_WRITE = 8, 2
+_RWF_NOWAIT = 8
 
 # How network and FUSE file systems say that they do not sync folders.
 _UNSUPPORTED = {errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP, errno.EBADF, errno.EACCES, errno.EPERM}
@@ -159,12 +159,6 @@ def create_memory_file(name: str) -> int | None:
 def prefetch(fd: int, offset: int, size: int) -> None:
     if sys.platform == "linux" and size:
         os.posix_fadvise(fd, offset, size, os.POSIX_FADV_WILLNEED)
-
-
-def start_sync(fd: int) -> None:
-    """Start writing a file's changes to the disk, without waiting, so that a later `fsync` has little left to do."""
-    if sys.platform == "linux":  # A failure to write is reported by that `fsync`.
-        libc.sync_file_range(fd, ctypes.c_int64(0), ctypes.c_int64(0), _SYNC_FILE_RANGE_WRITE)
 
 
 def sync_folder(path: Path) -> None:

@@ -29,6 +29,13 @@ def cut(rows: Array, grid: ChunkGrid) -> Iterator[Array]:
             yield as_bytes(chunk)
 
 
+def _is_immutable(rows: object) -> bool:
+    """Whether these are a view of `bytes`, as a file's are. Any other read-only array may have a writable twin."""
+    while isinstance(rows, np.ndarray) and not rows.flags.writeable:
+        rows = rows.base
+    return isinstance(rows, bytes)
+
+
 class _Encoding(NamedTuple):
     """Rows whose chunks other threads may still be compressing."""
 
@@ -44,25 +51,28 @@ class ArrayAppender:
     def __init__(self, sink: Sink, record: ArrayRecord, tail: bytes = b"", crcs: "ArrayAppender | None" = None) -> None:
         """`tail` holds the rows of the last, part-filled chunk."""
         self._sink, self.record, self._crcs = sink, record, crcs
+        self._blocks: list[Array] = []  # Rows that fill whole chunks, and were not copied. They come first.
         self._pending = bytearray(tail)
-        self._row_bytes = record.grid.row_bytes
-        self._full_rows = record.grid.shape[0] - len(tail) // self._row_bytes
+        self._row_bytes, self.rows = record.grid.row_bytes, record.grid.shape[0]
+        self._full_rows = self.rows - len(tail) // self._row_bytes
         self._deferred: _Encoding | None = None
 
-    @property
-    def rows(self) -> int:
-        return self._full_rows + len(self._pending) // self._row_bytes
-
     def add(self, rows: Any) -> None:
-        """Buffer the bytes of whole rows."""
-        self._pending += memoryview(rows)
+        """Buffer the bytes of whole rows. The caller may change them afterwards."""
+        count = len(rows) // self._row_bytes
+        if count and not (self._pending or count % self.record.grid.chunks[0]) and _is_immutable(rows):
+            self._blocks.append(rows)
+        else:
+            self._pending += memoryview(rows)
+        self.rows += count
 
     def flush(self, mapper: Mapper, *, with_tail: bool = False) -> None:
         """Store the chunks that are full and, for a commit, the part-filled one, which later rows will replace.
 
         Between commits, compressed chunks are stored by the next flush, so that the caller works on in the meantime.
         """
-        may_defer = not with_tail and self.record.compression != "none" and len(self._pending) <= MOST_DEFERRED_BYTES
+        is_small = (self.rows - self._full_rows) * self._row_bytes <= MOST_DEFERRED_BYTES
+        may_defer = is_small and not with_tail and self.record.compression != "none"
         earlier, latest = self._deferred, self._start_encoding(mapper, with_tail)
         self._deferred = latest if may_defer else None
         if earlier:
@@ -74,22 +84,23 @@ class ArrayAppender:
 
     def _start_encoding(self, mapper: Mapper, with_tail: bool) -> _Encoding | None:
         record, grid, first_row = self.record, self.record.grid, self._full_rows
-        pending, count = self._pending, len(self._pending) // self._row_bytes
+        count, sink = self.rows - first_row, self._sink
         full = count - count % grid.chunks[0]
         taken = count if with_tail and self.rows > grid.shape[0] else full
         if not taken:
             return None
-        self._pending, self._full_rows = pending[full * self._row_bytes :], first_row + full
-        rows = np.frombuffer(pending, grid.dtype).reshape(-1, *grid.shape[1:])[:taken]
-        sink = self._sink
+        tail_start = len(self._pending) - (count - full) * self._row_bytes
+        blocks: list[Any] = [*self._blocks, memoryview(self._pending)[: None if taken > full else tail_start]]
+        self._blocks, self._pending, self._full_rows = [], self._pending[tail_start:], first_row + full
 
         def encode(job: list[Array]) -> list[tuple[Any, int]]:
             return [(sink.encode(record, chunk), crc32(chunk)) for chunk in job]
 
-        chunks, step = list(cut(rows, grid)), max(1, JOB_BYTES // grid.chunk_bytes)
+        arrays = (np.frombuffer(block, grid.dtype).reshape(-1, *grid.shape[1:]) for block in blocks)
+        chunks, step = [chunk for rows in arrays for chunk in cut(rows, grid)], max(1, JOB_BYTES // grid.chunk_bytes)
         jobs = [chunks[start : start + step] for start in range(0, len(chunks), step)]
         encoded = (map if record.compression == "none" or len(jobs) == 1 else mapper)(encode, jobs)
-        return _Encoding(first_row, taken, crc32(rows[full:].tobytes()), encoded)
+        return _Encoding(first_row, taken, crc32(bytes(self._pending)) if taken > full else 0, encoded)
 
     def _store(self, encoding: _Encoding) -> None:
         grid = self.record.grid
@@ -101,7 +112,7 @@ class ArrayAppender:
     def adopt(self, rows: int, crcs: Array, tail_crc: int) -> None:
         """Account for chunks that other processes stored, which bring the array to `rows`."""
         self._grow(rows, crcs, tail_crc)
-        self._full_rows = rows
+        self._full_rows = self.rows = rows
         self._sink.adopt(self.record)
 
     def _grow(self, rows: int, crcs: Array | tuple[int, ...], tail_crc: int) -> None:

@@ -20,7 +20,7 @@ RUN_BYTES = 8 * 1024 * 1024
 IN_FLIGHT_BYTES = 2 * 1024**3  # Very large samples are loaded on fewer threads, to stay within this.
 TINY_ROW_BYTES = 8 * 1024  # The work on a smaller row is nearly all Python, and holds the GIL.
 WAITING_SECONDS = 0.0004  # A tiny row that takes longer has waited for a disk or a network.
-WARM_UP_SECONDS = 0.25  # The first jobs import their decoders.
+SLOW_JOBS = 2  # In a row. One alone may have imported a decoder, or lost its core for a moment.
 
 
 @dataclass
@@ -63,12 +63,11 @@ def run_small_jobs(
 
     Threads that hand the GIL to one another at every system call are slower than one thread alone.
     """
-    jobs, spare_seconds = iter(jobs), WARM_UP_SECONDS
-    while spare_seconds > 0 and (job := next(jobs, None)):
+    jobs, slow_jobs = iter(jobs), 0
+    while slow_jobs < SLOW_JOBS and (job := next(jobs, None)):
         started = time.perf_counter()
         result = job()
-        spare_seconds = min(WARM_UP_SECONDS, spare_seconds + rows_each * WAITING_SECONDS)
-        spare_seconds -= time.perf_counter() - started
+        slow_jobs = slow_jobs + 1 if time.perf_counter() - started > rows_each * WAITING_SECONDS else 0
         yield result
     yield from run_in_order(threads, jobs, ahead)
 

@@ -148,7 +148,7 @@ def _as_rgb(header: Header) -> Header:
     if _channels(header):
         return header
     notes = (*header.notes, "are grey among RGB ones, and were repeated to three channels")
-    return header._replace(shape=(*header.shape, 3), axes=f"{header.axes}C", notes=notes)
+    return header._replace(shape=(*header.shape, 3), axes=f"{header.axes}C", notes=notes, data_offset=None)
 
 
 def _require_alike(examples: Examples, name: str, role: str) -> None:

@@ -156,6 +156,17 @@ class Layer:
                 self._opened = opened._replace(source=(source := io.BytesIO(file.read())))
         return source.getvalue()
 
+    def read_around(self, skipped: range, size: int) -> bytes:
+        """The bytes of an image file of this size, except for a range of them."""
+        file = self.open().source
+        file.seek(0)
+        data: bytes = file.read(skipped.start)
+        if skipped.stop < size:  # Seeking in a zip's member would unpack it.
+            file.seek(skipped.stop)
+            data += file.read()
+        file.seek(0)
+        return data
+
     def image(self) -> ImageFile:
         if self._image is None:
             (source, decoder, _), (decoding, dtype, colours, _) = self.open(), self._settings

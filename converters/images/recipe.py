@@ -58,6 +58,7 @@ from converters.report import DecodeWarnings
 
 TRANSPARENT = "have transparent pixels, and --mode drops their alpha: they show the colour beneath it, often black"
 WARP = "resample it onto that grid, as gdalwarp does, or save it without georeferencing if that is wrong"
+MOST_METADATA_BYTES = 64 * 1024  # A file with more may hold further images.
 CHANGED = "it changed after its header was read"
 
 
@@ -81,6 +82,7 @@ class Header(NamedTuple):
     footprint: Footprint | None = None
     survey: ColourSurvey | None = None  # Of a mask that has colours, or is compressed with loss.
     depends_on_stored_values: bool = False  # Its values are inverted, YCbCr or packed.
+    data_offset: int | None = None  # Where its one file holds the stored values as they are.
 
     @property
     def grid(self) -> VoxelGrid | None:
@@ -91,6 +93,12 @@ class Header(NamedTuple):
         """The number of values before or after regridding, whichever is larger."""
         sources = [grid.shape_of(self.shape, self.axes or "") for grid in self.move.sources] if self.move else []
         return max(map(math.prod, [self.shape, *sources]))
+
+    @property
+    def pixel_range(self) -> range:
+        """The bytes of its file that are its values."""
+        assert self.data_offset is not None
+        return range(self.data_offset, self.data_offset + math.prod(self.shape) * self.dtype.itemsize)
 
     @property
     def is_turned(self) -> bool:
@@ -155,22 +163,20 @@ class ImageRecipe:
 
     def scan(self, samples: Sequence[Files], decode: bool = False) -> list[Scan]:
         """Read each sample's header. With `decode`, also decode the pixels, to find out whether they are damaged."""
-        return [self._scan(layers, decode) for layers in self._open(samples, Layer.stamps, Layer.image)]
+        latest: dict[int, tuple[bytes, Header]] = {}
+        return [self._scan(layers, decode, latest) for layers in self._open(samples, Layer.stamps, Layer.image)]
 
-    def _scan(self, layers: list[Layer], decode: bool) -> Scan:
+    def _scan(self, layers: list[Layer], decode: bool, latest: dict[int, tuple[bytes, Header]]) -> Scan:
         headers, size, stamp = [], 0, 0
         try:
             for layer in layers:
                 with layer:
-                    is_image_file = layer.open().decoder is None
-                    if self.keeps_encoded and not (is_image_file or isinstance(layer.file, ArrayRow)):
+                    if self.keeps_encoded and layer.open().decoder and not isinstance(layer.file, ArrayRow):
                         raise UsageError(
                             f"only image files can be kept encoded, and not {layer.file}; see --compression"
                         )
-                    for file_bytes, changed, start in layer.stamps():
-                        size += file_bytes
-                        stamp = zlib.crc32(start, zlib.crc32(b"%d %d " % (file_bytes, changed), stamp))
-                    headers.append(self._header(layer.image(), is_image_file))
+                    size, stamp = _add_stamps(layer, size, stamp)
+                    headers.append(self._read_header(layer, size, latest))
             header = _stack_headers(self.name, [each.file for each in layers], headers) if self.is_stack else headers[0]
             if reason := self._explain_too_large(header, size):
                 raise BadFileError(layers[0].file, reason)
@@ -183,6 +189,20 @@ class ImageRecipe:
             return Scan(header, size, stamp)
         except BadFileError as error:  # Copied, so that its traceback can be freed.
             return Scan(BadFileError(error.file, error.reason), size, stamp)
+
+    def _read_header(self, layer: Layer, size: int, latest: dict[int, tuple[bytes, Header]]) -> Header:
+        """Uncompressed frames often differ in their pixels alone, and then only the first is parsed.
+
+        `latest` has, for each size of file, the bytes around the pixels of the last such file, and its header.
+        """
+        if size in latest and not layer.open().decoder:
+            around, header = latest[size]
+            if layer.read_around(header.pixel_range, size) == around:
+                return header
+        header = self._header(layer.image(), layer.open().decoder is None)
+        if header.data_offset and size - len(header.pixel_range) <= MOST_METADATA_BYTES:
+            latest[size] = layer.read_around(header.pixel_range, size), header
+        return header
 
     def _header(self, each: ImageFile, can_stay_encoded: bool) -> Header:
         each.check_storable(self.name)
@@ -209,6 +229,7 @@ class ImageRecipe:
             footprint=decoder.footprint,
             survey=each.survey_colours() if self.checks_colours else None,
             depends_on_stored_values=each.differs_from_display or decoder.is_unpacked,
+            data_offset=None if self.is_stack else each.data_offset,
         )
 
     def _explain_too_large(self, header: Header, file_bytes: int) -> str | None:
@@ -229,15 +250,23 @@ class ImageRecipe:
         sizes = dict(zip("YX", resized_size(*header.size, self.resize), strict=True))
         return tuple(sizes.get(axis, size) for axis, size in zip(header.axes or "", header.shape, strict=True))
 
-    def load(self, samples: Sequence[Files], headers: Sequence[Header]) -> list[Array | LargeImage]:
+    def load(
+        self, samples: Sequence[Files], headers: Sequence[Header], stamps: Sequence[int | None]
+    ) -> list[Array | LargeImage]:
         """Each sample's pixels before any resizing, or its file's bytes if the store holds those."""
-        return list(map(self._load, self._open(samples, Layer.image), headers))
+        steps = [Layer.stamps if headers and headers[0].data_offset else Layer.image]
+        return list(map(self._load, self._open(samples, *steps), headers, stamps))
 
-    def _load(self, layers: list[Layer], header: Header) -> Array | LargeImage:
+    def _load(self, layers: list[Layer], header: Header, stamp: int | None = None) -> Array | LargeImage:
         if self._needs_pieces(header):
             pieces = [self._load_pieces(layer, header, number) for number, layer in enumerate(layers)]
             lazy = _stack_pieces(pieces) if self.is_stack else pieces[0]
             return lazy if math.prod(header.shape) > piece_values(header.dtype) else lazy.whole()
+        if header.data_offset and not (header.move or self.keeps_encoded):
+            with layers[0] as layer:  # Parsing a TIFF again would take longer than all the rest, and hold the GIL.
+                if _add_stamps(layer)[1] == stamp:
+                    values = np.frombuffer(layer.read(), header.dtype, math.prod(header.shape), header.data_offset)
+                    return np.require(values.reshape(header.shape), requirements=["ALIGNED"])
         planes = []
         for number, layer in enumerate(layers):
             with layer:
@@ -321,6 +350,13 @@ class ImageRecipe:
             if reason := _explain_loss(labelled, kept if moved.any() else 0):
                 raise DataError(reason)
         return moved
+
+
+def _add_stamps(layer: Layer, size: int = 0, stamp: int = 0) -> tuple[int, int]:
+    """Add a layer's files to the size and stamp of a `Scan`."""
+    for file_bytes, changed, start in layer.stamps():
+        size, stamp = size + file_bytes, zlib.crc32(start, zlib.crc32(b"%d %d " % (file_bytes, changed), stamp))
+    return size, stamp
 
 
 def _stack_pieces(layers: Sequence[LargeImage]) -> LargeImage:

@@ -164,16 +164,19 @@ class ImageScanner:
         jobs = (partial(source.select(rows).scan, self._recipes[name], len(rows), decodes) for rows in parts)
         kinds: dict[Header | None, int] = {None: 0}
         numbers, file_bytes = np.zeros(count, np.int32), np.zeros(count, np.int64)
+        stamps = np.zeros(count, np.uint32)
         for start, scans in zip(starts, run_jobs(jobs, starts.step), strict=True):
             rows = slice(start, start + len(scans.numbers))
             known = [kinds.setdefault(each if isinstance(each, Header) else None, len(kinds)) for each in scans.found]
             numbers[rows], file_bytes[rows] = np.array(known)[scans.numbers], scans.file_bytes
-            # Multiplying makes the result depend on the order of the fields.
-            self.stamps[rows] = self.stamps[rows] * 31 + scans.stamps.astype(np.uint32)
+            stamps[rows] = scans.stamps
             for row in np.flatnonzero(numbers[rows] == 0).tolist():
                 self.fault(start + row, scans.found[scans.numbers[row]])
             samples.report.advance(len(scans.numbers))
         self._file_bytes[name] = file_bytes
+        self.stamps = self.stamps * 31 + stamps  # Multiplying makes the result depend on the order of the fields.
+        if isinstance(source, FileSource):
+            self._sources[name] = replace(source, stamps=stamps)
         return Headers(list(kinds), numbers)
 
     def fault(self, row: int, error: BadFileError) -> None:

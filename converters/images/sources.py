@@ -7,7 +7,18 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from chunkstore.core import DataError, Decoding, Field, Indices, LargeImage, Shape, UsageError, metadata_of, varies
+from chunkstore.core import (
+    Array,
+    DataError,
+    Decoding,
+    Field,
+    Indices,
+    LargeImage,
+    Shape,
+    UsageError,
+    metadata_of,
+    varies,
+)
 from chunkstore.formats import ImageFile, may_end_in_channels
 from chunkstore.writing import cut_runs
 from converters.images.opening import ArrayRow, BadFileError, Files, Layer, ReadSettings
@@ -33,12 +44,14 @@ class FileSource:
 
     files: Callable[[int], Files]
     field: Field | None = None  # What the source says of its images, beyond their headers.
+    stamps: Array | None = None  # Of each row, once `scan` has found them.
 
     rows_per_scan = 64  # Few enough to share out the series of a small set of scans.
 
     def select(self, rows: Indices) -> Self:
         """These rows alone, in a form that pickles for a worker."""
-        return replace(self, files=list(map(self.files, rows.tolist())).__getitem__)
+        stamps = None if self.stamps is None else self.stamps[rows]
+        return replace(self, files=list(map(self.files, rows.tolist())).__getitem__, stamps=stamps)
 
     def scan(self, recipe: ImageRecipe, count: int, decode: bool) -> Scans:
         headers, sizes, stamps = zip(*recipe.scan(list(map(self.files, range(count))), decode), strict=True)
@@ -47,7 +60,8 @@ class FileSource:
         return Scans(list(found), np.array(numbers), np.array(sizes), np.array(stamps))
 
     def load(self, recipe: ImageRecipe, rows: Indices, headers: Sequence[Header]) -> Any:
-        return recipe.load(list(map(self.files, rows.tolist())), headers)
+        assert self.stamps is not None
+        return recipe.load(list(map(self.files, rows.tolist())), headers, self.stamps[rows].tolist())
 
     def read_encoded(self, rows: Indices) -> list[bytes]:
         contents = []
@@ -124,7 +138,7 @@ class ArraySource:
     def _change(self, recipe: ImageRecipe, row: int, value: Any, header: Header) -> Any:
         if 0 in value.shape:
             return np.zeros(header.shape, header.dtype)
-        [changed] = recipe.load([[self._row(row, value.shape, value)]], [header])
+        [changed] = recipe.load([[self._row(row, value.shape, value)]], [header], [None])
         keeps_blocks = isinstance(changed, LargeImage) and isinstance(value, LargeImage) and not recipe.decoding.mode
         return replace(changed, unit=value.unit) if keeps_blocks else changed  # type: ignore[type-var]
 

@@ -16,7 +16,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from chunkstore.core import DamageError, StoreError, rewritten
-from chunkstore.io import Blob, LocalFile, system
+from chunkstore.io import BackgroundSync, Blob, LocalFile, system
 
 SIGNATURE = b"\x89HDF\r\n\x1a\n"
 PAGE_BYTES = 4096
@@ -87,7 +87,7 @@ class JournaledFile(io.RawIOBase):
     """The file object that h5py writes through. Its methods never raise, because HDF5 does not survive that."""
 
     def __init__(self, file: LocalFile) -> None:
-        self._file, self._fd = file, file.fd
+        self._file, self._fd, self._sync = file, file.fd, BackgroundSync()
         self._pages: dict[int, bytearray] = {}
         self._position = 0
         self._failure: OSError | None = None
@@ -155,12 +155,13 @@ class JournaledFile(io.RawIOBase):
         if self._failure is not None:
             raise self._failure
 
-    def start_sync(self) -> None:
-        system.start_sync(self._fd)
+    def start_sync(self, written_bytes: int) -> None:
+        self._sync.start(self._fd, written_bytes)
 
     def commit(self) -> None:
         """Make what h5py wrote permanent. The HDF5 file must be closed, or it would be marked as in use."""
         self.raise_failure()
+        self._sync.finish()
         changed = [(page * PAGE_BYTES, bytes(data)) for page, data in sorted(self._pages.items())]
         log = bytearray()
         for offset, _ in changed:
@@ -175,6 +176,7 @@ class JournaledFile(io.RawIOBase):
 
     def roll_back(self) -> None:
         """Return to the last commit, whoever began the changes since."""
+        self._sync.wait()
         self._file.size = os.fstat(self._fd).st_size
         self._apply(undo_log(self._file))
         if not self._file.size:

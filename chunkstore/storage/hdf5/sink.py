@@ -98,7 +98,7 @@ class Hdf5Sink(Sink):
                     raise StoreError(f"HDF5 {h5py.version.hdf5_version} did not write a chunk when asked to")
                 entries.append((self._journal.watched_offset, len(data)))
             self._write_chunk_list(record.path, first, np.array(entries))
-            self._journal.start_sync()
+            self._journal.start_sync(sum(map(len, stored)))
 
         self._write(put)
 

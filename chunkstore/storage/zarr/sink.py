@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from chunkstore.core import Array, DamageError, StoreError, array_attributes, crc32, rewritten
-from chunkstore.io import LocalFile, system
+from chunkstore.io import BackgroundSync, LocalFile, system
 from chunkstore.storage import codecs
 from chunkstore.storage.appender import cut
 from chunkstore.storage.backend import Sink, path_taken_error
@@ -73,7 +73,7 @@ class ShardWriter:
     """
 
     def __init__(self, path: Path, sharding: Sharding, kept: int = 0, committed_end: int | None = None) -> None:
-        self.path, self._target = path, _stage(path)
+        self.path, self._target, self._sync = path, _stage(path), BackgroundSync()
         self._entries = np.full((sharding.count, 2), ABSENT)
         self._end = self._committed_end = self.size = 0
         copied: list[bytes] = []
@@ -99,17 +99,19 @@ class ShardWriter:
         data = b"".join([*stored, pack_index(self._entries)])
         with _open(self._target, os.O_WRONLY) as fd:
             system.write_at(fd, data, self._end)
-            system.start_sync(fd)
+            self._sync.start(fd, len(data))
         self.size = self._end + len(data)
         self._end += int(sizes.sum())
 
     def commit(self) -> None:
+        self._sync.finish()
         with _open(self._target, os.O_WRONLY) as fd:
             os.fsync(fd)
         if self._target != self.path:
             os.replace(self._target, self.path)
 
     def discard(self) -> None:
+        self._sync.wait()
         if self._target == self.path:
             os.truncate(self.path, self._committed_end)
         else:

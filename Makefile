@@ -19,9 +19,10 @@ demo: .venv-demo/ready
 	.venv-demo/bin/python examples/stream.py build/demo/cells.h5
 
 # Many tests start an interpreter, which would otherwise compile the source anew where bytecode is not saved.
+# OpenMP's idle threads spin, and would take the core of the other test process.
 test: .venv-test/ready
 	.venv-test/bin/python -m compileall -q chunkstore converters
-	.venv-test/bin/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
+	OMP_NUM_THREADS=1 .venv-test/bin/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 # Each framework in a process of its own, since their native libraries can clash.
 test-frameworks: .venv-frameworks/ready

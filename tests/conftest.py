@@ -117,6 +117,12 @@ def cli(capsys, monkeypatch):
 
 
 @pytest.fixture(autouse=True)
+def no_fsync(monkeypatch):
+    """Only a power cut could tell the difference. The programs that tests start still sync."""
+    monkeypatch.setattr(os, "fsync", lambda fd: None)
+
+
+@pytest.fixture(autouse=True)
 def no_earlier_loaders():
     """Loaders without a seed carry on from one another, and each test stands for a program of its own."""
     cursor._next_epochs.clear()

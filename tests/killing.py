@@ -13,12 +13,11 @@ KILLED = 9
 
 
 def start_child(work):
-    """Forks a process that does the work, and gives its id. A kill loses no write, so it skips `fsync`."""
+    """Forks a process that does the work, and gives its id."""
     if not (pid := os.fork()):
         status = 2
         try:
             gc.freeze()  # A collection would copy every page of the parent.
-            os.fsync = lambda fd: None
             work()
             status = 0
         except ChunkstoreError:

@@ -38,7 +38,7 @@ def test_batches_go_through_shared_memory_and_a_cold_file_is_known(tmp_path):
     with (tmp_path / "file").open("w+b", buffering=0) as file:
         file.write(bytes(2**20))
         assert system.is_cached(file.fileno(), 2**19)
-        os.fsync(file.fileno())
+        os.fdatasync(file.fileno())
         os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
         resident = subprocess.run(["fincore", "-nbo", "RES", file.name], capture_output=True, check=True).stdout
         assert system.is_cached(file.fileno(), 2**19) == bool(int(resident))  # A tmpfs drops nothing.

@@ -39,7 +39,7 @@ from chunkstore.io import system
 from chunkstore.storage import grid
 from chunkstore.storage.zarr import sink as zarr_sink
 
-pytestmark = [pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning"), pytest.mark.usefixtures("no_fsync")]
+pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 
 expected_sample = functools.cache(every_kind)
 

@@ -25,7 +25,7 @@ from chunkstore.storage.zarr import sink as zarr_sink
 from chunkstore.writing import builder
 from converters import convert, run
 
-pytestmark = [pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning"), pytest.mark.usefixtures("no_fsync")]
+pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 
 
 def make_source(folder, count, first=0, side=90):

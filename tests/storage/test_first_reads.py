@@ -80,6 +80,7 @@ def test_a_flipped_bit_is_not_served_from_the_cache_dir(store_path, tmp_path, da
 
 def test_each_chunk_is_checked_once_and_many_in_a_call(store_path, monkeypatch):
     write(store_path, {"image": np.zeros((4200, 32, 32), np.uint8)})
+    list(Loader(store_path, 256, True, num_workers=0))  # The tables that join CRCs are made once in a process.
     sizes, crc32 = [], checksums.crc32
     monkeypatch.setattr(checksums, "crc32", lambda data: (sizes.append(len(data)), crc32(data))[1])
     loader = Loader(store_path, 256, True, num_workers=0)

@@ -222,7 +222,6 @@ def test_files_stores_and_clusters_convert_to_the_same_tiles(source, tmp_path, s
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
-@pytest.mark.usefixtures("no_fsync")
 @pytest.mark.parametrize("append", [False, True])
 def test_a_kill_among_the_tiles_loses_nothing(tmp_path, store_path, small_tiles, small_steps, exhaustive, append):
     first, second = make_source(tmp_path / "first", 2), make_source(tmp_path / "second", 6, first=2)

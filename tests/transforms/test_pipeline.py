@@ -118,8 +118,10 @@ def test_an_error_in_a_transform_pickles_and_arrives_from_torchs_workers(tmp_pat
         dataset[1]
     again = pickle.loads(pickle.dumps(raised.value))
     assert (type(again), str(again)) == (raised.type, str(raised.value))
+    batches = iter(torch.utils.data.DataLoader(dataset, 2, num_workers=1, timeout=30))
     with pytest.raises(raised.type, match="failing failed on sample 0"):
-        list(torch.utils.data.DataLoader(dataset, num_workers=1, timeout=30))
+        next(batches)
+    assert not list(batches)  # This ends the worker. Garbage collection would wait five seconds for it.
 
 
 def test_preloading_a_subset_holds_that_subset_alone(store_path, monkeypatch):

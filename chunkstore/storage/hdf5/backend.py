@@ -15,7 +15,7 @@ from chunkstore.core import Array, DamageError, Region, StoreError
 from chunkstore.io import Blob, BlobStream, LocalFile, LocalLocation, Location, file_version, system
 from chunkstore.storage.backend import Backend, Node, Versions, check_holds, foreign_grid
 from chunkstore.storage.chunks import ChunkIndex, Chunks, DirectChunks, LibraryChunks
-from chunkstore.storage.codecs import hdf5_plugins
+from chunkstore.storage.codecs import Codec, hdf5_plugins
 from chunkstore.storage.grid import ChunkGrid
 from chunkstore.storage.hdf5 import journal
 from chunkstore.storage.hdf5.index import ContiguousIndex, ListedIndex, WalkedIndex, page_count
@@ -107,11 +107,11 @@ class Hdf5Backend(Backend):
         node, grid = check_holds(self.node(record.path), record), record.grid
         if node.slow_reason or node.chunks != grid.chunks:
             return self._through_library(node, grid)
-        dataset = self._file[record.path]
-        index = self._read_chunk_list(dataset, grid, pages)
-        return DirectChunks(grid, index, codec_of(dataset)) if index else self._walk_chunks(node, dataset, grid)
+        codec = codec_of(dataset := self._file[record.path])
+        index = self._read_chunk_list(dataset, grid, codec, pages)
+        return DirectChunks(grid, index, codec) if index else self._walk_chunks(node, dataset, grid)
 
-    def _read_chunk_list(self, dataset: Any, grid: ChunkGrid, pages: list[int]) -> ChunkIndex | None:
+    def _read_chunk_list(self, dataset: Any, grid: ChunkGrid, codec: Codec, pages: list[int]) -> ChunkIndex | None:
         """An index from the store's own chunk list, or None if HDF5 finds the first or last chunk elsewhere."""
         index = ListedIndex(self._blob, self._metadata, pages, grid.count)
         if not grid.count:
@@ -128,7 +128,7 @@ class Hdf5Backend(Backend):
                 return None
             if skipped_steps or listed != self._stream.last_read:
                 return None
-        if grid.count > grid.full_count and codec_of(dataset).steps:
+        if grid.count > grid.full_count and codec.steps:
             index.keep_last(stored)
         return index
 

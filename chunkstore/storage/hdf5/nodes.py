@@ -62,17 +62,14 @@ def describe(file: Any, path: str, is_remote: bool) -> Node | None:
     try:
         if is_remote and (other := linked_file(file, path)):
             return Node(path, fault=f"it links to another file, {other}, which works only on a local disk")
-        link = None if path == "/" else file.get(path, getlink=True)
     except H5PY_ERRORS:
-        return None
-    if link is None and path != "/":
         return None
     try:
         item = file[path]
     except H5PY_ERRORS:
-        if isinstance(link, h5py.HardLink) or link is None:
+        if isinstance(link := _find_link(file, path), h5py.HardLink) or path == "/":
             raise
-        return Node(path, fault=f"it links to {getattr(link, 'filename', link.path)}, which is missing")
+        return link and Node(path, fault=f"it links to {getattr(link, 'filename', link.path)}, which is missing")
     attributes = _attributes(item)
     if isinstance(item, h5py.Group):
         return Node(path, attributes)
@@ -85,13 +82,21 @@ def describe(file: Any, path: str, is_remote: bool) -> Node | None:
     is_text = h5py.check_string_dtype(dtype) is not None
     fault = None
     try:
-        list(source_files(item, is_remote))
+        if item.external or item.is_virtual:
+            list(source_files(item, is_remote))
     except SourceError as error:
         fault = str(error)
     slow_reason = "it holds text" if is_text else _slow_reason(item, file)
     return Node(
         path, attributes, item.shape or (), dtype, is_text, item.chunks, None, _codec_name(item), slow_reason, fault
     )
+
+
+def _find_link(file: Any, path: str) -> Any:
+    try:
+        return file.get(path, getlink=True)
+    except H5PY_ERRORS:
+        return None
 
 
 def _attributes(item: Any) -> dict[str, Any]:

@@ -1,4 +1,6 @@
+import functools
 import gc
+import importlib.metadata
 import os
 import runpy
 import shutil
@@ -101,9 +103,13 @@ def source(tmp_path):
     return tmp_path / "source"
 
 
+find_entry_points = functools.cache(importlib.metadata.entry_points)  # It reads a file of every installed package.
+
+
 @pytest.fixture
 def cli(capsys, monkeypatch):
     """Runs the command line in this process."""
+    monkeypatch.setattr("chunkstore.cli.app.entry_points", find_entry_points)
 
     def run(*arguments):
         monkeypatch.setattr(sys, "argv", ["chunkstore", *map(str, arguments)])

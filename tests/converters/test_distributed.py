@@ -165,7 +165,7 @@ SOURCES = {
     "tar.gz": lambda folder: pack(folder_of_pngs(folder), ".tar.gz"),
     **{make.__name__: make for make in (webdataset, parquet, npz, idx, hdf5, encoded_store, nifti, dicom)},
 }
-ALWAYS_KILLED = ("tar.gz", "hdf5", "nifti")  # A worker takes seconds to come back.
+ALWAYS_KILLED = ("tar.gz",)  # A worker takes seconds to come back.
 
 
 @pytest.mark.parametrize("kind", SOURCES)

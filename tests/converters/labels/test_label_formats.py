@@ -1,6 +1,7 @@
 """What holds for every format of label file, also when it is too long to be parsed whole."""
 
 import io
+import gc
 import json
 import tracemalloc
 
@@ -101,9 +102,14 @@ def test_a_key_that_a_long_map_repeats_loses_no_label(rows_of, tmp_path, labels_
         labels_in(labels=file)
 
 
-def test_a_file_with_a_class_takes_at_most_300_bytes(rows_of, labels_in, tmp_path, exhaustive):
-    def peak(form, count):
+@pytest.mark.parametrize("form", STREAMED)
+def test_a_file_with_a_class_takes_at_most_300_bytes(rows_of, labels_in, tmp_path, exhaustive, form):
+    if not exhaustive and form != "list.json":
+        pytest.skip("it takes seconds; pass --exhaustive")
+
+    def peak(count):
         file = save(tmp_path, form, rows_of(count))
+        gc.collect()  # It empties Python's free lists, whose contents would be used without being counted.
         tracemalloc.start()
         try:
             with pytest.raises(UsageError, match="--drop"):  # Once the labels are typed, and before any image is read.
@@ -112,8 +118,6 @@ def test_a_file_with_a_class_takes_at_most_300_bytes(rows_of, labels_in, tmp_pat
         finally:
             tracemalloc.stop()
 
-    count = 4200  # Enough to outweigh the buffers of each reader.
-    for form in STREAMED if exhaustive else ["list.json", "table.csv"]:
-        peak(form, 100)  # What the first run imports is not counted.
-        fewer = peak(form, count)
-        assert peak(form, count + 1000) - fewer < 300 * 1000, form
+    peak(100)  # What the first run imports is not counted.
+    fewer = peak(4200)  # Enough to outweigh the buffers of each reader.
+    assert 0 < peak(6200) - fewer < 300 * 2000

@@ -1,5 +1,7 @@
 PYTHON ?= python3
 ARGS ?=
+# Which tests `make test` runs. Empty means all.
+MARKS ?= not slow
 # Beside the tests of storage, these use the command line, the decoders, obstore, Dask and the other dependencies.
 FLOOR_TESTS = tests/cli/test_help.py tests/formats/test_formats.py tests/formats/test_jpeg.py tests/test_floors.py \
 	tests/io/test_any_python.py tests/io/test_web_servers.py tests/transforms/test_objects.py \
@@ -22,7 +24,7 @@ demo: .venv-demo/ready
 # OpenMP's idle threads spin, and would take the core of the other test process.
 test: .venv-test/ready
 	.venv-test/bin/python -m compileall -q chunkstore converters
-	OMP_NUM_THREADS=1 .venv-test/bin/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
+	OMP_NUM_THREADS=1 .venv-test/bin/python -m pytest --numprocesses 2 --dist loadfile -m "$(MARKS)" $(ARGS)
 
 # Each framework in a process of its own, since their native libraries can clash.
 test-frameworks: .venv-frameworks/ready

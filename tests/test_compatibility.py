@@ -152,6 +152,7 @@ def test_a_store_with_missing_labels_marks_them_after_an_append(take, any_suffix
         assert samples[name][~is_missing].tolist() == values[~is_missing].tolist()
 
 
+@pytest.mark.slow
 def test_a_resized_store_never_holds_keypoints_in_two_scales(take, cli, any_suffix):
     def append(name, *options):
         return cli("convert", "later/people", name + any_suffix, "--append", "--resize", "4x8", *options)

@@ -45,6 +45,7 @@ def test_the_demo_streams_uint16(run, cells):
     assert run("stream.py", cells).count("images (8, 64, 64) uint16") == 3
 
 
+@pytest.mark.slow
 def test_a_few_batches_of_mnist_teach_a_model(run, torch, shared, cells):
     output = run("mnist_torch.py", shared / "mnist", "40")
     assert "(128, 1, 28, 28)" in output and float(output.split()[-1]) > 0.8
@@ -114,6 +115,7 @@ def benchmark(shared, tmp_path):
     return benchmark
 
 
+@pytest.mark.slow
 def test_the_benchmark_runs_and_reports_missing_peers(benchmark):
     table = benchmark("benchmarks", *ONCE, "--only", "chunkstore HDF5,numpy,sequential,FFCV", "mnist", "cold", "remote")
     assert table.count("| chunkstore HDF5 |") == 3 and table.count("× |") == 2

@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pytest
 import tifffile
 from PIL import Image
 
@@ -52,6 +53,7 @@ for suffix, options in ((".h5", {}), (".zarr", {"keep_encoded": True})):
 """
 
 
+@pytest.mark.slow
 def test_the_process_is_left_as_it_was_found(tmp_path, source):
     pixels = np.zeros((8, 8, 3), np.uint8)
     Image.fromarray(pixels).save(source / "a.png")

@@ -43,6 +43,7 @@ def test_every_kind_of_field_comes_back(store_path, round_trip):
     assert result.fields == chunkstore.open(store_path).fields | {"fixed": Field("float32", (5, 7))} and not result.err
 
 
+@pytest.mark.slow
 @pytest.mark.one_backend
 def test_encoded_images_come_back_byte_for_byte(shared, tmp_path, store_path, folder, round_trip):
     convert(shared / "coco", whole := tmp_path / "coco.h5", keep_encoded=True)

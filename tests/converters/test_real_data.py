@@ -138,6 +138,7 @@ def test_an_idx_file_need_not_be_gzipped(shared, store_path, tmp_path):
     assert (everything["image"].tobytes(), everything["label"].tolist()) == (images[16:], list(labels[8:]))
 
 
+@pytest.mark.slow
 def test_mnist_has_its_published_counts_and_statistics(shared, store_path, cli):
     files = [shared / "mnist/train-images-idx3-ubyte.gz", shared / "mnist/train-labels-idx1-ubyte.gz"]
     pixels = gzip.decompress(files[0].read_bytes())[16:]

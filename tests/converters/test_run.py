@@ -120,6 +120,7 @@ def test_a_value_that_a_dtype_would_change_names_its_sample(tmp_path, store_path
         convert(tmp_path / "a.h5", store_path, dtype="image=uint8")
 
 
+@pytest.mark.slow
 def test_a_plan_holds_under_300_bytes_a_file(source):
     for number in range(500):
         save_png(source / f".files/{number:08}.png", np.zeros((2, 2), np.uint8))

@@ -95,6 +95,7 @@ def test_a_pickle_is_small_and_keeps_what_was_opened(store_path):
         pickle.loads(pickled)[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("store_path", "start_method", "workers"),
     [(".h5", "fork", 2), (".zarr", "fork", 2), (".h5", "spawn", 1)],  # Each spawned worker imports torch anew.

@@ -104,6 +104,7 @@ def test_a_plate_converts(plates, store_path):
     assert chunkstore.open(store_path).with_transforms([Resize((10, 6))])[0]["spacing"].tolist() == [2, 1, 2]
 
 
+@pytest.mark.slow
 def test_a_plate_is_inspected_even_from_a_server(plates, tmp_path, cli):
     path, samples = plates[3]
     with FileServer(path.parent).running() as server:

@@ -78,6 +78,7 @@ def test_a_pool_of_this_programs_processes_gets_them(guarded):
         assert SECRET.encode() not in pool.submit(pickle.dumps, dataset).result()
 
 
+@pytest.mark.slow
 def test_torchs_spawned_workers_get_them_and_read_the_store(guarded):
     torch = pytest.importorskip("torch")
     dataset = chunkstore.open(guarded, fields=["id"], storage_options=HEADERS)

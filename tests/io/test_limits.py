@@ -31,6 +31,7 @@ def run(script, *arguments):
     return done.stdout
 
 
+@pytest.mark.slow
 def test_more_stores_shards_and_addresses_than_open_files_make_one_dataset(server, tmp_path):
     for name in ("a.h5", "a.zarr"):
         noise(tmp_path / name, 10)

@@ -155,6 +155,7 @@ list(chunkstore.Loader(dataset, 8, True, timeout=0.2))
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="needs SIGINT")
 def test_a_stalled_program_obeys_ctrl_c_and_its_timeout_and_exits(server, tmp_path, monkeypatch):
     monkeypatch.setattr(grid, "SHARD_BYTES", 2**18)

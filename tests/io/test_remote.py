@@ -108,6 +108,7 @@ def converted_like(path, count=6400):
     return write(path, {"image": images, "label": rows % 7, "path": [f"class/{row:06}.png" for row in rows]})
 
 
+@pytest.mark.slow
 def test_a_block_takes_about_one_request_whatever_small_fields_it_has(server, store_path):
     loader = Loader(url_of(server, converted_like(store_path)), 64, "block", seed=0)
     server.delay, expected = 0.01, list(Loader(store_path, 64, "block", seed=0))
@@ -116,6 +117,7 @@ def test_a_block_takes_about_one_request_whatever_small_fields_it_has(server, st
     assert len(server.requests) < 1.5 * len(loader._stream.sampling.blocks.sizes)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("store_path", [".h5"], indirect=True)
 def test_a_full_shuffle_fills_its_connections_and_takes_under_a_request_a_sample(server, store_path):
     images = np.random.default_rng(0).integers(0, 255, (2048, 128, 80), np.uint8)  # Twice what the threads ask for.

@@ -61,6 +61,7 @@ def test_functions_run_in_other_processes_which_persist_on_request(tmp_path):
     assert len({each["global"] for each in samples}) == 80
 
 
+@pytest.mark.slow
 def test_a_remote_store_is_read(store_path):
     pytest.importorskip("obstore")
     write_every_kind(store_path, range(9))

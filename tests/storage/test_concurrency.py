@@ -174,6 +174,7 @@ class StoreMachine(RuleBasedStateMachine):
         self.folder.cleanup()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", [".h5", ".zarr"])
 def test_a_store_behaves_as_a_list(suffix, monkeypatch, exhaustive):
     monkeypatch.setattr(grid, "SHARD_BYTES", 256 * 1024)

@@ -75,6 +75,7 @@ def assert_only_the_store_is_left(path):
     assert not list(path.rglob("*.staged"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("store_path", "compression", "stride"),
     [(".h5", "none", 70), (".h5", "zstd", 60), (".zarr", "none", 120), (".zarr", "zstd", 100)],
@@ -103,6 +104,7 @@ def test_a_conversion_killed_at_any_write_resumes_to_the_same_data(
 
 
 # An append changes the store in place, so its kills lie closest. An overwrite only moves what it has written.
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("store_path", "option", "compression", "stride"),
     [
@@ -143,6 +145,7 @@ def test_a_change_killed_at_any_write_is_all_or_nothing(
     assert_same(read_all(store_path), new)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("append", [False, True])
 def test_writes_that_fail_are_an_error_and_lose_nothing(
     tmp_path, store_path, small_steps, monkeypatch, exhaustive, append
@@ -171,6 +174,7 @@ def test_writes_that_fail_are_an_error_and_lose_nothing(
     assert failures > 3
 
 
+@pytest.mark.slow
 def test_a_real_process_killed_at_random_carries_on(source, store_path, monkeypatch, exhaustive):
     expected, rng, kills = expected_from(make_source(source, 60)), random.Random(0), 0
     monkeypatch.setattr(run, "COMMIT_SECONDS", 0.02)
@@ -211,6 +215,7 @@ main()
 """
 
 
+@pytest.mark.slow
 def test_ctrl_c_keeps_the_work_and_inspect_says_how_far_it_got(source, store_path, cli):
     expected = expected_from(make_source(source, 60))
     arguments = ["convert", source, store_path, "--compression", "lz4", "--workers", "2"]

@@ -19,6 +19,7 @@ from chunkstore.storage.chunks import DirectChunks
 from converters import convert
 
 
+@pytest.mark.slow
 def test_every_numeric_array_of_the_public_hdf5_files(shared, exhaustive):
     files = [path for path in (shared / "hdf5").rglob("*") if path.is_file() and h5py.is_hdf5(path)]
     before, count = [files_of(path) for path in files], 0

@@ -48,6 +48,7 @@ def mappings():
     return [(row[1], row[4]) for row in rows if row[5:] and row[5].startswith("/SYSV")]
 
 
+@pytest.mark.slow
 def test_one_rank_decodes_and_the_copy_lasts_exactly_as_long_as_some_rank_does(tmp_path):
     path, total = write(tmp_path / "a.h5", {"image": IMAGES}, compression="zstd"), f"{IMAGES.sum()}\n"
     with contextlib.ExitStack() as stack:

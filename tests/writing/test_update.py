@@ -169,6 +169,7 @@ def test_the_bytes_written_do_not_depend_on_the_images(tmp_path, store_path, mon
         assert 0 < sum(written) < 200_000
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_second", [False, True])
 def test_an_update_killed_at_any_write_is_all_or_nothing(tmp_path, store_path, exhaustive, is_second):
     original = write(tmp_path / f"original{store_path.suffix}", {"label": np.arange(COUNT), "name": ["x"] * COUNT})

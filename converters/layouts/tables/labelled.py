@@ -45,10 +45,11 @@ def _add_group(readings: Sequence[Reading], into: Samples) -> None:
             into.add(file, {})
     _merge_records(first, sidecars, captures, into)
     images = [Entry(each.tree, name) for each in sources for name in each.images] if into.options.image else files
-    taken = add_masks(images, first, into).union(into.files[first:])
-    skipped = {path for path, _ in into.skipped}
-    if left := [file for file in _left_out(files, taken, into) if file.name not in skipped]:
-        note_unlabelled(left, list(set(files).difference(left)), labels or "a JSON file", into)
+    masks = add_masks(images, first, into)
+    if len(into.files) - first < len(files):
+        skipped, taken = {path for path, _ in into.skipped}, masks.union(into.files[first:])
+        if left := [file for file in _left_out(files, taken, into) if file.name not in skipped]:
+            note_unlabelled(left, list(set(files).difference(left)), labels or "a JSON file", into)
     for source in sources:
         source.mark_splits(into, first)
 

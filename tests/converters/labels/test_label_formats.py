@@ -1,7 +1,7 @@
 """What holds for every format of label file, also when it is too long to be parsed whole."""
 
-import io
 import gc
+import io
 import json
 import tracemalloc
 
@@ -102,11 +102,9 @@ def test_a_key_that_a_long_map_repeats_loses_no_label(rows_of, tmp_path, labels_
         labels_in(labels=file)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", STREAMED)
-def test_a_file_with_a_class_takes_at_most_300_bytes(rows_of, labels_in, tmp_path, exhaustive, form):
-    if not exhaustive and form != "list.json":
-        pytest.skip("it takes seconds; pass --exhaustive")
-
+def test_a_file_with_a_class_takes_at_most_300_bytes(rows_of, labels_in, tmp_path, form):
     def peak(count):
         file = save(tmp_path, form, rows_of(count))
         gc.collect()  # It empties Python's free lists, whose contents would be used without being counted.
@@ -119,5 +117,5 @@ def test_a_file_with_a_class_takes_at_most_300_bytes(rows_of, labels_in, tmp_pat
             tracemalloc.stop()
 
     peak(100)  # What the first run imports is not counted.
-    fewer = peak(4200)  # Enough to outweigh the buffers of each reader.
-    assert 0 < peak(6200) - fewer < 300 * 2000
+    fewer = peak(6000)  # Enough to outweigh the buffers of each reader.
+    assert 0 < peak(12_000) - fewer < 300 * 6000

@@ -157,6 +157,7 @@ for sys.argv[1:] in (["convert", *sys.argv[1:]], ["inspect", sys.argv[2]]):
 """
 
 
+@pytest.mark.slow
 def test_accents_match_across_unicode_forms_and_print_in_any_locale(source, store_path):
     save_images(source, [unicodedata.normalize("NFD", "猫/é.png")])
     save_json(source / "labels.json", {"猫/é.png": "café"})

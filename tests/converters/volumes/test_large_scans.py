@@ -63,6 +63,7 @@ def test_a_dicom_series(source, tmp_path, monkeypatch):
     assert_same(plain_samples(tmp_path / "store.h5")[0]["image"], volume)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"spacing": "4,0.75,0.5"}], ids=["as-is", "resampled-to-under-the-limit"])
 def test_a_scan_and_its_mask_convert_in_a_fraction_of_their_size(scans, tmp_path, monkeypatch, options):
     convert(scans, tmp_path / "warm.h5", **PAIRED, **options, compression="lz4")  # Imports would count too.

@@ -34,6 +34,7 @@ def read_nifti(path):
     return np.asarray(nibabel.load(path).dataobj).T
 
 
+@pytest.mark.slow
 def test_the_liver_of_a_real_ct_comes_back_on_the_grid_of_its_series(shared, tmp_path, out):
     folder, store = shared / "volumes/dicom/totalsegmentator", tmp_path / "ct.h5"
     patterns = {"image": "image={case}_ct_dicom", "mask": "mask={case}_seg_dicom.nii.gz"}

@@ -92,6 +92,7 @@ for source in sys.argv[1:]:
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="the cap on memory needs Linux")
 def test_what_expands_past_a_limit_is_refused_within_a_memory_cap(tmp_path):
     folders = [tmp_path / str(number) for number in range(len(EXPANDING))]

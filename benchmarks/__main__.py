@@ -7,10 +7,10 @@ import platform
 import signal
 from pathlib import Path
 
-from benchmarks import augmenting, caching, checking, containers, converting, patches, recipes, report, slices, stores
+from benchmarks import converting, report, stores
 from benchmarks.command_line import parser_for, work_folder
 from benchmarks.measuring import measure
-from benchmarks.rows import rows
+from benchmarks.rows import augmenting, caching, checking, containers, patches, recipes, rows, slices
 from benchmarks.server import FileServer
 
 NETWORK_DELAY_SECONDS = 0.030

@@ -11,9 +11,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from benchmarks import augmenting, patches, recipe_peers, recipes
 from benchmarks.command_line import parser_for, work_folder
 from benchmarks.data import Data
+from benchmarks.peers import recipe_peers
+from benchmarks.rows import augmenting, patches, recipes
 
 RATE, SECONDS = 200, 5
 

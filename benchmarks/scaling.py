@@ -18,9 +18,9 @@ from PIL import Image
 
 import chunkstore
 import converters
-from benchmarks import containers
 from benchmarks.command_line import parser_for, work_folder
 from benchmarks.data import Data, remove
+from benchmarks.rows import containers
 
 MB = 1e6
 

@@ -15,9 +15,9 @@ from PIL import Image
 
 import chunkstore
 from benchmarks import peers
-from benchmarks.augmenting_peers import CLASSES, import_v2
 from benchmarks.command_line import parser_for, work_folder
 from benchmarks.data import Data, read_idx
+from benchmarks.peers.augmenting_peers import CLASSES, import_v2
 from chunkstore import transforms as T
 
 BATCH_SIZE = 64

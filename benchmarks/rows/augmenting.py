@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 import chunkstore
-from benchmarks import augmenting_peers, patches
-from benchmarks.augmenting_peers import DEGREES, GLOBAL_VIEWS, LOCAL_VIEWS, SCALE
 from benchmarks.data import Data
 from benchmarks.measuring import Contender, Run
-from benchmarks.recipes import LAST
-from benchmarks.rows import BACKENDS, Row
+from benchmarks.peers import augmenting_peers
+from benchmarks.peers.augmenting_peers import DEGREES, GLOBAL_VIEWS, LOCAL_VIEWS, SCALE
+from benchmarks.rows import BACKENDS, Row, patches
+from benchmarks.rows.recipes import LAST
 from chunkstore import transforms as T
 
 BATCH_SIZES = {"policy": 64, "dino": 16, "warps": patches.BATCH_SIZE}

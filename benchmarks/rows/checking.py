@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 import chunkstore
-from benchmarks import peers, recipes
+from benchmarks import peers
 from benchmarks.data import Data
 from benchmarks.measuring import Contender, Run
-from benchmarks.rows import BACKENDS, FIELDS, Row
+from benchmarks.rows import BACKENDS, FIELDS, Row, recipes
 
 SETS = {
     "mnist": ("mnist", "MNIST", []),

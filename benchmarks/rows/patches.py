@@ -12,9 +12,10 @@ import numpy as np
 import tifffile
 
 import chunkstore
-from benchmarks import peers, recipe_peers
+from benchmarks import peers
 from benchmarks.data import Array, Data
 from benchmarks.measuring import Contender, Run
+from benchmarks.peers import recipe_peers
 from benchmarks.rows import BACKENDS, Row
 from chunkstore.transforms import Normalize, RandomCrop, Standardize, Transform
 

@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any
 
 import chunkstore
-from benchmarks import peers, recipe_peers
+from benchmarks import peers
 from benchmarks.data import Data
 from benchmarks.measuring import Contender, Run
+from benchmarks.peers import recipe_peers
 from benchmarks.rows import BACKENDS, CROPS_AN_IMAGE, FIELDS, Row
 from chunkstore.transforms import (
     CenterCrop,
@@ -46,7 +47,7 @@ def _ours(key: str, data: Data, suffix: str, **options: Any) -> Run:
 
 
 def _through_accelerate(data: Data, suffix: str) -> Run:
-    from benchmarks import trainers
+    from benchmarks.rows import trainers
 
     return peers.counting(trainers.through_accelerate(loader_for("cifar", data, suffix)))
 
@@ -54,7 +55,7 @@ def _through_accelerate(data: Data, suffix: str) -> Run:
 def _per_sample(data: Data, workers: int) -> Run:
     import torch
 
-    from benchmarks import trainers
+    from benchmarks.rows import trainers
 
     torch.set_num_threads(1)
     return peers.counting(trainers.per_sample(data.images(), data.labels, 256, workers))

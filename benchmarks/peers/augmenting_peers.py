@@ -12,7 +12,7 @@ from PIL import Image
 from benchmarks import peers
 from benchmarks.data import Array, Data
 from benchmarks.measuring import Run
-from benchmarks.recipe_peers import MEAN, STD
+from benchmarks.peers.recipe_peers import MEAN, STD
 
 CLASSES = 10
 # Each kind of DINO's views: its size, its share of the area, and the chances of blurring and of solarising.

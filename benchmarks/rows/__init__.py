@@ -9,9 +9,10 @@ from typing import Any
 
 import chunkstore
 import converters
-from benchmarks import ceilings, peers
+from benchmarks import peers
 from benchmarks.data import Data, remove
 from benchmarks.measuring import Contender, Run
+from benchmarks.peers import ceilings
 from chunkstore.transforms import RandomFlip, RandomResizedCrop
 
 BACKENDS = {"chunkstore HDF5": ".h5", "chunkstore Zarr": ".zarr"}

@@ -97,7 +97,8 @@ class ArrayAppender:
             return [(sink.encode(record, chunk), crc32(chunk)) for chunk in job]
 
         arrays = (np.frombuffer(block, grid.dtype).reshape(-1, *grid.shape[1:]) for block in blocks)
-        chunks, step = [chunk for rows in arrays for chunk in cut(rows, grid)], max(1, JOB_BYTES // grid.chunk_bytes)
+        chunks = [chunk for rows in arrays for chunk in cut(rows, grid)]
+        step = max(1, JOB_BYTES // grid.chunk_bytes)
         jobs = [chunks[start : start + step] for start in range(0, len(chunks), step)]
         encoded = (map if record.compression == "none" or len(jobs) == 1 else mapper)(encode, jobs)
         return _Encoding(first_row, taken, crc32(bytes(self._pending)) if taken > full else 0, encoded)

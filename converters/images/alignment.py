@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from chunkstore.core import resized_size
-from converters.images.recipe import Header
+from converters.images.image_header import Header
 
 Resize = int | tuple[int, int] | None
 

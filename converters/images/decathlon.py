@@ -4,7 +4,7 @@ import posixpath
 from collections.abc import Sequence
 
 from chunkstore.formats import NIFTI_SUFFIXES
-from converters.images.recipe import Header
+from converters.images.image_header import Header
 from converters.inputs import Entry, suffix_of
 from converters.labels import read_json
 

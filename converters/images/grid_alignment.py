@@ -8,8 +8,9 @@ import numpy as np
 
 from chunkstore.core import shape_text
 from chunkstore.formats import NO_TURN, Known, VoxelGrid
+from converters.images.image_header import Header, Move
 from converters.images.opening import BadFileError, File, Files, layers_of
-from converters.images.recipe import Header, Move, over_limit
+from converters.images.recipe import over_limit
 from converters.options import Options
 from converters.report import Report
 

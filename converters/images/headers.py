@@ -18,8 +18,9 @@ from chunkstore.core import (
     shape_text,
     with_metadata,
 )
+from converters.images.image_header import Header
 from converters.images.opening import File
-from converters.images.recipe import Header, ImageRecipe
+from converters.images.recipe import ImageRecipe
 from converters.images.sources import Source
 from converters.inputs import stem_of
 from converters.layouts import SERIES_MARK

@@ -26,7 +26,7 @@ from converters.inputs import Entry, Tree, local, suffix_of
 from converters.layouts import ARRAY_MARK, SERIES_MARK
 
 STAMPED_BYTES = 64 * 1024  # About what a disk reads ahead with a header anyway.
-READ_AHEAD_BYTES = 16 * 1024
+READ_AHEAD_BYTES = 16 * 1024  # A job holds all its files of up to this size. Larger ones spend little time in Python.
 UNNAMED_AXES = "ABDEFGHI"
 
 Stamp = tuple[int, int, bytes]  # A file's size, when it changed, and its first bytes.

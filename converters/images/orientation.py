@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from chunkstore.core import DataError
 from converters.images.alignment import has_same_aspect
 from converters.images.headers import Headers
-from converters.images.recipe import Header
+from converters.images.image_header import Header
 from converters.labels import Record, as_number
 from converters.layouts import Samples
 

@@ -20,7 +20,6 @@ from chunkstore.core import (
     DataError,
     Decoding,
     LargeImage,
-    Packing,
     Region,
     Shape,
     UsageError,
@@ -33,8 +32,6 @@ from chunkstore.core import (
 )
 from chunkstore.formats import (
     Colours,
-    ColourSurvey,
-    Footprint,
     ImageFile,
     Known,
     VoxelGrid,
@@ -43,6 +40,7 @@ from chunkstore.formats import (
     regrid_pieces,
 )
 from chunkstore.pixels import PixelPlan, render
+from converters.images.image_header import Header, stack_headers
 from converters.images.opening import (
     ArrayRow,
     BadFileError,
@@ -57,62 +55,8 @@ from converters.images.opening import (
 from converters.report import DecodeWarnings
 
 TRANSPARENT = "have transparent pixels, and --mode drops their alpha: they show the colour beneath it, often black"
-WARP = "resample it onto that grid, as gdalwarp does, or save it without georeferencing if that is wrong"
 MOST_METADATA_BYTES = 64 * 1024  # A file with more may hold further images.
 CHANGED = "it changed after its header was read"
-
-
-class Move(NamedTuple):
-    sources: tuple[VoxelGrid, ...]  # Of each layer.
-    target: VoxelGrid
-
-
-class Header(NamedTuple):
-    shape: Shape
-    dtype: np.dtype[Any]
-    axes: str | None
-    has_alpha: bool
-    orientation: int  # The one that is applied.
-    notes: tuple[str, ...]
-    can_stay_encoded: bool = True
-    grids: tuple[VoxelGrid | None, ...] = ()  # One for each layer of a stack. Empty if none has a grid.
-    move: Move | None = None
-    nodata: float | None = None
-    packing: Packing | None = None
-    footprint: Footprint | None = None
-    survey: ColourSurvey | None = None  # Of a mask that has colours, or is compressed with loss.
-    depends_on_stored_values: bool = False  # Its values are inverted, YCbCr or packed.
-    data_offset: int | None = None  # Where its one file holds the stored values as they are.
-
-    @property
-    def grid(self) -> VoxelGrid | None:
-        return self.grids[0] if self.grids else None
-
-    @property
-    def peak_values(self) -> int:
-        """The number of values before or after regridding, whichever is larger."""
-        sources = [grid.shape_of(self.shape, self.axes or "") for grid in self.move.sources] if self.move else []
-        return max(map(math.prod, [self.shape, *sources]))
-
-    @property
-    def pixel_range(self) -> range:
-        """The bytes of its file that are its values."""
-        assert self.data_offset is not None
-        return range(self.data_offset, self.data_offset + math.prod(self.shape) * self.dtype.itemsize)
-
-    @property
-    def is_turned(self) -> bool:
-        return self.orientation != 1
-
-    @property
-    def has_size(self) -> bool:
-        return {"Y", "X"} <= set(self.axes or "")
-
-    @property
-    def size(self) -> tuple[int, int]:
-        """Height and width."""
-        assert self.axes is not None
-        return self.shape[self.axes.index("Y")], self.shape[self.axes.index("X")]
 
 
 class Scan(NamedTuple):
@@ -177,7 +121,7 @@ class ImageRecipe:
                         )
                     size, stamp = _add_stamps(layer, size, stamp)
                     headers.append(self._read_header(layer, size, latest))
-            header = _stack_headers(self.name, [each.file for each in layers], headers) if self.is_stack else headers[0]
+            header = stack_headers(self.name, [each.file for each in layers], headers) if self.is_stack else headers[0]
             if reason := self._explain_too_large(header, size):
                 raise BadFileError(layers[0].file, reason)
             if decode and header.can_stay_encoded:
@@ -398,38 +342,3 @@ def _explain_loss(labelled: int, kept: int) -> str | None:
         f"{labelled - kept:,} of its {labelled:,} labelled voxels would be lost on its image's grid; if its header "
         "is wrong, save it with its image's affine, and otherwise crop it to its image"
     )
-
-
-def _stack_headers(name: str, files: Files, headers: list[Header]) -> Header:
-    first = headers[0]
-    for entry, header in zip(files, headers, strict=True):
-        if "C" in (header.axes or ""):
-            raise BadFileError(
-                entry, "it has channels of its own, so it cannot be one channel of a stack; see --mode L"
-            )
-        # Volumes that say where they lie are compared later, by their grids.
-        are_located = all(each.grid and each.grid.known == Known.POSE and each.axes == "ZYX" for each in headers)
-        if header.dtype != first.dtype or (header.shape != first.shape and not are_located):
-            found, wanted = (f"{each.dtype} {shape_text(each.shape)}" for each in (header, first))
-            wide = np.result_type(header.dtype, first.dtype)
-            advice = f"; pass --dtype {name}={wide}" if header.dtype != first.dtype else ""
-            raise BadFileError(entry, f"it is {found}, but is stacked with {files[0]}, which is {wanted}{advice}")
-        if header.nodata != first.nodata:
-            raise BadFileError(
-                entry,
-                f"its no-data value is {header.nodata}, but it is stacked with {files[0]}, whose is {first.nodata}; "
-                "give them one value, or take each as a field of its own with --image",
-            )
-        if header.footprint and first.footprint and not header.footprint.coincides(first.footprint):
-            raise BadFileError(
-                entry, f"it has {header.footprint}, but is stacked with {files[0]}, which has {first.footprint}; {WARP}"
-            )
-    grids, surveys = tuple(header.grid for header in headers), [each.survey for each in headers if each.survey]
-    first = first._replace(
-        grids=grids if any(grids) else (),
-        packing=first.packing if all(each.packing == first.packing for each in headers) else None,
-        survey=min(surveys, key=lambda each: (not each.has_lossy_artefacts, each.is_grey), default=None),
-        depends_on_stored_values=any(each.depends_on_stored_values for each in headers),
-    )
-    notes = tuple(dict.fromkeys(note for header in headers for note in header.notes))
-    return first._replace(shape=(*first.shape, len(headers)), axes=first.axes and first.axes + "C", notes=notes)

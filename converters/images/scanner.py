@@ -27,10 +27,11 @@ from converters.images.decathlon import has_modalities
 from converters.images.field import ImageField
 from converters.images.grid_alignment import GridAligner
 from converters.images.headers import Headers, unify
+from converters.images.image_header import WARP, Header
 from converters.images.mask_colours import check_mask_colours
 from converters.images.opening import BadFileError, File, Files
 from converters.images.orientation import OrientationEvidence
-from converters.images.recipe import WARP, Header, ImageRecipe
+from converters.images.recipe import ImageRecipe
 from converters.images.sources import ArraySource, FileSource, Source
 from converters.inputs import ArrayInput, Entry
 from converters.labels import Naming, as_number

@@ -21,8 +21,9 @@ from chunkstore.core import (
 )
 from chunkstore.formats import ImageFile, may_end_in_channels
 from chunkstore.writing import cut_runs
+from converters.images.image_header import Header
 from converters.images.opening import ArrayRow, BadFileError, Files, Layer, ReadSettings
-from converters.images.recipe import Header, ImageRecipe, axes_advice
+from converters.images.recipe import ImageRecipe, axes_advice
 from converters.inputs import ArrayInput
 from converters.options import Options
 

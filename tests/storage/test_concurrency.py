@@ -5,6 +5,8 @@ import os
 import shutil
 import tempfile
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import h5py
@@ -35,8 +37,8 @@ from samples import (
 
 import chunkstore
 from chunkstore import ChunkstoreError, Writer
-from chunkstore.io import system
-from chunkstore.storage import grid
+from chunkstore.io import Address, system
+from chunkstore.storage import grid, open_store
 from chunkstore.storage.zarr import sink as zarr_sink
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
@@ -67,17 +69,37 @@ def test_readers_see_whole_versions_while_appends_go_on(store_path, compression,
         store_path, samples(range(20)), {name: EVERY_KIND[name] for name in ("image", "label")}, compression=compression
     )
     untouched = chunkstore.open(store_path)
-    appends = threading.Thread(
-        target=lambda: [write(store_path, samples(range(n, n + 20)), mode="a") for n in range(20, total, 20)]
-    )
-    appends.start()
-    while appends.is_alive():
-        assert_same([untouched[19]], samples([19]))
-        found = read_all(store_path)
-        assert len(found) % 20 == 0
-        assert_same(found, samples(range(len(found))))
+    with ThreadPoolExecutor(1) as pool:
+        appends = [pool.submit(write, store_path, samples(range(n, n + 20)), mode="a") for n in range(20, total, 20)]
+        while not appends[-1].done():
+            assert_same([untouched[19]], samples([19]))
+            found = read_all(store_path)
+            assert len(found) % 20 == 0
+            assert_same(found, samples(range(len(found))))
+    assert [append.result() for append in appends] == [store_path] * len(appends)
     assert_same(list(untouched), samples(range(20)))
     assert len(read_all(store_path)) == total
+
+
+def test_readers_whose_turns_overlap_do_not_shut_an_append_out(tmp_path):
+    path, is_done = numbered(tmp_path / "store.h5", 3), threading.Event()
+    begun = threading.Semaphore(0)
+
+    def keep_opening(seconds):
+        while not is_done.is_set():
+            with open_store(Address.of(path)):
+                begun.release()
+                time.sleep(seconds)
+
+    with ThreadPoolExecutor() as pool:
+        readers = [pool.submit(keep_opening, seconds) for seconds in (0.05, 0.07, 0.11, 0.13)]
+        try:
+            assert all(begun.acquire(timeout=60) for _ in readers)
+            numbered(path, 2, mode="a")
+        finally:
+            is_done.set()
+    assert [reader.result() for reader in readers] == [None] * 4
+    assert plainly(path)["id"][...].tolist() == [0, 1, 2, 0, 1] and list(tmp_path.iterdir()) == [path]
 
 
 def test_a_reader_survives_an_overwrite_or_the_writer_is_refused(store_path):

@@ -19,6 +19,7 @@ from chunkstore.storage.codecs import Codec, hdf5_plugins
 from chunkstore.storage.grid import ChunkGrid
 from chunkstore.storage.hdf5 import journal
 from chunkstore.storage.hdf5.index import ContiguousIndex, ListedIndex, WalkedIndex, page_count
+from chunkstore.storage.hdf5.locking import lock_for_reading
 from chunkstore.storage.hdf5.nodes import codec_of, describe, fill_of, is_live, walk
 from chunkstore.storage.hdf5.sources import H5PY_ERRORS, is_being_written, open_by_path, source_files
 from chunkstore.storage.manifest import ATTRIBUTE, ArrayRecord, Manifest
@@ -170,8 +171,9 @@ class Hdf5Backend(Backend):
 @contextlib.contextmanager
 def open_hdf5(location: Location, blob: Blob) -> Iterator[Backend | None]:
     """Open a file as HDF5, or yield None if it is not HDF5. No commit can happen while the block runs."""
-    with journal.locked(blob, shared=True) if isinstance(blob, LocalFile) else contextlib.nullcontext():
-        if isinstance(blob, LocalFile):
+    with contextlib.ExitStack() as stack:
+        if isinstance(blob, LocalFile) and isinstance(location, LocalLocation):
+            stack.enter_context(lock_for_reading(blob, location.path))
             blob.size = os.fstat(blob.fd).st_size
         small_reads = blob.for_small_reads()
         undo = journal.undo_log(small_reads)

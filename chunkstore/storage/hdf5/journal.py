@@ -6,21 +6,21 @@ log past the end of the file, blanks the HDF5 signature, applies the changes and
 its signature is whole, and one without it has a log that leads back to the last commit.
 """
 
-import contextlib
 import io
 import os
 import struct
-import time
 import zlib
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
-from chunkstore.core import DamageError, StoreError, rewritten
+from chunkstore.core import DamageError, rewritten
 from chunkstore.io import BackgroundSync, Blob, LocalFile, system
+from chunkstore.storage.hdf5.locking import lock_for_writing
 
 SIGNATURE = b"\x89HDF\r\n\x1a\n"
 PAGE_BYTES = 4096
-LOCK_WAIT_SECONDS = 10.0  # Opening a store, or a commit, holds the lock for far less.
+FIRST_WAIT_SECONDS = 3.0  # Shorter than a commit's wait for the lock, since a refusal at the start loses no work.
 
 _BLANK = bytes(len(SIGNATURE))
 _ENTRY = struct.Struct("<QI")  # A page's offset and size; its bytes follow.
@@ -69,31 +69,17 @@ class RolledBack(Blob):
         return bytes(data)
 
 
-@contextlib.contextmanager
-def locked(file: LocalFile, *, shared: bool, wait: float = LOCK_WAIT_SECONDS) -> Iterator[None]:
-    """Hold the lock that the HDF5 library also takes."""
-    deadline = time.monotonic() + wait
-    while not system.try_lock(file.fd, shared=shared):
-        if time.monotonic() > deadline:
-            raise StoreError(f"{file.name} is open in another program, such as h5py; close it there first")
-        time.sleep(0.01)
-    try:
-        yield
-    finally:
-        system.unlock(file.fd)
-
-
 class JournaledFile(io.RawIOBase):
     """The file object that h5py writes through. Its methods never raise, because HDF5 does not survive that."""
 
-    def __init__(self, file: LocalFile) -> None:
-        self._file, self._fd, self._sync = file, file.fd, BackgroundSync()
+    def __init__(self, file: LocalFile, path: Path) -> None:
+        self._file, self._path, self._fd, self._sync = file, path, file.fd, BackgroundSync()
         self._pages: dict[int, bytearray] = {}
         self._position = 0
         self._failure: OSError | None = None
         self._watched = (0, b"")
         self.watched_offset: int | None = None
-        with locked(file, shared=False, wait=1.0):
+        with lock_for_writing(file, path, FIRST_WAIT_SECONDS):
             self.roll_back()
 
     def watch_for(self, data: memoryview) -> None:
@@ -170,7 +156,7 @@ class JournaledFile(io.RawIOBase):
         log += _FOOTER.pack(len(log), zlib.crc32(log), _MAGIC)
         system.write_at(self._fd, log, max(self._size, os.fstat(self._fd).st_size) + PAGE_BYTES)
         os.fsync(self._fd)
-        with locked(self._file, shared=False):
+        with lock_for_writing(self._file, self._path):
             self._apply(changed)
             self._cut_at(self._size)
 

@@ -28,7 +28,7 @@ CHUNK_LISTS = f"/{BOOKKEEPING}/chunks"
 class Hdf5Sink(Sink):
     def __init__(self, path: Path, committed: Manifest | None) -> None:
         fd = os.open(path, os.O_RDWR | system.BINARY | (0 if committed else os.O_CREAT | os.O_EXCL), 0o666)
-        self._journal = JournaledFile(LocalFile(str(path), fd))
+        self._journal = JournaledFile(LocalFile(str(path), fd), path)
         self._mode = "r+" if committed else "w"
         self._pages = {name: list(pages) for name, pages in committed.addresses.items()} if committed else {}
         self._file: Any = None

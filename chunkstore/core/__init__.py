@@ -23,7 +23,7 @@ from chunkstore.core.errors import (
     itemize,
     rewritten,
 )
-from chunkstore.core.jobs import Mapper, run_in_order, run_uninterrupted
+from chunkstore.core.jobs import WAKE_SECONDS, Mapper, run_in_order, run_uninterrupted, wait_for_result, wait_until_done
 from chunkstore.core.packing import (
     MEANINGS,
     Unpacking,
@@ -82,6 +82,7 @@ __all__ = [
     "NO_METADATA",
     "ORIGINAL_SIZE",
     "VERSION",
+    "WAKE_SECONDS",
     "Array",
     "ChunkstoreError",
     "DamageError",
@@ -145,6 +146,8 @@ __all__ = [
     "shape_text",
     "unpacking_of",
     "varies",
+    "wait_for_result",
+    "wait_until_done",
     "with_context",
     "with_defaults",
     "with_implied_metadata",

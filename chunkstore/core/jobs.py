@@ -1,15 +1,36 @@
 """Running jobs in parallel, in bounded memory, with their results in order."""
 
 import contextlib
+import math
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import Executor, Future
+from concurrent.futures import CancelledError, Executor, Future
 from typing import Any, TypeVar
 
 T = TypeVar("T")
 
 Mapper = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
+
+# No wait lasts longer. Python notices Ctrl-C only between waits on Windows, or if another thread took the signal.
+WAKE_SECONDS = 0.25
+
+
+def wait_for_result(future: Future[T]) -> T:
+    wait_until_done(future)
+    return future.result()
+
+
+def wait_until_done(future: Future[Any], seconds: float = math.inf) -> bool:
+    """Whether the job ended in time."""
+    deadline = time.monotonic() + seconds
+    while not future.done():
+        if (left := deadline - time.monotonic()) <= 0:
+            return False
+        with contextlib.suppress(TimeoutError, CancelledError):
+            future.exception(min(left, WAKE_SECONDS))
+    return True
 
 
 def run_in_order(executor: Executor, jobs: Iterable[Callable[[], T]], ahead: int) -> Generator[T, None, None]:
@@ -17,10 +38,10 @@ def run_in_order(executor: Executor, jobs: Iterable[Callable[[], T]], ahead: int
     try:
         for job in jobs:
             if len(futures) >= ahead:
-                yield futures.popleft().result()
+                yield wait_for_result(futures.popleft())
             futures.append(executor.submit(job))
         while futures:
-            yield futures.popleft().result()
+            yield wait_for_result(futures.popleft())
     finally:
         for future in futures:
             future.cancel()

@@ -9,9 +9,9 @@ from concurrent.futures import CancelledError, ThreadPoolExecutor
 from types import TracebackType
 from typing import Literal, TypeVar
 
-T = TypeVar("T")
+from chunkstore.core import WAKE_SECONDS
 
-WAKE_SECONDS = 0.25  # How often a wait checks for cancellation. Windows also delivers Ctrl-C only between waits.
+T = TypeVar("T")
 
 _reasons: contextvars.ContextVar[tuple[Callable[[], bool], ...]] = contextvars.ContextVar("reasons", default=())
 

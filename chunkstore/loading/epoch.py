@@ -1,19 +1,16 @@
 """One pass over a loader: keeps threads busy ahead of the caller, and hands their batches over in order."""
 
-import contextlib
 import itertools
-import time
+import math
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import CancelledError, Future
+from concurrent.futures import Future
 from typing import Any, NamedTuple
 
-from chunkstore.core import UsageError, WaitError
+from chunkstore.core import UsageError, WaitError, wait_until_done
 from chunkstore.loading.batches import TensorConverter
 from chunkstore.loading.parallel.workers import WorkerOptions, Workers
-
-WAKE_SECONDS = 0.5  # Windows delivers Ctrl-C only between waits.
 
 
 class Job(NamedTuple):
@@ -118,13 +115,9 @@ class Epoch:
         self._top_up()
 
     def _wait_for_job(self) -> list[Any]:
-        future, timeout = self._futures[0], self._options.timeout
-        deadline = time.monotonic() + (timeout or float("inf"))
-        while not future.done():
-            if (left := deadline - time.monotonic()) <= 0:
-                raise WaitError(f"the loader timed out: batch {self._yielded} did not arrive within {timeout} seconds")
-            with contextlib.suppress(TimeoutError, CancelledError):
-                future.exception(min(left, WAKE_SECONDS))
+        timeout = self._options.timeout
+        if not wait_until_done(self._futures[0], timeout or math.inf):
+            raise WaitError(f"the loader timed out: batch {self._yielded} did not arrive within {timeout} seconds")
         return self._futures.popleft().result()
 
     def close(self) -> None:

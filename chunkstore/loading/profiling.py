@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from chunkstore.core import Indices, printable
+from chunkstore.core import Indices, printable, wait_for_result
 from chunkstore.datasets import View
 from chunkstore.io import system
 from chunkstore.loading.batches import Recipe, raise_failures
@@ -177,7 +177,7 @@ def _time_workers(stream: Stream, workers: Workers, batches: int) -> float:
 
     def run(chosen: Iterable[Job]) -> int:
         futures = [workers.submit(partial(_run, job)) for job in chosen]
-        return sum(future.result() for future in futures)
+        return sum(map(wait_for_result, futures))
 
     try:
         run(itertools.islice(jobs, count))

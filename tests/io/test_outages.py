@@ -7,7 +7,6 @@ import socket
 import subprocess
 import sys
 import threading
-import time
 from types import SimpleNamespace
 
 import numpy as np
@@ -128,10 +127,19 @@ def test_a_loader_that_timed_out_stops_retrying_and_can_go_on(server, store_path
 
 
 STALLED = """
-import signal, sys, chunkstore, converters
-from chunkstore.inspection.verification import Verification
+import _thread, signal, sys, threading
+
+def pass_on():  # As when another thread takes the signal, which then wakes no wait of the main thread.
+    while signal.sigwait([signal.SIGINT]):
+        _thread.interrupt_main()
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+threading.Thread(target=pass_on, daemon=True).start()
+
+import chunkstore, converters
+from chunkstore.inspection.verification import Verification
+
 for url in sys.argv[2:]:
     ways = [
         lambda: dataset[100],
@@ -183,7 +191,6 @@ def test_a_stalled_program_obeys_ctrl_c_and_its_timeout_and_exits(server, tmp_pa
                 if way == 14:
                     break
                 assert stalled.wait(20)
-                time.sleep(0.05)  # Python misses a signal that comes just as it begins to wait for a lock.
                 process.send_signal(signal.SIGINT)
                 assert process.stdout.readline() == "interrupted\n", way
             assert "timed out" in process.stderr.read() and process.wait() == 1

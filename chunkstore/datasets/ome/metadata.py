@@ -5,12 +5,12 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from chunkstore.core import StoreError
+from chunkstore.core import StoreError, run_in_order
 from chunkstore.fields import NETWORK_THREADS
 from chunkstore.formats import MICROMETRES
 from chunkstore.io import Threads
@@ -55,7 +55,7 @@ class Collection:
         if not self.store.is_remote or len(items) < 2:
             return list(map(work, items))
         with Threads(NETWORK_THREADS, "chunkstore-metadata") as pool:
-            return list(pool.map(work, items))
+            return list(run_in_order(pool, (partial(work, item) for item in items), len(items)))
 
     @cached_property
     def first(self) -> Pyramid:

@@ -25,6 +25,7 @@ from chunkstore.core import (
     UsageError,
     byte_size,
     check_pieces,
+    crc32,
     is_oversized,
     piece_values,
     resized_size,
@@ -299,7 +300,7 @@ class ImageRecipe:
 def _add_stamps(layer: Layer, size: int = 0, stamp: int = 0) -> tuple[int, int]:
     """Add a layer's files to the size and stamp of a `Scan`."""
     for file_bytes, changed, start in layer.stamps():
-        size, stamp = size + file_bytes, zlib.crc32(start, zlib.crc32(b"%d %d " % (file_bytes, changed), stamp))
+        size, stamp = size + file_bytes, crc32(start, zlib.crc32(b"%d %d " % (file_bytes, changed), stamp))
     return size, stamp
 
 

@@ -73,26 +73,31 @@ def _compress(plane: Array, form: int) -> bytes:
 def _compress_planes(planes: list[Array]) -> list[bytes] | None:
     """A zstd frame for each plane. None if the planes are equal, as in 8-bit values times 257: one frame is smaller."""
     # Where the low plane has no repeats, the others have no far ones, so strips show how they all pack.
-    is_sampled = len(planes[0]) >= SAMPLED_PLANE_BYTES and _is_noise(_take_strips(planes[0])) and _is_noise(planes[0])
-    probes = list(map(_take_strips, planes)) if is_sampled else planes
+    is_large = len(planes[0]) >= SAMPLED_PLANE_BYTES
+    noise = is_large and _frame_if_noise(_take_strips(planes[0])) and _frame_if_noise(planes[0])
+    probes = list(map(_take_strips, planes)) if noise else planes
     usual = [_compress(probe, _USUAL) for probe in probes]
     shares = [len(each) / len(probe) for each, probe in zip(usual, probes, strict=True)]
     if shares[0] > LONG_REPEATS_SHARE and planes[0][::61].tobytes() == planes[1][::61].tobytes():
         return None
-    if sum(shares) < SPARSE_SHARE * len(planes) and not is_sampled:
+    if sum(shares) < SPARSE_SHARE * len(planes) and not noise:
         return usual
-    room, frames = MOST_GROWTH * sum(shares), []
+    room, frames = MOST_GROWTH * sum(shares), list[bytes]()
     for plane, probe, found, share in zip(planes, probes, usual, shares, strict=True):
         room += share
+        if noise and room >= 1 and not frames:  # The low plane may stay as it is, and that frame is made already.
+            frames.append(noise)
+            room -= 1
+            continue
         form, found = _find_quickest(probe, found, room) if share >= LONG_REPEATS_SHARE else (_USUAL, found)
         room -= len(found) / len(probe)
         frames.append(found if probe is plane else _compress(plane, form))
     return frames
 
 
-def _is_noise(plane: Array) -> bool:
-    """Whether repeats alone do not shrink a plane. On noise, that is five times quicker to learn than its size."""
-    return len(_compress(plane, _ONLY_REPEATS)) >= len(plane)
+def _frame_if_noise(plane: Array) -> bytes | None:
+    """The plane's frame, if repeats alone do not shrink it. On noise, that is five times quicker than its usual one."""
+    return found if len(found := _compress(plane, _ONLY_REPEATS)) >= len(plane) else None
 
 
 def _find_quickest(plane: Array, usual: bytes, room: float) -> tuple[int, bytes]:
@@ -113,4 +118,6 @@ def _has_no_repeats(frame: bytes, length: int) -> bool:
 
 
 def _take_strips(plane: Array) -> Array:
-    return plane[: len(plane) // STRIPS * STRIPS].reshape(STRIPS, -1)[:, : len(plane) // STRIPS // 10].ravel()
+    step = len(plane) // STRIPS
+    # Joined as bytes, since numpy would give up the GIL to copy them, and taking it back costs more than the copy.
+    return np.frombuffer(b"".join(plane.data[at * step : at * step + step // 10] for at in range(STRIPS)), np.uint8)

@@ -204,6 +204,7 @@ def _parse_field(entry: Any) -> FieldRecord:
     field = with_packing(field, _check_type(metadata.get("packing", {}), dict))
     encoded = None if entry["encoded"] is None else Decoding(**entry["encoded"])
     _require(encoded is None or encoded.mode in (None, "RGB", "L"), "it names an unknown colour mode")
+    _require(encoded is None or bool(field.shape), "an encoded field has no dimensions")
     arrays = tuple(_parse_array(array) for array in entry["arrays"])
     shape_range = None
     if entry["shape_range"] is not None:

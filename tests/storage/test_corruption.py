@@ -204,6 +204,9 @@ def test_fuzzed_manifests_raise_only_our_errors(tmp_path, exhaustive):
             check_record(record, parsed.length, "store")
         assert parsed.digest
 
+    scalar = next(at for at, field in enumerate(json.loads(text)["fields"]) if not field["shape"])
+    with pytest.raises(ChunkstoreError, match="encoded field has no dimensions"):
+        parse([(("fields", scalar, "encoded"), {})])
     fuzz(
         st.lists(st.tuples(st.sampled_from(places(json.loads(text))), JSON), min_size=1, max_size=2), parse, exhaustive
     )

@@ -3,6 +3,8 @@
 import io
 import json
 import shlex
+import shutil
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -300,7 +302,7 @@ def test_inspect_and_a_dry_run_say_how_a_folder_would_be_read_and_write_nothing(
     assert shown == cli("convert", source, "--dry-run").out == cli("convert", source, store_path, "--dry-run").out
     for words in ("for each class (--format folders)", "train 1, val 1", "(4, 6..9), axes YX", "classes cat, dog"):
         assert words in shown and words in cli("convert", source, store_path, "--overwrite").out
-    store_path.unlink()
+    (shutil.rmtree if store_path.is_dir() else Path.unlink)(store_path)
     found = json.loads(
         cli("convert", source, store_path, "--dry-run", "--json", "--resize", "2x3", "--split", "val").out
     )

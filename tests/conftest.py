@@ -177,6 +177,8 @@ def client():
         "scheduler_kwargs": {"dashboard": False, "dashboard_address": "127.0.0.1:0"},
     }
     with (
+        # By default, a worker that happens to be down again 15 seconds after it was killed never comes back.
+        pytest.importorskip("dask.config").set({"distributed.deploy.lost-worker-timeout": "1h"}),
         distributed.LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
         distributed.Client(cluster, set_as_default=False) as client,
     ):

@@ -42,15 +42,6 @@ def _frames(data: Data) -> Path:
     return data.made("-frames", make)
 
 
-def _digits(data: Data) -> Path:
-    def make(folder: Path) -> None:
-        for number, (image, label) in enumerate(zip(data.images(), data.labels, strict=True)):
-            (folder / str(label)).mkdir(parents=True, exist_ok=True)
-            Image.fromarray(image).save(folder / str(label) / f"{number}.png")
-
-    return data.made("-files", make)
-
-
 def _ours(source: Path, suffix: str, compression: str) -> Run:
     dest, count = source.with_name(f"from-{source.name}{suffix}"), len(list(source.glob("*/*")))
 
@@ -94,7 +85,7 @@ def rows(source: Path, work: Path, scale: float) -> Iterator[Row]:
     zstd_loops = {"h5py + hdf5plugin loop, Blosc zstd": "blosc", "h5py + hdf5plugin loop, Zstd": "zstd"}
     for key, title, folder, compression, loops in (
         ("convert-zstd", "Converting 512×512 uint16 frames with zstd", frames, "zstd", zstd_loops),
-        ("convert-png", "Converting 28×28 PNG files", partial(_digits, digits), "none", {"Pillow + h5py loop": "none"}),
+        ("convert-png", "Converting 28×28 PNG files", digits.png_folder, "none", {"Pillow + h5py loop": "none"}),
     ):
         runs = {name: partial(_ours, suffix=suffix, compression=compression) for name, suffix in BACKENDS.items()}
         runs |= {name: partial(_h5py_loop, name=each) for name, each in loops.items()}
@@ -135,7 +126,7 @@ def main() -> None:
         data = Data(arguments.data, work, "mnist", 1 / 30)
 
         def measure(count: int) -> tuple[float, int]:
-            make = partial(_linked_files, _digits(data), count, arguments.labels)
+            make = partial(_linked_files, data.png_folder(), count, arguments.labels)
             folder = data.made(f"-{count}-links-{arguments.labels or 'folders'}", make)
             result = in_new_process(partial(converters.convert, folder, work / "linked.h5", overwrite=True))
             remove(work / "linked.h5")

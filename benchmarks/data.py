@@ -107,6 +107,16 @@ class Data:
 
         return self.made("-files", make)
 
+    def png_folder(self) -> Path:
+        """Class folders with a PNG file for each image."""
+
+        def make(folder: Path) -> None:
+            for number, (image, label) in enumerate(zip(self.images(), self.labels, strict=True)):
+                (folder / str(label)).mkdir(parents=True, exist_ok=True)
+                Image.fromarray(image).save(folder / str(label) / f"{number}.png")
+
+        return self.made("-files", make)
+
     def jpegs(self) -> list[tuple[Path, int]]:
         return [(path, int(path.parent.name)) for path in sorted(self.jpeg_folder().glob("*/*.jpg"))]
 

@@ -7,8 +7,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from PIL import Image
-
 import converters
 from benchmarks.data import COUNTS, Data, remove
 from benchmarks.measuring import Contender, Run
@@ -46,15 +44,6 @@ def photographs_in(data: Data, suffix: str, count: int) -> Path:
     return jpegs.made(suffix, partial(_write_parquet, jpegs))
 
 
-def _png_folder(data: Data) -> Path:
-    def make(folder: Path) -> None:
-        for number, (image, label) in enumerate(zip(data.images(), data.labels, strict=True)):
-            (folder / str(label)).mkdir(parents=True, exist_ok=True)
-            Image.fromarray(image).save(folder / str(label) / f"{number}.png")
-
-    return data.made("-files", make)
-
-
 def _conversion(data: Data, make_source: Callable[[], Path], **options: Any) -> Run:
     source = make_source()
     dest = data.folder / f"from-{source.name}.h5"
@@ -71,7 +60,7 @@ def rows(source: Path, work: Path, scale: float) -> Iterator[Row]:
     jpegs, few = Data(source, work, "jpegs", scale), Data(source, work, "mnist", scale / 6)
     for key, title, data, folder, options in (
         ("archives", "Converting JPEGs to 128×128", jpegs, jpegs.jpeg_folder, {"resize": (128, 128)}),
-        ("small-archives", "Converting 28×28 PNG files", few, partial(_png_folder, few), {}),
+        ("small-archives", "Converting 28×28 PNG files", few, few.png_folder, {}),
     ):
         # The ratios are then the folder's rate over each archive's.
         sources = {"chunkstore HDF5": folder} | {

@@ -6,7 +6,6 @@ This is the one place that applies --mode, --dtype, --resize and a change of gri
 import itertools
 import math
 import weakref
-import zlib
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -300,7 +299,7 @@ class ImageRecipe:
 def _add_stamps(layer: Layer, size: int = 0, stamp: int = 0) -> tuple[int, int]:
     """Add a layer's files to the size and stamp of a `Scan`."""
     for file_bytes, changed, start in layer.stamps():
-        size, stamp = size + file_bytes, crc32(start, zlib.crc32(b"%d %d " % (file_bytes, changed), stamp))
+        size, stamp = size + file_bytes, crc32(start, crc32(b"%d %d " % (file_bytes, changed), stamp))
     return size, stamp
 
 

@@ -73,20 +73,21 @@ def _compress(plane: Array, form: int) -> bytes:
 def _compress_planes(planes: list[Array]) -> list[bytes] | None:
     """A zstd frame for each plane. None if the planes are equal, as in 8-bit values times 257: one frame is smaller."""
     # Where the low plane has no repeats, the others have no far ones, so strips show how they all pack.
-    is_large = len(planes[0]) >= SAMPLED_PLANE_BYTES
-    noise = is_large and _frame_if_noise(_take_strips(planes[0])) and _frame_if_noise(planes[0])
-    probes = list(map(_take_strips, planes)) if noise else planes
+    low = planes[0]
+    may_be_noise = len(low) >= SAMPLED_PLANE_BYTES and _frame_if_noise(_take_strips(low)) is not None
+    noise_frame = _frame_if_noise(low) if may_be_noise else None
+    probes = list(map(_take_strips, planes)) if noise_frame else planes
     usual = [_compress(probe, _USUAL) for probe in probes]
     shares = [len(each) / len(probe) for each, probe in zip(usual, probes, strict=True)]
     if shares[0] > LONG_REPEATS_SHARE and planes[0][::61].tobytes() == planes[1][::61].tobytes():
         return None
-    if sum(shares) < SPARSE_SHARE * len(planes) and not noise:
+    if sum(shares) < SPARSE_SHARE * len(planes) and not noise_frame:
         return usual
     room, frames = MOST_GROWTH * sum(shares), list[bytes]()
     for plane, probe, found, share in zip(planes, probes, usual, shares, strict=True):
         room += share
-        if noise and room >= 1 and not frames:  # The low plane may stay as it is, and that frame is made already.
-            frames.append(noise)
+        if plane is low and noise_frame and room >= 1:  # It may stay uncompressed, and that frame is already made.
+            frames.append(noise_frame)
             room -= 1
             continue
         form, found = _find_quickest(probe, found, room) if share >= LONG_REPEATS_SHARE else (_USUAL, found)

@@ -46,6 +46,7 @@ def _add_group(readings: Sequence[Reading], into: Samples) -> None:
     _merge_records(first, sidecars, captures, into)
     images = [Entry(each.tree, name) for each in sources for name in each.images] if into.options.image else files
     masks = add_masks(images, first, into)
+    # No file is added twice, so equal counts mean that none is left out, and save a set of them all.
     if len(into.files) - first < len(files):
         skipped, taken = {path for path, _ in into.skipped}, masks.union(into.files[first:])
         if left := [file for file in _left_out(files, taken, into) if file.name not in skipped]:
